@@ -1,0 +1,106 @@
+package proto
+
+import (
+	"cmp"
+	"strings"
+	"time"
+)
+
+// Definition is what jobs and workflows differ in; they share one lifecycle.
+type Definition interface {
+	JobDefinition | WorkflowDefinition
+	Validate() error
+}
+
+// Document is one whole version of a job or workflow, and the payload of its events.
+type Document[D Definition] struct {
+	UID        UID       `json:"uid"`
+	Name       string    `json:"name"`
+	Definition D         `json:"definition"`
+	Author     string    `json:"author"`
+	CreatedAt  time.Time `json:"created_at"`
+	DeletedAt  time.Time `json:"deleted_at,omitzero"`
+}
+
+// Deleted reports whether this version is a tombstone.
+func (d *Document[D]) Deleted() bool { return !d.DeletedAt.IsZero() }
+
+func (d *Document[D]) validate(event *Content) error {
+	tombstone := event.Type == JobDeleted || event.Type == WorkflowDeleted
+	return cmp.Or(
+		required("uid", !d.UID.IsZero()),
+		checkText("name", d.Name, maxNameBytes),
+		CheckActor("author", d.Author),
+		required("created_at", !d.CreatedAt.IsZero()),
+		checkTombstone(tombstone, d.DeletedAt),
+		d.Definition.Validate(),
+	)
+}
+
+func checkTombstone(tombstone bool, deletedAt time.Time) error {
+	return cmp.Or(
+		required("deleted_at", !tombstone || !deletedAt.IsZero()),
+		refused("deleted_at", !tombstone && !deletedAt.IsZero(), "outside a deletion"),
+	)
+}
+
+// Record is a job or workflow as a daemon holds it now.
+type Record[D Definition] struct {
+	ID        int64 `json:"id"`
+	ProjectID int64 `json:"project_id"`
+	Document[D]
+	DefinitionEventUID UID       `json:"definition_event_uid"`
+	DefinitionHLC      HLC       `json:"definition_hlc"`
+	Revision           int64     `json:"revision"`
+	UpdatedAt          time.Time `json:"updated_at"`
+}
+
+// Job is a job as a daemon holds it now.
+type Job = Record[JobDefinition]
+
+// Workflow is a workflow as a daemon holds it now.
+type Workflow = Record[WorkflowDefinition]
+
+// DefinitionRequest creates a job or workflow or, with ExpectedEventUID, replaces it.
+type DefinitionRequest[D Definition] struct {
+	Actor            string `json:"actor,omitzero"`
+	Name             string `json:"name"`
+	Definition       *D     `json:"definition"`
+	ExpectedEventUID UID    `json:"expected_event_uid,omitzero"`
+}
+
+// Validate checks the request. White space around the name does not count.
+func (r *DefinitionRequest[D]) Validate() error {
+	if r.Definition == nil {
+		return required("definition", false)
+	}
+	return cmp.Or(checkText("name", strings.TrimSpace(r.Name), maxNameBytes), (*r.Definition).Validate())
+}
+
+// LifecycleRequest deletes or restores the version that it names.
+type LifecycleRequest struct {
+	Actor            string `json:"actor,omitzero"`
+	ExpectedEventUID UID    `json:"expected_event_uid,omitzero" required:"true"`
+}
+
+// JobResponse holds one job and, after a write, the events committed.
+type JobResponse struct {
+	Job    Job       `json:"job"`
+	Events []Receipt `json:"events,omitzero"`
+}
+
+// JobList holds a project's jobs.
+type JobList struct {
+	Jobs []Job `json:"jobs"`
+}
+
+// WorkflowResponse holds one workflow and, after a write, the events committed.
+type WorkflowResponse struct {
+	Workflow Workflow  `json:"workflow"`
+	Events   []Receipt `json:"events,omitzero"`
+}
+
+// WorkflowList holds a project's workflows.
+type WorkflowList struct {
+	Workflows []Workflow `json:"workflows"`
+}

@@ -1,0 +1,214 @@
+package proto
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"encoding/base64"
+	"time"
+)
+
+// Role is what a daemon is to one project.
+type Role string
+
+// The roles of a daemon.
+const (
+	RoleLocal Role = "local"
+	RoleHub   Role = "hub"
+	RoleSpoke Role = "spoke"
+)
+
+// Grant is what a spoke may do. Each grant includes the ones before it.
+type Grant string
+
+// The grants of an enrollment.
+const (
+	GrantPull     Grant = "pull"     // reads
+	GrantEvidence Grant = "evidence" // pushes runs, issues and inbox changes
+	GrantWrite    Grant = "write"    // pushes definitions that are not native
+)
+
+// RunScope is whose runs a spoke is sent.
+type RunScope string
+
+// The scopes of an enrollment.
+const (
+	RunsAll RunScope = "all"
+	RunsOwn RunScope = "own"
+)
+
+// PublicKey is an Ed25519 public key, written in unpadded base64url.
+type PublicKey [ed25519.PublicKeySize]byte
+
+// MarshalText implements encoding.TextMarshaler.
+func (k PublicKey) MarshalText() ([]byte, error) {
+	return base64.RawURLEncoding.AppendEncode(nil, k[:]), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (k *PublicKey) UnmarshalText(text []byte) error {
+	key, err := base64.RawURLEncoding.AppendDecode(nil, text)
+	if err != nil || len(key) != len(k) {
+		return Errorf(CodeValidation, "must be an Ed25519 public key in unpadded base64url")
+	}
+	*k = PublicKey(key)
+	return nil
+}
+
+// Terms are what an enrollment allows, as both sides know them.
+type Terms struct {
+	Name  string   `json:"name"`
+	Actor string   `json:"actor"`
+	Grant Grant    `json:"grant" enum:"pull,evidence,write"`
+	Runs  RunScope `json:"runs" enum:"all,own"`
+}
+
+func (t Terms) check() error {
+	return cmp.Or(
+		checkPortable("name", t.Name),
+		CheckActor("actor", t.Actor),
+		refused("actor", t.Actor == SystemActor, "to be "+SystemActor+", which is the hub's own"),
+		oneOf("grant", t.Grant, GrantPull, GrantEvidence, GrantWrite),
+		oneOf("runs", t.Runs, RunsAll, RunsOwn),
+	)
+}
+
+// Enrollment is a hub's record of one spoke in one project, and the payload of
+// its private events. It starts as an invite, which has no spoke yet.
+type Enrollment struct {
+	UID        UID `json:"uid"`
+	ProjectUID UID `json:"project_uid"`
+	Terms
+	// InviteKey is the public half of the join code's secret.
+	InviteKey PublicKey `json:"invite_key"`
+	ExpiresAt time.Time `json:"expires_at"`
+
+	SpokeInstance UID       `json:"spoke_instance_uid,omitzero"`
+	SpokeKey      PublicKey `json:"spoke_key,omitzero"`
+	JoinedAt      time.Time `json:"joined_at,omitzero"`
+	RevokedAt     time.Time `json:"revoked_at,omitzero"`
+}
+
+// Joined reports whether a spoke has used the invite.
+func (e *Enrollment) Joined() bool { return !e.JoinedAt.IsZero() }
+
+// Revoked reports whether the enrollment has been ended.
+func (e *Enrollment) Revoked() bool { return !e.RevokedAt.IsZero() }
+
+func (e *Enrollment) validate(*Content) error {
+	return cmp.Or(required("uid", !e.UID.IsZero()), required("project_uid", !e.ProjectUID.IsZero()), e.check())
+}
+
+// HubAddress is how a spoke reaches and recognizes its hub.
+type HubAddress struct {
+	Instance UID       `json:"instance_uid"`
+	Key      PublicKey `json:"key"`
+	URL      string    `json:"url"`
+	// Pin is the key in the certificate of the hub's embedded broker. A hub on
+	// an existing NATS deployment has none.
+	Pin PublicKey `json:"pin,omitzero"`
+}
+
+// Binding is a daemon's role in one project, and the payload of the private
+// event that changes it. The last three fields are a spoke's.
+type Binding struct {
+	ProjectUID UID  `json:"project_uid"`
+	Role       Role `json:"role"`
+	Disabled   bool `json:"disabled,omitzero"`
+
+	Hub           HubAddress `json:"hub,omitzero"`
+	EnrollmentUID UID        `json:"enrollment_uid,omitzero"`
+	Terms         Terms      `json:"terms,omitzero"`
+}
+
+// Owns reports whether the daemon is the one that acts for the project: it
+// delivers, sweeps dates and continues recurrences.
+func (b Binding) Owns() bool { return b.Role != RoleSpoke && !b.Disabled }
+
+func (b *Binding) validate(*Content) error {
+	var spoke error
+	if b.Role == RoleSpoke {
+		spoke = cmp.Or(required("hub.url", b.Hub.URL != ""), required("enrollment_uid", !b.EnrollmentUID.IsZero()), b.Terms.check())
+	}
+	return cmp.Or(required("project_uid", !b.ProjectUID.IsZero()), oneOf("role", b.Role, RoleLocal, RoleHub, RoleSpoke), spoke)
+}
+
+// InviteRequest invites a spoke. Actor is the spoke's, and defaults to Name.
+type InviteRequest struct {
+	Name             string   `json:"name"`
+	Actor            string   `json:"actor,omitzero"`
+	Grant            Grant    `json:"grant,omitzero" enum:"pull,evidence,write"`
+	Runs             RunScope `json:"runs,omitzero" enum:"all,own"`
+	ExpiresInSeconds int64    `json:"expires_in_seconds,omitzero"`
+}
+
+// Validate checks what the enrollment cannot.
+func (r *InviteRequest) Validate() error {
+	return checkRange("expires_in_seconds", r.ExpiresInSeconds, 0, maxSeconds)
+}
+
+// Invite holds a join code, which is a secret until it is used.
+type Invite struct {
+	Code string `json:"code"`
+	Terms
+	Address   string    `json:"address"`
+	ExpiresAt time.Time `json:"expires_at"`
+	Warning   string    `json:"warning,omitzero"`
+}
+
+// JoinRequest makes a daemon a spoke. Replace points an existing spoke at the
+// code's address and keys, keeping its unpushed work.
+type JoinRequest struct {
+	Code    string `json:"code"`
+	Replace bool   `json:"replace,omitzero"`
+}
+
+// SyncState is how a project's federation stands.
+type SyncState string
+
+// The states of a project's federation.
+const (
+	StateLocal    SyncState = "local"    // not federated
+	StateServing  SyncState = "serving"  // a hub that answers its spokes
+	StateSyncing  SyncState = "syncing"  // a spoke with events left to push or pull
+	StateSynced   SyncState = "synced"   // a spoke with nothing left
+	StateOffline  SyncState = "offline"  // the other side cannot be reached
+	StateRefused  SyncState = "refused"  // one side refuses the other; LastError says why
+	StateDisabled SyncState = "disabled" // an operator has switched federation off
+)
+
+// FederationStatus is a daemon's view of one project's federation.
+type FederationStatus struct {
+	ProjectUID  UID       `json:"project_uid"`
+	ProjectName string    `json:"project_name,omitzero"`
+	Role        Role      `json:"role" enum:"local,hub,spoke"`
+	State       SyncState `json:"state"`
+	// Pending counts a spoke's events that the hub has not acknowledged.
+	Pending int64 `json:"pending"`
+	// PushCursor is an event ID of the spoke, PullCursor one of the hub.
+	PushCursor  int64         `json:"push_cursor"`
+	PullCursor  int64         `json:"pull_cursor"`
+	Quarantined int64         `json:"quarantined"`
+	LastError   string        `json:"last_error,omitzero"`
+	Address     string        `json:"address,omitzero"`
+	Enrollment  Terms         `json:"enrollment,omitzero"`
+	Spokes      []SpokeStatus `json:"spokes,omitempty"`
+}
+
+// SpokeState is how one enrollment stands at its hub.
+type SpokeState string
+
+// The states of an enrollment.
+const (
+	SpokeInvited SpokeState = "invited"
+	SpokeExpired SpokeState = "expired"
+	SpokeJoined  SpokeState = "joined"
+	SpokeRevoked SpokeState = "revoked"
+)
+
+// SpokeStatus is a hub's view of one spoke.
+type SpokeStatus struct {
+	Terms
+	State    SpokeState `json:"state"`
+	Instance UID        `json:"instance_uid,omitzero"`
+	LastSeen time.Time  `json:"last_seen,omitzero"`
+}

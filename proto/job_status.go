@@ -1,0 +1,87 @@
+package proto
+
+import "time"
+
+// HoldReason says why a daemon is not delivering a job.
+type HoldReason string
+
+// The reasons for not delivering.
+const (
+	HoldJobDeleted         HoldReason = "job_deleted"
+	HoldJobDisabled        HoldReason = "job_disabled"
+	HoldProjectArchived    HoldReason = "project_archived"
+	HoldParentClosed       HoldReason = "parent_closed"
+	HoldParentDeleted      HoldReason = "parent_deleted"
+	HoldNotNative          HoldReason = "not_native"
+	HoldNotOwner           HoldReason = "not_owner"
+	HoldFederationDisabled HoldReason = "federation_disabled"
+	HoldFeatureMissing     HoldReason = "feature_missing"
+	HoldProgressBroken     HoldReason = "progress_broken"
+	HoldScheduleBroken     HoldReason = "schedule_broken"
+)
+
+// Hold is one reason for not delivering, and what would lift it.
+type Hold struct {
+	Reason  HoldReason `json:"reason"`
+	Message string     `json:"message"`
+}
+
+// Backlog is what a native job has missed and not yet dealt with.
+type Backlog struct {
+	Missed int `json:"missed"`
+	// Children is how many of those its catch-up policy would deliver now.
+	Children int       `json:"children"`
+	Oldest   time.Time `json:"oldest,omitzero"`
+	// Capped says that counting stopped at its limit, and there may be more.
+	Capped bool `json:"capped,omitzero"`
+}
+
+// JobStatus says when a job is due and whether this daemon delivers it.
+type JobStatus struct {
+	Job        Job         `json:"job"`
+	Native     bool        `json:"native"`
+	Delivering bool        `json:"delivering"`
+	Holds      []Hold      `json:"holds"`
+	Next       []time.Time `json:"next"`
+	Progress   *Progress   `json:"progress,omitzero"`
+	Backlog    Backlog     `json:"backlog"`
+	// LastSkipped is the latest span of occurrences that got no child.
+	LastSkipped *Skip `json:"last_skipped,omitzero"`
+}
+
+// ResumeRequest enables a job. DiscardMissed first passes over its backlog.
+type ResumeRequest struct {
+	Actor         string `json:"actor,omitzero"`
+	DiscardMissed bool   `json:"discard_missed,omitzero"`
+}
+
+// RepairRequest replaces a native job's progress. Without Through, it goes on
+// after the newest child, and is refused unless the progress is broken.
+type RepairRequest struct {
+	Actor   string    `json:"actor,omitzero"`
+	Through time.Time `json:"through,omitzero"`
+	Note    string    `json:"note,omitzero"`
+}
+
+// Version is one event in the history of a job or workflow.
+type Version struct {
+	EventUID  UID       `json:"event_uid"`
+	Type      EventType `json:"type"`
+	Author    string    `json:"author"`
+	Origin    UID       `json:"origin_instance_uid"`
+	CreatedAt time.Time `json:"created_at"`
+	// Changes is how the version differs from the one before it.
+	Changes []FieldChange `json:"changes"`
+}
+
+// FieldChange is one field's JSON before and after; "" means that it was absent.
+type FieldChange struct {
+	Field string `json:"field"`
+	From  string `json:"from,omitzero"`
+	To    string `json:"to,omitzero"`
+}
+
+// History holds every version, losing edits too, with the current one last.
+type History struct {
+	Versions []Version `json:"versions"`
+}

@@ -1,0 +1,160 @@
+package proto
+
+import "strings"
+
+// EventType says what an event records, and so which payload it has.
+type EventType string
+
+// The types of a project's events.
+const (
+	ProjectCreated  EventType = "project.created"
+	ProjectRenamed  EventType = "project.renamed"
+	ProjectArchived EventType = "project.archived"
+	ProjectRestored EventType = "project.restored"
+	ProjectMerged   EventType = "project.merged"
+
+	JobCreated       EventType = "cron.job.created"
+	JobUpdated       EventType = "cron.job.updated"
+	JobDeleted       EventType = "cron.job.deleted"
+	JobRestored      EventType = "cron.job.restored"
+	WorkflowCreated  EventType = "cron.workflow.created"
+	WorkflowUpdated  EventType = "cron.workflow.updated"
+	WorkflowDeleted  EventType = "cron.workflow.deleted"
+	WorkflowRestored EventType = "cron.workflow.restored"
+	RunObserved      EventType = "cron.run.observed"
+
+	IssueCreated            EventType = "issue.created"
+	IssueUpdated            EventType = "issue.updated"
+	IssueAssigned           EventType = "issue.assigned"
+	IssueUnassigned         EventType = "issue.unassigned"
+	IssueClosed             EventType = "issue.closed"
+	IssueReopened           EventType = "issue.reopened"
+	IssueDeleted            EventType = "issue.deleted"
+	IssueRestored           EventType = "issue.restored"
+	IssueCommented          EventType = "issue.commented"
+	IssueMetadataUpdated    EventType = "issue.metadata_updated"
+	IssueDateReached        EventType = "issue.date_reached"
+	IssueCheckpointed       EventType = "issue.checkpointed"
+	IssueCheckpointRepaired EventType = "issue.checkpoint_repaired"
+	IssueDeparted           EventType = "issue.departed"
+	IssueArrived            EventType = "issue.arrived"
+
+	RecurrenceCreated EventType = "recurrence.created"
+	RecurrenceUpdated EventType = "recurrence.updated"
+	RecurrenceDeleted EventType = "recurrence.deleted"
+)
+
+// The types of a daemon's private events, which never federate.
+const (
+	TokenCreated      EventType = "token.created"
+	TokenRevoked      EventType = "token.revoked"
+	FederationBound   EventType = "federation.bound"
+	FederationInvited EventType = "federation.invited"
+	FederationJoined  EventType = "federation.joined"
+	FederationRevoked EventType = "federation.revoked"
+)
+
+// Private reports whether events of this type stay on the daemon that wrote them.
+func (t EventType) Private() bool {
+	return strings.HasPrefix(string(t), "token.") || strings.HasPrefix(string(t), "federation.")
+}
+
+func (t EventType) ofIssue() bool { return strings.HasPrefix(string(t), "issue.") }
+
+// Payload is the typed body of an event: a pointer to one of this package's
+// payload structs.
+type Payload interface {
+	// validate checks the payload by itself and against its envelope.
+	validate(event *Content) error
+}
+
+// Decode returns the event's payload, checking its JSON shape alone.
+func (c *Content) Decode() (Payload, error) {
+	payload := emptyPayload(c.Type)
+	if payload == nil {
+		return nil, invalid("type", "%s is not an event type that this version knows", quote(c.Type))
+	}
+	if c.Payload.Kind() != '{' {
+		return nil, invalid("payload", "must be an object")
+	}
+	return payload, Decode(c.Payload, payload)
+}
+
+func emptyPayload(t EventType) Payload {
+	switch t {
+	case ProjectCreated, ProjectRenamed:
+		return new(ProjectName)
+	case ProjectMerged:
+		return new(ProjectMerge)
+	case JobCreated, JobUpdated, JobDeleted, JobRestored:
+		return new(Document[JobDefinition])
+	case WorkflowCreated, WorkflowUpdated, WorkflowDeleted, WorkflowRestored:
+		return new(Document[WorkflowDefinition])
+	case RunObserved:
+		return new(RunDocument)
+	case IssueCreated:
+		return new(IssueCreation)
+	case IssueUpdated:
+		return new(IssueEdit)
+	case IssueAssigned:
+		return new(Assignment)
+	case IssueUnassigned, IssueClosed, IssueReopened, IssueDeleted, IssueRestored, ProjectArchived, ProjectRestored:
+		return new(Transition)
+	case IssueCommented:
+		return new(CommentText)
+	case IssueMetadataUpdated:
+		return new(MetadataPatch)
+	case IssueDateReached:
+		return new(DateReached)
+	case IssueCheckpointed, IssueCheckpointRepaired:
+		return new(Checkpoint)
+	case IssueDeparted:
+		return new(Departure)
+	case IssueArrived:
+		return new(Arrival)
+	case RecurrenceCreated, RecurrenceUpdated, RecurrenceDeleted:
+		return new(RecurrenceDocument)
+	case TokenCreated, TokenRevoked:
+		return new(TokenDocument)
+	case FederationBound:
+		return new(Binding)
+	case FederationInvited, FederationJoined, FederationRevoked:
+		return new(Enrollment)
+	default:
+		return nil
+	}
+}
+
+// RequiredFeatures returns what a peer must support to hold an event with this payload.
+func RequiredFeatures(payload Payload) Features {
+	native := Features{FeatureCron, FeatureNotifyChildren}
+	switch p := payload.(type) {
+	case *Document[JobDefinition]:
+		features := Features{FeatureCron}
+		if p.Definition.Native() {
+			features = native
+		}
+		if p.Definition.extended() {
+			features = append(features, FeatureExtended)
+		}
+		return features
+	case *Document[WorkflowDefinition], *RunDocument:
+		return Features{FeatureCron}
+	case *Checkpoint:
+		return native
+	case *IssueCreation:
+		if p.Metadata[OccurrenceKey] != nil {
+			return native
+		}
+	case *Arrival:
+		return RequiredFeatures(&p.IssueCreation)
+	}
+	return nil
+}
+
+// Transition is the payload of an event whose type says all that changed.
+type Transition struct {
+	Reason string `json:"reason,omitzero"`
+}
+
+func (t *Transition) validate(*Content) error { return checkBytes("reason", t.Reason, maxMessageBytes) }

@@ -1,0 +1,71 @@
+package proto
+
+import (
+	"cmp"
+	"strings"
+	"time"
+)
+
+// Project is a set of issues, definitions and runs that is shared as a whole.
+type Project struct {
+	ID         int64     `json:"id"`
+	UID        UID       `json:"uid"`
+	Name       string    `json:"name"`
+	CreatedAt  time.Time `json:"created_at"`
+	ArchivedAt time.Time `json:"archived_at,omitzero"`
+	// Requires lists every feature that the project's history has used.
+	Requires Features `json:"required_features,omitempty"`
+}
+
+// ProjectRequest creates or renames a project.
+type ProjectRequest struct {
+	Actor string `json:"actor,omitzero"`
+	Name  string `json:"name"`
+}
+
+// MergeRequest merges the project in the path into Target, an ID, ULID or name.
+type MergeRequest struct {
+	Actor  string `json:"actor,omitzero"`
+	Target string `json:"target"`
+}
+
+// ActorRequest is the body of a write that needs nothing but its author.
+type ActorRequest struct {
+	Actor string `json:"actor,omitzero"`
+}
+
+// ProjectResponse holds one project.
+type ProjectResponse struct {
+	Project Project `json:"project"`
+}
+
+// ProjectList holds projects, in the order of their names.
+type ProjectList struct {
+	Projects []Project `json:"projects"`
+}
+
+// ProjectName is the payload that names a project.
+type ProjectName struct {
+	Name string `json:"name"`
+}
+
+// A name stands in paths and refs, where it must not read as an ID or a ULID.
+func (p *ProjectName) validate(*Content) error {
+	if !portable(p.Name) || len(p.Name) > maxProjectNameBytes {
+		return invalid("name", "%s must be 1 to %d letters, digits, -, _ or ., and not . or ..", quote(p.Name), maxProjectNameBytes)
+	}
+	if _, err := ParseUID(p.Name); err == nil || strings.Trim(p.Name, "0123456789") == "" {
+		return invalid("name", "%s would read as a project's ID or ULID; choose a name that is neither", quote(p.Name))
+	}
+	return nil
+}
+
+// ProjectMerge is the payload that records which project was merged into this one.
+type ProjectMerge struct {
+	SourceUID  UID    `json:"source_uid"`
+	SourceName string `json:"source_name"`
+}
+
+func (p *ProjectMerge) validate(*Content) error {
+	return cmp.Or(required("source_uid", !p.SourceUID.IsZero()), checkPortable("source_name", p.SourceName))
+}

@@ -1,0 +1,190 @@
+package proto
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/katacron/katacron/cron/schedule"
+)
+
+// This file holds the rules that many fields share. Each returns nil or an
+// error naming the field, so a Validate method is a cmp.Or of them.
+
+// SystemActor is the author of what a daemon writes by itself.
+const SystemActor = "system"
+
+// Teammate names a participant within an actor: 1 to 64 ASCII letters, digits,
+// hyphens or underscores. Empty means none, but is refused when spelled in JSON.
+type Teammate string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (t *Teammate) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		return Errorf(CodeValidation, "must not be an empty string; leave it out or use null")
+	}
+	*t = Teammate(text)
+	return nil
+}
+
+func (t Teammate) check() error {
+	if len(t) > maxTeammateBytes || !asciiWord(string(t), "-_") {
+		return invalid("teammate", "%s must be 1 to %d ASCII letters, digits, - or _", quote(t), maxTeammateBytes)
+	}
+	return nil
+}
+
+// CheckActor refuses a name that cannot be an actor or an owner.
+func CheckActor(field, name string) error {
+	if err := checkText(field, name, maxNameBytes); err != nil {
+		return err
+	}
+	if strings.ContainsFunc(name, unicode.IsControl) {
+		return invalid(field, "%s must not hold control characters", quote(name))
+	}
+	return nil
+}
+
+// CheckAddress refuses what cannot be an inbox address, such as worker/consumer.
+func CheckAddress(field, address string) error {
+	if err := checkText(field, address, maxAddressBytes); err != nil {
+		return err
+	}
+	actor, teammate, slash := strings.Cut(address, "/")
+	if strings.ContainsFunc(address, unicode.IsSpace) || actor == "" || slash && (teammate == "" || strings.Contains(teammate, "/")) {
+		return invalid(field, "%s must be an address like worker or worker/consumer: no white space and at most one slash, between two names", quote(address))
+	}
+	return CheckActor(field, address)
+}
+
+func checkOptionalActor(field, name string) error {
+	if name == "" {
+		return nil
+	}
+	return CheckActor(field, name)
+}
+
+func asciiWord(s, punctuation string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool {
+		alphanumeric := r < utf8.RuneSelf && (unicode.IsLetter(r) || unicode.IsDigit(r))
+		return !alphanumeric && !strings.ContainsRune(punctuation, r)
+	})
+}
+
+func portable(s string) bool {
+	return s != "" && s != "." && s != ".." && len(s) <= maxNameBytes && asciiWord(s, "-_.")
+}
+
+const portableRule = "must be a portable name: 1 to 256 letters, digits, -, _ or ., and not . or .."
+
+func checkPortable(field, s string) error {
+	if !portable(s) {
+		return invalid(field, "%s %s", quote(s), portableRule)
+	}
+	return nil
+}
+
+func blank(s string) bool { return strings.TrimSpace(s) == "" }
+
+func required(field string, present bool) error {
+	if !present {
+		return invalid(field, "is required")
+	}
+	return nil
+}
+
+// refused is the rule for a field that has no place in its context.
+func refused(field string, present bool, context string) error {
+	if present {
+		return invalid(field, "is not allowed %s", context)
+	}
+	return nil
+}
+
+func checkBytes(field, s string, most int) error {
+	if len(s) > most {
+		return invalid(field, "is %d bytes; the limit is %d", len(s), most)
+	}
+	if !utf8.ValidString(s) {
+		return invalid(field, "%s is not valid UTF-8", quote(s))
+	}
+	return nil
+}
+
+func checkChars(field, s string, most int) error {
+	if n := utf8.RuneCountInString(s); n > most {
+		return invalid(field, "is %d characters; the limit is %d", n, most)
+	}
+	return checkBytes(field, s, most*utf8.UTFMax)
+}
+
+func checkNotBlank(field, s string) error {
+	if blank(s) {
+		return invalid(field, "is required and must not be blank")
+	}
+	return nil
+}
+
+func checkText(field, s string, mostBytes int) error {
+	if err := checkNotBlank(field, s); err != nil {
+		return err
+	}
+	return checkBytes(field, s, mostBytes)
+}
+
+func checkTitle(field, s string, mostChars int) error {
+	if err := checkNotBlank(field, s); err != nil {
+		return err
+	}
+	return checkChars(field, s, mostChars)
+}
+
+func checkRange(field string, n, least, most int64) error {
+	if n < least || n > most {
+		return invalid(field, "%d is out of range; it must be from %d to %d", n, least, most)
+	}
+	return nil
+}
+
+func checkOptionalRange(field string, n *int64, least, most int64) error {
+	if n == nil {
+		return nil
+	}
+	return checkRange(field, *n, least, most)
+}
+
+func checkVersion(field string, version int) error {
+	if version != 1 {
+		return invalid(field, "must be 1, not %d", version)
+	}
+	return nil
+}
+
+func oneOf[S ~string](field string, value S, choices ...S) error {
+	if slices.Contains(choices, value) {
+		return nil
+	}
+	list := strings.ReplaceAll(strings.Trim(fmt.Sprint(choices), "[]"), " ", ", ")
+	if value == "" {
+		return invalid(field, "is required; it must be one of %s", list)
+	}
+	return invalid(field, "%s must be one of %s", quote(value), list)
+}
+
+func checkZone(field, name string) error {
+	if _, err := schedule.Zone(name); err != nil {
+		return invalid(field, "%v", err)
+	}
+	return nil
+}
+
+// checkInstant refuses a time whose offset carries it out of RFC 3339's years in UTC.
+func checkInstant(field string, t time.Time) error {
+	if year := t.UTC().Year(); year < 1 || year > 9999 {
+		return invalid(field, "must fall in the years 0001 to 9999 in UTC")
+	}
+	return nil
+}

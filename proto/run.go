@@ -1,0 +1,181 @@
+package proto
+
+import (
+	"cmp"
+	"math"
+	"time"
+)
+
+// RunStatus is what an executor reports of a run. Any status may follow any other.
+type RunStatus string
+
+// The statuses of a run.
+const (
+	RunRunning   RunStatus = "running"
+	RunSucceeded RunStatus = "succeeded"
+	RunFailed    RunStatus = "failed"
+	RunCancelled RunStatus = "cancelled"
+	RunUnknown   RunStatus = "unknown"
+)
+
+// RunIdentity is the part of a run that no later observation may change.
+type RunIdentity struct {
+	Actor                      string   `json:"actor,omitzero"`
+	JobUID                     UID      `json:"job_uid,omitzero"`
+	DefinitionEventUID         UID      `json:"definition_event_uid,omitzero"`
+	WorkflowUID                UID      `json:"workflow_uid,omitzero"`
+	WorkflowDefinitionEventUID UID      `json:"workflow_definition_event_uid,omitzero"`
+	OccurrenceKey              string   `json:"occurrence_key,omitzero"`
+	IssueUID                   UID      `json:"issue_uid,omitzero"`
+	Teammate                   Teammate `json:"teammate,omitzero" nullable:"true"`
+	ExecutorLabel              string   `json:"executor_label,omitzero"`
+}
+
+// Differs returns the name of the first field in which i and other differ, or "".
+func (i RunIdentity) Differs(other RunIdentity) string {
+	for _, f := range []struct {
+		name string
+		same bool
+	}{
+		{"job_uid", i.JobUID == other.JobUID},
+		{"definition_event_uid", i.DefinitionEventUID == other.DefinitionEventUID},
+		{"workflow_uid", i.WorkflowUID == other.WorkflowUID},
+		{"workflow_definition_event_uid", i.WorkflowDefinitionEventUID == other.WorkflowDefinitionEventUID},
+		{"occurrence_key", i.OccurrenceKey == other.OccurrenceKey},
+		{"issue_uid", i.IssueUID == other.IssueUID},
+		{"actor", i.Actor == other.Actor},
+		{"teammate", i.Teammate == other.Teammate},
+		{"executor_label", i.ExecutorLabel == other.ExecutorLabel},
+	} {
+		if !f.same {
+			return f.name
+		}
+	}
+	return ""
+}
+
+func (i RunIdentity) validate() error {
+	if i.JobUID.IsZero() && i.DefinitionEventUID.IsZero() && i.WorkflowUID.IsZero() && i.WorkflowDefinitionEventUID.IsZero() {
+		return invalid("job_uid", "a run needs job_uid with definition_event_uid, or workflow_uid with workflow_definition_event_uid, or both pairs")
+	}
+	return cmp.Or(
+		checkPair("job_uid", i.JobUID, "definition_event_uid", i.DefinitionEventUID),
+		checkPair("workflow_uid", i.WorkflowUID, "workflow_definition_event_uid", i.WorkflowDefinitionEventUID),
+		checkOptionalActor("actor", i.Actor),
+		checkChars("occurrence_key", i.OccurrenceKey, maxOccurrenceKeyChars),
+		checkBytes("executor_label", i.ExecutorLabel, maxNameBytes),
+		i.Teammate.check(),
+	)
+}
+
+func checkPair(aName string, a UID, bName string, b UID) error {
+	switch {
+	case a.IsZero() == b.IsZero():
+		return nil
+	case a.IsZero():
+		return invalid(aName, "is required with %s", bName)
+	default:
+		return invalid(bName, "is required with %s", aName)
+	}
+}
+
+// Evidence is the part of a run that each observation replaces.
+type Evidence struct {
+	Status    RunStatus `json:"status" enum:"running,succeeded,failed,cancelled,unknown"`
+	Summary   Summary   `json:"summary"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+}
+
+// Summary is an executor's account of a run.
+type Summary struct {
+	Version      int    `json:"version"`
+	Message      string `json:"message,omitzero"`
+	InputTokens  int64  `json:"input_tokens,omitzero"`
+	OutputTokens int64  `json:"output_tokens,omitzero"`
+}
+
+// UTC returns e with its times in UTC: the form that is stored, and in which
+// two reports of the same evidence are equal.
+func (e Evidence) UTC() Evidence {
+	e.StartedAt, e.EndedAt = e.StartedAt.UTC(), e.EndedAt.UTC()
+	return e
+}
+
+func (e Evidence) validate() error {
+	if !e.StartedAt.IsZero() && !e.EndedAt.IsZero() && e.EndedAt.Before(e.StartedAt) {
+		return invalid("ended_at", "%s is before started_at, %s", e.EndedAt.Format(time.RFC3339Nano), e.StartedAt.Format(time.RFC3339Nano))
+	}
+	return cmp.Or(
+		oneOf("status", e.Status, RunRunning, RunSucceeded, RunFailed, RunCancelled, RunUnknown),
+		checkVersion("summary.version", e.Summary.Version),
+		checkRange("summary.input_tokens", e.Summary.InputTokens, 0, math.MaxInt64),
+		checkRange("summary.output_tokens", e.Summary.OutputTokens, 0, math.MaxInt64),
+		checkEncodedSize("summary", &e.Summary, MaxSummaryBytes),
+		checkInstant("started_at", e.StartedAt),
+		checkInstant("ended_at", e.EndedAt),
+	)
+}
+
+// Observation reports a run. ExpectedRevision is 0 for a new run, and the
+// run's current revision for changed evidence.
+type Observation struct {
+	RunIdentity
+	Evidence
+	ExpectedRevision int64 `json:"expected_revision" required:"false"`
+}
+
+// Validate checks every rule that needs no stored state.
+func (o *Observation) Validate() error {
+	return cmp.Or(
+		o.RunIdentity.validate(),
+		o.Evidence.validate(),
+		checkRange("expected_revision", o.ExpectedRevision, 0, math.MaxInt64),
+	)
+}
+
+// RunDocument is one whole version of a run, and the payload of its events.
+type RunDocument struct {
+	UID UID `json:"uid"`
+	RunIdentity
+	Evidence
+	CreatedAt time.Time `json:"created_at"`
+}
+
+func (d *RunDocument) validate(event *Content) error {
+	return cmp.Or(
+		required("uid", !d.UID.IsZero()),
+		required("created_at", !d.CreatedAt.IsZero()),
+		checkInstant("created_at", d.CreatedAt),
+		refused("actor", d.Actor != event.Actor, "to differ from the event's actor"),
+		d.RunIdentity.validate(),
+		d.Evidence.validate(),
+	)
+}
+
+// Run is a run as a daemon holds it now.
+type Run struct {
+	ID        int64 `json:"id"`
+	ProjectID int64 `json:"project_id"`
+	RunDocument
+	Revision  int64     `json:"revision"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// RunResponse holds one run.
+type RunResponse struct {
+	Run Run `json:"run"`
+}
+
+// ObserveResponse answers an observation. A replay commits no event.
+type ObserveResponse struct {
+	Run      Run       `json:"run"`
+	Events   []Receipt `json:"events"`
+	Replayed bool      `json:"replayed"`
+}
+
+// RunList is a page of runs, newest first.
+type RunList struct {
+	Runs          []Run `json:"runs"`
+	NextBeforeUID UID   `json:"next_before_uid,omitzero"`
+}

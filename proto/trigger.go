@@ -1,0 +1,96 @@
+package proto
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/katacron/katacron/cron/schedule"
+)
+
+// TriggerKind says what makes a job due.
+type TriggerKind string
+
+// The kinds of trigger.
+const (
+	TriggerManual         TriggerKind = "manual"
+	TriggerCron           TriggerKind = "cron"
+	TriggerInterval       TriggerKind = "interval"
+	TriggerOnce           TriggerKind = "once"
+	TriggerIssueScheduled TriggerKind = "issue-scheduled"
+	TriggerIssueDeadline  TriggerKind = "issue-deadline"
+)
+
+// Trigger says when a job is due. It holds only the fields of its kind.
+type Trigger struct {
+	Kind            TriggerKind  `json:"kind" enum:"manual,cron,interval,once,issue-scheduled,issue-deadline"`
+	Timezone        string       `json:"timezone,omitzero"`
+	Cron            string       `json:"cron,omitzero"`
+	DST             schedule.DST `json:"dst,omitzero" enum:"once,literal"`
+	IntervalSeconds int64        `json:"interval_seconds,omitzero"`
+	At              time.Time    `json:"at,omitzero"`
+	IssueUID        UID          `json:"issue_uid,omitzero"`
+	LeadSeconds     int64        `json:"lead_seconds,omitzero"`
+}
+
+// Schedule returns the occurrences of a cron or interval trigger, with
+// intervals counted from anchor. For any other kind it returns nil.
+func (t Trigger) Schedule(anchor time.Time) (*schedule.Schedule, error) {
+	switch t.Kind {
+	case TriggerInterval:
+		return schedule.Every(time.Duration(t.IntervalSeconds) * time.Second).From(anchor), nil
+	case TriggerCron:
+		s, err := schedule.Parse(t.Cron, schedule.Options{Timezone: t.Timezone, DST: t.DST})
+		if err != nil {
+			return nil, invalid("definition.trigger.cron", "%v", err)
+		}
+		return s.From(anchor), nil
+	default:
+		return nil, nil
+	}
+}
+
+func (t Trigger) onIssueDate() bool {
+	return t.Kind == TriggerIssueScheduled || t.Kind == TriggerIssueDeadline
+}
+
+func (t Trigger) usesEvery() bool {
+	s, err := t.Schedule(time.Time{})
+	return t.Kind == TriggerCron && err == nil && s.Interval() > 0
+}
+
+func (t Trigger) validate() error {
+	const path = "definition.trigger."
+	context := "on a trigger of kind " + string(t.Kind)
+	only := func(name string, present, belongs bool) error {
+		return refused(path+name, present && !belongs, context)
+	}
+	if err := cmp.Or(
+		oneOf(path+"kind", t.Kind, TriggerManual, TriggerCron, TriggerInterval, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline),
+		checkZone(path+"timezone", t.Timezone),
+		only("cron", t.Cron != "", t.Kind == TriggerCron),
+		only("dst", t.DST != "", t.Kind == TriggerCron),
+		only("interval_seconds", t.IntervalSeconds != 0, t.Kind == TriggerInterval),
+		only("at", !t.At.IsZero(), t.Kind == TriggerOnce),
+		only("issue_uid", !t.IssueUID.IsZero(), t.onIssueDate()),
+		only("lead_seconds", t.LeadSeconds != 0, t.Kind == TriggerIssueDeadline),
+	); err != nil {
+		return err
+	}
+	switch t.Kind {
+	case TriggerCron:
+		_, err := t.Schedule(time.Time{})
+		return cmp.Or(
+			checkNotBlank(path+"cron", t.Cron),
+			oneOf(path+"dst", cmp.Or(t.DST, schedule.DSTOnce), schedule.DSTOnce, schedule.DSTLiteral),
+			err,
+		)
+	case TriggerInterval:
+		return checkRange(path+"interval_seconds", t.IntervalSeconds, 1, maxSeconds)
+	case TriggerOnce:
+		return cmp.Or(required(path+"at", !t.At.IsZero()), checkInstant(path+"at", t.At))
+	case TriggerIssueScheduled, TriggerIssueDeadline:
+		return cmp.Or(required(path+"issue_uid", !t.IssueUID.IsZero()), checkRange(path+"lead_seconds", t.LeadSeconds, 0, maxSeconds))
+	default:
+		return nil
+	}
+}
