@@ -1,0 +1,191 @@
+package eventlog
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/katacron/katacron/proto"
+)
+
+var (
+	recordsTable = Table{Name: "log.records", Ascending: true} // sequence -> record
+	uidsTable    = Table{Name: "log.uids", Ascending: true}    // ULID -> sequence
+	streamsTable = Table{Name: "log.streams", Ascending: true} // stream, sequence -> nothing
+)
+
+// Tag is sixteen bytes that the log keeps beside an event, outside its hash.
+type Tag [16]byte
+
+// Position is a place in one history. Chain sums up every event up to Seq, so
+// a log that was restored and has grown again does not pass for the old one.
+type Position struct {
+	Seq   int64    `json:"seq"`
+	Chain [16]byte `json:"chain"`
+}
+
+// Record is an event in the log.
+type Record struct {
+	Position
+	UID proto.UID
+	// Stream is the project that the event belongs to now; zero for a private event.
+	Stream proto.UID
+	Hash   proto.Hash
+	Tag    Tag
+	Data   []byte
+}
+
+const headerSize = 16 + 16 + 16 + sha256.Size + 16
+
+func (r *Record) encode() []byte {
+	return slices.Concat(r.Chain[:], r.UID[:], r.Stream[:], r.Hash[:], r.Tag[:], r.Data)
+}
+
+// decode checks the hash on every read, since bbolt's pages have no checksum.
+func (t *Tx) decode(seq int64, b []byte) Record {
+	if len(b) < headerSize || sha256.Sum256(b[headerSize:]) != proto.Hash(b[48:80]) {
+		t.Fail(fmt.Errorf("%w: event %d does not match its hash", ErrDamaged, seq))
+	}
+	return Record{
+		Position: Position{Seq: seq, Chain: [16]byte(b[:16])},
+		UID:      proto.UID(b[16:32]),
+		Stream:   proto.UID(b[32:48]),
+		Hash:     proto.Hash(b[48:80]),
+		Tag:      Tag(b[80:96]),
+		Data:     b[headerSize:],
+	}
+}
+
+func seqKey(seq int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(seq)) }
+
+func seqOf(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
+
+func streamKey(stream proto.UID, seq int64) []byte { return append(stream[:], seqKey(seq)...) }
+
+// Head returns the position of the last event, or the zero Position.
+func (t *Tx) Head() Position {
+	for key, value := range t.Descend(recordsTable, nil, nil) {
+		return Position{Seq: seqOf(key), Chain: [16]byte(value)}
+	}
+	return Position{}
+}
+
+// Holds reports whether p is a place in this log's history.
+func (t *Tx) Holds(p Position) bool {
+	return p.Seq == 0 || bytes.HasPrefix(t.Get(recordsTable, seqKey(p.Seq)), p.Chain[:])
+}
+
+// Append adds r, whose Hash must be the SHA-256 of its Data, and sets its
+// position. A Seq that is already set is kept, and must lie past the head.
+//
+// A known ULID with the same hash is a retry: nothing is added, and r gets the
+// known position. With another hash it is refused.
+func (t *Tx) Append(r *Record) (added bool, err error) {
+	if known, ok := t.Lookup(r.UID); ok {
+		if known.Hash != r.Hash {
+			return false, proto.Errorf(proto.CodeConflict, "event %s is already in the log with other content", r.UID)
+		}
+		r.Position = known.Position
+		return false, nil
+	}
+	head := t.Head()
+	if r.Seq == 0 {
+		r.Seq = head.Seq + 1
+	} else if r.Seq <= head.Seq {
+		return false, proto.Errorf(proto.CodeConflict, "event %s has the ID %d, which is not past %d", r.UID, r.Seq, head.Seq)
+	}
+	chain := sha256.Sum256(append(head.Chain[:], r.Hash[:]...))
+	r.Chain = [16]byte(chain[:])
+	t.Put(recordsTable, seqKey(r.Seq), r.encode())
+	t.Put(uidsTable, r.UID[:], seqKey(r.Seq))
+	t.Put(streamsTable, streamKey(r.Stream, r.Seq), nil)
+	return true, nil
+}
+
+// At returns the event with the given sequence number.
+func (t *Tx) At(seq int64) (Record, bool) {
+	b := t.Get(recordsTable, seqKey(seq))
+	if b == nil {
+		return Record{}, false
+	}
+	return t.decode(seq, b), true
+}
+
+func (t *Tx) indexed(key []byte) Record {
+	r, ok := t.At(seqOf(key))
+	if !ok {
+		t.Fail(fmt.Errorf("%w: event %d is indexed but missing", ErrDamaged, seqOf(key)))
+	}
+	return r
+}
+
+// Lookup returns the event with the given ULID.
+func (t *Tx) Lookup(uid proto.UID) (Record, bool) {
+	key := t.Get(uidsTable, uid[:])
+	if key == nil {
+		return Record{}, false
+	}
+	return t.indexed(key), true
+}
+
+// Records yields every event after the given sequence number, in order.
+func (t *Tx) Records(after int64) iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		for key, value := range t.Ascend(recordsTable, nil, seqKey(after)) {
+			if !yield(t.decode(seqOf(key), value)) {
+				return
+			}
+		}
+	}
+}
+
+// Stream yields one stream's events after the given sequence number, in order.
+func (t *Tx) Stream(stream proto.UID, after int64) iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		for key := range t.Ascend(streamsTable, stream[:], seqKey(after)) {
+			if !yield(t.indexed(key)) {
+				return
+			}
+		}
+	}
+}
+
+// Restream makes every event of one stream part of another, each in its place.
+func (t *Tx) Restream(from, to proto.UID) {
+	var seqs []int64
+	for key := range t.Ascend(streamsTable, from[:], nil) {
+		seqs = append(seqs, seqOf(key))
+	}
+	for _, seq := range seqs {
+		r := t.indexed(seqKey(seq))
+		r.Stream = to
+		t.Put(recordsTable, seqKey(seq), r.encode())
+		t.Delete(streamsTable, streamKey(from, seq))
+		t.Put(streamsTable, streamKey(to, seq), nil)
+	}
+}
+
+// Check reads every event, and returns how many there are. It fails on the
+// first that does not match its hash or that an index does not lead to.
+func (t *Tx) Check() (int64, error) {
+	var n int64
+	for r := range t.Records(0) {
+		n++
+		if !bytes.Equal(t.Get(uidsTable, r.UID[:]), seqKey(r.Seq)) || t.Get(streamsTable, streamKey(r.Stream, r.Seq)) == nil {
+			return n, fmt.Errorf("%w: event %d is missing from an index", ErrDamaged, r.Seq)
+		}
+	}
+	for _, index := range []Table{uidsTable, streamsTable} {
+		var entries int64
+		for range t.Ascend(index, nil, nil) {
+			entries++
+		}
+		if entries != n {
+			return n, fmt.Errorf("%w: %s has %d entries for %d events", ErrDamaged, index.Name, entries, n)
+		}
+	}
+	return n, nil
+}

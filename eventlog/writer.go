@@ -1,0 +1,139 @@
+package eventlog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+)
+
+// maxGroup bounds how long the first write of a group waits for the last.
+const maxGroup = 512
+
+type write struct {
+	ctx  context.Context
+	fn   func(*Tx) error
+	err  error
+	done chan struct{}
+}
+
+// Update runs fn in the one writer's next transaction, together with every
+// other write that is waiting, and returns once that is on disk.
+//
+// If fn returns an error, nothing it did is kept. An fn that fails after it
+// has changed something spoils the transaction, and the others run again in a
+// new one; so fn should refuse first, and have no effect outside tx but to
+// assign its results.
+func (l *Log) Update(ctx context.Context, fn func(*Tx) error) error {
+	w := &write{ctx: ctx, fn: fn, done: make(chan struct{})}
+	l.mu.Lock()
+	if l.closed {
+		l.mu.Unlock()
+		return ErrClosed
+	}
+	l.waiting = append(l.waiting, w)
+	l.mu.Unlock()
+	l.signal()
+	<-w.done
+	return w.err
+}
+
+func (l *Log) signal() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Log) writeAll() {
+	defer close(l.stopped)
+	for range l.wake {
+		l.mu.Lock()
+		waiting, closed := l.waiting, l.closed
+		l.waiting = nil
+		l.mu.Unlock()
+		for group := range slices.Chunk(waiting, maxGroup) {
+			l.writeGroup(group)
+		}
+		if closed {
+			return
+		}
+	}
+}
+
+func (l *Log) writeGroup(group []*write) {
+	rest := slices.Clone(group)
+	for {
+		var spoiler *write
+		err := guard(func() (err error) {
+			spoiler, err = l.attempt(rest)
+			return err
+		})
+		if spoiler != nil {
+			rest = slices.DeleteFunc(rest, func(w *write) bool { return w == spoiler })
+			continue
+		}
+		if err != nil {
+			// Refusals fail too: they may rest on changes that were not kept.
+			for _, w := range rest {
+				w.err = fmt.Errorf("write to the database: %w", err)
+			}
+		}
+		break
+	}
+	for _, w := range group {
+		close(w.done)
+	}
+}
+
+// attempt runs the group in one transaction. It returns the write that spoiled
+// it, if one did.
+func (l *Log) attempt(group []*write) (*write, error) {
+	btx, err := l.db.Begin(true)
+	if err != nil {
+		return nil, err
+	}
+	defer btx.Rollback() //nolint:errcheck // after Commit it reports only that the transaction is over
+	tx := &Tx{tx: btx}
+	for _, w := range group {
+		changes, hooks := tx.changes, len(tx.committed)
+		if w.err = w.ctx.Err(); w.err == nil {
+			w.err = guard(func() error { return w.fn(tx) })
+		}
+		if w.err != nil {
+			if tx.changes != changes {
+				return w, nil
+			}
+			tx.committed = tx.committed[:hooks]
+		}
+	}
+	if tx.changes > 0 {
+		if err := btx.Commit(); err != nil {
+			return nil, err
+		}
+	}
+	for _, hook := range tx.committed {
+		hook()
+	}
+	return nil, nil
+}
+
+// failure is the panic with which Tx.Fail unwinds to guard.
+type failure struct{ err error }
+
+// guard turns a panic into an error. bbolt panics on a page that makes no
+// sense, and a file cut short faults in its memory map.
+func guard(fn func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case failure:
+			err = cause.err
+		default:
+			err = errors.Join(fmt.Errorf("%w, or this is a bug in kata: %v", ErrDamaged, cause), err)
+		}
+	}()
+	return fn()
+}

@@ -1,0 +1,199 @@
+package fold
+
+import (
+	"cmp"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// This file holds the rules on stored state that a command and a hub's ingest
+// must apply alike. They decide what may enter a log; the fold itself has none.
+
+// Supports refuses features that this daemon lacks or holds back.
+func (v *View) Supports(features proto.Features) error {
+	missing := features.Without(v.store.features)
+	if len(missing) == 0 {
+		return nil
+	}
+	return proto.Errorf(proto.CodeUnsupportedFeatures, "this needs %s, which this daemon does not support", missing).
+		WithHint("upgrade this daemon, or start it without holding the feature back in --features").
+		WithData("missing", missing)
+}
+
+func (v *View) admit(e *Sealed) error {
+	if e.Type.Private() {
+		return nil
+	}
+	project := e.ProjectUID
+	if row := v.projectRow(project); !row.ArchivedAt.Value.IsZero() && !subject(&e.Content, e.payload).IsZero() {
+		return proto.Errorf(proto.CodeProjectArchived, "project %s is archived and takes no writes", row.Name.Value).
+			WithHint("run `kata projects restore %s` on the daemon that owns it", row.Name.Value)
+	}
+	if binding := v.Binding(project); binding.Role == proto.RoleSpoke {
+		if err := v.CheckSpokeWrite(project, binding.Terms, e); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(v.Supports(e.Requires()), v.CheckReferences(project, e))
+}
+
+// CheckReferences refuses an event that cites what the project does not hold.
+// A record that was deleted or moved away still counts: replicas edit at once.
+func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
+	unresolved := func(field string, uid proto.UID, what string, found bool) error {
+		if uid.IsZero() || found {
+			return nil
+		}
+		return proto.Errorf(proto.CodeValidation, "%s: %s is not %s in this project", field, uid, what).WithData("field", field)
+	}
+	issue := func(field string, uid proto.UID) error {
+		return unresolved(field, uid, "an issue", uid.IsZero() || v.EverHeld(project, uid))
+	}
+	document := func(field string, kind documentKind, noun string, uid proto.UID) error {
+		_, found := v.documentRow(project, kind, uid)
+		return unresolved(field, uid, noun, found)
+	}
+	version := func(uidField, eventField string, kind documentKind, noun string, uid, event proto.UID) error {
+		if uid.IsZero() || v.hasVersion(project, kind, uid, event) {
+			return nil
+		}
+		return cmp.Or(document(uidField, kind, noun, uid), unresolved(eventField, event, "a version of "+uid.String(), false))
+	}
+	switch p := e.payload.(type) {
+	case *proto.RunDocument:
+		return cmp.Or(
+			version("job_uid", "definition_event_uid", jobKind, "a job", p.JobUID, p.DefinitionEventUID),
+			version("workflow_uid", "workflow_definition_event_uid", workflowKind, "a workflow", p.WorkflowUID, p.WorkflowDefinitionEventUID),
+			issue("issue_uid", p.IssueUID),
+		)
+	case *proto.Document[proto.JobDefinition]:
+		var policy proto.IssuePolicy
+		if p.Definition.Issue != nil {
+			policy = *p.Definition.Issue
+		}
+		return cmp.Or(
+			document("definition.action.workflow_uid", workflowKind, "a workflow", p.Definition.Action.WorkflowUID),
+			issue("definition.trigger.issue_uid", p.Definition.Trigger.IssueUID),
+			issue("definition.issue.uid", policy.UID),
+			issue("definition.issue.parent_uid", policy.ParentUID),
+		)
+	case *proto.IssueCreation:
+		return issue("parent_uid", p.ParentUID)
+	case *proto.Arrival:
+		return nil
+	case *proto.IssueEdit:
+		return cmp.Or(issue("issue_uid", e.IssueUID), issue("parent_uid", p.ParentUID))
+	default:
+		return issue("issue_uid", e.IssueUID)
+	}
+}
+
+// CheckSpokeWrite refuses an event that a spoke with these terms may not write.
+func (v *View) CheckSpokeWrite(project proto.UID, terms proto.Terms, e *Sealed) error {
+	needs, what := v.grantNeeded(project, e)
+	switch {
+	case needs == "":
+		return proto.Errorf(proto.CodeFederatedReadOnly, "a spoke cannot %s; only the project's hub can", what).
+			WithHint("make this change on the hub")
+	case terms.Grant != proto.GrantWrite && terms.Grant != needs:
+		return proto.Errorf(proto.CodeFederatedReadOnly, "spoke %s has the grant %s, and needs %s to %s", terms.Name, terms.Grant, needs, what).
+			WithHint("make this change on the hub, or have its operator run `kata federation invite %s --grant %s`", terms.Name, needs)
+	case !v.inOwnName(e, terms.Actor):
+		return proto.Errorf(proto.CodeForbidden, "spoke %s writes as %s and in no other name", terms.Name, terms.Actor)
+	default:
+		return nil
+	}
+}
+
+// grantNeeded returns the least grant that allows an event, or none if only the
+// hub may write it, and what the event does.
+func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
+	switch p := e.payload.(type) {
+	case *proto.RunDocument:
+		return proto.GrantEvidence, "record runs"
+	case *proto.Document[proto.JobDefinition]:
+		if current, _ := Definition[proto.JobDefinition](v, project, p.UID); p.Definition.Native() || current.Definition.Native() {
+			return "", "create or edit a native job"
+		}
+		return proto.GrantWrite, "change jobs"
+	case *proto.Document[proto.WorkflowDefinition]:
+		return proto.GrantWrite, "change workflows"
+	case *proto.RecurrenceDocument:
+		return proto.GrantWrite, "change recurrences"
+	case *proto.IssueCreation:
+		if p.Scheduled() || e.IssueUID.Derived() {
+			return "", "create a scheduled issue"
+		}
+	case *proto.Checkpoint:
+		return "", "change a native job's progress"
+	case *proto.DateReached:
+		return "", "announce a date"
+	case *proto.Arrival, *proto.Departure:
+		return "", "move an issue"
+	}
+	if e.IssueUID.IsZero() {
+		return "", "change the project itself"
+	}
+	return proto.GrantEvidence, "change issues"
+}
+
+func (v *View) inOwnName(e *Sealed, actor string) bool {
+	var metadata proto.Metadata
+	switch p := e.payload.(type) {
+	case *proto.CommentText:
+		if p.Original != nil {
+			return false
+		}
+	case *proto.IssueCreation:
+		metadata = p.Metadata
+	case *proto.MetadataPatch:
+		metadata = p.Patch
+	}
+	for key, value := range metadata {
+		if _, isSlot := proto.SlotAddress(key); isSlot && value.Kind() == '{' && decodeRow[proto.Slot](v, metadataTable, value).From != actor {
+			return false
+		}
+	}
+	return e.Actor == actor
+}
+
+// CheckIdentity refuses a peer's event that would make a record another one, or
+// whose clock would leave no room for later edits.
+func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
+	if !e.Clock().Reachable(v.highestClock(project, &e.Content, e.payload)) {
+		return proto.Errorf(proto.CodeValidation, "hlc_counter: %d is out of reach of the record's clock", e.HLCCounter)
+	}
+	author := e.Actor
+	switch p := e.payload.(type) {
+	case *proto.RunDocument:
+		if run, ok := v.Run(project, p.UID); ok && run.RunIdentity != p.RunIdentity {
+			return proto.Errorf(proto.CodeCronConflict, "run %s exists with another %s; a run's identity cannot change", p.UID, run.Differs(p.RunIdentity))
+		}
+	case *proto.IssueCreation:
+		if v.EverHeld(project, e.IssueUID) {
+			return proto.Errorf(proto.CodeConflict, "issue %s exists already", e.IssueUID)
+		}
+	case *proto.Document[proto.JobDefinition]:
+		author = claimedAuthor(v, project, p, e.Actor)
+	case *proto.Document[proto.WorkflowDefinition]:
+		author = claimedAuthor(v, project, p, e.Actor)
+	}
+	if author != e.Actor {
+		return proto.Errorf(proto.CodeForbidden, "author: %s did not create this definition", author)
+	}
+	return nil
+}
+
+// claimedAuthor returns actor, unless the document names an author who has
+// written none of its versions.
+func claimedAuthor[D proto.Definition](v *View, project proto.UID, d *proto.Document[D], actor string) string {
+	if current, _ := Definition[D](v, project, d.UID); d.Author == actor || d.Author == current.Author {
+		return actor
+	}
+	for _, version := range Versions[D](v, project, d.UID) {
+		if version.Actor == d.Author {
+			return actor
+		}
+	}
+	return d.Author
+}

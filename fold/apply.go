@@ -1,0 +1,110 @@
+package fold
+
+import (
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+// folded is an event on its way into the projections.
+type folded struct {
+	*proto.Content
+	payload proto.Payload
+	// project is the event's stream, which after a merge is not its ProjectUID.
+	project proto.UID
+	seq     int64
+}
+
+func (v *View) unfold(r eventlog.Record) *folded {
+	event := v.Event(r)
+	payload, err := event.Decode()
+	if err != nil {
+		v.damaged("event %d cannot be read: %v", r.Seq, err)
+	}
+	return &folded{Content: &event.Content, payload: payload, project: r.Stream, seq: r.Seq}
+}
+
+// subject returns the record that an event changes.
+func subject(c *proto.Content, payload proto.Payload) proto.UID {
+	switch p := payload.(type) {
+	case *proto.RunDocument:
+		return p.UID
+	case *proto.Document[proto.JobDefinition]:
+		return p.UID
+	case *proto.Document[proto.WorkflowDefinition]:
+		return p.UID
+	case *proto.RecurrenceDocument:
+		return p.UID
+	case *proto.TokenDocument:
+		return p.ID
+	case *proto.Enrollment:
+		return p.UID
+	default:
+		return c.IssueUID
+	}
+}
+
+// apply is the fold. It is total: whether an event should have been written
+// was decided before it reached a log, and every replica must take it alike.
+func (t *Tx) apply(e *folded) Change {
+	change := Change{Project: e.project, Type: e.Type, Subject: subject(e.Content, e.payload), Actor: e.Actor, Origin: e.Origin}
+	t.require(e.project, proto.RequiredFeatures(e.payload))
+	switch p := e.payload.(type) {
+	case *proto.RunDocument:
+		t.applyRun(e, p)
+	case *proto.Document[proto.JobDefinition]:
+		applyDefinition(t, e, p)
+	case *proto.Document[proto.WorkflowDefinition]:
+		applyDefinition(t, e, p)
+	case *proto.RecurrenceDocument:
+		t.applyDocument(e, recurrenceKind, p.UID)
+
+	// Private events have one writer, so the last in the log is the latest.
+	case *proto.TokenDocument:
+		t.save(tokensTable, p.ID[:], p)
+	case *proto.Enrollment:
+		t.save(enrollmentsTable, p.UID[:], p)
+		change.Project = p.ProjectUID
+	case *proto.Binding:
+		t.save(bindingsTable, p.ProjectUID[:], p)
+		change.Project = p.ProjectUID
+
+	default:
+		if e.IssueUID.IsZero() {
+			t.applyProject(e)
+		} else {
+			t.applyIssue(e)
+		}
+	}
+	return change
+}
+
+// highestClock returns the highest clock on the records that an event changes.
+// Ticking past these alone keeps one wrong clock from spreading to other records.
+func (v *View) highestClock(project proto.UID, c *proto.Content, payload proto.Payload) proto.Clock {
+	var highest stamp
+	document := func(kind documentKind, uid proto.UID) {
+		row, _ := v.documentRow(project, kind, uid)
+		highest = row.Stamp
+	}
+	switch p := payload.(type) {
+	case *proto.RunDocument:
+		row, _ := v.runRow(project, p.UID)
+		highest = row.Stamp
+	case *proto.Document[proto.JobDefinition]:
+		document(jobKind, p.UID)
+	case *proto.Document[proto.WorkflowDefinition]:
+		document(workflowKind, p.UID)
+	case *proto.RecurrenceDocument:
+		document(recurrenceKind, p.UID)
+	case *proto.Arrival:
+		highest = later(v.issueStamp(project, c.IssueUID), v.issueStamp(p.FromProjectUID, c.IssueUID))
+	default:
+		if c.IssueUID.IsZero() {
+			row := v.projectRow(project)
+			highest = later(row.Name.Stamp, row.ArchivedAt.Stamp)
+		} else {
+			highest = v.issueStamp(project, c.IssueUID)
+		}
+	}
+	return highest.clock()
+}

@@ -1,0 +1,54 @@
+package fold
+
+import (
+	"crypto/sha256"
+	"hash"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Digest sums up a project's folded state, leaving out the IDs and revisions
+// that are each daemon's own. It reads the whole project.
+func (v *View) Digest(project proto.Project) proto.ProjectDigest {
+	uid := project.UID
+	digest := proto.ProjectDigest{UID: uid, Name: project.Name, Runs: map[string]proto.Hash{}}
+	state := sha256.New()
+	add := func(h hash.Hash, record any) { h.Write(append(v.encode(record), '\n')) }
+
+	// What a project requires can rest on runs that a replica is not sent.
+	project.ID, project.Requires = 0, nil
+	add(state, project)
+	for job := range Definitions[proto.JobDefinition](v, uid) {
+		job.ID, job.ProjectID, job.Revision = 0, 0, 0
+		add(state, job)
+	}
+	for workflow := range Definitions[proto.WorkflowDefinition](v, uid) {
+		workflow.ID, workflow.ProjectID, workflow.Revision = 0, 0, 0
+		add(state, workflow)
+	}
+	for recurrence := range v.Recurrences(uid) {
+		recurrence.ID, recurrence.ProjectID, recurrence.Revision = 0, 0, 0
+		add(state, recurrence)
+	}
+	for issueUID := range v.Issues(uid, IssueQuery{Open: true, Closed: true, Deleted: true}) {
+		issue, _ := v.Issue(uid, issueUID)
+		issue.ID, issue.ProjectID, issue.Revision = 0, 0, 0
+		add(state, issue)
+		add(state, v.Comments(uid, issueUID))
+	}
+	digest.State = proto.Hash(state.Sum(nil))
+
+	actors := map[string]hash.Hash{}
+	for run := range v.Runs(uid, RunQuery{}) {
+		if actors[run.Actor] == nil {
+			actors[run.Actor] = sha256.New()
+		}
+		run.ID, run.ProjectID, run.Revision = 0, 0, 0
+		add(actors[run.Actor], run)
+	}
+	for actor, h := range actors {
+		digest.Runs[actor] = proto.Hash(h.Sum(nil))
+	}
+	digest.Digest = sha256.Sum256(v.encode([]any{digest.State, digest.Runs}))
+	return digest
+}

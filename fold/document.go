@@ -1,0 +1,183 @@
+package fold
+
+import (
+	"encoding/binary"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Jobs, workflows and recurrences win as whole documents, and keep every version.
+type documentKind byte
+
+const (
+	jobKind        documentKind = 'j'
+	workflowKind   documentKind = 'w'
+	recurrenceKind documentKind = 'r'
+)
+
+func kindOf[D proto.Definition]() documentKind {
+	if _, ok := any(new(D)).(*proto.JobDefinition); ok {
+		return jobKind
+	}
+	return workflowKind
+}
+
+func (k documentKind) key(project proto.UID, rest ...proto.UID) []byte {
+	key := append(project[:], byte(k))
+	for _, uid := range rest {
+		key = append(key, uid[:]...)
+	}
+	return key
+}
+
+func (v *View) documentRow(project proto.UID, kind documentKind, uid proto.UID) (pointer, bool) {
+	return v.decodePointer(v.tx.Get(documentsTable, kind.key(project, uid)))
+}
+
+// applyDocument returns whether the event won, and the event it displaced, if any.
+func (t *Tx) applyDocument(e *folded, kind documentKind, uid proto.UID) (won bool, displaced int64) {
+	t.tx.Put(versionsTable, kind.key(e.project, uid, e.UID), binary.BigEndian.AppendUint64(nil, uint64(e.seq)))
+	row, ok := t.documentRow(e.project, kind, uid)
+	if !stampOf(e.Content).after(row.Stamp) {
+		return false, 0
+	}
+	if !ok {
+		row.ID = e.seq
+	}
+	displaced = row.Seq
+	row.Revision, row.Seq, row.Stamp = row.Revision+1, e.seq, stampOf(e.Content)
+	t.tx.Put(documentsTable, kind.key(e.project, uid), row.encode())
+	return true, displaced
+}
+
+func applyDefinition[D proto.Definition](t *Tx, e *folded, document *proto.Document[D]) {
+	won, displaced := t.applyDocument(e, kindOf[D](), document.UID)
+	if !won {
+		return
+	}
+	var before [][]byte
+	if displaced != 0 {
+		before = definitionKeys(e.project, &eventAt[proto.Document[D]](t.View, displaced).Payload)
+	}
+	t.reindex(indexTable, before, definitionKeys(e.project, document))
+}
+
+func definitionKeys[D proto.Definition](project proto.UID, d *proto.Document[D]) [][]byte {
+	var keys [][]byte
+	if !d.Deleted() {
+		keys = append(keys, byName.key(project, []byte{byte(kindOf[D]())}, textKey(d.Name), d.UID[:]))
+	}
+	if job, ok := any(&d.Definition).(*proto.JobDefinition); ok {
+		if workflow := job.Action.WorkflowUID; !workflow.IsZero() && !d.Deleted() {
+			keys = append(keys, byWorkflow.key(project, workflow[:], d.UID[:]))
+		}
+		if parent := job.Parent(); !parent.IsZero() {
+			keys = append(keys, byParent.key(project, parent[:], d.UID[:]))
+		}
+	}
+	return keys
+}
+
+// Definition returns a job or workflow, live or deleted.
+func Definition[D proto.Definition](v *View, project, uid proto.UID) (proto.Record[D], bool) {
+	row, ok := v.documentRow(project, kindOf[D](), uid)
+	if !ok {
+		return proto.Record[D]{}, false
+	}
+	event := eventAt[proto.Document[D]](v, row.Seq)
+	return proto.Record[D]{
+		ID: row.ID, ProjectID: v.projectRow(project).ID, Document: event.Payload,
+		DefinitionEventUID: event.UID,
+		DefinitionHLC:      proto.HLC{Version: 1, Clock: event.Clock(), Origin: event.Origin},
+		Revision:           row.Revision, UpdatedAt: event.CreatedAt,
+	}, true
+}
+
+func definitions[D proto.Definition](v *View, project proto.UID, entries iter.Seq2[[]byte, []byte]) iter.Seq[proto.Record[D]] {
+	return each(uids(entries), func(uid proto.UID) (proto.Record[D], bool) { return Definition[D](v, project, uid) })
+}
+
+// Definitions yields a project's jobs or workflows, deleted ones too, in UID order.
+func Definitions[D proto.Definition](v *View, project proto.UID) iter.Seq[proto.Record[D]] {
+	return definitions[D](v, project, v.tx.Ascend(documentsTable, kindOf[D]().key(project), nil))
+}
+
+// DefinitionsNamed yields the live jobs or workflows that have the given name.
+func DefinitionsNamed[D proto.Definition](v *View, project proto.UID, name string) iter.Seq[proto.Record[D]] {
+	return definitions[D](v, project, v.tx.Ascend(indexTable, byName.key(project, []byte{byte(kindOf[D]())}, textKey(name)), nil))
+}
+
+// DefinedAnywhere reports whether any project has a job, or a workflow, with this UID.
+func DefinedAnywhere[D proto.Definition](v *View, uid proto.UID) bool {
+	for project := range uids(v.tx.Ascend(projectsTable, nil, nil)) {
+		if _, ok := v.documentRow(project, kindOf[D](), uid); ok {
+			return true
+		}
+	}
+	return false
+}
+
+// Versions returns every event of a job or workflow, losing edits too, from the
+// lowest to the current one.
+func Versions[D proto.Definition](v *View, project, uid proto.UID) []proto.Event {
+	var events []proto.Event
+	for event := range uids(v.tx.Ascend(versionsTable, kindOf[D]().key(project, uid), nil)) {
+		r, ok := v.tx.Lookup(event)
+		if !ok {
+			v.damaged("version %s of %s is missing", event, uid)
+		}
+		events = append(events, v.Event(r))
+	}
+	slices.SortFunc(events, func(a, b proto.Event) int {
+		x, y := stampOf(&a.Content), stampOf(&b.Content)
+		return slices.Compare(x[:], y[:])
+	})
+	return events
+}
+
+func (v *View) hasVersion(project proto.UID, kind documentKind, uid, event proto.UID) bool {
+	return v.tx.Get(versionsTable, kind.key(project, uid, event)) != nil
+}
+
+// JobsUsing yields the live jobs that invoke a workflow.
+func (v *View) JobsUsing(project, workflow proto.UID) iter.Seq[proto.Job] {
+	return definitions[proto.JobDefinition](v, project, v.tx.Ascend(indexTable, byWorkflow.key(project, workflow[:]), nil))
+}
+
+// NativeJobs yields the native jobs, live or deleted, that are bound to parent
+// or, if that is zero, to any issue.
+func (v *View) NativeJobs(project, parent proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(indexTable, byParent.key(project, cursorKey(parent)), nil))
+}
+
+// Recurrence returns a recurrence, live or deleted.
+func (v *View) Recurrence(project, uid proto.UID) (proto.Recurrence, bool) {
+	row, ok := v.documentRow(project, recurrenceKind, uid)
+	if !ok {
+		return proto.Recurrence{}, false
+	}
+	event := eventAt[proto.RecurrenceDocument](v, row.Seq)
+	current, _ := v.LastOccurrence(project, uid)
+	return proto.Recurrence{
+		ID: row.ID, ProjectID: v.projectRow(project).ID, RecurrenceDocument: event.Payload,
+		CurrentIssueUID: current, Revision: row.Revision, UpdatedAt: event.CreatedAt,
+	}, true
+}
+
+// Recurrences yields a project's recurrences, deleted ones too, oldest first.
+func (v *View) Recurrences(project proto.UID) iter.Seq[proto.Recurrence] {
+	return each(uids(v.tx.Ascend(documentsTable, recurrenceKind.key(project), nil)),
+		func(uid proto.UID) (proto.Recurrence, bool) { return v.Recurrence(project, uid) })
+}
+
+// LastOccurrence returns the latest issue that a recurrence has made and its
+// occurrence, or zero values.
+func (v *View) LastOccurrence(project, recurrence proto.UID) (proto.UID, time.Time) {
+	for key := range v.tx.Descend(indexTable, byRecurrence.key(project, recurrence[:]), nil) {
+		return lastUID(key), keyTime(key)
+	}
+	return proto.UID{}, time.Time{}
+}

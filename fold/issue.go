@@ -1,0 +1,200 @@
+package fold
+
+import (
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// An issue is its base, the event that created it or last brought it into the
+// project, overlaid with edits, each field by itself. So a creation's values
+// lose to every edit, and a second creation can change nothing that anyone did.
+type issueRow struct {
+	ID       int64 `json:"id"`
+	Revision int64 `json:"revision"`
+
+	// An arrival beats a creation. Of two arrivals the higher wins; of two
+	// creations the lower, which is the original delivery.
+	Base    register[int64] `json:"base,omitzero"`
+	Arrived bool            `json:"arrived,omitzero"`
+
+	UpdatedAt register[time.Time] `json:"updated_at,omitzero"`
+	Title     register[string]    `json:"title,omitzero"`
+	Body      register[string]    `json:"body,omitzero"`
+	Owner     register[string]    `json:"owner,omitzero"`
+	Parent    register[proto.UID] `json:"parent,omitzero"`
+	ClosedAt  register[time.Time] `json:"closed_at,omitzero"`
+	DeletedAt register[time.Time] `json:"deleted_at,omitzero"`
+	Departed  register[bool]      `json:"departed,omitzero"`
+}
+
+// issueState is a row with its base read, enough to answer for any field.
+type issueState struct {
+	issueRow
+	project, uid proto.UID
+	base         proto.Arrival // a creation is an arrival from nowhere
+	baseTime     time.Time
+}
+
+// floor is the stamp that an edit must pass to count: an arrival holds the
+// whole issue, and so ends what an earlier stay in the project left behind.
+func (r *issueRow) floor() stamp {
+	if r.Arrived {
+		return r.Base.Stamp
+	}
+	return stamp{}
+}
+
+// present reports whether the issue has been created and has not moved away.
+func (r *issueRow) present() bool { return r.Base.Value != 0 && !r.Departed.or(false, r.floor()) }
+
+func (v *View) issueStamp(project, uid proto.UID) stamp {
+	row, _ := load[issueRow](v, issuesTable, pair(project, uid))
+	return later(row.Base.Stamp, row.UpdatedAt.Stamp)
+}
+
+func (v *View) issueState(project, uid proto.UID) *issueState {
+	s := &issueState{project: project, uid: uid}
+	s.issueRow, _ = load[issueRow](v, issuesTable, pair(project, uid))
+	if s.Base.Value != 0 {
+		event := eventAt[proto.Arrival](v, s.Base.Value)
+		s.setBase(&event.Content, event.Payload)
+	}
+	return s
+}
+
+func (s *issueState) setBase(event *proto.Content, base proto.Arrival) {
+	if !s.Arrived {
+		base.Original = proto.Authorship{UID: s.uid, Author: event.Actor, CreatedAt: event.CreatedAt}
+	}
+	s.base, s.baseTime = base, event.CreatedAt
+}
+
+// head returns the issue without what costs more than a row to read: its
+// metadata and its short ID.
+func (s *issueState) head() proto.Issue {
+	floor := s.floor()
+	issue := proto.Issue{
+		ID: s.ID, UID: s.uid, ProjectUID: s.project, Revision: s.Revision, Status: proto.StatusOpen,
+		Author: s.base.Original.Author, CreatedAt: s.base.Original.CreatedAt, RecurrenceUID: s.base.RecurrenceUID,
+		Title:     s.Title.or(s.base.Title, floor),
+		Body:      s.Body.or(s.base.Body, floor),
+		Owner:     s.Owner.or(s.base.Owner, floor),
+		ParentUID: s.Parent.or(s.base.ParentUID, floor),
+		UpdatedAt: s.UpdatedAt.or(s.baseTime, floor),
+		ClosedAt:  s.ClosedAt.or(s.base.ClosedAt, floor),
+		DeletedAt: s.DeletedAt.or(time.Time{}, floor),
+	}
+	if !issue.ClosedAt.IsZero() {
+		issue.Status = proto.StatusClosed
+	}
+	return issue
+}
+
+func (t *Tx) applyIssue(e *folded) {
+	s := t.issueState(e.project, e.IssueUID)
+	before := t.issueKeys(s)
+	if s.ID == 0 {
+		s.ID = e.seq
+	}
+	s.Revision++
+	at := stampOf(e.Content)
+	switch p := e.payload.(type) {
+	case *proto.IssueCreation:
+		if s.Arrived || s.Base.Value != 0 && at.after(s.Base.Stamp) {
+			return
+		}
+		s.Base = register[int64]{Value: e.seq, Stamp: at}
+		s.setBase(e.Content, proto.Arrival{IssueCreation: *p})
+	case *proto.Arrival:
+		for _, request := range p.Asked {
+			t.tx.Put(marksTable, s.markKey(markAsked, request), nil)
+		}
+		if !s.Arrived || at.after(s.Base.Stamp) {
+			s.Base, s.Arrived = register[int64]{Value: e.seq, Stamp: at}, true
+			s.setBase(e.Content, *p)
+		}
+		s.Revision = max(s.Revision, p.Revision)
+	default:
+		s.UpdatedAt.set(e.CreatedAt, at)
+		t.applyEdit(s, e, at)
+	}
+	t.save(issuesTable, pair(s.project, s.uid), &s.issueRow)
+	t.reindex(indexTable, before, t.issueKeys(s))
+}
+
+func (t *Tx) applyEdit(s *issueState, e *folded, at stamp) {
+	switch p := e.payload.(type) {
+	case *proto.IssueEdit:
+		if p.Title != nil {
+			s.Title.set(*p.Title, at)
+		}
+		if p.Body != nil {
+			s.Body.set(*p.Body, at)
+		}
+		if p.Unlink || !p.ParentUID.IsZero() {
+			s.Parent.set(p.ParentUID, at)
+		}
+	case *proto.Assignment:
+		s.Owner.set(p.Owner, at)
+	case *proto.Departure:
+		s.Departed.set(true, at)
+	case *proto.CommentText:
+		t.applyComment(s, e, p)
+	case *proto.MetadataPatch:
+		t.applyPatch(s, p, at)
+	case *proto.DateReached:
+		t.applyDateReached(s, e, p)
+	case *proto.Checkpoint:
+		t.applyCheckpoint(s, p, at)
+	}
+	switch e.Type {
+	case proto.IssueUnassigned:
+		s.Owner.set("", at)
+	case proto.IssueClosed:
+		s.ClosedAt.set(e.CreatedAt, at)
+	case proto.IssueReopened:
+		s.ClosedAt.set(time.Time{}, at)
+	case proto.IssueDeleted:
+		s.DeletedAt.set(e.CreatedAt, at)
+	case proto.IssueRestored:
+		s.DeletedAt.set(time.Time{}, at)
+	}
+}
+
+// issueKeys returns every index key that leads to the issue as it stands.
+func (v *View) issueKeys(s *issueState) [][]byte {
+	if s.Base.Value == 0 {
+		return nil
+	}
+	project, uid := s.project, s.uid[:]
+	// These outlast a move: a short ID never passes to another issue, and an
+	// occurrence is never made again.
+	keys := [][]byte{byShortID.key(project, reversed(s.uid.String()), uid)}
+	if recurrence := s.base.RecurrenceUID; !recurrence.IsZero() {
+		keys = append(keys, byRecurrence.key(project, recurrence[:], timeKey(s.base.Occurrence), uid))
+	}
+	if key := s.base.IdempotencyKey; key != "" {
+		keys = append(keys, byIdempotency.key(project, textKey(key), uid))
+	}
+	if !s.present() {
+		return keys
+	}
+	issue := s.head()
+	state := stateOf(&issue)
+	keys = append(keys, append(state.key(project, proto.UID{}), uid...))
+	if !issue.ParentUID.IsZero() {
+		keys = append(keys, append(state.key(project, issue.ParentUID), uid...))
+	}
+	if state != stateOpen {
+		return keys
+	}
+	for key := range v.metadata(s, proto.SlotKey("")) {
+		address, _ := proto.SlotAddress(key)
+		keys = append(keys, byRecipient.key(project, textKey(address), uid))
+	}
+	if v.value(s, proto.KeyScheduledOn).Value != nil || v.value(s, proto.KeyDeadlineOn).Value != nil {
+		keys = append(keys, byDate.key(project, uid))
+	}
+	return keys
+}

@@ -1,0 +1,136 @@
+package fold
+
+import (
+	"iter"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Issue returns an issue, live or deleted.
+func (v *View) Issue(project, uid proto.UID) (proto.Issue, bool) {
+	s := v.issueState(project, uid)
+	if !s.present() {
+		return proto.Issue{}, false
+	}
+	issue, row := s.head(), v.projectRow(project)
+	issue.ProjectID, issue.Metadata = row.ID, v.metadata(s, "")
+	issue.ShortID = v.shortID(project, uid)
+	issue.QualifiedID = row.Name.Value + "#" + issue.ShortID
+	return issue, true
+}
+
+// IssueHead is Issue without the metadata, the project's ID and the refs. Its
+// cost does not grow with the checkpoints on a parent.
+func (v *View) IssueHead(project, uid proto.UID) (proto.Issue, bool) {
+	s := v.issueState(project, uid)
+	return s.head(), s.present()
+}
+
+// IssueValue returns what one metadata key holds, or nil.
+func (v *View) IssueValue(project, uid proto.UID, key string) jsontext.Value {
+	return v.value(v.issueState(project, uid), key).Value
+}
+
+// EverHeld reports whether the issue is in the project or has been.
+func (v *View) EverHeld(project, issue proto.UID) bool {
+	row, _ := load[issueRow](v, issuesTable, pair(project, issue))
+	return row.Base.Value != 0
+}
+
+// CreatedWithKey returns the issue that was created with an idempotency key.
+func (v *View) CreatedWithKey(project proto.UID, key string) (proto.UID, bool) {
+	return first(uids(v.tx.Ascend(indexTable, byIdempotency.key(project, textKey(key)), nil)))
+}
+
+// CreatedAs returns what an issue was when it was created or last arrived.
+func (v *View) CreatedAs(project, issue proto.UID) proto.IssueCreation {
+	return v.issueState(project, issue).base.IssueCreation
+}
+
+type listState byte
+
+const (
+	stateOpen    listState = 'o'
+	stateClosed  listState = 'c'
+	stateDeleted listState = 'd'
+)
+
+func stateOf(issue *proto.Issue) listState {
+	switch {
+	case issue.Deleted():
+		return stateDeleted
+	case issue.Status == proto.StatusClosed:
+		return stateClosed
+	default:
+		return stateOpen
+	}
+}
+
+func (s listState) key(project, parent proto.UID) []byte {
+	return byState.key(project, parent[:], []byte{byte(s)})
+}
+
+// IssueQuery selects issues: those in any of the states that it turns on.
+type IssueQuery struct {
+	Open, Closed, Deleted bool
+	// Parent selects one issue's children.
+	Parent proto.UID
+	// Before continues after this issue.
+	Before proto.UID
+}
+
+// Issues yields the UIDs of a project's issues, newest first.
+func (v *View) Issues(project proto.UID, q IssueQuery) iter.Seq[proto.UID] {
+	return func(yield func(proto.UID) bool) {
+		next := func(state listState, before proto.UID) proto.UID {
+			uid, _ := first(uids(v.tx.Descend(indexTable, state.key(project, q.Parent), cursorKey(before))))
+			return uid
+		}
+		heads := map[listState]proto.UID{}
+		for state, wanted := range map[listState]bool{stateOpen: q.Open, stateClosed: q.Closed, stateDeleted: q.Deleted} {
+			if wanted {
+				heads[state] = next(state, q.Before)
+			}
+		}
+		for {
+			var newest proto.UID
+			var from listState
+			for state, head := range heads {
+				if head.Compare(newest) > 0 {
+					newest, from = head, state
+				}
+			}
+			if newest.IsZero() || !yield(newest) {
+				return
+			}
+			heads[from] = next(from, newest)
+		}
+	}
+}
+
+// DatedIssues yields the open issues that have a scheduled or deadline date.
+func (v *View) DatedIssues(project proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(indexTable, byDate.key(project), nil))
+}
+
+// Request returns the request in an issue's slot for one address.
+func (v *View) Request(project, issue proto.UID, address string) (proto.InboxRequest, bool) {
+	s := v.issueState(project, issue)
+	e := v.value(s, proto.SlotKey(address))
+	if e.Value == nil || !s.present() {
+		return proto.InboxRequest{}, false
+	}
+	return proto.InboxRequest{
+		Ref: v.shortID(project, issue), Title: s.head().Title, IssueUID: issue, RequestUID: e.Request,
+		Slot: decodeRow[proto.Slot](v, metadataTable, e.Value),
+	}, true
+}
+
+// Inbox yields the requests for one exact address on open issues, from the
+// oldest issue past after.
+func (v *View) Inbox(project proto.UID, address string, after proto.UID) iter.Seq[proto.InboxRequest] {
+	return each(uids(v.tx.Ascend(indexTable, byRecipient.key(project, textKey(address)), cursorKey(after))),
+		func(issue proto.UID) (proto.InboxRequest, bool) { return v.Request(project, issue, address) })
+}

@@ -1,0 +1,38 @@
+package fold
+
+import (
+	"iter"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Binding returns this daemon's role in a project.
+func (v *View) Binding(project proto.UID) proto.Binding {
+	if binding, ok := load[proto.Binding](v, bindingsTable, project[:]); ok {
+		return binding
+	}
+	return proto.Binding{ProjectUID: project, Role: proto.RoleLocal}
+}
+
+// Bindings yields the binding of every project that has ever been federated here.
+func (v *View) Bindings() iter.Seq[proto.Binding] { return rows[proto.Binding](v, bindingsTable, nil) }
+
+// Enrollment returns one of this hub's enrollments.
+func (v *View) Enrollment(uid proto.UID) (proto.Enrollment, bool) {
+	return load[proto.Enrollment](v, enrollmentsTable, uid[:])
+}
+
+// Enrollments yields this hub's enrollments in every project, oldest first.
+func (v *View) Enrollments() iter.Seq[proto.Enrollment] {
+	return rows[proto.Enrollment](v, enrollmentsTable, nil)
+}
+
+// Token returns the token with the given ID.
+func (v *View) Token(id proto.UID) (proto.TokenDocument, bool) {
+	return load[proto.TokenDocument](v, tokensTable, id[:])
+}
+
+// Tokens yields every token, oldest first.
+func (v *View) Tokens() iter.Seq[proto.TokenDocument] {
+	return rows[proto.TokenDocument](v, tokensTable, nil)
+}

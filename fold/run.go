@@ -1,0 +1,91 @@
+package fold
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+func (v *View) runRow(project, uid proto.UID) (pointer, bool) {
+	return v.decodePointer(v.tx.Get(runsTable, pair(uid, project)))
+}
+
+func runPlace(row pointer, uid proto.UID) []byte {
+	return append(timeKey(time.UnixMilli(row.Created)), uid[:]...)
+}
+
+func runKeys(project proto.UID, row pointer, run *proto.RunDocument) [][]byte {
+	place := runPlace(row, run.UID)
+	keys := [][]byte{pair(project, proto.UID{}, place...)}
+	if !run.JobUID.IsZero() {
+		keys = append(keys, pair(project, run.JobUID, place...))
+	}
+	return keys
+}
+
+// applyRun keeps the highest document and, apart from it, the earliest creation
+// time: a retry through a restored spoke is the same run.
+func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
+	old, known := t.runRow(e.project, run.UID)
+	row, winner := old, run
+	var before [][]byte
+	if known {
+		winner = &eventAt[proto.RunDocument](t.View, old.Seq).Payload
+		before = runKeys(e.project, old, winner)
+		row.Created = min(row.Created, run.CreatedAt.UnixMilli())
+	} else {
+		row.ID, row.Created = e.seq, run.CreatedAt.UnixMilli()
+	}
+	if s := stampOf(e.Content); s.after(row.Stamp) {
+		row.Seq, row.Stamp, winner = e.seq, s, run
+	}
+	if row == old {
+		return
+	}
+	row.Revision++
+	t.tx.Put(runsTable, pair(run.UID, e.project), row.encode())
+	t.reindex(runListsTable, before, runKeys(e.project, row, winner))
+}
+
+// Run returns a run.
+func (v *View) Run(project, uid proto.UID) (proto.Run, bool) {
+	row, ok := v.runRow(project, uid)
+	if !ok {
+		return proto.Run{}, false
+	}
+	event := eventAt[proto.RunDocument](v, row.Seq)
+	event.Payload.CreatedAt = time.UnixMilli(row.Created).UTC()
+	return proto.Run{
+		ID: row.ID, ProjectID: v.projectRow(project).ID, RunDocument: event.Payload,
+		Revision: row.Revision, UpdatedAt: event.CreatedAt,
+	}, true
+}
+
+// RunAnywhere reports whether any project has a run with this UID.
+func (v *View) RunAnywhere(uid proto.UID) bool {
+	_, ok := first(uids(v.tx.Ascend(runsTable, uid[:], nil)))
+	return ok
+}
+
+// RunQuery selects runs. Its zero value selects all.
+type RunQuery struct {
+	Job proto.UID
+	// Before continues after this run; if there is no such run, nothing is selected.
+	Before proto.UID
+}
+
+// Runs yields a project's runs by creation time and UID, descending.
+func (v *View) Runs(project proto.UID, q RunQuery) iter.Seq[proto.Run] {
+	var before []byte
+	if !q.Before.IsZero() {
+		row, ok := v.runRow(project, q.Before)
+		if !ok {
+			return slices.Values([]proto.Run(nil))
+		}
+		before = runPlace(row, q.Before)
+	}
+	return each(uids(v.tx.Descend(runListsTable, pair(project, q.Job), before)),
+		func(uid proto.UID) (proto.Run, bool) { return v.Run(project, uid) })
+}

@@ -1,0 +1,86 @@
+package fold
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// stamp is an event's (clock, origin, ULID), laid out so that bytes order as
+// events do. Of two writes to one thing the higher stamp wins, whichever
+// arrived last. The zero stamp is below every event.
+type stamp [48]byte
+
+func stampOf(c *proto.Content) (s stamp) {
+	binary.BigEndian.PutUint64(s[0:], uint64(c.HLCPhysicalMS))
+	binary.BigEndian.PutUint64(s[8:], uint64(c.HLCCounter))
+	copy(s[16:], c.Origin[:])
+	copy(s[32:], c.UID[:])
+	return s
+}
+
+func (s stamp) after(other stamp) bool { return bytes.Compare(s[:], other[:]) > 0 }
+
+func (s stamp) clock() proto.Clock {
+	return proto.Clock{PhysicalMS: int64(binary.BigEndian.Uint64(s[0:])), Counter: int64(binary.BigEndian.Uint64(s[8:]))}
+}
+
+func (s stamp) event() proto.UID { return proto.UID(s[32:]) }
+
+func later(a, b stamp) stamp {
+	if b.after(a) {
+		return b
+	}
+	return a
+}
+
+// register holds the value of the highest write to one field.
+type register[T any] struct {
+	Value T     `json:"v,omitzero"`
+	Stamp stamp `json:"s"`
+}
+
+func (r *register[T]) set(value T, s stamp) {
+	if s.after(r.Stamp) {
+		r.Value, r.Stamp = value, s
+	}
+}
+
+// or returns the field's value, or base if nothing was written above floor.
+func (r *register[T]) or(base T, floor stamp) T {
+	if r.Stamp.after(floor) {
+		return r.Value
+	}
+	return base
+}
+
+// pointer is the row of a record that wins as a whole document.
+type pointer struct {
+	ID       int64
+	Revision int64
+	Seq      int64 // the winning event
+	Created  int64 // a run's earliest creation time, in Unix milliseconds
+	Stamp    stamp
+}
+
+const pointerSize = 4*8 + len(stamp{})
+
+func (p pointer) encode() []byte {
+	b := make([]byte, 0, pointerSize)
+	for _, n := range []int64{p.ID, p.Revision, p.Seq, p.Created} {
+		b = binary.BigEndian.AppendUint64(b, uint64(n))
+	}
+	return append(b, p.Stamp[:]...)
+}
+
+func (v *View) decodePointer(b []byte) (pointer, bool) {
+	if b == nil {
+		return pointer{}, false
+	}
+	if len(b) != pointerSize {
+		v.damaged("a row has %d bytes instead of %d", len(b), pointerSize)
+	}
+	n := func(i int) int64 { return int64(binary.BigEndian.Uint64(b[8*i:])) }
+	return pointer{ID: n(0), Revision: n(1), Seq: n(2), Created: n(3), Stamp: stamp(b[32:])}, true
+}

@@ -1,0 +1,158 @@
+// Package fold turns events into projections, and answers queries from them.
+//
+// Appending an event and folding it is one step, and the only thing that
+// changes a projection. The fold converges: any causal order of the same
+// events, with any duplicates, gives the same state.
+//
+// The package starts no goroutine and touches no network; time and entropy are
+// handed to it.
+package fold
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+// Options says how a Store runs. Only Now is required.
+type Options struct {
+	Now func() time.Time
+	// Entropy is the source of new UIDs; the default is crypto/rand.
+	Entropy io.Reader
+	// Features is what the store may write and take in; the default is all.
+	Features proto.Features
+	// Instance is the identity of a log that has none yet; the default is a new one.
+	Instance proto.UID
+}
+
+// Store is a log with its projections. It is safe for concurrent use.
+type Store struct {
+	log      *eventlog.Log
+	now      func() time.Time
+	entropy  io.Reader // read on the log's writer only
+	features proto.Features
+	instance proto.UID
+
+	mu       sync.Mutex
+	watchers []*func(Change) // replaced, never changed in place
+}
+
+var (
+	identityTable = eventlog.Table{Name: "fold.identity"}
+	instanceKey   = []byte("instance")
+	versionKey    = []byte("version")
+)
+
+// foldVersion changes whenever the same events would give other projections.
+var foldVersion = []byte("1")
+
+// Open prepares a log for use, rebuilding its projections if another version
+// of the fold made them. The caller still owns the log and closes it.
+func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) {
+	if opts.Now == nil {
+		return nil, errors.New("fold: Options.Now is required")
+	}
+	if opts.Entropy == nil {
+		opts.Entropy = rand.Reader
+	}
+	if opts.Features == nil {
+		opts.Features = proto.SupportedFeatures()
+	}
+	// Monotonic, so that records made within a millisecond list in the order they were made.
+	s := &Store{log: log, now: opts.Now, entropy: ulid.Monotonic(opts.Entropy, 0), features: opts.Features}
+	var current bool
+	if err := log.View(func(tx *eventlog.Tx) error {
+		copy(s.instance[:], tx.Get(identityTable, instanceKey))
+		current = bytes.Equal(tx.Get(identityTable, versionKey), foldVersion)
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	if s.instance.IsZero() {
+		if s.instance = opts.Instance; s.instance.IsZero() {
+			s.instance = proto.NewUIDFrom(s.now(), opts.Entropy)
+		}
+		if err := log.Update(ctx, func(tx *eventlog.Tx) error {
+			tx.Put(identityTable, instanceKey, s.instance[:])
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	if current {
+		return s, nil
+	}
+	return s, s.Rebuild(ctx)
+}
+
+// Instance returns the identity that is the origin of this store's own events.
+func (s *Store) Instance() proto.UID { return s.instance }
+
+// Features returns what this store supports.
+func (s *Store) Features() proto.Features { return slices.Clone(s.features) }
+
+// Now reads the store's clock.
+func (s *Store) Now() time.Time { return s.now().UTC().Truncate(time.Millisecond) }
+
+// View runs fn on a consistent snapshot; fn must not wait for a client.
+func (s *Store) View(fn func(*View) error) error {
+	return s.log.View(func(tx *eventlog.Tx) error { return fn(s.view(tx)) })
+}
+
+func (s *Store) view(tx *eventlog.Tx) *View { return &View{tx: tx, store: s, now: s.Now()} }
+
+// Update runs a command, and returns once its events are on disk. If it returns
+// an error, none is kept. It may be run more than once, as eventlog.Log.Update
+// explains.
+func (s *Store) Update(ctx context.Context, command func(*Tx) error) error {
+	return s.log.Update(ctx, func(logTx *eventlog.Tx) error {
+		tx := &Tx{View: s.view(logTx)}
+		logTx.OnCommit(func() { s.announce(tx.changes) })
+		return command(tx)
+	})
+}
+
+// Change tells a watcher of one committed event.
+type Change struct {
+	// Project is the project that the event is in or, for a private one, about.
+	Project proto.UID
+	Type    proto.EventType
+	// Subject is the issue, definition, run, token or enrollment that it changed.
+	Subject proto.UID
+	Actor   string
+	Origin  proto.UID
+}
+
+// Watch calls fn for every event committed from now on, until stop is called.
+// fn runs on the writer, and must neither block nor write.
+func (s *Store) Watch(fn func(Change)) (stop func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watchers = append(slices.Clone(s.watchers), &fn)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.watchers = slices.DeleteFunc(slices.Clone(s.watchers), func(w *func(Change)) bool { return w == &fn })
+	}
+}
+
+func (s *Store) announce(changes []Change) {
+	s.mu.Lock()
+	watchers := s.watchers
+	s.mu.Unlock()
+	for _, change := range changes {
+		for _, watch := range watchers {
+			(*watch)(change)
+		}
+	}
+}

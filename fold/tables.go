@@ -1,0 +1,180 @@
+package fold
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+// Rows point at the event that holds their document rather than copy it. A
+// record's ID is the sequence number of the event that first made it here.
+var (
+	projectsTable     = eventlog.Table{Name: "fold.projects"}      // project -> projectRow
+	projectNamesTable = eventlog.Table{Name: "fold.project_names"} // name, 0, project
+	bindingsTable     = eventlog.Table{Name: "fold.bindings"}      // project -> proto.Binding
+	enrollmentsTable  = eventlog.Table{Name: "fold.enrollments"}   // enrollment -> proto.Enrollment
+	tokensTable       = eventlog.Table{Name: "fold.tokens"}        // token -> proto.TokenDocument
+
+	// The run comes first, so that one look finds a UID in any project.
+	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true} // run, project -> pointer
+
+	runListsTable  = eventlog.Table{Name: "fold.run_lists", Ascending: true} // project, job or zero, created, run
+	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true} // project, kind, uid -> pointer
+	versionsTable  = eventlog.Table{Name: "fold.versions", Ascending: true}  // project, kind, uid, event -> sequence
+	issuesTable    = eventlog.Table{Name: "fold.issues", Ascending: true}    // project, issue -> issueRow
+	metadataTable  = eventlog.Table{Name: "fold.metadata"}                   // project, issue, key -> entry
+	marksTable     = eventlog.Table{Name: "fold.marks"}                      // project, issue, mark, ...
+	indexTable     = eventlog.Table{Name: "fold.index"}                      // project, index, ...
+)
+
+// projectTables are those whose keys start with a project.
+var projectTables = []eventlog.Table{runListsTable, documentsTable, versionsTable, issuesTable, metadataTable, marksTable, indexTable}
+
+var projections = append([]eventlog.Table{projectsTable, projectNamesTable, bindingsTable, enrollmentsTable, tokensTable, runsTable}, projectTables...)
+
+// index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
+type index byte
+
+const (
+	byName        index = 'n' // kind, hash of name, definition; live ones only
+	byWorkflow    index = 'w' // workflow, live job
+	byParent      index = 'p' // parent, native job; deleted ones too
+	byState       index = 's' // parent or zero, state, issue
+	byShortID     index = 'i' // the issue's ULID as text, reversed, issue
+	byRecipient   index = 'r' // hash of address, issue; open requests only
+	byDate        index = 'd' // open issue that has a planning date
+	byIdempotency index = 'k' // hash of key, issue
+	byRecurrence  index = 'o' // recurrence, occurrence, issue
+)
+
+func (i index) key(project proto.UID, parts ...[]byte) []byte {
+	return slices.Concat(append([][]byte{project[:], {byte(i)}}, parts...)...)
+}
+
+func pair(a, b proto.UID, rest ...byte) []byte { return slices.Concat(a[:], b[:], rest) }
+
+func textKey(s string) []byte {
+	sum := sha256.Sum256([]byte(s))
+	return sum[:16]
+}
+
+// timeKey sorts as the time does, also before 1970.
+func timeKey(t time.Time) []byte {
+	return binary.BigEndian.AppendUint64(nil, uint64(t.UnixMilli())^1<<63)
+}
+
+func keyTime(key []byte) time.Time {
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(key) ^ 1<<63)).UTC()
+}
+
+func lastUID(key []byte) proto.UID { return proto.UID(key[len(key)-len(proto.UID{}):]) }
+
+// cursorKey is the bound of a scan that continues from uid; zero starts at the end.
+func cursorKey(uid proto.UID) []byte {
+	if uid.IsZero() {
+		return nil
+	}
+	return uid[:]
+}
+
+func uids(entries iter.Seq2[[]byte, []byte]) iter.Seq[proto.UID] {
+	return func(yield func(proto.UID) bool) {
+		for key := range entries {
+			if !yield(lastUID(key)) {
+				return
+			}
+		}
+	}
+}
+
+func first[T any](items iter.Seq[T]) (item T, ok bool) {
+	for item = range items {
+		return item, true
+	}
+	return item, false
+}
+
+// each maps a sequence lazily, leaving out the items for which load finds nothing.
+func each[K, V any](keys iter.Seq[K], load func(K) (V, bool)) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for key := range keys {
+			if value, ok := load(key); ok && !yield(value) {
+				return
+			}
+		}
+	}
+}
+
+func (v *View) damaged(format string, args ...any) {
+	v.tx.Fail(fmt.Errorf("%w: %s", eventlog.ErrDamaged, fmt.Sprintf(format, args...)))
+}
+
+func decodeRow[T any](v *View, table eventlog.Table, data []byte) (row T) {
+	if err := proto.Decode(data, &row); err != nil {
+		v.damaged("a row of %s cannot be read: %v", table.Name, err)
+	}
+	return row
+}
+
+func load[T any](v *View, table eventlog.Table, key []byte) (row T, ok bool) {
+	data := v.tx.Get(table, key)
+	if data == nil {
+		return row, false
+	}
+	return decodeRow[T](v, table, data), true
+}
+
+func rows[T any](v *View, table eventlog.Table, prefix []byte) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, data := range v.tx.Ascend(table, prefix, nil) {
+			if !yield(decodeRow[T](v, table, data)) {
+				return
+			}
+		}
+	}
+}
+
+func (v *View) encode(value any) []byte {
+	data, err := proto.Encode(value)
+	if err != nil {
+		v.tx.Fail(err)
+	}
+	return data
+}
+
+func (t *Tx) save(table eventlog.Table, key []byte, row any) { t.tx.Put(table, key, t.encode(row)) }
+
+// reindex replaces the keys that led to a record with those that lead to it now.
+func (t *Tx) reindex(table eventlog.Table, before, after [][]byte) {
+	slices.SortFunc(before, bytes.Compare)
+	slices.SortFunc(after, bytes.Compare)
+	for _, key := range before {
+		if _, kept := slices.BinarySearchFunc(after, key, bytes.Compare); !kept {
+			t.tx.Delete(table, key)
+		}
+	}
+	for _, key := range after {
+		if _, had := slices.BinarySearchFunc(before, key, bytes.Compare); !had {
+			t.tx.Put(table, key, nil)
+		}
+	}
+}
+
+// takePrefix removes the entries under prefix and returns them, in order and
+// without it.
+func (t *Tx) takePrefix(table eventlog.Table, prefix []byte) (keys, values [][]byte) {
+	for key, value := range t.tx.Ascend(table, prefix, nil) {
+		keys, values = append(keys, key), append(values, value)
+	}
+	for _, key := range keys {
+		t.tx.Delete(table, slices.Concat(prefix, key))
+	}
+	return keys, values
+}

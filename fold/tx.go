@@ -1,0 +1,145 @@
+package fold
+
+import (
+	"bytes"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+// Tx is a command's transaction: a View that sees the command's own events.
+type Tx struct {
+	*View
+	changes  []Change
+	receipts []proto.Event
+}
+
+// Draft is an event that a command has decided on.
+type Draft struct {
+	Project proto.UID // zero for a private event
+	Issue   proto.UID
+	Type    proto.EventType
+	Actor   string
+	Payload proto.Payload
+}
+
+// NewUID returns an identifier for a new record.
+func (t *Tx) NewUID() proto.UID { return proto.NewUIDFrom(t.now, t.store.entropy) }
+
+// Emit makes the draft an event of this daemon, appends it and folds it. It
+// first refuses what breaks the event's rules, what needs a feature that is
+// held back, and what the project's state or a spoke's grant forbids.
+func (t *Tx) Emit(d Draft) error {
+	content := proto.Content{
+		Actor: d.Actor, CreatedAt: t.now, IssueUID: d.Issue, Origin: t.store.instance,
+		ProjectUID: d.Project, Type: d.Type, UID: t.NewUID(),
+	}
+	clock := t.highestClock(d.Project, &content, d.Payload).Next(t.now)
+	content.HLCPhysicalMS, content.HLCCounter = clock.PhysicalMS, clock.Counter
+	if err := content.Validate(d.Payload); err != nil {
+		return err
+	}
+	var err error
+	if content.Payload, err = proto.Encode(d.Payload); err != nil {
+		return proto.Errorf(proto.CodeValidation, "payload: has no JSON form: %v", err)
+	}
+	// The fold sees the payload as a replica will, decoded from its canonical bytes.
+	event := &Sealed{Content: content}
+	if err := event.seal(); err != nil {
+		return err
+	}
+	if err := t.admit(event); err != nil {
+		return err
+	}
+	r := eventlog.Record{Stream: d.Project}
+	if _, err := t.append(event, &r); err != nil {
+		return err
+	}
+	t.receipts = append(t.receipts, t.present(&event.Content, r))
+	return nil
+}
+
+// Receipts returns the events that the command has emitted so far.
+func (t *Tx) Receipts() []proto.Receipt {
+	receipts := make([]proto.Receipt, len(t.receipts))
+	for i, event := range t.receipts {
+		receipts[i] = proto.Receipt{Event: event, Payload: string(event.Payload)}
+	}
+	return receipts
+}
+
+// Sealed is an event that has passed validation and matches its hash.
+type Sealed struct {
+	proto.Content
+	payload proto.Payload
+	data    []byte
+	hash    proto.Hash
+}
+
+// Unseal checks an event from outside against its rules and its hash. The
+// content may be spelled in any way; what is kept is its canonical form.
+func Unseal(content proto.Content, hash proto.Hash) (*Sealed, error) {
+	payload, err := content.Decode()
+	if err != nil {
+		return nil, err
+	}
+	if err := content.Validate(payload); err != nil {
+		return nil, err
+	}
+	event := &Sealed{Content: content, payload: payload}
+	if err := event.seal(); err != nil {
+		return nil, err
+	}
+	if event.hash != hash {
+		return nil, proto.Errorf(proto.CodeValidation, "content_hash: event %s does not match its hash; it was altered", content.UID)
+	}
+	return event, nil
+}
+
+func (e *Sealed) seal() (err error) {
+	spelled := e.Payload
+	if e.data, e.hash, err = e.Seal(); err != nil {
+		return err
+	}
+	if e.payload == nil || !bytes.Equal(spelled, e.Payload) {
+		e.payload, err = e.Decode()
+	}
+	return err
+}
+
+// Hash returns the hash of the event's canonical bytes.
+func (e *Sealed) Hash() proto.Hash { return e.hash }
+
+// Requires returns the features that holding the event needs.
+func (e *Sealed) Requires() proto.Features { return proto.RequiredFeatures(e.payload) }
+
+// Placement says where Ingest puts an event.
+type Placement struct {
+	// Project is the event's own, or the one that it was merged into.
+	Project proto.UID
+	Tag     eventlog.Tag
+	// ID keeps an event's number through a restore; zero takes the next.
+	ID int64
+}
+
+// Ingest appends and folds an event that was first written elsewhere. A known
+// event is a retry, and is not added. Whether its sender had the right to write
+// it is for the caller to check.
+func (t *Tx) Ingest(event *Sealed, at Placement) (added bool, err error) {
+	if event.Type.Private() != at.Project.IsZero() {
+		return false, proto.Errorf(proto.CodeValidation, "type: a %s event does not belong here: private events have no project, and all others have one", event.Type)
+	}
+	if err := t.Supports(event.Requires()); err != nil {
+		return false, err
+	}
+	return t.append(event, &eventlog.Record{Stream: at.Project, Tag: at.Tag, Position: eventlog.Position{Seq: at.ID}})
+}
+
+func (t *Tx) append(event *Sealed, r *eventlog.Record) (bool, error) {
+	r.UID, r.Hash, r.Data = event.UID, event.hash, event.data
+	added, err := t.tx.Append(r)
+	if added {
+		t.changes = append(t.changes, t.apply(&folded{Content: &event.Content, payload: event.payload, project: r.Stream, seq: r.Seq}))
+	}
+	return added, err
+}

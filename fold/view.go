@@ -1,0 +1,72 @@
+package fold
+
+import (
+	"iter"
+	"time"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+// View reads one snapshot of the projections. Its queries return no storage
+// errors: damage ends the whole Store.View or Store.Update with one.
+type View struct {
+	tx    *eventlog.Tx
+	store *Store
+	now   time.Time
+
+	// Nearly every query and event needs its project's row.
+	cachedUID proto.UID
+	cached    projectRow
+}
+
+// Now returns the time, read once for the whole command, in UTC to the millisecond.
+func (v *View) Now() time.Time { return v.now }
+
+// Instance returns the store's identity.
+func (v *View) Instance() proto.UID { return v.store.instance }
+
+// Features returns what the store supports.
+func (v *View) Features() proto.Features { return v.store.Features() }
+
+// Log returns the transaction underneath, for reading raw events and for
+// bookkeeping that must commit with them.
+func (v *View) Log() *eventlog.Tx { return v.tx }
+
+// Event returns a record of the log as the daemon shows it.
+func (v *View) Event(r eventlog.Record) proto.Event {
+	var content proto.Content
+	if err := proto.Decode(r.Data, &content); err != nil {
+		v.damaged("event %d cannot be read: %v", r.Seq, err)
+	}
+	return v.present(&content, r)
+}
+
+func (v *View) present(content *proto.Content, r eventlog.Record) proto.Event {
+	project := v.projectRow(r.Stream)
+	return proto.Event{ID: r.Seq, Content: *content, ProjectID: project.ID, ProjectName: project.Name.Value, ContentHash: r.Hash}
+}
+
+// Events yields a project's events after the given ID, in the order they arrived.
+func (v *View) Events(project proto.UID, afterID int64) iter.Seq[proto.Event] {
+	return each(v.tx.Stream(project, afterID), func(r eventlog.Record) (proto.Event, bool) { return v.Event(r), true })
+}
+
+// stored is an event with its payload decoded in the same pass.
+type stored[P any] struct {
+	proto.Content
+	Payload P `json:"payload"`
+}
+
+// eventAt returns the event that a row points at.
+func eventAt[P any](v *View, seq int64) *stored[P] {
+	r, ok := v.tx.At(seq)
+	if !ok {
+		v.damaged("a row points at event %d, which is missing", seq)
+	}
+	event := new(stored[P])
+	if err := proto.Decode(r.Data, event); err != nil {
+		v.damaged("event %d cannot be read: %v", seq, err)
+	}
+	return event
+}
