@@ -1,0 +1,146 @@
+// Package cron holds the commands of the cron contract: job and workflow
+// definitions, run observations, and native delivery of recurring children.
+//
+// A command decides from the projections and emits events; it checks no
+// credentials, and nothing here launches a process.
+package cron
+
+import (
+	"strings"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// Target names the record that a command is for, and who gives the command.
+type Target struct {
+	Project proto.UID
+	UID     proto.UID
+	Actor   string
+}
+
+// lifecycle is the vocabulary of one kind of definition.
+type lifecycle struct {
+	noun                                string
+	created, updated, deleted, restored proto.EventType
+}
+
+func lifecycleOf[D proto.Definition]() lifecycle {
+	if _, ok := any(new(D)).(*proto.JobDefinition); ok {
+		return lifecycle{"job", proto.JobCreated, proto.JobUpdated, proto.JobDeleted, proto.JobRestored}
+	}
+	return lifecycle{"workflow", proto.WorkflowCreated, proto.WorkflowUpdated, proto.WorkflowDeleted, proto.WorkflowRestored}
+}
+
+// Get returns a job or workflow, live or deleted, or a not_found error.
+func Get[D proto.Definition](v *fold.View, project, uid proto.UID) (proto.Record[D], error) {
+	record, ok := fold.Definition[D](v, project, uid)
+	if !ok {
+		return record, proto.Errorf(proto.CodeNotFound, "this project has no %s %s", lifecycleOf[D]().noun, uid)
+	}
+	return record, nil
+}
+
+// Put creates a job or workflow or, if the request names the version that it
+// expects, replaces that version. A repeated create never becomes an update.
+func Put[D proto.Definition](tx *fold.Tx, at Target, req proto.DefinitionRequest[D]) (proto.Record[D], error) {
+	kind := lifecycleOf[D]()
+	if req.Definition == nil {
+		return proto.Record[D]{}, req.Validate()
+	}
+	next := proto.Document[D]{UID: at.UID, Name: strings.TrimSpace(req.Name), Definition: *req.Definition, Author: at.Actor, CreatedAt: tx.Now()}
+	if req.ExpectedEventUID.IsZero() {
+		if current, ok := fold.Definition[D](tx.View, at.Project, at.UID); ok {
+			return current, conflict(current, "exists already").
+				WithHint("if your create was answered and the answer lost, this is it; to change it, update with expected_event_uid %s", current.DefinitionEventUID)
+		}
+		if fold.DefinedAnywhere[D](tx.View, at.UID) {
+			return proto.Record[D]{}, proto.Errorf(proto.CodeCronConflict, "uid: %s belongs to a %s in another project", at.UID, kind.noun)
+		}
+		return write(tx, at, kind.created, nil, next)
+	}
+	current, err := expect[D](tx.View, at, req.ExpectedEventUID, false)
+	if err != nil {
+		return current, err
+	}
+	next.Author, next.CreatedAt = current.Author, current.CreatedAt
+	return write(tx, at, kind.updated, &current.Document, next)
+}
+
+// Delete turns the expected version of a job or workflow into a tombstone.
+func Delete[D proto.Definition](tx *fold.Tx, at Target, expected proto.UID) (proto.Record[D], error) {
+	current, err := expect[D](tx.View, at, expected, false)
+	if err != nil {
+		return current, err
+	}
+	kind := lifecycleOf[D]()
+	if kind.deleted == proto.WorkflowDeleted {
+		for job := range tx.JobsUsing(at.Project, at.UID) {
+			return current, conflict(current, "is used by the live job "+job.UID.String()).WithHint("update or delete the job %q first", job.Name)
+		}
+	}
+	next := current.Document
+	next.DeletedAt = tx.Now()
+	return write(tx, at, kind.deleted, &current.Document, next)
+}
+
+// Restore brings back the expected tombstone of a job or workflow.
+func Restore[D proto.Definition](tx *fold.Tx, at Target, expected proto.UID) (proto.Record[D], error) {
+	current, err := expect[D](tx.View, at, expected, true)
+	if err != nil {
+		return current, err
+	}
+	next := current.Document
+	next.DeletedAt = time.Time{}
+	return write(tx, at, lifecycleOf[D]().restored, &current.Document, next)
+}
+
+// expect returns the current version if it is the expected one, and deleted or live as required.
+func expect[D proto.Definition](v *fold.View, at Target, expected proto.UID, deleted bool) (proto.Record[D], error) {
+	noun := lifecycleOf[D]().noun
+	if expected.IsZero() {
+		return proto.Record[D]{}, proto.Errorf(proto.CodeValidation, "expected_event_uid: is required to change a %s", noun).
+			WithHint("it is the definition_event_uid that `kata cron %s show` prints", noun)
+	}
+	current, err := Get[D](v, at.Project, at.UID)
+	switch {
+	case err != nil:
+		return current, err
+	case current.DefinitionEventUID != expected:
+		return current, conflict(current, "is at version "+current.DefinitionEventUID.String()+", not the expected "+expected.String()).
+			WithHint("read the current definition, and try again with its definition_event_uid")
+	case current.Deleted() && !deleted:
+		return current, conflict(current, "is deleted").WithHint("restore it first")
+	case !current.Deleted() && deleted:
+		return current, conflict(current, "is not deleted")
+	default:
+		return current, nil
+	}
+}
+
+func conflict[D proto.Definition](current proto.Record[D], why string) *proto.Error {
+	return proto.Errorf(proto.CodeCronConflict, "%s %s %s", lifecycleOf[D]().noun, current.UID, why).WithData("current", current)
+}
+
+func write[D proto.Definition](tx *fold.Tx, at Target, event proto.EventType, previous *proto.Document[D], next proto.Document[D]) (proto.Record[D], error) {
+	job, isJob := any(&next).(*proto.Document[proto.JobDefinition])
+	var before proto.JobDefinition
+	if isJob {
+		if previous != nil {
+			before = any(previous.Definition).(proto.JobDefinition)
+		}
+		if err := checkJob(tx.View, at.Project, before, job); err != nil {
+			return proto.Record[D]{}, err
+		}
+	}
+	if err := tx.Emit(fold.Draft{Project: at.Project, Type: event, Actor: at.Actor, Payload: &next}); err != nil {
+		return proto.Record[D]{}, err
+	}
+	if isJob && job.Definition.Native() && !before.Native() {
+		if err := bind(tx, at, job.Definition.Parent()); err != nil {
+			return proto.Record[D]{}, err
+		}
+	}
+	return Get[D](tx.View, at.Project, at.UID)
+}

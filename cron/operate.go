@@ -1,0 +1,161 @@
+package cron
+
+import (
+	"time"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	statusOccurrences = 5
+	maxBacklogCount   = 250_000
+)
+
+// Status says when a job is next due, what it has missed, and every reason why
+// this daemon is not delivering it.
+func Status(v *fold.View, project, uid proto.UID) (proto.JobStatus, error) {
+	job, err := Get[proto.JobDefinition](v, project, uid)
+	if err != nil {
+		return proto.JobStatus{}, err
+	}
+	s, now := standingOf(v, project, job), v.Now()
+	status := proto.JobStatus{Job: job, Native: job.Definition.Native(), Delivering: len(s.holds) == 0, Holds: s.holds}
+	if trigger := job.Definition.Trigger; trigger.At.After(now) {
+		status.Next = append(status.Next, trigger.At.UTC())
+	}
+	if s.schedule == nil {
+		return status, nil
+	}
+	after := now
+	if status.Native {
+		status.Progress, status.LastSkipped, status.Backlog = &s.checkpoint.Progress, s.checkpoint.Skipped, s.backlog(now)
+		if through := s.checkpoint.Progress.Through; through.After(now) {
+			after = through
+		}
+	}
+	for next, ok := s.schedule.Next(after); ok && len(status.Next) < statusOccurrences; next, ok = s.schedule.Next(next) {
+		status.Next = append(status.Next, next)
+	}
+	return status, nil
+}
+
+func (s *standing) backlog(now time.Time) proto.Backlog {
+	through := s.checkpoint.Progress.Through
+	missed := s.schedule.Count(through, now, maxBacklogCount)
+	if missed == 0 {
+		return proto.Backlog{}
+	}
+	backlog := proto.Backlog{Missed: missed, Children: missed, Capped: missed == maxBacklogCount}
+	backlog.Oldest, _ = s.schedule.Next(through)
+	if s.job.Definition.Catchup != schedule.CatchupAll {
+		due, _ := s.schedule.Due(s.window(now, maxBacklogCount))
+		backlog.Children = len(due)
+	}
+	return backlog
+}
+
+// Pause disables a job. Pausing a disabled job emits nothing.
+func Pause(tx *fold.Tx, at Target) (proto.Job, error) { return setEnabled(tx, at, false) }
+
+// Resume enables a job. With discardMissed, a native job first passes over its backlog.
+func Resume(tx *fold.Tx, at Target, discardMissed bool) (proto.Job, error) {
+	job, err := live(tx.View, at)
+	if err != nil {
+		return job, err
+	}
+	if discardMissed {
+		s, err := nativeStanding(tx.View, at.Project, job)
+		if err != nil {
+			return job, err
+		}
+		if s.broken != nil {
+			return job, conflict(job, "has no backlog to discard: "+s.holds[len(s.holds)-1].Message)
+		}
+		if skip := s.skipped(tx.Now(), proto.SkipDiscarded); skip != nil {
+			if err := s.advance(tx, at.Project, at.Actor, skip.Last, skip); err != nil {
+				return job, err
+			}
+		}
+	}
+	return setEnabled(tx, at, true)
+}
+
+func live(v *fold.View, at Target) (proto.Job, error) {
+	job, err := Get[proto.JobDefinition](v, at.Project, at.UID)
+	if err != nil {
+		return job, err
+	}
+	return expect[proto.JobDefinition](v, at, job.DefinitionEventUID, false)
+}
+
+func setEnabled(tx *fold.Tx, at Target, enabled bool) (proto.Job, error) {
+	job, err := live(tx.View, at)
+	if err != nil || job.Definition.Enabled == enabled {
+		return job, err
+	}
+	next := job.Document
+	next.Definition.Enabled = enabled
+	return write(tx, at, proto.JobUpdated, &job.Document, next)
+}
+
+func nativeStanding(v *fold.View, project proto.UID, job proto.Job) (*standing, error) {
+	if !job.Definition.Native() {
+		return nil, proto.Errorf(proto.CodeValidation, "job %s is not native, so the daemon keeps no progress for it", job.UID)
+	}
+	return standingOf(v, project, job), nil
+}
+
+// Repair replaces a native job's progress, with an event that says who did.
+// Wherever it is set, no child that exists is made again.
+func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) {
+	job, err := Get[proto.JobDefinition](tx.View, at.Project, at.UID)
+	if err != nil {
+		return job, err
+	}
+	s, err := nativeStanding(tx.View, at.Project, job)
+	if err != nil {
+		return job, err
+	}
+	progress := s.checkpoint.Progress
+	if _, broken := tx.Checkpoint(at.Project, s.parent.UID, job.UID); broken != nil {
+		progress = proto.Progress{Version: 1, Anchor: bindingTime(tx.View, at)}
+		progress.Through = newestDelivery(tx.View, at, s.parent.UID, progress.Anchor)
+	} else if req.Through.IsZero() {
+		return job, conflict(job, "has sound progress, through "+progress.Through.Format(time.RFC3339)).
+			WithHint("to move it all the same, say where to with --through")
+	}
+	if !req.Through.IsZero() {
+		progress.Through = req.Through.UTC().Truncate(time.Second)
+	}
+	// The clock outranks any generation that the broken entry has lost.
+	generation := max(s.checkpoint.Generation+1, tx.Now().UnixMilli())
+	return job, tx.Emit(fold.Draft{
+		Project: at.Project, Issue: s.parent.UID, Type: proto.IssueCheckpointRepaired, Actor: at.Actor,
+		Payload: &proto.Checkpoint{JobUID: job.UID, Progress: progress, Generation: generation, Note: req.Note},
+	})
+}
+
+// bindingTime is when the job's first native version was written, which is where bind anchored it.
+func bindingTime(v *fold.View, at Target) time.Time {
+	for _, event := range fold.Versions[proto.JobDefinition](v, at.Project, at.UID) {
+		var version proto.Document[proto.JobDefinition]
+		if proto.Decode(event.Payload, &version) == nil && version.Definition.Native() {
+			return event.CreatedAt.Truncate(time.Second)
+		}
+	}
+	return time.Time{}
+}
+
+// newestDelivery returns the occurrence of the job's newest child, or anchor if
+// it has none. A child's UID starts with its occurrence, so the first found is it.
+func newestDelivery(v *fold.View, at Target, parent proto.UID, anchor time.Time) time.Time {
+	for child := range v.Issues(at.Project, fold.IssueQuery{Open: true, Closed: true, Deleted: true, Parent: parent}) {
+		var occurrence proto.Occurrence
+		if proto.Decode(v.IssueValue(at.Project, child, proto.OccurrenceKey), &occurrence) == nil && occurrence.JobUID == at.UID {
+			return occurrence.ScheduledAt
+		}
+	}
+	return anchor
+}

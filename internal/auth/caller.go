@@ -1,0 +1,60 @@
+package auth
+
+import (
+	"slices"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Caller is the daemon's owner, or the holder of a live token.
+type Caller struct {
+	Owner bool
+	Token proto.Token
+}
+
+// Reach is the narrowest scope of token that an operation is open to.
+type Reach int
+
+// The reaches, from the widest token to the narrowest.
+const (
+	Daemon  Reach = iota // tokens with no scope
+	Project              // also tokens for the project
+	Subtree              // also tokens for an issue subtree in it
+)
+
+// Need is what an operation asks of its caller.
+type Need struct {
+	Role  proto.TokenRole
+	Reach Reach
+}
+
+var ranks = []proto.TokenRole{proto.RoleRead, proto.RoleWrite, proto.RoleAdmin}
+
+// Sees reports whether the caller may know that a project exists.
+func (c Caller) Sees(project proto.UID) bool {
+	return c.Token.ProjectUID.IsZero() || c.Token.ProjectUID == project
+}
+
+// Permit refuses an operation that the caller's scope or role does not cover.
+func (c Caller) Permit(need Need) error {
+	switch t := c.Token; {
+	case c.Owner:
+		return nil
+	case !t.IssueUID.IsZero() && need.Reach < Subtree:
+		return proto.Errorf(proto.CodeScopedForbidden, "a token for an issue subtree cannot use this route")
+	case !t.ProjectUID.IsZero() && need.Reach < Project:
+		return proto.Errorf(proto.CodeForbidden, "a token for one project cannot use this route, which concerns the whole daemon")
+	case slices.Index(ranks, t.Role) < slices.Index(ranks, need.Role):
+		return proto.Errorf(proto.CodeForbidden, "this needs the %s role, and the token has %s", need.Role, t.Role)
+	default:
+		return nil
+	}
+}
+
+// Identity returns the caller as the API shows it.
+func (c Caller) Identity() proto.Identity {
+	if c.Owner {
+		return proto.Identity{Owner: true}
+	}
+	return proto.Identity{Token: &c.Token}
+}

@@ -1,0 +1,159 @@
+package tracker
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	// maxDepth bounds a walk up the parent links, in which replicas that edit at
+	// once can make a cycle.
+	maxDepth      = 100
+	maxCandidates = 10
+)
+
+// Reader reads one project's issues on behalf of one caller.
+type Reader struct {
+	View    *fold.View
+	Project proto.Project
+	// Root confines the caller to one issue and its descendants. Any other issue
+	// is answered as if it did not exist.
+	Root proto.UID
+	// Timezone is the daemon's default for dates.
+	Timezone string
+}
+
+// lineage yields an issue and its ancestors, as far as they are in the project.
+func (r Reader) lineage(uid proto.UID) iter.Seq[proto.UID] {
+	return func(yield func(proto.UID) bool) {
+		for range maxDepth {
+			issue, ok := r.View.IssueHead(r.Project.UID, uid)
+			if !ok || !yield(uid) {
+				return
+			}
+			uid = issue.ParentUID
+		}
+	}
+}
+
+// Sees reports whether the caller may know of an issue.
+func (r Reader) Sees(issue proto.UID) bool {
+	if r.Root.IsZero() {
+		return true
+	}
+	for uid := range r.lineage(issue) {
+		if uid == r.Root {
+			return true
+		}
+	}
+	return false
+}
+
+// Find returns the issue that ref means: a short ID, project#short ID or ULID.
+// The issue has no metadata; Issue adds that.
+func (r Reader) Find(ref string) (proto.Issue, error) {
+	notFound := proto.Errorf(proto.CodeIssueNotFound, "project %s has no issue %.80q", r.Project.Name, ref)
+	short := ref
+	if project, rest, qualified := strings.Cut(ref, "#"); qualified {
+		if short = rest; project != r.Project.Name {
+			return proto.Issue{}, notFound.WithHint("the ref names another project")
+		}
+	}
+	var matches int
+	var visible []proto.Issue
+	for uid := range r.View.IssuesEnding(r.Project.UID, short) {
+		if issue, ok := r.View.IssueHead(r.Project.UID, uid); ok && r.Sees(uid) {
+			visible = append(visible, issue)
+		}
+		if matches++; len(visible) == maxCandidates {
+			break
+		}
+	}
+	switch {
+	case len(visible) == 0:
+		return proto.Issue{}, notFound
+	case matches == 1:
+		return visible[0], nil
+	}
+	// Issues that moved away count, so that a ref never comes to mean another issue.
+	candidates := make([]string, len(visible))
+	for i, issue := range visible {
+		candidates[i] = r.Issue(issue.UID).ShortID
+	}
+	return proto.Issue{}, proto.Errorf(proto.CodeValidation, "the ref %q has become ambiguous; use the longer form: %s", ref, strings.Join(candidates, ", ")).
+		WithData("candidates", candidates)
+}
+
+// Issue returns the whole of an issue that is known to be in the project.
+func (r Reader) Issue(uid proto.UID) proto.Issue {
+	issue, _ := r.View.Issue(r.Project.UID, uid)
+	return issue
+}
+
+// Show returns an issue with its parent, newest children and comments.
+func (r Reader) Show(ref string) (proto.IssueDetail, error) {
+	issue, err := r.Find(ref)
+	if err != nil {
+		return proto.IssueDetail{}, err
+	}
+	children := r.List(Filter{IssueQuery: fold.IssueQuery{Open: true, Closed: true, Parent: issue.UID}, Limit: proto.DefaultPageSize})
+	detail := proto.IssueDetail{
+		Issue: r.Issue(issue.UID), Children: children.Issues, NextChildCursor: children.NextCursor,
+		Comments: r.View.Comments(r.Project.UID, issue.UID),
+	}
+	if parent, ok := r.View.Issue(r.Project.UID, issue.ParentUID); ok && r.Sees(parent.UID) {
+		detail.Parent = &parent
+	}
+	return detail, nil
+}
+
+// Filter selects a page of issues.
+type Filter struct {
+	fold.IssueQuery
+	Owner string
+	// Ready leaves out issues that are parked as someday or scheduled for later.
+	Ready bool
+	Limit int
+}
+
+// List returns a page of issues, newest first.
+func (r Reader) List(f Filter) proto.IssueList {
+	var page proto.IssueList
+	for uid := range r.View.Issues(r.Project.UID, f.IssueQuery) {
+		if !r.Sees(uid) {
+			continue
+		}
+		issue := r.Issue(uid)
+		if f.Owner != "" && issue.Owner != f.Owner || f.Ready && !r.ready(&issue) {
+			continue
+		}
+		if len(page.Issues) == f.Limit {
+			page.NextCursor = page.Issues[f.Limit-1].UID
+			break
+		}
+		page.Issues = append(page.Issues, issue)
+	}
+	return page
+}
+
+// Events returns a page of the project's events. A caller confined to a subtree
+// gets only those of its issues.
+func (r Reader) Events(afterID int64, limit int) proto.EventList {
+	const pageBytes = 4 << 20
+	page := proto.EventList{NextAfterID: afterID}
+	size := 0
+	for event := range r.View.Events(r.Project.UID, afterID) {
+		page.NextAfterID = event.ID
+		if !r.Sees(event.IssueUID) {
+			continue
+		}
+		page.Events = append(page.Events, event)
+		if size += len(event.Payload); len(page.Events) == limit || size >= pageBytes {
+			break
+		}
+	}
+	return page
+}
