@@ -27,10 +27,10 @@ func TestNegativeGracePassesOverNothingInTheFuture(t *testing.T) {
 }
 
 func TestPassedOverBacklogIsNotWalked(t *testing.T) {
-	s := mustParse(t, "* * * * *", schedule.Options{Timezone: "America/New_York"})
+	s := mustParse(t, "* * * * 1-5", schedule.Options{Timezone: "America/New_York"})
 	for policy, want := range map[schedule.Catchup]int{schedule.CatchupLatest: 1, schedule.CatchupSkip: 5} {
 		w := schedule.Window{After: at("2026-01-01T00:00:00Z"), Until: at("2027-01-01T00:00:30Z"), Catchup: policy, Grace: 5 * time.Minute}
-		// Allocations stand in for time: cronexpr makes some at every step, and a walk takes half a million steps.
+		// Allocations stand in for time: with a restricted day, cronexpr makes some at every step.
 		allocations := testing.AllocsPerRun(1, func() {
 			if due, through := s.Due(w); len(due) != want || !through.Equal(at("2027-01-01T00:00:00Z")) {
 				t.Errorf("%s: due %v, through %s", policy, due, through)

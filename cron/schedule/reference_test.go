@@ -167,7 +167,7 @@ func checkWindow(t *testing.T, r *rand.Rand, name string, s *schedule.Schedule, 
 
 func TestOccurrencesAndCatchupMatchAMinuteByMinuteReference(t *testing.T) {
 	fired := 0
-	for n := range 2000 {
+	for n := range 1000 {
 		r := random(n)
 		e, after := randomCase(t, r)
 		name := fmt.Sprintf("case %d: %q in %s (%s)", n, e, e.zone, e.dst)

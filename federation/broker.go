@@ -1,0 +1,134 @@
+package federation
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	brokerStartTimeout = 5 * time.Second
+	handshakeSeconds   = 10
+	maxSubscriptions   = 16
+)
+
+// broker is the embedded NATS server, with the hub's own connection to it.
+type broker struct {
+	server *server.Server
+	conn   *nats.Conn
+	port   int
+}
+
+func startBroker(h *hub, host string, port int, logger hclog.Logger) (*broker, error) {
+	tlsConfig, err := h.keys.serverTLS()
+	if err != nil {
+		return nil, err
+	}
+	if port == 0 {
+		port = server.RANDOM_PORT
+	}
+	gate := &gate{store: h.store, hubToken: rand.Text()}
+	srv, err := server.NewServer(&server.Options{
+		Host: host, Port: port, NoSigs: true, NoSystemAccount: true,
+		TLSConfig: tlsConfig, TLSTimeout: handshakeSeconds, AuthTimeout: handshakeSeconds, MaxSubs: maxSubscriptions,
+		CustomClientAuthentication: gate, AlwaysEnableNonce: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	log := &brokerLog{logger: logger}
+	srv.SetLogger(log, false, false)
+	srv.Start()
+	b := &broker{server: srv}
+	if fatal := log.fatal.Load(); fatal != nil {
+		err = errors.New(*fatal)
+	} else if !srv.ReadyForConnections(brokerStartTimeout) {
+		err = errors.New("it did not become ready")
+	} else {
+		b.port = srv.Addr().(*net.TCPAddr).Port
+		b.conn, err = nats.Connect("", nats.InProcessServer(srv), nats.Token(gate.hubToken), nats.MaxReconnects(-1), logErrors(logger))
+	}
+	if err != nil {
+		b.stop()
+		return nil, proto.Errorf(proto.CodeUnavailable, "cannot listen for spokes on %s: %v", net.JoinHostPort(host, strconv.Itoa(port)), err).
+			WithHint("start the daemon with another --nats-listen address")
+	}
+	return b, nil
+}
+
+func (b *broker) stop() {
+	if b.conn != nil {
+		b.conn.Close()
+	}
+	b.server.Shutdown()
+	b.server.WaitForShutdown()
+}
+
+// logErrors keeps the client from printing to standard error by itself.
+func logErrors(logger hclog.Logger) nats.Option {
+	return nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		logger.Warn("NATS reported an error", "error", err)
+	})
+}
+
+// gate lets each spoke in by its key, to its own subjects only.
+type gate struct {
+	store    *fold.Store
+	hubToken string
+}
+
+// Check implements server.Authentication. A spoke gives its enrollment as the
+// user, its key as the nkey and, to join, its proof as the password.
+func (g *gate) Check(client server.ClientAuthentication) bool {
+	opts := client.GetOpts()
+	if subtle.ConstantTimeCompare([]byte(opts.Token), []byte(g.hubToken)) == 1 {
+		return true
+	}
+	var key proto.PublicKey
+	uid, err := proto.ParseUID(opts.Username)
+	signature, err2 := base64.RawURLEncoding.DecodeString(opts.Sig)
+	proof, err3 := base64.RawURLEncoding.DecodeString(opts.Password)
+	if errors.Join(err, err2, err3, key.UnmarshalText([]byte(opts.Nkey))) != nil || !forConnection.verify(key, signature, client.GetNonce()) {
+		return false
+	}
+	if g.store.View(func(v *fold.View) error {
+		if e, ok := v.Enrollment(uid); !ok || !letsIn(&e, key, proof, v.Now()) {
+			return errCodeSpent()
+		}
+		return nil
+	}) != nil {
+		return false
+	}
+	c := channelOf(g.store.Instance(), key, uid)
+	client.RegisterUser(&server.User{Username: opts.Username, Permissions: &server.Permissions{
+		Publish:   &server.SubjectPermission{Allow: []string{c.join(), c.sync()}},
+		Subscribe: &server.SubjectPermission{Allow: []string{c.wake(), c.replies() + ".>"}},
+	}})
+	return true
+}
+
+// brokerLog is the embedded server's server.Logger.
+type brokerLog struct {
+	logger hclog.Logger
+	fatal  atomic.Pointer[string]
+}
+
+func (l *brokerLog) Noticef(format string, v ...any) { l.logger.Debug(fmt.Sprintf(format, v...)) }
+func (l *brokerLog) Warnf(format string, v ...any)   { l.logger.Warn(fmt.Sprintf(format, v...)) }
+func (l *brokerLog) Errorf(format string, v ...any)  { l.logger.Warn(fmt.Sprintf(format, v...)) }
+func (l *brokerLog) Fatalf(format string, v ...any)  { l.fatal.Store(new(fmt.Sprintf(format, v...))) }
+func (l *brokerLog) Debugf(string, ...any)           {}
+func (l *brokerLog) Tracef(string, ...any)           {}

@@ -1,0 +1,104 @@
+package federation
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+const defaultInviteLife = 24 * time.Hour
+
+// invite makes this daemon the project's hub, and records an invite.
+func (h *hub) invite(tx *fold.Tx, project proto.Project, actor, url string, req proto.InviteRequest) (proto.Invite, error) {
+	code := joinCode{
+		Hub:        proto.HubAddress{Instance: tx.Instance(), Key: public(h.keys.signing), URL: url, Pin: public(h.keys.tls)},
+		Enrollment: tx.NewUID(), Project: project.UID, ProjectName: project.Name,
+	}
+	rand.Read(code.Seed[:])
+	e := proto.Enrollment{
+		UID: code.Enrollment, ProjectUID: project.UID, InviteKey: public(code.key()),
+		Terms: proto.Terms{
+			Name: req.Name, Actor: cmp.Or(req.Actor, req.Name),
+			Grant: cmp.Or(req.Grant, proto.GrantEvidence), Runs: cmp.Or(req.Runs, proto.RunsAll),
+		},
+		ExpiresAt: tx.Now().Add(cmp.Or(time.Duration(req.ExpiresInSeconds)*time.Second, defaultInviteLife)),
+	}
+	if err := tx.Emit(fold.Draft{Type: proto.FederationInvited, Actor: actor, Payload: &e}); err != nil {
+		return proto.Invite{}, err
+	}
+	if tx.Binding(project.UID).Role != proto.RoleHub {
+		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: actor, Payload: &proto.Binding{ProjectUID: project.UID, Role: proto.RoleHub}}); err != nil {
+			return proto.Invite{}, err
+		}
+	}
+	text, err := code.encode()
+	return proto.Invite{Code: text, Terms: e.Terms, Address: url, ExpiresAt: e.ExpiresAt}, err
+}
+
+// letsIn reports whether a key is the enrolled spoke's, or may still become it.
+func letsIn(e *proto.Enrollment, spoke proto.PublicKey, proof []byte, now time.Time) bool {
+	if e.Joined() {
+		return !e.Revoked() && e.SpokeKey == spoke
+	}
+	return !e.Revoked() && now.Before(e.ExpiresAt) && forInvite.verify(e.InviteKey, proof, e.UID[:], spoke[:])
+}
+
+// join uses up an invite, and answers with the terms and the event that created
+// the project. The spoke that used it may ask again, having lost the reply.
+func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
+	out := new(reply)
+	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
+		e, ok := tx.Enrollment(req.Enrollment)
+		if !ok || !letsIn(&e, spoke, req.Proof, tx.Now()) {
+			return errCodeSpent()
+		}
+		out.hello, out.Terms = helloOf(tx.View, e.ProjectUID), e.Terms
+		if err := negotiate(out.hello, req.hello); err != nil {
+			return err
+		}
+		project, _ := tx.Project(e.ProjectUID)
+		creation, _ := tx.Log().At(project.ID)
+		var b batch
+		b.add(creation, h.keys.tag(project.UID, creation.Hash))
+		out.Events = b.events
+		if e.Joined() {
+			return nil
+		}
+		e.SpokeInstance, e.SpokeKey, e.JoinedAt = req.Instance, spoke, tx.Now()
+		return enroll(tx, &e)
+	})
+}
+
+func errCodeSpent() error {
+	return proto.Errorf(proto.CodeForbidden, "the hub refused the join code: it was used before or has expired").
+		WithHint("run `kata federation invite` on the hub for a new one")
+}
+
+// enroll records the spoke, and ends the project's other enrollments of its name or instance.
+func enroll(tx *fold.Tx, e *proto.Enrollment) error {
+	if e.SpokeInstance.IsZero() || e.SpokeInstance == tx.Instance() {
+		return proto.Errorf(proto.CodeConflict, "a spoke needs an identity of its own, and this one is the hub or a copy of it")
+	}
+	replaced := slices.DeleteFunc(slices.Collect(tx.Enrollments()), func(other proto.Enrollment) bool {
+		return other.ProjectUID != e.ProjectUID || other.UID == e.UID || other.Revoked() ||
+			other.Name != e.Name && other.SpokeInstance != e.SpokeInstance
+	})
+	for _, other := range replaced {
+		if other.Name != e.Name && other.SpokeKey != e.SpokeKey {
+			return proto.Errorf(proto.CodeConflict, "instance %s is enrolled as %s with another key", e.SpokeInstance, other.Name).
+				WithHint("a restored spoke rejoins with an invite of its old name")
+		}
+	}
+	for _, other := range replaced {
+		other.RevokedAt = tx.Now()
+		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: e.Actor, Payload: &other}); err != nil {
+			return err
+		}
+	}
+	return tx.Emit(fold.Draft{Type: proto.FederationJoined, Actor: e.Actor, Payload: e})
+}

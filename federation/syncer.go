@@ -1,0 +1,107 @@
+package federation
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 15 * time.Second
+	slowPoll   = time.Minute
+)
+
+// syncer keeps one project of a spoke in step with its hub.
+type syncer struct {
+	spoke spoke
+	link  link
+	stop  context.CancelFunc
+	ended <-chan struct{}
+	asked chan chan error
+
+	mu      sync.Mutex
+	tried   bool
+	lastErr error
+}
+
+// run syncs whenever either side has news. After a failure it waits out its
+// pause whatever is written meanwhile, unless an operator asks.
+func (s *syncer) run(ctx context.Context) {
+	defer s.link.close()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	wake, retry := s.link.wake, firstRetry
+	for {
+		var result chan error
+		select {
+		case <-ctx.Done():
+			return
+		case result = <-s.asked:
+		case <-wake:
+		case <-timer.C:
+		}
+		err := s.spoke.sync(ctx, s.link.to(s.link.channel().sync()))
+		if ctx.Err() == nil {
+			s.record(err)
+		}
+		if result != nil {
+			result <- err
+		}
+		pause := slowPoll
+		if err == nil {
+			wake, retry = s.link.wake, firstRetry
+		} else {
+			wake, pause, retry = nil, retry, min(2*retry, lastRetry)
+		}
+		// Spread out, so that a fleet does not return to its hub all at once.
+		timer.Reset(pause/2 + rand.N(pause/2)) //nolint:gosec // not a secret
+	}
+}
+
+func (s *syncer) record(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case err != nil && (s.lastErr == nil || s.lastErr.Error() != err.Error()):
+		s.link.logger.Warn("cannot sync, and will keep trying", "error", err)
+	case err == nil && (s.lastErr != nil || !s.tried):
+		s.link.logger.Info("in sync", "hub", s.link.hub.URL)
+	}
+	s.tried, s.lastErr = true, err
+}
+
+// now makes a whole sync that starts after the call, and returns how it ended.
+func (s *syncer) now(ctx context.Context) error {
+	result := make(chan error, 1)
+	select {
+	case s.asked <- result:
+	case <-s.ended:
+		return proto.Errorf(proto.CodeUnavailable, "the project's hub was changed, or the daemon is stopping")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *syncer) describe(status *proto.FederationStatus) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.lastErr != nil:
+		status.State, status.LastError = proto.StateRefused, s.lastErr.Error()
+		if proto.AsError(s.lastErr).Code == proto.CodeUnavailable {
+			status.State = proto.StateOffline
+		}
+	case s.tried && status.Pending == 0:
+		status.State = proto.StateSynced
+	}
+}
