@@ -1,0 +1,129 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	maxWaitSeconds = 300
+	heartbeat      = 15 * time.Second
+	// A client that takes no bytes for this long is cut off.
+	stallTimeout = time.Minute
+)
+
+func (s *server) feedRoutes() {
+	afterParam := query(huma.TypeInteger, "after_id", "Only events with a higher ID.")
+	read(s, op{id: "listEvents", path: projectPath + "/events", need: readIssues, summary: "List events in the order they arrived", params: []*huma.Param{afterParam, limitParam}},
+		func(c *call) (proto.EventList, error) {
+			return c.reader().Events(c.afterID(), c.limit(proto.DefaultPageSize)), nil
+		})
+	s.raw(op{
+		id: "streamEvents", method: http.MethodGet, path: projectPath + "/events/stream", need: readIssues, produces: "text/event-stream",
+		summary: "Follow events as server-sent events", params: []*huma.Param{afterParam},
+	}, nil, nil, stream)
+	act(s, op{id: "getInbox", method: http.MethodGet, path: projectPath + "/inbox", need: readIssues, summary: "Read an inbox, acknowledging nothing", params: []*huma.Param{
+		query(huma.TypeString, "for", "The exact address."),
+		query(huma.TypeInteger, "wait_seconds", "How long to wait for a request if there is none, at most 300."), limitParam, cursorParam,
+	}}, inbox)
+}
+
+func (c *call) afterID() int64 {
+	return c.number("after_id", cmp.Or(c.r.Header.Get("Last-Event-ID"), c.query("after_id"), "0"), 0, math.MaxInt64)
+}
+
+// watch returns a function that waits, at most for the given time, until the
+// project or the caller's access may have changed. It returns false when the
+// request should end.
+func (c *call) watch() (wait func(time.Duration) bool, stop func()) {
+	changed := make(chan struct{}, 1)
+	project := c.project.UID
+	stop = c.Store.Watch(func(change fold.Change) {
+		if change.Project == project || change.Type == proto.TokenRevoked || change.Type == proto.ProjectMerged {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		}
+	})
+	// A rename must not end the request, nor hand it another project of the old name.
+	c.r.SetPathValue("project_id", project.String())
+	return func(most time.Duration) bool {
+		if expiry := c.caller.Token.ExpiresAt; !expiry.IsZero() {
+			most = min(most, expiry.Sub(c.Store.Now()))
+		}
+		select {
+		case <-changed:
+		case <-time.After(most):
+		case <-c.Stopping:
+			return false
+		case <-c.r.Context().Done():
+			return false
+		}
+		return true
+	}, stop
+}
+
+func inbox(c *call, _ *none) (page proto.Inbox, err error) {
+	wait, stop := c.watch()
+	defer stop()
+	for start := time.Now(); ; {
+		var patience time.Duration
+		err = c.read(func() (err error) {
+			patience = time.Duration(c.number("wait_seconds", cmp.Or(c.query("wait_seconds"), "0"), 0, maxWaitSeconds)) * time.Second
+			page, err = c.reader().Inbox(c.query("for"), c.queryUID("cursor"), c.limit(proto.MaxPageSize))
+			return err
+		})
+		if left := patience - time.Since(start); err != nil || len(page.Requests) > 0 || left <= 0 || !wait(left) {
+			return page, err
+		}
+	}
+}
+
+// stream checks the caller again for every page, so revocation and expiry end it.
+func stream(c *call, w http.ResponseWriter) error {
+	wait, stop := c.watch()
+	defer stop()
+	var after int64
+	if err := c.read(func() error { after = c.afterID(); return nil }); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-store")
+	control := http.NewResponseController(w)
+	for {
+		var out bytes.Buffer
+		idle := false
+		err := c.read(func() error {
+			page := c.reader().Events(after, proto.MaxPageSize)
+			for _, event := range page.Events {
+				data, err := proto.Encode(&event)
+				c.must(err)
+				fmt.Fprintf(&out, "id: %d\nevent: %s\ndata: %s\n\n", event.ID, event.Type, data)
+			}
+			after, idle = page.NextAfterID, len(page.Events) == 0
+			return nil
+		})
+		if err != nil {
+			data, _ := proto.Encode(proto.AsError(err))
+			fmt.Fprintf(&out, "event: error\ndata: %s\n\n", data)
+		} else if idle {
+			out.WriteString(": alive\n\n")
+		}
+		sent := cmp.Or(control.SetWriteDeadline(time.Now().Add(stallTimeout)), errOf(w.Write(out.Bytes())), control.Flush()) == nil
+		if err != nil || !sent || idle && !wait(heartbeat) {
+			return nil //nolint:nilerr // the status has gone out, and the error followed in the stream
+		}
+	}
+}
+
+func errOf(_ int, err error) error { return err }

@@ -1,0 +1,140 @@
+package api
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"reflect"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/auth"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	root        = "/api/v1"
+	projectPath = root + "/projects/{project_id}"
+	bodyTimeout = 30 * time.Second
+)
+
+var (
+	readIssues   = auth.Need{Role: proto.RoleRead, Reach: auth.Subtree}
+	writeIssues  = auth.Need{Role: proto.RoleWrite, Reach: auth.Subtree}
+	readProject  = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
+	writeProject = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
+	adminProject = auth.Need{Role: proto.RoleAdmin, Reach: auth.Project}
+	adminDaemon  = auth.Need{Role: proto.RoleAdmin, Reach: auth.Daemon}
+)
+
+// op describes a route, to the router and in the OpenAPI document alike.
+type op struct {
+	id, method, path, summary string
+	need                      auth.Need
+	params                    []*huma.Param
+	status                    int    // of success; 200 if zero
+	maxBody                   int64  // proto.MaxRequestBytes if zero
+	produces                  string // a media type other than JSON
+}
+
+// raw registers a handler that writes its own response. A token is checked
+// before the handler runs, so that a stranger's body is never read.
+func (s *server) raw(o op, in, out reflect.Type, handle func(*call, http.ResponseWriter) error) {
+	s.api.Adapter().Handle(s.document(o, in, out), func(ctx huma.Context) {
+		r, w := humago.Unwrap(ctx)
+		credential, err := auth.Parse(r.Header.Get("Authorization"), s.OwnerToken)
+		c := &call{server: s, r: r, need: o.need, credential: credential}
+		if err == nil {
+			err = c.read(func() error { return nil })
+		}
+		if err == nil {
+			err = handle(c, w)
+		}
+		if err != nil {
+			s.fail(w, r, err)
+		}
+	})
+}
+
+// none is the request type of a route without a body.
+type none struct{}
+
+// act registers a handler that opens its own transactions.
+func act[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
+	inType := reflect.TypeFor[In]()
+	if inType == reflect.TypeFor[none]() {
+		inType = nil
+	}
+	s.raw(o, inType, reflect.TypeFor[Out](), func(c *call, w http.ResponseWriter) error {
+		in := new(In)
+		if inType != nil {
+			if err := decodeBody(w, c.r, o, in); err != nil {
+				return err
+			}
+		}
+		out, err := handle(c, in)
+		if err == nil {
+			s.respond(w, max(o.status, http.StatusOK), &out)
+		}
+		return err
+	})
+}
+
+// read registers a GET that is answered from one snapshot.
+func read[Out any](s *server, o op, handle func(*call) (Out, error)) {
+	o.method = http.MethodGet
+	act(s, o, func(c *call, _ *none) (out Out, err error) {
+		err = c.read(func() (err error) { out, err = handle(c); return err })
+		return out, err
+	})
+}
+
+// write registers a command. The token is checked again in its transaction.
+func write[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
+	act(s, o, func(c *call, in *In) (out Out, err error) {
+		err = s.Store.Update(c.r.Context(), func(tx *fold.Tx) (err error) {
+			c.tx = tx
+			if err = c.enter(tx.View); err == nil {
+				out, err = handle(c, in)
+			}
+			return err
+		})
+		return out, err
+	})
+}
+
+func decodeBody(w http.ResponseWriter, r *http.Request, o op, in any) error {
+	limit := o.maxBody
+	if limit == 0 {
+		limit = proto.MaxRequestBytes
+	}
+	deadline := http.NewResponseController(w)
+	_ = deadline.SetReadDeadline(time.Now().Add(bodyTimeout)) // every connection of net/http has one
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return proto.Errorf(proto.CodeTooLarge, "body: is larger than this route's limit of %d bytes (%d KiB)", limit, limit>>10)
+	}
+	if err == nil {
+		_ = deadline.SetReadDeadline(time.Time{})
+		body, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), body)
+	}
+	if err != nil {
+		return proto.Errorf(proto.CodeValidation, "body: cannot be read: %v", err)
+	}
+	if len(body) == 0 {
+		body = []byte("{}")
+	}
+	if err := proto.Decode(body, in); err != nil {
+		return err
+	}
+	// What needs no stored state is refused here, off the writer.
+	if request, ok := in.(interface{ Validate() error }); ok {
+		return request.Validate()
+	}
+	return nil
+}

@@ -1,0 +1,184 @@
+// Package daemon wires a home directory, the store, federation, the background
+// work and the HTTP API into one process. It launches no other.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/katacron/katacron/cron"
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/federation"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
+	"github.com/katacron/katacron/internal/api"
+	"github.com/katacron/katacron/internal/auth"
+	"github.com/katacron/katacron/internal/tracker"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	drainTimeout   = 10 * time.Second
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxHeaderBytes = 64 << 10
+)
+
+// Config says how a daemon runs.
+type Config struct {
+	Home                      Home
+	Listen                    string
+	TLSCert, TLSKey           string
+	NATSListen, NATSAdvertise string
+	Timezone                  string
+	SweepInterval             time.Duration
+	Features                  proto.Features
+	Now                       func() time.Time
+	Logger                    hclog.Logger
+	Version                   string
+	// Ready, if set, is called once requests are being served.
+	Ready func(Runtime)
+}
+
+func (c *Config) validate() error {
+	invalid := func(format string, args ...any) error { return proto.Errorf(proto.CodeValidation, format, args...) }
+	if _, err := schedule.Zone(c.Timezone); err != nil {
+		return invalid("--timezone: %v", err)
+	}
+	switch unknown := c.Features.Without(proto.SupportedFeatures()); {
+	case len(unknown) > 0:
+		return invalid("--features: %s is not among this version's: %s", unknown, proto.SupportedFeatures())
+	case c.SweepInterval <= 0:
+		return invalid("--sweep-interval: must be positive, not %s", c.SweepInterval)
+	case (c.TLSCert == "") != (c.TLSKey == ""):
+		return invalid("--tls-cert and --tls-key must be given together")
+	default:
+		return nil
+	}
+}
+
+// Run serves until ctx ends, and then finishes the requests in hand.
+func Run(ctx context.Context, cfg Config) (err error) {
+	if err := cfg.validate(); err != nil {
+		return err
+	}
+	log, err := cfg.Home.openLog()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, log.Close()) }()
+	store, err := fold.Open(ctx, log, fold.Options{Now: cfg.Now, Features: cfg.Features})
+	if err != nil {
+		return err
+	}
+	token, err := cfg.Home.secret(tokenFile, auth.NewOwnerToken)
+	if err != nil {
+		return err
+	}
+	secret, err := cfg.Home.federationSecret()
+	if err != nil {
+		return err
+	}
+	listener, runtime, err := listen(ctx, &cfg)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	node, err := federation.Start(federation.Options{
+		Store: store, Secret: secret, Logger: cfg.Logger.Named("federation"), Listen: cfg.NATSListen, Advertise: cfg.NATSAdvertise,
+	})
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	background.Go(func() {
+		cron.RunDelivery(ctx, store, cron.DeliveryOptions{Logger: cfg.Logger.Named("delivery"), SweepInterval: cfg.SweepInterval})
+	})
+	for name, work := range map[string]agenda.Work{"dates": tracker.DateSweeper{Timezone: cfg.Timezone}, "recurrences": tracker.Recurrences{}} {
+		background.Go(func() {
+			agenda.Run(ctx, work, agenda.Options{Store: store, Logger: cfg.Logger.Named(name), Sweep: cfg.SweepInterval})
+		})
+	}
+	return serve(ctx, &cfg, listener, runtime, api.New(api.Options{
+		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
+		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
+	}))
+}
+
+func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {
+	rt := Runtime{PID: os.Getpid()}
+	var tlsConfig *tls.Config
+	if cfg.TLSCert != "" {
+		certificate, err := tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey)
+		if err != nil {
+			return nil, rt, proto.Errorf(proto.CodeValidation, "--tls-cert and --tls-key: %v", err)
+		}
+		tlsConfig = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}}
+		rt.Certificate = sha256.Sum256(certificate.Certificate[0])
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	if err != nil {
+		return nil, rt, proto.Errorf(proto.CodeUnavailable, "%v", err).WithHint("choose another address with --listen HOST:PORT")
+	}
+	address := listener.Addr().(*net.TCPAddr)
+	host, scheme := address.IP.String(), "http"
+	if address.IP.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	if tlsConfig != nil {
+		listener, scheme = tls.NewListener(listener, tlsConfig), "https"
+	} else if !address.IP.IsLoopback() {
+		cfg.Logger.Warn("serving plain HTTP beyond loopback, where tokens can be overheard; set --tls-cert and --tls-key")
+	}
+	rt.URL = fmt.Sprintf("%s://%s", scheme, net.JoinHostPort(host, strconv.Itoa(address.Port)))
+	return listener, rt, nil
+}
+
+func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, handler http.Handler) error {
+	data, err := proto.Encode(rt)
+	if err == nil {
+		err = cfg.Home.write(runtimeFile, data)
+	}
+	if err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: cfg.Logger.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	cfg.Logger.Info("ready", "url", rt.URL, "home", cfg.Home)
+	if cfg.Ready != nil {
+		cfg.Ready(rt)
+	}
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		cfg.Logger.Info("stopping")
+		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+		defer cancel()
+		if server.Shutdown(drain) != nil {
+			cfg.Logger.Warn("cutting off requests that did not finish in time")
+		}
+	}
+	_ = server.Close() // it can only report the listener, which is closed by now
+	return errors.Join(err, os.Remove(cfg.Home.Path(runtimeFile)))
+}

@@ -1,0 +1,109 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Jobs lists jobs.
+func (p Project) Jobs(ctx context.Context, opts ListOptions) (proto.JobList, error) {
+	return in[proto.JobList](ctx, p, request{method: http.MethodGet, path: "/cron/jobs", query: opts.query()})
+}
+
+// Job reads a job, live or deleted.
+func (p Project) Job(ctx context.Context, uid proto.UID) (proto.JobResponse, error) {
+	return in[proto.JobResponse](ctx, p, request{method: http.MethodGet, path: "/cron/jobs/" + uid.String()})
+}
+
+// PutJob creates a job with the given UID or, if req names the version it expects, updates it.
+func (p Project) PutJob(ctx context.Context, uid proto.UID, req proto.DefinitionRequest[proto.JobDefinition]) (proto.JobResponse, error) {
+	return in[proto.JobResponse](ctx, p, request{method: http.MethodPut, path: "/cron/jobs/" + uid.String(), body: req})
+}
+
+// DeleteJob turns a job into a tombstone.
+func (p Project) DeleteJob(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.JobResponse, error) {
+	return in[proto.JobResponse](ctx, p, request{method: http.MethodDelete, path: "/cron/jobs/" + uid.String(), body: req})
+}
+
+// RestoreJob brings back a deleted job.
+func (p Project) RestoreJob(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.JobResponse, error) {
+	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/restore", body: req})
+}
+
+// JobHistory lists every version of a job.
+func (p Project) JobHistory(ctx context.Context, uid proto.UID) (proto.History, error) {
+	return in[proto.History](ctx, p, request{method: http.MethodGet, path: "/cron/jobs/" + uid.String() + "/history"})
+}
+
+// Workflows lists workflows.
+func (p Project) Workflows(ctx context.Context, opts ListOptions) (proto.WorkflowList, error) {
+	return in[proto.WorkflowList](ctx, p, request{method: http.MethodGet, path: "/cron/workflows", query: opts.query()})
+}
+
+// Workflow reads a workflow, live or deleted.
+func (p Project) Workflow(ctx context.Context, uid proto.UID) (proto.WorkflowResponse, error) {
+	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodGet, path: "/cron/workflows/" + uid.String()})
+}
+
+// PutWorkflow creates a workflow with the given UID or, if req names the version it expects, updates it.
+func (p Project) PutWorkflow(ctx context.Context, uid proto.UID, req proto.DefinitionRequest[proto.WorkflowDefinition]) (proto.WorkflowResponse, error) {
+	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodPut, path: "/cron/workflows/" + uid.String(), body: req})
+}
+
+// DeleteWorkflow turns a workflow into a tombstone.
+func (p Project) DeleteWorkflow(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.WorkflowResponse, error) {
+	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodDelete, path: "/cron/workflows/" + uid.String(), body: req})
+}
+
+// RestoreWorkflow brings back a deleted workflow.
+func (p Project) RestoreWorkflow(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.WorkflowResponse, error) {
+	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodPost, path: "/cron/workflows/" + uid.String() + "/restore", body: req})
+}
+
+// WorkflowHistory lists every version of a workflow.
+func (p Project) WorkflowHistory(ctx context.Context, uid proto.UID) (proto.History, error) {
+	return in[proto.History](ctx, p, request{method: http.MethodGet, path: "/cron/workflows/" + uid.String() + "/history"})
+}
+
+// JobStatus says when a job is due, and why the daemon is not delivering it.
+func (p Project) JobStatus(ctx context.Context, uid proto.UID) (proto.JobStatus, error) {
+	return in[proto.JobStatus](ctx, p, request{method: http.MethodGet, path: "/cron/jobs/" + uid.String() + "/status"})
+}
+
+// PauseJob disables a job.
+func (p Project) PauseJob(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.JobResponse, error) {
+	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/pause", body: req})
+}
+
+// ResumeJob enables a job.
+func (p Project) ResumeJob(ctx context.Context, uid proto.UID, req proto.ResumeRequest) (proto.JobResponse, error) {
+	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/resume", body: req})
+}
+
+// RepairJob replaces a native job's progress.
+func (p Project) RepairJob(ctx context.Context, uid proto.UID, req proto.RepairRequest) (proto.JobResponse, error) {
+	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/repair", body: req})
+}
+
+// Observe records evidence of a run. Keep uid across retries.
+func (p Project) Observe(ctx context.Context, uid proto.UID, o proto.Observation) (proto.ObserveResponse, error) {
+	return in[proto.ObserveResponse](ctx, p, request{method: http.MethodPut, path: "/cron/runs/" + uid.String(), body: o})
+}
+
+// Run reads a run.
+func (p Project) Run(ctx context.Context, uid proto.UID) (proto.RunResponse, error) {
+	return in[proto.RunResponse](ctx, p, request{method: http.MethodGet, path: "/cron/runs/" + uid.String()})
+}
+
+// RunsOptions selects a page of runs.
+type RunsOptions struct {
+	JobUID, BeforeUID proto.UID
+	Limit             int
+}
+
+// Runs lists runs, newest first.
+func (p Project) Runs(ctx context.Context, opts RunsOptions) (proto.RunList, error) {
+	return in[proto.RunList](ctx, p, request{method: http.MethodGet, path: "/cron/runs", query: values("job_uid", opts.JobUID, "before_uid", opts.BeforeUID, "limit", opts.Limit)})
+}

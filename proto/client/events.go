@@ -1,0 +1,60 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"iter"
+	"net/http"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// EventsOptions selects a page of events.
+type EventsOptions struct {
+	AfterID int64
+	Limit   int
+}
+
+// Events lists the project's events in the order that the daemon took them in.
+func (p Project) Events(ctx context.Context, opts EventsOptions) (proto.EventList, error) {
+	return in[proto.EventList](ctx, p, request{method: http.MethodGet, path: "/events", query: values("after_id", opts.AfterID, "limit", opts.Limit)})
+}
+
+// Stream yields the events after afterID, and then each as it commits. It ends
+// with one error; to go on, call it again with the last ID that it yielded.
+func (p Project) Stream(ctx context.Context, afterID int64) iter.Seq2[proto.Event, error] {
+	return func(yield func(proto.Event, error) bool) {
+		res, err := p.client.open(ctx, request{method: http.MethodGet, path: p.path + "/events/stream", query: values("after_id", afterID)})
+		if err != nil {
+			yield(proto.Event{}, err)
+			return
+		}
+		defer res.Body.Close()
+		lines := bufio.NewScanner(res.Body)
+		lines.Buffer(nil, 2*proto.MaxEventBytes)
+		for failed := false; lines.Scan(); {
+			failed = failed || lines.Text() == "event: error"
+			data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: "))
+			if !ok {
+				continue
+			}
+			if refusal := new(proto.Error); failed && json.Unmarshal(data, refusal) == nil {
+				yield(proto.Event{}, refusal)
+				return
+			}
+			var event proto.Event
+			if err = json.Unmarshal(data, &event); err != nil {
+				break
+			}
+			if !yield(event, nil) {
+				return
+			}
+		}
+		yield(proto.Event{}, p.client.lost(ctx, cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF)))
+	}
+}

@@ -1,0 +1,88 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Project is a Client's handle on one project.
+type Project struct {
+	client     *Client
+	path       string
+	ifRevision int64
+}
+
+// Project returns a handle on the project with the given ID, ULID or name.
+func (c *Client) Project(ref string) Project {
+	return Project{client: c, path: "/projects/" + url.PathEscape(ref)}
+}
+
+// IfRevision returns a handle whose writes to an issue or a recurrence are
+// refused unless it is at the given revision. Zero sets no condition.
+func (p Project) IfRevision(revision int64) Project {
+	p.ifRevision = revision
+	return p
+}
+
+func in[Out any](ctx context.Context, p Project, r request) (Out, error) {
+	r.path = p.path + r.path
+	if p.ifRevision != 0 && r.header == nil {
+		r.header = http.Header{"If-Match": {fmt.Sprintf(`"rev-%d"`, p.ifRevision)}}
+	}
+	return send[Out](ctx, p.client, r)
+}
+
+// ListOptions selects from a list that is not paged.
+type ListOptions struct {
+	IncludeDeleted bool
+	// Name selects the jobs or workflows of that name.
+	Name string
+}
+
+func (o ListOptions) query() url.Values {
+	return values("include_deleted", o.IncludeDeleted, "name", o.Name)
+}
+
+// Get reads the project.
+func (p Project) Get(ctx context.Context) (proto.ProjectResponse, error) {
+	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodGet})
+}
+
+// Rename renames the project.
+func (p Project) Rename(ctx context.Context, req proto.ProjectRequest) (proto.ProjectResponse, error) {
+	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPatch, body: req})
+}
+
+// Archive makes the project read-only, and pauses its jobs.
+func (p Project) Archive(ctx context.Context, req proto.ActorRequest) (proto.ProjectResponse, error) {
+	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/archive", body: req})
+}
+
+// Restore undoes Archive.
+func (p Project) Restore(ctx context.Context, req proto.ActorRequest) (proto.ProjectResponse, error) {
+	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/restore", body: req})
+}
+
+// Merge moves all that the project holds into another, and returns that one.
+func (p Project) Merge(ctx context.Context, req proto.MergeRequest) (proto.ProjectResponse, error) {
+	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/merge", body: req})
+}
+
+// Invite makes the daemon the project's hub, and returns a join code.
+func (p Project) Invite(ctx context.Context, req proto.InviteRequest) (proto.Invite, error) {
+	return in[proto.Invite](ctx, p, request{method: http.MethodPost, path: "/federation/invites", body: req})
+}
+
+// Sync has a spoke push and pull until nothing is left.
+func (p Project) Sync(ctx context.Context) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/sync"})
+}
+
+// FederationStatus describes the project's federation.
+func (p Project) FederationStatus(ctx context.Context) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodGet, path: "/federation"})
+}
