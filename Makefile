@@ -1,0 +1,36 @@
+GO ?= go
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)
+
+.PHONY: help build install run demo test race lint bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/kata, a static binary
+	CGO_ENABLED=0 $(GO) build -o bin/kata ./cmd/kata
+
+install: ## Install kata where the go command puts binaries
+	CGO_ENABLED=0 $(GO) install ./cmd/kata
+
+run: build ## Start a daemon in KATA_HOME (default ~/.kata); ARGS adds flags
+	bin/kata serve $(ARGS)
+
+demo: build ## Show a hub and two spokes, end to end
+	@sh examples/demo.sh bin/kata
+
+test: ## Run the tests
+	$(GO) test ./...
+
+race: ## Run the tests under the race detector; needs a C compiler
+	$(GO) test -race -short -timeout 30m ./...
+
+lint: $(LINT) ## Run golangci-lint, fetching it the first time
+	$(LINT) run ./...
+
+$(LINT):
+	GOBIN="$(CURDIR)/bin" $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
+
+bench: ## Measure the daemon beside bare bbolt commits
+	$(GO) test -run '^$$' -bench . -benchtime 3s ./cmd/kata

@@ -1,0 +1,105 @@
+#!/bin/sh
+# A hub and two spokes on this machine, driven through the public CLI alone.
+# Usage: demo.sh [path to kata]
+set -eu
+
+examples=$(cd "$(dirname "$0")" && pwd)
+kata=$(command -v "${1:-kata}")
+case $kata in /*) ;; *) kata=$PWD/$kata ;; esac
+unset KATA_SERVER KATA_AUTH_TOKEN KATA_TEAMMATE
+export KATA_AUTHOR=ops KATA_PROJECT=fleet
+work=$(mktemp -d)
+cd "$work"
+cp "$examples"/*.json .
+
+cleanup() {
+	for file in "$work"/*.pid; do
+		if [ -f "$file" ]; then kill "$(cat "$file")" 2>/dev/null || true; fi
+	done
+	wait
+	rm -rf "$work"
+}
+trap cleanup EXIT
+trap 'exit 130' INT TERM
+
+step() { printf '\n== %s\n' "$*"; }
+fail() { printf 'demo failed: %s\n' "$*" >&2; exit 1; }
+same() { { [ -n "$2" ] && [ "$2" = "$3" ]; } || fail "$1: '$2' and '$3' differ"; printf '   ok: %s (%s)\n' "$1" "$2"; }
+
+# quiet NODE ARGS runs kata on a node; on does the same and shows the command.
+quiet() { node=$1; shift; KATA_HOME=$work/$node "$kata" "$@"; }
+on() { node=$1; shift; printf '%s$ kata %.110s\n' "$node" "$*" >&2; quiet "$node" "$@"; }
+# field NAME prints each value of a JSON field on its own line.
+field() { grep -o "\"$1\":\"\{0,1\}[^\",}]*" | sed 's/^"[^"]*":"\{0,1\}//'; }
+digest() { quiet "$1" verify --json | field digest; }
+cursors() { quiet "$1" federation status --json | grep -o '"push_cursor":[0-9]*,"pull_cursor":[0-9]*'; }
+run_events() { quiet "$1" events --limit 0 --json | grep -o '"type":"cron.run.observed","uid":"[^"]*' | sed 's/.*"//' | xargs; }
+
+start() {
+	node=$1; shift
+	printf '%s$ kata serve %s\n' "$node" "$*"
+	KATA_HOME=$work/$node "$kata" serve --listen 127.0.0.1:0 --nats-listen 127.0.0.1:0 "$@" 2>"$node.log" &
+	echo $! >"$node.pid"
+	tries=0
+	until [ -f "$node/daemon.json" ]; do
+		tries=$((tries + 1))
+		[ $tries -lt 600 ] || fail "$node did not start: $(cat "$node.log")"
+		sleep 0.05
+	done
+}
+stop() { pid=$(cat "$1.pid"); rm "$1.pid"; kill "$pid"; wait "$pid"; echo "$1 stopped"; }
+
+step "1. A hub and two spokes start"
+start hub
+start east
+start west
+on hub projects create fleet
+for spoke in east west; do
+	code=$(on hub federation invite $spoke --json | field code)
+	echo "$code" | on $spoke federation join - | grep State
+done
+
+step "2. The hub takes two jobs and a workflow, and a spoke pulls them"
+parent=$(on hub create "Keep the service healthy" --json | field short_id)
+on hub cron job create --file weekday-review.json | field name
+on hub cron workflow create --file review-then-test.json | field name
+on hub cron job create --parent "$parent" --file monthly-service-review.json | field name
+on east federation sync | grep State
+same "jobs on east" "$(quiet east cron job list | field name | xargs)" "Weekday review Monthly service review"
+
+step "3. The hub stops, and east goes on recording runs"
+stop hub
+on east cron run observe --job "Weekday review" --status succeeded --message "No risks" | field status
+on east cron run observe --job "Weekday review" --status failed --message "Checkout failed" | field status
+if on east federation sync; then fail "sync passed without a hub"; fi
+same "events waiting on east" "$(quiet east federation status --json | field pending)" 2
+
+step "4. The hub returns 62 days on, and delivers what it missed"
+start hub --clock-offset 1488h
+on hub inbox --for ops --wait 20s | tee inbox.txt
+[ "$(grep -c 'Recurring work due' inbox.txt)" -ge 2 ] || fail "the missed children are not in the inbox"
+
+step "5. East's runs reach the hub as they were first written"
+on east federation sync | grep -E 'State|Pending'
+same "event UIDs" "$(run_events hub)" "$(run_events east)"
+same "origin" "$(quiet hub events --limit 0 --json | field origin_instance_uid | grep -c "$(quiet east status --json | field instance_uid)") events from east" "2 events from east"
+
+step "6. West holds the same state"
+on west federation sync | grep State
+same "digest" "$(digest west)" "$(digest hub)"
+
+step "7. Without cron_notify_children_v1, west is refused and its cursors stay"
+stop west
+on hub comment "$parent" "West must not get this yet"
+start west --features cron_v1
+before=$(cursors west)
+if on west federation sync; then fail "a spoke that lacks a feature was let in"; fi
+same "cursors" "$(cursors west)" "$before"
+[ "$(digest west)" != "$(digest hub)" ] || fail "west got events while it was refused"
+
+step "8. A backup restores it all into an empty home"
+on hub export --output backup.jsonl
+on restored import --input backup.jsonl
+same "digest" "$(digest restored)" "$(digest hub)"
+
+step "Done"

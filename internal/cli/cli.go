@@ -1,0 +1,161 @@
+// Package cli is the kata command line. It reaches a running daemon through
+// proto/client alone, and opens a database only while its daemon is stopped.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// app is one run of the command line.
+type app struct {
+	ctx      context.Context
+	in       io.Reader
+	out, err io.Writer
+	cmd      *cobra.Command // the one being run; nil until its arguments have passed
+
+	json                              bool
+	projectFlag, as, teammate, server string
+
+	connected *client.Client
+}
+
+// Main runs one command, and returns its exit code.
+func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
+	a := &app{ctx: ctx, in: in, out: out, err: errOut}
+	root := &cobra.Command{
+		Use: "kata", Short: "Cron for fleets", SilenceUsage: true, SilenceErrors: true, Version: version(),
+		Long: "Cron for fleets. Start a daemon with `kata serve`, then make a project with `kata init`.",
+	}
+	flags := root.PersistentFlags()
+	flags.BoolVar(&a.json, "json", false, "print JSON")
+	flags.StringVar(&a.projectFlag, "project", "", "project name, ID or ULID (or KATA_PROJECT)")
+	flags.StringVar(&a.as, "as", "", "actor to write as (or KATA_AUTHOR)")
+	flags.StringVar(&a.teammate, "teammate", "", "participant within the actor (or KATA_TEAMMATE)")
+	flags.StringVar(&a.server, "server", "", "daemon URL (or KATA_SERVER); the default is the daemon in KATA_HOME")
+	for _, section := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Daemon:", slices.Concat(a.daemonCommands(), []*cobra.Command{a.tokensCommand(), a.federationCommand()}, a.backupCommands())},
+		{"Projects and jobs:", []*cobra.Command{a.initCommand(), a.projectsCommand(), a.cronCommand(), a.eventsCommand()}},
+		{"Issues and inbox:", slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands(), []*cobra.Command{a.recurrenceCommand()})},
+	} {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
+		for _, command := range section.commands {
+			command.GroupID = section.title
+			root.AddCommand(command)
+		}
+	}
+	root.SetArgs(args)
+	root.SetOut(out)
+	root.SetErr(errOut)
+	failed, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if a.cmd == nil {
+		a.json = a.json || slices.Contains(args, "--json")
+		err = usage("%v", err).WithHint("see `%s --help`", failed.CommandPath())
+	}
+	return a.report(err)
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// command returns a command that takes from least to most arguments.
+func (a *app) command(use, short string, least, most int, run func(args []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) < least || len(args) > most {
+				return fmt.Errorf("got %d arguments; the form is: %s", len(args), cmd.UseLine())
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			a.cmd = cmd
+			return run(args)
+		},
+	}
+}
+
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	g := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	g.AddCommand(commands...)
+	return g
+}
+
+func (a *app) given(flag string) bool { return a.cmd.Flags().Changed(flag) }
+
+// These codes are the command line's own.
+const (
+	codeUsage   proto.Code = "usage"
+	codeTimeout proto.Code = "wait_timed_out"
+)
+
+func usage(format string, args ...any) *proto.Error { return proto.Errorf(codeUsage, format, args...) }
+
+func invalid(format string, args ...any) *proto.Error {
+	return proto.Errorf(proto.CodeValidation, format, args...)
+}
+
+func exit(code proto.Code) (kind string, status int) {
+	switch http := code.Status(); {
+	case code == codeUsage:
+		return "usage", 2
+	case code == codeTimeout:
+		return "timeout", 8
+	case code == proto.CodeValidation, code == proto.CodeTooLarge:
+		return "validation", 3
+	case code == proto.CodeUnavailable:
+		return "unavailable", 7
+	case code == proto.CodeRevisionConflict:
+		return "precondition", 6
+	case http == proto.CodeNotFound.Status():
+		return "not_found", 4
+	case http == proto.CodeConflict.Status():
+		return "conflict", 5
+	case http == proto.CodeAuthRequired.Status(), http == proto.CodeForbidden.Status():
+		return "denied", 1
+	default:
+		return "internal", 1
+	}
+}
+
+func (a *app) report(err error) int {
+	e := proto.AsError(err)
+	if errors.Is(err, context.Canceled) {
+		e = proto.Errorf(proto.CodeInternal, "interrupted")
+	}
+	kind, status := exit(e.Code)
+	if !a.json {
+		fmt.Fprintln(a.err, "kata:", inert(e.Message, "\n\t"))
+		if e.Hint != "" {
+			fmt.Fprintln(a.err, "hint:", inert(e.Hint, ""))
+		}
+		return status
+	}
+	type failure struct {
+		Kind string `json:"kind"`
+		*proto.Error
+		ExitCode int `json:"exit_code"`
+	}
+	data, _ := proto.Encode(map[string]failure{"error": {kind, e, status}})
+	fmt.Fprintf(a.err, "%s\n", data)
+	return status
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+type (
+	jobCommands      = definitions[proto.JobDefinition, proto.JobResponse, proto.JobList]
+	workflowCommands = definitions[proto.WorkflowDefinition, proto.WorkflowResponse, proto.WorkflowList]
+)
+
+func (a *app) cronCommand() *cobra.Command {
+	jobs := &jobCommands{
+		app: a, noun: "job", list: client.Project.Jobs, get: client.Project.Job, put: client.Project.PutJob,
+		delete: client.Project.DeleteJob, restore: client.Project.RestoreJob, history: client.Project.JobHistory,
+		record:  func(r proto.JobResponse) proto.Job { return r.Job },
+		records: func(r proto.JobList) []proto.Job { return r.Jobs },
+		summary: jobSummary, bind: a.bindParent,
+	}
+	workflows := &workflowCommands{
+		app: a, noun: "workflow", list: client.Project.Workflows, get: client.Project.Workflow, put: client.Project.PutWorkflow,
+		delete: client.Project.DeleteWorkflow, restore: client.Project.RestoreWorkflow, history: client.Project.WorkflowHistory,
+		record:  func(r proto.WorkflowResponse) proto.Workflow { return r.Workflow },
+		records: func(r proto.WorkflowList) []proto.Workflow { return r.Workflows },
+		summary: func(d proto.WorkflowDefinition) string { return fmt.Sprintf("steps: %d", len(d.Steps)) },
+	}
+	return group("cron", "Jobs, workflows and run evidence",
+		group("job", "Manage jobs", append(jobs.commands(), operatorCommands(jobs)...)...),
+		group("workflow", "Manage workflows", workflows.commands()...),
+		runCommand(jobs), a.nextCommand(),
+		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+			c, err := p.Capabilities(a.ctx)
+			if err != nil {
+				return err
+			}
+			return a.show(c, func(p page) {
+				p.field("Project", c.ProjectUID)
+				p.field("Features", c.EventFeatures)
+				p.field("Advertisement", c.Advertisement)
+			})
+		})),
+	)
+}
+
+func jobSummary(d proto.JobDefinition) string {
+	when := cmp.Or(d.Trigger.Cron, text(d.Trigger.At), string(d.Trigger.Kind))
+	if seconds := d.Trigger.IntervalSeconds; seconds > 0 {
+		when = fmt.Sprintf("every %s", time.Duration(seconds)*time.Second)
+	}
+	summary := fmt.Sprintf("%s, %s", d.Action.Kind, strings.TrimSpace(when+" "+d.Trigger.Timezone))
+	if !d.Enabled {
+		summary += ", disabled"
+	}
+	return summary
+}
+
+// bindParent stores the parent's full UID, which neither a growing short ID nor a rename can change.
+func (a *app) bindParent(p client.Project, ref string, d *proto.JobDefinition) error {
+	if !d.Native() {
+		return invalid(`--parent: needs a notify job with issue.kind "per-run"; no other job can have a parent`)
+	}
+	parent, err := p.PlanningDates(a.ctx, ref)
+	if err != nil {
+		return err
+	}
+	if inFile := d.Issue.ParentUID; cmp.Or(inFile, parent.IssueUID) != parent.IssueUID {
+		return invalid("definition.issue.parent_uid: the request says %s and --parent is %s; they must match", inFile, parent.IssueUID)
+	}
+	d.Issue.ParentUID = parent.IssueUID
+	return nil
+}
+
+func (a *app) nextCommand() *cobra.Command {
+	const maxCount = 10_000
+	var zone, after, dst string
+	var count int
+	cmd := a.command("next EXPR", "Print an expression's next instants; needs no daemon", 1, 1, func(args []string) error {
+		s, err := schedule.Parse(args[0], schedule.Options{Timezone: zone, DST: schedule.DST(strings.ToLower(dst))})
+		if err != nil {
+			return invalid("%v", err)
+		}
+		at, err := instant("--after", cmp.Or(after, "now"))
+		if err != nil {
+			return err
+		}
+		if count < 1 || count > maxCount {
+			return invalid("--count: must be from 1 to %d, not %d", maxCount, count)
+		}
+		var instants []time.Time
+		for next, ok := s.Next(at); ok && len(instants) < count; next, ok = s.Next(next) {
+			instants = append(instants, next)
+		}
+		local, err := schedule.Zone(s.Timezone())
+		if err != nil {
+			return err
+		}
+		return a.show(map[string][]time.Time{"instants": instants}, func(p page) {
+			table(p, instants, "No more occurrences.", "UTC LOCAL", func(t time.Time) []any { return []any{t, t.In(local).Format("Mon 2006-01-02 15:04:05 MST")} })
+		})
+	})
+	cmd.Example = `  kata cron next "0 9 * * 1-5" --timezone America/New_York`
+	cmd.Flags().StringVar(&zone, "timezone", "", "IANA zone of the expression (default UTC)")
+	cmd.Flags().StringVar(&after, "after", "now", "start strictly after this RFC 3339 instant")
+	cmd.Flags().IntVar(&count, "count", 5, "how many instants")
+	cmd.Flags().StringVar(&dst, "dst", "once", "once or literal")
+	return cmd
+}

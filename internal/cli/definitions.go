@@ -1,0 +1,217 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// definitions is the commands that jobs and workflows share. One and Many are
+// the responses that hold one record and a list.
+type definitions[D proto.Definition, One, Many any] struct {
+	*app
+	noun            string
+	list            func(client.Project, context.Context, client.ListOptions) (Many, error)
+	get             func(client.Project, context.Context, proto.UID) (One, error)
+	put             func(client.Project, context.Context, proto.UID, proto.DefinitionRequest[D]) (One, error)
+	delete, restore func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error)
+	history         func(client.Project, context.Context, proto.UID) (proto.History, error)
+	record          func(One) proto.Record[D]
+	records         func(Many) []proto.Record[D]
+	summary         func(D) string
+	// bind, if set, applies --parent to a definition.
+	bind func(p client.Project, parent string, definition *D) error
+}
+
+// find resolves a ULID or a unique name. A live record's name hides a deleted
+// one's, unless a tombstone is what is wanted.
+func (d *definitions[D, One, Many]) find(p client.Project, ref string, tombstone bool) (proto.UID, error) {
+	if uid, err := proto.ParseUID(ref); err == nil {
+		return uid, nil
+	}
+	if ref == "" {
+		return proto.UID{}, usage("the %s's name is empty", d.noun)
+	}
+	for _, deleted := range []bool{tombstone, !tombstone} {
+		r, err := d.list(p, d.ctx, client.ListOptions{Name: ref, IncludeDeleted: deleted})
+		if err != nil {
+			return proto.UID{}, err
+		}
+		var matches []string
+		for _, record := range d.records(r) {
+			if record.Deleted() == deleted {
+				matches = append(matches, record.UID.String())
+			}
+		}
+		if len(matches) == 1 {
+			return proto.ParseUID(matches[0])
+		}
+		if len(matches) > 1 {
+			return proto.UID{}, invalid("%d %ss are named %q; use a ULID: %s", len(matches), d.noun, ref, strings.Join(matches, ", ")).WithData("candidates", matches)
+		}
+	}
+	return proto.UID{}, proto.Errorf(proto.CodeNotFound, "this project has no %s with the name or ULID %q", d.noun, ref)
+}
+
+// on returns a command whose one argument is a record.
+func (d *definitions[D, One, Many]) on(verb, short string, run func(client.Project, proto.UID) error) *cobra.Command {
+	return d.command(verb+" "+strings.ToUpper(d.noun), short, 1, 1, d.inProject(nil, func(p client.Project, args []string) error {
+		uid, err := d.find(p, args[0], verb == "restore")
+		if err != nil {
+			return err
+		}
+		return run(p, uid)
+	}))
+}
+
+func (d *definitions[D, One, Many]) showOne(r One, err error) error {
+	if err != nil {
+		return err
+	}
+	return d.showOrPipe(r, func(p page) {
+		record := d.record(r)
+		p.field("Name", record.Name)
+		p.field("UID", record.UID)
+		p.field("Event UID", record.DefinitionEventUID)
+		p.field("Author", record.Author)
+		p.field("Updated", record.UpdatedAt)
+		p.field("Deleted", record.DeletedAt)
+		definition, _ := proto.Encode(record.Definition)
+		indented, _ := jsontext.AppendFormat(nil, definition, jsontext.WithIndent("  "))
+		p.block(string(indented))
+	})
+}
+
+func (d *definitions[D, One, Many]) commands() []*cobra.Command {
+	var opts client.ListOptions
+	list := d.command("list", "List "+d.noun+"s", 0, 0, d.inProject(nil, func(p client.Project, _ []string) error {
+		r, err := d.list(p, d.ctx, opts)
+		if err != nil {
+			return err
+		}
+		return d.showOrPipe(r, func(p page) {
+			table(p, d.records(r), "No "+d.noun+"s.", "UID NAME DEFINITION DELETED",
+				func(x proto.Record[D]) []any { return []any{x.UID, x.Name, d.summary(x.Definition), x.DeletedAt} })
+		})
+	}))
+	list.Flags().BoolVar(&opts.IncludeDeleted, "include-deleted", false, "also list tombstones")
+	return []*cobra.Command{
+		list, d.writeCommand(false), d.writeCommand(true),
+		d.on("show", "Show a "+d.noun, func(p client.Project, uid proto.UID) error { return d.showOne(d.get(p, d.ctx, uid)) }),
+		d.on("history", "List every version, with its author, origin and changes", d.showHistory),
+		d.lifecycleCommand("delete", "Delete a "+d.noun+"; it can be restored", d.delete),
+		d.lifecycleCommand("restore", "Bring back a deleted "+d.noun, d.restore),
+	}
+}
+
+const expectedHelp = "the definition_event_uid of the version to change"
+
+func (d *definitions[D, One, Many]) needExpected() error {
+	return invalid("expected_event_uid: is required to change a %s", d.noun).
+		WithHint("pass --expected-event-uid with the event UID that `kata cron %s show` prints", d.noun)
+}
+
+func (d *definitions[D, One, Many]) lifecycleCommand(verb, short string, do func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error)) *cobra.Command {
+	var flag string
+	cmd := d.on(verb, short, func(p client.Project, uid proto.UID) error {
+		if flag == "" {
+			return d.needExpected()
+		}
+		expected, err := requiredUID("--expected-event-uid", flag)
+		if err != nil {
+			return err
+		}
+		return d.showOne(do(p, d.ctx, uid, proto.LifecycleRequest{Actor: d.actor(), ExpectedEventUID: expected}))
+	})
+	cmd.Flags().StringVar(&flag, "expected-event-uid", "", expectedHelp)
+	return cmd
+}
+
+func (d *definitions[D, One, Many]) readRequest(file, expectedFlag string, update bool) (req proto.DefinitionRequest[D], err error) {
+	data, err := d.readText(file)
+	if err == nil {
+		err = proto.Decode(data, &req)
+	}
+	expected, flagErr := optionalUID("--expected-event-uid", expectedFlag)
+	switch inFile := req.ExpectedEventUID; {
+	case err != nil || flagErr != nil:
+		return req, cmp.Or(err, flagErr)
+	case req.Definition == nil:
+		return req, req.Validate()
+	case !update && !inFile.IsZero():
+		return req, invalid("expected_event_uid: applies to an update only")
+	case update && cmp.Or(inFile, expected).IsZero():
+		return req, d.needExpected()
+	case !inFile.IsZero() && !expected.IsZero() && inFile != expected:
+		return req, invalid("expected_event_uid: the request says %s and the flag says %s; they must match", inFile, expected)
+	}
+	req.ExpectedEventUID = cmp.Or(req.ExpectedEventUID, expected)
+	req.Actor, err = d.actorOf(req.Actor)
+	return req, err
+}
+
+func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
+	var file, uidFlag, expected, parent string
+	run := d.inProject(&parent, func(p client.Project, args []string) error {
+		req, err := d.readRequest(file, expected, update)
+		if err == nil && parent != "" {
+			err = d.bind(p, parent, req.Definition)
+		}
+		uid := proto.NewUID(time.Now())
+		switch {
+		case err != nil:
+		case update:
+			uid, err = d.find(p, args[0], false)
+		case d.given("uid"):
+			uid, err = requiredUID("--uid", uidFlag)
+		}
+		if err != nil {
+			return err
+		}
+		r, err := d.put(p, d.ctx, uid, req)
+		return d.showOne(r, unknownOutcome(err, "`kata cron %s show %s` tells whether it was written", d.noun, uid))
+	})
+	cmd := d.command("create --file FILE", "Create a "+d.noun+" from a request file", 0, 0, run)
+	if update {
+		cmd = d.command("update "+strings.ToUpper(d.noun)+" --file FILE", "Replace a "+d.noun+"'s name and definition", 1, 1, run)
+		cmd.Flags().StringVar(&expected, "expected-event-uid", "", expectedHelp)
+	} else {
+		cmd.Flags().StringVar(&uidFlag, "uid", "", "the ULID to give it, so that a lost answer can be looked up")
+	}
+	cmd.Flags().StringVarP(&file, "file", "f", "", "a JSON object with name and definition; - reads standard input")
+	cmd.MarkFlagsOneRequired("file")
+	if d.bind != nil {
+		cmd.Flags().StringVar(&parent, "parent", "", "the issue under which a native job makes its children")
+	}
+	return cmd
+}
+
+// unknownOutcome adds a hint to the error of a write whose answer was lost.
+func unknownOutcome(err error, format string, args ...any) error {
+	if err != nil && proto.AsError(err).Code == proto.CodeUnavailable {
+		return proto.AsError(err).WithHint(format, args...)
+	}
+	return err
+}
+
+func (d *definitions[D, One, Many]) showHistory(p client.Project, uid proto.UID) error {
+	history, err := d.history(p, d.ctx, uid)
+	if err != nil {
+		return err
+	}
+	return d.showOrPipe(history, func(p page) {
+		for _, v := range history.Versions {
+			p.line("%s  %s  %s by %s on %s", v.EventUID, text(v.CreatedAt), v.Type, v.Author, v.Origin)
+			for _, c := range v.Changes {
+				p.line("    %s: %s -> %s", c.Field, cmp.Or(c.From, "(none)"), cmp.Or(c.To, "(none)"))
+			}
+		}
+	})
+}

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"os/user"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// open opens a file that the user named; "-" is standard input.
+func (a *app) open(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(a.in), nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	return file, nil
+}
+
+func (a *app) readText(path string) ([]byte, error) {
+	file, err := a.open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), proto.MaxRequestBytes+1))
+	switch {
+	case err != nil:
+		return nil, invalid("%v", err)
+	case len(data) > proto.MaxRequestBytes:
+		return nil, proto.Errorf(proto.CodeTooLarge, "%s: is larger than the limit of %d bytes (1 MiB) for a request", path, proto.MaxRequestBytes)
+	default:
+		return data, nil
+	}
+}
+
+// readTOML reports whether there is such a file.
+func (a *app) readTOML(path string, into any) (bool, error) {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	data, err := a.readText(path)
+	if err != nil {
+		return true, err
+	}
+	err = toml.Unmarshal(data, into)
+	if at, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := at.Position()
+		return true, invalid("%s, line %d: %v", path, line, err)
+	} else if err != nil {
+		return true, invalid("%s: %v", path, err)
+	}
+	return true, nil
+}
+
+// actor is who writes when no request file says.
+func (a *app) actor() string {
+	if name := cmp.Or(a.as, os.Getenv("KATA_AUTHOR")); name != "" {
+		return name
+	}
+	if login, err := user.Current(); err == nil {
+		return login.Username
+	}
+	return ""
+}
+
+// actorOf settles who writes a request that may name its own actor.
+func (a *app) actorOf(inBody string) (string, error) {
+	if a.as != "" && inBody != "" && a.as != inBody {
+		return "", invalid("actor: the request says %q and --as says %q; they must match", inBody, a.as)
+	}
+	return cmp.Or(inBody, a.actor()), nil
+}
+
+// inheritedTeammate is the flag, even an empty one, or else the environment.
+func (a *app) inheritedTeammate() proto.Teammate {
+	if a.given("teammate") {
+		return proto.Teammate(a.teammate)
+	}
+	return proto.Teammate(os.Getenv("KATA_TEAMMATE"))
+}
+
+// optionalUID reads an argument that may be empty.
+func optionalUID(name, value string) (proto.UID, error) {
+	if value == "" {
+		return proto.UID{}, nil
+	}
+	return requiredUID(name, value)
+}
+
+func requiredUID(name, value string) (proto.UID, error) {
+	uid, err := proto.ParseUID(value)
+	if err != nil {
+		return uid, invalid("%s: %v", name, err)
+	}
+	return uid, nil
+}
+
+// instant reads a flag that may be empty, or "now".
+func instant(name, value string) (time.Time, error) {
+	switch value {
+	case "":
+		return time.Time{}, nil
+	case "now":
+		return time.Now(), nil
+	}
+	t, err := time.Parse(time.RFC3339, value)
+	if err != nil {
+		return t, invalid("%s: %q must be an RFC 3339 instant, such as 2026-10-06T09:00:00Z, or now", name, value)
+	}
+	return t, nil
+}
+
+// expirySeconds reads --expires. One that is given must not come out as "never".
+func (a *app) expirySeconds(d time.Duration) (int64, error) {
+	if a.given("expires") && d < time.Second {
+		return 0, invalid("--expires: must be at least 1s, not %s", d)
+	}
+	return int64(d / time.Second), nil
+}

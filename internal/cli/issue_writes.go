@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func (a *app) showChange(done string, r proto.IssueResponse) error {
+	if !r.Changed {
+		done = "No change to"
+	}
+	return a.show(r, func(p page) { p.line("%s %s  %s", done, r.Issue.QualifiedID, r.Issue.Title) })
+}
+
+// issueWrite returns a command whose first argument is the issue that it changes.
+func (a *app) issueWrite(use, short, done string, least, most int, write func(p client.Project, args []string) (proto.IssueResponse, error)) *cobra.Command {
+	var ifMatch string
+	cmd := a.command(use, short, least, most, a.onIssue(func(p client.Project, args []string) error {
+		revision, err := a.revision(ifMatch)
+		if err != nil {
+			return err
+		}
+		r, err := write(p.IfRevision(revision), args)
+		if err != nil {
+			return err
+		}
+		return a.showChange(done, r)
+	}))
+	cmd.Flags().StringVar(&ifMatch, "if-match", "", "refuse unless the issue is at this revision")
+	return cmd
+}
+
+func (a *app) revision(ifMatch string) (int64, error) {
+	revision, _ := strconv.ParseInt(strings.TrimPrefix(strings.Trim(ifMatch, `"`), "rev-"), 10, 64)
+	if a.given("if-match") && revision < 1 {
+		return 0, invalid("--if-match: %q must be a revision, such as 3 or rev-3", ifMatch)
+	}
+	return revision, nil
+}
+
+func (a *app) issueWrites() []*cobra.Command {
+	var force bool
+	claim := a.issueWrite("claim REF", "Become an issue's owner", "Claimed", 1, 1, func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return p.Claim(a.ctx, args[0], proto.ClaimRequest{Actor: a.actor(), Force: force})
+	})
+	claim.Flags().BoolVar(&force, "force", false, "take it from another owner")
+	var body string
+	comment := a.issueWrite("comment REF [TEXT]", "Comment on an issue", "Commented on", 1, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return p.Comment(a.ctx, args[0], proto.CommentRequest{Actor: a.actor(), Teammate: a.inheritedTeammate(), Body: cmp.Or(append(args[1:], body)...)})
+	})
+	comment.Flags().StringVarP(&body, "body", "m", "", "the comment, if not given as an argument")
+	return []*cobra.Command{
+		a.createCommand(), a.editCommand(), comment, claim,
+		a.transition("close", "Close an issue", "Closed", client.Project.CloseIssue),
+		a.transition("reopen", "Reopen an issue", "Reopened", client.Project.ReopenIssue),
+		a.transition("delete", "Delete an issue; it can be restored", "Deleted", client.Project.DeleteIssue),
+		a.transition("restore", "Bring back a deleted issue", "Restored", client.Project.RestoreIssue),
+		a.transition("unassign", "Leave an issue without an owner", "Unassigned", client.Project.Unassign),
+		a.issueWrite("assign REF OWNER", "Set an issue's owner", "Assigned", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
+			return p.Assign(a.ctx, args[0], proto.AssignRequest{Actor: a.actor(), Owner: args[1]})
+		}),
+		a.issueWrite("move REF PROJECT", "Move an issue to another project", "Moved to", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
+			return p.MoveIssue(a.ctx, args[0], proto.MoveRequest{Actor: a.actor(), Project: args[1]})
+		}),
+	}
+}
+
+func (a *app) transition(verb, short, done string, do func(client.Project, context.Context, string, proto.TransitionRequest) (proto.IssueResponse, error)) *cobra.Command {
+	var reason string
+	cmd := a.issueWrite(verb+" REF", short, done, 1, 1, func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return do(p, a.ctx, args[0], proto.TransitionRequest{Actor: a.actor(), Reason: reason})
+	})
+	cmd.Flags().StringVar(&reason, "reason", "", "why, for the event log")
+	return cmd
+}
+
+func (a *app) createCommand() *cobra.Command {
+	var req proto.CreateIssueRequest
+	var key string
+	var pairs []string
+	cmd := a.command("create TITLE", "Create an issue", 1, 1, a.inProject(&req.Parent, func(p client.Project, args []string) (err error) {
+		req.Actor, req.Title = a.actor(), args[0]
+		if req.Metadata, err = metadataFlags(pairs); err != nil {
+			return err
+		}
+		r, err := p.CreateIssue(a.ctx, req, key)
+		if err != nil {
+			return err
+		}
+		return a.showChange("Created", r)
+	}))
+	cmd.Flags().StringVar(&req.Body, "body", "", "the description")
+	cmd.Flags().StringVar(&req.Owner, "owner", "", "who is responsible")
+	cmd.Flags().StringVar(&req.Parent, "parent", "", "the parent issue")
+	cmd.Flags().StringArrayVar(&pairs, "meta", nil, "metadata as KEY=VALUE; may be repeated")
+	cmd.Flags().StringVar(&key, "idempotency-key", "", "a repeat with this key gets the same issue")
+	cmd.Flags().BoolVar(&req.ForceNew, "force-new", false, "accepted for compatibility; an issue is never refused for resembling another")
+	return cmd
+}
+
+func (a *app) editCommand() *cobra.Command {
+	values := map[string]*string{}
+	cmd := a.issueWrite("edit REF", "Change an issue's title, body or parent", "Edited", 1, 1, func(p client.Project, args []string) (proto.IssueResponse, error) {
+		for name := range values {
+			if !a.given(name) {
+				delete(values, name)
+			}
+		}
+		return p.EditIssue(a.ctx, args[0], proto.EditIssueRequest{Actor: a.actor(), Title: values["title"], Body: values["body"], Parent: values["parent"]})
+	})
+	values["title"] = cmd.Flags().String("title", "", "the new title")
+	values["body"] = cmd.Flags().String("body", "", "the new description")
+	values["parent"] = cmd.Flags().String("parent", "", `the new parent; "" removes the link`)
+	return cmd
+}
+
+// metadataValue reads what was typed as a string, since 007 or 2026 seldom means
+// a number. Only someday, which is a boolean, is read as JSON without being asked.
+func metadataValue(key, typed string, isJSON bool) (jsontext.Value, error) {
+	if !isJSON && key != proto.KeySomeday {
+		quoted, err := jsontext.AppendQuote(nil, typed)
+		if err != nil {
+			return nil, invalid("%s: the value is not valid UTF-8", key)
+		}
+		return quoted, nil
+	}
+	if !jsontext.Value(typed).IsValid() {
+		return nil, invalid("%s: %q is not a JSON value, such as true, 3 or {\"a\":1}", key, typed)
+	}
+	return jsontext.Value(typed), nil
+}
+
+func metadataFlags(pairs []string) (metadata proto.Metadata, err error) {
+	metadata = proto.Metadata{}
+	for _, pair := range pairs {
+		key, typed, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, usage("--meta: %q must be KEY=VALUE", pair)
+		}
+		if metadata[key], err = metadataValue(key, typed, false); err != nil {
+			return nil, err
+		}
+	}
+	return metadata, nil
+}
+
+func (a *app) metadataCommands() []*cobra.Command {
+	patch := func(p client.Project, ref, key, typed string, isJSON bool) (proto.IssueResponse, error) {
+		value, err := metadataValue(key, typed, isJSON)
+		if err != nil {
+			return proto.IssueResponse{}, err
+		}
+		return p.PatchMetadata(a.ctx, ref, proto.MetadataRequest{Actor: a.actor(), Patch: proto.Metadata{key: value}})
+	}
+	date := func(verb, key, short string) *cobra.Command {
+		cmd := a.issueWrite(verb+" REF DATE", short, "Updated", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
+			if args[1] == "-" {
+				return patch(p, args[0], key, "null", true)
+			}
+			return patch(p, args[0], key, args[1], false)
+		})
+		cmd.Long = short + ". DATE is YYYY-MM-DD, YYYY-MM-DDTHH:MM[:SS], an RFC 3339 instant, or - to remove it."
+		return cmd
+	}
+	var isJSON bool
+	set := a.issueWrite("set REF KEY VALUE", "Set a metadata key", "Updated", 3, 3, func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return patch(p, args[0], args[1], args[2], isJSON)
+	})
+	set.Flags().BoolVar(&isJSON, "json-value", false, "read VALUE as JSON instead of as a string")
+	return []*cobra.Command{
+		date("schedule", proto.KeyScheduledOn, "Set when an issue becomes ready"),
+		date("deadline", proto.KeyDeadlineOn, "Set an issue's deadline"),
+		group("meta", "Change an issue's metadata", set,
+			a.issueWrite("unset REF KEY", "Delete a metadata key", "Updated", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
+				return patch(p, args[0], args[1], "null", true)
+			})),
+	}
+}

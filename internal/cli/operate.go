@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func operatorCommands(jobs *jobCommands) []*cobra.Command {
+	a := jobs.app
+	status := func(p client.Project, uid proto.UID) error {
+		s, err := p.JobStatus(a.ctx, uid)
+		if err != nil {
+			return err
+		}
+		return a.showOrPipe(s, func(p page) { drawStatus(p, &s) })
+	}
+	// A script gets the write's response; a person, how the job stands now.
+	then := func(p client.Project, r proto.JobResponse, err error) error {
+		if err != nil || a.json || !isTerminal(a.out) {
+			return jobs.showOne(r, err)
+		}
+		return status(p, r.Job.UID)
+	}
+
+	var discard, yes bool
+	resume := jobs.on("resume", "Enable a job, after stating its backlog", func(p client.Project, uid proto.UID) error {
+		s, err := p.JobStatus(a.ctx, uid)
+		if err == nil {
+			err = a.confirmBacklog(&s, discard, yes)
+		}
+		if err != nil {
+			return err
+		}
+		r, err := p.ResumeJob(a.ctx, uid, proto.ResumeRequest{Actor: a.actor(), DiscardMissed: discard})
+		return then(p, r, err)
+	})
+	resume.Flags().BoolVar(&discard, "discard-missed", false, "pass over the occurrences that were missed")
+	resume.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
+
+	var through, note string
+	repair := jobs.on("repair", "Replace a native job's broken progress, with a logged event", func(p client.Project, uid proto.UID) error {
+		at, err := instant("--through", through)
+		if err != nil {
+			return err
+		}
+		r, err := p.RepairJob(a.ctx, uid, proto.RepairRequest{Actor: a.actor(), Through: at, Note: note})
+		return then(p, r, err)
+	})
+	repair.Flags().StringVar(&through, "through", "", "go on after this instant, or now; the default is the newest child")
+	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
+
+	return []*cobra.Command{
+		jobs.on("status", "Say when a job is due, and why it is not delivering", status), resume, repair,
+		jobs.on("pause", "Disable a job", func(p client.Project, uid proto.UID) error {
+			r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
+			return then(p, r, err)
+		}),
+	}
+}
+
+func describeBacklog(s *proto.JobStatus) string {
+	b := s.Backlog
+	if b.Missed == 0 {
+		return "none"
+	}
+	atLeast := ""
+	if b.Capped {
+		atLeast = "at least "
+	}
+	return fmt.Sprintf("%s%d missed since %s; catchup %s delivers %d", atLeast, b.Missed, text(b.Oldest), s.Job.Definition.Catchup, b.Children)
+}
+
+func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
+	if !s.Native {
+		return nil
+	}
+	a.note("Backlog: %s.", describeBacklog(s))
+	switch {
+	case s.Backlog.Children == 0:
+		return nil
+	case discard:
+		a.note("Discarding it.")
+		return nil
+	case yes || !isTerminal(a.in):
+		a.note("Delivering it; --discard-missed would pass over it.")
+		return nil
+	}
+	fmt.Fprint(a.err, "Deliver it? (--discard-missed passes over it.) [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(a.in).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-a.ctx.Done():
+	}
+	return proto.Errorf(proto.CodeInternal, "the job was left as it was")
+}
+
+func drawStatus(p page, s *proto.JobStatus) {
+	p.field("Job", s.Job.Name+" ("+s.Job.UID.String()+")")
+	p.field("Definition", jobSummary(s.Job.Definition))
+	if s.Delivering {
+		p.field("Delivering", "yes")
+	}
+	for _, hold := range s.Holds {
+		p.field("Not delivering", hold.Message)
+	}
+	if s.Progress != nil {
+		p.field("Done through", s.Progress.Through)
+		p.field("Backlog", describeBacklog(s))
+	}
+	if skip := s.LastSkipped; skip != nil {
+		p.field("Last skipped", fmt.Sprintf("%s to %s (%s)", text(skip.First), text(skip.Last), skip.Reason))
+	}
+	for _, next := range s.Next {
+		p.field("Next", next)
+	}
+}

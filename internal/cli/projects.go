@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func (a *app) showProject(done string) func(proto.ProjectResponse, error) error {
+	return func(r proto.ProjectResponse, err error) error {
+		if err != nil {
+			return err
+		}
+		return a.show(r, func(p page) { p.line("%s %s (%s)", done, r.Project.Name, r.Project.UID) })
+	}
+}
+
+func (a *app) initCommand() *cobra.Command {
+	return a.command("init [NAME]", "Bind this directory to a project, creating it if need be", 0, 1, a.onDaemon(func(c *client.Client, args []string) error {
+		var bound workspace
+		if _, err := a.readTOML(workspaceFile, &bound); err != nil {
+			return err
+		}
+		dir, err := os.Getwd()
+		if err != nil {
+			return err
+		}
+		name := cmp.Or(append(args, a.projectFlag, bound.Project.Name, filepath.Base(dir))...)
+		r, err := c.Project(name).Get(a.ctx)
+		if err != nil && proto.AsError(err).Code == proto.CodeNotFound {
+			r, err = c.CreateProject(a.ctx, proto.ProjectRequest{Actor: a.actor(), Name: name})
+		}
+		if err == nil {
+			err = renameio.WriteFile(workspaceFile, fmt.Appendf(nil, "version = 1\n\n[project]\nname = %q\n", r.Project.Name), 0o644, renameio.WithTempDir("."))
+		}
+		return a.showProject("This directory now uses project")(r, err)
+	}))
+}
+
+func (a *app) projectsCommand() *cobra.Command {
+	var opts client.ListOptions
+	list := a.command("list", "List projects", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
+		r, err := c.Projects(a.ctx, opts)
+		if err != nil {
+			return err
+		}
+		return a.show(r, func(p page) {
+			table(p, r.Projects, "No projects; make one with `kata init NAME`.", "NAME ID UID ARCHIVED",
+				func(x proto.Project) []any { return []any{x.Name, x.ID, x.UID, x.ArchivedAt} })
+		})
+	}))
+	list.Flags().BoolVar(&opts.IncludeDeleted, "include-archived", false, "also list archived projects")
+	return group("projects", "Manage projects", list,
+		a.command("create NAME", "Create a project", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
+			return a.showProject("Created project")(c.CreateProject(a.ctx, proto.ProjectRequest{Actor: a.actor(), Name: args[0]}))
+		})),
+		a.command("rename [PROJECT] NAME", "Rename a project", 1, 2, func(args []string) error {
+			if len(args) == 2 {
+				a.projectFlag = args[0]
+			}
+			return a.inProject(nil, func(p client.Project, args []string) error {
+				return a.showProject("Renamed the project to")(p.Rename(a.ctx, proto.ProjectRequest{Actor: a.actor(), Name: args[len(args)-1]}))
+			})(args)
+		}),
+		a.command("archive NAME", "Make a project read-only, and pause its jobs", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
+			return a.showProject("Archived project")(c.Project(args[0]).Archive(a.ctx, proto.ActorRequest{Actor: a.actor()}))
+		})),
+		a.command("restore NAME", "Bring back an archived project", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
+			return a.showProject("Restored project")(c.Project(args[0]).Restore(a.ctx, proto.ActorRequest{Actor: a.actor()}))
+		})),
+		a.command("merge SOURCE TARGET", "Move all that one project holds into another", 2, 2, a.onDaemon(func(c *client.Client, args []string) error {
+			return a.showProject("Merged into project")(c.Project(args[0]).Merge(a.ctx, proto.MergeRequest{Actor: a.actor(), Target: args[1]}))
+		})),
+	)
+}

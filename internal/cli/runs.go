@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func drawRun(p page, run *proto.Run) {
+	p.field("Run", run.UID)
+	p.field("Status", run.Status)
+	p.field("Job", run.JobUID)
+	p.field("Workflow", run.WorkflowUID)
+	p.field("Occurrence", run.OccurrenceKey)
+	p.field("Issue", run.IssueUID)
+	p.field("Actor", run.Actor)
+	p.field("Teammate", run.Teammate)
+	p.field("Executor", run.ExecutorLabel)
+	p.field("Started", run.StartedAt)
+	p.field("Ended", run.EndedAt)
+	p.field("Revision", run.Revision)
+	p.block(run.Summary.Message)
+}
+
+func runCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
+	var job, jobUID, before string
+	var limit int
+	list := a.command("list", "List runs, newest first", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+		uid, err := optionalUID("--job-uid", jobUID)
+		if err == nil && job != "" {
+			uid, err = jobs.find(p, job, false)
+		}
+		var all proto.RunList
+		if err == nil {
+			all.NextBeforeUID, err = optionalUID("--before-uid", before)
+		}
+		if err == nil && limit > proto.MaxPageSize {
+			err = invalid("--limit: must be at most %d, or 0 for all, not %d", proto.MaxPageSize, limit)
+		}
+		if err != nil {
+			return err
+		}
+		more, err := pages(limit, func(size int) (int, bool, error) {
+			r, err := p.Runs(a.ctx, client.RunsOptions{JobUID: uid, BeforeUID: all.NextBeforeUID, Limit: size})
+			all.Runs, all.NextBeforeUID = append(all.Runs, r.Runs...), r.NextBeforeUID
+			return len(r.Runs), !r.NextBeforeUID.IsZero(), err
+		})
+		if err != nil {
+			return err
+		}
+		return a.showOrPipe(all, func(p page) {
+			table(p, all.Runs, "No runs.", "UID STATUS CREATED ACTOR JOB",
+				func(r proto.Run) []any { return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.JobUID} })
+			if more {
+				p.line("Continue with --before-uid %s", all.NextBeforeUID)
+			}
+		})
+	}))
+	list.Flags().StringVar(&job, "job", "", "only this job's runs, by its name or ULID")
+	list.Flags().StringVar(&jobUID, "job-uid", "", "only this job's runs")
+	list.Flags().StringVar(&before, "before-uid", "", "continue after this run")
+	list.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most runs to list, up to 1000; 0 lists all")
+	list.MarkFlagsMutuallyExclusive("job", "job-uid")
+	return group("run", "Record and read run evidence", list, observeCommand(jobs),
+		a.command("show UID", "Show a run", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
+			uid, err := requiredUID("run", args[0])
+			if err != nil {
+				return err
+			}
+			r, err := p.Run(a.ctx, uid)
+			if err != nil {
+				return err
+			}
+			return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
+		})))
+}
+
+func observeCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
+	var file, job, status, message string
+	cmd := a.command("observe [UID] (--json-input FILE | --job JOB --status STATUS)", "Record evidence of a run", 0, 1, a.inProject(nil, func(p client.Project, args []string) (err error) {
+		uid := proto.NewUID(time.Now())
+		if len(args) == 1 {
+			uid, err = requiredUID("run", args[0])
+		} else if a.given("json-input") {
+			err = usage("--json-input needs the run's UID, which you keep across retries")
+		}
+		var o proto.Observation
+		if err == nil && a.given("json-input") {
+			o, err = a.readObservation(file)
+		} else if err == nil {
+			o, err = shortObservation(jobs, p, uid, job, proto.RunStatus(status), message)
+		}
+		if err != nil {
+			return err
+		}
+		r, err := p.Observe(a.ctx, uid, o)
+		if err != nil {
+			return unknownOutcome(err, "send it again with the run UID %s; a repeat is harmless", uid)
+		}
+		return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
+	}))
+	cmd.Example = `  kata cron run observe --job "Weekday review" --status succeeded --message "No risks found"`
+	cmd.Flags().StringVar(&file, "json-input", "", "a whole observation as JSON; - reads standard input")
+	cmd.Flags().StringVar(&job, "job", "", "the job's name or ULID")
+	cmd.Flags().StringVar(&status, "status", "", "running, succeeded, failed, cancelled or unknown")
+	cmd.Flags().StringVar(&message, "message", "", "the summary's message")
+	cmd.MarkFlagsOneRequired("json-input", "job")
+	cmd.MarkFlagsRequiredTogether("job", "status")
+	cmd.MarkFlagsMutuallyExclusive("json-input", "job")
+	cmd.MarkFlagsMutuallyExclusive("json-input", "message")
+	return cmd
+}
+
+// readObservation lets a teammate in the file, even null, freeze attribution
+// across retries; only one that is left out is inherited.
+func (a *app) readObservation(file string) (o proto.Observation, err error) {
+	data, err := a.readText(file)
+	if err != nil {
+		return o, err
+	}
+	var fields map[string]jsontext.Value
+	if err := cmp.Or(proto.Decode(data, &o), proto.Decode(data, &fields)); err != nil {
+		return o, err
+	}
+	if _, frozen := fields["teammate"]; !frozen {
+		o.Teammate = a.inheritedTeammate()
+	} else if a.given("teammate") && a.inheritedTeammate() != o.Teammate {
+		return o, invalid("teammate: the observation says %s and --teammate says %q; they must match", fields["teammate"], a.teammate)
+	}
+	o.Actor, err = a.actorOf(o.Actor)
+	return o, err
+}
+
+// shortObservation builds on what the run already has, so that a later call
+// keeps its identity though the job was edited, and a repeated one is a replay.
+func shortObservation(jobs *jobCommands, p client.Project, uid proto.UID, ref string, status proto.RunStatus, message string) (o proto.Observation, err error) {
+	a := jobs.app
+	jobUID, err := jobs.find(p, ref, false)
+	if err != nil {
+		return o, err
+	}
+	known, err := p.Run(a.ctx, uid)
+	switch {
+	case err == nil:
+		o = proto.Observation{RunIdentity: known.Run.RunIdentity, Evidence: known.Run.Evidence, ExpectedRevision: known.Run.Revision}
+	case proto.AsError(err).Code == proto.CodeNotFound:
+		job, err := p.Job(a.ctx, jobUID)
+		if err != nil {
+			return o, err
+		}
+		o.DefinitionEventUID, o.Teammate, o.Summary.Version = job.Job.DefinitionEventUID, a.inheritedTeammate(), 1
+	default:
+		return o, err
+	}
+	o.JobUID, o.Actor = jobUID, a.actor()
+	if a.given("teammate") {
+		o.Teammate = a.inheritedTeammate()
+	}
+	if a.given("message") || status != o.Status {
+		o.Summary.Message = message
+	}
+	now := time.Now().UTC().Truncate(time.Millisecond)
+	switch {
+	case status == o.Status:
+	case status == proto.RunRunning:
+		o.StartedAt, o.EndedAt = cmp.Or(o.StartedAt, now), time.Time{}
+	case status != proto.RunUnknown && !now.Before(o.StartedAt):
+		o.EndedAt = now
+	}
+	o.Status = status
+	return o, nil
+}

@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func (a *app) daemonCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.serveCommand(),
+		a.command("status", "Describe the daemon", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
+			status, err := c.Status(a.ctx)
+			if err != nil {
+				return err
+			}
+			return a.show(status, func(p page) {
+				p.field("Version", status.Version)
+				p.field("Instance", status.InstanceUID)
+				p.field("Features", status.Features)
+				p.field("Time zone", status.Timezone)
+				p.field("Clock", status.Now)
+				p.field("Started", status.StartedAt)
+			})
+		})),
+		a.command("whoami", "Say who writes, and with which token", 0, 0, a.onDaemon(a.whoami)),
+		a.command("version", "Print the version", 0, 0, func([]string) error {
+			return a.show(map[string]any{"version": version(), "event_features": proto.SupportedFeatures()},
+				func(p page) { p.line("kata %s", version()) })
+		}),
+	}
+}
+
+func (a *app) whoami(c *client.Client, _ []string) error {
+	identity, err := c.Whoami(a.ctx)
+	if err != nil {
+		return err
+	}
+	actor, token := a.actor(), "the owner's"
+	if t := identity.Token; t != nil {
+		actor, token = t.Actor, fmt.Sprintf("%s (%s)", t.ID, t.Role)
+	}
+	return a.show(struct {
+		Actor string `json:"actor"`
+		proto.Identity
+	}{actor, identity}, func(p page) {
+		p.field("Actor", actor)
+		p.field("Token", token)
+	})
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	cfg := daemon.Config{Version: version()}
+	var features, level string
+	var offset time.Duration
+	cmd := a.command("serve", "Run the daemon", 0, 0, func([]string) (err error) {
+		if cfg.Home, err = home(); err != nil {
+			return err
+		}
+		if err := a.applyConfig(cfg.Home.Path(daemon.ConfigFile)); err != nil {
+			return err
+		}
+		if hclog.LevelFromString(level) == hclog.NoLevel {
+			return invalid("--log-level: %q must be one of debug, info, warn, error", level)
+		}
+		cfg.Features = proto.ParseFeatures(features)
+		cfg.Now = func() time.Time { return time.Now().Add(offset) }
+		cfg.Logger = hclog.New(&hclog.LoggerOptions{Name: "kata", Output: a.err, Level: hclog.LevelFromString(level), JSONFormat: a.json})
+		return daemon.Run(a.ctx, cfg)
+	})
+	cmd.Long = "Run the daemon, with its state in KATA_HOME (default ~/.kata). config.toml there may hold any of these flags."
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:7477", "address of the HTTP API")
+	flags.StringVar(&cfg.TLSCert, "tls-cert", "", "PEM certificate chain, to serve HTTPS")
+	flags.StringVar(&cfg.TLSKey, "tls-key", "", "PEM key of --tls-cert")
+	flags.StringVar(&cfg.NATSListen, "nats-listen", "127.0.0.1:7422", "address on which a hub serves its spokes")
+	flags.StringVar(&cfg.NATSAdvertise, "nats-advertise", "", "HOST:PORT that join codes give, if not --nats-listen")
+	flags.StringVar(&cfg.Timezone, "timezone", "UTC", "default IANA zone of issue dates")
+	flags.DurationVar(&cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")
+	flags.StringVar(&features, "features", proto.SupportedFeatures().String(), "features to support; hold some back during a rolling upgrade")
+	flags.DurationVar(&offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
+	flags.StringVar(&level, "log-level", "info", "debug, info, warn or error")
+	return cmd
+}
+
+// applyConfig sets the flags that the command line left alone.
+func (a *app) applyConfig(path string) error {
+	var settings map[string]any
+	if _, err := a.readTOML(path, &settings); err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		flag := a.cmd.LocalFlags().Lookup(strings.ReplaceAll(strings.ToLower(key), "_", "-"))
+		if flag == nil {
+			return invalid("%s: %q is not a flag of `kata serve`", path, key)
+		}
+		value := fmt.Sprint(settings[key])
+		if _, list := settings[key].([]any); list {
+			value = strings.ReplaceAll(strings.Trim(value, "[]"), " ", ",")
+		}
+		if flag.Changed {
+			continue
+		}
+		if err := flag.Value.Set(value); err != nil {
+			return invalid("%s: %s: %v", path, key, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+const workspaceFile = ".kata.toml"
+
+type workspace struct {
+	Version int `toml:"version"`
+	Project struct {
+		Name string `toml:"name"`
+	} `toml:"project"`
+}
+
+// selectedProject returns the project that the flag, the environment or the
+// nearest workspace file names, or "".
+func (a *app) selectedProject() (string, error) {
+	if ref := cmp.Or(a.projectFlag, os.Getenv("KATA_PROJECT")); ref != "" {
+		return ref, nil
+	}
+	dir, err := os.Getwd()
+	for ; err == nil; dir = filepath.Dir(dir) {
+		var w workspace
+		path := filepath.Join(dir, workspaceFile)
+		switch found, err := a.readTOML(path, &w); {
+		case err != nil:
+			return "", err
+		case found && (w.Version != 1 || w.Project.Name == ""):
+			return "", invalid(`%s: needs version = 1, and name = "..." under [project]`, path)
+		case found, dir == filepath.Dir(dir):
+			return w.Project.Name, nil
+		}
+	}
+	return "", err
+}
+
+// projectRef settles a command's project: the selected one, else that of the
+// issue ref, if there is one, else the only one.
+func (a *app) projectRef(c *client.Client, issueRef string) (string, error) {
+	selected, err := a.selectedProject()
+	qualifier, _, qualified := strings.Cut(issueRef, "#")
+	switch {
+	case err != nil:
+		return "", err
+	case qualified && selected != "" && selected != qualifier:
+		// The selection may be an ID or a ULID of the same project.
+		found, err := c.Project(selected).Get(a.ctx)
+		if err == nil && found.Project.Name != qualifier {
+			err = invalid("the ref %s is in project %s, but project %s is selected", issueRef, qualifier, found.Project.Name).
+				WithHint("pass --project %s", qualifier)
+		}
+		return selected, err
+	case selected != "":
+		return selected, nil
+	case qualified && qualifier != "":
+		return qualifier, nil
+	}
+	list, err := c.Projects(a.ctx, client.ListOptions{})
+	if err == nil && len(list.Projects) == 0 {
+		list, err = c.Projects(a.ctx, client.ListOptions{IncludeDeleted: true})
+	}
+	if err != nil {
+		return "", err
+	}
+	var names []string
+	for _, project := range list.Projects {
+		if issueRef != "" && len(list.Projects) > 1 {
+			if _, err := c.Project(project.Name).PlanningDates(a.ctx, issueRef); err != nil && proto.AsError(err).Code == proto.CodeIssueNotFound {
+				continue
+			}
+		}
+		names = append(names, project.Name)
+	}
+	switch {
+	case len(names) == 1:
+		return names[0], nil
+	case len(names) > 1:
+		return "", usage("the project could be any of %s", strings.Join(names, ", ")).WithHint("pass --project, set KATA_PROJECT, or run `kata init NAME`")
+	case len(list.Projects) > 0:
+		return "", proto.Errorf(proto.CodeIssueNotFound, "no project has an issue %q", issueRef)
+	default:
+		return "", proto.Errorf(proto.CodeNotFound, "the daemon has no project yet").WithHint("run `kata init NAME`, or join a hub with `kata federation join CODE`")
+	}
+}
+
+func (a *app) project(issueRef string) (client.Project, error) {
+	c, err := a.connect()
+	if err != nil {
+		return client.Project{}, err
+	}
+	ref, err := a.projectRef(c, issueRef)
+	return c.Project(ref), err
+}
+
+// inProject wraps a command that works in a project. issueRef, if not nil, is a
+// flag whose issue may settle which.
+func (a *app) inProject(issueRef *string, run func(p client.Project, args []string) error) func([]string) error {
+	return func(args []string) error {
+		p, err := a.project(*cmp.Or(issueRef, new(string)))
+		if err != nil {
+			return err
+		}
+		return run(p, args)
+	}
+}
+
+// onIssue wraps a command whose first argument is an issue ref.
+func (a *app) onIssue(run func(p client.Project, args []string) error) func([]string) error {
+	return func(args []string) error {
+		if args[0] == "" {
+			return usage("the issue ref is empty")
+		}
+		return a.inProject(&args[0], run)(args)
+	}
+}
