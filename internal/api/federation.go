@@ -28,6 +28,10 @@ func (s *server) federationRoutes() {
 		})
 	act(s, op{id: "joinHub", method: http.MethodPost, path: root + "/federation/join", need: adminDaemon, summary: "Become a spoke"},
 		func(c *call, in *proto.JoinRequest) (proto.FederationStatus, error) {
+			// The token may have ended while the body was on its way.
+			if err := c.read(func() error { return nil }); err != nil {
+				return proto.FederationStatus{}, err
+			}
 			return s.Federation.Join(c.r.Context(), *in)
 		})
 }
