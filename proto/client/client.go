@@ -51,8 +51,8 @@ type Client struct {
 // New returns a client. It makes no request.
 func New(opts Options) (*Client, error) {
 	u, err := url.Parse(opts.URL)
-	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, proto.Errorf(proto.CodeValidation, "the server must be a URL such as https://hub.example:7477, without a user or a query")
+	if err != nil || u.Host == "" || u.User != nil || strings.ContainsAny(opts.URL, "?#") || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, proto.Errorf(proto.CodeValidation, "the server must be a URL such as https://hub.example:7477, without a user, a query or a fragment")
 	}
 	loopback := strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
 	if u.Scheme == "http" && !loopback && !opts.AllowInsecure {
@@ -140,6 +140,9 @@ func send[Out any](ctx context.Context, c *Client, r request) (out Out, err erro
 	}
 	return out, nil
 }
+
+// segment escapes a ref for a path. Dots too, since "." and ".." would mean another path.
+func segment(ref string) string { return strings.ReplaceAll(url.PathEscape(ref), ".", "%2E") }
 
 // values builds a query from names and values in turn, leaving out zero values.
 func values(pairs ...any) url.Values {

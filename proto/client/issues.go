@@ -8,7 +8,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-func issuePath(ref string) string { return "/issues/" + url.PathEscape(ref) }
+func issuePath(ref string) string { return "/issues/" + segment(ref) }
 
 // IssuesOptions selects a page of issues.
 type IssuesOptions struct {

@@ -18,7 +18,7 @@ type Project struct {
 
 // Project returns a handle on the project with the given ID, ULID or name.
 func (c *Client) Project(ref string) Project {
-	return Project{client: c, path: "/projects/" + url.PathEscape(ref)}
+	return Project{client: c, path: "/projects/" + segment(ref)}
 }
 
 // IfRevision returns a handle whose writes to an issue or a recurrence are
