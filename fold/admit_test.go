@@ -1,0 +1,89 @@
+package fold_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+func codeOf(err error) proto.Code {
+	if err == nil {
+		return ""
+	}
+	return proto.AsError(err).Code
+}
+
+func TestUnsealTakesAnySpellingAndNoAlteration(t *testing.T) {
+	event := newFleet(t, 0, 0)[0].emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("a"), Body: new("b")})
+	for payload, want := range map[string]proto.Code{
+		` { "title": "\u0061", "body": "b" } `: "",
+		`{"body":"b","title":"A"}`:             proto.CodeValidation,
+	} {
+		event.Payload = []byte(payload)
+		if _, err := fold.Unseal(event.Content, event.ContentHash); codeOf(err) != want {
+			t.Errorf("%s: got error %v, want code %q", payload, err, want)
+		}
+	}
+}
+
+func TestAFeatureHeldBackIsNeitherWrittenNorTakenIn(t *testing.T) {
+	fleet := newFleet(t, 0, 0, 0)
+	event := fleet[0].emit(parent, proto.IssueCheckpointed, checkpointAt(1, 0))
+	sealed, err := fold.Unseal(event.Content, event.ContentHash)
+	fleet[0].must(err)
+	old, err := fold.Open(t.Context(), fleet[1].log, fold.Options{Now: fleet[1].Now, Features: proto.Features{proto.FeatureCron}})
+	fleet[1].must(err)
+	for name, command := range map[string]func(*fold.Tx) error{
+		"ingest": func(tx *fold.Tx) error { return errOf(tx.Ingest(sealed, fold.Placement{Project: project})) },
+		"emit": func(tx *fold.Tx) error {
+			return tx.Emit(fold.Draft{Project: project, Issue: parent, Type: event.Type, Actor: "ann", Payload: checkpointAt(1, 0)})
+		},
+	} {
+		if err := old.Update(t.Context(), command); codeOf(err) != proto.CodeUnsupportedFeatures {
+			t.Errorf("%s: got error %v, want %s", name, err, proto.CodeUnsupportedFeatures)
+		}
+	}
+}
+
+func TestASpokeWritesOnlyWhatItsGrantAllows(t *testing.T) {
+	native := jobDocument(job, "native")
+	native.Definition.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: "@daily"}
+	native.Definition.Action = proto.Action{Kind: proto.ActionNotify, Recipient: "bob"}
+	native.Definition.Issue.ParentUID = parent
+	grants := []proto.Grant{proto.GrantPull, proto.GrantEvidence, proto.GrantWrite}
+	for i, grant := range grants {
+		r := newFleet(t, 0, 0)[0]
+		version := r.emit(proto.UID{}, proto.JobCreated, native)
+		r.write(func(tx *fold.Tx) error {
+			return tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: "ann", Payload: &proto.Binding{
+				ProjectUID: project, Role: proto.RoleSpoke, EnrollmentUID: tx.NewUID(),
+				Hub:   proto.HubAddress{Instance: tx.NewUID(), URL: "nats://127.0.0.1:1"},
+				Terms: proto.Terms{Name: "edge", Actor: "ann", Grant: grant, Runs: proto.RunsAll},
+			}})
+		})
+		for name, c := range map[string]struct {
+			draft fold.Draft
+			needs proto.Grant
+		}{
+			"a run":               {fold.Draft{Type: proto.RunObserved, Payload: runDocument(proto.NewUID(epoch), version, "", epoch)}, proto.GrantEvidence},
+			"an issue":            {fold.Draft{Issue: proto.NewUID(epoch), Type: proto.IssueCreated, Payload: &proto.IssueCreation{Title: "Own"}}, proto.GrantEvidence},
+			"an adapter job":      {fold.Draft{Type: proto.JobCreated, Payload: jobDocument(proto.NewUID(epoch), "own")}, proto.GrantWrite},
+			"a native job":        {draft: fold.Draft{Type: proto.JobUpdated, Payload: native}},
+			"over a native job":   {draft: fold.Draft{Type: proto.JobUpdated, Payload: jobDocument(job, "own")}},
+			"a checkpoint":        {draft: fold.Draft{Issue: parent, Type: proto.IssueCheckpointed, Payload: checkpointAt(1, 0)}},
+			"the UID of a child":  {draft: fold.Draft{Issue: proto.DeriveUID(job, epoch), Type: proto.IssueCreated, Payload: &proto.IssueCreation{Title: "Own"}}},
+			"the project's state": {draft: fold.Draft{Type: proto.ProjectArchived, Payload: &proto.Transition{}}},
+		} {
+			want := proto.CodeFederatedReadOnly
+			if slices.Contains(grants[:i+1], c.needs) {
+				want = ""
+			}
+			c.draft.Project, c.draft.Actor = project, "ann"
+			if err := r.Update(t.Context(), func(tx *fold.Tx) error { return tx.Emit(c.draft) }); codeOf(err) != want {
+				t.Errorf("%s with the grant %s: got error %v, want code %q", name, grant, err, want)
+			}
+		}
+	}
+}
