@@ -27,6 +27,12 @@ type Position struct {
 	Chain [16]byte `json:"chain"`
 }
 
+// extend returns the chain of the event that follows p.
+func (p Position) extend(hash proto.Hash) [16]byte {
+	sum := sha256.Sum256(append(p.Chain[:], hash[:]...))
+	return [16]byte(sum[:])
+}
+
 // Record is an event in the log.
 type Record struct {
 	Position
@@ -97,8 +103,7 @@ func (t *Tx) Append(r *Record) (added bool, err error) {
 	} else if r.Seq <= head.Seq {
 		return false, proto.Errorf(proto.CodeConflict, "event %s has the ID %d, which is not past %d", r.UID, r.Seq, head.Seq)
 	}
-	chain := sha256.Sum256(append(head.Chain[:], r.Hash[:]...))
-	r.Chain = [16]byte(chain[:])
+	r.Chain = head.extend(r.Hash)
 	t.Put(recordsTable, seqKey(r.Seq), r.encode())
 	t.Put(uidsTable, r.UID[:], seqKey(r.Seq))
 	t.Put(streamsTable, streamKey(r.Stream, r.Seq), nil)
@@ -169,11 +174,16 @@ func (t *Tx) Restream(from, to proto.UID) {
 }
 
 // Check reads every event, and returns how many there are. It fails on the
-// first that does not match its hash or that an index does not lead to.
+// first that does not match its hash or its chain, or that an index does not lead to.
 func (t *Tx) Check() (int64, error) {
 	var n int64
+	var previous Position
 	for r := range t.Records(0) {
 		n++
+		if r.Chain != previous.extend(r.Hash) {
+			return n, fmt.Errorf("%w: event %d does not follow from the events before it", ErrDamaged, r.Seq)
+		}
+		previous = r.Position
 		if !bytes.Equal(t.Get(uidsTable, r.UID[:]), seqKey(r.Seq)) || t.Get(streamsTable, streamKey(r.Stream, r.Seq)) == nil {
 			return n, fmt.Errorf("%w: event %d is missing from an index", ErrDamaged, r.Seq)
 		}
