@@ -61,7 +61,7 @@ func (s *Series) rule() (rule *rrule.RRule, until time.Time, err error) {
 	text := strings.ToUpper(strings.TrimSuffix(strings.TrimSpace(s.RRule), ";"))
 	option, err := rrule.StrToROption(text)
 	if err == nil {
-		err = checkRuleParts(option)
+		err = checkRuleParts(text, option)
 	}
 	if err == nil {
 		until, err = s.localUntil(text, option.Until)
@@ -90,7 +90,9 @@ func (s *Series) localUntil(text string, until time.Time) (time.Time, error) {
 	}
 }
 
-func checkRuleParts(o *rrule.ROption) error {
+func checkRuleParts(text string, o *rrule.ROption) error {
+	// The rule library reads a zero as a part left out: COUNT=0 would never end.
+	notPositive := func(part string, n int) bool { return n < 1 && strings.Contains(text, part+"=") }
 	inMonth := o.Freq == rrule.MONTHLY || len(o.Bymonth) > 0
 	switch {
 	case o.Freq > rrule.DAILY:
@@ -99,8 +101,8 @@ func checkRuleParts(o *rrule.ROption) error {
 		return Errorf(CodeValidation, "the start and the time of day come from dtstart, not from DTSTART, BYHOUR, BYMINUTE or BYSECOND")
 	case len(o.Byeaster) > 0:
 		return Errorf(CodeValidation, "BYEASTER is not part of RFC 5545")
-	case o.Interval > maxRuleInterval || o.Count < 0:
-		return Errorf(CodeValidation, "INTERVAL must be at most %d, and COUNT positive", maxRuleInterval)
+	case o.Interval > maxRuleInterval || notPositive("INTERVAL", o.Interval) || notPositive("COUNT", o.Count):
+		return Errorf(CodeValidation, "INTERVAL must be from 1 to %d, and COUNT positive", maxRuleInterval)
 	case inMonth && slices.ContainsFunc(o.Byweekday, func(d rrule.Weekday) bool { return d.N() > 5 || d.N() < -5 }):
 		return Errorf(CodeValidation, "a month has each weekday at most 5 times")
 	default:
