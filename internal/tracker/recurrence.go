@@ -33,6 +33,10 @@ func (w Writer) CreateRecurrence(series proto.Series) (proto.RecurrenceResponse,
 	if err := series.Validate(); err != nil {
 		return proto.RecurrenceResponse{}, err
 	}
+	// Its issues would pass for native children, which the date sweeper does not look at.
+	if w.Actor == proto.SystemActor {
+		return proto.RecurrenceResponse{}, proto.Errorf(proto.CodeValidation, "actor: %s is the daemon's own name and cannot be a recurrence's author", w.Actor)
+	}
 	return w.saveRecurrence(proto.RecurrenceCreated, proto.RecurrenceDocument{UID: w.Tx.NewUID(), Series: series, Author: w.Actor, CreatedAt: w.Tx.Now()})
 }
 
