@@ -98,7 +98,7 @@ func (v *View) CheckSpokeWrite(project proto.UID, terms proto.Terms, e *Sealed) 
 	case terms.Grant != proto.GrantWrite && terms.Grant != needs:
 		return proto.Errorf(proto.CodeFederatedReadOnly, "spoke %s has the grant %s, and needs %s to %s", terms.Name, terms.Grant, needs, what).
 			WithHint("make this change on the hub, or have its operator run `kata federation invite %s --grant %s`", terms.Name, needs)
-	case !v.inOwnName(e, terms.Actor):
+	case !inOwnName(e, terms.Actor):
 		return proto.Errorf(proto.CodeForbidden, "spoke %s writes as %s and in no other name", terms.Name, terms.Actor)
 	default:
 		return nil
@@ -137,7 +137,7 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 	return proto.GrantEvidence, "change issues"
 }
 
-func (v *View) inOwnName(e *Sealed, actor string) bool {
+func inOwnName(e *Sealed, actor string) bool {
 	var metadata proto.Metadata
 	switch p := e.payload.(type) {
 	case *proto.CommentText:
@@ -148,9 +148,13 @@ func (v *View) inOwnName(e *Sealed, actor string) bool {
 		metadata = p.Metadata
 	case *proto.MetadataPatch:
 		metadata = p.Patch
+	case *proto.RecurrenceDocument:
+		metadata = p.Template.Metadata
 	}
 	for key, value := range metadata {
-		if _, isSlot := proto.SlotAddress(key); isSlot && value.Kind() == '{' && decodeRow[proto.Slot](v, metadataTable, value).From != actor {
+		// What does not decode never becomes a request.
+		var slot proto.Slot
+		if _, isSlot := proto.SlotAddress(key); isSlot && value.Kind() == '{' && proto.Decode(value, &slot) == nil && slot.From != actor {
 			return false
 		}
 	}
@@ -177,6 +181,10 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 		author = claimedAuthor(v, project, p, e.Actor)
 	case *proto.Document[proto.WorkflowDefinition]:
 		author = claimedAuthor(v, project, p, e.Actor)
+	case *proto.RecurrenceDocument:
+		if current, _ := v.Recurrence(project, p.UID); p.Author != current.Author {
+			author = p.Author
+		}
 	}
 	if author != e.Actor {
 		return proto.Errorf(proto.CodeForbidden, "author: %s did not create this definition", author)

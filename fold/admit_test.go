@@ -1,6 +1,7 @@
 package fold_test
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
@@ -18,8 +19,8 @@ func codeOf(err error) proto.Code {
 func TestUnsealTakesAnySpellingAndNoAlteration(t *testing.T) {
 	event := newFleet(t, 0, 0)[0].emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("a"), Body: new("b")})
 	for payload, want := range map[string]proto.Code{
-		` { "title": "\u0061", "body": "b" } `: "",
-		`{"body":"b","title":"A"}`:             proto.CodeValidation,
+		`{ "title": "\u0061", "body": "b" }`: "",
+		`{"body":"b","title":"A"}`:           proto.CodeValidation,
 	} {
 		event.Payload = []byte(payload)
 		if _, err := fold.Unseal(event.Content, event.ContentHash); codeOf(err) != want {
@@ -84,6 +85,39 @@ func TestASpokeWritesOnlyWhatItsGrantAllows(t *testing.T) {
 			if err := r.Update(t.Context(), func(tx *fold.Tx) error { return tx.Emit(c.draft) }); codeOf(err) != want {
 				t.Errorf("%s with the grant %s: got error %v, want code %q", name, grant, err, want)
 			}
+		}
+	}
+}
+
+// The hub makes a recurrence's issues in its author's name, with its template's requests.
+func TestASpokesRecurrenceSpeaksInNoOtherName(t *testing.T) {
+	fleet := newFleet(t, 0, 0, 0)
+	hub, spoke := fleet[0], fleet[1]
+	recurrence := func(uid proto.UID, author, sender string) *proto.RecurrenceDocument {
+		metadata := proto.Metadata{proto.SlotKey("cy"): hub.json(proto.Slot{From: sender, Message: "Look."})}
+		return &proto.RecurrenceDocument{UID: uid, Author: author, CreatedAt: epoch, Series: proto.Series{
+			RRule: "FREQ=DAILY", DTStart: "2026-06-01", Template: proto.IssueTemplate{Title: "Review", Metadata: metadata},
+		}}
+	}
+	known, fresh := proto.NewUID(epoch), proto.NewUID(epoch)
+	hub.emit(proto.UID{}, proto.RecurrenceCreated, recurrence(known, "bob", "bob"))
+	for name, c := range map[string]struct {
+		document *proto.RecurrenceDocument
+		want     proto.Code
+	}{
+		"its own":                  {recurrence(fresh, "ann", "ann"), ""},
+		"an edit of another's":     {recurrence(known, "bob", "ann"), ""},
+		"another author":           {recurrence(fresh, "bob", "ann"), proto.CodeForbidden},
+		"a change of author":       {recurrence(known, "cy", "ann"), proto.CodeForbidden},
+		"another request's sender": {recurrence(fresh, "ann", "bob"), proto.CodeForbidden},
+	} {
+		event := spoke.emit(proto.UID{}, proto.RecurrenceUpdated, c.document)
+		sealed, err := fold.Unseal(event.Content, event.ContentHash)
+		hub.must(err)
+		if err := hub.View(func(v *fold.View) error {
+			return errors.Join(v.CheckSpokeWrite(project, proto.Terms{Name: "edge", Actor: "ann", Grant: proto.GrantWrite}, sealed), v.CheckIdentity(project, sealed))
+		}); codeOf(err) != c.want {
+			t.Errorf("%s: got error %v, want code %q", name, err, c.want)
 		}
 	}
 }
