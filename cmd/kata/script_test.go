@@ -1,0 +1,215 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+// TestScripts runs testdata/script, where each file states one part of the manual.
+// Each has examples/ in its directory, and these commands beside testscript's own:
+//
+//	start NODE [at=INSTANT] [FLAG...]   (re)start a daemon, with its clock at INSTANT, and use it
+//	halt NODE                           send SIGTERM, and require exit code 0
+//	use NODE                            point KATA_HOME and URL at a node
+//	is PATH VALUE [PATH VALUE...]       compare JSON in stdout; len is a length, * maps over an array
+//	keep VAR PATH [VAR PATH...]         put such values in the environment
+//	with FILE [PATH JSON...]            write req.json: FILE with values set, or removed by -
+//	refused CODE PATTERN ARG...         run kata, and require that exit code and error
+//	await PATH VALUE ARG...             run kata until its JSON has the value
+//	http STATUS METHOD PATH [BODY]      call the API as the owner; stdout is the response
+func TestScripts(t *testing.T) {
+	t.Parallel()
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/script",
+		Setup: func(env *testscript.Env) error {
+			env.Values["nodes"] = map[string]*process{}
+			env.Setenv("KATA_AUTHOR", "ops")
+			env.Setenv("KATA_HOME", filepath.Join(env.WorkDir, "nowhere"))
+			return os.CopyFS(env.WorkDir, os.DirFS("../../examples"))
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"start": cmdStart, "halt": cmdStop, "use": cmdUse, "is": cmdIs, "keep": cmdKeep,
+			"with": cmdWith, "refused": cmdRefused, "await": cmdAwait, "http": cmdHTTP,
+		},
+	})
+}
+
+func TestDemoPassesItsOwnChecks(t *testing.T) {
+	t.Parallel()
+	scratch := t.TempDir()
+	cmd := exec.Command("sh", "../../examples/demo.sh")
+	cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
+	if out, err := cmd.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("== Done")) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	if left := must(os.ReadDir(scratch)); len(left) > 0 {
+		t.Errorf("the demo left %v behind", left)
+	}
+}
+
+func nodes(ts *testscript.TestScript) map[string]*process {
+	return ts.Value("nodes").(map[string]*process)
+}
+
+func cmdStart(ts *testscript.TestScript, _ bool, args []string) {
+	name, flags := args[0], args[1:]
+	if nodes(ts)[name] != nil {
+		cmdStop(ts, false, args)
+	}
+	if len(flags) > 0 && strings.HasPrefix(flags[0], "at=") {
+		flags[0] = "--clock-offset=" + time.Until(must(time.Parse(time.RFC3339, flags[0][3:]))).String()
+	}
+	p, err := startDaemon(ts.MkAbs(name), flags...)
+	ts.Check(err)
+	nodes(ts)[name] = p
+	ts.Defer(func() { p.end(syscall.SIGKILL) })
+	cmdUse(ts, false, args)
+}
+
+func cmdStop(ts *testscript.TestScript, _ bool, args []string) {
+	if code := nodes(ts)[args[0]].end(syscall.SIGTERM); code != 0 {
+		ts.Fatalf("exit code %d: %s", code, ts.ReadFile(args[0]+".log"))
+	}
+	delete(nodes(ts), args[0])
+}
+
+func cmdUse(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv("KATA_HOME", ts.MkAbs(args[0]))
+	if p := nodes(ts)[args[0]]; p != nil {
+		ts.Setenv("URL", p.url)
+	}
+}
+
+func parseJSON(ts *testscript.TestScript, text string) (value any) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		ts.Fatalf("%v in %q", err, text)
+	}
+	return value
+}
+
+// lookup spells what is at a path: a string bare, nothing as "absent", and the rest as JSON.
+func lookup(value any, path string) string {
+	if path == "" {
+		if text, ok := value.(string); ok {
+			return text
+		}
+		return string(must(json.Marshal(value)))
+	}
+	step, rest, _ := strings.Cut(path, "/")
+	switch v := value.(type) {
+	case map[string]any:
+		if member, ok := v[step]; ok {
+			return lookup(member, rest)
+		}
+	case []any:
+		var each []string
+		for _, item := range v {
+			each = append(each, lookup(item, rest))
+		}
+		if i, err := strconv.Atoi(step); err == nil && i < len(v) {
+			return each[i]
+		} else if step == "len" {
+			return strconv.Itoa(len(v))
+		} else if step == "*" {
+			return strings.Join(each, ",")
+		}
+	}
+	return "absent"
+}
+
+func cmdIs(ts *testscript.TestScript, negate bool, args []string) {
+	body := parseJSON(ts, ts.ReadFile("stdout"))
+	for ; len(args) > 0; args = args[2:] {
+		if got := lookup(body, args[0]); (got == args[1]) == negate {
+			ts.Fatalf("%s is %s", args[0], got)
+		}
+	}
+}
+
+func cmdKeep(ts *testscript.TestScript, _ bool, args []string) {
+	body := parseJSON(ts, ts.ReadFile("stdout"))
+	for ; len(args) > 0; args = args[2:] {
+		value := lookup(body, args[1])
+		if value == "absent" {
+			ts.Fatalf("there is no %s", args[1])
+		}
+		ts.Setenv(args[0], value)
+	}
+}
+
+func cmdWith(ts *testscript.TestScript, _ bool, args []string) {
+	body := parseJSON(ts, os.Expand(ts.ReadFile(args[0]), ts.Getenv))
+	for args = args[1:]; len(args) > 0; args = args[2:] {
+		steps, at := strings.Split(args[0], "/"), body
+		for _, step := range steps[:len(steps)-1] {
+			if list, ok := at.([]any); ok {
+				at = list[must(strconv.Atoi(step))]
+			} else {
+				at = at.(map[string]any)[step]
+			}
+		}
+		object, key := at.(map[string]any), steps[len(steps)-1]
+		switch value := args[1]; {
+		case value == "-":
+			delete(object, key)
+		case json.Valid([]byte(value)):
+			object[key] = json.RawMessage(value)
+		default:
+			object[key] = value
+		}
+	}
+	ts.Check(os.WriteFile(ts.MkAbs("req.json"), must(json.Marshal(body)), 0o600))
+}
+
+func cmdRefused(ts *testscript.TestScript, _ bool, args []string) {
+	exit, failed := errors.AsType[*exec.ExitError](ts.Exec("kata", args[2:]...))
+	if !failed || strconv.Itoa(exit.ExitCode()) != args[0] || !regexp.MustCompile(args[1]).MatchString(ts.ReadFile("stderr")) {
+		ts.Fatalf("got %v", exit)
+	}
+}
+
+func cmdAwait(ts *testscript.TestScript, _ bool, args []string) {
+	if !eventually(func() bool {
+		return ts.Exec("kata", append(args[2:], "--json")...) == nil && lookup(parseJSON(ts, ts.ReadFile("stdout")), args[0]) == args[1]
+	}) {
+		ts.Fatalf("%s never became %s", args[0], args[1])
+	}
+}
+
+func cmdHTTP(ts *testscript.TestScript, _ bool, args []string) {
+	var body string
+	if len(args) > 3 {
+		if body = args[3]; strings.HasSuffix(body, ".json") {
+			body = ts.ReadFile(body)
+		}
+	}
+	req := must(http.NewRequest(args[1], ts.Getenv("URL")+"/api/v1"+args[2], strings.NewReader(body)))
+	req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(ts.ReadFile(filepath.Join(ts.Getenv("KATA_HOME"), "owner.token"))))
+	req.Close = true
+	res, err := http.DefaultClient.Do(req)
+	ts.Check(err)
+	defer res.Body.Close()
+	answer := must(io.ReadAll(res.Body))
+	fmt.Fprintf(ts.Stdout(), "%s", answer)
+	ts.Check(res.Header.Write(ts.Stderr()))
+	if strconv.Itoa(res.StatusCode) != args[0] {
+		ts.Fatalf("got %s: %s", res.Status, answer)
+	}
+}
