@@ -126,6 +126,10 @@ func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) 
 		return job, conflict(job, "has sound progress, through "+progress.Through.Format(time.RFC3339)).
 			WithHint("to move it all the same, say where to with --through")
 	}
+	if req.Through.After(tx.Now()) {
+		return job, proto.Errorf(proto.CodeValidation, "through: %s is after the daemon's time, %s; to hold a job, pause it",
+			req.Through.Format(time.RFC3339), tx.Now().Format(time.RFC3339))
+	}
 	if !req.Through.IsZero() {
 		progress.Through = req.Through.UTC().Truncate(time.Second)
 	}

@@ -65,8 +65,7 @@ type Terms struct {
 func (t Terms) check() error {
 	return cmp.Or(
 		checkPortable("name", t.Name),
-		CheckActor("actor", t.Actor),
-		refused("actor", t.Actor == SystemActor, "to be "+SystemActor+", which is the hub's own"),
+		CheckCaller("actor", t.Actor),
 		oneOf("grant", t.Grant, GrantPull, GrantEvidence, GrantWrite),
 		oneOf("runs", t.Runs, RunsAll, RunsOwn),
 	)

@@ -52,7 +52,9 @@ func explain(data []byte, err error) error {
 		return invalid(field, "%s", own.Message)
 	}
 	got := kindName(semantic.JSONKind)
-	if len(semantic.JSONValue) > 0 {
+	if bad, ok := errors.AsType[*time.ParseError](err); ok {
+		got = quote(bad.Value)
+	} else if len(semantic.JSONValue) > 0 {
 		got = quote(strings.Trim(string(semantic.JSONValue), `"`))
 	}
 	return invalid(field, "must be %s, not %s", typeName(semantic.GoType), got)

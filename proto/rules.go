@@ -48,6 +48,15 @@ func CheckActor(field, name string) error {
 	return nil
 }
 
+// CheckCaller is CheckActor for a name that a request, token or spoke writes
+// under. The daemon's own is not among them.
+func CheckCaller(field, name string) error {
+	if name == SystemActor {
+		return invalid(field, "%s is the daemon's own name; choose another", quote(name))
+	}
+	return CheckActor(field, name)
+}
+
 // CheckAddress refuses what cannot be an inbox address, such as worker/consumer.
 func CheckAddress(field, address string) error {
 	if err := checkText(field, address, maxAddressBytes); err != nil {

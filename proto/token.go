@@ -41,7 +41,7 @@ func (d *TokenDocument) validate(*Content) error {
 	}
 	return cmp.Or(
 		required("id", !d.ID.IsZero()),
-		CheckActor("actor", d.Actor),
+		CheckCaller("actor", d.Actor),
 		oneOf("role", d.Role, RoleRead, RoleWrite, RoleAdmin),
 		required("project", !subtree || !d.ProjectUID.IsZero()),
 		refused("role", subtree && d.Role == RoleAdmin, "to be admin on a token for an issue subtree"),

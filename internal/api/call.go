@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -73,7 +74,11 @@ func (c *call) fixedActor() string {
 	return cmp.Or(c.view.Binding(c.project.UID).Terms.Actor, c.caller.Token.Actor)
 }
 
-func (c *call) actor(claimed string) string { return cmp.Or(c.fixedActor(), claimed, defaultActor) }
+func (c *call) actor(claimed string) string {
+	actor := cmp.Or(c.fixedActor(), claimed, defaultActor)
+	c.must(proto.CheckCaller("actor", actor))
+	return actor
+}
 
 func (c *call) target(param, claimedActor string) cron.Target {
 	return cron.Target{Project: c.project.UID, UID: c.pathUID(param), Actor: c.actor(claimedActor)}
@@ -97,7 +102,14 @@ func (c *call) writer(claimedActor string) tracker.Writer {
 
 func (c *call) ref() string { return c.r.PathValue("ref") }
 
-func (c *call) query(name string) string { return c.r.URL.Query().Get(name) }
+// query refuses a malformed query string, where a dropped filter would select everything.
+func (c *call) query(name string) string {
+	values, err := url.ParseQuery(c.r.URL.RawQuery)
+	if err != nil {
+		c.must(proto.Errorf(proto.CodeValidation, "the query string is malformed: %.200v", err))
+	}
+	return values.Get(name)
+}
 
 func (c *call) pathUID(name string) proto.UID { return c.uid(name, c.r.PathValue(name)) }
 

@@ -18,6 +18,9 @@ func (s *server) federationRoutes() {
 				Project: c.project.UID, Request: *in,
 				Authorize: func(v *fold.View) (string, error) {
 					err := c.enter(v)
+					if err == nil && !c.caller.Token.ExpiresAt.IsZero() {
+						err = proto.Errorf(proto.CodeForbidden, "a token that expires cannot invite a spoke, whose access would outlast it")
+					}
 					return c.actor(""), err
 				},
 			})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/katacron/katacron/internal/auth"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -48,6 +49,11 @@ func (s *server) projectRoutes() {
 			if err != nil {
 				return oneProject(target, err)
 			}
-			return oneProject(tracker.MergeProjects(c.tx, c.project, target, c.actor(in.Actor)))
+			actor := c.actor(in.Actor)
+			if target, err = tracker.MergeProjects(c.tx, c.project, target, actor); err == nil {
+				// Carried over, they would reach all that the target holds.
+				err = auth.RevokeScoped(c.tx, c.caller, actor, c.project.UID)
+			}
+			return oneProject(target, err)
 		})
 }

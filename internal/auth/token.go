@@ -51,3 +51,15 @@ func Revoke(tx *fold.Tx, by Caller, actor string, id proto.UID) (proto.TokenResp
 	}
 	return proto.TokenResponse{Token: document.Token}, err
 }
+
+// RevokeScoped ends the tokens that are confined to a project.
+func RevokeScoped(tx *fold.Tx, by Caller, actor string, project proto.UID) error {
+	for _, token := range List(tx.View, by).Tokens {
+		if token.ProjectUID == project {
+			if _, err := Revoke(tx, by, actor, token.ID); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -60,9 +60,11 @@ func (a *app) export(path string) error {
 	if path == "-" {
 		return write(a.out)
 	}
-	// The file is put in place by a rename, which would replace a device or a pipe.
+	// The file is put in place by a rename, which would replace anything.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return invalid("--output: %s is not a regular file; use - for standard output", path)
+	} else if h, _ := home(); err == nil && h.Owns(info) {
+		return invalid("--output: %s is one of the daemon's own files", path)
 	}
 	file, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
 	if err != nil {

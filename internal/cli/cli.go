@@ -9,6 +9,7 @@ import (
 	"io"
 	"runtime/debug"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +28,7 @@ type app struct {
 	projectFlag, as, teammate, server string
 
 	connected *client.Client
+	workspace string // the file that selected the project, if one did
 }
 
 // Main runs one command, and returns its exit code.
@@ -77,6 +79,12 @@ func version() string {
 	return "(devel)"
 }
 
+// An empty selector is most often an unset shell variable, and ignoring it
+// would pick other records than were meant.
+var selectors = []string{"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key"}
+
+const mayBeEmpty = "may be empty"
+
 // command returns a command that takes from least to most arguments.
 func (a *app) command(use, short string, least, most int, run func(args []string) error) *cobra.Command {
 	return &cobra.Command{
@@ -89,6 +97,11 @@ func (a *app) command(use, short string, least, most int, run func(args []string
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			a.cmd = cmd
+			for _, name := range selectors {
+				if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" && flag.Annotations[mayBeEmpty] == nil {
+					return usage("--%s is empty", name)
+				}
+			}
 			return run(args)
 		},
 	}
@@ -141,6 +154,9 @@ func (a *app) report(err error) int {
 	e := proto.AsError(err)
 	if errors.Is(err, context.Canceled) {
 		e = proto.Errorf(proto.CodeInternal, "interrupted")
+	}
+	if a.workspace != "" && strings.HasPrefix(e.Message, "there is no project") {
+		e.Hint = fmt.Sprintf("if that is the project in %s, `kata init NAME` selects another", a.workspace)
 	}
 	kind, status := exit(e.Code)
 	if !a.json {

@@ -88,7 +88,7 @@ func (a *app) nextCommand() *cobra.Command {
 		if err != nil {
 			return invalid("%v", err)
 		}
-		at, err := instant("--after", cmp.Or(after, "now"))
+		at, err := instant("--after", cmp.Or(after, "now"), func() (time.Time, error) { return time.Now(), nil })
 		if err != nil {
 			return err
 		}

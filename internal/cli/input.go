@@ -108,12 +108,12 @@ func requiredUID(name, value string) (proto.UID, error) {
 }
 
 // instant reads a flag that may be empty, or "now".
-func instant(name, value string) (time.Time, error) {
+func instant(name, value string, now func() (time.Time, error)) (time.Time, error) {
 	switch value {
 	case "":
 		return time.Time{}, nil
 	case "now":
-		return time.Now(), nil
+		return now()
 	}
 	t, err := time.Parse(time.RFC3339, value)
 	if err != nil {

@@ -119,6 +119,7 @@ func (a *app) editCommand() *cobra.Command {
 	values["title"] = cmd.Flags().String("title", "", "the new title")
 	values["body"] = cmd.Flags().String("body", "", "the new description")
 	values["parent"] = cmd.Flags().String("parent", "", `the new parent; "" removes the link`)
+	cmd.Flags().Lookup("parent").Annotations = map[string][]string{mayBeEmpty: {}}
 	return cmd
 }
 

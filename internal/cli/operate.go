@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -45,7 +46,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 
 	var through, note string
 	repair := jobs.on("repair", "Replace a native job's broken progress, with a logged event", func(p client.Project, uid proto.UID) error {
-		at, err := instant("--through", through)
+		at, err := instant("--through", through, a.daemonTime)
 		if err != nil {
 			return err
 		}
@@ -77,10 +78,15 @@ func describeBacklog(s *proto.JobStatus) string {
 }
 
 func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
-	if !s.Native {
+	if !s.Native || a.json {
 		return nil
 	}
 	a.note("Backlog: %s.", describeBacklog(s))
+	for _, hold := range s.Holds {
+		if hold.Reason != proto.HoldJobDisabled {
+			a.note("It will still be held: %s.", hold.Message)
+		}
+	}
 	switch {
 	case s.Backlog.Children == 0:
 		return nil
@@ -88,7 +94,7 @@ func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
 		a.note("Discarding it.")
 		return nil
 	case yes || !isTerminal(a.in):
-		a.note("Delivering it; --discard-missed would pass over it.")
+		a.note("Keeping it for delivery; --discard-missed would pass over it.")
 		return nil
 	}
 	fmt.Fprint(a.err, "Deliver it? (--discard-missed passes over it.) [y/N] ")
@@ -104,7 +110,7 @@ func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
 		}
 	case <-a.ctx.Done():
 	}
-	return proto.Errorf(proto.CodeInternal, "the job was left as it was")
+	return proto.Errorf(proto.CodeConflict, "the job has a backlog, and was left as it was")
 }
 
 func drawStatus(p page, s *proto.JobStatus) {
@@ -126,4 +132,13 @@ func drawStatus(p page, s *proto.JobStatus) {
 	for _, next := range s.Next {
 		p.field("Next", next)
 	}
+}
+
+func (a *app) daemonTime() (time.Time, error) {
+	c, err := a.connect()
+	if err != nil {
+		return time.Time{}, err
+	}
+	status, err := c.Status(a.ctx)
+	return status.Now, err
 }

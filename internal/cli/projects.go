@@ -75,7 +75,7 @@ func (a *app) projectsCommand() *cobra.Command {
 		a.command("restore NAME", "Bring back an archived project", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
 			return a.showProject("Restored project")(c.Project(args[0]).Restore(a.ctx, proto.ActorRequest{Actor: a.actor()}))
 		})),
-		a.command("merge SOURCE TARGET", "Move all that one project holds into another", 2, 2, a.onDaemon(func(c *client.Client, args []string) error {
+		a.command("merge SOURCE TARGET", "Move all that one project holds into another, and revoke its tokens", 2, 2, a.onDaemon(func(c *client.Client, args []string) error {
 			return a.showProject("Merged into project")(c.Project(args[0]).Merge(a.ctx, proto.MergeRequest{Actor: a.actor(), Target: args[1]}))
 		})),
 	)

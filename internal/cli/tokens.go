@@ -16,8 +16,6 @@ func (a *app) tokensCommand() *cobra.Command {
 		// Only the flag scopes a token: where the command is run must not decide what it may do.
 		if req.Project = a.projectFlag; req.Issue != "" {
 			req.Project, err = a.projectRef(c, req.Issue)
-		} else if a.given("issue") || a.given("project") && req.Project == "" {
-			err = usage("an empty --project or --issue would make a token without a scope")
 		}
 		if err == nil {
 			req.ExpiresInSeconds, err = a.expirySeconds(life)

@@ -34,8 +34,11 @@ func (a *app) selectedProject() (string, error) {
 			return "", err
 		case found && (w.Version != 1 || w.Project.Name == ""):
 			return "", invalid(`%s: needs version = 1, and name = "..." under [project]`, path)
-		case found, dir == filepath.Dir(dir):
+		case found:
+			a.workspace = path
 			return w.Project.Name, nil
+		case dir == filepath.Dir(dir):
+			return "", nil
 		}
 	}
 	return "", err

@@ -79,6 +79,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, log.Close()) }()
+	if info, err := os.Stat(string(cfg.Home)); err == nil && info.Mode().Perm()&0o077 != 0 {
+		cfg.Logger.Warn("other users can enter the home; its files are private, but it should have mode 0700", "home", cfg.Home)
+	}
 	store, err := fold.Open(ctx, log, fold.Options{Now: cfg.Now, Features: cfg.Features})
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -45,12 +46,29 @@ type Runtime struct {
 	Certificate proto.Hash `json:"certificate_sha256,omitzero"`
 }
 
+// Owns reports whether a file is one of the home's.
+func (h Home) Owns(file fs.FileInfo) bool {
+	return slices.ContainsFunc([]string{DatabaseFile, ConfigFile, KeyFile, runtimeFile, tokenFile}, func(name string) bool {
+		own, err := os.Stat(h.Path(name))
+		return err == nil && os.SameFile(own, file)
+	})
+}
+
 // Running returns the home's daemon, if it is alive. One that was killed leaves
-// its file behind, and its port may be a stranger's by now.
+// its file behind, and its port and PID may be a stranger's by now; only the
+// lock on the database ends with it.
 func (h Home) Running() (Runtime, bool) {
 	var rt Runtime
 	data, err := os.ReadFile(h.Path(runtimeFile))
-	return rt, err == nil && json.Unmarshal(data, &rt) == nil && rt.PID > 0 && syscall.Kill(rt.PID, 0) == nil
+	if err != nil || json.Unmarshal(data, &rt) != nil {
+		return rt, false
+	}
+	db, err := os.Open(h.Path(DatabaseFile))
+	if err != nil {
+		return rt, false
+	}
+	defer db.Close()
+	return rt, errors.Is(syscall.Flock(int(db.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }
 
 // OwnerToken returns the token that may do anything on the home's daemon.
@@ -111,6 +129,12 @@ func (h Home) openLog() (*eventlog.Log, error) {
 	log, err := eventlog.Open(h.Path(DatabaseFile), eventlog.Options{})
 	if errors.Is(err, eventlog.ErrLocked) {
 		return nil, proto.Errorf(proto.CodeConflict, "%v", err).WithHint("stop the daemon that runs in %s, or set KATA_HOME to another directory", h)
+	}
+	if err == nil {
+		// Whoever holds the lock knows that a runtime file is a dead daemon's.
+		if err := os.Remove(h.Path(runtimeFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, errors.Join(err, log.Close())
+		}
 	}
 	return log, err
 }

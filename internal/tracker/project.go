@@ -45,7 +45,7 @@ func nameProject(tx *fold.Tx, uid proto.UID, event proto.EventType, actor, name 
 	name = strings.TrimSpace(name)
 	for _, other := range tx.FindProjects(name) {
 		if other.Name == name {
-			return other, proto.Errorf(proto.CodeConflict, "name: there is already a project %s", name).WithData("current", other)
+			return proto.Project{}, proto.Errorf(proto.CodeConflict, "name: there is already a project %s", name)
 		}
 	}
 	return changeProject(tx, fold.Draft{Project: uid, Type: event, Actor: actor, Payload: &proto.ProjectName{Name: name}})

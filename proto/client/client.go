@@ -18,6 +18,7 @@ import (
 	"reflect"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/go-json-experiment/json"
 
@@ -53,6 +54,9 @@ func New(opts Options) (*Client, error) {
 	u, err := url.Parse(opts.URL)
 	if err != nil || u.Host == "" || u.User != nil || strings.ContainsAny(opts.URL, "?#") || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, proto.Errorf(proto.CodeValidation, "the server must be a URL such as https://hub.example:7477, without a user, a query or a fragment")
+	}
+	if strings.ContainsFunc(opts.Token, unicode.IsControl) {
+		return nil, proto.Errorf(proto.CodeValidation, "the token holds a line break or another control character")
 	}
 	loopback := strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
 	if u.Scheme == "http" && !loopback && !opts.AllowInsecure {
@@ -125,7 +129,11 @@ func (c *Client) lost(ctx context.Context, err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
-	return proto.Errorf(proto.CodeUnavailable, "no answer from the daemon at %s: %v", strings.TrimSuffix(c.base, "/api/v1"), err)
+	lost := proto.Errorf(proto.CodeUnavailable, "no answer from the daemon at %s: %v", strings.TrimSuffix(c.base, "/api/v1"), err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		lost.Hint = "if a private authority issued its certificate, name that in KATA_CA_FILE"
+	}
+	return lost
 }
 
 // send ignores response fields that it does not know, which a later daemon may add.
@@ -147,7 +155,7 @@ func segment(ref string) string { return strings.ReplaceAll(url.PathEscape(ref),
 // values builds a query from names and values in turn, leaving out zero values.
 func values(pairs ...any) url.Values {
 	query := url.Values{}
-	for i := 0; i < len(pairs); i += 2 {
+	for i := 0; i+1 < len(pairs); i += 2 {
 		if value := pairs[i+1]; !reflect.ValueOf(value).IsZero() {
 			query.Set(fmt.Sprint(pairs[i]), fmt.Sprint(value))
 		}

@@ -2,7 +2,9 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 	"net/http"
 
 	"github.com/katacron/katacron/proto"
@@ -61,6 +63,9 @@ func (c *Client) Export(ctx context.Context, w io.Writer) error {
 	}
 	defer res.Body.Close()
 	if _, err := io.Copy(w, res.Body); err != nil {
+		if _, local := errors.AsType[*fs.PathError](err); local {
+			return proto.AsError(err)
+		}
 		return proto.Errorf(proto.CodeUnavailable, "the export was cut short: %v", err)
 	}
 	return nil
