@@ -110,14 +110,15 @@ func (m *model) blocked(reason proto.HoldReason) bool {
 
 var policies = []schedule.Catchup{schedule.CatchupAll, schedule.CatchupLatest, schedule.CatchupSkip}
 
+// Each lies two days before New York's clocks change.
+var beforeClockChanges = []time.Time{time.Date(2026, time.March, 6, 7, 0, 0, 0, time.UTC), time.Date(2026, time.October, 30, 6, 0, 0, 0, time.UTC)}
+
 func TestEveryOccurrenceOwedIsDeliveredExactlyOnce(t *testing.T) {
-	// Each lies two days before New York's clocks change.
-	starts := []time.Time{time.Date(2026, time.March, 6, 7, 0, 0, 0, time.UTC), time.Date(2026, time.October, 30, 6, 0, 0, 0, time.UTC)}
 	for seed := range uint64(either(testing.Short(), 12, 60)) {
 		catchup := policies[seed%3]
 		t.Run(fmt.Sprintf("seed=%d/%s", seed, catchup), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			start := starts[seed/3%2].Add(time.Duration(random.IntN(3_600_000)) * time.Millisecond)
+			start := beforeClockChanges[seed/3%2].Add(time.Duration(random.IntN(3_600_000)) * time.Millisecond)
 			inWorld(t, start, func(w *world) { followModel(w, random, catchup) })
 		})
 	}
@@ -182,4 +183,22 @@ func followModel(w *world, random *rand.Rand, catchup schedule.Catchup) {
 	}
 	resume()
 	restart(false)
+}
+
+func TestEveryTimetableIsFollowedThroughBothClockChanges(t *testing.T) {
+	for _, start := range beforeClockChanges {
+		for _, tt := range timetables {
+			inWorld(t, start, func(w *world) {
+				w.Logf("%+v from %s", tt.trigger, start)
+				d := w.hourly(schedule.CatchupAll)
+				d.Trigger = tt.trigger
+				job := w.newJob(d)
+				w.start(cron.DeliveryOptions{})
+				for range 3 * 48 {
+					w.pass(30 * time.Minute)
+				}
+				w.wantDelivered(job, tt.between(w, start, start, w.now()))
+			})
+		}
+	}
 }
