@@ -48,7 +48,7 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log) (proto.Verifica
 	if err := im.flush(ctx); err != nil {
 		return proto.Verification{}, err
 	}
-	result := proto.Verification{OK: true, Events: stated.Counts[kindEvent]}
+	result := proto.Verification{Events: stated.Counts[kindEvent]}
 	err = store.View(func(v *fold.View) error {
 		// Records first, since a wrong one has a line to name and a wrong digest has none.
 		if err := im.checkRecords(v, last.number); err != nil {
@@ -57,7 +57,7 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log) (proto.Verifica
 		if stated.Digest != in.sum.end().Digest {
 			return refuseLine(last.number, "the digest does not match the lines before it; the file was altered")
 		}
-		result.Projects = digests(v)
+		result.OK, result.Projects = true, digests(v)
 		return nil
 	})
 	return result, err

@@ -47,7 +47,8 @@ func newReader(r io.Reader) *reader {
 
 // scan returns io.EOF at the end of the input.
 func (r *reader) scan() (line, error) {
-	for r.scanner.Scan() {
+	// After a failed read the scanner still yields the part of a line that it has.
+	for r.scanner.Scan() && r.scanner.Err() == nil {
 		r.number++
 		text := bytes.TrimSpace(r.scanner.Bytes())
 		if len(text) == 0 {
@@ -119,7 +120,7 @@ func (r *reader) checkCounts(last line) (end, error) {
 		}
 	}
 	if _, err := r.scan(); !errors.Is(err, io.EOF) {
-		return stated, refuseLine(r.number, "something follows the end record")
+		return stated, cmp.Or(r.scanner.Err(), refuseLine(r.number, "something follows the end record"))
 	}
 	return stated, nil
 }

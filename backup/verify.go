@@ -31,10 +31,14 @@ func Verify(ctx context.Context, store *fold.Store, opts VerifyOptions) (result 
 			if result.Events, err = v.Log().Check(); err != nil {
 				return err
 			}
-			if result.Problems, err = v.Audit(ctx, scratch); err == nil {
-				result.Projects = digests(v)
+			if result.Problems, err = v.Audit(ctx, scratch); err != nil {
+				return err
 			}
-			return err
+			// From the refolded copy, since a walk over damaged projections may never end.
+			return scratch.View(func(refolded *fold.View) error {
+				result.Projects = digests(refolded)
+				return nil
+			})
 		})
 	})
 	if errors.Is(err, eventlog.ErrDamaged) {
