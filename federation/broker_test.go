@@ -150,3 +150,19 @@ func TestAnotherProtocolVersionIsRefusedByNumber(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// A spoke that lost its connection asks again while the hub may still be at its earlier request.
+func TestRequestThatOvertakesAnAbandonedOneIsAnswered(t *testing.T) {
+	_, a, _ := hubOfTwo(t)
+	succeed(t, a.dial())
+	subject, replies := a.channel().sync(), a.channel().replies()
+	message, err := pack(forRequest, a.key, []byte(subject), syncRequest(a))
+	succeed(t, err)
+	answers, err := a.conn.SubscribeSync(replies + ".awaited")
+	succeed(t, err)
+	for range 20 {
+		succeed(t, a.conn.PublishRequest(subject, replies+".abandoned", message), a.conn.PublishRequest(subject, answers.Subject, message))
+		_, err := answers.NextMsg(dialTimeout)
+		succeed(t, err)
+	}
+}

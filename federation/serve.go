@@ -22,7 +22,7 @@ type responder struct {
 
 	mu       sync.Mutex
 	stopped  bool
-	busy     map[string]bool // subjects with a request in hand
+	busy     map[string]*nats.Msg // subjects with a request in hand, and the one that waits
 	lastSeen map[proto.UID]time.Time
 	news     map[news]bool
 	wake     chan struct{}
@@ -39,7 +39,7 @@ type news struct {
 func newResponder(h *hub, conn *nats.Conn, logger hclog.Logger) *responder {
 	return &responder{
 		hub: h, conn: conn, logger: logger, wake: make(chan struct{}, 1),
-		busy: map[string]bool{}, lastSeen: map[proto.UID]time.Time{}, news: map[news]bool{},
+		busy: map[string]*nats.Msg{}, lastSeen: map[proto.UID]time.Time{}, news: map[news]bool{},
 	}
 }
 
@@ -53,27 +53,44 @@ func (r *responder) subscribe(ctx context.Context) error {
 	return r.conn.Flush()
 }
 
-// accept takes one request at a time from each spoke, which is all that an
-// honest one sends, so that a flood takes nothing from the others.
+// accept takes one request at a time from each spoke, so that a flood takes
+// nothing from the others. Only the newest waits behind it: a spoke that lost
+// its connection asks again, and has given up on the earlier ones.
 func (r *responder) accept(ctx context.Context, msg *nats.Msg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stopped || r.busy[msg.Subject] {
+	if r.stopped {
 		return
 	}
-	r.busy[msg.Subject] = true
+	if _, busy := r.busy[msg.Subject]; busy {
+		r.busy[msg.Subject] = msg
+		return
+	}
+	r.busy[msg.Subject] = nil
 	r.handlers.Go(func() {
-		answer, err := r.answer(ctx, msg)
-		r.mu.Lock()
-		delete(r.busy, msg.Subject)
-		r.mu.Unlock()
-		if err == nil {
-			err = msg.Respond(answer)
-		}
-		if err != nil && ctx.Err() == nil {
-			r.logger.Warn("a request went unanswered", "subject", msg.Subject, "error", err)
+		for ; msg != nil; msg = r.next(msg.Subject) {
+			answer, err := r.answer(ctx, msg)
+			if err == nil {
+				err = msg.Respond(answer)
+			}
+			if err != nil && ctx.Err() == nil {
+				r.logger.Warn("a request went unanswered", "subject", msg.Subject, "error", err)
+			}
 		}
 	})
+}
+
+// next takes the request that waits on a subject, or frees the subject and returns nil.
+func (r *responder) next(subject string) *nats.Msg {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	waiting := r.busy[subject]
+	if waiting == nil || r.stopped {
+		delete(r.busy, subject)
+		return nil
+	}
+	r.busy[subject] = nil
+	return waiting
 }
 
 func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
