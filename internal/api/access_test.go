@@ -343,7 +343,7 @@ func TestTokenRevokedWhileTheBodyIsSentWritesNothing(t *testing.T) {
 // follow opens an event stream, and returns a function that reads up to the next line with a prefix.
 func follow(t *testing.T, c daemontest.Caller, path string) func(prefix string) (rest string, ok bool) {
 	t.Helper()
-	res, err := c.HTTP.Do(c.Request("GET "+path, nil)) //nolint:bodyclose // closed by the clean-up
+	res, err := c.HTTP.Do(c.Request("GET "+path, nil))
 	if err != nil || res.StatusCode != http.StatusOK {
 		t.Fatalf("%s: %v, %v", path, res, err)
 	}

@@ -121,7 +121,9 @@ func TestStaleIfMatchIsRefused(t *testing.T) {
 	d := start(t)
 	route := "POST projects/main/issues/" + d.Issue("main", "t") + "/metadata"
 	d.With("If-Match", `"rev-1"`).Do(route, `{"patch":{"k":1}}`).Want("issue.revision", "2")
-	unchanged(t, d, func() { d.With("If-Match", `"rev-1"`).Try(route, `{"patch":{"k":2}}`).Refused(412, "revision_conflict") })
+	unchanged(t, d, func() {
+		d.With("If-Match", `"rev-1"`).Try(route, `{"patch":{"k":2}}`).Refused(412, "revision_conflict")
+	})
 	d.With("If-Match", `"rev-2"`).Do(route, `{"patch":{"k":null}}`).Want("issue.metadata", "{}")
 }
 

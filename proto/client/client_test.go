@@ -35,8 +35,10 @@ func connect(t *testing.T, url, token string) *client.Client {
 	return c
 }
 
+type alteration func(*http.Response)
+
 // proxied returns a client whose answers from the daemon pass through alter.
-func proxied(t *testing.T, d *daemontest.Daemon, alter func(*http.Response)) *client.Client {
+func proxied(t *testing.T, d *daemontest.Daemon, alter alteration) *client.Client {
 	t.Helper()
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(d.URL)))
 	proxy.Transport = d.HTTP.Transport
@@ -46,7 +48,7 @@ func proxied(t *testing.T, d *daemontest.Daemon, alter func(*http.Response)) *cl
 	return connect(t, server.URL, d.Token)
 }
 
-func editBody(edit func(string) string) func(*http.Response) {
+func editBody(edit func(string) string) alteration {
 	return func(res *http.Response) {
 		body := edit(string(must(io.ReadAll(res.Body))))
 		res.Header.Del("Content-Length")
@@ -63,11 +65,11 @@ func codeOf(err error) proto.Code {
 
 func TestCapabilitiesTellsTheFourOutcomesApart(t *testing.T) {
 	d := start(t)
-	advertise := func(values ...string) func(*http.Response) {
+	advertise := func(values ...string) alteration {
 		return func(res *http.Response) { res.Header[proto.FeaturesHeader] = values }
 	}
 	for name, c := range map[string]struct {
-		alter             func(*http.Response)
+		alter             alteration
 		want              client.Advertisement
 		features, unknown string
 	}{
