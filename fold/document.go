@@ -26,7 +26,7 @@ func kindOf[D proto.Definition]() documentKind {
 }
 
 func (k documentKind) key(project proto.UID, rest ...proto.UID) []byte {
-	key := append(project[:], byte(k))
+	key := slices.Concat(project[:], []byte{byte(k)})
 	for _, uid := range rest {
 		key = append(key, uid[:]...)
 	}

@@ -86,6 +86,9 @@ func (v *View) Issues(project proto.UID, q IssueQuery) iter.Seq[proto.UID] {
 	return func(yield func(proto.UID) bool) {
 		next := func(state listState, before proto.UID) proto.UID {
 			uid, _ := first(uids(v.tx.Descend(indexTable, state.key(project, q.Parent), cursorKey(before))))
+			if !before.IsZero() && uid.Compare(before) >= 0 {
+				v.damaged("the issue list is out of order at %s", before)
+			}
 			return uid
 		}
 		heads := map[listState]proto.UID{}

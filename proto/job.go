@@ -45,7 +45,7 @@ const (
 	ActionNotify  ActionKind = "notify"
 )
 
-// OwnerOrAuthor, as a recipient, means the owner, or its author when it has none.
+// OwnerOrAuthor is the recipient that means the owner, or its author when it has none.
 const OwnerOrAuthor = "current-owner-or-author"
 
 // Action is what a job does when it is due.
