@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 )
@@ -49,6 +50,8 @@ func (l *Log) signal() {
 func (l *Log) writeAll() {
 	defer close(l.stopped)
 	for range l.wake {
+		// Requests that are ready to run get to join this commit. With none, it costs nothing.
+		runtime.Gosched()
 		l.mu.Lock()
 		waiting, closed := l.waiting, l.closed
 		l.waiting = nil

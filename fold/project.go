@@ -19,10 +19,25 @@ type projectRow struct {
 	Requires   proto.Features      `json:"requires,omitempty"`
 }
 
+// decodedProject is a row with the bytes it was decoded from. Nearly every query
+// and event needs its project's row, which seldom changes.
+type decodedProject struct {
+	data string
+	row  projectRow
+}
+
 func (v *View) projectRow(uid proto.UID) projectRow {
-	if uid != v.cachedUID {
-		v.cached, _ = load[projectRow](v, projectsTable, uid[:])
-		v.cachedUID = uid
+	if uid == v.cachedUID {
+		return v.cached
+	}
+	v.cachedUID, v.cached = uid, projectRow{}
+	if data := v.tx.Get(projectsTable, uid[:]); data != nil {
+		last := v.store.lastProject.Load()
+		if last == nil || last.data != string(data) {
+			last = &decodedProject{string(data), decodeRow[projectRow](v, projectsTable, data)}
+			v.store.lastProject.Store(last)
+		}
+		v.cached = last.row
 	}
 	return v.cached
 }

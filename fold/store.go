@@ -16,6 +16,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -42,6 +43,8 @@ type Store struct {
 	entropy  io.Reader // read on the log's writer only
 	features proto.Features
 	instance proto.UID
+
+	lastProject atomic.Pointer[decodedProject]
 
 	mu       sync.Mutex
 	watchers []*func(Change) // replaced, never changed in place

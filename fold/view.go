@@ -15,7 +15,6 @@ type View struct {
 	store *Store
 	now   time.Time
 
-	// Nearly every query and event needs its project's row.
 	cachedUID proto.UID
 	cached    projectRow
 }
