@@ -40,7 +40,8 @@ func standingOf(v *fold.View, project proto.UID, job proto.Job) *standing {
 	if d.Native() {
 		binding := v.Binding(project)
 		hold(binding.Role == proto.RoleSpoke, proto.HoldNotOwner, "this daemon is a spoke; only the project's hub delivers")
-		hold(binding.Role == proto.RoleHub && binding.Disabled, proto.HoldFederationDisabled, "federation is disabled on this hub; enable it")
+		hold(binding.Role != proto.RoleSpoke && binding.Disabled, proto.HoldFederationDisabled,
+			"federation is disabled here, or this copy has left its hub; `kata federation enable` makes this daemon deliver")
 		missing := proto.RequiredFeatures(&job.Document).Without(v.Features())
 		hold(len(missing) > 0, proto.HoldFeatureMissing, "this daemon holds back %s", missing)
 

@@ -158,6 +158,14 @@ func (t *Tx) Stream(stream proto.UID, after int64) iter.Seq[Record] {
 	}
 }
 
+// Remove takes an event out of the log. Append something first: the number of
+// the last event would otherwise be given out again.
+func (t *Tx) Remove(r Record) {
+	t.Delete(recordsTable, seqKey(r.Seq))
+	t.Delete(uidsTable, r.UID[:])
+	t.Delete(streamsTable, streamKey(r.Stream, r.Seq))
+}
+
 // Restream makes every event of one stream part of another, each in its place.
 func (t *Tx) Restream(from, to proto.UID) {
 	var seqs []int64
@@ -180,7 +188,8 @@ func (t *Tx) Check() (int64, error) {
 	var previous Position
 	for r := range t.Records(0) {
 		n++
-		if r.Chain != previous.extend(r.Hash) {
+		// After a gap the chain runs through events that were removed.
+		if r.Seq == previous.Seq+1 && r.Chain != previous.extend(r.Hash) {
 			return n, fmt.Errorf("%w: event %d does not follow from the events before it", ErrDamaged, r.Seq)
 		}
 		previous = r.Position

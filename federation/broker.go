@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +25,8 @@ const (
 	brokerStartTimeout = 5 * time.Second
 	handshakeSeconds   = 10
 	maxSubscriptions   = 16
+	// A spoke needs one connection, and has a dead one or two after a network fault.
+	maxConnections = 4
 )
 
 // broker is the embedded NATS server, with the hub's own connection to it.
@@ -30,6 +34,7 @@ type broker struct {
 	server *server.Server
 	conn   *nats.Conn
 	port   int
+	gate   *gate
 }
 
 func startBroker(h *hub, host string, port int, logger hclog.Logger) (*broker, error) {
@@ -40,7 +45,7 @@ func startBroker(h *hub, host string, port int, logger hclog.Logger) (*broker, e
 	if port == 0 {
 		port = server.RANDOM_PORT
 	}
-	gate := &gate{store: h.store, hubToken: rand.Text()}
+	gate := &gate{store: h.store, hubToken: rand.Text(), clients: map[proto.UID][]uint64{}}
 	srv, err := server.NewServer(&server.Options{
 		Host: host, Port: port, NoSigs: true, NoSystemAccount: true,
 		TLSConfig: tlsConfig, TLSTimeout: handshakeSeconds, AuthTimeout: handshakeSeconds, MaxSubs: maxSubscriptions,
@@ -49,10 +54,11 @@ func startBroker(h *hub, host string, port int, logger hclog.Logger) (*broker, e
 	if err != nil {
 		return nil, err
 	}
+	gate.server = srv
 	log := &brokerLog{logger: logger}
 	srv.SetLogger(log, false, false)
 	srv.Start()
-	b := &broker{server: srv}
+	b := &broker{server: srv, gate: gate}
 	if fatal := log.fatal.Load(); fatal != nil {
 		err = errors.New(*fatal)
 	} else if !srv.ReadyForConnections(brokerStartTimeout) {
@@ -87,7 +93,13 @@ func logErrors(logger hclog.Logger) nats.Option {
 // gate lets each spoke in by its key, to its own subjects only.
 type gate struct {
 	store    *fold.Store
+	server   *server.Server
 	hubToken string
+
+	// mu is held from the look at an enrollment until its client is listed, so
+	// that a revocation either refuses a connection or finds it to cut.
+	mu      sync.Mutex
+	clients map[proto.UID][]uint64
 }
 
 // Check implements server.Authentication. A spoke gives its enrollment as the
@@ -104,6 +116,8 @@ func (g *gate) Check(client server.ClientAuthentication) bool {
 	if errors.Join(err, err2, err3, key.UnmarshalText([]byte(opts.Nkey))) != nil || !forConnection.verify(key, signature, client.GetNonce()) {
 		return false
 	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.store.View(func(v *fold.View) error {
 		if e, ok := v.Enrollment(uid); !ok || !letsIn(&e, key, proof, v.Now()) {
 			return errCodeSpent()
@@ -114,10 +128,33 @@ func (g *gate) Check(client server.ClientAuthentication) bool {
 	}
 	c := channelOf(g.store.Instance(), key, uid)
 	client.RegisterUser(&server.User{Username: opts.Username, Permissions: &server.Permissions{
-		Publish:   &server.SubjectPermission{Allow: []string{c.join(), c.sync()}},
-		Subscribe: &server.SubjectPermission{Allow: []string{c.wake(), c.replies() + ".>"}},
+		Publish:   &server.SubjectPermission{Allow: c.up()},
+		Subscribe: &server.SubjectPermission{Allow: c.down()},
 	}})
+	ids := append(g.clients[uid], client.GetID())
+	g.disconnect(ids[:max(len(ids)-maxConnections, 0)])
+	g.clients[uid] = ids[max(len(ids)-maxConnections, 0):]
 	return true
+}
+
+func (g *gate) disconnect(ids []uint64) {
+	for _, id := range ids {
+		_ = g.server.DisconnectClientByID(id) // it may have gone already
+	}
+}
+
+// cut ends an enrollment's connections, which would outlive its revocation.
+func (g *gate) cut(enrollment proto.UID) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.disconnect(g.clients[enrollment])
+	delete(g.clients, enrollment)
+}
+
+func (g *gate) connected(enrollment proto.UID) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.ContainsFunc(g.clients[enrollment], func(id uint64) bool { return g.server.GetClient(id) != nil })
 }
 
 // brokerLog is the embedded server's server.Logger.

@@ -46,9 +46,8 @@ func hubOfTwo(t *testing.T) (n *Node, a, b *link) {
 	t.Cleanup(n.Close)
 
 	enroll := func(name string) *link {
-		invite, err := n.Invite(t.Context(), InviteOptions{
-			Project: project, Request: proto.InviteRequest{Name: name}, Authorize: func(*fold.View) (string, error) { return "owner", nil },
-		})
+		owner := Command{Project: project, Authorize: func(*fold.View) (string, error) { return "owner", nil }}
+		invite, err := n.Invite(t.Context(), owner, proto.InviteRequest{Name: name})
 		succeed(t, err)
 		code, err := parseCode(invite.Code)
 		succeed(t, err)

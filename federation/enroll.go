@@ -14,14 +14,13 @@ import (
 const defaultInviteLife = 24 * time.Hour
 
 // invite makes this daemon the project's hub, and records an invite.
-func (h *hub) invite(tx *fold.Tx, project proto.Project, actor, url string, req proto.InviteRequest) (proto.Invite, error) {
+func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address proto.HubAddress, req proto.InviteRequest) (proto.Invite, error) {
 	code := joinCode{
-		Hub:        proto.HubAddress{Instance: tx.Instance(), Key: public(h.keys.signing), URL: url, Pin: public(h.keys.tls)},
-		Enrollment: tx.NewUID(), Project: project.UID, ProjectName: project.Name,
+		Hub: address, Adopt: req.Adopt, Enrollment: tx.NewUID(), Project: project.UID, ProjectName: project.Name,
 	}
 	rand.Read(code.Seed[:])
 	e := proto.Enrollment{
-		UID: code.Enrollment, ProjectUID: project.UID, InviteKey: public(code.key()),
+		UID: code.Enrollment, ProjectUID: project.UID, InviteKey: public(code.key()), Adopt: req.Adopt,
 		Terms: proto.Terms{
 			Name: req.Name, Actor: cmp.Or(req.Actor, req.Name),
 			Grant: cmp.Or(req.Grant, proto.GrantEvidence), Runs: cmp.Or(req.Runs, proto.RunsAll),
@@ -37,7 +36,7 @@ func (h *hub) invite(tx *fold.Tx, project proto.Project, actor, url string, req 
 		}
 	}
 	text, err := code.encode()
-	return proto.Invite{Code: text, Terms: e.Terms, Address: url, ExpiresAt: e.ExpiresAt}, err
+	return proto.Invite{Code: text, Terms: e.Terms, Address: address.URL, ExpiresAt: e.ExpiresAt}, err
 }
 
 // letsIn reports whether a key is the enrolled spoke's, or may still become it.
@@ -58,7 +57,7 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 			return errCodeSpent()
 		}
 		out.hello, out.Terms = helloOf(tx.View, e.ProjectUID), e.Terms
-		if err := negotiate(out.hello, req.hello); err != nil {
+		if err := cmp.Or(checkEnabled(tx.View, e.ProjectUID), negotiate(out.hello, req.hello), checkAdoption(tx.View, &e, req)); err != nil {
 			return err
 		}
 		project, _ := tx.Project(e.ProjectUID)
@@ -66,16 +65,17 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		var b batch
 		b.add(creation, h.keys.tag(project.UID, creation.Hash))
 		out.Events = b.events
-		if e.Joined() {
+		// Asked again, it may name a later end to an adoption that has yet to begin.
+		if e.Joined() && (req.AdoptThrough.IsZero() || !adopting(tx.View, &e)) {
 			return nil
 		}
-		e.SpokeInstance, e.SpokeKey, e.JoinedAt = req.Instance, spoke, tx.Now()
+		e.SpokeInstance, e.SpokeKey, e.JoinedAt, e.AdoptThrough = req.Instance, spoke, tx.Now(), req.AdoptThrough
 		return enroll(tx, &e)
 	})
 }
 
 func errCodeSpent() error {
-	return proto.Errorf(proto.CodeForbidden, "the hub refused the join code: it was used before or has expired").
+	return proto.Errorf(proto.CodeForbidden, "the hub refused the join code: it was used before, has expired or was revoked").
 		WithHint("run `kata federation invite` on the hub for a new one")
 }
 
@@ -84,9 +84,8 @@ func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 	if e.SpokeInstance.IsZero() || e.SpokeInstance == tx.Instance() {
 		return proto.Errorf(proto.CodeConflict, "a spoke needs an identity of its own, and this one is the hub or a copy of it")
 	}
-	replaced := slices.DeleteFunc(slices.Collect(tx.Enrollments()), func(other proto.Enrollment) bool {
-		return other.ProjectUID != e.ProjectUID || other.UID == e.UID || other.Revoked() ||
-			other.Name != e.Name && other.SpokeInstance != e.SpokeInstance
+	replaced := slices.DeleteFunc(liveEnrollments(tx.View, e.ProjectUID), func(other proto.Enrollment) bool {
+		return other.UID == e.UID || other.Name != e.Name && other.SpokeInstance != e.SpokeInstance
 	})
 	for _, other := range replaced {
 		if other.Name != e.Name && other.SpokeKey != e.SpokeKey {
@@ -95,10 +94,23 @@ func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 		}
 	}
 	for _, other := range replaced {
-		other.RevokedAt = tx.Now()
-		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: e.Actor, Payload: &other}); err != nil {
+		// An adoption that was cut short goes on under the new enrollment.
+		if e.AdoptThrough.IsZero() && other.SpokeInstance == e.SpokeInstance {
+			e.AdoptThrough = other.AdoptThrough
+		}
+		if err := revoke(tx, e.Actor, other); err != nil {
 			return err
 		}
 	}
 	return tx.Emit(fold.Draft{Type: proto.FederationJoined, Actor: e.Actor, Payload: e})
+}
+
+func revoke(tx *fold.Tx, actor string, e proto.Enrollment) error {
+	e.RevokedAt = tx.Now()
+	return tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e})
+}
+
+// liveEnrollments returns a project's spokes and unused invites.
+func liveEnrollments(v *fold.View, project proto.UID) []proto.Enrollment {
+	return slices.DeleteFunc(slices.Collect(v.Enrollments()), func(e proto.Enrollment) bool { return e.ProjectUID != project || e.Revoked() })
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/oklog/ulid/v2"
 
@@ -22,34 +23,64 @@ type hub struct {
 func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *reply) (proto.Enrollment, error) {
 	e, ok := v.Enrollment(req.Enrollment)
 	if !ok || e.SpokeKey != spoke || e.Revoked() {
-		return e, proto.Errorf(proto.CodeForbidden, "the hub has no live enrollment for this spoke")
+		return e, errNotEnrolled()
 	}
 	out.hello = helloOf(v, e.ProjectUID)
 	out.Diverged = !v.Log().Holds(req.Seen)
-	return e, negotiate(out.hello, req.hello)
+	return e, cmp.Or(checkEnabled(v, e.ProjectUID), negotiate(out.hello, req.hello))
+}
+
+func errNotEnrolled() error {
+	return proto.Errorf(proto.CodeForbidden, "the hub has no live enrollment for this spoke: it was revoked or replaced, or one side was restored without it").
+		WithHint("get a new invite, and run `kata federation join --replace`; unpushed work is kept")
+}
+
+func checkEnabled(v *fold.View, project proto.UID) error {
+	if v.Binding(project).Disabled {
+		return proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled on the hub").WithHint("run `kata federation enable` there")
+	}
+	return nil
 }
 
 // sync takes what a spoke pushes, and answers with what it lacks.
 func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
 	out := new(reply)
-	events, malformed := unsealAll(req.Events)
-	if len(req.Events) > 0 {
+	admitted := func(v *fold.View) error { _, err := h.admit(v, spoke, req, out); return err }
+	pushed := req.Events[:min(len(req.Events), maxBatchEvents)]
+	taken := map[proto.UID]bool{}
+	if len(pushed) > 0 {
+		// A stranger's events are not even read.
+		if err := h.store.View(admitted); err != nil || out.Diverged {
+			return out, err
+		}
+		events, malformed := unsealAll(pushed)
 		if err := h.store.Update(ctx, func(tx *fold.Tx) error {
 			e, err := h.admit(tx.View, spoke, req, out)
 			if err != nil || out.Diverged {
 				return err
 			}
-			out.Refusal = nil
-			for out.Taken = 0; out.Taken < len(events); out.Taken++ {
-				if err := h.take(tx, &e, events[out.Taken], req.Events[out.Taken].Tag); err != nil {
-					out.Refusal = proto.AsError(err)
-					return nil
+			clear(taken)
+			out.Refused = nil
+			q := quarantineOf(tx, e.ProjectUID)
+			for out.Taken = 0; out.Taken < len(pushed) && len(out.Refused) < maxVerdicts; out.Taken++ {
+				i := out.Taken
+				v := verdictOf(malformed[i])
+				if v == nil {
+					v = h.take(tx, &e, events[i], pushed[i].Tag)
+				}
+				if v == nil {
+					taken[events[i].UID] = true
+					err = q.accepted(events[i])
+				} else {
+					v.Index = i
+					out.Refused = append(out.Refused, *v)
+					err = q.keepFor(e.Name, pushed[i], v)
+				}
+				if err != nil {
+					return err
 				}
 			}
-			if malformed != nil {
-				out.Refusal = proto.AsError(malformed)
-			}
-			return nil
+			return h.retryHeld(q)
 		}); err != nil {
 			return nil, err
 		}
@@ -57,59 +88,52 @@ func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 	return out, h.store.View(func(v *fold.View) error {
 		e, err := h.admit(v, spoke, req, out)
 		if err == nil && !out.Diverged {
-			h.page(v, &e, req.After, events[:out.Taken], out)
+			h.page(v, &e, req.After, taken, out)
 		}
 		return err
 	})
 }
 
-// unsealAll returns the events before the first malformed one, and what is wrong with that.
-func unsealAll(wire []wireEvent) ([]*fold.Sealed, error) {
-	events := make([]*fold.Sealed, 0, len(wire))
-	for _, w := range wire[:min(len(wire), maxBatchEvents)] {
-		event, err := w.unseal()
-		if err != nil {
-			return events, err
-		}
-		events = append(events, event)
+func verdictOf(err error) *verdict {
+	if err == nil {
+		return nil
 	}
-	return events, nil
+	e := proto.AsError(err)
+	return &verdict{Reason: &proto.Error{Code: e.Code, Message: strings.ToValidUTF8(e.Message[:min(len(e.Message), maxReasonBytes)], "")}}
 }
 
-func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eventlog.Tag) error {
+// take folds one pushed event, or returns why not.
+func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eventlog.Tag) *verdict {
 	project := e.ProjectUID
 	_, known := tx.Log().Lookup(event.UID)
+	var refusal error
 	switch {
-	case known:
-		// A retry, whatever the spoke may write by now. Ingest compares the hash.
-	case h.keys.tagged(project, event.Hash(), tag):
-		// This hub held it before it was restored, and takes it back from anyone.
-	case event.Origin != e.SpokeInstance && tag != eventlog.Tag{}:
-		// Handed back under a key that this hub no longer has. It proves nothing,
-		// and is no fault of the spoke's.
-		return nil
+	case known, tag != eventlog.Tag{} && h.keys.tagged(project, event.Hash(), tag):
+		// A retry, or what this hub held before it was restored. Either passes
+		// whatever the spoke may write by now, and Ingest compares the hash.
+		_, err := tx.Ingest(event, fold.Placement{Project: project})
+		return verdictOf(err)
+	case event.ProjectUID != project && adopting(tx.View, e):
+		refusal = checkAdopted(tx.View, e, event)
 	case event.Origin != e.SpokeInstance || event.ProjectUID != project:
-		return proto.Errorf(proto.CodeForbidden, "spoke %s may push only its own events of the project it is enrolled in", e.Name)
+		refusal = proto.Errorf(proto.CodeForbidden, "spoke %s may push only its own events of the project it is enrolled in, and those that this hub's present key vouches for", e.Name)
 	default:
-		if err := cmp.Or(
-			tx.CheckSpokeWrite(project, e.Terms, event),
-			tx.CheckIdentity(project, event),
-			tx.CheckReferences(project, event),
-		); err != nil {
-			return err
-		}
+		refusal = cmp.Or(tx.CheckSpokeWrite(project, e.Terms, event), tx.CheckLease(project, event))
+	}
+	if refusal = cmp.Or(refusal, tx.CheckIdentity(project, event)); refusal != nil {
+		return verdictOf(refusal)
+	}
+	if v := verdictOf(tx.CheckReferences(project, event)); v != nil {
+		v.Held = true
+		return v
 	}
 	_, err := tx.Ingest(event, fold.Placement{Project: project})
-	return err
+	return verdictOf(err)
 }
 
 // page fills the reply with the events after the spoke's cursor. Its own events
 // are sent too, since it may have been restored, but for those it just pushed.
-func (h *hub) page(v *fold.View, e *proto.Enrollment, after int64, pushed []*fold.Sealed, out *reply) {
-	has := make(map[proto.UID]bool, len(pushed))
-	for _, event := range pushed {
-		has[event.UID] = true
-	}
+func (h *hub) page(v *fold.View, e *proto.Enrollment, after int64, has map[proto.UID]bool, out *reply) {
 	wanted := runFilter(e.Terms)
 	var b batch
 	out.Through, out.Head = after, v.Log().Head()

@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 
@@ -8,32 +9,42 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
+type joining struct {
+	key       proto.PublicKey
+	code      *joinCode
+	replace   bool
+	authorize func(*fold.View) error
+}
+
 // checkJoin refuses a join that would clash with what this daemon holds. It
 // runs before the hub is asked too, so that a refusal does not use up the code.
 func checkJoin(v *fold.View, code *joinCode, replace bool) error {
 	binding := v.Binding(code.Project)
 	_, held := v.Project(code.Project)
 	switch {
-	case held && binding.Role != proto.RoleSpoke:
+	case held && binding.Hub.URL == "":
 		return proto.Errorf(proto.CodeConflict, "this daemon owns project %.80q, so it cannot be its spoke", code.ProjectName).
 			WithHint("run the join against the spoke's daemon")
-	case held && !replace && binding.EnrollmentUID != code.Enrollment:
+	case binding.Role == proto.RoleSpoke && !replace && binding.EnrollmentUID != code.Enrollment:
 		return proto.Errorf(proto.CodeConflict, "this daemon is already a spoke of project %.80q", code.ProjectName).
 			WithHint("join with --replace to use the new code; unpushed work is kept")
-	case !held && len(v.FindProjects(code.ProjectName)) > 0:
+	case !held && !code.Adopt && len(v.FindProjects(code.ProjectName)) > 0:
 		return proto.Errorf(proto.CodeConflict, "this daemon has another project named %.80q", code.ProjectName).
-			WithHint("rename it with `kata projects rename`, then join with the same code")
+			WithHint("rename it with `kata projects rename`, and join with the same code; or get an invite made with --adopt")
 	default:
 		return nil
 	}
 }
 
 // join enrolls with the hub and binds the project. Its history follows by sync.
-func join(ctx context.Context, store *fold.Store, key proto.PublicKey, code *joinCode, replace bool, send exchange) error {
-	req := &request{Enrollment: code.Enrollment, Nonce: rand.Text(), Instance: store.Instance(), Proof: code.proof(key)}
+func join(ctx context.Context, store *fold.Store, j joining, send exchange) error {
+	code, replace := j.code, j.replace
+	req := &request{Enrollment: code.Enrollment, Nonce: rand.Text(), Instance: store.Instance(), Proof: code.proof(j.key)}
 	if err := store.View(func(v *fold.View) error {
 		req.hello = helloOf(v, code.Project)
-		return checkJoin(v, code, replace)
+		local, last, err := toAdopt(v, code)
+		req.AdoptThrough, req.AdoptRequires = last, local.Requires
+		return cmp.Or(j.authorize(v), checkJoin(v, code, replace), err)
 	}); err != nil {
 		return err
 	}
@@ -41,16 +52,17 @@ func join(ctx context.Context, store *fold.Store, key proto.PublicKey, code *joi
 	if err != nil {
 		return err
 	}
-	events, err := unsealAll(answer.Events)
-	if err != nil {
+	events, malformed := unsealAll(answer.Events)
+	if err := cmp.Or(malformed...); err != nil {
 		return err
 	}
 	return store.Update(ctx, func(tx *fold.Tx) error {
-		if err := checkJoin(tx.View, code, replace); err != nil {
+		local, last, err := toAdopt(tx.View, code)
+		if err := cmp.Or(j.authorize(tx.View), checkJoin(tx.View, code, replace), err, negotiate(answer.hello, helloOf(tx.View, code.Project))); err != nil {
 			return err
 		}
-		if err := negotiate(answer.hello, helloOf(tx.View, code.Project)); err != nil {
-			return err
+		if last != req.AdoptThrough {
+			return proto.Errorf(proto.CodeConflict, "project %s was written to during its adoption", local.Name).WithHint("join again, with the same code")
 		}
 		start := fromScratch(tx.View)
 		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: answer.Terms.Actor, Payload: &proto.Binding{
@@ -60,6 +72,11 @@ func join(ctx context.Context, store *fold.Store, key proto.PublicKey, code *joi
 		}
 		for i, event := range events {
 			if _, err := tx.Ingest(event, fold.Placement{Project: code.Project, Tag: answer.Events[i].Tag}); err != nil {
+				return err
+			}
+		}
+		if !last.IsZero() {
+			if err := tx.Adopt(local.UID, code.Project); err != nil {
 				return err
 			}
 		}

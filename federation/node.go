@@ -9,8 +9,8 @@ package federation
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -31,6 +31,9 @@ type Options struct {
 	Listen string
 	// Advertise is the HOST:PORT that join codes give, if it is not Listen.
 	Advertise string
+	Fabric    Fabric
+	// Version is what a spoke tells its hub.
+	Version string
 }
 
 // Node is one daemon's part in federation: hub of some projects, spoke of others.
@@ -43,10 +46,12 @@ type Node struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	// hubMu may be held across a write; spokesMu, which the writer takes, may not.
+	// hubMu and followMu may be held across a transaction; spokesMu, which the writer takes, may not.
+	followMu  sync.Mutex
 	hubMu     sync.Mutex
 	broker    *broker
 	responder *responder
+	address   proto.HubAddress
 
 	spokesMu sync.Mutex
 	syncers  map[proto.UID]*syncer
@@ -69,17 +74,21 @@ func Start(opts Options) (*Node, error) {
 	if _, _, err := splitAddress("--nats-advertise", cmp.Or(opts.Advertise, opts.Listen)); err != nil {
 		return nil, err
 	}
+	if opts.Fabric.URL != "" {
+		if _, err := opts.Fabric.address(); err != nil {
+			return nil, err
+		}
+	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.unwatch = opts.Store.Watch(n.note)
-	isHub := false
-	if err = opts.Store.View(func(v *fold.View) error {
-		for binding := range v.Bindings() {
-			isHub = isHub || binding.Role == proto.RoleHub
-			n.follow(binding)
+	var bindings []proto.Binding
+	err = opts.Store.View(func(v *fold.View) error { bindings = slices.Collect(v.Bindings()); return nil })
+	for _, binding := range bindings {
+		if err == nil && binding.Role == proto.RoleHub {
+			_, err = n.serve()
+		} else if err == nil {
+			err = n.follow(binding.ProjectUID)
 		}
-		return nil
-	}); err == nil && isHub {
-		_, err = n.serve()
 	}
 	if err != nil {
 		n.Close()
@@ -106,74 +115,105 @@ func (n *Node) Close() {
 	n.cancel()
 	n.spokesMu.Unlock()
 	n.tasks.Wait()
+	n.hangUp(n.responder)
+}
+
+func (n *Node) hangUp(r *responder) {
 	if n.broker != nil {
 		n.broker.stop()
+		n.broker = nil
+	} else if r != nil {
+		r.conn.Close()
 	}
 }
 
-// serve starts the broker if it is not running, and returns its port.
-func (n *Node) serve() (int, error) {
+// serve starts answering spokes if it has not yet, and returns the address at which they find this hub.
+func (n *Node) serve() (proto.HubAddress, error) {
 	n.hubMu.Lock()
 	defer n.hubMu.Unlock()
-	if err := n.ctx.Err(); err != nil {
-		return 0, err
+	if n.ctx.Err() != nil || n.responder != nil {
+		return n.address, n.ctx.Err()
 	}
-	if n.broker != nil {
-		return n.broker.port, nil
+	r := newResponder(n.hub, n.opts.Logger)
+	address := proto.HubAddress{Instance: n.opts.Store.Instance(), Key: public(n.hub.keys.signing)}
+	var err error
+	if n.opts.Fabric.URL != "" {
+		address.URL, _ = n.opts.Fabric.address() // checked at the start
+		r.conn, err = n.opts.Fabric.connect(n.opts.Logger, func() { r.announce(news{everyone: true}) })
+	} else if n.broker, err = n.embed(); err == nil {
+		address.URL = "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(n.broker.port)))
+		address.Pin, r.conn, r.gate = public(n.hub.keys.tls), n.broker.conn, n.broker.gate
 	}
+	if err != nil {
+		return address, err
+	}
+	if err := r.subscribe(n.ctx); err != nil {
+		n.hangUp(r)
+		return address, err
+	}
+	n.responder, n.address = r, address
+	n.tasks.Go(func() { r.run(n.ctx) })
+	n.opts.Logger.Info("serving spokes", "address", address.URL)
+	return address, nil
+}
+
+func (n *Node) embed() (*broker, error) {
 	port := n.port
 	if port == 0 {
 		if err := n.opts.Store.View(func(v *fold.View) error {
 			port, _ = strconv.Atoi(string(v.Log().Get(brokerTable, portKey)))
 			return nil
 		}); err != nil {
-			return 0, err
+			return nil, err
 		}
 	}
 	b, err := startBroker(n.hub, n.host, port, n.opts.Logger.Named("nats"))
-	if err != nil {
-		return 0, err
+	if err != nil || port != 0 {
+		return b, err
 	}
-	r := newResponder(n.hub, b.conn, n.opts.Logger)
-	if err = r.subscribe(n.ctx); err == nil && port == 0 {
-		err = n.opts.Store.Update(n.ctx, func(tx *fold.Tx) error {
-			tx.Log().Put(brokerTable, portKey, []byte(strconv.Itoa(b.port)))
-			return nil
-		})
-	}
-	if err != nil {
+	if err := n.opts.Store.Update(n.ctx, func(tx *fold.Tx) error {
+		tx.Log().Put(brokerTable, portKey, []byte(strconv.Itoa(b.port)))
+		return nil
+	}); err != nil {
 		b.stop()
-		return 0, err
+		return nil, err
 	}
-	n.broker, n.responder = b, r
-	n.tasks.Go(func() { r.run(n.ctx) })
-	n.opts.Logger.Info("serving spokes", "address", b.server.Addr())
-	return b.port, nil
+	return b, nil
 }
 
 func (n *Node) link(hub proto.HubAddress, enrollment proto.UID) link {
-	return link{key: n.hub.keys.signing, hub: hub, enrollment: enrollment, logger: n.opts.Logger, wake: make(chan struct{}, 1)}
+	return link{key: n.hub.keys.signing, hub: hub, enrollment: enrollment, fabric: n.opts.Fabric, logger: n.opts.Logger, wake: make(chan struct{}, 1)}
 }
 
-// follow keeps a spoke's project in sync under its binding, in place of any earlier one.
-func (n *Node) follow(binding proto.Binding) {
+// follow gives a project the syncer that its binding calls for: a new one, the same, or none.
+func (n *Node) follow(project proto.UID) error {
+	n.followMu.Lock()
+	defer n.followMu.Unlock()
+	var binding proto.Binding
+	if err := n.opts.Store.View(func(v *fold.View) error { binding = v.Binding(project); return nil }); err != nil {
+		return err
+	}
 	n.spokesMu.Lock()
 	defer n.spokesMu.Unlock()
-	if old := n.syncers[binding.ProjectUID]; old != nil {
+	if old := n.syncers[project]; old != nil {
+		if old.spoke.binding == binding {
+			return nil
+		}
 		old.stop()
-		delete(n.syncers, binding.ProjectUID)
+		delete(n.syncers, project)
 	}
-	if binding.Role != proto.RoleSpoke || n.ctx.Err() != nil {
-		return
+	if binding.Role != proto.RoleSpoke || binding.Disabled || n.ctx.Err() != nil {
+		return nil
 	}
 	ctx, stop := context.WithCancel(n.ctx)
 	s := &syncer{
-		spoke: spoke{store: n.opts.Store, binding: binding}, link: n.link(binding.Hub, binding.EnrollmentUID),
+		spoke: spoke{store: n.opts.Store, binding: binding, version: n.opts.Version}, link: n.link(binding.Hub, binding.EnrollmentUID),
 		stop: stop, ended: ctx.Done(), asked: make(chan chan error),
 	}
-	s.link.logger = s.link.logger.With("project", binding.ProjectUID)
-	n.syncers[binding.ProjectUID] = s
+	s.link.logger = s.link.logger.With("project", project)
+	n.syncers[project] = s
 	n.tasks.Go(func() { s.run(ctx) })
+	return nil
 }
 
 func (n *Node) syncer(project proto.UID) *syncer {
@@ -189,90 +229,4 @@ func (n *Node) note(change fold.Change) {
 	if s := n.syncer(change.Project); s != nil {
 		nudge(s.link.wake)
 	}
-}
-
-// InviteOptions is an invitation, and who gives it.
-type InviteOptions struct {
-	Project proto.UID
-	Request proto.InviteRequest
-	// Authorize runs in the invite's transaction, and returns the inviter's name.
-	Authorize func(*fold.View) (string, error)
-}
-
-// Invite makes this node the project's hub, and returns a code that one spoke can join with.
-func (n *Node) Invite(ctx context.Context, opts InviteOptions) (invite proto.Invite, err error) {
-	host, _, _ := net.SplitHostPort(cmp.Or(n.opts.Advertise, n.opts.Listen))
-	ip := net.ParseIP(host)
-	if host == "" || ip.IsUnspecified() {
-		return invite, proto.Errorf(proto.CodeValidation, "a spoke cannot dial the wildcard address %s", cmp.Or(n.opts.Advertise, n.opts.Listen)).
-			WithHint("start the daemon with --nats-advertise HOST:PORT, the address at which spokes reach its --nats-listen")
-	}
-	check := func(v *fold.View) error {
-		if v.Binding(opts.Project).Role == proto.RoleSpoke {
-			return proto.Errorf(proto.CodeFederatedReadOnly, "this daemon is a spoke of the project, and only its hub can invite")
-		}
-		return opts.Request.Validate()
-	}
-	if err := n.opts.Store.View(check); err != nil {
-		return invite, err
-	}
-	port, err := n.serve()
-	if err != nil {
-		return invite, err
-	}
-	err = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
-		actor, err := opts.Authorize(tx.View)
-		if err := cmp.Or(err, check(tx.View)); err != nil {
-			return err
-		}
-		project, _ := tx.Project(opts.Project)
-		invite, err = n.hub.invite(tx, project, actor, n.url(port), opts.Request)
-		return err
-	})
-	if ip.IsLoopback() || host == "localhost" {
-		invite.Warning = fmt.Sprintf("%s is a loopback address, which only spokes on this machine can reach; for others, start the daemon with --nats-listen 0.0.0.0:%d --nats-advertise HOST:%[2]d", host, port)
-	}
-	return invite, err
-}
-
-func (n *Node) url(port int) string {
-	return "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(port)))
-}
-
-// Join makes this node a spoke of the project in the code, and takes its
-// baseline. If that is cut short, the node stays a spoke and resumes by itself.
-func (n *Node) Join(ctx context.Context, req proto.JoinRequest) (proto.FederationStatus, error) {
-	code, err := parseCode(req.Code)
-	if err != nil {
-		return proto.FederationStatus{}, err
-	}
-	key := public(n.hub.keys.signing)
-	l := n.link(code.Hub, code.Enrollment)
-	l.proof = code.proof(key)
-	err = join(ctx, n.opts.Store, key, code, req.Replace, l.to(l.channel().join()))
-	l.close()
-	// The binding is read back even if ctx ended, since its commit may have gone through.
-	if viewErr := n.opts.Store.View(func(v *fold.View) error {
-		binding := v.Binding(code.Project)
-		if s := n.syncer(code.Project); s == nil || s.spoke.binding != binding {
-			n.follow(binding)
-		}
-		return nil
-	}); err != nil || viewErr != nil {
-		return proto.FederationStatus{}, cmp.Or(err, viewErr)
-	}
-	return n.Sync(ctx, code.Project)
-}
-
-// Sync pushes and pulls a spoke's project until nothing is left, or says why it cannot.
-func (n *Node) Sync(ctx context.Context, project proto.UID) (proto.FederationStatus, error) {
-	s := n.syncer(project)
-	if s == nil {
-		return proto.FederationStatus{}, proto.Errorf(proto.CodeConflict, "this daemon is not a spoke of the project, so it has no hub to sync with").
-			WithHint("run `kata federation sync` on a spoke")
-	}
-	if err := s.now(ctx); err != nil {
-		return proto.FederationStatus{}, err
-	}
-	return n.Status(project)
 }

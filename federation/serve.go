@@ -16,14 +16,16 @@ import (
 // responder connects a hub to NATS: it answers requests, and wakes the spokes
 // that have something to pull.
 type responder struct {
-	hub    *hub
-	conn   *nats.Conn
-	logger hclog.Logger
+	hub      *hub
+	conn     *nats.Conn
+	gate     *gate // nil on an existing NATS deployment
+	contacts *contacts
+	logger   hclog.Logger
 
 	mu       sync.Mutex
 	stopped  bool
 	busy     map[string]*nats.Msg // subjects with a request in hand, and the one that waits
-	lastSeen map[proto.UID]time.Time
+	inHand   map[string]int       // by the key that a subject names
 	news     map[news]bool
 	wake     chan struct{}
 	handlers sync.WaitGroup
@@ -34,24 +36,38 @@ type news struct {
 	project, origin proto.UID
 	runBy           string // the actor, if the event is a run
 	enrollments     bool
+	everyone        bool // wake-ups may have been lost
 }
 
-func newResponder(h *hub, conn *nats.Conn, logger hclog.Logger) *responder {
+// One spoke has at most this many requests in hand, across its projects, and all
+// spokes together at most maxInHand. The rest go unanswered, and are sent again.
+const (
+	maxInHandPerKey = 16
+	maxInHand       = 2048
+)
+
+func newResponder(h *hub, logger hclog.Logger) *responder {
 	return &responder{
-		hub: h, conn: conn, logger: logger, wake: make(chan struct{}, 1),
-		busy: map[string]*nats.Msg{}, lastSeen: map[proto.UID]time.Time{}, news: map[news]bool{},
+		hub: h, logger: logger, contacts: &contacts{store: h.store, fresh: map[proto.UID]proto.Contact{}}, wake: make(chan struct{}, 1),
+		busy: map[string]*nats.Msg{}, inHand: map[string]int{}, news: map[news]bool{},
 	}
 }
 
+func hubChannels(hub proto.UID) channel { return channel("kata." + hub.String() + ".*.*") }
+
 func (r *responder) subscribe(ctx context.Context) error {
-	every := channel("kata." + r.hub.store.Instance().String() + ".*.*")
-	for _, subject := range []string{every.join(), every.sync()} {
+	for _, subject := range hubChannels(r.hub.store.Instance()).up() {
 		if _, err := r.conn.Subscribe(subject, func(msg *nats.Msg) { r.accept(ctx, msg) }); err != nil {
 			return err
 		}
 	}
+	if !r.conn.IsConnected() {
+		return nil // the subscriptions are made on connecting
+	}
 	return r.conn.Flush()
 }
+
+func keyOf(subject string) string { return strings.Split(subject, ".")[2] }
 
 // accept takes one request at a time from each spoke, so that a flood takes
 // nothing from the others. Only the newest waits behind it: a spoke that lost
@@ -66,6 +82,10 @@ func (r *responder) accept(ctx context.Context, msg *nats.Msg) {
 		r.busy[msg.Subject] = msg
 		return
 	}
+	if len(r.busy) >= maxInHand || r.inHand[keyOf(msg.Subject)] >= maxInHandPerKey {
+		return
+	}
+	r.inHand[keyOf(msg.Subject)]++
 	r.busy[msg.Subject] = nil
 	r.handlers.Go(func() {
 		for ; msg != nil; msg = r.next(msg.Subject) {
@@ -87,6 +107,9 @@ func (r *responder) next(subject string) *nats.Msg {
 	waiting := r.busy[subject]
 	if waiting == nil || r.stopped {
 		delete(r.busy, subject)
+		if r.inHand[keyOf(subject)]--; r.inHand[keyOf(subject)] == 0 {
+			delete(r.inHand, keyOf(subject))
+		}
 		return nil
 	}
 	r.busy[subject] = nil
@@ -101,35 +124,39 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	}
 	// The hub may publish anywhere, so a reply subject must not make it speak for the spoke.
 	c := channelOf(r.hub.store.Instance(), spoke, req.Enrollment)
-	handle := map[string]func(context.Context, proto.PublicKey, *request) (*reply, error){c.join(): r.hub.join, c.sync(): r.hub.sync}[msg.Subject]
+	handle := map[string]func(context.Context, proto.PublicKey, *request) (*reply, error){
+		c.join(): r.hub.join, c.sync(): r.hub.sync, c.lease(): r.hub.lease,
+	}[msg.Subject]
 	if handle == nil || !strings.HasPrefix(msg.Reply, c.replies()+".") {
 		return nil, proto.Errorf(proto.CodeForbidden, "its subjects are not its sender's")
 	}
+	arrived := r.hub.store.Now()
 	out, err := handle(ctx, spoke, &req)
+	if msg.Subject == c.sync() {
+		r.contacts.record(spoke, &req, arrived, out, err)
+	}
 	if err != nil {
 		out = &reply{hello: hello{Protocol: protocolVersion, Features: r.hub.store.Features()}, Error: proto.AsError(err)}
-	} else {
-		r.mu.Lock()
-		r.lastSeen[req.Enrollment] = r.hub.store.Now()
-		r.mu.Unlock()
 	}
 	return pack(forReply, r.hub.keys.signing, msg.Data, out)
 }
 
-func (r *responder) seen(enrollment proto.UID) time.Time {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.lastSeen[enrollment]
+func (r *responder) note(change fold.Change) {
+	switch change.Type {
+	case proto.RunObserved:
+		r.announce(news{project: change.Project, origin: change.Origin, runBy: change.Actor})
+	case proto.FederationJoined, proto.FederationRevoked:
+		r.announce(news{enrollments: true})
+	case proto.FederationBound:
+		r.announce(news{project: change.Project})
+	default:
+		if !change.Type.Private() {
+			r.announce(news{project: change.Project, origin: change.Origin})
+		}
+	}
 }
 
-func (r *responder) note(change fold.Change) {
-	n := news{project: change.Project, origin: change.Origin}
-	switch {
-	case change.Type == proto.RunObserved:
-		n.runBy = change.Actor
-	case change.Type.Private():
-		n = news{enrollments: true}
-	}
+func (r *responder) announce(n news) {
 	r.mu.Lock()
 	r.news[n] = true
 	r.mu.Unlock()
@@ -139,16 +166,21 @@ func (r *responder) note(change fold.Change) {
 // run wakes spokes until ctx ends, and then waits for the requests in hand.
 func (r *responder) run(ctx context.Context) {
 	defer r.hub.store.Watch(r.note)()
-	r.note(fold.Change{Type: proto.FederationJoined})
-	var spokes map[proto.UID][]proto.Enrollment
+	r.announce(news{everyone: true})
+	spokes := r.spokes()
+	keep := time.NewTicker(keepContactsEvery)
+	defer keep.Stop()
 	for {
 		select {
 		case <-r.wake:
+		case <-keep.C:
+			r.keepContacts(ctx)
 		case <-ctx.Done():
 			r.mu.Lock()
 			r.stopped = true
 			r.mu.Unlock()
 			r.handlers.Wait()
+			r.keepContacts(context.WithoutCancel(ctx))
 			return
 		}
 		r.mu.Lock()
@@ -158,31 +190,55 @@ func (r *responder) run(ctx context.Context) {
 		if fresh[news{enrollments: true}] {
 			spokes = r.spokes()
 		}
-		woken := map[proto.UID]bool{}
-		for n := range fresh {
-			for _, e := range spokes[n.project] {
-				wanted := n.origin != e.SpokeInstance && (n.runBy == "" || n.runBy == e.Actor || e.Runs == proto.RunsAll)
-				if wanted && !woken[e.UID] {
-					woken[e.UID] = true
-					// A wake-up that is lost is made good by the spoke's slow poll.
-					_ = r.conn.Publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
-				}
+		if fresh[news{everyone: true}] {
+			for project := range spokes {
+				fresh[news{project: project}] = true
+			}
+		}
+		r.wakeSpokes(spokes, fresh)
+	}
+}
+
+func (r *responder) keepContacts(ctx context.Context) {
+	if err := r.contacts.keep(ctx); err != nil {
+		r.logger.Warn("cannot store when spokes were last seen", "error", err)
+	}
+}
+
+func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, fresh map[news]bool) {
+	woken := map[proto.UID]bool{}
+	for n := range fresh {
+		for _, e := range spokes[n.project] {
+			wanted := n.origin != e.SpokeInstance && (n.runBy == "" || n.runBy == e.Actor || e.Runs == proto.RunsAll)
+			if wanted && !woken[e.UID] {
+				woken[e.UID] = true
+				// A wake-up that is lost is made good by the spoke's slow poll.
+				_ = r.conn.Publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
 			}
 		}
 	}
 }
 
+// spokes returns the live spokes of each project, and cuts off the revoked.
 func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 	byProject := map[proto.UID][]proto.Enrollment{}
+	var revoked []proto.UID
 	if err := r.hub.store.View(func(v *fold.View) error {
 		for e := range v.Enrollments() {
-			if e.Joined() && !e.Revoked() {
+			if e.Revoked() {
+				revoked = append(revoked, e.UID)
+			} else if e.Joined() {
 				byProject[e.ProjectUID] = append(byProject[e.ProjectUID], e)
 			}
 		}
 		return nil
 	}); err != nil {
 		r.logger.Error("cannot read the enrollments", "error", err)
+	}
+	for _, enrollment := range revoked {
+		if r.gate != nil {
+			r.gate.cut(enrollment)
+		}
 	}
 	return byProject
 }

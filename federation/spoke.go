@@ -1,9 +1,11 @@
 package federation
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
+	"slices"
+	"time"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
@@ -20,6 +22,9 @@ type cursor struct {
 	// HandBack is how far in this log the hub's own events are pushed too,
 	// because the hub may have lost them.
 	HandBack int64 `json:"hand_back"`
+	// Horizon is the hub's head when a baseline began, until that is whole.
+	Horizon       int64     `json:"horizon,omitzero"`
+	HubRestoredAt time.Time `json:"hub_restored_at,omitzero"`
 }
 
 // fromScratch relies on nothing that the hub has said before.
@@ -52,6 +57,7 @@ type exchange func(context.Context, *request) (*reply, error)
 type spoke struct {
 	store   *fold.Store
 	binding proto.Binding
+	version string
 }
 
 // round is one exchange as the spoke planned it.
@@ -64,8 +70,7 @@ type round struct {
 	more    bool
 }
 
-// sync exchanges events until neither side has any left. If the hub refuses
-// one, those after it wait, and sync reports it once there is nothing to pull.
+// sync exchanges events until neither side has any left.
 func (s *spoke) sync(ctx context.Context, send exchange) error {
 	for {
 		r, err := s.plan()
@@ -76,19 +81,18 @@ func (s *spoke) sync(ctx context.Context, send exchange) error {
 		if err != nil {
 			return err
 		}
-		if err := s.settle(ctx, r, answer); err != nil {
+		if err := s.settle(ctx, r, answer); err != nil || r.done(answer) {
 			return err
 		}
-		switch {
-		case answer.Diverged || answer.More:
-		case answer.Refusal != nil:
-			refusal := *answer.Refusal
-			refusal.Message = fmt.Sprintf("the hub refuses this spoke's event %d, and later ones wait behind it: %s", r.seqs[answer.Taken], refusal.Message)
-			return &refusal
-		case !r.more:
-			return nil
-		}
 	}
+}
+
+func (r *round) done(answer *reply) bool {
+	return !answer.Diverged && !answer.More && !r.more && answer.Taken == len(r.seqs)
+}
+
+func (s *spoke) request(v *fold.View) request {
+	return request{hello: helloOf(v, s.binding.ProjectUID), Enrollment: s.binding.EnrollmentUID, Nonce: rand.Text(), Version: s.version, Now: v.Now()}
 }
 
 func (s *spoke) plan() (*round, error) {
@@ -109,10 +113,8 @@ func (s *spoke) plan() (*round, error) {
 				r.seqs = append(r.seqs, record.Seq)
 			}
 		}
-		r.request = request{
-			hello: helloOf(v, project), Enrollment: s.binding.EnrollmentUID, Nonce: rand.Text(),
-			Seen: r.cursor.Seen, After: r.cursor.Pull, Events: b.events,
-		}
+		r.request = s.request(v)
+		r.Seen, r.After, r.Events = r.cursor.Seen, r.cursor.Pull, b.events
 		return nil
 	})
 }
@@ -122,49 +124,71 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 	if err := negotiate(answer.hello, r.hello); err != nil {
 		return err
 	}
-	events, err := unsealAll(answer.Events)
-	if err != nil {
+	events, malformed := unsealAll(answer.Events)
+	if err := cmp.Or(malformed...); err != nil {
 		return err
 	}
-	whole := answer.Taken == len(r.seqs)
-	if !answer.Diverged && (answer.Taken < 0 || answer.Taken > len(r.seqs) || whole == (answer.Refusal != nil) || len(events) != len(answer.Events)) {
-		return proto.Errorf(proto.CodeValidation, "the hub's reply does not account for the events exchanged")
+	stray := func(v verdict) bool { return v.Index < 0 || v.Index >= answer.Taken || v.Reason == nil }
+	if !answer.Diverged && (answer.Taken > len(r.seqs) || answer.Taken < min(len(r.seqs), 1) || slices.ContainsFunc(answer.Refused, stray)) {
+		return proto.Errorf(proto.CodeValidation, "the hub's reply does not account for the events pushed")
 	}
 	project := s.binding.ProjectUID
 	return s.store.Update(ctx, func(tx *fold.Tx) error {
 		if tx.Binding(project) != s.binding {
-			return proto.Errorf(proto.CodeConflict, "the project's hub changed during the exchange")
+			return proto.Errorf(proto.CodeConflict, "the project's federation was changed during the exchange")
 		}
 		if err := negotiate(answer.hello, helloOf(tx.View, project)); err != nil {
 			return err
 		}
+		if stored := loadCursor(tx.View, project); stored.Push != r.cursor.Push || stored.Pull != r.cursor.Pull || stored.Seen != r.cursor.Seen {
+			r.more = true // the reply is to a state that has been reset since
+			return nil
+		}
 		if answer.Diverged {
-			return fromScratch(tx.View).save(tx, project)
+			again := fromScratch(tx.View)
+			again.HubRestoredAt = tx.Now()
+			return again.save(tx, project)
+		}
+		q := quarantineOf(tx, project)
+		if err := q.withdraw(s.binding.Terms.Name, r.Events, answer.Refused); err != nil {
+			return err
 		}
 		for i, event := range events {
 			if _, err := tx.Ingest(event, fold.Placement{Project: project, Tag: answer.Events[i].Tag}); err != nil {
 				return err
 			}
-		}
-		next := r.cursor
-		next.Pull, next.Push = answer.Through, r.scanned
-		if !whole {
-			next.Push = r.seqs[answer.Taken] - 1
-		} else if !r.more {
-			// What was just pulled needs no pushing.
-			for record := range tx.Log().Stream(project, next.Push) {
-				if next.owes(record) {
-					break
-				}
-				next.Push = record.Seq
+			if err := q.accepted(event); err != nil {
+				return err
 			}
 		}
-		if next == r.cursor {
-			return nil
+		if next := r.advance(tx.View, project, answer); next != r.cursor {
+			next.Seen = answer.Head
+			return next.save(tx, project)
 		}
-		next.Seen = answer.Head
-		return next.save(tx, project)
+		return nil
 	})
+}
+
+func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
+	next := r.cursor
+	next.Pull, next.Push = answer.Through, r.scanned
+	if !answer.More || next.Horizon != 0 && next.Pull >= next.Horizon {
+		next.Horizon = 0
+	} else if r.After == 0 {
+		next.Horizon = answer.Head.Seq
+	}
+	if answer.Taken < len(r.seqs) {
+		next.Push = r.seqs[answer.Taken] - 1
+	} else if !r.more {
+		// What was just pulled needs no pushing.
+		for record := range v.Log().Stream(project, next.Push) {
+			if next.owes(record) {
+				break
+			}
+			next.Push = record.Seq
+		}
+	}
+	return next
 }
 
 // pending counts the spoke's own events that the hub has not acknowledged.

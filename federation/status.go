@@ -8,39 +8,84 @@ import (
 // Status describes one project's federation as this node sees it.
 func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) {
 	n.hubMu.Lock()
-	b, r := n.broker, n.responder
+	r, address := n.responder, n.address.URL
 	n.hubMu.Unlock()
+	var enrollments []proto.UID
 	err = n.opts.Store.View(func(v *fold.View) error {
 		project, _ := v.Project(uid)
 		binding := v.Binding(uid)
 		status = proto.FederationStatus{ProjectUID: uid, ProjectName: project.Name, Role: binding.Role, State: proto.StateLocal}
+		quarantined := map[string]int64{}
+		for entry := range v.Quarantine(uid, proto.UID{}) {
+			status.Quarantined++
+			quarantined[entry.Spoke]++
+		}
 		switch {
 		case binding.Role == proto.RoleSpoke:
-			c := loadCursor(v, uid)
-			status.State, status.Address, status.Enrollment = proto.StateSyncing, binding.Hub.URL, binding.Terms
-			status.Pending, status.PushCursor, status.PullCursor = pending(v, uid, c), c.Push, c.Pull
-			if s := n.syncer(uid); s != nil {
-				s.describe(&status)
+			n.describeSpoke(v, binding, &status)
+		case binding.Role == proto.RoleHub && r != nil:
+			status.State, status.Address = proto.StateServing, address
+			if !r.conn.IsConnected() {
+				status.State, status.LastError = proto.StateOffline, "the hub is not connected to NATS at "+address
 			}
-		case binding.Role == proto.RoleHub && b != nil:
-			status.State, status.Address = proto.StateServing, n.url(b.port)
 			for e := range v.Enrollments() {
 				if e.ProjectUID == uid {
-					status.Spokes = append(status.Spokes, proto.SpokeStatus{
-						Terms: e.Terms, State: spokeState(v, &e), Instance: e.SpokeInstance, LastSeen: r.seen(e.UID),
-					})
+					status.Spokes, enrollments = append(status.Spokes, r.describe(v, &e, quarantined[e.Name])), append(enrollments, e.UID)
 				}
 			}
 		}
+		if binding.Disabled {
+			status.State = proto.StateDisabled
+		}
 		return nil
 	})
+	// Outside the transaction, since the gate opens its own while it holds its lock.
+	for i, enrollment := range enrollments {
+		if r.gate != nil {
+			status.Spokes[i].Connected = r.gate.connected(enrollment)
+		}
+	}
 	return status, err
+}
+
+func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.FederationStatus) {
+	c := loadCursor(v, binding.ProjectUID)
+	status.State, status.Address, status.Enrollment = proto.StateSyncing, binding.Hub.URL, binding.Terms
+	status.Pending, status.PushCursor, status.PullCursor = pending(v, binding.ProjectUID, c), c.Push, c.Pull
+	status.BaselineThrough, status.HubRestoredAt = c.Horizon, c.HubRestoredAt
+	if c.Pull == 0 || c.Horizon != 0 {
+		status.State = proto.StateBaseline
+	}
+	if s := n.syncer(binding.ProjectUID); s != nil {
+		s.describe(status)
+	}
+}
+
+func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int64) proto.SpokeStatus {
+	s := proto.SpokeStatus{Terms: e.Terms, State: spokeState(v, e), Instance: e.SpokeInstance, Contact: r.contacts.of(v, e.UID)}
+	if !e.Joined() || e.Revoked() {
+		return s
+	}
+	// Without a broker of its own, a hub knows only that a live spoke polls.
+	s.Connected, s.Quarantined = v.Now().Sub(s.LastSeen) < 2*slowPoll, quarantined
+	wanted, scanned := runFilter(e.Terms), 0
+	for record := range v.Log().Stream(e.ProjectUID, s.PullCursor) {
+		if scanned++; scanned > maxScan {
+			break
+		}
+		if wanted(record.Data) {
+			s.Lag++
+		}
+	}
+	return s
 }
 
 func spokeState(v *fold.View, e *proto.Enrollment) proto.SpokeState {
 	switch {
 	case e.Revoked():
 		return proto.SpokeRevoked
+	case adopting(v, e):
+		return proto.SpokeAdopting
 	case e.Joined():
 		return proto.SpokeJoined
 	case v.Now().Before(e.ExpiresAt):

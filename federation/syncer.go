@@ -97,11 +97,14 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 	defer s.mu.Unlock()
 	switch {
 	case s.lastErr != nil:
-		status.State, status.LastError = proto.StateRefused, s.lastErr.Error()
+		status.State, status.LastError, status.Negotiation = proto.StateRefused, s.lastErr.Error(), negotiationOf(s.lastErr)
 		if proto.AsError(s.lastErr).Code == proto.CodeUnavailable {
 			status.State = proto.StateOffline
 		}
-	case s.tried && status.Pending == 0:
-		status.State = proto.StateSynced
+	case s.tried:
+		status.Negotiation = negotiationOf(nil)
+		if status.Pending == 0 && status.State != proto.StateBaseline {
+			status.State = proto.StateSynced
+		}
 	}
 }

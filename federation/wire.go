@@ -3,8 +3,11 @@ package federation
 import (
 	"crypto/ed25519"
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -20,67 +23,55 @@ const protocolVersion = 1
 // reads at most maxScan events to fill it.
 const (
 	maxBatchEvents = 1000
-	maxBatchBytes  = 900 << 10
+	maxBatchBytes  = 768 << 10
 	eventOverhead  = 160
 	maxScan        = 20_000
+	// A reply gives at most this many verdicts, each with a message of bounded length.
+	maxVerdicts    = 100
+	maxReasonBytes = 600
 )
 
 // channel is the subject prefix that one spoke has for one enrollment. It holds
 // the spoke's key, so that two holders of one join code never share it.
 type channel string
 
+func keyID(key proto.PublicKey) string {
+	id := sha256.Sum256(key[:])
+	return hex.EncodeToString(id[:16])
+}
+
 func channelOf(hub proto.UID, spoke proto.PublicKey, enrollment proto.UID) channel {
-	id := sha256.Sum256(spoke[:])
-	return channel(fmt.Sprintf("kata.%s.%x.%s", hub, id[:16], enrollment))
+	return channel(fmt.Sprintf("kata.%s.%s.%s", hub, keyID(spoke), enrollment))
 }
 
 func (c channel) join() string    { return string(c) + ".join" }
 func (c channel) sync() string    { return string(c) + ".sync" }
+func (c channel) lease() string   { return string(c) + ".lease" }
 func (c channel) wake() string    { return string(c) + ".wake" }
 func (c channel) replies() string { return string(c) + ".reply" }
 
-// hello opens every message. Features is what the sender supports, and Requires
-// what its copy of the project has used.
-type hello struct {
-	Protocol int            `json:"protocol"`
-	Features proto.Features `json:"features"`
-	Requires proto.Features `json:"requires"`
-}
-
-func helloOf(v *fold.View, project proto.UID) hello {
-	p, _ := v.Project(project)
-	return hello{Protocol: protocolVersion, Features: v.Features(), Requires: p.Requires}
-}
-
-// negotiate refuses an exchange in which either side would be sent what it cannot read.
-func negotiate(hub, spoke hello) error {
-	if hub.Protocol != spoke.Protocol {
-		return proto.Errorf(proto.CodeUnsupportedFeatures, "the hub speaks federation protocol %d and the spoke %d", hub.Protocol, spoke.Protocol).
-			WithHint("upgrade the side with the lower number")
-	}
-	required := hub.Requires.Union(spoke.Requires)
-	for _, side := range []struct {
-		name     string
-		features proto.Features
-	}{{"spoke", spoke.Features}, {"hub", hub.Features}} {
-		if missing := required.Without(side.features); len(missing) > 0 {
-			return proto.Errorf(proto.CodeUnsupportedFeatures, "the project requires %s, which the %s does not support", missing, side.name).
-				WithHint("upgrade the %s, or stop holding the feature back with --features; nothing was exchanged", side.name).
-				WithData("missing", missing)
-		}
-	}
-	return nil
-}
+// up is the subjects from a spoke to its hub, and down those back.
+func (c channel) up() []string   { return []string{c.join(), c.sync(), c.lease()} }
+func (c channel) down() []string { return []string{c.wake(), c.replies() + ".>"} }
 
 type request struct {
 	hello
 	Enrollment proto.UID `json:"enrollment_uid"`
 	// Nonce makes each request, and so each signed reply, unique.
-	Nonce string `json:"nonce"`
+	Nonce   string    `json:"nonce"`
+	Version string    `json:"version,omitzero"`
+	Now     time.Time `json:"now,omitzero"`
 
 	// A join names the spoke, and proves that it holds the invite.
 	Instance proto.UID `json:"instance_uid,omitzero"`
 	Proof    []byte    `json:"proof,omitzero"`
+	// AdoptThrough is the last event of the local project that it brings along.
+	AdoptThrough  proto.UID      `json:"adopt_through,omitzero"`
+	AdoptRequires proto.Features `json:"adopt_requires,omitempty"`
+
+	// A lease request names its issue.
+	Issue proto.UID          `json:"issue_uid,omitzero"`
+	Lease proto.LeaseRequest `json:"lease,omitzero"`
 
 	// A sync pushes Events and asks for the hub's after After. Seen is the
 	// furthest place in the hub's history that the spoke relies on.
@@ -97,15 +88,24 @@ type reply struct {
 	Diverged bool        `json:"diverged,omitzero"`
 	Terms    proto.Terms `json:"terms,omitzero"`
 
-	// Taken counts the pushed events that are settled. Refusal is why the next is not.
-	Taken   int          `json:"taken,omitzero"`
-	Refusal *proto.Error `json:"refusal,omitzero"`
+	Lease *proto.Lease `json:"lease,omitzero"`
+
+	// Taken counts the pushed events that are settled: in the log, or in Refused.
+	Taken   int       `json:"taken,omitzero"`
+	Refused []verdict `json:"refused,omitempty"`
 
 	// Events is all that the spoke should have up to Through.
 	Events  []wireEvent       `json:"events,omitempty"`
 	Through int64             `json:"through,omitzero"`
 	More    bool              `json:"more,omitzero"`
 	Head    eventlog.Position `json:"head,omitzero"`
+}
+
+// verdict is why the hub did not take the pushed event at Index.
+type verdict struct {
+	Index  int          `json:"index"`
+	Reason *proto.Error `json:"reason"`
+	Held   bool         `json:"held,omitzero"`
 }
 
 type wireEvent struct {
@@ -120,6 +120,22 @@ func (w wireEvent) unseal() (*fold.Sealed, error) {
 		return nil, err
 	}
 	return fold.Unseal(content, w.Hash)
+}
+
+// unsealAll returns, for each event, either it or what is wrong with it.
+func unsealAll(wire []wireEvent) ([]*fold.Sealed, []error) {
+	events, errs := make([]*fold.Sealed, len(wire)), make([]error, len(wire))
+	const chunk = 128
+	var wg sync.WaitGroup
+	for start := 0; start < len(wire); start += chunk {
+		wg.Go(func() {
+			for i := start; i < min(start+chunk, len(wire)); i++ {
+				events[i], errs[i] = wire[i].unseal()
+			}
+		})
+	}
+	wg.Wait()
+	return events, errs
 }
 
 type batch struct {

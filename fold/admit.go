@@ -34,7 +34,7 @@ func (v *View) admit(e *Sealed) error {
 			return err
 		}
 	}
-	return cmp.Or(v.Supports(e.Requires()), v.CheckReferences(project, e))
+	return cmp.Or(v.Supports(e.Requires()), v.CheckReferences(project, e), v.CheckLease(project, e))
 }
 
 // CheckReferences refuses an event that cites what the project does not hold.
@@ -131,6 +131,9 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 	case *proto.Arrival, *proto.Departure:
 		return "", "move an issue"
 	}
+	if e.Type == proto.IssueLeased || e.Type == proto.IssueLeaseReleased {
+		return "", "grant or end a lease"
+	}
 	if e.IssueUID.IsZero() {
 		return "", "change the project itself"
 	}
@@ -204,4 +207,21 @@ func claimedAuthor[D proto.Definition](v *View, project proto.UID, d *proto.Docu
 		}
 	}
 	return d.Author
+}
+
+// SparesOwnRecords reports whether an event that was first written in
+// another project leaves alone the issues and definitions made in this one.
+func (v *View) SparesOwnRecords(project proto.UID, e *Sealed) bool {
+	uid := subject(&e.Content, e.payload)
+	ids := []int64{v.issueState(project, uid).ID}
+	for _, kind := range documentKinds {
+		row, _ := v.documentRow(project, kind, uid)
+		ids = append(ids, row.ID)
+	}
+	for _, id := range ids {
+		if r, ok := v.tx.At(id); ok && v.Event(r).ProjectUID == project {
+			return false
+		}
+	}
+	return true
 }

@@ -67,6 +67,12 @@ func (t *Tx) apply(e *folded) Change {
 	case *proto.Binding:
 		t.save(bindingsTable, p.ProjectUID[:], p)
 		change.Project = p.ProjectUID
+	case *proto.Quarantined:
+		t.save(quarantineTable, pair(p.ProjectUID, p.UID), &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
+	case *proto.Release:
+		t.tx.Delete(quarantineTable, pair(p.ProjectUID, p.UID))
+	case *proto.Drop:
+		t.applyDrop(p)
 
 	default:
 		if e.IssueUID.IsZero() {

@@ -35,6 +35,7 @@ func (v *View) Digest(project proto.Project) proto.ProjectDigest {
 		issue.ID, issue.ProjectID, issue.Revision = 0, 0, 0
 		add(state, issue)
 		add(state, v.Comments(uid, issueUID))
+		add(state, v.lastLease(uid, issueUID))
 	}
 	digest.State = proto.Hash(state.Sum(nil))
 

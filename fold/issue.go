@@ -18,14 +18,15 @@ type issueRow struct {
 	Base    register[int64] `json:"base,omitzero"`
 	Arrived bool            `json:"arrived,omitzero"`
 
-	UpdatedAt register[time.Time] `json:"updated_at,omitzero"`
-	Title     register[string]    `json:"title,omitzero"`
-	Body      register[string]    `json:"body,omitzero"`
-	Owner     register[string]    `json:"owner,omitzero"`
-	Parent    register[proto.UID] `json:"parent,omitzero"`
-	ClosedAt  register[time.Time] `json:"closed_at,omitzero"`
-	DeletedAt register[time.Time] `json:"deleted_at,omitzero"`
-	Departed  register[bool]      `json:"departed,omitzero"`
+	UpdatedAt register[time.Time]   `json:"updated_at,omitzero"`
+	Title     register[string]      `json:"title,omitzero"`
+	Body      register[string]      `json:"body,omitzero"`
+	Owner     register[string]      `json:"owner,omitzero"`
+	Parent    register[proto.UID]   `json:"parent,omitzero"`
+	ClosedAt  register[time.Time]   `json:"closed_at,omitzero"`
+	DeletedAt register[time.Time]   `json:"deleted_at,omitzero"`
+	Lease     register[proto.Lease] `json:"lease,omitzero"`
+	Departed  register[bool]        `json:"departed,omitzero"`
 }
 
 // issueState is a row with its base read, enough to answer for any field.
@@ -137,6 +138,8 @@ func (t *Tx) applyEdit(s *issueState, e *folded, at stamp) {
 		}
 	case *proto.Assignment:
 		s.Owner.set(p.Owner, at)
+	case *proto.Lease:
+		s.Lease.set(*p, at)
 	case *proto.Departure:
 		s.Departed.set(true, at)
 	case *proto.CommentText:
@@ -151,6 +154,8 @@ func (t *Tx) applyEdit(s *issueState, e *folded, at stamp) {
 	switch e.Type {
 	case proto.IssueUnassigned:
 		s.Owner.set("", at)
+	case proto.IssueLeaseReleased:
+		s.Lease.set(proto.Lease{}, at)
 	case proto.IssueClosed:
 		s.ClosedAt.set(e.CreatedAt, at)
 	case proto.IssueReopened:

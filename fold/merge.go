@@ -1,7 +1,6 @@
 package fold
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/katacron/katacron/proto"
@@ -14,14 +13,26 @@ func (t *Tx) Merge(source, target proto.UID, actor string) error {
 	if err := t.checkDisjoint(source, target); err != nil {
 		return err
 	}
-	from := t.projectRow(source)
 	if err := t.Emit(Draft{
 		Project: target, Type: proto.ProjectMerged, Actor: actor,
-		Payload: &proto.ProjectMerge{SourceUID: source, SourceName: from.Name.Value},
+		Payload: &proto.ProjectMerge{SourceUID: source, SourceName: t.projectRow(source).Name.Value},
 	}); err != nil {
 		return err
 	}
+	t.absorb(source, target)
+	return nil
+}
 
+// Adopt is Merge on a spoke, which writes nothing in its hub's name.
+func (t *Tx) Adopt(source, target proto.UID) error {
+	err := t.checkDisjoint(source, target)
+	if err == nil {
+		t.absorb(source, target)
+	}
+	return err
+}
+
+func (t *Tx) absorb(source, target proto.UID) {
 	// An issue that once moved between the two has a row in each.
 	shared := map[proto.UID]bool{}
 	for issue := range uids(t.tx.Ascend(issuesTable, source[:], nil)) {
@@ -44,11 +55,10 @@ func (t *Tx) Merge(source, target proto.UID, actor string) error {
 			t.tx.Put(table, slices.Concat(target[:], key), values[i])
 		}
 	}
-	t.require(target, from.Requires)
+	t.require(target, t.projectRow(source).Requires)
 	t.forgetProject(source)
 	t.tx.Restream(source, target)
 	t.refold(target, shared)
-	return nil
 }
 
 // checkDisjoint refuses two projects that hold one UID, which only replicas of
@@ -75,46 +85,4 @@ func (t *Tx) forgetProject(uid proto.UID) {
 	t.reindex(projectNamesTable, row.nameKeys(uid), nil)
 	t.tx.Delete(projectsTable, uid[:])
 	t.cachedUID, t.cached = uid, projectRow{}
-}
-
-func (t *Tx) forgetIssue(project, issue proto.UID) {
-	t.reindex(indexTable, t.issueKeys(t.issueState(project, issue)), nil)
-	t.tx.Delete(issuesTable, pair(project, issue))
-	t.takePrefix(metadataTable, pair(project, issue))
-	t.takePrefix(marksTable, pair(project, issue))
-}
-
-// refold folds again the events of records that have been forgotten.
-func (t *Tx) refold(project proto.UID, subjects map[proto.UID]bool) {
-	if len(subjects) == 0 {
-		return
-	}
-	var events []*folded
-	for r := range t.tx.Stream(project, 0) {
-		if !mentions(r.Data, subjects) {
-			continue
-		}
-		if e := t.unfold(r); subjects[subject(e.Content, e.payload)] {
-			events = append(events, e)
-		}
-	}
-	for _, e := range events {
-		t.apply(e)
-	}
-}
-
-// mentions is a quick test of canonical bytes that spares decoding most of a
-// stream: every event names its subject in a field that ends in "uid".
-func mentions(data []byte, subjects map[proto.UID]bool) bool {
-	for {
-		_, rest, found := bytes.Cut(data, []byte(`uid":"`))
-		if !found {
-			return false
-		}
-		text, _, _ := bytes.Cut(rest, []byte(`"`))
-		if uid, err := proto.ParseUID(string(text)); err == nil && subjects[uid] {
-			return true
-		}
-		data = rest
-	}
 }

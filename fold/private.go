@@ -36,3 +36,29 @@ func (v *View) Token(id proto.UID) (proto.TokenDocument, bool) {
 func (v *View) Tokens() iter.Seq[proto.TokenDocument] {
 	return rows[proto.TokenDocument](v, tokensTable, nil)
 }
+
+// QuarantineEntry is what can be told of a quarantined event without reading it.
+type QuarantineEntry struct {
+	UID proto.UID `json:"uid"`
+	// ID is that of the private event which holds it, and so gives the order of arrival.
+	ID    int64  `json:"id"`
+	Spoke string `json:"spoke"`
+	Held  bool   `json:"held"`
+}
+
+// Quarantine yields a project's quarantined events in UID order, after the given one.
+func (v *View) Quarantine(project, after proto.UID) iter.Seq[QuarantineEntry] {
+	return each(uids(v.tx.Ascend(quarantineTable, project[:], cursorKey(after))),
+		func(uid proto.UID) (QuarantineEntry, bool) {
+			return load[QuarantineEntry](v, quarantineTable, pair(project, uid))
+		})
+}
+
+// Quarantined returns one quarantined event.
+func (v *View) Quarantined(project, uid proto.UID) (proto.Quarantined, bool) {
+	entry, ok := load[QuarantineEntry](v, quarantineTable, pair(project, uid))
+	if !ok {
+		return proto.Quarantined{}, false
+	}
+	return eventAt[proto.Quarantined](v, entry.ID).Payload, true
+}

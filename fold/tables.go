@@ -20,6 +20,7 @@ var (
 	projectNamesTable = eventlog.Table{Name: "fold.project_names"} // name, 0, project
 	bindingsTable     = eventlog.Table{Name: "fold.bindings"}      // project -> proto.Binding
 	enrollmentsTable  = eventlog.Table{Name: "fold.enrollments"}   // enrollment -> proto.Enrollment
+	quarantineTable   = eventlog.Table{Name: "fold.quarantine"}    // project, event -> QuarantineEntry
 	tokensTable       = eventlog.Table{Name: "fold.tokens"}        // token -> proto.TokenDocument
 
 	// The run comes first, so that one look finds a UID in any project.
@@ -37,7 +38,7 @@ var (
 // projectTables are those whose keys start with a project.
 var projectTables = []eventlog.Table{runListsTable, documentsTable, versionsTable, issuesTable, metadataTable, marksTable, indexTable}
 
-var projections = append([]eventlog.Table{projectsTable, projectNamesTable, bindingsTable, enrollmentsTable, tokensTable, runsTable}, projectTables...)
+var projections = append([]eventlog.Table{projectsTable, projectNamesTable, bindingsTable, enrollmentsTable, quarantineTable, tokensTable, runsTable}, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
 type index byte

@@ -25,6 +25,7 @@ const (
 	CodeConflict            Code = "conflict"
 	CodeCronConflict        Code = "cron_conflict"
 	CodeAlreadyClaimed      Code = "already_claimed"
+	CodeLeased              Code = "leased"
 	CodeIdempotencyMismatch Code = "idempotency_mismatch"
 	CodeProjectArchived     Code = "project_archived"
 	CodeFederatedReadOnly   Code = "federated_read_only"
@@ -48,7 +49,7 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case CodeMethodNotAllowed:
 		return http.StatusMethodNotAllowed
-	case CodeConflict, CodeCronConflict, CodeAlreadyClaimed, CodeIdempotencyMismatch,
+	case CodeConflict, CodeCronConflict, CodeAlreadyClaimed, CodeLeased, CodeIdempotencyMismatch,
 		CodeProjectArchived, CodeFederatedReadOnly, CodeUnsupportedFeatures:
 		return http.StatusConflict
 	case CodeRevisionConflict:

@@ -61,6 +61,8 @@ func (c *Content) Seal() ([]byte, Hash, error) {
 	most := MaxEventBytes
 	if c.Type == RunObserved {
 		most = MaxObservationBytes
+	} else if c.Type == FederationQuarantined {
+		most = maxQuarantineBytes
 	}
 	if len(data) > most {
 		return nil, Hash{}, Errorf(CodeTooLarge, "the %s event would be %d bytes; the limit is %d", c.Type, len(data), most)

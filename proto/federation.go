@@ -80,6 +80,10 @@ type Enrollment struct {
 	// InviteKey is the public half of the join code's secret.
 	InviteKey PublicKey `json:"invite_key"`
 	ExpiresAt time.Time `json:"expires_at"`
+	// Adopt lets the spoke bring a local project's history along. The hub takes
+	// that history, in its authors' names, until it has the event AdoptThrough.
+	Adopt        bool `json:"adopt,omitzero"`
+	AdoptThrough UID  `json:"adopt_through,omitzero"`
 
 	SpokeInstance UID       `json:"spoke_instance_uid,omitzero"`
 	SpokeKey      PublicKey `json:"spoke_key,omitzero"`
@@ -108,7 +112,8 @@ type HubAddress struct {
 }
 
 // Binding is a daemon's role in one project, and the payload of the private
-// event that changes it. The last three fields are a spoke's.
+// event that changes it. The last three fields are a spoke's; one that has left
+// keeps Hub, and is local and disabled.
 type Binding struct {
 	ProjectUID UID  `json:"project_uid"`
 	Role       Role `json:"role"`
@@ -138,6 +143,8 @@ type InviteRequest struct {
 	Grant            Grant    `json:"grant,omitzero" enum:"pull,evidence,write"`
 	Runs             RunScope `json:"runs,omitzero" enum:"all,own"`
 	ExpiresInSeconds int64    `json:"expires_in_seconds,omitzero"`
+	// Adopt takes in the spoke's local project of the same name.
+	Adopt bool `json:"adopt,omitzero"`
 }
 
 // Validate checks what the enrollment cannot.
@@ -159,55 +166,23 @@ type Invite struct {
 type JoinRequest struct {
 	Code    string `json:"code"`
 	Replace bool   `json:"replace,omitzero"`
+	// NoWait answers once the spoke is enrolled, without waiting for its baseline.
+	NoWait bool `json:"no_wait,omitzero"`
 }
 
-// SyncState is how a project's federation stands.
-type SyncState string
-
-// The states of a project's federation.
-const (
-	StateLocal    SyncState = "local"    // not federated
-	StateServing  SyncState = "serving"  // a hub that answers its spokes
-	StateSyncing  SyncState = "syncing"  // a spoke with events left to push or pull
-	StateSynced   SyncState = "synced"   // a spoke with nothing left
-	StateOffline  SyncState = "offline"  // the other side cannot be reached
-	StateRefused  SyncState = "refused"  // one side refuses the other; LastError says why
-	StateDisabled SyncState = "disabled" // an operator has switched federation off
-)
-
-// FederationStatus is a daemon's view of one project's federation.
-type FederationStatus struct {
-	ProjectUID  UID       `json:"project_uid"`
-	ProjectName string    `json:"project_name,omitzero"`
-	Role        Role      `json:"role" enum:"local,hub,spoke"`
-	State       SyncState `json:"state"`
-	// Pending counts a spoke's events that the hub has not acknowledged.
-	Pending int64 `json:"pending"`
-	// PushCursor is an event ID of the spoke, PullCursor one of the hub.
-	PushCursor  int64         `json:"push_cursor"`
-	PullCursor  int64         `json:"pull_cursor"`
-	Quarantined int64         `json:"quarantined"`
-	LastError   string        `json:"last_error,omitzero"`
-	Address     string        `json:"address,omitzero"`
-	Enrollment  Terms         `json:"enrollment,omitzero"`
-	Spokes      []SpokeStatus `json:"spokes,omitempty"`
+// ForceRequest is the body of a reset. Force drops unpushed and quarantined events.
+type ForceRequest struct {
+	Force bool `json:"force,omitzero"`
 }
 
-// SpokeState is how one enrollment stands at its hub.
-type SpokeState string
+// Subjects is what a NATS user must be allowed.
+type Subjects struct {
+	Publish   []string `json:"publish"`
+	Subscribe []string `json:"subscribe"`
+}
 
-// The states of an enrollment.
-const (
-	SpokeInvited SpokeState = "invited"
-	SpokeExpired SpokeState = "expired"
-	SpokeJoined  SpokeState = "joined"
-	SpokeRevoked SpokeState = "revoked"
-)
-
-// SpokeStatus is a hub's view of one spoke.
-type SpokeStatus struct {
-	Terms
-	State    SpokeState `json:"state"`
-	Instance UID        `json:"instance_uid,omitzero"`
-	LastSeen time.Time  `json:"last_seen,omitzero"`
+// Permissions is what a daemon needs on an existing NATS deployment, in each role.
+type Permissions struct {
+	Hub   Subjects `json:"hub"`
+	Spoke Subjects `json:"spoke"`
 }

@@ -54,6 +54,7 @@ type IssueDetail struct {
 	Children        []Issue   `json:"children,omitempty"`
 	NextChildCursor UID       `json:"next_child_cursor,omitzero"`
 	Comments        []Comment `json:"comments"`
+	Lease           *Lease    `json:"lease,omitzero"`
 }
 
 // IssueList is a page of issues, newest first.

@@ -23,6 +23,8 @@ const (
 	maxBodyBytes          = 256 << 10
 	maxMetadataKeyBytes   = 512
 	maxMetadataValueBytes = 64 << 10
+	maxQuarantineBytes    = 2*MaxRequestBytes + MaxEventBytes // a whole message, quoted
+	maxLeaseSeconds       = 30 * 24 * 3600
 	maxRetries            = 100
 	maxOpaqueDepth        = 64
 	minNativeInterval     = 60

@@ -36,6 +36,8 @@ const (
 	IssueDateReached        EventType = "issue.date_reached"
 	IssueCheckpointed       EventType = "issue.checkpointed"
 	IssueCheckpointRepaired EventType = "issue.checkpoint_repaired"
+	IssueLeased             EventType = "issue.leased"
+	IssueLeaseReleased      EventType = "issue.lease_released"
 	IssueDeparted           EventType = "issue.departed"
 	IssueArrived            EventType = "issue.arrived"
 
@@ -46,12 +48,15 @@ const (
 
 // The types of a daemon's private events, which never federate.
 const (
-	TokenCreated      EventType = "token.created"
-	TokenRevoked      EventType = "token.revoked"
-	FederationBound   EventType = "federation.bound"
-	FederationInvited EventType = "federation.invited"
-	FederationJoined  EventType = "federation.joined"
-	FederationRevoked EventType = "federation.revoked"
+	TokenCreated          EventType = "token.created"
+	TokenRevoked          EventType = "token.revoked"
+	FederationBound       EventType = "federation.bound"
+	FederationInvited     EventType = "federation.invited"
+	FederationJoined      EventType = "federation.joined"
+	FederationRevoked     EventType = "federation.revoked"
+	FederationQuarantined EventType = "federation.quarantined"
+	FederationReleased    EventType = "federation.released"
+	FederationDropped     EventType = "federation.dropped"
 )
 
 // Private reports whether events of this type stay on the daemon that wrote them.
@@ -98,7 +103,7 @@ func emptyPayload(t EventType) Payload {
 		return new(IssueEdit)
 	case IssueAssigned:
 		return new(Assignment)
-	case IssueUnassigned, IssueClosed, IssueReopened, IssueDeleted, IssueRestored, ProjectArchived, ProjectRestored:
+	case IssueUnassigned, IssueClosed, IssueReopened, IssueDeleted, IssueRestored, IssueLeaseReleased, ProjectArchived, ProjectRestored:
 		return new(Transition)
 	case IssueCommented:
 		return new(CommentText)
@@ -108,6 +113,8 @@ func emptyPayload(t EventType) Payload {
 		return new(DateReached)
 	case IssueCheckpointed, IssueCheckpointRepaired:
 		return new(Checkpoint)
+	case IssueLeased:
+		return new(Lease)
 	case IssueDeparted:
 		return new(Departure)
 	case IssueArrived:
@@ -116,6 +123,12 @@ func emptyPayload(t EventType) Payload {
 		return new(RecurrenceDocument)
 	case TokenCreated, TokenRevoked:
 		return new(TokenDocument)
+	case FederationQuarantined:
+		return new(Quarantined)
+	case FederationReleased:
+		return new(Release)
+	case FederationDropped:
+		return new(Drop)
 	case FederationBound:
 		return new(Binding)
 	case FederationInvited, FederationJoined, FederationRevoked:

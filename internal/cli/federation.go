@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/proto"
@@ -19,17 +23,82 @@ func (a *app) federationCommand() *cobra.Command {
 				return err
 			}
 		}
-		return a.showFederation(c.Join(a.ctx, proto.JoinRequest{Code: string(code), Replace: replace}))
+		joined, err := c.Join(a.ctx, proto.JoinRequest{Code: string(code), Replace: replace, NoWait: true})
+		if err != nil {
+			return err
+		}
+		return unknownOutcome(a.sync(c.Project(joined.ProjectUID.String())), "the daemon has joined, and goes on with its baseline by itself")
 	}))
 	join.Flags().BoolVar(&replace, "replace", false, "point an existing spoke at the code's address and key, keeping unpushed work")
-	return group("federation", "Share a project between a hub and its spokes", a.inviteCommand(), join,
-		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
-			return a.showFederation(p.Sync(a.ctx))
+	var force bool
+	reset := a.command("reset", "Drop a spoke's copy of the project, and take it anew from the hub", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+		return a.showFederation(p.ResetSpoke(a.ctx, proto.ForceRequest{Force: force}))
+	}))
+	reset.Flags().BoolVar(&force, "force", false, "also drop events that the hub has not acknowledged")
+	plain := func(use, short string, do func(client.Project, context.Context) (proto.FederationStatus, error)) *cobra.Command {
+		return a.command(use, short, 0, 0, a.inProject(nil, func(p client.Project, _ []string) error { return a.showFederation(do(p, a.ctx)) }))
+	}
+	return group("federation", "Share a project between a hub and its spokes", a.inviteCommand(), join, reset, a.quarantineCommand(), a.leaseCommand(),
+		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error { return a.sync(p) })),
+		plain("status", "Describe the project's federation", client.Project.FederationStatus),
+		plain("enable", "Switch the project's federation on", client.Project.EnableFederation),
+		plain("disable", "Switch it off: a hub stops answering and delivering, a spoke stops syncing", client.Project.DisableFederation),
+		plain("leave", "Make the project local, keeping its data; a hub revokes its spokes", client.Project.LeaveFederation),
+		a.command("revoke NAME", "End a spoke's enrollment, and cut its connection", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
+			return a.showFederation(p.RevokeSpoke(a.ctx, args[0]))
 		})),
-		a.command("status", "Describe the project's federation", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
-			return a.showFederation(p.FederationStatus(a.ctx))
-		})),
+		a.command("permissions", "Print the subjects that this daemon needs on an existing NATS deployment", 0, 0, a.onDaemon(a.permissions)),
 	)
+}
+
+// sync shows a person how far a long baseline has got.
+func (a *app) sync(p client.Project) error {
+	ctx, stop := context.WithCancel(a.ctx)
+	var watcher sync.WaitGroup
+	if isTerminal(a.err) && !a.json {
+		watcher.Go(func() { a.watchBaseline(ctx, p) })
+	}
+	status, err := p.Sync(a.ctx)
+	stop()
+	watcher.Wait()
+	return a.showFederation(status, err)
+}
+
+func (a *app) watchBaseline(ctx context.Context, p client.Project) {
+	var bar *progressbar.ProgressBar
+	for tick := time.Tick(300 * time.Millisecond); ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case <-tick:
+		}
+		if s, err := p.FederationStatus(ctx); err == nil && s.BaselineThrough > 0 {
+			if bar == nil {
+				bar = progressbar.NewOptions64(s.BaselineThrough, progressbar.OptionSetWriter(a.err), progressbar.OptionSetDescription("Baseline"))
+			}
+			_ = bar.Set64(s.PullCursor) // a bar that cannot be drawn stops nothing
+		}
+	}
+	if bar != nil {
+		_ = bar.Clear()
+	}
+}
+
+func (a *app) permissions(c *client.Client, _ []string) error {
+	needs, err := c.Permissions(a.ctx)
+	if err != nil {
+		return err
+	}
+	return a.show(needs, func(p page) {
+		draw := func(role string, s proto.Subjects) {
+			p.line("# As a %s", role)
+			p.line("permissions: {")
+			p.line(`  publish: { allow: ["%s"] }`, strings.Join(s.Publish, `", "`))
+			p.line(`  subscribe: { allow: ["%s"] }`, strings.Join(s.Subscribe, `", "`))
+			p.line("}")
+		}
+		draw("hub", needs.Hub)
+		draw("spoke", needs.Spoke)
+	})
 }
 
 func (a *app) inviteCommand() *cobra.Command {
@@ -55,6 +124,7 @@ func (a *app) inviteCommand() *cobra.Command {
 	cmd.Flags().StringVar((*string)(&req.Grant), "grant", "evidence", "pull, evidence or write")
 	cmd.Flags().StringVar(&req.Actor, "actor", "", "who the spoke's writes are by (default NAME)")
 	cmd.Flags().StringVar((*string)(&req.Runs), "runs", "all", "whose runs the spoke is sent: all or own")
+	cmd.Flags().BoolVar(&req.Adopt, "adopt", false, "take in the spoke's local project of the same name, with its authors and history")
 	cmd.Flags().DurationVar(&life, "expires", 24*time.Hour, "how long the code lasts")
 	return cmd
 }
@@ -73,11 +143,29 @@ func (a *app) showFederation(s proto.FederationStatus, err error) error {
 			p.field("Pending", s.Pending)
 			p.field("Cursors", fmt.Sprintf("push %d, pull %d", s.PushCursor, s.PullCursor))
 		}
+		if s.BaselineThrough > 0 {
+			p.field("Baseline", fmt.Sprintf("%d%%", 100*s.PullCursor/s.BaselineThrough))
+		}
+		if s.Quarantined > 0 {
+			p.field("Quarantined", fmt.Sprintf("%d; see `kata federation quarantine list`", s.Quarantined))
+		}
+		p.field("Hub restored", s.HubRestoredAt)
 		p.field("Last error", s.LastError)
 		if len(s.Spokes) > 0 {
 			p.line("")
-			table(p, s.Spokes, "", "SPOKE STATE ACTOR GRANT RUNS SEEN",
-				func(x proto.SpokeStatus) []any { return []any{x.Name, x.State, x.Actor, x.Grant, x.Runs, x.LastSeen} })
+			table(p, s.Spokes, "", "SPOKE STATE GRANT SEEN VERSION LAG SKEW QUARANTINED FEATURES", spokeCells)
 		}
 	})
+}
+
+func spokeCells(s proto.SpokeStatus) []any {
+	seen, features := text(s.LastSeen), s.Features.String()
+	if s.Connected {
+		seen = "connected"
+	}
+	if n := s.Negotiation; n.Upgrade != "" {
+		features += fmt.Sprintf(" (upgrade the %s for %s)", n.Upgrade, n.Missing)
+	}
+	skew := (time.Duration(s.ClockSkewMS) * time.Millisecond).Round(time.Second)
+	return []any{s.Name, s.State, s.Grant, seen, s.Version, s.Lag, skew, s.Quarantined, features}
 }

@@ -84,6 +84,9 @@ func drawIssue(p page, d *proto.IssueDetail) {
 	p.field("Author", issue.Author)
 	p.field("Created", issue.CreatedAt)
 	p.field("Revision", issue.Revision)
+	if d.Lease != nil {
+		p.field("Leased to", d.Lease.Holder+" "+text(d.Lease.ExpiresAt))
+	}
 	if d.Parent != nil {
 		p.field("Parent", d.Parent.ShortID+"  "+d.Parent.Title)
 	}

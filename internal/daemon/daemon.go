@@ -42,6 +42,7 @@ type Config struct {
 	Listen                    string
 	TLSCert, TLSKey           string
 	NATSListen, NATSAdvertise string
+	NATS                      federation.Fabric
 	Timezone                  string
 	SweepInterval             time.Duration
 	Features                  proto.Features
@@ -101,6 +102,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	defer listener.Close()
 	node, err := federation.Start(federation.Options{
 		Store: store, Secret: secret, Logger: cfg.Logger.Named("federation"), Listen: cfg.NATSListen, Advertise: cfg.NATSAdvertise,
+		Fabric: cfg.NATS, Version: cfg.Version,
 	})
 	if err != nil {
 		return err

@@ -102,7 +102,7 @@ func (r Reader) Show(ref string) (proto.IssueDetail, error) {
 	children := r.List(Filter{IssueQuery: fold.IssueQuery{Open: true, Closed: true, Parent: issue.UID}, Limit: proto.DefaultPageSize})
 	detail := proto.IssueDetail{
 		Issue: r.Issue(issue.UID), Children: children.Issues, NextChildCursor: children.NextCursor,
-		Comments: r.View.Comments(r.Project.UID, issue.UID),
+		Comments: r.View.Comments(r.Project.UID, issue.UID), Lease: r.View.Lease(r.Project.UID, issue.UID),
 	}
 	if parent, ok := r.View.Issue(r.Project.UID, issue.ParentUID); ok && r.Sees(parent.UID) {
 		detail.Parent = &parent

@@ -45,11 +45,6 @@ func (c *Client) RevokeToken(ctx context.Context, id proto.UID) (proto.TokenResp
 	return send[proto.TokenResponse](ctx, c, request{method: http.MethodDelete, path: "/tokens/" + id.String()})
 }
 
-// Join makes the daemon a spoke, and returns once it has its baseline.
-func (c *Client) Join(ctx context.Context, req proto.JoinRequest) (proto.FederationStatus, error) {
-	return send[proto.FederationStatus](ctx, c, request{method: http.MethodPost, path: "/federation/join", body: req})
-}
-
 // Verify has the daemon check its log against its hashes and projections.
 func (c *Client) Verify(ctx context.Context) (proto.Verification, error) {
 	return send[proto.Verification](ctx, c, request{method: http.MethodPost, path: "/verify"})

@@ -71,18 +71,3 @@ func (p Project) Restore(ctx context.Context, req proto.ActorRequest) (proto.Pro
 func (p Project) Merge(ctx context.Context, req proto.MergeRequest) (proto.ProjectResponse, error) {
 	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/merge", body: req})
 }
-
-// Invite makes the daemon the project's hub, and returns a join code.
-func (p Project) Invite(ctx context.Context, req proto.InviteRequest) (proto.Invite, error) {
-	return in[proto.Invite](ctx, p, request{method: http.MethodPost, path: "/federation/invites", body: req})
-}
-
-// Sync has a spoke push and pull until nothing is left.
-func (p Project) Sync(ctx context.Context) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/sync"})
-}
-
-// FederationStatus describes the project's federation.
-func (p Project) FederationStatus(ctx context.Context) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodGet, path: "/federation"})
-}

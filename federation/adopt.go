@@ -1,0 +1,76 @@
+package federation
+
+import (
+	"slices"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// Adoption merges a spoke's local project into the hub's project of the same
+// name. Its events stay as they were, under the old project's UID, by which the
+// hub tells them from what the spoke writes afterwards.
+
+func errNativeHistory() error {
+	return proto.Errorf(proto.CodeCronConflict, "a project with native delivery history cannot be adopted; it stays as it is, and goes on delivering here").
+		WithHint("make this daemon its hub instead, with `kata federation invite`")
+}
+
+// toAdopt returns the local project that a join brings along and its last event, or zero values.
+func toAdopt(v *fold.View, code *joinCode) (local proto.Project, last proto.UID, err error) {
+	found := v.FindProjects(code.ProjectName)
+	if _, held := v.Project(code.Project); held || !code.Adopt {
+		return local, last, nil
+	}
+	if len(found) != 1 || v.Binding(found[0].UID).Role != proto.RoleLocal {
+		return local, last, proto.Errorf(proto.CodeConflict, "the invite adopts a local project named %.80q, and this daemon has none", code.ProjectName).
+			WithHint("give it that name with `kata projects rename`, and join with the same code")
+	}
+	if local = found[0]; slices.Contains(local.Requires, proto.FeatureNotifyChildren) {
+		return local, last, errNativeHistory()
+	}
+	for r := range v.Log().Stream(local.UID, 0) {
+		last = r.UID
+	}
+	return local, last, nil
+}
+
+// checkAdoption is the hub's look at a join that brings a project along.
+func checkAdoption(v *fold.View, e *proto.Enrollment, req *request) error {
+	switch {
+	case req.AdoptThrough.IsZero():
+		return nil
+	case !e.Adopt:
+		return proto.Errorf(proto.CodeForbidden, "the invite was not made with --adopt")
+	case slices.Contains(req.AdoptRequires, proto.FeatureNotifyChildren):
+		return errNativeHistory()
+	default:
+		return negotiate(helloOf(v, e.ProjectUID), hello{Protocol: req.Protocol, Features: req.Features, Requires: req.AdoptRequires})
+	}
+}
+
+// adopting reports whether the hub still waits for the end of a spoke's adopted history.
+func adopting(v *fold.View, e *proto.Enrollment) bool {
+	if e.AdoptThrough.IsZero() {
+		return false
+	}
+	_, arrived := v.Log().Lookup(e.AdoptThrough)
+	_, refused := v.Quarantined(e.ProjectUID, e.AdoptThrough)
+	return !arrived && !refused
+}
+
+// checkAdopted lets history keep its authors, but not speak for the hub or
+// change what the project held before.
+func checkAdopted(v *fold.View, e *proto.Enrollment, event *fold.Sealed) error {
+	_, ours := v.Project(event.ProjectUID)
+	switch {
+	case slices.Contains(event.Requires(), proto.FeatureNotifyChildren):
+		return errNativeHistory()
+	case ours || event.Origin == v.Instance() || event.Type.Private():
+		return proto.Errorf(proto.CodeForbidden, "spoke %s cannot bring along events of this hub or its projects", e.Name)
+	case !v.SparesOwnRecords(e.ProjectUID, event):
+		return proto.Errorf(proto.CodeConflict, "adopted history cannot change a record that the hub's project made")
+	default:
+		return nil
+	}
+}

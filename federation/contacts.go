@@ -1,0 +1,85 @@
+package federation
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+var contactsTable = eventlog.Table{Name: "federation.contacts"} // enrollment -> proto.Contact
+
+const (
+	keepContactsEvery = 5 * time.Minute
+	maxVersionBytes   = 64
+	maxFeatures       = 32
+)
+
+// contacts is what a hub knows of each spoke's latest request. It is stored
+// only now and then, so that a poll costs no commit.
+type contacts struct {
+	store *fold.Store
+	mu    sync.Mutex
+	fresh map[proto.UID]proto.Contact
+}
+
+func (c *contacts) of(v *fold.View, enrollment proto.UID) proto.Contact {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	contact, ok := c.fresh[enrollment]
+	if !ok {
+		_ = proto.Decode(v.Log().Get(contactsTable, enrollment[:]), &contact) // none, if never seen
+	}
+	return contact
+}
+
+func clip(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxVersionBytes)], "") }
+
+func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time, out *reply, outcome error) {
+	// Damage has failed the exchange already, and is reported there.
+	_ = c.store.View(func(v *fold.View) error {
+		if e, ok := v.Enrollment(req.Enrollment); !ok || e.SpokeKey != spoke {
+			return nil
+		}
+		contact := c.of(v, req.Enrollment)
+		// One reply may have been lost; a cursor further back than that means a restore or a reset.
+		if req.After < contact.Acknowledged && outcome == nil && !out.Diverged {
+			contact.RestoredAt = arrived
+		}
+		contact.LastSeen, contact.Version, contact.ClockSkewMS = arrived, clip(req.Version), req.Now.Sub(arrived).Milliseconds()
+		contact.Acknowledged, contact.PullCursor, contact.Negotiation, contact.Features = req.After, req.After, negotiationOf(outcome), nil
+		for _, feature := range req.Features[:min(len(req.Features), maxFeatures)] {
+			contact.Features = append(contact.Features, proto.Feature(clip(string(feature))))
+		}
+		if outcome == nil {
+			if contact.PullCursor = out.Through; out.Diverged {
+				contact.Acknowledged = 0
+			}
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.fresh[req.Enrollment] = contact
+		return nil
+	})
+}
+
+func (c *contacts) keep(ctx context.Context) error {
+	c.mu.Lock()
+	fresh := maps.Clone(c.fresh)
+	c.mu.Unlock()
+	return c.store.Update(ctx, func(tx *fold.Tx) error {
+		for enrollment, contact := range fresh {
+			data, err := proto.Encode(contact)
+			if err != nil {
+				return err
+			}
+			tx.Log().Put(contactsTable, enrollment[:], data)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,119 @@
+package federation
+
+import (
+	"context"
+	"slices"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// Command names the project that an operator acts on.
+type Command struct {
+	Project proto.UID
+	// Authorize runs in the command's transaction, and returns the operator's name.
+	Authorize func(*fold.View) (string, error)
+}
+
+// run commits a command, and brings the project's syncer in line with its binding.
+func (n *Node) run(ctx context.Context, c Command, command func(tx *fold.Tx, actor string) error) (proto.FederationStatus, error) {
+	if err := n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
+		actor, err := c.Authorize(tx.View)
+		if err != nil {
+			return err
+		}
+		return command(tx, actor)
+	}); err != nil {
+		return proto.FederationStatus{}, err
+	}
+	if err := n.follow(c.Project); err != nil {
+		return proto.FederationStatus{}, err
+	}
+	return n.Status(c.Project)
+}
+
+func rebind(tx *fold.Tx, actor string, binding proto.Binding) error {
+	if binding == tx.Binding(binding.ProjectUID) {
+		return nil
+	}
+	return tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: actor, Payload: &binding})
+}
+
+func errRole(binding proto.Binding, verb string) error {
+	return proto.Errorf(proto.CodeConflict, "this daemon's role in the project is %s, so there is nothing to %s", binding.Role, verb)
+}
+
+// Revoke ends the enrollment and the unused invites of a name, and cuts its connection.
+func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.FederationStatus, error) {
+	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		named := slices.DeleteFunc(liveEnrollments(tx.View, c.Project), func(e proto.Enrollment) bool { return e.Name != name })
+		if len(named) == 0 {
+			return proto.Errorf(proto.CodeNotFound, "this daemon has no live spoke or invite named %.80q in the project", name).
+				WithHint("`kata federation status` on the hub lists them")
+		}
+		return revokeAll(tx, actor, named)
+	})
+}
+
+func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error {
+	for _, e := range enrollments {
+		if err := revoke(tx, actor, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetEnabled switches a project's federation on or off. A hub that is off
+// neither answers nor delivers; a spoke that is off keeps its work for later.
+// Enabling a copy that has left its hub makes this daemon deliver it.
+func (n *Node) SetEnabled(ctx context.Context, c Command, enabled bool) (proto.FederationStatus, error) {
+	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		binding := tx.Binding(c.Project)
+		if binding.Role == proto.RoleLocal && !enabled {
+			return errRole(binding, "disable")
+		}
+		binding.Disabled = !enabled
+		if binding.Role == proto.RoleLocal {
+			binding.Hub = proto.HubAddress{} // from here on it has a history of its own, and cannot rejoin
+		}
+		return rebind(tx, actor, binding)
+	})
+}
+
+// Leave makes a project local, keeping its data. A hub revokes its spokes. A
+// spoke's copy stays disabled, so that it does not deliver beside its old hub,
+// and can join again.
+func (n *Node) Leave(ctx context.Context, c Command) (proto.FederationStatus, error) {
+	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		old := tx.Binding(c.Project)
+		if old.Role == proto.RoleLocal {
+			return errRole(old, "leave")
+		}
+		if err := revokeAll(tx, actor, liveEnrollments(tx.View, c.Project)); err != nil {
+			return err
+		}
+		return rebind(tx, actor, proto.Binding{ProjectUID: c.Project, Role: proto.RoleLocal, Disabled: old.Role == proto.RoleSpoke, Hub: old.Hub})
+	})
+}
+
+// Reset drops a spoke's copy of a project, which it then takes anew from the hub.
+func (n *Node) Reset(ctx context.Context, c Command, force bool) (proto.FederationStatus, error) {
+	status, err := n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		if binding := tx.Binding(c.Project); binding.Role != proto.RoleSpoke {
+			return errRole(binding, "reset")
+		}
+		if unpushed := pending(tx.View, c.Project, loadCursor(tx.View, c.Project)); unpushed > 0 && !force {
+			return proto.Errorf(proto.CodeConflict, "a reset would drop %d events that the hub has not acknowledged", unpushed).
+				WithHint("run `kata federation sync` first, or reset with --force to drop them")
+		}
+		if err := tx.Reset(c.Project, actor); err != nil {
+			return err
+		}
+		return cursor{}.save(tx, c.Project)
+	})
+	if s := n.syncer(c.Project); s != nil {
+		nudge(s.link.wake)
+	}
+	return status, err
+}

@@ -1,0 +1,65 @@
+package federation
+
+import (
+	"github.com/go-json-experiment/json"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// hello opens every message. Features is what the sender supports, and Requires
+// what its copy of the project has used. An empty list is an advertisement; no
+// list is none.
+type hello struct {
+	Protocol int            `json:"protocol"`
+	Features proto.Features `json:"features"`
+	Requires proto.Features `json:"requires"`
+}
+
+func helloOf(v *fold.View, project proto.UID) hello {
+	p, _ := v.Project(project)
+	return hello{Protocol: protocolVersion, Features: v.Features(), Requires: p.Requires}
+}
+
+// negotiate refuses an exchange in which either side would be sent what it cannot read.
+func negotiate(hub, spoke hello) error {
+	refuse := func(n proto.Negotiation, format string, args ...any) error {
+		err := proto.Errorf(proto.CodeUnsupportedFeatures, format, args...).
+			WithHint("upgrade the %s, or stop holding the feature back with --features; nothing was exchanged, and sync resumes by itself", n.Upgrade)
+		err.Data, _ = proto.Encode(n) // it holds only names that were read as JSON
+		return err
+	}
+	required := hub.Requires.Union(spoke.Requires)
+	for _, side := range []struct {
+		role proto.Role
+		hello
+	}{{proto.RoleSpoke, spoke}, {proto.RoleHub, hub}} {
+		n := proto.Negotiation{Outcome: proto.OutcomeUnsupported, Missing: required.Without(side.Features), Upgrade: side.role}
+		switch {
+		case side.Features == nil:
+			n.Outcome = proto.OutcomeMissing
+			return refuse(n, "the %s does not say which features it supports", side.role)
+		case side.Protocol < max(hub.Protocol, spoke.Protocol):
+			n.Outcome = proto.OutcomeUnknown
+			return refuse(n, "the hub speaks federation protocol %d and the spoke %d", hub.Protocol, spoke.Protocol)
+		case len(n.Missing.Without(proto.SupportedFeatures())) > 0:
+			n.Outcome = proto.OutcomeUnknown
+			return refuse(n, "the project requires %.300s, which the %s does not know", n.Missing, side.role)
+		case len(n.Missing) > 0:
+			return refuse(n, "the project requires %s, which the %s does not support", n.Missing, side.role)
+		}
+	}
+	return nil
+}
+
+// negotiationOf tells, from how an exchange ended, how it began.
+func negotiationOf(err error) proto.Negotiation {
+	if err == nil {
+		return proto.Negotiation{Outcome: proto.OutcomeAgreed}
+	}
+	var n proto.Negotiation
+	if e := proto.AsError(err); e.Code != proto.CodeUnsupportedFeatures || json.Unmarshal(e.Data, &n) != nil || n.Outcome == "" {
+		n.Outcome = proto.OutcomeFailed
+	}
+	return n
+}

@@ -1,0 +1,219 @@
+package federation
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// A hub keeps at most this many refused events of one spoke. The spoke keeps all its own.
+const maxKeptPerSpoke = 1000
+
+// quarantine is one project's refused events, within one transaction.
+type quarantine struct {
+	tx      *fold.Tx
+	project proto.UID
+}
+
+func quarantineOf(tx *fold.Tx, project proto.UID) quarantine { return quarantine{tx, project} }
+
+func (q quarantine) entries() []fold.QuarantineEntry {
+	return slices.SortedFunc(q.tx.Quarantine(q.project, proto.UID{}), func(a, b fold.QuarantineEntry) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+func (q quarantine) describe(spoke string, event wireEvent, v *verdict) *proto.Quarantined {
+	var head struct {
+		UID  proto.UID       `json:"uid"`
+		Type proto.EventType `json:"type"`
+	}
+	if json.Unmarshal(event.Event, &head) != nil || head.UID.IsZero() {
+		head.UID, head.Type = proto.DeriveUID(q.project, time.Unix(0, 0), string(event.Event)), ""
+	}
+	return &proto.Quarantined{
+		ProjectUID: q.project, UID: head.UID, Type: head.Type, Event: string(event.Event), Hash: event.Hash,
+		Spoke: spoke, Reason: v.Reason, Held: v.Held, At: q.tx.Now(),
+	}
+}
+
+func (q quarantine) keep(entry *proto.Quarantined) error {
+	return q.tx.Emit(fold.Draft{Type: proto.FederationQuarantined, Actor: proto.SystemActor, Payload: entry})
+}
+
+// keepFor is the hub's side. Pushing an event again, or too many, adds nothing to its log.
+func (q quarantine) keepFor(spoke string, event wireEvent, v *verdict) error {
+	entry := q.describe(spoke, event, v)
+	if _, kept := q.tx.Quarantined(q.project, entry.UID); kept || len(event.Event) > proto.MaxEventBytes {
+		return nil
+	}
+	n := 0
+	for other := range q.tx.Quarantine(q.project, proto.UID{}) {
+		if other.Spoke == spoke {
+			n++
+		}
+	}
+	if n >= maxKeptPerSpoke {
+		return nil
+	}
+	return q.keep(entry)
+}
+
+// withdraw is the spoke's side: it moves refused events out of its fold.
+func (q quarantine) withdraw(spoke string, pushed []wireEvent, verdicts []verdict) error {
+	if len(verdicts) == 0 {
+		return nil
+	}
+	var uids []proto.UID
+	for _, v := range verdicts {
+		entry := q.describe(spoke, pushed[v.Index], &v)
+		if err := q.keep(entry); err != nil {
+			return err
+		}
+		uids = append(uids, entry.UID)
+	}
+	return q.tx.Drop(q.project, uids)
+}
+
+func (q quarantine) release(uid proto.UID, actor string, discarded bool) error {
+	return q.tx.Emit(fold.Draft{Type: proto.FederationReleased, Actor: actor, Payload: &proto.Release{ProjectUID: q.project, UID: uid, Discarded: discarded}})
+}
+
+// accepted ends the quarantine of an event that has reached the log after all.
+func (q quarantine) accepted(event *fold.Sealed) error {
+	if entry, ok := q.tx.Quarantined(q.project, event.UID); ok && entry.Hash == event.Hash() {
+		return q.release(event.UID, proto.SystemActor, false)
+	}
+	return nil
+}
+
+func unsealKept(entry *proto.Quarantined) (*fold.Sealed, error) {
+	return wireEvent{Event: []byte(entry.Event), Hash: entry.Hash}.unseal()
+}
+
+// retry judges a kept event again, under its spoke's present terms.
+func (h *hub) retry(q quarantine, entry *proto.Quarantined, spokes []proto.Enrollment) (*verdict, error) {
+	event, err := unsealKept(entry)
+	i := slices.IndexFunc(spokes, func(e proto.Enrollment) bool { return e.Name == entry.Spoke && e.Joined() })
+	if err == nil && i < 0 {
+		err = proto.Errorf(proto.CodeForbidden, "spoke %s is no longer enrolled", entry.Spoke)
+	}
+	if err != nil {
+		return verdictOf(err), nil
+	}
+	if v := h.take(q.tx, &spokes[i], event, eventlog.Tag{}); v != nil {
+		return v, nil
+	}
+	return nil, q.accepted(event)
+}
+
+// retryHeld takes the held events whose references now resolve. Each may be what another waits for.
+func (h *hub) retryHeld(q quarantine) error {
+	held := slices.DeleteFunc(q.entries(), func(e fold.QuarantineEntry) bool { return !e.Held })
+	if len(held) == 0 {
+		return nil
+	}
+	spokes := liveEnrollments(q.tx.View, q.project)
+	for waiting := 0; waiting != len(held); {
+		waiting = len(held)
+		var rest []fold.QuarantineEntry
+		for _, e := range held {
+			entry, _ := q.tx.Quarantined(q.project, e.UID)
+			v, err := h.retry(q, &entry, spokes)
+			if v != nil && v.Held {
+				rest = append(rest, e)
+			} else if v != nil {
+				entry.Reason, entry.Held = v.Reason, false
+				err = q.keep(&entry)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		held = rest
+	}
+	return nil
+}
+
+// ListQuarantine returns a page of a project's quarantined events, without their text.
+func ListQuarantine(v *fold.View, project, after proto.UID, limit int) proto.QuarantineList {
+	var page proto.QuarantineList
+	for e := range v.Quarantine(project, after) {
+		if len(page.Events) == limit {
+			page.NextCursor = page.Events[limit-1].UID
+			break
+		}
+		entry, _ := v.Quarantined(project, e.UID)
+		entry.Event = ""
+		page.Events = append(page.Events, entry)
+	}
+	return page
+}
+
+// GetQuarantined returns one quarantined event, or a not_found error.
+func GetQuarantined(v *fold.View, project, uid proto.UID) (proto.Quarantined, error) {
+	entry, ok := v.Quarantined(project, uid)
+	if !ok {
+		return entry, proto.Errorf(proto.CodeNotFound, "event %s is not in this project's quarantine", uid)
+	}
+	return entry, nil
+}
+
+// Discard gives up on a quarantined event, on this daemon.
+func (n *Node) Discard(ctx context.Context, c Command, uid proto.UID) (proto.FederationStatus, error) {
+	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		if _, err := GetQuarantined(tx.View, c.Project, uid); err != nil {
+			return err
+		}
+		return quarantineOf(tx, c.Project).release(uid, actor, true)
+	})
+}
+
+// Retry has the hub judge a quarantined event again, and returns the reason if it is still refused.
+func (n *Node) Retry(ctx context.Context, c Command, uid proto.UID) (proto.FederationStatus, error) {
+	status, err := n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		entry, err := GetQuarantined(tx.View, c.Project, uid)
+		if err != nil {
+			return err
+		}
+		q := quarantineOf(tx, c.Project)
+		if tx.Binding(c.Project).Role == proto.RoleHub {
+			if v, err := n.hub.retry(q, &entry, liveEnrollments(tx.View, c.Project)); v != nil {
+				return stillRefused(v.Reason)
+			} else if err != nil {
+				return err
+			}
+			return n.hub.retryHeld(q)
+		}
+		// Back in the log, it is pushed like any other.
+		event, err := unsealKept(&entry)
+		if err == nil {
+			_, err = tx.Ingest(event, fold.Placement{Project: c.Project})
+		}
+		if err != nil {
+			return err
+		}
+		return q.release(uid, actor, false)
+	})
+	if err != nil || status.Role != proto.RoleSpoke {
+		return status, err
+	}
+	if status, err = n.Sync(ctx, c.Project); err != nil {
+		return status, err
+	}
+	return status, n.opts.Store.View(func(v *fold.View) error {
+		if entry, ok := v.Quarantined(c.Project, uid); ok {
+			return stillRefused(entry.Reason)
+		}
+		return nil
+	})
+}
+
+func stillRefused(reason *proto.Error) error {
+	return proto.Errorf(proto.CodeConflict, "the event stays in quarantine: %s", reason.Message)
+}

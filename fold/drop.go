@@ -1,0 +1,150 @@
+package fold
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind}
+
+// Drop takes events that the hub refused out of a spoke's log, and folds the
+// records that they touched again without them. It reads the project's whole
+// stream, so it should be given all such events at once.
+func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
+	drop := &proto.Drop{ProjectUID: project, Requires: t.projectRow(project).Requires, Revisions: map[proto.UID]int64{}}
+	subjects := map[proto.UID]bool{}
+	for _, uid := range events {
+		r, ok := t.tx.Lookup(uid)
+		if !ok || r.Stream != project {
+			continue
+		}
+		e := t.unfold(r)
+		if record := subject(e.Content, e.payload); !record.IsZero() && !subjects[record] {
+			subjects[record], drop.Revisions[record] = true, t.forget(project, record)
+		}
+		t.tx.Remove(r)
+	}
+	// Past anything that a fold of what is left can count up to, so that a rebuild agrees.
+	replayed := int64(t.refold(project, subjects))
+	for record := range drop.Revisions {
+		drop.Revisions[record] += replayed + 1
+	}
+	return t.Emit(Draft{Type: proto.FederationDropped, Actor: proto.SystemActor, Payload: drop})
+}
+
+// Reset empties a spoke's copy of a project, keeping only the project itself.
+func (t *Tx) Reset(project proto.UID, actor string) error {
+	if err := t.Emit(Draft{Type: proto.FederationDropped, Actor: actor, Payload: &proto.Drop{ProjectUID: project, Requires: t.projectRow(project).Requires}}); err != nil {
+		return err
+	}
+	var dropped []eventlog.Record
+	for r := range t.tx.Stream(project, 0) {
+		if e := t.Event(r); e.ProjectUID != project || !strings.HasPrefix(string(e.Type), "project.") {
+			dropped = append(dropped, r)
+		}
+	}
+	for _, r := range dropped {
+		t.tx.Remove(r)
+	}
+	for _, run := range slices.Collect(uids(t.tx.Ascend(runListsTable, pair(project, proto.UID{}), nil))) {
+		t.tx.Delete(runsTable, pair(run, project))
+	}
+	for _, table := range projectTables {
+		t.takePrefix(table, project[:])
+	}
+	return nil
+}
+
+func (t *Tx) applyDrop(drop *proto.Drop) {
+	project := drop.ProjectUID
+	if t.projectRow(project).ID != 0 {
+		t.require(project, drop.Requires)
+	}
+	raise := func(table eventlog.Table, key []byte, least int64) {
+		if row, ok := t.decodePointer(t.tx.Get(table, key)); ok {
+			row.Revision = max(row.Revision, least)
+			t.tx.Put(table, key, row.encode())
+		}
+	}
+	for uid, least := range drop.Revisions {
+		raise(runsTable, pair(uid, project), least)
+		for _, kind := range documentKinds {
+			raise(documentsTable, kind.key(project, uid), least)
+		}
+		if row, ok := load[issueRow](t.View, issuesTable, pair(project, uid)); ok {
+			row.Revision = max(row.Revision, least)
+			t.save(issuesTable, pair(project, uid), &row)
+		}
+	}
+}
+
+// forget removes the projections of every record with this UID, and returns their highest revision.
+func (t *Tx) forget(project, uid proto.UID) int64 {
+	revision := t.issueState(project, uid).Revision
+	t.forgetIssue(project, uid)
+	if row, ok := t.runRow(project, uid); ok {
+		revision = max(revision, row.Revision)
+		t.reindex(runListsTable, runKeys(project, row, &eventAt[proto.RunDocument](t.View, row.Seq).Payload), nil)
+		t.tx.Delete(runsTable, pair(uid, project))
+	}
+	if job, ok := Definition[proto.JobDefinition](t.View, project, uid); ok {
+		t.reindex(indexTable, definitionKeys(project, &job.Document), nil)
+	}
+	if workflow, ok := Definition[proto.WorkflowDefinition](t.View, project, uid); ok {
+		t.reindex(indexTable, definitionKeys(project, &workflow.Document), nil)
+	}
+	for _, kind := range documentKinds {
+		row, _ := t.documentRow(project, kind, uid)
+		revision = max(revision, row.Revision)
+		t.tx.Delete(documentsTable, kind.key(project, uid))
+		t.takePrefix(versionsTable, kind.key(project, uid))
+	}
+	return revision
+}
+
+func (t *Tx) forgetIssue(project, issue proto.UID) {
+	t.reindex(indexTable, t.issueKeys(t.issueState(project, issue)), nil)
+	t.tx.Delete(issuesTable, pair(project, issue))
+	t.takePrefix(metadataTable, pair(project, issue))
+	t.takePrefix(marksTable, pair(project, issue))
+}
+
+// refold folds again the events of records that have been forgotten, and returns how many there are.
+func (t *Tx) refold(project proto.UID, subjects map[proto.UID]bool) int {
+	if len(subjects) == 0 {
+		return 0
+	}
+	var events []*folded
+	for r := range t.tx.Stream(project, 0) {
+		if !mentions(r.Data, subjects) {
+			continue
+		}
+		if e := t.unfold(r); subjects[subject(e.Content, e.payload)] {
+			events = append(events, e)
+		}
+	}
+	for _, e := range events {
+		t.apply(e)
+	}
+	return len(events)
+}
+
+// mentions is a quick test of canonical bytes that spares decoding most of a
+// stream: every event names its subject in a field that ends in "uid".
+func mentions(data []byte, subjects map[proto.UID]bool) bool {
+	for {
+		_, rest, found := bytes.Cut(data, []byte(`uid":"`))
+		if !found {
+			return false
+		}
+		text, _, _ := bytes.Cut(rest, []byte(`"`))
+		if uid, err := proto.ParseUID(string(text)); err == nil && subjects[uid] {
+			return true
+		}
+		data = rest
+	}
+}
