@@ -158,8 +158,12 @@ func TestHubChecksAgainWhatASpokePushes(t *testing.T) {
 	} {
 		spoke := hub.spoke(fmt.Sprintf(`{"name":"edge","grant":%q}`, c.grant))
 		spoke.plant(c.event, c.payload, eventlog.Tag{})
-		if r := spoke.sync(); r.Status/100 != 4 || !strings.Contains(r.Body, "the hub refuses") || !strings.Contains(r.Body, c.refusal) {
-			t.Errorf("%s: got %s, want a refusal with %q", c.name, r.Body, c.refusal)
+		spoke.sync().Want("quarantined", "1")
+		uid := spoke.Get("projects/p/federation/quarantine").Text("events.0.uid")
+		for _, side := range []node{hub, spoke} {
+			if reason := side.Get("projects/p/federation/quarantine/" + uid).Text("reason.message"); !strings.Contains(reason, c.refusal) {
+				t.Errorf("%s: got %q, want a refusal with %q", c.name, reason, c.refusal)
+			}
 		}
 		spoke.Stop()
 	}

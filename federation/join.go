@@ -44,7 +44,7 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 		req.hello = helloOf(v, code.Project)
 		local, last, err := toAdopt(v, code)
 		req.AdoptThrough, req.AdoptRequires = last, local.Requires
-		return cmp.Or(j.authorize(v), checkJoin(v, code, replace), err)
+		return cmp.Or(checkJoin(v, code, replace), err)
 	}); err != nil {
 		return err
 	}

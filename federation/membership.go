@@ -53,7 +53,7 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 // authorize runs in the transaction that makes it one.
 func (n *Node) Join(ctx context.Context, req proto.JoinRequest, authorize func(*fold.View) error) (proto.FederationStatus, error) {
 	code, err := parseCode(req.Code)
-	if err != nil {
+	if err := cmp.Or(n.opts.Store.View(authorize), err); err != nil {
 		return proto.FederationStatus{}, err
 	}
 	key := public(n.hub.keys.signing)

@@ -167,9 +167,11 @@ func TestRunIdentityConflictReplacesNothing(t *testing.T) {
 	later := hub.Issue("p", "later")
 
 	spoke.Start()
-	spoke.sync().Refused(409, "cron_conflict", "occurrence_key")
+	spoke.sync().Want("state", "synced").Want("pending", "0").Want("quarantined", "1")
+	spoke.Get("projects/p/federation/quarantine").Want("events.0.reason.code", "cron_conflict")
 	hub.Get(path).Want("run", first)
-	spoke.status().Want("state", "refused").Want("pending", "1")
+	spoke.Get(path).Want("run.occurrence_key", "first")
+	hub.converge(spoke)
 	spoke.Get("projects/p/issues/" + later)
 }
 

@@ -170,9 +170,10 @@ type JoinRequest struct {
 	NoWait bool `json:"no_wait,omitzero"`
 }
 
-// ForceRequest is the body of a reset. Force drops unpushed and quarantined events.
-type ForceRequest struct {
-	Force bool `json:"force,omitzero"`
+// ResetRequest resets a spoke. Force drops unpushed and quarantined events.
+type ResetRequest struct {
+	Actor string `json:"actor,omitzero"`
+	Force bool   `json:"force,omitzero"`
 }
 
 // Subjects is what a NATS user must be allowed.

@@ -87,6 +87,7 @@ var rules = []rule{
 	{"POST I/actions/reopen", "write", "subtree", "", 200},
 	{"POST I/actions/delete", "write", "subtree", "", 200},
 	{"POST I/actions/restore", "write", "subtree", "", 200},
+	{"POST I/lease", "write", "subtree", `{"ttl_seconds":60}`, 200},
 	{"POST I/actions/move", "write", "project", `{"project":"other"}`, 200},
 
 	{"GET P/recurrences", "read", "project", "", 200},
@@ -99,6 +100,16 @@ var rules = []rule{
 	{"GET P/federation", "read", "project", "", 200},
 	{"POST P/federation/sync", "write", "project", "", 409},
 	{"POST P/federation/invites", "admin", "project", `{"name":"edge"}`, 200},
+	{"POST P/federation/spokes/{name}/revoke", "admin", "project", "", 200},
+	{"POST P/federation/disable", "admin", "project", "", 200},
+	{"POST P/federation/enable", "admin", "project", "", 200},
+	{"POST P/federation/reset", "admin", "project", "", 409},
+	{"GET P/federation/quarantine", "read", "project", "", 200},
+	{"GET P/federation/quarantine/{event_uid}", "read", "project", "", 404},
+	{"POST P/federation/quarantine/{event_uid}/retry", "admin", "project", "", 404},
+	{"POST P/federation/quarantine/{event_uid}/discard", "admin", "project", "", 404},
+	{"POST P/federation/leave", "admin", "project", "", 200},
+	{"GET /api/v1/federation/permissions", "admin", "daemon", "", 200},
 }
 
 func (r rule) template() string {
@@ -131,7 +142,7 @@ func (f *fixture) fill(r rule) (route, body string) {
 	workflow := f.Get("projects/" + f.project + "/cron/workflows/" + f.workflow)
 	filler := strings.NewReplacer(
 		"{project_id}", f.project, "{ref}", f.issue, "jobs/{cron_uid}", "jobs/"+f.job, "{cron_uid}", f.workflow,
-		"{run_uid}", f.run, "{recurrence_uid}", f.recurrence, "{token_id}", f.token,
+		"{run_uid}", f.run, "{recurrence_uid}", f.recurrence, "{token_id}", f.token, "{name}", "edge", "{event_uid}", f.run,
 		"$root", f.root, "$native", daemontest.NativeJob(f.root), "$observation", daemontest.Observation(job),
 		"$job_event", job.Text("job.definition_event_uid"), "$workflow_event", workflow.Text("workflow.definition_event_uid"),
 		"$now", f.Now().UTC().Format(time.RFC3339),

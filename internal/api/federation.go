@@ -45,20 +45,22 @@ func (s *server) federationRoutes() {
 		func(*call) (proto.Permissions, error) { return node.Permissions(), nil })
 
 	act(s, admin("revokeSpoke", "/spokes/{name}/revoke", "End a spoke's enrollment"),
-		func(c *call, _ *none) (status, error) {
-			return node.Revoke(c.r.Context(), c.command(""), c.r.PathValue("name"))
+		func(c *call, in *proto.ActorRequest) (status, error) {
+			return node.Revoke(c.r.Context(), c.command(in.Actor), c.r.PathValue("name"))
 		})
 	for _, verb := range []string{"enable", "disable"} {
 		act(s, admin(verb+"Federation", "/"+verb, title(verb)+" a project's federation"),
-			func(c *call, _ *none) (status, error) {
-				return node.SetEnabled(c.r.Context(), c.command(""), verb == "enable")
+			func(c *call, in *proto.ActorRequest) (status, error) {
+				return node.SetEnabled(c.r.Context(), c.command(in.Actor), verb == "enable")
 			})
 	}
 	act(s, admin("leaveFederation", "/leave", "Make the project local, keeping its data"),
-		func(c *call, _ *none) (status, error) { return node.Leave(c.r.Context(), c.command("")) })
+		func(c *call, in *proto.ActorRequest) (status, error) {
+			return node.Leave(c.r.Context(), c.command(in.Actor))
+		})
 	act(s, admin("resetSpoke", "/reset", "Drop a spoke's copy, and take it anew"),
-		func(c *call, in *proto.ForceRequest) (status, error) {
-			return node.Reset(c.r.Context(), c.command(""), in.Force)
+		func(c *call, in *proto.ResetRequest) (status, error) {
+			return node.Reset(c.r.Context(), c.command(in.Actor), in.Force)
 		})
 
 	const event = "/quarantine/{event_uid}"
@@ -71,12 +73,12 @@ func (s *server) federationRoutes() {
 			return federation.GetQuarantined(c.view, c.project.UID, c.pathUID("event_uid"))
 		})
 	for verb, do := range map[string]func(context.Context, federation.Command, proto.UID) (status, error){"retry": node.Retry, "discard": node.Discard} {
-		act(s, admin(verb+"Quarantined", event+"/"+verb, title(verb)+" a refused event"), func(c *call, _ *none) (status, error) {
+		act(s, admin(verb+"Quarantined", event+"/"+verb, title(verb)+" a refused event"), func(c *call, in *proto.ActorRequest) (status, error) {
 			var uid proto.UID
 			if err := c.read(func() error { uid = c.pathUID("event_uid"); return nil }); err != nil {
 				return status{}, err
 			}
-			return do(c.r.Context(), c.command(""), uid)
+			return do(c.r.Context(), c.command(in.Actor), uid)
 		})
 	}
 

@@ -32,20 +32,24 @@ func (a *app) federationCommand() *cobra.Command {
 	join.Flags().BoolVar(&replace, "replace", false, "point an existing spoke at the code's address and key, keeping unpushed work")
 	var force bool
 	reset := a.command("reset", "Drop a spoke's copy of the project, and take it anew from the hub", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
-		return a.showFederation(p.ResetSpoke(a.ctx, proto.ForceRequest{Force: force}))
+		return a.showFederation(p.ResetSpoke(a.ctx, proto.ResetRequest{Actor: a.actor(), Force: force}))
 	}))
 	reset.Flags().BoolVar(&force, "force", false, "also drop events that the hub has not acknowledged")
-	plain := func(use, short string, do func(client.Project, context.Context) (proto.FederationStatus, error)) *cobra.Command {
-		return a.command(use, short, 0, 0, a.inProject(nil, func(p client.Project, _ []string) error { return a.showFederation(do(p, a.ctx)) }))
+	plain := func(use, short string, do func(client.Project, context.Context, proto.ActorRequest) (proto.FederationStatus, error)) *cobra.Command {
+		return a.command(use, short, 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+			return a.showFederation(do(p, a.ctx, proto.ActorRequest{Actor: a.actor()}))
+		}))
 	}
 	return group("federation", "Share a project between a hub and its spokes", a.inviteCommand(), join, reset, a.quarantineCommand(), a.leaseCommand(),
 		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error { return a.sync(p) })),
-		plain("status", "Describe the project's federation", client.Project.FederationStatus),
+		a.command("status", "Describe the project's federation", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+			return a.showFederation(p.FederationStatus(a.ctx))
+		})),
 		plain("enable", "Switch the project's federation on", client.Project.EnableFederation),
 		plain("disable", "Switch it off: a hub stops answering and delivering, a spoke stops syncing", client.Project.DisableFederation),
 		plain("leave", "Make the project local, keeping its data; a hub revokes its spokes", client.Project.LeaveFederation),
 		a.command("revoke NAME", "End a spoke's enrollment, and cut its connection", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
-			return a.showFederation(p.RevokeSpoke(a.ctx, args[0]))
+			return a.showFederation(p.RevokeSpoke(a.ctx, args[0], proto.ActorRequest{Actor: a.actor()}))
 		})),
 		a.command("permissions", "Print the subjects that this daemon needs on an existing NATS deployment", 0, 0, a.onDaemon(a.permissions)),
 	)

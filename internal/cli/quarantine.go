@@ -26,8 +26,10 @@ func (a *app) quarantineCommand() *cobra.Command {
 			return run(p, uid)
 		}))
 	}
-	settle := func(use, short string, do func(client.Project, context.Context, proto.UID) (proto.FederationStatus, error)) *cobra.Command {
-		return onEvent(use, short, func(p client.Project, uid proto.UID) error { return a.showFederation(do(p, a.ctx, uid)) })
+	settle := func(use, short string, do func(client.Project, context.Context, proto.UID, proto.ActorRequest) (proto.FederationStatus, error)) *cobra.Command {
+		return onEvent(use, short, func(p client.Project, uid proto.UID) error {
+			return a.showFederation(do(p, a.ctx, uid, proto.ActorRequest{Actor: a.actor()}))
+		})
 	}
 	return group("quarantine", "Deal with events that the hub refused",
 		a.command("list", "List them, with their reasons", 0, 0, a.inProject(nil, a.listQuarantine)),

@@ -39,27 +39,27 @@ func (p Project) FederationStatus(ctx context.Context) (proto.FederationStatus, 
 }
 
 // RevokeSpoke ends a spoke's enrollment and unused invites.
-func (p Project) RevokeSpoke(ctx context.Context, name string) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/spokes/" + segment(name) + "/revoke"})
+func (p Project) RevokeSpoke(ctx context.Context, name string, req proto.ActorRequest) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/spokes/" + segment(name) + "/revoke", body: req})
 }
 
 // EnableFederation switches the project's federation on.
-func (p Project) EnableFederation(ctx context.Context) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/enable"})
+func (p Project) EnableFederation(ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/enable", body: req})
 }
 
 // DisableFederation switches the project's federation off.
-func (p Project) DisableFederation(ctx context.Context) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/disable"})
+func (p Project) DisableFederation(ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/disable", body: req})
 }
 
 // LeaveFederation makes the project local, keeping its data.
-func (p Project) LeaveFederation(ctx context.Context) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/leave"})
+func (p Project) LeaveFederation(ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/leave", body: req})
 }
 
 // ResetSpoke drops a spoke's copy of the project, which it then takes anew.
-func (p Project) ResetSpoke(ctx context.Context, req proto.ForceRequest) (proto.FederationStatus, error) {
+func (p Project) ResetSpoke(ctx context.Context, req proto.ResetRequest) (proto.FederationStatus, error) {
 	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/reset", body: req})
 }
 
@@ -74,13 +74,13 @@ func (p Project) Quarantined(ctx context.Context, event proto.UID) (proto.Quaran
 }
 
 // RetryQuarantined has the hub judge a refused event again.
-func (p Project) RetryQuarantined(ctx context.Context, event proto.UID) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/quarantine/" + event.String() + "/retry"})
+func (p Project) RetryQuarantined(ctx context.Context, event proto.UID, req proto.ActorRequest) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/quarantine/" + event.String() + "/retry", body: req})
 }
 
 // DiscardQuarantined gives up on a refused event.
-func (p Project) DiscardQuarantined(ctx context.Context, event proto.UID) (proto.FederationStatus, error) {
-	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/quarantine/" + event.String() + "/discard"})
+func (p Project) DiscardQuarantined(ctx context.Context, event proto.UID, req proto.ActorRequest) (proto.FederationStatus, error) {
+	return in[proto.FederationStatus](ctx, p, request{method: http.MethodPost, path: "/federation/quarantine/" + event.String() + "/discard", body: req})
 }
 
 // Lease takes, renews or releases an issue's lease.
