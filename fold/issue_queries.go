@@ -131,9 +131,14 @@ func (v *View) Request(project, issue proto.UID, address string) (proto.InboxReq
 	}, true
 }
 
-// Inbox yields the requests for one exact address on open issues, from the
-// oldest issue past after.
+// IssuesRequesting yields the open issues that hold a request for one exact
+// address, from the oldest past after.
+func (v *View) IssuesRequesting(project proto.UID, address string, after proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(indexTable, byRecipient.key(project, textKey(address)), cursorKey(after)))
+}
+
+// Inbox yields those issues' requests.
 func (v *View) Inbox(project proto.UID, address string, after proto.UID) iter.Seq[proto.InboxRequest] {
-	return each(uids(v.tx.Ascend(indexTable, byRecipient.key(project, textKey(address)), cursorKey(after))),
+	return each(v.IssuesRequesting(project, address, after),
 		func(issue proto.UID) (proto.InboxRequest, bool) { return v.Request(project, issue, address) })
 }

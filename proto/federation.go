@@ -170,7 +170,7 @@ type JoinRequest struct {
 	NoWait bool `json:"no_wait,omitzero"`
 }
 
-// ResetRequest resets a spoke. Force drops unpushed and quarantined events.
+// ResetRequest resets a spoke. Force drops the events that its hub has not acknowledged.
 type ResetRequest struct {
 	Actor string `json:"actor,omitzero"`
 	Force bool   `json:"force,omitzero"`

@@ -24,7 +24,7 @@ func (a *app) cronCommand() *cobra.Command {
 		delete: client.Project.DeleteJob, restore: client.Project.RestoreJob, history: client.Project.JobHistory,
 		record:  func(r proto.JobResponse) proto.Job { return r.Job },
 		records: func(r proto.JobList) []proto.Job { return r.Jobs },
-		summary: jobSummary, bind: a.bindParent,
+		summary: jobSummary, bind: a.bindParent, review: a.reviewEdit,
 	}
 	workflows := &workflowCommands{
 		app: a, noun: "workflow", list: client.Project.Workflows, get: client.Project.Workflow, put: client.Project.PutWorkflow,

@@ -28,6 +28,8 @@ type definitions[D proto.Definition, One, Many any] struct {
 	summary         func(D) string
 	// bind, if set, applies --parent to a definition.
 	bind func(p client.Project, parent string, definition *D) error
+	// review, if set, looks at an update before it is sent.
+	review func(p client.Project, uid proto.UID, definition *D) error
 }
 
 // find resolves a ULID or a unique name. A live record's name hides a deleted
@@ -168,7 +170,9 @@ func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
 		switch {
 		case err != nil:
 		case update:
-			uid, err = d.find(p, args[0], false)
+			if uid, err = d.find(p, args[0], false); err == nil && d.review != nil {
+				err = d.review(p, uid, req.Definition)
+			}
 		case d.given("uid"):
 			uid, err = requiredUID("--uid", uidFlag)
 		}

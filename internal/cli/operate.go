@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -93,11 +94,47 @@ func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
 	case discard:
 		a.note("Discarding it.")
 		return nil
-	case yes || !isTerminal(a.in):
-		a.note("Keeping it for delivery; --discard-missed would pass over it.")
+	}
+	a.note("--discard-missed passes over it.")
+	if yes {
 		return nil
 	}
-	fmt.Fprint(a.err, "Deliver it? (--discard-missed passes over it.) [y/N] ")
+	return a.ask("Deliver it?")
+}
+
+// reviewEdit warns of the children that a new schedule would make at once, since
+// it applies from the job's progress and not from the edit.
+func (a *app) reviewEdit(p client.Project, uid proto.UID, next *proto.JobDefinition) error {
+	const most = 100_000
+	if a.json || !next.Native() || !next.Enabled || next.Catchup != schedule.CatchupAll || next.Validate() != nil {
+		return nil
+	}
+	status, err := p.JobStatus(a.ctx, uid)
+	if err != nil || status.Progress == nil {
+		return err
+	}
+	now, err := a.daemonTime()
+	if err != nil {
+		return err
+	}
+	s, err := next.Trigger.Schedule(status.Progress.Anchor)
+	if err != nil {
+		return err
+	}
+	n := s.Count(status.Progress.Through, now, most)
+	if n == 0 {
+		return nil
+	}
+	a.note("This definition is due %d times or more since %s, and catchup all delivers each. To pass over them, save it disabled and resume with --discard-missed.", n, text(status.Progress.Through))
+	return a.ask("Save it as it is?")
+}
+
+// ask refuses unless a person at a terminal agrees. A script is not asked.
+func (a *app) ask(question string) error {
+	if !isTerminal(a.in) {
+		return nil
+	}
+	fmt.Fprint(a.err, question+" [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
 		answer, _ := bufio.NewReader(a.in).ReadString('\n')

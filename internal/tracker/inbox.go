@@ -13,14 +13,16 @@ func (r Reader) Inbox(address string, after proto.UID, limit int) (proto.Inbox, 
 	if err := proto.CheckActor("for", address); err != nil {
 		return inbox, err
 	}
-	for request := range r.View.Inbox(r.Project.UID, address, after) {
-		if !r.Sees(request.IssueUID) {
+	sees := r.seesMany()
+	for issue := range r.View.IssuesRequesting(r.Project.UID, address, after) {
+		if !sees(issue) {
 			continue
 		}
 		if len(inbox.Requests) == limit {
 			inbox.NextCursor = inbox.Requests[limit-1].IssueUID
 			break
 		}
+		request, _ := r.View.Request(r.Project.UID, issue, address)
 		inbox.Requests = append(inbox.Requests, request)
 	}
 	return inbox, nil

@@ -52,6 +52,36 @@ func (r Reader) Sees(issue proto.UID) bool {
 	return false
 }
 
+// subtree returns the issues of a confined caller. Walking down from its root
+// costs what the caller may see, not what the project holds.
+func (r Reader) subtree() map[proto.UID]bool {
+	if _, present := r.View.IssueHead(r.Project.UID, r.Root); !present {
+		return map[proto.UID]bool{}
+	}
+	seen, level := map[proto.UID]bool{r.Root: true}, []proto.UID{r.Root}
+	for depth := 1; depth < maxDepth && len(level) > 0; depth++ {
+		var below []proto.UID
+		for _, parent := range level {
+			for child := range r.View.Issues(r.Project.UID, fold.IssueQuery{Open: true, Closed: true, Deleted: true, Parent: parent}) {
+				if !seen[child] {
+					seen[child], below = true, append(below, child)
+				}
+			}
+		}
+		level = below
+	}
+	return seen
+}
+
+// seesMany is Sees for a scan.
+func (r Reader) seesMany() func(proto.UID) bool {
+	if r.Root.IsZero() {
+		return func(proto.UID) bool { return true }
+	}
+	subtree := r.subtree()
+	return func(issue proto.UID) bool { return subtree[issue] }
+}
+
 // Find returns the issue that ref means: a short ID, project#short ID or ULID.
 // The issue has no metadata; Issue adds that.
 func (r Reader) Find(ref string) (proto.Issue, error) {
@@ -122,12 +152,21 @@ type Filter struct {
 // List returns a page of issues, newest first.
 func (r Reader) List(f Filter) proto.IssueList {
 	var page proto.IssueList
+	// Whoever may see a parent may see its children.
+	sees := func(proto.UID) bool { return true }
+	if f.Parent.IsZero() {
+		sees = r.seesMany()
+	}
+	owned := func(uid proto.UID) bool {
+		head, _ := r.View.IssueHead(r.Project.UID, uid)
+		return head.Owner == f.Owner
+	}
 	for uid := range r.View.Issues(r.Project.UID, f.IssueQuery) {
-		if !r.Sees(uid) {
+		if !sees(uid) || f.Owner != "" && !owned(uid) {
 			continue
 		}
 		issue := r.Issue(uid)
-		if f.Owner != "" && issue.Owner != f.Owner || f.Ready && !r.ready(&issue) {
+		if f.Ready && !r.ready(&issue) {
 			continue
 		}
 		if len(page.Issues) == f.Limit {
