@@ -37,8 +37,10 @@ func (f Fabric) address() (string, error) {
 	var servers []string
 	for server := range strings.SplitSeq(f.URL, ",") {
 		u, err := url.Parse(strings.TrimSpace(server))
-		if err != nil || u.Host == "" {
-			return "", proto.Errorf(proto.CodeValidation, "--nats-url: must be URLs such as tls://nats.example:4222, separated by commas")
+		// After a bare /, ? or # in a secret, what precedes it would pass for the host.
+		if err != nil || u.Host == "" || strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
+			return "", proto.Errorf(proto.CodeValidation, "--nats-url: must be URLs such as tls://nats.example:4222, separated by commas").
+				WithHint("percent-encode any punctuation in a password or token")
 		}
 		servers = append(servers, u.Scheme+"://"+u.Host)
 	}

@@ -1,6 +1,10 @@
 package federation
 
 import (
+	"errors"
+
+	"github.com/nats-io/nats.go"
+
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
@@ -25,9 +29,6 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 			n.describeSpoke(v, binding, &status)
 		case binding.Role == proto.RoleHub && r != nil:
 			status.State, status.Address = proto.StateServing, address
-			if !r.conn.IsConnected() {
-				status.State, status.LastError = proto.StateOffline, "the hub is not connected to NATS at "+address
-			}
 			for e := range v.Enrollments() {
 				if e.ProjectUID == uid {
 					status.Spokes, enrollments = append(status.Spokes, r.describe(v, &e, quarantined[e.Name])), append(enrollments, e.UID)
@@ -39,13 +40,29 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 		}
 		return nil
 	})
-	// Outside the transaction, since the gate opens its own while it holds its lock.
+	// Outside the transaction, since the client holds its lock while it dials,
+	// and the gate opens a transaction while it holds its own.
+	if status.State == proto.StateServing {
+		r.describeConnection(&status)
+	}
 	for i, enrollment := range enrollments {
 		if r.gate != nil {
 			status.Spokes[i].Connected = r.gate.connected(enrollment)
 		}
 	}
 	return status, err
+}
+
+func (r *responder) describeConnection(status *proto.FederationStatus) {
+	switch connected, err := r.conn.IsConnected(), r.conn.LastError(); {
+	case !connected:
+		status.State, status.LastError = proto.StateOffline, "the hub is not connected to NATS at "+status.Address
+		if err != nil {
+			status.LastError += ": " + err.Error()
+		}
+	case errors.Is(err, nats.ErrPermissionViolation):
+		status.State, status.LastError = proto.StateRefused, err.Error()+"; allow the subjects that `kata federation permissions` prints, and restart the daemon"
+	}
 }
 
 func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.FederationStatus) {
