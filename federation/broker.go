@@ -131,7 +131,7 @@ func (g *gate) Check(client server.ClientAuthentication) bool {
 		Publish:   &server.SubjectPermission{Allow: c.up()},
 		Subscribe: &server.SubjectPermission{Allow: c.down()},
 	}})
-	ids := append(g.clients[uid], client.GetID())
+	ids := append(slices.DeleteFunc(g.clients[uid], func(id uint64) bool { return !g.open(id) }), client.GetID())
 	g.disconnect(ids[:max(len(ids)-maxConnections, 0)])
 	g.clients[uid] = ids[max(len(ids)-maxConnections, 0):]
 	return true
@@ -154,8 +154,10 @@ func (g *gate) cut(enrollment proto.UID) {
 func (g *gate) connected(enrollment proto.UID) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.ContainsFunc(g.clients[enrollment], func(id uint64) bool { return g.server.GetClient(id) != nil })
+	return slices.ContainsFunc(g.clients[enrollment], g.open)
 }
+
+func (g *gate) open(id uint64) bool { return g.server.GetClient(id) != nil }
 
 // brokerLog is the embedded server's server.Logger.
 type brokerLog struct {

@@ -1,6 +1,8 @@
 package federation
 
 import (
+	"slices"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/katacron/katacron/fold"
@@ -21,6 +23,18 @@ func helloOf(v *fold.View, project proto.UID) hello {
 	return hello{Protocol: protocolVersion, Features: v.Features(), Requires: p.Requires}
 }
 
+// A peer's lists are bounded, since comparing them takes the product of their
+// lengths, and may be done while the writer is held.
+const (
+	maxListedFeatures = 256
+	maxFeatureBytes   = 64
+)
+
+func (h hello) bounded() bool {
+	long := func(f proto.Feature) bool { return len(f) > maxFeatureBytes }
+	return max(len(h.Features), len(h.Requires)) <= maxListedFeatures && !slices.ContainsFunc(h.Features, long) && !slices.ContainsFunc(h.Requires, long)
+}
+
 // negotiate refuses an exchange in which either side would be sent what it cannot read.
 func negotiate(hub, spoke hello) error {
 	refuse := func(n proto.Negotiation, format string, args ...any) error {
@@ -28,6 +42,9 @@ func negotiate(hub, spoke hello) error {
 			WithHint("upgrade the %s, or stop holding the feature back with --features; nothing was exchanged, and sync resumes by itself", n.Upgrade)
 		err.Data, _ = proto.Encode(n) // it holds only names that were read as JSON
 		return err
+	}
+	if !hub.bounded() || !spoke.bounded() {
+		return proto.Errorf(proto.CodeValidation, "a list of features may hold %d names of up to %d bytes", maxListedFeatures, maxFeatureBytes)
 	}
 	required := hub.Requires.Union(spoke.Requires)
 	for _, side := range []struct {

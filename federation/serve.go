@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/katacron/katacron/fold"
@@ -127,7 +128,7 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	handle := map[string]func(context.Context, proto.PublicKey, *request) (*reply, error){
 		c.join(): r.hub.join, c.sync(): r.hub.sync, c.lease(): r.hub.lease,
 	}[msg.Subject]
-	if handle == nil || !strings.HasPrefix(msg.Reply, c.replies()+".") {
+	if handle == nil || !strings.HasPrefix(msg.Reply, c.replies()+".") || !server.IsValidPublishSubject(msg.Reply) {
 		return nil, proto.Errorf(proto.CodeForbidden, "its subjects are not its sender's")
 	}
 	arrived := r.hub.store.Now()
