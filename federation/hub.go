@@ -111,6 +111,12 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 	case known, tag != eventlog.Tag{} && h.keys.tagged(project, event.Hash(), tag):
 		// A retry, or what this hub held before it was restored. Either passes
 		// whatever the spoke may write by now, and Ingest compares the hash.
+		// But since the restore, the UID of a lost run may have gone to another.
+		if !known {
+			if err := tx.CheckRunIdentity(project, event); err != nil {
+				return verdictOf(err)
+			}
+		}
 		_, err := tx.Ingest(event, fold.Placement{Project: project})
 		return verdictOf(err)
 	case event.ProjectUID != project && adopting(tx.View, e):

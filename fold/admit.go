@@ -173,9 +173,7 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	author := e.Actor
 	switch p := e.payload.(type) {
 	case *proto.RunDocument:
-		if run, ok := v.Run(project, p.UID); ok && run.RunIdentity != p.RunIdentity {
-			return proto.Errorf(proto.CodeCronConflict, "run %s exists with another %s; a run's identity cannot change", p.UID, run.Differs(p.RunIdentity))
-		}
+		return v.CheckRunIdentity(project, e)
 	case *proto.IssueCreation:
 		if v.EverHeld(project, e.IssueUID) {
 			return proto.Errorf(proto.CodeConflict, "issue %s exists already", e.IssueUID)
@@ -191,6 +189,16 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	}
 	if author != e.Actor {
 		return proto.Errorf(proto.CodeForbidden, "author: %s did not create this definition", author)
+	}
+	return nil
+}
+
+// CheckRunIdentity refuses an observation whose UID is another run's, and passes any other event.
+func (v *View) CheckRunIdentity(project proto.UID, e *Sealed) error {
+	if p, ok := e.payload.(*proto.RunDocument); ok {
+		if run, ok := v.Run(project, p.UID); ok && run.RunIdentity != p.RunIdentity {
+			return proto.Errorf(proto.CodeCronConflict, "run %s exists with another %s; a run's identity cannot change", p.UID, run.Differs(p.RunIdentity))
+		}
 	}
 	return nil
 }
