@@ -45,7 +45,7 @@ func (t *Tx) applyDocument(e *folded, kind documentKind, uid proto.UID) (won boo
 		return false, 0
 	}
 	if !ok {
-		row.ID = e.seq
+		row.ID, row.Revision = e.seq, t.droppedRevision(e.project, uid)
 	}
 	displaced = row.Seq
 	row.Revision, row.Seq, row.Stamp = row.Revision+1, e.seq, stampOf(e.Content)

@@ -71,6 +71,7 @@ func (t *Tx) applyDrop(drop *proto.Drop) {
 		}
 	}
 	for uid, least := range drop.Revisions {
+		t.save(droppedTable, pair(project, uid), max(least, t.droppedRevision(project, uid)))
 		raise(runsTable, pair(uid, project), least)
 		for _, kind := range documentKinds {
 			raise(documentsTable, kind.key(project, uid), least)
@@ -82,12 +83,42 @@ func (t *Tx) applyDrop(drop *proto.Drop) {
 	}
 }
 
+// droppedRevision is where a new record's revisions count from: zero, unless a
+// drop took away an earlier one with its UID.
+func (v *View) droppedRevision(project, uid proto.UID) int64 {
+	revision, _ := load[int64](v, droppedTable, pair(project, uid))
+	return revision
+}
+
+// carryDrops follows a merge. The revisions that drops raised are on record for
+// the source alone, where a rebuild would no longer find their records.
+func (t *Tx) carryDrops(source, target proto.UID) error {
+	drop := &proto.Drop{ProjectUID: target, Revisions: map[proto.UID]int64{}}
+	for record := range uids(t.tx.Ascend(droppedTable, source[:], nil)) {
+		drop.Revisions[record] = max(t.revision(target, record), t.droppedRevision(source, record))
+	}
+	if len(drop.Revisions) == 0 {
+		return nil
+	}
+	return t.Emit(Draft{Type: proto.FederationDropped, Actor: proto.SystemActor, Payload: drop})
+}
+
+// revision returns the highest revision of the records with this UID.
+func (v *View) revision(project, uid proto.UID) int64 {
+	run, _ := v.runRow(project, uid)
+	revision := max(run.Revision, v.issueState(project, uid).Revision)
+	for _, kind := range documentKinds {
+		row, _ := v.documentRow(project, kind, uid)
+		revision = max(revision, row.Revision)
+	}
+	return revision
+}
+
 // forget removes the projections of every record with this UID, and returns their highest revision.
 func (t *Tx) forget(project, uid proto.UID) int64 {
-	revision := t.issueState(project, uid).Revision
+	revision := t.revision(project, uid)
 	t.forgetIssue(project, uid)
 	if row, ok := t.runRow(project, uid); ok {
-		revision = max(revision, row.Revision)
 		t.reindex(runListsTable, runKeys(project, row, &eventAt[proto.RunDocument](t.View, row.Seq).Payload), nil)
 		t.tx.Delete(runsTable, pair(uid, project))
 	}
@@ -98,8 +129,6 @@ func (t *Tx) forget(project, uid proto.UID) int64 {
 		t.reindex(indexTable, definitionKeys(project, &workflow.Document), nil)
 	}
 	for _, kind := range documentKinds {
-		row, _ := t.documentRow(project, kind, uid)
-		revision = max(revision, row.Revision)
 		t.tx.Delete(documentsTable, kind.key(project, uid))
 		t.takePrefix(versionsTable, kind.key(project, uid))
 	}

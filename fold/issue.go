@@ -96,7 +96,7 @@ func (t *Tx) applyIssue(e *folded) {
 	s := t.issueState(e.project, e.IssueUID)
 	before := t.issueKeys(s)
 	if s.ID == 0 {
-		s.ID = e.seq
+		s.ID, s.Revision = e.seq, t.droppedRevision(e.project, e.IssueUID)
 	}
 	s.Revision++
 	at := stampOf(e.Content)

@@ -19,20 +19,18 @@ func (t *Tx) Merge(source, target proto.UID, actor string) error {
 	}); err != nil {
 		return err
 	}
-	t.absorb(source, target)
-	return nil
+	return t.absorb(source, target)
 }
 
 // Adopt is Merge on a spoke, which writes nothing in its hub's name.
 func (t *Tx) Adopt(source, target proto.UID) error {
-	err := t.checkDisjoint(source, target)
-	if err == nil {
-		t.absorb(source, target)
+	if err := t.checkDisjoint(source, target); err != nil {
+		return err
 	}
-	return err
+	return t.absorb(source, target)
 }
 
-func (t *Tx) absorb(source, target proto.UID) {
+func (t *Tx) absorb(source, target proto.UID) error {
 	// An issue that once moved between the two has a row in each.
 	shared := map[proto.UID]bool{}
 	for issue := range uids(t.tx.Ascend(issuesTable, source[:], nil)) {
@@ -59,6 +57,7 @@ func (t *Tx) absorb(source, target proto.UID) {
 	t.forgetProject(source)
 	t.tx.Restream(source, target)
 	t.refold(target, shared)
+	return t.carryDrops(source, target)
 }
 
 // checkDisjoint refuses two projects that hold one UID, which only replicas of

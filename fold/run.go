@@ -36,7 +36,7 @@ func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
 		before = runKeys(e.project, old, winner)
 		row.Created = min(row.Created, run.CreatedAt.UnixMilli())
 	} else {
-		row.ID, row.Created = e.seq, run.CreatedAt.UnixMilli()
+		row.ID, row.Created, row.Revision = e.seq, run.CreatedAt.UnixMilli(), t.droppedRevision(e.project, run.UID)
 	}
 	if s := stampOf(e.Content); s.after(row.Stamp) {
 		row.Seq, row.Stamp, winner = e.seq, s, run

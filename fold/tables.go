@@ -22,6 +22,7 @@ var (
 	enrollmentsTable  = eventlog.Table{Name: "fold.enrollments"}   // enrollment -> proto.Enrollment
 	quarantineTable   = eventlog.Table{Name: "fold.quarantine"}    // project, event -> QuarantineEntry
 	tokensTable       = eventlog.Table{Name: "fold.tokens"}        // token -> proto.TokenDocument
+	droppedTable      = eventlog.Table{Name: "fold.dropped"}       // project, record -> its revision after the last drop
 
 	// The run comes first, so that one look finds a UID in any project.
 	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true} // run, project -> pointer
@@ -38,7 +39,7 @@ var (
 // projectTables are those whose keys start with a project.
 var projectTables = []eventlog.Table{runListsTable, documentsTable, versionsTable, issuesTable, metadataTable, marksTable, indexTable}
 
-var projections = append([]eventlog.Table{projectsTable, projectNamesTable, bindingsTable, enrollmentsTable, quarantineTable, tokensTable, runsTable}, projectTables...)
+var projections = append([]eventlog.Table{projectsTable, projectNamesTable, bindingsTable, enrollmentsTable, quarantineTable, tokensTable, droppedTable, runsTable}, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
 type index byte
