@@ -1,0 +1,226 @@
+package federation
+
+import (
+	"maps"
+	"path/filepath"
+	"time"
+
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+var childRedelivered = mustHappen("child delivered again by a restored hub")
+
+type simEventHead struct {
+	UID proto.UID `json:"uid"`
+}
+
+// checkNode runs after every change to a node: no record's revision goes back,
+// even if the record was gone for a while.
+func (s *simulation) checkNode(n *simNode) {
+	saw := func(kind string, uid proto.UID, revision int64) {
+		if revision < n.revisions[uid] {
+			s.t.Fatalf("on %s, the revision of %s %s fell from %d to %d", n.name, kind, uid, n.revisions[uid], revision)
+		}
+		n.revisions[uid] = revision
+	}
+	s.read(n, func(v *fold.View) {
+		for _, uid := range s.issues(v) {
+			issue, _ := v.IssueHead(s.project, uid)
+			saw("issue", uid, issue.Revision)
+		}
+		for job := range fold.Definitions[proto.JobDefinition](v, s.project) {
+			saw("job", job.UID, job.Revision)
+		}
+		for run := range v.Runs(s.project, fold.RunQuery{}) {
+			saw("run", run.UID, run.Revision)
+		}
+	})
+}
+
+func (s *simulation) logged(n *simNode) map[proto.UID]proto.Content {
+	events := map[proto.UID]proto.Content{}
+	s.read(n, func(v *fold.View) {
+		for r := range v.Log().Stream(s.project, 0) {
+			content, known := s.evidence[r.UID]
+			if !known {
+				content = v.Event(r).Content
+			}
+			events[r.UID] = content
+		}
+	})
+	return events
+}
+
+func (s *simulation) quarantined(n *simNode) (entries []proto.Quarantined) {
+	s.read(n, func(v *fold.View) {
+		for e := range v.Quarantine(s.project, proto.UID{}) {
+			entry, _ := v.Quarantined(s.project, e.UID)
+			entries = append(entries, entry)
+		}
+	})
+	return entries
+}
+
+// heldAnywhere returns the events in any node's log or quarantine.
+func (s *simulation) heldAnywhere() map[proto.UID]proto.Content {
+	held := map[proto.UID]proto.Content{}
+	for _, n := range s.nodes {
+		maps.Copy(held, s.logged(n))
+		for _, entry := range s.quarantined(n) {
+			event, err := unsealKept(&entry)
+			s.must(err)
+			held[entry.UID] = event.Content
+		}
+	}
+	return held
+}
+
+// checkEvidenceIsHeld runs before each restore, which would otherwise excuse an earlier loss.
+func (s *simulation) checkEvidenceIsHeld() {
+	held := s.heldAnywhere()
+	for uid, event := range s.evidence {
+		if _, ok := held[uid]; !ok {
+			s.t.Fatalf("no node holds %s %s of %s any more", event.Type, uid, event.Actor)
+		}
+	}
+}
+
+func (s *simulation) checkHealed() {
+	s.checkDigests()
+	s.checkNothingIsLost()
+	s.checkRunIdentities()
+	s.checkChildren()
+	s.checkInboxes()
+	for _, n := range s.nodes {
+		s.checkProjections(n)
+	}
+}
+
+func (s *simulation) digest(n *simNode) (digest proto.ProjectDigest) {
+	s.read(n, func(v *fold.View) {
+		project, _ := v.Project(s.project)
+		digest = v.Digest(project)
+	})
+	return digest
+}
+
+func (s *simulation) checkDigests() {
+	hub := s.digest(s.hub)
+	for _, n := range s.spokes {
+		got, want := s.digest(n), maps.Clone(hub.Runs)
+		if n.terms.Runs == proto.RunsOwn {
+			maps.DeleteFunc(want, func(actor string, _ proto.Hash) bool { return actor != n.name })
+		}
+		if got.State != hub.State {
+			s.t.Errorf("the state of %s differs from the hub's", n.name)
+		}
+		if !maps.Equal(got.Runs, want) {
+			s.t.Errorf("the runs of %s differ from the hub's", n.name)
+		}
+	}
+}
+
+// checkNothingIsLost wants each event either in the log of every node that
+// should have it, or in none and quarantined for a reason that the edits can give.
+func (s *simulation) checkNothingIsLost() {
+	onHub, refused := s.logged(s.hub), map[proto.UID]bool{}
+	for _, n := range s.nodes {
+		log := s.logged(n)
+		for uid, event := range onHub {
+			if _, ok := log[uid]; !ok && (n.terms.Runs != proto.RunsOwn || event.Type != proto.RunObserved || event.Actor == n.name) {
+				s.t.Errorf("%s lacks the hub's %s %s", n.name, event.Type, uid)
+			}
+		}
+		for uid, event := range log {
+			if _, ok := onHub[uid]; !ok {
+				s.t.Errorf("the hub lacks %s %s, which %s has folded", event.Type, uid, n.name)
+			}
+		}
+		for _, e := range s.quarantined(n) {
+			refused[e.UID] = true
+			if _, ok := onHub[e.UID]; ok {
+				s.t.Errorf("%s keeps %s %s in quarantine, though the hub took it", n.name, e.Type, e.UID)
+			}
+			conflict := e.Type == proto.RunObserved && (e.Held || e.Reason.Code == proto.CodeCronConflict)
+			madeNative := e.Type == proto.JobUpdated && e.Reason.Code == proto.CodeFederatedReadOnly
+			if !conflict && !madeNative || e.Reason.Message == "" {
+				s.t.Errorf("%s keeps %s %s in quarantine for no good reason: %v", n.name, e.Type, e.UID, e.Reason)
+			}
+		}
+	}
+	for uid, event := range s.evidence {
+		if _, ok := onHub[uid]; !ok && !refused[uid] {
+			s.t.Errorf("%s %s of %s is neither on the hub nor in a quarantine", event.Type, uid, event.Actor)
+		}
+	}
+}
+
+// checkRunIdentities wants no run to have been replaced by another of the same UID.
+func (s *simulation) checkRunIdentities() {
+	identities := map[proto.UID]proto.RunIdentity{}
+	for _, event := range s.logged(s.hub) {
+		if event.Type != proto.RunObserved {
+			continue
+		}
+		run := fromWire[proto.RunDocument](s, event.Payload)
+		if other, ok := identities[run.UID]; ok && other != run.RunIdentity {
+			s.t.Errorf("the hub has folded run %s with more than one %s", run.UID, other.Differs(run.RunIdentity))
+		}
+		identities[run.UID] = run.RunIdentity
+	}
+}
+
+// checkChildren looks at the hub alone, since the digests speak for the spokes.
+func (s *simulation) checkChildren() {
+	children := map[time.Time]proto.UID{}
+	s.read(s.hub, func(v *fold.View) {
+		for _, uid := range s.issues(v) {
+			if value := v.IssueValue(s.project, uid, proto.OccurrenceKey); value != nil {
+				at := fromWire[proto.Occurrence](s, value).ScheduledAt.UTC()
+				if other, ok := children[at]; ok {
+					s.t.Errorf("%s and %s are both the child of %s", other, uid, at)
+				}
+				children[at] = uid
+			}
+		}
+	})
+	created := map[proto.UID]bool{}
+	for _, event := range s.logged(s.hub) {
+		if event.Type == proto.IssueCreated {
+			if created[event.IssueUID] {
+				s.note(s.hub, childRedelivered)
+			}
+			created[event.IssueUID] = true
+		}
+	}
+}
+
+func (s *simulation) checkInboxes() {
+	handled := map[proto.UID]bool{}
+	for _, event := range s.evidence {
+		if event.Type == proto.IssueMetadataUpdated {
+			for _, request := range fromWire[proto.MetadataPatch](s, event.Payload).Cleared {
+				handled[request] = true
+			}
+		}
+	}
+	for _, n := range s.nodes {
+		s.read(n, func(v *fold.View) {
+			for request := range v.Inbox(s.project, simAddress, proto.UID{}) {
+				if handled[request.RequestUID] {
+					s.t.Errorf("the handled request %s is back in the inbox on %s", request.RequestUID, n.name)
+				}
+			}
+		})
+	}
+}
+
+func (s *simulation) checkProjections(n *simNode) {
+	result, err := backup.Verify(s.t.Context(), n.store, backup.VerifyOptions{ScratchDir: filepath.Dir(n.path)})
+	s.must(err)
+	if !result.OK {
+		s.t.Errorf("on %s: %v", n.name, result.Problems)
+	}
+}
