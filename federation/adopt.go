@@ -35,13 +35,15 @@ func toAdopt(v *fold.View, code *joinCode) (local proto.Project, last proto.UID,
 	return local, last, nil
 }
 
-// checkAdoption is the hub's look at a join that brings a project along.
+// checkAdoption is the hub's look at a join that brings a project along, or
+// that follows one whose history this hub does not have whole.
 func checkAdoption(v *fold.View, e *proto.Enrollment, req *request) error {
 	switch {
-	case req.AdoptThrough.IsZero():
+	case !adopting(v, &proto.Enrollment{ProjectUID: e.ProjectUID, AdoptThrough: req.AdoptThrough}):
 		return nil
 	case !e.Adopt:
-		return proto.Errorf(proto.CodeForbidden, "the invite was not made with --adopt")
+		return proto.Errorf(proto.CodeConflict, "the spoke holds adopted history that the hub lacks, and the invite was not made with --adopt").
+			WithHint("run `kata federation invite %s --adopt` on the hub", e.Name)
 	case slices.Contains(req.AdoptRequires, proto.FeatureNotifyChildren):
 		return errNativeHistory()
 	default:

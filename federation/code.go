@@ -19,6 +19,7 @@ type joinCode struct {
 	Enrollment  proto.UID              `json:"enrollment"`
 	Project     proto.UID              `json:"project"`
 	ProjectName string                 `json:"name"`
+	Terms       proto.Terms            `json:"terms"`
 	Adopt       bool                   `json:"adopt,omitzero"`
 	Seed        [ed25519.SeedSize]byte `json:"seed"`
 }

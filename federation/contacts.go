@@ -48,7 +48,7 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 		}
 		contact := c.of(v, req.Enrollment)
 		// One reply may have been lost; a cursor further back than that means a restore or a reset.
-		if req.After < contact.Acknowledged && outcome == nil && !out.Diverged {
+		if req.After < contact.Acknowledged && (outcome != nil || !out.Diverged) {
 			contact.RestoredAt = arrived
 		}
 		contact.LastSeen, contact.Version, contact.ClockSkewMS = arrived, clip(req.Version), req.Now.Sub(arrived).Milliseconds()

@@ -27,6 +27,7 @@ func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address p
 		},
 		ExpiresAt: tx.Now().Add(cmp.Or(time.Duration(req.ExpiresInSeconds)*time.Second, defaultInviteLife)),
 	}
+	code.Terms = e.Terms
 	if err := tx.Emit(fold.Draft{Type: proto.FederationInvited, Actor: actor, Payload: &e}); err != nil {
 		return proto.Invite{}, err
 	}
@@ -59,6 +60,10 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		out.hello, out.Terms = helloOf(tx.View, e.ProjectUID), e.Terms
 		if err := cmp.Or(checkEnabled(tx.View, e.ProjectUID), negotiate(out.hello, req.hello), checkAdoption(tx.View, &e, req)); err != nil {
 			return err
+		}
+		if !tx.Log().Holds(req.Seen) {
+			return proto.Errorf(proto.CodeConflict, "the hub has lost history that this spoke holds, and has another key than the one that vouched for it").
+				WithHint("put the hub's old federation.key back; or join with --force, and what the hub cannot verify is quarantined")
 		}
 		project, _ := tx.Project(e.ProjectUID)
 		creation, _ := tx.Log().At(project.ID)
@@ -94,10 +99,6 @@ func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 		}
 	}
 	for _, other := range replaced {
-		// An adoption that was cut short goes on under the new enrollment.
-		if e.AdoptThrough.IsZero() && other.SpokeInstance == e.SpokeInstance {
-			e.AdoptThrough = other.AdoptThrough
-		}
 		if err := revoke(tx, e.Actor, other); err != nil {
 			return err
 		}

@@ -106,7 +106,7 @@ func verdictOf(err error) *verdict {
 func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eventlog.Tag) *verdict {
 	project := e.ProjectUID
 	_, known := tx.Log().Lookup(event.UID)
-	var refusal error
+	var refusal, leased error
 	switch {
 	case known, tag != eventlog.Tag{} && h.keys.tagged(project, event.Hash(), tag):
 		// A retry, or what this hub held before it was restored. Either passes
@@ -124,12 +124,12 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 	case event.Origin != e.SpokeInstance || event.ProjectUID != project:
 		refusal = proto.Errorf(proto.CodeForbidden, "spoke %s may push only its own events of the project it is enrolled in, and those that this hub's present key vouches for", e.Name)
 	default:
-		refusal = cmp.Or(tx.CheckSpokeWrite(project, e.Terms, event), tx.CheckLease(project, event))
+		refusal, leased = tx.CheckSpokeWrite(project, e.Terms, event), tx.CheckLease(project, event)
 	}
 	if refusal = cmp.Or(refusal, tx.CheckIdentity(project, event)); refusal != nil {
 		return verdictOf(refusal)
 	}
-	if v := verdictOf(tx.CheckReferences(project, event)); v != nil {
+	if v := verdictOf(cmp.Or(tx.CheckReferences(project, event), leased)); v != nil {
 		v.Held = true
 		return v
 	}

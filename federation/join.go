@@ -5,15 +5,16 @@ import (
 	"context"
 	"crypto/rand"
 
+	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
 type joining struct {
-	key       proto.PublicKey
-	code      *joinCode
-	replace   bool
-	authorize func(*fold.View) error
+	key            proto.PublicKey
+	code           *joinCode
+	replace, force bool
+	authorize      func(*fold.View) error
 }
 
 // checkJoin refuses a join that would clash with what this daemon holds. It
@@ -36,6 +37,23 @@ func checkJoin(v *fold.View, code *joinCode, replace bool) error {
 	}
 }
 
+// checkUnpushed refuses new terms under which the hub would quarantine the spoke's unpushed work.
+func checkUnpushed(v *fold.View, code *joinCode) error {
+	for r := range v.Log().Stream(code.Project, loadCursor(v, code.Project).Push) {
+		if r.Tag != (eventlog.Tag{}) {
+			continue
+		}
+		event, err := wireEvent{Event: r.Data, Hash: r.Hash}.unseal()
+		if err == nil && event.ProjectUID == code.Project {
+			if err := v.CheckSpokeWrite(code.Project, code.Terms, event); err != nil {
+				return proto.Errorf(proto.CodeConflict, "the invite's terms do not cover the unpushed event %s by %s: %v", event.UID, event.Actor, err).
+					WithHint("get an invite with a fitting --actor and --grant; or join with --force, and such events are quarantined")
+			}
+		}
+	}
+	return nil
+}
+
 // join enrolls with the hub and binds the project. Its history follows by sync.
 func join(ctx context.Context, store *fold.Store, j joining, send exchange) error {
 	code, replace := j.code, j.replace
@@ -43,8 +61,15 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 	if err := store.View(func(v *fold.View) error {
 		req.hello = helloOf(v, code.Project)
 		local, last, err := toAdopt(v, code)
-		req.AdoptThrough, req.AdoptRequires = last, local.Requires
-		return cmp.Or(checkJoin(v, code, replace), err)
+		old := v.Binding(code.Project)
+		req.AdoptThrough, req.AdoptRequires = cmp.Or(last, old.AdoptThrough), local.Requires
+		if err := cmp.Or(checkJoin(v, code, replace), err); err != nil || j.force {
+			return err
+		}
+		if old.Hub.Key != code.Hub.Key {
+			req.Seen = loadCursor(v, code.Project).Seen
+		}
+		return checkUnpushed(v, code)
 	}); err != nil {
 		return err
 	}
@@ -61,12 +86,12 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 		if err := cmp.Or(j.authorize(tx.View), checkJoin(tx.View, code, replace), err, negotiate(answer.hello, helloOf(tx.View, code.Project))); err != nil {
 			return err
 		}
-		if last != req.AdoptThrough {
+		if !last.IsZero() && last != req.AdoptThrough {
 			return proto.Errorf(proto.CodeConflict, "project %s was written to during its adoption", local.Name).WithHint("join again, with the same code")
 		}
 		start := fromScratch(tx.View)
 		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: answer.Terms.Actor, Payload: &proto.Binding{
-			ProjectUID: code.Project, Role: proto.RoleSpoke, Hub: code.Hub, EnrollmentUID: code.Enrollment, Terms: answer.Terms,
+			ProjectUID: code.Project, Role: proto.RoleSpoke, Hub: code.Hub, EnrollmentUID: code.Enrollment, Terms: answer.Terms, AdoptThrough: req.AdoptThrough,
 		}}); err != nil {
 			return err
 		}

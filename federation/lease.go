@@ -55,8 +55,8 @@ func (n *Node) Lease(ctx context.Context, c Command, issue proto.UID, req proto.
 	s := n.syncer(c.Project)
 	if s == nil {
 		_, err := n.run(ctx, c, func(tx *fold.Tx, actor string) (err error) {
-			if !tx.Binding(c.Project).Owns() {
-				return proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled, so no lease can be granted")
+			if binding := tx.Binding(c.Project); !binding.Owns() && (!req.Release || binding.Role == proto.RoleSpoke) {
+				return proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled, so no lease can be granted").WithHint("run `kata federation enable`")
 			}
 			out.Lease, err = changeLease(tx, c.Project, issue, actor, req)
 			return err

@@ -75,7 +75,7 @@ func (n *Node) SetEnabled(ctx context.Context, c Command, enabled bool) (proto.F
 		}
 		binding.Disabled = !enabled
 		if binding.Role == proto.RoleLocal {
-			binding.Hub = proto.HubAddress{} // from here on it has a history of its own, and cannot rejoin
+			binding = proto.Binding{ProjectUID: c.Project, Role: proto.RoleLocal} // from here on it has a history of its own, and cannot rejoin
 		}
 		return rebind(tx, actor, binding)
 	})
@@ -83,7 +83,7 @@ func (n *Node) SetEnabled(ctx context.Context, c Command, enabled bool) (proto.F
 
 // Leave makes a project local, keeping its data. A hub revokes its spokes. A
 // spoke's copy stays disabled, so that it does not deliver beside its old hub,
-// and can join again.
+// and keeps its actor, so that it can join again with what it writes meanwhile.
 func (n *Node) Leave(ctx context.Context, c Command) (proto.FederationStatus, error) {
 	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
 		old := tx.Binding(c.Project)
@@ -93,12 +93,19 @@ func (n *Node) Leave(ctx context.Context, c Command) (proto.FederationStatus, er
 		if err := revokeAll(tx, actor, liveEnrollments(tx.View, c.Project)); err != nil {
 			return err
 		}
-		return rebind(tx, actor, proto.Binding{ProjectUID: c.Project, Role: proto.RoleLocal, Disabled: old.Role == proto.RoleSpoke, Hub: old.Hub})
+		left := old
+		left.Role, left.Disabled = proto.RoleLocal, old.Role == proto.RoleSpoke
+		return rebind(tx, actor, left)
 	})
 }
 
 // Reset drops a spoke's copy of a project, which it then takes anew from the hub.
 func (n *Node) Reset(ctx context.Context, c Command, force bool) (proto.FederationStatus, error) {
+	// Only a sync shows that the hub has not been restored to before what it acknowledged.
+	var unsynced error
+	if !force {
+		_, unsynced = n.Sync(ctx, c.Project)
+	}
 	status, err := n.run(ctx, c, func(tx *fold.Tx, actor string) error {
 		if binding := tx.Binding(c.Project); binding.Role != proto.RoleSpoke {
 			return errRole(binding, "reset")
@@ -106,6 +113,10 @@ func (n *Node) Reset(ctx context.Context, c Command, force bool) (proto.Federati
 		if unpushed := pending(tx.View, c.Project, loadCursor(tx.View, c.Project)); unpushed > 0 && !force {
 			return proto.Errorf(proto.CodeConflict, "a reset would drop %d events that the hub has not acknowledged", unpushed).
 				WithHint("run `kata federation sync` first, or reset with --force to drop them")
+		}
+		if unsynced != nil {
+			return proto.Errorf(proto.CodeConflict, "a reset needs a sync first, to be sure that the hub holds all that this copy does: %v", unsynced).
+				WithHint("reset with --force to drop the copy regardless")
 		}
 		if err := tx.Reset(c.Project, actor); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
@@ -13,7 +14,7 @@ import (
 // Invite makes this node the project's hub, and returns a code that one spoke can join with.
 func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (invite proto.Invite, err error) {
 	embedded, advertised := n.opts.Fabric.URL == "", cmp.Or(n.opts.Advertise, n.opts.Listen)
-	host, port, _ := net.SplitHostPort(advertised)
+	host, _, _ := net.SplitHostPort(advertised)
 	ip := net.ParseIP(host)
 	if embedded && (host == "" || ip.IsUnspecified()) {
 		return invite, proto.Errorf(proto.CodeValidation, "a spoke cannot dial the wildcard address %s", advertised).
@@ -43,6 +44,7 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 		return err
 	})
 	if embedded && (ip.IsLoopback() || host == "localhost") {
+		port := address.URL[strings.LastIndexByte(address.URL, ':')+1:]
 		invite.Warning = fmt.Sprintf("%s is a loopback address, which only spokes on this machine can reach; for others, start the daemon with --nats-listen 0.0.0.0:%s --nats-advertise HOST:%[2]s", host, port)
 	}
 	return invite, err
@@ -59,7 +61,7 @@ func (n *Node) Join(ctx context.Context, req proto.JoinRequest, authorize func(*
 	key := public(n.hub.keys.signing)
 	l := n.link(code.Hub, code.Enrollment)
 	l.proof = code.proof(key)
-	err = join(ctx, n.opts.Store, joining{key: key, code: code, replace: req.Replace, authorize: authorize}, l.to(l.channel().join()))
+	err = join(ctx, n.opts.Store, joining{key: key, code: code, replace: req.Replace, force: req.Force, authorize: authorize}, l.to(l.channel().join()))
 	l.close()
 	if err := cmp.Or(err, n.follow(code.Project)); err != nil {
 		return proto.FederationStatus{}, err

@@ -153,6 +153,7 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	}
 	n.responder, n.address = r, address
 	n.tasks.Go(func() { r.run(n.ctx) })
+	n.tasks.Go(n.watchHeld)
 	n.opts.Logger.Info("serving spokes", "address", address.URL)
 	return address, nil
 }

@@ -20,9 +20,12 @@ const maxKeptPerSpoke = 1000
 type quarantine struct {
 	tx      *fold.Tx
 	project proto.UID
+	kept    map[string]int // by spoke, counted at the first refusal
 }
 
-func quarantineOf(tx *fold.Tx, project proto.UID) quarantine { return quarantine{tx, project} }
+func quarantineOf(tx *fold.Tx, project proto.UID) quarantine {
+	return quarantine{tx, project, map[string]int{}}
+}
 
 func (q quarantine) entries() []fold.QuarantineEntry {
 	return slices.SortedFunc(q.tx.Quarantine(q.project, proto.UID{}), func(a, b fold.QuarantineEntry) int { return cmp.Compare(a.ID, b.ID) })
@@ -37,7 +40,7 @@ func (q quarantine) describe(spoke string, event wireEvent, v *verdict) *proto.Q
 		head.UID, head.Type = proto.DeriveUID(q.project, time.Unix(0, 0), string(event.Event)), ""
 	}
 	return &proto.Quarantined{
-		ProjectUID: q.project, UID: head.UID, Type: head.Type, Event: string(event.Event), Hash: event.Hash,
+		ProjectUID: q.project, UID: head.UID, Type: head.Type, Event: string(event.Event), Hash: event.Hash, Tag: event.Tag,
 		Spoke: spoke, Reason: v.Reason, Held: v.Held, At: q.tx.Now(),
 	}
 }
@@ -52,13 +55,12 @@ func (q quarantine) keepFor(spoke string, event wireEvent, v *verdict) error {
 	if _, kept := q.tx.Quarantined(q.project, entry.UID); kept || len(event.Event) > proto.MaxEventBytes {
 		return nil
 	}
-	n := 0
-	for other := range q.tx.Quarantine(q.project, proto.UID{}) {
-		if other.Spoke == spoke {
-			n++
+	if len(q.kept) == 0 {
+		for other := range q.tx.Quarantine(q.project, proto.UID{}) {
+			q.kept[other.Spoke]++
 		}
 	}
-	if n >= maxKeptPerSpoke {
+	if q.kept[spoke]++; q.kept[spoke] > maxKeptPerSpoke {
 		return nil
 	}
 	return q.keep(entry)
@@ -106,7 +108,7 @@ func (h *hub) retry(q quarantine, entry *proto.Quarantined, spokes []proto.Enrol
 	if err != nil {
 		return verdictOf(err), nil
 	}
-	if v := h.take(q.tx, &spokes[i], event, eventlog.Tag{}); v != nil {
+	if v := h.take(q.tx, &spokes[i], event, entry.Tag); v != nil {
 		return v, nil
 	}
 	return nil, q.accepted(event)
@@ -193,12 +195,16 @@ func (n *Node) Retry(ctx context.Context, c Command, uid proto.UID) (proto.Feder
 		// Back in the log, it is pushed like any other.
 		event, err := unsealKept(&entry)
 		if err == nil {
-			_, err = tx.Ingest(event, fold.Placement{Project: c.Project})
+			_, err = tx.Ingest(event, fold.Placement{Project: c.Project, Tag: entry.Tag})
 		}
 		if err != nil {
 			return err
 		}
-		return q.release(uid, actor, false)
+		cursor := loadCursor(tx.View, c.Project)
+		if entry.Tag != (eventlog.Tag{}) {
+			cursor.HandBack = tx.Log().Head().Seq
+		}
+		return cmp.Or(cursor.save(tx, c.Project), q.release(uid, actor, false))
 	})
 	if err != nil || status.Role != proto.RoleSpoke {
 		return status, err

@@ -140,7 +140,7 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 		if err := negotiate(answer.hello, helloOf(tx.View, project)); err != nil {
 			return err
 		}
-		if stored := loadCursor(tx.View, project); stored.Push != r.cursor.Push || stored.Pull != r.cursor.Pull || stored.Seen != r.cursor.Seen {
+		if stored := loadCursor(tx.View, project); stored.Push != r.cursor.Push || stored.HandBack > r.cursor.HandBack && stored.Pull != 0 || stored.Pull != r.cursor.Pull || stored.Seen != r.cursor.Seen {
 			r.more = true // the reply is to a state that has been reset since
 			return nil
 		}

@@ -42,5 +42,6 @@ func (v *View) CheckLease(project proto.UID, e *Sealed) error {
 	if !lease.ExpiresAt.IsZero() {
 		until = lease.ExpiresAt.Format(time.RFC3339)
 	}
-	return proto.Errorf(proto.CodeLeased, "issue %s is leased to %s until %s", e.IssueUID, lease.Holder, until).WithData("lease", lease)
+	return proto.Errorf(proto.CodeLeased, "issue %s is leased to %s until %s", e.IssueUID, lease.Holder, until).
+		WithHint("an admin on the hub can end it with `kata federation lease release --force`").WithData("lease", lease)
 }

@@ -112,8 +112,8 @@ type HubAddress struct {
 }
 
 // Binding is a daemon's role in one project, and the payload of the private
-// event that changes it. The last three fields are a spoke's; one that has left
-// keeps Hub, and is local and disabled.
+// event that changes it. The fields from Hub on are a spoke's; one that
+// has left keeps them, and is local and disabled.
 type Binding struct {
 	ProjectUID UID  `json:"project_uid"`
 	Role       Role `json:"role"`
@@ -122,6 +122,8 @@ type Binding struct {
 	Hub           HubAddress `json:"hub,omitzero"`
 	EnrollmentUID UID        `json:"enrollment_uid,omitzero"`
 	Terms         Terms      `json:"terms,omitzero"`
+	// AdoptThrough is the last event of the local project that the spoke brought along.
+	AdoptThrough UID `json:"adopt_through,omitzero"`
 }
 
 // Owns reports whether the daemon is the one that acts for the project: it
@@ -166,6 +168,8 @@ type Invite struct {
 type JoinRequest struct {
 	Code    string `json:"code"`
 	Replace bool   `json:"replace,omitzero"`
+	// Force joins although the hub will refuse some of what the spoke holds.
+	Force bool `json:"force,omitzero"`
 	// NoWait answers once the spoke is enrolled, without waiting for its baseline.
 	NoWait bool `json:"no_wait,omitzero"`
 }

@@ -13,12 +13,14 @@ type Quarantined struct {
 	UID  UID       `json:"uid"`
 	Type EventType `json:"type,omitzero"`
 	// Event is the JSON that was pushed, with the hash that came with it.
-	Event  string `json:"event"`
-	Hash   Hash   `json:"hash"`
-	Spoke  string `json:"spoke"`
-	Reason *Error `json:"reason"`
-	// Held says that the event only cites something that the hub lacks. The hub
-	// takes it by itself when that arrives.
+	Event string `json:"event"`
+	Hash  Hash   `json:"hash"`
+	// Tag is the proof, if one came with it, that the hub once held the event.
+	Tag    [16]byte `json:"tag,omitzero"`
+	Spoke  string   `json:"spoke"`
+	Reason *Error   `json:"reason"`
+	// Held says that the event only cites something that the hub lacks, or meets a
+	// lease. The hub takes it by itself when it can.
 	Held bool      `json:"held"`
 	At   time.Time `json:"at"`
 }

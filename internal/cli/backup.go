@@ -102,6 +102,7 @@ func (a *app) restore(path string, force bool) error {
 	return a.show(restored, func(p page) {
 		p.line("Restored %d events into %s.", restored.Events, h)
 		drawDigests(p, restored.Projects)
+		p.line("Tokens and spokes that were revoked after the backup are live again; revoke them anew.")
 		if restored.Replaced != "" {
 			p.line("The database that was there is kept as %s.", restored.Replaced)
 		}

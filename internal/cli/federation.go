@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) federationCommand() *cobra.Command {
-	var replace bool
+	var replace, force bool
 	join := a.command("join CODE", "Become a spoke of the code's project; - reads the code from standard input", 1, 1, a.onDaemon(func(c *client.Client, args []string) (err error) {
 		code := []byte(args[0])
 		if args[0] == "-" {
@@ -23,14 +23,14 @@ func (a *app) federationCommand() *cobra.Command {
 				return err
 			}
 		}
-		joined, err := c.Join(a.ctx, proto.JoinRequest{Code: string(code), Replace: replace, NoWait: true})
+		joined, err := c.Join(a.ctx, proto.JoinRequest{Code: string(code), Replace: replace, Force: force, NoWait: true})
 		if err != nil {
 			return err
 		}
 		return unknownOutcome(a.sync(c.Project(joined.ProjectUID.String())), "the daemon has joined, and goes on with its baseline by itself")
 	}))
 	join.Flags().BoolVar(&replace, "replace", false, "point an existing spoke at the code's address and key, keeping unpushed work")
-	var force bool
+	join.Flags().BoolVar(&force, "force", false, "join although the hub will quarantine some of what this spoke holds")
 	reset := a.command("reset", "Drop a spoke's copy of the project, and take it anew from the hub", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
 		return a.showFederation(p.ResetSpoke(a.ctx, proto.ResetRequest{Actor: a.actor(), Force: force}))
 	}))
@@ -152,6 +152,9 @@ func (a *app) showFederation(s proto.FederationStatus, err error) error {
 		}
 		if s.Quarantined > 0 {
 			p.field("Quarantined", fmt.Sprintf("%d; see `kata federation quarantine list`", s.Quarantined))
+		}
+		if s.Role == proto.RoleLocal && s.State == proto.StateDisabled {
+			p.field("Note", "this copy has left its hub and delivers nothing; it can join again, or `kata federation enable` makes it an owner")
 		}
 		p.field("Hub restored", s.HubRestoredAt)
 		p.field("Last error", s.LastError)

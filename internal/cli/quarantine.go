@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -26,11 +27,6 @@ func (a *app) quarantineCommand() *cobra.Command {
 			return run(p, uid)
 		}))
 	}
-	settle := func(use, short string, do func(client.Project, context.Context, proto.UID, proto.ActorRequest) (proto.FederationStatus, error)) *cobra.Command {
-		return onEvent(use, short, func(p client.Project, uid proto.UID) error {
-			return a.showFederation(do(p, a.ctx, uid, proto.ActorRequest{Actor: a.actor()}))
-		})
-	}
 	return group("quarantine", "Deal with events that the hub refused",
 		a.command("list", "List them, with their reasons", 0, 0, a.inProject(nil, a.listQuarantine)),
 		onEvent("show", "Show one whole", func(p client.Project, uid proto.UID) error {
@@ -46,18 +42,57 @@ func (a *app) quarantineCommand() *cobra.Command {
 				p.block(q.Event)
 			})
 		}),
-		settle("retry", "Have the hub judge one again", client.Project.RetryQuarantined),
-		settle("discard", "Give up on one, on this daemon", client.Project.DiscardQuarantined),
+		a.settleCommand("retry", "Have the hub judge one again", client.Project.RetryQuarantined),
+		a.settleCommand("discard", "Give up on one, on this daemon", client.Project.DiscardQuarantined),
 	)
 }
 
-func (a *app) listQuarantine(p client.Project, _ []string) error {
-	var all proto.QuarantineList
-	if _, err := pages(0, func(size int) (int, bool, error) {
+func (a *app) settleCommand(verb, short string, do func(client.Project, context.Context, proto.UID, proto.ActorRequest) (proto.FederationStatus, error)) *cobra.Command {
+	var every bool
+	cmd := a.command(verb+" (EVENT | --all)", short, 0, 1, a.inProject(nil, func(p client.Project, args []string) error {
+		req := proto.ActorRequest{Actor: a.actor()}
+		if every == (len(args) == 1) {
+			return usage("name one event, or pass --all")
+		}
+		if !every {
+			uid, err := requiredUID("event", args[0])
+			if err != nil {
+				return err
+			}
+			return a.showFederation(do(p, a.ctx, uid, req))
+		}
+		all, err := a.quarantined(p)
+		if err != nil {
+			return err
+		}
+		for _, q := range all.Events {
+			// One may have followed another out, or be refused again; the count at the end tells.
+			if _, err := do(p, a.ctx, q.UID, req); err != nil && !slices.Contains([]proto.Code{proto.CodeNotFound, proto.CodeConflict}, proto.AsError(err).Code) {
+				return err
+			}
+		}
+		status, err := p.FederationStatus(a.ctx)
+		if err == nil && status.Quarantined > 0 {
+			return proto.Errorf(proto.CodeConflict, "%d events stay in quarantine", status.Quarantined).WithHint("`kata federation quarantine list` says why")
+		}
+		return a.showFederation(status, err)
+	}))
+	cmd.Flags().BoolVar(&every, "all", false, "every quarantined event, oldest first")
+	return cmd
+}
+
+func (a *app) quarantined(p client.Project) (all proto.QuarantineList, err error) {
+	_, err = pages(0, func(size int) (int, bool, error) {
 		r, err := p.Quarantine(a.ctx, client.PageOptions{Cursor: all.NextCursor, Limit: size})
 		all.Events, all.NextCursor = append(all.Events, r.Events...), r.NextCursor
 		return len(r.Events), !r.NextCursor.IsZero(), err
-	}); err != nil {
+	})
+	return all, err
+}
+
+func (a *app) listQuarantine(p client.Project, _ []string) error {
+	all, err := a.quarantined(p)
+	if err != nil {
 		return err
 	}
 	return a.show(all, func(p page) {

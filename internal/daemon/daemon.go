@@ -91,6 +91,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
+	warnOfLostKey(&cfg, store)
 	secret, err := cfg.Home.federationSecret()
 	if err != nil {
 		return err
@@ -186,4 +187,21 @@ func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, 
 	}
 	_ = server.Close() // it can only report the listener, which is closed by now
 	return errors.Join(err, os.Remove(cfg.Home.Path(runtimeFile)))
+}
+
+// warnOfLostKey speaks up before a federated daemon, most likely a restored one, gets a new key.
+func warnOfLostKey(cfg *Config, store *fold.Store) {
+	if _, err := os.Stat(cfg.Home.Path(KeyFile)); err == nil {
+		return
+	}
+	// A store that cannot be read fails the start a moment later.
+	_ = store.View(func(v *fold.View) error {
+		for binding := range v.Bindings() {
+			if binding.Role != proto.RoleLocal {
+				cfg.Logger.Warn("making a new key, which no peer knows; if you have the old one, put it back and restart", "file", cfg.Home.Path(KeyFile))
+				break
+			}
+		}
+		return nil
+	})
 }
