@@ -1,8 +1,11 @@
 package federation
 
 import (
+	"bytes"
+	"cmp"
 	"maps"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/katacron/katacron/backup"
@@ -197,20 +200,47 @@ func (s *simulation) checkChildren() {
 	}
 }
 
-func (s *simulation) checkInboxes() {
-	handled := map[proto.UID]bool{}
-	for _, event := range s.evidence {
-		if event.Type == proto.IssueMetadataUpdated {
-			for _, request := range fromWire[proto.MetadataPatch](s, event.Payload).Cleared {
+// requests works out from the events alone which requests are handled, and which is each issue's latest.
+func (s *simulation) requests() (handled map[proto.UID]bool, latest map[proto.UID]proto.UID) {
+	handled, latest = map[proto.UID]bool{}, map[proto.UID]proto.UID{}
+	// The hub may have more than the evidence: a request in flight outlasts its sender's restore.
+	events := s.logged(s.hub)
+	maps.Copy(events, s.evidence)
+	for _, event := range slices.SortedFunc(maps.Values(events), func(a, b proto.Content) int {
+		return cmp.Or(cmp.Compare(a.HLCPhysicalMS, b.HLCPhysicalMS), cmp.Compare(a.HLCCounter, b.HLCCounter),
+			bytes.Compare(a.Origin[:], b.Origin[:]), bytes.Compare(a.UID[:], b.UID[:]))
+	}) {
+		switch {
+		case event.Type == proto.IssueCreated && event.IssueUID.Derived():
+			latest[event.IssueUID] = cmp.Or(latest[event.IssueUID], event.IssueUID)
+		case event.Type == proto.IssueMetadataUpdated:
+			patch := fromWire[proto.MetadataPatch](s, event.Payload)
+			if patch.Patch[proto.SlotKey(simAddress)] != nil {
+				latest[event.IssueUID] = event.UID
+			}
+			for _, request := range patch.Cleared {
 				handled[request] = true
 			}
 		}
 	}
+	return handled, latest
+}
+
+// checkInboxes wants no handled request back, and none gone that nobody handled.
+func (s *simulation) checkInboxes() {
+	handled, latest := s.requests()
 	for _, n := range s.nodes {
 		s.read(n, func(v *fold.View) {
+			waiting := map[proto.UID]bool{}
 			for request := range v.Inbox(s.project, simAddress, proto.UID{}) {
+				waiting[request.RequestUID] = true
 				if handled[request.RequestUID] {
 					s.t.Errorf("the handled request %s is back in the inbox on %s", request.RequestUID, n.name)
+				}
+			}
+			for issue := range v.Issues(s.project, fold.IssueQuery{Open: true}) {
+				if request, ok := latest[issue]; ok && !handled[request] && !waiting[request] {
+					s.t.Errorf("nobody handled the request %s, yet it is not in the inbox on %s", request, n.name)
 				}
 			}
 		})
