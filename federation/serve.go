@@ -148,7 +148,8 @@ func (r *responder) note(change fold.Change) {
 		r.announce(news{project: change.Project, origin: change.Origin, runBy: change.Actor})
 	case proto.FederationJoined, proto.FederationRevoked:
 		r.announce(news{enrollments: true})
-	case proto.FederationBound:
+	case proto.FederationBound, proto.FederationReleased:
+		// An event that leaves quarantine is news to the spoke that wrote it, too.
 		r.announce(news{project: change.Project})
 	default:
 		if !change.Type.Private() {

@@ -71,6 +71,7 @@ func (t *Tx) apply(e *folded) Change {
 		t.save(quarantineTable, pair(p.ProjectUID, p.UID), &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
 	case *proto.Release:
 		t.tx.Delete(quarantineTable, pair(p.ProjectUID, p.UID))
+		change.Project = p.ProjectUID
 	case *proto.Drop:
 		t.applyDrop(p)
 

@@ -24,8 +24,9 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"kata": main})
 }
 
-// patience is how long a test waits for what should happen at once.
-const patience = time.Minute
+// patience is how long a test waits for what should happen at once. It is less
+// than a spoke's slow poll, which would otherwise hide a missing wake-up.
+const patience = 28 * time.Second
 
 func eventually(done func() bool) bool {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
