@@ -89,6 +89,9 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 		if !last.IsZero() && last != req.AdoptThrough {
 			return proto.Errorf(proto.CodeConflict, "project %s was written to during its adoption", local.Name).WithHint("join again, with the same code")
 		}
+		if err := quarantineOf(tx, code.Project).putBackHeld(); err != nil {
+			return err
+		}
 		start := fromScratch(tx.View)
 		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: answer.Terms.Actor, Payload: &proto.Binding{
 			ProjectUID: code.Project, Role: proto.RoleSpoke, Hub: code.Hub, EnrollmentUID: code.Enrollment, Terms: answer.Terms, AdoptThrough: req.AdoptThrough,

@@ -98,6 +98,34 @@ func unsealKept(entry *proto.Quarantined) (*fold.Sealed, error) {
 	return wireEvent{Event: []byte(entry.Event), Hash: entry.Hash}.unseal()
 }
 
+// putBack returns an event to a spoke's log, from where it is pushed like any other.
+func (q quarantine) putBack(entry *proto.Quarantined, actor string) error {
+	event, err := unsealKept(entry)
+	if err == nil {
+		_, err = q.tx.Ingest(event, fold.Placement{Project: q.project, Tag: entry.Tag})
+	}
+	if err != nil {
+		return err
+	}
+	cursor := loadCursor(q.tx.View, q.project)
+	if entry.Tag != (eventlog.Tag{}) {
+		cursor.HandBack = q.tx.Log().Head().Seq
+	}
+	return cmp.Or(cursor.save(q.tx, q.project), q.release(entry.UID, actor, false))
+}
+
+// putBackHeld is for a hub that was restored, and may have forgotten what it was holding.
+func (q quarantine) putBackHeld() error {
+	for _, e := range q.entries() {
+		if entry, _ := q.tx.Quarantined(q.project, e.UID); entry.Held {
+			if err := q.putBack(&entry, proto.SystemActor); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // retry judges a kept event again, under its spoke's present terms.
 func (h *hub) retry(q quarantine, entry *proto.Quarantined, spokes []proto.Enrollment) (*verdict, error) {
 	event, err := unsealKept(entry)
@@ -192,19 +220,7 @@ func (n *Node) Retry(ctx context.Context, c Command, uid proto.UID) (proto.Feder
 			}
 			return n.hub.retryHeld(q)
 		}
-		// Back in the log, it is pushed like any other.
-		event, err := unsealKept(&entry)
-		if err == nil {
-			_, err = tx.Ingest(event, fold.Placement{Project: c.Project, Tag: entry.Tag})
-		}
-		if err != nil {
-			return err
-		}
-		cursor := loadCursor(tx.View, c.Project)
-		if entry.Tag != (eventlog.Tag{}) {
-			cursor.HandBack = tx.Log().Head().Seq
-		}
-		return cmp.Or(cursor.save(tx, c.Project), q.release(uid, actor, false))
+		return q.putBack(&entry, actor)
 	})
 	if err != nil || status.Role != proto.RoleSpoke {
 		return status, err

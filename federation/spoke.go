@@ -144,12 +144,15 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 			r.more = true // the reply is to a state that has been reset since
 			return nil
 		}
+		q := quarantineOf(tx, project)
 		if answer.Diverged {
+			if err := q.putBackHeld(); err != nil {
+				return err
+			}
 			again := fromScratch(tx.View)
 			again.HubRestoredAt = tx.Now()
 			return again.save(tx, project)
 		}
-		q := quarantineOf(tx, project)
 		if err := q.withdraw(s.binding.Terms.Name, r.Events, answer.Refused); err != nil {
 			return err
 		}

@@ -59,9 +59,10 @@ func (c *Content) Seal() ([]byte, Hash, error) {
 		return nil, Hash{}, invalid("event", "has no JSON form: %v", err)
 	}
 	most := MaxEventBytes
-	if c.Type == RunObserved {
+	switch c.Type {
+	case RunObserved:
 		most = MaxObservationBytes
-	} else if c.Type == FederationQuarantined {
+	case FederationQuarantined:
 		most = maxQuarantineBytes
 	}
 	if len(data) > most {
