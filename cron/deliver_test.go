@@ -73,7 +73,7 @@ func TestOnlyTheEnabledOwnerDelivers(t *testing.T) {
 		proto.HoldFederationDisabled: {Role: proto.RoleHub, Disabled: true},
 		proto.HoldNotOwner: {
 			Role: proto.RoleSpoke, Hub: proto.HubAddress{Instance: proto.NewUID(epoch), URL: "nats://127.0.0.1:1"}, EnrollmentUID: proto.NewUID(epoch),
-			Terms: proto.Terms{Name: "edge", Actor: "ann", Grant: proto.GrantWrite, Runs: proto.RunsAll},
+			Terms: proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite, Runs: proto.RunsAll},
 		},
 	} {
 		t.Run(string(reason), func(t *testing.T) {
@@ -81,7 +81,7 @@ func TestOnlyTheEnabledOwnerDelivers(t *testing.T) {
 				bind := func(b proto.Binding) {
 					b.ProjectUID = w.project
 					w.write(func(tx *fold.Tx) error {
-						return tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: "ann", Payload: &b})
+						return tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: "auditor", Payload: &b})
 					})
 				}
 				job := w.newJob(w.hourly(schedule.CatchupAll))
@@ -103,16 +103,16 @@ func TestAChildTakesItsOwnerAndRouteAtDelivery(t *testing.T) {
 		job := w.newJob(d)
 		w.start(cron.DeliveryOptions{})
 		w.pass(time.Hour)
-		w.write(func(tx *fold.Tx) error { return errOf(w.issues(tx).Assign(w.parent.String(), "bob")) })
+		w.write(func(tx *fold.Tx) error { return errOf(w.issues(tx).Assign(w.parent.String(), "builder")) })
 		w.pass(time.Hour)
 		d.Action.Recipient, d.Action.Message = "worker/consumer", "Your turn."
 		w.write(w.put(job, d))
 		w.pass(time.Hour)
 
 		for i, want := range []struct{ title, owner, recipient, message string }{
-			{"Review — 2026-06-01T01:00:00Z", "", "ann", "Recurring work due: 2026-06-01T01:00:00Z"},
-			{"Review — 2026-06-01T02:00:00Z", "bob", "bob", "Recurring work due: 2026-06-01T02:00:00Z"},
-			{"Review — 2026-06-01T03:00:00Z", "bob", "worker/consumer", "Your turn."},
+			{"Review — 2026-06-01T01:00:00Z", "", "auditor", "Recurring work due: 2026-06-01T01:00:00Z"},
+			{"Review — 2026-06-01T02:00:00Z", "builder", "builder", "Recurring work due: 2026-06-01T02:00:00Z"},
+			{"Review — 2026-06-01T03:00:00Z", "builder", "worker/consumer", "Your turn."},
 		} {
 			w.read(func(v *fold.View) {
 				child, _ := v.Issue(w.project, proto.DeriveUID(job, hours(i + 1)[0]))
@@ -138,7 +138,7 @@ func TestChildRequestAndCheckpointCommitTogether(t *testing.T) {
 				checkpoint, err := v.Checkpoint(w.project, w.parent, job)
 				n = [3]int{
 					len(slices.Collect(v.Issues(w.project, fold.IssueQuery{Open: true, Parent: w.parent}))),
-					len(slices.Collect(v.Inbox(w.project, "ann", proto.UID{}))),
+					len(slices.Collect(v.Inbox(w.project, "auditor", proto.UID{}))),
 					int(checkpoint.Progress.Through.Sub(epoch).Hours()),
 				}
 				return err
@@ -258,13 +258,15 @@ func TestAJobFollowsItsParentThroughAMergeButNoMove(t *testing.T) {
 		w.pass(time.Hour)
 		var target proto.Project
 		w.write(func(tx *fold.Tx) (err error) {
-			target, err = tracker.CreateProject(tx, "ann", "platform")
+			target, err = tracker.CreateProject(tx, "auditor", "platform")
 			return err
 		})
 		pauses[proto.HoldJobDeleted](w, job, true)
 		w.refuses(proto.CodeCronConflict, "cannot move without it", func(tx *fold.Tx) error { return errOf(w.issues(tx).Move(w.parent.String(), target)) })
 		pauses[proto.HoldJobDeleted](w, job, false)
-		w.write(func(tx *fold.Tx) error { return errOf(tracker.MergeProjects(tx, w.issues(tx).Project, target, "ann")) })
+		w.write(func(tx *fold.Tx) error {
+			return errOf(tracker.MergeProjects(tx, w.issues(tx).Project, target, "auditor"))
+		})
 		w.project = target.UID
 		w.pass(time.Hour)
 		w.wantDelivered(job, hours(1, 2))

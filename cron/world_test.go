@@ -33,7 +33,7 @@ func hours(offsets ...int) []time.Time {
 	return instants
 }
 
-// world is one daemon's file and clock, with a project and an open issue by ann.
+// world is one daemon's file and clock, with a project and an open issue by auditor.
 type world struct {
 	*testing.T
 	path    string
@@ -55,7 +55,7 @@ func inWorld(t *testing.T, start time.Time, test func(*world)) {
 		w.open()
 		defer w.close()
 		w.write(func(tx *fold.Tx) error {
-			project, err := tracker.CreateProject(tx, "ann", "ops")
+			project, err := tracker.CreateProject(tx, "auditor", "ops")
 			w.project = project.UID
 			return err
 		})
@@ -130,7 +130,7 @@ func (w *world) refuses(code proto.Code, words string, command func(*fold.Tx) er
 
 func (w *world) issues(tx *fold.Tx) tracker.Writer {
 	project, _ := tx.Project(w.project)
-	return tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project}, Tx: tx, Actor: "ann"}
+	return tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project}, Tx: tx, Actor: "auditor"}
 }
 
 func (w *world) newIssue() (uid proto.UID) {
@@ -151,7 +151,7 @@ func (w *world) transition(issue proto.UID, event proto.EventType) {
 func errOf[T any](_ T, err error) error { return err }
 
 func (w *world) at(uid proto.UID) cron.Target {
-	return cron.Target{Project: w.project, UID: uid, Actor: "ann"}
+	return cron.Target{Project: w.project, UID: uid, Actor: "auditor"}
 }
 
 func (w *world) hourly(catchup schedule.Catchup) proto.JobDefinition {
@@ -252,7 +252,7 @@ var pauses = map[proto.HoldReason]func(w *world, job proto.UID, on bool){
 		w.transition(w.parent, either(on, proto.IssueDeleted, proto.IssueRestored))
 	},
 	proto.HoldProjectArchived: func(w *world, _ proto.UID, on bool) {
-		w.write(func(tx *fold.Tx) error { return errOf(tracker.ArchiveProject(tx, w.issues(tx).Project, "ann", on)) })
+		w.write(func(tx *fold.Tx) error { return errOf(tracker.ArchiveProject(tx, w.issues(tx).Project, "auditor", on)) })
 	},
 }
 

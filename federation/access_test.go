@@ -69,11 +69,11 @@ func TestSpokeRefusesLocallyWhatItsGrantForbids(t *testing.T) {
 	for rank, grant := range grants[:3] {
 		spoke := hub.spoke(fmt.Sprintf(`{"name":%q,"actor":"enrolled","grant":%[1]q}`, grant))
 		for _, c := range []struct{ needs, route, body string }{
-			{"evidence", "PUT cron/runs/" + daemontest.UID(), daemontest.Observation(job, `"actor":"mallory"`)},
-			{"evidence", "POST issues", `{"actor":"mallory","title":"t"}`},
-			{"evidence", "POST issues/" + parent + "/actions/notify", `{"actor":"mallory","to":"` + grant + `","message":"m"}`},
-			{"write", "POST cron/jobs", `{"actor":"mallory","name":"j","definition":` + daemontest.Job + `}`},
-			{"write", "POST cron/workflows", `{"actor":"mallory","name":"w","definition":` + daemontest.Workflow + `}`},
+			{"evidence", "PUT cron/runs/" + daemontest.UID(), daemontest.Observation(job, `"actor":"mimic"`)},
+			{"evidence", "POST issues", `{"actor":"mimic","title":"t"}`},
+			{"evidence", "POST issues/" + parent + "/actions/notify", `{"actor":"mimic","to":"` + grant + `","message":"m"}`},
+			{"write", "POST cron/jobs", `{"actor":"mimic","name":"j","definition":` + daemontest.Job + `}`},
+			{"write", "POST cron/workflows", `{"actor":"mimic","name":"w","definition":` + daemontest.Workflow + `}`},
 			{"write", "POST recurrences", daemontest.Recurrence},
 			{"hub alone", "POST cron/jobs", `{"name":"j","definition":` + daemontest.NativeJob(parent) + `}`},
 			{"hub alone", "POST " + native + "/pause", ""},
@@ -84,7 +84,7 @@ func TestSpokeRefusesLocallyWhatItsGrantForbids(t *testing.T) {
 			route := strings.Replace(c.route, " ", " projects/p/", 1)
 			if rank < slices.Index(grants, c.needs) {
 				spoke.Try(route, c.body).Refused(409, "federated_read_only")
-			} else if r := spoke.Do(route, c.body); strings.Contains(r.Body, "mallory") || !strings.Contains(r.Body, `"actor":"enrolled"`) {
+			} else if r := spoke.Do(route, c.body); strings.Contains(r.Body, "mimic") || !strings.Contains(r.Body, `"actor":"enrolled"`) {
 				t.Errorf("%s was not written as the enrolled actor: %s", route, r.Body)
 			}
 		}
@@ -144,9 +144,9 @@ func TestHubChecksAgainWhatASpokePushes(t *testing.T) {
 	}{
 		{"beyond pull", "pull", event{Type: proto.IssueCreated, IssueUID: fresh}, title, "needs evidence"},
 		{"beyond evidence", "evidence", event{Type: proto.JobCreated}, document(fresh.String(), "edge", daemontest.Job), "needs write"},
-		{"another actor", "write", event{Type: proto.IssueCreated, IssueUID: fresh, Actor: "alice"}, title, "no other name"},
-		{"another author", "write", event{Type: proto.JobCreated}, document(fresh.String(), "alice", daemontest.Job), "author"},
-		{"another sender", "write", event{Type: proto.IssueMetadataUpdated, IssueUID: parent}, `{"patch":{"` + proto.SlotKey("worker") + `":{"from":"alice","message":"m"}}}`, "no other name"},
+		{"another actor", "write", event{Type: proto.IssueCreated, IssueUID: fresh, Actor: "analyst"}, title, "no other name"},
+		{"another author", "write", event{Type: proto.JobCreated}, document(fresh.String(), "analyst", daemontest.Job), "author"},
+		{"another sender", "write", event{Type: proto.IssueMetadataUpdated, IssueUID: parent}, `{"patch":{"` + proto.SlotKey("worker") + `":{"from":"analyst","message":"m"}}}`, "no other name"},
 		{"another origin", "write", event{Type: proto.IssueCreated, IssueUID: fresh, Origin: hubInstance}, title, "only its own events"},
 		{"another project", "write", event{Type: proto.IssueCreated, IssueUID: fresh, ProjectUID: other}, title, "only its own events"},
 		{"an issue again", "write", event{Type: proto.IssueCreated, IssueUID: parent}, title, "exists already"},

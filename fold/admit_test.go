@@ -39,7 +39,7 @@ func TestAFeatureHeldBackIsNeitherWrittenNorTakenIn(t *testing.T) {
 	for name, command := range map[string]func(*fold.Tx) error{
 		"ingest": func(tx *fold.Tx) error { return errOf(tx.Ingest(sealed, fold.Placement{Project: project})) },
 		"emit": func(tx *fold.Tx) error {
-			return tx.Emit(fold.Draft{Project: project, Issue: parent, Type: event.Type, Actor: "ann", Payload: checkpointAt(1, 0)})
+			return tx.Emit(fold.Draft{Project: project, Issue: parent, Type: event.Type, Actor: "auditor", Payload: checkpointAt(1, 0)})
 		},
 	} {
 		if err := old.Update(t.Context(), command); codeOf(err) != proto.CodeUnsupportedFeatures {
@@ -51,17 +51,17 @@ func TestAFeatureHeldBackIsNeitherWrittenNorTakenIn(t *testing.T) {
 func TestASpokeWritesOnlyWhatItsGrantAllows(t *testing.T) {
 	native := jobDocument(job, "native")
 	native.Definition.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: "@daily"}
-	native.Definition.Action = proto.Action{Kind: proto.ActionNotify, Recipient: "bob"}
+	native.Definition.Action = proto.Action{Kind: proto.ActionNotify, Recipient: "builder"}
 	native.Definition.Issue.ParentUID = parent
 	grants := []proto.Grant{proto.GrantPull, proto.GrantEvidence, proto.GrantWrite}
 	for i, grant := range grants {
 		r := newFleet(t, 0, 0)[0]
 		version := r.emit(proto.UID{}, proto.JobCreated, native)
 		r.write(func(tx *fold.Tx) error {
-			return tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: "ann", Payload: &proto.Binding{
+			return tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: "auditor", Payload: &proto.Binding{
 				ProjectUID: project, Role: proto.RoleSpoke, EnrollmentUID: tx.NewUID(),
 				Hub:   proto.HubAddress{Instance: tx.NewUID(), URL: "nats://127.0.0.1:1"},
-				Terms: proto.Terms{Name: "edge", Actor: "ann", Grant: grant, Runs: proto.RunsAll},
+				Terms: proto.Terms{Name: "edge", Actor: "auditor", Grant: grant, Runs: proto.RunsAll},
 			}})
 		})
 		for name, c := range map[string]struct {
@@ -81,7 +81,7 @@ func TestASpokeWritesOnlyWhatItsGrantAllows(t *testing.T) {
 			if slices.Contains(grants[:i+1], c.needs) {
 				want = ""
 			}
-			c.draft.Project, c.draft.Actor = project, "ann"
+			c.draft.Project, c.draft.Actor = project, "auditor"
 			if err := r.Update(t.Context(), func(tx *fold.Tx) error { return tx.Emit(c.draft) }); codeOf(err) != want {
 				t.Errorf("%s with the grant %s: got error %v, want code %q", name, grant, err, want)
 			}
@@ -94,28 +94,28 @@ func TestASpokesRecurrenceSpeaksInNoOtherName(t *testing.T) {
 	fleet := newFleet(t, 0, 0, 0)
 	hub, spoke := fleet[0], fleet[1]
 	recurrence := func(uid proto.UID, author, sender string) *proto.RecurrenceDocument {
-		metadata := proto.Metadata{proto.SlotKey("cy"): hub.json(proto.Slot{From: sender, Message: "Look."})}
+		metadata := proto.Metadata{proto.SlotKey("courier"): hub.json(proto.Slot{From: sender, Message: "Look."})}
 		return &proto.RecurrenceDocument{UID: uid, Author: author, CreatedAt: epoch, Series: proto.Series{
 			RRule: "FREQ=DAILY", DTStart: "2026-06-01", Template: proto.IssueTemplate{Title: "Review", Metadata: metadata},
 		}}
 	}
 	known, fresh := proto.NewUID(epoch), proto.NewUID(epoch)
-	hub.emit(proto.UID{}, proto.RecurrenceCreated, recurrence(known, "bob", "bob"))
+	hub.emit(proto.UID{}, proto.RecurrenceCreated, recurrence(known, "builder", "builder"))
 	for name, c := range map[string]struct {
 		document *proto.RecurrenceDocument
 		want     proto.Code
 	}{
-		"its own":                  {recurrence(fresh, "ann", "ann"), ""},
-		"an edit of another's":     {recurrence(known, "bob", "ann"), ""},
-		"another author":           {recurrence(fresh, "bob", "ann"), proto.CodeForbidden},
-		"a change of author":       {recurrence(known, "cy", "ann"), proto.CodeForbidden},
-		"another request's sender": {recurrence(fresh, "ann", "bob"), proto.CodeForbidden},
+		"its own":                  {recurrence(fresh, "auditor", "auditor"), ""},
+		"an edit of another's":     {recurrence(known, "builder", "auditor"), ""},
+		"another author":           {recurrence(fresh, "builder", "auditor"), proto.CodeForbidden},
+		"a change of author":       {recurrence(known, "courier", "auditor"), proto.CodeForbidden},
+		"another request's sender": {recurrence(fresh, "auditor", "builder"), proto.CodeForbidden},
 	} {
 		event := spoke.emit(proto.UID{}, proto.RecurrenceUpdated, c.document)
 		sealed, err := fold.Unseal(event.Content, event.ContentHash)
 		hub.must(err)
 		if err := hub.View(func(v *fold.View) error {
-			return errors.Join(v.CheckSpokeWrite(project, proto.Terms{Name: "edge", Actor: "ann", Grant: proto.GrantWrite}, sealed), v.CheckIdentity(project, sealed))
+			return errors.Join(v.CheckSpokeWrite(project, proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite}, sealed), v.CheckIdentity(project, sealed))
 		}); codeOf(err) != c.want {
 			t.Errorf("%s: got error %v, want code %q", name, err, c.want)
 		}

@@ -29,7 +29,7 @@ func forSeeds(t *testing.T, n uint64, test func(t *testing.T, seed uint64, rando
 func editRandomly(r *replica, random *rand.Rand, version proto.Event, text string) {
 	issue := pick(random, query(r, func(v *fold.View) []proto.UID { return slices.Collect(v.Issues(project, everyIssue)) })...)
 	shared := proto.DeriveUID(job, epoch, strconv.Itoa(random.IntN(2)))
-	address := pick(random, "bob", "cy")
+	address := pick(random, "builder", "courier")
 	wins := func(got, want any) {
 		if got != want {
 			r.Fatalf("edit %q reads back as %v, want %v", text, got, want)
@@ -70,7 +70,7 @@ func editRandomly(r *replica, random *rand.Rand, version proto.Event, text strin
 		wins(r.issue(issue).Metadata.Text(key) == text, value != "null")
 	case 7:
 		r.notify(issue, address, text)
-		wins(string(r.issue(issue).Metadata[proto.SlotKey(address)]), `{"from":"ann","message":"`+text+`"}`)
+		wins(string(r.issue(issue).Metadata[proto.SlotKey(address)]), `{"from":"auditor","message":"`+text+`"}`)
 	case 8, 9:
 		if inbox := r.inbox(address); len(inbox) > 0 {
 			r.clear(address, pick(random, inbox...))
@@ -118,7 +118,7 @@ func (c causality) send(r *replica, random *rand.Rand, events []proto.Event, n i
 
 // state is the digest, and the answers that rest on what a digest leaves out.
 func (r *replica) state() map[string]any {
-	state := map[string]any{"digest": r.digest(project), "bob": r.inbox("bob"), "cy": r.inbox("cy")}
+	state := map[string]any{"digest": r.digest(project), "builder": r.inbox("builder"), "courier": r.inbox("courier")}
 	return query(r, func(v *fold.View) map[string]any {
 		state["checkpoint"], _ = v.Checkpoint(project, parent, job)
 		state["open children"] = slices.Collect(v.Issues(project, fold.IssueQuery{Open: true, Parent: parent}))
@@ -242,14 +242,14 @@ func TestARedeliveryUndoesNothing(t *testing.T) {
 		hub, restored := fleet[0], fleet[1]
 		child := hub.deliver(1, "Review")
 		hub.emit(parent, proto.IssueCheckpointed, checkpointAt(5, 0))
-		hub.clear("bob", hub.inbox("bob")[0])
+		hub.clear("builder", hub.inbox("builder")[0])
 		hub.emit(child, proto.IssueUpdated, &proto.IssueEdit{Title: new("Edited")})
 		hub.emit(child, proto.IssueClosed, &proto.Transition{})
 		restored.deliver(1, "Review")
 		restored.emit(parent, proto.IssueCheckpointed, checkpointAt(1, 0))
 		exchange(hub, restored)
 		for _, r := range fleet {
-			if got := r.issue(child); got.Title != "Edited" || got.Status != proto.StatusClosed || got.Metadata[proto.SlotKey("bob")] != nil {
+			if got := r.issue(child); got.Title != "Edited" || got.Status != proto.StatusClosed || got.Metadata[proto.SlotKey("builder")] != nil {
 				t.Errorf("skew %s: got %+v, want it edited, closed and handled", skew, got)
 			}
 			if diff := cmp.Diff(*checkpointAt(5, 0), r.state()["checkpoint"]); diff != "" {
@@ -262,13 +262,13 @@ func TestARedeliveryUndoesNothing(t *testing.T) {
 func TestAClearSparesARequestThatItDidNotSee(t *testing.T) {
 	fleet := newFleet(t, 0, 0, time.Hour)
 	sender, handler := fleet[0], fleet[1]
-	sender.notify(parent, "bob", "first")
+	sender.notify(parent, "builder", "first")
 	handler.pull(sender)
-	handler.clear("bob", handler.inbox("bob")[0])
-	sender.notify(parent, "bob", "second")
+	handler.clear("builder", handler.inbox("builder")[0])
+	sender.notify(parent, "builder", "second")
 	exchange(sender, handler)
 	for _, r := range fleet {
-		if inbox := r.inbox("bob"); len(inbox) != 1 || inbox[0].Message != "second" {
+		if inbox := r.inbox("builder"); len(inbox) != 1 || inbox[0].Message != "second" {
 			t.Errorf("inbox %+v, want the second request", inbox)
 		}
 	}
@@ -297,11 +297,11 @@ func TestTheDigestChangesWithEveryEdit(t *testing.T) {
 		{Type: proto.ProjectRenamed, Payload: &proto.ProjectName{Name: "platform"}},
 		{Type: proto.JobUpdated, Payload: jobDocument(job, "renamed")},
 		{Type: proto.RunObserved, Payload: runDocument(proto.NewUID(epoch), version, "", epoch)},
-		{Issue: parent, Type: proto.IssueAssigned, Payload: &proto.Assignment{Owner: "bob"}},
+		{Issue: parent, Type: proto.IssueAssigned, Payload: &proto.Assignment{Owner: "builder"}},
 		{Issue: parent, Type: proto.IssueCommented, Payload: &proto.CommentText{Body: "Noted."}},
 		{Issue: parent, Type: proto.IssueCheckpointed, Payload: checkpointAt(1, 0)},
 		{Issue: parent, Type: proto.IssueDeleted, Payload: &proto.Transition{}},
-		{Issue: parent, Type: proto.IssueMetadataUpdated, Payload: &proto.MetadataPatch{Patch: r.request("bob", "Look.")}},
+		{Issue: parent, Type: proto.IssueMetadataUpdated, Payload: &proto.MetadataPatch{Patch: r.request("builder", "Look.")}},
 	} {
 		before := r.digest(project)
 		r.emit(edit.Issue, edit.Type, edit.Payload)

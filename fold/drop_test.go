@@ -41,10 +41,10 @@ func TestMergeKeepsTheRevisionThatADropRaised(t *testing.T) {
 	r.drop(r.emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("Refused")}).UID)
 	var target proto.Project
 	r.write(func(tx *fold.Tx) (err error) {
-		if target, err = tracker.CreateProject(tx, "ann", "target"); err != nil {
+		if target, err = tracker.CreateProject(tx, "auditor", "target"); err != nil {
 			return err
 		}
-		return tx.Merge(project, target.UID, "ann")
+		return tx.Merge(project, target.UID, "auditor")
 	})
 	r.wantRevisionPast(2, target.UID, parent)
 }

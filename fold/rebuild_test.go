@@ -31,7 +31,7 @@ func (r *replica) holdings() map[proto.UID]holding {
 	return query(r, func(v *fold.View) map[proto.UID]holding {
 		all := map[proto.UID]holding{}
 		for p := range v.Projects() {
-			inbox := slices.Collect(v.Inbox(p.UID, "bob", proto.UID{}))
+			inbox := slices.Collect(v.Inbox(p.UID, "builder", proto.UID{}))
 			for uid := range v.Issues(p.UID, everyIssue) {
 				if _, twice := all[uid]; twice {
 					r.Errorf("issue %s is in two projects", uid)
@@ -53,17 +53,17 @@ func TestMovesAndMergesLoseNothingAndRefoldAlike(t *testing.T) {
 		var issues []proto.UID
 		for i := range 4 {
 			r.write(func(tx *fold.Tx) error {
-				p, err1 := tracker.CreateProject(tx, "ann", fmt.Sprint("project", i))
-				created, err2 := issuesOf(tx, p.UID).Create(proto.CreateIssueRequest{Title: "Issue", Metadata: r.request("bob", "New.")}, "")
+				p, err1 := tracker.CreateProject(tx, "auditor", fmt.Sprint("project", i))
+				created, err2 := issuesOf(tx, p.UID).Create(proto.CreateIssueRequest{Title: "Issue", Metadata: r.request("builder", "New.")}, "")
 				projects, issues = append(projects, p), append(issues, created.Issue.UID)
 				document := jobDocument(tx.NewUID(), "review")
-				err3 := tx.Emit(fold.Draft{Project: p.UID, Type: proto.JobCreated, Actor: "ann", Payload: document})
+				err3 := tx.Emit(fold.Draft{Project: p.UID, Type: proto.JobCreated, Actor: "auditor", Payload: document})
 				if err := errors.Join(err1, err2, err3); err != nil {
 					return err
 				}
 				run := runDocument(tx.NewUID(), tx.Receipts()[2].Event, "", epoch)
 				run.JobUID = document.UID
-				return tx.Emit(fold.Draft{Project: p.UID, Type: proto.RunObserved, Actor: "ann", Payload: run})
+				return tx.Emit(fold.Draft{Project: p.UID, Type: proto.RunObserved, Actor: "auditor", Payload: run})
 			})
 		}
 		keeps := func(what string, command func(*fold.Tx) error) {
@@ -90,7 +90,7 @@ func TestMovesAndMergesLoseNothingAndRefoldAlike(t *testing.T) {
 				}
 			}
 			random.Shuffle(len(projects), func(i, j int) { projects[i], projects[j] = projects[j], projects[i] })
-			keeps("merge", func(tx *fold.Tx) error { return tx.Merge(projects[0].UID, projects[1].UID, "ann") })
+			keeps("merge", func(tx *fold.Tx) error { return tx.Merge(projects[0].UID, projects[1].UID, "auditor") })
 			projects = projects[1:]
 			r.wantRefoldable(projects[0].UID)
 		}
@@ -114,9 +114,9 @@ func editAsUser(w tracker.Writer, random *rand.Rand, issue proto.UID, step int) 
 	case 1:
 		return errOf(w.Comment(ref, proto.CommentRequest{Body: text}))
 	case 2:
-		return errOf(w.Notify(ref, proto.NotifyRequest{To: "bob", Message: text}))
+		return errOf(w.Notify(ref, proto.NotifyRequest{To: "builder", Message: text}))
 	case 3:
-		return errOf(w.Clear(ref, proto.ClearRequest{To: "bob"}))
+		return errOf(w.Clear(ref, proto.ClearRequest{To: "builder"}))
 	case 4:
 		return errOf(w.Patch(ref, proto.Metadata{proto.KeyDeadlineOn: []byte(pick(random, "null", `"2026-01-01"`))}))
 	case 5:
@@ -128,7 +128,7 @@ func editAsUser(w tracker.Writer, random *rand.Rand, issue proto.UID, step int) 
 
 func TestAuditFindsAProjectionThatStrayedAndRebuildMendsIt(t *testing.T) {
 	table := eventlog.Table{Name: "fold.metadata"}
-	key := slices.Concat(project[:], parent[:], []byte(proto.SlotKey("bob")))
+	key := slices.Concat(project[:], parent[:], []byte(proto.SlotKey("builder")))
 	for name, stray := range map[string]func(*eventlog.Tx){
 		"a lost row":    func(tx *eventlog.Tx) { tx.Delete(table, key) },
 		"a changed row": func(tx *eventlog.Tx) { tx.Put(table, key, []byte("{}")) },
@@ -136,14 +136,14 @@ func TestAuditFindsAProjectionThatStrayedAndRebuildMendsIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newFleet(t, 0, 0)[0]
-			r.notify(parent, "bob", "Look.")
+			r.notify(parent, "builder", "Look.")
 			r.write(func(tx *fold.Tx) error { stray(tx.Log()); return nil })
 			if problems := r.audit(); len(problems) != 1 || !strings.Contains(problems[0], table.Name) {
 				t.Errorf("the audit found %q, want %s alone", problems, table.Name)
 			}
 			r.must(r.Rebuild(t.Context()))
-			if problems := r.audit(); len(problems) > 0 || len(r.inbox("bob")) != 1 {
-				t.Errorf("after a rebuild the audit found %q, and the inbox holds %v", problems, r.inbox("bob"))
+			if problems := r.audit(); len(problems) > 0 || len(r.inbox("builder")) != 1 {
+				t.Errorf("after a rebuild the audit found %q, and the inbox holds %v", problems, r.inbox("builder"))
 			}
 		})
 	}

@@ -74,7 +74,7 @@ func (r *replica) write(command func(*fold.Tx) error) {
 func (r *replica) emit(issue proto.UID, event proto.EventType, payload proto.Payload) (emitted proto.Event) {
 	r.Helper()
 	r.write(func(tx *fold.Tx) error {
-		if err := tx.Emit(fold.Draft{Project: project, Issue: issue, Type: event, Actor: "ann", Payload: payload}); err != nil {
+		if err := tx.Emit(fold.Draft{Project: project, Issue: issue, Type: event, Actor: "auditor", Payload: payload}); err != nil {
 			return err
 		}
 		emitted = tx.Receipts()[0].Event
@@ -163,7 +163,7 @@ func (r *replica) json(value any) []byte {
 }
 
 func (r *replica) request(address, message string) proto.Metadata {
-	return proto.Metadata{proto.SlotKey(address): r.json(proto.Slot{From: "ann", Message: message})}
+	return proto.Metadata{proto.SlotKey(address): r.json(proto.Slot{From: "auditor", Message: message})}
 }
 
 func (r *replica) notify(issue proto.UID, address, message string) {
@@ -177,7 +177,7 @@ func (r *replica) clear(address string, request proto.InboxRequest) {
 // deliver creates the child of one occurrence, as each incarnation of a hub would.
 func (r *replica) deliver(hour int, title string) proto.UID {
 	at := epoch.Add(time.Duration(hour) * time.Hour)
-	child, metadata := proto.DeriveUID(job, at), r.request("bob", title)
+	child, metadata := proto.DeriveUID(job, at), r.request("builder", title)
 	metadata[proto.OccurrenceKey] = r.json(proto.Occurrence{Version: 1, JobUID: job, DefinitionEventUID: job, ScheduledAt: at})
 	r.emit(child, proto.IssueCreated, &proto.IssueCreation{Title: title, ParentUID: parent, Metadata: metadata})
 	return child
@@ -189,7 +189,7 @@ func checkpointAt(hour int, generation int64) *proto.Checkpoint {
 }
 
 func jobDocument(uid proto.UID, name string) *proto.Document[proto.JobDefinition] {
-	return &proto.Document[proto.JobDefinition]{UID: uid, Name: name, Author: "ann", CreatedAt: epoch, Definition: proto.JobDefinition{
+	return &proto.Document[proto.JobDefinition]{UID: uid, Name: name, Author: "auditor", CreatedAt: epoch, Definition: proto.JobDefinition{
 		Version: 1, Kind: "job", Overlap: proto.OverlapAllow, Catchup: "all",
 		Trigger: proto.Trigger{Kind: proto.TriggerManual},
 		Action:  proto.Action{Kind: proto.ActionExecute, Prompt: "Review."},
@@ -200,14 +200,14 @@ func jobDocument(uid proto.UID, name string) *proto.Document[proto.JobDefinition
 func runDocument(uid proto.UID, version proto.Event, message string, created time.Time) *proto.RunDocument {
 	return &proto.RunDocument{
 		UID: uid, CreatedAt: created,
-		RunIdentity: proto.RunIdentity{Actor: "ann", JobUID: job, DefinitionEventUID: version.UID},
+		RunIdentity: proto.RunIdentity{Actor: "auditor", JobUID: job, DefinitionEventUID: version.UID},
 		Evidence:    proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1, Message: message}},
 	}
 }
 
 func issuesOf(tx *fold.Tx, uid proto.UID) tracker.Writer {
 	p, _ := tx.Project(uid)
-	return tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: p}, Tx: tx, Actor: "ann"}
+	return tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: p}, Tx: tx, Actor: "auditor"}
 }
 
 func errOf[T any](_ T, err error) error { return err }

@@ -54,7 +54,7 @@ func TestAShortIDGrowsAndNeverComesToMeanAnotherIssue(t *testing.T) {
 	wantRefused("abc4", "ambiguous; use the longer form: 1abc4, 12abc4, 22abc4")
 
 	r.write(func(tx *fold.Tx) error {
-		other, err := tracker.CreateProject(tx, "ann", "other")
+		other, err := tracker.CreateProject(tx, "auditor", "other")
 		if err != nil {
 			return err
 		}

@@ -396,8 +396,8 @@ func TestRulesOfMetadata(t *testing.T) {
 		{"deadline_on", "20261006", "patch.deadline_on: must be a string"},
 		{"timezone", `"Mars/Olympus"`, "patch.timezone: …Mars/Olympus"},
 		{"someday", `"yes"`, "patch.someday: must be true or false"},
-		{slot, `{"from":"ann","message":"Look."}`, ""},
-		{slot, `{"from":"ann"}`, "patch." + slot + ": message: is required"},
-		{"notify.Ym8=", `{"from":"ann","message":"Look."}`, "patch.notify.Ym8=: …unpadded base64url"},
+		{slot, `{"from":"auditor","message":"Look."}`, ""},
+		{slot, `{"from":"auditor"}`, "patch." + slot + ": message: is required"},
+		{"notify.Ym8=", `{"from":"auditor","message":"Look."}`, "patch.notify.Ym8=: …unpadded base64url"},
 	})
 }

@@ -100,7 +100,7 @@ func (b *bench) must(err error) {
 func (b *bench) emit(issue proto.UID, event proto.EventType, payload proto.Payload) {
 	b.Helper()
 	b.must(b.store.Update(b.Context(), func(tx *fold.Tx) error {
-		return tx.Emit(fold.Draft{Project: b.project, Issue: issue, Type: event, Actor: "ann", Payload: payload})
+		return tx.Emit(fold.Draft{Project: b.project, Issue: issue, Type: event, Actor: "auditor", Payload: payload})
 	}))
 	synctest.Wait()
 }

@@ -34,7 +34,7 @@ var rules = []rule{
 	{"GET /api/v1/export", "admin", "daemon", "", 200},
 	{"POST /api/v1/verify", "admin", "daemon", "", 200},
 	{"GET /api/v1/tokens", "admin", "project", "", 200},
-	{"POST /api/v1/tokens", "admin", "project", `{"actor":"bob","role":"read","project":"main"}`, 200},
+	{"POST /api/v1/tokens", "admin", "project", `{"actor":"builder","role":"read","project":"main"}`, 200},
 	{"DELETE /api/v1/tokens/{token_id}", "admin", "project", "", 200},
 	{"POST /api/v1/federation/join", "admin", "daemon", `{"code":"none"}`, 400},
 	{"GET /api/v1/projects", "read", "subtree", "", 200},
@@ -79,7 +79,7 @@ var rules = []rule{
 	{"POST I/comments", "write", "subtree", `{"body":"noted"}`, 200},
 	{"POST I/metadata", "write", "subtree", `{"patch":{"k":1}}`, 200},
 	{"POST I/actions/claim", "write", "subtree", "", 200},
-	{"POST I/actions/assign", "write", "subtree", `{"owner":"bob"}`, 200},
+	{"POST I/actions/assign", "write", "subtree", `{"owner":"builder"}`, 200},
 	{"POST I/actions/unassign", "write", "subtree", "", 200},
 	{"POST I/actions/notify", "write", "subtree", `{"to":"worker","message":"look"}`, 200},
 	{"POST I/actions/clear", "write", "subtree", `{"to":"worker"}`, 200},
@@ -240,16 +240,16 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 		route, body := f.fill(r)
 		if strings.HasPrefix(r.route, "P") || strings.HasPrefix(r.route, "DELETE P") {
 			if !strings.Contains(route, "/tokens") && !strings.Contains(route, "/federation") {
-				body = strings.Replace(`{"actor":"mallory",`+cmp.Or(body, "{}")[1:], ",}", "}", 1)
+				body = strings.Replace(`{"actor":"mimic",`+cmp.Or(body, "{}")[1:], ",}", "}", 1)
 			}
 		}
 		before := f.Get("export").Body
 		caller.Try(route, body).WantStatus(r.status)
 		after := f.Get("export").Body
-		if strings.Contains(after, "mallory") {
+		if strings.Contains(after, "mimic") {
 			t.Fatalf("%s believed the request's actor", r.route)
 		}
-		const byAlice = `{"kind":"event","data":{"actor":"alice"`
+		const byAlice = `{"kind":"event","data":{"actor":"analyst"`
 		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !strings.HasSuffix(route, "/verify")
 		if wrote := strings.Count(after, byAlice) > strings.Count(before, byAlice); wrote != writes {
 			t.Errorf("%s left an event by the token's actor: %t, want %t", r.route, wrote, writes)
@@ -262,7 +262,7 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 }
 
 func TestOwnerTokenTakesTheActorOnTrust(t *testing.T) {
-	start(t).Do("POST projects/main/issues", `{"actor":"bob","title":"t"}`).Want("issue.author", "bob").Want("event.actor", "bob")
+	start(t).Do("POST projects/main/issues", `{"actor":"builder","title":"t"}`).Want("issue.author", "builder").Want("event.actor", "builder")
 }
 
 func TestProjectTokenCannotLearnOfOrReachAnotherProject(t *testing.T) {

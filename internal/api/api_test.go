@@ -21,9 +21,9 @@ func start(t *testing.T) *daemontest.Daemon {
 	return d
 }
 
-// token returns a caller named alice with a new token, and the token's ID.
+// token returns a caller named analyst with a new token, and the token's ID.
 func token(owner daemontest.Caller, members string) (daemontest.Caller, string) {
-	r := owner.Do("POST tokens", `{"actor":"alice",%s}`, members)
+	r := owner.Do("POST tokens", `{"actor":"analyst",%s}`, members)
 	return owner.As(r.Text("plaintext")), r.Text("token.id")
 }
 

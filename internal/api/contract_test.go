@@ -99,9 +99,9 @@ func TestIssueWritesHaveTheContractsShapes(t *testing.T) {
 	d.Get("projects/main/issues/main%23"+created.Text("issue.short_id")).WantFields("", "issue comments").Want("comments", "[]")
 	d.Try("GET projects/main/issues/"+daemontest.UID(), "").Refused(404, "issue_not_found")
 
-	d.Do("POST "+issue+"/actions/claim", `{"actor":"bob"}`).Want("issue.owner", "bob").Want("changed", "true")
-	d.Do("POST "+issue+"/actions/claim", `{"actor":"bob"}`).WantFields("", "issue event changed").Want("changed", "false")
-	d.Try("POST "+issue+"/actions/claim", `{"actor":"eve"}`).Refused(409, "already_claimed", "bob")
+	d.Do("POST "+issue+"/actions/claim", `{"actor":"builder"}`).Want("issue.owner", "builder").Want("changed", "true")
+	d.Do("POST "+issue+"/actions/claim", `{"actor":"builder"}`).WantFields("", "issue event changed").Want("changed", "false")
+	d.Try("POST "+issue+"/actions/claim", `{"actor":"editor"}`).Refused(409, "already_claimed", "builder")
 
 	d.Do("POST "+issue+"/metadata", `{"patch":{"scheduled_on":"2100-07-01","timezone":"Europe/Paris"}}`)
 	dates := d.Get(issue+"/planning-dates").WantFields("", "project_id issue_uid revision scheduled_on deadline_on").
@@ -111,9 +111,9 @@ func TestIssueWritesHaveTheContractsShapes(t *testing.T) {
 	}
 	d.Get("projects/main/ready").Want("issues", "[]")
 
-	d.Do("POST "+issue+"/actions/notify", `{"actor":"eve","to":"worker/a","message":"look"}`)
+	d.Do("POST "+issue+"/actions/notify", `{"actor":"editor","to":"worker/a","message":"look"}`)
 	d.Get("projects/main/inbox?for=worker/a").WantFields("", "recipient requests").
-		Want("requests.0.ref", created.Text("issue.short_id")).Want("requests.0.title", "t").Want("requests.0.from", "eve").Want("requests.0.message", "look")
+		Want("requests.0.ref", created.Text("issue.short_id")).Want("requests.0.title", "t").Want("requests.0.from", "editor").Want("requests.0.message", "look")
 	d.Get("projects/main/inbox?for=worker").Want("requests", "[]")
 }
 

@@ -13,36 +13,36 @@ func TestADateAsksOncePerFieldValueAndRecipient(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		ref := d.create("scheduled_on", "2026-06-02")
 		d.passTo("2026-06-01T21:59:59Z")
-		d.wantInbox("ann")
+		d.wantInbox("auditor")
 		d.passTo("2026-06-01T22:00:00Z") // midnight in the daemon's zone
-		d.wantInbox("ann", "Scheduled date reached: 2026-06-02")
-		do(d, clearing(ref, "ann"))
+		d.wantInbox("auditor", "Scheduled date reached: 2026-06-02")
+		do(d, clearing(ref, "auditor"))
 		d.passTo("2026-06-10T00:00:00Z")
-		d.wantInbox("ann")
+		d.wantInbox("auditor")
 
 		do(d, patching(ref, texts("scheduled_on", "2026-06-03")))
-		d.wantInbox("ann", "Scheduled date reached: 2026-06-03")
-		do(d, clearing(ref, "ann"))
+		d.wantInbox("auditor", "Scheduled date reached: 2026-06-03")
+		do(d, clearing(ref, "auditor"))
 		do(d, patching(ref, texts("scheduled_on", "2026-06-02")))
-		d.wantInbox("ann")
+		d.wantInbox("auditor")
 
 		do(d, patching(ref, texts("deadline_on", "2026-06-02")))
-		d.wantInbox("ann", "Deadline reached: 2026-06-02")
-		do(d, func(w tracker.Writer) (proto.IssueResponse, error) { return w.Assign(ref, "bob") })
-		d.wantInbox("bob", "Deadline reached: 2026-06-02")
+		d.wantInbox("auditor", "Deadline reached: 2026-06-02")
+		do(d, func(w tracker.Writer) (proto.IssueResponse, error) { return w.Assign(ref, "builder") })
+		d.wantInbox("builder", "Deadline reached: 2026-06-02")
 	})
 }
 
 func TestDatesWaitForAnOccupiedSlotEarliestFirst(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		ref := d.create("scheduled_on", "2026-06-02", "deadline_on", "2026-06-03")
-		do(d, notifying(ref, "ann", "Call me."))
+		do(d, notifying(ref, "auditor", "Call me."))
 		d.passTo("2026-06-10T00:00:00Z")
 		for _, message := range []string{"Call me.", "Scheduled date reached: 2026-06-02", "Deadline reached: 2026-06-03"} {
-			d.wantInbox("ann", message)
-			do(d, clearing(ref, "ann"))
+			d.wantInbox("auditor", message)
+			do(d, clearing(ref, "auditor"))
 		}
-		d.wantInbox("ann")
+		d.wantInbox("auditor")
 	})
 }
 
@@ -73,7 +73,7 @@ func TestADateWaitsUntilTheIssueIsOpenInAProjectOwnedHere(t *testing.T) {
 					d.Errorf("the issue was asked about while held: %s", held.Metadata)
 				}
 				hold(d, ref, false)
-				d.wantInbox("ann", "Deadline reached: 2026-06-02")
+				d.wantInbox("auditor", "Deadline reached: 2026-06-02")
 			})
 		})
 	}
@@ -82,12 +82,12 @@ func TestADateWaitsUntilTheIssueIsOpenInAProjectOwnedHere(t *testing.T) {
 func TestAMovedIssueIsAskedOnlyAboutTheDatesStillToCome(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		ref, other := d.create("scheduled_on", "2026-05-01", "deadline_on", "2026-06-02"), d.newProject("other")
-		do(d, clearing(ref, "ann"))
+		do(d, clearing(ref, "auditor"))
 		do(d, func(w tracker.Writer) (proto.IssueResponse, error) { return w.Move(ref, other) })
 		d.project = other.UID
-		d.wantInbox("ann")
+		d.wantInbox("auditor")
 		d.passTo("2026-06-10T00:00:00Z")
-		d.wantInbox("ann", "Deadline reached: 2026-06-02")
+		d.wantInbox("auditor", "Deadline reached: 2026-06-02")
 	})
 }
 

@@ -23,7 +23,7 @@ import (
 
 const daemonZone = "Europe/Berlin"
 
-// desk is a daemon with one project, at which ann works. Its date sweeper and
+// desk is a daemon with one project, at which auditor works. Its date sweeper and
 // recurrences run, and have finished whenever one of its methods returns.
 type desk struct {
 	*testing.T
@@ -78,7 +78,7 @@ func try[T any](d *desk, command func(tracker.Writer) (T, error)) (result T, err
 	defer synctest.Wait()
 	err = d.store.Update(d.Context(), func(tx *fold.Tx) (err error) {
 		project, _ := tx.Project(d.project)
-		result, err = command(tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project, Timezone: daemonZone}, Tx: tx, Actor: "ann"})
+		result, err = command(tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project, Timezone: daemonZone}, Tx: tx, Actor: "auditor"})
 		return err
 	})
 	return result, err
@@ -144,7 +144,7 @@ func clearing(ref, to string) change {
 
 func (d *desk) emit(draft fold.Draft) {
 	d.Helper()
-	draft.Actor = "ann"
+	draft.Actor = "auditor"
 	do(d, func(w tracker.Writer) (any, error) { return nil, w.Tx.Emit(draft) })
 }
 
@@ -153,7 +153,7 @@ func (d *desk) bind(role proto.Role) {
 	binding := &proto.Binding{ProjectUID: d.project, Role: role}
 	if role == proto.RoleSpoke {
 		binding.Hub = proto.HubAddress{Instance: d.project, URL: "nats://127.0.0.1:1"}
-		binding.EnrollmentUID, binding.Terms = d.project, proto.Terms{Name: "edge", Actor: "ann", Grant: proto.GrantWrite, Runs: proto.RunsAll}
+		binding.EnrollmentUID, binding.Terms = d.project, proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite, Runs: proto.RunsAll}
 	}
 	d.emit(fold.Draft{Type: proto.FederationBound, Payload: binding})
 }

@@ -52,13 +52,13 @@ func TestAnInboxIsExactAndShowsOpenIssuesOnly(t *testing.T) {
 func TestAClearThatNamesAReplacedRequestLeavesTheNewOne(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		ref := d.create()
-		do(d, notifying(ref, "bob", "Look."))
-		read := d.inbox("bob")[0]
-		do(d, notifying(ref, "bob", "Look."))
+		do(d, notifying(ref, "builder", "Look."))
+		read := d.inbox("builder")[0]
+		do(d, notifying(ref, "builder", "Look."))
 		do(d, func(w tracker.Writer) (proto.IssueResponse, error) {
-			return w.Clear(ref, proto.ClearRequest{To: "bob", RequestUID: read.RequestUID})
+			return w.Clear(ref, proto.ClearRequest{To: "builder", RequestUID: read.RequestUID})
 		})
-		d.wantInbox("bob", "Look.")
+		d.wantInbox("builder", "Look.")
 	})
 }
 
@@ -71,11 +71,11 @@ func TestAWriteHonoursRevisionClaimAndAncestry(t *testing.T) {
 		})
 		assign := func(w tracker.Writer) (proto.IssueResponse, error) {
 			w.IfRevision = 1
-			return w.Assign(ref, "bob")
+			return w.Assign(ref, "builder")
 		}
 		do(d, assign)
 		d.refuses(proto.CodeRevisionConflict, "is at revision 2", assign)
-		d.refuses(proto.CodeAlreadyClaimed, "is owned by bob", func(w tracker.Writer) (proto.IssueResponse, error) { return w.Claim(ref, false) })
+		d.refuses(proto.CodeAlreadyClaimed, "is owned by builder", func(w tracker.Writer) (proto.IssueResponse, error) { return w.Claim(ref, false) })
 	})
 }
 
@@ -90,13 +90,13 @@ func TestACallerConfinedToASubtreeReachesNothingOutsideIt(t *testing.T) {
 			}
 		}
 		child := do(d, confined(creating(proto.CreateIssueRequest{Title: "Child", Parent: root.ShortID}, ""))).Issue
-		do(d, confined(notifying(child.ShortID, "bob", "Inside.")))
-		do(d, notifying(outside, "bob", "Outside."))
-		d.refuses(proto.CodeIssueNotFound, "has no issue", confined(clearing(outside, "bob")))
+		do(d, confined(notifying(child.ShortID, "builder", "Inside.")))
+		do(d, notifying(outside, "builder", "Outside."))
+		d.refuses(proto.CodeIssueNotFound, "has no issue", confined(clearing(outside, "builder")))
 		d.refuses(proto.CodeScopedForbidden, "outside its subtree", confined(creating(proto.CreateIssueRequest{Title: "Stray"}, "")))
 		inbox := do(d, func(w tracker.Writer) (proto.Inbox, error) {
 			w.Root = root.UID
-			return w.Inbox("bob", proto.UID{}, 1)
+			return w.Inbox("builder", proto.UID{}, 1)
 		})
 		if len(inbox.Requests) != 1 || inbox.Requests[0].Message != "Inside." {
 			d.Errorf("inbox %+v, want the request inside alone", inbox)

@@ -96,7 +96,7 @@ func TestAStoredTemplateWithASystemKeyIsRefusedWhenMaterialized(t *testing.T) {
 func TestARecurrencesIssueIsSweptAndNeverPassesForANativeChild(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		d.recur(weekly("2026-05-01"))
-		d.wantInbox("ann", "Scheduled date reached: 2026-05-01")
+		d.wantInbox("auditor", "Scheduled date reached: 2026-05-01")
 		d.refuses(proto.CodeValidation, "actor: system", func(w tracker.Writer) (proto.IssueResponse, error) {
 			w.Actor = proto.SystemActor
 			_, err := w.CreateRecurrence(weekly("2026-05-01"))

@@ -98,7 +98,7 @@ func ExampleProject_Inbox() {
 	defer stop()
 	ctx, project := context.Background(), must(client.New(opts)).Project("demo")
 	issue := must(project.CreateIssue(ctx, proto.CreateIssueRequest{Title: "Rotate keys"}, "")).Issue
-	must(project.Notify(ctx, issue.ShortID, proto.NotifyRequest{Actor: "alice", To: "worker", Message: "Due today."}))
+	must(project.Notify(ctx, issue.ShortID, proto.NotifyRequest{Actor: "analyst", To: "worker", Message: "Due today."}))
 
 	for _, request := range must(project.Inbox(ctx, "worker", client.InboxOptions{WaitSeconds: 60})).Requests {
 		fmt.Printf("%s, from %s: %s\n", request.Title, request.From, request.Message)
@@ -106,7 +106,7 @@ func ExampleProject_Inbox() {
 	}
 	fmt.Println(len(must(project.Inbox(ctx, "worker", client.InboxOptions{})).Requests), "left")
 	// Output:
-	// Rotate keys, from alice: Due today.
+	// Rotate keys, from analyst: Due today.
 	// 0 left
 }
 
