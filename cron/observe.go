@@ -1,8 +1,6 @@
 package cron
 
 import (
-	"cmp"
-
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
@@ -39,10 +37,6 @@ func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replay
 	if err := tx.Emit(fold.Draft{Project: at.Project, Type: proto.RunObserved, Actor: at.Actor, Payload: &next}); err != nil {
 		return run, false, err
 	}
-	// The event's clock is past the run's, so it has won; reading it back would tell no more.
-	events := tx.Receipts()
-	last := events[len(events)-1]
-	return proto.Run{
-		ID: cmp.Or(current.ID, last.ID), ProjectID: last.ProjectID, RunDocument: next, Revision: current.Revision + 1, UpdatedAt: last.CreatedAt,
-	}, false, nil
+	run, _ = tx.Run(at.Project, at.UID)
+	return run, false, nil
 }
