@@ -39,7 +39,7 @@ func toAdopt(v *fold.View, code *joinCode) (local proto.Project, last proto.UID,
 // that follows one whose history this hub does not have whole.
 func checkAdoption(v *fold.View, e *proto.Enrollment, req *request) error {
 	switch {
-	case !adopting(v, &proto.Enrollment{ProjectUID: e.ProjectUID, AdoptThrough: req.AdoptThrough}):
+	case !adopting(v, e.ProjectUID, req.AdoptThrough):
 		return nil
 	case !e.Adopt:
 		return proto.Errorf(proto.CodeConflict, "the spoke holds adopted history that the hub lacks, and the invite was not made with --adopt").
@@ -51,13 +51,13 @@ func checkAdoption(v *fold.View, e *proto.Enrollment, req *request) error {
 	}
 }
 
-// adopting reports whether the hub still waits for the end of a spoke's adopted history.
-func adopting(v *fold.View, e *proto.Enrollment) bool {
-	if e.AdoptThrough.IsZero() {
+// adopting reports whether the hub still waits for last, the end of a spoke's adopted history.
+func adopting(v *fold.View, project, last proto.UID) bool {
+	if last.IsZero() {
 		return false
 	}
-	_, arrived := v.Log().Lookup(e.AdoptThrough)
-	_, refused := v.Quarantined(e.ProjectUID, e.AdoptThrough)
+	_, arrived := v.Log().Lookup(last)
+	_, refused := v.Quarantined(project, last)
 	return !arrived && !refused
 }
 

@@ -38,7 +38,8 @@ func (c *contacts) of(v *fold.View, enrollment proto.UID) proto.Contact {
 	return contact
 }
 
-func clip(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxVersionBytes)], "") }
+// clip bounds a peer's text without leaving half a character.
+func clip(s string, most int) string { return strings.ToValidUTF8(s[:min(len(s), most)], "") }
 
 func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time, out *reply, outcome error) {
 	// Damage has failed the exchange already, and is reported there.
@@ -51,10 +52,10 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 		if req.After < contact.Acknowledged && (outcome != nil || !out.Diverged) {
 			contact.RestoredAt = arrived
 		}
-		contact.LastSeen, contact.Version, contact.ClockSkewMS = arrived, clip(req.Version), req.Now.Sub(arrived).Milliseconds()
+		contact.LastSeen, contact.Version, contact.ClockSkewMS = arrived, clip(req.Version, maxVersionBytes), req.Now.Sub(arrived).Milliseconds()
 		contact.Acknowledged, contact.PullCursor, contact.Negotiation, contact.Features = req.After, req.After, negotiationOf(outcome), nil
 		for _, feature := range req.Features[:min(len(req.Features), maxFeatures)] {
-			contact.Features = append(contact.Features, proto.Feature(clip(string(feature))))
+			contact.Features = append(contact.Features, proto.Feature(clip(string(feature), maxVersionBytes)))
 		}
 		if outcome == nil {
 			if contact.PullCursor = out.Through; out.Diverged {

@@ -71,7 +71,7 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		b.add(creation, h.keys.tag(project.UID, creation.Hash))
 		out.Events = b.events
 		// Asked again, it may name a later end to an adoption that has yet to begin.
-		if e.Joined() && (req.AdoptThrough.IsZero() || !adopting(tx.View, &e)) {
+		if e.Joined() && (req.AdoptThrough.IsZero() || !adopting(tx.View, e.ProjectUID, e.AdoptThrough)) {
 			return nil
 		}
 		e.SpokeInstance, e.SpokeKey, e.JoinedAt, e.AdoptThrough = req.Instance, spoke, tx.Now(), req.AdoptThrough
@@ -98,17 +98,20 @@ func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 				WithHint("a restored spoke rejoins with an invite of its old name")
 		}
 	}
-	for _, other := range replaced {
-		if err := revoke(tx, e.Actor, other); err != nil {
-			return err
-		}
+	if err := revokeAll(tx, e.Actor, replaced); err != nil {
+		return err
 	}
 	return tx.Emit(fold.Draft{Type: proto.FederationJoined, Actor: e.Actor, Payload: e})
 }
 
-func revoke(tx *fold.Tx, actor string, e proto.Enrollment) error {
-	e.RevokedAt = tx.Now()
-	return tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e})
+func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error {
+	for _, e := range enrollments {
+		e.RevokedAt = tx.Now()
+		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // liveEnrollments returns a project's spokes and unused invites.

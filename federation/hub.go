@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"strings"
 
 	"github.com/oklog/ulid/v2"
 
@@ -46,41 +45,20 @@ func checkEnabled(v *fold.View, project proto.UID) error {
 func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
 	out := new(reply)
 	admitted := func(v *fold.View) error { _, err := h.admit(v, spoke, req, out); return err }
-	pushed := req.Events[:min(len(req.Events), maxBatchEvents)]
-	taken := map[proto.UID]bool{}
-	if len(pushed) > 0 {
+	var taken map[proto.UID]bool
+	if len(req.Events) > 0 {
 		// A stranger's events are not even read.
 		if err := h.store.View(admitted); err != nil || out.Diverged {
 			return out, err
 		}
-		events, malformed := unsealAll(pushed)
+		p := push{wire: req.Events[:min(len(req.Events), maxBatchEvents)]}
+		p.events, p.malformed = unsealAll(p.wire)
 		if err := h.store.Update(ctx, func(tx *fold.Tx) error {
 			e, err := h.admit(tx.View, spoke, req, out)
-			if err != nil || out.Diverged {
-				return err
+			if err == nil && !out.Diverged {
+				taken, err = h.takeAll(tx, &e, p, out)
 			}
-			clear(taken)
-			out.Refused = nil
-			q := quarantineOf(tx, e.ProjectUID)
-			for out.Taken = 0; out.Taken < len(pushed) && len(out.Refused) < maxVerdicts; out.Taken++ {
-				i := out.Taken
-				v := verdictOf(malformed[i])
-				if v == nil {
-					v = h.take(tx, &e, events[i], pushed[i].Tag)
-				}
-				if v == nil {
-					taken[events[i].UID] = true
-					err = q.accepted(events[i])
-				} else {
-					v.Index = i
-					out.Refused = append(out.Refused, *v)
-					err = q.keepFor(e.Name, pushed[i], v)
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return h.retryHeld(q)
+			return err
 		}); err != nil {
 			return nil, err
 		}
@@ -94,12 +72,44 @@ func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 	})
 }
 
+// push is a request's events. At each index there is an event or the error that says why not.
+type push struct {
+	wire      []wireEvent
+	events    []*fold.Sealed
+	malformed []error
+}
+
+// takeAll settles as much of a push as one reply can account for, and returns what is now in the log.
+func (h *hub) takeAll(tx *fold.Tx, e *proto.Enrollment, p push, out *reply) (taken map[proto.UID]bool, err error) {
+	q := quarantineOf(tx, e.ProjectUID)
+	taken, out.Refused = map[proto.UID]bool{}, nil
+	for out.Taken = 0; out.Taken < len(p.wire) && len(out.Refused) < maxVerdicts; out.Taken++ {
+		i := out.Taken
+		v := verdictOf(p.malformed[i])
+		if v == nil {
+			v = h.take(tx, e, p.events[i], p.wire[i].Tag)
+		}
+		if v == nil {
+			taken[p.events[i].UID] = true
+			err = q.accepted(p.events[i])
+		} else {
+			v.Index = i
+			out.Refused = append(out.Refused, *v)
+			err = q.keepFor(e.Name, p.wire[i], v)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return taken, h.retryHeld(q)
+}
+
 func verdictOf(err error) *verdict {
 	if err == nil {
 		return nil
 	}
 	e := proto.AsError(err)
-	return &verdict{Reason: &proto.Error{Code: e.Code, Message: strings.ToValidUTF8(e.Message[:min(len(e.Message), maxReasonBytes)], "")}}
+	return &verdict{Reason: &proto.Error{Code: e.Code, Message: clip(e.Message, maxReasonBytes)}}
 }
 
 // take folds one pushed event, or returns why not.
@@ -119,7 +129,7 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 		}
 		_, err := tx.Ingest(event, fold.Placement{Project: project})
 		return verdictOf(err)
-	case event.ProjectUID != project && adopting(tx.View, e):
+	case event.ProjectUID != project && adopting(tx.View, project, e.AdoptThrough):
 		refusal = checkAdopted(tx.View, e, event)
 	case event.Origin != e.SpokeInstance || event.ProjectUID != project:
 		refusal = proto.Errorf(proto.CodeForbidden, "spoke %s may push only its own events of the project it is enrolled in, and those that this hub's present key vouches for", e.Name)

@@ -55,15 +55,6 @@ func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.Federa
 	})
 }
 
-func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error {
-	for _, e := range enrollments {
-		if err := revoke(tx, actor, e); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // SetEnabled switches a project's federation on or off. A hub that is off
 // neither answers nor delivers; a spoke that is off keeps its work for later.
 // Enabling a copy that has left its hub makes this daemon deliver it.

@@ -101,7 +101,7 @@ func spokeState(v *fold.View, e *proto.Enrollment) proto.SpokeState {
 	switch {
 	case e.Revoked():
 		return proto.SpokeRevoked
-	case adopting(v, e):
+	case adopting(v, e.ProjectUID, e.AdoptThrough):
 		return proto.SpokeAdopting
 	case e.Joined():
 		return proto.SpokeJoined
