@@ -27,6 +27,7 @@ linters:
           list-mode: lax
           files: ["**/eventlog/*.go", "!$test"]
           allow:
+            - github.com/katacron/katacron/internal/durable$
             - github.com/katacron/katacron/proto$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
         fold:

@@ -3,6 +3,7 @@ package backup_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
@@ -43,23 +44,28 @@ func start(t *testing.T, projects ...string) *daemontest.Daemon {
 
 func lines(text string) []string { return slices.Collect(strings.Lines(text)) }
 
+func export(t *testing.T, store *fold.Store, w io.Writer) error {
+	_, err := backup.Export(t.Context(), store, w, backup.ExportOptions{})
+	return err
+}
+
 // again imports a backup into a new log, verifies that, and exports it.
 func again(t *testing.T, text string) (string, proto.Verification) {
 	t.Helper()
 	log, err := eventlog.Open(filepath.Join(t.TempDir(), "kata.db"), eventlog.Options{Scratch: true})
 	succeed(t, err)
 	defer func() { succeed(t, log.Close()) }()
-	imported, err := backup.Import(t.Context(), strings.NewReader(text), log)
+	imported, err := backup.Import(t.Context(), strings.NewReader(text), log, backup.ImportOptions{})
 	succeed(t, err)
 	store, err := fold.Open(t.Context(), log, fold.Options{Now: time.Now})
 	succeed(t, err)
 	verified, err := backup.Verify(t.Context(), store, backup.VerifyOptions{ScratchDir: t.TempDir()})
 	var out strings.Builder
-	succeed(t, err, backup.Export(t.Context(), store, &out))
-	if diff := cmp.Diff(imported, verified); diff != "" {
+	succeed(t, err, export(t, store, &out))
+	if diff := cmp.Diff(imported.Verification, verified); diff != "" {
 		t.Errorf("the import's result is not that of a verification (-import +verify):\n%s", diff)
 	}
-	return out.String(), imported
+	return out.String(), imported.Verification
 }
 
 // roundTrip stops the daemon, checks that its backup restores it exactly, and returns the backup.
@@ -70,7 +76,7 @@ func roundTrip(t *testing.T, d *daemontest.Daemon) string {
 	var want proto.Verification
 	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) (err error) {
 		want, err = backup.Verify(t.Context(), store, backup.VerifyOptions{ScratchDir: t.TempDir()})
-		return errors.Join(err, backup.Export(t.Context(), store, &first))
+		return errors.Join(err, export(t, store, &first))
 	}))
 	second, got := again(t, first.String())
 	if diff := cmp.Diff(want, got) + cmp.Diff(lines(first.String()), lines(second)); diff != "" {
@@ -237,7 +243,7 @@ func TestRestoredDaemonCarriesOnWhereItWas(t *testing.T) {
 	token, instance := d.Do("POST tokens", `{"actor":"a","role":"read"}`).Text("plaintext"), d.Get("status").Text("instance_uid")
 
 	home := daemon.Home(t.TempDir())
-	_, err := home.Restore(t.Context(), strings.NewReader(d.Get("export").Body), false)
+	_, err := home.Restore(t.Context(), strings.NewReader(d.Get("export").Body), daemon.RestoreOptions{})
 	succeed(t, err)
 	restored := daemontest.New(t, daemon.Config{Home: home})
 	restartLater(restored, 3*time.Hour)

@@ -8,10 +8,9 @@ package backup
 import (
 	"crypto/sha256"
 	"hash"
-	"iter"
+	"time"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -24,6 +23,8 @@ type kind string
 
 const (
 	kindMeta       kind = "meta"
+	kindKey        kind = "key"
+	kindConfig     kind = "config"
 	kindProject    kind = "project"
 	kindIssue      kind = "issue"
 	kindJob        kind = "cron_job"
@@ -38,12 +39,26 @@ const (
 	kindEnd        kind = "end"
 )
 
+var foldedKinds = []kind{kindProject, kindIssue, kindJob, kindWorkflow, kindRun, kindComment, kindRecurrence, kindToken, kindEnrollment, kindBinding}
+
 type meta struct {
 	Format   string    `json:"format"`
 	Version  int       `json:"format_version"`
 	Instance proto.UID `json:"instance_uid"`
 	// Features is what the events require, not all that the daemon supported.
 	Features proto.Features `json:"features"`
+	// Project is set if the backup holds that one only.
+	Project proto.UID `json:"project_uid,omitzero"`
+}
+
+// Files is what a backup can hold of a daemon's home beside its database. Both are secrets.
+type Files struct {
+	// Key is the text of federation.key, and Config that of config.toml.
+	Key, Config string
+}
+
+type file struct {
+	Text string `json:"text"`
 }
 
 type event struct {
@@ -51,6 +66,8 @@ type event struct {
 	// MergedInto is the project that holds the event now, if that is not its own.
 	MergedInto proto.UID    `json:"merged_into,omitzero"`
 	HubTag     eventlog.Tag `json:"hub_tag,omitzero"`
+	// ReceivedAt is when the daemon took the event in, if that is not when it was made.
+	ReceivedAt time.Time `json:"received_at,omitzero"`
 }
 
 type comment struct {
@@ -69,15 +86,15 @@ type end struct {
 type tally struct {
 	counts map[kind]int64
 	digest hash.Hash
+	buffer []byte
 }
 
 func newTally() *tally { return &tally{counts: map[kind]int64{}, digest: sha256.New()} }
 
 func (t *tally) add(k kind, canonical []byte) {
 	t.counts[k]++
-	t.digest.Write([]byte(k + " "))
-	t.digest.Write(canonical)
-	t.digest.Write([]byte{'\n'})
+	t.buffer = append(append(append(append(t.buffer[:0], k...), ' '), canonical...), '\n')
+	t.digest.Write(t.buffer)
 }
 
 func (t *tally) end() end { return end{Counts: t.counts, Digest: proto.Hash(t.digest.Sum(nil))} }
@@ -88,50 +105,4 @@ func canonical(record any) ([]byte, error) {
 		return nil, err
 	}
 	return proto.Canonical(data)
-}
-
-// eachRecord gives put every folded record, kind by kind. An error from put
-// ends the view with it.
-func eachRecord(v *fold.View, put func(kind, any) error) {
-	emit := func(k kind, record any) {
-		if err := put(k, record); err != nil {
-			v.Log().Fail(err)
-		}
-	}
-	everyIssue := fold.IssueQuery{Open: true, Closed: true, Deleted: true}
-	for _, ofProject := range []func(proto.Project){
-		func(p proto.Project) { emit(kindProject, p) },
-		func(p proto.Project) {
-			for uid := range v.Issues(p.UID, everyIssue) {
-				issue, _ := v.Issue(p.UID, uid)
-				emit(kindIssue, issue)
-			}
-		},
-		func(p proto.Project) { emitAll(emit, kindJob, fold.Definitions[proto.JobDefinition](v, p.UID)) },
-		func(p proto.Project) {
-			emitAll(emit, kindWorkflow, fold.Definitions[proto.WorkflowDefinition](v, p.UID))
-		},
-		func(p proto.Project) { emitAll(emit, kindRun, v.Runs(p.UID, fold.RunQuery{})) },
-		func(p proto.Project) {
-			for uid := range v.Issues(p.UID, everyIssue) {
-				for _, c := range v.Comments(p.UID, uid) {
-					emit(kindComment, comment{ProjectID: p.ID, IssueUID: uid, Comment: c})
-				}
-			}
-		},
-		func(p proto.Project) { emitAll(emit, kindRecurrence, v.Recurrences(p.UID)) },
-	} {
-		for project := range v.Projects() {
-			ofProject(project)
-		}
-	}
-	emitAll(emit, kindToken, v.Tokens())
-	emitAll(emit, kindEnrollment, v.Enrollments())
-	emitAll(emit, kindBinding, v.Bindings())
-}
-
-func emitAll[T any](emit func(kind, any), k kind, records iter.Seq[T]) {
-	for record := range records {
-		emit(k, &record)
-	}
 }

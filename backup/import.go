@@ -1,146 +1,190 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"hash/maphash"
+	"fmt"
 	"io"
+	"maps"
+	"slices"
+	"sync"
 	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
-const (
-	importEvents = 2000
-	importBytes  = 8 << 20
-)
+// ImportOptions says how a backup is read.
+type ImportOptions struct {
+	// TrustEvents restores a whole, unaltered file even if its other records are not
+	// what its events fold to, as when they came from damaged projections.
+	TrustEvents bool
+}
+
+// Imported is what a backup held.
+type Imported struct {
+	proto.Verification
+	Files `json:"-"`
+}
 
 // Import folds a backup into log, which must be new, and checks the result. A
 // refusal names the line and the cause, and leaves log fit only to be removed:
 // import into a scratch file, and put that in place afterwards.
-func Import(ctx context.Context, r io.Reader, log *eventlog.Log) (proto.Verification, error) {
-	in := newReader(r)
-	header, err := in.meta()
+func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOptions) (Imported, error) {
+	im := &importer{in: newReader(r), sum: newTally(), read: newLedger()}
+	defer im.in.close()
+	err := im.readMeta()
+	if err == nil {
+		im.batch.store, err = fold.Open(ctx, log, fold.Options{Now: time.Now, Instance: im.header.Instance})
+	}
+	if err == nil {
+		err = im.readRest(ctx)
+	}
 	if err != nil {
-		return proto.Verification{}, err
+		return Imported{}, err
 	}
-	store, err := fold.Open(ctx, log, fold.Options{Now: time.Now, Instance: header.Instance})
-	if err != nil {
-		return proto.Verification{}, err
-	}
-	im := &importer{store: store, seed: maphash.MakeSeed()}
-	last, err := in.next()
-	for ; err == nil; last, err = in.next() {
-		if err := im.take(ctx, last); err != nil {
-			return proto.Verification{}, err
-		}
-	}
-	if !errors.Is(err, io.EOF) {
-		return proto.Verification{}, err
-	}
-	stated, err := in.checkCounts(last)
-	if err != nil {
-		return proto.Verification{}, err
-	}
-	if err := im.flush(ctx); err != nil {
-		return proto.Verification{}, err
-	}
-	result := proto.Verification{Events: stated.Counts[kindEvent]}
-	err = store.View(func(v *fold.View) error {
-		// Records first, since a wrong one has a line to name and a wrong digest has none.
-		if err := im.checkRecords(v, last.number); err != nil {
-			return err
-		}
-		if stated.Digest != in.sum.end().Digest {
-			return refuseLine(last.number, "the digest does not match the lines before it; the file was altered")
-		}
-		result.OK, result.Projects = true, digests(v)
-		return nil
+	result := Imported{Verification: proto.Verification{OK: true, Events: im.stated.Counts[kindEvent]}, Files: im.files}
+	var digesting sync.WaitGroup
+	var digestErr error
+	digesting.Go(func() {
+		digestErr = im.batch.store.View(func(v *fold.View) error { result.Projects = digests(v); return nil })
 	})
-	return result, err
+	err = im.check(ctx, opts)
+	if digesting.Wait(); err != nil || digestErr != nil {
+		return Imported{}, errors.Join(err, digestErr)
+	}
+	return result, nil
 }
 
 type importer struct {
-	store *fold.Store
+	in    *reader
+	sum   *tally
+	read  *ledger
+	batch batch
 
-	// Records come before the events that justify them, and are remembered by hash.
-	seed    maphash.Seed
-	records []remembered
-
-	batch []placed
-	bytes int
+	header  meta
+	files   Files
+	stated  end
+	endLine int
 }
 
-type remembered struct {
-	number int
-	sum    uint64
+func (im *importer) count(l *line) {
+	im.sum.add(l.kind, l.data)
+	im.read.add(l)
 }
 
-type placed struct {
-	number int
-	event  *fold.Sealed
-	at     fold.Placement
-}
-
-func (im *importer) hash(k kind, data []byte) uint64 {
-	return maphash.String(im.seed, string(k)) ^ maphash.Bytes(im.seed, data)
-}
-
-func (im *importer) take(ctx context.Context, l line) error {
-	if l.Kind != kindEvent {
-		im.records = append(im.records, remembered{l.number, im.hash(l.Kind, l.Data)})
-		return nil
+func (im *importer) readMeta() error {
+	l, header := im.in.next(), &im.header
+	if l.unread {
+		return l.err
 	}
-	var e event
-	if err := proto.Decode(l.Data, &e); err != nil {
-		return refuseLine(l.number, "%v", err)
+	// Read loosely, so that a newer version is refused as that, whatever it has added.
+	if l.err != nil || l.kind != kindMeta || json.Unmarshal(l.data, header) != nil || header.Format != formatName {
+		return refuseLine(l.number, "this is not a katacron backup, which starts with a meta record on one line").
+			WithHint("a compressed backup needs a name that ends in .gz or .zst")
 	}
-	sealed, err := fold.Unseal(e.Content, e.ContentHash)
-	if err != nil {
-		return refuseLine(l.number, "%v", err)
+	if header.Version != formatVersion {
+		return refuseLine(l.number, "the backup has format version %d and this kata reads version %d; upgrade kata", header.Version, formatVersion)
 	}
-	im.batch = append(im.batch, placed{l.number, sealed, fold.Placement{Project: cmp.Or(e.MergedInto, e.ProjectUID), Tag: e.HubTag, ID: e.ID}})
-	if im.bytes += len(l.Data); len(im.batch) < importEvents && im.bytes < importBytes {
-		return nil
+	if missing := header.Features.Without(proto.SupportedFeatures()); len(missing) > 0 {
+		return refuseLine(l.number, "the backup requires %.300q, which this kata does not support; upgrade kata", missing)
 	}
-	return im.flush(ctx)
+	im.count(l)
+	return nil
 }
 
-func (im *importer) flush(ctx context.Context) error {
-	batch := im.batch
-	im.batch, im.bytes = nil, 0
-	return im.store.Update(ctx, func(tx *fold.Tx) error {
-		for _, p := range batch {
-			if added, err := tx.Ingest(p.event, p.at); err != nil {
-				return refuseLine(p.number, "%v", err)
-			} else if !added {
-				return refuseLine(p.number, "event %s is in the file twice", p.event.UID)
-			}
-		}
-		return nil
-	})
-}
-
-func (im *importer) checkRecords(v *fold.View, endLine int) error {
-	rest := im.records
-	eachRecord(v, func(k kind, record any) error {
-		data, err := canonical(record)
+func (im *importer) readRest(ctx context.Context) error {
+	for {
+		l, err := im.in.next(), ctx.Err()
 		switch {
 		case err != nil:
 			return err
-		case len(rest) == 0:
-			return refuseLine(endLine, "the events make a %s record that the file lacks", k)
-		case rest[0].sum != im.hash(k, data):
-			return refuseLine(rest[0].number, "this is not the %s record that the events fold to; the file was altered", k)
+		case errors.Is(l.err, io.EOF):
+			return refuseLine(l.number, "the file ends here without an end record; it was cut short")
+		case l.err != nil:
+			return l.err
+		case l.kind == kindEnd:
+			if err := im.readEnd(l); err != nil {
+				return err
+			}
+			return im.batch.flush(ctx)
+		case l.kind == kindEvent:
+			err = im.batch.add(ctx, placed{event: l.event, at: l.at, line: l.number}, len(l.data))
+		case l.kind == kindKey:
+			im.files.Key, err = fileText(l)
+		case l.kind == kindConfig:
+			im.files.Config, err = fileText(l)
+		case !slices.Contains(foldedKinds, l.kind):
+			err = refuseLine(l.number, "%.40q is not a kind of record; the file was altered", l.kind)
 		}
-		rest = rest[1:]
-		return nil
-	})
-	if len(rest) > 0 {
-		return refuseLine(rest[0].number, "no event accounts for this record; the file was altered")
+		if err != nil {
+			return err
+		}
+		im.count(l)
 	}
-	return nil
+}
+
+// fileText does not say what is wrong, which could show a secret.
+func fileText(l *line) (string, error) {
+	var f file
+	if proto.Decode(l.data, &f) != nil {
+		return "", refuseLine(l.number, "this is not a whole %s record; the file was altered", l.kind)
+	}
+	return f.Text, nil
+}
+
+func (im *importer) readEnd(l *line) error {
+	im.endLine = l.number
+	if err := proto.Decode(l.data, &im.stated); err != nil {
+		return refuseLine(l.number, "%v", err)
+	}
+	if spelled, _ := canonical(im.stated); string(spelled) != string(l.data) {
+		return refuseLine(l.number, "this is not an end record as kata writes it; the file was altered")
+	}
+	switch after := im.in.next(); {
+	case errors.Is(after.err, io.EOF):
+		return nil
+	case after.unread:
+		return after.err
+	default:
+		return refuseLine(after.number, "something follows the end record")
+	}
+}
+
+// check compares the file with its end record, and with an export of what it restored.
+// That finds the first line that is wrong, which the end record alone cannot.
+func (im *importer) check(ctx context.Context, opts ImportOptions) error {
+	found := im.sum.end()
+	whole := maps.Equal(found.Counts, im.stated.Counts) && found.Digest == im.stated.Digest
+	if whole && opts.TrustEvents {
+		return nil
+	}
+	differs, err := im.read.compare(ctx, im.batch.store, ExportOptions{Project: im.header.Project, Files: im.files}, im.endLine)
+	if err != nil {
+		return err
+	}
+	if differs != nil && whole {
+		return refuseLine(differs.line, "%s, although the file matches its digest; the database that it came from was damaged", differs.cause).
+			WithHint("the events are intact, and `kata import --trust-events` restores from them alone")
+	}
+	for _, k := range slices.Concat([]kind{kindMeta, kindKey, kindConfig, kindEvent}, foldedKinds) {
+		if have, want := found.Counts[k], im.stated.Counts[k]; have != want {
+			lost := refuseLine(im.endLine, "the end record counts %d %s lines and the file has %d; lines were lost or added", want, k, have)
+			if differs != nil {
+				lost.Message += fmt.Sprintf(", and line %d is the first that does not fit", differs.line)
+			}
+			return lost
+		}
+	}
+	switch {
+	case differs != nil:
+		return refuseLine(differs.line, "%s; the file was altered", differs.cause)
+	case !whole:
+		return refuseLine(im.endLine, "the digest does not match the lines before it; the file was altered")
+	default:
+		return nil
+	}
 }

@@ -7,120 +7,148 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
+	"runtime"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
-// An issue's line holds all its metadata, which can be far more than one event.
-const maxLineBytes = 256 << 20
+const (
+	// An issue's line holds all its metadata, which can be far more than one event.
+	maxLineBytes = 256 << 20
+	// Lines are parsed a chunk at a time, on other cores, a few chunks ahead of their use.
+	chunkBytes   = 256 << 10
+	maxAhead     = 8
+	lineOverhead = 200
+)
 
+// line is one record. Once it is parsed, data is canonical.
 type line struct {
 	number int
-	Kind   kind           `json:"kind"`
-	Data   jsontext.Value `json:"data"`
+	kind   kind
+	data   []byte
+	event  *fold.Sealed
+	at     fold.Placement
+	// err says what is wrong with the line, or why the input ends before it.
+	err error
+	// unread says that it ends there because it failed, whatever the line holds.
+	unread bool
 }
 
-func refuseLine(number int, format string, args ...any) error {
+func refuseLine(number int, format string, args ...any) *proto.Error {
 	return proto.Errorf(proto.CodeValidation, "line %d: %s", number, fmt.Sprintf(format, args...))
 }
 
-// reader yields a backup's lines with their data made canonical, and checks the
-// frame around them: meta first, and an end that accounts for every line.
+func (l *line) parse() {
+	text, err := proto.Canonical(l.data)
+	if err != nil {
+		l.err = refuseLine(l.number, "this is not a whole backup record, so the file was cut short or altered: %v", err)
+		return
+	}
+	var name []byte
+	found := 0
+	if l.data = nil; text[0] == '{' {
+		for member, value := range members(text) {
+			if found++; string(member) == "data" && value[0] == '{' {
+				l.data = value
+			} else if string(member) == "kind" && value[0] == '"' {
+				name = value[1 : len(value)-1]
+			}
+		}
+	}
+	if l.kind = kind(name); found != 2 || l.data == nil || name == nil {
+		l.err = refuseLine(l.number, "this is not a backup record, which has a kind and its data; the file was altered")
+	} else if l.kind == kindEvent {
+		l.unseal()
+	}
+}
+
+func (l *line) unseal() {
+	var e event
+	err := proto.Decode(l.data, &e)
+	if err == nil {
+		l.event, err = fold.Unseal(e.Content, e.ContentHash)
+	}
+	if err != nil {
+		l.err = refuseLine(l.number, "%v", err)
+	}
+	l.at = fold.Placement{Project: cmp.Or(e.MergedInto, e.ProjectUID), Tag: e.HubTag, ID: e.ID, ReceivedAt: cmp.Or(e.ReceivedAt, e.CreatedAt)}
+}
+
+// reader yields a backup's lines in order, leaving out blank ones.
 type reader struct {
 	scanner *bufio.Scanner
-	number  int
-	sum     *tally
+	number  int // of the last line scanned
+	ended   bool
+	ahead   []chan []line
+	ready   []line
 }
 
 func newReader(r io.Reader) *reader {
 	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	scanner.Buffer(make([]byte, 1<<16), maxLineBytes)
-	return &reader{scanner: scanner, sum: newTally()}
+	scanner.Buffer(make([]byte, chunkBytes), maxLineBytes)
+	return &reader{scanner: scanner}
 }
 
-// scan returns io.EOF at the end of the input.
-func (r *reader) scan() (line, error) {
-	// After a failed read the scanner still yields the part of a line that it has.
-	for r.scanner.Scan() && r.scanner.Err() == nil {
+// next returns a line whose err is io.EOF at the end of the input, and must not be called after any err.
+func (r *reader) next() *line {
+	if len(r.ready) == 0 {
+		for size := 0; !r.ended && size < maxAhead*chunkBytes && len(r.ahead) < min(2*runtime.GOMAXPROCS(0), maxAhead); {
+			size += r.scanChunk()
+		}
+		r.ready, r.ahead = <-r.ahead[0], r.ahead[1:]
+	}
+	l := &r.ready[0]
+	r.ready = r.ready[1:]
+	return l
+}
+
+func (r *reader) scanChunk() (size int) {
+	var lines []line
+	for size < chunkBytes && !r.ended {
+		// After a failed read the scanner still yields the part of a line that it has.
+		if r.ended = !r.scanner.Scan() || r.scanner.Err() != nil; r.ended {
+			lines = append(lines, r.ending())
+			break
+		}
 		r.number++
-		text := bytes.TrimSpace(r.scanner.Bytes())
-		if len(text) == 0 {
-			continue
+		if text := bytes.TrimSpace(r.scanner.Bytes()); len(text) > 0 {
+			lines, size = append(lines, line{number: r.number, data: bytes.Clone(text)}), size+len(text)+lineOverhead
 		}
-		l := line{number: r.number}
-		err := proto.Decode(text, &l)
-		if err == nil {
-			l.Data, err = proto.Canonical(l.Data)
-		}
-		if err != nil {
-			return l, refuseLine(r.number, "this is not a whole backup record, so the file was cut short or altered: %v", err)
-		}
-		return l, nil
 	}
-	if errors.Is(r.scanner.Err(), bufio.ErrTooLong) {
-		return line{}, refuseLine(r.number+1, "is longer than the limit of %d MiB", maxLineBytes>>20)
-	}
-	return line{}, cmp.Or(r.scanner.Err(), io.EOF)
+	parsed := make(chan []line, 1)
+	r.ahead = append(r.ahead, parsed)
+	go func() {
+		for i := range lines {
+			if lines[i].err == nil {
+				lines[i].parse()
+			}
+		}
+		parsed <- lines
+	}()
+	return size
 }
 
-func (r *reader) meta() (meta, error) {
-	var header meta
-	l, err := r.scan()
-	if _, malformed := errors.AsType[*proto.Error](err); err != nil && !malformed && !errors.Is(err, io.EOF) {
-		return header, err
-	}
-	// Read loosely, so that a newer version is refused as that, whatever it has added.
-	if err != nil || l.Kind != kindMeta || json.Unmarshal(l.Data, &header) != nil || header.Format != formatName {
-		return header, refuseLine(max(r.number, 1), "this is not a katacron backup, which starts with a meta record on one line")
-	}
-	if header.Version != formatVersion {
-		return header, refuseLine(l.number, "the backup has format version %d and this kata reads version %d; upgrade kata", header.Version, formatVersion)
-	}
-	if missing := header.Features.Without(proto.SupportedFeatures()); len(missing) > 0 {
-		return header, refuseLine(l.number, "the backup requires %q, which this kata does not support; upgrade kata", missing)
-	}
-	r.sum.add(l.Kind, l.Data)
-	return header, nil
-}
-
-// next returns io.EOF together with the end record.
-func (r *reader) next() (line, error) {
-	l, err := r.scan()
+func (r *reader) ending() line {
+	err := r.scanner.Err()
+	refusal, ofFile := errors.AsType[*proto.Error](err)
 	switch {
-	case errors.Is(err, io.EOF):
-		return l, refuseLine(r.number, "the file ends here without an end record; it was cut short")
-	case err != nil:
-		return l, err
-	case l.Kind == kindEnd:
-		return l, io.EOF
+	case err == nil:
+		return line{number: max(r.number, 1), err: io.EOF}
+	case errors.Is(err, bufio.ErrTooLong):
+		err = refuseLine(r.number+1, "is longer than the limit of %d MiB", maxLineBytes>>20)
+	case ofFile:
+		err = refuseLine(r.number+1, "%v", refusal)
 	}
-	r.sum.add(l.Kind, l.Data)
-	return l, nil
+	return line{number: r.number + 1, err: err, unread: true}
 }
 
-// checkCounts refuses an end record that has other counts, or that something follows.
-func (r *reader) checkCounts(last line) (end, error) {
-	var stated end
-	if err := proto.Decode(last.Data, &stated); err != nil {
-		return stated, refuseLine(last.number, "%v", err)
+// close waits for the chunks that are still being parsed.
+func (r *reader) close() {
+	for _, parsed := range r.ahead {
+		<-parsed
 	}
-	found := r.sum.end().Counts
-	kinds := maps.Clone(found)
-	maps.Copy(kinds, stated.Counts)
-	for _, k := range slices.Sorted(maps.Keys(kinds)) {
-		if found[k] != stated.Counts[k] {
-			return stated, refuseLine(last.number, "the end record counts %d %q lines and the file has %d; lines were lost or added", stated.Counts[k], k, found[k])
-		}
-	}
-	if _, err := r.scan(); !errors.Is(err, io.EOF) {
-		return stated, cmp.Or(r.scanner.Err(), refuseLine(r.number, "something follows the end record"))
-	}
-	return stated, nil
 }

@@ -49,9 +49,9 @@ func Verify(ctx context.Context, store *fold.Store, opts VerifyOptions) (result 
 }
 
 // Rehearse does all that Import does, into a file that it then removes.
-func Rehearse(ctx context.Context, r io.Reader, opts VerifyOptions) (result proto.Verification, err error) {
+func Rehearse(ctx context.Context, r io.Reader, opts VerifyOptions) (result Imported, err error) {
 	err = withScratch(opts, func(log *eventlog.Log) (err error) {
-		result, err = Import(ctx, r, log)
+		result, err = Import(ctx, r, log, ImportOptions{})
 		return err
 	})
 	return result, err

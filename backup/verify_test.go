@@ -72,7 +72,7 @@ func TestFlippedBitIsFoundAndNeverExported(t *testing.T) {
 	succeed(t, os.WriteFile(path, bytes.ReplaceAll(data, []byte("conspicuous"), []byte("bonspicuous")), 0o600))
 	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
 		wantProblem(t, store, "event 2 does not match its hash")
-		if err := backup.Export(t.Context(), store, io.Discard); !errors.Is(err, eventlog.ErrDamaged) {
+		if err := export(t, store, io.Discard); !errors.Is(err, eventlog.ErrDamaged) {
 			t.Errorf("export: got %v", err)
 		}
 		return nil
@@ -82,7 +82,7 @@ func TestFlippedBitIsFoundAndNeverExported(t *testing.T) {
 func TestExportReportsAWriteThatFailed(t *testing.T) {
 	r, w := io.Pipe()
 	succeed(t, r.Close(), stopped(t).WithStore(t.Context(), func(store *fold.Store) error {
-		if err := backup.Export(t.Context(), store, w); !errors.Is(err, io.ErrClosedPipe) {
+		if err := export(t, store, w); !errors.Is(err, io.ErrClosedPipe) {
 			t.Errorf("got %v", err)
 		}
 		return nil

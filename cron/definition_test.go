@@ -53,7 +53,7 @@ func TestAJobMadeNativeOwesNothingFromBeforeItsBinding(t *testing.T) {
 		d := w.hourly(schedule.CatchupAll)
 		d.Issue = &proto.IssuePolicy{Kind: proto.IssueExisting, UID: w.parent}
 		job := w.newJob(d)
-		w.start(cron.DeliveryOptions{})
+		w.start(cron.Options{})
 		w.pass(3 * time.Hour)
 		w.wantHolds(job, proto.HoldNotNative)
 		w.write(w.put(job, w.hourly(schedule.CatchupAll)))

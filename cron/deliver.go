@@ -82,19 +82,21 @@ func (s *standing) deliver(tx *fold.Tx, project proto.UID, at time.Time) error {
 	}})
 }
 
-// DeliveryOptions says how RunDelivery runs.
-type DeliveryOptions struct {
+// Options says how a daemon's background work runs.
+type Options struct {
 	Logger hclog.Logger
 	// SweepInterval is the longest sleep between looks at the clock; the default is 30 seconds.
 	SweepInterval time.Duration
 }
 
+func (o Options) agenda(store *fold.Store) agenda.Options {
+	return agenda.Options{Store: store, Logger: cmp.Or(o.Logger, hclog.NewNullLogger()), Sweep: cmp.Or(o.SweepInterval, 30*time.Second)}
+}
+
 // RunDelivery delivers the native jobs of every project that the store owns,
 // each at its due instant, until ctx ends.
-func RunDelivery(ctx context.Context, store *fold.Store, opts DeliveryOptions) {
-	agenda.Run(ctx, delivery{}, agenda.Options{
-		Store: store, Logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), Sweep: cmp.Or(opts.SweepInterval, 30*time.Second),
-	})
+func RunDelivery(ctx context.Context, store *fold.Store, opts Options) {
+	agenda.Run(ctx, delivery{}, opts.agenda(store))
 }
 
 type delivery struct{}

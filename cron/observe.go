@@ -14,6 +14,9 @@ func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replay
 	switch {
 	case !known && tx.RunAnywhere(at.UID):
 		return run, false, proto.Errorf(proto.CodeCronConflict, "run %s belongs to another project; a run's identity cannot change", at.UID)
+	case !known && tx.WasPruned(at.Project, at.UID):
+		return run, false, proto.Errorf(proto.CodeCronConflict, "run %s had finished, and was pruned by the project's retention", at.UID).
+			WithHint("give each execution its own run UID")
 	case !known && o.ExpectedRevision != 0:
 		return run, false, proto.Errorf(proto.CodeCronConflict, "expected_revision: run %s is new, so it must be 0, not %d", at.UID, o.ExpectedRevision)
 	case !known:

@@ -95,7 +95,7 @@ func (w *world) close() {
 	w.must(w.log.Close())
 }
 
-func (w *world) start(opts cron.DeliveryOptions) {
+func (w *world) start(opts cron.Options) {
 	ctx, cancel := context.WithCancel(w.Context())
 	done := make(chan struct{})
 	go func() {

@@ -5,6 +5,7 @@
 package eventlog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +13,12 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
+	"github.com/katacron/katacron/internal/durable"
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 )
@@ -34,10 +38,19 @@ var (
 	// ErrLocked means that another process has the file open.
 	ErrLocked = errors.New("the database is in use by another process")
 	// ErrDamaged means that the file does not hold what was written to it.
-	ErrDamaged = errors.New("the database is damaged")
+	ErrDamaged error = damaged{}
 	// ErrClosed means that the log was closed before a write was taken.
 	ErrClosed = errors.New("the log is closed")
 )
+
+type damaged struct{}
+
+func (damaged) Error() string { return "the database is damaged" }
+
+// Hint is the way forward that proto.AsError passes on.
+func (damaged) Hint() string {
+	return "stop the daemon and run `kata rebuild`, which mends all but the events themselves; if it cannot, restore a backup with `kata import --force`; both keep the damaged file"
+}
 
 // Options says how to open a log.
 type Options struct {
@@ -60,28 +73,10 @@ type Log struct {
 
 // Open opens the log at path, creating it unless opts says ReadOnly.
 func Open(path string, opts Options) (*Log, error) {
-	var db *bolt.DB
-	err := guard(func() (err error) {
-		db, err = bolt.Open(path, 0o600, &bolt.Options{
-			Timeout:         lockTimeout,
-			ReadOnly:        opts.ReadOnly,
-			NoSync:          opts.Scratch,
-			NoGrowSync:      opts.Scratch,
-			InitialMmapSize: mapSize,
-			FreelistType:    bolt.FreelistMapType,
-			NoStatistics:    true,
-		})
-		return err
-	})
-	switch {
-	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("%s: %w", path, ErrLocked)
-	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum), errors.Is(err, bolterrors.ErrVersionMismatch):
-		return nil, fmt.Errorf("%s: %w: %w", path, ErrDamaged, err)
-	case err != nil:
-		return nil, fmt.Errorf("open %s: %w", path, err)
+	db, err := openBolt(path, opts)
+	if err != nil {
+		return nil, err
 	}
-	db.AllocSize = growthStep
 	l := &Log{db: db, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 	go l.writeAll()
 	if err := l.checkFormat(opts); err != nil {
@@ -90,13 +85,48 @@ func Open(path string, opts Options) (*Log, error) {
 	return l, nil
 }
 
+func openBolt(path string, opts Options) (db *bolt.DB, err error) {
+	var file *os.File
+	err = guard(func() (err error) {
+		db, err = bolt.Open(path, 0o600, &bolt.Options{
+			Timeout:         lockTimeout,
+			ReadOnly:        opts.ReadOnly,
+			NoSync:          opts.Scratch,
+			NoGrowSync:      opts.Scratch,
+			InitialMmapSize: mapSize,
+			FreelistType:    bolt.FreelistMapType,
+			NoStatistics:    true,
+			OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+				file, err = os.OpenFile(name, flag, mode)
+				return file, err
+			},
+		})
+		return err
+	})
+	_, system := errors.AsType[syscall.Errno](err)
+	switch {
+	case err == nil:
+		db.AllocSize = growthStep
+		return db, nil
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, fmt.Errorf("%s: %w", path, ErrLocked)
+	case errors.Is(err, ErrDamaged):
+		// bbolt panicked with the file locked, and its memory map would keep the lock past Close.
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), syscall.Flock(int(file.Fd()), syscall.LOCK_UN), file.Close())
+	case system:
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	default:
+		return nil, fmt.Errorf("%s: %w: %w", path, ErrDamaged, err)
+	}
+}
+
 func (l *Log) checkFormat(opts Options) error {
 	var format string
-	var foreign bool
+	var foreign, ours bool
 	if err := l.View(func(tx *Tx) error {
 		format = string(tx.Get(metaTable, []byte(formatKey)))
 		first, _ := tx.tx.Cursor().First()
-		foreign = first != nil
+		foreign, ours = first != nil, tx.bucket(recordsTable) != nil
 		return nil
 	}); err != nil {
 		return err
@@ -104,6 +134,8 @@ func (l *Log) checkFormat(opts Options) error {
 	switch {
 	case format == strconv.Itoa(formatVersion):
 		return nil
+	case strings.Trim(format, "0123456789") != "", format == "" && ours:
+		return fmt.Errorf("%w: its format version cannot be read", ErrDamaged)
 	case format != "":
 		return fmt.Errorf("the database has format version %s and this kata reads version %d; upgrade kata", format, formatVersion)
 	case foreign || opts.ReadOnly:
@@ -115,12 +147,7 @@ func (l *Log) checkFormat(opts Options) error {
 	}); err != nil || opts.Scratch {
 		return err
 	}
-	// A new file is durable only once its directory entry is.
-	dir, err := os.Open(filepath.Dir(l.db.Path()))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.SyncDir(filepath.Dir(l.db.Path()))
 }
 
 // View runs fn on a consistent snapshot. While it runs the file cannot reuse
@@ -129,6 +156,32 @@ func (l *Log) View(fn func(*Tx) error) error {
 	return guard(func() error {
 		return l.db.View(func(tx *bolt.Tx) error { return fn(&Tx{tx: tx}) })
 	})
+}
+
+// CopyTo writes the log and its tables to a new file that has no free pages,
+// and checks every event there.
+func (l *Log) CopyTo(ctx context.Context, path string) error {
+	const bytesPerCommit = 16 << 20
+	to, err := openBolt(path, Options{Scratch: true})
+	if err != nil {
+		return err
+	}
+	var size int64
+	err = guard(func() error {
+		if err := cmp.Or(bolt.Compact(to, l.db, bytesPerCommit), ctx.Err()); err != nil {
+			return err
+		}
+		return to.View(func(tx *bolt.Tx) error {
+			size = tx.Size()
+			_, err := (&Tx{tx: tx}).Check()
+			return err
+		})
+	})
+	if err == nil {
+		// The file grows in steps, and the last is partly unused.
+		err = cmp.Or(os.Truncate(path, size), to.Sync(), ctx.Err())
+	}
+	return errors.Join(err, to.Close())
 }
 
 // Close finishes the writes that were taken and releases the file.

@@ -5,8 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"iter"
-	"slices"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -41,27 +41,44 @@ type Record struct {
 	Stream proto.UID
 	Hash   proto.Hash
 	Tag    Tag
-	Data   []byte
+	// ReceivedMS is when this log's daemon took the event in, in Unix milliseconds.
+	ReceivedMS int64
+	Data       []byte
 }
 
-const headerSize = 16 + 16 + 16 + sha256.Size + 16
+// A stored record is its chain, UID, stream, hash, tag and time of receipt, a
+// checksum of those and its number, and then its data.
+const (
+	checksumAt = 16 + 16 + 16 + sha256.Size + 16 + 8
+	headerSize = checksumAt + crc32.Size
+)
+
+func checksum(seq int64, header []byte) uint32 {
+	return crc32.ChecksumIEEE(header[:checksumAt]) ^ uint32(seq) ^ uint32(seq>>32)
+}
 
 func (r *Record) encode() []byte {
-	return slices.Concat(r.Chain[:], r.UID[:], r.Stream[:], r.Hash[:], r.Tag[:], r.Data)
+	b := make([]byte, 0, headerSize+len(r.Data))
+	for _, field := range [][]byte{r.Chain[:], r.UID[:], r.Stream[:], r.Hash[:], r.Tag[:]} {
+		b = append(b, field...)
+	}
+	b = binary.BigEndian.AppendUint64(b, uint64(r.ReceivedMS))
+	return append(binary.BigEndian.AppendUint32(b, checksum(r.Seq, b)), r.Data...)
 }
 
-// decode checks the hash on every read, since bbolt's pages have no checksum.
+// decode checks every byte on every read, since bbolt's pages have no checksum.
 func (t *Tx) decode(seq int64, b []byte) Record {
-	if len(b) < headerSize || sha256.Sum256(b[headerSize:]) != proto.Hash(b[48:80]) {
+	if len(b) < headerSize || checksum(seq, b) != binary.BigEndian.Uint32(b[checksumAt:]) || sha256.Sum256(b[headerSize:]) != proto.Hash(b[48:80]) {
 		t.Fail(fmt.Errorf("%w: event %d does not match its hash", ErrDamaged, seq))
 	}
 	return Record{
-		Position: Position{Seq: seq, Chain: [16]byte(b[:16])},
-		UID:      proto.UID(b[16:32]),
-		Stream:   proto.UID(b[32:48]),
-		Hash:     proto.Hash(b[48:80]),
-		Tag:      Tag(b[80:96]),
-		Data:     b[headerSize:],
+		Position:   Position{Seq: seq, Chain: [16]byte(b[:16])},
+		UID:        proto.UID(b[16:32]),
+		Stream:     proto.UID(b[32:48]),
+		Hash:       proto.Hash(b[48:80]),
+		Tag:        Tag(b[80:96]),
+		ReceivedMS: int64(binary.BigEndian.Uint64(b[96:])),
+		Data:       b[headerSize:],
 	}
 }
 
@@ -79,13 +96,35 @@ func (t *Tx) Head() Position {
 	return Position{}
 }
 
-// Holds reports whether p is a place in this log's history.
+// Holds reports whether p is a place in this log's history. Of an event that
+// has been removed it cannot tell, and says no.
 func (t *Tx) Holds(p Position) bool {
 	return p.Seq == 0 || bytes.HasPrefix(t.Get(recordsTable, seqKey(p.Seq)), p.Chain[:])
 }
 
+// Len returns how many events the log holds. It is counted as they come and go,
+// so that a damaged page cannot pass for events that were removed.
+func (t *Tx) Len() int64 {
+	if b := t.bucket(recordsTable); b != nil {
+		return int64(b.Sequence())
+	}
+	return 0
+}
+
+func (t *Tx) count(change int64) {
+	t.check(recordsTable, t.bucket(recordsTable).SetSequence(uint64(t.Len()+change)))
+}
+
+// CheckLen refuses the outcome of a walk over the whole log that met n events, unless that is all.
+func (t *Tx) CheckLen(n int64) error {
+	if n != t.Len() {
+		return fmt.Errorf("%w: %d events can be found, and %d were written", ErrDamaged, n, t.Len())
+	}
+	return nil
+}
+
 // Append adds r, whose Hash must be the SHA-256 of its Data, and sets its
-// position. A Seq that is already set is kept, and must lie past the head.
+// position. A Seq that is already set is kept, and must lie past the head; so is a Chain.
 //
 // A known ULID with the same hash is a retry: nothing is added, and r gets the
 // known position. With another hash it is refused.
@@ -103,8 +142,11 @@ func (t *Tx) Append(r *Record) (added bool, err error) {
 	} else if r.Seq <= head.Seq {
 		return false, proto.Errorf(proto.CodeConflict, "event %s has the ID %d, which is not past %d", r.UID, r.Seq, head.Seq)
 	}
-	r.Chain = head.extend(r.Hash)
+	if r.Chain == [16]byte{} {
+		r.Chain = head.extend(r.Hash)
+	}
 	t.Put(recordsTable, seqKey(r.Seq), r.encode())
+	t.count(+1)
 	t.Put(uidsTable, r.UID[:], seqKey(r.Seq))
 	t.Put(streamsTable, streamKey(r.Stream, r.Seq), nil)
 	return true, nil
@@ -161,6 +203,7 @@ func (t *Tx) Stream(stream proto.UID, after int64) iter.Seq[Record] {
 // Remove takes an event out of the log. Append something first: the number of
 // the last event would otherwise be given out again.
 func (t *Tx) Remove(r Record) {
+	t.count(-1)
 	t.Delete(recordsTable, seqKey(r.Seq))
 	t.Delete(uidsTable, r.UID[:])
 	t.Delete(streamsTable, streamKey(r.Stream, r.Seq))
@@ -206,5 +249,5 @@ func (t *Tx) Check() (int64, error) {
 			return n, fmt.Errorf("%w: %s has %d entries for %d events", ErrDamaged, index.Name, entries, n)
 		}
 	}
-	return n, nil
+	return n, t.CheckLen(n)
 }

@@ -62,6 +62,17 @@ func (t *Tx) bucket(table Table) *bolt.Bucket {
 	return b
 }
 
+// Tables returns every table but the log's own.
+func (t *Tx) Tables() (tables []Table) {
+	c := t.tx.Cursor()
+	for name, _ := c.First(); name != nil; name, _ = c.Next() {
+		if !bytes.HasPrefix(name, []byte("log.")) {
+			tables = append(tables, Table{Name: string(name)})
+		}
+	}
+	return tables
+}
+
 // Get returns the value at key, or nil.
 func (t *Tx) Get(table Table, key []byte) []byte {
 	if b := t.bucket(table); b != nil {

@@ -20,7 +20,7 @@ func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address p
 	}
 	rand.Read(code.Seed[:])
 	e := proto.Enrollment{
-		UID: code.Enrollment, ProjectUID: project.UID, InviteKey: public(code.key()), Adopt: req.Adopt,
+		UID: code.Enrollment, ProjectUID: project.UID, Hub: address, InviteKey: public(code.key()), Adopt: req.Adopt,
 		Terms: proto.Terms{
 			Name: req.Name, Actor: cmp.Or(req.Actor, req.Name),
 			Grant: cmp.Or(req.Grant, proto.GrantEvidence), Runs: cmp.Or(req.Runs, proto.RunsAll),
@@ -117,4 +117,13 @@ func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error 
 // liveEnrollments returns a project's spokes and unused invites.
 func liveEnrollments(v *fold.View, project proto.UID) []proto.Enrollment {
 	return slices.DeleteFunc(slices.Collect(v.Enrollments()), func(e proto.Enrollment) bool { return e.ProjectUID != project || e.Revoked() })
+}
+
+// VoidInvites ends the invites that could still be used in the given projects, and
+// returns them. After a restore, one may have been used already.
+func VoidInvites(tx *fold.Tx, projects []proto.UID) ([]proto.Enrollment, error) {
+	unused := slices.DeleteFunc(slices.Collect(tx.Enrollments()), func(e proto.Enrollment) bool {
+		return !slices.Contains(projects, e.ProjectUID) || spokeState(tx.View, &e) != proto.SpokeInvited
+	})
+	return unused, revokeAll(tx, proto.SystemActor, unused)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/oklog/ulid/v2"
 
@@ -25,7 +26,10 @@ func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *repl
 		return e, errNotEnrolled()
 	}
 	out.hello = helloOf(v, e.ProjectUID)
-	out.Diverged = !v.Log().Holds(req.Seen)
+	if out.Diverged = !v.Log().Holds(req.Seen); out.Diverged {
+		_, other := v.Log().At(req.Seen.Seq)
+		out.Unproven = !other && req.Seen.Seq < v.Log().Head().Seq
+	}
 	return e, cmp.Or(checkEnabled(v, e.ProjectUID), negotiate(out.hello, req.hello))
 }
 
@@ -118,6 +122,8 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 	_, known := tx.Log().Lookup(event.UID)
 	var refusal, leased error
 	switch {
+	case tx.Pruned(project, event):
+		return nil
 	case known, tag != eventlog.Tag{} && h.keys.tagged(project, event.Hash(), tag):
 		// A retry, or what this hub held before it was restored. Either passes
 		// whatever the spoke may write by now, and Ingest compares the hash.
@@ -164,14 +170,22 @@ func (h *hub) page(v *fold.View, e *proto.Enrollment, after int64, has map[proto
 	out.Events = b.events
 }
 
-// runFilter tells whether a spoke is sent an event, without decoding it:
-// canonical bytes start with the actor, and end with the type and the UID.
+// runFilter tells whether a spoke is sent an event, without decoding it.
+// Canonical bytes start with the actor and end with the type and the UID, and a
+// prune's payload starts with the actor of its runs.
 func runFilter(terms proto.Terms) func(event []byte) bool {
 	actor, _ := proto.Encode(terms.Actor) // it has passed validation as JSON text
 	own := []byte(`{"actor":` + string(actor) + `,`)
-	run := []byte(`,"type":"` + proto.RunObserved + `","uid":"`)
+	ownPrune := slices.Concat([]byte(`,"payload":`), own)
+	run, prune := []byte(`,"type":"`+proto.RunObserved+`","uid":"`), []byte(`,"type":"`+proto.RunsPruned+`","uid":"`)
 	return func(event []byte) bool {
-		return terms.Runs == proto.RunsAll || bytes.HasPrefix(event, own) ||
-			!bytes.HasSuffix(event[:len(event)-ulid.EncodedSize-len(`"}`)], run)
+		switch typed := event[:len(event)-ulid.EncodedSize-len(`"}`)]; {
+		case terms.Runs == proto.RunsAll:
+			return true
+		case bytes.HasSuffix(typed, run):
+			return bytes.HasPrefix(event, own)
+		default:
+			return !bytes.HasSuffix(typed, prune) || bytes.Contains(event, ownPrune)
+		}
 	}
 }

@@ -20,6 +20,9 @@ import (
 // all follow from it, so it is all that a restored hub needs to be recognized.
 type Secret [32]byte
 
+// PublicKey returns the key by which peers know the daemon that has this secret.
+func (s Secret) PublicKey() proto.PublicKey { return public(s.keys().signing) }
+
 func (s Secret) derive(purpose string) []byte { return mac(s[:], []byte(purpose)) }
 
 func mac(key, message []byte) []byte {

@@ -12,11 +12,11 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
@@ -27,7 +27,7 @@ type Options struct {
 	Secret Secret
 	Logger hclog.Logger
 	// Listen is the HOST:PORT of the embedded broker, which starts once the node
-	// is a hub. Port 0 takes a free port, and keeps it for later starts.
+	// is a hub. Port 0 takes that of its latest invite, or else a free one.
 	Listen string
 	// Advertise is the HOST:PORT that join codes give, if it is not Listen.
 	Advertise string
@@ -57,11 +57,6 @@ type Node struct {
 	syncers  map[proto.UID]*syncer
 	unwatch  func()
 }
-
-var (
-	brokerTable = eventlog.Table{Name: "federation.broker"}
-	portKey     = []byte("port")
-)
 
 // Start takes up every role that the store records.
 func Start(opts Options) (*Node, error) {
@@ -160,26 +155,23 @@ func (n *Node) serve() (proto.HubAddress, error) {
 
 func (n *Node) embed() (*broker, error) {
 	port := n.port
-	if port == 0 {
-		if err := n.opts.Store.View(func(v *fold.View) error {
-			port, _ = strconv.Atoi(string(v.Log().Get(brokerTable, portKey)))
-			return nil
-		}); err != nil {
-			return nil, err
+	if err := n.opts.Store.View(func(v *fold.View) error {
+		for e := range v.Enrollments() {
+			if n.port == 0 && e.Hub.Pin != (proto.PublicKey{}) {
+				_, port, _ = splitAddress("", strings.TrimPrefix(e.Hub.URL, "tls://"))
+			}
 		}
-	}
-	b, err := startBroker(n.hub, n.host, port, n.opts.Logger.Named("nats"))
-	if err != nil || port != 0 {
-		return b, err
-	}
-	if err := n.opts.Store.Update(n.ctx, func(tx *fold.Tx) error {
-		tx.Log().Put(brokerTable, portKey, []byte(strconv.Itoa(b.port)))
 		return nil
 	}); err != nil {
-		b.stop()
 		return nil, err
 	}
-	return b, nil
+	logger := n.opts.Logger.Named("nats")
+	b, err := startBroker(n.hub, n.host, port, logger)
+	if err != nil && port != n.port {
+		logger.Warn("the port that spokes know is taken, so they will not find this hub; taking another", "port", port)
+		return startBroker(n.hub, n.host, 0, logger)
+	}
+	return b, err
 }
 
 func (n *Node) link(hub proto.HubAddress, enrollment proto.UID) link {

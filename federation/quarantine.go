@@ -87,9 +87,21 @@ func (q quarantine) release(uid proto.UID, actor string, discarded bool) error {
 }
 
 // accepted ends the quarantine of an event that has reached the log after all.
+// A prune does so for the events that it covers, which will never be sent.
 func (q quarantine) accepted(event *fold.Sealed) error {
 	if entry, ok := q.tx.Quarantined(q.project, event.UID); ok && entry.Hash == event.Hash() {
 		return q.release(event.UID, proto.SystemActor, false)
+	}
+	if event.Type != proto.RunsPruned {
+		return nil
+	}
+	for _, e := range q.entries() {
+		entry, _ := q.tx.Quarantined(q.project, e.UID)
+		if kept, err := unsealKept(&entry); err == nil && q.tx.Pruned(q.project, kept) {
+			if err := q.release(e.UID, proto.SystemActor, false); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ func (n node) export() (putBack func()) {
 	backup := n.Get("export").Body
 	return func() {
 		n.Stop()
-		if _, err := n.Config.Home.Restore(n.t.Context(), strings.NewReader(backup), true); err != nil {
+		if _, err := n.Config.Home.Restore(n.t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}); err != nil {
 			n.t.Fatal(err)
 		}
 	}
@@ -30,21 +30,12 @@ func eachWayToRestore(t *testing.T, test func(t *testing.T, save func(node) (put
 	t.Run("import", func(t *testing.T) { test(t, node.export) })
 }
 
-// follow points a spoke at a hub that may have a new address, as one on port 0 has after an import.
-func (n node) follow(hub node, invite string) {
-	n.t.Helper()
-	if n.status().Text("address") != hub.status().Text("address") {
-		n.Do("POST federation/join", `{"code":%q,"replace":true}`, hub.invite(invite))
-	}
-}
-
 func TestRestoredHubIsHealedByItsSpokesAndDeliversNoChildTwice(t *testing.T) {
 	eachWayToRestore(t, func(t *testing.T, save func(node) func()) {
-		const readerInvite = `{"name":"reader","grant":"pull"}`
 		hub := newHub(t)
 		parent := hub.Issue("p", "parent")
 		hub.Job("p", daemontest.NativeJob(parent))
-		worker, reader := hub.spoke(`{"name":"worker"}`), hub.spoke(readerInvite)
+		worker, reader := hub.spoke(`{"name":"worker"}`), hub.spoke(`{"name":"reader","grant":"pull"}`)
 		putBack := save(hub)
 
 		hub.Advance(3 * time.Hour)
@@ -67,7 +58,6 @@ func TestRestoredHubIsHealedByItsSpokesAndDeliversNoChildTwice(t *testing.T) {
 		}
 		// A spoke that may write nothing brings back the hub's events, and the other spoke's.
 		reader.Start()
-		reader.follow(hub, readerInvite)
 		hub.converge(reader)
 		hub.Get("projects/p/issues/" + lost)
 		hub.Get("projects/p/issues/"+children[0]).Want("issue.status", "closed")
@@ -78,7 +68,6 @@ func TestRestoredHubIsHealedByItsSpokesAndDeliversNoChildTwice(t *testing.T) {
 			t.Errorf("the inbox holds %v, want only the unhandled %v", got, children[2:])
 		}
 		worker.Start()
-		worker.follow(hub, `{"name":"worker"}`)
 		hub.converge(worker, reader)
 	})
 }

@@ -83,8 +83,9 @@ func (s *simulation) heldAnywhere() map[proto.UID]proto.Content {
 // checkEvidenceIsHeld runs before each restore, which would otherwise excuse an earlier loss.
 func (s *simulation) checkEvidenceIsHeld() {
 	held := s.heldAnywhere()
+	pruned := s.prunedBy(held)
 	for uid, event := range s.evidence {
-		if _, ok := held[uid]; !ok {
+		if _, ok := held[uid]; !ok && !pruned(&event) {
 			s.t.Fatalf("no node holds %s %s of %s any more", event.Type, uid, event.Actor)
 		}
 	}
@@ -94,6 +95,7 @@ func (s *simulation) checkHealed() {
 	s.checkDigests()
 	s.checkNothingIsLost()
 	s.checkRunIdentities()
+	s.checkPrunes()
 	s.checkChildren()
 	s.checkInboxes()
 	for _, n := range s.nodes {
@@ -132,7 +134,7 @@ func (s *simulation) checkNothingIsLost() {
 	for _, n := range s.nodes {
 		log := s.logged(n)
 		for uid, event := range onHub {
-			if _, ok := log[uid]; !ok && (n.terms.Runs != proto.RunsOwn || event.Type != proto.RunObserved || event.Actor == n.name) {
+			if _, ok := log[uid]; !ok && (n.terms.Runs != proto.RunsOwn || cmp.Or(s.runActor(&event), n.name) == n.name) {
 				s.t.Errorf("%s lacks the hub's %s %s", n.name, event.Type, uid)
 			}
 		}
@@ -153,8 +155,9 @@ func (s *simulation) checkNothingIsLost() {
 			}
 		}
 	}
+	pruned := s.prunedBy(onHub)
 	for uid, event := range s.evidence {
-		if _, ok := onHub[uid]; !ok && !refused[uid] {
+		if _, ok := onHub[uid]; !ok && !refused[uid] && !pruned(&event) {
 			s.t.Errorf("%s %s of %s is neither on the hub nor in a quarantine", event.Type, uid, event.Actor)
 		}
 	}

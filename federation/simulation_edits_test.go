@@ -58,6 +58,9 @@ func (s *simulation) createProject() {
 		for range 6 {
 			s.runs = append(s.runs, tx.NewUID())
 		}
+		if err == nil && s.oneIn(2) {
+			_, err = cron.SetRetention(tx, project, s.hub.name, proto.Retention{KeepRunsSeconds: 600})
+		}
 		return cmp.Or(err,
 			s.putJob(s.hub, tx, s.nativeJob, simNativeJob, s.parent.String()),
 			s.putJob(s.hub, tx, s.jobs[0], simAdapterJob, s.words()),
@@ -134,7 +137,7 @@ func (s *simulation) observe(n *simNode, tx *fold.Tx) error {
 func (s *simulation) observeJob(n *simNode, tx *fold.Tx, jobUID proto.UID) error {
 	uid := anyOf(s, s.runs)
 	run, known := tx.Run(s.project, uid)
-	if known && run.Actor != n.name {
+	if known && run.Actor != n.name || !known && tx.WasPruned(s.project, uid) {
 		uid, run, known = tx.NewUID(), proto.Run{}, false
 		s.runs[s.rng.IntN(len(s.runs))] = uid
 	}

@@ -149,7 +149,8 @@ func (s *simulation) snapshot(n *simNode) {
 	s.trace(n, "snapshot %d", len(n.snapshots))
 	if s.oneIn(2) {
 		var out bytes.Buffer
-		s.must(backup.Export(s.t.Context(), n.store, &out))
+		_, err := backup.Export(s.t.Context(), n.store, &out, backup.ExportOptions{})
+		s.must(err)
 		n.snapshots = append(n.snapshots, simSnapshot{data: out.Bytes(), exported: true})
 		return
 	}
@@ -171,7 +172,7 @@ func (s *simulation) restore(n *simNode) {
 	}
 	if snapshot := n.snapshots[i]; snapshot.exported {
 		s.openLog(n)
-		_, err := backup.Import(s.t.Context(), bytes.NewReader(snapshot.data), n.log)
+		_, err := backup.Import(s.t.Context(), bytes.NewReader(snapshot.data), n.log, backup.ImportOptions{})
 		s.must(err)
 		s.must(n.log.Close())
 		s.note(n, imported)

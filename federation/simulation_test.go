@@ -122,8 +122,10 @@ func (s *simulation) step() {
 	s.now = s.now.Add(time.Duration(s.rng.IntN(3)) * 2 * time.Minute)
 	n := anyOf(s, s.nodes)
 	switch roll := s.rng.IntN(100); {
-	case roll < 36:
+	case roll < 34:
 		s.edit(n)
+	case roll < 37:
+		s.prune()
 	case roll < 40:
 		s.deliverChildren()
 	case roll < 52:

@@ -150,7 +150,9 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 				return err
 			}
 			again := fromScratch(tx.View)
-			again.HubRestoredAt = tx.Now()
+			if again.HubRestoredAt = tx.Now(); answer.Unproven {
+				again.HubRestoredAt = r.cursor.HubRestoredAt
+			}
 			return again.save(tx, project)
 		}
 		if err := q.withdraw(s.binding.Terms.Name, r.Events, answer.Refused); err != nil {
@@ -165,7 +167,6 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 			}
 		}
 		if next := r.advance(tx.View, project, answer); next != r.cursor {
-			next.Seen = answer.Head
 			return next.save(tx, project)
 		}
 		return nil
@@ -174,7 +175,8 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 
 func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
 	next := r.cursor
-	next.Pull, next.Push = answer.Through, r.scanned
+	// Seen follows the hub's head even when nothing else moves, lest the event there be pruned.
+	next.Pull, next.Push, next.Seen = answer.Through, r.scanned, answer.Head
 	if !answer.More || next.Horizon != 0 && next.Pull >= next.Horizon {
 		next.Horizon = 0
 	} else if r.After == 0 {

@@ -84,8 +84,10 @@ type reply struct {
 	hello
 	// Error refuses the whole exchange.
 	Error *proto.Error `json:"error,omitzero"`
-	// Diverged says that the hub's history does not hold the request's Seen.
+	// Diverged says that the hub's history does not hold the request's Seen, and
+	// Unproven that it may have, before the event there was pruned.
 	Diverged bool        `json:"diverged,omitzero"`
+	Unproven bool        `json:"unproven,omitzero"`
 	Terms    proto.Terms `json:"terms,omitzero"`
 
 	Lease *proto.Lease `json:"lease,omitzero"`

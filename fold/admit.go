@@ -124,6 +124,8 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 		if p.Scheduled() || e.IssueUID.Derived() {
 			return "", "create a scheduled issue"
 		}
+	case *proto.Prune, *proto.Retention:
+		return "", "prune runs or set their retention"
 	case *proto.Checkpoint:
 		return "", "change a native job's progress"
 	case *proto.DateReached:
@@ -217,14 +219,20 @@ func claimedAuthor[D proto.Definition](v *View, project proto.UID, d *proto.Docu
 	return d.Author
 }
 
-// SparesOwnRecords reports whether an event that was first written in
-// another project leaves alone the issues and definitions made in this one.
+// SparesOwnRecords reports whether an event that was first written in another
+// project leaves alone the issues and definitions made in this one, and prunes none of its runs.
 func (v *View) SparesOwnRecords(project proto.UID, e *Sealed) bool {
 	uid := subject(&e.Content, e.payload)
 	ids := []int64{v.issueState(project, uid).ID}
 	for _, kind := range documentKinds {
 		row, _ := v.documentRow(project, kind, uid)
 		ids = append(ids, row.ID)
+	}
+	if prune, ok := e.payload.(*proto.Prune); ok {
+		for run := range prune.Runs {
+			row, _ := v.runRow(project, run)
+			ids = append(ids, row.ID)
+		}
 	}
 	for _, id := range ids {
 		if r, ok := v.tx.At(id); ok && v.Event(r).ProjectUID == project {

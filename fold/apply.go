@@ -43,14 +43,47 @@ func subject(c *proto.Content, payload proto.Payload) proto.UID {
 	}
 }
 
+// concerns returns the project that a private event is about, if there is one.
+func concerns(payload proto.Payload) proto.UID {
+	switch p := payload.(type) {
+	case *proto.TokenDocument:
+		return p.ProjectUID
+	case *proto.Enrollment:
+		return p.ProjectUID
+	case *proto.Binding:
+		return p.ProjectUID
+	case *proto.Quarantined:
+		return p.ProjectUID
+	case *proto.Release:
+		return p.ProjectUID
+	case *proto.Drop:
+		return p.ProjectUID
+	default:
+		return proto.UID{}
+	}
+}
+
+// ProjectOf returns the project that an event is in or, for a private one, about.
+func (v *View) ProjectOf(r eventlog.Record) proto.UID {
+	if r.Stream.IsZero() {
+		return concerns(v.unfold(r).payload)
+	}
+	return r.Stream
+}
+
 // apply is the fold. It is total: whether an event should have been written
 // was decided before it reached a log, and every replica must take it alike.
 func (t *Tx) apply(e *folded) Change {
 	change := Change{Project: e.project, Type: e.Type, Subject: subject(e.Content, e.payload), Actor: e.Actor, Origin: e.Origin}
+	if e.Type.Private() {
+		change.Project = concerns(e.payload)
+	}
 	t.require(e.project, proto.RequiredFeatures(e.payload))
 	switch p := e.payload.(type) {
 	case *proto.RunDocument:
 		t.applyRun(e, p)
+	case *proto.Prune:
+		t.applyPrune(e, p)
 	case *proto.Document[proto.JobDefinition]:
 		applyDefinition(t, e, p)
 	case *proto.Document[proto.WorkflowDefinition]:
@@ -63,15 +96,12 @@ func (t *Tx) apply(e *folded) Change {
 		t.save(tokensTable, p.ID[:], p)
 	case *proto.Enrollment:
 		t.save(enrollmentsTable, p.UID[:], p)
-		change.Project = p.ProjectUID
 	case *proto.Binding:
 		t.save(bindingsTable, p.ProjectUID[:], p)
-		change.Project = p.ProjectUID
 	case *proto.Quarantined:
 		t.save(quarantineTable, pair(p.ProjectUID, p.UID), &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
 	case *proto.Release:
 		t.tx.Delete(quarantineTable, pair(p.ProjectUID, p.UID))
-		change.Project = p.ProjectUID
 	case *proto.Drop:
 		t.applyDrop(p)
 
@@ -108,7 +138,7 @@ func (v *View) highestClock(project proto.UID, c *proto.Content, payload proto.P
 	default:
 		if c.IssueUID.IsZero() {
 			row := v.projectRow(project)
-			highest = later(row.Name.Stamp, row.ArchivedAt.Stamp)
+			highest = later(later(row.Name.Stamp, row.ArchivedAt.Stamp), row.Retention.Stamp)
 		} else {
 			highest = v.issueStamp(project, c.IssueUID)
 		}

@@ -16,17 +16,34 @@ var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind}
 // stream, so it should be given all such events at once.
 func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 	drop := &proto.Drop{ProjectUID: project, Requires: t.projectRow(project).Requires, Revisions: map[proto.UID]int64{}}
-	subjects := map[proto.UID]bool{}
+	subjects, ofProject := map[proto.UID]bool{}, false
+	forget := func(record proto.UID) {
+		if !subjects[record] {
+			subjects[record], drop.Revisions[record] = true, t.forget(project, record)
+		}
+	}
 	for _, uid := range events {
 		r, ok := t.tx.Lookup(uid)
 		if !ok || r.Stream != project {
 			continue
 		}
 		e := t.unfold(r)
-		if record := subject(e.Content, e.payload); !record.IsZero() && !subjects[record] {
-			subjects[record], drop.Revisions[record] = true, t.forget(project, record)
+		if record := subject(e.Content, e.payload); record.IsZero() {
+			ofProject = true
+		} else {
+			forget(record)
+		}
+		if prune, ok := e.payload.(*proto.Prune); ok {
+			for run := range prune.Runs {
+				if _, revived := t.runRow(project, run); revived {
+					forget(run)
+				}
+			}
 		}
 		t.tx.Remove(r)
+	}
+	if ofProject {
+		t.refoldProject(project)
 	}
 	// Past anything that a fold of what is left can count up to, so that a rebuild agrees.
 	replayed := int64(t.refold(project, subjects))
@@ -118,10 +135,7 @@ func (v *View) revision(project, uid proto.UID) int64 {
 func (t *Tx) forget(project, uid proto.UID) int64 {
 	revision := t.revision(project, uid)
 	t.forgetIssue(project, uid)
-	if row, ok := t.runRow(project, uid); ok {
-		t.reindex(runListsTable, runKeys(project, row, &eventAt[proto.RunDocument](t.View, row.Seq).Payload), nil)
-		t.tx.Delete(runsTable, pair(uid, project))
-	}
+	t.forgetRun(project, uid)
 	if job, ok := Definition[proto.JobDefinition](t.View, project, uid); ok {
 		t.reindex(indexTable, definitionKeys(project, &job.Document), nil)
 	}
@@ -160,6 +174,22 @@ func (t *Tx) refold(project proto.UID, subjects map[proto.UID]bool) int {
 		t.apply(e)
 	}
 	return len(events)
+}
+
+// refoldProject folds again what is about the project as a whole: its row and its tombstones.
+func (t *Tx) refoldProject(project proto.UID) {
+	requires := t.projectRow(project).Requires
+	t.forgetProject(project)
+	t.takePrefix(prunedTable, project[:])
+	t.require(project, requires)
+	for r := range t.tx.Stream(project, 0) {
+		e := t.unfold(r)
+		if prune, ok := e.payload.(*proto.Prune); ok {
+			t.bury(e, prune)
+		} else if subject(e.Content, e.payload).IsZero() {
+			t.applyProject(e)
+		}
+	}
 }
 
 // mentions is a quick test of canonical bytes that spares decoding most of a

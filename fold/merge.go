@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/katacron/katacron/proto"
@@ -55,6 +56,8 @@ func (t *Tx) absorb(source, target proto.UID) error {
 	}
 	t.require(target, t.projectRow(source).Requires)
 	t.forgetProject(source)
+	t.tx.Delete(pruneCursorsTable, source[:])
+	t.tx.Delete(pruneCursorsTable, target[:])
 	t.tx.Restream(source, target)
 	t.refold(target, shared)
 	return t.carryDrops(source, target)
@@ -63,20 +66,36 @@ func (t *Tx) absorb(source, target proto.UID) error {
 // checkDisjoint refuses two projects that hold one UID, which only replicas of
 // different hubs can.
 func (t *Tx) checkDisjoint(source, target proto.UID) error {
-	shared := func(uid proto.UID) error {
-		return proto.Errorf(proto.CodeCronConflict, "both projects hold a definition or run with the UID %s, and a merge replaces neither", uid)
-	}
-	for key := range t.tx.Ascend(documentsTable, source[:], nil) {
-		if t.tx.Get(documentsTable, slices.Concat(target[:], key)) != nil {
-			return shared(lastUID(key))
-		}
-	}
-	for run := range uids(t.tx.Ascend(runListsTable, pair(source, proto.UID{}), nil)) {
-		if _, ok := t.runRow(target, run); ok {
-			return shared(run)
-		}
+	if uid := t.sharedRecord(target, t.View, source); !uid.IsZero() {
+		return proto.Errorf(proto.CodeCronConflict, "both projects hold a record with the UID %s, and a merge replaces neither", uid)
 	}
 	return nil
+}
+
+// sharedRecord returns a UID that both a project and one in the other view hold, or none.
+func (v *View) sharedRecord(project proto.UID, other *View, otherProject proto.UID) proto.UID {
+	for key := range other.tx.Ascend(documentsTable, otherProject[:], nil) {
+		if v.tx.Get(documentsTable, slices.Concat(project[:], key)) != nil {
+			return lastUID(key)
+		}
+	}
+	for run := range uids(other.tx.Ascend(runListsTable, pair(otherProject, proto.UID{}), nil)) {
+		if v.everRan(project, run) {
+			return run
+		}
+	}
+	for key := range other.tx.Ascend(prunedTable, otherProject[:], nil) {
+		if run := proto.UID(key); v.everRan(project, run) {
+			return run
+		}
+	}
+	// An issue that has moved from one to the other is in one only.
+	for issue := range uids(other.tx.Ascend(issuesTable, otherProject[:], nil)) {
+		if v.EverHeld(project, issue) && v.issueState(project, issue).present() && other.issueState(otherProject, issue).present() {
+			return issue
+		}
+	}
+	return proto.UID{}
 }
 
 func (t *Tx) forgetProject(uid proto.UID) {
@@ -84,4 +103,21 @@ func (t *Tx) forgetProject(uid proto.UID) {
 	t.reindex(projectNamesTable, row.nameKeys(uid), nil)
 	t.tx.Delete(projectsTable, uid[:])
 	t.cachedUID, t.cached = uid, projectRow{}
+}
+
+// Clash returns the first thing in a project of another store whose identity this
+// store has given to something already, or "".
+func (v *View) Clash(other *View, project proto.Project) string {
+	if own, ok := v.Project(project.UID); ok {
+		return fmt.Sprintf("the project %s (%s)", own.Name, project.UID)
+	}
+	if len(v.FindProjects(project.Name)) > 0 {
+		return "another project named " + project.Name
+	}
+	for own := range v.Projects() {
+		if uid := v.sharedRecord(own.UID, other, project.UID); !uid.IsZero() {
+			return fmt.Sprintf("the record %s, in project %s", uid, own.Name)
+		}
+	}
+	return ""
 }

@@ -12,11 +12,12 @@ import (
 type projectRow struct {
 	// ID is zero until the project's own creation is folded. Events that were
 	// merged into it can come first.
-	ID         int64               `json:"id"`
-	CreatedAt  time.Time           `json:"created_at,omitzero"`
-	Name       register[string]    `json:"name,omitzero"`
-	ArchivedAt register[time.Time] `json:"archived_at,omitzero"`
-	Requires   proto.Features      `json:"requires,omitempty"`
+	ID         int64                     `json:"id"`
+	CreatedAt  time.Time                 `json:"created_at,omitzero"`
+	Name       register[string]          `json:"name,omitzero"`
+	ArchivedAt register[time.Time]       `json:"archived_at,omitzero"`
+	Retention  register[proto.Retention] `json:"retention,omitzero"`
+	Requires   proto.Features            `json:"requires,omitempty"`
 }
 
 // decodedProject is a row with the bytes it was decoded from. Nearly every query
@@ -62,8 +63,11 @@ func (t *Tx) applyProject(e *folded) {
 	}
 	row := t.projectRow(e.project)
 	before := row.nameKeys(e.project)
-	if p, ok := e.payload.(*proto.ProjectName); ok {
+	switch p := e.payload.(type) {
+	case *proto.ProjectName:
 		row.Name.set(p.Name, stampOf(e.Content))
+	case *proto.Retention:
+		row.Retention.set(*p, stampOf(e.Content))
 	}
 	switch e.Type {
 	case proto.ProjectCreated:
@@ -92,7 +96,7 @@ func (v *View) Project(uid proto.UID) (proto.Project, bool) {
 	row := v.projectRow(uid)
 	return proto.Project{
 		ID: row.ID, UID: uid, Name: row.Name.Value, CreatedAt: row.CreatedAt,
-		ArchivedAt: row.ArchivedAt.Value, Requires: slices.Clone(row.Requires),
+		ArchivedAt: row.ArchivedAt.Value, Retention: row.Retention.Value, Requires: slices.Clone(row.Requires),
 	}, row.ID != 0
 }
 

@@ -3,10 +3,15 @@ package fold
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
 )
 
 // A transaction's pages are split only when it commits, so that scattered
@@ -60,21 +65,68 @@ func (s *Store) Rebuild(ctx context.Context) error {
 	return nil
 }
 
-// Audit folds the view's log again into scratch, an empty store, and returns
-// the ways in which the view's projections differ from the result.
-func (v *View) Audit(ctx context.Context, scratch *Store) (problems []string, err error) {
-	for batch := nextBatch(v.tx, 0); len(batch) > 0; batch = nextBatch(v.tx, batch[len(batch)-1].Seq) {
-		if err := scratch.Update(ctx, func(tx *Tx) error {
+// replay appends every event of another log as it stands there, and folds it.
+func (s *Store) replay(ctx context.Context, from *eventlog.Tx) error {
+	var n int64
+	for batch := nextBatch(from, 0); len(batch) > 0; batch = nextBatch(from, batch[len(batch)-1].Seq) {
+		if err := s.Update(ctx, func(tx *Tx) error {
 			for _, r := range batch {
-				if _, err := tx.tx.Append(&r); err != nil {
-					return err
+				if added, _ := tx.tx.Append(&r); !added {
+					tx.damaged("event %d is out of its place", r.Seq)
 				}
 				tx.apply(tx.unfold(r))
 			}
 			return nil
 		}); err != nil {
+			return err
+		}
+		n += int64(len(batch))
+	}
+	return from.CheckLen(n)
+}
+
+// Refold fills to, a new log, with the events and the bookkeeping of from, and
+// makes its indexes and projections afresh. It reads none of from's, so no
+// damage to them stops it. It returns the bookkeeping tables that it could not read.
+func Refold(ctx context.Context, from, to *eventlog.Log) (lost []string, err error) {
+	var tables []eventlog.Table
+	if err := from.View(func(tx *eventlog.Tx) error {
+		instance := tx.Get(identityTable, instanceKey)
+		if len(instance) != len(proto.UID{}) {
+			return fmt.Errorf("%w: its identity cannot be read", eventlog.ErrDamaged)
+		}
+		store, err := Open(ctx, to, Options{Now: time.Now, Instance: proto.UID(instance)})
+		if err != nil {
+			return err
+		}
+		tables = slices.DeleteFunc(tx.Tables(), func(table eventlog.Table) bool { return strings.HasPrefix(table.Name, "fold.") })
+		return store.replay(ctx, tx)
+	}); err != nil {
+		return nil, err
+	}
+	for _, table := range tables {
+		err := from.View(func(source *eventlog.Tx) error {
+			return to.Update(ctx, func(tx *eventlog.Tx) error {
+				for key, value := range source.Ascend(table, nil, nil) {
+					tx.Put(table, key, bytes.Clone(value))
+				}
+				return nil
+			})
+		})
+		if errors.Is(err, eventlog.ErrDamaged) {
+			lost = append(lost, table.Name)
+		} else if err != nil {
 			return nil, err
 		}
+	}
+	return lost, nil
+}
+
+// Audit folds the view's log again into scratch, an empty store, and returns
+// the ways in which the view's projections differ from the result.
+func (v *View) Audit(ctx context.Context, scratch *Store) (problems []string, err error) {
+	if err := scratch.replay(ctx, v.tx); err != nil {
+		return nil, err
 	}
 	err = scratch.View(func(refolded *View) error {
 		for _, table := range projections {

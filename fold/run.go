@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"encoding/binary"
 	"iter"
 	"slices"
 	"time"
@@ -36,10 +37,16 @@ func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
 		before = runKeys(e.project, old, winner)
 		row.Created = min(row.Created, run.CreatedAt.UnixMilli())
 	} else {
-		row.ID, row.Created, row.Revision = e.seq, run.CreatedAt.UnixMilli(), t.droppedRevision(e.project, run.UID)
+		row.ID, row.Created, row.Revision = e.seq, run.CreatedAt.UnixMilli(), t.formerRevision(e.project, run.UID)
 	}
 	if s := stampOf(e.Content); s.after(row.Stamp) {
 		row.Seq, row.Stamp, winner = e.seq, s, run
+	}
+	// Most runs have one event or two, which the row itself leads to.
+	for _, seq := range []int64{old.Seq, e.seq} {
+		if known && seq != row.ID && seq != row.Seq {
+			t.tx.Put(runEventsTable, binary.BigEndian.AppendUint64(pair(e.project, run.UID), uint64(seq)), nil)
+		}
 	}
 	if row == old {
 		return
@@ -47,6 +54,23 @@ func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
 	row.Revision++
 	t.tx.Put(runsTable, pair(run.UID, e.project), row.encode())
 	t.reindex(runListsTable, before, runKeys(e.project, row, winner))
+}
+
+// forgetRun removes a run's projections, and returns the numbers of its events in order.
+func (t *Tx) forgetRun(project, uid proto.UID) []int64 {
+	row, ok := t.runRow(project, uid)
+	if !ok {
+		return nil
+	}
+	t.reindex(runListsTable, runKeys(project, row, &eventAt[proto.RunDocument](t.View, row.Seq).Payload), nil)
+	t.tx.Delete(runsTable, pair(uid, project))
+	seqs := []int64{row.ID, row.Seq}
+	others, _ := t.takePrefix(runEventsTable, pair(project, uid))
+	for _, key := range others {
+		seqs = append(seqs, int64(binary.BigEndian.Uint64(key)))
+	}
+	slices.Sort(seqs)
+	return slices.Compact(seqs)
 }
 
 // Run returns a run.
@@ -88,4 +112,22 @@ func (v *View) Runs(project proto.UID, q RunQuery) iter.Seq[proto.Run] {
 	}
 	return each(uids(v.tx.Descend(runListsTable, pair(project, q.Job), before)),
 		func(uid proto.UID) (proto.Run, bool) { return v.Run(project, uid) })
+}
+
+// StoredRun is a run with its document still in the bytes of its winning event.
+type StoredRun struct {
+	ID, Revision int64
+	CreatedAt    time.Time
+	Event        []byte
+}
+
+// StoredRuns is Runs for all of a project's runs, at a fraction of the cost.
+func (v *View) StoredRuns(project proto.UID) iter.Seq[StoredRun] {
+	return each(uids(v.tx.Descend(runListsTable, pair(project, proto.UID{}), nil)), func(uid proto.UID) (StoredRun, bool) {
+		row, ok := v.runRow(project, uid)
+		if !ok {
+			v.damaged("run %s is listed but missing", uid)
+		}
+		return StoredRun{ID: row.ID, Revision: row.Revision, CreatedAt: time.UnixMilli(row.Created).UTC(), Event: v.record(row.Seq).Data}, true
+	})
 }

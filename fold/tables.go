@@ -27,17 +27,19 @@ var (
 	// The run comes first, so that one look finds a UID in any project.
 	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true} // run, project -> pointer
 
-	runListsTable  = eventlog.Table{Name: "fold.run_lists", Ascending: true} // project, job or zero, created, run
-	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true} // project, kind, uid -> pointer
-	versionsTable  = eventlog.Table{Name: "fold.versions", Ascending: true}  // project, kind, uid, event -> sequence
-	issuesTable    = eventlog.Table{Name: "fold.issues", Ascending: true}    // project, issue -> issueRow
-	metadataTable  = eventlog.Table{Name: "fold.metadata"}                   // project, issue, key -> entry
-	marksTable     = eventlog.Table{Name: "fold.marks"}                      // project, issue, mark, ...
-	indexTable     = eventlog.Table{Name: "fold.index"}                      // project, index, ...
+	runListsTable  = eventlog.Table{Name: "fold.run_lists", Ascending: true}  // project, job or zero, created, run
+	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}  // project, kind, uid -> pointer
+	versionsTable  = eventlog.Table{Name: "fold.versions", Ascending: true}   // project, kind, uid, event -> sequence
+	runEventsTable = eventlog.Table{Name: "fold.run_events", Ascending: true} // project, run, sequence; but for the two that its row names
+	prunedTable    = eventlog.Table{Name: "fold.pruned", Ascending: true}     // project, run, hash of actor -> tombstone
+	issuesTable    = eventlog.Table{Name: "fold.issues", Ascending: true}     // project, issue -> issueRow
+	metadataTable  = eventlog.Table{Name: "fold.metadata"}                    // project, issue, key -> entry
+	marksTable     = eventlog.Table{Name: "fold.marks"}                       // project, issue, mark, ...
+	indexTable     = eventlog.Table{Name: "fold.index"}                       // project, index, ...
 )
 
 // projectTables are those whose keys start with a project.
-var projectTables = []eventlog.Table{runListsTable, documentsTable, versionsTable, issuesTable, metadataTable, marksTable, indexTable}
+var projectTables = []eventlog.Table{runListsTable, runEventsTable, prunedTable, documentsTable, versionsTable, issuesTable, metadataTable, marksTable, indexTable}
 
 var projections = append([]eventlog.Table{projectsTable, projectNamesTable, bindingsTable, enrollmentsTable, quarantineTable, tokensTable, droppedTable, runsTable}, projectTables...)
 

@@ -2,6 +2,8 @@ package fold
 
 import (
 	"bytes"
+	"cmp"
+	"time"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/proto"
@@ -51,7 +53,7 @@ func (t *Tx) Emit(d Draft) error {
 	if err := t.admit(event); err != nil {
 		return err
 	}
-	r := eventlog.Record{Stream: d.Project}
+	r := eventlog.Record{Stream: d.Project, ReceivedMS: t.now.UnixMilli()}
 	if _, err := t.append(event, &r); err != nil {
 		return err
 	}
@@ -120,19 +122,23 @@ type Placement struct {
 	Tag     eventlog.Tag
 	// ID keeps an event's number through a restore; zero takes the next.
 	ID int64
+	// ReceivedAt likewise keeps when it was taken in; the default is now.
+	ReceivedAt time.Time
 }
 
-// Ingest appends and folds an event that was first written elsewhere. A known
-// event is a retry, and is not added. Whether its sender had the right to write
-// it is for the caller to check.
+// Ingest appends and folds an event that was first written elsewhere. One that
+// is known or pruned is a retry, and is not added. Whether its sender had the
+// right to write it is for the caller to check.
 func (t *Tx) Ingest(event *Sealed, at Placement) (added bool, err error) {
 	if event.Type.Private() != at.Project.IsZero() {
 		return false, proto.Errorf(proto.CodeValidation, "type: a %s event does not belong here: private events have no project, and all others have one", event.Type)
 	}
-	if err := t.Supports(event.Requires()); err != nil {
+	if err := t.Supports(event.Requires()); err != nil || t.Pruned(at.Project, event) {
 		return false, err
 	}
-	return t.append(event, &eventlog.Record{Stream: at.Project, Tag: at.Tag, Position: eventlog.Position{Seq: at.ID}})
+	return t.append(event, &eventlog.Record{
+		Stream: at.Project, Tag: at.Tag, Position: eventlog.Position{Seq: at.ID}, ReceivedMS: cmp.Or(at.ReceivedAt, t.now).UnixMilli(),
+	})
 }
 
 func (t *Tx) append(event *Sealed, r *eventlog.Record) (bool, error) {

@@ -57,14 +57,18 @@ type stored[P any] struct {
 	Payload P `json:"payload"`
 }
 
-// eventAt returns the event that a row points at.
-func eventAt[P any](v *View, seq int64) *stored[P] {
+// record returns the event that a row points at.
+func (v *View) record(seq int64) eventlog.Record {
 	r, ok := v.tx.At(seq)
 	if !ok {
 		v.damaged("a row points at event %d, which is missing", seq)
 	}
+	return r
+}
+
+func eventAt[P any](v *View, seq int64) *stored[P] {
 	event := new(stored[P])
-	if err := proto.Decode(r.Data, event); err != nil {
+	if err := proto.Decode(v.record(seq).Data, event); err != nil {
 		v.damaged("event %d cannot be read: %v", seq, err)
 	}
 	return event

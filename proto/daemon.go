@@ -10,6 +10,8 @@ type DaemonStatus struct {
 	Timezone    string    `json:"timezone"`
 	Now         time.Time `json:"now"`
 	StartedAt   time.Time `json:"started_at"`
+	// Backup is set if the daemon makes backups. Only an admin of the whole daemon is told of paths and errors.
+	Backup *BackupStatus `json:"backup,omitzero"`
 }
 
 // Verification is the result of checking a log against itself and its projections.
@@ -29,4 +31,29 @@ type ProjectDigest struct {
 	Digest Hash            `json:"digest"`
 	State  Hash            `json:"state_digest"`
 	Runs   map[string]Hash `json:"run_digests"`
+}
+
+// BackupSummary describes a backup that has been made.
+type BackupSummary struct {
+	Events int64 `json:"events"`
+	// Hub and Spoke say that the daemon is that for a project in the backup.
+	Hub    bool `json:"hub"`
+	Spoke  bool `json:"spoke"`
+	Keys   bool `json:"keys"`
+	Config bool `json:"config"`
+}
+
+// BackupHeader is the HTTP header that holds an export's BackupSummary, as JSON.
+const BackupHeader = "X-Kata-Backup"
+
+// BackupStatus is how a daemon's scheduled backups stand.
+type BackupStatus struct {
+	Dir           string    `json:"dir,omitzero"`
+	Schedule      string    `json:"schedule"`
+	Keep          int       `json:"keep"`
+	LastSuccessAt time.Time `json:"last_success_at,omitzero"`
+	LastFile      string    `json:"last_file,omitzero"`
+	NextAt        time.Time `json:"next_at,omitzero"`
+	// LastError is why the latest attempt failed, if it did.
+	LastError string `json:"last_error,omitzero"`
 }

@@ -82,12 +82,20 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-// AsError returns the Error in err's chain; any other error is an internal one.
+// AsError returns the Error in err's chain. Any other error is an internal one,
+// with the hint of whatever in the chain has a Hint method.
 func AsError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
 	}
-	return &Error{Code: CodeInternal, Message: err.Error()}
+	e := &Error{Code: CodeInternal, Message: err.Error()}
+	if hinted, ok := errors.AsType[interface {
+		error
+		Hint() string
+	}](err); ok {
+		e.Hint = hinted.Hint()
+	}
+	return e
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -77,6 +77,8 @@ type Enrollment struct {
 	UID        UID `json:"uid"`
 	ProjectUID UID `json:"project_uid"`
 	Terms
+	// Hub is what the join code said of this daemon, and so what the spoke expects of it.
+	Hub HubAddress `json:"hub"`
 	// InviteKey is the public half of the join code's secret.
 	InviteKey PublicKey `json:"invite_key"`
 	ExpiresAt time.Time `json:"expires_at"`

@@ -12,6 +12,7 @@ const (
 	ProjectArchived EventType = "project.archived"
 	ProjectRestored EventType = "project.restored"
 	ProjectMerged   EventType = "project.merged"
+	RetentionSet    EventType = "project.retention_set"
 
 	JobCreated       EventType = "cron.job.created"
 	JobUpdated       EventType = "cron.job.updated"
@@ -22,6 +23,7 @@ const (
 	WorkflowDeleted  EventType = "cron.workflow.deleted"
 	WorkflowRestored EventType = "cron.workflow.restored"
 	RunObserved      EventType = "cron.run.observed"
+	RunsPruned       EventType = "cron.run.pruned"
 
 	IssueCreated            EventType = "issue.created"
 	IssueUpdated            EventType = "issue.updated"
@@ -97,6 +99,10 @@ func emptyPayload(t EventType) Payload {
 		return new(Document[WorkflowDefinition])
 	case RunObserved:
 		return new(RunDocument)
+	case RunsPruned:
+		return new(Prune)
+	case RetentionSet:
+		return new(Retention)
 	case IssueCreated:
 		return new(IssueCreation)
 	case IssueUpdated:
@@ -151,7 +157,7 @@ func RequiredFeatures(payload Payload) Features {
 			features = append(features, FeatureExtended)
 		}
 		return features
-	case *Document[WorkflowDefinition], *RunDocument:
+	case *Document[WorkflowDefinition], *RunDocument, *Prune:
 		return Features{FeatureCron}
 	case *Checkpoint:
 		return native

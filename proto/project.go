@@ -13,6 +13,7 @@ type Project struct {
 	Name       string    `json:"name"`
 	CreatedAt  time.Time `json:"created_at"`
 	ArchivedAt time.Time `json:"archived_at,omitzero"`
+	Retention
 	// Requires lists every feature that the project's history has used.
 	Requires Features `json:"required_features,omitempty"`
 }

@@ -18,6 +18,9 @@ const (
 	RunUnknown   RunStatus = "unknown"
 )
 
+// Finished reports whether the status is an outcome. An unknown run may yet get one.
+func (s RunStatus) Finished() bool { return s == RunSucceeded || s == RunFailed || s == RunCancelled }
+
 // RunIdentity is the part of a run that no later observation may change.
 type RunIdentity struct {
 	Actor                      string   `json:"actor,omitzero"`

@@ -41,6 +41,9 @@ var rules = []rule{
 	{"POST /api/v1/projects", "admin", "daemon", `{"name":"third"}`, 200},
 	{"GET P", "read", "subtree", "", 200},
 	{"PATCH P", "admin", "project", `{"name":"renamed"}`, 200},
+	{"GET P/retention", "read", "project", "", 200},
+	{"PUT P/retention", "admin", "project", `{"keep_runs_seconds":86400}`, 200},
+	{"GET P/export", "admin", "project", "", 200},
 	{"POST P/archive", "admin", "project", "", 200},
 	{"POST P/restore", "admin", "project", "", 200},
 

@@ -125,6 +125,9 @@ func (s *server) runRoutes() {
 		if record, ok := c.view.Run(c.project.UID, uid); ok {
 			return proto.RunResponse{Run: record}, nil
 		}
+		if c.view.WasPruned(c.project.UID, uid) {
+			return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound, "run %s was pruned by the project's retention", uid)
+		}
 		return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound, "this project has no run %s", uid)
 	})
 	read(s, op{id: "listCronRuns", path: cronPath + "/runs", need: readProject, summary: "List runs, newest first", params: []*huma.Param{

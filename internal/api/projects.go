@@ -1,10 +1,12 @@
 package api
 
 import (
+	"math"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/internal/auth"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
@@ -43,6 +45,19 @@ func (s *server) projectRoutes() {
 				return oneProject(tracker.ArchiveProject(c.tx, c.project, c.actor(in.Actor), verb == "archive"))
 			})
 	}
+	read(s, op{id: "getRetention", path: projectPath + "/retention", need: readProject, summary: "Say how long finished runs are kept", params: []*huma.Param{
+		query(huma.TypeInteger, "keep_runs_seconds", "Count the runs that this setting would prune, instead of the present one."),
+	}}, func(c *call) (proto.RetentionStatus, error) {
+		retention := c.project.Retention
+		if seconds := c.query("keep_runs_seconds"); seconds != "" {
+			retention.KeepRunsSeconds = c.number("keep_runs_seconds", seconds, 0, math.MaxInt64)
+		}
+		return cron.RetentionStatus(c.view, c.project.UID, retention)
+	})
+	write(s, op{id: "setRetention", method: http.MethodPut, path: projectPath + "/retention", need: adminProject, summary: "Set how long finished runs are kept"},
+		func(c *call, in *proto.RetentionRequest) (proto.ProjectResponse, error) {
+			return oneProject(cron.SetRetention(c.tx, c.project, c.actor(in.Actor), proto.Retention{KeepRunsSeconds: *in.KeepRunsSeconds}))
+		})
 	write(s, op{id: "mergeProject", method: http.MethodPost, path: projectPath + "/merge", need: adminDaemon, summary: "Merge a project into another"},
 		func(c *call, in *proto.MergeRequest) (proto.ProjectResponse, error) {
 			target, err := c.findProject(in.Target)

@@ -13,6 +13,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
@@ -28,6 +29,10 @@ type Options struct {
 	Version    string
 	// ScratchDir holds an export or a verification while it is made.
 	ScratchDir string
+	// Files is what an export may be asked to hold beside the database.
+	Files backup.Files
+	// BackupStatus is set if the daemon makes backups by itself.
+	BackupStatus func() proto.BackupStatus
 	// Stopping is closed when streams and waits should end.
 	Stopping <-chan struct{}
 }
@@ -43,6 +48,7 @@ func New(opts Options) http.Handler {
 	mux := http.NewServeMux()
 	s := &server{Options: opts, api: humago.New(mux, huma.Config{OpenAPI: newDocument(opts.Version)}), started: opts.Store.Now()}
 	s.daemonRoutes()
+	s.backupRoutes()
 	s.projectRoutes()
 	s.cronRoutes()
 	s.issueRoutes()

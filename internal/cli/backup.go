@@ -4,13 +4,16 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
-	"github.com/google/renameio/v2"
+	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/backupfile"
 	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -31,121 +34,132 @@ func (a *app) runningOrStopped(running func(*client.Client) error, stopped func(
 	return running(c)
 }
 
-func (a *app) backupCommands() []*cobra.Command {
-	var output, input string
-	var force bool
-	export := a.command("export --output FILE", "Write a backup of the whole daemon, running or stopped", 0, 0, func([]string) error { return a.export(output) })
-	export.Flags().StringVarP(&output, "output", "o", "", "the file to write; - is standard output")
-	export.MarkFlagsOneRequired("output")
-
-	restore := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, func([]string) error { return a.restore(input, force) })
-	restore.Flags().StringVarP(&input, "input", "i", "", "the backup; - is standard input")
-	restore.Flags().BoolVar(&force, "force", false, "replace the data that is there, keeping the old file")
-	restore.MarkFlagsOneRequired("input")
-
-	verify := a.command("verify", "Check every hash, and refold the log against the projections", 0, 0, func([]string) error { return a.verify(input) })
-	verify.Flags().StringVarP(&input, "input", "i", "", "rehearse restoring this backup instead, touching nothing")
-	return []*cobra.Command{export, restore, verify}
+// bar returns a progress bar that only a person at a terminal sees. Without a total it is a spinner.
+func (a *app) bar(description string, total int64, options ...progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, append(options,
+		progressbar.OptionSetWriter(a.err), progressbar.OptionSetDescription(description), progressbar.OptionSetVisibility(isTerminal(a.err) && !a.json),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish(),
+	)...)
 }
 
-func (a *app) export(path string) error {
-	if a.given("project") {
-		return usage("--project: a backup holds the whole daemon")
-	}
+// dismiss takes a bar off the screen. One that cannot be drawn stops nothing.
+func dismiss(bar *progressbar.ProgressBar) { _, _ = bar.Finish(), bar.Clear() }
+
+func (a *app) backupCommands() []*cobra.Command {
+	var output string
+	var opts client.ExportOptions
+	export := a.command("export --output FILE", "Write a backup, from a running or a stopped daemon", 0, 0, func([]string) error {
+		// Only the flag: a backup must not shrink because of the directory that it is made in.
+		opts.Project = a.projectFlag
+		return a.export(output, opts)
+	})
+	export.Long = "Write a backup of the whole daemon or, with --project, of one project."
+	export.Example = "  kata export --output backup.jsonl.zst --with-keys"
+	export.Flags().StringVarP(&output, "output", "o", "", "the file to write, compressed if it ends in .gz or .zst; - is standard output")
+	export.Flags().BoolVar(&opts.WithKeys, "with-keys", false, "include the federation key, by which a hub and its spokes know each other")
+	export.Flags().BoolVar(&opts.WithConfig, "with-config", false, "include the daemon's settings")
+	export.MarkFlagsOneRequired("output")
+	return []*cobra.Command{export, a.importCommand(), a.verifyCommand()}
+}
+
+func (a *app) export(path string, opts client.ExportOptions) (err error) {
+	var summary proto.BackupSummary
 	write := func(w io.Writer) error {
 		return a.runningOrStopped(
-			func(c *client.Client) error { return c.Export(a.ctx, w) },
-			func(_ daemon.Home, store *fold.Store) error { return backup.Export(a.ctx, store, w) })
+			func(c *client.Client) (err error) { summary, err = a.download(c, w, opts); return err },
+			func(h daemon.Home, store *fold.Store) (err error) {
+				summary, err = a.exportStore(h, store, w, opts)
+				return err
+			})
 	}
 	if path == "-" {
-		return write(a.out)
+		err = write(a.out)
+	} else if err = checkOutput(path); err == nil {
+		err = backupfile.Write(path, write)
 	}
-	// The file is put in place by a rename, which would replace anything.
+	if err != nil {
+		return err
+	}
+	var warning string
+	switch {
+	case summary.Keys:
+		warning = "the backup holds the daemon's key, with which anyone can pass for it; keep it private"
+	case summary.Hub:
+		warning = "the backup holds no key. A hub restored without its " + daemon.KeyFile + " is a stranger to its spokes: each needs a new invite and `kata federation join --replace`, " +
+			"and what they hand back of others' work is quarantined. Keep that file, or export with --with-keys"
+	case summary.Spoke:
+		warning = "the backup holds no key. A spoke restored without its " + daemon.KeyFile + " needs a new invite and `kata federation join --replace`. Keep that file, or export with --with-keys"
+	}
+	if path == "-" || !a.json {
+		defer a.warn(warning)
+	}
+	if path == "-" {
+		return nil
+	}
+	return a.show(struct {
+		Output string `json:"output"`
+		proto.BackupSummary
+		Warning string `json:"warning,omitzero"`
+	}{path, summary, warning}, func(p page) { p.line("Wrote %d events to %s.", summary.Events, path) })
+}
+
+func (a *app) warn(warning string) {
+	if warning != "" {
+		a.note("warning: %s.", warning)
+	}
+}
+
+// checkOutput guards against the rename that puts the file in place, which would replace anything.
+func checkOutput(path string) error {
+	if dir, err := os.Stat(filepath.Dir(path)); path == "" || err != nil || !dir.IsDir() {
+		return invalid("--output: %q is not a file in a directory that exists", path)
+	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return invalid("--output: %s is not a regular file; use - for standard output", path)
 	} else if h, _ := home(); err == nil && h.Owns(info) {
 		return invalid("--output: %s is one of the daemon's own files", path)
 	}
-	file, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
-	if err != nil {
-		return invalid("--output: %v", err)
-	}
-	defer file.Cleanup() //nolint:errcheck // it has nothing to do once the file is in place
-	if err := write(file); err != nil {
-		return err
-	}
-	if err := file.CloseAtomicallyReplace(); err != nil {
-		return err
-	}
-	return a.show(map[string]string{"output": path}, func(p page) {
-		p.line("Wrote %s. It holds no secret: for a hub or a spoke, also keep %s from the daemon's home.", path, daemon.KeyFile)
-	})
+	return nil
 }
 
-func (a *app) restore(path string, force bool) error {
-	if a.remote() != "" {
-		return usage("import restores into KATA_HOME on this machine, not into --server or KATA_SERVER")
-	}
-	h, err := home()
-	if err != nil {
-		return err
-	}
-	file, err := a.open(path)
-	if err != nil {
-		return err
+func (a *app) download(c *client.Client, w io.Writer, opts client.ExportOptions) (proto.BackupSummary, error) {
+	waiting := a.bar("Taking a snapshot", -1)
+	file, err := c.Export(a.ctx, opts)
+	if dismiss(waiting); err != nil {
+		return proto.BackupSummary{}, err
 	}
 	defer file.Close()
-	restored, err := h.Restore(a.ctx, file, force)
-	if err != nil {
-		return err
-	}
-	return a.show(restored, func(p page) {
-		p.line("Restored %d events into %s.", restored.Events, h)
-		drawDigests(p, restored.Projects)
-		p.line("Tokens and spokes that were revoked after the backup are live again; revoke them anew.")
-		if restored.Replaced != "" {
-			p.line("The database that was there is kept as %s.", restored.Replaced)
-		}
-		if _, err := os.Stat(h.Path(daemon.KeyFile)); err != nil {
-			p.line("If this was a hub or a spoke, put its %s back before you start it; without that, spokes must join again with --replace.", daemon.KeyFile)
-		}
-	})
+	bar := a.bar("Exporting", file.Bytes, progressbar.OptionShowBytes(true))
+	defer dismiss(bar)
+	_, err = io.CopyBuffer(io.MultiWriter(w, bar), file, make([]byte, 256<<10))
+	return file.Summary, err
 }
 
-func (a *app) verify(path string) (err error) {
-	var result proto.Verification
-	if a.given("input") {
-		var file io.ReadCloser
-		if file, err = a.open(path); err != nil {
+func (a *app) exportStore(h daemon.Home, store *fold.Store, w io.Writer, asked client.ExportOptions) (summary proto.BackupSummary, err error) {
+	var opts backup.ExportOptions
+	if asked.Project != "" {
+		err = store.View(func(v *fold.View) error {
+			project, err := tracker.FindProject(v, asked.Project)
+			opts.Project = project.UID
 			return err
+		})
+	}
+	if err == nil && asked.WithKeys {
+		if opts.Key, err = h.Key(); err == nil && opts.Key == "" {
+			err = proto.Errorf(proto.CodeNotFound, "--with-keys: there is no key in %s", h.Path(daemon.KeyFile))
 		}
-		defer file.Close()
-		result, err = backup.Rehearse(a.ctx, file, backup.VerifyOptions{})
-	} else {
-		err = a.runningOrStopped(
-			func(c *client.Client) (err error) { result, err = c.Verify(a.ctx); return err },
-			func(h daemon.Home, store *fold.Store) (err error) {
-				result, err = backup.Verify(a.ctx, store, backup.VerifyOptions{ScratchDir: string(h)})
-				return err
-			})
+	}
+	if _, missing := os.Stat(h.Path(daemon.ConfigFile)); err == nil && asked.WithConfig && missing == nil {
+		var config []byte
+		config, err = a.readText(h.Path(daemon.ConfigFile))
+		opts.Config = string(config)
 	}
 	if err != nil {
-		return err
+		return summary, err
 	}
-	if err := a.show(result, func(p page) {
-		for _, problem := range result.Problems {
-			p.line("Problem: %s", problem)
-		}
-		if result.OK {
-			p.line("OK: %d events.", result.Events)
-			drawDigests(p, result.Projects)
-		}
-	}); err != nil || result.OK {
-		return err
-	}
-	return proto.Errorf(proto.CodeInternal, "verification failed").WithHint("restore a backup with `kata import --force`, which keeps the damaged file")
-}
-
-func drawDigests(p page, projects []proto.ProjectDigest) {
-	table(p, projects, "No projects.", "PROJECT DIGEST", func(d proto.ProjectDigest) []any { return []any{d.Name, d.Digest} })
+	const steps = 1000
+	bar := a.bar("Exporting", steps)
+	defer dismiss(bar)
+	opts.Progress = func(done float64) { _ = bar.Set(int(done * steps)) }
+	return backup.Export(a.ctx, store, w, opts)
 }

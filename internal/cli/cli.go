@@ -48,8 +48,8 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Daemon:", slices.Concat(a.daemonCommands(), []*cobra.Command{a.tokensCommand(), a.federationCommand()}, a.backupCommands())},
-		{"Projects and jobs:", []*cobra.Command{a.initCommand(), a.projectsCommand(), a.cronCommand(), a.eventsCommand()}},
+		{"Daemon:", slices.Concat(a.daemonCommands(), []*cobra.Command{a.tokensCommand(), a.federationCommand()}, a.backupCommands(), a.maintenanceCommands())},
+		{"Projects and jobs:", []*cobra.Command{a.initCommand(), a.projectsCommand(), a.retentionCommand(), a.cronCommand(), a.eventsCommand()}},
 		{"Issues and inbox:", slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands(), []*cobra.Command{a.recurrenceCommand()})},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})

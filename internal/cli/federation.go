@@ -77,13 +77,13 @@ func (a *app) watchBaseline(ctx context.Context, p client.Project) {
 		}
 		if s, err := p.FederationStatus(ctx); err == nil && s.BaselineThrough > 0 {
 			if bar == nil {
-				bar = progressbar.NewOptions64(s.BaselineThrough, progressbar.OptionSetWriter(a.err), progressbar.OptionSetDescription("Baseline"))
+				bar = a.bar("Baseline", s.BaselineThrough)
 			}
 			_ = bar.Set64(s.PullCursor) // a bar that cannot be drawn stops nothing
 		}
 	}
 	if bar != nil {
-		_ = bar.Clear()
+		dismiss(bar)
 	}
 }
 
@@ -154,7 +154,7 @@ func (a *app) showFederation(s proto.FederationStatus, err error) error {
 			p.field("Quarantined", fmt.Sprintf("%d; see `kata federation quarantine list`", s.Quarantined))
 		}
 		if s.Role == proto.RoleLocal && s.State == proto.StateDisabled {
-			p.field("Note", "this copy has left its hub and delivers nothing; it can join again, or `kata federation enable` makes it an owner")
+			p.field("Note", "this copy has left its hub and delivers nothing; `kata federation enable` makes it an owner")
 		}
 		p.field("Hub restored", s.HubRestoredAt)
 		p.field("Last error", s.LastError)

@@ -99,7 +99,7 @@ func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
 	if yes {
 		return nil
 	}
-	return a.ask("Deliver it?")
+	return a.ask("Deliver it?", backlogLeft)
 }
 
 // reviewEdit warns of the children that a new schedule would make at once, since
@@ -126,11 +126,13 @@ func (a *app) reviewEdit(p client.Project, uid proto.UID, next *proto.JobDefinit
 		return nil
 	}
 	a.note("This definition is due %d times or more since %s, and catchup all delivers each. To pass over them, save it disabled and resume with --discard-missed.", n, text(status.Progress.Through))
-	return a.ask("Save it as it is?")
+	return a.ask("Save it as it is?", backlogLeft)
 }
 
+const backlogLeft = "the job has a backlog, and was left as it was"
+
 // ask refuses unless a person at a terminal agrees. A script is not asked.
-func (a *app) ask(question string) error {
+func (a *app) ask(question, refusal string) error {
 	if !isTerminal(a.in) {
 		return nil
 	}
@@ -147,7 +149,7 @@ func (a *app) ask(question string) error {
 		}
 	case <-a.ctx.Done():
 	}
-	return proto.Errorf(proto.CodeConflict, "the job has a backlog, and was left as it was")
+	return proto.Errorf(proto.CodeConflict, "%s", refusal)
 }
 
 func drawStatus(p page, s *proto.JobStatus) {

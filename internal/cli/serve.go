@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,7 +9,9 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/proto"
@@ -30,6 +33,7 @@ func (a *app) daemonCommands() []*cobra.Command {
 				p.field("Time zone", status.Timezone)
 				p.field("Clock", status.Now)
 				p.field("Started", status.StartedAt)
+				drawBackups(p, status.Backup)
 			})
 		})),
 		a.command("whoami", "Say who writes, and with which token", 0, 0, a.onDaemon(a.whoami)),
@@ -66,7 +70,10 @@ func (a *app) serveCommand() *cobra.Command {
 		if cfg.Home, err = home(); err != nil {
 			return err
 		}
-		if err := a.applyConfig(cfg.Home.Path(daemon.ConfigFile)); err != nil {
+		if err := cfg.Home.Settle(); err != nil {
+			return err
+		}
+		if cfg.Settings, err = a.applyConfig(cfg.Home.Path(daemon.ConfigFile)); err != nil {
 			return err
 		}
 		if hclog.LevelFromString(level) == hclog.NoLevel {
@@ -91,31 +98,56 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.DurationVar(&cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")
 	flags.StringVar(&features, "features", proto.SupportedFeatures().String(), "features to support; hold some back during a rolling upgrade")
 	flags.DurationVar(&offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
+	flags.StringVar(&cfg.Backups.Dir, "backup-dir", "", "make backups in this directory, best on another disk")
+	flags.StringVar(&cfg.Backups.Schedule, "backup-schedule", "@daily", "when to make them: a cron expression, in --timezone")
+	flags.IntVar(&cfg.Backups.Keep, "backup-keep", 7, "how many to keep")
+	flags.BoolVar(&cfg.Backups.WithoutKeys, "backup-without-keys", false, "leave the federation key out of them")
+	flags.BoolVar(&cfg.Backups.WithoutConfig, "backup-without-config", false, "leave these settings out of them")
 	flags.StringVar(&level, "log-level", "info", "debug, info, warn or error")
 	return cmd
 }
 
-// applyConfig sets the flags that the command line left alone.
-func (a *app) applyConfig(path string) error {
-	var settings map[string]any
-	if _, err := a.readTOML(path, &settings); err != nil {
-		return err
+// applyConfig sets the flags that the command line left alone. It returns a
+// config that has the command line's flags in it too.
+func (a *app) applyConfig(path string) (string, error) {
+	var inFile map[string]any
+	if _, err := a.readTOML(path, &inFile); err != nil {
+		return "", err
 	}
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
+	settings := map[string]any{}
+	for _, key := range slices.Sorted(maps.Keys(inFile)) {
 		flag := a.cmd.LocalFlags().Lookup(strings.ReplaceAll(strings.ToLower(key), "_", "-"))
 		if flag == nil {
-			return invalid("%s: %q is not a flag of `kata serve`", path, key)
+			return "", invalid("%s: %q is not a flag of `kata serve`", path, key)
 		}
-		value := fmt.Sprint(settings[key])
-		if _, list := settings[key].([]any); list {
+		value := fmt.Sprint(inFile[key])
+		if _, list := inFile[key].([]any); list {
 			value = strings.ReplaceAll(strings.Trim(value, "[]"), " ", ",")
 		}
-		if flag.Changed {
+		if settings[flag.Name] = inFile[key]; flag.Changed {
 			continue
 		}
 		if err := flag.Value.Set(value); err != nil {
-			return invalid("%s: %s: %v", path, key, err)
+			return "", invalid("%s: %s: %v", path, key, err)
 		}
 	}
-	return nil
+	a.cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			settings[flag.Name] = flag.Value.String()
+		}
+	})
+	delete(settings, "clock-offset") // a rehearsal's, which must not follow a backup
+	data, err := toml.Marshal(settings)
+	return string(data), err
+}
+
+func drawBackups(p page, s *proto.BackupStatus) {
+	if s == nil {
+		p.field("Backups", "none; start the daemon with --backup-dir")
+		return
+	}
+	p.field("Backups", fmt.Sprintf("%s, keeping %d", s.Schedule, s.Keep))
+	p.field("Last backup", cmp.Or(strings.TrimSpace(text(s.LastSuccessAt)+" "+s.LastFile), "none yet"))
+	p.field("Backup failed", s.LastError)
+	p.field("Next backup", s.NextAt)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
@@ -18,13 +19,16 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/api"
 	"github.com/katacron/katacron/internal/auth"
+	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -49,6 +53,9 @@ type Config struct {
 	Now                       func() time.Time
 	Logger                    hclog.Logger
 	Version                   string
+	Backups                   Backups
+	// Settings is a config.toml that would start the daemon as it is.
+	Settings string
 	// Ready, if set, is called once requests are being served.
 	Ready func(Runtime)
 }
@@ -66,16 +73,20 @@ func (c *Config) validate() error {
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return invalid("--tls-cert and --tls-key must be given together")
 	default:
-		return nil
+		return c.Backups.validate(c.Timezone)
 	}
 }
 
 // Run serves until ctx ends, and then finishes the requests in hand.
-func Run(ctx context.Context, cfg Config) (err error) {
+func Run(ctx context.Context, cfg Config) error {
 	if err := cfg.validate(); err != nil {
 		return err
 	}
-	log, err := cfg.Home.openLog()
+	return cfg.Home.locked(func() error { return run(ctx, cfg) })
+}
+
+func run(ctx context.Context, cfg Config) (err error) {
+	log, err := cfg.Home.openLog(eventlog.Options{})
 	if err != nil {
 		return err
 	}
@@ -115,17 +126,27 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	background.Go(func() {
-		cron.RunDelivery(ctx, store, cron.DeliveryOptions{Logger: cfg.Logger.Named("delivery"), SweepInterval: cfg.SweepInterval})
+		cron.RunDelivery(ctx, store, cron.Options{Logger: cfg.Logger.Named("delivery"), SweepInterval: cfg.SweepInterval})
+	})
+	background.Go(func() {
+		cron.RunRetention(ctx, store, cron.Options{Logger: cfg.Logger.Named("retention"), SweepInterval: cfg.SweepInterval})
 	})
 	for name, work := range map[string]agenda.Work{"dates": tracker.DateSweeper{Timezone: cfg.Timezone}, "recurrences": tracker.Recurrences{}} {
 		background.Go(func() {
 			agenda.Run(ctx, work, agenda.Options{Store: store, Logger: cfg.Logger.Named(name), Sweep: cfg.SweepInterval})
 		})
 	}
-	return serve(ctx, &cfg, listener, runtime, api.New(api.Options{
+	opts := api.Options{
 		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
 		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
-	}))
+		Files: backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings},
+	}
+	if cfg.Backups.Dir != "" {
+		backups := newBackups(&cfg, store, opts.Files)
+		opts.BackupStatus = backups.describe
+		background.Go(func() { backups.run(ctx) })
+	}
+	return serve(ctx, &cfg, listener, runtime, api.New(opts))
 }
 
 func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {
@@ -160,7 +181,7 @@ func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {
 func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, handler http.Handler) error {
 	data, err := proto.Encode(rt)
 	if err == nil {
-		err = cfg.Home.write(runtimeFile, data)
+		err = durable.WriteFile(cfg.Home.Path(runtimeFile), append(data, '\n'))
 	}
 	if err != nil {
 		return err
@@ -191,7 +212,7 @@ func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, 
 
 // warnOfLostKey speaks up before a federated daemon, most likely a restored one, gets a new key.
 func warnOfLostKey(cfg *Config, store *fold.Store) {
-	if _, err := os.Stat(cfg.Home.Path(KeyFile)); err == nil {
+	if cfg.Home.has(KeyFile) {
 		return
 	}
 	// A store that cannot be read fails the start a moment later.

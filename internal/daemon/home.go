@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/google/renameio/v2"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -77,28 +77,12 @@ func (h Home) OwnerToken() (string, error) {
 	return strings.TrimSpace(string(data)), err
 }
 
-// write replaces a file all at once, and durably.
-func (h Home) write(name string, data []byte) error {
-	if err := renameio.WriteFile(h.Path(name), append(data, '\n'), 0o600, renameio.WithTempDir(string(h))); err != nil {
-		return err
-	}
-	return h.sync()
-}
-
-func (h Home) sync() error {
-	dir, err := os.Open(string(h))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
 // secret returns the text of a file, which it makes at the first start.
 func (h Home) secret(name string, generate func() string) (string, error) {
 	data, err := os.ReadFile(h.Path(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		data = []byte(generate())
-		err = h.write(name, data)
+		err = durable.WriteFile(h.Path(name), append(data, '\n'))
 	}
 	text := strings.TrimSpace(string(data))
 	if err == nil && text == "" {
@@ -107,50 +91,79 @@ func (h Home) secret(name string, generate func() string) (string, error) {
 	return text, err
 }
 
-func (h Home) federationSecret() (secret federation.Secret, err error) {
-	text, err := h.secret(KeyFile, func() string {
-		rand.Read(secret[:])
-		return hex.EncodeToString(secret[:])
-	})
-	if err != nil {
-		return secret, err
-	}
-	if key, err := hex.DecodeString(text); err == nil && len(key) == len(secret) {
-		return federation.Secret(key), nil
-	}
-	return secret, fmt.Errorf("%s must hold 64 hexadecimal digits; restore it, or remove it and have every spoke join again", h.Path(KeyFile))
+func newKey() string {
+	var secret federation.Secret
+	rand.Read(secret[:])
+	return hex.EncodeToString(secret[:])
 }
 
-// openLog opens the database, whose lock is also the lock on the home.
-func (h Home) openLog() (*eventlog.Log, error) {
-	if err := os.MkdirAll(string(h), 0o700); err != nil {
-		return nil, err
+func parseKey(text string) (federation.Secret, bool) {
+	key, err := hex.DecodeString(text)
+	if err != nil || len(key) != len(federation.Secret{}) {
+		return federation.Secret{}, false
 	}
-	log, err := eventlog.Open(h.Path(DatabaseFile), eventlog.Options{})
+	return federation.Secret(key), true
+}
+
+// Key returns the text of the home's federation key, or "" if it has none.
+func (h Home) Key() (string, error) {
+	data, err := os.ReadFile(h.Path(KeyFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return strings.TrimSpace(string(data)), err
+}
+
+func (h Home) federationSecret() (federation.Secret, error) {
+	text, err := h.secret(KeyFile, newKey)
+	secret, ok := parseKey(text)
+	if err == nil && !ok {
+		err = fmt.Errorf("%s must hold 64 hexadecimal digits; restore it, or remove it and have every spoke join again", h.Path(KeyFile))
+	}
+	return secret, err
+}
+
+func (h Home) has(name string) bool {
+	_, err := os.Stat(h.Path(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// openLog opens the database of a home that is locked.
+func (h Home) openLog(opts eventlog.Options) (*eventlog.Log, error) {
+	// bbolt would take an empty file for a new one. The token is made after the database.
+	if info, err := os.Stat(h.Path(DatabaseFile)); err == nil && info.Size() == 0 && h.has(tokenFile) {
+		return nil, fmt.Errorf("%s: %w: the file is empty", h.Path(DatabaseFile), eventlog.ErrDamaged)
+	}
+	log, err := eventlog.Open(h.Path(DatabaseFile), opts)
 	if errors.Is(err, eventlog.ErrLocked) {
-		return nil, proto.Errorf(proto.CodeConflict, "%v", err).WithHint("stop the daemon that runs in %s, or set KATA_HOME to another directory", h)
-	}
-	if err == nil {
-		// Whoever holds the lock knows that a runtime file is a dead daemon's.
-		if err := os.Remove(h.Path(runtimeFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, errors.Join(err, log.Close())
-		}
+		return nil, h.errInUse()
 	}
 	return log, err
 }
 
-// WithStore runs fn on the database of a stopped daemon.
-func (h Home) WithStore(ctx context.Context, fn func(*fold.Store) error) error {
-	if _, err := os.Stat(h.Path(DatabaseFile)); errors.Is(err, fs.ErrNotExist) {
+// withLog runs fn on the database of a stopped daemon.
+func (h Home) withLog(opts eventlog.Options, fn func(*eventlog.Log) error) error {
+	if !h.has(DatabaseFile) && !h.has(pendingDir) {
 		return proto.Errorf(proto.CodeNotFound, "%s holds no database", h).WithHint("set KATA_HOME to the daemon's home")
 	}
-	log, err := h.openLog()
+	return h.locked(func() error {
+		log, err := h.openLog(opts)
+		if err != nil {
+			return err
+		}
+		return errors.Join(fn(log), log.Close())
+	})
+}
+
+// WithStore runs fn on the database of a stopped daemon.
+func (h Home) WithStore(ctx context.Context, fn func(*fold.Store) error) error {
+	return h.withLog(eventlog.Options{}, func(log *eventlog.Log) error { return withStore(ctx, log, fn) })
+}
+
+func withStore(ctx context.Context, log *eventlog.Log, fn func(*fold.Store) error) error {
+	store, err := fold.Open(ctx, log, fold.Options{Now: time.Now})
 	if err != nil {
 		return err
 	}
-	store, err := fold.Open(ctx, log, fold.Options{Now: time.Now})
-	if err == nil {
-		err = fn(store)
-	}
-	return errors.Join(err, log.Close())
+	return fn(store)
 }

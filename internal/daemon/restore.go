@@ -4,58 +4,165 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
-	"time"
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
 )
 
-// Restored is the outcome of a restore.
-type Restored struct {
-	proto.Verification
-	// Replaced is where the database that was there before is kept.
-	Replaced string `json:"replaced,omitzero"`
+// RestoreOptions says how a backup comes into a home.
+type RestoreOptions struct {
+	// Force replaces the data that is there, and Merge adds to it.
+	Force, Merge bool
+	// NewInstance takes the projects alone: no identity, token, spoke, key or setting.
+	NewInstance bool
+	backup.ImportOptions
 }
 
-// Restore makes a backup the home's database. It builds the new file aside and
-// renames it into place, so the home holds the old state or the new.
-func (h Home) Restore(ctx context.Context, r io.Reader, force bool) (result Restored, err error) {
-	occupied := true
-	old, err := h.openLog()
-	if err == nil {
-		defer func() { err = errors.Join(err, old.Close()) }()
-		err = old.View(func(tx *eventlog.Tx) error { occupied = tx.Head().Seq > 0; return nil })
+// Restore brings a backup into the home of a stopped daemon, whole or not at all.
+func (h Home) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (result Restored, err error) {
+	if !h.has(".") {
+		defer os.Remove(string(h)) //nolint:errcheck // it is empty only after a failure
 	}
-	// A damaged database is what a restore is for.
-	if err != nil && !errors.Is(err, eventlog.ErrDamaged) {
-		return result, err
-	}
-	if occupied && !force {
-		return result, proto.Errorf(proto.CodeConflict, "%s already holds data", h).
-			WithHint("import with --force to replace it; the replaced database is kept beside the new one")
-	}
+	err = h.locked(func() error {
+		occupied, err := h.occupied()
+		switch {
+		case err != nil:
+			return err
+		case opts.Merge && !h.has(DatabaseFile):
+			return proto.Errorf(proto.CodeNotFound, "%s holds no database to merge into", h).WithHint("import without --merge, or set KATA_HOME to the daemon's home")
+		case occupied && !opts.Force && !opts.Merge:
+			return proto.Errorf(proto.CodeConflict, "%s already holds data", h).
+				WithHint("import with --force to replace it, which keeps the replaced database, or with --merge to add the backup's projects")
+		}
+		return h.swap(func(staging Home) error {
+			job := restore{RestoreOptions: opts, home: h, staging: staging, result: &result}
+			if err := job.stage(ctx, r); err != nil || !occupied || opts.Merge {
+				return err
+			}
+			result.Replaced, err = h.keep(staging, DatabaseFile)
+			return err
+		})
+	})
+	return result, err
+}
 
-	staging := h.Path(DatabaseFile + ".importing")
-	if err := os.Remove(staging); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return result, err
+// occupied takes a database that it cannot read for one with data. That is what a restore is for.
+func (h Home) occupied() (occupied bool, err error) {
+	if !h.has(DatabaseFile) {
+		return false, nil
 	}
-	log, err := eventlog.Open(staging, eventlog.Options{Scratch: true})
-	if err != nil {
-		return result, err
-	}
-	result.Verification, err = backup.Import(ctx, r, log)
-	if err = errors.Join(err, log.Close()); err == nil && occupied {
-		result.Replaced = h.Path(DatabaseFile + ".replaced-" + time.Now().UTC().Format("20060102T150405.000Z"))
-		err = os.Link(h.Path(DatabaseFile), result.Replaced)
+	log, err := h.openLog(eventlog.Options{ReadOnly: true})
+	if _, inUse := errors.AsType[*proto.Error](err); inUse {
+		return true, err
 	}
 	if err == nil {
-		err = os.Rename(staging, h.Path(DatabaseFile))
+		err = errors.Join(log.View(func(tx *eventlog.Tx) error { occupied = tx.Head().Seq > 0; return nil }), log.Close())
+	}
+	return occupied || err != nil, nil
+}
+
+type restore struct {
+	RestoreOptions
+	home, staging Home
+	result        *Restored
+	files         backup.Files
+}
+
+func (r *restore) stage(ctx context.Context, in io.Reader) error {
+	if !r.Merge && !r.NewInstance {
+		return r.staging.withNewLog(func(log *eventlog.Log) error {
+			return r.read(ctx, in, log, func(store *fold.Store) error { return r.finish(ctx, store) })
+		})
+	}
+	// The backup is checked as a whole first, in a database of its own.
+	aside := Home(r.staging.Path("aside"))
+	err := os.Mkdir(string(aside), 0o700)
+	if err == nil {
+		err = aside.withNewLog(func(log *eventlog.Log) error {
+			return r.read(ctx, in, log, func(from *fold.Store) error { return r.transplant(ctx, from) })
+		})
+	}
+	return errors.Join(err, os.RemoveAll(string(aside)))
+}
+
+func (r *restore) read(ctx context.Context, in io.Reader, log *eventlog.Log, then func(*fold.Store) error) error {
+	imported, err := backup.Import(ctx, in, log, r.ImportOptions)
+	if err != nil {
+		return err
+	}
+	r.result.Verification, r.files = imported.Verification, imported.Files
+	return withStore(ctx, log, func(store *fold.Store) error {
+		if err := store.View(r.result.noteLastEvent); err != nil {
+			return err
+		}
+		return then(store)
+	})
+}
+
+func (r *restore) transplant(ctx context.Context, from *fold.Store) error {
+	if r.files = (backup.Files{}); r.Merge {
+		log, err := r.home.openLog(eventlog.Options{ReadOnly: true})
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(log.CopyTo(ctx, r.staging.Path(DatabaseFile)), log.Close()); err != nil {
+			return err
+		}
+	} else if r.home.has(KeyFile) {
+		r.files.Key = newKey() // the one that is there may be the original's
+	}
+	return r.staging.withNewLog(func(log *eventlog.Log) error {
+		return withStore(ctx, log, func(to *fold.Store) error {
+			r.result.Foreign = r.NewInstance || from.Instance() != to.Instance()
+			if err := backup.Transplant(ctx, from, to, backup.TransplantOptions{Foreign: r.NewInstance}); err != nil {
+				return err
+			}
+			return r.finish(ctx, to)
+		})
+	})
+}
+
+func (r *restore) finish(ctx context.Context, store *fold.Store) error {
+	key, err := r.stageKey()
+	if err == nil {
+		err = r.stageConfig()
 	}
 	if err != nil {
-		return result, errors.Join(err, os.Remove(staging))
+		return err
 	}
-	return result, h.sync()
+	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.review(tx, key, r.Merge) })
+}
+
+// stageKey returns the key that the home will have, or "".
+func (r *restore) stageKey() (string, error) {
+	old, err := r.home.Key()
+	if err != nil || r.files.Key == "" {
+		return old, err
+	}
+	if _, ok := parseKey(r.files.Key); !ok {
+		return "", proto.Errorf(proto.CodeValidation, "line 2: the key record does not hold 64 hexadecimal digits")
+	}
+	if r.result.KeyRestored = !r.NewInstance; old != "" && old != r.files.Key {
+		if r.result.ReplacedKey, err = r.home.keep(r.staging, KeyFile); err != nil {
+			return "", err
+		}
+	}
+	return r.files.Key, durable.WriteFile(r.staging.Path(KeyFile), []byte(r.files.Key+"\n"))
+}
+
+// stageConfig leaves alone a config that is there, which was written for this machine.
+func (r *restore) stageConfig() error {
+	if r.files.Config == "" {
+		return nil
+	}
+	name := ConfigFile
+	if old, _ := os.ReadFile(r.home.Path(name)); r.home.has(name) && string(old) != r.files.Config {
+		name += ".from-backup"
+	}
+	r.result.Config = r.home.Path(name)
+	return durable.WriteFile(r.staging.Path(name), []byte(r.files.Config))
 }

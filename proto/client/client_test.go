@@ -106,7 +106,8 @@ func TestTokenNeverFollowsARedirect(t *testing.T) {
 		c := connect(t, server.URL, "secret")
 		_, readErr := c.Status(t.Context())
 		_, writeErr := c.CreateProject(t.Context(), proto.ProjectRequest{Name: "p"})
-		for _, err := range []error{readErr, writeErr, c.Export(t.Context(), io.Discard)} {
+		_, exportErr := c.Export(t.Context(), client.ExportOptions{})
+		for _, err := range []error{readErr, writeErr, exportErr} {
 			if codeOf(err) != proto.CodeForbidden || !strings.Contains(err.Error(), "redirect") {
 				t.Errorf("%d: got %v", status, err)
 			}

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"net/http"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -50,18 +51,44 @@ func (c *Client) Verify(ctx context.Context) (proto.Verification, error) {
 	return send[proto.Verification](ctx, c, request{method: http.MethodPost, path: "/verify"})
 }
 
-// Export writes a backup of the whole daemon to w.
-func (c *Client) Export(ctx context.Context, w io.Writer) error {
-	res, err := c.open(ctx, request{method: http.MethodGet, path: "/export"})
+// ExportOptions says what a backup holds.
+type ExportOptions struct {
+	// Project, an ID, ULID or name, confines it to one project.
+	Project string
+	// WithKeys and WithConfig add the daemon's secrets, and need an admin of the whole daemon.
+	WithKeys, WithConfig bool
+}
+
+// Backup is an export on its way. Read it to its end, and close it.
+type Backup struct {
+	io.ReadCloser
+	Summary proto.BackupSummary
+	Bytes   int64
+}
+
+// Export has the daemon make a backup, and returns once that can be read.
+func (c *Client) Export(ctx context.Context, opts ExportOptions) (*Backup, error) {
+	path := "/export"
+	if opts.Project != "" {
+		path = c.Project(opts.Project).path + path
+	}
+	res, err := c.open(ctx, request{method: http.MethodGet, path: path, query: values("with_keys", opts.WithKeys, "with_config", opts.WithConfig)}) //nolint:bodyclose // the caller does
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer res.Body.Close()
-	if _, err := io.Copy(w, res.Body); err != nil {
-		if _, local := errors.AsType[*fs.PathError](err); local {
-			return proto.AsError(err)
-		}
-		return proto.Errorf(proto.CodeUnavailable, "the export was cut short: %v", err)
+	backup := &Backup{ReadCloser: download{res.Body}, Bytes: res.ContentLength}
+	if err := json.Unmarshal([]byte(res.Header.Get(proto.BackupHeader)), &backup.Summary); err != nil {
+		return nil, errors.Join(c.lost(ctx, err), res.Body.Close())
 	}
-	return nil
+	return backup, nil
+}
+
+type download struct{ io.ReadCloser }
+
+func (d download) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, context.Canceled) {
+		err = proto.Errorf(proto.CodeUnavailable, "the export was cut short: %v", err)
+	}
+	return n, err
 }

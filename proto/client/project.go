@@ -67,6 +67,21 @@ func (p Project) Restore(ctx context.Context, req proto.ActorRequest) (proto.Pro
 	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/restore", body: req})
 }
 
+// Retention says how long finished runs are kept, and how many are past that.
+// With a proposal, it says so of that instead.
+func (p Project) Retention(ctx context.Context, proposal *proto.Retention) (proto.RetentionStatus, error) {
+	r := request{method: http.MethodGet, path: "/retention"}
+	if proposal != nil {
+		r.query = url.Values{"keep_runs_seconds": {fmt.Sprint(proposal.KeepRunsSeconds)}}
+	}
+	return in[proto.RetentionStatus](ctx, p, r)
+}
+
+// SetRetention sets how long finished runs are kept. The owning daemon prunes older ones at once.
+func (p Project) SetRetention(ctx context.Context, req proto.RetentionRequest) (proto.ProjectResponse, error) {
+	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPut, path: "/retention", body: req})
+}
+
 // Merge moves all that the project holds into another, and returns that one.
 func (p Project) Merge(ctx context.Context, req proto.MergeRequest) (proto.ProjectResponse, error) {
 	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/merge", body: req})

@@ -1,0 +1,180 @@
+package backup
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// source makes the lines of a backup from one snapshot. An export writes them,
+// and an import compares them with those it read.
+type source struct {
+	v    *fold.View
+	opts ExportOptions
+	// put takes canonical data that is valid only during the call. Its error ends the view.
+	put func(kind, []byte) error
+
+	projects []proto.Project
+	summary  proto.BackupSummary
+	splicer  splicer
+	scratch  []byte
+}
+
+func (s *source) must(err error) {
+	if err != nil {
+		s.v.Log().Fail(err)
+	}
+}
+
+func (s *source) encode(value any) []byte {
+	data, err := canonical(value)
+	s.must(err)
+	return data
+}
+
+func (s *source) record(k kind, record any) { s.must(s.put(k, s.encode(record))) }
+
+func records[T any](s *source, k kind, all iter.Seq[T], project func(*T) proto.UID) {
+	for record := range all {
+		if project == nil || s.wants(project(&record)) {
+			s.record(k, &record)
+		}
+	}
+}
+
+func (s *source) wants(project proto.UID) bool {
+	return s.opts.Project.IsZero() || project == s.opts.Project
+}
+
+// lines puts every line but the end.
+func (s *source) lines() {
+	s.projects = slices.DeleteFunc(slices.Collect(s.v.Projects()), func(p proto.Project) bool { return !s.wants(p.UID) })
+	if len(s.projects) == 0 && !s.opts.Project.IsZero() {
+		s.must(proto.Errorf(proto.CodeNotFound, "there is no project %s", s.opts.Project))
+	}
+	header := meta{Format: formatName, Version: formatVersion, Instance: s.v.Instance(), Project: s.opts.Project}
+	for _, project := range s.projects {
+		role := s.v.Binding(project.UID).Role
+		header.Features = header.Features.Union(project.Requires)
+		s.summary.Hub, s.summary.Spoke = s.summary.Hub || role == proto.RoleHub, s.summary.Spoke || role == proto.RoleSpoke
+	}
+	s.record(kindMeta, header)
+	if s.summary.Keys = s.opts.Key != ""; s.summary.Keys {
+		s.record(kindKey, file{s.opts.Key})
+	}
+	if s.summary.Config = s.opts.Config != ""; s.summary.Config {
+		s.record(kindConfig, file{s.opts.Config})
+	}
+	s.folded()
+	s.events()
+}
+
+func (s *source) folded() {
+	v, everyIssue := s.v, fold.IssueQuery{Open: true, Closed: true, Deleted: true}
+	for _, ofProject := range []func(proto.Project){
+		func(p proto.Project) { s.record(kindProject, p) },
+		func(p proto.Project) {
+			for uid := range v.Issues(p.UID, everyIssue) {
+				issue, _ := v.Issue(p.UID, uid)
+				s.record(kindIssue, issue)
+			}
+		},
+		func(p proto.Project) { records(s, kindJob, fold.Definitions[proto.JobDefinition](v, p.UID), nil) },
+		func(p proto.Project) {
+			records(s, kindWorkflow, fold.Definitions[proto.WorkflowDefinition](v, p.UID), nil)
+		},
+		s.runs,
+		func(p proto.Project) {
+			for uid := range v.Issues(p.UID, everyIssue) {
+				for _, c := range v.Comments(p.UID, uid) {
+					s.record(kindComment, comment{ProjectID: p.ID, IssueUID: uid, Comment: c})
+				}
+			}
+		},
+		func(p proto.Project) { records(s, kindRecurrence, v.Recurrences(p.UID), nil) },
+	} {
+		for _, project := range s.projects {
+			ofProject(project)
+		}
+	}
+	records(s, kindToken, v.Tokens(), func(t *proto.TokenDocument) proto.UID { return t.ProjectUID })
+	records(s, kindEnrollment, v.Enrollments(), func(e *proto.Enrollment) proto.UID { return e.ProjectUID })
+	records(s, kindBinding, v.Bindings(), func(b *proto.Binding) proto.UID { return b.ProjectUID })
+}
+
+func (s *source) runs(project proto.Project) {
+	for run := range s.v.StoredRuns(project.UID) {
+		var updatedAt []byte
+		for name, value := range members(run.Event) {
+			if string(name) == "created_at" {
+				updatedAt = value
+			} else if string(name) == "payload" {
+				s.splicer.setTime("created_at", run.CreatedAt)
+				s.splicer.setInt("id", run.ID)
+				s.splicer.setInt("project_id", project.ID)
+				s.splicer.setInt("revision", run.Revision)
+				s.splicer.set("updated_at", updatedAt)
+				s.must(s.put(kindRun, s.splicer.splice(value)))
+				break
+			}
+		}
+	}
+}
+
+// stream is what the lines of one project's events have in common.
+type stream struct {
+	id        int64
+	uid, name []byte
+}
+
+func (s *source) events() {
+	streams := map[proto.UID]stream{}
+	for _, p := range s.projects {
+		streams[p.UID] = stream{p.ID, s.encode(p.UID), s.encode(p.Name)}
+	}
+	var seen int64
+	for r := range s.v.Log().Records(0) {
+		if seen++; s.opts.Project.IsZero() || s.v.ProjectOf(r) == s.opts.Project {
+			s.summary.Events++
+			s.must(s.put(kindEvent, s.event(&r, streams[r.Stream])))
+		}
+	}
+	s.must(s.v.Log().CheckLen(seen))
+}
+
+// event returns the canonical form of an event struct.
+func (s *source) event(r *eventlog.Record, project stream) []byte {
+	s.scratch = append(hex.AppendEncode(append(s.scratch[:0], '"'), r.Hash[:]), '"')
+	s.splicer.set("content_hash", s.scratch)
+	if r.Tag != (eventlog.Tag{}) {
+		s.scratch = append(base64.StdEncoding.AppendEncode(append(s.scratch[:0], '"'), r.Tag[:]), '"')
+		s.splicer.set("hub_tag", s.scratch)
+	}
+	s.splicer.setInt("id", r.Seq)
+	if project.id != 0 {
+		// The project's UID is the last member but two, and their values cannot hold its name.
+		const field = `,"project_uid":`
+		if !bytes.HasPrefix(r.Data[bytes.LastIndex(r.Data, []byte(field))+len(field):], project.uid) {
+			s.splicer.set("merged_into", project.uid)
+		}
+		s.splicer.setInt("project_id", project.id)
+		s.splicer.set("project_name", project.name)
+	}
+	s.scratch = append(time.UnixMilli(r.ReceivedMS).UTC().AppendFormat(append(s.scratch[:0], '"'), time.RFC3339Nano), '"')
+	for name, value := range members(r.Data) {
+		if string(name) == "created_at" {
+			if !bytes.Equal(value, s.scratch) {
+				s.splicer.set("received_at", s.scratch)
+			}
+			break
+		}
+	}
+	return s.splicer.splice(r.Data)
+}

@@ -1,0 +1,107 @@
+package backup
+
+import (
+	"bytes"
+	"iter"
+	"strconv"
+	"time"
+)
+
+// A backup is nearly all runs and events, and their lines are stored bytes with a few
+// members added. Decoding and encoding them would take several times as long.
+// Everything here relies on its input being a canonical JSON object.
+
+// members yields the names, which must need no escapes, and the values of an object.
+func members(object []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		for rest := object[1:]; len(rest) > 1; {
+			colon := stringEnd(rest, 0) + 1
+			end := valueEnd(rest, colon+1)
+			if !yield(rest[1:colon-1], rest[colon+1:end]) {
+				return
+			}
+			rest = rest[end+1:]
+		}
+	}
+}
+
+// stringEnd returns the index of the quote that closes the one at start.
+func stringEnd(b []byte, start int) int {
+	for i := start; ; {
+		i += 1 + bytes.IndexByte(b[i+1:], '"')
+		escapes := 0
+		for b[i-1-escapes] == '\\' {
+			escapes++
+		}
+		if escapes%2 == 0 {
+			return i
+		}
+	}
+}
+
+// valueEnd returns the index of the comma or brace after the value at start.
+func valueEnd(b []byte, start int) int {
+	for i, depth := start, 0; ; i++ {
+		switch b[i] {
+		case '"':
+			i = stringEnd(b, i)
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth < 0 {
+				return i
+			}
+		case ',':
+			if depth == 0 {
+				return i
+			}
+		}
+	}
+}
+
+// splicer sets members in objects, reusing its memory from one to the next.
+type splicer struct {
+	names       []string
+	ends        []int
+	values, out []byte
+}
+
+// set takes a member for the next splice. Names must come in order.
+func (s *splicer) set(name string, value []byte) { s.took(name, append(s.values, value...)) }
+
+func (s *splicer) setInt(name string, n int64) { s.took(name, strconv.AppendInt(s.values, n, 10)) }
+
+func (s *splicer) setTime(name string, t time.Time) {
+	s.took(name, append(t.AppendFormat(append(s.values, '"'), time.RFC3339Nano), '"'))
+}
+
+func (s *splicer) took(name string, values []byte) {
+	s.names, s.ends, s.values = append(s.names, name), append(s.ends, len(values)), values
+}
+
+// splice returns the object with the members that were set, valid until the next call.
+func (s *splicer) splice(object []byte) []byte {
+	out, next, from := append(s.out[:0], '{'), 0, 0
+	addNext := func() {
+		out = append(append(append(out, '"'), s.names[next]...), '"', ':')
+		out = append(append(out, s.values[from:s.ends[next]]...), ',')
+		next, from = next+1, s.ends[next]
+	}
+	for name, value := range members(object) {
+		for next < len(s.names) && s.names[next] < string(name) {
+			addNext()
+		}
+		if next < len(s.names) && s.names[next] == string(name) {
+			addNext()
+			continue
+		}
+		out = append(append(append(out, '"'), name...), '"', ':')
+		out = append(append(out, value...), ',')
+	}
+	for next < len(s.names) {
+		addNext()
+	}
+	out[len(out)-1] = '}'
+	s.names, s.ends, s.values, s.out = s.names[:0], s.ends[:0], s.values[:0], out
+	return out
+}

@@ -1,0 +1,82 @@
+package backup
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// TransplantOptions says how projects come into another store.
+type TransplantOptions struct {
+	// Foreign treats the two stores as different daemons, even if they have one identity.
+	Foreign bool
+}
+
+// Transplant adds every project of one store to another, unless an identity clashes.
+// A failure leaves to fit only to be removed.
+//
+// Between stores of one daemon, a project's tokens, spokes and role come along. From
+// another daemon none does, and a project that was federated arrives disabled, so
+// that it does not deliver beside its hub.
+func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOptions) error {
+	foreign := opts.Foreign || from.Instance() != to.Instance()
+	return from.View(func(source *fold.View) error {
+		projects, empty := slices.Collect(source.Projects()), false
+		if err := to.View(func(v *fold.View) error {
+			empty = v.Log().Len() == 0
+			return checkClashes(v, source, projects)
+		}); err != nil {
+			return err
+		}
+		b := batch{store: to}
+		for r := range source.Log().Records(0) {
+			if r.Stream.IsZero() && (foreign || !slices.ContainsFunc(projects, func(p proto.Project) bool { return p.UID == source.ProjectOf(r) })) {
+				continue
+			}
+			at := fold.Placement{Project: r.Stream, ReceivedAt: time.UnixMilli(r.ReceivedMS)}
+			if empty {
+				at.ID = r.Seq
+			}
+			if !foreign {
+				at.Tag = r.Tag
+			}
+			event, err := fold.Unseal(source.Event(r).Content, r.Hash)
+			if err == nil {
+				err = b.add(ctx, placed{event: event, at: at}, len(r.Data))
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if err := b.flush(ctx); err != nil || !foreign {
+			return err
+		}
+		bindings := slices.DeleteFunc(slices.Collect(source.Bindings()), func(b proto.Binding) bool {
+			_, held := source.Project(b.ProjectUID)
+			return !held || b.Role == proto.RoleLocal && !b.Disabled
+		})
+		return to.Update(ctx, func(tx *fold.Tx) error { return disable(tx, bindings) })
+	})
+}
+
+func checkClashes(v, source *fold.View, projects []proto.Project) error {
+	for _, project := range projects {
+		if what := v.Clash(source, project); what != "" {
+			return errClash(what).WithHint("rename a project that only shares its name; to replace all that the daemon holds, import with --force")
+		}
+	}
+	return nil
+}
+
+func disable(tx *fold.Tx, bindings []proto.Binding) error {
+	for _, old := range bindings {
+		binding := &proto.Binding{ProjectUID: old.ProjectUID, Role: proto.RoleLocal, Disabled: true}
+		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: proto.SystemActor, Payload: binding}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

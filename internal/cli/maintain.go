@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func (a *app) verifyCommand() *cobra.Command {
+	var input string
+	cmd := a.command("verify", "Check every hash, and refold the log against the projections", 0, 0, func([]string) error {
+		result, err := a.verify(input)
+		if errors.Is(err, eventlog.ErrDamaged) {
+			result.Problems, err = []string{err.Error()}, nil
+		}
+		if err != nil {
+			return err
+		}
+		if err := a.show(result, func(p page) {
+			for _, problem := range result.Problems {
+				p.line("Problem: %s", problem)
+			}
+			if result.OK {
+				p.line("OK: %d events.", result.Events)
+				drawDigests(p, result.Projects)
+			}
+		}); err != nil || result.OK {
+			return err
+		}
+		return eventlog.ErrDamaged
+	})
+	cmd.Example = "  kata verify --input backup.jsonl.zst"
+	cmd.Flags().StringVarP(&input, "input", "i", "", "rehearse restoring this backup instead, touching nothing")
+	return cmd
+}
+
+func (a *app) verify(input string) (result proto.Verification, err error) {
+	if a.given("input") {
+		err = a.readBackup(input, "Verifying", func(r io.Reader) error {
+			imported, err := backup.Rehearse(a.ctx, r, backup.VerifyOptions{})
+			result = imported.Verification
+			return err
+		})
+		return result, err
+	}
+	defer dismiss(a.bar("Verifying", -1))
+	err = a.runningOrStopped(
+		func(c *client.Client) (err error) { result, err = c.Verify(a.ctx); return err },
+		func(h daemon.Home, store *fold.Store) (err error) {
+			result, err = backup.Verify(a.ctx, store, backup.VerifyOptions{ScratchDir: string(h)})
+			return err
+		})
+	return result, err
+}
+
+func drawDigests(p page, projects []proto.ProjectDigest) {
+	table(p, projects, "No projects.", "PROJECT DIGEST", func(d proto.ProjectDigest) []any { return []any{d.Name, d.Digest} })
+}
+
+// maintenance returns a command that rewrites a stopped daemon's database.
+func maintenance[Result any](a *app, use, short, doing string, do func(daemon.Home, context.Context) (Result, error), draw func(page, Result)) *cobra.Command {
+	return a.command(use, short+"; the daemon must be stopped", 0, 0, func([]string) error {
+		h, err := a.localHome()
+		if err != nil {
+			return err
+		}
+		bar := a.bar(doing, -1)
+		result, err := do(h, a.ctx)
+		if dismiss(bar); err != nil {
+			return err
+		}
+		return a.show(result, func(p page) { draw(p, result) })
+	})
+}
+
+func (a *app) maintenanceCommands() []*cobra.Command {
+	const mebibyte = 1 << 20
+	return []*cobra.Command{
+		maintenance(a, "rebuild", "Remake the projections from the events", "Rebuilding", daemon.Home.Rebuild, func(p page, r daemon.Rebuilt) {
+			p.line("Rebuilt from %d events. The old database is kept as %s; remove it when all is well.", r.Events, r.Replaced)
+			for _, table := range r.Lost {
+				p.line("The bookkeeping in %s could not be read, and starts afresh.", table)
+			}
+		}),
+		maintenance(a, "compact", "Give the database's free space back", "Compacting", daemon.Home.Compact, func(p page, r daemon.Compacted) {
+			p.line("The database went from %.1f MiB to %.1f MiB.", float64(r.BytesBefore)/mebibyte, float64(r.BytesAfter)/mebibyte)
+		}),
+	}
+}

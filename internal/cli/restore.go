@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/internal/backupfile"
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/proto"
+)
+
+// localHome is for the commands that work on a stopped daemon's files.
+func (a *app) localHome() (daemon.Home, error) {
+	if a.remote() != "" {
+		return "", usage("%s works on KATA_HOME on this machine, not on --server or KATA_SERVER", a.cmd.Name())
+	}
+	return home()
+}
+
+// readBackup gives use the text of a backup, and shows how much it has taken.
+func (a *app) readBackup(path, doing string, use func(io.Reader) error) error {
+	file, err := a.open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	size := int64(-1)
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return invalid("--input: %s is a directory", path)
+	} else if err == nil && info.Size() > 0 {
+		size = info.Size() + 1 // the bar stays while the result is checked
+	}
+	bar := a.bar(doing, size, progressbar.OptionShowBytes(true))
+	defer dismiss(bar)
+	return backupfile.Read(path, io.TeeReader(file, bar), use)
+}
+
+func (a *app) importCommand() *cobra.Command {
+	var input string
+	var opts daemon.RestoreOptions
+	cmd := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, func([]string) error {
+		if a.given("project") {
+			return usage("--project: import takes all that the backup holds; export one project to import one")
+		}
+		h, err := a.localHome()
+		if err != nil {
+			return err
+		}
+		var restored daemon.Restored
+		if err := a.readBackup(input, "Importing", func(r io.Reader) (err error) { restored, err = h.Restore(a.ctx, r, opts); return err }); err != nil {
+			return err
+		}
+		warnings := a.restoreWarnings(&restored)
+		return a.show(struct {
+			daemon.Restored
+			Warnings []string `json:"warnings,omitempty"`
+		}{restored, warnings}, func(p page) {
+			p.line("Restored %d events into %s.", restored.Events, h)
+			drawRestored(p, &restored)
+			for _, warning := range warnings {
+				p.line("")
+				p.line("Warning: %s.", warning)
+			}
+		})
+	})
+	cmd.Example = "  kata import --input backup.jsonl.zst"
+	flags := cmd.Flags()
+	flags.StringVarP(&input, "input", "i", "", "the backup, compressed if it ends in .gz or .zst; - is standard input")
+	flags.BoolVar(&opts.Force, "force", false, "replace the data that is there, keeping the old file")
+	flags.BoolVar(&opts.Merge, "merge", false, "add the backup's projects to the data that is there")
+	flags.BoolVar(&opts.NewInstance, "new-instance", false, "make a copy of the projects, without the original's identity, tokens, spokes or keys")
+	flags.BoolVar(&opts.TrustEvents, "trust-events", false, "restore from the events alone a backup whose source had damaged projections")
+	cmd.MarkFlagsOneRequired("input")
+	cmd.MarkFlagsMutuallyExclusive("force", "merge")
+	return cmd
+}
+
+func drawRestored(p page, r *daemon.Restored) {
+	p.field("Instance", r.InstanceUID)
+	p.field("Last event", r.LastEventAt)
+	if r.KeyRestored {
+		p.field("Key", "restored")
+	}
+	p.field("Settings", r.Config)
+	p.field("Old database", r.Replaced)
+	p.field("Old key", r.ReplacedKey)
+	p.line("")
+	drawDigests(p, r.Projects)
+	if r.Foreign {
+		p.line("")
+		p.line("The projects came without their daemon's identity, tokens and spokes, and do not sync.")
+	}
+	if len(r.Tokens) > 0 {
+		p.line("")
+		p.line("These tokens are live again. Any that was revoked after the backup needs `kata tokens revoke ID` anew.")
+		table(p, r.Tokens, "", "ID ACTOR ROLE EXPIRES", func(t proto.Token) []any { return []any{t.ID, t.Actor, t.Role, t.ExpiresAt} })
+	}
+	members := func(all []daemon.Member, intro string) {
+		if len(all) > 0 {
+			p.line("")
+			p.line("%s", intro)
+			table(p, all, "", "PROJECT SPOKE GRANT DIALS", func(m daemon.Member) []any { return []any{m.Project, m.Name, m.Grant, m.Address} })
+		}
+	}
+	members(r.Spokes, "These spokes are live again. Any that was revoked after the backup needs `kata federation revoke NAME` anew.")
+	members(r.VoidedInvites, "These invites were unused at the backup, and are now void. A spoke that has joined since needs a new one, and `join --replace`.")
+}
+
+func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
+	switch r.KeyMissing {
+	case proto.RoleHub:
+		warnings = append(warnings, "this hub lacks the key that its spokes know, so put its "+daemon.KeyFile+" back before you start it. "+
+			"Without that, each spoke needs a new invite and `kata federation join --replace`, and what they hand back of others' work is quarantined")
+	case proto.RoleSpoke:
+		warnings = append(warnings, "the backup holds no key. Unless this home has the spoke's old "+daemon.KeyFile+", it needs a new invite and `kata federation join --replace`; its unpushed work is kept")
+	}
+	if len(r.Disabled) > 0 {
+		warnings = append(warnings, fmt.Sprintf("federation is disabled for %s, which delivers nothing here until `kata federation enable`; first make sure that no other daemon does", strings.Join(r.Disabled, ", ")))
+	}
+	if r.Config == "" {
+		return warnings
+	}
+	if !strings.HasSuffix(r.Config, daemon.ConfigFile) {
+		return append(warnings, "the home has another "+daemon.ConfigFile+", which stays in force; the backup's settings are beside it")
+	}
+	var settings map[string]any
+	_, _ = a.readTOML(r.Config, &settings) // the daemon reports a config that cannot be read
+	for _, key := range []string{"tls-cert", "tls-key", "nats-creds", "nats-ca"} {
+		if path, _ := settings[key].(string); path != "" {
+			if _, err := os.Stat(path); err != nil {
+				warnings = append(warnings, fmt.Sprintf("the setting %s names %s, which is not on this machine, and no backup holds it", key, path))
+			}
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+const day = 24 * time.Hour
+
+func parseRetention(period string) (proto.Retention, error) {
+	lower := strings.ToLower(period)
+	if lower == "forever" {
+		return proto.Retention{}, nil
+	}
+	keep, err := time.ParseDuration(lower)
+	if digits, inDays := strings.CutSuffix(lower, "d"); inDays {
+		var days uint64
+		days, err = strconv.ParseUint(digits, 10, 16)
+		keep = time.Duration(days) * day
+	}
+	if err != nil || keep < time.Second {
+		return proto.Retention{}, invalid("%q must be a period of at least a second, such as 30d or 12h, or forever", period)
+	}
+	return proto.Retention{KeepRunsSeconds: int64(keep / time.Second)}, nil
+}
+
+func describeRetention(seconds int64) string {
+	switch keep := time.Duration(seconds) * time.Second; {
+	case keep == 0:
+		return "for ever"
+	case keep%day == 0:
+		return fmt.Sprintf("for %dd", keep/day)
+	default:
+		return "for " + keep.String()
+	}
+}
+
+func describeExpired(s *proto.RetentionStatus) string {
+	if s.Capped {
+		return fmt.Sprintf("at least %d", s.Expired)
+	}
+	return strconv.Itoa(s.Expired)
+}
+
+func (a *app) retentionCommand() *cobra.Command {
+	var dryRun, yes bool
+	set := a.command("set PERIOD", "Keep finished runs for a period such as 30d or 12h, or forever", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
+		retention, err := parseRetention(args[0])
+		if err != nil {
+			return err
+		}
+		s, err := p.Retention(a.ctx, &retention)
+		if err == nil && !dryRun && !yes && !a.json && s.Expired > 0 {
+			err = a.ask(fmt.Sprintf("This removes %s runs for good, on the spokes too. Go on?", describeExpired(&s)), "the retention was left as it was")
+		}
+		if err == nil && !dryRun {
+			_, err = p.SetRetention(a.ctx, proto.RetentionRequest{Actor: a.actor(), KeepRunsSeconds: &retention.KeepRunsSeconds})
+		}
+		if err != nil {
+			return err
+		}
+		return a.showRetention(&s, map[bool]string{false: "are", true: "would be"}[dryRun])
+	}))
+	set.Example = "  kata retention set 30d --dry-run"
+	set.Flags().BoolVar(&dryRun, "dry-run", false, "only count the runs that it would remove")
+	set.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before removing runs")
+	return group("retention", "Set how long a project keeps finished runs", set,
+		a.command("show", "Say how long finished runs are kept", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+			s, err := p.Retention(a.ctx, nil)
+			if err != nil {
+				return err
+			}
+			return a.showRetention(&s, "are")
+		})))
+}
+
+func (a *app) showRetention(s *proto.RetentionStatus, are string) error {
+	return a.show(s, func(p page) {
+		p.line("Finished runs %s kept %s.", are, describeRetention(s.KeepRunsSeconds))
+		if s.Expired > 0 {
+			p.line("Runs that are older, and %s pruned: %s.", are, describeExpired(s))
+		}
+		if s.KeepRunsSeconds > 0 && !s.Pruning {
+			p.line("This daemon prunes nothing itself: only a project's enabled owner does, and not while it is archived.")
+		}
+	})
+}
