@@ -12,11 +12,12 @@ const (
 	batchBytes  = 8 << 20
 )
 
-// batch ingests events many to a commit.
+// batch ingests events many to a commit, and gathers the next while one is written.
 type batch struct {
-	store  *fold.Store
-	events []placed
-	bytes  int
+	store   *fold.Store
+	events  []placed
+	bytes   int
+	writing chan error
 }
 
 type placed struct {
@@ -30,12 +31,32 @@ func (b *batch) add(ctx context.Context, p placed, size int) error {
 	if len(b.events) < batchEvents && b.bytes < batchBytes {
 		return nil
 	}
-	return b.flush(ctx)
+	if err := b.wait(); err != nil {
+		return err
+	}
+	events, writing := b.events, make(chan error, 1)
+	b.events, b.bytes, b.writing = make([]placed, 0, len(events)), 0, writing
+	go func() { writing <- b.write(ctx, events) }()
+	return nil
+}
+
+// wait returns the outcome of the commit that is under way, if one is.
+func (b *batch) wait() error {
+	if b.writing == nil {
+		return nil
+	}
+	defer func() { b.writing = nil }()
+	return <-b.writing
 }
 
 func (b *batch) flush(ctx context.Context) error {
-	events := b.events
-	b.events, b.bytes = nil, 0
+	if err := b.wait(); err != nil {
+		return err
+	}
+	return b.write(ctx, b.events)
+}
+
+func (b *batch) write(ctx context.Context, events []placed) error {
 	return b.store.Update(ctx, func(tx *fold.Tx) error {
 		for _, p := range events {
 			switch added, err := tx.Ingest(p.event, p.at); {

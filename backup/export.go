@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"bufio"
 	"context"
 	"io"
 
@@ -23,17 +22,9 @@ const linesPerProgress = 4096
 // Export writes one consistent snapshot. It holds a read transaction meanwhile,
 // so in a daemon w should be a file rather than a client.
 func Export(ctx context.Context, store *fold.Store, w io.Writer, opts ExportOptions) (summary proto.BackupSummary, err error) {
-	out, sum := bufio.NewWriterSize(w, 1<<18), newTally()
-	write := func(k kind, data []byte) error {
-		// The writer keeps its first error for every later call.
-		_, _ = out.WriteString(`{"kind":"`)
-		_, _ = out.WriteString(string(k))
-		_, _ = out.WriteString(`","data":`)
-		_, _ = out.Write(data)
-		_, err := out.WriteString("}\n")
-		return err
-	}
-	if err := store.View(func(v *fold.View) error {
+	out := newSink(w)
+	err = store.View(func(v *fold.View) error {
+		defer v.Log().ReadAhead()()
 		s, lines := &source{v: v, opts: opts}, int64(0)
 		s.put = func(k kind, data []byte) error {
 			if lines++; lines%linesPerProgress == 0 {
@@ -47,14 +38,11 @@ func Export(ctx context.Context, store *fold.Store, w io.Writer, opts ExportOpti
 					opts.Progress(float64(done) / float64(2*events))
 				}
 			}
-			sum.add(k, data)
-			return write(k, data)
+			return out.put(k, data)
 		}
 		s.lines()
 		summary = s.summary
-		return write(kindEnd, s.encode(sum.end()))
-	}); err != nil {
-		return summary, err
-	}
-	return summary, out.Flush()
+		return nil
+	})
+	return summary, out.close(err)
 }

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,7 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOpti
 	}
 	if err == nil {
 		err = im.readRest(ctx)
+		err = cmp.Or(im.batch.wait(), err) // which is of an earlier line
 	}
 	if err != nil {
 		return Imported{}, err

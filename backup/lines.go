@@ -112,7 +112,7 @@ func (s *source) folded() {
 func (s *source) runs(project proto.Project) {
 	for run := range s.v.StoredRuns(project.UID) {
 		var updatedAt []byte
-		for name, value := range members(run.Event) {
+		for name, value := range members(run.Event.Data) {
 			if string(name) == "created_at" {
 				updatedAt = value
 			} else if string(name) == "payload" {

@@ -9,6 +9,8 @@ import (
 	"io"
 	"runtime"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -42,9 +44,14 @@ func refuseLine(number int, format string, args ...any) *proto.Error {
 	return proto.Errorf(proto.CodeValidation, "line %d: %s", number, fmt.Sprintf(format, args...))
 }
 
+var canonicalForm = json.JoinOptions(jsontext.ReorderRawObjects(true), jsontext.AllowDuplicateNames(true))
+
 func (l *line) parse() {
-	text, err := proto.Canonical(l.data)
+	// This is proto.Canonical but for the search for duplicate names, a third of its
+	// cost. An event is decoded strictly, and any other line must equal one that is made anew.
+	text, err := jsontext.AppendFormat(make([]byte, 0, len(l.data)), l.data, canonicalForm)
 	if err != nil {
+		_, err = proto.Canonical(l.data) // for its wording
 		l.err = refuseLine(l.number, "this is not a whole backup record, so the file was cut short or altered: %v", err)
 		return
 	}

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -48,7 +49,7 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 				err = b.add(ctx, placed{event: event, at: at}, len(r.Data))
 			}
 			if err != nil {
-				return err
+				return cmp.Or(b.wait(), err)
 			}
 		}
 		if err := b.flush(ctx); err != nil || !foreign {

@@ -28,6 +28,7 @@ func Verify(ctx context.Context, store *fold.Store, opts VerifyOptions) (result 
 			return err
 		}
 		return store.View(func(v *fold.View) (err error) {
+			defer v.Log().ReadAhead()()
 			if result.Events, err = v.Log().Check(); err != nil {
 				return err
 			}

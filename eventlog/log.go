@@ -167,7 +167,8 @@ func (l *Log) CopyTo(ctx context.Context, path string) error {
 		return err
 	}
 	var size int64
-	err = guard(func() error {
+	err = l.View(func(from *Tx) error {
+		defer from.ReadAhead()()
 		if err := cmp.Or(bolt.Compact(to, l.db, bytesPerCommit), ctx.Err()); err != nil {
 			return err
 		}

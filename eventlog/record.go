@@ -90,6 +90,9 @@ func streamKey(stream proto.UID, seq int64) []byte { return append(stream[:], se
 
 // Head returns the position of the last event, or the zero Position.
 func (t *Tx) Head() Position {
+	if t.appended.Seq != 0 {
+		return t.appended
+	}
 	for key, value := range t.Descend(recordsTable, nil, nil) {
 		return Position{Seq: seqOf(key), Chain: [16]byte(value)}
 	}
@@ -147,6 +150,7 @@ func (t *Tx) Append(r *Record) (added bool, err error) {
 	}
 	t.Put(recordsTable, seqKey(r.Seq), r.encode())
 	t.count(+1)
+	t.appended = r.Position
 	t.Put(uidsTable, r.UID[:], seqKey(r.Seq))
 	t.Put(streamsTable, streamKey(r.Stream, r.Seq), nil)
 	return true, nil
@@ -204,6 +208,7 @@ func (t *Tx) Stream(stream proto.UID, after int64) iter.Seq[Record] {
 // the last event would otherwise be given out again.
 func (t *Tx) Remove(r Record) {
 	t.count(-1)
+	t.appended = Position{}
 	t.Delete(recordsTable, seqKey(r.Seq))
 	t.Delete(uidsTable, r.UID[:])
 	t.Delete(streamsTable, streamKey(r.Stream, r.Seq))

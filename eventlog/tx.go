@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"iter"
+	"os"
+	"sync"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -17,6 +19,7 @@ type Tx struct {
 	tx        *bolt.Tx
 	buckets   map[string]*bolt.Bucket
 	changes   int
+	appended  Position // the head, if this transaction made it
 	committed []func()
 }
 
@@ -71,6 +74,22 @@ func (t *Tx) Tables() (tables []Table) {
 		}
 	}
 	return tables
+}
+
+// ReadAhead draws the file into the page cache, in order, until stop is called.
+// bbolt tells the kernel to expect random reads, which makes a walk over a cold log slow.
+func (t *Tx) ReadAhead() (stop func()) {
+	file, err := os.Open(t.tx.DB().Path())
+	if err != nil {
+		return func() {} // a scratch file has no name, and is warm
+	}
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for buffer := make([]byte, 256<<10); err == nil; {
+			_, err = file.Read(buffer)
+		}
+	})
+	return func() { _ = file.Close(); reading.Wait() }
 }
 
 // Get returns the value at key, or nil.

@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"hash"
 
@@ -39,16 +40,19 @@ func (v *View) Digest(project proto.Project) proto.ProjectDigest {
 	}
 	digest.State = proto.Hash(state.Sum(nil))
 
+	// A run is its winning event and its creation time. The event's bytes start with its actor.
 	actors := map[string]hash.Hash{}
-	for run := range v.Runs(uid, RunQuery{}) {
-		if actors[run.Actor] == nil {
-			actors[run.Actor] = sha256.New()
+	for run := range v.StoredRuns(uid) {
+		actor, _, _ := bytes.Cut(bytes.TrimPrefix(run.Event.Data, []byte(`{"actor":`)), []byte(`,"created_at":"`))
+		h := actors[string(actor)]
+		if h == nil {
+			h = sha256.New()
+			actors[string(actor)] = h
 		}
-		run.ID, run.ProjectID, run.Revision = 0, 0, 0
-		add(actors[run.Actor], run)
+		h.Write(append(timeKey(run.CreatedAt), run.Event.Hash[:]...))
 	}
 	for actor, h := range actors {
-		digest.Runs[actor] = proto.Hash(h.Sum(nil))
+		digest.Runs[decodeRow[string](v, runsTable, []byte(actor))] = proto.Hash(h.Sum(nil))
 	}
 	digest.Digest = sha256.Sum256(v.encode([]any{digest.State, digest.Runs}))
 	return digest

@@ -91,6 +91,7 @@ func (s *Store) replay(ctx context.Context, from *eventlog.Tx) error {
 func Refold(ctx context.Context, from, to *eventlog.Log) (lost []string, err error) {
 	var tables []eventlog.Table
 	if err := from.View(func(tx *eventlog.Tx) error {
+		defer tx.ReadAhead()()
 		instance := tx.Get(identityTable, instanceKey)
 		if len(instance) != len(proto.UID{}) {
 			return fmt.Errorf("%w: its identity cannot be read", eventlog.ErrDamaged)

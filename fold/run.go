@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -118,7 +119,7 @@ func (v *View) Runs(project proto.UID, q RunQuery) iter.Seq[proto.Run] {
 type StoredRun struct {
 	ID, Revision int64
 	CreatedAt    time.Time
-	Event        []byte
+	Event        eventlog.Record
 }
 
 // StoredRuns is Runs for all of a project's runs, at a fraction of the cost.
@@ -128,6 +129,6 @@ func (v *View) StoredRuns(project proto.UID) iter.Seq[StoredRun] {
 		if !ok {
 			v.damaged("run %s is listed but missing", uid)
 		}
-		return StoredRun{ID: row.ID, Revision: row.Revision, CreatedAt: time.UnixMilli(row.Created).UTC(), Event: v.record(row.Seq).Data}, true
+		return StoredRun{ID: row.ID, Revision: row.Revision, CreatedAt: time.UnixMilli(row.Created).UTC(), Event: v.record(row.Seq)}, true
 	})
 }

@@ -2,6 +2,7 @@
 package durable
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -29,7 +30,9 @@ func Write(path string, fill func(io.Writer) error) error {
 		return err
 	}
 	defer file.Cleanup() //nolint:errcheck // it has nothing to do once the file is in place
-	if err := fill(file); err != nil {
+	w := &syncing{file: file.File, synced: make(chan error, 1)}
+	w.synced <- nil
+	if err := cmp.Or(fill(w), <-w.synced); err != nil {
 		return err
 	}
 	if err := file.CloseAtomicallyReplace(); err != nil {
@@ -41,4 +44,22 @@ func Write(path string, fill func(io.Writer) error) error {
 // WriteFile is Write for bytes at hand.
 func WriteFile(path string, data []byte) error {
 	return Write(path, func(w io.Writer) error { _, err := w.Write(data); return err })
+}
+
+const syncEvery = 32 << 20
+
+// syncing has the disk work on a large file while the rest is still being made.
+type syncing struct {
+	file     *os.File
+	unsynced int
+	synced   chan error // empty while a sync is under way
+}
+
+func (s *syncing) Write(p []byte) (int, error) {
+	if s.unsynced += len(p); s.unsynced >= syncEvery && len(s.synced) > 0 {
+		earlier := <-s.synced // a failed sync is reported once only
+		s.unsynced = 0
+		go func() { s.synced <- cmp.Or(earlier, s.file.Sync()) }()
+	}
+	return s.file.Write(p)
 }

@@ -1,0 +1,76 @@
+package backup
+
+import (
+	"cmp"
+	"io"
+)
+
+const blockBytes = 256 << 10
+
+// sink sums up and writes lines on another core, a block at a time.
+type sink struct {
+	w       io.Writer
+	sum     *tally
+	filling block
+	// idle holds the other block whenever that has been written.
+	idle chan block
+}
+
+type block struct {
+	text  []byte
+	kinds []kind
+	ends  []int
+	err   error
+}
+
+func newSink(w io.Writer) *sink {
+	s := &sink{w: w, sum: newTally(), idle: make(chan block, 1)}
+	s.idle <- block{}
+	return s
+}
+
+const lineStart, dataStart, lineEnd = `{"kind":"`, `","data":`, "}\n"
+
+func (b *block) add(k kind, data []byte) {
+	b.text = append(append(append(b.text, lineStart...), k...), dataStart...)
+	b.text = append(append(b.text, data...), lineEnd...)
+	b.kinds, b.ends = append(b.kinds, k), append(b.ends, len(b.text))
+}
+
+func (s *sink) put(k kind, data []byte) error {
+	if s.filling.add(k, data); len(s.filling.text) < blockBytes {
+		return nil
+	}
+	full := s.filling
+	if s.filling = <-s.idle; s.filling.err != nil {
+		s.idle <- s.filling
+		return s.filling.err
+	}
+	go func() { s.idle <- s.write(full) }()
+	return nil
+}
+
+// write returns the block emptied.
+func (s *sink) write(b block) block {
+	start := 0
+	for i, k := range b.kinds {
+		s.sum.add(k, b.text[start+len(lineStart)+len(k)+len(dataStart):b.ends[i]-len(lineEnd)])
+		start = b.ends[i]
+	}
+	_, err := s.w.Write(b.text)
+	return block{b.text[:0], b.kinds[:0], b.ends[:0], err}
+}
+
+// close writes the rest and the end record, unless something has failed.
+func (s *sink) close(failure error) error {
+	if err := cmp.Or(failure, (<-s.idle).err); err != nil {
+		return err
+	}
+	last := s.write(s.filling)
+	data, err := canonical(s.sum.end())
+	if err := cmp.Or(last.err, err); err != nil {
+		return err
+	}
+	last.add(kindEnd, data)
+	return s.write(last).err
+}
