@@ -45,15 +45,29 @@ linters:
             - github.com/katacron/katacron/cron/schedule$
             - github.com/katacron/katacron/fold$
             - github.com/katacron/katacron/internal/agenda$
+            - github.com/katacron/katacron/internal/jsondiff$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
         replication:
           list-mode: lax
           files: ["**/federation/*.go", "**/backup/*.go", "!$test"]
           allow:
+            - github.com/katacron/katacron/internal/claims$
             - github.com/katacron/katacron/proto$
             - github.com/katacron/katacron/eventlog$
             - github.com/katacron/katacron/fold$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
+        runner:
+          list-mode: lax
+          files: ["**/internal/runner/**.go", "**/internal/ledger/*.go", "!$test"]
+          allow:
+            - github.com/katacron/katacron/proto
+            - github.com/katacron/katacron/cron/schedule$
+            - github.com/katacron/katacron/eventlog$
+            - github.com/katacron/katacron/internal/durable$
+            - github.com/katacron/katacron/internal/jsondiff$
+            - github.com/katacron/katacron/internal/ledger$
+            - github.com/katacron/katacron/internal/runner/
+          deny: [{pkg: github.com/katacron/katacron, desc: a runner reaches a daemon through its API alone}]
         api:
           list-mode: lax
           files: ["**/internal/api/*.go", "!$test"]
@@ -63,6 +77,7 @@ linters:
             - github.com/katacron/katacron/cron$
             - github.com/katacron/katacron/internal/tracker$
             - github.com/katacron/katacron/internal/auth$
+            - github.com/katacron/katacron/internal/claims$
             - github.com/katacron/katacron/federation$
             - github.com/katacron/katacron/backup$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]

@@ -34,7 +34,7 @@ func standingOf(v *fold.View, project proto.UID, job proto.Job) *standing {
 	hold(job.Deleted(), proto.HoldJobDeleted, "the job is deleted; restore it")
 	hold(!d.Enabled, proto.HoldJobDisabled, "the job is disabled; resume it")
 	hold(!p.ArchivedAt.IsZero(), proto.HoldProjectArchived, "project %s is archived; restore it", p.Name)
-	hold(!d.Native(), proto.HoldNotNative, "the daemon delivers only notify jobs with a per-run issue; this one needs an adapter to run it")
+	hold(!d.Native(), proto.HoldNotNative, "the daemon delivers only notify jobs with a per-run issue; this one is for `kata runner` or another adapter")
 
 	anchor := job.CreatedAt
 	if d.Native() {

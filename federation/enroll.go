@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -31,7 +32,10 @@ func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address p
 	if err := tx.Emit(fold.Draft{Type: proto.FederationInvited, Actor: actor, Payload: &e}); err != nil {
 		return proto.Invite{}, err
 	}
-	if tx.Binding(project.UID).Role != proto.RoleHub {
+	if old := tx.Binding(project.UID); old.Role != proto.RoleHub {
+		if old.Disabled {
+			claims.Fence(tx, project.UID, tx.Now())
+		}
 		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: actor, Payload: &proto.Binding{ProjectUID: project.UID, Role: proto.RoleHub}}); err != nil {
 			return proto.Invite{}, err
 		}
@@ -75,6 +79,9 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 			return nil
 		}
 		e.SpokeInstance, e.SpokeKey, e.JoinedAt, e.AdoptThrough = req.Instance, spoke, tx.Now(), req.AdoptThrough
+		if !req.AdoptThrough.IsZero() {
+			claims.Fence(tx, e.ProjectUID, tx.Now()) // the spoke has granted its own so far
+		}
 		return enroll(tx, &e)
 	})
 }

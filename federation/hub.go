@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/oklog/ulid/v2"
 
@@ -15,8 +16,9 @@ import (
 
 // hub answers spokes. It knows no transport: a request is a value, and so is its reply.
 type hub struct {
-	store *fold.Store
-	keys  keys
+	store   *fold.Store
+	keys    keys
+	started time.Time
 }
 
 // admit runs in each transaction of an exchange, before anything is read or moved.
@@ -47,6 +49,18 @@ func checkEnabled(v *fold.View, project proto.UID) error {
 
 // sync takes what a spoke pushes, and answers with what it lacks.
 func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
+	out, err := h.exchange(ctx, spoke, req)
+	if err != nil || !out.Diverged {
+		return out, err
+	}
+	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
+		e, _ := tx.Enrollment(req.Enrollment)
+		h.noteRestore(tx, e.ProjectUID, out)
+		return nil
+	})
+}
+
+func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
 	out := new(reply)
 	admitted := func(v *fold.View) error { _, err := h.admit(v, spoke, req, out); return err }
 	var taken map[proto.UID]bool

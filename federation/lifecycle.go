@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -63,6 +64,9 @@ func (n *Node) SetEnabled(ctx context.Context, c Command, enabled bool) (proto.F
 		binding := tx.Binding(c.Project)
 		if binding.Role == proto.RoleLocal && !enabled {
 			return errRole(binding, "disable")
+		}
+		if binding.Role == proto.RoleLocal && binding.Disabled {
+			claims.Fence(tx, c.Project, tx.Now()) // what was due so far was its hub's to grant
 		}
 		binding.Disabled = !enabled
 		if binding.Role == proto.RoleLocal {

@@ -61,7 +61,7 @@ type Node struct {
 // Start takes up every role that the store records.
 func Start(opts Options) (*Node, error) {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
-	n := &Node{opts: opts, hub: &hub{store: opts.Store, keys: opts.Secret.keys()}, syncers: map[proto.UID]*syncer{}}
+	n := &Node{opts: opts, hub: &hub{store: opts.Store, keys: opts.Secret.keys(), started: opts.Store.Now()}, syncers: map[proto.UID]*syncer{}}
 	var err error
 	if n.host, n.port, err = splitAddress("--nats-listen", opts.Listen); err != nil {
 		return nil, err
@@ -201,8 +201,9 @@ func (n *Node) follow(project proto.UID) error {
 	ctx, stop := context.WithCancel(n.ctx)
 	s := &syncer{
 		spoke: spoke{store: n.opts.Store, binding: binding, version: n.opts.Version}, link: n.link(binding.Hub, binding.EnrollmentUID),
-		stop: stop, ended: ctx.Done(), asked: make(chan chan error),
+		stop: stop, ended: ctx.Done(), asked: make(chan chan error), claimLink: make(chan *link, 1),
 	}
+	s.claimLink <- new(n.link(binding.Hub, binding.EnrollmentUID))
 	s.link.logger = s.link.logger.With("project", project)
 	n.syncers[project] = s
 	n.tasks.Go(func() { s.run(ctx) })

@@ -126,7 +126,7 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	// The hub may publish anywhere, so a reply subject must not make it speak for the spoke.
 	c := channelOf(r.hub.store.Instance(), spoke, req.Enrollment)
 	handle := map[string]func(context.Context, proto.PublicKey, *request) (*reply, error){
-		c.join(): r.hub.join, c.sync(): r.hub.sync, c.lease(): r.hub.lease,
+		c.join(): r.hub.join, c.sync(): r.hub.sync, c.lease(): r.hub.lease, c.claims(): r.hub.claims,
 	}[msg.Subject]
 	if handle == nil || !strings.HasPrefix(msg.Reply, c.replies()+".") || !server.IsValidPublishSubject(msg.Reply) {
 		return nil, proto.Errorf(proto.CodeForbidden, "its subjects are not its sender's")

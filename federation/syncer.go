@@ -19,9 +19,11 @@ const (
 type syncer struct {
 	spoke spoke
 	link  link
-	stop  context.CancelFunc
-	ended <-chan struct{}
-	asked chan chan error
+	// claimLink holds a second connection while nobody uses it, so that no claim waits for a sync.
+	claimLink chan *link
+	stop      context.CancelFunc
+	ended     <-chan struct{}
+	asked     chan chan error
 
 	mu      sync.Mutex
 	tried   bool
@@ -32,6 +34,7 @@ type syncer struct {
 // pause whatever is written meanwhile, unless an operator asks.
 func (s *syncer) run(ctx context.Context) {
 	defer s.link.close()
+	defer func() { (<-s.claimLink).close() }()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	wake, retry := s.link.wake, firstRetry

@@ -47,11 +47,12 @@ func channelOf(hub proto.UID, spoke proto.PublicKey, enrollment proto.UID) chann
 func (c channel) join() string    { return string(c) + ".join" }
 func (c channel) sync() string    { return string(c) + ".sync" }
 func (c channel) lease() string   { return string(c) + ".lease" }
+func (c channel) claims() string  { return string(c) + ".claims" }
 func (c channel) wake() string    { return string(c) + ".wake" }
 func (c channel) replies() string { return string(c) + ".reply" }
 
 // up is the subjects from a spoke to its hub, and down those back.
-func (c channel) up() []string   { return []string{c.join(), c.sync(), c.lease()} }
+func (c channel) up() []string   { return []string{c.join(), c.sync(), c.lease(), c.claims()} }
 func (c channel) down() []string { return []string{c.wake(), c.replies() + ".>"} }
 
 type request struct {
@@ -73,6 +74,8 @@ type request struct {
 	Issue proto.UID          `json:"issue_uid,omitzero"`
 	Lease proto.LeaseRequest `json:"lease,omitzero"`
 
+	Claims []proto.ClaimOp `json:"claims,omitempty"`
+
 	// A sync pushes Events and asks for the hub's after After. Seen is the
 	// furthest place in the hub's history that the spoke relies on.
 	Seen   eventlog.Position `json:"seen,omitzero"`
@@ -90,7 +93,8 @@ type reply struct {
 	Unproven bool        `json:"unproven,omitzero"`
 	Terms    proto.Terms `json:"terms,omitzero"`
 
-	Lease *proto.Lease `json:"lease,omitzero"`
+	Lease  *proto.Lease        `json:"lease,omitzero"`
+	Claims []proto.ClaimResult `json:"claims,omitempty"`
 
 	// Taken counts the pushed events that are settled: in the log, or in Refused.
 	Taken   int       `json:"taken,omitzero"`

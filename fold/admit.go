@@ -77,6 +77,8 @@ func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
 			issue("definition.issue.uid", policy.UID),
 			issue("definition.issue.parent_uid", policy.ParentUID),
 		)
+	case *proto.Signal:
+		return document("job_uid", jobKind, "a job", p.JobUID)
 	case *proto.IssueCreation:
 		return issue("parent_uid", p.ParentUID)
 	case *proto.Arrival:
@@ -120,6 +122,12 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 		return proto.GrantWrite, "change workflows"
 	case *proto.RecurrenceDocument:
 		return proto.GrantWrite, "change recurrences"
+	case *proto.Signal:
+		// A run that has been pruned since is nobody's.
+		if run, ok := v.Run(project, p.RunUID); run.Actor == e.Actor || !ok && v.WasPruned(project, p.RunUID) {
+			return proto.GrantEvidence, "cancel its own runs"
+		}
+		return proto.GrantWrite, "trigger jobs or cancel others' runs"
 	case *proto.IssueCreation:
 		if p.Scheduled() || e.IssueUID.Derived() {
 			return "", "create a scheduled issue"

@@ -34,6 +34,8 @@ func subject(c *proto.Content, payload proto.Payload) proto.UID {
 		return p.UID
 	case *proto.RecurrenceDocument:
 		return p.UID
+	case *proto.Signal:
+		return p.UID
 	case *proto.TokenDocument:
 		return p.ID
 	case *proto.Enrollment:
@@ -90,6 +92,8 @@ func (t *Tx) apply(e *folded) Change {
 		applyDefinition(t, e, p)
 	case *proto.RecurrenceDocument:
 		t.applyDocument(e, recurrenceKind, p.UID)
+	case *proto.Signal:
+		t.applyDocument(e, signalKind, p.UID)
 
 	// Private events have one writer, so the last in the log is the latest.
 	case *proto.TokenDocument:
@@ -133,6 +137,8 @@ func (v *View) highestClock(project proto.UID, c *proto.Content, payload proto.P
 		document(workflowKind, p.UID)
 	case *proto.RecurrenceDocument:
 		document(recurrenceKind, p.UID)
+	case *proto.Signal:
+		document(signalKind, p.UID)
 	case *proto.Arrival:
 		highest = later(v.issueStamp(project, c.IssueUID), v.issueStamp(p.FromProjectUID, c.IssueUID))
 	default:

@@ -9,13 +9,14 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Jobs, workflows and recurrences win as whole documents, and keep every version.
+// Jobs, workflows, recurrences and signals win as whole documents, and keep every version.
 type documentKind byte
 
 const (
 	jobKind        documentKind = 'j'
 	workflowKind   documentKind = 'w'
 	recurrenceKind documentKind = 'r'
+	signalKind     documentKind = 's'
 )
 
 func kindOf[D proto.Definition]() documentKind {
@@ -180,4 +181,19 @@ func (v *View) LastOccurrence(project, recurrence proto.UID) (proto.UID, time.Ti
 		return lastUID(key), keyTime(key)
 	}
 	return proto.UID{}, time.Time{}
+}
+
+// Signal returns a trigger or a cancellation.
+func (v *View) Signal(project, uid proto.UID) (proto.Signal, bool) {
+	row, ok := v.documentRow(project, signalKind, uid)
+	if !ok {
+		return proto.Signal{}, false
+	}
+	return eventAt[proto.Signal](v, row.Seq).Payload, true
+}
+
+// Signals yields a project's triggers and cancellations, in no useful order.
+func (v *View) Signals(project proto.UID) iter.Seq[proto.Signal] {
+	return each(uids(v.tx.Ascend(documentsTable, signalKind.key(project), nil)),
+		func(uid proto.UID) (proto.Signal, bool) { return v.Signal(project, uid) })
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind}
+var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind, signalKind}
 
 // Drop takes events that the hub refused out of a spoke's log, and folds the
 // records that they touched again without them. It reads the project's whole

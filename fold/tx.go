@@ -23,6 +23,9 @@ type Draft struct {
 	Type    proto.EventType
 	Actor   string
 	Payload proto.Payload
+	// Yields gives the event the lowest clock that beats what is known here, so
+	// that it loses to any edit that has not arrived yet.
+	Yields bool
 }
 
 // NewUID returns an identifier for a new record.
@@ -36,7 +39,11 @@ func (t *Tx) Emit(d Draft) error {
 		Actor: d.Actor, CreatedAt: t.now, IssueUID: d.Issue, Origin: t.store.instance,
 		ProjectUID: d.Project, Type: d.Type, UID: t.NewUID(),
 	}
-	clock := t.highestClock(d.Project, &content, d.Payload).Next(t.now)
+	wall := t.now
+	if d.Yields {
+		wall = time.Time{}
+	}
+	clock := t.highestClock(d.Project, &content, d.Payload).Next(wall)
 	content.HLCPhysicalMS, content.HLCCounter = clock.PhysicalMS, clock.Counter
 	if err := content.Validate(d.Payload); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -25,6 +26,7 @@ type JobDefinition struct {
 	TimeoutSeconds *int64            `json:"timeout_seconds,omitzero"`
 	SecretRefs     map[string]string `json:"secret_refs,omitempty"`
 	Options        jsontext.Value    `json:"options,omitzero"`
+	Runner         RunnerOptions     `json:"runner,omitzero"`
 }
 
 // Overlap says whether a job may start while an earlier run is going.
@@ -53,6 +55,8 @@ type Action struct {
 	Kind        ActionKind `json:"kind" enum:"execute,notify"`
 	Prompt      string     `json:"prompt,omitzero"`
 	WorkflowUID UID        `json:"workflow_uid,omitzero"`
+	Command     string     `json:"command,omitzero"`
+	Function    *Function  `json:"function,omitzero"`
 	Recipient   string     `json:"recipient,omitzero"`
 	Message     string     `json:"message,omitzero"`
 }
@@ -64,11 +68,13 @@ type IssuePolicyKind string
 const (
 	IssueExisting IssuePolicyKind = "existing"
 	IssuePerRun   IssuePolicyKind = "per-run"
+	// IssueOnFailure keeps one issue open while the job is failing.
+	IssueOnFailure IssuePolicyKind = "on-failure"
 )
 
 // IssuePolicy names the issue of a job, or describes the one made for each occurrence.
 type IssuePolicy struct {
-	Kind                   IssuePolicyKind `json:"kind" enum:"existing,per-run"`
+	Kind                   IssuePolicyKind `json:"kind" enum:"existing,per-run,on-failure"`
 	UID                    UID             `json:"uid,omitzero"`
 	Title                  string          `json:"title,omitzero"`
 	Body                   string          `json:"body,omitzero"`
@@ -91,10 +97,6 @@ func (d JobDefinition) Parent() UID {
 	return d.Issue.ParentUID
 }
 
-func (d JobDefinition) extended() bool {
-	return d.Trigger.DST != "" || schedule.Extended(d.Trigger.Cron)
-}
-
 // Validate checks every rule that needs no stored state.
 func (d JobDefinition) Validate() error {
 	return cmp.Or(
@@ -110,6 +112,7 @@ func (d JobDefinition) Validate() error {
 		d.validateNames(),
 		checkOptions("definition.options", d.Options),
 		d.validateNative(),
+		d.validateRunner(),
 		checkEncodedSize("definition", d, MaxDefinitionBytes),
 	)
 }
@@ -119,14 +122,18 @@ func (d JobDefinition) validateAction() error {
 	switch a.Kind {
 	case ActionExecute:
 		const context = "on an execute job"
-		if blank(a.Prompt) == a.WorkflowUID.IsZero() {
-			return invalid("definition.action", "needs exactly one of a non-blank prompt and a workflow_uid")
+		if choices := slices.DeleteFunc([]bool{!blank(a.Prompt), !a.WorkflowUID.IsZero(), !blank(a.Command), a.Function != nil}, func(b bool) bool { return !b }); len(choices) != 1 {
+			return invalid("definition.action", "needs exactly one of a non-blank prompt, a workflow_uid, a command and a function")
 		}
 		if d.Issue == nil {
 			return invalid("definition.issue", "is required %s", context)
 		}
 		return cmp.Or(
-			refused("definition.action.prompt", a.Prompt != "" && !a.WorkflowUID.IsZero(), "beside a workflow_uid"),
+			refused("definition.action.prompt", a.Prompt != "" && blank(a.Prompt), "to be blank"),
+			refused("definition.action.command", a.Command != "" && blank(a.Command) || strings.ContainsRune(a.Command, 0), "to be blank or to hold a NUL character"),
+			a.Function.validate(),
+			refused("definition.checkout_key", a.Function != nil && d.CheckoutKey != "", "on a function job"),
+			refused("definition.secret_refs", a.Function != nil && len(d.SecretRefs) > 0, "on a function job, whose token is in the runner's config"),
 			refused("definition.action.recipient", a.Recipient != "", context),
 			refused("definition.action.message", a.Message != "", context),
 			refused("definition.trigger.kind", d.Trigger.Kind == TriggerIssueDeadline, "to be issue-deadline "+context+": a deadline can only notify"),
@@ -144,6 +151,8 @@ func (d JobDefinition) validateAction() error {
 			checkBytes("definition.action.message", a.Message, maxMessageBytes),
 			refused("definition.action.prompt", a.Prompt != "", context),
 			refused("definition.action.workflow_uid", !a.WorkflowUID.IsZero(), context),
+			refused("definition.action.command", a.Command != "", context),
+			refused("definition.action.function", a.Function != nil, context),
 			refused("definition.checkout_key", d.CheckoutKey != "", context),
 		)
 	default:
@@ -180,8 +189,13 @@ func (d JobDefinition) validateIssue() error {
 			checkOptionalRange("definition.issue.scheduled_offset_seconds", p.ScheduledOffsetSeconds, -maxSeconds, maxSeconds),
 			checkOptionalRange("definition.issue.deadline_offset_seconds", p.DeadlineOffsetSeconds, -maxSeconds, maxSeconds),
 		)
+	case IssueOnFailure:
+		return cmp.Or(
+			refused("definition.issue.kind", d.Action.Kind == ActionNotify, "to be on-failure on a notify job"),
+			refused("definition.issue", *p != IssuePolicy{Kind: IssueOnFailure}, "to have any field but kind in an on-failure issue policy"),
+		)
 	default:
-		return oneOf("definition.issue.kind", p.Kind, IssueExisting, IssuePerRun)
+		return oneOf("definition.issue.kind", p.Kind, IssueExisting, IssuePerRun, IssueOnFailure)
 	}
 }
 

@@ -47,6 +47,8 @@ type JobStatus struct {
 	Backlog    Backlog     `json:"backlog"`
 	// LastSkipped is the latest span of occurrences that got no child.
 	LastSkipped *Skip `json:"last_skipped,omitzero"`
+	// Fires is what the project's owner knows of a job that one runner at a time fires.
+	Fires *FireState `json:"fires,omitzero"`
 }
 
 // ResumeRequest enables a job. DiscardMissed first passes over its backlog.

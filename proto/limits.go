@@ -7,6 +7,10 @@ const (
 	MaxDefinitionBytes  = 256 << 10 // a job or workflow definition, as compact JSON
 	MaxObservationBytes = 96 << 10  // an observation, and its event
 	MaxSummaryBytes     = 64 << 10  // a run's summary, as compact JSON
+	MaxCursorBytes      = 64 << 10  // a function's cursor, as compact JSON
+	MaxClaimBytes       = 512 << 10 // the operations of one request on claims
+	MaxClaimOps         = 1000
+	MaxLockSeconds      = 7 * 24 * 3600
 	DefaultPageSize     = 100
 	MaxPageSize         = 1000
 )
@@ -25,6 +29,7 @@ const (
 	maxMetadataValueBytes = 64 << 10
 	maxQuarantineBytes    = 2*MaxRequestBytes + MaxEventBytes // a whole message, quoted
 	maxLeaseSeconds       = 30 * 24 * 3600
+	maxJitterSeconds      = 24 * 3600
 	maxRetries            = 100
 	maxOpaqueDepth        = 64
 	minNativeInterval     = 60

@@ -14,16 +14,18 @@ const (
 	ProjectMerged   EventType = "project.merged"
 	RetentionSet    EventType = "project.retention_set"
 
-	JobCreated       EventType = "cron.job.created"
-	JobUpdated       EventType = "cron.job.updated"
-	JobDeleted       EventType = "cron.job.deleted"
-	JobRestored      EventType = "cron.job.restored"
-	WorkflowCreated  EventType = "cron.workflow.created"
-	WorkflowUpdated  EventType = "cron.workflow.updated"
-	WorkflowDeleted  EventType = "cron.workflow.deleted"
-	WorkflowRestored EventType = "cron.workflow.restored"
-	RunObserved      EventType = "cron.run.observed"
-	RunsPruned       EventType = "cron.run.pruned"
+	JobCreated         EventType = "cron.job.created"
+	JobUpdated         EventType = "cron.job.updated"
+	JobDeleted         EventType = "cron.job.deleted"
+	JobRestored        EventType = "cron.job.restored"
+	JobTriggered       EventType = "cron.job.triggered"
+	WorkflowCreated    EventType = "cron.workflow.created"
+	WorkflowUpdated    EventType = "cron.workflow.updated"
+	WorkflowDeleted    EventType = "cron.workflow.deleted"
+	WorkflowRestored   EventType = "cron.workflow.restored"
+	RunObserved        EventType = "cron.run.observed"
+	RunCancelRequested EventType = "cron.run.cancel_requested"
+	RunsPruned         EventType = "cron.run.pruned"
 
 	IssueCreated            EventType = "issue.created"
 	IssueUpdated            EventType = "issue.updated"
@@ -99,6 +101,8 @@ func emptyPayload(t EventType) Payload {
 		return new(Document[WorkflowDefinition])
 	case RunObserved:
 		return new(RunDocument)
+	case JobTriggered, RunCancelRequested:
+		return new(Signal)
 	case RunsPruned:
 		return new(Prune)
 	case RetentionSet:
@@ -157,7 +161,7 @@ func RequiredFeatures(payload Payload) Features {
 			features = append(features, FeatureExtended)
 		}
 		return features
-	case *Document[WorkflowDefinition], *RunDocument, *Prune:
+	case *Document[WorkflowDefinition], *RunDocument, *Prune, *Signal:
 		return Features{FeatureCron}
 	case *Checkpoint:
 		return native

@@ -68,6 +68,10 @@ var rules = []rule{
 	{"POST P/cron/workflows/{cron_uid}/restore", "write", "project", `{"expected_event_uid":"$workflow_event"}`, 200},
 	{"PUT P/cron/runs/{run_uid}", "write", "project", "$observation", 200},
 	{"GET P/cron/runs/{run_uid}", "read", "project", "", 200},
+	{"POST P/cron/runs/{run_uid}/cancel", "write", "project", "", 200},
+	{"POST P/cron/jobs/{cron_uid}/trigger", "write", "project", "", 400},
+	{"GET P/cron/roster", "read", "project", "", 200},
+	{"POST P/cron/claims", "write", "project", `{"ops":[{"kind":"peek","job_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}]}`, 200},
 	{"GET P/cron/runs", "read", "project", "", 200},
 
 	{"GET P/issues", "read", "subtree", "", 200},

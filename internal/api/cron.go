@@ -8,6 +8,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -95,7 +96,11 @@ func definitionRoutes[D proto.Definition, One, Many any](s *server, noun string,
 func (s *server) operatorRoutes() {
 	const job = cronPath + "/jobs/{" + cronUID + "}"
 	read(s, op{id: "getCronJobStatus", path: job + "/status", need: readProject, summary: "Say when a job is due, and why it is not delivering"},
-		func(c *call) (proto.JobStatus, error) { return cron.Status(c.view, c.project.UID, c.pathUID(cronUID)) })
+		func(c *call) (proto.JobStatus, error) {
+			status, err := cron.Status(c.view, c.project.UID, c.pathUID(cronUID))
+			status.Fires = claims.State(c.view, c.project.UID, &status.Job)
+			return status, err
+		})
 	write(s, op{id: "pauseCronJob", method: http.MethodPost, path: job + "/pause", need: writeProject, summary: "Disable a job"},
 		func(c *call, in *proto.ActorRequest) (proto.JobResponse, error) {
 			record, err := cron.Pause(c.tx, c.target(cronUID, in.Actor))

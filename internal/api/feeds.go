@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -29,7 +31,7 @@ func (s *server) feedRoutes() {
 		})
 	s.raw(op{
 		id: "streamEvents", method: http.MethodGet, path: projectPath + "/events/stream", need: readIssues, produces: "text/event-stream",
-		summary: "Follow events as server-sent events", params: []*huma.Param{afterParam},
+		summary: "Follow events as server-sent events", params: []*huma.Param{afterParam, query(huma.TypeString, "types", "Only events whose type starts with one of these, separated by commas.")},
 	}, nil, nil, stream)
 	act(s, op{id: "getInbox", method: http.MethodGet, path: projectPath + "/inbox", need: readIssues, summary: "Read an inbox, acknowledging nothing", params: []*huma.Param{
 		query(huma.TypeString, "for", "The exact address."),
@@ -94,7 +96,8 @@ func stream(c *call, w http.ResponseWriter) error {
 	wait, stop := c.watch()
 	defer stop()
 	var after int64
-	if err := c.read(func() error { after = c.afterID(); return nil }); err != nil {
+	var types []string
+	if err := c.read(func() error { after, types = c.afterID(), strings.Split(c.query("types"), ","); return nil }); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
@@ -106,6 +109,9 @@ func stream(c *call, w http.ResponseWriter) error {
 		err := c.read(func() error {
 			page := c.reader().Events(after, proto.MaxPageSize)
 			for _, event := range page.Events {
+				if !slices.ContainsFunc(types, func(prefix string) bool { return strings.HasPrefix(string(event.Type), prefix) }) {
+					continue
+				}
 				data, err := proto.Encode(&event)
 				c.must(err)
 				fmt.Fprintf(&out, "id: %d\nevent: %s\ndata: %s\n\n", event.ID, event.Type, data)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/internal/auth"
+	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -66,6 +67,7 @@ func (s *server) projectRoutes() {
 			}
 			actor := c.actor(in.Actor)
 			if target, err = tracker.MergeProjects(c.tx, c.project, target, actor); err == nil {
+				claims.Merge(c.tx, c.project.UID, target.UID)
 				// Carried over, they would reach all that the target holds.
 				err = auth.RevokeScoped(c.tx, c.caller, actor, c.project.UID)
 			}

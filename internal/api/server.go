@@ -51,6 +51,7 @@ func New(opts Options) http.Handler {
 	s.backupRoutes()
 	s.projectRoutes()
 	s.cronRoutes()
+	s.runnerRoutes()
 	s.issueRoutes()
 	s.recurrenceRoutes()
 	s.feedRoutes()

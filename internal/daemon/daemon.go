@@ -28,6 +28,7 @@ import (
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/api"
 	"github.com/katacron/katacron/internal/auth"
+	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
@@ -131,6 +132,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	background.Go(func() {
 		cron.RunRetention(ctx, store, cron.Options{Logger: cfg.Logger.Named("retention"), SweepInterval: cfg.SweepInterval})
 	})
+	background.Go(func() { claims.Reap(ctx, store, cfg.Logger.Named("claims")) })
 	for name, work := range map[string]agenda.Work{"dates": tracker.DateSweeper{Timezone: cfg.Timezone}, "recurrences": tracker.Recurrences{}} {
 		background.Go(func() {
 			agenda.Run(ctx, work, agenda.Options{Store: store, Logger: cfg.Logger.Named(name), Sweep: cfg.SweepInterval})

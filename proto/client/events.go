@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -27,9 +28,10 @@ func (p Project) Events(ctx context.Context, opts EventsOptions) (proto.EventLis
 
 // Stream yields the events after afterID, and then each as it commits. It ends
 // with one error; to go on, call it again with the last ID that it yielded.
-func (p Project) Stream(ctx context.Context, afterID int64) iter.Seq2[proto.Event, error] {
+// With types, it yields only the events whose type starts with one of them.
+func (p Project) Stream(ctx context.Context, afterID int64, types ...string) iter.Seq2[proto.Event, error] {
 	return func(yield func(proto.Event, error) bool) {
-		res, err := p.client.open(ctx, request{method: http.MethodGet, path: p.path + "/events/stream", query: values("after_id", afterID)})
+		res, err := p.client.open(ctx, request{method: http.MethodGet, path: p.path + "/events/stream", query: values("after_id", afterID, "types", strings.Join(types, ","))})
 		if err != nil {
 			yield(proto.Event{}, err)
 			return

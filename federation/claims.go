@@ -1,0 +1,77 @@
+package federation
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/claims"
+	"github.com/katacron/katacron/proto"
+)
+
+// A lock runs out while its renewal waits, so a claim does not get a sync's patience.
+const claimTimeout = 5 * time.Second
+
+func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
+	out, ask := new(reply), proto.ClaimsRequest{Ops: req.Claims}
+	invalid := ask.Validate()
+	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
+		e, err := h.admit(tx.View, spoke, req, out)
+		if err := cmp.Or(err, invalid); err != nil {
+			return err
+		}
+		if e.Grant == proto.GrantPull || ask.Reports() {
+			return proto.Errorf(proto.CodeFederatedReadOnly, "spoke %s needs the evidence grant to claim an occurrence, and keeps its reports to itself", e.Name)
+		}
+		h.noteRestore(tx, e.ProjectUID, out)
+		answer, err := claims.Apply(tx, e.ProjectUID, e.Actor, &ask)
+		out.Claims = answer.Results
+		return err
+	})
+}
+
+// noteRestore is how a hub that was put back from a copied file learns that it
+// has forgotten claims. That can only have been before it started.
+func (h *hub) noteRestore(tx *fold.Tx, project proto.UID, out *reply) {
+	if out.Diverged && !out.Unproven {
+		claims.Fence(tx, project, h.started)
+	}
+}
+
+// Claims does a runner's operations on a project's claims. A spoke asks its hub, and so must be able to reach it.
+func (n *Node) Claims(ctx context.Context, c Command, req proto.ClaimsRequest) (out proto.ClaimsResponse, err error) {
+	s := n.syncer(c.Project)
+	if s == nil || req.Reports() {
+		return out, n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
+			actor, err := c.Authorize(tx.View)
+			if err == nil {
+				out, err = claims.Apply(tx, c.Project, actor, &req)
+			}
+			return err
+		})
+	}
+	var ask request
+	if err := n.opts.Store.View(func(v *fold.View) error {
+		ask = s.spoke.request(v)
+		ask.Claims, ask.Seen = req.Ops, loadCursor(v, c.Project).Seen
+		_, err := c.Authorize(v)
+		return err
+	}); err != nil {
+		return out, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
+	defer cancel()
+	select {
+	case l := <-s.claimLink:
+		defer func() { s.claimLink <- l }()
+		answer, err := l.to(l.channel().claims())(ctx, &ask)
+		if err == nil {
+			out.Results = answer.Claims
+		}
+		return out, err
+	case <-s.ended:
+	case <-ctx.Done():
+	}
+	return out, proto.Errorf(proto.CodeUnavailable, "the hub at %s did not answer in time", s.link.hub.URL)
+}

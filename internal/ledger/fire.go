@@ -1,0 +1,180 @@
+package ledger
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+// Fire is an occurrence that has been claimed and not settled.
+type Fire struct {
+	Project proto.UID         `json:"project"`
+	RunUID  proto.UID         `json:"run_uid"`
+	Run     proto.RunIdentity `json:"run"`
+	Due     proto.Due         `json:"due"`
+	Since   time.Time         `json:"since"`
+	// Until is when its lock ends, unless it is renewed.
+	Until time.Time `json:"until"`
+	// Ticket orders fires as they were granted. It is a time, so that it also orders those of jobs that share a cursor.
+	Ticket int64 `json:"ticket"`
+	// Cursor is the key of the cursor that it was given, if it has one.
+	Cursor []byte `json:"cursor,omitzero"`
+}
+
+func (f *Fire) key() []byte { return slices.Concat(f.Run.JobUID[:], f.RunUID[:]) }
+
+func (b Book) fires(table eventlog.Table, prefix []byte) iter.Seq[Fire] {
+	return func(yield func(Fire) bool) {
+		for _, data := range b.Tx.Ascend(table, prefix, nil) {
+			if !yield(decode[Fire](b, table, data)) {
+				return
+			}
+		}
+	}
+}
+
+// Flying yields the fires of every job that hold a lock, or held one that has just ended.
+func (b Book) Flying() iter.Seq[Fire] { return b.fires(flyingTable, nil) }
+
+// Abandoned yields the fires whose runners stopped renewing them, and may yet settle them.
+func (b Book) Abandoned() iter.Seq[Fire] { return b.fires(abandonedTable, nil) }
+
+// Abandon ends a fire as unknown.
+func (b Book) Abandon(f *Fire) {
+	b.Tx.Delete(flyingTable, f.key())
+	b.save(abandonedTable, f.key(), f)
+	if row, _ := load[standing](b, jobsTable, f.Run.JobUID[:]); f.Ticket > row.Settled {
+		row.Settled, row.LastOutcome = f.Ticket, proto.FireUnknown
+		b.save(jobsTable, f.Run.JobUID[:], &row)
+	}
+}
+
+// Forget drops an abandoned fire.
+func (b Book) Forget(f *Fire) { b.Tx.Delete(abandonedTable, f.key()) }
+
+func (e *entry) claim(actor string, op *proto.ClaimOp) proto.ClaimResult {
+	fire := Fire{Project: e.project, RunUID: op.RunUID, Run: op.Run, Due: op.Due, Since: e.Now, Cursor: cursorKey(e.project, e.job)}
+	fire.Run.Actor = actor
+	if known, ok := load[Fire](e.Book, flyingTable, fire.key()); ok {
+		// Its runner lost the answer.
+		if known.Run != fire.Run || !known.Until.After(e.Now) {
+			return proto.ClaimResult{Verdict: proto.VerdictTaken}
+		}
+		return e.grant(&known, op)
+	}
+	verdict := e.check(op, op.Due, op.Due.At)
+	switch fence := e.fence(e.project); {
+	case verdict != proto.VerdictDone:
+		return proto.ClaimResult{Verdict: verdict}
+	case !e.job.Definition.Enabled:
+		return proto.ClaimResult{Verdict: proto.VerdictStale}
+	case !op.Due.At.After(fence):
+		return proto.ClaimResult{Verdict: proto.VerdictFenced, Fence: fence}
+	}
+	if other := e.lockHolder(); other != nil {
+		if Queues(&e.job.Definition, op.Due, other.Since) {
+			return proto.ClaimResult{Verdict: proto.VerdictBusy}
+		}
+		e.dealWith(op.Due, nil)
+		e.record(Overlapped(op.Due))
+		return proto.ClaimResult{Verdict: proto.VerdictForbidden}
+	}
+	fire.Ticket = max(e.Now.UnixMicro(), e.Issued+1)
+	e.dealWith(op.Due, op.RunUID[:])
+	e.Issued, e.LastFireTime, e.LastInvocationID = fire.Ticket, e.Now, op.RunUID
+	e.commit()
+	return e.grant(&fire, op)
+}
+
+// Queues reports whether an occurrence waits for a fire that has been in flight
+// since the given time, rather than being skipped: it does if it is a backlog that must all be run.
+func Queues(job *proto.JobDefinition, due proto.Due, since time.Time) bool {
+	return job.Catchup == schedule.CatchupAll && due.Key == "" && !due.At.After(since)
+}
+
+// Overlapped returns the skip of an occurrence that met a fire in flight.
+func Overlapped(due proto.Due) proto.FireSkip {
+	return proto.FireSkip{First: due.At, Last: due.At, Count: 1, Key: due.Key, Reason: proto.ConcurrencyForbidden, Detail: "an earlier fire was still in flight"}
+}
+
+func (e *entry) lockHolder() *Fire {
+	if e.job.Definition.Overlap == proto.OverlapAllow {
+		return nil
+	}
+	for fire := range e.fires(flyingTable, e.job.UID[:]) {
+		if fire.Until.After(e.Now) {
+			return &fire
+		}
+	}
+	return nil
+}
+
+func (e *entry) grant(fire *Fire, op *proto.ClaimOp) proto.ClaimResult {
+	e.extend(fire, op)
+	stored, _ := load[cursor](e.Book, cursorsTable, fire.Cursor)
+	return proto.ClaimResult{Verdict: proto.VerdictDone, Cursor: stored.Value}
+}
+
+func (e *entry) extend(fire *Fire, op *proto.ClaimOp) {
+	if until := e.Now.Add(time.Duration(op.LockSeconds) * time.Second); until.After(fire.Until) {
+		fire.Until = until
+		e.save(flyingTable, fire.key(), fire)
+	}
+}
+
+// onFire does an operation on a fire, which only its own actor may.
+func (e *entry) onFire(actor string, op *proto.ClaimOp) proto.Verdict {
+	key := slices.Concat(e.job.UID[:], op.RunUID[:])
+	fire, flying := load[Fire](e.Book, flyingTable, key)
+	if !flying {
+		fire, _ = load[Fire](e.Book, abandonedTable, key)
+	}
+	switch {
+	case fire.RunUID.IsZero() || fire.Run.Actor != actor:
+		return proto.VerdictLost
+	case op.Kind == proto.OpAdvance:
+		return e.advance(&fire, op)
+	case op.Kind == proto.OpSettle:
+		e.Tx.Delete(flyingTable, key)
+		e.Tx.Delete(abandonedTable, key)
+		e.settle(&fire, op)
+	case !flying || !fire.Until.After(e.Now):
+		return proto.VerdictLost
+	default:
+		e.extend(&fire, op)
+	}
+	return proto.VerdictDone
+}
+
+func (e *entry) settle(fire *Fire, op *proto.ClaimOp) {
+	if op.Skip != nil {
+		span := *op.Skip
+		span.First, span.Last, span.Key, span.Count, span.Runner = fire.Due.At, fire.Due.At, fire.Due.Key, 1, ""
+		e.record(span)
+		return
+	}
+	if op.Outcome == proto.FireSucceeded {
+		e.LastSuccessTime = e.Now
+	}
+	// Where fires overlap, the one that began last says how the job stands.
+	if fire.Ticket >= e.Settled {
+		e.Settled, e.LastOutcome = fire.Ticket, op.Outcome
+		switch op.Outcome.Status() {
+		case proto.RunSucceeded:
+			e.ConsecutiveFailures = 0
+		case proto.RunFailed:
+			e.ConsecutiveFailures++
+		}
+	}
+	e.commit()
+}
+
+// Failing reports whether the latest fire of a job to succeed or fail has failed.
+func (b Book) Failing(job proto.UID) bool {
+	row, _ := load[standing](b, jobsTable, job[:])
+	return row.ConsecutiveFailures > 0
+}

@@ -1,0 +1,219 @@
+// Package ledger is the record of which occurrences of a job have been dealt
+// with, what is in flight, and where a function's cursor stands.
+//
+// A project's owner keeps one for the jobs that a single runner fires, and each
+// runner keeps its own for the rest. It reads no clock, and emits no event.
+package ledger
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/proto"
+)
+
+// TablePrefix starts the name of each of the ledger's tables.
+const TablePrefix = "ledger."
+
+var (
+	jobsTable      = eventlog.Table{Name: TablePrefix + "jobs"}      // job -> standing
+	skipsTable     = eventlog.Table{Name: TablePrefix + "skips"}     // job -> []proto.FireSkip
+	keysTable      = eventlog.Table{Name: TablePrefix + "keys"}      // job, hash of key -> its run, or nothing if skipped
+	flyingTable    = eventlog.Table{Name: TablePrefix + "flying"}    // job, run -> Fire
+	abandonedTable = eventlog.Table{Name: TablePrefix + "abandoned"} // job, run -> Fire
+	cursorsTable   = eventlog.Table{Name: TablePrefix + "cursors"}   // job or project, name and key -> cursor
+	fencesTable    = eventlog.Table{Name: TablePrefix + "fences"}    // project -> time
+)
+
+const (
+	maxSkips = 50
+	// An occurrence may be this far ahead of the ledger's clock. Beyond that, one
+	// runner's wrong clock would use up the occurrences of all.
+	maxEarly = 2 * time.Second
+)
+
+// Book is the ledger within one transaction.
+type Book struct {
+	Tx  *eventlog.Tx
+	Now time.Time
+}
+
+// standing is a job's row. Its schedule needs no record for each occurrence:
+// they are dealt with in order, so all up to LastScheduleTime are.
+type standing struct {
+	proto.FireState
+	// Issued is the ticket of the latest fire, and Settled that of the latest with an outcome.
+	Issued  int64 `json:"issued"`
+	Settled int64 `json:"settled"`
+}
+
+func decode[T any](b Book, table eventlog.Table, data []byte) (row T) {
+	if proto.Decode(data, &row) != nil {
+		// Without the cause, which may quote a cursor.
+		b.Tx.Fail(fmt.Errorf("%w: a row of %s cannot be read", eventlog.ErrDamaged, table.Name))
+	}
+	return row
+}
+
+func load[T any](b Book, table eventlog.Table, key []byte) (row T, ok bool) {
+	if data := b.Tx.Get(table, key); data != nil {
+		return decode[T](b, table, data), true
+	}
+	return row, false
+}
+
+func (b Book) save(table eventlog.Table, key []byte, row any) {
+	data, err := proto.Encode(row)
+	if err != nil {
+		b.Tx.Fail(err)
+	}
+	b.Tx.Put(table, key, data)
+}
+
+func keyOf(job proto.UID, key string) []byte {
+	sum := sha256.Sum256([]byte(key))
+	return slices.Concat(job[:], sum[:16])
+}
+
+// entry is one job's part of the book, during one operation.
+type entry struct {
+	Book
+	project proto.UID
+	job     *proto.Job
+	standing
+}
+
+func (e *entry) commit() { e.save(jobsTable, e.job.UID[:], &e.standing) }
+
+// Apply does one operation, other than a report, for an actor.
+func (b Book) Apply(project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) proto.ClaimResult {
+	e := &entry{Book: b, project: project, job: job}
+	e.standing, _ = load[standing](b, jobsTable, job.UID[:])
+	result := proto.ClaimResult{Verdict: proto.VerdictDone}
+	switch op.Kind {
+	case proto.OpClaim:
+		result = e.claim(actor, op)
+	case proto.OpSkip:
+		result.Verdict = e.skip(op)
+	case proto.OpPeek:
+		if result.State = new(b.State(project, job)); !op.Due.At.IsZero() && e.dealtWith(op.Due) {
+			result.Verdict = proto.VerdictTaken
+		}
+	default:
+		result.Verdict = e.onFire(actor, op)
+	}
+	result.Through = e.LastScheduleTime
+	return result
+}
+
+func (e *entry) dealtWith(due proto.Due) bool {
+	if due.Key == "" {
+		return !due.At.After(e.LastScheduleTime)
+	}
+	return e.Tx.Get(keysTable, keyOf(e.job.UID, due.Key)) != nil
+}
+
+func (e *entry) dealWith(due proto.Due, run []byte) {
+	if due.Key == "" {
+		e.LastScheduleTime = due.At.UTC()
+		return
+	}
+	e.Tx.Put(keysTable, keyOf(e.job.UID, due.Key), run)
+	if id, manual := strings.CutPrefix(due.Key, proto.ManualKeyPrefix); manual {
+		e.LastManualTrigger = id
+	}
+}
+
+// check says whether an operation may deal with the occurrences from first to last.
+func (e *entry) check(op *proto.ClaimOp, first proto.Due, last time.Time) proto.Verdict {
+	switch {
+	case e.dealtWith(first):
+		return proto.VerdictTaken
+	case op.DefinitionEventUID != e.job.DefinitionEventUID || e.job.Deleted():
+		return proto.VerdictStale
+	case last.After(e.Now.Add(maxEarly)) && !strings.HasPrefix(first.Key, proto.ManualKeyPrefix):
+		return proto.VerdictEarly
+	default:
+		return proto.VerdictDone
+	}
+}
+
+func (e *entry) skip(op *proto.ClaimOp) proto.Verdict {
+	span := *op.Skip
+	if verdict := e.check(op, proto.Due{At: span.First, Key: span.Key}, span.Last); verdict != proto.VerdictDone {
+		return verdict
+	}
+	if span.Reason == proto.MissedDeadline && !span.First.After(e.fence(e.project)) {
+		span.Detail = "due before this daemon was restored or took the project over, so it may have run"
+	}
+	if span.Runner == "" {
+		e.dealWith(proto.Due{At: span.Last, Key: span.Key}, nil)
+	}
+	e.record(span)
+	return proto.VerdictDone
+}
+
+// record adds a span to the job's skips, and commits the entry.
+func (e *entry) record(span proto.FireSkip) {
+	span.SkippedAt = e.Now
+	skips, _ := load[[]proto.FireSkip](e.Book, skipsTable, e.job.UID[:])
+	// Each runner's latest span grows for as long as nothing fires and its reason stays.
+	for i, last := range slices.Backward(skips) {
+		if last.Runner != span.Runner {
+			continue
+		}
+		if last.Key == span.Key && last.Reason == span.Reason && last.Detail == span.Detail && e.LastFireTime.Before(last.SkippedAt.Add(time.Millisecond)) {
+			if span.First.After(last.Last) {
+				span.Count += last.Count
+			}
+			span.First, skips = last.First, slices.Delete(skips, i, i+1)
+		}
+		break
+	}
+	skips = append(skips, span)
+	e.save(skipsTable, e.job.UID[:], skips[max(len(skips)-maxSkips, 0):])
+	e.LastSkipTime, e.LastSkipReason = e.Now, span.Reason
+	e.commit()
+}
+
+// State returns what the book knows of a job.
+func (b Book) State(project proto.UID, job *proto.Job) proto.FireState {
+	row, _ := load[standing](b, jobsTable, job.UID[:])
+	state := row.FireState
+	state.Skips, _ = load[[]proto.FireSkip](b, skipsTable, job.UID[:])
+	for fire := range b.fires(flyingTable, job.UID[:]) {
+		if state.InFlightCount++; state.InFlight == nil {
+			state.InFlight = &proto.InFlight{InvocationID: fire.RunUID, Since: fire.Since, Runner: fire.Run.ExecutorLabel}
+		}
+	}
+	state.Cursor = b.cursorPlace(project, job)
+	return state
+}
+
+// Through returns the last occurrence of a job's schedule that has been dealt with.
+func (b Book) Through(job proto.UID) time.Time {
+	row, _ := load[standing](b, jobsTable, job[:])
+	return row.LastScheduleTime
+}
+
+func (b Book) fence(project proto.UID) time.Time {
+	at, _ := load[time.Time](b, fencesTable, project[:])
+	return at
+}
+
+// Fence refuses a project's occurrences up to Now, of which this book may have lost the record.
+func (b Book) Fence(project proto.UID) {
+	if b.Now.After(b.fence(project)) {
+		b.save(fencesTable, project[:], b.Now.UTC())
+	}
+}
+
+// Merge follows a merge of projects. Jobs keep their records, which are known by the job alone.
+func (b Book) Merge(source, target proto.UID) {
+	Book{b.Tx, b.fence(source)}.Fence(target)
+	b.moveCursors(source, target)
+}

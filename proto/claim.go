@@ -1,0 +1,240 @@
+package proto
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Claims are how runners agree on who fires what. They are bookkeeping on the
+// project's owner: no event, no replica and no backup holds them.
+
+// Due is one occurrence of a job. Those of a cron or interval trigger have no
+// Key, and are dealt with in order; any other is known by its Key.
+type Due struct {
+	At  time.Time `json:"at"`
+	Key string    `json:"key,omitzero"`
+}
+
+// ManualKeyPrefix is followed, in a Key, by the ID of a trigger.
+const ManualKeyPrefix = "manual:"
+
+// String returns the occurrence_key of the occurrence's run.
+func (d Due) String() string { return cmp.Or(d.Key, d.At.UTC().Format(time.RFC3339)) }
+
+// FireSkipReason says why a runner did not fire an occurrence.
+type FireSkipReason string
+
+// The reasons for not firing.
+const (
+	Suspended            FireSkipReason = "Suspended"
+	SuspendedByDefault   FireSkipReason = "SuspendedByDefault"
+	MissedDeadline       FireSkipReason = "MissedDeadline"
+	ConcurrencyForbidden FireSkipReason = "ConcurrencyForbidden"
+	DispatchCapReached   FireSkipReason = "DispatchCapReached"
+	DispatchStartFailed  FireSkipReason = "DispatchStartFailed"
+	OutsideActiveHours   FireSkipReason = "OutsideActiveHours"
+	BudgetExceeded       FireSkipReason = "BudgetExceeded"
+	HubUnreachable       FireSkipReason = "HubUnreachable"
+	NotReady             FireSkipReason = "NotReady"
+	NotApproved          FireSkipReason = "NotApproved"
+	Unmapped             FireSkipReason = "Unmapped"
+)
+
+// FireSkip is a span of occurrences, both ends included, that did not fire.
+type FireSkip struct {
+	First time.Time `json:"first"`
+	Last  time.Time `json:"last"`
+	// Count stops at 10,000 for one outage.
+	Count  int64          `json:"count"`
+	Key    string         `json:"key,omitzero"`
+	Reason FireSkipReason `json:"reason"`
+	Detail string         `json:"detail,omitzero"`
+	// Runner is set if only that runner passed them over, and left them to others.
+	Runner    string    `json:"runner,omitzero"`
+	SkippedAt time.Time `json:"skipped_at,omitzero"`
+}
+
+// FireOutcome is how a fire ended.
+type FireOutcome string
+
+// The outcomes of a fire.
+const (
+	FireSucceeded FireOutcome = "Succeeded"
+	FireFailed    FireOutcome = "Failed"
+	FireTimedOut  FireOutcome = "TimedOut"
+	FireCancelled FireOutcome = "Cancelled"
+	FireUnknown   FireOutcome = "Unknown"
+)
+
+// Status returns the status of a run that ended so.
+func (o FireOutcome) Status() RunStatus {
+	switch o {
+	case FireSucceeded:
+		return RunSucceeded
+	case FireFailed, FireTimedOut:
+		return RunFailed
+	case FireCancelled:
+		return RunCancelled
+	default:
+		return RunUnknown
+	}
+}
+
+// FireState is what is known of a job's fires.
+type FireState struct {
+	// LastScheduleTime is the last occurrence of its schedule that was fired or skipped.
+	LastScheduleTime    time.Time      `json:"last_schedule_time,omitzero"`
+	LastFireTime        time.Time      `json:"last_fire_time,omitzero"`
+	LastSuccessTime     time.Time      `json:"last_success_time,omitzero"`
+	LastOutcome         FireOutcome    `json:"last_outcome,omitzero"`
+	LastInvocationID    UID            `json:"last_invocation_id,omitzero"`
+	LastSkipTime        time.Time      `json:"last_skip_time,omitzero"`
+	LastSkipReason      FireSkipReason `json:"last_skip_reason,omitzero"`
+	ConsecutiveFailures int64          `json:"consecutive_failures"`
+	LastManualTrigger   string         `json:"last_manual_trigger,omitzero"`
+	// InFlight is the oldest fire that has not ended, of InFlightCount.
+	InFlight      *InFlight    `json:"in_flight,omitzero"`
+	InFlightCount int          `json:"in_flight_count,omitzero"`
+	Cursor        *CursorPlace `json:"state,omitzero"`
+	// Skips holds the latest spans, oldest first.
+	Skips []FireSkip `json:"skips,omitempty"`
+}
+
+// InFlight is a fire that has not ended.
+type InFlight struct {
+	InvocationID UID       `json:"invocation_id"`
+	Since        time.Time `json:"since"`
+	Runner       string    `json:"runner,omitzero"`
+}
+
+// CursorPlace says where a function's cursor is, and never what it is.
+type CursorPlace struct {
+	Provider  string    `json:"provider" enum:"hub,runner"`
+	Ref       string    `json:"ref"`
+	UpdatedAt time.Time `json:"updated_at,omitzero"`
+}
+
+// ClaimKind says what a ClaimOp does.
+type ClaimKind string
+
+// The kinds of operation on a job's claims. Each may be sent again.
+const (
+	OpClaim   ClaimKind = "claim"   // bind Due to RunUID, and take the overlap lock
+	OpRenew   ClaimKind = "renew"   // keep RunUID's lock
+	OpAdvance ClaimKind = "advance" // store the Cursor that RunUID returned
+	OpSettle  ClaimKind = "settle"  // end RunUID with Outcome or, if it never started, with Skip
+	OpSkip    ClaimKind = "skip"    // record Skip, if nothing in it has been dealt with
+	OpPeek    ClaimKind = "peek"    // say whether Due has been dealt with, and give the State
+	OpReport  ClaimKind = "report"  // of a job placed on each runner: keep its on-failure issue in step with Outcome
+)
+
+// ClaimOp is one operation on a job's claims.
+type ClaimOp struct {
+	Kind   ClaimKind `json:"kind" enum:"claim,renew,advance,settle,skip,peek,report"`
+	JobUID UID       `json:"job_uid"`
+	// DefinitionEventUID is the version that a claim or a skip was decided on.
+	DefinitionEventUID UID `json:"definition_event_uid,omitzero"`
+	Due                Due `json:"due,omitzero"`
+	RunUID             UID `json:"run_uid,omitzero"`
+	// Run is the identity that the run will have, for the owner to record it as unknown if its runner dies.
+	Run         RunIdentity    `json:"run,omitzero"`
+	LockSeconds int64          `json:"lock_seconds,omitzero"`
+	Cursor      jsontext.Value `json:"cursor,omitzero"`
+	Outcome     FireOutcome    `json:"outcome,omitzero"`
+	Message     string         `json:"message,omitzero"`
+	Skip        *FireSkip      `json:"skip,omitzero"`
+}
+
+func (op *ClaimOp) validate() error {
+	if err := cmp.Or(
+		oneOf("kind", op.Kind, OpClaim, OpRenew, OpAdvance, OpSettle, OpSkip, OpPeek, OpReport),
+		required("job_uid", !op.JobUID.IsZero()),
+		required("run_uid", op.Kind == OpSkip || op.Kind == OpPeek || !op.RunUID.IsZero()),
+		checkInstant("due.at", op.Due.At), checkBytes("due.key", op.Due.Key, maxMessageBytes),
+		checkBytes("message", op.Message, maxMessageBytes), checkBytes("run.executor_label", op.Run.ExecutorLabel, maxNameBytes),
+		checkCursor("cursor", op.Cursor), op.Skip.validate(),
+	); err != nil {
+		return err
+	}
+	lock := checkRange("lock_seconds", op.LockSeconds, 1, MaxLockSeconds)
+	switch {
+	case op.Kind == OpClaim:
+		return cmp.Or(required("due.at", !op.Due.At.IsZero()), lock, op.Run.validate(),
+			refused("run", op.Run.JobUID != op.JobUID || op.Run.DefinitionEventUID != op.DefinitionEventUID, "to be of another job or version"))
+	case op.Kind == OpRenew:
+		return lock
+	case op.Kind == OpAdvance:
+		return required("cursor", len(op.Cursor) > 0)
+	case op.Kind == OpSkip:
+		return required("skip", op.Skip != nil)
+	case op.Kind == OpReport, op.Kind == OpSettle && op.Skip == nil:
+		return oneOf("outcome", op.Outcome, FireSucceeded, FireFailed, FireTimedOut, FireCancelled, FireUnknown)
+	default:
+		return nil
+	}
+}
+
+func (s *FireSkip) validate() error {
+	if s == nil {
+		return nil
+	}
+	return cmp.Or(
+		required("skip.first", !s.First.IsZero()), checkInstant("skip.first", s.First), checkInstant("skip.last", s.Last),
+		refused("skip.last", s.Last.Before(s.First), "to precede skip.first"), checkRange("skip.count", s.Count, 1, maxFreeCount),
+		checkPortable("skip.reason", string(s.Reason)), checkBytes("skip.key", s.Key, maxMessageBytes),
+		checkBytes("skip.detail", s.Detail, maxMessageBytes), checkBytes("skip.runner", s.Runner, maxNameBytes),
+	)
+}
+
+// ClaimsRequest holds operations, which are done in order and commit together.
+type ClaimsRequest struct {
+	Actor string    `json:"actor,omitzero"`
+	Ops   []ClaimOp `json:"ops"`
+}
+
+// Validate checks every operation.
+func (r *ClaimsRequest) Validate() error {
+	for i := range r.Ops {
+		if err := cmp.Or(r.Ops[i].validate(), refused("kind", (r.Ops[i].Kind == OpReport) != r.Reports(), "to mix reports with other operations")); err != nil {
+			return Errorf(CodeValidation, "ops[%d].%v", i, err)
+		}
+	}
+	return cmp.Or(checkRange("ops", int64(len(r.Ops)), 1, MaxClaimOps), checkEncodedSize("ops", r.Ops, MaxClaimBytes))
+}
+
+// Reports says whether the request is one of reports, which a spoke deals with by itself.
+func (r *ClaimsRequest) Reports() bool { return len(r.Ops) > 0 && r.Ops[0].Kind == OpReport }
+
+// Verdict is how a ClaimOp went.
+type Verdict string
+
+// The verdicts.
+const (
+	VerdictDone      Verdict = "done"      // for a claim: fire it
+	VerdictTaken     Verdict = "taken"     // the occurrence has been dealt with
+	VerdictForbidden Verdict = "forbidden" // another fire is in flight, so the occurrence is now skipped
+	VerdictBusy      Verdict = "busy"      // another fire is in flight, and the occurrence waits its turn
+	VerdictEarly     Verdict = "early"     // by the owner's clock it is not due yet
+	VerdictStale     Verdict = "stale"     // the owner has another version of the job
+	VerdictFenced    Verdict = "fenced"    // it was due before the owner was restored, and may have run
+	VerdictLost      Verdict = "lost"      // the run holds no claim, or no longer the lock
+)
+
+// ClaimResult answers one ClaimOp.
+type ClaimResult struct {
+	Verdict Verdict `json:"verdict" enum:"done,taken,forbidden,busy,early,stale,fenced,lost"`
+	// Through is the job's LastScheduleTime, and Fence the time of the restore.
+	Through time.Time `json:"through,omitzero"`
+	Fence   time.Time `json:"fence,omitzero"`
+	// Cursor goes to the holder of a claim alone.
+	Cursor jsontext.Value `json:"cursor,omitzero"`
+	State  *FireState     `json:"state,omitzero"`
+}
+
+// ClaimsResponse holds a result for each operation that was done. If it is
+// short, because it would have been too large, the rest must be sent again.
+type ClaimsResponse struct {
+	Results []ClaimResult `json:"results"`
+}

@@ -1,0 +1,28 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Roster reads what the project has for runners to do: all of it or, if job is not zero, that job.
+func (p Project) Roster(ctx context.Context, job proto.UID) (proto.Roster, error) {
+	return in[proto.Roster](ctx, p, request{method: http.MethodGet, path: "/cron/roster", query: values("job_uid", job)})
+}
+
+// Claims does operations on the claims that the project's owner keeps.
+func (p Project) Claims(ctx context.Context, req proto.ClaimsRequest) (proto.ClaimsResponse, error) {
+	return in[proto.ClaimsResponse](ctx, p, request{method: http.MethodPost, path: "/cron/claims", body: req})
+}
+
+// TriggerJob has runners fire a job now, once for each distinct ID.
+func (p Project) TriggerJob(ctx context.Context, uid proto.UID, req proto.TriggerRequest) (proto.SignalResponse, error) {
+	return in[proto.SignalResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/trigger", body: req})
+}
+
+// CancelRun has a run's runner end it.
+func (p Project) CancelRun(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.SignalResponse, error) {
+	return in[proto.SignalResponse](ctx, p, request{method: http.MethodPost, path: "/cron/runs/" + uid.String() + "/cancel", body: req})
+}

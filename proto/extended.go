@@ -1,0 +1,210 @@
+package proto
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/cron/schedule"
+)
+
+// This file holds the job fields that go beyond the cron contract, and need FeatureExtended.
+
+// Function is an action that posts JSON to an endpoint which a runner maps its name to.
+type Function struct {
+	Name string `json:"name"`
+	// Input is an object, sent as it stands but for the cursor.
+	Input jsontext.Value `json:"input,omitzero"`
+	State *FunctionState `json:"state,omitzero"`
+}
+
+// FunctionState carries a cursor from one fire's output into the next one's input.
+type FunctionState struct {
+	// CursorFrom and CursorInto are JSON Pointers (RFC 6901).
+	CursorFrom string `json:"cursor_from"`
+	CursorInto string `json:"cursor_into"`
+	// Initial is the cursor until a fire has stored one.
+	Initial jsontext.Value `json:"initial,omitzero"`
+	Store   CursorStore    `json:"store,omitzero"`
+}
+
+// CursorStore says where a cursor is kept. One without a name is the job's own, and goes with it.
+type CursorStore struct {
+	Name string `json:"name,omitzero"`
+	// Key tells apart the cursors in one store; the default is cursor.
+	Key string `json:"key,omitzero"`
+}
+
+// Placement says which runners fire a job.
+type Placement string
+
+// The placements.
+const (
+	PlaceOne      Placement = "one"      // exactly one runner fires each occurrence
+	PlaceEach     Placement = "each"     // every runner that takes the job fires it
+	PlaceExternal Placement = "external" // no runner takes it
+)
+
+// DefaultAgent gets the prompts of a job that names no agent.
+const DefaultAgent = "default"
+
+// RunnerOptions says how runners treat a job.
+type RunnerOptions struct {
+	Placement Placement `json:"placement,omitzero" enum:"one,each,external"`
+	Agent     string    `json:"agent,omitzero"`
+	// Heartbeat adds the agent's heartbeat file to the prompt.
+	Heartbeat      bool              `json:"heartbeat,omitzero"`
+	MaxTokenBudget int64             `json:"max_token_budget,omitzero"`
+	ActiveHours    *ActiveHours      `json:"active_hours,omitzero"`
+	Env            map[string]string `json:"env,omitempty"`
+	JitterSeconds  int64             `json:"jitter_seconds,omitzero"`
+	// Reviewed says that someone has decided that the job should run.
+	Reviewed bool `json:"reviewed,omitzero"`
+}
+
+// ActiveHours is a part of each day, from Start up to End, as HH:MM. It may cross midnight.
+type ActiveHours struct {
+	Start    string `json:"start"`
+	End      string `json:"end"`
+	Timezone string `json:"timezone,omitzero"`
+}
+
+// Placement returns the job's placement, or the default.
+func (d JobDefinition) Placement() Placement { return cmp.Or(d.Runner.Placement, PlaceOne) }
+
+// Agent returns the agent that gets the job's prompts.
+func (d JobDefinition) Agent() string { return cmp.Or(d.Runner.Agent, DefaultAgent) }
+
+// Swept reports whether the job asks for what the daemon's date sweeper already does.
+func (d JobDefinition) Swept() bool {
+	return d.Action.Recipient == OwnerOrAuthor && d.Trigger.onIssueDate() && d.Trigger.LeadSeconds == 0
+}
+
+// IsZero reports whether no option is set.
+func (r RunnerOptions) IsZero() bool {
+	return r.Placement == "" && r.Agent == "" && !r.Heartbeat && r.MaxTokenBudget == 0 && r.ActiveHours == nil && len(r.Env) == 0 && r.JitterSeconds == 0 && !r.Reviewed
+}
+
+func (d JobDefinition) extended() bool {
+	return d.Trigger.DST != "" || schedule.Extended(d.Trigger.Cron) || d.Action.Command != "" || d.Action.Function != nil ||
+		d.Issue != nil && d.Issue.Kind == IssueOnFailure || !d.Runner.IsZero()
+}
+
+func (d JobDefinition) validateRunner() error {
+	const path = "definition.runner."
+	r, prompts := d.Runner, d.Action.Prompt != "" || !d.Action.WorkflowUID.IsZero()
+	const noPrompt = "on a job without a prompt or a workflow"
+	return cmp.Or(
+		refused("definition.runner", d.Native() && !r.IsZero(), "on a native job, which no runner takes"),
+		oneOf(path+"placement", d.Placement(), PlaceOne, PlaceEach, PlaceExternal),
+		checkPortable(path+"agent", d.Agent()),
+		refused(path+"agent", r.Agent != "" && !prompts, noPrompt),
+		checkRange(path+"max_token_budget", r.MaxTokenBudget, 0, maxCounter),
+		refused(path+"max_token_budget", r.MaxTokenBudget != 0 && !prompts, noPrompt),
+		refused(path+"heartbeat", r.Heartbeat && (d.Action.Prompt == "" || d.Trigger.Kind != TriggerInterval && !d.Trigger.usesEvery()), "except on a prompt job with an interval"),
+		checkRange(path+"jitter_seconds", r.JitterSeconds, 0, maxJitterSeconds),
+		r.ActiveHours.Validate(path+"active_hours"),
+		refused(path+"env", len(r.Env) > 0 && (d.Action.Kind == ActionNotify || d.Action.Function != nil), "on a job that starts no process"),
+		d.validateEnv(),
+	)
+}
+
+func (d JobDefinition) validateEnv() error {
+	for _, name := range slices.Sorted(maps.Keys(d.Runner.Env)) {
+		_, secret := d.SecretRefs[name]
+		switch field := "definition.runner.env"; {
+		case name == "" || len(name) > maxNameBytes || !asciiWord(name, "_") || name[0] <= '9':
+			return invalid(field, "%s must be a variable's name: letters, digits and _, not starting with a digit", quote(name))
+		case strings.HasPrefix(name, "KATA_"):
+			return invalid(field+"."+name, "names that start with KATA_ are the runner's own")
+		case secret:
+			return invalid(field+"."+name, "is in secret_refs too")
+		case strings.ContainsRune(d.Runner.Env[name], 0):
+			return invalid(field+"."+name, "must not hold a NUL character")
+		}
+	}
+	return nil
+}
+
+func (f *Function) validate() error {
+	const path = "definition.action.function."
+	if f == nil {
+		return nil
+	}
+	if !absent(f.Input) && f.Input.Kind() != '{' {
+		return invalid(path+"input", "must be an object, not %s", kindName(f.Input.Kind()))
+	}
+	if err := cmp.Or(checkPortable(path+"name", f.Name), checkOpaque(path+"input", f.Input, nil)); err != nil || f.State == nil {
+		return err
+	}
+	s := f.State
+	return cmp.Or(
+		checkPointer(path+"state.cursor_from", s.CursorFrom),
+		checkPointer(path+"state.cursor_into", s.CursorInto),
+		checkCursor(path+"state.initial", s.Initial),
+		checkPortable(path+"state.store.name", cmp.Or(s.Store.Name, "own")),
+		checkPortable(path+"state.store.key", cmp.Or(s.Store.Key, "cursor")),
+	)
+}
+
+func checkPointer(field, pointer string) error {
+	if pointer == "" || len(pointer) > maxMessageBytes || !jsontext.Pointer(pointer).IsValid() {
+		return invalid(field, "%s must be a JSON Pointer of at most %d bytes, such as /next/page, with ~0 for ~ and ~1 for / in a name", quote(pointer), maxMessageBytes)
+	}
+	return nil
+}
+
+// checkCursor does not show the value, which may be private.
+func checkCursor(field string, cursor jsontext.Value) error {
+	if len(cursor) > MaxCursorBytes || checkOpaque(field, cursor, nil) != nil {
+		return invalid(field, "must be JSON of at most %d KiB and %d levels", MaxCursorBytes>>10, maxOpaqueDepth)
+	}
+	return nil
+}
+
+func minuteOfDay(text string) (int, bool) {
+	if text == "24:00" {
+		return 24 * 60, true
+	}
+	t, err := time.Parse("15:04", text)
+	return t.Hour()*60 + t.Minute(), err == nil
+}
+
+// Validate checks the hours, which may be nil, calling them field.
+func (h *ActiveHours) Validate(field string) error {
+	if h == nil {
+		return nil
+	}
+	start, okStart := minuteOfDay(h.Start)
+	end, okEnd := minuteOfDay(h.End)
+	switch {
+	case !okStart || h.Start == "24:00":
+		return invalid(field+".start", "%s must be a time of day as HH:MM", quote(h.Start))
+	case !okEnd:
+		return invalid(field+".end", "%s must be a time of day as HH:MM", quote(h.End))
+	case start == end:
+		return invalid(field, "starts when it ends; leave it out for the whole day")
+	default:
+		return checkZone(field+".timezone", h.Timezone)
+	}
+}
+
+// Contains reports whether an instant is within valid hours. Those that name
+// no zone are read in timezone, and nil ones contain every instant.
+func (h *ActiveHours) Contains(instant time.Time, timezone string) bool {
+	if h == nil {
+		return true
+	}
+	wall, _ := wallClock(instant, cmp.Or(h.Timezone, timezone))
+	start, _ := minuteOfDay(h.Start)
+	end, _ := minuteOfDay(h.End)
+	minute := wall.Hour()*60 + wall.Minute()
+	if start < end {
+		return start <= minute && minute < end
+	}
+	return start <= minute || minute < end
+}

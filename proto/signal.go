@@ -1,0 +1,83 @@
+package proto
+
+import (
+	"cmp"
+	"time"
+)
+
+// Signal asks runners to fire a job once, or to end a run. It is also the
+// payload of the event that does so.
+type Signal struct {
+	// UID follows from what is asked, so that asking twice is one signal.
+	UID    UID    `json:"uid"`
+	JobUID UID    `json:"job_uid,omitzero"`
+	ID     string `json:"id,omitzero"`
+	// Suspended says that the job was disabled then, so that the trigger is handled by being ignored.
+	Suspended bool      `json:"suspended,omitzero"`
+	RunUID    UID       `json:"run_uid,omitzero"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// Identify returns the UID that the signal must have.
+func (s *Signal) Identify() UID {
+	return DeriveUID(cmp.Or(s.JobUID, s.RunUID), time.Unix(0, 0), "signal", s.ID)
+}
+
+func (s *Signal) validate(event *Content) error {
+	context, trigger := "on a "+string(event.Type)+" event", event.Type == JobTriggered
+	var id error
+	if trigger {
+		id = CheckActor("id", s.ID)
+	}
+	return cmp.Or(
+		required("job_uid", !trigger || !s.JobUID.IsZero()), refused("run_uid", trigger && !s.RunUID.IsZero(), context), id,
+		required("run_uid", trigger || !s.RunUID.IsZero()), refused("job_uid", !trigger && (!s.JobUID.IsZero() || s.ID != ""), context),
+		refused("uid", s.UID != s.Identify(), "to differ from the one that follows from the signal"),
+		refused("created_at", !s.CreatedAt.Equal(event.CreatedAt), "to differ from the event's"),
+	)
+}
+
+// TriggerRequest fires a job once for each distinct ID. Without one, each request is new.
+type TriggerRequest struct {
+	Actor string `json:"actor,omitzero"`
+	ID    string `json:"id,omitzero"`
+}
+
+// SignalResponse answers a trigger or a cancellation. A replay commits no event.
+type SignalResponse struct {
+	Signal   Signal    `json:"signal"`
+	Events   []Receipt `json:"events"`
+	Replayed bool      `json:"replayed"`
+}
+
+// Duty is a job that a runner may take, with all that decides when it is due.
+type Duty struct {
+	Job Job `json:"job"`
+	// Since is when the job got its present trigger and placement. No earlier occurrence is owed.
+	Since time.Time `json:"since"`
+	// ResumedAt is when it was last enabled or restored, if it ever was.
+	ResumedAt time.Time `json:"resumed_at,omitzero"`
+	// DateAt is the instant of the issue date that it is triggered by, if that is set.
+	DateAt time.Time `json:"date_at,omitzero"`
+	// Unready says why an issue that it names holds it back, and ReadyAt until when a date does.
+	Unready string    `json:"unready,omitzero"`
+	ReadyAt time.Time `json:"ready_at,omitzero"`
+	// Recipient is a notify job's address, with the alias resolved.
+	Recipient string `json:"recipient,omitzero"`
+}
+
+// Roster is one snapshot of what a project has for runners to do.
+type Roster struct {
+	Project Project   `json:"project"`
+	Role    Role      `json:"role" enum:"local,hub,spoke"`
+	Now     time.Time `json:"now"`
+	// AfterID is where the project's event stream goes on from the snapshot.
+	AfterID int64  `json:"after_id"`
+	Duties  []Duty `json:"duties"`
+	// Workflows holds those that the duties use.
+	Workflows []Workflow `json:"workflows"`
+	// Deleted names the jobs that are tombstones.
+	Deleted []UID `json:"deleted_job_uids"`
+	// Signals holds every trigger, and the cancellations of runs that have not finished. A roster of one job has none.
+	Signals []Signal `json:"signals"`
+}
