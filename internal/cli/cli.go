@@ -49,7 +49,7 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 		commands []*cobra.Command
 	}{
 		{"Daemon:", slices.Concat(a.daemonCommands(), []*cobra.Command{a.tokensCommand(), a.federationCommand()}, a.backupCommands(), a.maintenanceCommands())},
-		{"Projects and jobs:", []*cobra.Command{a.initCommand(), a.projectsCommand(), a.retentionCommand(), a.cronCommand(), a.eventsCommand()}},
+		{"Projects and jobs:", []*cobra.Command{a.initCommand(), a.projectsCommand(), a.retentionCommand(), a.cronCommand(), a.applyCommand(), a.eventsCommand()}},
 		{"Issues and inbox:", slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands(), []*cobra.Command{a.recurrenceCommand()})},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})

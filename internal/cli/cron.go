@@ -34,7 +34,7 @@ func (a *app) cronCommand() *cobra.Command {
 		summary: func(d proto.WorkflowDefinition) string { return fmt.Sprintf("steps: %d", len(d.Steps)) },
 	}
 	return group("cron", "Jobs, workflows and run evidence",
-		group("job", "Manage jobs", append(jobs.commands(), operatorCommands(jobs)...)...),
+		group("job", "Manage jobs", append(append(jobs.commands(), addCommand(jobs)), operatorCommands(jobs)...)...),
 		group("workflow", "Manage workflows", workflows.commands()...),
 		runCommand(jobs), a.nextCommand(),
 		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {

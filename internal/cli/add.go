@@ -1,0 +1,256 @@
+package cli
+
+import (
+	"cmp"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// jobFlags is a job as `kata cron job add` is told it.
+type jobFlags struct {
+	cron, at, timezone                string
+	prompt, workflow, function, input string
+	agent, checkout                   string
+	overlap, catchup, placement       string
+	every, grace, timeout, jitter     time.Duration
+	secrets, env                      []string
+	manual, disabled                  bool
+}
+
+func addCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
+	var f jobFlags
+	cmd := a.command("add NAME (--cron EXPR | --every DURATION | --at INSTANT | --manual) [-- COMMAND...]", "Create a job without a file", 1, math.MaxInt, func(args []string) error {
+		if err := a.checkAddUsage(&f, args); err != nil {
+			return err
+		}
+		d, err := a.jobOf(&f, args[1:])
+		if err != nil {
+			return err
+		}
+		req := proto.DefinitionRequest[proto.JobDefinition]{Actor: a.actor(), Name: strings.TrimSpace(args[0]), Definition: d}
+		return a.inProject(nil, func(p client.Project, _ []string) error { return addJob(jobs, p, req, f.workflow) })(args)
+	})
+	cmd.Long = "Create a job without a file. One argument after -- is a shell command as it stands;\nseveral are quoted, so that each stays one argument. A `kata runner` runs the job."
+	cmd.Example = `  kata cron job add backup --cron "0 3 * * *" --timezone Europe/Berlin -- restic backup /srv
+  kata cron job add disk --every 10m --placement each -- 'df -P / | tail -1'
+  kata cron job add digest --cron @hourly --function digest-fn --input '{"limit":50}'`
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.cron, "cron", "", "due when this expression says")
+	flags.DurationVar(&f.every, "every", 0, "due at this interval, counted from now")
+	flags.StringVar(&f.at, "at", "", "due once, at this RFC 3339 instant")
+	flags.BoolVar(&f.manual, "manual", false, "due only when triggered")
+	flags.StringVar(&f.timezone, "timezone", "", "IANA zone of the expression (default UTC)")
+	flags.StringVar(&f.prompt, "prompt", "", "give this text to an agent, instead of running a command")
+	flags.StringVar(&f.workflow, "workflow", "", "run the workflow of this name or ULID, instead of a command")
+	flags.StringVar(&f.function, "function", "", "call the function of this name, instead of a command")
+	flags.StringVar(&f.input, "input", "", "the function's input, a JSON object")
+	flags.StringVar(&f.agent, "agent", "", "the agent that gets the prompts")
+	flags.StringVar(&f.overlap, "overlap", string(proto.OverlapForbid), "forbid or allow a start while an earlier run is going")
+	flags.StringVar(&f.catchup, "catchup", string(schedule.CatchupSkip), "which missed occurrences run: skip, latest or all")
+	flags.DurationVar(&f.grace, "grace", 0, "how late an occurrence may start")
+	flags.DurationVar(&f.timeout, "timeout", 0, "how long a run may take")
+	flags.StringVar(&f.checkout, "checkout", "", "the key that a runner maps to the working directory")
+	flags.StringArrayVar(&f.secrets, "secret", nil, "`VAR=NAME` sets VAR to the runner's secret NAME; repeatable")
+	flags.StringArrayVar(&f.env, "env", nil, "`VAR=VALUE` sets a variable that the whole project can read; repeatable")
+	flags.StringVar(&f.placement, "placement", "", "which runners fire it: one (the default), each or external")
+	flags.DurationVar(&f.jitter, "jitter", 0, "delay each runner's start by a stable part of this")
+	flags.BoolVar(&f.disabled, "disabled", false, "create it paused")
+	return cmd
+}
+
+func (a *app) checkAddUsage(f *jobFlags, args []string) error {
+	count := func(flags ...string) int {
+		return len(slices.DeleteFunc(flags, func(name string) bool { return !a.given(name) }))
+	}
+	triggers, actions := count("cron", "every", "at"), count("prompt", "workflow", "function")+min(len(args)-1, 1)
+	if f.manual {
+		triggers++
+	}
+	switch dash := a.cmd.ArgsLenAtDash(); {
+	case dash != 1 && (dash >= 0 || len(args) > 1):
+		return usage("the job's name is the one argument before --, and its command comes after").WithHint("quote a name or an expression that holds spaces")
+	case triggers != 1:
+		return usage("say when the job is due with exactly one of --cron, --every, --at and --manual")
+	case actions != 1:
+		return usage("say what the job does with exactly one of a command after --, --prompt, --workflow and --function")
+	case a.given("input") && !a.given("function"):
+		return usage("--input goes with --function")
+	}
+	for _, name := range []string{"cron", "at", "timezone", "prompt", "workflow", "function", "input", "agent", "checkout", "placement"} {
+		if a.given(name) && strings.TrimSpace(a.cmd.Flag(name).Value.String()) == "" {
+			return usage("--%s is empty", name)
+		}
+	}
+	return nil
+}
+
+// jobOf builds the definition, but for the UID of its workflow.
+func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error) {
+	d := &proto.JobDefinition{
+		Version: 1, Kind: "job", Enabled: !f.disabled, CheckoutKey: f.checkout,
+		Trigger: proto.Trigger{Kind: proto.TriggerManual, Cron: f.cron, Timezone: f.timezone},
+		Action:  proto.Action{Kind: proto.ActionExecute, Prompt: f.prompt, Command: shellCommand(command)},
+		Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure},
+		Overlap: proto.Overlap(strings.ToLower(f.overlap)), Catchup: schedule.Catchup(strings.ToLower(f.catchup)),
+		Runner: proto.RunnerOptions{Agent: f.agent, Placement: proto.Placement(strings.ToLower(f.placement))},
+	}
+	var failed error
+	seconds := func(flag string, value time.Duration) *int64 {
+		if !a.given(flag) {
+			return nil
+		}
+		if value < 0 || value%time.Second != 0 {
+			failed = invalid("--%s: %s must be a whole number of seconds, and not negative", flag, value)
+		}
+		return new(int64(value / time.Second))
+	}
+	d.GraceSeconds, d.TimeoutSeconds = seconds("grace", f.grace), seconds("timeout", f.timeout)
+	d.Runner.JitterSeconds = *cmp.Or(seconds("jitter", f.jitter), new(int64))
+	switch {
+	case a.given("cron"):
+		d.Trigger.Kind = proto.TriggerCron
+	case a.given("every"):
+		d.Trigger.Kind, d.Trigger.IntervalSeconds = proto.TriggerInterval, *seconds("every", f.every)
+	case a.given("at"):
+		at, err := instant("--at", f.at, a.daemonTime)
+		d.Trigger.Kind, d.Trigger.At, failed = proto.TriggerOnce, at, cmp.Or(failed, err)
+	}
+	if f.function != "" {
+		d.Action.Function = &proto.Function{Name: f.function}
+	}
+	if f.input != "" {
+		if err := proto.Decode([]byte(f.input), new(jsontext.Value)); err != nil {
+			return nil, invalid("--input: %s", strings.TrimPrefix(err.Error(), "document: "))
+		}
+		d.Action.Function.Input = jsontext.Value(strings.TrimSpace(f.input))
+	}
+	var secretsErr, envErr error
+	d.SecretRefs, secretsErr = assignments("--secret", "VAR=NAME", f.secrets)
+	d.Runner.Env, envErr = assignments("--env", "VAR=VALUE", f.env)
+	return d, cmp.Or(failed, secretsErr, envErr)
+}
+
+// assignments shows no value in an error, since it may be a secret pasted by mistake.
+func assignments(flag, form string, list []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, item := range list {
+		name, value, ok := strings.Cut(item, "=")
+		if !ok || name == "" {
+			return nil, invalid("%s: must have the form %s", flag, form)
+		}
+		if _, twice := values[name]; twice {
+			return nil, invalid("%s: %q is set twice", flag, name)
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellCommand(args []string) string {
+	if len(args) == 1 {
+		return args[0]
+	}
+	words := slices.Clone(args)
+	for i, word := range words {
+		// A shell takes a first word with = in it for an assignment.
+		if !plainWord.MatchString(word) || i == 0 && strings.Contains(word, "=") {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// asFlags respells the fields in a definition's error as the flags that set them.
+var asFlags = strings.NewReplacer(
+	"definition.trigger.interval_seconds", "--every", "definition.trigger.", "--",
+	"definition.action.function.name", "--function", "definition.action.function.", "--",
+	"definition.action.command", "the command", "definition.action: needs exactly one of a non-blank prompt, a workflow_uid, a command and a function", "the command is blank",
+	"definition.action.workflow_uid", "--workflow", "definition.checkout_key", "--checkout",
+	"definition.grace_seconds", "--grace", "definition.timeout_seconds", "--timeout", "definition.runner.jitter_seconds", "--jitter",
+	"definition.secret_refs.", "--secret ", "definition.secret_refs", "--secret", "in secret_refs", "in --secret",
+	"definition.runner.env.", "--env ", "definition.runner.", "--", "definition.overlap", "--overlap", "definition.catchup", "--catchup",
+)
+
+func addJob(jobs *jobCommands, p client.Project, req proto.DefinitionRequest[proto.JobDefinition], workflow string) (err error) {
+	a := jobs.app
+	if workflow != "" {
+		if req.Definition.Action.WorkflowUID, err = a.findWorkflow(p, workflow); err != nil {
+			return err
+		}
+	}
+	if err := req.Validate(); err != nil {
+		return invalid("%s", asFlags.Replace(err.Error()))
+	}
+	// rival returns a conflict if a job of this name is older than the given ID.
+	rival := func(id int64) error {
+		named, err := p.Jobs(a.ctx, client.ListOptions{Name: req.Name})
+		for _, job := range named.Jobs {
+			if job.ID < id {
+				return proto.Errorf(proto.CodeCronConflict, "a job named %q exists already, as %s", req.Name, job.UID).WithData("current", job).
+					WithHint("choose another name, or change that job with `kata cron job update` or `kata apply`")
+			}
+		}
+		return err
+	}
+	if err := rival(math.MaxInt64); err != nil {
+		return err
+	}
+	uid := proto.NewUID(time.Now())
+	r, err := p.PutJob(a.ctx, uid, req)
+	if err != nil {
+		return unknownOutcome(err, "`kata cron job show %s` tells whether it was written", uid)
+	}
+	// The daemon lets names repeat, so of two adds at the same moment the later withdraws.
+	if lost := rival(r.Job.ID); lost != nil && proto.AsError(lost).Code == proto.CodeCronConflict {
+		_, err := p.DeleteJob(a.ctx, uid, proto.LifecycleRequest{Actor: req.Actor, ExpectedEventUID: r.Job.DefinitionEventUID})
+		return cmp.Or(err, lost)
+	}
+	return a.showOrPipe(r, func(p page) { drawAdded(p, &r.Job) })
+}
+
+func (a *app) findWorkflow(p client.Project, ref string) (proto.UID, error) {
+	workflows := &workflowCommands{app: a, noun: "workflow", list: client.Project.Workflows, records: func(r proto.WorkflowList) []proto.Workflow { return r.Workflows }}
+	return workflows.find(p, ref, false)
+}
+
+func drawAdded(p page, job *proto.Job) {
+	d := job.Definition
+	how := func(verb string) string { return shellCommand([]string{"kata", "cron", "job", verb, job.Name}) }
+	p.line("Added job %s (%s).", job.Name, job.UID)
+	next, due := d.Trigger.At, d.Trigger.Kind == proto.TriggerOnce
+	zone, _ := schedule.Zone(d.Trigger.Timezone)
+	if s, _ := d.Trigger.Schedule(job.CreatedAt); s != nil {
+		next, due = s.Next(job.CreatedAt)
+	}
+	switch {
+	case !d.Enabled:
+		p.line("It is disabled; `%s` enables it.", how("resume"))
+	case !due:
+		p.line("It is due only when you run `%s`.", how("trigger"))
+	case next.Before(job.CreatedAt.Add(-time.Second)):
+		p.line("It was due at %s, which has passed; its catch-up policy and grace decide whether it runs.", text(next))
+	case d.Trigger.Timezone == "":
+		p.line("It is next due at %s.", text(next))
+	default:
+		p.line("It is next due at %s (%s).", text(next), next.In(zone).Format("Mon 2006-01-02 15:04 MST"))
+	}
+	if d.Placement() == proto.PlaceExternal {
+		p.line("No runner takes an external job; whatever runs it reports with `kata cron run observe`.")
+		return
+	}
+	p.line("Nothing runs until a runner takes it: `%s`.", shellCommand([]string{"kata", "runner", "--job", job.Name}))
+}
