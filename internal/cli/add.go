@@ -49,7 +49,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.SortFlags = false
 	flags.StringVar(&f.cron, "cron", "", "due when this expression says")
 	flags.DurationVar(&f.every, "every", 0, "due at this interval, counted from now")
-	flags.StringVar(&f.at, "at", "", "due once, at this RFC 3339 instant")
+	flags.StringVar(&f.at, "at", "", "due once, at this RFC 3339 instant or now")
 	flags.BoolVar(&f.manual, "manual", false, "due only when triggered")
 	flags.StringVar(&f.timezone, "timezone", "", "IANA zone of the expression (default UTC)")
 	flags.StringVar(&f.prompt, "prompt", "", "give this text to an agent, instead of running a command")
@@ -124,7 +124,11 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 	case a.given("every"):
 		d.Trigger.Kind, d.Trigger.IntervalSeconds = proto.TriggerInterval, *seconds("every", f.every)
 	case a.given("at"):
-		at, err := instant("--at", f.at, a.daemonTime)
+		at, err := instant("--at", f.at, func() (time.Time, error) {
+			// A job owes nothing from before it was made, so now has to lie a little ahead.
+			now, err := a.daemonTime()
+			return now.Truncate(time.Second).Add(2 * time.Second), err
+		})
 		d.Trigger.Kind, d.Trigger.At, failed = proto.TriggerOnce, at, cmp.Or(failed, err)
 	}
 	if f.function != "" {
@@ -239,10 +243,11 @@ func drawAdded(p page, job *proto.Job) {
 	switch {
 	case !d.Enabled:
 		p.line("It is disabled; `%s` enables it.", how("resume"))
+	case !due && d.Placement() == proto.PlaceExternal:
 	case !due:
 		p.line("It is due only when you run `%s`.", how("trigger"))
-	case next.Before(job.CreatedAt.Add(-time.Second)):
-		p.line("It was due at %s, which has passed; its catch-up policy and grace decide whether it runs.", text(next))
+	case next.Before(job.CreatedAt):
+		p.line("It was due at %s, which has passed, so it may never run by itself.", text(next))
 	case d.Trigger.Timezone == "":
 		p.line("It is next due at %s.", text(next))
 	default:

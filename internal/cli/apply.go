@@ -23,7 +23,7 @@ import (
 )
 
 // applyWriters is how many writes are in flight at once, for the daemon to commit together.
-const applyWriters = 32
+const applyWriters = 64
 
 // applying is one run of `kata apply`.
 type applying struct {
@@ -70,12 +70,13 @@ func (a *app) applyCommand() *cobra.Command {
 }
 
 func (r *applying) run(paths []string) error {
-	documents, err := r.readAll(paths)
-	if err != nil {
-		return err
-	}
-	if len(documents) == 0 && r.prune {
-		return invalid("the input has no job or workflow, and --prune does not empty a project")
+	var documents []*manifest.Document
+	for _, path := range paths {
+		read, err := r.readPath(path)
+		if err != nil {
+			return err
+		}
+		documents = append(documents, read...)
 	}
 	destinations, err := r.route(documents)
 	if err != nil {
@@ -95,17 +96,14 @@ func (r *applying) run(paths []string) error {
 	return r.show(r.outcome, r.draw)
 }
 
-func (r *applying) readAll(paths []string) ([]*manifest.Document, error) {
-	var files []string
-	for _, path := range paths {
-		if path == "" {
-			return nil, usage("--file is empty")
-		}
-		found, err := filesAt(path)
-		if err != nil {
-			return nil, invalid("%v", err)
-		}
-		files = append(files, found...)
+// readPath reads one --file. One that gives nothing is most often a generator that failed.
+func (r *applying) readPath(path string) ([]*manifest.Document, error) {
+	if path == "" {
+		return nil, usage("--file is empty")
+	}
+	files, err := filesAt(path)
+	if err != nil {
+		return nil, invalid("%v", err)
 	}
 	var documents []*manifest.Document
 	for _, file := range files {
@@ -114,6 +112,12 @@ func (r *applying) readAll(paths []string) ([]*manifest.Document, error) {
 			return nil, err
 		}
 		documents = append(documents, read...)
+	}
+	if len(documents) == 0 && r.prune {
+		return nil, invalid("--file %s has no job or workflow, and --prune takes no empty input", path)
+	}
+	if len(documents) == 0 && !r.json {
+		r.note("--file %s has no job or workflow.", path)
 	}
 	return documents, nil
 }
@@ -449,7 +453,7 @@ func (r *applying) stopped(cause error) error {
 	}
 	applied := slices.DeleteFunc(r.outcome.Results, func(x applyResult) bool { return x.Action == manifest.Unchanged })
 	e.Message += fmt.Sprintf("; changes applied before stopping: %d", len(applied))
-	if e.Code == proto.CodeCronConflict || e.Code == proto.CodeUnavailable || r.ctx.Err() != nil {
+	if e.Code == proto.CodeCronConflict || e.Code == proto.CodeConflict || e.Code == proto.CodeUnavailable || r.ctx.Err() != nil {
 		e.Hint = "apply again to finish; --dry-run shows what is left"
 	}
 	data := map[string]jsontext.Value{}
