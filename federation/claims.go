@@ -43,13 +43,14 @@ func (h *hub) noteRestore(tx *fold.Tx, project proto.UID, out *reply) {
 func (n *Node) Claims(ctx context.Context, c Command, req proto.ClaimsRequest) (out proto.ClaimsResponse, err error) {
 	s := n.syncer(c.Project)
 	if s == nil || req.Reports() {
-		return out, n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
+		err = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
 			actor, err := c.Authorize(tx.View)
 			if err == nil {
 				out, err = claims.Apply(tx, c.Project, actor, &req)
 			}
 			return err
 		})
+		return out, err
 	}
 	var ask request
 	if err := n.opts.Store.View(func(v *fold.View) error {

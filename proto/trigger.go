@@ -94,3 +94,18 @@ func (t Trigger) validate() error {
 		return nil
 	}
 }
+
+// String says in a few words when the trigger is due.
+func (t Trigger) String() string {
+	when := cmp.Or(t.Cron, string(t.Kind))
+	switch {
+	case t.Kind == TriggerInterval:
+		return "every " + (time.Duration(t.IntervalSeconds) * time.Second).String()
+	case t.Kind == TriggerOnce:
+		return t.At.UTC().Format(time.RFC3339)
+	case t.Kind == TriggerCron && t.Timezone != "":
+		return when + " " + t.Timezone
+	default:
+		return when
+	}
+}

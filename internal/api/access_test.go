@@ -256,9 +256,9 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 		if strings.Contains(after, "mimic") {
 			t.Fatalf("%s believed the request's actor", r.route)
 		}
-		const byAlice = `{"kind":"event","data":{"actor":"analyst"`
-		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !strings.HasSuffix(route, "/verify")
-		if wrote := strings.Count(after, byAlice) > strings.Count(before, byAlice); wrote != writes {
+		const byActor = `{"kind":"event","data":{"actor":"analyst"`
+		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !strings.HasSuffix(route, "/verify") && !strings.HasSuffix(route, "/claims")
+		if wrote := strings.Count(after, byActor) > strings.Count(before, byActor); wrote != writes {
 			t.Errorf("%s left an event by the token's actor: %t, want %t", r.route, wrote, writes)
 		}
 		if strings.HasSuffix(r.route, "/merge") {

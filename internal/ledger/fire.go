@@ -23,6 +23,8 @@ type Fire struct {
 	Ticket int64 `json:"ticket"`
 	// Cursor is the key of the cursor that it was given, if it has one.
 	Cursor []byte `json:"cursor,omitzero"`
+	// Orphan says that it has been given up as unknown, and only its lock is left.
+	Orphan bool `json:"orphan,omitzero"`
 }
 
 func (f *Fire) key() []byte { return slices.Concat(f.Run.JobUID[:], f.RunUID[:]) }
@@ -43,10 +45,18 @@ func (b Book) Flying() iter.Seq[Fire] { return b.fires(flyingTable, nil) }
 // Abandoned yields the fires whose runners stopped renewing them, and may yet settle them.
 func (b Book) Abandoned() iter.Seq[Fire] { return b.fires(abandonedTable, nil) }
 
-// Abandon ends a fire as unknown.
+// Abandon ends a fire as unknown, until its runner says otherwise.
 func (b Book) Abandon(f *Fire) {
-	b.Tx.Delete(flyingTable, f.key())
+	b.Orphan(f, time.Time{})
 	b.save(abandonedTable, f.key(), f)
+}
+
+// Orphan ends a fire as unknown. Its lock stays until the given time, for work that outlives its runner.
+func (b Book) Orphan(f *Fire, until time.Time) {
+	if b.Tx.Delete(flyingTable, f.key()); until.After(b.Now) {
+		f.Until, f.Orphan = until, true
+		b.save(flyingTable, f.key(), f)
+	}
 	if row, _ := load[standing](b, jobsTable, f.Run.JobUID[:]); f.Ticket > row.Settled {
 		row.Settled, row.LastOutcome = f.Ticket, proto.FireUnknown
 		b.save(jobsTable, f.Run.JobUID[:], &row)

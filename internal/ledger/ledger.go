@@ -114,7 +114,7 @@ func (e *entry) dealtWith(due proto.Due) bool {
 	if due.Key == "" {
 		return !due.At.After(e.LastScheduleTime)
 	}
-	return e.Tx.Get(keysTable, keyOf(e.job.UID, due.Key)) != nil
+	return e.DealtWith(e.job.UID, due)
 }
 
 func (e *entry) dealWith(due proto.Due, run []byte) {
@@ -186,12 +186,23 @@ func (b Book) State(project proto.UID, job *proto.Job) proto.FireState {
 	state := row.FireState
 	state.Skips, _ = load[[]proto.FireSkip](b, skipsTable, job.UID[:])
 	for fire := range b.fires(flyingTable, job.UID[:]) {
+		if fire.Orphan {
+			continue
+		}
 		if state.InFlightCount++; state.InFlight == nil {
 			state.InFlight = &proto.InFlight{InvocationID: fire.RunUID, Since: fire.Since, Runner: fire.Run.ExecutorLabel}
 		}
 	}
 	state.Cursor = b.cursorPlace(project, job)
 	return state
+}
+
+// DealtWith reports whether an occurrence of a job has been fired or skipped.
+func (b Book) DealtWith(job proto.UID, due proto.Due) bool {
+	if due.Key == "" {
+		return !due.At.After(b.Through(job))
+	}
+	return b.Tx.Get(keysTable, keyOf(job, due.Key)) != nil
 }
 
 // Through returns the last occurrence of a job's schedule that has been dealt with.

@@ -1,0 +1,87 @@
+package runner
+
+import (
+	"context"
+	"crypto/sha256"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/internal/jsondiff"
+	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/proto"
+)
+
+// approval is the version of a job that an operator has seen.
+type approval struct {
+	Document jsontext.Value `json:"document"`
+}
+
+// document returns all that says what the job does. Pausing and resuming it needs no approval.
+func (d *duty) document() jsontext.Value {
+	var all struct {
+		Name       string                    `json:"name"`
+		Definition proto.JobDefinition       `json:"definition"`
+		Workflow   *proto.WorkflowDefinition `json:"workflow,omitzero"`
+	}
+	all.Name, all.Definition = d.Job.Name, d.Job.Definition
+	if all.Definition.Enabled = true; d.Workflow != nil {
+		all.Workflow = &d.Workflow.Definition
+	}
+	// It was read from JSON.
+	data, _ := proto.Encode(&all)
+	data, _ = proto.Canonical(data)
+	return data
+}
+
+func (r *Runner) lastApproved(d *duty) (last approval) {
+	// If the state cannot be read, nothing is approved.
+	_ = r.view(func(b ledger.Book) { last, _ = approvalsTable.get(b.Tx, d.Job.UID[:]) })
+	return last
+}
+
+func (r *Runner) approved(d *duty) bool {
+	return !r.cfg.RequireApproval || string(r.lastApproved(d).Document) == string(d.document())
+}
+
+// ApproveRequest shows how a job differs from its approved version or, with that answer's Fingerprint, approves it.
+type ApproveRequest struct {
+	Job         string     `json:"job"`
+	Fingerprint proto.Hash `json:"fingerprint,omitzero"`
+}
+
+// Approval is how a job stands with this runner's operator.
+type Approval struct {
+	Project     string              `json:"project"`
+	Name        string              `json:"name"`
+	JobUID      proto.UID           `json:"job_uid"`
+	Changes     []proto.FieldChange `json:"changes"`
+	Fingerprint proto.Hash          `json:"fingerprint"`
+	Approved    bool                `json:"approved"`
+}
+
+// Approve approves only the version that was shown.
+func (r *Runner) Approve(ctx context.Context, req ApproveRequest) (Approval, error) {
+	if err := r.catchUp(ctx); err != nil {
+		return Approval{}, err
+	}
+	found, err := r.find(req.Job)
+	if err == nil && len(found) > 1 {
+		err = invalid("%d jobs are named %q; use a ULID", len(found), req.Job)
+	}
+	if err != nil {
+		return Approval{}, err
+	}
+	t, d := found[0].task, found[0].duty
+	document := d.document()
+	a := Approval{Project: d.ProjectName, Name: d.Job.Name, JobUID: d.Job.UID, Changes: jsondiff.Changes(r.lastApproved(d).Document, document), Fingerprint: sha256.Sum256(document)}
+	switch a.Approved = len(a.Changes) == 0; req.Fingerprint {
+	case proto.Hash{}:
+		return a, nil
+	case a.Fingerprint:
+		a.Approved = true
+		defer t.wake()
+		return a, r.update(func(b ledger.Book) { approvalsTable.put(b.Tx, d.Job.UID[:], &approval{document}) })
+	default:
+		return a, proto.Errorf(proto.CodeConflict, "job %q has changed since it was shown, and was not approved", d.Job.Name).WithHint("approve it again")
+	}
+}

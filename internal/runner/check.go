@@ -1,0 +1,78 @@
+package runner
+
+import (
+	"context"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// CheckRequest asks about the minute that holds At, or the present one.
+type CheckRequest struct {
+	At  time.Time `json:"at,omitzero"`
+	Job string    `json:"job,omitzero"`
+}
+
+// Check is what a runner would do in one minute, as things stand.
+type Check struct {
+	At     time.Time  `json:"at"`
+	Cached string     `json:"cached,omitzero"`
+	Jobs   []Decision `json:"jobs"`
+}
+
+// Decision is what would become of one job.
+type Decision struct {
+	Project string    `json:"project"`
+	Name    string    `json:"name"`
+	UID     proto.UID `json:"uid"`
+	// Decision is fire, skip, wait or not_due.
+	Decision string `json:"decision"`
+	// DueAt is its first occurrence in that minute or, if it is not due, after it.
+	DueAt  time.Time            `json:"due_at,omitzero"`
+	Reason proto.FireSkipReason `json:"reason,omitzero"`
+	Detail string               `json:"detail,omitzero"`
+}
+
+// Check decides as a fire would, but for what is in flight then. It starts and records nothing.
+func (r *Runner) Check(ctx context.Context, req CheckRequest) (Check, error) {
+	var check Check
+	if err := r.catchUp(ctx); err != nil {
+		check.Cached = err.Error()
+	}
+	if check.At = req.At.UTC(); req.At.IsZero() {
+		check.At = r.now()
+	}
+	found, err := r.find(req.Job)
+	for _, job := range found {
+		check.Jobs = append(check.Jobs, r.decision(job.duty, check.At.Truncate(time.Minute)))
+	}
+	return check, err
+}
+
+func (r *Runner) decision(d *duty, minute time.Time) Decision {
+	decision := Decision{Project: d.ProjectName, Name: d.Job.Name, UID: d.Job.UID, Decision: "not_due"}
+	due, ok := d.dated()
+	if d.schedule != nil {
+		due.Key = ""
+		due.At, ok = d.schedule.Next(minute.Add(-time.Nanosecond))
+	}
+	if !ok || due.At.Before(minute) {
+		return decision
+	}
+	if decision.DueAt = due.At; !due.At.Before(minute.Add(time.Minute)) {
+		return decision
+	}
+	h := &hold{reason: proto.Suspended, detail: "the job is disabled"}
+	if d.Job.Definition.Enabled {
+		h = r.gate(d, due, due.At)
+	}
+	if h == nil {
+		if valid := r.specValid(d); valid.Message != "" {
+			h = &hold{reason: proto.DispatchStartFailed, detail: valid.Message}
+		}
+	}
+	if decision.Decision = "fire"; h != nil {
+		decision.Decision, decision.Reason, decision.Detail = map[bool]string{false: "skip", true: "wait"}[h.waits], h.reason, h.detail
+	}
+	return decision
+}

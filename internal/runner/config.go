@@ -1,0 +1,282 @@
+package runner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/proto"
+)
+
+// Config says what one installation takes, and what its portable names mean
+// there. None of it ever reaches a daemon but the label.
+type Config struct {
+	Label    string `toml:"label"`
+	StateDir string `toml:"state_dir"`
+	// Project confines the runner to one; otherwise it serves all that its token sees.
+	Project string `toml:"project"`
+	// Jobs holds names, patterns and ULIDs. OnlyAgents narrows them to those agents' jobs or, alone, takes all of theirs.
+	Jobs       []string `toml:"jobs"`
+	OnlyAgents []string `toml:"only_agents"`
+
+	MaxConcurrent   int    `toml:"max_concurrent"`
+	RequireApproval bool   `toml:"require_approval"`
+	HoldUnreviewed  bool   `toml:"hold_unreviewed_schedules"`
+	MetricsListen   string `toml:"metrics_listen"`
+	// ShareOutputTail lets the end of a failure's output go into its run's summary.
+	ShareOutputTail bool     `toml:"share_output_tail"`
+	PassEnv         []string `toml:"pass_env"`
+	LockSeconds     int64    `toml:"lock_seconds"`
+	DrainSeconds    int64    `toml:"drain_seconds"`
+	RunLogBytes     int64    `toml:"run_log_bytes"`
+	AllLogBytes     int64    `toml:"all_log_bytes"`
+
+	Checkouts map[string]string   `toml:"checkouts"`
+	Secrets   map[string]Secret   `toml:"secrets"`
+	Functions map[string]Function `toml:"functions"`
+	Agents    map[string]Agent    `toml:"agents"`
+}
+
+// Secret is where a secret's value is. It is read at each fire.
+type Secret struct {
+	Env  string `toml:"env"`
+	File string `toml:"file"`
+	// Jobs, if set, holds the patterns of the only jobs that may name it.
+	Jobs []string `toml:"jobs"`
+}
+
+// Function is an endpoint. Token names a secret, and each schema is a file or JSON text.
+type Function struct {
+	URL          string `toml:"url"`
+	Token        string `toml:"token"`
+	InputSchema  string `toml:"input_schema"`
+	OutputSchema string `toml:"output_schema"`
+}
+
+// Agent is a command that takes a prompt on its standard input.
+type Agent struct {
+	Command          []string           `toml:"command"`
+	HeartbeatFile    string             `toml:"heartbeat_file"`
+	ActiveHours      *proto.ActiveHours `toml:"active_hours"`
+	DailyTokenBudget int64              `toml:"daily_token_budget"`
+	// Secrets maps variables to secrets, for the agent's own credentials.
+	Secrets map[string]string `toml:"secrets"`
+}
+
+const (
+	defaultMaxConcurrent = 10
+	defaultLockSeconds   = 30
+	defaultDrainSeconds  = 600
+	defaultRunLogBytes   = 4 << 20
+	defaultAllLogBytes   = 256 << 20
+	maxLocalFileBytes    = 1 << 20
+)
+
+func invalid(format string, args ...any) *proto.Error {
+	return proto.Errorf(proto.CodeValidation, format, args...)
+}
+
+// Resolve makes the config's paths absolute, reading them from dir, and ~ as the user's home.
+func (c *Config) Resolve(dir string) {
+	absolute := func(p string) string {
+		if rest, ok := strings.CutPrefix(p, "~/"); ok {
+			home, _ := os.UserHomeDir()
+			return filepath.Join(home, rest)
+		}
+		if p == "" || filepath.IsAbs(p) || inline(p) {
+			return p
+		}
+		return filepath.Join(dir, p)
+	}
+	c.StateDir = absolute(c.StateDir)
+	for name, checkout := range c.Checkouts {
+		c.Checkouts[name] = absolute(checkout)
+	}
+	for name, s := range c.Secrets {
+		s.File = absolute(s.File)
+		c.Secrets[name] = s
+	}
+	for name, f := range c.Functions {
+		f.InputSchema, f.OutputSchema = absolute(f.InputSchema), absolute(f.OutputSchema)
+		c.Functions[name] = f
+	}
+	for name, a := range c.Agents {
+		if a.HeartbeatFile = absolute(a.HeartbeatFile); len(a.Command) > 0 && strings.Contains(a.Command[0], "/") {
+			a.Command[0] = absolute(a.Command[0])
+		}
+		c.Agents[name] = a
+	}
+}
+
+func inline(schema string) bool { return strings.HasPrefix(strings.TrimSpace(schema), "{") }
+
+func (c *Config) setDefaults() {
+	if c.MaxConcurrent <= 0 {
+		c.MaxConcurrent = defaultMaxConcurrent
+	}
+	c.LockSeconds, c.DrainSeconds = cmp.Or(c.LockSeconds, defaultLockSeconds), cmp.Or(c.DrainSeconds, defaultDrainSeconds)
+	c.RunLogBytes, c.AllLogBytes = cmp.Or(c.RunLogBytes, defaultRunLogBytes), cmp.Or(c.AllLogBytes, defaultAllLogBytes)
+}
+
+func (c *Config) lock() time.Duration { return time.Duration(c.LockSeconds) * time.Second }
+
+func checkEach[T any](section string, items map[string]T, check func(T) error) error {
+	for _, name := range slices.Sorted(maps.Keys(items)) {
+		if err := check(items[name]); err != nil {
+			return invalid("%s.%s: %v", section, name, err)
+		}
+	}
+	return nil
+}
+
+func within(field string, n, least, most int64) error {
+	if n < least || n > most {
+		return invalid("%s: must be from %d to %d, not %d", field, least, most, n)
+	}
+	return nil
+}
+
+func (c *Config) validate() error {
+	return cmp.Or(
+		proto.CheckActor("label", c.Label), checkPatterns("jobs", c.Jobs),
+		within("lock_seconds", c.LockSeconds, 2, proto.MaxLockSeconds), within("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
+		within("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30), within("all_log_bytes", c.AllLogBytes, 1<<10, 1<<50),
+		c.checkPassEnv(),
+		checkEach("checkouts", c.Checkouts, func(dir string) error { return unless(dir != "", "must name a directory") }),
+		checkEach("secrets", c.Secrets, func(s Secret) error {
+			return cmp.Or(unless((s.Env == "") != (s.File == ""), "needs exactly one of env and file"), checkPatterns("jobs", s.Jobs))
+		}),
+		checkEach("functions", c.Functions, func(f Function) error {
+			// Neither is shown: a URL may hold a password, and a token may be the secret itself.
+			u, err := url.Parse(f.URL)
+			_, named := c.Secrets[f.Token]
+			return cmp.Or(unless(err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"), "url must start with http:// or https://"),
+				unless(f.Token == "" || named, "token must be the name of an entry under [secrets]"))
+		}),
+		checkEach("agents", c.Agents, func(a Agent) error {
+			return cmp.Or(unless(len(a.Command) > 0 && a.Command[0] != "", `needs a command, such as ["my-agent", "--print"]`),
+				a.ActiveHours.Validate("active_hours"), within("daily_token_budget", a.DailyTokenBudget, 0, 1<<53),
+				checkEach("secrets", a.Secrets, func(name string) error {
+					_, named := c.Secrets[name]
+					return unless(named, "must be the name of an entry under [secrets]")
+				}))
+		}),
+	)
+}
+
+func unless(ok bool, problem string) error {
+	if ok {
+		return nil
+	}
+	return errors.New(problem)
+}
+
+func (c *Config) checkPassEnv() error {
+	for _, name := range c.PassEnv {
+		if strings.HasPrefix(name, "KATA_") || slices.ContainsFunc(slices.Collect(maps.Values(c.Secrets)), func(s Secret) bool { return s.Env == name }) {
+			return invalid("pass_env: %s is the runner's own or a secret, and must not reach every job", name)
+		}
+	}
+	return nil
+}
+
+func checkPatterns(field string, patterns []string) error {
+	for _, pattern := range patterns {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return invalid(`%s: %q is not a pattern; write \[ for a bracket`, field, pattern)
+		}
+	}
+	return nil
+}
+
+// matches treats a slash in a name like any other character.
+func matches(patterns []string, job *proto.Job) bool {
+	flat := strings.NewReplacer("/", "\x00").Replace
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(flat(pattern), flat(job.Name))
+		return matched || pattern == job.Name || strings.EqualFold(pattern, job.UID.String())
+	})
+}
+
+func (c *Config) takes(d *duty) bool {
+	if len(c.OnlyAgents) > 0 {
+		return d.prompts() && slices.Contains(c.OnlyAgents, d.Job.Definition.Agent()) && (len(c.Jobs) == 0 || matches(c.Jobs, &d.Job))
+	}
+	return matches(c.Jobs, &d.Job)
+}
+
+// readText reads a file that a person may have written.
+func readText(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxLocalFileBytes+1))
+	if len(text) > maxLocalFileBytes {
+		return "", fmt.Errorf("it is larger than the limit of %d MiB", maxLocalFileBytes>>20)
+	}
+	return string(text), err
+}
+
+// secret's errors may be shared, and so say neither where the secret is nor what.
+func (c *Config) secret(name string) (string, error) {
+	source := c.Secrets[name]
+	value := os.Getenv(source.Env)
+	if source.File != "" {
+		text, err := readText(source.File)
+		if err != nil {
+			return "", fmt.Errorf("the file of secret %s cannot be read: %s", name, work.Pathless(err))
+		}
+		value = strings.TrimRight(text, "\r\n")
+	}
+	if value == "" || strings.ContainsRune(value, 0) {
+		return "", fmt.Errorf("secret %s is empty, unset or not text on this runner", name)
+	}
+	return value, nil
+}
+
+func (c *Config) endpoints() (map[string]*work.Endpoint, error) {
+	compile := func(field, schema string) (_ *jsonschema.Schema, err error) {
+		if schema == "" {
+			return nil, nil
+		}
+		place, text := "inline.json", schema
+		if !inline(schema) {
+			place = schema
+			text, err = readText(schema)
+		}
+		var compiled *jsonschema.Schema
+		if err == nil {
+			compiled, err = work.CompileSchema(place, []byte(text))
+		}
+		if err != nil {
+			return nil, invalid("%s: %v", field, err)
+		}
+		return compiled, nil
+	}
+	endpoints := map[string]*work.Endpoint{}
+	for name, f := range c.Functions {
+		input, inputErr := compile("functions."+name+".input_schema", f.InputSchema)
+		output, outputErr := compile("functions."+name+".output_schema", f.OutputSchema)
+		if err := cmp.Or(inputErr, outputErr); err != nil {
+			return nil, err
+		}
+		endpoints[name] = &work.Endpoint{URL: f.URL, Input: input, Output: output}
+	}
+	return endpoints, nil
+}

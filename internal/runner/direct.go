@@ -1,0 +1,91 @@
+package runner
+
+import (
+	"context"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// WorkflowRequest runs a workflow without a job.
+type WorkflowRequest struct {
+	Project  proto.UID `json:"project"`
+	Workflow proto.UID `json:"workflow"`
+	// RunUID is the caller's, so that it can follow the log meanwhile.
+	RunUID         proto.UID         `json:"run_uid"`
+	Checkout       string            `json:"checkout,omitzero"`
+	Agent          string            `json:"agent,omitzero"`
+	Secrets        map[string]string `json:"secrets,omitempty"`
+	TimeoutSeconds int64             `json:"timeout_seconds,omitzero"`
+}
+
+// WorkflowRun is how that went.
+type WorkflowRun struct {
+	RunUID proto.UID `json:"run_uid"`
+	proto.Evidence
+}
+
+// RunWorkflow runs the workflow as the daemon has it now, and returns once it has ended.
+// The operator asks for it by name, so it needs no approval and no slot. If ctx ends, it is cancelled.
+func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (WorkflowRun, error) {
+	p := r.project(req.Project)
+	d, err := p.directDuty(ctx, &req)
+	if err != nil {
+		return WorkflowRun{}, err
+	}
+	if missing := r.unmapped(d); missing != "" {
+		return WorkflowRun{}, invalid("%s", missing)
+	}
+	if left, limited := r.tokensLeft(d, r.now()); limited && left <= 0 {
+		return WorkflowRun{}, proto.Errorf(proto.CodeConflict, "agent %s has used its daily token budget", d.Job.Definition.Agent())
+	}
+	claim := r.newClaim(d, proto.Due{At: r.now()})
+	claim.RunUID = req.RunUID
+	f, err := p.newFire(d, claim)
+	if err != nil {
+		return WorkflowRun{}, invalid("%v", err)
+	}
+	r.mu.Lock()
+	stopping := r.serving && !r.active
+	if !stopping {
+		r.firing.Add(1)
+		defer r.firing.Done()
+	}
+	serving := r.serving
+	r.mu.Unlock()
+	if stopping {
+		return WorkflowRun{}, proto.Errorf(proto.CodeUnavailable, "the runner is starting or stopping")
+	}
+	if !serving {
+		// For a cancellation, which a running runner hears of anyway.
+		following, stop := context.WithCancel(r.talking)
+		ended := make(chan struct{})
+		go func() { p.follow(following); close(ended) }()
+		defer func() { stop(); <-ended; r.flush() }()
+	}
+	f.asked = ctx
+	f.run(time.Now(), nil, func() {})
+	if f.record.Evidence.Status == "" {
+		return WorkflowRun{}, proto.Errorf(proto.CodeInternal, "the runner could not start the workflow; its log says why")
+	}
+	return WorkflowRun{RunUID: req.RunUID, Evidence: f.record.Evidence}, nil
+}
+
+// directDuty returns a duty whose job has no UID.
+func (p *project) directDuty(ctx context.Context, req *WorkflowRequest) (*duty, error) {
+	api, err := p.api()
+	if err != nil {
+		return nil, err
+	}
+	project, err := api.Get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found, err := api.Workflow(ctx, req.Workflow)
+	d := &duty{Workflow: &found.Workflow, ProjectUID: p.uid, ProjectName: project.Project.Name}
+	d.Job.Definition = proto.JobDefinition{
+		Action: proto.Action{Kind: proto.ActionExecute, WorkflowUID: req.Workflow}, Overlap: proto.OverlapAllow,
+		CheckoutKey: req.Checkout, SecretRefs: req.Secrets, TimeoutSeconds: &req.TimeoutSeconds, Runner: proto.RunnerOptions{Agent: req.Agent},
+	}
+	return d, err
+}

@@ -1,0 +1,107 @@
+package runner
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	defaultGrace           = 300 * time.Second
+	defaultFunctionTimeout = 60 * time.Second
+	// Even with no grace, an occurrence is on time for as long as it takes to notice and claim it.
+	leastGrace = 2 * time.Second
+	// A function's lock outlasts its timeout by this, for the cursor to be stored.
+	functionLockMargin = 5 * time.Second
+)
+
+// duty is a job that the runner has taken. It is never changed, only replaced.
+type duty struct {
+	proto.Duty
+	Workflow    *proto.Workflow `json:"workflow,omitzero"`
+	ProjectUID  proto.UID       `json:"project_uid"`
+	ProjectName string          `json:"project_name"`
+	Role        proto.Role      `json:"role"`
+	// TakenAt is when this runner first took it.
+	TakenAt time.Time `json:"taken_at"`
+
+	schedule *schedule.Schedule // nil unless the trigger is cron or interval
+}
+
+func (d *duty) key() []byte { return slices.Concat(d.ProjectUID[:], d.Job.UID[:]) }
+
+func (d *duty) compile() *duty {
+	d.schedule, _ = d.Job.Definition.Trigger.Schedule(d.Job.CreatedAt) // the daemon has checked it
+	return d
+}
+
+// same reports whether nothing that decides on a fire differs.
+func (d *duty) same(other *duty) bool {
+	return d.Job.DefinitionEventUID == other.Job.DefinitionEventUID && d.Job.Revision == other.Job.Revision && d.workflowVersion() == other.workflowVersion() &&
+		d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.Unready == other.Unready && d.Recipient == other.Recipient &&
+		d.ProjectName == other.ProjectName && d.Role == other.Role
+}
+
+func (d *duty) workflowVersion() proto.UID {
+	if d.Workflow == nil {
+		return proto.UID{}
+	}
+	return d.Workflow.DefinitionEventUID
+}
+
+// shared reports whether the project's owner, and not this runner, keeps the job's ledger.
+func (d *duty) shared() bool { return d.Job.Definition.Placement() == proto.PlaceOne }
+
+func (d *duty) forbids() bool { return d.Job.Definition.Overlap == proto.OverlapForbid }
+
+func (d *duty) function() *proto.Function { return d.Job.Definition.Action.Function }
+
+func (d *duty) notifies() bool { return d.Job.Definition.Action.Kind == proto.ActionNotify }
+
+func (d *duty) prompts() bool {
+	return d.Job.Definition.Action.Prompt != "" ||
+		d.Workflow != nil && slices.ContainsFunc(d.Workflow.Definition.Steps, func(s proto.Step) bool { return s.Kind == proto.StepPrompt })
+}
+
+// issue returns the existing issue that the job's runs belong to, if there is one.
+func (d *duty) issue() proto.UID {
+	switch policy := d.Job.Definition.Issue; {
+	case policy != nil && policy.Kind == proto.IssuePerRun:
+		return proto.UID{}
+	case policy != nil && policy.Kind == proto.IssueExisting:
+		return policy.UID
+	default:
+		return d.Job.Definition.Trigger.IssueUID
+	}
+}
+
+// dependencies returns the records other than the job that a change to may change the duty.
+func (d *duty) dependencies() []proto.UID {
+	all := []proto.UID{d.Job.Definition.Action.WorkflowUID, d.Job.Definition.Trigger.IssueUID, d.issue()}
+	return slices.DeleteFunc(all, proto.UID.IsZero)
+}
+
+func (d *duty) grace() time.Duration {
+	if seconds := d.Job.Definition.GraceSeconds; seconds != nil {
+		return max(time.Duration(*seconds)*time.Second, leastGrace)
+	}
+	return defaultGrace
+}
+
+// timeout returns zero for none.
+func (d *duty) timeout() time.Duration {
+	var timeout time.Duration
+	if seconds := d.Job.Definition.TimeoutSeconds; seconds != nil {
+		timeout = time.Duration(*seconds) * time.Second
+	}
+	if d.function() == nil {
+		return timeout
+	}
+	return min(cmp.Or(timeout, defaultFunctionTimeout), proto.MaxLockSeconds*time.Second-functionLockMargin)
+}
+
+// principal is who a function is called as. It is the same at every fire.
+func (d *duty) principal() string { return "system:schedule:" + d.ProjectName + "/" + d.Job.Name }

@@ -1,0 +1,310 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/proto"
+)
+
+// The causes with which a fire is cut short, beside those of package work.
+var (
+	errTimedOut  = errors.New("timed out")
+	errCancelled = errors.New("cancelled")
+	errStopped   = errors.New("the runner stopped")
+)
+
+const (
+	// A fire that ends sooner than this is observed once, with its outcome.
+	announceAfter = 300 * time.Millisecond
+	announceRetry = 2 * time.Second
+)
+
+// fire is one run, from its claim to its outcome.
+type fire struct {
+	p     *project
+	d     *duty
+	claim *proto.ClaimOp
+	// One of these is set, unless the job notifies.
+	plan *work.Plan
+	call *work.Call
+
+	// asked is the request that the fire ends with, if an operator is waiting for it.
+	asked context.Context
+
+	record record
+}
+
+func (p *project) newFire(d *duty, claim *proto.ClaimOp) (f *fire, err error) {
+	f = &fire{p: p, d: d, claim: claim}
+	switch {
+	case d.function() != nil:
+		f.call, err = p.r.newCall(d, claim)
+	case !d.notifies():
+		f.plan, err = p.r.newPlan(d, claim)
+	}
+	return f, err
+}
+
+// claimed says that a ledger granted the fire, as for all but a workflow that is run directly.
+func (f *fire) claimed() bool { return !f.d.Job.UID.IsZero() }
+
+// run starts the work at most once: not before its record is on disk, and never after a restart.
+// sent is when the claim was asked for, and release frees the fire's slot.
+func (f *fire) run(sent time.Time, cursor jsontext.Value, release func()) {
+	r := f.p.r
+	ctx, cancel := context.WithCancelCause(r.running)
+	defer cancel(nil)
+	defer r.track(f.claim.RunUID, cancel)()
+	if f.asked != nil {
+		defer context.AfterFunc(f.asked, func() { cancel(errCancelled) })()
+	}
+	f.record = record{
+		Project: f.d.ProjectUID, RunUID: f.claim.RunUID, Run: f.claim.Run, Issue: perRunIssue(f.d, f.claim.Due), Shared: f.claimed() && f.d.shared(),
+		Evidence: proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1}, StartedAt: r.now()},
+	}
+	if f.call != nil && f.d.forbids() {
+		f.record.HoldUntil = r.now().Add(f.d.timeout())
+	}
+	lease, stopRenewing := f.keepLock(sent, cancel)
+	body, err := f.begin(cursor)
+	if err == nil && (ctx.Err() != nil || lease.Expired()) {
+		err = errors.New("its claim was granted too late to be used")
+	}
+	if err != nil {
+		stopRenewing()
+		release()
+		f.giveUp(err)
+		return
+	}
+	f.p.logger.Debug("firing", "job", f.d.Job.Name, "run", f.claim.RunUID)
+	announced := f.announce()
+	result := f.work(ctx, lease, body)
+	stopRenewing()
+	ended := r.now()
+	release()
+	announced()
+	f.finish(&result, ended)
+}
+
+// begin does all that can still keep the fire from starting, and returns a function's input.
+func (f *fire) begin(cursor jsontext.Value) (body jsontext.Value, err error) {
+	if f.call != nil {
+		if body, err = f.call.Body(f.call.Function, cursor); err != nil {
+			return nil, err
+		}
+	}
+	if f.plan != nil {
+		if f.plan.Log, err = f.p.r.logs.Create(f.claim.RunUID); err != nil {
+			return nil, fmt.Errorf("the runner cannot write a log: %s", work.Pathless(err))
+		}
+	}
+	if err := f.p.r.update(func(b ledger.Book) {
+		journalTable.put(b.Tx, f.record.RunUID[:], &f.record)
+		b.Tx.Delete(hintsTable.Table, f.d.Job.UID[:])
+	}); err != nil {
+		return nil, fmt.Errorf("the runner cannot write its state: %s", work.Pathless(err))
+	}
+	return body, nil
+}
+
+// giveUp turns a claim whose work never started into a skip.
+func (f *fire) giveUp(cause error) {
+	f.record.Evidence, f.record.Issue = proto.Evidence{}, nil
+	f.conclude(&proto.ClaimOp{Skip: single(f.claim.Due, proto.DispatchStartFailed, clip(cause.Error()))}, nil)
+	f.p.logger.Warn("skipped", "job", f.d.Job.Name, "occurrence", f.claim.Due.String(), "reason", proto.DispatchStartFailed, "detail", cause)
+}
+
+// announce tells the daemon that the run is under way. The function that it returns waits until it no longer does.
+func (f *fire) announce() (wait func()) {
+	delay := announceAfter
+	if f.record.Issue != nil {
+		// The work is told its issue, if that can be made now. Otherwise the outbox makes it.
+		_ = f.p.makeIssue(f.p.r.running, &f.record)
+		delay = 0
+	}
+	if issue := f.record.Run.IssueUID; f.plan != nil && !issue.IsZero() {
+		f.plan.Env = append(f.plan.Env, "KATA_ISSUE_UID="+issue.String())
+	}
+	ctx, stop := context.WithCancel(f.p.r.running)
+	var announcing sync.WaitGroup
+	announcing.Go(func() {
+		for ; sleep(ctx, delay); delay = announceRetry {
+			if f.p.observe(ctx, &f.record) == nil {
+				return
+			}
+		}
+	})
+	return func() { stop(); announcing.Wait() }
+}
+
+func (f *fire) work(ctx context.Context, lease *work.Lease, body jsontext.Value) work.Result {
+	if timeout := f.d.timeout(); timeout > 0 {
+		var stop context.CancelFunc
+		ctx, stop = context.WithTimeoutCause(ctx, timeout, errTimedOut)
+		defer stop()
+	}
+	switch {
+	case f.plan != nil:
+		f.plan.Lease = lease
+		return f.plan.Run(ctx)
+	case f.call != nil:
+		result, cursor := f.call.Do(ctx, body)
+		if len(cursor) > 0 {
+			if err := f.advance(cursor); err != nil {
+				f.p.r.metrics.cursorFailed(f.d)
+				return work.Result{Message: "reason: cursor_write_failed\nHTTP 200, but its cursor could not be stored: " + err.Error()}
+			}
+		}
+		return result
+	default:
+		return f.notify(ctx)
+	}
+}
+
+func (f *fire) advance(cursor jsontext.Value) error {
+	op := proto.ClaimOp{Kind: proto.OpAdvance, JobUID: f.d.Job.UID, RunUID: f.claim.RunUID, Cursor: cursor}
+	if err := (&proto.ClaimsRequest{Ops: []proto.ClaimOp{op}}).Validate(); err != nil {
+		return errors.New(strings.TrimPrefix(err.Error(), "ops[0].cursor: "))
+	}
+	for start := time.Now(); ; {
+		result, err := f.p.ask(f.d, &op)
+		switch {
+		case err == nil && result.Verdict == proto.VerdictDone:
+			return nil
+		case err == nil:
+			return errors.New("the claim is no longer known")
+		case time.Since(start) > functionLockMargin/2 || !sleep(f.p.r.running, functionLockMargin/20):
+			return errors.New("its store cannot be reached")
+		}
+	}
+}
+
+func (f *fire) notify(ctx context.Context) work.Result {
+	job := &f.d.Job.Definition
+	message := job.Action.Message
+	if strings.TrimSpace(message) == "" {
+		if message = f.d.Job.Name + " is due: " + f.claim.Due.At.UTC().Format(time.RFC3339); job.Trigger.Kind == proto.TriggerIssueDeadline && !f.d.DateAt.IsZero() {
+			message = f.d.Job.Name + ": the deadline is " + f.d.DateAt.Format(time.RFC3339)
+		}
+	}
+	ctx, stop := context.WithTimeout(ctx, requestTimeout)
+	defer stop()
+	api, err := f.p.api()
+	if err == nil {
+		_, err = api.Notify(ctx, f.d.issue().String(), proto.NotifyRequest{Actor: f.p.r.actor, Teammate: f.p.r.teammate, To: f.d.Recipient, Message: message})
+	}
+	if err != nil {
+		return work.Result{Message: "could not notify " + f.d.Recipient + ": " + err.Error()}
+	}
+	return work.Result{OK: true, Message: "notified " + f.d.Recipient}
+}
+
+// judge returns the outcome of a result, and the line that its summary starts with.
+func (f *fire) judge(result *work.Result) (proto.FireOutcome, string) {
+	switch cause := result.Cause; {
+	case result.OK:
+		return proto.FireSucceeded, ""
+	case errors.Is(cause, errTimedOut):
+		return proto.FireTimedOut, "reason: timed_out"
+	case errors.Is(cause, errCancelled):
+		return proto.FireCancelled, "reason: cancelled"
+	case errors.Is(cause, work.ErrOverBudget):
+		return proto.FireFailed, "reason: budget_exceeded"
+	}
+	reason, outcome := "", proto.FireFailed
+	if errors.Is(result.Cause, work.ErrLockLost) {
+		reason = "reason: lock_lost"
+	} else if result.Cause != nil {
+		reason, outcome = "reason: runner_stopped", proto.FireCancelled
+	}
+	if reason != "" && f.call != nil {
+		outcome = proto.FireUnknown // the function goes on
+	}
+	return outcome, reason
+}
+
+func (f *fire) finish(result *work.Result, ended time.Time) {
+	r, evidence := f.p.r, &f.record.Evidence
+	outcome, reason := f.judge(result)
+	evidence.Status, evidence.EndedAt = outcome.Status(), latest(ended, evidence.StartedAt)
+	evidence.Summary = proto.Summary{
+		Version: 1, Message: strings.TrimSpace(reason + "\n" + result.Message), InputTokens: result.Usage.InputTokens, OutputTokens: result.Usage.OutputTokens,
+	}
+	account, _, _ := strings.Cut(evidence.Summary.Message, "\n\n")
+	if f.plan != nil && reason != "" {
+		f.plan.Log.Note("%s", reason)
+	}
+	f.p.logger.Info("fired", "job", cmp.Or(f.d.Job.Name, "-"), "run", f.claim.RunUID, "outcome", outcome)
+	r.metrics.settled(f.d, outcome, evidence.EndedAt.Sub(evidence.StartedAt))
+	f.conclude(&proto.ClaimOp{Outcome: outcome, Message: clip(account)}, func(b ledger.Book) {
+		if agent := f.d.Job.Definition.Agent(); result.Usage.Tokens() > 0 {
+			used := r.usedToday(b.Tx, agent, b.Now)
+			used.Tokens += result.Usage.Tokens()
+			usageTable.put(b.Tx, []byte(agent), &used)
+		}
+	})
+}
+
+// conclude puts how the fire ended on disk, with anything else that belongs to it, and tries to deliver that.
+func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
+	r, rec := f.p.r, &f.record
+	if f.plan != nil && f.plan.Log != nil {
+		f.plan.Log.Close()
+	}
+	rec.HoldUntil = time.Time{}
+	settle.Kind, settle.JobUID, settle.RunUID = proto.OpSettle, f.d.Job.UID, rec.RunUID
+	write := func(b ledger.Book) {
+		if rec.Settle = nil; rec.Shared {
+			rec.Settle = settle
+		} else if f.claimed() {
+			rec.Settle = r.settleOwn(b, f.d, settle)
+		}
+		if journalTable.put(b.Tx, rec.RunUID[:], rec); also != nil {
+			also(b)
+		}
+	}
+	// Until this is on disk, a crash would turn the outcome into an unknown one.
+	for err := r.update(write); err != nil; err = r.update(write) {
+		f.p.logger.Error("cannot write a run's outcome to the runner's state", "run", rec.RunUID, "error", err)
+		if rec.Shared && f.p.deliver(rec) == nil || !sleep(r.running, lastRetry) {
+			return
+		}
+	}
+	if err := f.p.deliver(rec); err != nil {
+		r.buffered(err)
+	}
+}
+
+// settleOwn settles a fire in the runner's own ledger, and returns the report that the daemon needs of it, if any.
+func (r *Runner) settleOwn(b ledger.Book, d *duty, settle *proto.ClaimOp) *proto.ClaimOp {
+	failing := b.Failing(d.Job.UID)
+	b.Apply(d.ProjectUID, &d.Job, r.actor, settle)
+	if policy := d.Job.Definition.Issue; policy == nil || policy.Kind != proto.IssueOnFailure || settle.Skip != nil || !failing && !b.Failing(d.Job.UID) {
+		return nil
+	}
+	report := *settle
+	report.Kind, report.Run.ExecutorLabel = proto.OpReport, r.cfg.Label
+	return &report
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,56 @@
+package runner
+
+import (
+	"context"
+	"time"
+
+	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/proto"
+)
+
+// keepLock renews the fire's claim on the project's owner until stop is called.
+//
+// Where overlap is forbidden, the fire must end before the owner lets another
+// begin. The owner counts from when it got a request, and this counts nine
+// tenths as long from when it was sent.
+func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *work.Lease, stop func()) {
+	if !f.record.Shared {
+		return nil, func() {}
+	}
+	length := time.Duration(f.claim.LockSeconds) * time.Second
+	margin := min(length/10, functionLockMargin/2)
+	var expiry *time.Timer
+	if f.d.forbids() {
+		lease = new(work.Lease)
+		lease.Extend(sent.Add(length - margin))
+		expiry = time.AfterFunc(time.Until(sent.Add(length-margin)), func() { cancel(work.ErrLockLost) })
+	}
+	ctx, end := context.WithCancel(context.Background())
+	renew := func() {
+		for pause := length / 6; sleep(ctx, pause); {
+			sent := time.Now()
+			result, err := f.p.claims.do(&proto.ClaimOp{Kind: proto.OpRenew, JobUID: f.d.Job.UID, RunUID: f.claim.RunUID, LockSeconds: f.claim.LockSeconds})
+			switch pause = length / 6; {
+			case err != nil:
+				pause = min(length/20, time.Second)
+			case result.Verdict != proto.VerdictDone:
+				if lease != nil {
+					cancel(work.ErrLockLost)
+				}
+				return
+			case lease != nil && !lease.Expired() && expiry.Stop():
+				lease.Extend(sent.Add(length - margin))
+				expiry.Reset(time.Until(sent.Add(length - margin)))
+			}
+		}
+	}
+	// A function's lock may already last for as long as the function can.
+	if f.call == nil || length < f.d.timeout()+functionLockMargin {
+		f.p.r.firing.Go(renew)
+	}
+	return lease, func() {
+		if end(); expiry != nil {
+			expiry.Stop()
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package runner
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// metrics are signals for operators; a run's evidence is the record. A nil one counts nothing.
+type metrics struct {
+	r              *Runner
+	fires          *prometheus.CounterVec
+	duration       *prometheus.HistogramVec
+	cursorFailures *prometheus.CounterVec
+	sinceSuccess   *prometheus.Desc
+}
+
+func newMetrics(r *Runner) *metrics {
+	labels := []string{"schedule", "namespace"}
+	return &metrics{
+		r: r,
+		fires: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "kata_runner_fires_total", Help: "Fires that have ended on this runner, but for those with an unknown outcome.",
+		}, append(labels, "outcome")),
+		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "kata_runner_fire_duration_seconds", Help: "Time from a fire's claim to its outcome.",
+		}, labels),
+		cursorFailures: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "kata_runner_cursor_write_failures_total", Help: "Fires that failed because their cursor could not be stored.",
+		}, labels),
+		sinceSuccess: prometheus.NewDesc("kata_runner_seconds_since_last_success", "Time since a job last succeeded; absent until it has.", labels, nil),
+	}
+}
+
+func (m *metrics) handler() http.Handler {
+	registry, mux := prometheus.NewRegistry(), http.NewServeMux()
+	registry.MustRegister(m.fires, m.duration, m.cursorFailures, m)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	return mux
+}
+
+func (m *metrics) settled(d *duty, outcome proto.FireOutcome, took time.Duration) {
+	if m != nil && outcome != proto.FireUnknown && !d.Job.UID.IsZero() {
+		m.fires.WithLabelValues(d.Job.Name, d.ProjectName, string(outcome)).Inc()
+		m.duration.WithLabelValues(d.Job.Name, d.ProjectName).Observe(took.Seconds())
+	}
+}
+
+func (m *metrics) cursorFailed(d *duty) {
+	if m != nil {
+		m.cursorFailures.WithLabelValues(d.Job.Name, d.ProjectName).Inc()
+	}
+}
+
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) { descriptions <- m.sinceSuccess }
+
+// Collect implements prometheus.Collector. It asks the ledgers, since another runner may have had the last success.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	found, _ := m.r.find("")
+	last := map[[2]string]time.Time{} // jobs may share a name
+	for i, at := range inParallel(found, func(job taken) time.Time { return job.task.lastSuccess(job.duty) }) {
+		labels := [2]string{found[i].duty.Job.Name, found[i].duty.ProjectName}
+		last[labels] = latest(last[labels], at)
+	}
+	for labels, at := range last {
+		if !at.IsZero() {
+			out <- prometheus.MustNewConstMetric(m.sinceSuccess, prometheus.GaugeValue, max(m.r.now().Sub(at), 0).Seconds(), labels[:]...)
+		}
+	}
+}
+
+// lastSuccess remembers its answer, which must go on aging while the hub is away.
+func (t *task) lastSuccess(d *duty) time.Time {
+	result, err := t.p.ask(d, &proto.ClaimOp{Kind: proto.OpPeek})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err == nil && result.State != nil {
+		t.succeeded = result.State.LastSuccessTime
+	}
+	return t.succeeded
+}

@@ -1,0 +1,173 @@
+package runner
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"strings"
+	"time"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file decides what is next for a job. It does no I/O and reads no clock.
+
+const maxCounted = 10_000
+
+// plan is one of: a span to skip, an occurrence to fire, or a time to wake. The zero plan is none of them.
+type plan struct {
+	skip *proto.FireSkip
+	due  *proto.Due
+	wake time.Time
+}
+
+// progress is what a plan starts from.
+type progress struct {
+	// through is the last occurrence of the schedule that has been dealt with.
+	through time.Time
+	// fence is when the project's owner was restored, if it has said so.
+	fence time.Time
+	// waiting is what last kept an occurrence from firing. It is the reason for those that it made late.
+	waiting *Wait
+	jitter  time.Duration
+}
+
+// Wait is why an occurrence that is due has not fired yet.
+type Wait struct {
+	Due    proto.Due            `json:"due"`
+	Reason proto.FireSkipReason `json:"reason"`
+	Detail string               `json:"detail"`
+}
+
+// jitterOf is the same for a job and a runner every time, and differs between them.
+func jitterOf(job *proto.Job, label string) time.Duration {
+	sum := sha256.Sum256(append(job.UID[:], label...))
+	return time.Duration(binary.BigEndian.Uint64(sum[:])%uint64(job.Definition.Runner.JitterSeconds*1000+1)) * time.Millisecond
+}
+
+func latest(times ...time.Time) (last time.Time) {
+	for _, t := range times {
+		if t.After(last) {
+			last = t
+		}
+	}
+	return last
+}
+
+func manual(due proto.Due) bool { return strings.HasPrefix(due.Key, proto.ManualKeyPrefix) }
+
+func single(due proto.Due, reason proto.FireSkipReason, detail string) *proto.FireSkip {
+	return &proto.FireSkip{First: due.At, Last: due.At, Count: 1, Key: due.Key, Reason: reason, Detail: detail}
+}
+
+// span returns the skip of the occurrences in (after, until], or nil if there is none.
+func (d *duty) span(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.FireSkip {
+	first, ok := d.schedule.Next(after)
+	if !ok || first.After(until) {
+		return nil
+	}
+	_, last := d.schedule.Due(schedule.Window{After: after, Until: until, Catchup: schedule.CatchupLatest})
+	return &proto.FireSkip{First: first, Last: last, Count: int64(d.schedule.Count(after, until, maxCounted)), Reason: reason, Detail: detail}
+}
+
+// start is the time up to which this runner owes nothing.
+func (d *duty) start() time.Time {
+	if d.shared() {
+		return d.Since
+	}
+	return latest(d.Since, d.TakenAt.Add(-d.grace()))
+}
+
+// deadline returns when an occurrence becomes too late to fire, or zero if it never does.
+func (d *duty) deadline(due proto.Due, jitter time.Duration) time.Time {
+	if d.Job.Definition.Catchup != schedule.CatchupSkip || manual(due) {
+		return time.Time{}
+	}
+	return due.At.Add(jitter + d.grace())
+}
+
+const (
+	whileDisabled = "the job was disabled"
+	pastGrace     = "it was later than the job's grace"
+)
+
+// blame gives a span that became too late the reason for which it had to wait.
+func (p *progress) blame(skip *proto.FireSkip) plan {
+	if w := p.waiting; w != nil && w.Due.Key == skip.Key && !w.Due.At.After(skip.Last) {
+		skip.Reason, skip.Detail = w.Reason, w.Detail
+	}
+	return plan{skip: skip}
+}
+
+// periodic plans a cron or interval trigger.
+func (d *duty) periodic(p *progress, now time.Time) plan {
+	job, through := &d.Job.Definition, latest(p.through, d.start())
+	if !job.Enabled {
+		return plan{skip: d.span(through, now, proto.Suspended, whileDisabled)}
+	}
+	now = now.Add(-p.jitter)
+	next, ok := d.schedule.Next(through)
+	if !ok {
+		return plan{}
+	}
+	if next.After(now) {
+		return plan{wake: next.Add(p.jitter)}
+	}
+	if skip := d.span(through, p.fence, proto.MissedDeadline, pastGrace); skip != nil {
+		return plan{skip: skip}
+	}
+	if skip := d.span(through, d.ResumedAt, proto.Suspended, whileDisabled); skip != nil {
+		return plan{skip: skip}
+	}
+	if job.Catchup == schedule.CatchupSkip {
+		if skip := d.span(through, now.Add(-d.grace()-time.Nanosecond), proto.MissedDeadline, pastGrace); skip != nil {
+			return p.blame(skip)
+		}
+	}
+	if job.Catchup == schedule.CatchupLatest || job.Catchup == schedule.CatchupSkip && d.forbids() {
+		reason, detail := proto.MissedDeadline, "a later occurrence was due, and catchup is latest"
+		if job.Catchup == schedule.CatchupSkip {
+			reason, detail = proto.ConcurrencyForbidden, "a later occurrence was due, and the two would have overlapped"
+		}
+		_, newest := d.schedule.Due(schedule.Window{After: through, Until: now, Catchup: schedule.CatchupLatest})
+		if skip := d.span(through, newest.Add(-time.Nanosecond), reason, detail); skip != nil {
+			return p.blame(skip)
+		}
+	}
+	return plan{due: &proto.Due{At: next}}
+}
+
+// dated returns the one occurrence of a once or issue-date trigger. An issue's
+// scheduled date defers it, and a date that is changed makes a new one.
+func (d *duty) dated() (proto.Due, bool) {
+	trigger, at := d.Job.Definition.Trigger, d.DateAt
+	if trigger.Kind == proto.TriggerOnce {
+		at = trigger.At
+	}
+	due := proto.Due{At: at.Add(-time.Duration(trigger.LeadSeconds) * time.Second), Key: string(trigger.Kind) + ":" + at.UTC().Format(time.RFC3339Nano)}
+	due.At = latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
+	return due, !at.IsZero()
+}
+
+// once plans that occurrence.
+func (d *duty) once(due proto.Due, p *progress, now time.Time) plan {
+	switch deadline := d.deadline(due, p.jitter); {
+	case now.Before(due.At.Add(p.jitter)):
+		return plan{wake: due.At.Add(p.jitter)}
+	case !d.Job.Definition.Enabled || !due.At.After(d.ResumedAt):
+		return plan{skip: single(due, proto.Suspended, whileDisabled)}
+	case !deadline.IsZero() && now.After(deadline):
+		return p.blame(single(due, proto.MissedDeadline, pastGrace))
+	default:
+		return plan{due: &due}
+	}
+}
+
+// triggered plans a manual fire, which is never too late.
+func (d *duty) triggered(signal *proto.Signal) plan {
+	due := proto.Due{At: signal.CreatedAt, Key: proto.ManualKeyPrefix + signal.ID}
+	if signal.Suspended || !d.Job.Definition.Enabled {
+		return plan{skip: single(due, proto.Suspended, whileDisabled)}
+	}
+	return plan{due: &due}
+}

@@ -1,0 +1,221 @@
+package runner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file resolves a job's portable names. Its errors may be shared, and so hold no path and no secret.
+
+// baseEnv is all that a process inherits unasked.
+var baseEnv = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"}
+
+func (r *Runner) identity(d *duty, due proto.Due) proto.RunIdentity {
+	id := proto.RunIdentity{
+		JobUID: d.Job.UID, DefinitionEventUID: d.Job.DefinitionEventUID, IssueUID: d.issue(), ExecutorLabel: r.cfg.Label, Teammate: r.teammate,
+	}
+	if !id.JobUID.IsZero() {
+		id.OccurrenceKey = due.String()
+	}
+	if d.Workflow != nil {
+		id.WorkflowUID, id.WorkflowDefinitionEventUID = d.Workflow.UID, d.Workflow.DefinitionEventUID
+	}
+	return id
+}
+
+func (r *Runner) newClaim(d *duty, due proto.Due) *proto.ClaimOp {
+	op := &proto.ClaimOp{Kind: proto.OpClaim, Due: due, RunUID: proto.NewUID(r.now()), Run: r.identity(d, due), LockSeconds: r.cfg.LockSeconds}
+	switch whole := d.timeout() + functionLockMargin; {
+	case d.function() != nil && (d.forbids() || !d.shared() || whole < r.cfg.lock()):
+		// A function goes on when its runner dies, so its lock must last for as long as it may.
+		op.LockSeconds = int64(whole / time.Second)
+	case !d.shared():
+		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the fire, or at its next start
+	}
+	return op
+}
+
+func (r *Runner) newCall(d *duty, op *proto.ClaimOp) (*work.Call, error) {
+	f := d.function()
+	call := &work.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
+		"Content-Type":      {"application/json"},
+		"X-Kata-Principal":  {headerText(d.principal())},
+		"X-Kata-Run-Uid":    {op.RunUID.String()},
+		"X-Kata-Occurrence": {headerText(op.Due.String())},
+	}}
+	if name := r.cfg.Functions[f.Name].Token; name != "" {
+		token, err := r.cfg.secret(name)
+		if err != nil {
+			return nil, err
+		}
+		if headerText(token) != strings.ReplaceAll(token, "%", "%25") {
+			return nil, fmt.Errorf("secret %s holds what no HTTP header can", name)
+		}
+		call.Header.Set("Authorization", "Bearer "+token)
+	}
+	if f.State != nil {
+		return call, nil // its input is whole only with the cursor that the claim brings
+	}
+	_, err := call.Body(f, nil)
+	return call, err
+}
+
+// headerText percent-encodes what is not printable ASCII.
+func headerText(s string) string {
+	var out strings.Builder
+	for _, b := range []byte(s) {
+		if b < ' ' || b > '~' || b == '%' {
+			fmt.Fprintf(&out, "%%%02X", b)
+		} else {
+			out.WriteByte(b)
+		}
+	}
+	return out.String()
+}
+
+func (r *Runner) newPlan(d *duty, op *proto.ClaimOp) (*work.Plan, error) {
+	job := &d.Job.Definition
+	plan := &work.Plan{
+		Steps: []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}}, Dir: r.cfg.Checkouts[job.CheckoutKey],
+		Env: r.environment(d, op), Paths: r.paths, ShareTail: r.cfg.ShareOutputTail, UsageDir: filepath.Join(r.cfg.StateDir, usageDir),
+	}
+	if job.CheckoutKey == "" {
+		plan.Dir = r.workDir
+	} else if info, err := os.Stat(plan.Dir); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("checkout %s is not a directory on this runner", job.CheckoutKey)
+	}
+	if d.Workflow != nil {
+		if plan.Steps = d.Workflow.Definition.Steps; d.Workflow.Deleted() {
+			return nil, errors.New("its workflow has been deleted")
+		}
+	}
+	secrets := map[string]string{}
+	if d.prompts() {
+		if err := r.addAgent(plan, d); err != nil {
+			return nil, err
+		}
+		maps.Copy(secrets, r.cfg.Agents[job.Agent()].Secrets)
+	}
+	maps.Copy(secrets, job.SecretRefs)
+	for variable, name := range secrets {
+		value, err := r.cfg.secret(name)
+		if err != nil {
+			return nil, err
+		}
+		plan.Env = append(plan.Env, variable+"="+value)
+	}
+	plan.Secrets = r.secretValues()
+	return plan, nil
+}
+
+// secretValues returns every secret that the runner can read, since a job may come by another's.
+// A secret of several lines is masked line by line too, as a tool may print it so.
+func (r *Runner) secretValues() []string {
+	const leastLine = 8
+	var values []string
+	for name := range r.cfg.Secrets {
+		value, _ := r.cfg.secret(name)
+		values = append(values, value)
+		for line := range strings.Lines(value) {
+			if line = strings.TrimSpace(line); len(line) >= leastLine && line != value {
+				values = append(values, line)
+			}
+		}
+	}
+	return append(values, os.Getenv("KATA_AUTH_TOKEN"))
+}
+
+func (r *Runner) addAgent(plan *work.Plan, d *duty) error {
+	job := &d.Job.Definition
+	agent := r.cfg.Agents[job.Agent()]
+	program, err := exec.LookPath(agent.Command[0])
+	if err != nil {
+		return fmt.Errorf("the command of agent %s cannot be run: %s", job.Agent(), work.Pathless(err))
+	}
+	plan.Agent, plan.MaxTokens = append([]string{program}, agent.Command[1:]...), job.Runner.MaxTokenBudget
+	if left, limited := r.tokensLeft(d, r.now()); limited {
+		plan.Env = append(plan.Env, fmt.Sprint("KATA_DAILY_TOKENS_LEFT=", left))
+	}
+	if d.Workflow != nil {
+		return nil
+	}
+	prompt := job.Action.Prompt
+	if job.Runner.Heartbeat && agent.HeartbeatFile != "" {
+		text, err := readText(agent.HeartbeatFile)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("the heartbeat file of agent %s cannot be read: %s", job.Agent(), work.Pathless(err))
+		}
+		if strings.TrimSpace(text) != "" {
+			prompt += "\n\n" + strings.ReplaceAll(text, "\r\n", "\n")
+		}
+	}
+	plan.Steps = []proto.Step{{Kind: proto.StepPrompt, Prompt: prompt}}
+	return nil
+}
+
+func (r *Runner) environment(d *duty, op *proto.ClaimOp) (env []string) {
+	for _, name := range slices.Concat(baseEnv, r.cfg.PassEnv) {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	job := &d.Job.Definition
+	own := map[string]string{"KATA_PROJECT": d.ProjectName, "KATA_RUN_UID": op.RunUID.String(), "KATA_OPTIONS": string(job.Options)}
+	if !d.Job.UID.IsZero() {
+		own["KATA_JOB"], own["KATA_JOB_UID"], own["KATA_OCCURRENCE"] = d.Job.Name, d.Job.UID.String(), op.Due.String()
+	}
+	if w := d.Workflow; w != nil {
+		own["KATA_WORKFLOW"], own["KATA_INPUT"], own["KATA_WORKFLOW_OPTIONS"] = w.Name, string(w.Definition.Input), string(w.Definition.Options)
+	}
+	maps.DeleteFunc(own, func(_, value string) bool { return value == "" })
+	maps.Copy(own, job.Runner.Env)
+	for name, value := range own {
+		env = append(env, name+"="+strings.ReplaceAll(value, "\x00", ""))
+	}
+	return env
+}
+
+// localPaths returns the paths that the config maps, as written and as a process would see them.
+func (c *Config) localPaths() []string {
+	paths := append(slices.Collect(maps.Values(c.Checkouts)), c.StateDir)
+	for _, secret := range c.Secrets {
+		paths = append(paths, secret.File)
+	}
+	for _, agent := range c.Agents {
+		paths = append(paths, agent.HeartbeatFile)
+		paths = append(paths, slices.DeleteFunc(slices.Clone(agent.Command), func(word string) bool { return !filepath.IsAbs(word) })...)
+	}
+	for _, path := range slices.Clone(paths) {
+		real, _ := filepath.EvalSymlinks(path)
+		paths = append(paths, filepath.Clean(path), cmp.Or(real, path))
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return len(path) < 2 })
+}
+
+// perRunIssue returns the issue to make for an occurrence, if the job has one for each.
+func perRunIssue(d *duty, due proto.Due) *proto.CreateIssueRequest {
+	policy := d.Job.Definition.Issue
+	if policy == nil || policy.Kind != proto.IssuePerRun {
+		return nil
+	}
+	req := &proto.CreateIssueRequest{Title: policy.Title, Body: policy.Body, Metadata: proto.Metadata{}}
+	for key, offset := range map[string]*int64{proto.KeyScheduledOn: policy.ScheduledOffsetSeconds, proto.KeyDeadlineOn: policy.DeadlineOffsetSeconds} {
+		if offset != nil {
+			req.Metadata[key] = fmt.Appendf(nil, "%q", due.At.Add(time.Duration(*offset)*time.Second).UTC().Format(time.RFC3339))
+		}
+	}
+	return req
+}

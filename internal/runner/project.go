@@ -1,0 +1,199 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+const (
+	// Longer than a spoke waits for its hub, so that its answer says which of the two is away.
+	requestTimeout = 8 * time.Second
+	rosterTimeout  = 2 * time.Minute
+	// No event tells of a definition that a spoke's hub refused, or of a clock that was set.
+	rereadEvery = 10 * time.Minute
+)
+
+// followed are the events that can change what a runner does.
+var followed = []string{
+	"cron.job.", "cron.workflow.", string(proto.RunCancelRequested), "project.", string(proto.RecurrenceUpdated),
+	string(proto.IssueMetadataUpdated), string(proto.IssueClosed), string(proto.IssueReopened), string(proto.IssueDeleted), string(proto.IssueRestored),
+	string(proto.IssueDeparted), string(proto.IssueArrived),
+}
+
+// project keeps the runner's tasks in step with one project of its daemon.
+type project struct {
+	r      *Runner
+	uid    proto.UID
+	logger hclog.Logger
+	claims batcher
+
+	// applying is held from a roster's arrival until its tasks have it.
+	applying sync.Mutex
+	// asOf is the place in the daemon's log of what each job was last read at, so that an older answer never replaces a newer.
+	asOf map[proto.UID]int64
+
+	mu         sync.Mutex
+	tasks      map[proto.UID]*task
+	dependents map[proto.UID][]proto.UID
+	following  bool
+}
+
+func (p *project) api() (client.Project, error) {
+	c, err := p.r.client()
+	if err != nil {
+		return client.Project{}, err
+	}
+	return c.Project(p.uid.String()), nil
+}
+
+func unavailable(err error) bool {
+	return err != nil && proto.AsError(err).Code == proto.CodeUnavailable
+}
+
+func timedOut(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return proto.Errorf(proto.CodeUnavailable, "the daemon did not answer in time")
+	}
+	return err
+}
+
+func (p *project) task(job proto.UID) *task {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.tasks[job]
+}
+
+func (p *project) allTasks() []*task {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Values(p.tasks))
+}
+
+// follow reads the roster and then its changes, and starts over whenever that breaks off.
+func (p *project) follow(ctx context.Context) {
+	var lastErr string
+	for pause := firstRetry; ctx.Err() == nil; pause = min(2*pause, lastRetry) {
+		after, err := p.read(ctx, proto.UID{})
+		if err == nil {
+			if lastErr != "" {
+				p.logger.Info("following the daemon again")
+			}
+			lastErr, pause = "", firstRetry
+			p.r.nudgeOutbox()
+			err = p.stream(ctx, after)
+		}
+		switch {
+		case err == nil || ctx.Err() != nil:
+			continue
+		case proto.AsError(err).Code == proto.CodeNotFound:
+			p.apply(&proto.Roster{}, proto.UID{}) // the project is gone
+		}
+		if err.Error() != lastErr {
+			lastErr = err.Error()
+			p.logger.Warn("cannot follow the daemon, and will keep trying", "error", err)
+		}
+		p.r.disconnect()
+		sleep(ctx, pause)
+	}
+}
+
+// stream returns nil when the whole roster should be read again.
+func (p *project) stream(ctx context.Context, after int64) error {
+	ctx, stop := context.WithTimeout(ctx, rereadEvery)
+	defer stop()
+	api, err := p.api()
+	if err != nil {
+		return err
+	}
+	for event, err := range api.Stream(ctx, after, followed...) {
+		if ctx.Err() != nil || strings.HasPrefix(string(event.Type), "project.") || event.Type == proto.RecurrenceUpdated {
+			return nil
+		}
+		if err == nil {
+			err = p.note(&event)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *project) note(event *proto.Event) error {
+	if event.Type == proto.JobTriggered || event.Type == proto.RunCancelRequested {
+		var signal proto.Signal
+		err := json.Unmarshal(event.Payload, &signal)
+		p.signal(signal)
+		return err
+	}
+	var document struct {
+		UID proto.UID `json:"uid"`
+	}
+	if err := json.Unmarshal(event.Payload, &document); err != nil {
+		return err
+	}
+	jobs := []proto.UID{document.UID}
+	if !strings.HasPrefix(string(event.Type), "cron.job.") {
+		p.mu.Lock()
+		jobs = slices.Clone(p.dependents[cmp.Or(event.IssueUID, document.UID)])
+		p.mu.Unlock()
+	}
+	for _, job := range jobs {
+		if err := p.refresh(job); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *project) signal(s proto.Signal) {
+	if t := p.task(s.JobUID); t != nil {
+		t.trigger(s)
+	} else if !s.RunUID.IsZero() {
+		p.r.cancel(s.RunUID)
+	}
+}
+
+// refresh reads one job anew.
+func (p *project) refresh(job proto.UID) error {
+	ctx, cancel := context.WithTimeout(p.r.talking, requestTimeout)
+	defer cancel()
+	_, err := p.read(ctx, job)
+	return err
+}
+
+// read reads the roster of one job or of all, and returns where the event stream goes on from it.
+func (p *project) read(ctx context.Context, only proto.UID) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, rosterTimeout)
+	defer cancel()
+	api, err := p.api()
+	if err != nil {
+		return 0, err
+	}
+	sent := time.Now()
+	roster, err := api.Roster(ctx, only)
+	if err != nil {
+		return 0, timedOut(err)
+	}
+	if only.IsZero() {
+		p.r.setClock(roster.Now, sent, time.Now())
+	}
+	p.apply(&roster, only)
+	slices.SortFunc(roster.Signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	for _, s := range roster.Signals {
+		p.signal(s)
+	}
+	return roster.AfterID, nil
+}

@@ -1,0 +1,162 @@
+package runner
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+const (
+	// The sweep finds new projects, and a wall clock that moved against the timers, as after a suspension.
+	sweepEvery = 5 * time.Second
+	// At a stop, the daemon has this long to take what is left.
+	lastWords = 5 * time.Second
+)
+
+// Run takes work until ctx ends, and then waits for the fires in flight.
+func (r *Runner) Run(ctx context.Context) error {
+	if len(r.cfg.Jobs)+len(r.cfg.OnlyAgents) == 0 {
+		return invalid("this runner would take no job").WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
+	}
+	if err := r.saveConfig(); err != nil {
+		return err
+	}
+	// A daemon that is away may come back, but a refusal is the operator's to mend.
+	projects, err := r.findProjects(ctx)
+	if err != nil && !unavailable(err) {
+		return err
+	} else if err != nil {
+		r.logger.Warn("waiting for the daemon", "error", err)
+	}
+	stopServing, err := r.serve()
+	if err != nil {
+		return err
+	}
+	defer stopServing()
+
+	// The daemon is followed through a drain too, for cancellations.
+	following, stopFollowing := context.WithCancel(context.Background())
+	var background sync.WaitGroup
+	follow := func(projects []proto.UID) {
+		for _, uid := range projects {
+			if p := r.project(uid); !p.following {
+				p.following = true
+				background.Go(func() { p.follow(following) })
+			}
+		}
+	}
+	for _, uid := range projects {
+		_, _ = r.project(uid).read(ctx, proto.UID{}) // so that no stored job is acted on; following it tries again
+	}
+	r.mu.Lock()
+	r.taking, r.active = ctx, true
+	r.mu.Unlock()
+	follow(projects)
+	r.wakeAll()
+	background.Go(func() { r.runOutbox(following) })
+	r.logger.Info("ready", "label", r.cfg.Label, "jobs", len(r.tasks()))
+	r.sweep(ctx, len(projects) > 0, follow)
+
+	r.drain()
+	stopFollowing()
+	defer time.AfterFunc(lastWords, r.stopTalking).Stop()
+	background.Wait()
+	if !r.flush() {
+		r.logger.Warn("some records are left on disk, for the next start to send")
+	}
+	return nil
+}
+
+func (r *Runner) saveConfig() error {
+	text, err := toml.Marshal(&r.cfg)
+	if err != nil {
+		return err
+	}
+	return r.update(func(b ledger.Book) { metaTable.put(b.Tx, metaKey, &meta{Version: stateVersion, Config: string(text)}) })
+}
+
+// LastConfig returns what the stopped runner in a directory last ran with, if it ever ran.
+func LastConfig(dir string) (cfg Config, err error) {
+	state, err := openState(dir)
+	if err != nil {
+		return cfg, err
+	}
+	defer state.Close()
+	err = state.View(func(tx *eventlog.Tx) error {
+		stored, _ := metaTable.get(tx, metaKey)
+		return toml.Unmarshal([]byte(stored.Config), &cfg)
+	})
+	return cfg, explainDamage(dir, err)
+}
+
+func (r *Runner) findProjects(ctx context.Context) ([]proto.UID, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	c, err := r.client()
+	if err != nil {
+		return nil, err
+	}
+	var list proto.ProjectList
+	if r.cfg.Project == "" {
+		list, err = c.Projects(ctx, client.ListOptions{IncludeDeleted: true})
+	} else {
+		var one proto.ProjectResponse
+		one, err = c.Project(r.cfg.Project).Get(ctx)
+		list.Projects = []proto.Project{one.Project}
+	}
+	if err != nil {
+		r.disconnect()
+		return nil, timedOut(err)
+	}
+	uids := make([]proto.UID, len(list.Projects))
+	for i, project := range list.Projects {
+		uids[i] = project.UID
+	}
+	return uids, nil
+}
+
+func (r *Runner) sweep(ctx context.Context, found bool, follow func([]proto.UID)) {
+	for last := time.Now(); ; {
+		pause := sweepEvery
+		if !found {
+			pause = 5 * firstRetry
+		}
+		if !sleep(ctx, pause) {
+			return
+		}
+		now := time.Now()
+		if jump := now.Round(0).Sub(last.Round(0)) - now.Sub(last); jump.Abs() > time.Second/4 {
+			r.wakeAll()
+		}
+		if last = now; r.cfg.Project == "" || !found {
+			projects, _ := r.findProjects(ctx) // whoever follows one says what is wrong
+			follow(projects)
+			found = found || len(projects) > 0
+		}
+	}
+}
+
+// drain waits for the fires in flight, and ends those that take too long.
+func (r *Runner) drain() {
+	r.mu.Lock()
+	r.active = false
+	inFlight := len(r.cancels)
+	r.mu.Unlock()
+	patience := time.Duration(r.cfg.DrainSeconds) * time.Second
+	r.logger.Info("stopping", "in_flight", inFlight, "waiting_at_most", patience)
+	defer time.AfterFunc(patience, func() { r.stopRunning(errStopped) }).Stop()
+	r.deciding.Wait()
+	r.firing.Wait()
+	for _, t := range r.tasks() {
+		if t.timer != nil {
+			t.timer.Stop()
+		}
+	}
+}

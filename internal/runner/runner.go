@@ -1,0 +1,277 @@
+// Package runner executes jobs. It is a process of its own, which reaches a
+// daemon through the public API alone, and keeps its state in one directory.
+//
+// Nothing runs because a shared definition says so: the local config says what
+// is taken, and what each portable name means here.
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// Options says how a Runner runs.
+type Options struct {
+	Config Config
+	// Connect finds the daemon. It is called again after a failure, since a local one may have a new address.
+	Connect  func() (*client.Client, error)
+	Actor    string
+	Teammate proto.Teammate
+	Logger   hclog.Logger
+}
+
+// Runner is one installation's state, opened.
+type Runner struct {
+	cfg       Config
+	endpoints map[string]*work.Endpoint
+	paths     []string
+	workDir   string
+	actor     string
+	teammate  proto.Teammate
+	logger    hclog.Logger
+	connect   func() (*client.Client, error)
+
+	state      *eventlog.Log
+	logs       *work.Logs
+	functions  *http.Client
+	metrics    *metrics
+	slots      slots
+	deliveries chan struct{}
+	outboxWake chan struct{}
+	serving    bool // Run has been called
+	// skew is how far the daemon's clock is ahead.
+	skew atomic.Int64
+
+	// A stop ends these in turn: taking new work, the fires in flight, and requests to the daemon.
+	taking, running, talking context.Context
+	stopRunning              context.CancelCauseFunc
+	stopTalking              context.CancelFunc
+	deciding, firing         sync.WaitGroup
+
+	mu        sync.Mutex
+	active    bool // tasks may decide
+	daemon    *client.Client
+	projects  map[proto.UID]*project
+	cancels   map[proto.UID]context.CancelCauseFunc
+	outboxErr string
+}
+
+// Open opens a runner's state, and starts nothing.
+func Open(opts Options) (*Runner, error) {
+	cfg := opts.Config
+	cfg.setDefaults()
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	r := &Runner{
+		cfg: cfg, paths: cfg.localPaths(), workDir: "/", actor: opts.Actor, teammate: opts.Teammate, logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), connect: opts.Connect,
+		functions: work.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
+		deliveries: make(chan struct{}, maxDeliveries), outboxWake: make(chan struct{}, 1),
+		projects: map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
+	}
+	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
+		r.workDir = os.Getenv("HOME")
+	}
+	var err error
+	if r.endpoints, err = cfg.endpoints(); err != nil {
+		return nil, err
+	}
+	if r.state, err = openState(cfg.StateDir); err != nil {
+		return nil, err
+	}
+	r.taking = context.Background()
+	r.running, r.stopRunning = context.WithCancelCause(context.Background())
+	r.talking, r.stopTalking = context.WithCancel(context.Background())
+	if err := r.load(); err != nil {
+		return nil, errors.Join(explainDamage(cfg.StateDir, err), r.Close())
+	}
+	return r, nil
+}
+
+func openState(dir string) (*eventlog.Log, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	state, err := eventlog.Open(filepath.Join(dir, stateFile), eventlog.Options{})
+	if errors.Is(err, eventlog.ErrLocked) {
+		return nil, proto.Errorf(proto.CodeConflict, "another runner is using %s", dir).WithHint("give each runner on a machine its own --label")
+	}
+	return state, explainDamage(dir, err)
+}
+
+func explainDamage(dir string, err error) error {
+	if !errors.Is(err, eventlog.ErrDamaged) {
+		return err
+	}
+	return proto.Errorf(proto.CodeInternal, "%v", err).
+		WithHint("move %s away to start afresh; that loses approvals, unsent evidence, and the progress and cursors of jobs placed on each runner", filepath.Join(dir, stateFile))
+}
+
+// load recovers from a crash, and takes up the jobs as they were last seen.
+func (r *Runner) load() (err error) {
+	usage := filepath.Join(r.cfg.StateDir, usageDir)
+	if err := cmp.Or(os.RemoveAll(usage), os.Mkdir(usage, 0o700)); err != nil {
+		return err
+	}
+	if r.logs, err = work.OpenLogs(LogDir(r.cfg.StateDir), r.cfg.RunLogBytes, r.cfg.AllLogBytes); err != nil {
+		return err
+	}
+	var stored meta
+	byProject := map[proto.UID][]*duty{}
+	if err := r.update(func(b ledger.Book) {
+		if stored, _ = metaTable.get(b.Tx, metaKey); stored.Version > stateVersion {
+			b.Tx.Fail(fmt.Errorf("the runner's state has format version %d and this kata reads version %d; upgrade kata", stored.Version, stateVersion))
+		}
+		stored.Version = stateVersion
+		metaTable.put(b.Tx, metaKey, &stored)
+		r.recover(b)
+		clear(byProject)
+		for d := range dutiesTable.rows(b.Tx, nil, nil) {
+			if r.cfg.takes(&d) && (r.cfg.Project == "" || r.cfg.Project == d.ProjectName || r.cfg.Project == d.ProjectUID.String()) {
+				byProject[d.ProjectUID] = append(byProject[d.ProjectUID], d.compile())
+			}
+		}
+	}); err != nil {
+		return err
+	}
+	for uid, duties := range byProject {
+		r.project(uid).adopt(duties)
+	}
+	return nil
+}
+
+// LogDir returns where a runner with the given state directory keeps its runs' output.
+func LogDir(stateDir string) string { return filepath.Join(stateDir, logsDir) }
+
+// Close releases the state.
+func (r *Runner) Close() error {
+	r.stopRunning(errStopped)
+	r.stopTalking()
+	r.disconnect()
+	r.functions.CloseIdleConnections()
+	return r.state.Close()
+}
+
+// now reads the daemon's clock, so that the runner agrees with it on what is due.
+func (r *Runner) now() time.Time {
+	return time.Now().Add(time.Duration(r.skew.Load())).UTC().Truncate(time.Millisecond)
+}
+
+// setClock takes a reading that the daemon made between sent and answered. A
+// difference that the request's own time could explain, or nearly, is none.
+func (r *Runner) setClock(reading, sent, answered time.Time) {
+	const tolerance = time.Second
+	within := func(skew time.Duration) bool {
+		return reading.After(sent.Add(skew-tolerance)) && reading.Before(answered.Add(skew+tolerance))
+	}
+	skew := reading.Sub(sent.Round(0))
+	if within(time.Duration(r.skew.Load())) {
+		return
+	} else if within(0) {
+		skew = 0
+	}
+	r.skew.Store(int64(skew))
+	r.logger.Warn("the daemon's clock differs from this machine's, and is the one followed", "ahead_by", skew.Round(time.Second))
+	r.wakeAll()
+}
+
+func (r *Runner) client() (_ *client.Client, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.daemon == nil {
+		r.daemon, err = r.connect()
+	}
+	if unavailable(err) {
+		err = proto.Errorf(proto.CodeUnavailable, "the runner's daemon is not running") // without its home, since this may be shared
+	}
+	return r.daemon, err
+}
+
+func (r *Runner) disconnect() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.daemon != nil {
+		r.daemon.Close()
+		r.daemon = nil
+	}
+}
+
+func (r *Runner) project(uid proto.UID) *project {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.projects[uid] == nil {
+		p := &project{r: r, uid: uid, logger: r.logger, asOf: map[proto.UID]int64{}, tasks: map[proto.UID]*task{}, dependents: map[proto.UID][]proto.UID{}}
+		p.claims.p, r.projects[uid] = p, p
+	}
+	return r.projects[uid]
+}
+
+func (r *Runner) tasks() (all []*task) {
+	r.mu.Lock()
+	projects := slices.Collect(maps.Values(r.projects))
+	r.mu.Unlock()
+	for _, p := range projects {
+		all = append(all, p.allTasks()...)
+	}
+	return all
+}
+
+func (r *Runner) wakeAll() {
+	for _, t := range r.tasks() {
+		t.wake()
+	}
+}
+
+// spawn starts a task's goroutine, unless the runner is not taking work.
+func (r *Runner) spawn(fn func()) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.active {
+		r.deciding.Go(fn)
+	}
+	return r.active
+}
+
+// track says that a fire owns a run's record, and how to end it.
+func (r *Runner) track(run proto.UID, cancel context.CancelCauseFunc) (untrack func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cancels[run] = cancel
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.cancels, run)
+	}
+}
+
+func (r *Runner) tracked(run proto.UID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.cancels[run] != nil
+}
+
+func (r *Runner) cancel(run proto.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if cancel := r.cancels[run]; cancel != nil {
+		cancel(errCancelled)
+	}
+}

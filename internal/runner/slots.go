@@ -1,0 +1,57 @@
+package runner
+
+import (
+	"slices"
+	"sync"
+)
+
+// slots bounds the fires in flight. A freed slot goes to the task that has waited longest.
+type slots struct {
+	mu      sync.Mutex
+	free    int
+	queue   []*task
+	waiting map[*task]bool // true once it has been handed a slot
+}
+
+// take returns a slot if there is one. Otherwise a task that queues is woken when it has been handed one.
+func (s *slots) take(t *task, queues bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch handed, queued := s.waiting[t]; {
+	case handed:
+		delete(s.waiting, t)
+		return true
+	case s.free > 0:
+		s.free--
+		return true
+	case queues && !queued:
+		s.queue, s.waiting[t] = append(s.queue, t), false
+	}
+	return false
+}
+
+func (s *slots) release() {
+	s.mu.Lock()
+	if len(s.queue) == 0 {
+		s.free++
+		s.mu.Unlock()
+		return
+	}
+	next := s.queue[0]
+	s.queue, s.waiting[next] = s.queue[1:], true
+	s.mu.Unlock()
+	next.wake()
+}
+
+// leave takes a task out of the queue, and passes on a slot that it was handed and has not used.
+func (s *slots) leave(t *task) {
+	s.mu.Lock()
+	handed, queued := s.waiting[t]
+	if delete(s.waiting, t); queued && !handed {
+		s.queue = slices.DeleteFunc(s.queue, func(other *task) bool { return other == t })
+	}
+	s.mu.Unlock()
+	if handed {
+		s.release()
+	}
+}

@@ -1,0 +1,258 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/proto"
+)
+
+// Status is how a runner and its jobs stand. It holds no secret, cursor or path.
+type Status struct {
+	Label   string `json:"label"`
+	Running bool   `json:"running"`
+	// Cached says why the jobs are as they were last seen, rather than as the daemon has them.
+	Cached string `json:"cached,omitzero"`
+	// Buffered counts the runs that the daemon has not been told all of, and BufferError says why.
+	Buffered    int         `json:"buffered"`
+	BufferError string      `json:"buffer_error,omitzero"`
+	Jobs        []JobStatus `json:"jobs"`
+}
+
+// JobStatus is how one job stands.
+type JobStatus struct {
+	Project   string          `json:"project"`
+	Name      string          `json:"name"`
+	UID       proto.UID       `json:"uid"`
+	Placement proto.Placement `json:"placement"`
+	// Action is the function's name, or the kind of work.
+	Action    string    `json:"action"`
+	Schedule  string    `json:"schedule"`
+	Suspended bool      `json:"suspended"`
+	CreatedAt time.Time `json:"created_at"`
+
+	NextFireTime time.Time `json:"next_fire_time,omitzero"`
+	proto.FireState
+	Waiting            *Wait       `json:"waiting,omitzero"`
+	VirtualUserID      string      `json:"virtual_user_id,omitzero"`
+	Conditions         []Condition `json:"conditions"`
+	ObservedGeneration int64       `json:"observed_generation"`
+	// Partial says that the hub could not be asked, so that only this runner's own skips are here.
+	Partial bool `json:"partial,omitzero"`
+}
+
+// Condition is SpecValid or Ready.
+type Condition struct {
+	Type string `json:"type"`
+	// Status is True, False or Unknown.
+	Status  string `json:"status"`
+	Reason  string `json:"reason,omitzero"`
+	Message string `json:"message,omitzero"`
+}
+
+// taken is a task with the duty that it had when it was found.
+type taken struct {
+	task *task
+	duty *duty
+}
+
+// find returns the jobs with a name or a ULID, or all, in the order of their projects and names.
+func (r *Runner) find(ref string) (found []taken, err error) {
+	for _, t := range r.tasks() {
+		if d := t.current(); d != nil && (ref == "" || ref == d.Job.Name || strings.EqualFold(ref, d.Job.UID.String())) {
+			found = append(found, taken{t, d})
+		}
+	}
+	if len(found) == 0 && ref != "" {
+		return nil, proto.Errorf(proto.CodeNotFound, "runner %s takes no job with the name or ULID %q", r.cfg.Label, ref).
+			WithHint("`kata runner status` lists those that it takes, and `kata cron job status` says why no runner takes one")
+	}
+	slices.SortFunc(found, func(a, b taken) int {
+		return cmp.Or(cmp.Compare(a.duty.ProjectName, b.duty.ProjectName), cmp.Compare(a.duty.Job.Name, b.duty.Job.Name), a.duty.Job.UID.Compare(b.duty.Job.UID))
+	})
+	return found, nil
+}
+
+// catchUp reads every project's roster, for an operator who asks how things stand now.
+func (r *Runner) catchUp(ctx context.Context) error {
+	projects, err := r.findProjects(ctx)
+	for _, uid := range projects {
+		if err == nil {
+			_, err = r.project(uid).read(ctx, proto.UID{})
+		}
+	}
+	return err
+}
+
+// StatusRequest selects a job by its name or ULID, or all.
+type StatusRequest struct {
+	Job string `json:"job,omitzero"`
+}
+
+// Status describes the runner.
+func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) {
+	status := Status{Label: r.cfg.Label}
+	if err := r.catchUp(ctx); err != nil {
+		status.Cached = err.Error()
+	}
+	found, err := r.find(req.Job)
+	if err != nil {
+		return status, err
+	}
+	status.Jobs = inParallel(found, func(job taken) JobStatus { return job.task.describe(job.duty) })
+	if req.Job == "" {
+		for i := range status.Jobs {
+			status.Jobs[i].Skips = status.Jobs[i].Skips[max(len(status.Jobs[i].Skips)-1, 0):]
+		}
+	}
+	r.mu.Lock()
+	status.Running, status.BufferError = r.serving, r.outboxErr
+	r.mu.Unlock()
+	err = r.view(func(b ledger.Book) {
+		for rec := range journalTable.rows(b.Tx, nil, nil) {
+			if rec.Evidence.Status != proto.RunRunning {
+				status.Buffered++
+			}
+		}
+	})
+	return status, err
+}
+
+// inParallel lets the jobs' questions to the hub go in batches.
+func inParallel[T any](found []taken, ask func(taken) T) []T {
+	all := make([]T, len(found))
+	var asking sync.WaitGroup
+	for i, job := range found {
+		asking.Go(func() { all[i] = ask(job) })
+	}
+	asking.Wait()
+	return all
+}
+
+func (t *task) describe(d *duty) JobStatus {
+	job, r := &d.Job.Definition, t.p.r
+	s := JobStatus{
+		Project: d.ProjectName, Name: d.Job.Name, UID: d.Job.UID, Placement: job.Placement(), Action: d.action(), Schedule: job.Trigger.String(),
+		Suspended: !job.Enabled, CreatedAt: d.Job.CreatedAt, ObservedGeneration: d.Job.Revision,
+	}
+	if d.function() != nil {
+		s.VirtualUserID = d.principal()
+	}
+	due, dated := d.dated()
+	done := dated && t.doneHere(d, due)
+	_ = r.view(func(b ledger.Book) { s.FireState = b.State(d.ProjectUID, &d.Job) }) // damage shows in the count of buffered runs
+	if d.shared() {
+		peek := &proto.ClaimOp{Kind: proto.OpPeek}
+		if dated {
+			peek.Due = due
+		}
+		result, err := t.p.ask(d, peek)
+		if s.Partial = err != nil || result.State == nil; !s.Partial {
+			s.FireState, done = mergeSkips(*result.State, &s.FireState, r.cfg.Label), done || result.Verdict == proto.VerdictTaken
+		}
+	}
+	t.foresee(d, &s, done)
+	s.Conditions = []Condition{r.specValid(d), ready(&s.FireState)}
+	return s
+}
+
+func (d *duty) action() string {
+	switch action := d.Job.Definition.Action; {
+	case action.Function != nil:
+		return action.Function.Name
+	case d.Workflow != nil:
+		return "(workflow)"
+	case action.Prompt != "":
+		return "(prompt)"
+	case action.Command != "":
+		return "(command)"
+	default:
+		return "(notify)"
+	}
+}
+
+// mergeSkips adds to the hub's record what this runner passed over by itself, which the hub may not have been told.
+func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto.FireState {
+	state.Skips = slices.DeleteFunc(state.Skips, func(s proto.FireSkip) bool { return s.Runner == label })
+	for _, skip := range own.Skips {
+		skip.Runner = label
+		state.Skips = append(state.Skips, skip)
+	}
+	slices.SortStableFunc(state.Skips, func(a, b proto.FireSkip) int { return a.SkippedAt.Compare(b.SkippedAt) })
+	if own.LastSkipTime.After(state.LastSkipTime) {
+		state.LastSkipTime, state.LastSkipReason = own.LastSkipTime, own.LastSkipReason
+	}
+	state.LastScheduleTime, state.LastManualTrigger = latest(state.LastScheduleTime, own.LastScheduleTime), cmp.Or(state.LastManualTrigger, own.LastManualTrigger)
+	return state
+}
+
+// foresee adds what is next, and the skips that are certain but not yet on record: those
+// of a disabled job, and those that wait for the hub. done says that a dated trigger has been dealt with.
+func (t *task) foresee(d *duty, s *JobStatus, done bool) {
+	now := t.p.r.now()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.progress
+	p.through, s.Waiting = latest(p.through, s.LastScheduleTime), p.waiting
+	for !done {
+		next := t.scheduled(d, &p, now)
+		if next.skip == nil {
+			if s.NextFireTime = next.wake; next.due != nil {
+				s.NextFireTime = next.due.At
+			}
+			break
+		}
+		if !s.Partial || p.waiting != nil || s.Suspended {
+			next.skip.SkippedAt = next.skip.Last
+			s.Skips, s.LastSkipTime, s.LastSkipReason = append(s.Skips, *next.skip), next.skip.Last, next.skip.Reason
+		}
+		p.through, done = next.skip.Last, next.skip.Key != ""
+	}
+	if s.Suspended {
+		s.NextFireTime = time.Time{}
+	}
+}
+
+// specValid checks what the job refers to, as a fire would.
+func (r *Runner) specValid(d *duty) Condition {
+	c := Condition{Type: "SpecValid", Status: "False", Reason: string(proto.Unmapped), Message: r.unmapped(d)}
+	if c.Message != "" {
+		return c
+	}
+	f, err := r.project(d.ProjectUID).newFire(d, r.newClaim(d, proto.Due{At: r.now()}))
+	if function := d.function(); err == nil && function != nil && function.State != nil && len(function.State.Initial) > 0 {
+		_, err = f.call.Body(function, nil)
+	}
+	if err != nil {
+		c.Reason, c.Message = string(proto.DispatchStartFailed), err.Error()
+		return c
+	}
+	return Condition{Type: "SpecValid", Status: "True"}
+}
+
+func ready(state *proto.FireState) Condition {
+	switch state.LastOutcome {
+	case "":
+		return Condition{Type: "Ready", Status: "Unknown", Reason: "NeverFired"}
+	case proto.FireSucceeded:
+		return Condition{Type: "Ready", Status: "True"}
+	default:
+		return Condition{Type: "Ready", Status: "False", Reason: string(state.LastOutcome)}
+	}
+}
+
+// Hints holds the prompts that budgets have held back.
+type Hints struct {
+	Hints []Hint `json:"hints"`
+}
+
+// Hints lists them.
+func (r *Runner) Hints(context.Context, struct{}) (hints Hints, err error) {
+	err = r.view(func(b ledger.Book) { hints.Hints = slices.Collect(hintsTable.rows(b.Tx, nil, nil)) })
+	return hints, err
+}
