@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -37,7 +38,7 @@ func (a *app) runningOrStopped(running func(*client.Client) error, stopped func(
 // bar returns a progress bar that only a person at a terminal sees. Without a total it is a spinner.
 func (a *app) bar(description string, total int64, options ...progressbar.Option) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total, append(options,
-		progressbar.OptionSetWriter(a.err), progressbar.OptionSetDescription(description), progressbar.OptionSetVisibility(isTerminal(a.err) && !a.json),
+		progressbar.OptionSetWriter(a.err), progressbar.OptionSetDescription(description), progressbar.OptionSetVisibility(isTerminal(a.err) && !a.json && !a.noBars),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish(),
 	)...)
 }
@@ -58,7 +59,7 @@ func (a *app) backupCommands() []*cobra.Command {
 	export.Flags().StringVarP(&output, "output", "o", "", "the file to write, compressed if it ends in .gz or .zst; - is standard output")
 	export.Flags().BoolVar(&opts.WithKeys, "with-keys", false, "include the federation key, by which a hub and its spokes know each other")
 	export.Flags().BoolVar(&opts.WithConfig, "with-config", false, "include the daemon's settings")
-	export.MarkFlagsOneRequired("output")
+	require(export, "output")
 	return []*cobra.Command{export, a.importCommand(), a.verifyCommand()}
 }
 
@@ -73,6 +74,7 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 			})
 	}
 	if path == "-" {
+		a.noBars = isTerminal(a.out) // they would be drawn into the backup's lines
 		err = write(a.out)
 	} else if err = checkOutput(path); err == nil {
 		err = backupfile.Write(path, write)
@@ -90,6 +92,9 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 	case summary.Spoke:
 		warning = "the backup holds no key. A spoke restored without its " + daemon.KeyFile + " needs a new invite and `kata federation join --replace`. Keep that file, or export with --with-keys"
 	}
+	if opts.WithConfig && !summary.Config {
+		warning = strings.TrimSuffix("--with-config found no settings to include; "+warning, "; ")
+	}
 	if path == "-" || !a.json {
 		defer a.warn(warning)
 	}
@@ -100,7 +105,7 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 		Output string `json:"output"`
 		proto.BackupSummary
 		Warning string `json:"warning,omitzero"`
-	}{path, summary, warning}, func(p page) { p.line("Wrote %d events to %s.", summary.Events, path) })
+	}{path, summary, warning}, func(p page) { p.line("Wrote %s to %s.", count(summary.Events, "event"), path) })
 }
 
 func (a *app) warn(warning string) {

@@ -28,6 +28,7 @@ type app struct {
 	projectFlag, as, teammate, server string
 
 	connected *client.Client
+	noBars    bool
 	workspace string // the file that selected the project, if one did
 }
 
@@ -111,6 +112,20 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	g := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	g.AddCommand(commands...)
 	return g
+}
+
+// require marks flags that the command has just defined, so it cannot fail.
+func require(cmd *cobra.Command, flags ...string) {
+	for _, flag := range flags {
+		_ = cmd.MarkFlagRequired(flag)
+	}
+}
+
+func count[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func (a *app) given(flag string) bool { return a.cmd.Flags().Changed(flag) }

@@ -190,7 +190,7 @@ func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
 		cmd.Flags().StringVar(&uidFlag, "uid", "", "the ULID to give it, so that a lost answer can be looked up")
 	}
 	cmd.Flags().StringVarP(&file, "file", "f", "", "a JSON object with name and definition; - reads standard input")
-	cmd.MarkFlagsOneRequired("file")
+	require(cmd, "file")
 	if d.bind != nil {
 		cmd.Flags().StringVar(&parent, "parent", "", "the issue under which a native job makes its children")
 	}

@@ -35,7 +35,7 @@ func (a *app) inboxCommands() []*cobra.Command {
 	notify.Flags().StringVar(&message, "message", "", "what is wanted")
 	notify.Flags().BoolVar(&handled, "clear", false, "mark the request as handled")
 	notify.Flags().StringVar(&request, "request", "", "with --clear: clear only this request_uid, and leave a newer one")
-	notify.MarkFlagsOneRequired("to")
+	require(notify, "to")
 	notify.MarkFlagsOneRequired("message", "clear")
 	notify.MarkFlagsMutuallyExclusive("message", "clear")
 	notify.MarkFlagsMutuallyExclusive("message", "request")
@@ -61,7 +61,7 @@ func (a *app) inboxCommands() []*cobra.Command {
 	inbox.Flags().StringVar(&address, "for", "", "the exact address")
 	inbox.Flags().DurationVar(&wait, "wait", 0, "if there is no request, wait this long for one; exit 8 if none comes")
 	inbox.Flags().IntVar(&limit, "limit", 0, "most requests to list; 0 lists all")
-	inbox.MarkFlagsOneRequired("for")
+	require(inbox, "for")
 	return []*cobra.Command{notify, inbox}
 }
 

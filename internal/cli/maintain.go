@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -30,7 +31,7 @@ func (a *app) verifyCommand() *cobra.Command {
 				p.line("Problem: %s", problem)
 			}
 			if result.OK {
-				p.line("OK: %d events.", result.Events)
+				p.line("OK: %s.", count(result.Events, "event"))
 				drawDigests(p, result.Projects)
 			}
 		}); err != nil || result.OK {
@@ -82,17 +83,23 @@ func maintenance[Result any](a *app, use, short, doing string, do func(daemon.Ho
 	})
 }
 
+func fileSize(bytes int64) string {
+	if bytes < 1<<20 {
+		return fmt.Sprintf("%d KiB", bytes>>10)
+	}
+	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
+
 func (a *app) maintenanceCommands() []*cobra.Command {
-	const mebibyte = 1 << 20
 	return []*cobra.Command{
 		maintenance(a, "rebuild", "Remake the projections from the events", "Rebuilding", daemon.Home.Rebuild, func(p page, r daemon.Rebuilt) {
-			p.line("Rebuilt from %d events. The old database is kept as %s; remove it when all is well.", r.Events, r.Replaced)
+			p.line("Rebuilt from %s. The old database is kept as %s; remove it when all is well.", count(r.Events, "event"), r.Replaced)
 			for _, table := range r.Lost {
 				p.line("The bookkeeping in %s could not be read, and starts afresh.", table)
 			}
 		}),
 		maintenance(a, "compact", "Give the database's free space back", "Compacting", daemon.Home.Compact, func(p page, r daemon.Compacted) {
-			p.line("The database went from %.1f MiB to %.1f MiB.", float64(r.BytesBefore)/mebibyte, float64(r.BytesAfter)/mebibyte)
+			p.line("The database went from %s to %s.", fileSize(r.BytesBefore), fileSize(r.BytesAfter))
 		}),
 	}
 }

@@ -3,7 +3,9 @@ package cli
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/schollz/progressbar/v3"
@@ -18,6 +20,9 @@ import (
 func (a *app) localHome() (daemon.Home, error) {
 	if a.remote() != "" {
 		return "", usage("%s works on KATA_HOME on this machine, not on --server or KATA_SERVER", a.cmd.Name())
+	}
+	if a.given("project") {
+		return "", usage("--project: %s works on all projects; only export takes one", a.cmd.Name())
 	}
 	return home()
 }
@@ -44,9 +49,6 @@ func (a *app) importCommand() *cobra.Command {
 	var input string
 	var opts daemon.RestoreOptions
 	cmd := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, func([]string) error {
-		if a.given("project") {
-			return usage("--project: import takes all that the backup holds; export one project to import one")
-		}
 		h, err := a.localHome()
 		if err != nil {
 			return err
@@ -60,7 +62,7 @@ func (a *app) importCommand() *cobra.Command {
 			daemon.Restored
 			Warnings []string `json:"warnings,omitempty"`
 		}{restored, warnings}, func(p page) {
-			p.line("Restored %d events into %s.", restored.Events, h)
+			p.line("Restored %s into %s.", count(restored.Events, "event"), h)
 			drawRestored(p, &restored)
 			for _, warning := range warnings {
 				p.line("")
@@ -75,7 +77,7 @@ func (a *app) importCommand() *cobra.Command {
 	flags.BoolVar(&opts.Merge, "merge", false, "add the backup's projects to the data that is there")
 	flags.BoolVar(&opts.NewInstance, "new-instance", false, "make a copy of the projects, without the original's identity, tokens, spokes or keys")
 	flags.BoolVar(&opts.TrustEvents, "trust-events", false, "restore from the events alone a backup whose source had damaged projections")
-	cmd.MarkFlagsOneRequired("input")
+	require(cmd, "input")
 	cmd.MarkFlagsMutuallyExclusive("force", "merge")
 	return cmd
 }
@@ -130,8 +132,8 @@ func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
 	}
 	var settings map[string]any
 	_, _ = a.readTOML(r.Config, &settings) // the daemon reports a config that cannot be read
-	for _, key := range []string{"tls-cert", "tls-key", "nats-creds", "nats-ca"} {
-		if path, _ := settings[key].(string); path != "" {
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if path, _ := settings[key].(string); path != "" && slices.Contains([]string{"tls-cert", "tls-key", "nats-creds", "nats-ca"}, flagName(key)) {
 			if _, err := os.Stat(path); err != nil {
 				warnings = append(warnings, fmt.Sprintf("the setting %s names %s, which is not on this machine, and no backup holds it", key, path))
 			}

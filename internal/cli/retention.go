@@ -38,15 +38,15 @@ func describeRetention(seconds int64) string {
 	case keep%day == 0:
 		return fmt.Sprintf("for %dd", keep/day)
 	default:
-		return "for " + keep.String()
+		return "for " + strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(keep.String())
 	}
 }
 
 func describeExpired(s *proto.RetentionStatus) string {
 	if s.Capped {
-		return fmt.Sprintf("at least %d", s.Expired)
+		return "at least " + count(s.Expired, "run")
 	}
-	return strconv.Itoa(s.Expired)
+	return count(s.Expired, "run")
 }
 
 func (a *app) retentionCommand() *cobra.Command {
@@ -58,7 +58,7 @@ func (a *app) retentionCommand() *cobra.Command {
 		}
 		s, err := p.Retention(a.ctx, &retention)
 		if err == nil && !dryRun && !yes && !a.json && s.Expired > 0 {
-			err = a.ask(fmt.Sprintf("This removes %s runs for good, on the spokes too. Go on?", describeExpired(&s)), "the retention was left as it was")
+			err = a.ask(fmt.Sprintf("This removes %s for good, on the spokes too. Go on?", describeExpired(&s)), "the retention was left as it was")
 		}
 		if err == nil && !dryRun {
 			_, err = p.SetRetention(a.ctx, proto.RetentionRequest{Actor: a.actor(), KeepRunsSeconds: &retention.KeepRunsSeconds})
@@ -66,7 +66,7 @@ func (a *app) retentionCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.showRetention(&s, map[bool]string{false: "are", true: "would be"}[dryRun])
+		return a.showRetention(&s, dryRun)
 	}))
 	set.Example = "  kata retention set 30d --dry-run"
 	set.Flags().BoolVar(&dryRun, "dry-run", false, "only count the runs that it would remove")
@@ -77,15 +77,19 @@ func (a *app) retentionCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.showRetention(&s, "are")
+			return a.showRetention(&s, false)
 		})))
 }
 
-func (a *app) showRetention(s *proto.RetentionStatus, are string) error {
+func (a *app) showRetention(s *proto.RetentionStatus, dryRun bool) error {
+	kept, pruned := "are kept", "is pruning"
+	if dryRun {
+		kept, pruned = "would be kept", "would prune"
+	}
 	return a.show(s, func(p page) {
-		p.line("Finished runs %s kept %s.", are, describeRetention(s.KeepRunsSeconds))
+		p.line("Finished runs %s %s.", kept, describeRetention(s.KeepRunsSeconds))
 		if s.Expired > 0 {
-			p.line("Runs that are older, and %s pruned: %s.", are, describeExpired(s))
+			p.line("The daemon %s %s older than that.", pruned, describeExpired(s))
 		}
 		if s.KeepRunsSeconds > 0 && !s.Pruning {
 			p.line("This daemon prunes nothing itself: only a project's enabled owner does, and not while it is archived.")

@@ -107,6 +107,8 @@ func (a *app) serveCommand() *cobra.Command {
 	return cmd
 }
 
+func flagName(setting string) string { return strings.ReplaceAll(strings.ToLower(setting), "_", "-") }
+
 // applyConfig sets the flags that the command line left alone. It returns a
 // config that has the command line's flags in it too.
 func (a *app) applyConfig(path string) (string, error) {
@@ -116,7 +118,7 @@ func (a *app) applyConfig(path string) (string, error) {
 	}
 	settings := map[string]any{}
 	for _, key := range slices.Sorted(maps.Keys(inFile)) {
-		flag := a.cmd.LocalFlags().Lookup(strings.ReplaceAll(strings.ToLower(key), "_", "-"))
+		flag := a.cmd.LocalFlags().Lookup(flagName(key))
 		if flag == nil {
 			return "", invalid("%s: %q is not a flag of `kata serve`", path, key)
 		}

@@ -36,8 +36,7 @@ func (a *app) tokensCommand() *cobra.Command {
 	create.Flags().StringVar((*string)(&req.Role), "role", "", "read, write or admin")
 	create.Flags().StringVar(&req.Issue, "issue", "", "confine it to this issue and its descendants; needs --expires")
 	create.Flags().DurationVar(&life, "expires", 0, "how long it lasts, such as 24h; the default is for ever")
-	create.MarkFlagsOneRequired("actor")
-	create.MarkFlagsOneRequired("role")
+	require(create, "actor", "role")
 	return group("tokens", "Manage access tokens", create,
 		a.command("list", "List tokens", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
 			r, err := c.Tokens(a.ctx)
