@@ -18,6 +18,9 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/katacron/katacron/internal/daemon"
 )
 
 // TestScripts runs testdata/script, where each file states one part of the manual.
@@ -32,6 +35,9 @@ import (
 //	refused CODE PATTERN ARG...         run kata, and require that exit code and error
 //	await PATH VALUE ARG...             run kata until its JSON has the value
 //	http STATUS METHOD PATH [BODY]      call the API as the owner; stdout is the response
+//	private FILE...                     require mode 0600
+//	alter FILE OLD NEW                  replace bytes in a file
+//	forget NODE                         empty the table of runs in a stopped daemon's database
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	testscript.Run(t, testscript.Params{
@@ -45,6 +51,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": cmdStart, "halt": cmdStop, "use": cmdUse, "is": cmdIs, "keep": cmdKeep,
 			"with": cmdWith, "refused": cmdRefused, "await": cmdAwait, "http": cmdHTTP,
+			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
 		},
 	})
 }
@@ -212,4 +219,45 @@ func cmdHTTP(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(res.StatusCode) != args[0] {
 		ts.Fatalf("got %s: %s", res.Status, answer)
 	}
+}
+
+func cmdPrivate(ts *testscript.TestScript, _ bool, args []string) {
+	for _, name := range args {
+		info, err := os.Stat(ts.MkAbs(name))
+		if ts.Check(err); info.Mode() != 0o600 {
+			ts.Fatalf("%s has mode %v", name, info.Mode())
+		}
+	}
+}
+
+func cmdAlter(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(replaceInFile(ts.MkAbs(args[0]), args[1], args[2]))
+}
+
+func replaceInFile(path, old, replacement string) error {
+	data, err := os.ReadFile(path)
+	if !bytes.Contains(data, []byte(old)) {
+		return errors.Join(err, fmt.Errorf("%s does not hold %q", path, old))
+	}
+	return os.WriteFile(path, bytes.ReplaceAll(data, []byte(old), []byte(replacement)), 0o600)
+}
+
+func cmdForget(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(forgetRuns(ts.MkAbs(args[0])))
+}
+
+// forgetRuns damages a projection, and leaves the events whole.
+func forgetRuns(home string) error {
+	db, err := bolt.Open(filepath.Join(home, daemon.DatabaseFile), 0o600, &bolt.Options{Timeout: patience})
+	if err != nil {
+		return err
+	}
+	return errors.Join(db.Update(func(tx *bolt.Tx) error {
+		table := []byte("fold.runs")
+		if err := tx.DeleteBucket(table); err != nil {
+			return err
+		}
+		_, err := tx.CreateBucket(table)
+		return err
+	}), db.Close())
 }
