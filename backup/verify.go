@@ -29,6 +29,7 @@ func Verify(ctx context.Context, store *fold.Store, opts VerifyOptions) (result 
 		}
 		return store.View(func(v *fold.View) (err error) {
 			defer v.Log().ReadAhead()()
+			v.Log().CheckPages()
 			if result.Events, err = v.Log().Check(); err != nil {
 				return err
 			}

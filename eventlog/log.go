@@ -62,7 +62,12 @@ type Options struct {
 
 // Log is an open file. It is safe for concurrent use.
 type Log struct {
-	db *bolt.DB
+	db       *bolt.DB
+	file     *os.File // db's own
+	pageSize int
+	// unchecked has the header of each table that checkForReading has yet to pass.
+	unchecked sync.Map
+	wrote     bool // the writer's, until it has stopped
 
 	mu      sync.Mutex
 	waiting []*write
@@ -73,11 +78,11 @@ type Log struct {
 
 // Open opens the log at path, creating it unless opts says ReadOnly.
 func Open(path string, opts Options) (*Log, error) {
-	db, err := openBolt(path, opts)
+	db, file, err := openBolt(path, opts)
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{db: db, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	l := &Log{db: db, file: file, pageSize: db.Info().PageSize, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 	go l.writeAll()
 	if err := l.checkFormat(opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), l.Close())
@@ -85,8 +90,7 @@ func Open(path string, opts Options) (*Log, error) {
 	return l, nil
 }
 
-func openBolt(path string, opts Options) (db *bolt.DB, err error) {
-	var file *os.File
+func openBolt(path string, opts Options) (db *bolt.DB, file *os.File, err error) {
 	err = guard(func() (err error) {
 		db, err = bolt.Open(path, 0o600, &bolt.Options{
 			Timeout:         lockTimeout,
@@ -107,16 +111,16 @@ func openBolt(path string, opts Options) (db *bolt.DB, err error) {
 	switch {
 	case err == nil:
 		db.AllocSize = growthStep
-		return db, nil
+		return db, file, nil
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("%s: %w", path, ErrLocked)
+		return nil, nil, fmt.Errorf("%s: %w", path, ErrLocked)
 	case errors.Is(err, ErrDamaged):
 		// bbolt panicked with the file locked, and its memory map would keep the lock past Close.
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), syscall.Flock(int(file.Fd()), syscall.LOCK_UN), file.Close())
+		return nil, nil, errors.Join(fmt.Errorf("%s: %w", path, err), syscall.Flock(int(file.Fd()), syscall.LOCK_UN), file.Close())
 	case system:
-		return nil, fmt.Errorf("open %s: %w", path, err)
+		return nil, nil, fmt.Errorf("open %s: %w", path, err)
 	default:
-		return nil, fmt.Errorf("%s: %w: %w", path, ErrDamaged, err)
+		return nil, nil, fmt.Errorf("%s: %w: %w", path, ErrDamaged, err)
 	}
 }
 
@@ -124,9 +128,22 @@ func (l *Log) checkFormat(opts Options) error {
 	var format string
 	var foreign, ours bool
 	if err := l.View(func(tx *Tx) error {
+		tables := tx.survey().directory()
+		for name, header := range tables {
+			l.unchecked.Store(name, header)
+		}
 		format = string(tx.Get(metaTable, []byte(formatKey)))
-		first, _ := tx.tx.Cursor().First()
-		foreign, ours = first != nil, tx.bucket(recordsTable) != nil
+		foreign, ours = len(tables) > 0, tables[recordsTable.Name] != nil || tables[uidsTable.Name] != nil
+		if format != strconv.Itoa(formatVersion) {
+			return nil
+		}
+		if !opts.ReadOnly {
+			l.unchecked.Clear()
+			tx.checkForWriting()
+		}
+		if ours && tx.tx.Bucket([]byte(recordsTable.Name)) == nil {
+			return fmt.Errorf("%w: its events cannot be found", ErrDamaged)
+		}
 		return nil
 	}); err != nil {
 		return err
@@ -154,7 +171,7 @@ func (l *Log) checkFormat(opts Options) error {
 // freed pages, so fn must not wait for a client.
 func (l *Log) View(fn func(*Tx) error) error {
 	return guard(func() error {
-		return l.db.View(func(tx *bolt.Tx) error { return fn(&Tx{tx: tx}) })
+		return l.db.View(func(tx *bolt.Tx) error { return fn(&Tx{log: l, tx: tx}) })
 	})
 }
 
@@ -162,19 +179,20 @@ func (l *Log) View(fn func(*Tx) error) error {
 // and checks every event there.
 func (l *Log) CopyTo(ctx context.Context, path string) error {
 	const bytesPerCommit = 16 << 20
-	to, err := openBolt(path, Options{Scratch: true})
+	to, _, err := openBolt(path, Options{Scratch: true})
 	if err != nil {
 		return err
 	}
 	var size int64
 	err = l.View(func(from *Tx) error {
 		defer from.ReadAhead()()
-		if err := cmp.Or(bolt.Compact(to, l.db, bytesPerCommit), ctx.Err()); err != nil {
+		from.CheckPages()
+		if err := cmp.Or(bolt.Compact(to, l.db, bytesPerCommit), repeatCommit(to), ctx.Err()); err != nil {
 			return err
 		}
 		return to.View(func(tx *bolt.Tx) error {
 			size = tx.Size()
-			_, err := (&Tx{tx: tx}).Check()
+			_, err := (&Tx{log: new(Log), tx: tx}).Check()
 			return err
 		})
 	})
@@ -183,6 +201,12 @@ func (l *Log) CopyTo(ctx context.Context, path string) error {
 		err = cmp.Or(os.Truncate(path, size), to.Sync(), ctx.Err())
 	}
 	return errors.Join(err, to.Close())
+}
+
+// repeatCommit makes both of bbolt's meta pages lead to the same data. Where the
+// newer is damaged it takes the older without a word, and the last commit would be lost.
+func repeatCommit(db *bolt.DB) error {
+	return guard(func() error { return db.Update(func(*bolt.Tx) error { return nil }) })
 }
 
 // Close finishes the writes that were taken and releases the file.
@@ -195,6 +219,9 @@ func (l *Log) Close() error {
 	<-l.stopped
 	if again {
 		return nil
+	}
+	if l.wrote {
+		_ = repeatCommit(l.db) // every write is on disk without it
 	}
 	var err error
 	if l.db.NoSync {

@@ -16,6 +16,7 @@ import (
 // Its methods return no storage errors: nothing sensible can follow one, so it
 // ends the whole View or Update with that error, as Fail does.
 type Tx struct {
+	log       *Log
 	tx        *bolt.Tx
 	buckets   map[string]*bolt.Bucket
 	changes   int
@@ -52,6 +53,7 @@ func (t *Tx) bucket(table Table) *bolt.Bucket {
 	if b != nil {
 		return b
 	}
+	t.checkForReading(table.Name)
 	if b = t.tx.Bucket([]byte(table.Name)); b == nil {
 		return nil
 	}

@@ -98,7 +98,7 @@ func (l *Log) attempt(group []*write) (*write, error) {
 		return nil, err
 	}
 	defer btx.Rollback() //nolint:errcheck // after Commit it reports only that the transaction is over
-	tx := &Tx{tx: btx}
+	tx := &Tx{log: l, tx: btx}
 	for _, w := range group {
 		changes, hooks := tx.changes, len(tx.committed)
 		if w.err = w.ctx.Err(); w.err == nil {
@@ -115,6 +115,7 @@ func (l *Log) attempt(group []*write) (*write, error) {
 		if err := btx.Commit(); err != nil {
 			return nil, err
 		}
+		l.wrote = true
 	}
 	for _, hook := range tx.committed {
 		hook()

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/proto"
 )
 
 // A transaction's pages are split only when it commits, so that scattered
@@ -92,11 +91,11 @@ func Refold(ctx context.Context, from, to *eventlog.Log) (lost []string, err err
 	var tables []eventlog.Table
 	if err := from.View(func(tx *eventlog.Tx) error {
 		defer tx.ReadAhead()()
-		instance := tx.Get(identityTable, instanceKey)
-		if len(instance) != len(proto.UID{}) {
-			return fmt.Errorf("%w: its identity cannot be read", eventlog.ErrDamaged)
+		instance, err := instanceOf(tx)
+		if err != nil {
+			return err
 		}
-		store, err := Open(ctx, to, Options{Now: time.Now, Instance: proto.UID(instance)})
+		store, err := Open(ctx, to, Options{Now: time.Now, Instance: instance})
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,10 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 	"sync"
@@ -74,10 +77,10 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 	// Monotonic, so that records made within a millisecond list in the order they were made.
 	s := &Store{log: log, now: opts.Now, entropy: ulid.Monotonic(opts.Entropy, 0), features: opts.Features}
 	var current bool
-	if err := log.View(func(tx *eventlog.Tx) error {
-		copy(s.instance[:], tx.Get(identityTable, instanceKey))
+	if err := log.View(func(tx *eventlog.Tx) (err error) {
 		current = bytes.Equal(tx.Get(identityTable, versionKey), foldVersion)
-		return nil
+		s.instance, err = instanceOf(tx)
+		return err
 	}); err != nil {
 		return nil, err
 	}
@@ -86,7 +89,7 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 			s.instance = proto.NewUIDFrom(s.now(), opts.Entropy)
 		}
 		if err := log.Update(ctx, func(tx *eventlog.Tx) error {
-			tx.Put(identityTable, instanceKey, s.instance[:])
+			tx.Put(identityTable, instanceKey, withChecksum(s.instance))
 			return nil
 		}); err != nil {
 			return nil, err
@@ -96,6 +99,20 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 		return s, nil
 	}
 	return s, s.Rebuild(ctx)
+}
+
+// No event vouches for the identity, so it is stored with a checksum of its own.
+func withChecksum(instance proto.UID) []byte {
+	return binary.BigEndian.AppendUint32(instance[:], crc32.ChecksumIEEE(instance[:]))
+}
+
+// instanceOf returns a log's identity, which is zero only for a new one.
+func instanceOf(tx *eventlog.Tx) (instance proto.UID, err error) {
+	stored := tx.Get(identityTable, instanceKey)
+	if copy(instance[:], stored); (stored != nil || tx.Len() > 0) && !bytes.Equal(stored, withChecksum(instance)) {
+		return instance, fmt.Errorf("%w: its identity cannot be read", eventlog.ErrDamaged)
+	}
+	return instance, nil
 }
 
 // Instance returns the identity that is the origin of this store's own events.
