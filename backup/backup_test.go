@@ -61,7 +61,8 @@ func again(t *testing.T, text string) (string, proto.Verification) {
 	succeed(t, err)
 	verified, err := backup.Verify(t.Context(), store, backup.VerifyOptions{ScratchDir: t.TempDir()})
 	var out strings.Builder
-	succeed(t, err, export(t, store, &out))
+	_, exportErr := backup.Export(t.Context(), store, &out, backup.ExportOptions{Files: imported.Files})
+	succeed(t, err, exportErr)
 	if diff := cmp.Diff(imported.Verification, verified); diff != "" {
 		t.Errorf("the import's result is not that of a verification (-import +verify):\n%s", diff)
 	}
@@ -72,9 +73,14 @@ func again(t *testing.T, text string) (string, proto.Verification) {
 func roundTrip(t *testing.T, d *daemontest.Daemon) string {
 	t.Helper()
 	d.Stop()
+	return homeRoundTrip(t, d.Config.Home)
+}
+
+func homeRoundTrip(t *testing.T, home daemon.Home) string {
+	t.Helper()
 	var first strings.Builder
 	var want proto.Verification
-	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) (err error) {
+	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) (err error) {
 		want, err = backup.Verify(t.Context(), store, backup.VerifyOptions{ScratchDir: t.TempDir()})
 		return errors.Join(err, export(t, store, &first))
 	}))

@@ -16,17 +16,19 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 	"github.com/katacron/katacron/proto"
 )
 
-// small returns the six lines of a backup: meta, a project, a job, their events and the end.
+// small returns the ten lines of a backup: meta, the key, the config, a project, a job, a run, their events and the end.
 func small(t *testing.T) string {
 	t.Helper()
 	t.Parallel()
-	d := start(t, "p")
-	d.Job("p", daemontest.JobWithOptions(options))
-	return d.Get("export").Body
+	d := daemontest.New(t, daemon.Config{Settings: "timezone = 'UTC'\n"})
+	d.Do("POST projects", `{"name":"p"}`)
+	d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(d.Job("p", daemontest.JobWithOptions(options))))
+	return d.Get("export?with_keys=true&with_config=true").Body
 }
 
 // wantRefusal checks that an import is refused at one of the lines, or at any if none is given.
@@ -94,8 +96,8 @@ func TestChangeToAnyNameOrValueIsRefusedAtItsLineOrTheEnd(t *testing.T) {
 func TestRespelledNumberIsRefused(t *testing.T) {
 	text := small(t)
 	for old, respelled := range map[string]string{":1.10,": ":1.1,", ":12345678901234567890123,": ":1.2345678901234568e+22,"} {
-		wantRefusal(t, respelled+" in the record", strings.Replace(text, old, respelled, 1), "cron_job", 3)
-		wantRefusal(t, respelled+" throughout", strings.ReplaceAll(text, old, respelled), "hash", 5)
+		wantRefusal(t, respelled+" in the record", strings.Replace(text, old, respelled, 1), "cron_job", 5)
+		wantRefusal(t, respelled+" throughout", strings.ReplaceAll(text, old, respelled), "hash", 8)
 	}
 }
 
@@ -137,7 +139,7 @@ func TestBackupThatPassedThroughOtherToolsRestoresTheSame(t *testing.T) {
 }
 
 func TestRefusalCountsLinesAsAnEditorDoes(t *testing.T) {
-	wantRefusal(t, "after blank lines", "\r\n\r\n"+strings.ReplaceAll(small(t), ":1.10,", ":1.1,"), "hash", 7)
+	wantRefusal(t, "after blank lines", "\r\n\r\n"+strings.ReplaceAll(small(t), ":1.10,", ":1.1,"), "hash", 10)
 }
 
 func TestForeignOrNewerFileIsRefusedByName(t *testing.T) {

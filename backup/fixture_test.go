@@ -1,0 +1,223 @@
+package backup_test
+
+import (
+	"encoding/json"
+	"flag"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/backupfile"
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/proto"
+)
+
+// Each directory of testdata holds what one version wrote for a hub and for its spoke.
+// Released fixtures are never rewritten: they stand for the files that people have.
+// If one no longer opens, mend the code. A new format or event type gets a new directory:
+//
+//	go test ./backup -run Fixture -write-fixtures v2
+var writeFixtures = flag.String("write-fixtures", "", "write fixtures to this directory of testdata, which must not exist")
+
+const databaseFixture, backupFixture, expectationFixture = ".db.zst", ".jsonl.zst", ".json"
+
+type expectation struct {
+	// At is the time at which nothing is due.
+	At      time.Time      `json:"at"`
+	Records map[string]int `json:"records"`
+	Answers map[string]any `json:"answers"`
+}
+
+func exact(t *testing.T, text string, into any) {
+	t.Helper()
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	succeed(t, decoder.Decode(into))
+}
+
+func readFixture(t *testing.T, path string) string {
+	t.Helper()
+	file, err := os.Open(path)
+	succeed(t, err)
+	defer file.Close()
+	var text strings.Builder
+	succeed(t, backupfile.Read(path, file, func(r io.Reader) error { _, err := io.Copy(&text, r); return err }))
+	return text.String()
+}
+
+var eventType = regexp.MustCompile(`"type":"([a-z_.]+)","uid":"\w+"}$`)
+
+// census counts a backup's lines by kind, and its events by type.
+func census(text string) map[string]int {
+	counts := map[string]int{}
+	for _, line := range lines(text) {
+		counts[strings.Split(line, `"`)[3]]++
+	}
+	for _, event := range dataOf(text, "event") {
+		counts[eventType.FindStringSubmatch(event)[1]]++
+	}
+	delete(counts, "key")
+	delete(counts, "config")
+	return counts
+}
+
+// within returns got without the members that want lacks, since a later version may add some.
+func within(want, got any) any {
+	switch got := got.(type) {
+	case map[string]any:
+		want, _ := want.(map[string]any)
+		for name, value := range got {
+			if got[name] = within(want[name], value); want[name] == nil && value != nil {
+				delete(got, name)
+			}
+		}
+	case []any:
+		want, _ := want.([]any)
+		for i := range min(len(want), len(got)) {
+			got[i] = within(want[i], got[i])
+		}
+	}
+	return got
+}
+
+// serveAlone serves a home at a fixed time. Its projects leave their federation
+// first, so that it neither dials nor listens on the address that it once had.
+func serveAlone(t *testing.T, home daemon.Home, at time.Time) daemontest.Caller {
+	t.Helper()
+	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+		return store.Update(t.Context(), func(tx *fold.Tx) error {
+			for _, old := range slices.Collect(tx.Bindings()) {
+				local := &proto.Binding{ProjectUID: old.ProjectUID, Role: proto.RoleLocal, Disabled: true}
+				if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: proto.SystemActor, Payload: local}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}))
+	c := start(t).Caller
+	url, stop, err := daemontest.Launch(daemon.Config{Home: home, Now: func() time.Time { return at }})
+	succeed(t, err)
+	t.Cleanup(func() { c.HTTP.CloseIdleConnections(); succeed(t, stop()) })
+	c.URL = url
+	c.Token, err = home.OwnerToken()
+	succeed(t, err)
+	return c
+}
+
+func TestFixtureOfEveryVersionOpensWhole(t *testing.T) {
+	if *writeFixtures != "" {
+		makeFixtures(t, filepath.Join("testdata", *writeFixtures))
+	}
+	t.Parallel()
+	all, _ := filepath.Glob("testdata/v*/*" + expectationFixture)
+	covered := map[string]bool{}
+	for _, path := range all {
+		var want expectation
+		exact(t, readFixture(t, path), &want)
+		for name := range want.Records {
+			covered[name] = true
+		}
+		base := strings.TrimSuffix(path, expectationFixture)
+		for _, suffix := range []string{databaseFixture, backupFixture} {
+			t.Run(base+suffix, func(t *testing.T) {
+				t.Parallel()
+				home, content := daemon.Home(t.TempDir()), readFixture(t, base+suffix)
+				if suffix == databaseFixture {
+					succeed(t, os.WriteFile(home.Path(daemon.DatabaseFile), []byte(content), 0o600))
+				} else {
+					restored, err := home.Restore(t.Context(), strings.NewReader(content), daemon.RestoreOptions{})
+					if succeed(t, err); !restored.KeyRestored || restored.Config == "" {
+						t.Errorf("the key or the config is lost: %+v", restored)
+					}
+				}
+				if diff := cmp.Diff(want.Records, census(homeRoundTrip(t, home))); diff != "" {
+					t.Errorf("records (-want +got):\n%s", diff)
+				}
+				c := serveAlone(t, home, want.At)
+				c.Do("POST verify", "").Want("ok", "true")
+				for path, answer := range want.Answers {
+					var got any
+					exact(t, c.Get(path).Body, &got)
+					if diff := cmp.Diff(answer, within(answer, got)); diff != "" {
+						t.Errorf("%s (-want +got):\n%s", path, diff)
+					}
+				}
+			})
+		}
+	}
+	types := regexp.MustCompile(`EventType = "(.*)"`).FindAllStringSubmatch(readFixture(t, "../proto/payload.go"), -1)
+	if len(types) == 0 {
+		t.Error("the event types are no longer where this test looks for them")
+	}
+	for _, name := range types {
+		if !covered[name[1]] {
+			t.Errorf("no fixture has a %s event", name[1])
+		}
+	}
+}
+
+func makeFixtures(t *testing.T, dir string) {
+	succeed(t, os.MkdirAll("testdata", 0o755), os.Mkdir(dir, 0o755))
+	hub, spoke := start(t, "p", "merged"), start(t)
+	writeEverything(t, hub, "p")
+	hub.Do("POST projects/merged/issues/"+hub.Issue("merged", "moved")+"/actions/move", `{"project":"p"}`)
+	hub.Do("PATCH projects/merged", `{"name":"renamed"}`)
+	hub.Do("POST projects/renamed/merge", `{"target":"p"}`)
+	hub.Do("POST tokens", `{"actor":"analyst","role":"write","project":"p"}`)
+	hub.Do("DELETE tokens/"+hub.Do("POST tokens", `{"actor":"auditor","role":"read"}`).Text("token.id"), "")
+	job := hub.Do("POST projects/p/cron/jobs", `{"name":"review","definition":%s}`, daemontest.Job)
+	finished := strings.Replace(daemontest.Observation(job), "running", "succeeded", 1)
+	hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), finished)
+	hub.Do("PUT projects/p/retention", `{"keep_runs_seconds":1800}`)
+	restartLater(hub, 40*time.Minute)
+	daemontest.Eventually(t, "the run is pruned", func() bool { return hub.Get("projects/p/retention").Text("expired_runs") == "0" })
+	leased := "POST projects/p/issues/" + hub.Issue("p", "leased") + "/lease"
+	hub.Do(leased, "{}")
+	hub.Do(leased, `{"release":true}`)
+
+	spoke.Advance(hub.Now().Sub(spoke.Now()))
+	join := func(grant string) {
+		code := hub.Do("POST projects/p/federation/invites", `{"name":"edge","grant":%q}`, grant).Text("code")
+		spoke.Do("POST federation/join", `{"code":%q,"replace":true,"force":true}`, code)
+	}
+	// What the spoke wrote under one grant is refused under a narrower one.
+	join("write")
+	spoke.Do("POST projects/p/federation/disable", "")
+	spoke.Job("p", daemontest.Job)
+	spoke.Do("POST projects/p/cron/workflows", `{"name":"refused","definition":%s}`, daemontest.Workflow)
+	join("evidence")
+	spoke.Try("POST projects/p/federation/enable", "")
+	spoke.Do("PUT projects/p/cron/runs/"+daemontest.UID(), finished)
+	spoke.Do("POST projects/p/federation/sync", "").Want("quarantined", "2")
+	spoke.Do("POST projects/p/federation/quarantine/"+spoke.Get("projects/p/federation/quarantine").Text("events.0.uid")+"/discard", "")
+
+	for _, name := range []string{"spoke", "hub"} {
+		d, base := map[string]*daemontest.Daemon{"hub": hub, "spoke": spoke}[name], filepath.Join(dir, name)
+		d.Config.Settings = "timezone = 'UTC'\n"
+		restartLater(d, 0)
+		text := d.Get("export?with_keys=true&with_config=true").Body
+		want := expectation{At: d.Now().UTC(), Records: census(text), Answers: map[string]any{}}
+		for _, path := range []string{
+			"tokens", "projects/p", "projects/p/issues?status=all&include_deleted=true", "projects/p/inbox?for=worker", "projects/p/cron/runs",
+			"projects/p/cron/jobs?include_deleted=true", "projects/p/cron/workflows?include_deleted=true", "projects/p/recurrences?include_deleted=true",
+		} {
+			var answer any
+			exact(t, d.Get(path).Body, &answer)
+			want.Answers[path] = answer
+		}
+		d.Stop()
+		encoded, err := json.MarshalIndent(want, "", "\t")
+		succeed(t, err, os.WriteFile(base+expectationFixture, append(encoded, '\n'), 0o644), backupfile.Write(base+backupFixture, writing(text)),
+			backupfile.Write(base+databaseFixture, writing(readFixture(t, d.Config.Home.Path(daemon.DatabaseFile)))))
+	}
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/daemontest"
+)
+
+func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
+	t.Parallel()
+	// whole returns a home's database, key and config, as the next command finds them.
+	whole := func(home daemon.Home) string {
+		if err := home.Settle(); err != nil {
+			t.Fatal(err)
+		}
+		config, _ := os.ReadFile(home.Path(daemon.ConfigFile))
+		return exportOf(t, home, backup.Files{Key: must(home.Key()), Config: string(config)})
+	}
+	stopped := func(project string) daemon.Home {
+		d := daemontest.New(t, daemon.Config{})
+		d.Do("POST projects", `{"name":%q}`, project)
+		d.Issue(project, "issue")
+		d.Stop()
+		return d.Config.Home
+	}
+	target, source := stopped("old"), stopped("new")
+	before, after := whole(target), exportOf(t, source, backup.Files{Key: must(source.Key()), Config: "timezone = 'UTC'\n"})
+	files := map[string][]byte{}
+	for _, name := range []string{daemon.DatabaseFile, daemon.KeyFile} {
+		files[name] = must(os.ReadFile(target.Path(name)))
+	}
+
+	// Each moment is a file that the import makes on its way. It is killed as that appears, or a little later.
+	moments := []string{"staging", "staging/kata.db", "staging/federation.key", "staging/config.toml", "staging/kata.db.replaced-*", "pending", "config.toml", "federation.key.replaced-*"}
+	delays := []time.Duration{0, 100 * time.Microsecond, time.Millisecond}
+	if testing.Short() {
+		delays = delays[:1]
+	}
+	seen := map[string]bool{}
+	for i, moment := range moments {
+		for _, delay := range delays {
+			home := homeWith(t, files)
+			cmd := kataIn(t, home, "import", "--force", "--input", "-")
+			input := must(cmd.StdinPipe())
+			if err := cmd.Start(); err != nil {
+				t.Fatal(err)
+			}
+			exited := make(chan error, 1)
+			go func() { exited <- cmd.Wait() }()
+			// At the first moment it is still waiting for the end of its input.
+			if must(io.WriteString(input, after)); i > 0 {
+				input.Close()
+			}
+			for len(exited) == 0 && len(must(filepath.Glob(home.Path(moment)))) == 0 {
+				time.Sleep(20 * time.Microsecond)
+			}
+			time.Sleep(delay)
+			_ = cmd.Process.Kill() // it may have ended already
+			err := <-exited
+
+			state := whole(home)
+			if seen[state] = true; state != after && (state != before || err == nil) {
+				t.Fatalf("killed %s after %s (%v), it left:\n%s", delay, moment, err, state)
+			}
+			if _, err := home.Restore(t.Context(), strings.NewReader(after), daemon.RestoreOptions{Force: true}); err != nil || whole(home) != after {
+				t.Fatalf("killed %s after %s, the next import failed: %v", delay, moment, err)
+			}
+		}
+	}
+	if len(seen) != 2 {
+		t.Error("the kills all fell on one side of the commit")
+	}
+}
