@@ -21,7 +21,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Each directory of testdata holds what one version wrote for a hub and for its spoke.
+// Each directory of testdata holds what one version wrote for a hub and for its spoke. Their keys open nothing.
 // Released fixtures are never rewritten: they stand for the files that people have.
 // If one no longer opens, mend the code. A new format or event type gets a new directory:
 //

@@ -81,7 +81,8 @@ func (s *splicer) took(name string, values []byte) {
 
 // splice returns the object with the members that were set, valid until the next call.
 func (s *splicer) splice(object []byte) []byte {
-	out, next, from := append(s.out[:0], '{'), 0, 0
+	out, next, from := s.out[:0], 0, 0
+	out = append(out, '{')
 	addNext := func() {
 		out = append(append(append(out, '"'), s.names[next]...), '"', ':')
 		out = append(append(out, s.values[from:s.ends[next]]...), ',')

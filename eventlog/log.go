@@ -220,6 +220,9 @@ func (l *Log) Close() error {
 	if again {
 		return nil
 	}
+	if info, err := l.file.Stat(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 {
+		return l.db.Close() // a file that has been removed is not worth a sync
+	}
 	if l.wrote {
 		_ = repeatCommit(l.db) // every write is on disk without it
 	}

@@ -143,7 +143,8 @@ func (s *specimen) damages() []damage {
 		{"cut short", false, func(file []byte, r *rand.Rand) []byte { return file[:r.IntN(len(file))] }},
 		{"bit in a record's header", false, func(file []byte, r *rand.Rand) []byte {
 			page := s.page(file, s.leaf["log.records"][r.IntN(len(s.leaf["log.records"]))])
-			flip(page[:bytes.Index(page, []byte(`{"actor"`))][elementsAt+elements(page)*elementSize:], r)
+			header, _, _ := bytes.Cut(page[elementsAt+elements(page)*elementSize:], []byte(`{"actor"`))
+			flip(header, r)
 			return file
 		}},
 	}

@@ -25,7 +25,7 @@ type RestoreOptions struct {
 // Restore brings a backup into the home of a stopped daemon, whole or not at all.
 func (h Home) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (result Restored, err error) {
 	if !h.has(".") {
-		defer os.Remove(string(h)) //nolint:errcheck // it is empty only after a failure
+		defer os.Remove(string(h)) // it is empty only after a failure
 	}
 	err = h.locked(func() error {
 		occupied, err := h.occupied()
@@ -60,7 +60,7 @@ func (h Home) occupied() (occupied bool, err error) {
 		return true, err
 	}
 	if err == nil {
-		err = errors.Join(log.View(func(tx *eventlog.Tx) error { occupied = tx.Head().Seq > 0; return nil }), log.Close())
+		err = errors.Join(log.View(func(tx *eventlog.Tx) error { occupied = tx.Len() > 0 || tx.Head().Seq > 0; return nil }), log.Close())
 	}
 	return occupied || err != nil, nil
 }

@@ -1,0 +1,142 @@
+package eventlog
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+)
+
+func checkPages(tx *Tx) error {
+	tx.CheckPages()
+	return check(tx)
+}
+
+func TestNoFileThatBoltWroteIsTakenForDamaged(t *testing.T) {
+	path, random := tempPath(t), rand.New(rand.NewPCG(1, 1))
+	for round := range 40 {
+		l := open(t, path)
+		must(t, l.Update(t.Context(), func(tx *Tx) error {
+			for range 600 {
+				key := fmt.Appendf(nil, "%0*d", 1+random.IntN(2)*200, random.IntN(1500))
+				if round%10 < 4 {
+					tx.Put(notes, key, make([]byte, []int{0, 10, 500, 9000}[random.IntN(4)]))
+				} else {
+					tx.Delete(notes, key)
+				}
+			}
+			for i := range 1500 {
+				if round%10 == 9 || round%10 == 8 && i < 1400 {
+					tx.Delete(notes, fmt.Append(nil, i))
+					tx.Delete(notes, fmt.Appendf(nil, "%0201d", i))
+				}
+			}
+			return nil
+		}))
+		must(t, l.View(checkPages))
+		must(t, l.Close())
+	}
+}
+
+func TestStartOfALargeLogReadsBranchesAndStillFindsALoop(t *testing.T) {
+	path := tempPath(t)
+	l := open(t, path)
+	must(t, l.Update(t.Context(), func(tx *Tx) error {
+		for i := range 2 * pagesAtOpen {
+			tx.Put(notes, seqKey(int64(i)), make([]byte, l.pageSize/3))
+		}
+		return nil
+	}))
+	var root uint64
+	must(t, l.View(func(tx *Tx) error {
+		root = uint64(tx.bucket(notes).Root())
+		s := tx.survey()
+		s.reads, s.branchesOnly = pagesAtOpen, true
+		if s.everyTable(); s.count <= pagesAtOpen || pagesAtOpen-s.reads > pagesAtOpen/20 {
+			t.Errorf("%d of %d pages were read", pagesAtOpen-s.reads, s.count)
+		}
+		return nil
+	}))
+	must(t, errors.Join(l.Close(), open(t, path).Close()))
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	must(t, err)
+	_, err = file.WriteAt(native.AppendUint64(nil, root), int64(root)*int64(l.pageSize)+pageHeaderSize+elementSize+8)
+	must(t, errors.Join(err, file.Close()))
+	if _, err := Open(path, Options{}); !errors.Is(err, ErrDamaged) {
+		t.Errorf("got error %v, want ErrDamaged", err)
+	}
+}
+
+func TestEveryByteOfARecordsHeaderIsCheckedAtEachRead(t *testing.T) {
+	l := open(t, tempPath(t))
+	add(t, l, "a")
+	for at := range headerSize + 1 {
+		if err := l.View(func(tx *Tx) error {
+			stored, seq := bytes.Clone(tx.Get(recordsTable, seqKey(1))), int64(1)
+			if at == headerSize {
+				seq++ // a sound record under another number
+			} else {
+				stored[at] ^= 1 << (at % 8)
+			}
+			tx.decode(seq, stored)
+			return nil
+		}); !errors.Is(err, ErrDamaged) {
+			t.Errorf("byte %d: got error %v, want ErrDamaged", at, err)
+		}
+	}
+}
+
+func TestAnEventThatVanishedIsToldFromOneThatWasRemoved(t *testing.T) {
+	l := open(t, tempPath(t))
+	add(t, l, "a", "b", "c", "d", "a")
+	must(t, l.Update(t.Context(), func(tx *Tx) error {
+		r, _ := tx.At(2)
+		if tx.Remove(r); tx.Len() != 3 {
+			t.Errorf("Len() = %d, want 3", tx.Len())
+		}
+		return check(tx)
+	}))
+	must(t, l.Update(t.Context(), func(tx *Tx) error {
+		r, _ := tx.At(3)
+		tx.Remove(r)
+		tx.count(+1)
+		return nil
+	}))
+	if err := l.View(check); !errors.Is(err, ErrDamaged) {
+		t.Errorf("Check: got error %v, want ErrDamaged", err)
+	}
+	if err := l.CopyTo(t.Context(), tempPath(t)); !errors.Is(err, ErrDamaged) {
+		t.Errorf("CopyTo: got error %v, want ErrDamaged", err)
+	}
+}
+
+func TestACopyHasEveryEventAndTableAndNoFreeSpace(t *testing.T) {
+	path, copyPath := tempPath(t), tempPath(t)
+	l := open(t, path)
+	head := add(t, l, "a", strings.Repeat("b", 1<<20), "c")
+	must(t, l.Update(t.Context(), func(tx *Tx) error {
+		r, _ := tx.At(2)
+		tx.Remove(r)
+		tx.Put(notes, []byte("empty"), nil)
+		return nil
+	}))
+	must(t, l.CopyTo(t.Context(), copyPath))
+	if info, err := os.Stat(copyPath); err != nil || info.Size() > 1<<18 {
+		t.Errorf("the copy is %+v, %v", info, err)
+	}
+	// Either meta page alone leads to all of it.
+	for meta := range 2 {
+		copied := open(t, rewrite(t, copyPath, func(file []byte) []byte { clear(file[meta*l.pageSize:][:l.pageSize]); return file }))
+		must(t, copied.View(func(tx *Tx) error {
+			if tx.Head() != head || tx.Get(notes, []byte("empty")) == nil {
+				t.Errorf("the copy ends at %v, want %v and its note", tx.Head(), head)
+			}
+			return checkPages(tx)
+		}))
+		add(t, copied, "d")
+		wantStream(t, copied, stream, "a", "c", "d")
+	}
+}

@@ -1,0 +1,255 @@
+package daemon_test
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/proto"
+)
+
+// wantRefusal stops the daemon, and checks that a restore is refused and changes no byte of its home.
+func wantRefusal(t *testing.T, d *daemontest.Daemon, text string, opts daemon.RestoreOptions, code proto.Code, words string) (hint string) {
+	t.Helper()
+	d.Stop()
+	before := contents(t, d.Config.Home)
+	_, err := d.Config.Home.Restore(t.Context(), strings.NewReader(text), opts)
+	if err == nil || proto.AsError(err).Code != code || !strings.Contains(err.Error(), words) {
+		t.Fatalf("got %v, want %s with %q", err, code, words)
+	}
+	if after := contents(t, d.Config.Home); !maps.Equal(before, after) {
+		t.Errorf("the refusal changed the home, which now has %v", slices.Sorted(maps.Keys(after)))
+	}
+	return proto.AsError(err).Hint
+}
+
+func TestRefusedRestoreLeavesTheHomeUntouched(t *testing.T) {
+	t.Parallel()
+	d, text := start(t, "old"), start(t, "new").Get(everything).Body
+	if _, err := d.Config.Home.Restore(t.Context(), strings.NewReader(text), daemon.RestoreOptions{Force: true}); err == nil || !strings.Contains(err.Error(), "in use") {
+		t.Errorf("beside a running daemon: got %v", err)
+	}
+	d.Get("projects/old")
+	wantRefusal(t, d, text, daemon.RestoreOptions{}, proto.CodeConflict, "already holds data")
+	wantRefusal(t, d, text, daemon.RestoreOptions{NewInstance: true}, proto.CodeConflict, "already holds data")
+	for _, opts := range []daemon.RestoreOptions{{Force: true}, {Merge: true}, {Force: true, NewInstance: true}} {
+		wantRefusal(t, d, text[:len(text)-20], opts, proto.CodeValidation, "cut short")
+	}
+}
+
+func TestMergeRefusesEveryClashOfIdentity(t *testing.T) {
+	t.Parallel()
+	uid := daemontest.UID()
+	emitting := func(draft func(project proto.UID) fold.Draft) func(*daemontest.Daemon, string) {
+		return func(d *daemontest.Daemon, name string) {
+			d.Stop()
+			succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
+				return store.Update(t.Context(), func(tx *fold.Tx) error { return tx.Emit(draft(tx.FindProjects(name)[0].UID)) })
+			}))
+			d.Start()
+		}
+	}
+	shared, err := proto.ParseUID(uid)
+	succeed(t, err)
+	for name, give := range map[string]func(d *daemontest.Daemon, project string){
+		"job": func(d *daemontest.Daemon, project string) {
+			d.Do("PUT projects/"+project+"/cron/jobs/"+uid, `{"name":"j","definition":%s}`, daemontest.Job)
+		},
+		"workflow": func(d *daemontest.Daemon, project string) {
+			d.Do("PUT projects/"+project+"/cron/workflows/"+uid, `{"name":"w","definition":%s}`, daemontest.Workflow)
+		},
+		"run": func(d *daemontest.Daemon, project string) {
+			d.Do("PUT projects/"+project+"/cron/runs/"+uid, daemontest.Observation(d.Job(project, daemontest.Job)))
+		},
+		"issue": emitting(func(project proto.UID) fold.Draft {
+			return fold.Draft{Project: project, Issue: shared, Type: proto.IssueCreated, Actor: "owner", Payload: &proto.IssueCreation{Title: "t"}}
+		}),
+	} {
+		source, target := start(t, "theirs"), start(t, "ours")
+		give(source, "theirs")
+		give(target, "ours")
+		t.Log(name)
+		wantRefusal(t, target, source.Get("export").Body, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "the record "+uid)
+	}
+
+	d := start(t, "p", "target")
+	text := d.Get("projects/p/export").Body
+	d.Do("PATCH projects/p", `{"name":"renamed"}`)
+	wantRefusal(t, d, text, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "the project renamed")
+	wantRefusal(t, d, start(t, "free", "target").Get("export").Body, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "another project named target")
+	d.Start()
+	d.Do("POST projects/renamed/merge", `{"target":"target"}`)
+	wantRefusal(t, d, text, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "already has the event")
+}
+
+// hub returns a daemon whose project p has a run, a token, a stopped spoke and an unused invite.
+func hub(t *testing.T) (d *daemontest.Daemon, token string) {
+	t.Helper()
+	d = start(t, "p")
+	d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(d.Job("p", daemontest.Job)))
+	spoke := start(t)
+	spoke.Do("POST federation/join", `{"code":%q}`, d.Do("POST projects/p/federation/invites", `{"name":"edge"}`).Text("code"))
+	spoke.Stop()
+	d.Do("POST projects/p/federation/invites", `{"name":"unused"}`)
+	return d, d.Do("POST tokens", `{"actor":"analyst","role":"read","project":"p"}`).Text("plaintext")
+}
+
+func TestCopyOrMergeFromAnotherDaemonCannotPassForIt(t *testing.T) {
+	t.Parallel()
+	source, token := hub(t)
+	text, digest := source.Get(everything).Body, source.Do("POST verify", "").Text("projects.0.digest")
+	key, err := source.Config.Home.Key()
+	succeed(t, err)
+	merged := start(t, "own")
+	for d, opts := range map[*daemontest.Daemon]daemon.RestoreOptions{
+		merged: {Merge: true}, start(t): {NewInstance: true}, source: {NewInstance: true, Force: true},
+	} {
+		instance := d.Get("status").Text("instance_uid")
+		result := restore(t, d, text, opts)
+		if !result.Foreign || result.KeyRestored || result.Config != "" || len(result.Tokens)+len(result.Spokes) > 0 || !slices.Equal(result.Disabled, []string{"p"}) {
+			t.Errorf("%+v: got %+v", opts, result)
+		}
+		if kept := d.Get("status").Text("instance_uid") == instance; kept != opts.Merge {
+			t.Errorf("%+v: the daemon kept its identity: %t", opts, kept)
+		}
+		if own, _ := d.Config.Home.Key(); own == key {
+			t.Errorf("%+v: the daemon has the original's key", opts)
+		}
+		d.As(token).Try("GET projects/p", "").Refused(403, "token_invalid")
+		d.Get("projects/p/federation").Want("role", "local").Want("state", "disabled")
+		if !slices.Contains(d.Do("POST verify", "").Each("projects", "digest"), digest) {
+			t.Errorf("%+v: the project is not as it was", opts)
+		}
+	}
+	merged.Get("projects/own")
+}
+
+func TestMergeIntoTheSameDaemonBringsTheProjectsOwnAccessAlone(t *testing.T) {
+	t.Parallel()
+	d, token := hub(t)
+	d.Do("POST projects", `{"name":"other"}`)
+	wide := d.Do("POST tokens", `{"actor":"auditor","role":"read"}`).Text("plaintext")
+	other, p := d.Get("projects/other/export").Body, d.Get("projects/p/export").Body
+	restore(t, d, other, daemon.RestoreOptions{Force: true})
+	d.As(token).Try("GET projects", "").Refused(403, "token_invalid")
+
+	result := restore(t, d, p, daemon.RestoreOptions{Merge: true})
+	if result.Foreign || len(result.Tokens) != 1 || len(result.Spokes) != 1 || len(result.VoidedInvites) != 1 || result.KeyMissing != "" {
+		t.Errorf("got %+v", result)
+	}
+	d.Get("projects/other")
+	d.As(token).Get("projects/p/federation").Want("role", "hub")
+	d.As(wide).Try("GET projects", "").Refused(403, "token_invalid")
+}
+
+func TestOnlyTrustInTheEventsRestoresABackupOfDamagedProjections(t *testing.T) {
+	t.Parallel()
+	d := start(t, "p")
+	d.Issue("p", "conspicuous")
+	d.Stop()
+	sound := exported(t, d.Config.Home)
+	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
+		return store.Update(t.Context(), func(tx *fold.Tx) error { tx.Log().Drop(eventlog.Table{Name: "fold.index"}); return nil })
+	}))
+	text, opts := exported(t, d.Config.Home), daemon.RestoreOptions{Force: true}
+	if hint := wantRefusal(t, d, text, opts, proto.CodeValidation, "was damaged"); !strings.Contains(hint, "--trust-events") {
+		t.Errorf("the hint is %q", hint)
+	}
+	opts.TrustEvents = true
+	wantRefusal(t, d, strings.Replace(sound, "conspicuous", "altered", 1), opts, proto.CodeValidation, "line 3: ")
+	restore(t, d, text, opts)
+	if d.Get("export").Body != sound {
+		t.Error("the events did not restore the state from before the damage")
+	}
+}
+
+func TestEveryCrashPointOfASwapLeavesTheOldFilesOrTheNew(t *testing.T) {
+	t.Parallel()
+	stopped := func(project string) map[string]string {
+		d := start(t, project)
+		d.Stop()
+		files := contents(t, d.Config.Home)
+		return map[string]string{daemon.DatabaseFile: files[daemon.DatabaseFile], daemon.KeyFile: files[daemon.KeyFile], daemon.ConfigFile: "# " + project}
+	}
+	old, fresh := stopped("old"), stopped("new")
+	names := slices.Sorted(maps.Keys(old))
+	for by, next := range map[string]func(daemon.Home){
+		"export": func(home daemon.Home) { exported(t, home) },
+		"serve":  func(home daemon.Home) { daemontest.New(t, daemon.Config{Home: home}).Stop() },
+	} {
+		for _, dir := range []string{"staging", "pending"} {
+			// Each bit of subset stands for a file that is in the directory.
+			for subset := range 1 << len(names) {
+				home := daemon.Home(t.TempDir())
+				succeed(t, os.Mkdir(home.Path(dir), 0o700))
+				want, project := old, "old"
+				if dir == "pending" {
+					want, project = fresh, "new"
+				}
+				for i, name := range names {
+					inPlace := want[name]
+					if subset>>i&1 == 1 {
+						inPlace = old[name]
+						succeed(t, os.WriteFile(filepath.Join(home.Path(dir), name), []byte(fresh[name]), 0o600))
+					}
+					succeed(t, os.WriteFile(home.Path(name), []byte(inPlace), 0o600))
+				}
+				next(home)
+				got := contents(t, home)
+				if _, left := got[dir]; left || got[daemon.KeyFile] != want[daemon.KeyFile] || got[daemon.ConfigFile] != want[daemon.ConfigFile] ||
+					!strings.Contains(exported(t, home), fmt.Sprintf(`"name":%q`, project)) {
+					t.Errorf("%s after a crash with files %03b in %s: the home is not wholly the %s one", by, subset, dir, project)
+				}
+			}
+		}
+	}
+
+	home := daemon.Home(t.TempDir())
+	succeed(t, os.Mkdir(home.Path("pending"), 0o700), os.WriteFile(home.Path("pending/"+daemon.DatabaseFile), []byte(fresh[daemon.DatabaseFile]), 0o600))
+	if !strings.Contains(exported(t, home), `"name":"new"`) {
+		t.Error("a committed import into an empty home is lost")
+	}
+}
+
+func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
+	t.Parallel()
+	d := start(t, "p")
+	d.Stop()
+	home, table, key := d.Config.Home, eventlog.Table{Name: "federation.cursors"}, []byte("project")
+	sound := exported(t, home)
+	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+		return store.Update(t.Context(), func(tx *fold.Tx) error {
+			tx.Log().Put(table, key, []byte("cursor"))
+			tx.Log().Drop(eventlog.Table{Name: "log.streams"})
+			tx.Log().Drop(eventlog.Table{Name: "fold.projects"})
+			return nil
+		})
+	}))
+	damaged := contents(t, home)[daemon.DatabaseFile]
+	rebuilt, err := home.Rebuild(t.Context())
+	succeed(t, err)
+	if kept, _ := os.ReadFile(rebuilt.Replaced); string(kept) != damaged || len(rebuilt.Lost) > 0 || rebuilt.Events != 1 {
+		t.Errorf("got %+v, with %d bytes kept", rebuilt, len(kept))
+	}
+	_, err = home.Compact(t.Context())
+	succeed(t, err, home.WithStore(t.Context(), func(store *fold.Store) error {
+		return store.View(func(v *fold.View) error {
+			if got := v.Log().Get(table, key); !bytes.Equal(got, []byte("cursor")) {
+				t.Errorf("the cursor is %q", got)
+			}
+			return nil
+		})
+	}))
+	if exported(t, home) != sound {
+		t.Error("the state is not that from before the damage")
+	}
+}
