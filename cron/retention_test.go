@@ -106,6 +106,11 @@ func TestOnlyRunsThatFinishedAWholePeriodAgoArePruned(t *testing.T) {
 		w.jump(day)
 		w.prune()
 		w.wantRuns(running, resumed)
+		w.read(func(v *fold.View) {
+			if v.WasPruned(w.project, resumed) {
+				w.Error("a run that is going again lost its earlier outcome")
+			}
+		})
 		if after := w.lasting(); !maps.Equal(before, after) || after[proto.IssueCheckpointed] == 0 {
 			w.Errorf("the other events went from %v to %v", before, after)
 		}
@@ -132,6 +137,7 @@ func TestNothingIsPrunedWithoutAPeriodOrInAProjectThatIsArchivedOrDisabled(t *te
 				go cron.RunRetention(ctx, w.store, cron.Options{})
 				w.stop = func() { cancel(); synctest.Wait() }
 				w.pass(400 * day)
+				w.prune()
 				w.wantRuns(run)
 				hold(w, false)
 				w.pass(time.Second)

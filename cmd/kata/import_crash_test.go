@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +15,7 @@ import (
 )
 
 func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
-	t.Parallel()
+	// Not parallel: it needs a core with which to watch the import.
 	// whole returns a home's database, key and config, as the next command finds them.
 	whole := func(home daemon.Home) string {
 		if err := home.Settle(); err != nil {
@@ -59,9 +60,11 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 				input.Close()
 			}
 			for len(exited) == 0 && len(must(filepath.Glob(home.Path(moment)))) == 0 {
-				time.Sleep(20 * time.Microsecond)
+				runtime.Gosched() // the shortest sleep can outlast all the steps
 			}
-			time.Sleep(delay)
+			for since := time.Now(); time.Since(since) < delay; {
+				runtime.Gosched()
+			}
 			_ = cmd.Process.Kill() // it may have ended already
 			err := <-exited
 

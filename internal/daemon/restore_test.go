@@ -253,3 +253,24 @@ func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
 		t.Error("the state is not that from before the damage")
 	}
 }
+
+func TestRebuildNamesTheBookkeepingThatItCannotRead(t *testing.T) {
+	t.Parallel()
+	d := start(t, "p")
+	d.Stop()
+	home, size := d.Config.Home, os.Getpagesize()
+	sound, value := exported(t, home), bytes.Repeat([]byte("cursor"), size/8)
+	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+		return store.Update(t.Context(), func(tx *fold.Tx) error {
+			tx.Log().Put(eventlog.Table{Name: "federation.cursors"}, []byte("project"), value)
+			return nil
+		})
+	}))
+	file := []byte(contents(t, home)[daemon.DatabaseFile])
+	clear(file[bytes.Index(file, value)/size*size:][:size])
+	succeed(t, os.WriteFile(home.Path(daemon.DatabaseFile), file, 0o600))
+	rebuilt, err := home.Rebuild(t.Context())
+	if succeed(t, err); !slices.Equal(rebuilt.Lost, []string{"federation.cursors"}) || exported(t, home) != sound {
+		t.Errorf("got %+v", rebuilt)
+	}
+}
