@@ -8,6 +8,7 @@ package backup
 import (
 	"crypto/sha256"
 	"hash"
+	"regexp"
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
@@ -55,6 +56,18 @@ type meta struct {
 type Files struct {
 	// Key is the text of federation.key, and Config that of config.toml.
 	Key, Config string
+}
+
+// Withheld stands for the credentials in a config's URLs, in a backup that holds no key.
+const Withheld = "WITHHELD"
+
+var credentials = regexp.MustCompile(`://[^\s/@,"']+@`)
+
+func (f Files) config() string {
+	if f.Key != "" {
+		return f.Config
+	}
+	return credentials.ReplaceAllString(f.Config, "://"+Withheld+"@")
 }
 
 type file struct {

@@ -28,7 +28,12 @@ type ImportOptions struct {
 // Imported is what a backup held.
 type Imported struct {
 	proto.Verification
-	Files `json:"-"`
+	InstanceUID proto.UID `json:"instance_uid,omitzero"`
+	// LastEventAt is when its daemon last took in an event.
+	LastEventAt time.Time `json:"last_event_at,omitzero"`
+	// Partial says that it holds one project, and not the whole daemon.
+	Partial bool `json:"partial,omitzero"`
+	Files   `json:"-"`
 }
 
 // Import folds a backup into log, which must be new, and checks the result. A
@@ -49,6 +54,7 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOpti
 		return Imported{}, err
 	}
 	result := Imported{Verification: proto.Verification{OK: true, Events: im.stated.Counts[kindEvent]}, Files: im.files}
+	result.InstanceUID, result.LastEventAt, result.Partial = im.header.Instance, im.lastEventAt, !im.header.Project.IsZero()
 	var digesting sync.WaitGroup
 	var digestErr error
 	digesting.Go(func() {
@@ -67,10 +73,11 @@ type importer struct {
 	read  *ledger
 	batch batch
 
-	header  meta
-	files   Files
-	stated  end
-	endLine int
+	header      meta
+	files       Files
+	stated      end
+	endLine     int
+	lastEventAt time.Time
 }
 
 func (im *importer) count(l *line) {
@@ -114,6 +121,7 @@ func (im *importer) readRest(ctx context.Context) error {
 			}
 			return im.batch.flush(ctx)
 		case l.kind == kindEvent:
+			im.lastEventAt = l.at.ReceivedAt
 			err = im.batch.add(ctx, placed{event: l.event, at: l.at, line: l.number}, len(l.data))
 		case l.kind == kindKey:
 			im.files.Key, err = fileText(l)

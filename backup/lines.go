@@ -70,7 +70,7 @@ func (s *source) lines() {
 		s.record(kindKey, file{s.opts.Key})
 	}
 	if s.summary.Config = s.opts.Config != ""; s.summary.Config {
-		s.record(kindConfig, file{s.opts.Config})
+		s.record(kindConfig, file{s.opts.config()})
 	}
 	s.folded()
 	s.events()

@@ -51,8 +51,7 @@ func (l *line) parse() {
 	// cost. An event is decoded strictly, and any other line must equal one that is made anew.
 	text, err := jsontext.AppendFormat(make([]byte, 0, len(l.data)), l.data, canonicalForm)
 	if err != nil {
-		_, err = proto.Canonical(l.data) // for its wording
-		l.err = refuseLine(l.number, "this is not a whole backup record, so the file was cut short or altered: %v", err)
+		l.err = refuseLine(l.number, "this is not a whole backup record, so the file was cut short or altered")
 		return
 	}
 	var name []byte
@@ -80,7 +79,7 @@ func (l *line) unseal() {
 		l.event, err = fold.Unseal(e.Content, e.ContentHash)
 	}
 	if err != nil {
-		l.err = refuseLine(l.number, "%v", err)
+		l.err = refuseLine(l.number, "this is not an event as kata writes it, so the file was altered: %v", err)
 	}
 	l.at = fold.Placement{Project: cmp.Or(e.MergedInto, e.ProjectUID), Tag: e.HubTag, ID: e.ID, ReceivedAt: cmp.Or(e.ReceivedAt, e.CreatedAt)}
 }

@@ -1,6 +1,7 @@
 package cron
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -18,6 +19,8 @@ const (
 	maxCountScan = 200_000
 	// Expired runs wait this long at most, or a tenth of the retention, so that one event names many.
 	maxPruneDelay = time.Hour
+	// A restored retention may have been lengthened since. This gives spokes time to say so, and an admin to notice.
+	restoreHold = 24 * time.Hour
 )
 
 // SetRetention sets how long a project keeps finished runs, and has all of them looked at again.
@@ -26,6 +29,7 @@ func SetRetention(tx *fold.Tx, project proto.Project, actor string, retention pr
 		return project, err
 	}
 	tx.SetPruneCursor(project.UID, 0)
+	tx.HoldPruning(project.UID, tx.Now())
 	project.Retention = retention
 	return project, nil
 }
@@ -37,6 +41,10 @@ func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention)
 		return status, err
 	}
 	scanned := 0
+	status.HeldUntil, _ = v.PruneHold(project)
+	if !status.HeldUntil.After(v.Now()) {
+		status.HeldUntil = time.Time{}
+	}
 	for event := range expired(v, project, retention) {
 		if scanned++; scanned > maxCountScan {
 			status.Capped = true
@@ -88,6 +96,12 @@ func expired(v *fold.View, project proto.UID, retention proto.Retention) iter.Se
 // Prune takes one turn at removing a project's expired runs, and returns how many it removed.
 // It does nothing on a daemon that does not own the project.
 func Prune(tx *fold.Tx, project proto.UID) (runs int, err error) {
+	if until, held := tx.PruneHold(project); held {
+		if until.IsZero() {
+			tx.HoldPruning(project, tx.Now().Add(restoreHold))
+		}
+		return 0, nil
+	}
 	byActor, scanned, last := map[string]*proto.Prune{}, 0, int64(0)
 	for event := range expired(tx.View, project, retentionOf(tx.View, project)) {
 		if last = event.ID; !event.Run.IsZero() {
@@ -134,6 +148,9 @@ func (pruning) Due(v *fold.View, project, _ proto.UID) (time.Time, error) {
 	retention := retentionOf(v, project)
 	if retention.KeepRunsSeconds == 0 {
 		return time.Time{}, nil
+	}
+	if until, held := v.PruneHold(project); held {
+		return cmp.Or(until, v.Now()), nil
 	}
 	for event := range v.Aging(project) {
 		return expiry(v, &event, retention).Add(min(retention.KeepRuns()/10, maxPruneDelay)), nil

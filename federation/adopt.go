@@ -35,6 +35,16 @@ func toAdopt(v *fold.View, code *joinCode) (local proto.Project, last proto.UID,
 	return local, last, nil
 }
 
+// closeHistory gives a project that is to be adopted a last event that cannot be
+// pruned, since a hub knows that an adoption is over by holding it.
+func closeHistory(tx *fold.Tx, code *joinCode) error {
+	local, last, err := toAdopt(tx.View, code)
+	if r, ok := tx.Log().Lookup(last); err != nil || !ok || tx.Event(r).Type != proto.RunObserved {
+		return err
+	}
+	return tx.Emit(fold.Draft{Project: local.UID, Type: proto.ProjectRenamed, Actor: proto.SystemActor, Payload: &proto.ProjectName{Name: local.Name}})
+}
+
 // checkAdoption is the hub's look at a join that brings a project along, or
 // that follows one whose history this hub does not have whole.
 func checkAdoption(v *fold.View, e *proto.Enrollment, req *request) error {

@@ -58,12 +58,19 @@ func checkUnpushed(v *fold.View, code *joinCode) error {
 func join(ctx context.Context, store *fold.Store, j joining, send exchange) error {
 	code, replace := j.code, j.replace
 	req := &request{Enrollment: code.Enrollment, Nonce: rand.Text(), Instance: store.Instance(), Proof: code.proof(j.key)}
-	if err := store.View(func(v *fold.View) error {
+	if err := store.Update(ctx, func(tx *fold.Tx) error {
+		v := tx.View
+		if err := cmp.Or(checkJoin(v, code, replace), j.authorize(v)); err != nil {
+			return err
+		}
+		if err := closeHistory(tx, code); err != nil {
+			return err
+		}
 		req.hello = helloOf(v, code.Project)
 		local, last, err := toAdopt(v, code)
 		old := v.Binding(code.Project)
 		req.AdoptThrough, req.AdoptRequires = cmp.Or(last, old.AdoptThrough), local.Requires
-		if err := cmp.Or(checkJoin(v, code, replace), err); err != nil || j.force {
+		if err != nil || j.force {
 			return err
 		}
 		if old.Hub.Key != code.Hub.Key {

@@ -145,11 +145,43 @@ func TestAdoptionStaysOverWhenItsRunsExpire(t *testing.T) {
 	spoke.Do("POST projects", `{"name":"p"}`)
 	job := spoke.Do("POST projects/p/cron/jobs", `{"name":"own","definition":%s}`, daemontest.Job)
 	spoke.finishRun(job)
-	last := spoke.finishRun(job)
+	spoke.finishRun(job)
 	spoke.Do("POST federation/join", `{"code":%q}`, hub.invite(`{"name":"edge","adopt":true,"grant":"write"}`))
 	hub.converge(spoke)
 	hub.age()
 	hub.converge(spoke)
-	hub.wantRuns(last)
+	hub.wantRuns()
 	hub.status().Want("spokes.0.state", "joined")
+}
+
+func TestRestoredHubDoesNotPruneByARetentionThatWasSinceLifted(t *testing.T) {
+	hub, job := retaining(t)
+	spoke := hub.spoke(`{"name":"edge"}`)
+	run := hub.finishRun(job)
+	putBack := hub.export()
+	hub.Do("PUT projects/p/retention", `{"keep_runs_seconds":0}`)
+	hub.converge(spoke)
+	spoke.Stop()
+	putBack()
+	hub.Advance(72 * time.Hour)
+	hub.Start()
+	daemontest.Eventually(t, "pruning is held", func() bool { return hub.Get("projects/p/retention").Raw("held_until") != "" })
+	spoke.Start()
+	hub.converge(spoke)
+	hub.wantRuns(run)
+
+	hub.Do("PUT projects/p/retention", `{"keep_runs_seconds":3600}`)
+	hub.age()
+	hub.wantRuns()
+}
+
+func TestMergeThatWouldShortenARetentionIsRefused(t *testing.T) {
+	d := newNode(t)
+	d.Do("POST projects", `{"name":"p"}`)
+	d.Do("POST projects", `{"name":"noisy"}`)
+	d.finishRun(d.Job("p", daemontest.Job))
+	d.Do("PUT projects/noisy/retention", `{"keep_runs_seconds":3600}`)
+	d.Try("POST projects/p/merge", `{"target":"noisy"}`).Refused(409, "conflict", "would prune")
+	d.Do("PUT projects/p/retention", `{"keep_runs_seconds":3600}`)
+	d.Do("POST projects/p/merge", `{"target":"noisy"}`)
 }

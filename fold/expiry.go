@@ -29,17 +29,9 @@ func (v *View) Aging(project proto.UID) iter.Seq[Aging] {
 	if cursor := v.tx.Get(pruneCursorsTable, project[:]); len(cursor) == 8 {
 		after = int64(binary.BigEndian.Uint64(cursor))
 	}
-	// A hub knows that an adoption is over by holding its last event.
-	needed := map[proto.UID]bool{}
-	for e := range v.Enrollments() {
-		if r, ok := v.tx.Lookup(e.AdoptThrough); ok {
-			last := v.unfold(r)
-			needed[subject(last.Content, last.payload)] = true
-		}
-	}
 	return each(v.tx.Stream(project, after), func(r eventlog.Record) (Aging, bool) {
 		aging, e := Aging{ID: r.Seq, ReceivedAt: time.UnixMilli(r.ReceivedMS).UTC()}, v.unfold(r)
-		if run, ok := e.payload.(*proto.RunDocument); ok && run.Status.Finished() && !needed[run.UID] {
+		if run, ok := e.payload.(*proto.RunDocument); ok && run.Status.Finished() {
 			if row, _ := v.runRow(project, run.UID); row.Seq == r.Seq {
 				aging.Run, aging.Actor, aging.Clock = run.UID, e.Actor, e.Clock()
 			}
@@ -51,4 +43,19 @@ func (v *View) Aging(project proto.UID) iter.Seq[Aging] {
 // SetPruneCursor makes Aging go on after the event with the given ID.
 func (t *Tx) SetPruneCursor(project proto.UID, id int64) {
 	t.tx.Put(pruneCursorsTable, project[:], binary.BigEndian.AppendUint64(nil, uint64(id)))
+}
+
+var pruneHoldsTable = eventlog.Table{Name: "retention.holds"} // project -> when the hold ends
+
+// PruneHold reports whether pruning is held, and until when. The time is zero if the hold has yet to begin.
+func (v *View) PruneHold(project proto.UID) (until time.Time, held bool) {
+	until, held = load[time.Time](v, pruneHoldsTable, project[:])
+	return until, held && (until.IsZero() || until.After(v.now))
+}
+
+// HoldPruning sets what PruneHold returns. A time that has passed ends the hold.
+func (t *Tx) HoldPruning(project proto.UID, until time.Time) {
+	if t.save(pruneHoldsTable, project[:], until); !until.IsZero() && !until.After(t.now) {
+		t.tx.Delete(pruneHoldsTable, project[:])
+	}
 }

@@ -37,7 +37,9 @@ type RetentionStatus struct {
 	KeepRunsSeconds int64 `json:"keep_runs_seconds"`
 	// Pruning says that this daemon is the one that prunes: it owns the project, which is not archived.
 	Pruning bool `json:"pruning"`
-	Expired int  `json:"expired_runs"`
+	// HeldUntil is when pruning goes on after a restore, unless the retention is set before then.
+	HeldUntil time.Time `json:"held_until,omitzero"`
+	Expired   int       `json:"expired_runs"`
 	// Capped says that counting stopped at its limit, and there may be more.
 	Capped bool `json:"capped,omitzero"`
 }

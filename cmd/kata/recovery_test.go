@@ -129,12 +129,13 @@ func (d *drill) play(title string) {
 	delete(d.unplayed, title)
 	for _, part := range parts[1:] {
 		name, script, _ := strings.Cut(part, "\n")
-		before, after, serves := strings.Cut(script, "kata serve &\n")
+		before, rest, serves := strings.Cut(script, "kata serve ")
+		flags, after, _ := strings.Cut(rest, "&\n")
 		if d.on(name, before); serves {
 			if config, _ := os.ReadFile(d.path(name, daemon.ConfigFile)); name == "hub" && !bytes.Contains(config, []byte(d.address)) {
 				d.Fatalf("%q starts the hub without its settings: %s", title, config)
 			}
-			d.start(name)
+			d.start(name, strings.Fields(flags)...)
 			d.on(name, after)
 		}
 	}
@@ -221,9 +222,10 @@ func TestTheRecoveryPageLosesNothingAndDoublesNoChild(t *testing.T) {
 	d.destroy("hub")
 	runs = append(runs, d.observe("east"), d.observe("west"))
 	d.play("Restore the hub")
-	d.await("three children", func() bool { return len(children()) == 3 })
 	d.play("Bring the spokes back")
 	d.play("Check the result")
+	d.kill("hub")
+	d.start("hub")
 	d.agree(runs, issues)
 
 	d.kill("hub")

@@ -32,6 +32,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			}
 			if result.OK {
 				p.line("OK: %s.", count(result.Events, "event"))
+				drawOrigin(p, &result)
 				drawDigests(p, result.Projects)
 			}
 		}); err != nil || result.OK {
@@ -44,20 +45,19 @@ func (a *app) verifyCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) verify(input string) (result proto.Verification, err error) {
+func (a *app) verify(input string) (result backup.Imported, err error) {
 	if a.given("input") {
-		err = a.readBackup(input, "Verifying", func(r io.Reader) error {
-			imported, err := backup.Rehearse(a.ctx, r, backup.VerifyOptions{})
-			result = imported.Verification
+		err = a.readBackup(input, "Verifying", func(r io.Reader) (err error) {
+			result, err = backup.Rehearse(a.ctx, r, backup.VerifyOptions{})
 			return err
 		})
 		return result, err
 	}
 	defer dismiss(a.bar("Verifying", -1))
 	err = a.runningOrStopped(
-		func(c *client.Client) (err error) { result, err = c.Verify(a.ctx); return err },
+		func(c *client.Client) (err error) { result.Verification, err = c.Verify(a.ctx); return err },
 		func(h daemon.Home, store *fold.Store) (err error) {
-			result, err = backup.Verify(a.ctx, store, backup.VerifyOptions{ScratchDir: string(h)})
+			result.Verification, err = backup.Verify(a.ctx, store, backup.VerifyOptions{ScratchDir: string(h)})
 			return err
 		})
 	return result, err

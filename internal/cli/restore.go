@@ -11,6 +11,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/internal/backupfile"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/proto"
@@ -82,9 +83,17 @@ func (a *app) importCommand() *cobra.Command {
 	return cmd
 }
 
+func drawOrigin(p page, b *backup.Imported) {
+	p.field("Backup of", b.InstanceUID)
+	p.field("Last event", b.LastEventAt)
+	if b.Partial {
+		p.field("Holds", "one project, not the whole daemon")
+	}
+}
+
 func drawRestored(p page, r *daemon.Restored) {
-	p.field("Instance", r.InstanceUID)
-	p.field("Last event", r.LastEventAt)
+	drawOrigin(p, &r.Imported)
+	p.field("Instance here", r.NewInstanceUID)
 	if r.KeyRestored {
 		p.field("Key", "restored")
 	}
@@ -121,6 +130,12 @@ func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
 	case proto.RoleSpoke:
 		warnings = append(warnings, "the backup holds no key. Unless this home has the spoke's old "+daemon.KeyFile+", it needs a new invite and `kata federation join --replace`; its unpushed work is kept")
 	}
+	if len(r.Removed) > 0 {
+		warnings = append(warnings, fmt.Sprintf("the backup does not hold %s, which only the old database now has", strings.Join(r.Removed, ", ")))
+	}
+	if len(r.Retaining) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s has a retention, which may have been changed since the backup. Pruning waits for a day from the daemon's start, or until `kata retention set`", strings.Join(r.Retaining, ", ")))
+	}
 	if len(r.Disabled) > 0 {
 		warnings = append(warnings, fmt.Sprintf("federation is disabled for %s, which delivers nothing here until `kata federation enable`; first make sure that no other daemon does", strings.Join(r.Disabled, ", ")))
 	}
@@ -133,6 +148,9 @@ func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
 	var settings map[string]any
 	_, _ = a.readTOML(r.Config, &settings) // the daemon reports a config that cannot be read
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if strings.Contains(fmt.Sprint(settings[key]), "://"+backup.Withheld+"@") {
+			warnings = append(warnings, fmt.Sprintf("the setting %s had credentials, which a backup without keys leaves out; put them in place of %s", key, backup.Withheld))
+		}
 		if path, _ := settings[key].(string); path != "" && slices.Contains([]string{"tls-cert", "tls-key", "nats-creds", "nats-ca"}, flagName(key)) {
 			if _, err := os.Stat(path); err != nil {
 				warnings = append(warnings, fmt.Sprintf("the setting %s names %s, which is not on this machine, and no backup holds it", key, path))

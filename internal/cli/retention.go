@@ -60,7 +60,7 @@ func (a *app) retentionCommand() *cobra.Command {
 		if err == nil && !dryRun && !yes && !a.json && s.Expired > 0 {
 			err = a.ask(fmt.Sprintf("This removes %s for good, on the spokes too. Go on?", describeExpired(&s)), "the retention was left as it was")
 		}
-		if err == nil && !dryRun {
+		if s.HeldUntil = (time.Time{}); err == nil && !dryRun {
 			_, err = p.SetRetention(a.ctx, proto.RetentionRequest{Actor: a.actor(), KeepRunsSeconds: &retention.KeepRunsSeconds})
 		}
 		if err != nil {
@@ -90,6 +90,9 @@ func (a *app) showRetention(s *proto.RetentionStatus, dryRun bool) error {
 		p.line("Finished runs %s %s.", kept, describeRetention(s.KeepRunsSeconds))
 		if s.Expired > 0 {
 			p.line("The daemon %s %s older than that.", pruned, describeExpired(s))
+		}
+		if !s.HeldUntil.IsZero() {
+			p.line("The daemon was restored, and prunes nothing until %s or until the retention is set.", text(s.HeldUntil))
 		}
 		if s.KeepRunsSeconds > 0 && !s.Pruning {
 			p.line("This daemon prunes nothing itself: only a project's enabled owner does, and not while it is archived.")

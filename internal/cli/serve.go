@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -82,6 +83,9 @@ func (a *app) serveCommand() *cobra.Command {
 		cfg.Features = proto.ParseFeatures(features)
 		cfg.Now = func() time.Time { return time.Now().Add(offset) }
 		cfg.Logger = hclog.New(&hclog.LoggerOptions{Name: "kata", Output: a.err, Level: hclog.LevelFromString(level), JSONFormat: a.json})
+		if offset != 0 && cfg.Backups.Dir != "" {
+			cfg.Logger.Warn("backups are made, named and rotated by the shifted clock; rehearse with another --backup-dir")
+		}
 		return daemon.Run(a.ctx, cfg)
 	})
 	cmd.Long = "Run the daemon, with its state in KATA_HOME (default ~/.kata). config.toml there may hold any of these flags."
@@ -96,6 +100,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&cfg.NATS.CAFile, "nats-ca", "", "PEM authorities to trust for an existing deployment")
 	flags.StringVar(&cfg.Timezone, "timezone", "UTC", "default IANA zone of issue dates")
 	flags.DurationVar(&cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")
+	flags.DurationVar(&cfg.HoldDelivery, "hold-delivery", 0, "deliver nothing for this long after the start, so that spokes can first heal a restored hub")
 	flags.StringVar(&features, "features", proto.SupportedFeatures().String(), "features to support; hold some back during a rolling upgrade")
 	flags.DurationVar(&offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
 	flags.StringVar(&cfg.Backups.Dir, "backup-dir", "", "make backups in this directory, best on another disk")
@@ -138,7 +143,12 @@ func (a *app) applyConfig(path string) (string, error) {
 			settings[flag.Name] = flag.Value.String()
 		}
 	})
-	delete(settings, "clock-offset") // a rehearsal's, which must not follow a backup
+	// These are for one start, and must not follow a backup.
+	delete(settings, "clock-offset")
+	delete(settings, "hold-delivery")
+	if dir, _ := settings["backup-dir"].(string); dir != "" {
+		settings["backup-dir"], _ = filepath.Abs(dir)
+	}
 	data, err := toml.Marshal(settings)
 	return string(data), err
 }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"slices"
 	"context"
 	"errors"
 	"io"
@@ -116,11 +117,19 @@ func (b *backups) succeeded(at time.Time) {
 	b.status.NextAt, _ = b.when.Next(at)
 }
 
-func (b *backups) failed(err error, retryAt time.Time) {
-	b.logger.Error("the scheduled backup failed", "error", err)
+func (b *backups) postpone(until time.Time, failure string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.status.LastError, b.status.NextAt = err.Error(), retryAt
+	b.status.LastError, b.status.NextAt = failure, until
+}
+
+// awaitsRestore reports whether the daemon is empty and the directory has another's
+// backups, as after a start on a new disk. Its own would then pass for the newest.
+func (b *backups) awaitsRestore() (empty bool) {
+	// Damage is for the backup to report.
+	_ = b.store.View(func(v *fold.View) error { empty = v.Log().Len() == 0; return nil })
+	names, _ := fs.Glob(os.DirFS(b.Dir), "kata-*"+backupSuffix)
+	return empty && slices.ContainsFunc(names, func(name string) bool { return !strings.HasPrefix(name, b.prefix) })
 }
 
 func (b *backups) run(ctx context.Context) {
@@ -138,12 +147,17 @@ func (b *backups) run(ctx context.Context) {
 		if now.Before(next) {
 			continue
 		}
+		if b.awaitsRestore() {
+			b.postpone(now.Add(min(b.sweep, time.Second)), "")
+			continue
+		}
 		at := now.Truncate(time.Second)
 		switch err := b.write(ctx, at); {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			b.failed(err, b.store.Now().Add(retry))
+			b.logger.Error("the scheduled backup failed", "error", err)
+			b.postpone(b.store.Now().Add(retry), err.Error())
 			retry = min(2*retry, maxBackupRetry)
 		default:
 			retry = b.sweep

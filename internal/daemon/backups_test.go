@@ -57,6 +57,7 @@ func TestRotationKeepsTheNewestAndTouchesNoOtherFile(t *testing.T) {
 	other.Stop()
 
 	d := backingUp(t, daemon.Backups{Dir: dir})
+	d.Do("POST projects", `{"name":"own"}`)
 	made := []string{awaitBackup(t, d, "")}
 	renamed, unfinished := made[0]+".keep", filepath.Join(dir, "."+filepath.Base(made[0])+"123")
 	succeed(t, os.WriteFile(renamed, nil, 0o600), os.WriteFile(unfinished, nil, 0o600))

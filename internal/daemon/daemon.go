@@ -49,11 +49,13 @@ type Config struct {
 	NATS                      federation.Fabric
 	Timezone                  string
 	SweepInterval             time.Duration
-	Features                  proto.Features
-	Now                       func() time.Time
-	Logger                    hclog.Logger
-	Version                   string
-	Backups                   Backups
+	// HoldDelivery puts off the daemon's own scheduled work after its start.
+	HoldDelivery time.Duration
+	Features     proto.Features
+	Now          func() time.Time
+	Logger       hclog.Logger
+	Version      string
+	Backups      Backups
 	// Settings is a config.toml that would start the daemon as it is.
 	Settings string
 	// Ready, if set, is called once requests are being served.
@@ -125,17 +127,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	background.Go(func() {
-		cron.RunDelivery(ctx, store, cron.Options{Logger: cfg.Logger.Named("delivery"), SweepInterval: cfg.SweepInterval})
-	})
-	background.Go(func() {
-		cron.RunRetention(ctx, store, cron.Options{Logger: cfg.Logger.Named("retention"), SweepInterval: cfg.SweepInterval})
-	})
-	for name, work := range map[string]agenda.Work{"dates": tracker.DateSweeper{Timezone: cfg.Timezone}, "recurrences": tracker.Recurrences{}} {
-		background.Go(func() {
-			agenda.Run(ctx, work, agenda.Options{Store: store, Logger: cfg.Logger.Named(name), Sweep: cfg.SweepInterval})
-		})
-	}
+	background.Go(func() { runScheduled(ctx, &cfg, store) })
 	opts := api.Options{
 		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
 		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
@@ -147,6 +139,26 @@ func run(ctx context.Context, cfg Config) (err error) {
 		background.Go(func() { backups.run(ctx) })
 	}
 	return serve(ctx, &cfg, listener, runtime, api.New(opts))
+}
+
+func runScheduled(ctx context.Context, cfg *Config, store *fold.Store) {
+	select {
+	case <-time.After(cfg.HoldDelivery):
+	case <-ctx.Done():
+		return
+	}
+	var all sync.WaitGroup
+	for name, run := range map[string]func(context.Context, *fold.Store, cron.Options){"delivery": cron.RunDelivery, "retention": cron.RunRetention} {
+		all.Go(func() {
+			run(ctx, store, cron.Options{Logger: cfg.Logger.Named(name), SweepInterval: cfg.SweepInterval})
+		})
+	}
+	for name, work := range map[string]agenda.Work{"dates": tracker.DateSweeper{Timezone: cfg.Timezone}, "recurrences": tracker.Recurrences{}} {
+		all.Go(func() {
+			agenda.Run(ctx, work, agenda.Options{Store: store, Logger: cfg.Logger.Named(name), Sweep: cfg.SweepInterval})
+		})
+	}
+	all.Wait()
 }
 
 func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {

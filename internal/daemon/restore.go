@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/eventlog"
@@ -43,6 +44,7 @@ func (h Home) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (re
 			if err := job.stage(ctx, r); err != nil || !occupied || opts.Merge {
 				return err
 			}
+			result.Removed = h.projectsBeyond(result.Projects)
 			result.Replaced, err = h.keep(staging, DatabaseFile)
 			return err
 		})
@@ -63,6 +65,26 @@ func (h Home) occupied() (occupied bool, err error) {
 		err = errors.Join(log.View(func(tx *eventlog.Tx) error { occupied = tx.Len() > 0 || tx.Head().Seq > 0; return nil }), log.Close())
 	}
 	return occupied || err != nil, nil
+}
+
+// projectsBeyond names the home's projects that are not among the given ones, as far as it can be read.
+func (h Home) projectsBeyond(kept []proto.ProjectDigest) (names []string) {
+	log, err := h.openLog(eventlog.Options{ReadOnly: true})
+	if err != nil {
+		return nil
+	}
+	defer log.Close()
+	_ = withStore(context.Background(), log, func(store *fold.Store) error {
+		return store.View(func(v *fold.View) error {
+			for project := range v.Projects() {
+				if !slices.ContainsFunc(kept, func(d proto.ProjectDigest) bool { return d.UID == project.UID }) {
+					names = append(names, project.Name)
+				}
+			}
+			return nil
+		})
+	})
+	return names
 }
 
 type restore struct {
@@ -94,13 +116,8 @@ func (r *restore) read(ctx context.Context, in io.Reader, log *eventlog.Log, the
 	if err != nil {
 		return err
 	}
-	r.result.Verification, r.files = imported.Verification, imported.Files
-	return withStore(ctx, log, func(store *fold.Store) error {
-		if err := store.View(r.result.noteLastEvent); err != nil {
-			return err
-		}
-		return then(store)
-	})
+	r.result.Imported, r.files = imported, imported.Files
+	return withStore(ctx, log, then)
 }
 
 func (r *restore) transplant(ctx context.Context, from *fold.Store) error {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
@@ -11,10 +12,9 @@ import (
 
 // Restored is the outcome of a restore, with all that an administrator must know before starting the daemon.
 type Restored struct {
-	proto.Verification
-	InstanceUID proto.UID `json:"instance_uid"`
-	// LastEventAt is when the backed-up daemon last took in an event. Revocations after it are lost.
-	LastEventAt time.Time `json:"last_event_at,omitzero"`
+	backup.Imported
+	// NewInstanceUID is the home's identity, if that is not the backup's.
+	NewInstanceUID proto.UID `json:"new_instance_uid,omitzero"`
 	// Foreign says that the projects came without their daemon's identity, tokens and spokes.
 	Foreign bool `json:"foreign,omitzero"`
 
@@ -31,6 +31,9 @@ type Restored struct {
 	VoidedInvites []Member      `json:"voided_invites"`
 	// Disabled names the projects that deliver nothing until they are enabled.
 	Disabled []string `json:"disabled_projects,omitempty"`
+	// Retaining names the projects whose pruning is held for now, and Removed those that the home no longer has.
+	Retaining []string `json:"pruning_held,omitempty"`
+	Removed   []string `json:"removed_projects,omitempty"`
 	// KeyMissing is the role in which peers will not know the daemon, since it lacks its old key.
 	KeyMissing proto.Role `json:"key_missing,omitzero"`
 }
@@ -43,21 +46,20 @@ type Member struct {
 	Address string `json:"address"`
 }
 
-func (r *Restored) noteLastEvent(v *fold.View) error {
-	if last, ok := v.Log().At(v.Log().Head().Seq); ok {
-		r.LastEventAt = time.UnixMilli(last.ReceivedMS).UTC()
-	}
-	return nil
-}
-
 // review voids the restored projects' unused invites, and notes who has access to them again.
 func (r *Restored) review(tx *fold.Tx, key string, merged bool) error {
-	r.InstanceUID = tx.Instance()
+	if tx.Instance() != r.InstanceUID {
+		r.NewInstanceUID = tx.Instance()
+	}
 	names := map[proto.UID]string{}
 	var projects []proto.UID
 	for _, project := range r.Projects {
 		names[project.UID], projects = project.Name, append(projects, project.UID)
 		binding := tx.Binding(project.UID)
+		if found, _ := tx.Project(project.UID); found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
+			tx.HoldPruning(project.UID, time.Time{})
+			r.Retaining = append(r.Retaining, project.Name)
+		}
 		if binding.Disabled {
 			r.Disabled = append(r.Disabled, project.Name)
 		}

@@ -78,10 +78,15 @@ func (h Home) finishSwap() error {
 
 // swap puts the files that stage makes in the place of the home's own. The home must be locked.
 func (h Home) swap(stage func(staging Home) error) error {
+	if _, err := os.Readlink(h.Path(DatabaseFile)); err == nil {
+		return proto.Errorf(proto.CodeConflict, "%s is a symbolic link, which replacing it would cut", h.Path(DatabaseFile)).
+			WithHint("move the database into the home; to keep it on another disk, link the whole home")
+	}
 	staging := Home(h.Path(stagingDir))
 	err := os.Mkdir(string(staging), 0o700)
 	for _, step := range []func() error{
 		func() error { return stage(staging) },
+		func() error { return h.handOver(staging) },
 		func() error { return durable.SyncDir(string(staging)) },
 		func() error { return os.Rename(string(staging), h.Path(pendingDir)) },
 		func() error { return durable.SyncDir(string(h)) },
@@ -94,6 +99,20 @@ func (h Home) swap(stage func(staging Home) error) error {
 		return errors.Join(err, os.RemoveAll(string(staging)))
 	}
 	return h.finishSwap()
+}
+
+// handOver gives what root has staged to the home's owner, whose daemon must open it.
+func (h Home) handOver(staging Home) error {
+	info, err := os.Stat(string(h))
+	if err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	files, err := os.ReadDir(string(staging))
+	for _, file := range files {
+		err = errors.Join(err, os.Lchown(staging.Path(file.Name()), int(owner.Uid), int(owner.Gid)))
+	}
+	return errors.Join(err, os.Lchown(string(staging), int(owner.Uid), int(owner.Gid)))
 }
 
 // keep has a swap leave one of the home's present files under another name, and returns its path.

@@ -74,6 +74,12 @@ func MergeProjects(tx *fold.Tx, source, target proto.Project, actor string) (pro
 	if err := checkTransfer(tx.View, "merge", source, target); err != nil {
 		return target, err
 	}
+	if keep := target.KeepRunsSeconds; keep > 0 && (source.KeepRunsSeconds == 0 || source.KeepRunsSeconds > keep) {
+		for range tx.StoredRuns(source.UID) {
+			return target, proto.Errorf(proto.CodeConflict, "project %s keeps finished runs for %s only, so the merge would prune runs that %s keeps", target.Name, target.KeepRuns(), source.Name).
+				WithHint("first give both the same retention, with `kata retention set`")
+		}
+	}
 	err := tx.Merge(source.UID, target.UID, actor)
 	target, _ = tx.Project(target.UID)
 	return target, err

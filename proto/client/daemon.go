@@ -72,7 +72,7 @@ func (c *Client) Export(ctx context.Context, opts ExportOptions) (*Backup, error
 	if opts.Project != "" {
 		path = c.Project(opts.Project).path + path
 	}
-	res, err := c.open(ctx, request{method: http.MethodGet, path: path, query: values("with_keys", opts.WithKeys, "with_config", opts.WithConfig)}) //nolint:bodyclose // the caller does
+	res, err := c.open(ctx, request{method: http.MethodGet, path: path, query: values("with_keys", opts.WithKeys, "with_config", opts.WithConfig)})
 	if err != nil {
 		return nil, err
 	}
