@@ -3,12 +3,15 @@ package cli
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/internal/backupfile"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/proto"
@@ -18,6 +21,9 @@ import (
 func (a *app) localHome() (daemon.Home, error) {
 	if a.remote() != "" {
 		return "", usage("%s works on KATA_HOME on this machine, not on --server or KATA_SERVER", a.cmd.Name())
+	}
+	if a.given("project") {
+		return "", usage("--project: %s works on all projects; only export takes one", a.cmd.Name())
 	}
 	return home()
 }
@@ -44,9 +50,6 @@ func (a *app) importCommand() *cobra.Command {
 	var input string
 	var opts daemon.RestoreOptions
 	cmd := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, func([]string) error {
-		if a.given("project") {
-			return usage("--project: import takes all that the backup holds; export one project to import one")
-		}
 		h, err := a.localHome()
 		if err != nil {
 			return err
@@ -60,7 +63,7 @@ func (a *app) importCommand() *cobra.Command {
 			daemon.Restored
 			Warnings []string `json:"warnings,omitempty"`
 		}{restored, warnings}, func(p page) {
-			p.line("Restored %d events into %s.", restored.Events, h)
+			p.line("Restored %s into %s.", count(restored.Events, "event"), h)
 			drawRestored(p, &restored)
 			for _, warning := range warnings {
 				p.line("")
@@ -75,14 +78,22 @@ func (a *app) importCommand() *cobra.Command {
 	flags.BoolVar(&opts.Merge, "merge", false, "add the backup's projects to the data that is there")
 	flags.BoolVar(&opts.NewInstance, "new-instance", false, "make a copy of the projects, without the original's identity, tokens, spokes or keys")
 	flags.BoolVar(&opts.TrustEvents, "trust-events", false, "restore from the events alone a backup whose source had damaged projections")
-	cmd.MarkFlagsOneRequired("input")
+	require(cmd, "input")
 	cmd.MarkFlagsMutuallyExclusive("force", "merge")
 	return cmd
 }
 
+func drawOrigin(p page, b *backup.Imported) {
+	p.field("Backup of", b.InstanceUID)
+	p.field("Last event", b.LastEventAt)
+	if b.Partial {
+		p.field("Holds", "one project, not the whole daemon")
+	}
+}
+
 func drawRestored(p page, r *daemon.Restored) {
-	p.field("Instance", r.InstanceUID)
-	p.field("Last event", r.LastEventAt)
+	drawOrigin(p, &r.Imported)
+	p.field("Instance here", r.NewInstanceUID)
 	if r.KeyRestored {
 		p.field("Key", "restored")
 	}
@@ -119,6 +130,12 @@ func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
 	case proto.RoleSpoke:
 		warnings = append(warnings, "the backup holds no key. Unless this home has the spoke's old "+daemon.KeyFile+", it needs a new invite and `kata federation join --replace`; its unpushed work is kept")
 	}
+	if len(r.Removed) > 0 {
+		warnings = append(warnings, fmt.Sprintf("the backup does not hold %s, which only the old database now has", strings.Join(r.Removed, ", ")))
+	}
+	if len(r.Retaining) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s has a retention, which may have been changed since the backup. Pruning waits for a day from the daemon's start, or until `kata retention set`", strings.Join(r.Retaining, ", ")))
+	}
 	if len(r.Disabled) > 0 {
 		warnings = append(warnings, fmt.Sprintf("federation is disabled for %s, which delivers nothing here until `kata federation enable`; first make sure that no other daemon does", strings.Join(r.Disabled, ", ")))
 	}
@@ -130,8 +147,11 @@ func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
 	}
 	var settings map[string]any
 	_, _ = a.readTOML(r.Config, &settings) // the daemon reports a config that cannot be read
-	for _, key := range []string{"tls-cert", "tls-key", "nats-creds", "nats-ca"} {
-		if path, _ := settings[key].(string); path != "" {
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if strings.Contains(fmt.Sprint(settings[key]), "://"+backup.Withheld+"@") {
+			warnings = append(warnings, fmt.Sprintf("the setting %s had credentials, which a backup without keys leaves out; put them in place of %s", key, backup.Withheld))
+		}
+		if path, _ := settings[key].(string); path != "" && slices.Contains([]string{"tls-cert", "tls-key", "nats-creds", "nats-ca"}, flagName(key)) {
 			if _, err := os.Stat(path); err != nil {
 				warnings = append(warnings, fmt.Sprintf("the setting %s names %s, which is not on this machine, and no backup holds it", key, path))
 			}
