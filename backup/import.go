@@ -28,7 +28,8 @@ type ImportOptions struct {
 // Imported is what a backup held.
 type Imported struct {
 	proto.Verification
-	InstanceUID proto.UID `json:"instance_uid,omitzero"`
+	// SourceUID is the instance that made it.
+	SourceUID proto.UID `json:"source_instance_uid,omitzero"`
 	// LastEventAt is when its daemon last took in an event.
 	LastEventAt time.Time `json:"last_event_at,omitzero"`
 	// Partial says that it holds one project, and not the whole daemon.
@@ -54,7 +55,7 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOpti
 		return Imported{}, err
 	}
 	result := Imported{Verification: proto.Verification{OK: true, Events: im.stated.Counts[kindEvent]}, Files: im.files}
-	result.InstanceUID, result.LastEventAt, result.Partial = im.header.Instance, im.lastEventAt, !im.header.Project.IsZero()
+	result.SourceUID, result.LastEventAt, result.Partial = im.header.Instance, im.lastEventAt, !im.header.Project.IsZero()
 	var digesting sync.WaitGroup
 	var digestErr error
 	digesting.Go(func() {

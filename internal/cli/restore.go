@@ -84,7 +84,7 @@ func (a *app) importCommand() *cobra.Command {
 }
 
 func drawOrigin(p page, b *backup.Imported) {
-	p.field("Backup of", b.InstanceUID)
+	p.field("Backup of", b.SourceUID)
 	p.field("Last event", b.LastEventAt)
 	if b.Partial {
 		p.field("Holds", "one project, not the whole daemon")
@@ -93,7 +93,9 @@ func drawOrigin(p page, b *backup.Imported) {
 
 func drawRestored(p page, r *daemon.Restored) {
 	drawOrigin(p, &r.Imported)
-	p.field("Instance here", r.NewInstanceUID)
+	if r.InstanceUID != r.SourceUID {
+		p.field("Instance here", r.InstanceUID)
+	}
 	if r.KeyRestored {
 		p.field("Key", "restored")
 	}

@@ -1,13 +1,13 @@
 package daemon
 
 import (
-	"slices"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"

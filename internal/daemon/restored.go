@@ -13,8 +13,8 @@ import (
 // Restored is the outcome of a restore, with all that an administrator must know before starting the daemon.
 type Restored struct {
 	backup.Imported
-	// NewInstanceUID is the home's identity, if that is not the backup's.
-	NewInstanceUID proto.UID `json:"new_instance_uid,omitzero"`
+	// InstanceUID is the home's identity.
+	InstanceUID proto.UID `json:"instance_uid"`
 	// Foreign says that the projects came without their daemon's identity, tokens and spokes.
 	Foreign bool `json:"foreign,omitzero"`
 
@@ -48,9 +48,7 @@ type Member struct {
 
 // review voids the restored projects' unused invites, and notes who has access to them again.
 func (r *Restored) review(tx *fold.Tx, key string, merged bool) error {
-	if tx.Instance() != r.InstanceUID {
-		r.NewInstanceUID = tx.Instance()
-	}
+	r.InstanceUID = tx.Instance()
 	names := map[proto.UID]string{}
 	var projects []proto.UID
 	for _, project := range r.Projects {
