@@ -66,6 +66,7 @@ linters:
             - github.com/katacron/katacron/internal/durable$
             - github.com/katacron/katacron/internal/jsondiff$
             - github.com/katacron/katacron/internal/ledger$
+            - github.com/katacron/katacron/internal/textio$
             - github.com/katacron/katacron/internal/runner/
           deny: [{pkg: github.com/katacron/katacron, desc: a runner reaches a daemon through its API alone}]
         api:

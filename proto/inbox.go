@@ -37,7 +37,7 @@ func SlotAddress(key string) (string, bool) {
 
 // Validate checks the slot, calling its fields by their plain names.
 func (s Slot) Validate() error {
-	return cmp.Or(CheckActor("from", s.From), s.Teammate.check(), checkText("message", s.Message, maxMessageBytes))
+	return cmp.Or(CheckActor("from", s.From), s.Teammate.Validate(), checkText("message", s.Message, maxMessageBytes))
 }
 
 func checkSlot(field, key string, value jsontext.Value) error {

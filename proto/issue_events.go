@@ -88,7 +88,7 @@ func (a *Authorship) check() error {
 }
 
 func (c *CommentText) validate(*Content) error {
-	return cmp.Or(checkText("body", c.Body, maxBodyBytes), c.Teammate.check(), c.Original.check())
+	return cmp.Or(checkText("body", c.Body, maxBodyBytes), c.Teammate.Validate(), c.Original.check())
 }
 
 // MetadataPatch is the payload that changes metadata, key by key.

@@ -30,7 +30,8 @@ func (t *Teammate) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (t Teammate) check() error {
+// Validate checks the name.
+func (t Teammate) Validate() error {
 	if len(t) > maxTeammateBytes || !asciiWord(string(t), "-_") {
 		return invalid("teammate", "%s must be 1 to %d ASCII letters, digits, - or _", quote(t), maxTeammateBytes)
 	}

@@ -67,7 +67,7 @@ func (i RunIdentity) validate() error {
 		checkOptionalActor("actor", i.Actor),
 		checkChars("occurrence_key", i.OccurrenceKey, maxOccurrenceKeyChars),
 		checkBytes("executor_label", i.ExecutorLabel, maxNameBytes),
-		i.Teammate.check(),
+		i.Teammate.Validate(),
 	)
 }
 

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/katacron/katacron/internal/manifest"
 	"github.com/katacron/katacron/proto"
@@ -141,20 +138,12 @@ func filesAt(path string) ([]string, error) {
 }
 
 func (r *applying) readDocuments(path string) ([]*manifest.Document, error) {
-	file, err := r.open(path)
+	data, err := r.readUpTo(path, manifest.MaxFileBytes, "one file")
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
 	if path == "-" {
 		path = "standard input"
-	}
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), manifest.MaxFileBytes+1))
-	if err != nil {
-		return nil, invalid("%v", err)
-	}
-	if len(data) > manifest.MaxFileBytes {
-		return nil, proto.Errorf(proto.CodeTooLarge, "%s: is larger than the limit of %d MiB for one file", path, manifest.MaxFileBytes>>20)
 	}
 	documents, err := manifest.Read(path, data)
 	for _, d := range documents {
@@ -484,7 +473,7 @@ func (r *applying) drawChanges(p page) {
 		p.line("%s %s %s/%s", verb(x.Action), x.Kind, x.Project, x.Name)
 		for _, c := range x.Changes {
 			if r.dryRun || x.Action == manifest.Updated || c.Field == "trigger-now" {
-				p.line("    %s: %s -> %s", c.Field, cmp.Or(c.From, "(none)"), cmp.Or(c.To, "(none)"))
+				p.change(c)
 			}
 		}
 	}

@@ -26,16 +26,9 @@ func (a *app) cronCommand() *cobra.Command {
 		records: func(r proto.JobList) []proto.Job { return r.Jobs },
 		summary: jobSummary, bind: a.bindParent, review: a.reviewEdit,
 	}
-	workflows := &workflowCommands{
-		app: a, noun: "workflow", list: client.Project.Workflows, get: client.Project.Workflow, put: client.Project.PutWorkflow,
-		delete: client.Project.DeleteWorkflow, restore: client.Project.RestoreWorkflow, history: client.Project.WorkflowHistory,
-		record:  func(r proto.WorkflowResponse) proto.Workflow { return r.Workflow },
-		records: func(r proto.WorkflowList) []proto.Workflow { return r.Workflows },
-		summary: func(d proto.WorkflowDefinition) string { return fmt.Sprintf("steps: %d", len(d.Steps)) },
-	}
 	return group("cron", "Jobs, workflows and run evidence",
 		group("job", "Manage jobs", append(append(jobs.commands(), addCommand(jobs)), operatorCommands(jobs)...)...),
-		group("workflow", "Manage workflows", workflows.commands()...),
+		group("workflow", "Manage workflows", a.workflowCommands().commands()...),
 		runCommand(jobs), a.nextCommand(),
 		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
 			c, err := p.Capabilities(a.ctx)
@@ -51,12 +44,18 @@ func (a *app) cronCommand() *cobra.Command {
 	)
 }
 
-func jobSummary(d proto.JobDefinition) string {
-	when := cmp.Or(d.Trigger.Cron, text(d.Trigger.At), string(d.Trigger.Kind))
-	if seconds := d.Trigger.IntervalSeconds; seconds > 0 {
-		when = fmt.Sprintf("every %s", time.Duration(seconds)*time.Second)
+func (a *app) workflowCommands() *workflowCommands {
+	return &workflowCommands{
+		app: a, noun: "workflow", list: client.Project.Workflows, get: client.Project.Workflow, put: client.Project.PutWorkflow,
+		delete: client.Project.DeleteWorkflow, restore: client.Project.RestoreWorkflow, history: client.Project.WorkflowHistory,
+		record:  func(r proto.WorkflowResponse) proto.Workflow { return r.Workflow },
+		records: func(r proto.WorkflowList) []proto.Workflow { return r.Workflows },
+		summary: func(d proto.WorkflowDefinition) string { return fmt.Sprintf("steps: %d", len(d.Steps)) },
 	}
-	summary := fmt.Sprintf("%s, %s", d.Action.Kind, strings.TrimSpace(when+" "+d.Trigger.Timezone))
+}
+
+func jobSummary(d proto.JobDefinition) string {
+	summary := fmt.Sprintf("%s, %s", d.Action.Kind, d.Trigger)
 	if !d.Enabled {
 		summary += ", disabled"
 	}

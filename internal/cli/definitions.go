@@ -214,7 +214,7 @@ func (d *definitions[D, One, Many]) showHistory(p client.Project, uid proto.UID)
 		for _, v := range history.Versions {
 			p.line("%s  %s  %s by %s on %s", v.EventUID, text(v.CreatedAt), v.Type, v.Author, v.Origin)
 			for _, c := range v.Changes {
-				p.line("    %s: %s -> %s", c.Field, cmp.Or(c.From, "(none)"), cmp.Or(c.To, "(none)"))
+				p.change(c)
 			}
 		}
 	})

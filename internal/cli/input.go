@@ -1,18 +1,19 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"os/user"
+	"strings"
 	"time"
 
 	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -29,21 +30,26 @@ func (a *app) open(path string) (io.ReadCloser, error) {
 }
 
 func (a *app) readText(path string) ([]byte, error) {
+	return a.readUpTo(path, proto.MaxRequestBytes, "a request")
+}
+
+func (a *app) readUpTo(path string, limit int, what string) ([]byte, error) {
 	file, err := a.open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), proto.MaxRequestBytes+1))
-	switch {
-	case err != nil:
+	data, err := textio.Read(file, limit)
+	if errors.Is(err, textio.TooLarge(limit)) {
+		return nil, proto.Errorf(proto.CodeTooLarge, "%s: %v (%d MiB) for %s", path, err, limit>>20, what)
+	} else if err != nil {
 		return nil, invalid("%v", err)
-	case len(data) > proto.MaxRequestBytes:
-		return nil, proto.Errorf(proto.CodeTooLarge, "%s: is larger than the limit of %d bytes (1 MiB) for a request", path, proto.MaxRequestBytes)
-	default:
-		return data, nil
 	}
+	return data, nil
 }
+
+// strictly has readTOML refuse a key that its struct has no field for.
+type strictly struct{ into any }
 
 // readTOML reports whether there is such a file.
 func (a *app) readTOML(path string, into any) (bool, error) {
@@ -54,8 +60,15 @@ func (a *app) readTOML(path string, into any) (bool, error) {
 	if err != nil {
 		return true, err
 	}
-	err = toml.Unmarshal(data, into)
-	if at, ok := errors.AsType[*toml.DecodeError](err); ok {
+	decoder := toml.NewDecoder(bytes.NewReader(data))
+	if s, ok := into.(strictly); ok {
+		decoder, into = decoder.DisallowUnknownFields(), s.into
+	}
+	err = decoder.Decode(into)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return true, invalid("%s, line %d: %s is not a setting", path, line, strings.Join(unknown.Errors[0].Key(), "."))
+	} else if at, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := at.Position()
 		return true, invalid("%s, line %d: %v", path, line, err)
 	} else if err != nil {

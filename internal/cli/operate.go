@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -58,12 +59,38 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
 
 	return []*cobra.Command{
-		jobs.on("status", "Say when a job is due, and why it is not delivering", status), resume, repair,
+		jobs.on("status", "Say when a job is due, and why it is not delivering", status), resume, repair, triggerCommand(jobs),
 		jobs.on("pause", "Disable a job", func(p client.Project, uid proto.UID) error {
 			r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
 			return then(p, r, err)
 		}),
 	}
+}
+
+func triggerCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
+	var id string
+	cmd := jobs.on("trigger", "Have a runner fire a job now", func(p client.Project, uid proto.UID) error {
+		// Made here, so that it can be given again if the answer is lost.
+		id = cmp.Or(id, proto.NewUID(time.Now()).String())
+		r, err := p.TriggerJob(a.ctx, uid, proto.TriggerRequest{Actor: a.actor(), ID: id})
+		if err != nil {
+			return unknownOutcome(err, "trigger it again with --id %s; a repeat is harmless", id)
+		}
+		return a.showOrPipe(r, func(p page) {
+			switch {
+			case r.Replayed:
+				p.line("Trigger %s was given at %s, and does not fire again.", id, text(r.Signal.CreatedAt))
+			case r.Signal.Suspended:
+				p.line("The job is disabled, so trigger %s is ignored, also once it is resumed.", id)
+			default:
+				p.line("Trigger %s waits for a runner that takes the job.", id)
+			}
+		})
+	})
+	cmd.Example = "  kata cron job trigger backup --id before-upgrade"
+	cmd.Flags().StringVar(&id, "id", "", "fire once for each distinct value (default a new one)")
+	return cmd
 }
 
 func describeBacklog(s *proto.JobStatus) string {
@@ -167,6 +194,9 @@ func drawStatus(p page, s *proto.JobStatus) {
 	}
 	if skip := s.LastSkipped; skip != nil {
 		p.field("Last skipped", fmt.Sprintf("%s to %s (%s)", text(skip.First), text(skip.Last), skip.Reason))
+	}
+	if s.Fires != nil {
+		drawFires(p, s.Fires)
 	}
 	for _, next := range s.Next {
 		p.field("Next", next)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -78,6 +79,10 @@ func (p page) block(s string) {
 	for line := range strings.Lines(s) {
 		p.line("    %s", strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "))
 	}
+}
+
+func (p page) change(c proto.FieldChange) {
+	p.line("    %s: %s -> %s", c.Field, cmp.Or(c.From, "(none)"), cmp.Or(c.To, "(none)"))
 }
 
 // table prints a list, or says that it is empty.

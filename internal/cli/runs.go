@@ -68,6 +68,17 @@ func runCommand(jobs *jobCommands) *cobra.Command {
 	list.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most runs to list, up to 1000; 0 lists all")
 	list.MarkFlagsMutuallyExclusive("job", "job-uid")
 	return group("run", "Record and read run evidence", list, observeCommand(jobs),
+		a.command("cancel UID", "Have a run's runner end it, with all its processes", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
+			uid, err := requiredUID("run", args[0])
+			if err != nil {
+				return err
+			}
+			r, err := p.CancelRun(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
+			if err != nil {
+				return err
+			}
+			return a.showOrPipe(r, func(p page) { p.line("Its runner has been asked to end run %s.", uid) })
+		})),
 		a.command("show UID", "Show a run", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
 			uid, err := requiredUID("run", args[0])
 			if err != nil {

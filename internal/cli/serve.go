@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -21,7 +20,7 @@ import (
 
 func (a *app) daemonCommands() []*cobra.Command {
 	return []*cobra.Command{
-		a.serveCommand(),
+		a.serveCommand(), a.runnerCommand(),
 		a.command("status", "Describe the daemon", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
 			status, err := c.Status(a.ctx)
 			if err != nil {
@@ -77,12 +76,11 @@ func (a *app) serveCommand() *cobra.Command {
 		if cfg.Settings, err = a.applyConfig(cfg.Home.Path(daemon.ConfigFile)); err != nil {
 			return err
 		}
-		if hclog.LevelFromString(level) == hclog.NoLevel {
-			return invalid("--log-level: %q must be one of debug, info, warn, error", level)
+		if cfg.Logger, err = a.logger(level); err != nil {
+			return err
 		}
 		cfg.Features = proto.ParseFeatures(features)
 		cfg.Now = func() time.Time { return time.Now().Add(offset) }
-		cfg.Logger = hclog.New(&hclog.LoggerOptions{Name: "kata", Output: a.err, Level: hclog.LevelFromString(level), JSONFormat: a.json})
 		if offset != 0 && cfg.Backups.Dir != "" {
 			cfg.Logger.Warn("backups are made, named and rotated by the shifted clock; rehearse with another --backup-dir")
 		}

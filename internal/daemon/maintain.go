@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/claims"
+	"github.com/katacron/katacron/internal/ledger"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -28,6 +32,16 @@ type Rebuilt struct {
 	Lost []string `json:"lost_tables,omitempty"`
 }
 
+func (r *Rebuilt) finish(tx *fold.Tx) error {
+	r.Events = tx.Log().Len()
+	if slices.ContainsFunc(r.Lost, func(table string) bool { return strings.HasPrefix(table, ledger.TablePrefix) }) {
+		for _, project := range slices.Collect(tx.Projects()) {
+			claims.Fence(tx, project.UID, tx.Now())
+		}
+	}
+	return nil
+}
+
 // Rebuild makes a stopped daemon's database anew from its events.
 func (h Home) Rebuild(ctx context.Context) (result Rebuilt, err error) {
 	// Read-only, bbolt does not load its list of free pages, which may be what is damaged.
@@ -37,7 +51,7 @@ func (h Home) Rebuild(ctx context.Context) (result Rebuilt, err error) {
 				if result.Lost, err = fold.Refold(ctx, old, log); err != nil {
 					return err
 				}
-				return log.View(func(tx *eventlog.Tx) error { result.Events = tx.Len(); return nil })
+				return withStore(ctx, log, func(store *fold.Store) error { return store.Update(ctx, result.finish) })
 			}); err != nil {
 				return err
 			}

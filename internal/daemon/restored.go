@@ -7,6 +7,7 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -53,6 +54,9 @@ func (r *Restored) review(tx *fold.Tx, key string, merged bool) error {
 	var projects []proto.UID
 	for _, project := range r.Projects {
 		names[project.UID], projects = project.Name, append(projects, project.UID)
+		// Its clock may have been ahead of this machine's.
+		claims.Fence(tx, project.UID, r.LastEventAt)
+		claims.Fence(tx, project.UID, tx.Now())
 		binding := tx.Binding(project.UID)
 		if found, _ := tx.Project(project.UID); found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
 			tx.HoldPruning(project.UID, time.Time{})

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/url"
 	"os"
@@ -15,10 +14,9 @@ import (
 	"time"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -226,10 +224,7 @@ func readText(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxLocalFileBytes+1))
-	if len(text) > maxLocalFileBytes {
-		return "", fmt.Errorf("it is larger than the limit of %d MiB", maxLocalFileBytes>>20)
-	}
+	text, err := textio.Read(file, maxLocalFileBytes)
 	return string(text), err
 }
 

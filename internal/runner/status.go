@@ -191,8 +191,8 @@ func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto
 	return state
 }
 
-// foresee adds what is next, and the skips that are certain but not yet on record: those
-// of a disabled job, and those that wait for the hub. done says that a dated trigger has been dealt with.
+// foresee adds what is next, and the skips that are certain but not yet on record: those of a
+// disabled job, and those missed while the hub or every runner is away. done says that a dated trigger has been dealt with.
 func (t *task) foresee(d *duty, s *JobStatus, done bool) {
 	now := t.p.r.now()
 	t.mu.Lock()
@@ -207,7 +207,7 @@ func (t *task) foresee(d *duty, s *JobStatus, done bool) {
 			}
 			break
 		}
-		if !s.Partial || p.waiting != nil || s.Suspended {
+		if s.Suspended || next.skip.Reason == proto.HubUnreachable || next.skip.Reason == proto.MissedDeadline && !s.Partial {
 			next.skip.SkippedAt = next.skip.Last
 			s.Skips, s.LastSkipTime, s.LastSkipReason = append(s.Skips, *next.skip), next.skip.Last, next.skip.Reason
 		}

@@ -69,7 +69,7 @@ func (e *Endpoint) Body(f *proto.Function, cursor jsontext.Value) (body jsontext
 	if body = f.Input; len(body) == 0 || body.Kind() == 'n' {
 		body = jsontext.Value("{}")
 	}
-	if f.State != nil && len(cursor) == 0 {
+	if f.State != nil && len(cursor) == 0 && f.State.Initial.Kind() != 'n' {
 		cursor = f.State.Initial
 	}
 	if f.State != nil && len(cursor) > 0 {

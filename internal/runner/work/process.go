@@ -108,7 +108,8 @@ func (p *process) run(ctx context.Context) (*os.ProcessState, error) {
 	defer lifeline.Close()
 	watcher := exec.Command(shell, "-c", watcherScript, "kata-watcher") //nolint:noctx // it ends with its group
 	watcher.Stdin, watcher.Env, watcher.SysProcAttr = input, []string{"PATH=" + os.Getenv("PATH")}, &syscall.SysProcAttr{Setpgid: true}
-	if err := errors.Join(watcher.Start(), input.Close()); err != nil {
+	err = watcher.Start()
+	if _ = input.Close(); err != nil {
 		return nil, err
 	}
 	// The group's ID cannot go to another process before the watcher is waited for.
@@ -117,30 +118,51 @@ func (p *process) run(ctx context.Context) (*os.ProcessState, error) {
 	defer p.lease.attach(lifeline)()
 
 	cmd := exec.Command(p.argv[0], p.argv[1:]...) //nolint:gosec,noctx // running the job is the point, and ctx ends the group
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.dir, p.env, p.output, p.output, lingerGrace
+	output, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	drained := make(chan struct{})
+	go func() { _, _ = io.Copy(p.output, output); close(drained) }()
+	defer func() { _ = output.Close(); <-drained }()
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.dir, p.env, writer, writer, lingerGrace
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: watcher.Process.Pid}
 	if p.input != "" {
 		cmd.Stdin = strings.NewReader(p.input)
 	}
-	if err := cmd.Start(); err != nil {
+	err = cmd.Start()
+	if _ = writer.Close(); err != nil {
 		return nil, err
 	}
 	exited := make(chan struct{})
 	go func() { _ = cmd.Wait(); close(exited) }() // the state says how it went
 	select {
 	case <-exited:
+		await(drained, ctx.Done(), time.After(lingerGrace))
 		return cmd.ProcessState, nil
 	case <-ctx.Done():
 	}
 	if !errors.Is(context.Cause(ctx), ErrLockLost) {
 		signal(syscall.SIGTERM)
-		select {
-		case <-exited:
-		case <-time.After(termGrace):
+		// A shell ends at once, while children that hold its output may still be cleaning up.
+		if over := time.After(termGrace); await(exited, nil, over) {
+			await(drained, nil, over)
 		}
 	}
 	signal(syscall.SIGKILL)
 	_ = cmd.Process.Kill() // it may have left the group
 	<-exited
+	await(drained, nil, time.After(lingerGrace))
 	return cmd.ProcessState, nil
+}
+
+// await reports whether done came before the other two.
+func await(done, stop <-chan struct{}, timeout <-chan time.Time) bool {
+	select {
+	case <-done:
+		return true
+	case <-stop:
+	case <-timeout:
+	}
+	return false
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"strconv"
 	"sync"
@@ -12,8 +11,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/katacron/katacron/internal/textio"
 )
 
 const (
@@ -59,7 +58,7 @@ func (m *meter) read(path string) error {
 		return err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxUsageBytes))
+	text, err := textio.Read(file, maxUsageBytes)
 	if err != nil || len(bytes.TrimSpace(text)) == 0 {
 		return err
 	}

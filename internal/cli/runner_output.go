@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/internal/runner"
+	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// inertWriter keeps a job's output from driving the terminal that shows it.
+type inertWriter struct {
+	w       io.Writer
+	partial []byte
+}
+
+func (w *inertWriter) Write(p []byte) (int, error) {
+	text := append(w.partial, p...) //nolint:gocritic // partial is replaced below
+	end := len(text)
+	for i := max(end-utf8.UTFMax+1, 0); i < end; i++ {
+		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) {
+			end = i
+		}
+	}
+	_, err := io.WriteString(w.w, inert(strings.ReplaceAll(string(text[:end]), "\r\n", "\n"), "\n\t"))
+	w.partial = text[end:]
+	return len(p), err
+}
+
+func harmless(w io.Writer) io.Writer {
+	if isTerminal(w) {
+		return &inertWriter{w: w}
+	}
+	return w
+}
+
+func (f *runnerFlags) logsCommand() *cobra.Command {
+	var follow bool
+	cmd := f.command("logs RUN", "Print a run's output, which stays on the runner's machine", 1, 1, func(args []string) error {
+		run, err := requiredUID("run", args[0])
+		if err != nil {
+			return err
+		}
+		cfg, _, err := f.resolve(false)
+		if err != nil {
+			return err
+		}
+		h, _ := home() // resolve has found it
+		others, _ := filepath.Glob(filepath.Join(h.Path(runnersDir), "*"))
+		var output strings.Builder
+		w := harmless(f.out)
+		if f.json {
+			w = &output
+		}
+		for _, dir := range append([]string{cfg.StateDir}, others...) {
+			if err = work.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w); !errors.Is(err, fs.ErrNotExist) {
+				break
+			}
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return proto.Errorf(proto.CodeNotFound, "no runner here has a log of run %s", run).
+				WithHint("`kata cron run show %s` names its runner; functions and notifications leave no log, and old logs make room for new ones", run)
+		}
+		if err != nil || !f.json {
+			return err
+		}
+		return f.show(map[string]any{"run_uid": run, "output": strings.ToValidUTF8(output.String(), "\uFFFD")}, nil)
+	})
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run has ended")
+	return cmd
+}
+
+func (f *runnerFlags) runCommand() *cobra.Command {
+	var req runner.WorkflowRequest
+	var name string
+	var timeout time.Duration
+	cmd := f.command("run --workflow NAME", "Run a workflow now, without a job, and record the run", 0, 0, func([]string) error {
+		cfg, _, err := f.resolve(true)
+		if err != nil {
+			return err
+		}
+		f.projectFlag = cfg.Project
+		return f.inProject(nil, func(p client.Project, _ []string) error {
+			project, err := p.Get(f.ctx)
+			if err == nil {
+				req.Workflow, err = f.workflowCommands().find(p, name, false)
+			}
+			if err != nil {
+				return err
+			}
+			req.Project, req.RunUID, req.TimeoutSeconds = project.Project.UID, proto.NewUID(time.Now()), int64((timeout+time.Second-1)/time.Second)
+			if len(f.set.OnlyAgents) > 0 {
+				req.Agent = f.set.OnlyAgents[0]
+			}
+			return f.runWorkflow(req, runner.LogDir(cfg.StateDir))
+		})(nil)
+	})
+	cmd.Example = `  kata runner run --workflow "Review then test" --checkout main-repo`
+	cmd.Flags().StringVar(&name, "workflow", "", "the workflow's name or ULID")
+	cmd.Flags().StringVar(&req.Checkout, "checkout", "", "the key of its working directory in the config")
+	cmd.Flags().StringToStringVar(&req.Secrets, "secret", nil, "`VAR=NAME` sets VAR to the config's secret NAME; repeatable")
+	cmd.Flags().DurationVar(&timeout, "timeout", 0, "how long it may take")
+	cmd.MarkFlagsOneRequired("workflow")
+	return cmd
+}
+
+func (f *runnerFlags) runWorkflow(req runner.WorkflowRequest, logs string) error {
+	running, ended := context.WithCancel(context.Background())
+	shown := make(chan struct{})
+	go func() {
+		defer close(shown)
+		output := f.out
+		if f.json {
+			output = f.err
+		}
+		// The log appears once the run has begun, which it may never.
+		for last := false; !last; time.Sleep(20 * time.Millisecond) {
+			last = running.Err() != nil
+			if err := work.ReadLog(f.ctx, logs, req.RunUID, true, harmless(output)); !errors.Is(err, fs.ErrNotExist) {
+				return
+			}
+		}
+	}()
+	run, err := askRunner(f.ctx, f, runner.WorkflowCommand, req)
+	ended()
+	if <-shown; err != nil {
+		return err
+	}
+	if err := f.show(run, func(p page) { p.line("Run %s %s.", run.RunUID, run.Status) }); err != nil || run.Status == proto.RunSucceeded {
+		return err
+	}
+	return proto.Errorf(proto.CodeInternal, "the workflow did not succeed")
+}

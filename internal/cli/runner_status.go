@@ -1,0 +1,200 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/internal/runner"
+	"github.com/katacron/katacron/proto"
+)
+
+func optional(args []string) string { return strings.Join(args, "") }
+
+func (f *runnerFlags) statusCommand() *cobra.Command {
+	return f.command("status [JOB]", "Say what fired, what did not and why, and what is next", 0, 1, func(args []string) error {
+		s, err := askRunner(f.ctx, f, runner.StatusCommand, runner.StatusRequest{Job: optional(args)})
+		if err != nil {
+			return err
+		}
+		return f.show(s, func(p page) {
+			if len(args) == 0 {
+				drawRunnerJobs(p, s.Jobs)
+			}
+			for i := 0; len(args) > 0 && i < len(s.Jobs); i++ {
+				drawRunnerJob(p, &s.Jobs[i])
+			}
+			if !s.Running {
+				p.line("Runner %s is not running.", s.Label)
+			}
+			drawCached(p, s.Cached)
+			if s.Buffered > 0 {
+				p.line("The daemon has yet to be told all of %s. %s", count(s.Buffered, "run"), s.BufferError)
+			}
+		})
+	})
+}
+
+func drawCached(p page, cause string) {
+	if cause != "" {
+		p.line("These are the jobs as they were last seen: %s", cause)
+	}
+}
+
+func age(since time.Time) string {
+	switch d := max(time.Since(since), 0); {
+	case d >= 2*day:
+		return fmt.Sprintf("%dd", d/day)
+	case d >= 2*time.Hour:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	case d >= 2*time.Minute:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	default:
+		return fmt.Sprintf("%ds", d/time.Second)
+	}
+}
+
+// whyNot says in a word what keeps a job from firing now, or kept it last.
+func whyNot(job *runner.JobStatus) string {
+	switch {
+	case job.Waiting != nil:
+		return "waits: " + string(job.Waiting.Reason)
+	case job.LastSkipTime.After(job.LastFireTime):
+		return string(job.LastSkipReason)
+	default:
+		return job.Conditions[0].Reason
+	}
+}
+
+func drawRunnerJobs(p page, jobs []runner.JobStatus) {
+	table(p, jobs, "This runner takes no job.", "NAME READY FUNCTION SCHEDULE SUSPENDED LAST NEXT AGE SKIPPED", func(j runner.JobStatus) []any {
+		if jobs[0].Project != jobs[len(jobs)-1].Project {
+			j.Name = j.Project + "/" + j.Name
+		}
+		last := string(j.LastOutcome)
+		if j.InFlight != nil {
+			last = "Running"
+		}
+		return []any{j.Name, j.Conditions[1].Status, j.Action, j.Schedule, j.Suspended, last, j.NextFireTime, age(j.CreatedAt), whyNot(&j)}
+	})
+}
+
+func drawRunnerJob(p page, j *runner.JobStatus) {
+	p.field("Job", fmt.Sprintf("%s (%s), in %s", j.Name, j.UID, j.Project))
+	p.field("Schedule", fmt.Sprintf("%s, placed on %s", j.Schedule, j.Placement))
+	if j.Suspended {
+		p.field("Suspended", "yes")
+	}
+	for _, c := range j.Conditions {
+		p.field(c.Type, strings.TrimSuffix(c.Status+": "+cmp.Or(c.Message, c.Reason), ": "))
+	}
+	p.field("Principal", j.VirtualUserID)
+	p.field("Next fire", j.NextFireTime)
+	if w := j.Waiting; w != nil {
+		p.field("Waiting", fmt.Sprintf("since %s, %s: %s", text(w.Due.At), w.Reason, w.Detail))
+	}
+	drawFires(p, &j.FireState)
+	if j.Partial {
+		p.line("The hub could not be asked, so fires and the skips of other runners are missing.")
+	}
+}
+
+func drawFires(p page, s *proto.FireState) {
+	if f := s.InFlight; f != nil {
+		p.field("In flight", fmt.Sprintf("%d; run %s on %s since %s", s.InFlightCount, f.InvocationID, f.Runner, text(f.Since)))
+	}
+	p.field("Last fire", strings.TrimSpace(text(s.LastFireTime)+" "+text(s.LastInvocationID)))
+	p.field("Last outcome", s.LastOutcome)
+	p.field("Last success", s.LastSuccessTime)
+	if s.ConsecutiveFailures > 0 {
+		p.field("Failures in a row", s.ConsecutiveFailures)
+	}
+	p.field("Last trigger", s.LastManualTrigger)
+	if c := s.Cursor; c != nil {
+		p.field("Cursor", fmt.Sprintf("%s on the %s, stored %s", c.Ref, c.Provider, cmp.Or(text(c.UpdatedAt), "never")))
+	}
+	for _, skip := range s.Skips {
+		when := cmp.Or(skip.Key, text(skip.First))
+		if skip.Count > 1 {
+			when = fmt.Sprintf("%s to %s (%d)", when, text(skip.Last), skip.Count)
+		}
+		if skip.Runner != "" {
+			when += " on " + skip.Runner
+		}
+		p.field("Skipped", fmt.Sprintf("%s, %s: %s", when, skip.Reason, skip.Detail))
+	}
+}
+
+func (f *runnerFlags) checkCommand() *cobra.Command {
+	var at string
+	cmd := f.command("check [JOB]", "Say what would fire or be skipped in one minute, and why", 0, 1, func(args []string) (err error) {
+		req := runner.CheckRequest{Job: optional(args)}
+		if req.At, err = instant("--at", at, func() (time.Time, error) { return time.Time{}, nil }); err != nil {
+			return err
+		}
+		check, err := askRunner(f.ctx, f, runner.CheckCommand, req)
+		if err != nil {
+			return err
+		}
+		return f.show(check, func(p page) {
+			table(p, check.Jobs, "This runner takes no job.", "PROJECT NAME DECISION DUE REASON DETAIL",
+				func(d runner.Decision) []any {
+					return []any{d.Project, d.Name, d.Decision, d.DueAt, d.Reason, d.Detail}
+				})
+			drawCached(p, check.Cached)
+		})
+	})
+	cmd.Example = "  kata runner check --at 2027-01-04T09:00:00-05:00"
+	cmd.Flags().StringVar(&at, "at", "now", "an RFC 3339 instant in that minute")
+	return cmd
+}
+
+func (f *runnerFlags) hintsCommand() *cobra.Command {
+	return f.command("hints", "List the prompts that a token budget held back", 0, 0, func([]string) error {
+		hints, err := askRunner(f.ctx, f, runner.HintsCommand, struct{}{})
+		if err != nil {
+			return err
+		}
+		return f.show(hints, func(p page) {
+			table(p, hints.Hints, "No prompt is held back.", "JOB AGENT TIMES LAST PROMPT",
+				func(h runner.Hint) []any {
+					return []any{h.Job, h.Agent, h.Count, h.Last, fmt.Sprintf("%.80s", h.Prompt)}
+				})
+		})
+	})
+}
+
+func (f *runnerFlags) approveCommand() *cobra.Command {
+	var yes, dryRun bool
+	cmd := f.command("approve JOB", "Show how a job has changed, and let this runner run that version", 1, 1, func(args []string) error {
+		if args[0] == "" {
+			return usage("the job's name is empty")
+		}
+		shown, err := askRunner(f.ctx, f, runner.ApproveCommand, runner.ApproveRequest{Job: args[0]})
+		if err == nil && !f.json {
+			err = f.show(shown, func(p page) {
+				for _, c := range shown.Changes {
+					p.change(c)
+				}
+			})
+		}
+		if err == nil && !shown.Approved && !dryRun && !yes && !f.json {
+			err = f.ask("Approve it?", "the job was not approved")
+		}
+		if err == nil && !shown.Approved && !dryRun {
+			shown, err = askRunner(f.ctx, f, runner.ApproveCommand, runner.ApproveRequest{Job: shown.JobUID.String(), Fingerprint: shown.Fingerprint})
+		}
+		if err != nil {
+			return err
+		}
+		return f.show(shown, func(p page) {
+			p.line("%s is %s.", shown.Name, map[bool]string{true: "approved", false: "not approved"}[shown.Approved])
+		})
+	})
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show the changes")
+	return cmd
+}
