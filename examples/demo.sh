@@ -1,5 +1,5 @@
 #!/bin/sh
-# A hub and two spokes on this machine, driven through the public CLI alone.
+# A hub, two spokes and a runner on this machine, driven through the public CLI alone.
 # Usage: demo.sh [path to kata]
 set -eu
 
@@ -10,7 +10,7 @@ unset KATA_SERVER KATA_AUTH_TOKEN KATA_TEAMMATE
 export KATA_AUTHOR=ops KATA_PROJECT=fleet
 work=$(mktemp -d)
 cd "$work"
-cp "$examples"/*.json .
+cp -R "$examples"/. .
 
 cleanup() {
 	for file in "$work"/*.pid; do
@@ -84,20 +84,38 @@ on east federation sync | grep -E 'State|Pending'
 same "event UIDs" "$(run_events hub)" "$(run_events east)"
 same "origin" "$(quiet hub events --limit 0 --json | field origin_instance_uid | grep -c "$(quiet east status --json | field instance_uid)") events from east" "2 events from east"
 
-step "6. West holds the same state"
+step "6. A runner on east takes a job that the hub triggers"
+echo 'east$ kata runner --config runner.toml --job disk-usage'
+KATA_HOME=$work/east "$kata" runner --config runner.toml --job disk-usage 2>runner.log &
+echo $! >runner.pid
+on hub cron job add disk-usage --manual --checkout main-repo -- du -s . | field name
+on hub cron job trigger disk-usage | field type
+tries=0
+until quiet hub cron job status disk-usage | grep -q '"last_outcome"'; do
+	tries=$((tries + 1))
+	[ $tries -lt 600 ] || fail "the job did not run: $(cat runner.log)"
+	sleep 0.05
+done
+on east runner status
+stop runner
+on east runner logs "$(quiet east cron run list --job disk-usage | field uid)"
+quiet east federation sync >/dev/null
+same "the run on the hub" "$(quiet hub cron run list --job disk-usage | field status) on $(quiet hub cron run list --job disk-usage | field executor_label)" "succeeded on edge-1"
+
+step "7. West holds the same state"
 on west federation sync | grep State
 same "digest" "$(digest west)" "$(digest hub)"
 
-step "7. Without cron_notify_children_v1, west is refused and its cursors stay"
+step "8. Without cron_notify_children_v1, west is refused and its cursors stay"
 stop west
 on hub comment "$parent" "West must not get this yet"
-start west --features cron_v1
+start west --features cron_v1,cron_extended_v1
 before=$(cursors west)
 if on west federation sync; then fail "a spoke that lacks a feature was let in"; fi
 same "cursors" "$(cursors west)" "$before"
 [ "$(digest west)" != "$(digest hub)" ] || fail "west got events while it was refused"
 
-step "8. A backup restores it all into an empty home"
+step "9. A backup restores it all into an empty home"
 on hub export --output backup.jsonl
 on restored import --input backup.jsonl
 same "digest" "$(digest restored)" "$(digest hub)"

@@ -1,0 +1,4 @@
+# This directory stands in for the checkout main-repo.
+.PHONY: test
+test:
+	@echo "All tests passed."
