@@ -173,7 +173,11 @@ func (im *importer) check(ctx context.Context, opts ImportOptions) error {
 	if whole && opts.TrustEvents {
 		return nil
 	}
-	differs, err := im.read.compare(ctx, im.batch.store, ExportOptions{Project: im.header.Project, Files: im.files}, im.endLine)
+	var sound int64
+	if whole {
+		sound = found.Counts[kindEvent]
+	}
+	differs, err := im.read.compare(ctx, im.batch.store, ExportOptions{Project: im.header.Project, Files: im.files}, im.endLine, sound)
 	if err != nil {
 		return err
 	}

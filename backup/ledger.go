@@ -10,11 +10,11 @@ import (
 	"github.com/katacron/katacron/fold"
 )
 
-// ledger remembers the lines of a file in eight bytes each, since the records
-// come before the events that justify them.
+// ledger remembers the lines of a file in four bytes each, since the records
+// come before the events that justify them. That finds a line; the digest vouches for the file.
 type ledger struct {
 	seed maphash.Seed
-	sums []uint64
+	sums []uint32
 	// jumps marks the lines that follow blank ones.
 	jumps []jump
 	last  int
@@ -24,8 +24,8 @@ type jump struct{ index, number int }
 
 func newLedger() *ledger { return &ledger{seed: maphash.MakeSeed()} }
 
-func (g *ledger) hash(k kind, data []byte) uint64 {
-	return maphash.String(g.seed, string(k)) ^ maphash.Bytes(g.seed, data)
+func (g *ledger) hash(k kind, data []byte) uint32 {
+	return uint32(maphash.String(g.seed, string(k)) ^ maphash.Bytes(g.seed, data))
 }
 
 func (g *ledger) add(l *line) {
@@ -44,6 +44,8 @@ func (g *ledger) number(index int) int {
 	return index + 1
 }
 
+var errRestIsSound = errors.New("the rest is sound")
+
 type difference struct {
 	line  int
 	cause string
@@ -52,7 +54,8 @@ type difference struct {
 func (d *difference) Error() string { return d.cause }
 
 // compare returns the first line that is not what an export of store would have there, or nil.
-func (g *ledger) compare(ctx context.Context, store *fold.Store, opts ExportOptions, endLine int) (*difference, error) {
+// It leaves out the last lines, if the given number of events are known to be sound.
+func (g *ledger) compare(ctx context.Context, store *fold.Store, opts ExportOptions, endLine int, sound int64) (*difference, error) {
 	next := 0
 	err := store.View(func(v *fold.View) error {
 		if _, ok := v.Project(opts.Project); !ok && !opts.Project.IsZero() {
@@ -60,6 +63,8 @@ func (g *ledger) compare(ctx context.Context, store *fold.Store, opts ExportOpti
 		}
 		s := &source{v: v, opts: opts, put: func(k kind, data []byte) error {
 			switch next++; {
+			case k == kindEvent && int64(len(g.sums)-next+1) == sound:
+				return errRestIsSound
 			case next > len(g.sums):
 				return &difference{endLine, fmt.Sprintf("the events make a %s record that the file lacks", k)}
 			case g.sums[next-1] != g.hash(k, data):
@@ -75,6 +80,9 @@ func (g *ledger) compare(ctx context.Context, store *fold.Store, opts ExportOpti
 	})
 	if differs, ok := errors.AsType[*difference](err); ok {
 		return differs, nil
+	}
+	if errors.Is(err, errRestIsSound) {
+		return nil, nil
 	}
 	return nil, err
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -150,6 +151,7 @@ func (h *history) wantLinesAsTheAPIAnswers(project, text string) {
 	for _, event := range h.Get(p+"/events?limit=1000").Each("events", "") {
 		wantEvents = append(wantEvents, canonical(t, event))
 	}
+	slices.Reverse(wantRuns) // a backup has the oldest first
 	runs = dataOf(text, "cron_run")
 	uid := h.Get(p).Raw("project.uid")
 	for _, data := range dataOf(text, "event") {

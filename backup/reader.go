@@ -9,7 +9,6 @@ import (
 	"io"
 	"runtime"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -44,12 +43,10 @@ func refuseLine(number int, format string, args ...any) *proto.Error {
 	return proto.Errorf(proto.CodeValidation, "line %d: %s", number, fmt.Sprintf(format, args...))
 }
 
-var canonicalForm = json.JoinOptions(jsontext.ReorderRawObjects(true), jsontext.AllowDuplicateNames(true))
-
 func (l *line) parse() {
-	// This is proto.Canonical but for the search for duplicate names, a third of its
-	// cost. An event is decoded strictly, and any other line must equal one that is made anew.
-	text, err := jsontext.AppendFormat(make([]byte, 0, len(l.data)), l.data, canonicalForm)
+	// Most of what proto.Canonical costs is its sorting, which a line seldom needs, and its search for
+	// duplicate names, which an object that is in order has none of.
+	text, err := jsontext.AppendFormat(make([]byte, 0, len(l.data)), l.data, jsontext.AllowDuplicateNames(true))
 	if err != nil {
 		l.err = refuseLine(l.number, "this is not a whole backup record, so the file was cut short or altered")
 		return
@@ -67,7 +64,15 @@ func (l *line) parse() {
 	}
 	if l.kind = kind(name); found != 2 || l.data == nil || name == nil {
 		l.err = refuseLine(l.number, "this is not a backup record, which has a kind and its data; the file was altered")
-	} else if l.kind == kindEvent {
+		return
+	}
+	if !inOrder(l.data) {
+		if l.data, err = proto.Canonical(l.data); err != nil {
+			l.err = refuseLine(l.number, "%v; the file was altered", err)
+			return
+		}
+	}
+	if l.kind == kindEvent {
 		l.unseal()
 	}
 }

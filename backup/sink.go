@@ -5,7 +5,8 @@ import (
 	"io"
 )
 
-const blockBytes = 256 << 10
+// With much smaller blocks, a scheduler keeps both sides on one core.
+const blockBytes = 4 << 20
 
 // sink sums up and writes lines on another core, a block at a time.
 type sink struct {

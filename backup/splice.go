@@ -5,6 +5,7 @@ import (
 	"iter"
 	"strconv"
 	"time"
+	"unicode/utf8"
 )
 
 // A backup is nearly all runs and events, and their lines are stored bytes with a few
@@ -23,6 +24,22 @@ func members(object []byte) iter.Seq2[[]byte, []byte] {
 			rest = rest[end+1:]
 		}
 	}
+}
+
+// inOrder reports whether a compact object's names surely ascend, at the few levels that records have.
+func inOrder(object []byte) bool { return inOrderWithin(object, 4) }
+
+func inOrderWithin(object []byte, levels int) bool {
+	var last []byte
+	for name, value := range members(object) {
+		plain := !bytes.ContainsFunc(name, func(r rune) bool { return r == '\\' || r >= utf8.RuneSelf })
+		if !plain || bytes.Compare(last, name) >= 0 || value[0] == '[' && bytes.IndexByte(value, '{') >= 0 ||
+			value[0] == '{' && (levels == 1 || !inOrderWithin(value, levels-1)) {
+			return false
+		}
+		last = name
+	}
+	return true
 }
 
 // stringEnd returns the index of the quote that closes the one at start.

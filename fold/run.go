@@ -122,9 +122,9 @@ type StoredRun struct {
 	Event        eventlog.Record
 }
 
-// StoredRuns is Runs for all of a project's runs, at a fraction of the cost.
+// StoredRuns yields all of a project's runs at a fraction of the cost of Runs: oldest first, as they lie in the file.
 func (v *View) StoredRuns(project proto.UID) iter.Seq[StoredRun] {
-	return each(uids(v.tx.Descend(runListsTable, pair(project, proto.UID{}), nil)), func(uid proto.UID) (StoredRun, bool) {
+	return each(uids(v.tx.Ascend(runListsTable, pair(project, proto.UID{}), nil)), func(uid proto.UID) (StoredRun, bool) {
 		row, ok := v.runRow(project, uid)
 		if !ok {
 			v.damaged("run %s is listed but missing", uid)
