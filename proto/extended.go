@@ -91,7 +91,7 @@ func (r RunnerOptions) IsZero() bool {
 
 func (d JobDefinition) extended() bool {
 	return d.Trigger.DST != "" || schedule.Extended(d.Trigger.Cron) || d.Action.Command != "" || d.Action.Function != nil ||
-		d.Issue != nil && d.Issue.Kind == IssueOnFailure || !d.Runner.IsZero()
+		d.Issue != nil && d.Issue.Kind == IssueOnFailure || !d.Runner.IsZero() || d.Monitor != nil
 }
 
 func (d JobDefinition) validateRunner() error {

@@ -27,6 +27,7 @@ type JobDefinition struct {
 	SecretRefs     map[string]string `json:"secret_refs,omitempty"`
 	Options        jsontext.Value    `json:"options,omitzero"`
 	Runner         RunnerOptions     `json:"runner,omitzero"`
+	Monitor        *Monitor          `json:"monitor,omitzero"`
 }
 
 // Overlap says whether a job may start while an earlier run is going.
@@ -113,6 +114,8 @@ func (d JobDefinition) Validate() error {
 		checkOptions("definition.options", d.Options),
 		d.validateNative(),
 		d.validateRunner(),
+		d.Monitor.validate(),
+		refused("definition.monitor", d.Monitor != nil && (d.Native() || d.Swept()), "on a job that the daemon delivers itself, which has no runs"),
 		checkEncodedSize("definition", d, MaxDefinitionBytes),
 	)
 }

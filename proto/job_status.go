@@ -49,6 +49,8 @@ type JobStatus struct {
 	LastSkipped *Skip `json:"last_skipped,omitzero"`
 	// Fires is what the project's owner knows of a job that one runner at a time fires.
 	Fires *FireState `json:"fires,omitzero"`
+	// Watches is what the owner's monitor knows of it.
+	Watches []Watch `json:"watches,omitempty"`
 }
 
 // ResumeRequest enables a job. DiscardMissed first passes over its backlog.

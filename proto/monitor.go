@@ -1,0 +1,63 @@
+package proto
+
+import (
+	"cmp"
+	"time"
+)
+
+// Monitor has a project's owner raise an alert when a job's evidence is late, stuck or failing.
+type Monitor struct {
+	// LateAfterSeconds is how long after an occurrence its evidence may come; the default is 300.
+	LateAfterSeconds int64 `json:"late_after_seconds,omitzero"`
+	// Failures is how many in a row raise the alert; the default is 1.
+	Failures int64 `json:"failures,omitzero"`
+	// Notify is the inbox address to ask; the default is the job's author.
+	Notify string `json:"notify,omitzero"`
+}
+
+// MaxMonitorFailures is the longest streak that a monitor can wait for.
+const MaxMonitorFailures = 1000
+
+func (m *Monitor) validate() error {
+	const path = "definition.monitor."
+	if m == nil {
+		return nil
+	}
+	return cmp.Or(
+		checkRange(path+"late_after_seconds", m.LateAfterSeconds, 0, maxSeconds/2),
+		checkRange(path+"failures", m.Failures, 0, MaxMonitorFailures),
+		CheckAddress(path+"notify", cmp.Or(m.Notify, "author")),
+	)
+}
+
+// AlertCause is what a monitor found.
+type AlertCause string
+
+// The causes of an alert.
+const (
+	AlertLate    AlertCause = "late"    // an occurrence has no evidence, and nothing says that any is waiting
+	AlertOffline AlertCause = "offline" // the same, but its spoke is offline and may hold some
+	AlertStuck   AlertCause = "stuck"   // a run is still running past the job's timeout
+	AlertFailing AlertCause = "failing" // too many failures in a row
+)
+
+// Watch is what a monitor knows of a job, on one actor or, for placement one, on all.
+type Watch struct {
+	JobUID UID    `json:"job_uid"`
+	Actor  string `json:"actor,omitzero"`
+	// LastEvidenceAt is the latest start of a run.
+	LastEvidenceAt time.Time `json:"last_evidence_at,omitzero"`
+	Failures       int       `json:"consecutive_failures"`
+	Retired        bool      `json:"retired,omitzero"`
+	// Cause is set while there is an alert, which IssueUID holds.
+	Cause    AlertCause `json:"cause,omitzero" enum:"late,offline,stuck,failing"`
+	Detail   string     `json:"detail,omitzero"`
+	Since    time.Time  `json:"since,omitzero"`
+	IssueUID UID        `json:"issue_uid,omitzero"`
+}
+
+// RetireRequest ends the watch on one actor, until it reports again.
+type RetireRequest struct {
+	Actor   string `json:"actor,omitzero"`
+	Retiree string `json:"retiree"`
+}
