@@ -8,8 +8,12 @@ package backup
 import (
 	"crypto/sha256"
 	"hash"
+	"maps"
 	"regexp"
+	"strings"
 	"time"
+
+	"github.com/pelletier/go-toml/v2"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/proto"
@@ -67,7 +71,19 @@ func (f Files) config() string {
 	if f.Key != "" {
 		return f.Config
 	}
-	return credentials.ReplaceAllString(f.Config, "://"+Withheld+"@")
+	// A webhook's URL may be as secret as its key.
+	config := f.Config
+	var settings map[string]any
+	if toml.Unmarshal([]byte(config), &settings) != nil {
+		return "# These settings could not be read, and are " + Withheld + ".\n"
+	}
+	if all := len(settings); all > 0 {
+		maps.DeleteFunc(settings, func(key string, _ any) bool { return strings.EqualFold(key, "webhooks") })
+		if rest, _ := toml.Marshal(settings); len(settings) < all {
+			config = "# Its webhooks are " + Withheld + ".\n" + string(rest)
+		}
+	}
+	return credentials.ReplaceAllString(config, "://"+Withheld+"@")
 }
 
 type file struct {

@@ -27,22 +27,27 @@ const (
 // It returns how many occurrences it delivered, and does nothing for a job that
 // is held.
 func Deliver(tx *fold.Tx, project, uid proto.UID) (int, error) {
+	due, err := deliverDue(tx, project, uid)
+	return len(due), err
+}
+
+func deliverDue(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project, uid)
 	if !ok {
-		return 0, nil
+		return nil, nil
 	}
 	s := standingOf(tx.View, project, job)
 	if ready, err := s.ready(); !ready {
-		return 0, err
+		return nil, err
 	}
 	limit := min(passChildren, passBodyBytes/max(len(job.Definition.Issue.Body), 1))
 	due, through := s.schedule.Due(s.window(tx.Now(), limit))
 	if !through.After(s.checkpoint.Progress.Through) {
-		return 0, nil
+		return nil, nil
 	}
 	for _, at := range due {
 		if err := s.deliver(tx, project, at); err != nil {
-			return 0, err
+			return nil, err
 		}
 	}
 	reason, skippedUntil := proto.SkipTooLate, through
@@ -52,7 +57,7 @@ func Deliver(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	if len(due) > 0 {
 		skippedUntil = due[0].Add(-time.Second)
 	}
-	return len(due), s.advance(tx, project, proto.SystemActor, through, s.skipped(skippedUntil, reason))
+	return due, s.advance(tx, project, proto.SystemActor, through, s.skipped(skippedUntil, reason))
 }
 
 // deliver creates one child. Its UID follows from the job and the occurrence,
@@ -87,6 +92,8 @@ type Options struct {
 	Logger hclog.Logger
 	// SweepInterval is the longest sleep between looks at the clock; the default is 30 seconds.
 	SweepInterval time.Duration
+	// Delivered, if set, is told how late each child was on disk. It must not block.
+	Delivered func(lateness time.Duration)
 }
 
 func (o Options) agenda(store *fold.Store) agenda.Options {
@@ -96,10 +103,13 @@ func (o Options) agenda(store *fold.Store) agenda.Options {
 // RunDelivery delivers the native jobs of every project that the store owns,
 // each at its due instant, until ctx ends.
 func RunDelivery(ctx context.Context, store *fold.Store, opts Options) {
-	agenda.Run(ctx, delivery{}, opts.agenda(store))
+	agenda.Run(ctx, delivery{store: store, delivered: opts.Delivered}, opts.agenda(store))
 }
 
-type delivery struct{}
+type delivery struct {
+	store     *fold.Store
+	delivered func(time.Duration)
+}
 
 func (delivery) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
 	return v.NativeJobs(project, proto.UID{})
@@ -130,6 +140,14 @@ func (delivery) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 	return next, nil
 }
 
-func (delivery) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
-	return Deliver(tx, project, uid)
+func (d delivery) Do(tx *fold.Tx, project, job proto.UID) (int, error) {
+	due, err := deliverDue(tx, project, job)
+	if d.delivered != nil {
+		tx.Log().OnCommit(func() {
+			for _, at := range due {
+				d.delivered(d.store.Now().Sub(at))
+			}
+		})
+	}
+	return len(due), err
 }

@@ -1,7 +1,7 @@
 // Package eventlog is a daemon's one file: an append-only log of opaque events,
 // keyed by ULID and numbered as they arrive, and tables that commit with it.
 //
-// It owns durability and ordering. It knows no event type and reads no clock.
+// It owns durability and ordering. It knows no event type, and decides nothing by a clock.
 package eventlog
 
 import (
@@ -58,13 +58,16 @@ type Options struct {
 	ReadOnly bool
 	// Scratch leaves out fsync until Close, for a file that nobody relies on before then.
 	Scratch bool
+	// Committed, if set, is told how long each transaction that wrote took. It runs on the writer.
+	Committed func(time.Duration)
 }
 
 // Log is an open file. It is safe for concurrent use.
 type Log struct {
-	db       *bolt.DB
-	file     *os.File // db's own
-	pageSize int
+	db        *bolt.DB
+	file      *os.File // db's own
+	pageSize  int
+	committed func(time.Duration)
 	// unchecked has the header of each table that checkForReading has yet to pass.
 	unchecked sync.Map
 	wrote     bool // the writer's, until it has stopped
@@ -82,7 +85,7 @@ func Open(path string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{db: db, file: file, pageSize: db.Info().PageSize, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	l := &Log{db: db, file: file, pageSize: db.Info().PageSize, committed: opts.Committed, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 	go l.writeAll()
 	if err := l.checkFormat(opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), l.Close())

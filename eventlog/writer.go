@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"time"
 )
 
 // maxGroup bounds how long the first write of a group waits for the last.
@@ -93,6 +94,7 @@ func (l *Log) writeGroup(group []*write) {
 // attempt runs the group in one transaction. It returns the write that spoiled
 // it, if one did.
 func (l *Log) attempt(group []*write) (*write, error) {
+	start := time.Now()
 	btx, err := l.db.Begin(true)
 	if err != nil {
 		return nil, err
@@ -114,6 +116,9 @@ func (l *Log) attempt(group []*write) (*write, error) {
 	if tx.changes > 0 {
 		if err := btx.Commit(); err != nil {
 			return nil, err
+		}
+		if l.committed != nil {
+			l.committed(time.Since(start))
 		}
 		l.wrote = true
 	}

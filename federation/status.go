@@ -83,8 +83,7 @@ func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int6
 	if !e.Joined() || e.Revoked() {
 		return s
 	}
-	// Without a broker of its own, a hub knows only that a live spoke polls.
-	s.Connected, s.Quarantined = v.Now().Sub(s.LastSeen) < 2*slowPoll, quarantined
+	s.Connected, s.Quarantined = r.polls(v, e), quarantined
 	wanted, scanned := runFilter(e.Terms), 0
 	for record := range v.Log().Stream(e.ProjectUID, s.PullCursor) {
 		if scanned++; scanned > maxScan {
@@ -110,4 +109,35 @@ func spokeState(v *fold.View, e *proto.Enrollment) proto.SpokeState {
 	default:
 		return proto.SpokeExpired
 	}
+}
+
+// Connected reports, for each actor of a project's live spokes, whether one of them is
+// connected. revoked holds the actors whose spokes have all been revoked.
+func (n *Node) Connected(project proto.UID) (connected, revoked map[string]bool, err error) {
+	n.hubMu.Lock()
+	r := n.responder
+	n.hubMu.Unlock()
+	connected, revoked = map[string]bool{}, map[string]bool{}
+	var live []proto.Enrollment
+	err = n.opts.Store.View(func(v *fold.View) error {
+		for e := range v.Enrollments() {
+			if e.ProjectUID != project || !e.Joined() || r == nil {
+				continue
+			}
+			if revoked[e.Actor] = true; !e.Revoked() {
+				live, connected[e.Actor] = append(live, e), connected[e.Actor] || r.gate == nil && r.polls(v, &e)
+			}
+		}
+		return nil
+	})
+	for _, e := range live {
+		delete(revoked, e.Actor)
+		connected[e.Actor] = connected[e.Actor] || r.gate != nil && r.gate.connected(e.UID)
+	}
+	return connected, revoked, err
+}
+
+// polls is all that a hub without a broker of its own knows of a spoke's connection.
+func (r *responder) polls(v *fold.View, e *proto.Enrollment) bool {
+	return v.Now().Sub(r.contacts.of(v, e.UID).LastSeen) < 2*slowPoll
 }

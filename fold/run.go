@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"bytes"
 	"encoding/binary"
 	"iter"
 	"slices"
@@ -99,6 +100,8 @@ type RunQuery struct {
 	Job proto.UID
 	// Before continues after this run; if there is no such run, nothing is selected.
 	Before proto.UID
+	// Until, if set, leaves out the runs created then or later.
+	Until time.Time
 }
 
 // Runs yields a project's runs by creation time and UID, descending.
@@ -110,6 +113,10 @@ func (v *View) Runs(project proto.UID, q RunQuery) iter.Seq[proto.Run] {
 			return slices.Values([]proto.Run(nil))
 		}
 		before = runPlace(row, q.Before)
+	}
+	// Creation times are whole milliseconds.
+	if until := timeKey(q.Until.Add(time.Millisecond - 1)); !q.Until.IsZero() && (before == nil || bytes.Compare(until, before) < 0) {
+		before = until
 	}
 	return each(uids(v.tx.Descend(runListsTable, pair(project, q.Job), before)),
 		func(uid proto.UID) (proto.Run, bool) { return v.Run(project, uid) })

@@ -12,6 +12,8 @@ type DaemonStatus struct {
 	StartedAt   time.Time `json:"started_at"`
 	// Backup is set if the daemon makes backups. Only an admin of the whole daemon is told of paths and errors.
 	Backup *BackupStatus `json:"backup,omitzero"`
+	// Webhooks is for such an admin alone.
+	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
 }
 
 // Verification is the result of checking a log against itself and its projections.
@@ -56,4 +58,12 @@ type BackupStatus struct {
 	NextAt        time.Time `json:"next_at,omitzero"`
 	// LastError is why the latest attempt failed, if it did.
 	LastError string `json:"last_error,omitzero"`
+}
+
+// WebhookStatus is how one webhook has fared since the daemon started.
+type WebhookStatus struct {
+	Name          string    `json:"name"`
+	LastSuccessAt time.Time `json:"last_success_at,omitzero"`
+	FailingSince  time.Time `json:"failing_since,omitzero"`
+	LastError     string    `json:"last_error,omitzero"`
 }

@@ -19,6 +19,7 @@ const (
 	JobDeleted         EventType = "cron.job.deleted"
 	JobRestored        EventType = "cron.job.restored"
 	JobTriggered       EventType = "cron.job.triggered"
+	JobActorRetired    EventType = "cron.job.actor_retired"
 	WorkflowCreated    EventType = "cron.workflow.created"
 	WorkflowUpdated    EventType = "cron.workflow.updated"
 	WorkflowDeleted    EventType = "cron.workflow.deleted"
@@ -101,7 +102,7 @@ func emptyPayload(t EventType) Payload {
 		return new(Document[WorkflowDefinition])
 	case RunObserved:
 		return new(RunDocument)
-	case JobTriggered, RunCancelRequested:
+	case JobTriggered, JobActorRetired, RunCancelRequested:
 		return new(Signal)
 	case RunsPruned:
 		return new(Prune)

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Signal asks runners to fire a job once, or to end a run. It is also the
-// payload of the event that does so.
+// Signal asks runners to fire a job once or to end a run, or a monitor to stop
+// watching an actor. It is also the payload of the event that does so.
 type Signal struct {
 	// UID follows from what is asked, so that asking twice is one signal.
 	UID    UID    `json:"uid"`
@@ -14,24 +14,31 @@ type Signal struct {
 	ID     string `json:"id,omitzero"`
 	// Suspended says that the job was disabled then, so that the trigger is handled by being ignored.
 	Suspended bool      `json:"suspended,omitzero"`
+	Retiree   string    `json:"retiree,omitzero"`
 	RunUID    UID       `json:"run_uid,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
 }
 
 // Identify returns the UID that the signal must have.
 func (s *Signal) Identify() UID {
-	return DeriveUID(cmp.Or(s.JobUID, s.RunUID), time.Unix(0, 0), "signal", s.ID)
+	return DeriveUID(cmp.Or(s.JobUID, s.RunUID), time.Unix(0, 0), "signal", s.ID, s.Retiree)
 }
 
 func (s *Signal) validate(event *Content) error {
-	context, trigger := "on a "+string(event.Type)+" event", event.Type == JobTriggered
-	var id error
-	if trigger {
-		id = CheckActor("id", s.ID)
+	own := Signal{UID: s.UID, CreatedAt: s.CreatedAt}
+	var missing error
+	switch event.Type {
+	case JobTriggered:
+		own.JobUID, own.ID, own.Suspended = s.JobUID, s.ID, s.Suspended
+		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("id", s.ID))
+	case JobActorRetired:
+		own.JobUID, own.Retiree = s.JobUID, s.Retiree
+		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("retiree", s.Retiree))
+	default:
+		own.RunUID, missing = s.RunUID, required("run_uid", !s.RunUID.IsZero())
 	}
-	return cmp.Or(
-		required("job_uid", !trigger || !s.JobUID.IsZero()), refused("run_uid", trigger && !s.RunUID.IsZero(), context), id,
-		required("run_uid", trigger || !s.RunUID.IsZero()), refused("job_uid", !trigger && (!s.JobUID.IsZero() || s.ID != ""), context),
+	return cmp.Or(missing,
+		refused("payload", own != *s, "to have fields of another signal than "+string(event.Type)),
 		refused("uid", s.UID != s.Identify(), "to differ from the one that follows from the signal"),
 		refused("created_at", !s.CreatedAt.Equal(event.CreatedAt), "to differ from the event's"),
 	)

@@ -29,6 +29,7 @@ type rule struct {
 // an issue in it, and a $name is filled in from the fixture.
 var rules = []rule{
 	{"GET /openapi.json", "read", "subtree", "", 200},
+	{"GET /metrics", "read", "daemon", "", 200},
 	{"GET /api/v1/status", "read", "subtree", "", 200},
 	{"GET /api/v1/whoami", "read", "subtree", "", 200},
 	{"GET /api/v1/export", "admin", "daemon", "", 200},
@@ -70,6 +71,7 @@ var rules = []rule{
 	{"GET P/cron/runs/{run_uid}", "read", "project", "", 200},
 	{"POST P/cron/runs/{run_uid}/cancel", "write", "project", "", 200},
 	{"POST P/cron/jobs/{cron_uid}/trigger", "write", "project", "", 400},
+	{"POST P/cron/jobs/{cron_uid}/retire", "write", "project", `{"retiree":"edge"}`, 404},
 	{"GET P/cron/roster", "read", "project", "", 200},
 	{"POST P/cron/claims", "write", "project", `{"ops":[{"kind":"peek","job_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}]}`, 200},
 	{"GET P/cron/runs", "read", "project", "", 200},

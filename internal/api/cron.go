@@ -9,6 +9,7 @@ import (
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/claims"
+	"github.com/katacron/katacron/internal/monitor"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -99,6 +100,7 @@ func (s *server) operatorRoutes() {
 		func(c *call) (proto.JobStatus, error) {
 			status, err := cron.Status(c.view, c.project.UID, c.pathUID(cronUID))
 			status.Fires = claims.State(c.view, c.project.UID, &status.Job)
+			status.Watches = monitor.Watches(c.view, c.project.UID, status.Job.UID)
 			return status, err
 		})
 	write(s, op{id: "pauseCronJob", method: http.MethodPost, path: job + "/pause", need: writeProject, summary: "Disable a job"},
@@ -135,21 +137,5 @@ func (s *server) runRoutes() {
 		}
 		return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound, "this project has no run %s", uid)
 	})
-	read(s, op{id: "listCronRuns", path: cronPath + "/runs", need: readProject, summary: "List runs, newest first", params: []*huma.Param{
-		query(huma.TypeString, "job_uid", "Only this job's runs."),
-		query(huma.TypeString, "before_uid", "The next_before_uid of the page before."), limitParam,
-	}}, func(c *call) (page proto.RunList, _ error) {
-		q, limit := fold.RunQuery{Job: c.queryUID("job_uid"), Before: c.queryUID("before_uid")}, c.limit(proto.DefaultPageSize)
-		if _, ok := c.view.Run(c.project.UID, q.Before); !ok && !q.Before.IsZero() {
-			return page, proto.Errorf(proto.CodeValidation, "before_uid: %s is not a run in this project", q.Before)
-		}
-		for record := range c.view.Runs(c.project.UID, q) {
-			if len(page.Runs) == limit {
-				page.NextBeforeUID = page.Runs[limit-1].UID
-				break
-			}
-			page.Runs = append(page.Runs, record)
-		}
-		return page, nil
-	})
+	read(s, op{id: "listCronRuns", path: cronPath + "/runs", need: readProject, summary: "List runs, newest first", params: runParams}, listRuns)
 }

@@ -16,7 +16,7 @@ func (s *server) daemonRoutes() {
 		func(c *call) (proto.DaemonStatus, error) {
 			return proto.DaemonStatus{
 				Version: s.Version, InstanceUID: c.view.Instance(), Features: c.view.Features(),
-				Timezone: s.Timezone, Now: c.view.Now(), StartedAt: s.started, Backup: c.backupStatus(),
+				Timezone: s.Timezone, Now: c.view.Now(), StartedAt: s.started, Backup: c.backupStatus(), Webhooks: c.webhookStatus(),
 			}, nil
 		})
 	read(s, op{id: "whoami", path: root + "/whoami", need: readIssues, summary: "Describe the caller's token"},

@@ -33,6 +33,8 @@ type Options struct {
 	Files backup.Files
 	// BackupStatus is set if the daemon makes backups by itself.
 	BackupStatus func() proto.BackupStatus
+	Webhooks     func() []proto.WebhookStatus
+	Metrics      http.Handler
 	// Stopping is closed when streams and waits should end.
 	Stopping <-chan struct{}
 }
@@ -56,9 +58,8 @@ func New(opts Options) http.Handler {
 	s.recurrenceRoutes()
 	s.feedRoutes()
 	s.federationRoutes()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		s.respond(w, http.StatusOK, map[string]bool{"ok": true})
-	})
+	s.operationsRoutes()
+	mux.HandleFunc("GET /healthz", s.health)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, noRoute(mux, w, r)) })
 	features := opts.Store.Features().String()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -17,7 +17,7 @@ func Roster(r tracker.Reader, only proto.UID) proto.Roster {
 	if only.IsZero() {
 		roster.Signals = slices.DeleteFunc(slices.Collect(v.Signals(project)), func(s proto.Signal) bool {
 			run, known := v.Run(project, s.RunUID)
-			return s.JobUID.IsZero() && (!known || run.Status.Finished())
+			return s.Retiree != "" || s.JobUID.IsZero() && (!known || run.Status.Finished())
 		})
 	} else if job, ok := fold.Definition[proto.JobDefinition](v, project, only); ok {
 		jobs = slices.Values([]proto.Job{job})
@@ -29,7 +29,7 @@ func Roster(r tracker.Reader, only proto.UID) proto.Roster {
 		if job.Deleted() {
 			roster.Deleted = append(roster.Deleted, job.UID)
 		} else if ForRunners(&job.Definition) == nil && r.Project.ArchivedAt.IsZero() {
-			roster.Duties = append(roster.Duties, duty(r, job))
+			roster.Duties = append(roster.Duties, DutyOf(r, job))
 			if uid := job.Definition.Action.WorkflowUID; !listed[uid] {
 				workflow, _ := fold.Definition[proto.WorkflowDefinition](v, project, uid)
 				roster.Workflows, listed[uid] = append(roster.Workflows, workflow), true
@@ -53,7 +53,8 @@ func ForRunners(d *proto.JobDefinition) error {
 	}
 }
 
-func duty(r tracker.Reader, job proto.Job) proto.Duty {
+// DutyOf returns a job with all that decides when it is due.
+func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
 	d := proto.Duty{Job: job, Since: job.CreatedAt, Recipient: job.Definition.Action.Recipient}
 	if !job.UpdatedAt.Equal(job.CreatedAt) {
 		readHistory(r, &d)

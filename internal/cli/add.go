@@ -24,6 +24,7 @@ type jobFlags struct {
 	overlap, catchup, placement       string
 	every, grace, timeout, jitter     time.Duration
 	secrets, env                      []string
+	monitor                           monitorFlags
 	manual, disabled                  bool
 }
 
@@ -36,6 +37,9 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		}
 		d, err := a.jobOf(&f, args[1:])
 		if err != nil {
+			return err
+		}
+		if d.Monitor, err = f.monitor.monitor(a); err != nil {
 			return err
 		}
 		req := proto.DefinitionRequest[proto.JobDefinition]{Actor: a.actor(), Name: strings.TrimSpace(args[0]), Definition: d}
@@ -66,6 +70,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringArrayVar(&f.env, "env", nil, "`VAR=VALUE` sets a variable that the whole project can read; repeatable")
 	flags.StringVar(&f.placement, "placement", "", "which runners fire it: one (the default), each or external")
 	flags.DurationVar(&f.jitter, "jitter", 0, "delay each runner's start by a stable part of this")
+	f.monitor.register(flags)
 	flags.BoolVar(&f.disabled, "disabled", false, "create it paused")
 	return cmd
 }

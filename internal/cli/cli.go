@@ -82,7 +82,7 @@ func version() string {
 
 // An empty selector is most often an unset shell variable, and ignoring it
 // would pick other records than were meant.
-var selectors = []string{"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key", "id", "label", "state-dir"}
+var selectors = []string{"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key", "executor", "since", "until", "id", "label", "state-dir"}
 
 const mayBeEmpty = "may be empty"
 

@@ -59,7 +59,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
 
 	return []*cobra.Command{
-		jobs.on("status", "Say when a job is due, and why it is not delivering", status), resume, repair, triggerCommand(jobs),
+		jobs.on("status", "Say when a job is due, and why it is not delivering", status), resume, repair, triggerCommand(jobs), retireCommand(jobs),
 		jobs.on("pause", "Disable a job", func(p client.Project, uid proto.UID) error {
 			r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
 			return then(p, r, err)
@@ -198,6 +198,7 @@ func drawStatus(p page, s *proto.JobStatus) {
 	if s.Fires != nil {
 		drawFires(p, s.Fires)
 	}
+	drawWatches(p, s.Watches)
 	for _, next := range s.Next {
 		p.field("Next", next)
 	}

@@ -147,6 +147,9 @@ func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
 	if !strings.HasSuffix(r.Config, daemon.ConfigFile) {
 		return append(warnings, "the home has another "+daemon.ConfigFile+", which stays in force; the backup's settings are beside it")
 	}
+	if config, _ := a.readText(r.Config); strings.Contains(string(config), "are "+backup.Withheld) {
+		warnings = append(warnings, "a backup without keys leaves out the webhooks, and settings that cannot be read; add them to "+r.Config)
+	}
 	var settings map[string]any
 	_, _ = a.readTOML(r.Config, &settings) // the daemon reports a config that cannot be read
 	for _, key := range slices.Sorted(maps.Keys(settings)) {

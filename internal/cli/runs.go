@@ -29,8 +29,9 @@ func drawRun(p page, run *proto.Run) {
 
 func runCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
-	var job, jobUID, before string
+	var job, jobUID, before, since, until string
 	var limit int
+	var opts client.RunsOptions
 	list := a.command("list", "List runs, newest first", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
 		uid, err := optionalUID("--job-uid", jobUID)
 		if err == nil && job != "" {
@@ -40,6 +41,12 @@ func runCommand(jobs *jobCommands) *cobra.Command {
 		if err == nil {
 			all.NextBeforeUID, err = optionalUID("--before-uid", before)
 		}
+		if err == nil {
+			opts.Since, err = a.moment("--since", since)
+		}
+		if err == nil {
+			opts.Until, err = a.moment("--until", until)
+		}
 		if err == nil && limit > proto.MaxPageSize {
 			err = invalid("--limit: must be at most %d, or 0 for all, not %d", proto.MaxPageSize, limit)
 		}
@@ -47,7 +54,8 @@ func runCommand(jobs *jobCommands) *cobra.Command {
 			return err
 		}
 		more, err := pages(limit, func(size int) (int, bool, error) {
-			r, err := p.Runs(a.ctx, client.RunsOptions{JobUID: uid, BeforeUID: all.NextBeforeUID, Limit: size})
+			opts.JobUID, opts.BeforeUID, opts.Limit = uid, all.NextBeforeUID, size
+			r, err := p.Runs(a.ctx, opts)
 			all.Runs, all.NextBeforeUID = append(all.Runs, r.Runs...), r.NextBeforeUID
 			return len(r.Runs), !r.NextBeforeUID.IsZero(), err
 		})
@@ -55,8 +63,10 @@ func runCommand(jobs *jobCommands) *cobra.Command {
 			return err
 		}
 		return a.showOrPipe(all, func(p page) {
-			table(p, all.Runs, "No runs.", "UID STATUS CREATED ACTOR JOB",
-				func(r proto.Run) []any { return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.JobUID} })
+			table(p, all.Runs, "No runs.", "UID STATUS CREATED ACTOR EXECUTOR JOB",
+				func(r proto.Run) []any {
+					return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.ExecutorLabel, r.JobUID}
+				})
 			if more {
 				p.line("Continue with --before-uid %s", all.NextBeforeUID)
 			}
@@ -66,6 +76,10 @@ func runCommand(jobs *jobCommands) *cobra.Command {
 	list.Flags().StringVar(&jobUID, "job-uid", "", "only this job's runs")
 	list.Flags().StringVar(&before, "before-uid", "", "continue after this run")
 	list.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most runs to list, up to 1000; 0 lists all")
+	list.Flags().StringVar(&opts.Status, "status", "", "only runs with one of these statuses, separated by commas")
+	list.Flags().StringVar(&opts.Executor, "executor", "", "only runs with this executor label or actor")
+	list.Flags().StringVar(&since, "since", "", "only runs created since this RFC 3339 instant, or within a period such as 90m or 7d")
+	list.Flags().StringVar(&until, "until", "", "only runs created before this instant, or longer ago than this period")
 	list.MarkFlagsMutuallyExclusive("job", "job-uid")
 	return group("run", "Record and read run evidence", list, observeCommand(jobs),
 		a.command("cancel UID", "Have a run's runner end it, with all its processes", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
@@ -187,4 +201,18 @@ func shortObservation(jobs *jobCommands, p client.Project, uid proto.UID, ref st
 	}
 	o.Status = status
 	return o, nil
+}
+
+// moment reads a flag that may be empty, an instant, or a period before the daemon's present.
+func (a *app) moment(name, value string) (time.Time, error) {
+	ago, err := parseRetention(value)
+	if err != nil || ago.KeepRunsSeconds == 0 {
+		at, err := instant(name, value, a.daemonTime)
+		if err != nil {
+			err = proto.AsError(err).WithHint("a period such as 90m or 7d works too")
+		}
+		return at, err
+	}
+	now, err := a.daemonTime()
+	return now.Add(-ago.KeepRuns()), err
 }

@@ -34,6 +34,7 @@ func (a *app) daemonCommands() []*cobra.Command {
 				p.field("Clock", status.Now)
 				p.field("Started", status.StartedAt)
 				drawBackups(p, status.Backup)
+				drawWebhooks(p, status.Webhooks)
 			})
 		})),
 		a.command("whoami", "Say who writes, and with which token", 0, 0, a.onDaemon(a.whoami)),
@@ -74,6 +75,9 @@ func (a *app) serveCommand() *cobra.Command {
 			return err
 		}
 		if cfg.Settings, err = a.applyConfig(cfg.Home.Path(daemon.ConfigFile)); err != nil {
+			return err
+		}
+		if cfg.Webhooks, err = readWebhooks(cfg.Home, cfg.Settings); err != nil {
 			return err
 		}
 		if cfg.Logger, err = a.logger(level); err != nil {
@@ -121,6 +125,10 @@ func (a *app) applyConfig(path string) (string, error) {
 	}
 	settings := map[string]any{}
 	for _, key := range slices.Sorted(maps.Keys(inFile)) {
+		if flagName(key) == "webhooks" {
+			settings["webhooks"] = inFile[key]
+			continue
+		}
 		flag := a.cmd.LocalFlags().Lookup(flagName(key))
 		if flag == nil {
 			return "", invalid("%s: %q is not a flag of `kata serve`", path, key)

@@ -20,17 +20,15 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/backup"
-	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/api"
 	"github.com/katacron/katacron/internal/auth"
 	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/internal/durable"
-	"github.com/katacron/katacron/internal/tracker"
+	"github.com/katacron/katacron/internal/webhook"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -57,6 +55,7 @@ type Config struct {
 	Logger       hclog.Logger
 	Version      string
 	Backups      Backups
+	Webhooks     []webhook.Config
 	// Settings is a config.toml that would start the daemon as it is.
 	Settings string
 	// Ready, if set, is called once requests are being served.
@@ -89,7 +88,12 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func run(ctx context.Context, cfg Config) (err error) {
-	log, err := cfg.Home.openLog(eventlog.Options{})
+	endpoints, err := webhook.Endpoints(cfg.Webhooks)
+	if err != nil {
+		return err
+	}
+	metrics := newMetrics()
+	log, err := cfg.Home.openLog(eventlog.Options{Committed: observer(metrics.commit)})
 	if err != nil {
 		return err
 	}
@@ -107,6 +111,11 @@ func run(ctx context.Context, cfg Config) (err error) {
 	}
 	warnOfLostKey(&cfg, store)
 	secret, err := cfg.Home.federationSecret()
+	if err != nil {
+		return err
+	}
+	// Before anything can write, so that a new webhook misses nothing.
+	senders, err := webhook.Open(ctx, store, endpoints, cfg.Logger.Named("webhook"))
 	if err != nil {
 		return err
 	}
@@ -128,12 +137,21 @@ func run(ctx context.Context, cfg Config) (err error) {
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	background.Go(func() { runScheduled(ctx, &cfg, store) })
+	background.Go(func() { runScheduled(ctx, &cfg, store, node, metrics) })
+	for _, sender := range senders {
+		background.Go(func() { sender.Run(ctx) })
+	}
 	background.Go(func() { claims.Reap(ctx, store, cfg.Logger.Named("claims")) })
 	opts := api.Options{
 		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
 		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
 		Files: backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings},
+	}
+	opts.Metrics, opts.Webhooks = metrics.handler(&opts), func() (all []proto.WebhookStatus) {
+		for _, sender := range senders {
+			all = append(all, sender.Status())
+		}
+		return all
 	}
 	if cfg.Backups.Dir != "" {
 		backups := newBackups(&cfg, store, opts.Files)
@@ -141,26 +159,6 @@ func run(ctx context.Context, cfg Config) (err error) {
 		background.Go(func() { backups.run(ctx) })
 	}
 	return serve(ctx, &cfg, listener, runtime, api.New(opts))
-}
-
-func runScheduled(ctx context.Context, cfg *Config, store *fold.Store) {
-	select {
-	case <-time.After(cfg.HoldDelivery):
-	case <-ctx.Done():
-		return
-	}
-	var all sync.WaitGroup
-	for name, run := range map[string]func(context.Context, *fold.Store, cron.Options){"delivery": cron.RunDelivery, "retention": cron.RunRetention} {
-		all.Go(func() {
-			run(ctx, store, cron.Options{Logger: cfg.Logger.Named(name), SweepInterval: cfg.SweepInterval})
-		})
-	}
-	for name, work := range map[string]agenda.Work{"dates": tracker.DateSweeper{Timezone: cfg.Timezone}, "recurrences": tracker.Recurrences{}} {
-		all.Go(func() {
-			agenda.Run(ctx, work, agenda.Options{Store: store, Logger: cfg.Logger.Named(name), Sweep: cfg.SweepInterval})
-		})
-	}
-	all.Wait()
 }
 
 func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {

@@ -40,6 +40,8 @@ type watch struct {
 	// LastActor made the latest run, and Busy is when the latest ended.
 	LastActor string    `json:"last_actor,omitzero"`
 	Busy      time.Time `json:"busy,omitzero"`
+	// Reviewed says that it has been judged at least once.
+	Reviewed bool `json:"reviewed,omitzero"`
 	// HeardAt is when the owner last got evidence.
 	HeardAt     time.Time `json:"heard_at,omitzero"`
 	SucceededAt time.Time `json:"succeeded_at,omitzero"`

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -101,9 +102,25 @@ func (p Project) Run(ctx context.Context, uid proto.UID) (proto.RunResponse, err
 type RunsOptions struct {
 	JobUID, BeforeUID proto.UID
 	Limit             int
+	// Status holds statuses, separated by commas. Executor is a label or an actor.
+	// With either, a page may be short and still have a next one.
+	Status, Executor string
+	// Since and Until bound the runs' creation.
+	Since, Until time.Time
 }
 
 // Runs lists runs, newest first.
 func (p Project) Runs(ctx context.Context, opts RunsOptions) (proto.RunList, error) {
-	return in[proto.RunList](ctx, p, request{method: http.MethodGet, path: "/cron/runs", query: values("job_uid", opts.JobUID, "before_uid", opts.BeforeUID, "limit", opts.Limit)})
+	query := values("job_uid", opts.JobUID, "before_uid", opts.BeforeUID, "limit", opts.Limit, "status", opts.Status, "executor", opts.Executor)
+	for name, at := range map[string]time.Time{"since": opts.Since, "until": opts.Until} {
+		if !at.IsZero() {
+			query.Set(name, at.Format(time.RFC3339Nano))
+		}
+	}
+	return in[proto.RunList](ctx, p, request{method: http.MethodGet, path: "/cron/runs", query: query})
+}
+
+// RetireActor has a job's monitor stop expecting runs from one actor, until it reports again.
+func (p Project) RetireActor(ctx context.Context, job proto.UID, req proto.RetireRequest) (proto.SignalResponse, error) {
+	return in[proto.SignalResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + job.String() + "/retire", body: req})
 }

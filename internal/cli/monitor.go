@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/webhook"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// monitorFlags is a job's monitor as a command is told it.
+type monitorFlags struct {
+	on        bool
+	lateAfter time.Duration
+	failures  int64
+	notify    string
+}
+
+func (f *monitorFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.on, "monitor", false, "raise an alert when it is late, stuck or failing; the next three imply it")
+	flags.DurationVar(&f.lateAfter, "late-after", 0, "how long after an occurrence its evidence may come (default 5m)")
+	flags.Int64Var(&f.failures, "failures", 0, "how many failures in a row raise the alert (default 1)")
+	flags.StringVar(&f.notify, "notify", "", "the inbox address that an alert asks (default you)")
+}
+
+func (f *monitorFlags) monitor(a *app) (*proto.Monitor, error) {
+	switch {
+	case a.given("late-after") && (f.lateAfter < time.Second || f.lateAfter%time.Second != 0):
+		return nil, invalid("--late-after: must be a positive whole number of seconds, not %s", f.lateAfter)
+	case a.given("failures") && f.failures < 1:
+		return nil, invalid("--failures: must be 1 or more, not %d", f.failures)
+	case *f == monitorFlags{}:
+		return nil, nil
+	default:
+		return &proto.Monitor{LateAfterSeconds: int64(f.lateAfter / time.Second), Failures: f.failures, Notify: f.notify}, nil
+	}
+}
+
+func retireCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
+	cmd := a.command("retire JOB ACTOR", "Have a job's monitor stop expecting runs from one actor", 2, 2, a.inProject(nil, func(p client.Project, args []string) error {
+		uid, err := jobs.find(p, args[0], false)
+		if err != nil {
+			return err
+		}
+		r, err := p.RetireActor(a.ctx, uid, proto.RetireRequest{Actor: a.actor(), Retiree: args[1]})
+		if err != nil {
+			return err
+		}
+		return a.showOrPipe(r, func(p page) { p.line("Nothing is expected of %s until it reports again.", args[1]) })
+	}))
+	cmd.Example = "  kata cron job retire backup edge-7"
+	return cmd
+}
+
+func drawWatches(p page, watches []proto.Watch) {
+	for _, w := range watches {
+		state := "last run " + cmp.Or(text(w.LastEvidenceAt), "never")
+		if w.Retired {
+			state = "retired"
+		} else if w.Cause != "" {
+			state = fmt.Sprintf("%s since %s. %s", w.Cause, text(w.Since), w.Detail)
+		}
+		p.field("Monitor", strings.TrimPrefix(w.Actor+": "+state, ": "))
+	}
+}
+
+// readWebhooks takes the one part of the daemon's settings that is no flag.
+func readWebhooks(h daemon.Home, settings string) ([]webhook.Config, error) {
+	var all map[string]any
+	var config struct {
+		Webhooks []webhook.Config `toml:"webhooks"`
+	}
+	if err := toml.Unmarshal([]byte(settings), &all); err != nil || all["webhooks"] == nil {
+		return nil, err
+	}
+	only, err := toml.Marshal(map[string]any{"webhooks": all["webhooks"]})
+	if err == nil {
+		err = toml.NewDecoder(strings.NewReader(string(only))).DisallowUnknownFields().Decode(&config)
+	}
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		return nil, invalid("%s: %s is not a setting", h.Path(daemon.ConfigFile), strings.Join(unknown.Errors[0].Key(), "."))
+	} else if err != nil {
+		return nil, invalid("%s: each webhook is a [[webhooks]] table, whose projects and for are lists and the rest text", h.Path(daemon.ConfigFile))
+	}
+	for i, c := range config.Webhooks {
+		if c.SecretFile != "" && !filepath.IsAbs(c.SecretFile) {
+			config.Webhooks[i].SecretFile = h.Path(c.SecretFile)
+		}
+	}
+	return config.Webhooks, nil
+}
+
+func drawWebhooks(p page, webhooks []proto.WebhookStatus) {
+	for _, w := range webhooks {
+		state := "last delivered " + cmp.Or(text(w.LastSuccessAt), "nothing since the start")
+		if w.LastError != "" {
+			state = fmt.Sprintf("failing since %s: %s", text(w.FailingSince), w.LastError)
+		}
+		p.field("Webhook "+w.Name, state)
+	}
+}

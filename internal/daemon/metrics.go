@@ -1,0 +1,133 @@
+package daemon
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/api"
+	"github.com/katacron/katacron/internal/monitor"
+	"github.com/katacron/katacron/proto"
+)
+
+// metrics times what happens, and reads how things stand at each scrape.
+type metrics struct {
+	commit, lateness prometheus.Histogram
+	sources          *api.Options
+}
+
+func newMetrics() *metrics {
+	return &metrics{
+		commit: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "kata_commit_duration_seconds", Help: "Time from the start of a write transaction until it is on disk.", Buckets: prometheus.ExponentialBuckets(0.00025, 2, 15),
+		}),
+		lateness: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "kata_delivery_lateness_seconds", Help: "Time from a native job's occurrence until its child is on disk.", Buckets: prometheus.ExponentialBuckets(0.005, 4, 12),
+		}),
+	}
+}
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("kata_"+name, help, labels, nil)
+}
+
+var (
+	eventsGauge      = gauge("events", "Events in the log.")
+	quarantineGauge  = gauge("quarantined_events", "Events that the hub has refused.", "project")
+	alertsGauge      = gauge("monitor_alerts", "Watches that have an alert.", "project")
+	lagGauge         = gauge("spoke_lag_events", "On a hub, events that a spoke has yet to be sent, up to 20,000.", "project", "spoke")
+	connectedGauge   = gauge("spoke_connected", "On a hub, whether a spoke is connected.", "project", "spoke")
+	pendingGauge     = gauge("sync_pending_events", "On a spoke, its events that the hub has not acknowledged.", "project")
+	reachGauge       = gauge("hub_reachable", "On a spoke, whether its last exchange with the hub went through.", "project")
+	lastBackupGauge  = gauge("last_backup_timestamp_seconds", "When the last scheduled backup was made; 0 if none has been.")
+	backupFaultGauge = gauge("backup_failing", "Whether the latest attempt at a scheduled backup failed.")
+	webhookGauge     = gauge("webhook_failing", "Whether a webhook is not taking its messages.", "webhook")
+)
+
+func (m *metrics) handler(sources *api.Options) http.Handler {
+	m.sources = sources
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.commit, m.lateness, m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
+}
+
+func observer(h prometheus.Histogram) func(time.Duration) {
+	return func(d time.Duration) { h.Observe(d.Seconds()) }
+}
+
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{
+		eventsGauge, quarantineGauge, alertsGauge, lagGauge, connectedGauge, pendingGauge, reachGauge, lastBackupGauge, backupFaultGauge, webhookGauge,
+	} {
+		out <- desc
+	}
+}
+
+type scrape chan<- prometheus.Metric
+
+func (s scrape) count(desc *prometheus.Desc, n int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(n), labels...)
+}
+
+func (s scrape) whether(desc *prometheus.Desc, yes bool, labels ...string) {
+	s.count(desc, map[bool]int64{true: 1}[yes], labels...)
+}
+
+// Collect implements prometheus.Collector.
+func (m *metrics) Collect(metrics chan<- prometheus.Metric) {
+	out := scrape(metrics)
+	var events int64
+	var projects []proto.Project
+	alerts := map[proto.UID]int64{}
+	if err := m.sources.Store.View(func(v *fold.View) error {
+		// A spoke may hold two of one name, after a hub's rename.
+		events, projects = v.Log().Len(), slices.CompactFunc(slices.Collect(v.Projects()), func(a, b proto.Project) bool { return a.Name == b.Name })
+		for _, p := range projects {
+			for range monitor.Alerts(v, p.UID) {
+				alerts[p.UID]++
+			}
+		}
+		return nil
+	}); err != nil {
+		out <- prometheus.NewInvalidMetric(eventsGauge, err)
+		return
+	}
+	out.count(eventsGauge, events)
+	for _, p := range projects {
+		out.count(alertsGauge, alerts[p.UID], p.Name)
+		m.collectFederation(out, &p)
+	}
+	if m.sources.BackupStatus != nil {
+		status := m.sources.BackupStatus()
+		out.count(lastBackupGauge, max(status.LastSuccessAt.Unix(), 0))
+		out.whether(backupFaultGauge, status.LastError != "")
+	}
+	for _, status := range m.sources.Webhooks() {
+		out.whether(webhookGauge, status.LastError != "", status.Name)
+	}
+}
+
+func (m *metrics) collectFederation(out scrape, p *proto.Project) {
+	status, err := m.sources.Federation.Status(p.UID)
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(quarantineGauge, err)
+		return
+	}
+	out.count(quarantineGauge, status.Quarantined, p.Name)
+	if status.Role == proto.RoleSpoke {
+		out.count(pendingGauge, status.Pending, p.Name)
+		out.whether(reachGauge, status.LastError == "" && status.State != proto.StateDisabled, p.Name)
+	}
+	for _, spoke := range status.Spokes {
+		if spoke.State == proto.SpokeJoined || spoke.State == proto.SpokeAdopting {
+			out.count(lagGauge, spoke.Lag, p.Name, spoke.Name)
+			out.whether(connectedGauge, spoke.Connected, p.Name, spoke.Name)
+		}
+	}
+}
