@@ -93,7 +93,11 @@ func (w *watch) see(run *proto.Run, received time.Time) {
 	if start = earlier(start, received); start.After(w.LastEvidenceAt) {
 		w.LastEvidenceAt, w.LastActor = start, run.Actor
 	}
-	w.Busy, w.HeardAt = later(w.Busy, earlier(run.EndedAt, received)), later(w.HeardAt, received)
+	ended := run.EndedAt
+	if _, was := w.Running[run.UID]; was && ended.IsZero() && run.Status != proto.RunRunning {
+		ended = received
+	}
+	w.Busy, w.HeardAt = later(w.Busy, earlier(ended, received)), later(w.HeardAt, received)
 	delete(w.Failed, run.UID)
 	delete(w.Running, run.UID)
 	switch {

@@ -1,0 +1,78 @@
+package daemontest
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/katacron/katacron/internal/webhook"
+)
+
+// Hook is a webhook endpoint. It checks each signature with the specification's own library.
+type Hook struct {
+	Config webhook.Config
+
+	mu           sync.Mutex
+	status       int
+	tried, taken []Reply
+}
+
+// NewHook starts an endpoint that ends with the test.
+func NewHook(t testing.TB) *Hook {
+	t.Helper()
+	h := &Hook{status: http.StatusNoContent, Config: webhook.Config{Secret: "whsec_a2F0YWNyb24ncyB0ZXN0cyBzaWduIHdpdGggdGhpcw=="}} //nolint:gosec // a test's
+	verifier, err := standardwebhooks.NewWebhook(h.Config.Secret)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return // the daemon has stopped, and will send it again
+		}
+		if err := verifier.Verify(body, r.Header); err != nil {
+			t.Errorf("the signature of %s: %v", body, err)
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		message := Reply{Header: r.Header, Body: string(body), t: t, route: "the webhook"}
+		if h.tried = append(h.tried, message); h.status/100 == 2 {
+			h.taken = append(h.taken, message)
+		}
+		w.Header().Set("Location", "/elsewhere")
+		w.WriteHeader(h.status)
+	}))
+	t.Cleanup(server.Close)
+	h.Config.URL = server.URL + "/a-secret-path"
+	return h
+}
+
+// Answer sets the status of the answers from now on.
+func (h *Hook) Answer(status int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.status = status
+}
+
+// Messages returns every attempt so far, and those that were answered with success.
+func (h *Hook) Messages() (tried, taken []Reply) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.tried), slices.Clone(h.taken)
+}
+
+// Await returns one field of each message taken, once there are at least n.
+func (h *Hook) Await(t testing.TB, n int, field string) (values []string) {
+	t.Helper()
+	var taken []Reply
+	Eventually(t, "the webhook has its messages", func() bool { _, taken = h.Messages(); return len(taken) >= n })
+	for _, message := range taken {
+		values = append(values, message.Text(field))
+	}
+	return values
+}
