@@ -35,6 +35,25 @@ type app struct {
 // Main runs one command, and returns its exit code.
 func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
 	a := &app{ctx: ctx, in: in, out: out, err: errOut}
+	root := a.root()
+	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		a.addCompletions(root)
+	}
+	root.SetArgs(args)
+	root.SetOut(out)
+	root.SetErr(errOut)
+	failed, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if a.cmd == nil {
+		a.json = a.json || slices.Contains(args, "--json")
+		err = usage("%v", err).WithHint("see `%s --help`", failed.CommandPath())
+	}
+	return a.report(err)
+}
+
+func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use: "kata", Short: "Cron for fleets", SilenceUsage: true, SilenceErrors: true, Version: version(),
 		Long: "Cron for fleets. Start a daemon with `kata serve`, then make a project with `kata init`.",
@@ -59,18 +78,8 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 			root.AddCommand(command)
 		}
 	}
-	root.SetArgs(args)
-	root.SetOut(out)
-	root.SetErr(errOut)
-	failed, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
-	}
-	if a.cmd == nil {
-		a.json = a.json || slices.Contains(args, "--json")
-		err = usage("%v", err).WithHint("see `%s --help`", failed.CommandPath())
-	}
-	return a.report(err)
+	addExamples(root)
+	return root
 }
 
 func version() string {
