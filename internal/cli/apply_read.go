@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/katacron/katacron/internal/manifest"
+)
+
+// readPath reads one --file. One that gives nothing is most often a generator that failed.
+func (r *applying) readPath(path string) ([]*manifest.Document, error) {
+	if path == "" {
+		return nil, usage("--file is empty")
+	}
+	files, err := filesAt(path)
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	var documents []*manifest.Document
+	for _, file := range files {
+		read, err := r.readDocuments(file)
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, read...)
+	}
+	if len(documents) == 0 && r.prune {
+		return nil, invalid("--file %s has no job or workflow, and --prune takes no empty input", path)
+	}
+	if len(documents) == 0 && !r.json {
+		r.note("--file %s has no job or workflow.", path)
+	}
+	return documents, nil
+}
+
+func filesAt(path string) ([]string, error) {
+	isDir := func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.IsDir()
+	}
+	if path == "-" || !isDir(path) {
+		return []string{path}, nil
+	}
+	entries, err := os.ReadDir(path)
+	var files []string
+	for _, entry := range entries {
+		if file := filepath.Join(path, entry.Name()); manifest.Takes(entry.Name()) && !isDir(file) {
+			files = append(files, file)
+		}
+	}
+	return files, err
+}
+
+func (r *applying) readDocuments(path string) ([]*manifest.Document, error) {
+	data, err := r.readUpTo(path, manifest.MaxFileBytes, "one file")
+	if err != nil {
+		return nil, err
+	}
+	if path == "-" {
+		path = "standard input"
+	}
+	documents, err := manifest.Read(path, data)
+	for _, d := range documents {
+		if d.Actor, err = r.actorOf(d.Actor); err != nil {
+			return nil, d.Blame(err)
+		}
+	}
+	return documents, err
+}

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/proto"
+)
+
+type applyOutcome struct {
+	DryRun          bool          `json:"dry_run"`
+	CreatedProjects []string      `json:"created_projects"`
+	Results         []applyResult `json:"results"`
+}
+
+type applyResult struct {
+	Project string              `json:"project"`
+	Kind    manifest.Kind       `json:"kind"`
+	Name    string              `json:"name"`
+	UID     proto.UID           `json:"uid,omitzero"`
+	Action  manifest.Action     `json:"action"`
+	Changes []proto.FieldChange `json:"changes"`
+}
+
+func resultOf(to *destination, step *manifest.Step) applyResult {
+	return applyResult{Project: to.name, Kind: step.Kind, Name: step.Name, UID: step.UID, Action: step.Action, Changes: step.Changes}
+}
+
+// triggered notes a fire that was asked for anew, which is a change even if the definition has none.
+func (x *applyResult) triggered(id string) {
+	quoted, _ := proto.Encode(id)
+	x.Changes = append(x.Changes, proto.FieldChange{Field: "trigger-now", To: string(quoted)})
+	if x.Action == manifest.Unchanged {
+		x.Action = manifest.Updated
+	}
+}
+
+// rehearse records what writing would do. It shows no UID that is yet to be drawn.
+func (r *applying) rehearse(to *destination) error {
+	asked := map[proto.UID]bool{}
+	if !to.missing && slices.ContainsFunc(to.documents, func(d *manifest.Document) bool { return d.TriggerID != "" }) {
+		roster, err := to.Roster(r.ctx, proto.UID{})
+		if err != nil {
+			return err
+		}
+		for _, signal := range roster.Signals {
+			asked[signal.UID] = true
+		}
+	}
+	unborn := map[string]string{}
+	for _, step := range slices.Concat(to.plan.Stages()...) {
+		result := resultOf(to, step)
+		if step.Action == manifest.Created {
+			result.UID = proto.UID{}
+		}
+		if step.Action == manifest.Created && step.Kind == manifest.Workflow {
+			name, _ := proto.Encode("(the new workflow " + step.Name + ")")
+			unborn[`"`+step.UID.String()+`"`] = string(name)
+		}
+		for i, change := range result.Changes {
+			result.Changes[i].To = cmp.Or(unborn[change.To], change.To)
+		}
+		if d := step.Document; d != nil && d.TriggerID != "" && !asked[(&proto.Signal{JobUID: step.UID, ID: d.TriggerID}).Identify()] {
+			result.triggered(d.TriggerID)
+		}
+		r.outcome.Results = append(r.outcome.Results, result)
+	}
+	return nil
+}
+
+// stopped adds to a failure what had been written before it.
+func (r *applying) stopped(cause error) error {
+	if r.dryRun {
+		return cause
+	}
+	e := *proto.AsError(cause)
+	if r.ctx.Err() != nil {
+		e = *proto.Errorf(proto.CodeInternal, "interrupted")
+	}
+	applied := slices.DeleteFunc(r.outcome.Results, func(x applyResult) bool { return x.Action == manifest.Unchanged })
+	e.Message += fmt.Sprintf("; changes applied before stopping: %d", len(applied))
+	if e.Code == proto.CodeCronConflict || e.Code == proto.CodeConflict || e.Code == proto.CodeUnavailable || r.ctx.Err() != nil {
+		e.Hint = "apply again to finish; --dry-run shows what is left"
+	}
+	data := map[string]jsontext.Value{}
+	_ = proto.Decode(e.Data, &data) // it may have none
+	data["applied"], _ = proto.Encode(applied)
+	data["created_projects"], _ = proto.Encode(r.outcome.CreatedProjects)
+	e.Data, _ = proto.Encode(data)
+	if r.outcome.Results = applied; !r.json {
+		_ = r.show(nil, r.drawChanges) // the failure matters more
+	}
+	return &e
+}
+
+func (r *applying) drawChanges(p page) {
+	verb := func(action manifest.Action) string {
+		if r.dryRun {
+			return "would " + strings.TrimSuffix(string(action), "d")
+		}
+		return string(action)
+	}
+	for _, name := range r.outcome.CreatedProjects {
+		p.line("%s project %s", verb(manifest.Created), name)
+	}
+	for _, x := range r.outcome.Results {
+		if x.Action == manifest.Unchanged {
+			continue
+		}
+		p.line("%s %s %s/%s", verb(x.Action), x.Kind, x.Project, x.Name)
+		for _, c := range x.Changes {
+			if r.dryRun || x.Action == manifest.Updated || c.Field == "trigger-now" {
+				p.change(c)
+			}
+		}
+	}
+}
+
+func (r *applying) draw(p page) {
+	r.drawChanges(p)
+	count := map[manifest.Action]int{}
+	for _, x := range r.outcome.Results {
+		count[x.Action]++
+	}
+	summary := "%d created, %d updated, %d deleted, %d unchanged."
+	if r.dryRun {
+		summary = "Dry run: %d to create, %d to update, %d to delete, %d unchanged."
+	}
+	p.line(summary, count[manifest.Created], count[manifest.Updated], count[manifest.Deleted], count[manifest.Unchanged])
+}

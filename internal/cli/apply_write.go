@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// applyWriters is how many writes are in flight at once, for the daemon to commit together.
+const applyWriters = 64
+
+func (r *applying) carryOut(to *destination) error {
+	if to.missing {
+		if !r.dryRun {
+			if _, err := r.connected.CreateProject(r.ctx, proto.ProjectRequest{Actor: r.actor(), Name: to.name}); err != nil {
+				return to.documents[0].Blame(err)
+			}
+		}
+		r.outcome.CreatedProjects = append(r.outcome.CreatedProjects, to.name)
+	}
+	if r.dryRun {
+		return r.rehearse(to)
+	}
+	for _, steps := range to.plan.Stages() {
+		if err := r.writeStage(to, steps); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeStage does independent steps, then asks for their fires, and records those that were done.
+func (r *applying) writeStage(to *destination, steps []*manifest.Step) error {
+	done := make([]*applyResult, len(steps))
+	err := concurrently(steps, func(i int, step *manifest.Step) error {
+		err := r.write(to, step)
+		if err == nil {
+			done[i] = new(resultOf(to, step))
+		}
+		return err
+	})
+	if err = cmp.Or(err, r.withdrawTwins(to, steps, done)); err == nil {
+		err = concurrently(steps, func(i int, step *manifest.Step) error {
+			d := step.Document
+			if d == nil || d.TriggerID == "" {
+				return nil
+			}
+			answer, err := to.TriggerJob(r.ctx, step.UID, proto.TriggerRequest{Actor: d.Actor, ID: d.TriggerID})
+			if err == nil && !answer.Replayed {
+				done[i].triggered(d.TriggerID)
+			}
+			return err
+		})
+	}
+	for _, result := range done {
+		if result != nil {
+			r.outcome.Results = append(r.outcome.Results, *result)
+		}
+	}
+	return err
+}
+
+// concurrently starts no step after a failure, but lets those in flight end, so that their outcome is known.
+func concurrently(steps []*manifest.Step, do func(int, *manifest.Step) error) error {
+	var next atomic.Int64
+	var failed atomic.Bool
+	var writers sync.WaitGroup
+	errs := make([]error, len(steps))
+	for range min(applyWriters, len(steps)) {
+		writers.Go(func() {
+			for i := int(next.Add(1) - 1); i < len(steps) && !failed.Load(); i = int(next.Add(1) - 1) {
+				if err := do(i, steps[i]); err != nil {
+					errs[i] = blame(steps[i], err)
+					failed.Store(true)
+				}
+			}
+		})
+	}
+	writers.Wait()
+	return cmp.Or(errs...)
+}
+
+func blame(step *manifest.Step, err error) error {
+	if step.Document != nil {
+		return step.Document.Blame(err)
+	}
+	e := *proto.AsError(err)
+	e.Message = fmt.Sprintf("deleting the %s %q: %s", step.Kind, step.Name, e.Message)
+	return &e
+}
+
+func (r *applying) write(to *destination, step *manifest.Step) (err error) {
+	switch d := step.Document; {
+	case step.Action == manifest.Unchanged:
+	case step.Action == manifest.Deleted:
+		err = r.remove(to, step.Kind, step.UID, step.Expected)
+	case step.Kind == manifest.Job:
+		_, err = to.PutJob(r.ctx, step.UID, proto.DefinitionRequest[proto.JobDefinition]{Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected})
+	default:
+		_, err = to.PutWorkflow(r.ctx, step.UID, proto.DefinitionRequest[proto.WorkflowDefinition]{Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: step.Expected})
+	}
+	return err
+}
+
+func (r *applying) remove(to *destination, kind manifest.Kind, uid, version proto.UID) (err error) {
+	req := proto.LifecycleRequest{Actor: r.actor(), ExpectedEventUID: version}
+	if kind == manifest.Job {
+		_, err = to.DeleteJob(r.ctx, uid, req)
+	} else {
+		_, err = to.DeleteWorkflow(r.ctx, uid, req)
+	}
+	return err
+}
+
+// withdrawTwins deletes what this run created under a name that another writer
+// took first. The daemon lets names repeat, so nothing else would notice that race.
+func (r *applying) withdrawTwins(to *destination, steps []*manifest.Step, done []*applyResult) error {
+	if !slices.ContainsFunc(done, func(x *applyResult) bool { return x != nil && x.Action == manifest.Created }) {
+		return nil
+	}
+	var twins map[proto.UID]proto.UID
+	var err error
+	if steps[0].Kind == manifest.Job {
+		list, listErr := to.Jobs(r.ctx, client.ListOptions{})
+		twins, err = manifest.LaterTwins(list.Jobs), listErr
+	} else {
+		list, listErr := to.Workflows(r.ctx, client.ListOptions{})
+		twins, err = manifest.LaterTwins(list.Workflows), listErr
+	}
+	var lost atomic.Pointer[manifest.Step]
+	err = cmp.Or(err, concurrently(steps, func(i int, step *manifest.Step) error {
+		version, twin := twins[step.UID]
+		if !twin || step.Action != manifest.Created {
+			return nil
+		}
+		err := r.remove(to, step.Kind, step.UID, version)
+		if err == nil {
+			done[i] = nil
+			lost.CompareAndSwap(nil, step)
+		}
+		return err
+	}))
+	if step := lost.Load(); step != nil && err == nil {
+		return blame(step, proto.Errorf(proto.CodeCronConflict, "someone else created a %s named %q meanwhile", step.Kind, step.Name))
+	}
+	return err
+}
