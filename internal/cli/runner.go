@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
@@ -44,7 +45,15 @@ func (a *app) runnerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return f.withRunner(cfg, logger, func(r *runner.Runner) error { return r.Run(a.ctx) })
+		if len(cfg.Jobs)+len(cfg.OnlyAgents) == 0 {
+			// Before its state is made, which would later pass for a runner's.
+			return invalid("this runner would take no job").WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
+		}
+		return awaitState(a.ctx, func() (begun bool, err error) {
+			_, begun = runner.Running(cfg.StateDir) // another one is here to stay
+			err = f.withRunner(cfg, logger, func(r *runner.Runner) error { begun = true; return r.Run(a.ctx) })
+			return begun, err
+		})
 	})
 	cmd.Long = "Run the jobs that this installation takes, until SIGTERM or an interrupt; then wait for those in flight.\n" +
 		"The config maps the names in jobs to checkouts, secrets, functions and agents. The default is " + runnerConfigFile + " in KATA_HOME."
@@ -173,30 +182,83 @@ func (f *runnerFlags) withRunner(cfg runner.Config, logger hclog.Logger, use fun
 	return errors.Join(use(r), r.Close())
 }
 
-// askRunner has a command done by the runner that is running or, if none is, on its state.
-func askRunner[In, Out any](ctx context.Context, f *runnerFlags, command runner.Command[In, Out], in In) (out Out, err error) {
+// handover bounds the wait for a state that is held for a moment: by a runner
+// that is starting or ending, or by a command on one that is stopped.
+const handover = 10 * time.Second
+
+// awaitState tries again for as long as try finds the state in use before it has begun.
+func awaitState(ctx context.Context, try func() (begun bool, err error)) error {
+	for deadline := time.Now().Add(handover); ; {
+		// Opening the state waits a while for its lock, so this does not spin.
+		begun, err := try()
+		if begun || err == nil || proto.AsError(err).Code != proto.CodeConflict || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// inspectRunner is askRunner for a command that only reads. Where no runner has
+// been, it leaves no state behind, which would later pass for a runner's.
+func inspectRunner[In, Out any](f *runnerFlags, command runner.Command[In, Out], in In) (out Out, err error) {
 	cfg, fromFile, err := f.resolve(true)
 	if err != nil {
 		return out, err
 	}
-	if remote, ok := runner.Running(cfg.StateDir); ok {
-		return command.Ask(ctx, remote, in)
+	if !runner.Exists(cfg.StateDir) {
+		if cfg.StateDir, err = os.MkdirTemp("", "kata-runner-"); err != nil {
+			return out, err
+		}
+		defer os.RemoveAll(cfg.StateDir) //nolint:errcheck // it is temporary
 	}
+	return askRunnerAt(f, cfg, fromFile, command, in)
+}
+
+// askRunner has a command done by the runner that is running or, if none is, on its state.
+func askRunner[In, Out any](f *runnerFlags, command runner.Command[In, Out], in In) (out Out, err error) {
+	cfg, fromFile, err := f.resolve(true)
+	if err != nil {
+		return out, err
+	}
+	return askRunnerAt(f, cfg, fromFile, command, in)
+}
+
+func askRunnerAt[In, Out any](f *runnerFlags, cfg runner.Config, fromFile bool, command runner.Command[In, Out], in In) (out Out, err error) {
+	err = awaitState(f.ctx, func() (begun bool, err error) {
+		if remote, ok := runner.Running(cfg.StateDir); ok {
+			out, err = command.Ask(f.ctx, remote, in)
+			return true, err
+		}
+		stopped, err := f.stoppedConfig(cfg, fromFile)
+		if err != nil {
+			return false, err
+		}
+		err = f.withRunner(stopped, nil, func(r *runner.Runner) (err error) {
+			begun = true
+			out, err = command.Do(r, f.ctx, in)
+			return err
+		})
+		return begun, err
+	})
+	return out, err
+}
+
+// stoppedConfig returns what to open a stopped runner with: its file or, without one, what it last ran with.
+func (f *runnerFlags) stoppedConfig(cfg runner.Config, fromFile bool) (runner.Config, error) {
 	if runner.Exists(cfg.StateDir) {
 		last, err := runner.LastConfig(cfg.StateDir)
 		if err != nil {
-			return out, err
+			return cfg, err
 		}
 		if cfg.Label = cmp.Or(last.Label, cfg.Label); !fromFile {
 			last.Label, last.StateDir = cfg.Label, cfg.StateDir
-			if cfg = last; f.apply(&cfg) != nil {
-				return out, f.apply(&cfg)
+			if err := f.apply(&last); err != nil {
+				return cfg, err
 			}
+			cfg = last
 		}
 	}
 	if len(cfg.Jobs)+len(cfg.OnlyAgents) == 0 {
 		cfg.Jobs = []string{"*"}
 	}
-	err = f.withRunner(cfg, nil, func(r *runner.Runner) (err error) { out, err = command.Do(r, ctx, in); return err })
-	return out, err
+	return cfg, nil
 }

@@ -131,7 +131,7 @@ func (f *runnerFlags) runWorkflow(req runner.WorkflowRequest, logs string) error
 			}
 		}
 	}()
-	run, err := askRunner(f.ctx, f, runner.WorkflowCommand, req)
+	run, err := askRunner(f, runner.WorkflowCommand, req)
 	ended()
 	if <-shown; err != nil {
 		return err

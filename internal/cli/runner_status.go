@@ -16,7 +16,7 @@ func optional(args []string) string { return strings.Join(args, "") }
 
 func (f *runnerFlags) statusCommand() *cobra.Command {
 	return f.command("status [JOB]", "Say what fired, what did not and why, and what is next", 0, 1, func(args []string) error {
-		s, err := askRunner(f.ctx, f, runner.StatusCommand, runner.StatusRequest{Job: optional(args)})
+		s, err := inspectRunner(f, runner.StatusCommand, runner.StatusRequest{Job: optional(args)})
 		if err != nil {
 			return err
 		}
@@ -135,7 +135,7 @@ func (f *runnerFlags) checkCommand() *cobra.Command {
 		if req.At, err = instant("--at", at, func() (time.Time, error) { return time.Time{}, nil }); err != nil {
 			return err
 		}
-		check, err := askRunner(f.ctx, f, runner.CheckCommand, req)
+		check, err := inspectRunner(f, runner.CheckCommand, req)
 		if err != nil {
 			return err
 		}
@@ -154,7 +154,7 @@ func (f *runnerFlags) checkCommand() *cobra.Command {
 
 func (f *runnerFlags) hintsCommand() *cobra.Command {
 	return f.command("hints", "List the prompts that a token budget held back", 0, 0, func([]string) error {
-		hints, err := askRunner(f.ctx, f, runner.HintsCommand, struct{}{})
+		hints, err := inspectRunner(f, runner.HintsCommand, struct{}{})
 		if err != nil {
 			return err
 		}
@@ -173,7 +173,7 @@ func (f *runnerFlags) approveCommand() *cobra.Command {
 		if args[0] == "" {
 			return usage("the job's name is empty")
 		}
-		shown, err := askRunner(f.ctx, f, runner.ApproveCommand, runner.ApproveRequest{Job: args[0]})
+		shown, err := askRunner(f, runner.ApproveCommand, runner.ApproveRequest{Job: args[0]})
 		if err == nil && !f.json {
 			err = f.show(shown, func(p page) {
 				for _, c := range shown.Changes {
@@ -185,7 +185,7 @@ func (f *runnerFlags) approveCommand() *cobra.Command {
 			err = f.ask("Approve it?", "the job was not approved")
 		}
 		if err == nil && !shown.Approved && !dryRun {
-			shown, err = askRunner(f.ctx, f, runner.ApproveCommand, runner.ApproveRequest{Job: shown.JobUID.String(), Fingerprint: shown.Fingerprint})
+			shown, err = askRunner(f, runner.ApproveCommand, runner.ApproveRequest{Job: shown.JobUID.String(), Fingerprint: shown.Fingerprint})
 		}
 		if err != nil {
 			return err
