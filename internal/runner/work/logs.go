@@ -3,7 +3,6 @@ package work
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -33,6 +32,9 @@ type logFile struct {
 // blockBytes is the least room that a file takes, and so also bounds their number.
 const blockBytes = 4096
 
+// unlocked ends the name of a log that is being created.
+const unlocked = ".new"
+
 func logName(run proto.UID) string { return run.String() + ".log" }
 
 // OpenLogs keeps about runBytes of each run's output, and keepBytes of all that have ended.
@@ -45,6 +47,8 @@ func OpenLogs(dir string, runBytes, keepBytes int64) (*Logs, error) {
 	for _, file := range files {
 		if info, err := file.Info(); err == nil && filepath.Ext(file.Name()) == ".log" {
 			l.add(file.Name(), info.Size())
+		} else if filepath.Ext(file.Name()) == unlocked {
+			_ = os.Remove(filepath.Join(dir, file.Name())) // it is empty
 		}
 	}
 	return l, err
@@ -78,12 +82,18 @@ type Log struct {
 
 // Create starts a run's log. It stays locked until Close, by which a reader knows that more may come.
 func (l *Logs) Create(run proto.UID) (*Log, error) {
-	file, err := os.OpenFile(filepath.Join(l.dir, logName(run)), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	// It gets its name once it is locked, or a reader could take it for one that has ended.
+	path := filepath.Join(l.dir, logName(run))
+	file, err := os.OpenFile(path+unlocked, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, errors.Join(err, file.Close())
+	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_, _ = file.Close(), os.Remove(file.Name())
+		return nil, err
 	}
 	return &Log{logs: l, name: logName(run), file: file, room: l.runBytes - l.runBytes/4, end: tail{most: int(l.runBytes / 4)}}, nil
 }
