@@ -38,12 +38,20 @@ import (
 //	private FILE...                     require mode 0600
 //	alter FILE OLD NEW                  replace bytes in a file
 //	forget NODE                         empty the table of runs in a stopped daemon's database
+//	runner NAME [FLAG...]               start a runner, with its log in NAME.log; halt stops it too
+//	signal NAME TERM|KILL|STOP|CONT     send a runner that signal
+//	exits NAME CODE                     wait for a runner to end so; -1 is by a signal
+//	until PATTERN FILE                  wait for a file to match
+//	pipe NAME...                        make named pipes, for a job's processes to hold open
+//	[!] held NAME                       wait until some process holds a pipe, or none does
+//	function                            serve answer.json at $FUNCTION, and add each request to calls.txt
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {
 			env.Values["nodes"] = map[string]*process{}
+			env.Values["pipes"] = map[string]lifeline{}
 			env.Setenv("KATA_AUTHOR", "ops")
 			env.Setenv("KATA_HOME", filepath.Join(env.WorkDir, "nowhere"))
 			return os.CopyFS(env.WorkDir, os.DirFS("../../examples"))
@@ -52,6 +60,8 @@ func TestScripts(t *testing.T) {
 			"start": cmdStart, "halt": cmdStop, "use": cmdUse, "is": cmdIs, "keep": cmdKeep,
 			"with": cmdWith, "refused": cmdRefused, "await": cmdAwait, "http": cmdHTTP,
 			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
+			"runner": cmdRunner, "signal": cmdSignal, "exits": cmdExits, "until": cmdUntil,
+			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction,
 		},
 	})
 }
