@@ -161,16 +161,13 @@ func (e *entry) skip(op *proto.ClaimOp) proto.Verdict {
 func (e *entry) record(span proto.FireSkip) {
 	span.SkippedAt = e.Now
 	skips, _ := load[[]proto.FireSkip](e.Book, skipsTable, e.job.UID[:])
-	// Each runner's latest span grows for as long as nothing fires and its reason stays.
+	// Each runner's latest span grows for as long as its reason stays and no occurrence comes between.
 	for i, last := range slices.Backward(skips) {
 		if last.Runner != span.Runner {
 			continue
 		}
-		if last.Key == span.Key && last.Reason == span.Reason && last.Detail == span.Detail && e.LastFireTime.Before(last.SkippedAt.Add(time.Millisecond)) {
-			if span.First.After(last.Last) {
-				span.Count += last.Count
-			}
-			span.First, skips = last.First, slices.Delete(skips, i, i+1)
+		if joined, ok := e.join(last, span); ok {
+			span, skips = joined, slices.Delete(skips, i, i+1)
 		}
 		break
 	}
@@ -178,6 +175,24 @@ func (e *entry) record(span proto.FireSkip) {
 	e.save(skipsTable, e.job.UID[:], skips[max(len(skips)-maxSkips, 0):])
 	e.LastSkipTime, e.LastSkipReason = e.Now, span.Reason
 	e.commit()
+}
+
+// join returns one span in place of two, if the later follows on the earlier or was only sent again.
+func (e *entry) join(earlier, later proto.FireSkip) (proto.FireSkip, bool) {
+	if earlier.Key != later.Key || earlier.Reason != later.Reason || earlier.Detail != later.Detail {
+		return later, false
+	}
+	if !later.First.Before(earlier.First) && !later.Last.After(earlier.Last) {
+		return earlier, true
+	}
+	occurrences, _ := e.job.Definition.Trigger.Schedule(e.job.CreatedAt) // it was checked when it was saved
+	if occurrences == nil || later.Key != "" {
+		return later, false
+	}
+	next, _ := occurrences.Next(earlier.Last)
+	follows := next.Equal(later.First)
+	later.First, later.Count = earlier.First, earlier.Count+later.Count
+	return later, follows
 }
 
 // State returns what the book knows of a job.
