@@ -41,8 +41,9 @@ type project struct {
 
 	// applying is held from a roster's arrival until its tasks have it.
 	applying sync.Mutex
-	// asOf is the place in the daemon's log of what each job was last read at, so that an older answer never replaces a newer.
-	asOf map[proto.UID]int64
+	// whole is the last reading of all jobs, and newer holds those of single jobs since, so that an older answer never replaces a newer.
+	whole reading
+	newer map[proto.UID]reading
 
 	mu         sync.Mutex
 	tasks      map[proto.UID]*task
@@ -98,7 +99,7 @@ func (p *project) follow(ctx context.Context) {
 		case err == nil || ctx.Err() != nil:
 			continue
 		case proto.AsError(err).Code == proto.CodeNotFound:
-			p.apply(&proto.Roster{}, proto.UID{}) // the project is gone
+			p.apply(&proto.Roster{}, proto.UID{}, time.Now()) // the project is gone
 		}
 		if err.Error() != lastErr {
 			lastErr = err.Error()
@@ -190,7 +191,7 @@ func (p *project) read(ctx context.Context, only proto.UID) (int64, error) {
 	if only.IsZero() {
 		p.r.setClock(roster.Now, sent, time.Now())
 	}
-	p.apply(&roster, only)
+	p.apply(&roster, only, sent)
 	slices.SortFunc(roster.Signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, s := range roster.Signals {
 		p.signal(s)

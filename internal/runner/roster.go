@@ -2,23 +2,52 @@ package runner
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/katacron/katacron/internal/ledger"
 	"github.com/katacron/katacron/proto"
 )
 
-// apply makes the project's tasks those of a roster, which covers one job or all.
-func (p *project) apply(roster *proto.Roster, only proto.UID) {
+// reading is a roster's place in the daemon's log, and when it was applied.
+type reading struct {
+	afterID int64
+	applied time.Time
+}
+
+// overtakes reports whether the reading is newer than a roster that was asked for at sent. Places
+// are compared only if the two requests overlapped, since a daemon that was restored counts anew.
+func (r reading) overtakes(roster *proto.Roster, sent time.Time) bool {
+	return r.afterID > roster.AfterID && !sent.After(r.applied)
+}
+
+// admit reports whether a roster is new enough to apply, and returns the jobs that must keep what a newer one said.
+func (p *project) admit(roster *proto.Roster, only proto.UID, sent time.Time) (kept map[proto.UID]reading, ok bool) {
+	if p.whole.overtakes(roster, sent) || p.newer[only].overtakes(roster, sent) {
+		return nil, false
+	}
+	this := reading{roster.AfterID, time.Now()}
+	if !only.IsZero() {
+		p.newer[only] = this
+		return nil, true
+	}
+	p.whole = this
+	maps.DeleteFunc(p.newer, func(_ proto.UID, r reading) bool { return !r.overtakes(roster, sent) })
+	return p.newer, true
+}
+
+// apply makes the project's tasks those of a roster, which covers one job or all, and was asked for at sent.
+func (p *project) apply(roster *proto.Roster, only proto.UID, sent time.Time) {
 	p.applying.Lock()
 	defer p.applying.Unlock()
-	if only.IsZero() {
-		clear(p.asOf) // the daemon may have been restored, and count anew
-	} else if p.asOf[only] > roster.AfterID {
+	kept, ok := p.admit(roster, only, sent)
+	if !ok {
 		return
-	} else {
-		p.asOf[only] = roster.AfterID
 	}
+	keeps := func(job proto.UID) bool { _, ok := kept[job]; return ok }
+	roster.Duties = slices.DeleteFunc(roster.Duties, func(d proto.Duty) bool { return keeps(d.Job.UID) })
+	roster.Deleted = slices.DeleteFunc(roster.Deleted, keeps)
 	taken, changed := p.choose(roster)
 	var dropped []*duty
 	candidates := []*task{p.task(only)}
@@ -26,7 +55,7 @@ func (p *project) apply(roster *proto.Roster, only proto.UID) {
 		candidates = p.allTasks()
 	}
 	for _, t := range candidates {
-		if t != nil && t.current() != nil && !taken[t.current().Job.UID] {
+		if t != nil && t.current() != nil && !taken[t.current().Job.UID] && !keeps(t.current().Job.UID) {
 			dropped = append(dropped, t.current())
 		}
 	}

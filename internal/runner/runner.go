@@ -218,7 +218,7 @@ func (r *Runner) project(uid proto.UID) *project {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.projects[uid] == nil {
-		p := &project{r: r, uid: uid, logger: r.logger, asOf: map[proto.UID]int64{}, tasks: map[proto.UID]*task{}, dependents: map[proto.UID][]proto.UID{}}
+		p := &project{r: r, uid: uid, logger: r.logger, newer: map[proto.UID]reading{}, tasks: map[proto.UID]*task{}, dependents: map[proto.UID][]proto.UID{}}
 		p.claims.p, r.projects[uid] = p, p
 	}
 	return r.projects[uid]
