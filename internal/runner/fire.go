@@ -42,6 +42,8 @@ type fire struct {
 	asked context.Context
 
 	record record
+	// undelivered says why the record was left in the journal.
+	undelivered error
 }
 
 func (p *project) newFire(d *duty, claim *proto.ClaimOp) (f *fire, err error) {
@@ -64,6 +66,12 @@ func (f *fire) run(sent time.Time, cursor jsontext.Value, release func()) {
 	r := f.p.r
 	ctx, cancel := context.WithCancelCause(r.running)
 	defer cancel(nil)
+	// The outbox passes over a record that is tracked, so it is told only afterwards.
+	defer func() {
+		if f.undelivered != nil {
+			r.buffered(f.undelivered)
+		}
+	}()
 	defer r.track(f.claim.RunUID, cancel)()
 	if f.asked != nil {
 		defer context.AfterFunc(f.asked, func() { cancel(errCancelled) })()
@@ -280,9 +288,7 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 			return
 		}
 	}
-	if err := f.p.deliver(rec); err != nil {
-		r.buffered(err)
-	}
+	f.undelivered = f.p.deliver(rec)
 }
 
 // settleOwn settles a fire in the runner's own ledger, and returns the report that the daemon needs of it, if any.

@@ -227,7 +227,7 @@ func (r *Runner) runOutbox(ctx context.Context) {
 			return
 		case <-retry:
 		case <-r.outboxWake:
-			sleep(ctx, firstFlush) // its sender may still own the record
+			sleep(ctx, firstFlush) // whoever told of it has only just tried
 		}
 	}
 }
