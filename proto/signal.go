@@ -55,6 +55,8 @@ type Duty struct {
 	Job Job `json:"job"`
 	// Since is when the job got its present trigger and placement. No earlier occurrence is owed.
 	Since time.Time `json:"since"`
+	// PlacedAt is when its placement last changed, if it ever did. Another ledger knows what became of all that was due before.
+	PlacedAt time.Time `json:"placed_at,omitzero"`
 	// ResumedAt is when it was last enabled or restored, if it ever was.
 	ResumedAt time.Time `json:"resumed_at,omitzero"`
 	// DateAt is the instant of the issue date that it is triggered by, if that is set.

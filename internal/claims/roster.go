@@ -84,6 +84,9 @@ func readHistory(r tracker.Reader, d *proto.Duty) {
 			if was.Trigger != is.Trigger || was.Placement() != is.Placement() {
 				d.Since = event.CreatedAt
 			}
+			if was.Placement() != is.Placement() {
+				d.PlacedAt = event.CreatedAt
+			}
 			if (!was.Enabled || before.Deleted()) && is.Enabled && !after.Deleted() {
 				d.ResumedAt = event.CreatedAt
 			}

@@ -146,7 +146,7 @@ func (d *duty) dated() (proto.Due, bool) {
 	}
 	due := proto.Due{At: at.Add(-time.Duration(trigger.LeadSeconds) * time.Second), Key: string(trigger.Kind) + ":" + at.UTC().Format(time.RFC3339Nano)}
 	due.At = latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
-	return due, !at.IsZero()
+	return due, !at.IsZero() && !due.At.Before(d.PlacedAt)
 }
 
 // once plans that occurrence.
@@ -161,6 +161,12 @@ func (d *duty) once(due proto.Due, p *progress, now time.Time) plan {
 	default:
 		return plan{due: &due}
 	}
+}
+
+// owes reports whether a manual fire is this runner's to deal with. One that
+// takes a job for itself does not owe what was asked of others long before.
+func (d *duty) owes(signal *proto.Signal) bool {
+	return !signal.CreatedAt.Before(d.PlacedAt) && (d.shared() || !signal.CreatedAt.Before(d.TakenAt.Add(-d.grace())))
 }
 
 // triggered plans a manual fire, which is never too late.

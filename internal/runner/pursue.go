@@ -156,6 +156,12 @@ func (t *task) held(d *duty, due proto.Due, h *hold) step {
 	if h.waits {
 		return t.wait(d, due, h)
 	}
+	// A skip is for good, and the event that says that the issue is ready may be on its way.
+	if h.reason == proto.NotReady {
+		if s, current := t.confirm(d, due); !current {
+			return s
+		}
+	}
 	skip := single(due, h.reason, h.detail)
 	if h.backlog && due.Key == "" {
 		skip = cmp.Or(d.span(due.At.Add(-time.Nanosecond), t.p.r.now().Add(-jitterOf(&d.Job, t.p.r.cfg.Label)), h.reason, h.detail), skip)
@@ -176,6 +182,10 @@ func (t *task) wait(d *duty, due proto.Due, h *hold) step {
 		}
 		t.peeked = due
 	}
+	return t.waitUntilLate(d, due, h)
+}
+
+func (t *task) waitUntilLate(d *duty, due proto.Due, h *hold) step {
 	s := step{waiting: &Wait{Due: t.waitingSince(due, h.reason), Reason: h.reason, Detail: h.detail}}
 	if deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.cfg.Label)); !deadline.IsZero() {
 		s.wake = deadline.Add(time.Millisecond)
@@ -185,13 +195,17 @@ func (t *task) wait(d *duty, due proto.Due, h *hold) step {
 
 // full is what becomes of an occurrence when there is no slot.
 func (t *task) full(d *duty, due proto.Due, queues bool) step {
+	h := &hold{reason: proto.DispatchCapReached, detail: "the runner has as many fires in flight as max_concurrent allows", waits: queues}
+	if t.doubt != nil {
+		return t.fullInDoubt(d, h)
+	}
 	if since := t.flyingSince(); d.forbids() && !since.IsZero() {
 		if ledger.Queues(&d.Job.Definition, due, since) {
 			return t.wait(d, due, &hold{reason: proto.ConcurrencyForbidden, detail: "it waits for an earlier fire to end"})
 		}
 		return t.skipForAll(d, new(ledger.Overlapped(due)))
 	}
-	s := t.held(d, due, &hold{reason: proto.DispatchCapReached, detail: "the runner has as many fires in flight as max_concurrent allows", waits: queues})
+	s := t.held(d, due, h)
 	s.queued = queues
 	return s
 }
@@ -213,17 +227,21 @@ func (t *task) fire(d *duty, due proto.Due) step {
 	return s
 }
 
+// confirm reports whether d is still how the job stands. The owner compares the job's version as it answers.
+// All else must be read anew, but by a runner that fires for itself and whose daemon is the hub that is away.
+func (t *task) confirm(d *duty, due proto.Due) (s step, current bool) {
+	if d.shared() && len(d.dependencies()) == 0 {
+		return step{}, true
+	}
+	if err := t.p.refresh(d.Job.UID); err != nil && (d.shared() || d.Role != proto.RoleHub || !unavailable(err)) {
+		return t.failed(d, due, err, false), false
+	}
+	return step{moved: true}, t.current() == d
+}
+
 func (t *task) claim(d *duty, due proto.Due, release func()) (s step, started bool) {
-	// The owner compares the job's version as it grants a claim. All else must be read anew,
-	// but by a runner that fires for itself and whose daemon is the hub that is away.
-	if !d.shared() || len(d.dependencies()) > 0 {
-		err := t.p.refresh(d.Job.UID)
-		if err != nil && (d.shared() || d.Role != proto.RoleHub || proto.AsError(err).Code != proto.CodeUnavailable) {
-			return t.failed(d, due, err, false), false
-		}
-		if t.current() != d {
-			return step{moved: true}, false
-		}
+	if s, current := t.confirm(d, due); !current {
+		return s, false
 	}
 	op := cmp.Or(t.doubt, t.p.r.newClaim(d, due))
 	f, err := t.p.newFire(d, op)
@@ -251,26 +269,6 @@ func (t *task) claim(d *duty, due proto.Due, release func()) (s step, started bo
 		})
 	}
 	return t.answered(d, due, &result), started
-}
-
-// resolveDoubt asks for the same claim again while its occurrence may still fire.
-func (t *task) resolveDoubt(d *duty) step {
-	due, now := t.doubt.Due, t.p.r.now()
-	deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.cfg.Label))
-	if t.doubt.Run != t.p.r.identity(d, due) || !deadline.IsZero() && now.After(deadline) || t.p.r.gate(d, due, now) != nil {
-		return t.dropDoubt(d, proto.HubUnreachable, "the answer to its claim was lost")
-	}
-	return t.fire(d, due)
-}
-
-// dropDoubt gives the claim back, in case it was granted.
-func (t *task) dropDoubt(d *duty, reason proto.FireSkipReason, detail string) step {
-	op := &proto.ClaimOp{Kind: proto.OpSettle, JobUID: d.Job.UID, RunUID: t.doubt.RunUID, Skip: single(t.doubt.Due, reason, clip(detail))}
-	if _, err := t.p.claims.do(op); err != nil {
-		return t.failed(d, t.doubt.Due, err, false)
-	}
-	t.doubt = nil
-	return step{moved: true}
 }
 
 // clip bounds text that goes into a claim.

@@ -57,9 +57,7 @@ func (t *task) current() *duty {
 
 func (t *task) trigger(signal proto.Signal) {
 	t.mu.Lock()
-	// A runner that takes a job for itself does not owe what was asked of others long before.
-	stale := t.duty == nil || !t.duty.shared() && signal.CreatedAt.Before(t.duty.TakenAt.Add(-t.duty.grace()))
-	if !stale && !t.done[proto.ManualKeyPrefix+signal.ID] && !slices.ContainsFunc(t.signals, func(s proto.Signal) bool { return s.UID == signal.UID }) {
+	if t.duty != nil && t.duty.owes(&signal) && !t.done[proto.ManualKeyPrefix+signal.ID] && !slices.ContainsFunc(t.signals, func(s proto.Signal) bool { return s.UID == signal.UID }) {
 		t.signals = append(t.signals, signal)
 	}
 	t.mu.Unlock()
@@ -146,7 +144,7 @@ func (t *task) decide() {
 
 func (t *task) turn(d *duty, plans []plan) (all step) {
 	if t.doubt != nil {
-		return t.resolveDoubt(d)
+		return t.resolveDoubt(d, plans)
 	}
 	for _, p := range plans {
 		s := t.pursue(d, p)
