@@ -1,0 +1,162 @@
+package runner_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/internal/runner"
+	"github.com/katacron/katacron/proto"
+)
+
+// cursor is an action that carries /next into /from, with any further members of its state.
+func cursor(members ...string) string {
+	state := append([]string{`"cursor_from":"/next","cursor_into":"/from"`}, members...)
+	return `"action":{"kind":"execute","function":{"name":"fn","state":{` + strings.Join(state, ",") + `}}}`
+}
+
+func schemas(input, output string) func(*runner.Config) {
+	return func(c *runner.Config) {
+		c.Functions["fn"] = runner.Function{URL: c.Functions["fn"].URL, InputSchema: input, OutputSchema: output}
+	}
+}
+
+// call fires a function that gives the output, and returns the input that it got.
+func (w *worker) call(j *job, output string) string {
+	w.s.t.Helper()
+	w.s.fn.answer(http.StatusOK, output)
+	n := len(w.s.fn.inputs())
+	w.fire(j, fmt.Sprint(n))
+	return w.s.fn.inputs()[n]
+}
+
+func TestCursorAdvancesOnlyOnHTTP200WithJSONThatFitsTheSchema(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", cursor()), s.run(schemas("", `{"properties":{"next":{"type":"integer"}}}`))
+	want(t, "without an initial value", w.call(j, `{"next":1}`), `{}`)
+	for i, c := range []struct {
+		status int
+		output string
+	}{{500, `{"next":2}`}, {201, `{"next":2}`}, {200, `{"next":2`}, {200, `{"next":2} 3`}, {200, ``}, {200, `{"next":"2"}`}} {
+		s.fn.answer(c.status, c.output)
+		want(t, fmt.Sprint(c), w.fire(j, fmt.Sprint("bad", i)).Status, proto.RunFailed)
+	}
+	want(t, "after the failures", w.call(j, `{"next":3}`), `{"from":1}`)
+	want(t, "after a success", w.call(j, `{}`), `{"from":3}`)
+}
+
+func TestCursorCarriesForwardWhenThePointerResolvesToNothing(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", cursor(`"initial":0`)), s.run()
+	w.call(j, `{"next":1}`)
+	for _, output := range []string{`{}`, `[]`, `"next"`, `{}`} {
+		want(t, "input", w.call(j, output), `{"from":1}`)
+		want(t, output, w.status(j).LastOutcome, proto.FireSucceeded)
+	}
+}
+
+func TestCursorKeepsItsShapeAndItsDigits(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		w := s.run()
+		for i, value := range []string{`0`, `false`, `"page-2"`, `{"at":[1,2]}`, `123456789012345678901234567890.50`} {
+			j := s.job(fmt.Sprint("j", i), placed, cursor(`"initial":`+value))
+			want(t, "initial", w.call(j, `{"next":[`+value+`]}`), `{"from":`+value+`}`)
+			want(t, "stored", w.call(j, `{}`), `{"from":[`+value+`]}`)
+		}
+	})
+}
+
+func TestCursorIsSharedByManualAndScheduledFiresWithNoRetryBetween(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", hourly, all, strings.Replace(cursor(), `"state"`, `"input":{"frozen":true,"from":"x"},"state"`, 1)), s.run()
+	w.call(j, `{"next":1}`)
+	s.fn.answer(http.StatusServiceUnavailable, "")
+	for hour := 1; hour <= 2; hour++ {
+		w.advance(time.Hour)
+		w.through(j, hour)
+		w.restart()
+	}
+	want(t, "inputs", s.fn.inputs(), `[{"from":"x","frozen":true} {"from":1,"frozen":true} {"from":1,"frozen":true}]`)
+}
+
+func TestCursorAndInputMustFitTheSchemaBeforeTheCall(t *testing.T) {
+	s := newSite(t)
+	plain, j := s.job("plain"), s.job("j", cursor(`"initial":0`))
+	w := s.run(schemas(`{"required":["from"],"properties":{"from":{"type":"integer"}}}`, ""))
+	plain.trigger("1")
+	want(t, "spec", w.skipped(plain, proto.DispatchStartFailed).Conditions[0].Status, "False")
+	w.call(j, `{"next":"private"}`)
+	j.trigger("unfit")
+	status := w.skipped(j, proto.DispatchStartFailed)
+	want(t, "the cursor is shown", strings.Contains(string(given(proto.Encode(&status))), "private"), false)
+	want(t, "calls and runs", []int{len(s.fn.inputs()), len(s.runs(j))}, "[1 1]")
+}
+
+func TestCursorThatCannotBeStoredFailsTheFireAndIsCounted(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", cursor(`"initial":0`)), s.run(withMetrics)
+	w.call(j, `{"next":"`+strings.Repeat("x", proto.MaxCursorBytes)+`"}`)
+	want(t, "outcome", []any{w.status(j).LastOutcome, reason(s.runs(j)[0])}, "[Failed reason: cursor_write_failed]")
+	m := w.metrics(j)
+	want(t, "metrics", []string{m["cursor_write_failures_total"], m["fires_total/Failed"], m["fires_total/Succeeded"]}, "[1 1 ]")
+	want(t, "the next input", w.call(j, `{}`), `{"from":0}`)
+}
+
+func TestCursorInADefaultStoreGoesWithItsJobAndANamedOneOutlivesIt(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		named := cursor(`"store":{"name":"marks"}`)
+		own, first, w := s.job("own", placed, cursor()), s.job("first", placed, named), s.run()
+		w.call(own, `{"next":1}`)
+		w.call(first, `{"next":2}`)
+		want(t, "places", []string{w.status(own).Cursor.Ref, w.status(first).Cursor.Ref}, "[own-state/cursor marks/cursor]")
+		first.delete()
+		own.delete()
+		w.overview()
+		if own.Definition.Placement() == proto.PlaceOne {
+			s.await("the hub has dropped the cursor", func() bool {
+				peek := s.Do("POST projects/p/cron/claims", `{"ops":[{"kind":"peek","job_uid":%q}]}`, own.UID)
+				return peek.Raw("results.0.state.state.updated_at") == ""
+			})
+		}
+		own.restore()
+		want(t, "restored", w.call(own, `{}`), `{}`)
+		want(t, "made anew", w.call(s.job("second", placed, named), `{}`), `{"from":2}`)
+		want(t, "another key", w.call(s.job("third", placed, cursor(`"store":{"name":"marks","key":"other"}`)), `{}`), `{}`)
+	})
+}
+
+func TestCursorOfAnOlderFireNeverOverwritesANewerOne(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		j, w := s.job("j", placed, allow, cursor()), s.run()
+		s.fn.answer(http.StatusOK, `{"next":"older"}`)
+		release := s.fn.hold()
+		j.trigger("older")
+		s.fn.called(1)
+		s.fn.answer(http.StatusOK, `{"next":"newer"}`)
+		j.trigger("newer")
+		w.until(j, "the newer has ended", func(s runner.JobStatus) bool { return s.LastOutcome != "" })
+		release()
+		w.idle(j)
+		want(t, "input", w.call(j, `{}`), `{"from":"newer"}`)
+	})
+}
+
+func TestCursorIsOnTheHubForOneAndWithTheRunnerForEach(t *testing.T) {
+	s := newSite(t)
+	shared, own, a := s.job("shared", cursor()), s.job("own", each, cursor()), s.run()
+	a.call(shared, `{"next":"private-1"}`)
+	a.call(own, `{"next":"private-2"}`)
+	want(t, "providers", []string{a.status(shared).Cursor.Provider, a.status(own).Cursor.Provider}, "[hub runner]")
+	a.restart()
+	want(t, "after a restart", a.call(own, `{}`), `{"from":"private-2"}`)
+	shown := string(given(proto.Encode(a.overview()))) + s.Get(shared.path()+"/status").Body + s.Get("export").Body
+	want(t, "a cursor is shown", strings.Contains(shown, "private-"), false)
+	a.stop()
+
+	s.Advance(time.Hour) // so that the new runner does not owe those triggers
+	b := s.worker("b").start()
+	want(t, "the hub's", b.call(shared, `{}`), `{"from":"private-1"}`)
+	want(t, "its own", b.call(own, `{}`), `{}`)
+}

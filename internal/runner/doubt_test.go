@@ -1,0 +1,149 @@
+package runner_test
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/internal/runner"
+	"github.com/katacron/katacron/proto"
+)
+
+func (s *site) runBehindNetwork(changes ...func(*runner.Config)) (*worker, *network) {
+	w := s.worker("a")
+	for _, change := range changes {
+		change(&w.cfg)
+	}
+	n := w.network()
+	return w.start(), n
+}
+
+// loseClaims lets the hub grant a job's claims, and loses the answers.
+func (n *network) loseClaims(j *job) {
+	n.set(func(request string, forward func()) bool {
+		forward()
+		return !strings.Contains(request, `"kind":"claim","job_uid":"`+j.UID.String())
+	})
+}
+
+func TestAClaimWhoseAnswerWasLostFiresOnceUnderItsUID(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j")
+	w, network := s.runBehindNetwork()
+	network.loseClaims(j)
+	j.trigger("1")
+	w.waits(j, proto.HubUnreachable)
+	granted := s.Get(j.path() + "/status").Text("fires.in_flight.invocation_id")
+	network.mend()
+	s.ended(j, 1)
+	want(t, "calls", s.fn.header("X-Kata-Run-Uid"), []string{granted})
+}
+
+func TestAClaimWhoseAnswerWasLostIsGivenBackWhenItIsTooLate(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", hourly, patient)
+	w, network := s.runBehindNetwork()
+	network.loseClaims(j)
+	w.advance(time.Hour)
+	w.waits(j, proto.HubUnreachable)
+	w.advance(10 * time.Minute)
+	want(t, "skips", spans(j, w.until(j, "the claim is given back", func(s runner.JobStatus) bool { return !s.Partial && s.InFlight == nil })), "[HubUnreachable 1-1]")
+	want(t, "calls", s.fn.inputs(), "[]")
+}
+
+func TestCatchupLatestFiresOnlyTheLatestAfterAnOutage(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", hourly, newest, allow)
+	w, network := s.runBehindNetwork()
+	network.drop("/claims")
+	w.advance(time.Hour)
+	w.waits(j, proto.HubUnreachable)
+	w.advance(2 * time.Hour)
+	network.mend()
+	want(t, "skips", spans(j, w.through(j, 3)), "[HubUnreachable 1-2]")
+	want(t, "calls", s.fn.header("X-Kata-Occurrence"), j.hours(3))
+}
+
+func TestAClaimInDoubtWaitsQuietlyForASlot(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j")
+	w, network := s.runBehindNetwork(oneSlot)
+	network.loseClaims(j)
+	j.trigger("1")
+	w.waits(j, proto.HubUnreachable)
+	release := w.occupy()
+	network.mend()
+	w.waits(j, proto.DispatchCapReached)
+	release()
+	want(t, "runs", occurrences(s.ended(j, 1)), "[manual:1]")
+}
+
+func TestASilentHubCostsNoSlotOnceItIsKnownToBeAway(t *testing.T) {
+	s := newSite(t)
+	shared, own := s.job("shared"), s.job("own", each)
+	w, network := s.runBehindNetwork(oneSlot)
+	var asked atomic.Int64
+	silence := make(chan struct{})
+	defer close(silence)
+	network.set(func(request string, forward func()) bool {
+		if !strings.Contains(request, "/claims") {
+			forward()
+			return true
+		}
+		if asked.Add(1) > 1 {
+			<-silence
+		}
+		return false
+	})
+	shared.trigger("1")
+	s.await("the runner asks again", func() bool { return asked.Load() > 1 })
+	own.trigger("1")
+	s.ended(own, 1)
+	want(t, "requests that were given up first", asked.Load(), 2)
+	w.interrupt()
+}
+
+func TestALostLockEndsTheProcesses(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", command(`echo $$ >pid; `+untilGo))
+	w, network := s.runBehindNetwork(func(c *runner.Config) { c.LockSeconds = 3 })
+	j.trigger("1")
+	w.started(1)
+	network.drop(`"kind":"renew"`)
+	run := s.ended(j, 1)[0]
+	want(t, "run", []any{run.Status, reason(run)}, "[failed reason: lock_lost]")
+	want(t, "its process", syscall.Kill(given(strconv.Atoi(strings.TrimSpace(w.read("pid")))), 0), syscall.ESRCH)
+}
+
+// A copy of the state file, made while a fire is in flight, is what a crash would leave.
+func TestWhatWasInFlightAtACrashIsUnknownAndNotStartedAgain(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		j := s.job("j", placed, patient)
+		w, network := s.runBehindNetwork()
+		release := s.fn.hold()
+		j.trigger("1")
+		s.fn.called(1)
+		next := s.worker("a")
+		must(t, os.WriteFile(filepath.Join(next.cfg.StateDir, "runner.db"), given(os.ReadFile(filepath.Join(w.cfg.StateDir, "runner.db"))), 0o600))
+		network.drop(" ")
+		release()
+		w.stop()
+
+		next.cfg.MetricsListen = "127.0.0.1:0"
+		next.start()
+		s.await("the run is unknown", func() bool { runs := s.runs(j); return len(runs) == 1 && runs[0].Status == proto.RunUnknown })
+		// The function may still be running, so its lock lasts for its timeout.
+		j.trigger("2")
+		next.skipped(j, proto.ConcurrencyForbidden)
+		next.advance(25 * time.Hour)
+		want(t, "outcome", next.idle(j).LastOutcome, proto.FireUnknown)
+		want(t, "metrics", next.metrics(j), "map[]")
+		next.fire(j, "3")
+		want(t, "calls", s.fn.header("X-Kata-Occurrence"), "[manual:1 manual:3]")
+	})
+}

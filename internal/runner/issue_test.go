@@ -1,0 +1,65 @@
+package runner_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+func TestPerRunIssueIsDatedFromItsOccurrence(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", hourly, all, command(`echo "$KATA_ISSUE_UID" >>issues`),
+		`"issue":{"kind":"per-run","title":"Review","body":"Read it.","scheduled_offset_seconds":-3600,"deadline_offset_seconds":28800}`)
+	s.Advance(150 * time.Minute)
+	w, told := s.run(), ""
+	for i, run := range s.ended(j, 2) {
+		issue := decode[proto.Issue](s.Get("projects/p/issues/"+run.IssueUID.String()), "issue")
+		want(t, "text", issue.Title+" "+issue.Body, "Review Read it.")
+		want(t, "dates", fmt.Sprintf("[%s %s]", issue.Metadata[proto.KeyScheduledOn], issue.Metadata[proto.KeyDeadlineOn]), fmt.Sprintf("%q", j.hours(i, i+9)))
+		told += issue.UID.String() + "\n"
+	}
+	want(t, "issues", len(s.issues("all")), 2)
+	want(t, "what the command was told", w.read("issues"), told)
+}
+
+func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		j, w := s.job("j", placed), s.run()
+		for i, step := range []struct{ status, open, all int }{{200, 0, 0}, {500, 1, 1}, {500, 1, 1}, {200, 0, 1}, {500, 1, 1}, {200, 0, 1}} {
+			s.fn.answer(step.status, `{}`)
+			w.fire(j, fmt.Sprint(i))
+			want(t, fmt.Sprint("open and all issues after fire ", i), []int{len(s.issues("open")), len(s.issues("all"))}, []int{step.open, step.all})
+		}
+	})
+}
+
+func TestOnFailureIssueIsPerRunnerForEach(t *testing.T) {
+	s := newSite(t)
+	j, a, b := s.job("j", each, command("test -e well")), s.run(), s.worker("b").start()
+	open := func(id string) (titles []string) {
+		a.fire(j, id)
+		b.fire(j, id)
+		for _, issue := range s.issues("open") {
+			titles = append(titles, issue.Title)
+		}
+		slices.Sort(titles)
+		return titles
+	}
+	want(t, "both fail", open("1"), "[j is failing on a j is failing on b]")
+	a.write("well", "")
+	want(t, "one recovers", open("2"), "[j is failing on b]")
+}
+
+func TestOnFailureIssueThatWasDeletedIsMadeAnew(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j"), s.run()
+	s.fn.answer(http.StatusInternalServerError, "")
+	w.fire(j, "1")
+	given(s.project().DeleteIssue(t.Context(), s.issues("open")[0].UID.String(), proto.TransitionRequest{}))
+	w.fire(j, "2")
+	want(t, "open issues", len(s.issues("open")), 1)
+}

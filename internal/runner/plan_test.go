@@ -1,0 +1,142 @@
+package runner
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/proto"
+)
+
+var created = time.Date(2026, 10, 31, 12, 0, 0, 0, time.UTC)
+
+func dutyOf(definition proto.JobDefinition) *duty {
+	d := new(duty)
+	d.Job.UID, d.Job.CreatedAt, d.Job.Definition, d.Since = proto.NewUID(created), created, definition, created
+	return d.compile()
+}
+
+// String counts in seconds from the job's creation.
+func (p plan) String() string {
+	at := func(t time.Time) float64 { return t.Sub(created).Seconds() }
+	switch {
+	case p.skip != nil:
+		return fmt.Sprint(p.skip.Reason, " ", at(p.skip.First), at(p.skip.Last))
+	case p.due != nil:
+		return fmt.Sprint("fire ", at(p.due.At))
+	default:
+		return fmt.Sprint("wake ", at(p.wake))
+	}
+}
+
+func TestPlansAtTheirBoundaries(t *testing.T) {
+	t.Parallel()
+	const skip, last, every = schedule.CatchupSkip, schedule.CatchupLatest, schedule.CatchupAll
+	for _, c := range []struct {
+		catchup            schedule.Catchup
+		overlap            proto.Overlap
+		grace, jitter, now float64
+		want               string
+	}{
+		{skip, "forbid", 30, 0, 99.999, "wake 100"},
+		{skip, "forbid", 30, 0, 100, "fire 100"},
+		{skip, "forbid", 30, 0, 130, "fire 100"},
+		{skip, "forbid", 30, 0, 130.001, "MissedDeadline 100 100"},
+		{skip, "forbid", 0, 0, 102, "fire 100"},
+		{skip, "forbid", 0, 0, 102.001, "MissedDeadline 100 100"},
+		{skip, "forbid", 30, 50, 149, "wake 150"},
+		{skip, "forbid", 30, 50, 180, "fire 100"},
+		{skip, "forbid", 30, 50, 181, "MissedDeadline 100 100"},
+		{skip, "forbid", 500, 0, 300, "ConcurrencyForbidden 100 200"},
+		{skip, "allow", 500, 0, 300, "fire 100"},
+		{last, "allow", 30, 0, 199, "fire 100"},
+		{last, "allow", 30, 0, 399, "MissedDeadline 100 200"},
+		{every, "forbid", 30, 0, 9999, "fire 100"},
+	} {
+		d := dutyOf(proto.JobDefinition{
+			Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 100}, Catchup: c.catchup, Overlap: c.overlap, GraceSeconds: new(int64(c.grace)),
+		})
+		p, now := &progress{jitter: time.Duration(c.jitter) * time.Second}, created.Add(time.Duration(c.now*1000+0.5)*time.Millisecond)
+		if got := d.periodic(p, now).String(); got != c.want {
+			t.Errorf("%v: got %s", c, got)
+		}
+	}
+}
+
+func TestJitterIsBoundedAndDiffersBetweenRunners(t *testing.T) {
+	t.Parallel()
+	d, seen := dutyOf(proto.JobDefinition{Runner: proto.RunnerOptions{JitterSeconds: 60}}), map[time.Duration]bool{}
+	for i := range 100 {
+		jitter := jitterOf(&d.Job, fmt.Sprint(i))
+		if seen[jitter] = true; jitter < 0 || jitter > time.Minute {
+			t.Fatalf("jitter %v", jitter)
+		}
+	}
+	if len(seen) < 50 {
+		t.Errorf("100 runners have only %d delays", len(seen))
+	}
+}
+
+func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+func TestPlansAccountForEveryOccurrenceExactlyOnce(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(200) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		d := dutyOf(proto.JobDefinition{
+			Enabled: true, GraceSeconds: new(pick[int64](rng, 0, 300, 7200)),
+			Trigger: pick(rng, proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 600 + rng.Int64N(3600)},
+				proto.Trigger{Kind: proto.TriggerCron, Cron: "*/20 0-3,12 * * *", Timezone: "America/New_York", DST: pick(rng, schedule.DSTOnce, schedule.DSTLiteral)}),
+			Catchup: pick(rng, schedule.CatchupSkip, schedule.CatchupLatest, schedule.CatchupAll), Overlap: pick(rng, proto.OverlapForbid, proto.OverlapAllow),
+		})
+		job, p, now := &d.Job.Definition, &progress{through: created, jitter: pick(rng, 0, 90*time.Second)}, created
+		for range 40 {
+			now = now.Add(time.Duration(rng.Int64N(int64(pick(rng, time.Minute, 3*time.Hour)))))
+			switch event := rng.IntN(10); {
+			case event == 0:
+				job.Enabled = false
+			case event == 1:
+				p.fence = now
+			case !job.Enabled:
+				job.Enabled, d.ResumedAt = true, now
+			}
+			if err := followPlans(d, p, now); err != nil {
+				t.Fatalf("seed %d at %v: %v", seed, now, err)
+			}
+		}
+	}
+}
+
+// followPlans deals with all that is due, and checks each plan against the schedule, one occurrence at a time.
+func followPlans(d *duty, p *progress, now time.Time) error {
+	for job := &d.Job.Definition; job.Enabled; {
+		owed, _ := d.schedule.Next(p.through)
+		switch next := d.periodic(p, now); {
+		case next.skip != nil:
+			for range next.skip.Count - 1 {
+				p.through, _ = d.schedule.Next(p.through)
+			}
+			if p.through, _ = d.schedule.Next(p.through); !next.skip.First.Equal(owed) || !next.skip.Last.Equal(p.through) || p.through.After(now) {
+				return fmt.Errorf("the span %+v does not cover %v to %v", next.skip, owed, p.through)
+			}
+			if job.Catchup == schedule.CatchupAll && p.through.After(latest(p.fence, d.ResumedAt)) {
+				return fmt.Errorf("catchup is all, and %+v is skipped", next.skip)
+			}
+		case next.due != nil:
+			late := now.Sub(owed) - p.jitter
+			following, _ := d.schedule.Next(owed)
+			if !next.due.At.Equal(owed) || late < 0 || !owed.After(latest(p.fence, d.ResumedAt)) ||
+				job.Catchup == schedule.CatchupSkip && late > d.grace() || job.Catchup == schedule.CatchupLatest && !following.Add(p.jitter).After(now) {
+				return fmt.Errorf("%v fires, %v late, where %v is next", next.due.At, late, owed)
+			}
+			p.through = owed
+		case !next.wake.Equal(owed.Add(p.jitter)) || !next.wake.After(now):
+			return fmt.Errorf("it wakes at %v for %v", next.wake, owed)
+		default:
+			return nil
+		}
+	}
+	return nil
+}
