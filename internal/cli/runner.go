@@ -208,7 +208,7 @@ func inspectRunner[In, Out any](f *runnerFlags, command runner.Command[In, Out],
 		if cfg.StateDir, err = os.MkdirTemp("", "kata-runner-"); err != nil {
 			return out, err
 		}
-		defer os.RemoveAll(cfg.StateDir) //nolint:errcheck // it is temporary
+		defer os.RemoveAll(cfg.StateDir)
 	}
 	return askRunnerAt(f, cfg, fromFile, command, in)
 }

@@ -130,7 +130,7 @@ func (c *Call) post(ctx context.Context, body []byte) (status int, output jsonte
 		return 0, nil, err
 	}
 	req.Header = c.Header
-	res, err := c.Client.Do(req) //nolint:gosec // the URL is from the runner's own config
+	res, err := c.Client.Do(req)
 	if err != nil {
 		return 0, nil, err
 	}

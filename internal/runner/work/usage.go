@@ -87,7 +87,7 @@ func (m *meter) run(ctx context.Context, p *process, dir string, log *Log) (*os.
 		return nil, err
 	}
 	path := file.Name()
-	defer os.Remove(path) //nolint:errcheck // the agent may have, and the runner's next start does
+	defer os.Remove(path) // the agent may have, and the runner's next start does
 	if err := file.Close(); err != nil {
 		return nil, err
 	}
