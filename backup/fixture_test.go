@@ -181,6 +181,8 @@ func makeFixtures(t *testing.T, dir string) {
 	hub.Do("PUT projects/p/retention", `{"keep_runs_seconds":1800}`)
 	restartLater(hub, 40*time.Minute)
 	daemontest.Eventually(t, "the run is pruned", func() bool { return hub.Get("projects/p/retention").Text("expired_runs") == "0" })
+	hub.Do("POST projects/p/cron/jobs/"+job.Text("job.uid")+"/trigger", `{"id":"by-hand"}`)
+	hub.Do("POST projects/p/cron/runs/"+hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job)).Text("run.uid")+"/cancel", "{}")
 	leased := "POST projects/p/issues/" + hub.Issue("p", "leased") + "/lease"
 	hub.Do(leased, "{}")
 	hub.Do(leased, `{"release":true}`)

@@ -69,7 +69,7 @@ func Exists(dir string) bool {
 }
 
 type answer[Out any] struct {
-	Result Out          `json:"result"`
+	Result Out          `json:"result,omitzero"`
 	Error  *proto.Error `json:"error,omitzero"`
 }
 
