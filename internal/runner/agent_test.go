@@ -101,14 +101,19 @@ func TestAStopDrainsWhatIsInFlightAndTakesNothingNew(t *testing.T) {
 }
 
 func TestAStopEndsWhatOutlastsItsPatience(t *testing.T) {
-	s := newSite(t)
-	process, call, w := s.job("process", command(untilGo)), s.job("call"), s.run()
-	s.fn.hold()
-	process.trigger("1")
-	call.trigger("1")
-	w.started(1)
-	s.fn.called(1)
-	w.stop()
-	want(t, "a process", []any{s.runs(process)[0].Status, reason(s.runs(process)[0])}, "[cancelled reason: runner_stopped]")
-	want(t, "a function, which goes on", s.runs(call)[0].Status, proto.RunUnknown)
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		process, call, w := s.job("process", placed, command(untilGo)), s.job("call", placed, patient), s.run()
+		s.fn.hold()
+		process.trigger("1")
+		call.trigger("1")
+		w.started(1)
+		s.fn.called(1)
+		w.stop()
+		want(t, "a process", []any{s.runs(process)[0].Status, reason(s.runs(process)[0])}, "[cancelled reason: runner_stopped]")
+		want(t, "a function", s.runs(call)[0].Status, proto.RunUnknown)
+
+		// The function may go on, so nothing overlaps it.
+		call.trigger("2")
+		w.start().skipped(call, proto.ConcurrencyForbidden)
+	})
 }

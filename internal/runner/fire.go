@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -269,11 +270,16 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 	if f.plan != nil && f.plan.Log != nil {
 		f.plan.Log.Close()
 	}
-	rec.HoldUntil = time.Time{}
+	// A function that was given up on may still be running, and keeps its lock as after a crash.
+	if settle.Outcome != proto.FireUnknown {
+		rec.HoldUntil = time.Time{}
+	}
 	settle.Kind, settle.JobUID, settle.RunUID = proto.OpSettle, f.d.Job.UID, rec.RunUID
 	write := func(b ledger.Book) {
 		if rec.Settle = nil; rec.Shared {
 			rec.Settle = settle
+		} else if !rec.HoldUntil.IsZero() {
+			orphan(b, rec)
 		} else if f.claimed() {
 			rec.Settle = r.settleOwn(b, f.d, settle)
 		}
@@ -289,6 +295,15 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 		}
 	}
 	f.undelivered = f.p.deliver(rec)
+}
+
+// orphan ends a fire in the runner's own ledger as unknown, and leaves its lock.
+func orphan(b ledger.Book, rec *record) {
+	for _, fire := range slices.Collect(b.Flying()) {
+		if fire.RunUID == rec.RunUID {
+			b.Orphan(&fire, rec.HoldUntil)
+		}
+	}
 }
 
 // settleOwn settles a fire in the runner's own ledger, and returns the report that the daemon needs of it, if any.
