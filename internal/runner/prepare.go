@@ -199,8 +199,8 @@ func (c *Config) localPaths() []string {
 		paths = append(paths, slices.DeleteFunc(slices.Clone(agent.Command), func(word string) bool { return !filepath.IsAbs(word) })...)
 	}
 	for _, path := range slices.Clone(paths) {
-		real, _ := filepath.EvalSymlinks(path)
-		paths = append(paths, filepath.Clean(path), cmp.Or(real, path))
+		resolved, _ := filepath.EvalSymlinks(path)
+		paths = append(paths, filepath.Clean(path), cmp.Or(resolved, path))
 	}
 	return slices.DeleteFunc(paths, func(path string) bool { return len(path) < 2 })
 }
