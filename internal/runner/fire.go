@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -42,6 +43,8 @@ type fire struct {
 	asked context.Context
 
 	record record
+	// undelivered says why the record was left in the journal.
+	undelivered error
 }
 
 func (p *project) newFire(d *duty, claim *proto.ClaimOp) (f *fire, err error) {
@@ -64,6 +67,12 @@ func (f *fire) run(sent time.Time, cursor jsontext.Value, release func()) {
 	r := f.p.r
 	ctx, cancel := context.WithCancelCause(r.running)
 	defer cancel(nil)
+	// The outbox passes over a record that is tracked, so it is told only afterwards.
+	defer func() {
+		if f.undelivered != nil {
+			r.buffered(f.undelivered)
+		}
+	}()
 	defer r.track(f.claim.RunUID, cancel)()
 	if f.asked != nil {
 		defer context.AfterFunc(f.asked, func() { cancel(errCancelled) })()
@@ -261,11 +270,16 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 	if f.plan != nil && f.plan.Log != nil {
 		f.plan.Log.Close()
 	}
-	rec.HoldUntil = time.Time{}
+	// A function that was given up on may still be running, and keeps its lock as after a crash.
+	if settle.Outcome != proto.FireUnknown {
+		rec.HoldUntil = time.Time{}
+	}
 	settle.Kind, settle.JobUID, settle.RunUID = proto.OpSettle, f.d.Job.UID, rec.RunUID
 	write := func(b ledger.Book) {
 		if rec.Settle = nil; rec.Shared {
 			rec.Settle = settle
+		} else if !rec.HoldUntil.IsZero() {
+			orphan(b, rec)
 		} else if f.claimed() {
 			rec.Settle = r.settleOwn(b, f.d, settle)
 		}
@@ -280,8 +294,15 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 			return
 		}
 	}
-	if err := f.p.deliver(rec); err != nil {
-		r.buffered(err)
+	f.undelivered = f.p.deliver(rec)
+}
+
+// orphan ends a fire in the runner's own ledger as unknown, and leaves its lock.
+func orphan(b ledger.Book, rec *record) {
+	for _, fire := range slices.Collect(b.Flying()) {
+		if fire.RunUID == rec.RunUID {
+			b.Orphan(&fire, rec.HoldUntil)
+		}
 	}
 }
 
