@@ -46,9 +46,6 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		return a.inProject(nil, func(p client.Project, _ []string) error { return addJob(jobs, p, req, f.workflow) })(args)
 	})
 	cmd.Long = "Create a job without a file. One argument after -- is a shell command as it stands;\nseveral are quoted, so that each stays one argument. A `kata runner` runs the job."
-	cmd.Example = `  kata cron job add backup --cron "0 3 * * *" --timezone Europe/Berlin -- restic backup /srv
-  kata cron job add disk --every 10m --placement each -- 'df -P / | tail -1'
-  kata cron job add digest --cron @hourly --function digest-fn --input '{"limit":50}'`
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.cron, "cron", "", "due when this expression says")

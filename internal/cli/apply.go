@@ -34,7 +34,6 @@ func (a *app) applyCommand() *cobra.Command {
 	var paths []string
 	cmd := a.command("apply -f FILE|DIR|-", "Make jobs and workflows match files", 0, 0, func([]string) error { return r.run(paths) })
 	cmd.Long = "Make jobs and workflows match request files, in JSON or YAML, and ScheduledFunction manifests.\nThey are matched by name, and all are checked before the first is written."
-	cmd.Example = "  kata apply -f jobs/ --dry-run\n  kata apply -f jobs/ -f digest.yaml --prune"
 	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil, "a file, a directory of .json, .yaml and .yml files, or - for standard input; repeatable")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
 	cmd.Flags().BoolVar(&r.prune, "prune", false, "delete every other job and workflow in the projects that the files address")

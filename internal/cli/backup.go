@@ -55,7 +55,6 @@ func (a *app) backupCommands() []*cobra.Command {
 		return a.export(output, opts)
 	})
 	export.Long = "Write a backup of the whole daemon or, with --project, of one project."
-	export.Example = "  kata export --output backup.jsonl.zst --with-keys"
 	export.Flags().StringVarP(&output, "output", "o", "", "the file to write, compressed if it ends in .gz or .zst; - is standard output")
 	export.Flags().BoolVar(&opts.WithKeys, "with-keys", false, "include the federation key, by which a hub and its spokes know each other")
 	export.Flags().BoolVar(&opts.WithConfig, "with-config", false, "include the daemon's settings")

@@ -106,7 +106,6 @@ func (a *app) nextCommand() *cobra.Command {
 			table(p, instants, "No more occurrences.", "UTC LOCAL", func(t time.Time) []any { return []any{t, t.In(local).Format("Mon 2006-01-02 15:04:05 MST")} })
 		})
 	})
-	cmd.Example = `  kata cron next "0 9 * * 1-5" --timezone America/New_York`
 	cmd.Flags().StringVar(&zone, "timezone", "", "IANA zone of the expression (default UTC)")
 	cmd.Flags().StringVar(&after, "after", "now", "start strictly after this RFC 3339 instant")
 	cmd.Flags().IntVar(&count, "count", 5, "how many instants")

@@ -40,7 +40,6 @@ func (a *app) verifyCommand() *cobra.Command {
 		}
 		return eventlog.ErrDamaged
 	})
-	cmd.Example = "  kata verify --input backup.jsonl.zst"
 	cmd.Flags().StringVarP(&input, "input", "i", "", "rehearse restoring this backup instead, touching nothing")
 	return cmd
 }

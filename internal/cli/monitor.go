@@ -48,7 +48,7 @@ func (f *monitorFlags) monitor(a *app) (*proto.Monitor, error) {
 
 func retireCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
-	cmd := a.command("retire JOB ACTOR", "Have a job's monitor stop expecting runs from one actor", 2, 2, a.inProject(nil, func(p client.Project, args []string) error {
+	return a.command("retire JOB ACTOR", "Have a job's monitor stop expecting runs from one actor", 2, 2, a.inProject(nil, func(p client.Project, args []string) error {
 		uid, err := jobs.find(p, args[0], false)
 		if err != nil {
 			return err
@@ -59,8 +59,6 @@ func retireCommand(jobs *jobCommands) *cobra.Command {
 		}
 		return a.showOrPipe(r, func(p page) { p.line("Nothing is expected of %s until it reports again.", args[1]) })
 	}))
-	cmd.Example = "  kata cron job retire backup edge-7"
-	return cmd
 }
 
 func drawWatches(p page, watches []proto.Watch) {

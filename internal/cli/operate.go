@@ -88,7 +88,6 @@ func triggerCommand(jobs *jobCommands) *cobra.Command {
 			}
 		})
 	})
-	cmd.Example = "  kata cron job trigger backup --id before-upgrade"
 	cmd.Flags().StringVar(&id, "id", "", "fire once for each distinct value (default a new one)")
 	return cmd
 }

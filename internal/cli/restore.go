@@ -71,7 +71,6 @@ func (a *app) importCommand() *cobra.Command {
 			}
 		})
 	})
-	cmd.Example = "  kata import --input backup.jsonl.zst"
 	flags := cmd.Flags()
 	flags.StringVarP(&input, "input", "i", "", "the backup, compressed if it ends in .gz or .zst; - is standard input")
 	flags.BoolVar(&opts.Force, "force", false, "replace the data that is there, keeping the old file")

@@ -68,7 +68,6 @@ func (a *app) retentionCommand() *cobra.Command {
 		}
 		return a.showRetention(&s, dryRun)
 	}))
-	set.Example = "  kata retention set 30d --dry-run"
 	set.Flags().BoolVar(&dryRun, "dry-run", false, "only count the runs that it would remove")
 	set.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before removing runs")
 	return group("retention", "Set how long a project keeps finished runs", set,

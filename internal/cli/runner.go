@@ -57,7 +57,6 @@ func (a *app) runnerCommand() *cobra.Command {
 	})
 	cmd.Long = "Run the jobs that this installation takes, until SIGTERM or an interrupt; then wait for those in flight.\n" +
 		"The config maps the names in jobs to checkouts, secrets, functions and agents. The default is " + runnerConfigFile + " in KATA_HOME."
-	cmd.Example = "  kata runner --all\n  kata runner --config runner.toml --metrics-listen 127.0.0.1:9477"
 	shared := cmd.PersistentFlags()
 	shared.StringVar(&f.config, "config", "", "the runner's TOML file")
 	shared.StringVar(&f.set.Label, "label", "", "the runner's name in its runs (default the host's name)")

@@ -105,7 +105,6 @@ func (f *runnerFlags) runCommand() *cobra.Command {
 			return f.runWorkflow(req, runner.LogDir(cfg.StateDir))
 		})(nil)
 	})
-	cmd.Example = `  kata runner run --workflow "Review then test" --checkout main-repo`
 	cmd.Flags().StringVar(&name, "workflow", "", "the workflow's name or ULID")
 	cmd.Flags().StringVar(&req.Checkout, "checkout", "", "the key of its working directory in the config")
 	cmd.Flags().StringToStringVar(&req.Secrets, "secret", nil, "`VAR=NAME` sets VAR to the config's secret NAME; repeatable")

@@ -147,7 +147,6 @@ func (f *runnerFlags) checkCommand() *cobra.Command {
 			drawCached(p, check.Cached)
 		})
 	})
-	cmd.Example = "  kata runner check --at 2027-01-04T09:00:00-05:00"
 	cmd.Flags().StringVar(&at, "at", "now", "an RFC 3339 instant in that minute")
 	return cmd
 }

@@ -131,7 +131,6 @@ func observeCommand(jobs *jobCommands) *cobra.Command {
 		}
 		return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
 	}))
-	cmd.Example = `  kata cron run observe --job "Weekday review" --status succeeded --message "No risks found"`
 	cmd.Flags().StringVar(&file, "json-input", "", "a whole observation as JSON; - reads standard input")
 	cmd.Flags().StringVar(&job, "job", "", "the job's name or ULID")
 	cmd.Flags().StringVar(&status, "status", "", "running, succeeded, failed, cancelled or unknown")
