@@ -32,6 +32,7 @@ var rules = []rule{
 	{"GET /metrics", "read", "daemon", "", 200},
 	{"GET /api/v1/status", "read", "subtree", "", 200},
 	{"GET /api/v1/whoami", "read", "subtree", "", 200},
+	{"POST /api/v1/console/links", "read", "project", "", 200},
 	{"GET /api/v1/export", "admin", "daemon", "", 200},
 	{"POST /api/v1/verify", "admin", "daemon", "", 200},
 	{"GET /api/v1/tokens", "admin", "project", "", 200},

@@ -35,6 +35,8 @@ type Options struct {
 	BackupStatus func() proto.BackupStatus
 	Webhooks     func() []proto.WebhookStatus
 	Metrics      http.Handler
+	// ConsoleLink makes a sign-in link for the token of an authenticated request.
+	ConsoleLink func(r *http.Request, actor string) (proto.ConsoleLink, error)
 	// Stopping is closed when streams and waits should end.
 	Stopping <-chan struct{}
 }
@@ -59,6 +61,7 @@ func New(opts Options) http.Handler {
 	s.feedRoutes()
 	s.federationRoutes()
 	s.operationsRoutes()
+	s.consoleRoutes()
 	mux.HandleFunc("GET /healthz", s.health)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, noRoute(mux, w, r)) })
 	features := opts.Store.Features().String()

@@ -68,7 +68,7 @@ func (a *app) root() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Daemon:", slices.Concat(a.daemonCommands(), []*cobra.Command{a.tokensCommand(), a.federationCommand()}, a.backupCommands(), a.maintenanceCommands())},
+		{"Daemon:", slices.Concat(a.daemonCommands(), []*cobra.Command{a.doctorCommand(), a.uiCommand(), a.tokensCommand(), a.federationCommand()}, a.backupCommands(), a.maintenanceCommands())},
 		{"Projects and jobs:", []*cobra.Command{a.initCommand(), a.projectsCommand(), a.retentionCommand(), a.cronCommand(), a.applyCommand(), a.eventsCommand()}},
 		{"Issues and inbox:", slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands(), []*cobra.Command{a.recurrenceCommand()})},
 	} {
@@ -175,6 +175,9 @@ func exit(code proto.Code) (kind string, status int) {
 }
 
 func (a *app) report(err error) int {
+	if status, ok := errors.AsType[quietExit](err); ok {
+		return int(status)
+	}
 	e := proto.AsError(err)
 	if errors.Is(err, context.Canceled) {
 		e = proto.Errorf(proto.CodeInternal, "interrupted")

@@ -28,6 +28,7 @@ import (
 	"github.com/katacron/katacron/internal/auth"
 	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/internal/durable"
+	"github.com/katacron/katacron/internal/web"
 	"github.com/katacron/katacron/internal/webhook"
 	"github.com/katacron/katacron/proto"
 )
@@ -141,6 +142,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	for _, sender := range senders {
 		background.Go(func() { sender.Run(ctx) })
 	}
+	background.Go(func() { drainSpool(ctx, &cfg, runtime, token) })
 	background.Go(func() { claims.Reap(ctx, store, cfg.Logger.Named("claims")) })
 	opts := api.Options{
 		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
@@ -158,7 +160,10 @@ func run(ctx context.Context, cfg Config) (err error) {
 		opts.BackupStatus = backups.describe
 		background.Go(func() { backups.run(ctx) })
 	}
-	return serve(ctx, &cfg, listener, runtime, api.New(opts))
+	console := web.New(web.Options{Store: store, OwnerToken: token, Timezone: opts.Timezone})
+	opts.ConsoleLink = console.Link
+	background.Go(func() { console.Run(ctx) })
+	return serve(ctx, &cfg, listener, runtime, console.Handler(api.New(opts)))
 }
 
 func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {

@@ -1,0 +1,33 @@
+package fold
+
+import (
+	"bytes"
+	"iter"
+	"slices"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Recipients yields the addresses whose inboxes hold a request, in no useful order.
+func (v *View) Recipients(project proto.UID) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		// The index holds only an address's hash, so its first issue is asked for the spelling.
+		for after := []byte(nil); ; {
+			var key []byte
+			for key = range v.tx.Ascend(indexTable, byRecipient.key(project), after) {
+				break
+			}
+			if key == nil {
+				return
+			}
+			hash := key[:len(key)-len(proto.UID{})]
+			issue, _ := v.Issue(project, lastUID(key))
+			for name := range issue.Metadata {
+				if address, ok := proto.SlotAddress(name); ok && bytes.Equal(textKey(address), hash) && !yield(address) {
+					return
+				}
+			}
+			after = slices.Concat(hash, bytes.Repeat([]byte{0xff}, len(proto.UID{})))
+		}
+	}
+}
