@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -48,7 +47,7 @@ func (a *app) connect() (*client.Client, error) {
 		return nil, proto.Errorf(proto.CodeForbidden, "KATA_AUTH_TOKEN is for the origin in KATA_SERVER, and is not sent to the other one in --server").
 			WithHint("set KATA_SERVER and KATA_AUTH_TOKEN together")
 	case local:
-		opts.URL, opts.TLS, opts.AllowInsecure = rt.URL, pinned(rt.Certificate), true
+		opts.URL, opts.TLS, opts.AllowInsecure = rt.URL, rt.Pinned(), true
 		if opts.Token == "" {
 			opts.Token, err = h.OwnerToken()
 		}
@@ -72,19 +71,6 @@ func origin(address string) string {
 		return address
 	}
 	return u.Scheme + "://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
-}
-
-func pinned(certificate proto.Hash) *tls.Config {
-	return &tls.Config{
-		MinVersion:         tls.VersionTLS12,
-		InsecureSkipVerify: true, //nolint:gosec // the daemon left its certificate's hash in the home
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if sha256.Sum256(state.PeerCertificates[0].Raw) != certificate {
-				return errors.New("the certificate is not that of the home's daemon")
-			}
-			return nil
-		},
-	}
 }
 
 func trusted(caFile string) (*tls.Config, error) {

@@ -29,7 +29,7 @@ func (a *app) cronCommand() *cobra.Command {
 	return group("cron", "Jobs, workflows and run evidence",
 		group("job", "Manage jobs", append(append(jobs.commands(), addCommand(jobs)), operatorCommands(jobs)...)...),
 		group("workflow", "Manage workflows", a.workflowCommands().commands()...),
-		runCommand(jobs), a.nextCommand(),
+		runCommand(jobs), a.nextCommand(), a.importCrontabCommand(), a.wrapCommand(),
 		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
 			c, err := p.Capabilities(a.ctx)
 			if err != nil {

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/katacron/katacron/internal/crontab"
+	"github.com/katacron/katacron/internal/manifest"
+)
+
+type crontabOutcome struct {
+	DryRun   bool             `json:"dry_run"`
+	Timezone string           `json:"timezone"`
+	Results  []crontabResult  `json:"results"`
+	LeftOut  []crontab.Remark `json:"left_out"`
+	Notes    []crontab.Remark `json:"notes"`
+	Strays   []string         `json:"strays"`
+	Crontab  string           `json:"crontab,omitzero"`
+}
+
+type crontabResult struct {
+	Line     int    `json:"line"`
+	Cron     string `json:"cron"`
+	Timezone string `json:"timezone"`
+	applyResult
+}
+
+var secretVariable = regexp.MustCompile(`(?i)passw|secret|token|credential|key$`)
+
+func (r *crontabImport) remark(line int, format string, args ...any) {
+	r.notes = append(r.notes, crontab.Remark{Line: line, Reason: fmt.Sprintf(format, args...)})
+}
+
+func (r *crontabImport) remarkOnUser(e *crontab.Entry) {
+	switch {
+	case r.jobs.External && !e.Wrapped && (!isOwn(e) || r.remote() != ""):
+		r.remark(e.Line, "its runs are recorded only if cron gives it a KATA_AUTH_TOKEN, which `kata tokens create --role write` makes")
+	case r.jobs.External, e.User == "":
+	case r.jobs.AnyUser:
+		r.remark(e.Line, "it ran as %s, and will run as its runner's user", e.User)
+	default:
+		r.remark(e.Line, "it needs a runner of the user %s, and fails on any other; --any-user lifts that", e.User)
+	}
+}
+
+func (r *crontabImport) remarkOnVariables() {
+	for _, v := range r.table.Variables {
+		switch why := v.Dropped(); {
+		case v.Name == "CRON_TZ":
+			if r.jobs.External && v.Value != "" && v.Value != r.format.Timezone {
+				r.remark(v.Line, "the monitors below follow CRON_TZ; if your cron ignores it, as Debian's does, remove it and import again")
+			}
+		case r.jobs.External:
+			if v.Name == "MAILTO" {
+				r.remark(v.Line, "MAILTO still holds for cron's mail; alerts go to an inbox, which --notify chooses")
+			}
+		case why != "":
+			r.remark(v.Line, "%s is not passed to the jobs: %s", v.Name, why)
+		case secretVariable.MatchString(v.Name):
+			r.remark(v.Line, "whoever reads the project can read %s; a secret belongs in secret_refs", v.Name)
+		}
+	}
+}
+
+// present keeps standard output for the crontab, if there is one to print.
+func (r *crontabImport) present() error {
+	byLine := func(a, b crontab.Remark) int { return a.Line - b.Line }
+	slices.SortStableFunc(r.table.LeftOut, byLine)
+	slices.SortStableFunc(r.notes, byLine)
+	o := crontabOutcome{DryRun: r.dryRun, Timezone: r.format.Timezone, LeftOut: r.table.LeftOut, Notes: r.notes, Strays: r.strays}
+	entries := map[string]*crontab.Entry{}
+	for _, e := range r.table.Entries {
+		entries[e.Name] = e
+	}
+	for _, x := range r.outcome.Results {
+		e := entries[x.Name]
+		o.Results = append(o.Results, crontabResult{e.Line, e.Cron, e.Timezone, x})
+	}
+	if r.jobs.External && r.json {
+		o.Crontab = strings.Join(r.table.Lines, "\n") + "\n"
+	} else if r.jobs.External {
+		if err := printLines(r.out, r.table.Lines); err != nil {
+			return err
+		}
+		r.out = r.err
+	}
+	return r.show(o, func(p page) { r.drawOutcome(p, &o) })
+}
+
+func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
+	verbs := map[manifest.Action]string{manifest.Created: "created", manifest.Updated: "updated", manifest.Unchanged: "unchanged"}
+	summary := "%d created, %d updated, %d unchanged, %d left out."
+	if o.DryRun {
+		verbs[manifest.Created], verbs[manifest.Updated] = "would create", "would update"
+		summary = "Dry run: %d to create, %d to update, %d unchanged, %d left out."
+	}
+	table(p, o.Results, "No line makes a job.", "LINE JOB SCHEDULE ZONE RESULT", func(x crontabResult) []any {
+		return []any{x.Line, x.Name, x.Cron, x.Timezone, verbs[x.Action]}
+	})
+	n := map[manifest.Action]int{}
+	for _, x := range o.Results {
+		if n[x.Action]++; x.Action == manifest.Updated {
+			p.line("line %d changes %s:", x.Line, x.Name)
+			for _, change := range x.Changes {
+				p.change(change)
+			}
+		}
+	}
+	for _, x := range o.LeftOut {
+		p.line("line %d is left out: %s", x.Line, x.Reason)
+	}
+	for _, x := range o.Notes {
+		p.line("line %d: %s", x.Line, x.Reason)
+	}
+	for _, name := range o.Strays {
+		p.line("No line gives the job %s any more; `%s` removes it.", name, shellCommand([]string{"kata", "cron", "job", "delete", name}))
+	}
+	p.line(summary, n[manifest.Created], n[manifest.Updated], n[manifest.Unchanged], len(o.LeftOut))
+	switch {
+	case o.DryRun || n[manifest.Created] == 0:
+	case r.jobs.External:
+		p.line("The monitors are watching: install the printed crontab with `crontab FILE`, or the jobs will be found late.")
+	case r.jobs.Enable:
+		p.line("Nothing runs until a runner takes them: `kata runner --all`. Remove their lines from cron, or they run twice.")
+	default:
+		p.line("New jobs are disabled. Remove their lines from cron, then import this file again with --enable.")
+	}
+}

@@ -1,0 +1,90 @@
+package crontab
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/proto"
+)
+
+// Import says what jobs a crontab's entries become.
+type Import struct {
+	// Source tells this crontab from others.
+	Source string
+	// External leaves the running to cron, and has a monitor watch it.
+	External        bool
+	Enable, AnyUser bool
+	// Monitor holds the settings that were asked for, if any were.
+	Monitor *proto.Monitor
+}
+
+// origin marks an imported job, under "crontab" in its options.
+type origin struct {
+	Source string `json:"source"`
+	Digest string `json:"digest"`
+}
+
+func originOf(job *proto.Job) origin {
+	var options struct {
+		Origin origin `json:"crontab"`
+	}
+	_ = json.Unmarshal(job.Definition.Options, &options) // other jobs have other options, or none
+	return options.Origin
+}
+
+// Made reports whether the job came from this crontab.
+func (im Import) Made(job *proto.Job) bool { return originOf(job).Source == im.Source }
+
+// Job returns the entry's definition. current is the job that has its name, if
+// any: whatever a crontab has no say in stays as it is there.
+func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error) {
+	d := proto.JobDefinition{
+		Version: 1, Kind: "job", Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
+		Overlap: proto.OverlapAllow, Catchup: schedule.CatchupSkip,
+	}
+	mark := origin{im.Source, digest(e.Cron, e.User, e.Shell, e.Command, e.Input)}
+	if current != nil {
+		was := originOf(current)
+		if was.Source == "" || was.Source != mark.Source && was.Digest != mark.Digest && !e.Wrapped {
+			return nil, e.errTaken(was)
+		}
+		d, mark.Source = current.Definition, was.Source
+	}
+	if current == nil || im.External != (d.Placement() == proto.PlaceExternal) {
+		d.Enabled, d.Runner.Placement = im.External, ""
+	}
+	d.Enabled = d.Enabled || im.Enable
+	d.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: e.Cron, Timezone: e.Timezone, DST: d.Trigger.DST}
+	d.Action, d.Runner.Env = proto.Action{Kind: proto.ActionExecute, Command: e.Script(im.AnyUser)}, e.Env
+	if im.External {
+		// Cron sets the variables, so the project need not learn them.
+		d.Runner.Placement, d.Runner.Env, d.Monitor = proto.PlaceExternal, nil, cmp.Or(d.Monitor, &proto.Monitor{})
+	}
+	if m := im.Monitor; m != nil {
+		was := cmp.Or(d.Monitor, m)
+		d.Monitor = &proto.Monitor{
+			LateAfterSeconds: cmp.Or(m.LateAfterSeconds, was.LateAfterSeconds), Failures: cmp.Or(m.Failures, was.Failures), Notify: cmp.Or(m.Notify, was.Notify),
+		}
+	}
+	options := map[string]jsontext.Value{}
+	_ = json.Unmarshal(d.Options, &options) // a new job has none
+	var markErr, err error
+	options["crontab"], markErr = proto.Encode(mark)
+	d.Options, err = proto.Encode(options)
+	return &d, cmp.Or(markErr, err, (&proto.DefinitionRequest[proto.JobDefinition]{Name: e.Name, Definition: &d}).Validate())
+}
+
+func (e *Entry) errTaken(by origin) error {
+	switch {
+	case e.Wrapped:
+		return fmt.Errorf("it reports to the job %q, which no import made and which stays as it is", e.Name)
+	case by.Source != "":
+		return fmt.Errorf("the job %q came from another crontab, %s; give the line another name in a comment above it", e.Name, by.Source)
+	default:
+		return fmt.Errorf("an unrelated job is named %q; give the line another name in a comment above it", e.Name)
+	}
+}
