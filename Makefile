@@ -21,6 +21,8 @@ demo: build ## Show a hub and two spokes, end to end
 
 test: ## Run the tests
 	$(GO) test ./...
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
+		echo "SKIPPED: the console's browser tests, since there is no Chromium on the PATH"
 
 race: ## Run the tests under the race detector; needs a C compiler
 	$(GO) test -race -short -timeout 30m ./...
