@@ -24,7 +24,7 @@ func (v *visit) call(method, path string, in, out any) error {
 	if err != nil {
 		return proto.Errorf(proto.CodeValidation, "the form holds what is not text: %v", err)
 	}
-	req, err := http.NewRequestWithContext(v.r.Context(), method, "/api/v1"+path, bytes.NewReader(body)) //nolint:gosec // it never leaves the process
+	req, err := http.NewRequestWithContext(v.r.Context(), method, "/api/v1"+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}

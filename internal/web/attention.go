@@ -53,9 +53,14 @@ func (v *visit) attention() error {
 			if alerted[watch.JobUID] = true; watch.Actor != "" {
 				title += " on " + watch.Actor
 			}
-			p.add(string(watch.Cause), title, sentence(watch.Detail), "jobs/"+watch.JobUID.String(), watch.Since)
+			detail := sentence(watch.Detail)
+			if i := slices.IndexFunc(jobs, func(e *entry) bool { return e.UID == watch.JobUID }); i >= 0 && watch.Cause == proto.AlertFailing && watch.Actor == "" && jobs[i].Failure != nil {
+				detail = fmt.Sprintf("%s in a row, the latest on %s", count(watch.Failures, "failure"), jobs[i].Failure)
+			}
+			p.add(string(watch.Cause), title, detail, "jobs/"+watch.JobUID.String(), watch.Since)
 		}
 		p.Runs = runRows(view, v.Project.UID, slices.Collect(atMost(latestRuns, view.Runs(v.Project.UID, fold.RunQuery{}))))
+		slices.SortStableFunc(p.Runs, func(a, b runRow) int { return b.Start.Compare(a.Start) })
 		for i, run := range p.Runs {
 			p.Runs[i].Job = jobName(view, v.Project.UID, run.JobUID)
 		}
@@ -91,7 +96,7 @@ func (p *attentionPage) addJobs(jobs []*entry, alerted map[proto.UID]bool) {
 		case state == "held":
 			p.add(state, e.Name, "It cannot deliver. "+e.Hold, "jobs/"+e.UID.String(), time.Time{})
 		default:
-			p.add(state, e.Name, "Failed on "+e.Failure.Where+": "+cmp.Or(e.Failure.Reason, "no message"), "jobs/"+e.UID.String(), e.Failure.At)
+			p.add(state, e.Name, "Failed on "+e.Failure.String(), "jobs/"+e.UID.String(), e.Failure.At)
 		}
 	}
 }

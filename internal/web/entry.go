@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"strings"
@@ -39,6 +40,8 @@ type failure struct {
 	Where, Reason string
 }
 
+func (f *failure) String() string { return f.Where + ": " + cmp.Or(f.Reason, "no message") }
+
 func newEntry(v *fold.View, project proto.UID, job *proto.Job) *entry {
 	d := &job.Definition
 	e := &entry{
@@ -57,6 +60,9 @@ func newEntry(v *fold.View, project proto.UID, job *proto.Job) *entry {
 		// On a spoke it is the hub's to deliver, and no fault.
 		if len(status.Holds) > 0 && !slices.ContainsFunc(status.Holds, func(h proto.Hold) bool { return h.Reason == proto.HoldNotOwner }) {
 			e.Hold = sentence(status.Holds[0].Message)
+			if parent, ok := v.Issue(project, e.parent); ok {
+				e.Hold = strings.ReplaceAll(e.Hold, e.parent.String(), parent.QualifiedID)
+			}
 		}
 	}
 	e.schedule, _ = d.Trigger.Schedule(anchor) // a broken one has no next run

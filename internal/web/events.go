@@ -16,7 +16,7 @@ import (
 const (
 	eventsPerPage = 50
 	// A filter looks at this many events. A page may so be empty, and still have an older one.
-	maxEventsScanned = 10_000
+	maxEventsScanned = 4000
 )
 
 type eventRow struct {

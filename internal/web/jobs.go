@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	jobsPerPage  = 50
+	jobsPerPage  = 30
 	stripLength  = 20
 	maxWorkflows = 100
 	maxTerms     = 8

@@ -63,7 +63,7 @@ func TestEveryPageFitsAPhone(t *testing.T) {
 	look := func(state string) {
 		for name, path := range pages {
 			b.do(chromedp.EmulateViewport(375, 700), chromedp.Navigate(base+path))
-			if b.eval("document.documentElement.scrollWidth > innerWidth") == "true" {
+			if b.eval("document.documentElement.scrollWidth > document.documentElement.clientWidth") == "true" {
 				t.Errorf("%s, %s, is wider than the screen", name, state)
 			}
 			if dir != "" {

@@ -13,8 +13,8 @@ const (
 	slotLength   = 15 * time.Minute
 	slots        = int(2 * day / slotLength)
 	// The lanes of a page share timelineReads, and each is sure of laneReads.
-	timelineReads = 3000
-	laneReads     = 100
+	timelineReads = 2000
+	laneReads     = 50
 )
 
 // bySeverity decides which outcome a slot shows when it has several.
