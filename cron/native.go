@@ -34,7 +34,14 @@ func standingOf(v *fold.View, project proto.UID, job proto.Job) *standing {
 	hold(job.Deleted(), proto.HoldJobDeleted, "the job is deleted; restore it")
 	hold(!d.Enabled, proto.HoldJobDisabled, "the job is disabled; resume it")
 	hold(!p.ArchivedAt.IsZero(), proto.HoldProjectArchived, "project %s is archived; restore it", p.Name)
-	hold(!d.Native(), proto.HoldNotNative, "the daemon delivers only notify jobs with a per-run issue; this one is for `kata runner` or another adapter")
+	switch {
+	case d.Swept():
+		hold(true, proto.HoldNotNative, "no runner takes it, since the daemon already asks the issue's owner when that date is reached")
+	case d.Placement() == proto.PlaceExternal:
+		hold(true, proto.HoldNotNative, "its placement is external: something else runs it and reports, and no runner takes it")
+	default:
+		hold(!d.Native(), proto.HoldNotNative, "the daemon delivers only notify jobs with a per-run issue; this one is for `kata runner` or another adapter")
+	}
 
 	anchor := job.CreatedAt
 	if d.Native() {

@@ -2,6 +2,7 @@ package fold
 
 import (
 	"iter"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -31,6 +32,11 @@ func (v *View) IssueHead(project, uid proto.UID) (proto.Issue, bool) {
 // IssueValue returns what one metadata key holds, or nil.
 func (v *View) IssueValue(project, uid proto.UID, key string) jsontext.Value {
 	return v.value(v.issueState(project, uid), key).Value
+}
+
+// IssueValueSetAt returns when one metadata key was last written, by its event's clock.
+func (v *View) IssueValueSetAt(project, uid proto.UID, key string) time.Time {
+	return v.value(v.issueState(project, uid), key).Stamp.time()
 }
 
 // EverHeld reports whether the issue is in the project or has been.

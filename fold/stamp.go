@@ -3,6 +3,7 @@ package fold
 import (
 	"bytes"
 	"encoding/binary"
+	"time"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -11,6 +12,8 @@ import (
 // events do. Of two writes to one thing the higher stamp wins, whichever
 // arrived last. The zero stamp is below every event.
 type stamp [48]byte
+
+func (s stamp) time() time.Time { return time.UnixMilli(int64(binary.BigEndian.Uint64(s[:]))).UTC() }
 
 func stampOf(c *proto.Content) (s stamp) {
 	binary.BigEndian.PutUint64(s[0:], uint64(c.HLCPhysicalMS))

@@ -55,15 +55,21 @@ type Duty struct {
 	Job Job `json:"job"`
 	// Since is when the job got its present trigger and placement. No earlier occurrence is owed.
 	Since time.Time `json:"since"`
+	// Former is the trigger that it had from FormerSince until Since, if its placement was the same.
+	Former      *Trigger  `json:"former_trigger,omitzero"`
+	FormerSince time.Time `json:"former_since,omitzero"`
 	// PlacedAt is when its placement last changed, if it ever did. Another ledger knows what became of all that was due before.
 	PlacedAt time.Time `json:"placed_at,omitzero"`
 	// ResumedAt is when it was last enabled or restored, if it ever was.
 	ResumedAt time.Time `json:"resumed_at,omitzero"`
-	// DateAt is the instant of the issue date that it is triggered by, if that is set.
-	DateAt time.Time `json:"date_at,omitzero"`
+	// DateAt is the instant of the issue date that it is triggered by, if that is set, and DatedAt is when it was set.
+	DateAt  time.Time `json:"date_at,omitzero"`
+	DatedAt time.Time `json:"dated_at,omitzero"`
 	// Unready says why an issue that it names holds it back, and ReadyAt until when a date does.
 	Unready string    `json:"unready,omitzero"`
 	ReadyAt time.Time `json:"ready_at,omitzero"`
+	// Lease is on the issue of a notify job, which only the holder can then notify.
+	Lease *Lease `json:"lease,omitzero"`
 	// Recipient is a notify job's address, with the alias resolved.
 	Recipient string `json:"recipient,omitzero"`
 }

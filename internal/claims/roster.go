@@ -3,6 +3,7 @@ package claims
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/tracker"
@@ -60,11 +61,12 @@ func duty(r tracker.Reader, job proto.Job) proto.Duty {
 	}
 	if trigger := job.Definition.Trigger; !trigger.IssueUID.IsZero() {
 		dates, _ := r.PlanningDates(trigger.IssueUID.String()) // an issue that is gone has none
+		key := proto.KeyScheduledOn
 		if trigger.Kind == proto.TriggerIssueDeadline {
-			dates.ScheduledOn = dates.DeadlineOn
+			dates.ScheduledOn, key = dates.DeadlineOn, proto.KeyDeadlineOn
 		}
 		if dates.ScheduledOn != nil {
-			d.DateAt = dates.ScheduledOn.Instant
+			d.DateAt, d.DatedAt = dates.ScheduledOn.Instant, r.View.IssueValueSetAt(r.Project.UID, trigger.IssueUID, key)
 		}
 		readIssue(r, &d, trigger.IssueUID)
 	}
@@ -82,10 +84,10 @@ func readHistory(r tracker.Reader, d *proto.Duty) {
 		was, is := &before.Definition, &after.Definition
 		if was.Trigger.At, is.Trigger.At = was.Trigger.At.UTC(), is.Trigger.At.UTC(); i > 0 {
 			if was.Trigger != is.Trigger || was.Placement() != is.Placement() {
-				d.Since = event.CreatedAt
+				d.Former, d.FormerSince, d.Since = new(was.Trigger), d.Since, event.CreatedAt
 			}
 			if was.Placement() != is.Placement() {
-				d.PlacedAt = event.CreatedAt
+				d.Former, d.FormerSince, d.PlacedAt = nil, time.Time{}, event.CreatedAt
 			}
 			if (!was.Enabled || before.Deleted()) && is.Enabled && !after.Deleted() {
 				d.ResumedAt = event.CreatedAt
@@ -104,7 +106,7 @@ func readIssue(r tracker.Reader, d *proto.Duty, uid proto.UID) {
 	case issue.Status == proto.StatusClosed:
 		d.Unready = "its issue " + issue.QualifiedID + " is closed"
 	case d.Job.Definition.Action.Kind == proto.ActionNotify:
-		if d.Recipient == proto.OwnerOrAuthor {
+		if d.Lease = r.View.Lease(r.Project.UID, uid); d.Recipient == proto.OwnerOrAuthor {
 			d.Recipient = cmp.Or(issue.Owner, issue.Author)
 		}
 	case issue.Metadata[proto.KeySomeday].Kind() == 't':

@@ -107,6 +107,8 @@ func (f *runnerFlags) resolve(existing bool) (cfg runner.Config, fromFile bool, 
 	if f.given("label") && !f.given("state-dir") && f.set.Label != cfg.Label && cfg.StateDir != "" {
 		return cfg, false, usage("--label: the config's state_dir is another runner's; pass --state-dir too")
 	}
+	// The home's file says nothing of another runner than its own.
+	fromFile = fromFile && (f.given("config") || !f.given("label") || f.set.Label == cfg.Label)
 	cfg.Label, cfg.StateDir = cmp.Or(f.set.Label, cfg.Label), cmp.Or(f.set.StateDir, cfg.StateDir)
 	if existing && cfg.Label == "" && cfg.StateDir == "" {
 		if cfg.Label, err = onlyRunner(h.Path(runnersDir)); err != nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -69,6 +70,8 @@ func whyNot(job *runner.JobStatus) string {
 	}
 }
 
+const partial = "The hub could not be asked, so fires and the skips of other runners are missing."
+
 func drawRunnerJobs(p page, jobs []runner.JobStatus) {
 	table(p, jobs, "This runner takes no job.", "NAME READY FUNCTION SCHEDULE SUSPENDED LAST NEXT AGE SKIPPED", func(j runner.JobStatus) []any {
 		if jobs[0].Project != jobs[len(jobs)-1].Project {
@@ -80,6 +83,9 @@ func drawRunnerJobs(p page, jobs []runner.JobStatus) {
 		}
 		return []any{j.Name, j.Conditions[1].Status, j.Action, j.Schedule, j.Suspended, last, j.NextFireTime, age(j.CreatedAt), whyNot(&j)}
 	})
+	if slices.ContainsFunc(jobs, func(j runner.JobStatus) bool { return j.Partial }) {
+		p.line(partial)
+	}
 }
 
 func drawRunnerJob(p page, j *runner.JobStatus) {
@@ -98,7 +104,7 @@ func drawRunnerJob(p page, j *runner.JobStatus) {
 	}
 	drawFires(p, &j.FireState)
 	if j.Partial {
-		p.line("The hub could not be asked, so fires and the skips of other runners are missing.")
+		p.line(partial)
 	}
 }
 

@@ -3,6 +3,7 @@ package runner_test
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -87,11 +88,15 @@ func TestCursorAndInputMustFitTheSchemaBeforeTheCall(t *testing.T) {
 	w := s.run(schemas(`{"required":["from"],"properties":{"from":{"type":"integer"}}}`, ""))
 	plain.trigger("1")
 	want(t, "spec", w.skipped(plain, proto.DispatchStartFailed).Conditions[0].Status, "False")
-	w.call(j, `{"next":"private"}`)
-	j.trigger("unfit")
+	s.fn.answer(http.StatusOK, `{"next":"private"}`)
+	want(t, "a fire whose cursor no call could take", w.fire(j, "unfit").Status, proto.RunFailed)
+	want(t, "the next input", w.call(j, `{"next":987654}`), `{"from":0}`)
+	schemas(`{"properties":{"from":{"maximum":0}}}`, "")(&w.cfg)
+	w.restart()
+	j.trigger("stricter")
 	status := w.skipped(j, proto.DispatchStartFailed)
-	want(t, "the cursor is shown", strings.Contains(string(given(proto.Encode(&status))), "private"), false)
-	want(t, "calls and runs", []int{len(s.fn.inputs()), len(s.runs(j))}, "[1 1]")
+	want(t, "the cursor is shown", regexp.MustCompile("private|987,?654").Match(given(proto.Encode([]any{status, s.runs(j)}))), false)
+	want(t, "calls and runs", []int{len(s.fn.inputs()), len(s.runs(j))}, "[2 2]")
 }
 
 func TestCursorThatCannotBeStoredFailsTheFireAndIsCounted(t *testing.T) {

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"time"
 
@@ -42,7 +43,7 @@ func (d *duty) compile() *duty {
 func (d *duty) same(other *duty) bool {
 	return d.Job.DefinitionEventUID == other.Job.DefinitionEventUID && d.Job.Revision == other.Job.Revision && d.workflowVersion() == other.workflowVersion() &&
 		d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.Unready == other.Unready && d.Recipient == other.Recipient &&
-		d.ProjectName == other.ProjectName && d.Role == other.Role
+		d.DatedAt.Equal(other.DatedAt) && reflect.DeepEqual(d.Lease, other.Lease) && d.ProjectName == other.ProjectName && d.Role == other.Role
 }
 
 func (d *duty) workflowVersion() proto.UID {

@@ -181,6 +181,10 @@ func (f *fire) work(ctx context.Context, lease *work.Lease, body jsontext.Value)
 }
 
 func (f *fire) advance(cursor jsontext.Value) error {
+	// It would keep every later fire from starting, and none could replace it.
+	if _, err := f.call.Body(f.call.Function, cursor); err != nil {
+		return fmt.Errorf("with it in place, %w", err)
+	}
 	op := proto.ClaimOp{Kind: proto.OpAdvance, JobUID: f.d.Job.UID, RunUID: f.claim.RunUID, Cursor: cursor}
 	if err := (&proto.ClaimsRequest{Ops: []proto.ClaimOp{op}}).Validate(); err != nil {
 		return errors.New(strings.TrimPrefix(err.Error(), "ops[0].cursor: "))
@@ -256,11 +260,7 @@ func (f *fire) finish(result *work.Result, ended time.Time) {
 	f.p.logger.Info("fired", "job", cmp.Or(f.d.Job.Name, "-"), "run", f.claim.RunUID, "outcome", outcome)
 	r.metrics.settled(f.d, outcome, evidence.EndedAt.Sub(evidence.StartedAt))
 	f.conclude(&proto.ClaimOp{Outcome: outcome, Message: clip(account)}, func(b ledger.Book) {
-		if agent := f.d.Job.Definition.Agent(); result.Usage.Tokens() > 0 {
-			used := r.usedToday(b.Tx, agent, b.Now)
-			used.Tokens += result.Usage.Tokens()
-			usageTable.put(b.Tx, []byte(agent), &used)
-		}
+		r.spend(b, f.d.Job.Definition.Agent(), result.Usage.Tokens())
 	})
 }
 

@@ -22,6 +22,8 @@ type hold struct {
 	waits bool
 	// backlog says that all else that is due by now meets the same.
 	backlog bool
+	// until is when it ends with no event, if it does.
+	until time.Time
 }
 
 // gate returns what holds an occurrence of an enabled job at the given time, or nil.
@@ -31,7 +33,7 @@ func (r *Runner) gate(d *duty, due proto.Due, now time.Time) *hold {
 		return &hold{reason: proto.SuspendedByDefault, detail: "the runner holds jobs that nobody has marked as reviewed", backlog: true}
 	}
 	if missing := r.unmapped(d); missing != "" {
-		return &hold{reason: proto.Unmapped, detail: missing, backlog: true}
+		return &hold{reason: proto.Unmapped, detail: missing, waits: due.Key != "" && !manual(due), backlog: true}
 	}
 	if !r.approved(d) {
 		waits := due.Key != "" || job.Catchup != schedule.CatchupSkip
@@ -46,6 +48,9 @@ func (r *Runner) gate(d *duty, due proto.Due, now time.Time) *hold {
 	}
 	if unready != "" {
 		return &hold{reason: proto.NotReady, detail: unready, forAll: true, waits: due.Key != "" && !manual(due), backlog: true}
+	}
+	if l := d.Lease; l != nil && l.Holder != r.actor && (l.ExpiresAt.IsZero() || now.Before(l.ExpiresAt)) {
+		return &hold{reason: proto.NotReady, detail: "its issue is leased to " + l.Holder, waits: true, until: l.ExpiresAt}
 	}
 	if left, limited := r.tokensLeft(d, now); limited && left <= 0 {
 		return &hold{reason: proto.BudgetExceeded, detail: fmt.Sprintf("agent %s has used its daily token budget", job.Agent()), backlog: true}

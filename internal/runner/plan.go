@@ -87,7 +87,7 @@ func (d *duty) deadline(due proto.Due, jitter time.Duration) time.Time {
 }
 
 const (
-	whileDisabled = "the job was disabled"
+	whileDisabled = "the job was disabled before it could fire"
 	pastGrace     = "it was later than the job's grace"
 )
 
@@ -99,9 +99,31 @@ func (p *progress) blame(skip *proto.FireSkip) plan {
 	return plan{skip: skip}
 }
 
+// abandoned returns what had not fired when the job got another trigger, or fell while this runner did not have the job.
+func (d *duty) abandoned(through time.Time) *proto.FireSkip {
+	if d.Former != nil {
+		former := *d
+		former.Since = d.FormerSince
+		if former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt); former.schedule != nil { // the daemon has checked it
+			if skip := former.span(latest(through, former.start()), d.Since, proto.MissedDeadline, "the job's trigger was changed before it could fire"); skip != nil {
+				return skip
+			}
+		}
+	}
+	if through.IsZero() {
+		return nil
+	}
+	return d.span(latest(through, d.Since), d.start(), proto.Suspended, "this runner did not have the job, or its project was archived")
+}
+
 // periodic plans a cron or interval trigger.
 func (d *duty) periodic(p *progress, now time.Time) plan {
 	job, through := &d.Job.Definition, latest(p.through, d.start())
+	if p.through.Before(through) {
+		if skip := d.abandoned(p.through); skip != nil {
+			return plan{skip: skip}
+		}
+	}
 	if !job.Enabled {
 		return plan{skip: d.span(through, now, proto.Suspended, whileDisabled)}
 	}
@@ -146,7 +168,7 @@ func (d *duty) dated() (proto.Due, bool) {
 	}
 	due := proto.Due{At: at.Add(-time.Duration(trigger.LeadSeconds) * time.Second), Key: string(trigger.Kind) + ":" + at.UTC().Format(time.RFC3339Nano)}
 	due.At = latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
-	return due, !at.IsZero() && !due.At.Before(d.PlacedAt)
+	return due, !at.IsZero() && !latest(due.At, d.DatedAt).Before(d.PlacedAt)
 }
 
 // once plans that occurrence.
@@ -154,7 +176,7 @@ func (d *duty) once(due proto.Due, p *progress, now time.Time) plan {
 	switch deadline := d.deadline(due, p.jitter); {
 	case now.Before(due.At.Add(p.jitter)):
 		return plan{wake: due.At.Add(p.jitter)}
-	case !d.Job.Definition.Enabled || !due.At.After(d.ResumedAt):
+	case !d.Job.Definition.Enabled || !latest(due.At, d.DatedAt).After(d.ResumedAt):
 		return plan{skip: single(due, proto.Suspended, whileDisabled)}
 	case !deadline.IsZero() && now.After(deadline):
 		return p.blame(single(due, proto.MissedDeadline, pastGrace))

@@ -90,7 +90,7 @@ func (r *Runner) newPlan(d *duty, op *proto.ClaimOp) (*work.Plan, error) {
 	job := &d.Job.Definition
 	plan := &work.Plan{
 		Steps: []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}}, Dir: r.cfg.Checkouts[job.CheckoutKey],
-		Env: r.environment(d, op), Paths: r.paths, ShareTail: r.cfg.ShareOutputTail, UsageDir: filepath.Join(r.cfg.StateDir, usageDir),
+		Env: r.environment(d, op), Paths: r.paths, ShareTail: r.cfg.ShareOutputTail, UsageDir: filepath.Join(r.cfg.StateDir, usageDir), AgentName: job.Agent(),
 	}
 	if job.CheckoutKey == "" {
 		plan.Dir = r.workDir

@@ -29,7 +29,7 @@ const (
 var followed = []string{
 	"cron.job.", "cron.workflow.", string(proto.RunCancelRequested), "project.", string(proto.RecurrenceUpdated),
 	string(proto.IssueMetadataUpdated), string(proto.IssueClosed), string(proto.IssueReopened), string(proto.IssueDeleted), string(proto.IssueRestored),
-	string(proto.IssueDeparted), string(proto.IssueArrived),
+	string(proto.IssueDeparted), string(proto.IssueArrived), string(proto.IssueLeased), string(proto.IssueLeaseReleased),
 }
 
 // project keeps the runner's tasks in step with one project of its daemon.

@@ -186,8 +186,8 @@ func (t *task) wait(d *duty, due proto.Due, h *hold) step {
 }
 
 func (t *task) waitUntilLate(d *duty, due proto.Due, h *hold) step {
-	s := step{waiting: &Wait{Due: t.waitingSince(due, h.reason), Reason: h.reason, Detail: h.detail}}
-	if deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.cfg.Label)); !deadline.IsZero() {
+	s := step{waiting: &Wait{Due: t.waitingSince(due, h.reason), Reason: h.reason, Detail: h.detail}, wake: h.until}
+	if deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.cfg.Label)); !deadline.IsZero() && (h.until.IsZero() || deadline.Before(h.until)) {
 		s.wake = deadline.Add(time.Millisecond)
 	}
 	return s

@@ -128,6 +128,7 @@ func explainDamage(dir string, err error) error {
 // load recovers from a crash, and takes up the jobs as they were last seen.
 func (r *Runner) load() (err error) {
 	usage := filepath.Join(r.cfg.StateDir, usageDir)
+	unsettled := work.Unsettled(usage)
 	if err := cmp.Or(os.RemoveAll(usage), os.Mkdir(usage, 0o700)); err != nil {
 		return err
 	}
@@ -143,6 +144,9 @@ func (r *Runner) load() (err error) {
 		stored.Version = stateVersion
 		metaTable.put(b.Tx, metaKey, &stored)
 		r.recover(b)
+		for agent, tokens := range unsettled {
+			r.spend(b, agent, tokens)
+		}
 		clear(byProject)
 		for d := range dutiesTable.rows(b.Tx, nil, nil) {
 			if r.cfg.takes(&d) && (r.cfg.Project == "" || r.cfg.Project == d.ProjectName || r.cfg.Project == d.ProjectUID.String()) {

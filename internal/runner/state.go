@@ -103,3 +103,11 @@ func (r *Runner) usedToday(tx *eventlog.Tx, agent string, now time.Time) usage {
 	}
 	return usage{Day: today}
 }
+
+func (r *Runner) spend(b ledger.Book, agent string, tokens int64) {
+	if tokens > 0 {
+		used := r.usedToday(b.Tx, agent, b.Now)
+		used.Tokens += tokens
+		usageTable.put(b.Tx, []byte(agent), &used)
+	}
+}

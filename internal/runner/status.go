@@ -158,6 +158,9 @@ func (t *task) describe(d *duty) JobStatus {
 	}
 	t.foresee(d, &s, done)
 	s.Conditions = []Condition{r.specValid(d), ready(&s.FireState)}
+	if s.Partial {
+		s.Cursor, s.Conditions[1].Reason = nil, string(proto.HubUnreachable)
+	}
 	return s
 }
 
@@ -207,7 +210,7 @@ func (t *task) foresee(d *duty, s *JobStatus, done bool) {
 			}
 			break
 		}
-		if s.Suspended || next.skip.Reason == proto.HubUnreachable || next.skip.Reason == proto.MissedDeadline && !s.Partial {
+		if next.skip.Reason == proto.HubUnreachable || !s.Partial && (s.Suspended || next.skip.Reason == proto.MissedDeadline) {
 			next.skip.SkippedAt = next.skip.Last
 			s.Skips, s.LastSkipTime, s.LastSkipReason = append(s.Skips, *next.skip), next.skip.Last, next.skip.Reason
 		}

@@ -37,10 +37,10 @@ type Plan struct {
 	ShareTail bool
 	// MaxTokens ends the fire once its agents report more. Zero sets no limit.
 	MaxTokens int64
-	// UsageDir is where agents' reports are while they run.
-	UsageDir string
-	Lease    *Lease
-	Log      *Log
+	// UsageDir is where agents' reports are while they run, under the agent's name.
+	UsageDir, AgentName string
+	Lease               *Lease
+	Log                 *Log
 }
 
 // Result is how a fire went, in words that may be shared.
@@ -140,7 +140,7 @@ func (e *execution) attempt(ctx context.Context, step *proto.Step, attempt int64
 	var err error
 	if step.Kind == proto.StepPrompt {
 		p.argv, p.input = e.Agent, step.Prompt
-		state, err = e.meter.run(ctx, &p, e.UsageDir, e.Log)
+		state, err = e.meter.run(ctx, &p, e.UsageDir, e.AgentName, e.Log)
 	} else {
 		state, err = p.run(ctx)
 	}

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -76,13 +79,13 @@ func (m *meter) read(path string) error {
 }
 
 // run runs an agent, and ends the fire if its report goes past the limit while it does.
-func (m *meter) run(ctx context.Context, p *process, dir string, log *Log) (*os.ProcessState, error) {
+func (m *meter) run(ctx context.Context, p *process, dir, agent string, log *Log) (*os.ProcessState, error) {
 	left := m.most - m.total().Tokens()
 	if m.most > 0 && left <= 0 {
 		m.stop(ErrOverBudget)
 		return nil, ErrOverBudget
 	}
-	file, err := os.CreateTemp(dir, "usage-*.json")
+	file, err := os.CreateTemp(dir, url.QueryEscape(agent)+"@*.json")
 	if err != nil {
 		return nil, err
 	}
@@ -119,4 +122,18 @@ func (m *meter) poll(path string, ended <-chan struct{}) {
 			m.stop(ErrOverBudget)
 		}
 	}
+}
+
+// Unsettled returns the tokens, by agent, in the reports that a crash left in a directory.
+func Unsettled(dir string) map[string]int64 {
+	tokens := map[string]int64{}
+	files, _ := os.ReadDir(dir) // none, at the first start
+	for _, file := range files {
+		var m meter
+		name, _, _ := strings.Cut(file.Name(), "@")
+		if agent, err := url.QueryUnescape(name); err == nil && m.read(filepath.Join(dir, file.Name())) == nil {
+			tokens[agent] += m.total().Tokens()
+		}
+	}
+	return tokens
 }
