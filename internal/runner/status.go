@@ -181,7 +181,12 @@ func (d *duty) action() string {
 
 // mergeSkips adds to the hub's record what this runner passed over by itself, which the hub may not have been told.
 func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto.FireState {
-	state.Skips = slices.DeleteFunc(state.Skips, func(s proto.FireSkip) bool { return s.Runner == label })
+	// The hub is told first, so it may also have one that the runner has yet to write.
+	state.Skips = slices.DeleteFunc(state.Skips, func(s proto.FireSkip) bool {
+		return s.Runner == label && slices.ContainsFunc(own.Skips, func(o proto.FireSkip) bool {
+			return o.Key == s.Key && !s.First.Before(o.First) && !s.First.After(o.Last)
+		})
+	})
 	for _, skip := range own.Skips {
 		skip.Runner = label
 		state.Skips = append(state.Skips, skip)
