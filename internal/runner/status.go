@@ -158,6 +158,9 @@ func (t *task) describe(d *duty) JobStatus {
 	}
 	t.foresee(d, &s, done)
 	s.Conditions = []Condition{r.specValid(d), ready(&s.FireState)}
+	if s.Partial {
+		s.Cursor, s.Conditions[1].Reason = nil, string(proto.HubUnreachable)
+	}
 	return s
 }
 
@@ -178,7 +181,12 @@ func (d *duty) action() string {
 
 // mergeSkips adds to the hub's record what this runner passed over by itself, which the hub may not have been told.
 func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto.FireState {
-	state.Skips = slices.DeleteFunc(state.Skips, func(s proto.FireSkip) bool { return s.Runner == label })
+	// The hub is told first, so it may also have one that the runner has yet to write.
+	state.Skips = slices.DeleteFunc(state.Skips, func(s proto.FireSkip) bool {
+		return s.Runner == label && slices.ContainsFunc(own.Skips, func(o proto.FireSkip) bool {
+			return o.Key == s.Key && !s.First.Before(o.First) && !s.First.After(o.Last)
+		})
+	})
 	for _, skip := range own.Skips {
 		skip.Runner = label
 		state.Skips = append(state.Skips, skip)
@@ -207,7 +215,7 @@ func (t *task) foresee(d *duty, s *JobStatus, done bool) {
 			}
 			break
 		}
-		if s.Suspended || next.skip.Reason == proto.HubUnreachable || next.skip.Reason == proto.MissedDeadline && !s.Partial {
+		if next.skip.Reason == proto.HubUnreachable || !s.Partial && (s.Suspended || next.skip.Reason == proto.MissedDeadline) {
 			next.skip.SkippedAt = next.skip.Last
 			s.Skips, s.LastSkipTime, s.LastSkipReason = append(s.Skips, *next.skip), next.skip.Last, next.skip.Reason
 		}
