@@ -260,7 +260,7 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 			t.Fatalf("%s believed the request's actor", r.route)
 		}
 		const byActor = `{"kind":"event","data":{"actor":"analyst"`
-		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !strings.HasSuffix(route, "/verify") && !strings.HasSuffix(route, "/claims")
+		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !strings.HasSuffix(route, "/verify") && !strings.HasSuffix(route, "/claims") && !strings.HasSuffix(route, "/console/links")
 		if wrote := strings.Count(after, byActor) > strings.Count(before, byActor); wrote != writes {
 			t.Errorf("%s left an event by the token's actor: %t, want %t", r.route, wrote, writes)
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
 
@@ -55,4 +56,25 @@ func TestSchedulesAreSaidInWords(t *testing.T) {
 		form.Set("cron", expr)
 		v.send("preview", form).says("valid " + words)
 	}
+}
+
+func TestASpokeShowsItsHubAndWhatWasRefused(t *testing.T) {
+	hub := newSite(t)
+	uid := hub.define("check", daemontest.NativeJob(hub.Issue("fleet", "Checks"))).Text("job.uid")
+	issue, spoke := hub.Issue("fleet", "Taken"), site{hub.spoke("edge-1"), t}
+	spoke.Do("POST projects/fleet/federation/disable", "")
+	hub.Do("POST projects/fleet/issues/"+issue+"/lease", `{"ttl_seconds":600}`)
+	spoke.Do("PATCH projects/fleet/issues/"+issue, `{"title":"Edited"}`)
+	spoke.Do("POST projects/fleet/federation/enable", "")
+	spoke.Try("POST projects/fleet/federation/sync", "")
+	onHub, onSpoke := hub.signIn(hub.Token), spoke.signIn(spoke.Token)
+	onHub.get("").is(200).says("1 event in quarantine")
+	onHub.get("fleet").is(200).says("issue.updated", "Held:")
+	onSpoke.get("fleet").is(200).says("Spoke edge-1")
+	onSpoke.get("jobs/" + uid).is(200).says("Handled through").omits("cannot deliver")
+}
+
+func TestADaemonWithoutProjectsSaysHowToMakeOne(t *testing.T) {
+	s := site{daemontest.New(t, daemon.Config{}), t}
+	s.signIn(s.Token).get("").is(200).says("kata init")
 }
