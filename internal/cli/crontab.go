@@ -54,9 +54,6 @@ func (a *app) importCrontabCommand() *cobra.Command {
 	cmd.Long = "Make a job of each line of a crontab, and report the lines left out. The jobs are for a runner, and start\n" +
 		"disabled so that nothing runs twice. With --wrap, cron goes on running them: the jobs are monitored, and\n" +
 		"the output is the crontab to install, in which each line records its runs."
-	cmd.Example = `  crontab -l | kata cron import-crontab - --dry-run
-  kata cron import-crontab --system /etc/cron.d/backups --enable
-  kata cron import-crontab --wrap old.cron --failures 3 > new.cron && crontab new.cron`
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")

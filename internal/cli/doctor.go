@@ -61,7 +61,6 @@ func (a *app) doctorCommand() *cobra.Command {
 		return err
 	})
 	cmd.Long = "Check this machine and its daemon, and say what to do about each fault. It changes nothing, looks at\nevery project unless --project names one, and exits 1 if a check fails."
-	cmd.Example = "  kata doctor\n  KATA_SERVER=https://hub.example:7477 kata doctor --json"
 	return cmd
 }
 

@@ -38,8 +38,6 @@ func (a *app) wrapCommand() *cobra.Command {
 	})
 	cmd.Long = "Run a command with its input, output, environment, signals and exit status unchanged, and record the run.\n" +
 		"What the daemon does not take at once waits in the home's spool. No shell reads the command."
-	cmd.Example = `  kata cron wrap backup -- restic backup /srv
-  kata cron wrap --project fleet "nightly dump" -- sh -c 'pg_dump app | gzip > app.gz'`
 	cmd.Flags().StringVar(&homeDir, "home", "", "use this KATA_HOME, without setting it for the command")
 	return cmd
 }
