@@ -185,9 +185,13 @@ func makeFixtures(t *testing.T, dir string) {
 	hub.Do("POST projects/p/cron/runs/"+hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job)).Text("run.uid")+"/cancel", "{}")
 	watched := hub.Do("POST projects/p/cron/jobs", `{"name":"watched","definition":{"monitor":{},"runner":{"placement":"external"},%s}`, daemontest.Job[1:])
 	hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), strings.Replace(daemontest.Observation(watched), "running", "failed", 1))
-	daemontest.Eventually(t, "the job has an alert", func() bool { return hub.Get("projects/p/cron/jobs/"+watched.Text("job.uid")+"/status").Raw("watches.0.cause") != "" })
+	daemontest.Eventually(t, "the job has an alert", func() bool {
+		return hub.Get("projects/p/cron/jobs/"+watched.Text("job.uid")+"/status").Raw("watches.0.cause") != ""
+	})
 	hub.Do("POST projects/p/cron/jobs/"+watched.Text("job.uid")+"/retire", `{"retiree":"owner"}`)
-	daemontest.Eventually(t, "the alert has ended", func() bool { return hub.Get("projects/p/cron/jobs/"+watched.Text("job.uid")+"/status").Raw("watches.0.cause") == "" })
+	daemontest.Eventually(t, "the alert has ended", func() bool {
+		return hub.Get("projects/p/cron/jobs/"+watched.Text("job.uid")+"/status").Raw("watches.0.cause") == ""
+	})
 	leased := "POST projects/p/issues/" + hub.Issue("p", "leased") + "/lease"
 	hub.Do(leased, "{}")
 	hub.Do(leased, `{"release":true}`)

@@ -18,7 +18,7 @@ func newRoot() *cobra.Command {
 func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 	var shown []string
 	for _, line := range examples(newRoot()) {
-		words, err := exec.CommandContext(t.Context(), "sh", "-c", `CODE=code; printf '%s\n' `+line).Output() //nolint:gosec // our own examples
+		words, err := exec.CommandContext(t.Context(), "sh", "-c", `CODE=code; printf '%s\n' `+line).Output()
 		if err != nil {
 			t.Fatalf("%s: %v", line, err)
 		}

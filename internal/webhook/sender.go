@@ -101,7 +101,7 @@ func (s *Sender) Run(ctx context.Context) {
 		if s.note(err); err == nil {
 			retry = firstRetry
 		} else {
-			pause := retry/2 + rand.N(retry/2) //nolint:gosec // not a secret
+			pause := retry/2 + rand.N(retry/2)
 			if asked, ok := errors.AsType[refused](err); ok {
 				pause = min(max(pause, asked.retryAfter), lastRetry)
 			}
@@ -212,7 +212,7 @@ func (s *Sender) post(ctx context.Context, m *message) error {
 	req.Header.Set("Webhook-Id", id)
 	req.Header.Set("Webhook-Timestamp", strconv.FormatInt(now, 10))
 	req.Header.Set("Webhook-Signature", s.endpoint.sign(id, now, body))
-	res, err := s.client.Do(req) //nolint:gosec // the URL is from the daemon's own config
+	res, err := s.client.Do(req)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return withURL.Err
 	} else if err != nil {

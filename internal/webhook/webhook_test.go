@@ -143,7 +143,7 @@ func TestConfigs(t *testing.T) {
 		{"", []webhook.Config{{URL: good.URL, SecretFile: saved}}},
 		{"needs either secret or secret_file", []webhook.Config{{URL: good.URL}}},
 		{"needs either secret or secret_file", []webhook.Config{{URL: good.URL, Secret: good.Secret, SecretFile: saved}}},
-		{"24 to 64 bytes", []webhook.Config{{URL: good.URL, Secret: "whsec_c2hvcnQ="}}}, //nolint:gosec // a test's
+		{"24 to 64 bytes", []webhook.Config{{URL: good.URL, Secret: "whsec_c2hvcnQ="}}},
 		{"url must start with", []webhook.Config{{URL: "example.com/a-secret-path", Secret: good.Secret}}},
 		{"webhooks[1]: each needs a name of its own", []webhook.Config{good, good}},
 	} {
