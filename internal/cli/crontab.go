@@ -29,6 +29,7 @@ type crontabImport struct {
 	format       crontab.Options
 	jobs         crontab.Import
 	monitorFlags monitorFlags
+	timeout      time.Duration
 	table        *crontab.Table
 	notes        []crontab.Remark
 	// strays are the jobs of an earlier import that no line gives any more.
@@ -62,6 +63,7 @@ func (a *app) importCrontabCommand() *cobra.Command {
 	flags.BoolVar(&r.format.System, "system", false, "each line names a user, as in /etc/crontab and /etc/cron.d")
 	flags.BoolVar(&r.jobs.AnyUser, "any-user", false, "with --system, let a job run as its runner's user instead of its line's")
 	flags.StringVar(&r.format.Timezone, "timezone", "", "IANA zone of the lines that no CRON_TZ covers (default this machine's)")
+	flags.DurationVar(&r.timeout, "timeout", 0, "when a run counts as stuck, and a runner ends it (default 24h with --wrap, else never)")
 	r.monitorFlags.register(flags)
 	return cmd
 }
@@ -72,6 +74,12 @@ func (r *crontabImport) importText(path, text string) (err error) {
 	}
 	if r.jobs.Monitor, err = r.monitorFlags.monitor(r.app); err != nil {
 		return err
+	}
+	if r.given("timeout") {
+		if r.timeout < 0 || r.timeout%time.Second != 0 {
+			return invalid("--timeout: %s must be a whole number of seconds, and not negative", r.timeout)
+		}
+		r.jobs.TimeoutSeconds = new(int64(r.timeout / time.Second))
 	}
 	if err := proto.CheckAddress("--notify", cmp.Or(r.monitorFlags.notify, "author")); err != nil {
 		return err

@@ -20,7 +20,12 @@ type Import struct {
 	Enable, AnyUser bool
 	// Monitor holds the settings that were asked for, if any were.
 	Monitor *proto.Monitor
+	// TimeoutSeconds is set if it was asked for.
+	TimeoutSeconds *int64
 }
+
+// stuckAfterSeconds is an external job's timeout unless it is given one. It ends nothing, but without it no run could count as stuck.
+const stuckAfterSeconds = 24 * 60 * 60
 
 // origin marks an imported job, under "crontab" in its options.
 type origin struct {
@@ -42,6 +47,9 @@ func (im Import) Made(job *proto.Job) bool { return originOf(job).Source == im.S
 // Job returns the entry's definition. current is the job that has its name, if
 // any: whatever a crontab has no say in stays as it is there.
 func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error) {
+	if e.Wrapped && !im.External {
+		return nil, fmt.Errorf("it is wrapped, so cron runs it and reports to the job %q; pass --wrap, or import the line unwrapped", e.Name)
+	}
 	d := proto.JobDefinition{
 		Version: 1, Kind: "job", Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
 		Overlap: proto.OverlapAllow, Catchup: schedule.CatchupSkip,
@@ -56,7 +64,13 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 	}
 	if current == nil || im.External != (d.Placement() == proto.PlaceExternal) {
 		d.Enabled, d.Runner.Placement = im.External, ""
+		if im.External && d.TimeoutSeconds == nil {
+			d.TimeoutSeconds = new(int64(stuckAfterSeconds))
+		} else if !im.External && d.TimeoutSeconds != nil && *d.TimeoutSeconds == stuckAfterSeconds {
+			d.TimeoutSeconds = nil // a runner would enforce it
+		}
 	}
+	d.TimeoutSeconds = cmp.Or(im.TimeoutSeconds, d.TimeoutSeconds)
 	d.Enabled = d.Enabled || im.Enable
 	d.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: e.Cron, Timezone: e.Timezone, DST: d.Trigger.DST}
 	d.Action, d.Runner.Env = proto.Action{Kind: proto.ActionExecute, Command: e.Script(im.AnyUser)}, e.Env

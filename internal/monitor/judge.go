@@ -84,7 +84,8 @@ func (j *judge) find(w *watch) (f finding) {
 	if w.Retired || !j.duty.Job.Definition.Enabled {
 		return f
 	}
-	for _, look := range []func(*watch, *finding){j.stuck, j.late, j.failing} {
+	// Stuck comes last, so that a run whose end was never reported hides nothing newer.
+	for _, look := range []func(*watch, *finding){j.late, j.failing, j.stuck} {
 		if look(w, &f); f.cause != "" {
 			break
 		}
@@ -114,7 +115,8 @@ func (j *judge) stuck(w *watch, f *finding) {
 		}
 		if j.passed(f, began, start.Add(j.timeout()).Add(min(j.lateAfter(), stuckMargin))) {
 			f.cause = proto.AlertStuck
-			f.detail = fmt.Sprintf("Run %s has been running since %s, and the job's timeout is %s.", run, start.Format(time.RFC3339), j.timeout())
+			f.detail = fmt.Sprintf("Run %[1]s has been running since %[2]s, and the job's timeout is %[3]s. If it is over, its actor can say so with `kata cron run observe %[1]s --job %[4]s --status unknown`.",
+				run, start.Format(time.RFC3339), j.timeout(), w.JobUID)
 		}
 		return
 	}

@@ -54,6 +54,37 @@ func TestAnOfflineSpokeIsToldFromAJobThatDidNotRun(t *testing.T) {
 	h.posted(offline)
 }
 
+func TestASpokeThatReturnsWithNothingIsLateAndStaysSo(t *testing.T) {
+	h := newHub(t)
+	job, spoke := h.job("backup", hourly, external, watched), h.spoke("edge")
+	spoke.report(job, "succeeded")
+	spoke.sync()
+	const offline, late = "backup has not reported on edge: the spoke is offline, and evidence may be waiting", "backup did not run on edge"
+	for _, away := range []string{offline, late} {
+		spoke.Do("POST projects/p/federation/disable", `{}`)
+		h.awaitOffline(0)
+		h.pass(70 * time.Minute)
+		h.alerts(away)
+		spoke.Do("POST projects/p/federation/enable", `{}`)
+		spoke.sync()
+		h.pass(time.Minute)
+		h.alerts(late)
+	}
+	h.posted(offline, late)
+}
+
+func TestARunThatNeverEndsHidesNoLaterFailure(t *testing.T) {
+	h := newHub(t)
+	job := h.job("report", manual, watched, `"timeout_seconds":60`)
+	h.report(job, "running")
+	h.pass(time.Hour)
+	h.alerts("report is stuck")
+	h.Do("POST projects/p/issues/"+h.Get(path(job)+"/status").Text("watches.0.issue_uid")+"/actions/close", `{}`)
+	h.report(job, "failed")
+	h.alerts("report is failing")
+	h.posted("report is stuck", "report is failing")
+}
+
 func TestFailuresInARow(t *testing.T) {
 	h := newHub(t)
 	job := h.job("sync", manual, `"monitor":{"failures":3,"notify":"ops"}`)

@@ -135,9 +135,9 @@ func (r *review) watch(j *judge, w watch, replaced bool) (f finding) {
 	case f.cause == "" && w.Cause != "" && alert.Resolve(recovery(j, &w)):
 		w.Cause, w.Detail, w.Since, w.IssueUID = "", "", time.Time{}, proto.UID{}
 	case f.cause == "":
-	case w.Cause != "" && !open:
-		// Whoever closed it has seen it. It opens again after a recovery and a relapse.
-		w.Cause, w.Detail = f.cause, f.detail
+	case w.Cause == f.cause && !open:
+		// Whoever closed it has seen it. It opens again for another cause, or after a recovery and a relapse.
+		w.Detail = f.detail
 	default:
 		job := &j.duty.Job
 		if issue, ok := alert.Raise(title(job, &w, f.cause), f.detail+"\n\nThis issue closes by itself when the job recovers.", cmp.Or(job.Definition.Monitor.Notify, job.Author)); ok {
@@ -176,8 +176,9 @@ func (r *review) explain(j *judge, w *watch, f *finding) {
 	actor := cmp.Or(w.Actor, w.LastActor)
 	fires := claims.State(r.tx.View, r.project.UID, &j.duty.Job)
 	// A job placed on one runner cannot start without the owner, so nothing of a late one can be waiting.
+	// What was found while the spoke was connected stands, or each break in its connection would ask again.
 	switch spoke := r.spokes[actor]; {
-	case spoke == Offline && (fires == nil || f.cause == proto.AlertStuck || fires.LastFireTime.After(w.HeardAt)):
+	case spoke == Offline && w.Cause != f.cause && (fires == nil || f.cause == proto.AlertStuck || fires.LastFireTime.After(w.HeardAt)):
 		f.cause, f.detail = proto.AlertOffline, f.detail+" The spoke of "+actor+" is offline, so its evidence may be waiting there."
 	case f.cause == proto.AlertStuck:
 	case fires != nil && len(fires.Skips) > 0 && fires.LastSkipTime.After(w.LastEvidenceAt):

@@ -47,8 +47,8 @@ func (a Alert) Open() (proto.UID, bool) {
 	return issue.UID, issue.Status == proto.StatusOpen
 }
 
-// Raise opens the alert with a request for the recipient. One that is open gets no
-// second request, but a new title and body if the title differs.
+// Raise opens the alert with a request for the recipient. One that is open is
+// left alone, unless the title differs.
 func (a Alert) Raise(title, body, recipient string) (proto.UID, bool) {
 	issue, key := a.find()
 	slot, _ := proto.Encode(proto.Slot{From: a.Actor, Message: title}) // Emit refuses what has no JSON form
@@ -63,8 +63,6 @@ func (a Alert) Raise(title, body, recipient string) (proto.UID, bool) {
 	}
 	if closed || title != issue.Title {
 		a.emit(issue.UID, proto.IssueUpdated, &proto.IssueEdit{Title: &title, Body: &body})
-	}
-	if closed {
 		a.emit(issue.UID, proto.IssueMetadataUpdated, &proto.MetadataPatch{Patch: request})
 	}
 	return issue.UID, true

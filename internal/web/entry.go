@@ -21,6 +21,8 @@ const (
 
 // entry is a job's line in the summary. It is never changed once made.
 type entry struct {
+	// alert is the cause of its monitor's alert. Only a page's own copy has it.
+	alert                    proto.AlertCause
 	UID                      proto.UID
 	Name, Words              string
 	Enabled, Native, Watched bool
@@ -95,11 +97,22 @@ func (e *entry) State() string {
 		return "paused"
 	case e.Failure != nil:
 		return "failing"
+	case e.alert != "":
+		return string(e.alert)
 	case e.Hold != "":
 		return "held"
 	default:
 		return "active"
 	}
+}
+
+func (e *entry) alerted(cause proto.AlertCause) *entry {
+	if cause == "" {
+		return e
+	}
+	own := *e
+	own.alert = cause
+	return &own
 }
 
 // next returns the job's first occurrence after an instant, or zero if it will not fire.

@@ -104,6 +104,9 @@ func (v *visit) job() error {
 		}
 		job := &p.Job
 		p.Row, p.Watches = rowOf(view, project, newEntry(view, project, job)), monitor.Watches(view, project, uid)
+		for _, watch := range p.Watches {
+			p.Row.entry = p.Row.alerted(watch.Cause)
+		}
 		p.CanWrite = v.CanWrite && !job.Deleted()
 		p.CanTrigger = job.Definition.Enabled && claims.ForRunners(&job.Definition) == nil
 		if p.Fires = claims.State(view, project, job); p.Fires != nil {

@@ -1,12 +1,14 @@
 package web
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/monitor"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -26,14 +28,23 @@ type selection struct {
 }
 
 // States lists what a search can be narrowed to.
-func (selection) States() []string { return []string{"failing", "held", "active", "paused"} }
+func (selection) States() []string {
+	return []string{"failing", "late", "offline", "stuck", "held", "active", "paused"}
+}
 
 func (v *visit) selectJobs(page string, size int) (selection, error) {
 	all, err := v.summary.jobs(v.Project.UID)
 	s := selection{Page: page, Query: v.query("q"), State: v.query("state"), All: len(all)}
 	terms := slices.Collect(atMost(maxTerms, strings.FieldsSeq(strings.ToLower(s.Query))))
+	alerts := map[proto.UID]proto.AlertCause{}
+	err = cmp.Or(err, v.Store.View(func(view *fold.View) error {
+		for watch := range monitor.Alerts(view, v.Project.UID) {
+			alerts[watch.JobUID] = watch.Cause
+		}
+		return nil
+	}))
 	for _, e := range all {
-		if (s.State == "" || s.State == e.State()) && !slices.ContainsFunc(terms, func(term string) bool { return !strings.Contains(e.search, term) }) {
+		if e = e.alerted(alerts[e.UID]); (s.State == "" || s.State == e.State()) && !slices.ContainsFunc(terms, func(term string) bool { return !strings.Contains(e.search, term) }) {
 			s.entries = append(s.entries, e)
 		}
 	}

@@ -3,6 +3,7 @@ package web_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
@@ -22,6 +23,20 @@ func TestAttentionFollowsChanges(t *testing.T) {
 	s.run(job, "edge-1", "succeeded", "")
 	s.Do("POST projects/fleet/issues/"+parent+"/actions/reopen", "")
 	v.get("").says("Nothing needs attention")
+}
+
+func TestALateJobIsShownAsLate(t *testing.T) {
+	s := newSite(t)
+	job := s.define("nightly", definition("0 3 * * *", `"command":"true"`, `"monitor":{}`))
+	s.job("unwatched")
+	s.Advance(25 * time.Hour)
+	daemontest.Eventually(t, "the job has an alert", func() bool {
+		return s.Get("projects/fleet/cron/jobs/"+job.Text("job.uid")+"/status").Raw("watches.0.cause") != ""
+	})
+	v := s.signIn(s.Token)
+	v.get("").says("nightly", "has no evidence")
+	v.get("jobs?state=late").says("nightly").omits("unwatched")
+	v.get("jobs?state=active").says("unwatched").omits("nightly")
 }
 
 func TestJobsAreSearchedAndPaged(t *testing.T) {
