@@ -101,7 +101,7 @@ func (s *Sender) Run(ctx context.Context) {
 		if s.note(err); err == nil {
 			retry = firstRetry
 		} else {
-			pause := retry/2 + rand.N(retry/2)
+			pause := retry/2 + rand.N(retry/2) //nolint:gosec // not a secret
 			if asked, ok := errors.AsType[refused](err); ok {
 				pause = min(max(pause, asked.retryAfter), lastRetry)
 			}
