@@ -12,6 +12,10 @@ import (
 func (t *task) resolveDoubt(d *duty, plans []plan) step {
 	r, due := t.p.r, t.doubt.Due
 	planned := slices.ContainsFunc(plans, func(p plan) bool { return p.due != nil && p.due.Key == due.Key && p.due.At.Equal(due.At) })
+	// The clock was set back, and the occurrence will be due again.
+	if at := due.At.Add(jitterOf(&d.Job, r.cfg.Label)); !planned && r.now().Before(at) {
+		return step{wake: at}
+	}
 	if !planned || t.doubt.Run != r.identity(d, due) || r.gate(d, due, r.now()) != nil {
 		return t.dropDoubt(d, proto.HubUnreachable, "the answer to its claim was lost")
 	}

@@ -59,6 +59,9 @@ type Runner struct {
 	serving    bool // Run has been called
 	// skew is how far the daemon's clock is ahead.
 	skew atomic.Int64
+	// clockAsked is when the reading that skew rests on was asked for.
+	clockMu    sync.Mutex
+	clockAsked time.Time
 
 	// A stop ends these in turn: taking new work, the fires in flight, and requests to the daemon.
 	taking, running, talking context.Context
@@ -183,6 +186,13 @@ func (r *Runner) now() time.Time {
 // difference that the request's own time could explain, or nearly, is none.
 func (r *Runner) setClock(reading, sent, answered time.Time) {
 	const tolerance = time.Second
+	r.clockMu.Lock()
+	defer r.clockMu.Unlock()
+	// A slow answer must not undo a later one.
+	if sent.Before(r.clockAsked) {
+		return
+	}
+	r.clockAsked = sent
 	within := func(skew time.Duration) bool {
 		return reading.After(sent.Add(skew-tolerance)) && reading.Before(answered.Add(skew+tolerance))
 	}
