@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -55,7 +54,7 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
-		Use: "kata", Short: "Cron for fleets", SilenceUsage: true, SilenceErrors: true, Version: version(),
+		Use: "kata", Short: "Cron for fleets", SilenceUsage: true, SilenceErrors: true, Version: thisBuild().Version,
 		Long: "Cron for fleets. Start a daemon with `kata serve`, then make a project with `kata init`.",
 	}
 	flags := root.PersistentFlags()
@@ -80,13 +79,6 @@ func (a *app) root() *cobra.Command {
 	}
 	addExamples(root)
 	return root
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
 
 // An empty selector is most often an unset shell variable, and ignoring it

@@ -38,10 +38,7 @@ func (a *app) daemonCommands() []*cobra.Command {
 			})
 		})),
 		a.command("whoami", "Say who writes, and with which token", 0, 0, a.onDaemon(a.whoami)),
-		a.command("version", "Print the version", 0, 0, func([]string) error {
-			return a.show(map[string]any{"version": version(), "event_features": proto.SupportedFeatures()},
-				func(p page) { p.line("kata %s", version()) })
-		}),
+		a.versionCommand(),
 	}
 }
 
@@ -64,7 +61,7 @@ func (a *app) whoami(c *client.Client, _ []string) error {
 }
 
 func (a *app) serveCommand() *cobra.Command {
-	cfg := daemon.Config{Version: version()}
+	cfg := daemon.Config{Version: thisBuild().Version}
 	var features, level string
 	var offset time.Duration
 	cmd := a.command("serve", "Run the daemon", 0, 0, func([]string) (err error) {
