@@ -7,7 +7,11 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
+
+	"github.com/katacron/katacron/proto"
 )
 
 // maxGroup bounds how long the first write of a group waits for the last.
@@ -81,7 +85,7 @@ func (l *Log) writeGroup(group []*write) {
 		if err != nil {
 			// Refusals fail too: they may rest on changes that were not kept.
 			for _, w := range rest {
-				w.err = fmt.Errorf("write to the database: %w", err)
+				w.err = writeError(err)
 			}
 		}
 		break
@@ -89,6 +93,18 @@ func (l *Log) writeGroup(group []*write) {
 	for _, w := range group {
 		close(w.done)
 	}
+}
+
+// writeError tells a full disk from other failures. It goes by the text, since
+// bbolt does not wrap the cause when it cannot grow its file.
+func writeError(err error) error {
+	for _, full := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
+		if strings.HasSuffix(err.Error(), full.Error()) {
+			return proto.Errorf(proto.CodeStorageFull, "the disk is full, so the write was not taken: %v", full).
+				WithHint("free some space; reads go on meanwhile, and writes resume by themselves")
+		}
+	}
+	return fmt.Errorf("write to the database: %w", err)
 }
 
 // attempt runs the group in one transaction. It returns the write that spoiled

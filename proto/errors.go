@@ -34,6 +34,7 @@ const (
 	CodeTooLarge            Code = "too_large"
 	CodeInternal            Code = "internal"
 	CodeUnavailable         Code = "unavailable"
+	CodeStorageFull         Code = "storage_full"
 )
 
 // Status returns the HTTP status that goes with c.
@@ -58,6 +59,8 @@ func (c Code) Status() int {
 		return http.StatusRequestEntityTooLarge
 	case CodeUnavailable:
 		return http.StatusServiceUnavailable
+	case CodeStorageFull:
+		return http.StatusInsufficientStorage
 	default:
 		return http.StatusInternalServerError
 	}
