@@ -16,8 +16,8 @@ import (
 
 const (
 	mediaJSONLines = "application/jsonl"
-	// Each export takes the room of a whole backup until its reader is done.
-	maxExports = 4
+	// An export takes the room of a whole backup until its reader is done, and a verification that of a database.
+	maxCopies = 4
 	// A reader must take this much in every exportStall, which leaves time for one that is paused for a while.
 	exportPiece = 256 << 10
 	exportStall = 10 * time.Minute
@@ -28,21 +28,26 @@ func (s *server) backupRoutes() {
 		query(huma.TypeBoolean, "with_keys", "Include the federation key. Needs an admin token for the whole daemon that does not expire."),
 		query(huma.TypeBoolean, "with_config", "Include the daemon's settings. Needs the same."),
 	}
-	slots := make(chan struct{}, maxExports)
-	limited := func(c *call, w http.ResponseWriter) error {
+	copies := make(chan struct{}, maxCopies)
+	copying := func(work func() error) error {
 		select {
-		case slots <- struct{}{}:
-			defer func() { <-slots }()
-			return export(c, w)
+		case copies <- struct{}{}:
+			defer func() { <-copies }()
+			return work()
 		default:
-			return proto.Errorf(proto.CodeUnavailable, "%d exports are in progress, which is the limit", maxExports).WithHint("try again when one has ended")
+			return proto.Errorf(proto.CodeUnavailable, "%d exports or verifications are in progress, which is the limit", maxCopies).WithHint("try again when one has ended")
 		}
 	}
+	limited := func(c *call, w http.ResponseWriter) error { return copying(func() error { return export(c, w) }) }
 	s.raw(op{id: "export", method: http.MethodGet, path: root + "/export", need: adminDaemon, produces: mediaJSONLines, params: params, summary: "Export a backup"}, nil, nil, limited)
 	s.raw(op{id: "exportProject", method: http.MethodGet, path: projectPath + "/export", need: adminProject, produces: mediaJSONLines, params: params, summary: "Export a backup of one project"}, nil, nil, limited)
 	act(s, op{id: "verify", method: http.MethodPost, path: root + "/verify", need: adminDaemon, summary: "Check the log against its hashes and projections"},
-		func(c *call, _ *none) (proto.Verification, error) {
-			return backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: s.ScratchDir})
+		func(c *call, _ *none) (result proto.Verification, err error) {
+			err = copying(func() (err error) {
+				result, err = backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: s.ScratchDir})
+				return err
+			})
+			return result, err
 		})
 }
 

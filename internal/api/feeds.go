@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"math"
@@ -19,8 +18,6 @@ import (
 const (
 	maxWaitSeconds = 300
 	heartbeat      = 15 * time.Second
-	// A client that takes no bytes for this long is cut off.
-	stallTimeout = time.Minute
 )
 
 func (s *server) feedRoutes() {
@@ -104,32 +101,36 @@ func stream(c *call, w http.ResponseWriter) error {
 	w.Header().Set("Cache-Control", "no-store")
 	control := http.NewResponseController(w)
 	for {
-		var out bytes.Buffer
-		idle := false
-		err := c.read(func() error {
-			page := c.reader().Events(after, proto.MaxPageSize)
-			for _, event := range page.Events {
-				if !slices.ContainsFunc(types, func(prefix string) bool { return strings.HasPrefix(string(event.Type), prefix) }) {
-					continue
-				}
-				data, err := proto.Encode(&event)
-				c.must(err)
-				fmt.Fprintf(&out, "id: %d\nevent: %s\ndata: %s\n\n", event.ID, event.Type, data)
-			}
-			after, idle = page.NextAfterID, len(page.Events) == 0
-			return nil
+		from := after
+		page, release, err := c.build(func() (page []byte, err error) {
+			err = c.read(func() error { page, after = c.eventsAfter(after, types); return nil })
+			return page, err
 		})
 		if err != nil {
 			data, _ := proto.Encode(proto.AsError(err))
-			fmt.Fprintf(&out, "event: error\ndata: %s\n\n", data)
-		} else if idle {
-			out.WriteString(": alive\n\n")
+			_, _ = fmt.Fprintf(w, "event: error\ndata: %s\n\n", data)
+			return nil //nolint:nilerr // the status may have gone out, so the error is in the stream
 		}
-		sent := cmp.Or(control.SetWriteDeadline(time.Now().Add(stallTimeout)), errOf(w.Write(out.Bytes())), control.Flush()) == nil
-		if err != nil || !sent || idle && !wait(heartbeat) {
-			return nil //nolint:nilerr // the status has gone out, and the error followed in the stream
+		_, err = w.Write(page)
+		release()
+		if cmp.Or(err, control.Flush()) != nil || after == from && !wait(heartbeat) {
+			return nil //nolint:nilerr // the client has gone
 		}
 	}
 }
 
-func errOf(_ int, err error) error { return err }
+// eventsAfter returns the next page of a stream, and where it ends. With no news, it is a sign of life.
+func (c *call) eventsAfter(after int64, types []string) (out []byte, through int64) {
+	page := c.reader().Events(after, proto.MaxPageSize)
+	if len(page.Events) == 0 {
+		return []byte(": alive\n\n"), page.NextAfterID
+	}
+	for _, event := range page.Events {
+		if slices.ContainsFunc(types, func(prefix string) bool { return strings.HasPrefix(string(event.Type), prefix) }) {
+			data, err := proto.Encode(&event)
+			c.must(err)
+			out = fmt.Appendf(out, "id: %d\nevent: %s\ndata: %s\n\n", event.ID, event.Type, data)
+		}
+	}
+	return out, page.NextAfterID
+}

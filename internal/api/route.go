@@ -1,16 +1,11 @@
 package api
 
 import (
-	"errors"
-	"io"
 	"net/http"
 	"reflect"
-	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/auth"
@@ -20,7 +15,6 @@ import (
 const (
 	root        = "/api/v1"
 	projectPath = root + "/projects/{project_id}"
-	bodyTimeout = 30 * time.Second
 )
 
 var (
@@ -73,24 +67,31 @@ func act[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
 	s.raw(o, inType, reflect.TypeFor[Out](), func(c *call, w http.ResponseWriter) error {
 		in := new(In)
 		if inType != nil {
-			if err := decodeBody(w, c.r, o, in); err != nil {
+			if err := s.decodeBody(w, c.r, o, in); err != nil {
 				return err
 			}
 		}
 		out, err := handle(c, in)
-		if err == nil {
-			s.respond(w, max(o.status, http.StatusOK), &out)
+		if err != nil {
+			return err
 		}
-		return err
+		if o.method == http.MethodGet {
+			return s.answer(w, func() (any, error) { return &out, nil })
+		}
+		// What is committed is answered, however many responses are held.
+		s.respond(w, max(o.status, http.StatusOK), &out)
+		return nil
 	})
 }
 
 // read registers a GET that is answered from one snapshot.
 func read[Out any](s *server, o op, handle func(*call) (Out, error)) {
 	o.method = http.MethodGet
-	act(s, o, func(c *call, _ *none) (out Out, err error) {
-		err = c.read(func() (err error) { out, err = handle(c); return err })
-		return out, err
+	s.raw(o, nil, reflect.TypeFor[Out](), func(c *call, w http.ResponseWriter) error {
+		return s.answer(w, func() (any, error) {
+			var out Out
+			return &out, c.read(func() (err error) { out, err = handle(c); return err })
+		})
 	})
 }
 
@@ -106,35 +107,4 @@ func write[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
 		})
 		return out, err
 	})
-}
-
-func decodeBody(w http.ResponseWriter, r *http.Request, o op, in any) error {
-	limit := o.maxBody
-	if limit == 0 {
-		limit = proto.MaxRequestBytes
-	}
-	deadline := http.NewResponseController(w)
-	_ = deadline.SetReadDeadline(time.Now().Add(bodyTimeout)) // every connection of net/http has one
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return proto.Errorf(proto.CodeTooLarge, "body: is larger than this route's limit of %d bytes (%d KiB)", limit, limit>>10)
-	}
-	if err == nil {
-		_ = deadline.SetReadDeadline(time.Time{})
-		body, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), body)
-	}
-	if err != nil {
-		return proto.Errorf(proto.CodeValidation, "body: cannot be read: %v", err)
-	}
-	if len(body) == 0 {
-		body = []byte("{}")
-	}
-	if err := proto.Decode(body, in); err != nil {
-		return err
-	}
-	// What needs no stored state is refused here, off the writer.
-	if request, ok := in.(interface{ Validate() error }); ok {
-		return request.Validate()
-	}
-	return nil
 }

@@ -3,10 +3,7 @@
 package api
 
 import (
-	"context"
-	"errors"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -16,6 +13,7 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/httplimit"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -37,20 +35,32 @@ type Options struct {
 	Metrics      http.Handler
 	// ConsoleLink makes a sign-in link for the token of an authenticated request.
 	ConsoleLink func(r *http.Request, actor string) (proto.ConsoleLink, error)
+	// Responses bounds the answers to reads that wait for their clients.
+	Responses *httplimit.Budget
 	// Stopping is closed when streams and waits should end.
 	Stopping <-chan struct{}
 }
+
+// A large body, decoded, and a response in the making can be many times the size of their JSON.
+// Only this many of each are worked on at once. The rest wait, and never for a client.
+const (
+	maxDecoding = 2
+	maxBuilding = 16
+)
 
 type server struct {
 	Options
 	api     huma.API
 	started time.Time
+
+	decoding, building chan struct{}
 }
 
 // New returns the handler of every route.
 func New(opts Options) http.Handler {
 	mux := http.NewServeMux()
 	s := &server{Options: opts, api: humago.New(mux, huma.Config{OpenAPI: newDocument(opts.Version)}), started: opts.Store.Now()}
+	s.decoding, s.building = make(chan struct{}, maxDecoding), make(chan struct{}, maxBuilding)
 	s.daemonRoutes()
 	s.backupRoutes()
 	s.projectRoutes()
@@ -82,27 +92,4 @@ func noRoute(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
 		return proto.Errorf(proto.CodeMethodNotAllowed, "this route takes %v, not %.20q", allowed, r.Method)
 	}
 	return proto.Errorf(proto.CodeNotFound, "there is no route %.200q", r.URL.Path).WithHint("GET /openapi.json lists the routes")
-}
-
-func (s *server) respond(w http.ResponseWriter, status int, body any) {
-	data, err := proto.Encode(body)
-	if err != nil {
-		s.Logger.Error("cannot encode a response", "error", err)
-		status, data = http.StatusInternalServerError, []byte(`{"status":500,"error":{"code":"internal","message":"the response has no JSON form"}}`)
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", strconv.Itoa(len(data)+1))
-	w.WriteHeader(status)
-	_, _ = w.Write(append(data, '\n')) // a client that has gone needs no answer
-}
-
-func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
-	e := proto.AsError(err)
-	if e.Code == proto.CodeInternal && !errors.Is(err, context.Canceled) {
-		s.Logger.Error("a request failed", "route", r.Pattern, "error", err)
-	}
-	if e.Code == proto.CodeAuthRequired {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	s.respond(w, e.Code.Status(), proto.ErrorResponse{Status: e.Code.Status(), Error: e})
 }

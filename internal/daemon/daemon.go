@@ -28,17 +28,13 @@ import (
 	"github.com/katacron/katacron/internal/auth"
 	"github.com/katacron/katacron/internal/claims"
 	"github.com/katacron/katacron/internal/durable"
+	"github.com/katacron/katacron/internal/httplimit"
 	"github.com/katacron/katacron/internal/web"
 	"github.com/katacron/katacron/internal/webhook"
 	"github.com/katacron/katacron/proto"
 )
 
-const (
-	drainTimeout   = 10 * time.Second
-	headerTimeout  = 10 * time.Second
-	idleTimeout    = 2 * time.Minute
-	maxHeaderBytes = 64 << 10
-)
+const drainTimeout = 10 * time.Second
 
 // Config says how a daemon runs.
 type Config struct {
@@ -55,6 +51,7 @@ type Config struct {
 	Now          func() time.Time
 	Logger       hclog.Logger
 	Version      string
+	Limits       httplimit.Limits
 	Backups      Backups
 	Webhooks     []webhook.Config
 	// Settings is a config.toml that would start the daemon as it is.
@@ -73,6 +70,8 @@ func (c *Config) validate() error {
 		return invalid("--features: %s is not among this version's: %s", unknown, proto.SupportedFeatures())
 	case c.SweepInterval <= 0:
 		return invalid("--sweep-interval: must be positive, not %s", c.SweepInterval)
+	case c.Limits.Connections < 0:
+		return invalid("--max-connections: must be positive, not %d", c.Limits.Connections)
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return invalid("--tls-cert and --tls-key must be given together")
 	default:
@@ -147,7 +146,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	opts := api.Options{
 		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
 		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
-		Files: backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings},
+		Files: backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings}, Responses: cfg.Limits.Responses(),
 	}
 	opts.Metrics, opts.Webhooks = metrics.handler(&opts), func() (all []proto.WebhookStatus) {
 		for _, sender := range senders {
@@ -181,6 +180,7 @@ func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {
 	if err != nil {
 		return nil, rt, proto.Errorf(proto.CodeUnavailable, "%v", err).WithHint("choose another address with --listen HOST:PORT")
 	}
+	listener = cfg.Limits.Listener(listener.(*net.TCPListener))
 	address := listener.Addr().(*net.TCPAddr)
 	host, scheme := address.IP.String(), "http"
 	if address.IP.IsUnspecified() {
@@ -203,10 +203,8 @@ func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, 
 	if err != nil {
 		return err
 	}
-	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: cfg.Logger.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
-	}
+	server := cfg.Limits.Server(handler)
+	server.ErrorLog = cfg.Logger.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	cfg.Logger.Info("ready", "url", rt.URL, "home", cfg.Home)

@@ -6,6 +6,7 @@ package web
 import (
 	"context"
 	"embed"
+	"errors"
 	"html/template"
 	"net/http"
 	"strings"
@@ -20,8 +21,9 @@ import (
 const (
 	root         = "/ui/"
 	maxFormBytes = 3 * proto.MaxRequestBytes // a form spells a byte with up to three
-	formTimeout  = 30 * time.Second
-	policy       = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	// A sign-in is the only form that is read from a stranger.
+	maxSignInBytes = 4 << 10
+	policy         = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"form-action 'self'; base-uri 'self'; frame-ancestors 'none'"
 )
 
@@ -108,22 +110,22 @@ func (c *Console) Handler(api http.Handler) http.Handler {
 			http.Error(w, "The console does not answer to this host name. Run `kata ui` with KATA_SERVER set to it.", http.StatusMisdirectedRequest)
 		case origins.Check(r) != nil:
 			http.Error(w, "The console takes no request from another site.", http.StatusForbidden)
-		case r.Method == http.MethodPost && parseForm(w, r) != nil:
-			http.Error(w, "The form is too large, or cannot be read.", http.StatusBadRequest)
 		default:
 			mux.ServeHTTP(w, r)
 		}
 	})
 }
 
-func parseForm(w http.ResponseWriter, r *http.Request) error {
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(formTimeout)) // every connection of net/http has one
-	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
-	if err := r.ParseForm(); err != nil {
+func parseForm(w http.ResponseWriter, r *http.Request, limit int64) error {
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
+	err := r.ParseForm()
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return proto.Errorf(proto.CodeTooLarge, "the form is larger than the limit of %d KiB", limit>>10)
+	}
+	if _, refused := errors.AsType[*proto.Error](err); refused || err == nil {
 		return err
 	}
-	return control.SetReadDeadline(time.Time{})
+	return proto.Errorf(proto.CodeValidation, "the form cannot be read")
 }
 
 func (c *Console) routes() *http.ServeMux {

@@ -12,9 +12,8 @@ import (
 
 const (
 	// A page is redrawn at most every livePause, and at least every liveBeat: clocks and connections change without an event.
-	livePause    = time.Second
-	liveBeat     = 10 * time.Second
-	stallTimeout = time.Minute
+	livePause = time.Second
+	liveBeat  = 10 * time.Second
 )
 
 // live tells a page when to fetch itself again. It carries no data, so the pages alone decide who sees what.
@@ -37,9 +36,8 @@ func (v *visit) live() error {
 	control := http.NewResponseController(v.w)
 	for {
 		ended := v.enter() != nil
-		deadline := control.SetWriteDeadline(time.Now().Add(stallTimeout))
 		_, err := io.WriteString(v.w, "data: changed\n\n")
-		if cmp.Or(deadline, err, control.Flush()) != nil || ended || !v.wait(nil, livePause) || !v.wait(changed, liveBeat) {
+		if cmp.Or(err, control.Flush()) != nil || ended || !v.wait(nil, livePause) || !v.wait(changed, liveBeat) {
 			return nil //nolint:nilerr // the status has gone out
 		}
 	}

@@ -172,6 +172,11 @@ func (c *Console) signInPage(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (c *Console) signIn(w http.ResponseWriter, r *http.Request) {
+	if err := parseForm(w, r, maxSignInBytes); err != nil {
+		e := proto.AsError(err)
+		c.render(w, e.Code.Status(), "signin", sentence(e.Message))
+		return
+	}
 	key, cookie, ok := c.sessions.redeem(r.PostFormValue("code"), r.Host, c.Store.Now())
 	if !ok {
 		c.render(w, http.StatusUnauthorized, "signin", "That link has been used, or has expired.")

@@ -55,6 +55,9 @@ func (c *Console) signedIn(handle func(*visit) error) http.Handler {
 		v.Session, v.Path = sessionPath(r.PathValue("key")), r.URL.RequestURI()
 		v.Base, v.Notice = v.Session, notices[v.query("done")]
 		err := v.enter()
+		if err == nil && r.Method == http.MethodPost {
+			err = parseForm(w, r, maxFormBytes)
+		}
 		if err == nil {
 			err = handle(v)
 		}

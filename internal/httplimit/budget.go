@@ -1,0 +1,62 @@
+package httplimit
+
+import (
+	"io"
+	"sync"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Budget is a number of bytes that requests share. Nobody waits for it, since waiting would hold memory too.
+type Budget struct {
+	what string
+	most int64
+
+	mu   sync.Mutex
+	held int64
+}
+
+// Hold reserves a buffer's bytes until release is called. One that is larger than the whole budget gets it when nothing else is held.
+func (b *Budget) Hold(bytes int) (release func(), err error) {
+	if Small(bytes) {
+		return func() {}, nil
+	}
+	if err := b.take(int64(bytes)); err != nil {
+		return nil, err
+	}
+	return func() { b.give(int64(bytes)) }, nil
+}
+
+func (b *Budget) take(bytes int64) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.held > 0 && b.held+bytes > b.most {
+		return proto.Errorf(proto.CodeUnavailable, "the daemon holds its limit of %d KiB of large %s", b.most>>10, b.what).WithHint("try again in a moment")
+	}
+	b.held += bytes
+	return nil
+}
+
+func (b *Budget) give(bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held -= bytes
+}
+
+// meteredBody pays for bytes as they arrive, so that a length which is only declared keeps nobody out.
+type meteredBody struct {
+	io.ReadCloser
+	budget     *Budget
+	read, held int64
+}
+
+func (m *meteredBody) Read(p []byte) (int, error) {
+	n, err := m.ReadCloser.Read(p)
+	if m.read += int64(n); m.read > max(m.held, smallBytes) {
+		if err := m.budget.take(m.read - m.held); err != nil {
+			return 0, err
+		}
+		m.held = m.read
+	}
+	return n, err
+}

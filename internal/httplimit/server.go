@@ -1,0 +1,64 @@
+package httplimit
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// surplus marks the context of a connection that is beyond the limit.
+type surplus struct{}
+
+// Server returns a server of handler that keeps the limits, if it is given a Listener's connections.
+func (l Limits) Server(handler http.Handler) *http.Server {
+	var open atomic.Int64
+	most := int64(cmp.Or(l.Connections, DefaultConnections))
+	bodies := &Budget{what: "request bodies", most: cmp.Or(l.BodyBytes, bodyBudget)}
+	return &http.Server{
+		// ReadTimeout covers a body that no handler reads too. net/http lifts it at the body's end, so it cuts no stream short.
+		ReadHeaderTimeout: cmp.Or(l.Header, headerTimeout), ReadTimeout: cmp.Or(l.Request, requestTimeout),
+		IdleTimeout: cmp.Or(l.Idle, idleTimeout), MaxHeaderBytes: maxHeaderBytes,
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			over := open.Add(1) - most
+			if over > spareConnections {
+				_ = c.Close() // the server finds it closed, and counts it out
+			}
+			if over > 0 {
+				return context.WithValue(ctx, surplus{}, true)
+			}
+			return ctx
+		},
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				open.Add(-1)
+			}
+		},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Context().Value(surplus{}) != nil {
+				turnAway(w, most)
+				return
+			}
+			if r.ContentLength < 0 || r.ContentLength > smallBytes {
+				body := &meteredBody{ReadCloser: r.Body, budget: bodies}
+				defer func() { bodies.give(body.held) }()
+				// On a copy, since net/http tells from its own request's body how to finish it.
+				r = r.WithContext(r.Context())
+				r.Body = body
+			}
+			handler.ServeHTTP(w, r)
+		}),
+	}
+}
+
+func turnAway(w http.ResponseWriter, most int64) {
+	e := proto.Errorf(proto.CodeUnavailable, "the daemon has its limit of %d connections", most).WithHint("try again, or raise its --max-connections")
+	data, _ := proto.Encode(proto.ErrorResponse{Status: e.Code.Status(), Error: e}) // it holds only our own text
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Connection", "close")
+	w.WriteHeader(e.Code.Status())
+	_, _ = w.Write(append(data, '\n')) // a client that has gone needs no answer
+}
