@@ -30,6 +30,8 @@ require (
 	golang.org/x/text v0.44.0
 )
 
+require github.com/google/btree v1.1.3
+
 require (
 	github.com/antithesishq/antithesis-sdk-go v0.9.0-default-no-op // indirect
 	github.com/beorn7/perks v1.0.1 // indirect

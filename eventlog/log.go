@@ -5,7 +5,6 @@
 package eventlog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -70,7 +70,9 @@ type Log struct {
 	committed func(time.Duration)
 	// unchecked has the header of each table that checkForReading has yet to pass.
 	unchecked sync.Map
-	wrote     bool // the writer's, until it has stopped
+	overlay   atomic.Pointer[overlay]
+	// These are the writer's, until it has stopped.
+	wrote, inDoubt bool
 
 	mu      sync.Mutex
 	waiting []*write
@@ -86,6 +88,7 @@ func Open(path string, opts Options) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{db: db, file: file, pageSize: db.Info().PageSize, committed: opts.Committed, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	l.overlay.Store(new(overlay))
 	go l.writeAll()
 	if err := l.checkFormat(opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), l.Close())
@@ -147,6 +150,7 @@ func (l *Log) checkFormat(opts Options) error {
 		if ours && tx.tx.Bucket([]byte(recordsTable.Name)) == nil {
 			return fmt.Errorf("%w: its events cannot be found", ErrDamaged)
 		}
+		l.overlay.Store(tx.readJournal())
 		return nil
 	}); err != nil {
 		return err
@@ -174,42 +178,17 @@ func (l *Log) checkFormat(opts Options) error {
 // freed pages, so fn must not wait for a client.
 func (l *Log) View(fn func(*Tx) error) error {
 	return guard(func() error {
-		return l.db.View(func(tx *bolt.Tx) error { return fn(&Tx{log: l, tx: tx}) })
+		o := l.overlay.Load()
+		return l.db.View(func(tx *bolt.Tx) error { return fn(l.overlaid(tx, o)) })
 	})
 }
 
-// CopyTo writes the log and its tables to a new file that has no free pages,
-// and checks every event there.
-func (l *Log) CopyTo(ctx context.Context, path string) error {
-	const bytesPerCommit = 16 << 20
-	to, _, err := openBolt(path, Options{Scratch: true})
-	if err != nil {
-		return err
-	}
-	var size int64
-	err = l.View(func(from *Tx) error {
-		defer from.ReadAhead()()
-		from.CheckPages()
-		if err := cmp.Or(bolt.Compact(to, l.db, bytesPerCommit), repeatCommit(to), ctx.Err()); err != nil {
-			return err
-		}
-		return to.View(func(tx *bolt.Tx) error {
-			size = tx.Size()
-			_, err := (&Tx{log: new(Log), tx: tx}).Check()
-			return err
-		})
+// finish empties the journal, and makes both of bbolt's meta pages lead to the same data. Where
+// the newer is damaged it takes the older without a word, and the last commit would be lost.
+func finish(db *bolt.DB, o *overlay) error {
+	return guard(func() error {
+		return errors.Join(db.Update(o.settle), db.Update(func(*bolt.Tx) error { return nil }))
 	})
-	if err == nil {
-		// The file grows in steps, and the last is partly unused.
-		err = cmp.Or(os.Truncate(path, size), to.Sync(), ctx.Err())
-	}
-	return errors.Join(err, to.Close())
-}
-
-// repeatCommit makes both of bbolt's meta pages lead to the same data. Where the
-// newer is damaged it takes the older without a word, and the last commit would be lost.
-func repeatCommit(db *bolt.DB) error {
-	return guard(func() error { return db.Update(func(*bolt.Tx) error { return nil }) })
 }
 
 // Close finishes the writes that were taken and releases the file.
@@ -226,8 +205,8 @@ func (l *Log) Close() error {
 	if info, err := l.file.Stat(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 {
 		return l.db.Close() // a file that has been removed is not worth a sync
 	}
-	if l.wrote {
-		_ = repeatCommit(l.db) // every write is on disk without it
+	if o := l.overlay.Load(); (l.wrote || o.first != nil) && !l.inDoubt && !l.db.IsReadOnly() {
+		_ = finish(l.db, o) // every write is on disk without it
 	}
 	var err error
 	if l.db.NoSync {

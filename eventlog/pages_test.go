@@ -52,7 +52,7 @@ func TestStartOfALargeLogReadsBranchesAndStillFindsALoop(t *testing.T) {
 	}))
 	var root uint64
 	must(t, l.View(func(tx *Tx) error {
-		root = uint64(tx.bucket(notes).Root())
+		root = uint64(tx.cursor(notes).Bucket().Root())
 		s := tx.survey()
 		s.reads, s.branchesOnly = pagesAtOpen, true
 		if s.everyTable(); s.count <= pagesAtOpen || pagesAtOpen-s.reads > pagesAtOpen/20 {

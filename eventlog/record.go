@@ -15,6 +15,8 @@ var (
 	recordsTable = Table{Name: "log.records", Ascending: true} // sequence -> record
 	uidsTable    = Table{Name: "log.uids", Ascending: true}    // ULID -> sequence
 	streamsTable = Table{Name: "log.streams", Ascending: true} // stream, sequence -> nothing
+
+	lenKey = []byte("events") // in metaTable
 )
 
 // Tag is sixteen bytes that the log keeps beside an event, outside its hash.
@@ -108,15 +110,13 @@ func (t *Tx) Holds(p Position) bool {
 // Len returns how many events the log holds. It is counted as they come and go,
 // so that a damaged page cannot pass for events that were removed.
 func (t *Tx) Len() int64 {
-	if b := t.bucket(recordsTable); b != nil {
-		return int64(b.Sequence())
+	if n := t.Get(metaTable, lenKey); n != nil {
+		return seqOf(n)
 	}
 	return 0
 }
 
-func (t *Tx) count(change int64) {
-	t.check(recordsTable, t.bucket(recordsTable).SetSequence(uint64(t.Len()+change)))
-}
+func (t *Tx) count(change int64) { t.Put(metaTable, lenKey, seqKey(t.Len()+change)) }
 
 // CheckLen refuses the outcome of a walk over the whole log that met n events, unless that is all.
 func (t *Tx) CheckLen(n int64) error {
@@ -255,4 +255,15 @@ func (t *Tx) Check() (int64, error) {
 		}
 	}
 	return n, t.CheckLen(n)
+}
+
+// Newest yields one stream's events before the given sequence number, from the latest back.
+func (t *Tx) Newest(stream proto.UID, before int64) iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		for key := range t.Descend(streamsTable, stream[:], seqKey(before)) {
+			if !yield(t.indexed(key)) {
+				return
+			}
+		}
+	}
 }

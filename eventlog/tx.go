@@ -3,23 +3,28 @@ package eventlog
 import (
 	"bytes"
 	"fmt"
-	"iter"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 // Tx is one transaction. Slices that it returns are valid only while it lasts
-// and must not be changed; slices given to it must stay unchanged that long.
+// and must not be changed.
 //
 // Its methods return no storage errors: nothing sensible can follow one, so it
 // ends the whole View or Update with that error, as Fail does.
 type Tx struct {
-	log       *Log
-	tx        *bolt.Tx
-	buckets   map[string]*bolt.Bucket
-	changes   int
+	log     *Log
+	tx      *bolt.Tx
+	overlay *overlay
+	cursors map[string]*bolt.Cursor // for lookups; nil for a table that the file lacks
+
+	changes []change
 	appended  Position // the head, if this transaction made it
 	committed []func()
 }
@@ -42,37 +47,41 @@ func (t *Tx) Fail(err error) { panic(failure{err}) }
 // its writes are answered. fn must not block or write.
 func (t *Tx) OnCommit(fn func()) { t.committed = append(t.committed, fn) }
 
-func (t *Tx) check(table Table, err error) {
-	if err != nil {
-		t.Fail(fmt.Errorf("table %s: %w", table.Name, err))
-	}
-}
-
-func (t *Tx) bucket(table Table) *bolt.Bucket {
-	b := t.buckets[table.Name]
-	if b != nil {
-		return b
+// cursor returns a cursor on a table as the file holds it, or nil. The next lookup moves it.
+func (t *Tx) cursor(table Table) *bolt.Cursor {
+	c, known := t.cursors[table.Name]
+	if known {
+		return c
 	}
 	t.checkForReading(table.Name)
-	if b = t.tx.Bucket([]byte(table.Name)); b == nil {
-		return nil
+	if b := t.tx.Bucket([]byte(table.Name)); b != nil {
+		c = b.Cursor()
 	}
-	if table.Ascending {
-		b.FillPercent = 0.95
+	if t.cursors == nil {
+		t.cursors = map[string]*bolt.Cursor{}
 	}
-	if t.buckets == nil {
-		t.buckets = map[string]*bolt.Bucket{}
-	}
-	t.buckets[table.Name] = b
-	return b
+	t.cursors[table.Name] = c
+	return c
 }
 
 // Tables returns every table but the log's own.
-func (t *Tx) Tables() (tables []Table) {
+func (t *Tx) Tables() []Table {
+	return slices.DeleteFunc(t.everyTable(), func(table Table) bool { return strings.HasPrefix(table.Name, "log.") })
+}
+
+// everyTable leaves out only the journal, for which the overlay stands.
+func (t *Tx) everyTable() (tables []Table) {
+	exists := map[string]bool{}
 	c := t.tx.Cursor()
 	for name, _ := c.First(); name != nil; name, _ = c.Next() {
-		if !bytes.HasPrefix(name, []byte("log.")) {
-			tables = append(tables, Table{Name: string(name)})
+		exists[string(name)] = true
+	}
+	for name, changed := range t.overlay.tables {
+		exists[name] = changed.entries.Len() > 0
+	}
+	for _, name := range slices.Sorted(maps.Keys(exists)) {
+		if exists[name] && name != journalTable.Name {
+			tables = append(tables, Table{Name: name})
 		}
 	}
 	return tables
@@ -96,103 +105,50 @@ func (t *Tx) ReadAhead() (stop func()) {
 
 // Get returns the value at key, or nil.
 func (t *Tx) Get(table Table, key []byte) []byte {
-	if b := t.bucket(table); b != nil {
-		return b.Get(key)
+	if changed := t.overlay.tables[table.Name]; changed != nil {
+		if e, ok := changed.entries.Get(entry{key: key}); ok || changed.dropped {
+			return e.value
+		}
+	}
+	return t.stored(table, key)
+}
+
+// stored is Get without the overlay.
+func (t *Tx) stored(table Table, key []byte) []byte {
+	if c := t.cursor(table); c != nil {
+		if found, value := c.Seek(key); bytes.Equal(found, key) {
+			return value
+		}
 	}
 	return nil
 }
 
-// Put sets the value at key. A nil value is stored as an empty one.
+// Put sets the value at key, and copies both. A nil value is stored as an empty one.
 func (t *Tx) Put(table Table, key, value []byte) {
-	t.changes++
-	if t.bucket(table) == nil {
-		_, err := t.tx.CreateBucket([]byte(table.Name))
-		t.check(table, err)
+	// The journal must take nothing that a table would refuse later.
+	if len(key) == 0 || max(len(key), len(table.Name)) > bolt.MaxKeySize || table.Name == "" || len(value) > bolt.MaxValueSize {
+		t.Fail(fmt.Errorf("table %.80q cannot hold a key of %d bytes with a value of %d", table.Name, len(key), len(value)))
 	}
-	if value == nil {
-		value = []byte{}
-	}
-	t.check(table, t.bucket(table).Put(key, value))
+	both := slices.Concat(key, value)
+	t.change(change{table, entry{both[:len(key):len(key)], both[len(key):len(both):len(both)]}})
 }
 
 // Delete removes key, if it is there.
 func (t *Tx) Delete(table Table, key []byte) {
-	if b := t.bucket(table); b != nil {
-		t.changes++
-		t.check(table, b.Delete(key))
+	if t.Get(table, key) != nil {
+		t.change(change{table, entry{key: bytes.Clone(key)}})
 	}
 }
 
 // Drop removes every key.
 func (t *Tx) Drop(table Table) {
-	if t.bucket(table) != nil {
-		t.changes++
-		delete(t.buckets, table.Name)
-		t.check(table, t.tx.DeleteBucket([]byte(table.Name)))
-	}
+	t.change(change{table: table})
 }
 
-// Ascend yields, in order, the entries whose keys start with prefix, with the
-// prefix cut off. A non-nil after leaves out that key and all before it. The
-// table must not be written during the loop.
-func (t *Tx) Ascend(table Table, prefix, after []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(key, value []byte) bool) {
-		b := t.bucket(table)
-		if b == nil {
-			return
-		}
-		start := append(bytes.Clone(prefix), after...)
-		c := b.Cursor()
-		k, v := c.Seek(start)
-		if after != nil && bytes.Equal(k, start) {
-			k, v = c.Next()
-		}
-		for k != nil && bytes.HasPrefix(k, prefix) && yield(k[len(prefix):], v) {
-			k, v = c.Next()
-		}
+func (t *Tx) change(c change) {
+	if !t.tx.Writable() {
+		t.Fail(bolterrors.ErrTxNotWritable)
 	}
-}
-
-// Descend is Ascend in reverse. A non-nil before leaves out that key and all after it.
-func (t *Tx) Descend(table Table, prefix, before []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(key, value []byte) bool) {
-		b := t.bucket(table)
-		if b == nil {
-			return
-		}
-		end := successor(prefix)
-		if before != nil {
-			end = append(bytes.Clone(prefix), before...)
-		}
-		// Where this transaction has emptied a page, bbolt's Prev returns nil as it
-		// does at the start, and Last never returns if all are empty. Knowing the
-		// first key tells the cases apart.
-		c := b.Cursor()
-		first, _ := c.First()
-		if first == nil || end != nil && bytes.Compare(first, end) >= 0 {
-			return
-		}
-		var k, v []byte
-		if end != nil {
-			k, _ = c.Seek(end)
-		}
-		if k == nil {
-			k, v = c.Last()
-		} else {
-			k, v = c.Prev()
-		}
-		for k == nil || bytes.HasPrefix(k, prefix) && yield(k[len(prefix):], v) && !bytes.Equal(k, first) {
-			k, v = c.Prev()
-		}
-	}
-}
-
-// successor returns the first key past all that start with prefix, or nil if there is none.
-func successor(prefix []byte) []byte {
-	for i := len(prefix) - 1; i >= 0; i-- {
-		if prefix[i] != 0xff {
-			return append(bytes.Clone(prefix[:i]), prefix[i]+1)
-		}
-	}
-	return nil
+	t.overlay.apply(c)
+	t.changes = append(t.changes, c)
 }

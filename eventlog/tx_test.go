@@ -16,8 +16,8 @@ func keysOf(prefix []byte, entries iter.Seq2[[]byte, []byte]) (keys [][]byte) {
 	return keys
 }
 
-// Scans run inside the transaction that deletes, where emptied pages are still in the tree.
-func TestScansSeeEveryKeyAcrossPagesEmptiedInTheSameTransaction(t *testing.T) {
+// The keys are in the file and their deletions in the overlay.
+func TestScansSkipRunsOfKeysDeletedInTheSameTransaction(t *testing.T) {
 	var all [][]byte
 	for _, group := range []byte{0, 1, 0xfe, 0xff} {
 		for i := range byte(60) {
@@ -29,7 +29,7 @@ func TestScansSeeEveryKeyAcrossPagesEmptiedInTheSameTransaction(t *testing.T) {
 			random, l := rand.New(rand.NewPCG(seed, 0)), open(t, tempPath(t))
 			must(t, l.Update(t.Context(), func(tx *Tx) error {
 				for _, key := range all {
-					tx.Put(notes, key, make([]byte, 600))
+					tx.Put(notes, key, make([]byte, 2000))
 				}
 				return nil
 			}))

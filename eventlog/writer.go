@@ -27,10 +27,8 @@ type write struct {
 // Update runs fn in the one writer's next transaction, together with every
 // other write that is waiting, and returns once that is on disk.
 //
-// If fn returns an error, nothing it did is kept. An fn that fails after it
-// has changed something spoils the transaction, and the others run again in a
-// new one; so fn should refuse first, and have no effect outside tx but to
-// assign its results.
+// If fn returns an error, nothing it did is kept. The commit can still fail
+// after fn has returned, so fn should have no effect outside tx but to assign its results.
 func (l *Log) Update(ctx context.Context, fn func(*Tx) error) error {
 	w := &write{ctx: ctx, fn: fn, done: make(chan struct{})}
 	l.mu.Lock()
@@ -71,26 +69,14 @@ func (l *Log) writeAll() {
 }
 
 func (l *Log) writeGroup(group []*write) {
-	rest := slices.Clone(group)
-	for {
-		var spoiler *write
-		err := guard(func() (err error) {
-			spoiler, err = l.attempt(rest)
-			return err
-		})
-		if spoiler != nil {
-			rest = slices.DeleteFunc(rest, func(w *write) bool { return w == spoiler })
-			continue
-		}
+	err := guard(func() error { return l.commit(group) })
+	// A commit that failed may yet have reached the file.
+	l.inDoubt = err != nil
+	for _, w := range group {
 		if err != nil {
 			// Refusals fail too: they may rest on changes that were not kept.
-			for _, w := range rest {
-				w.err = writeError(err)
-			}
+			w.err = writeError(err)
 		}
-		break
-	}
-	for _, w := range group {
 		close(w.done)
 	}
 }
@@ -107,41 +93,56 @@ func writeError(err error) error {
 	return fmt.Errorf("write to the database: %w", err)
 }
 
-// attempt runs the group in one transaction. It returns the write that spoiled
-// it, if one did.
-func (l *Log) attempt(group []*write) (*write, error) {
+// commit runs the group in one transaction.
+func (l *Log) commit(group []*write) error {
 	start := time.Now()
 	btx, err := l.db.Begin(true)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer btx.Rollback() //nolint:errcheck // after Commit it reports only that the transaction is over
 	tx := &Tx{log: l, tx: btx}
+	if l.inDoubt {
+		l.overlay.Store(tx.readJournal())
+	}
+	tx.overlay = l.overlay.Load().fork()
 	for _, w := range group {
-		changes, hooks := tx.changes, len(tx.committed)
+		changes, hooks := len(tx.changes), len(tx.committed)
 		if w.err = w.ctx.Err(); w.err == nil {
 			w.err = guard(func() error { return w.fn(tx) })
 		}
 		if w.err != nil {
-			if tx.changes != changes {
-				return w, nil
-			}
-			tx.committed = tx.committed[:hooks]
+			tx.keep(changes, hooks)
 		}
 	}
-	if tx.changes > 0 {
-		if err := btx.Commit(); err != nil {
-			return nil, err
+	if len(tx.changes) > 0 {
+		next, err := tx.save()
+		if err == nil {
+			err = btx.Commit()
 		}
-		if l.committed != nil {
+		if err != nil {
+			return err
+		}
+		l.overlay.Store(next)
+		if l.wrote = true; l.committed != nil {
 			l.committed(time.Since(start))
 		}
-		l.wrote = true
 	}
 	for _, hook := range tx.committed {
 		hook()
 	}
-	return nil, nil
+	return nil
+}
+
+// keep undoes all but the transaction's first changes and hooks.
+func (t *Tx) keep(changes, hooks int) {
+	if t.committed = t.committed[:hooks]; len(t.changes) == changes {
+		return
+	}
+	t.changes, t.overlay, t.appended = t.changes[:changes], t.log.overlay.Load().fork(), Position{}
+	for _, c := range t.changes {
+		t.overlay.apply(c)
+	}
 }
 
 // failure is the panic with which Tx.Fail unwinds to guard.

@@ -61,16 +61,15 @@ func TestAFailedWriteKeepsNothingAndHarmsNoNeighbour(t *testing.T) {
 	for name, c := range map[string]struct {
 		fn   func(*Tx) error
 		want error
-		runs int // of the write before it
 	}{
-		"a refusal":            {func(*Tx) error { return refusal }, refusal, 1},
-		"an error after a put": {func(tx *Tx) error { return errors.Join(spoil(tx), refusal) }, refusal, 2},
-		"Fail after a put":     {func(tx *Tx) error { tx.Fail(errors.Join(spoil(tx), refusal)); return nil }, refusal, 2},
-		"a panic after a put":  {func(tx *Tx) error { panic(errors.Join(spoil(tx), refusal)) }, ErrDamaged, 2},
+		"a refusal":            {func(*Tx) error { return refusal }, refusal},
+		"an error after a put": {func(tx *Tx) error { return errors.Join(spoil(tx), refusal) }, refusal},
+		"Fail after a put":     {func(tx *Tx) error { tx.Fail(errors.Join(spoil(tx), refusal)); return nil }, refusal},
+		"a panic after a put":  {func(tx *Tx) error { panic(errors.Join(spoil(tx), refusal)) }, ErrDamaged},
 		"an error after a drop": {func(tx *Tx) error {
 			tx.Drop(recordsTable)
 			return refusal
-		}, refusal, 2},
+		}, refusal},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -88,7 +87,7 @@ func TestAFailedWriteKeepsNothingAndHarmsNoNeighbour(t *testing.T) {
 				if errs[0] != nil || !errors.Is(errs[1], c.want) || errs[2] != nil {
 					t.Errorf("got errors %v, want %v for the middle write alone", errs, c.want)
 				}
-				if !slices.Equal(announced, []string{"before", "after"}) || runs["before"] != c.runs || runs["failing"] != 1 {
+				if !slices.Equal(announced, []string{"before", "after"}) || runs["before"] != 1 || runs["failing"] != 1 {
 					t.Errorf("announced %q after the runs %v", announced, runs)
 				}
 				wantStream(t, l, stream, "before", "after")

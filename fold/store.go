@@ -132,8 +132,7 @@ func (s *Store) View(fn func(*View) error) error {
 func (s *Store) view(tx *eventlog.Tx) *View { return &View{tx: tx, store: s, now: s.Now()} }
 
 // Update runs a command, and returns once its events are on disk. If it returns
-// an error, none is kept. It may be run more than once, as eventlog.Log.Update
-// explains.
+// an error, none is kept.
 func (s *Store) Update(ctx context.Context, command func(*Tx) error) error {
 	return s.log.Update(ctx, func(logTx *eventlog.Tx) error {
 		tx := &Tx{View: s.view(logTx)}

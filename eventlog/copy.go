@@ -1,0 +1,70 @@
+package eventlog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// CopyTo writes the log and its tables to a new file that has no free pages,
+// and checks every event there.
+func (l *Log) CopyTo(ctx context.Context, path string) error {
+	to, _, err := openBolt(path, Options{Scratch: true})
+	if err != nil {
+		return err
+	}
+	var size int64
+	err = l.View(func(from *Tx) error {
+		defer from.ReadAhead()()
+		from.CheckPages()
+		for _, table := range from.everyTable() {
+			if err := from.copyTable(ctx, table, to); err != nil {
+				return err
+			}
+		}
+		if err := finish(to, new(overlay)); err != nil {
+			return err
+		}
+		return to.View(func(tx *bolt.Tx) error {
+			size = tx.Size()
+			_, err := new(Log).overlaid(tx, new(overlay)).Check()
+			return err
+		})
+	})
+	if err == nil {
+		// The file grows in steps, and the last is partly unused.
+		err = cmp.Or(os.Truncate(path, size), to.Sync(), ctx.Err())
+	}
+	return errors.Join(err, to.Close())
+}
+
+// copyTable copies a table as reads see it. bbolt's own Compact would miss the overlay.
+func (t *Tx) copyTable(ctx context.Context, table Table, to *bolt.DB) (err error) {
+	const bytesPerCommit = 16 << 20
+	var last []byte
+	for more := true; more && err == nil; err = cmp.Or(err, ctx.Err()) {
+		more = false
+		err = to.Update(func(tx *bolt.Tx) error {
+			b, err := tx.CreateBucketIfNotExists([]byte(table.Name))
+			if err != nil {
+				return err
+			}
+			b.FillPercent = 1
+			size := 0
+			for key, value := range t.Ascend(table, nil, last) {
+				if more = size > bytesPerCommit; more {
+					break
+				}
+				if err := b.Put(key, value); err != nil {
+					return err
+				}
+				last, size = key, size+len(key)+len(value)
+			}
+			return nil
+		})
+	}
+	return err
+}

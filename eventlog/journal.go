@@ -1,0 +1,151 @@
+package eventlog
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// A change to a table rewrites every page on the way to its key, and one event
+// changes half a dozen tables. So a commit only adds its changes to the journal,
+// as one value, and reads find them in the overlay. The commit that would overfill
+// the journal writes them all to their tables instead, and empties it.
+//
+// An entry's key is the ID of its transaction, which no other ever has. Its checksum
+// covers its place, and the bucket's sequence counts the entries, so none can go missing unnoticed.
+var journalTable = Table{Name: "log.journal"}
+
+const (
+	// maxJournal bounds the overlay's memory, the longest pause of the writer, and start-up after a crash.
+	maxJournal = 2 << 20
+	// A commit above maxJournalEntry shares enough pages by itself, and is not worth writing twice.
+	maxJournalEntry = 256 << 10
+)
+
+// An entry is its changes and then a checksum. A change is a byte of flags and
+// then its table, key and value, each after its length.
+const (
+	flagAscending = 1 << iota
+	flagDeleted
+)
+
+func (c *change) size() int { return 4 + len(c.table.Name) + len(c.key) + len(c.value) }
+
+func appendField[S string | []byte](b []byte, field S) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(field))), field...)
+}
+
+func entrySum(n uint64, changes []byte) uint32 { return crc32.ChecksumIEEE(changes) ^ uint32(n) }
+
+func encodeEntry(n uint64, changes []change, size int) []byte {
+	b := make([]byte, 0, size+len(changes)+crc32.Size)
+	for _, c := range changes {
+		var flags byte
+		if c.table.Ascending {
+			flags |= flagAscending
+		}
+		if c.value == nil {
+			flags |= flagDeleted
+		}
+		b = appendField(appendField(appendField(append(b, flags), c.table.Name), c.key), c.value)
+	}
+	return binary.BigEndian.AppendUint32(b, entrySum(n, b))
+}
+
+// decodeEntry returns changes that point into b, unless b is not a sound entry with that number.
+func decodeEntry(n uint64, b []byte) (changes []change, ok bool) {
+	end := len(b) - crc32.Size
+	if end < 0 || entrySum(n, b[:end]) != binary.BigEndian.Uint32(b[end:]) {
+		return nil, false
+	}
+	for b = b[:end]; len(b) > 0; {
+		flags := b[0]
+		b = b[1:]
+		var fields [3][]byte
+		for i := range fields {
+			length, width := binary.Uvarint(b)
+			if width <= 0 || length > uint64(len(b)-width) {
+				return nil, false
+			}
+			b = b[width:]
+			fields[i], b = b[:length:length], b[length:]
+		}
+		if flags&flagDeleted != 0 {
+			fields[2] = nil
+		}
+		changes = append(changes, change{Table{Name: string(fields[0]), Ascending: flags&flagAscending != 0}, entry{fields[1], fields[2]}})
+	}
+	return changes, true
+}
+
+// readJournal returns the overlay that the file's journal stands for.
+func (t *Tx) readJournal() *overlay {
+	o, c := new(overlay).fork(), t.cursor(journalTable)
+	if c == nil {
+		t.Fail(fmt.Errorf("%w: its journal cannot be found", ErrDamaged))
+	}
+	key, value := c.First()
+	o.first = bytes.Clone(key)
+	for n := uint64(1); n <= c.Bucket().Sequence() || key != nil; n++ {
+		changes, ok := decodeEntry(n, bytes.Clone(value))
+		if !ok || n > c.Bucket().Sequence() {
+			t.Fail(fmt.Errorf("%w: entry %d of its journal cannot be read", ErrDamaged, n))
+		}
+		for _, change := range changes {
+			o.apply(change)
+		}
+		o.size += len(value)
+		key, value = c.Next()
+	}
+	return o
+}
+
+// overlaid returns a transaction that sees o, which was published before tx began. If
+// o has been written to the tables since, they alone are a whole state, and a later one.
+func (l *Log) overlaid(tx *bolt.Tx, o *overlay) *Tx {
+	t := &Tx{log: l, tx: tx, overlay: new(overlay)}
+	if o.first != nil && t.stored(journalTable, o.first) != nil {
+		t.overlay = o
+	}
+	return t
+}
+
+// save puts the transaction's changes in the file, and returns the overlay that holds once it commits.
+func (t *Tx) save() (*overlay, error) {
+	size, direct := 0, false
+	for _, c := range t.changes {
+		size += c.size()
+		// The journal has no form for a Drop, and the format is read before it is.
+		direct = direct || c.key == nil || c.table == metaTable && string(c.key) == formatKey
+	}
+	if direct || size > maxJournalEntry || t.overlay.size+size > maxJournal {
+		return new(overlay), t.overlay.settle(t.tx)
+	}
+	journal := t.tx.Bucket([]byte(journalTable.Name))
+	n, err := journal.NextSequence()
+	if err != nil {
+		return nil, err
+	}
+	key := seqKey(int64(t.tx.ID()))
+	if t.overlay.size += size; t.overlay.first == nil {
+		t.overlay.first = key
+	}
+	journal.FillPercent = 1
+	return t.overlay, journal.Put(key, encodeEntry(n, t.changes, size))
+}
+
+// settle writes the overlay to the tables, and empties the journal.
+func (o *overlay) settle(tx *bolt.Tx) error {
+	name := []byte(journalTable.Name)
+	err := o.writeTo(tx)
+	if err == nil && o.first != nil {
+		err = tx.DeleteBucket(name)
+	}
+	if err == nil {
+		_, err = tx.CreateBucketIfNotExists(name)
+	}
+	return err
+}
