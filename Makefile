@@ -2,7 +2,7 @@ GO ?= go
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: help build install run demo test race lint bench
+.PHONY: help build install run demo test race lint bench dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,11 +28,15 @@ race: ## Run the tests under the race detector; needs a C compiler
 	$(GO) test -race -short -timeout 30m ./...
 
 lint: $(LINT) ## Run golangci-lint, fetching it the first time
-	$(LINT) run ./...
+	$(LINT) run --build-tags profile ./...
+	cd bench && ../$(LINT) run ./...
 
 $(LINT):
 	GOBIN="$(CURDIR)/bin" $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
-bench: ## Measure the daemon beside bare bbolt commits
-	$(GO) test -run '^$$' -bench . -benchtime 3s ./cmd/kata
+bench: build ## Measure the daemon beside its floors and peers; ARGS='-run due' picks scenarios
+	cd bench && $(GO) run . $(ARGS)
+
+dist: ## Build the release archives and their checksums in dist/
+	sh scripts/dist.sh

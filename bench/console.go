@@ -1,0 +1,46 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// consolePages has 10,000 jobs of 100 runs each. One job in fifty fails.
+func consolePages(b *bench) {
+	k := b.newHub()
+	all := b.observations(k, 10_000)
+	for i := range all {
+		all[i].StartedAt, all[i].EndedAt = time.Now().Add(-time.Minute), time.Now()
+		if i%50 == 0 {
+			all[i].Status = proto.RunFailed
+		}
+	}
+	b.prepare(k, time.Now, func(store *fold.Store, project proto.UID) { b.record(store, project, "worker", all, 100*len(all)) })
+	k = b.serve(k.home)
+	browser := &http.Client{Jar: must(cookiejar.New(nil))}
+	read := func(res *http.Response, err error) (landed string) {
+		check(err)
+		defer res.Body.Close()
+		body := must(io.ReadAll(res.Body))
+		require(res.StatusCode == http.StatusOK, "%s: %s", res.Status, body)
+		return res.Request.URL.String()
+	}
+	var base string
+	address, code, _ := strings.Cut(must(k.client.ConsoleLink(b.ctx, proto.ActorRequest{})).URL, "#")
+	atMost("the first page after start-up", millis(timed(func() { base = read(browser.PostForm(address, url.Values{"code": {code}})) })), "ms", 100)
+	job := all[0].JobUID.String()
+	for _, path := range []string{"", "jobs", "jobs?q=job-9&page=2", "jobs/" + job, "edit?job=" + job, "timeline", "inbox", "fleet", "events", "events?type=issue"} {
+		var slowest time.Duration
+		for range 10 {
+			slowest = max(slowest, timed(func() { read(browser.Get(base + path)) }))
+		}
+		atMost("the slowest of ten loads of /"+strings.ReplaceAll(path, job, "JOB"), millis(slowest), "ms", 100)
+	}
+}

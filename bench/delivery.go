@@ -1,0 +1,72 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/katacron/katacron/cron"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func (b *bench) readable(k *kata, job proto.UID, occurrence time.Time) bool {
+	_, err := k.fleet.Issue(b.ctx, proto.DeriveUID(job, occurrence).String())
+	if err != nil && proto.AsError(err).Code != proto.CodeNotFound {
+		check(err)
+	}
+	return err == nil
+}
+
+func deliverAtOnce(b *bench) {
+	const jobs = 1000
+	b.part(func(b *bench) {
+		k := b.newHub()
+		due := time.Now().Add(time.Minute + 3*time.Second).Truncate(time.Minute)
+		all, _ := b.putJobs(k, jobs, b.nativeJobs(k, func(int) proto.Trigger {
+			return proto.Trigger{Kind: proto.TriggerCron, Cron: fmt.Sprintf("%d * * * *", due.UTC().Minute()), Timezone: "America/New_York"}
+		}))
+		require(time.Now().Before(due), "the jobs were not made before they were due")
+		// An issue's ID is its event's. Each delivery is two events: the child and the checkpoint.
+		marker := must(k.fleet.CreateIssue(b.ctx, proto.CreateIssueRequest{Title: "Marker"}, "")).Issue.ID
+		last := client.EventsOptions{AfterID: marker + 2*jobs - 1, Limit: 1}
+		defer b.profile(k, "")()
+		b.sleep(time.Until(due))
+		b.await("the last child", 2*time.Millisecond, func() bool { return len(must(k.fleet.Events(b.ctx, last)).Events) > 0 })
+		took := time.Since(due)
+		for _, o := range all {
+			require(b.readable(k, o.JobUID, due), "job %s has no child", o.JobUID)
+		}
+		atMost("1,000 native jobs due at once: the last child is readable", millis(took), "ms", 150)
+	})
+	if hasPeer("temporal") {
+		report("Temporal: the last workflow is listed", millis(b.temporalAtOnce(jobs)), "ms")
+	}
+}
+
+func catchUp(b *bench) {
+	const occurrences = 100_000
+	b.part(func(b *bench) {
+		k, now := b.newHub(), time.Now().Truncate(time.Second)
+		definition := b.nativeJobs(k, func(int) proto.Trigger { return proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60} })(0)
+		definition.Enabled = false
+		job := proto.NewUID(now)
+		b.prepare(k, func() time.Time { return now.Add(-occurrences * time.Minute) }, func(store *fold.Store, project proto.UID) {
+			check(store.Update(b.ctx, func(tx *fold.Tx) error {
+				_, err := cron.Put(tx, cron.Target{Project: project, UID: job, Actor: "worker"}, proto.DefinitionRequest[proto.JobDefinition]{Name: "behind", Definition: definition})
+				return err
+			}))
+		})
+		k = b.serve(k.home)
+		defer b.profile(k, "")()
+		took := timed(func() {
+			must(k.fleet.ResumeJob(b.ctx, job, proto.ResumeRequest{}))
+			b.await("the last child", 20*time.Millisecond, func() bool { return b.readable(k, job, now) })
+		})
+		require(must(k.fleet.Issue(b.ctx, proto.DeriveUID(job, now).String())).Issue.ID > occurrences, "some occurrences were passed over")
+		atLeast("catching up 100,000 occurrences of one job", occurrences/took.Seconds(), "a second", 15_000)
+	})
+	if hasPeer("temporal") {
+		report("Temporal's backfill, over its first 20 seconds", b.temporalCatchUp(occurrences), "a second")
+	}
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+type process struct {
+	cmd    *exec.Cmd
+	log    string
+	exited chan struct{}
+}
+
+// start runs a program until the scenario ends.
+func (b *bench) start(env []string, program string, args ...string) *process {
+	p := &process{cmd: exec.Command(program, args...), log: filepath.Join(b.tempDir(), "log"), exited: make(chan struct{})}
+	log := must(os.Create(p.log))
+	defer log.Close()
+	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = append([]string{"HOME=" + filepath.Dir(p.log)}, env...), log, log
+	check(p.cmd.Start())
+	go func() { _ = p.cmd.Wait(); close(p.exited) }()
+	b.cleanup(func() { p.end(syscall.SIGKILL) })
+	return p
+}
+
+func (p *process) end(signal syscall.Signal) {
+	_ = p.cmd.Process.Signal(signal) // it may have ended already
+	<-p.exited
+}
+
+func (p *process) said() string { return string(must(os.ReadFile(p.log))) }
+
+func (p *process) requireAlive() {
+	select {
+	case <-p.exited:
+		require(false, "%s ended: %s", p.cmd.Path, p.said())
+	default:
+	}
+}
+
+// memory returns the anonymous resident memory in MiB, or 0 once the process has ended.
+// That leaves out a database's mapped pages, which the kernel takes back at need.
+func (p *process) memory() float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	_, rest, _ := strings.Cut(string(status), "RssAnon:")
+	var kibibytes float64
+	_, _ = fmt.Sscan(rest, &kibibytes)
+	return kibibytes / 1024
+}
+
+// peakMemory samples memory until the returned function is called, which gives the highest.
+func (p *process) peakMemory() func() float64 {
+	stop, result := make(chan struct{}), make(chan float64, 1)
+	go func() {
+		for peak := p.memory(); ; peak = max(peak, p.memory()) {
+			select {
+			case <-time.After(20 * time.Millisecond):
+			case <-stop:
+				result <- peak
+				return
+			}
+		}
+	}()
+	return func() float64 { close(stop); return <-result }
+}
+
+// cpuTime returns the user and system time, which Linux counts in hundredths of a second.
+func (p *process) cpuTime() (used time.Duration) {
+	_, afterName, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.cmd.Process.Pid)))), ") ")
+	for _, ticks := range strings.Fields(afterName)[11:13] {
+		used += time.Duration(must(strconv.Atoi(ticks))) * 10 * time.Millisecond
+	}
+	return used
+}
+
+// idle lets a process come to rest and then watches it. It returns its share of a core in percent, and its peak memory.
+func (b *bench) idle(p *process) (percent, mebibytes float64) {
+	const watched = 30 * time.Second
+	b.sleep(10 * time.Second)
+	before, peak := p.cpuTime(), p.peakMemory()
+	b.sleep(watched)
+	return 100 * float64(p.cpuTime()-before) / float64(watched), peak()
+}
