@@ -12,7 +12,7 @@ import (
 
 func (b *bench) readable(k *kata, job proto.UID, occurrence time.Time) bool {
 	_, err := k.fleet.Issue(b.ctx, proto.DeriveUID(job, occurrence).String())
-	if err != nil && proto.AsError(err).Code != proto.CodeNotFound {
+	if err != nil && proto.AsError(err).Code != proto.CodeIssueNotFound {
 		check(err)
 	}
 	return err == nil

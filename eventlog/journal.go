@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"math/rand/v2"
+	"slices"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -14,12 +16,13 @@ import (
 // as one value, and reads find them in the overlay. The commit that would overfill
 // the journal writes them all to their tables instead, and empties it.
 //
-// An entry's key is the ID of its transaction, which no other ever has. Its checksum
-// covers its place, and the bucket's sequence counts the entries, so none can go missing unnoticed.
+// An entry's key is the journal's name, which is drawn anew after each emptying, and the entry's
+// number. Its checksum covers that number, and the bucket's sequence counts the entries, so none
+// can go missing unnoticed.
 var journalTable = Table{Name: "log.journal"}
 
 const (
-	// maxJournal bounds the overlay's memory, the longest pause of the writer, and start-up after a crash.
+	// maxJournal bounds the overlay's memory, the longest commit, and start-up after a crash.
 	maxJournal = 2 << 20
 	// A commit above maxJournalEntry shares enough pages by itself, and is not worth writing twice.
 	maxJournalEntry = 256 << 10
@@ -32,7 +35,12 @@ const (
 	flagDeleted
 )
 
-func (c *change) size() int { return 4 + len(c.table.Name) + len(c.key) + len(c.value) }
+func sizeOf(changes []change) (size int) {
+	for _, c := range changes {
+		size += 5 + len(c.table.Name) + len(c.key) + len(c.value)
+	}
+	return size
+}
 
 func appendField[S string | []byte](b []byte, field S) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(field))), field...)
@@ -40,8 +48,8 @@ func appendField[S string | []byte](b []byte, field S) []byte {
 
 func entrySum(n uint64, changes []byte) uint32 { return crc32.ChecksumIEEE(changes) ^ uint32(n) }
 
-func encodeEntry(n uint64, changes []change, size int) []byte {
-	b := make([]byte, 0, size+len(changes)+crc32.Size)
+func encodeEntry(n uint64, changes []change) []byte {
+	b := make([]byte, 0, sizeOf(changes)+crc32.Size)
 	for _, c := range changes {
 		var flags byte
 		if c.table.Ascending {
@@ -76,7 +84,7 @@ func decodeEntry(n uint64, b []byte) (changes []change, ok bool) {
 		if flags&flagDeleted != 0 {
 			fields[2] = nil
 		}
-		changes = append(changes, change{Table{Name: string(fields[0]), Ascending: flags&flagAscending != 0}, entry{fields[1], fields[2]}})
+		changes = append(changes, change{Table{Name: string(fields[0]), Ascending: flags&flagAscending != 0}, &entry{fields[1], fields[2]}})
 	}
 	return changes, true
 }
@@ -88,7 +96,6 @@ func (t *Tx) readJournal() *overlay {
 		t.Fail(fmt.Errorf("%w: its journal cannot be found", ErrDamaged))
 	}
 	key, value := c.First()
-	o.first = bytes.Clone(key)
 	for n := uint64(1); n <= c.Bucket().Sequence() || key != nil; n++ {
 		changes, ok := decodeEntry(n, bytes.Clone(value))
 		if !ok || n > c.Bucket().Sequence() {
@@ -97,7 +104,7 @@ func (t *Tx) readJournal() *overlay {
 		for _, change := range changes {
 			o.apply(change)
 		}
-		o.size += len(value)
+		o.journal, o.size = binary.BigEndian.Uint64(key), o.size+len(value)
 		key, value = c.Next()
 	}
 	return o
@@ -106,42 +113,48 @@ func (t *Tx) readJournal() *overlay {
 // overlaid returns a transaction that sees o, which was published before tx began. If
 // o has been written to the tables since, they alone are a whole state, and a later one.
 func (l *Log) overlaid(tx *bolt.Tx, o *overlay) *Tx {
-	t := &Tx{log: l, tx: tx, overlay: new(overlay)}
-	if o.first != nil && t.stored(journalTable, o.first) != nil {
-		t.overlay = o
+	t := &Tx{log: l, tx: tx, overlay: o}
+	if o.journal != 0 && t.stored(journalTable, o.entryKey(1)) == nil {
+		t.overlay = new(overlay)
 	}
 	return t
 }
 
-// save puts the transaction's changes in the file, and returns the overlay that holds once it commits.
-func (t *Tx) save() (*overlay, error) {
-	size, direct := 0, false
-	for _, c := range t.changes {
-		size += c.size()
-		// The journal has no form for a Drop, and the format is read before it is.
-		direct = direct || c.key == nil || c.table == metaTable && string(c.key) == formatKey
+// account counts a commit's changes against the journal's room, and
+// reports whether that commit must settle the overlay instead of adding an entry.
+func (o *overlay) account(changes []change) (settles bool) {
+	size := sizeOf(changes)
+	if size == 0 {
+		return false
 	}
-	if direct || size > maxJournalEntry || t.overlay.size+size > maxJournal {
-		return new(overlay), t.overlay.settle(t.tx)
+	if o.size += size; o.journal == 0 {
+		o.journal = rand.Uint64() | 1 //nolint:gosec // not a secret
 	}
-	journal := t.tx.Bucket([]byte(journalTable.Name))
+	// The journal has no form for a Drop, and the format is read before it is.
+	return size > maxJournalEntry || o.size > maxJournal || slices.ContainsFunc(changes, func(c change) bool {
+		return c.key == nil || c.table == metaTable && string(c.key) == formatKey
+	})
+}
+
+func (o *overlay) record(tx *bolt.Tx, changes []change) error {
+	journal := tx.Bucket([]byte(journalTable.Name))
 	n, err := journal.NextSequence()
 	if err != nil {
-		return nil, err
-	}
-	key := seqKey(int64(t.tx.ID()))
-	if t.overlay.size += size; t.overlay.first == nil {
-		t.overlay.first = key
+		return err
 	}
 	journal.FillPercent = 1
-	return t.overlay, journal.Put(key, encodeEntry(n, t.changes, size))
+	return journal.Put(o.entryKey(n), encodeEntry(n, changes))
+}
+
+func (o *overlay) entryKey(n uint64) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), o.journal), n)
 }
 
 // settle writes the overlay to the tables, and empties the journal.
 func (o *overlay) settle(tx *bolt.Tx) error {
 	name := []byte(journalTable.Name)
 	err := o.writeTo(tx)
-	if err == nil && o.first != nil {
+	if err == nil && tx.Bucket(name) != nil {
 		err = tx.DeleteBucket(name)
 	}
 	if err == nil {

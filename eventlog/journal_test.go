@@ -97,7 +97,7 @@ func TestAJournalIsReadWithoutChangeAndEmptiedByAWriter(t *testing.T) {
 	for _, step := range []struct{ readOnly, journal bool }{{true, true}, {false, true}, {true, false}} {
 		l, err := Open(path, Options{ReadOnly: step.readOnly})
 		must(t, err)
-		if got := l.overlay.Load().first != nil; got != step.journal {
+		if got := l.overlay.Load().journal != 0; got != step.journal {
 			t.Errorf("%+v: has a journal = %t", step, got)
 		}
 		wantStream(t, l, stream, "a", "b")

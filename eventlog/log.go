@@ -34,31 +34,13 @@ const (
 	lockTimeout = 500 * time.Millisecond
 )
 
-var (
-	// ErrLocked means that another process has the file open.
-	ErrLocked = errors.New("the database is in use by another process")
-	// ErrDamaged means that the file does not hold what was written to it.
-	ErrDamaged error = damaged{}
-	// ErrClosed means that the log was closed before a write was taken.
-	ErrClosed = errors.New("the log is closed")
-)
-
-type damaged struct{}
-
-func (damaged) Error() string { return "the database is damaged" }
-
-// Hint is the way forward that proto.AsError passes on.
-func (damaged) Hint() string {
-	return "stop the daemon and run `kata rebuild`, which mends all but the events themselves; if it cannot, restore a backup with `kata import --force`; both keep the damaged file"
-}
-
 // Options says how to open a log.
 type Options struct {
 	// ReadOnly opens an existing file without changing it.
 	ReadOnly bool
 	// Scratch leaves out fsync until Close, for a file that nobody relies on before then.
 	Scratch bool
-	// Committed, if set, is told how long each transaction that wrote took. It runs on the writer.
+	// Committed, if set, is told how long each transaction that wrote took. It must not block.
 	Committed func(time.Duration)
 }
 
@@ -70,15 +52,19 @@ type Log struct {
 	committed func(time.Duration)
 	// unchecked has the header of each table that checkForReading has yet to pass.
 	unchecked sync.Map
-	overlay   atomic.Pointer[overlay]
-	// These are the writer's, until it has stopped.
+	// overlay is what is on disk, and committing what is on its way there.
+	overlay    atomic.Pointer[overlay]
+	committing atomic.Pointer[group]
+
+	turn       token // held to run a write; it guards the next three
+	forming    *group
+	lastDone   chan struct{}
+	unwritable error
+
+	disk           token // held to commit; it guards the next two, and is taken before turn
 	wrote, inDoubt bool
 
-	mu      sync.Mutex
-	waiting []*write
-	closed  bool
-	wake    chan struct{} // holds a token while waiting or closed needs a look
-	stopped chan struct{}
+	closing sync.Once
 }
 
 // Open opens the log at path, creating it unless opts says ReadOnly.
@@ -87,9 +73,11 @@ func Open(path string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{db: db, file: file, pageSize: db.Info().PageSize, committed: opts.Committed, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	l := &Log{db: db, file: file, pageSize: db.Info().PageSize, committed: opts.Committed, turn: make(token, 1), disk: make(token, 1)}
 	l.overlay.Store(new(overlay))
-	go l.writeAll()
+	if opts.ReadOnly {
+		l.unwritable = bolterrors.ErrDatabaseReadOnly
+	}
 	if err := l.checkFormat(opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), l.Close())
 	}
@@ -192,20 +180,23 @@ func finish(db *bolt.DB, o *overlay) error {
 }
 
 // Close finishes the writes that were taken and releases the file.
-func (l *Log) Close() error {
-	l.mu.Lock()
-	again := l.closed
-	l.closed = true
-	l.mu.Unlock()
-	l.signal()
-	<-l.stopped
-	if again {
-		return nil
+func (l *Log) Close() (err error) {
+	l.turn.take()
+	last := l.lastDone
+	l.unwritable = ErrClosed
+	l.turn.give()
+	if last != nil {
+		<-last
 	}
+	l.closing.Do(func() { err = l.release() })
+	return err
+}
+
+func (l *Log) release() error {
 	if info, err := l.file.Stat(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 {
 		return l.db.Close() // a file that has been removed is not worth a sync
 	}
-	if o := l.overlay.Load(); (l.wrote || o.first != nil) && !l.inDoubt && !l.db.IsReadOnly() {
+	if o := l.overlay.Load(); (l.wrote || o.journal != 0) && !l.inDoubt && !l.db.IsReadOnly() {
 		_ = finish(l.db, o) // every write is on disk without it
 	}
 	var err error

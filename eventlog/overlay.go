@@ -9,8 +9,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// Small nodes, since each commit copies those on the way to what it changes.
-const treeDegree = 8
+// Each commit copies the nodes on the way to what it changes, so they are small, and hold pointers.
+const treeDegree = 16
 
 // entry is a key's new value, which is nil if the key was deleted.
 type entry struct{ key, value []byte }
@@ -18,17 +18,17 @@ type entry struct{ key, value []byte }
 // change is one Put or Delete or, with a nil key, one Drop.
 type change struct {
 	table Table
-	entry
+	*entry
 }
 
 // overlay is the changes that have yet to reach their tables in the file. Once
-// published it never changes, so it is a snapshot: the writer works on a fork.
+// published it never changes, so it is a snapshot: writes work on a fork.
 type overlay struct {
 	tables     map[string]*changedTable
 	generation int
-	// first is the key of the oldest journal entry that it stands for, and size the bytes of them all.
-	first []byte
-	size  int
+	// journal names the entries that it stands for, and size is their bytes. Both are zero for none.
+	journal uint64
+	size    int
 }
 
 type changedTable struct {
@@ -37,11 +37,11 @@ type changedTable struct {
 	generation int
 	// dropped hides what the file holds.
 	dropped bool
-	entries *btree.BTreeG[entry]
+	entries *btree.BTreeG[*entry]
 }
 
 func (o *overlay) fork() *overlay {
-	fork := &overlay{tables: make(map[string]*changedTable, len(o.tables)), generation: o.generation + 1, first: o.first, size: o.size}
+	fork := &overlay{tables: make(map[string]*changedTable, len(o.tables)), generation: o.generation + 1, journal: o.journal, size: o.size}
 	maps.Copy(fork.tables, o.tables)
 	return fork
 }
@@ -51,7 +51,7 @@ func (o *overlay) apply(c change) {
 	table := o.tables[c.table.Name]
 	switch {
 	case table == nil || c.key == nil:
-		inOrder := func(a, b entry) bool { return bytes.Compare(a.key, b.key) < 0 }
+		inOrder := func(a, b *entry) bool { return bytes.Compare(a.key, b.key) < 0 }
 		table = &changedTable{Table: c.table, generation: o.generation, dropped: c.key == nil, entries: btree.NewG(treeDegree, inOrder)}
 		o.tables[c.table.Name] = table
 	case table.generation != o.generation:
@@ -88,7 +88,7 @@ func (t *changedTable) writeTo(tx *bolt.Tx) (err error) {
 	if t.Ascending {
 		b.FillPercent = 0.95
 	}
-	t.entries.Ascend(func(e entry) bool {
+	t.entries.Ascend(func(e *entry) bool {
 		if e.value == nil {
 			err = b.Delete(e.key)
 		} else {

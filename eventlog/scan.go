@@ -24,7 +24,7 @@ func (t *Tx) Ascend(table Table, prefix, after []byte) iter.Seq2[[]byte, []byte]
 			s.step = c.Next
 		}
 		if changed != nil {
-			changed.entries.AscendGreaterOrEqual(entry{key: start}, s.merge)
+			changed.entries.AscendGreaterOrEqual(&entry{key: start}, s.merge)
 		}
 		s.storedBefore(nil)
 	}
@@ -48,7 +48,7 @@ func (t *Tx) Descend(table Table, prefix, before []byte) iter.Seq2[[]byte, []byt
 		case end == nil:
 			changed.entries.Descend(s.merge)
 		default:
-			changed.entries.DescendLessOrEqual(entry{key: end}, func(e entry) bool { return bytes.Equal(e.key, end) || s.merge(e) })
+			changed.entries.DescendLessOrEqual(&entry{key: end}, func(e *entry) bool { return bytes.Equal(e.key, end) || s.merge(e) })
 		}
 		s.storedBefore(nil)
 	}
@@ -109,12 +109,12 @@ func (s *scan) storedBefore(key []byte) {
 	}
 }
 
-func (s *scan) merge(e entry) bool {
+func (s *scan) merge(e *entry) bool {
 	if s.storedBefore(e.key); s.stopped {
 		return false
 	}
 	if bytes.Equal(s.key, e.key) {
 		s.key, s.value = s.step()
 	}
-	return s.offer(e)
+	return s.offer(*e)
 }

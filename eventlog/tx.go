@@ -24,7 +24,10 @@ type Tx struct {
 	overlay *overlay
 	cursors map[string]*bolt.Cursor // for lookups; nil for a table that the file lacks
 
-	changes []change
+	sought entry // spares each lookup an allocation
+
+	writable  bool
+	changes   []change
 	appended  Position // the head, if this transaction made it
 	committed []func()
 }
@@ -43,8 +46,8 @@ var metaTable = Table{Name: "log.meta"}
 // Fail ends the View or Update at once with err.
 func (t *Tx) Fail(err error) { panic(failure{err}) }
 
-// OnCommit runs fn on the writer, once the transaction is on disk and before
-// its writes are answered. fn must not block or write.
+// OnCommit runs fn once the transaction is on disk and before it is answered. Such
+// functions run one at a time, in the order of their writes, and must not block or write.
 func (t *Tx) OnCommit(fn func()) { t.committed = append(t.committed, fn) }
 
 // cursor returns a cursor on a table as the file holds it, or nil. The next lookup moves it.
@@ -106,8 +109,11 @@ func (t *Tx) ReadAhead() (stop func()) {
 // Get returns the value at key, or nil.
 func (t *Tx) Get(table Table, key []byte) []byte {
 	if changed := t.overlay.tables[table.Name]; changed != nil {
-		if e, ok := changed.entries.Get(entry{key: key}); ok || changed.dropped {
+		t.sought.key = key
+		if e, ok := changed.entries.Get(&t.sought); ok {
 			return e.value
+		} else if changed.dropped {
+			return nil
 		}
 	}
 	return t.stored(table, key)
@@ -130,23 +136,23 @@ func (t *Tx) Put(table Table, key, value []byte) {
 		t.Fail(fmt.Errorf("table %.80q cannot hold a key of %d bytes with a value of %d", table.Name, len(key), len(value)))
 	}
 	both := slices.Concat(key, value)
-	t.change(change{table, entry{both[:len(key):len(key)], both[len(key):len(both):len(both)]}})
+	t.change(change{table, &entry{both[:len(key):len(key)], both[len(key):len(both):len(both)]}})
 }
 
 // Delete removes key, if it is there.
 func (t *Tx) Delete(table Table, key []byte) {
 	if t.Get(table, key) != nil {
-		t.change(change{table, entry{key: bytes.Clone(key)}})
+		t.change(change{table, &entry{key: bytes.Clone(key)}})
 	}
 }
 
 // Drop removes every key.
 func (t *Tx) Drop(table Table) {
-	t.change(change{table: table})
+	t.change(change{table, new(entry)})
 }
 
 func (t *Tx) change(c change) {
-	if !t.tx.Writable() {
+	if !t.writable {
 		t.Fail(bolterrors.ErrTxNotWritable)
 	}
 	t.overlay.apply(c)

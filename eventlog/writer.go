@@ -2,164 +2,161 @@ package eventlog
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"runtime"
-	"runtime/debug"
-	"slices"
-	"strings"
-	"syscall"
 	"time"
 
-	"github.com/katacron/katacron/proto"
+	bolt "go.etcd.io/bbolt"
 )
 
-// maxGroup bounds how long the first write of a group waits for the last.
-const maxGroup = 512
+// Writes run one at a time against the overlay, each on its caller's goroutine. Those that run
+// while one group is on its way to the disk form the next, which its first member commits.
 
-type write struct {
-	ctx  context.Context
-	fn   func(*Tx) error
+// token is a lock that serves its waiters in order.
+type token chan struct{}
+
+func (t token) take() { t <- struct{}{} }
+func (t token) give() { <-t }
+
+// group is the writes that share a commit.
+type group struct {
+	Tx
+	// base is the state that its first write saw. That was after's, if it was not yet on disk.
+	base  *overlay
+	after *group
+
 	err  error
 	done chan struct{}
 }
 
-// Update runs fn in the one writer's next transaction, together with every
-// other write that is waiting, and returns once that is on disk.
+// Update runs fn after every earlier write and apart from all others, and returns once
+// all that fn saw and did is on disk. Concurrent writes share a commit.
 //
 // If fn returns an error, nothing it did is kept. The commit can still fail
 // after fn has returned, so fn should have no effect outside tx but to assign its results.
 func (l *Log) Update(ctx context.Context, fn func(*Tx) error) error {
-	w := &write{ctx: ctx, fn: fn, done: make(chan struct{})}
-	l.mu.Lock()
-	if l.closed {
-		l.mu.Unlock()
-		return ErrClosed
+	l.turn.take()
+	if l.unwritable != nil {
+		defer l.turn.give()
+		return l.unwritable
 	}
-	l.waiting = append(l.waiting, w)
-	l.mu.Unlock()
-	l.signal()
-	<-w.done
-	return w.err
+	g, leads := l.forming, l.forming == nil
+	if leads {
+		g = l.newGroup()
+	}
+	err := ctx.Err()
+	if err == nil {
+		err = g.run(fn)
+	}
+	if leads {
+		l.lead(g)
+	} else {
+		l.turn.give()
+		<-g.done
+	}
+	if g.err != nil {
+		return g.err // refusals fail too: they may rest on changes that were not kept
+	}
+	return err
 }
 
-func (l *Log) signal() {
+func (l *Log) newGroup() *group {
+	g := &group{after: l.committing.Load(), done: make(chan struct{})}
+	if g.base = l.overlay.Load(); g.after != nil {
+		g.base = g.after.overlay
+	}
+	g.Tx = Tx{log: l, overlay: g.base.fork(), writable: true}
+	l.forming, l.lastDone = g, g.done
+	return g
+}
+
+// run reads the file under the group's overlay. That holds whether or not the
+// group before it has settled meanwhile, since the overlay has those changes too.
+func (g *group) run(fn func(*Tx) error) error {
+	changes, hooks := len(g.changes), len(g.committed)
+	err := guard(func() error {
+		return g.log.db.View(func(tx *bolt.Tx) error {
+			g.tx = tx
+			clear(g.cursors)
+			return fn(&g.Tx)
+		})
+	})
+	if err == nil {
+		return nil
+	}
+	if g.committed = g.committed[:hooks]; len(g.changes) > changes {
+		g.changes, g.appended = g.changes[:changes], Position{}
+		g.replayOn(g.base)
+	}
+	return err
+}
+
+func (g *group) replayOn(base *overlay) {
+	g.overlay = base.fork()
+	for _, c := range g.changes {
+		g.overlay.apply(c)
+	}
+}
+
+// lead commits g, which takes more writes until the disk is free. It gives up the caller's turn.
+func (l *Log) lead(g *group) {
 	select {
-	case l.wake <- struct{}{}:
+	case l.disk <- struct{}{}:
 	default:
+		l.turn.give()
+		l.disk.take()
+		l.turn.take()
+	}
+	defer close(g.done)
+	defer l.disk.give()
+	after := g.after
+	l.forming, g.after = nil, nil
+	if after != nil && after.err != nil {
+		g.err = after.err
+		l.turn.give()
+		return
+	}
+	if stored := l.overlay.Load(); stored != g.base {
+		g.replayOn(stored) // the overlay has settled, and must not be carried on
+	}
+	settles := g.overlay.account(g.changes)
+	l.committing.Store(g)
+	l.turn.give()
+
+	defer l.committing.Store(nil)
+	if err := guard(func() error { return l.commit(g, settles) }); err != nil {
+		g.err = writeError(err)
+		l.reload()
 	}
 }
 
-func (l *Log) writeAll() {
-	defer close(l.stopped)
-	for range l.wake {
-		// Requests that are ready to run get to join this commit. With none, it costs nothing.
-		runtime.Gosched()
-		l.mu.Lock()
-		waiting, closed := l.waiting, l.closed
-		l.waiting = nil
-		l.mu.Unlock()
-		for group := range slices.Chunk(waiting, maxGroup) {
-			l.writeGroup(group)
-		}
-		if closed {
-			return
-		}
+func (l *Log) commit(g *group, settles bool) error {
+	start, next := time.Now(), g.overlay
+	var err error
+	switch {
+	case settles:
+		next, err = new(overlay), l.db.Update(g.overlay.settle)
+	case len(g.changes) > 0:
+		err = l.db.Update(func(tx *bolt.Tx) error { return g.overlay.record(tx, g.changes) })
 	}
-}
-
-func (l *Log) writeGroup(group []*write) {
-	err := guard(func() error { return l.commit(group) })
-	// A commit that failed may yet have reached the file.
-	l.inDoubt = err != nil
-	for _, w := range group {
-		if err != nil {
-			// Refusals fail too: they may rest on changes that were not kept.
-			w.err = writeError(err)
-		}
-		close(w.done)
-	}
-}
-
-// writeError tells a full disk from other failures. It goes by the text, since
-// bbolt does not wrap the cause when it cannot grow its file.
-func writeError(err error) error {
-	for _, full := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
-		if strings.HasSuffix(err.Error(), full.Error()) {
-			return proto.Errorf(proto.CodeStorageFull, "the disk is full, so the write was not taken: %v", full).
-				WithHint("free some space; reads go on meanwhile, and writes resume by themselves")
-		}
-	}
-	return fmt.Errorf("write to the database: %w", err)
-}
-
-// commit runs the group in one transaction.
-func (l *Log) commit(group []*write) error {
-	start := time.Now()
-	btx, err := l.db.Begin(true)
 	if err != nil {
 		return err
 	}
-	defer btx.Rollback() //nolint:errcheck // after Commit it reports only that the transaction is over
-	tx := &Tx{log: l, tx: btx}
-	if l.inDoubt {
-		l.overlay.Store(tx.readJournal())
-	}
-	tx.overlay = l.overlay.Load().fork()
-	for _, w := range group {
-		changes, hooks := len(tx.changes), len(tx.committed)
-		if w.err = w.ctx.Err(); w.err == nil {
-			w.err = guard(func() error { return w.fn(tx) })
-		}
-		if w.err != nil {
-			tx.keep(changes, hooks)
-		}
-	}
-	if len(tx.changes) > 0 {
-		next, err := tx.save()
-		if err == nil {
-			err = btx.Commit()
-		}
-		if err != nil {
-			return err
-		}
-		l.overlay.Store(next)
+	l.overlay.Store(next)
+	if len(g.changes) > 0 {
 		if l.wrote = true; l.committed != nil {
 			l.committed(time.Since(start))
 		}
 	}
-	for _, hook := range tx.committed {
+	for _, hook := range g.committed {
 		hook()
 	}
 	return nil
 }
 
-// keep undoes all but the transaction's first changes and hooks.
-func (t *Tx) keep(changes, hooks int) {
-	if t.committed = t.committed[:hooks]; len(t.changes) == changes {
-		return
+// reload takes the overlay from the file, which a commit that failed may yet have reached.
+func (l *Log) reload() {
+	l.turn.take()
+	defer l.turn.give()
+	if err := l.View(func(tx *Tx) error { l.overlay.Store(tx.readJournal()); return nil }); err != nil {
+		l.unwritable, l.inDoubt = err, true
 	}
-	t.changes, t.overlay, t.appended = t.changes[:changes], t.log.overlay.Load().fork(), Position{}
-	for _, c := range t.changes {
-		t.overlay.apply(c)
-	}
-}
-
-// failure is the panic with which Tx.Fail unwinds to guard.
-type failure struct{ err error }
-
-// guard turns a panic into an error. bbolt panics on a page that makes no
-// sense, and a file cut short faults in its memory map.
-func guard(fn func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case failure:
-			err = cause.err
-		default:
-			err = errors.Join(fmt.Errorf("%w, or this is a bug in kata: %v", ErrDamaged, cause), err)
-		}
-	}()
-	return fn()
 }

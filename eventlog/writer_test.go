@@ -3,50 +3,50 @@ package eventlog
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 )
 
-// together keeps the writer busy until all the calls are waiting, in order, and
+// together keeps the disk busy until all the calls are waiting, in order, and
 // returns their errors.
 func together(t *testing.T, l *Log, calls ...func() error) []error {
 	t.Helper()
-	gate := make(chan struct{})
-	calls = slices.Insert(calls, 0, writing(t.Context(), l, func(*Tx) error { <-gate; return nil }))
+	l.disk.take()
 	errs := make([]error, len(calls))
 	var callers sync.WaitGroup
 	for i, call := range calls {
 		callers.Go(func() { errs[i] = call() })
 		synctest.Wait()
 	}
-	close(gate)
+	l.disk.give()
 	callers.Wait()
-	return errs[1:]
+	return errs
 }
 
 func writing(ctx context.Context, l *Log, fn func(*Tx) error) func() error {
 	return func() error { return l.Update(ctx, fn) }
 }
 
-func TestWaitingWritesShareACommitInOrderUpToTheBound(t *testing.T) {
+func TestWaitingWritesShareACommitInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := open(t, tempPath(t))
 		var calls []func() error
 		var texts []string
-		sizes := map[int]int{}
-		for i := range maxGroup + 3 {
+		commits := 0
+		l.committed = func(time.Duration) { commits++ }
+		for i := range 100 {
 			texts = append(texts, strconv.Itoa(i))
-			calls = append(calls, writing(t.Context(), l, func(tx *Tx) error {
-				sizes[tx.tx.ID()]++
-				return appending(strconv.Itoa(i))(tx)
-			}))
+			calls = append(calls, writing(t.Context(), l, appending(strconv.Itoa(i))))
 		}
 		must(t, errors.Join(together(t, l, calls...)...))
-		if len(sizes) != 2 {
-			t.Errorf("writes in each transaction: %v, want %d and 3", sizes, maxGroup)
+		if commits != 1 {
+			t.Errorf("got %d commits, want one", commits)
 		}
 		wantStream(t, l, stream, texts...)
 	})
@@ -106,9 +106,10 @@ func TestAWriteCancelledWhileWaitingNeverRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := open(t, tempPath(t))
 		ctx, cancel := context.WithCancel(t.Context())
-		errs := together(t, l, writing(ctx, l, appending("cancelled")), writing(t.Context(), l, appending("kept")), func() error { cancel(); return nil })
-		if !errors.Is(errs[0], context.Canceled) {
-			t.Errorf("got error %v, want it cancelled", errs[0])
+		slow := func(tx *Tx) error { <-ctx.Done(); return appending("kept")(tx) }
+		errs := together(t, l, writing(t.Context(), l, slow), writing(ctx, l, appending("cancelled")), func() error { cancel(); return nil })
+		if !errors.Is(errs[1], context.Canceled) {
+			t.Errorf("got error %v, want it cancelled", errs[1])
 		}
 		wantStream(t, l, stream, "kept")
 	})
@@ -124,4 +125,82 @@ func TestCloseFinishesTheWritesTakenAndRefusesLaterOnes(t *testing.T) {
 		}
 		wantStream(t, open(t, path), stream, "taken")
 	})
+}
+
+// behind runs second while first, which has run, is held up on its way to the disk.
+func behind(t *testing.T, l *Log, first, second func(*Tx) error) (errs [2]error) {
+	t.Helper()
+	obstacle, err := l.db.Begin(true)
+	must(t, err)
+	var callers sync.WaitGroup
+	callers.Go(func() { errs[0] = l.Update(t.Context(), first) })
+	for l.committing.Load() == nil {
+		runtime.Gosched()
+	}
+	ran := make(chan struct{})
+	callers.Go(func() {
+		errs[1] = l.Update(t.Context(), func(tx *Tx) error { defer close(ran); return second(tx) })
+	})
+	<-ran
+	wantStream(t, l, stream)
+	must(t, obstacle.Rollback())
+	callers.Wait()
+	return errs
+}
+
+func TestAWriteBuildsOnOneThatIsNotYetOnDiskAndThatNoReadSees(t *testing.T) {
+	for name, first := range map[string]string{"in the journal": "first", "settling": strings.Repeat("x", maxJournalEntry)} {
+		t.Run(name, func(t *testing.T) {
+			l := open(t, tempPath(t))
+			errs := behind(t, l, appending(first), appending(first, "second"))
+			must(t, errors.Join(errs[:]...))
+			if size := l.overlay.Load().size; size >= maxJournalEntry {
+				t.Errorf("the overlay still holds %d bytes", size)
+			}
+			wantStream(t, l, stream, first, "second")
+			wantStream(t, open(t, crashed(t, l)), stream, first, "second")
+		})
+	}
+}
+
+func TestAFailedCommitFailsTheWritesThatSawItAndNoLaterOne(t *testing.T) {
+	huge := strings.Repeat("x", 4*growthStep)
+	for name, second := range map[string]string{"a new event": "second", "a retry, which changes nothing": huge} {
+		t.Run(name, func(t *testing.T) {
+			l := open(t, tempPath(t))
+			l.db.MaxSize = 3 * growthStep
+			if errs := behind(t, l, appending(huge), appending(second)); errs[0] == nil || errs[1] == nil {
+				t.Errorf("got errors %v, want both to fail", errs)
+			}
+			add(t, l, "later")
+			wantStream(t, l, stream, "later")
+			wantStream(t, open(t, crashed(t, l)), stream, "later")
+		})
+	}
+}
+
+func TestConcurrentIncrementsAreEachKeptOnce(t *testing.T) {
+	const writers, each = 8, 150
+	l, key := open(t, tempPath(t)), []byte("count")
+	var callers sync.WaitGroup
+	for range writers {
+		callers.Go(func() {
+			for i := range each {
+				if err := l.Update(t.Context(), func(tx *Tx) error {
+					tx.Put(notes, key, append(slices.Clone(tx.Get(notes, key)), 1))
+					tx.Put(notes, []byte("ballast"), make([]byte, i%7*10_000))
+					return nil
+				}); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	callers.Wait()
+	must(t, open(t, crashed(t, l)).View(func(tx *Tx) error {
+		if got := len(tx.Get(notes, key)); got != writers*each {
+			t.Errorf("counted %d, want %d", got, writers*each)
+		}
+		return nil
+	}))
 }

@@ -1,0 +1,60 @@
+package eventlog
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/katacron/katacron/proto"
+)
+
+var (
+	// ErrLocked means that another process has the file open.
+	ErrLocked = errors.New("the database is in use by another process")
+	// ErrDamaged means that the file does not hold what was written to it.
+	ErrDamaged error = damaged{}
+	// ErrClosed means that the log was closed before a write was taken.
+	ErrClosed = errors.New("the log is closed")
+)
+
+type damaged struct{}
+
+func (damaged) Error() string { return "the database is damaged" }
+
+// Hint is the way forward that proto.AsError passes on.
+func (damaged) Hint() string {
+	return "stop the daemon and run `kata rebuild`, which mends all but the events themselves; if it cannot, restore a backup with `kata import --force`; both keep the damaged file"
+}
+
+// writeError tells a full disk from other failures. It goes by the text, since
+// bbolt does not wrap the cause when it cannot grow its file.
+func writeError(err error) error {
+	for _, full := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
+		if strings.HasSuffix(err.Error(), full.Error()) {
+			return proto.Errorf(proto.CodeStorageFull, "the disk is full, so the write was not taken: %v", full).
+				WithHint("free some space; reads go on meanwhile, and writes resume by themselves")
+		}
+	}
+	return fmt.Errorf("write to the database: %w", err)
+}
+
+// failure is the panic with which Tx.Fail unwinds to guard.
+type failure struct{ err error }
+
+// guard turns a panic into an error. bbolt panics on a page that makes no
+// sense, and a file cut short faults in its memory map.
+func guard(fn func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case failure:
+			err = cause.err
+		default:
+			err = errors.Join(fmt.Errorf("%w, or this is a bug in kata: %v", ErrDamaged, cause), err)
+		}
+	}()
+	return fn()
+}
