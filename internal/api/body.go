@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -50,6 +51,9 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 	}
 	if refusal, ok := errors.AsType[*proto.Error](err); ok {
 		return nil, refusal
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, proto.Errorf(proto.CodeValidation, "body: did not arrive in time")
 	}
 	return nil, proto.Errorf(proto.CodeValidation, "body: cannot be read: %v", err)
 }

@@ -13,7 +13,8 @@ const (
 	// This many connections beyond the limit are told why they are refused. The rest are just closed.
 	spareConnections = 64
 
-	maxHeaderBytes = 64 << 10
+	// Parsed, a header of many short lines takes over twenty times its size, on each connection.
+	maxHeaderBytes = 16 << 10
 	// A client must take this much of a response in every Limits.Stall.
 	writePiece = 256 << 10
 	// smallBytes is the size up to which a body or a response draws on no Budget. The limit on connections bounds those.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"net"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 )
 
@@ -27,24 +27,40 @@ func (l listener) Accept() (net.Conn, error) {
 	return &conn{TCPConn: c, stall: l.stall}, nil
 }
 
+// conn keeps a write deadline ahead of its writes. Moving a deadline resets a timer, so
+// one is set with some slack, and serves all the writes that begin within that.
 type conn struct {
 	*net.TCPConn
 	stall time.Duration
+
+	mu      sync.Mutex
+	renewAt time.Time
 	// governed says that the caller has set a deadline of its own. net/http clears it after each response.
-	governed atomic.Bool
+	governed bool
 }
 
 func (c *conn) SetWriteDeadline(t time.Time) error {
-	c.governed.Store(!t.IsZero())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.IsZero() && !c.governed {
+		return nil
+	}
+	c.governed, c.renewAt = !t.IsZero(), time.Time{}
 	return c.TCPConn.SetWriteDeadline(t)
 }
 
-func (c *conn) Write(p []byte) (written int, err error) {
-	if c.governed.Load() {
-		return c.TCPConn.Write(p)
+func (c *conn) renew() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now := time.Now(); !c.governed && now.After(c.renewAt) {
+		c.renewAt = now.Add(c.stall / 16)
+		_ = c.TCPConn.SetWriteDeadline(c.renewAt.Add(c.stall)) // if it is closed, the write says so
 	}
+}
+
+func (c *conn) Write(p []byte) (written int, err error) {
 	for piece := range slices.Chunk(p, writePiece) {
-		_ = c.TCPConn.SetWriteDeadline(time.Now().Add(c.stall)) // if it is closed, the write says so
+		c.renew()
 		n, err := c.TCPConn.Write(piece)
 		if written += n; err != nil {
 			return written, err

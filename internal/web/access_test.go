@@ -86,3 +86,9 @@ func TestUsersTextStaysText(t *testing.T) {
 		}
 	}
 }
+
+func TestFormIsBoundedAndAStrangersMoreSo(t *testing.T) {
+	s := newSite(t)
+	s.stranger().send("", url.Values{"code": {strings.Repeat("x", 4<<10)}}).is(413).says("4 KiB")
+	s.signIn(s.Token).send("edit", url.Values{"name": {strings.Repeat("x", 3<<20)}}).is(413).says("3072 KiB")
+}
