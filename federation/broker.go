@@ -26,7 +26,12 @@ const (
 	handshakeSeconds   = 10
 	maxSubscriptions   = 16
 	// A spoke needs one connection, and has a dead one or two after a network fault.
-	maxConnections = 4
+	maxConnections  = 4
+	maxMessageBytes = 1 << 20
+	// A client is cut off once this much waits for it, or a write to it takes this long. The
+	// hub's own connection carries every spoke's requests, and a stop waits for a write.
+	maxPendingBytes = 64 << 20
+	writeTimeout    = 10 * time.Second
 )
 
 // broker is the embedded NATS server, with the hub's own connection to it.
@@ -37,7 +42,7 @@ type broker struct {
 	gate   *gate
 }
 
-func startBroker(h *hub, host string, port int, logger hclog.Logger) (*broker, error) {
+func startBroker(h *hub, host string, port, connections int, logger hclog.Logger) (*broker, error) {
 	tlsConfig, err := h.keys.serverTLS()
 	if err != nil {
 		return nil, err
@@ -45,10 +50,14 @@ func startBroker(h *hub, host string, port int, logger hclog.Logger) (*broker, e
 	if port == 0 {
 		port = server.RANDOM_PORT
 	}
+	if connections > 0 {
+		connections++ // the hub's own
+	}
 	gate := &gate{store: h.store, hubToken: rand.Text(), clients: map[proto.UID][]uint64{}}
 	srv, err := server.NewServer(&server.Options{
 		Host: host, Port: port, NoSigs: true, NoSystemAccount: true,
 		TLSConfig: tlsConfig, TLSTimeout: handshakeSeconds, AuthTimeout: handshakeSeconds, MaxSubs: maxSubscriptions,
+		MaxConn: connections, MaxPayload: maxMessageBytes, MaxPending: maxPendingBytes, WriteDeadline: writeTimeout,
 		CustomClientAuthentication: gate, AlwaysEnableNonce: true,
 	})
 	if err != nil {

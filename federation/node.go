@@ -31,7 +31,9 @@ type Options struct {
 	Listen string
 	// Advertise is the HOST:PORT that join codes give, if it is not Listen.
 	Advertise string
-	Fabric    Fabric
+	// MaxConnections bounds the spokes' connections to the embedded broker. Zero leaves NATS's own limit.
+	MaxConnections int
+	Fabric         Fabric
 	// Version is what a spoke tells its hub.
 	Version string
 }
@@ -166,10 +168,10 @@ func (n *Node) embed() (*broker, error) {
 		return nil, err
 	}
 	logger := n.opts.Logger.Named("nats")
-	b, err := startBroker(n.hub, n.host, port, logger)
+	b, err := startBroker(n.hub, n.host, port, n.opts.MaxConnections, logger)
 	if err != nil && port != n.port {
 		logger.Warn("the port that spokes know is taken, so they will not find this hub; taking another", "port", port)
-		return startBroker(n.hub, n.host, 0, logger)
+		return startBroker(n.hub, n.host, 0, n.opts.MaxConnections, logger)
 	}
 	return b, err
 }

@@ -126,7 +126,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	defer listener.Close()
 	node, err := federation.Start(federation.Options{
 		Store: store, Secret: secret, Logger: cfg.Logger.Named("federation"), Listen: cfg.NATSListen, Advertise: cfg.NATSAdvertise,
-		Fabric: cfg.NATS, Version: cfg.Version,
+		Fabric: cfg.NATS, Version: cfg.Version, MaxConnections: cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
 	})
 	if err != nil {
 		return err
