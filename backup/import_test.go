@@ -164,3 +164,30 @@ func TestReadErrorIsNotBlamedOnTheFile(t *testing.T) {
 		t.Errorf("left behind: %v, %v", left, err)
 	}
 }
+
+func TestLineThatIsTooLongOrTooDeepIsRefused(t *testing.T) {
+	meta := lines(small(t))[0]
+	nest := func(levels int) string {
+		return meta + `{"kind":"issue","data":` + strings.Repeat(`{"b":"[{","a":`, levels) + "0" + strings.Repeat("}", levels+1)
+	}
+	wantRefusal(t, "100 levels", nest(100), "cut short", 2)
+	wantRefusal(t, "101 levels", nest(101), "deeper than 100 levels", 2)
+	long := `","data":{"a":"` + strings.Repeat("x", 3<<20) + `"}}`
+	wantRefusal(t, "a long issue", meta+`{"kind":"issue`+long, "cut short", 2)
+	wantRefusal(t, "a long event", meta+`{"kind":"event`+long, "limit of 3 MiB", 2)
+}
+
+// endless is a line without an end, as a small compressed file can nearly be.
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { clear(p); return len(p), nil }
+
+func TestEndlessLineIsRefusedAtTheLimit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads 256 MiB")
+	}
+	t.Parallel()
+	if _, err := backup.Rehearse(t.Context(), endless{}, backup.VerifyOptions{}); err == nil || err.Error() != "line 1: is longer than the limit of 256 MiB" {
+		t.Errorf("got %v", err)
+	}
+}

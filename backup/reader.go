@@ -20,6 +20,10 @@ import (
 const (
 	// An issue's line holds all its metadata, which can be far more than one event.
 	maxLineBytes = 256 << 20
+	// Any other record is decoded, which can take a hundred times its size. The largest is an event in quarantine.
+	maxRecordBytes = 3 << 20
+	// Sorting an object's names copies it once for each level.
+	maxDepth = 100
 	// Lines are parsed a chunk at a time, on other cores, a few chunks ahead of their use.
 	chunkBytes   = 256 << 10
 	maxAhead     = 8
@@ -66,7 +70,15 @@ func (l *line) parse() {
 		l.err = refuseLine(l.number, "this is not a backup record, which has a kind and its data; the file was altered")
 		return
 	}
+	if l.kind != kindIssue && len(l.data) > maxRecordBytes {
+		l.err = refuseLine(l.number, "is longer than the limit of %d MiB for any record but an issue", maxRecordBytes>>20)
+		return
+	}
 	if !inOrder(l.data) {
+		if depthOf(l.data) > maxDepth {
+			l.err = refuseLine(l.number, "nests deeper than %d levels", maxDepth)
+			return
+		}
 		if l.data, err = proto.Canonical(l.data); err != nil {
 			l.err = refuseLine(l.number, "%v; the file was altered", err)
 			return
@@ -94,31 +106,50 @@ type reader struct {
 	scanner *bufio.Scanner
 	number  int // of the last line scanned
 	ended   bool
-	ahead   []chan []line
-	ready   []line
+	ahead   []chunk
+	// aheadBytes is the size of the chunks in ahead, so that no line is read beyond a long one.
+	aheadBytes int
+	ready      []line
+}
+
+type chunk struct {
+	parsed chan []line
+	bytes  int
 }
 
 func newReader(r io.Reader) *reader {
 	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	scanner.Buffer(make([]byte, chunkBytes), maxLineBytes)
+	searched := 0
+	// bufio.ScanLines alone searches a line from its start after each read, which takes minutes for a long one.
+	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if !atEOF && bytes.IndexByte(data[searched:], '\n') < 0 {
+			searched = len(data)
+			return 0, nil, nil
+		}
+		searched = 0
+		return bufio.ScanLines(data, atEOF)
+	})
 	return &reader{scanner: scanner}
 }
 
 // next returns a line whose err is io.EOF at the end of the input, and must not be called after any err.
 func (r *reader) next() *line {
 	if len(r.ready) == 0 {
-		for size := 0; !r.ended && size < maxAhead*chunkBytes && len(r.ahead) < min(2*runtime.GOMAXPROCS(0), maxAhead); {
-			size += r.scanChunk()
+		for !r.ended && r.aheadBytes < maxAhead*chunkBytes && len(r.ahead) < min(2*runtime.GOMAXPROCS(0), maxAhead) {
+			r.scanChunk()
 		}
-		r.ready, r.ahead = <-r.ahead[0], r.ahead[1:]
+		first := r.ahead[0]
+		r.ready, r.ahead, r.aheadBytes = <-first.parsed, r.ahead[1:], r.aheadBytes-first.bytes
 	}
 	l := &r.ready[0]
 	r.ready = r.ready[1:]
 	return l
 }
 
-func (r *reader) scanChunk() (size int) {
+func (r *reader) scanChunk() {
 	var lines []line
+	size := 0
 	for size < chunkBytes && !r.ended {
 		// After a failed read the scanner still yields the part of a line that it has.
 		if r.ended = !r.scanner.Scan() || r.scanner.Err() != nil; r.ended {
@@ -131,7 +162,7 @@ func (r *reader) scanChunk() (size int) {
 		}
 	}
 	parsed := make(chan []line, 1)
-	r.ahead = append(r.ahead, parsed)
+	r.ahead, r.aheadBytes = append(r.ahead, chunk{parsed, size}), r.aheadBytes+size
 	go func() {
 		for i := range lines {
 			if lines[i].err == nil {
@@ -140,7 +171,6 @@ func (r *reader) scanChunk() (size int) {
 		}
 		parsed <- lines
 	}()
-	return size
 }
 
 func (r *reader) ending() line {
@@ -159,7 +189,7 @@ func (r *reader) ending() line {
 
 // close waits for the chunks that are still being parsed.
 func (r *reader) close() {
-	for _, parsed := range r.ahead {
-		<-parsed
+	for _, c := range r.ahead {
+		<-c.parsed
 	}
 }

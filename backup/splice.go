@@ -76,6 +76,22 @@ func valueEnd(b []byte, start int) int {
 	}
 }
 
+// depthOf returns how many objects and arrays a value nests.
+func depthOf(b []byte) (deepest int) {
+	for i, depth := 0, 0; i < len(b); i++ {
+		switch b[i] {
+		case '"':
+			i = stringEnd(b, i)
+		case '{', '[':
+			depth++
+			deepest = max(deepest, depth)
+		case '}', ']':
+			depth--
+		}
+	}
+	return deepest
+}
+
 // splicer sets members in objects, reusing its memory from one to the next.
 type splicer struct {
 	names       []string
