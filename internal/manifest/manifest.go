@@ -21,6 +21,12 @@ import (
 // MaxFileBytes bounds one file, which leaves 10,000 jobs over 3 KiB each.
 const MaxFileBytes = 32 << 20
 
+// What is decoded can take a hundred times the room of its text, so these are checked first.
+const (
+	maxDocuments     = 100_000
+	maxDocumentBytes = proto.MaxRequestBytes // without white space
+)
+
 // Kind says what a document defines.
 type Kind string
 
@@ -116,6 +122,11 @@ type outline struct {
 func (d *Document) decode() error {
 	if d.text.Kind() != '{' {
 		return proto.Errorf(proto.CodeValidation, "must be an object: a request with a name and a definition, or a ScheduledFunction manifest")
+	}
+	if len(d.text) > maxDocumentBytes {
+		if compact, _ := jsontext.AppendFormat(nil, d.text, jsontext.AllowDuplicateNames(true)); len(compact) > maxDocumentBytes {
+			return proto.Errorf(proto.CodeValidation, "is %d bytes as JSON; the limit is %d", len(compact), maxDocumentBytes)
+		}
 	}
 	var o outline
 	// What is wrong with it, the strict decoding below says better.

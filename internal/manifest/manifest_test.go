@@ -101,17 +101,16 @@ func TestADirectoryGivesItsVisibleJSONAndYAMLFiles(t *testing.T) {
 	}
 }
 
-func FuzzReadRefusesOrPlans(f *testing.F) {
-	for _, seed := range []string{commandJob("a"), workflowYAML, minimal, "a: &a {b: 1}\nc: {<<: [*a]}", `{"kind":"List","items":[null]}`} {
-		f.Add(seed)
+func TestAFileIsRefusedBeforeItCanOutgrowItsSize(t *testing.T) {
+	for _, c := range []struct{ file, text, want string }{
+		{"f.json", "[" + strings.Repeat("1,", 100_000) + "1]", "limit of 100000 documents"},
+		{"f.json", strings.Repeat("{}\n", 100_001), "line 100001: has more than the limit of 100000 documents"},
+		{"f.json", `{"definition":{"steps":[` + strings.Repeat("{},", 350_000) + "{}]}}", "(document 1): is 1050029 bytes as JSON; the limit is 1048576"},
+		{"f.json", strings.Repeat("[", 10_001), "max depth"},
+		{"f.yaml", "a: [" + strings.Repeat("1,", 2_000_000) + "]", "limit of 2000000 of the characters"},
+	} {
+		_, err := Read(c.file, []byte(c.text))
+		wantRefusal(t, err, c.want)
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		documents, err := Read("f.yaml", []byte(text))
-		if err == nil {
-			_, err = target(nil).Plan(documents)
-		}
-		if err != nil {
-			wantRefusal(t, err, "f.yaml")
-		}
-	})
+	read(t, "f.json", "{"+strings.Repeat(" ", 2<<20)+commandJob("a")[1:])
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -59,29 +60,50 @@ func (s Source) Blame(err error) *proto.Error {
 
 // lineOf returns the line of a field or, if it is missing, of the nearest around it.
 func (s Source) lineOf(field string) int {
-	field = "." + strings.NewReplacer("[", ".", "]", "", `"`, "").Replace(field) + "."
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(s.text), jsontext.AllowDuplicateNames(true))
-	var longest int
-	var offset int64
-	for {
-		token, err := decoder.ReadToken()
-		if err != nil {
-			return s.Line + bytes.Count(s.text[:offset], []byte("\n"))
+	f := finder{
+		field:   "." + strings.NewReplacer("[", ".", "]", "", `"`, "").Replace(field) + ".",
+		decoder: jsontext.NewDecoder(bytes.NewBuffer(s.text), jsontext.AllowDuplicateNames(true)),
+	}
+	f.enter(".")
+	return s.Line + bytes.Count(s.text[:f.offset], []byte("\n"))
+}
+
+// finder walks well-formed JSON, entering only the values on the way to a field.
+type finder struct {
+	field   string
+	decoder *jsontext.Decoder
+	// longest is the length of the nearest path yet, and offset where that stands.
+	longest int
+	offset  int64
+}
+
+func (f *finder) enter(path string) {
+	token, _ := f.decoder.ReadToken()
+	kind := token.Kind()
+	if len(path) > f.longest {
+		f.longest, f.offset = len(path), f.decoder.InputOffset()
+	}
+	if kind != '{' && kind != '[' {
+		return
+	}
+	for i := 0; !slices.Contains([]jsontext.Kind{'}', ']', 0}, f.decoder.PeekKind()); i++ {
+		name := strconv.Itoa(i)
+		if kind == '{' {
+			token, _ = f.decoder.ReadToken()
+			name = token.String()
 		}
-		container, length := decoder.StackIndex(decoder.StackDepth())
-		isName := container == '{' && length%2 == 1
-		if decoder.StackDepth() > maxDepth || token.Kind() == '}' || token.Kind() == ']' {
+		inner := path + name + "."
+		if !strings.HasPrefix(f.field, inner) {
+			_ = f.decoder.SkipValue()
 			continue
 		}
-		path := "."
-		for name := range decoder.StackPointer().Tokens() {
-			path += name + "."
-		}
 		// Of a name that appears twice, the second is at fault.
-		if strings.HasPrefix(field, path) && (len(path) > longest || path == field && isName && token.Kind() == '"') {
-			longest, offset = len(path), decoder.InputOffset()
+		if kind == '{' && (len(inner) > f.longest || inner == f.field) {
+			f.longest, f.offset = len(inner), f.decoder.InputOffset()
 		}
+		f.enter(inner)
 	}
+	_, _ = f.decoder.ReadToken()
 }
 
 func fileError(file string, line int, format string, args ...any) *proto.Error {
@@ -117,7 +139,9 @@ func split(file string, text []byte) ([]Source, error) {
 			return nil, s.malformed(err)
 		}
 		end := int(decoder.InputOffset())
-		s.addAll(end-len(value), end)
+		if s.addAll(end-len(value), end); len(s.sources) > maxDocuments {
+			return nil, fileError(file, s.line, "has more than the limit of %d documents", maxDocuments)
+		}
 	}
 }
 
@@ -141,7 +165,7 @@ func (s *splitter) addAll(start, end int) {
 		return
 	}
 	_, _ = decoder.ReadToken()
-	for {
+	for len(s.sources) <= maxDocuments {
 		item, err := decoder.ReadValue()
 		if err != nil {
 			return

@@ -23,6 +23,10 @@ const (
 	maxGrowth        = 100
 	minExpandedBytes = 1 << 20
 	maxExpandedBytes = 2 * MaxFileBytes
+	// The parser builds a whole tree before anything can look at it, at 150 bytes a
+	// node. One of these marks makes three at most, so their number bounds it beforehand.
+	marks    = ",:-?[{"
+	maxMarks = 2_000_000
 )
 
 // converter writes YAML as JSON with each value on its own line of the file,
@@ -36,6 +40,13 @@ type converter struct {
 }
 
 func yamlToJSON(file string, text []byte) ([]byte, error) {
+	found := 0
+	for _, mark := range []byte(marks) {
+		found += bytes.Count(text, []byte{mark})
+	}
+	if found > maxMarks {
+		return nil, fileError(file, 0, "has more than the limit of %d of the characters %s", maxMarks, marks).WithHint("split it into several files, or write it as JSON")
+	}
 	c := &converter{file: file, line: 1, limit: min(max(maxGrowth*len(text), minExpandedBytes), maxExpandedBytes)}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
