@@ -57,7 +57,7 @@ func (a *app) connect() (*client.Client, error) {
 		return nil, proto.Errorf(proto.CodeAuthRequired, "there is no token for that server; the owner token goes only to the daemon running in %s", h).
 			WithHint("set KATA_AUTH_TOKEN")
 	default:
-		opts.TLS, err = trusted(os.Getenv("KATA_CA_FILE"))
+		opts.TLS, err = a.trusted(os.Getenv("KATA_CA_FILE"))
 	}
 	if err == nil {
 		a.connected, err = client.New(opts)
@@ -73,12 +73,15 @@ func origin(address string) string {
 	return u.Scheme + "://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
 }
 
-func trusted(caFile string) (*tls.Config, error) {
+// maxAuthorityBytes is many times a system's whole bundle.
+const maxAuthorityBytes = 8 << 20
+
+func (a *app) trusted(caFile string) (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile == "" {
 		return config, nil
 	}
-	pem, err := os.ReadFile(caFile)
+	pem, err := a.readUpTo(caFile, maxAuthorityBytes, "certificates")
 	if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
 		return nil, invalid("KATA_CA_FILE: %v", cmp.Or(err, errors.New("it holds no PEM certificate")))
 	}

@@ -39,7 +39,7 @@ type crontabImport struct {
 func (a *app) importCrontabCommand() *cobra.Command {
 	r := &crontabImport{applying: applying{app: a}}
 	cmd := a.command("import-crontab FILE|-", "Make a job of each line of a crontab", 1, 1, func(args []string) error {
-		data, err := a.readUpTo(args[0], manifest.MaxFileBytes, "one file")
+		data, err := a.readUpTo(args[0], crontab.MaxFileBytes, "a crontab")
 		if err != nil {
 			return err
 		}
@@ -48,7 +48,7 @@ func (a *app) importCrontabCommand() *cobra.Command {
 		}
 		if r.jobs.External && !a.json {
 			// `crontab -` at the end of a pipe would take no output for an empty crontab.
-			_ = printLines(a.out, crontab.Parse(string(data), r.format).Lines) // the failure matters more
+			_ = printLines(a.out, crontab.Lines(string(data))) // the failure matters more
 		}
 		return err
 	})
@@ -95,7 +95,10 @@ func (r *crontabImport) importText(path, text string) (err error) {
 	if _, err := schedule.Zone(r.format.Timezone); err != nil {
 		return invalid("--timezone: %v", err)
 	}
-	r.table, r.jobs.Source = crontab.Parse(text, r.format), loginName()+"@"+hostName()+":"+filepath.Base(path)
+	if r.table, err = crontab.Parse(text, r.format); err != nil {
+		return proto.Errorf(proto.CodeTooLarge, "%s: %v", path, err)
+	}
+	r.jobs.Source = loginName() + "@" + hostName() + ":" + filepath.Base(path)
 	to, err := r.destinationOf(&manifest.Document{})
 	if err != nil {
 		return err

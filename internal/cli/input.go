@@ -56,7 +56,7 @@ func (a *app) readTOML(path string, into any) (bool, error) {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	data, err := a.readText(path)
+	data, err := a.readUpTo(path, proto.MaxRequestBytes, "a config")
 	if err != nil {
 		return true, err
 	}
@@ -67,7 +67,7 @@ func (a *app) readTOML(path string, into any) (bool, error) {
 	err = decoder.Decode(into)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return true, invalid("%s, line %d: %s is not a setting", path, line, strings.Join(unknown.Errors[0].Key(), "."))
+		return true, invalid("%s, line %d: %.200s is not a setting", path, line, strings.Join(unknown.Errors[0].Key(), "."))
 	} else if at, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := at.Position()
 		return true, invalid("%s, line %d: %v", path, line, err)

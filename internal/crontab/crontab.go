@@ -19,6 +19,16 @@ import (
 
 const defaultShell = "/bin/sh"
 
+// MaxFileBytes bounds a crontab.
+const MaxFileBytes = 8 << 20
+
+// Every job carries the variables above its line, so the work is the product of the two.
+const (
+	maxLines         = 50_000
+	maxVariables     = 1000
+	maxVariableBytes = 64 << 10 // of them all
+)
+
 // Options says how to read a crontab.
 type Options struct {
 	// System says that a user stands between each schedule and its command.
@@ -57,7 +67,7 @@ type Entry struct {
 	Shell          string
 	// Command and Input are what the shell gets, once cron has dealt with percent signs.
 	Command, Input string
-	// Env holds the variables above the line that a job can carry.
+	// Env holds the variables above the line that a job can carry. Entries share it.
 	Env map[string]string
 	// Wrapped says that the line already runs Command through `kata cron wrap Name`.
 	Wrapped bool
@@ -73,12 +83,15 @@ var (
 )
 
 // Parse reads a crontab's text. A line that it cannot take is left out, and spoils no other.
-func Parse(text string, opts Options) *Table {
-	t, variables, comment := &Table{}, map[string]string{}, ""
-	for line := range strings.Lines(text) {
-		line = strings.TrimRight(line, "\r\n")
-		t.Lines = append(t.Lines, line)
-		number, content, above := len(t.Lines), strings.TrimLeft(line, " \t"), comment
+// Only a crontab that is past a limit is refused.
+func Parse(text string, opts Options) (*Table, error) {
+	if strings.Count(strings.TrimSuffix(text, "\n"), "\n") >= maxLines {
+		return nil, fmt.Errorf("has more than the limit of %d lines", maxLines)
+	}
+	t, variables, comment := &Table{Lines: Lines(text)}, map[string]string{}, ""
+	env, variableBytes := map[string]string{}, 0
+	for i, line := range t.Lines {
+		number, content, above := i+1, strings.TrimLeft(line, " \t"), comment
 		comment = ""
 		switch set := assignment.FindStringSubmatch(content); {
 		case content == "":
@@ -87,18 +100,33 @@ func Parse(text string, opts Options) *Table {
 		case set != nil:
 			v := Variable{number, unquote(set[1]), unquote(set[2])}
 			t.Variables, variables[v.Name] = append(t.Variables, v), v.Value
+			if variableBytes += len(content); len(t.Variables) > maxVariables || variableBytes > maxVariableBytes {
+				return nil, fmt.Errorf("sets more than the limit of %d variables, or of %d KiB of them", maxVariables, maxVariableBytes>>10)
+			}
+			if v.Dropped() == "" {
+				env = maps.Clone(env)
+				env[v.Name] = v.Value
+			}
 		default:
 			e, err := parseEntry(line, variables, opts)
 			if err != nil {
 				t.LeftOut = append(t.LeftOut, Remark{number, err.Error()})
 				continue
 			}
-			e.Line, e.Name = number, cmp.Or(e.Name, nameIn(above))
+			e.Line, e.Name, e.Env = number, cmp.Or(e.Name, nameIn(above)), env
 			t.Entries = append(t.Entries, e)
 		}
 	}
 	t.settleNames()
-	return t
+	return t, nil
+}
+
+// Lines returns a text's lines without their endings.
+func Lines(text string) (lines []string) {
+	for line := range strings.Lines(text) {
+		lines = append(lines, strings.TrimRight(line, "\r\n"))
+	}
+	return lines
 }
 
 func unquote(s string) string {
@@ -150,8 +178,7 @@ func cutSchedule(line string) (expression, rest string) {
 }
 
 func parseEntry(line string, variables map[string]string, opts Options) (*Entry, error) {
-	e := &Entry{Timezone: cmp.Or(variables["CRON_TZ"], opts.Timezone), Shell: cmp.Or(variables["SHELL"], defaultShell), Env: maps.Clone(variables)}
-	maps.DeleteFunc(e.Env, func(name, _ string) bool { return Variable{Name: name}.Dropped() != "" })
+	e := &Entry{Timezone: cmp.Or(variables["CRON_TZ"], opts.Timezone), Shell: cmp.Or(variables["SHELL"], defaultShell)}
 	var rest string
 	e.Cron, rest = cutSchedule(line)
 	if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {

@@ -66,7 +66,7 @@ func digest(parts ...any) string {
 // settleNames gives each entry a name of its own. None depends on a line's
 // number, and none on its schedule unless two lines run the same command.
 func (t *Table) settleNames() {
-	taken := map[string]int{}
+	taken, repeats := map[string]int{}, map[string]int{}
 	t.Entries = slices.DeleteFunc(t.Entries, func(e *Entry) bool {
 		first := taken[e.Name]
 		if e.Wrapped && first == 0 {
@@ -87,8 +87,8 @@ func (t *Table) settleNames() {
 		if taken[e.Name] != 0 {
 			e.Name = stem + "-" + digest(e.User, e.Command, e.Input, e.Cron)[:6]
 		}
-		for n, base := 2, e.Name; taken[e.Name] != 0; n++ {
-			e.Name = fmt.Sprintf("%s-%d", base, n)
+		for base := e.Name; taken[e.Name] != 0; repeats[base]++ {
+			e.Name = fmt.Sprintf("%s-%d", base, repeats[base]+2)
 		}
 		taken[e.Name] = e.Line
 	}
