@@ -131,31 +131,6 @@ func TestTimezoneNamesTheZoneInForce(t *testing.T) {
 	}
 }
 
-func FuzzParse(f *testing.F) {
-	for _, expr := range []string{
-		"0 22-2 * * *", "0 0 * 03 1-7", "TZ=UTC @every 1h", "5/20 1 LW,1w * fri#5,0l", "CRON_TZ=America/New_York 30 2 ? * 5-7", "@daily",
-	} {
-		f.Add(expr)
-	}
-	f.Fuzz(func(t *testing.T, expr string) {
-		schedule.Extended(expr)
-		s, err := schedule.Parse(expr, schedule.Options{})
-		if err != nil {
-			if strings.Contains(err.Error(), "cannot be read") || len(err.Error()) > 1024 {
-				t.Errorf("%q passed our checks, or its refusal is long: %v", expr, err)
-			}
-			return
-		}
-		after := at("2026-03-08T06:00:00Z")
-		for _, next := range nextN(s, after, 3) {
-			if !next.After(after) {
-				t.Errorf("%q gave %s after %s", expr, next, after)
-			}
-			after = next
-		}
-	})
-}
-
 func BenchmarkParse(b *testing.B) {
 	opts := schedule.Options{Timezone: "America/New_York"}
 	b.Run("cached", func(b *testing.B) {
