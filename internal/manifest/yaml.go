@@ -37,6 +37,14 @@ type converter struct {
 	line int
 	// merged counts the work of merge keys, which may write nothing, against limit.
 	merged, limit int
+	// expanded holds the part of out that an alias has been written as, to be copied the next time.
+	expanded map[use][2]int
+}
+
+// use is an anchor at a depth, since one that fits at one depth may not at another.
+type use struct {
+	anchor *yaml.Node
+	depth  int
 }
 
 func yamlToJSON(file string, text []byte) ([]byte, error) {
@@ -47,7 +55,7 @@ func yamlToJSON(file string, text []byte) ([]byte, error) {
 	if found > maxMarks {
 		return nil, fileError(file, 0, "has more than the limit of %d of the characters %s", maxMarks, marks).WithHint("split it into several files, or write it as JSON")
 	}
-	c := &converter{file: file, line: 1, limit: min(max(maxGrowth*len(text), minExpandedBytes), maxExpandedBytes)}
+	c := &converter{file: file, line: 1, expanded: map[use][2]int{}, limit: min(max(maxGrowth*len(text), minExpandedBytes), maxExpandedBytes)}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -110,7 +118,9 @@ func (c *converter) value(n *yaml.Node, depth int) error {
 	if err := c.checkBounds(depth); err != nil {
 		return err
 	}
-	switch n = resolve(n); {
+	switch {
+	case n.Kind == yaml.AliasNode:
+		return c.alias(use{n.Alias, depth})
 	case n.Kind == yaml.ScalarNode:
 		return c.scalar(n)
 	case n.Kind == yaml.MappingNode && n.ShortTag() == "!!map":
@@ -120,6 +130,17 @@ func (c *converter) value(n *yaml.Node, depth int) error {
 	default:
 		return c.errorAt(n, "the tag %.40q has no JSON form", n.Tag)
 	}
+}
+
+func (c *converter) alias(u use) error {
+	if span, ok := c.expanded[u]; ok {
+		c.out = append(c.out, c.out[span[0]:span[1]]...)
+		return c.checkBounds(u.depth)
+	}
+	start := len(c.out)
+	err := c.value(u.anchor, u.depth)
+	c.expanded[u] = [2]int{start, len(c.out)}
+	return err
 }
 
 func (c *converter) sequence(n *yaml.Node, depth int) error {

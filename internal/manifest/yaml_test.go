@@ -17,6 +17,7 @@ func TestYAMLKeepsWhatWasTyped(t *testing.T) {
 		"[true, False, yes, off, ~, null]":                `[true,false,"yes","off",null,null]`,
 		"a: |\r\n  one\r\n  two\r\nb:\r\n1: x":            `{"1":"x","a":"one\ntwo\n","b":null}`,
 		"a: &a {x: 1, y: 1}\nb: {y: 2, <<: *a}\nc: *a":    `{"a":{"x":1,"y":1},"b":{"x":1,"y":2},"c":{"x":1,"y":1}}`,
+		"- &a [1,\n  2]\n- *a\n- *a\n- [*a]":              `[[1,2],[1,2],[1,2],[[1,2]]]`,
 		"<<: [{x: 1}, {x: 2, y: 2}]":                      `{"x":1,"y":2}`,
 	} {
 		got, err := yamlToJSON("f", []byte(text))
