@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/go-json-experiment/json"
 	"github.com/nats-io/nats.go"
 
 	"github.com/katacron/katacron/proto"
@@ -85,4 +86,13 @@ func TestSpokeThatStopsReadingIsCutOffAndHoldsUpNoOther(t *testing.T) {
 	}
 	_, err = b.to(b.channel().sync())(t.Context(), syncRequest(b))
 	succeed(t, err)
+}
+
+func TestHubDecodesNoMoreOfAListThanItCouldTake(t *testing.T) {
+	items := "[" + strings.Repeat("{},", 100_000) + "{}]"
+	var req request
+	succeed(t, json.Unmarshal([]byte(`{"claims":`+items+`,"events":`+items+`,"after":7}`), &req))
+	if len(req.Claims) != 1001 || len(req.Events) != 1001 || req.After != 7 {
+		t.Errorf("got %d claims, %d events, and after %d", len(req.Claims), len(req.Events), req.After)
+	}
 }

@@ -74,13 +74,37 @@ type request struct {
 	Issue proto.UID          `json:"issue_uid,omitzero"`
 	Lease proto.LeaseRequest `json:"lease,omitzero"`
 
-	Claims []proto.ClaimOp `json:"claims,omitempty"`
+	Claims clipped[proto.ClaimOp] `json:"claims,omitempty"`
 
 	// A sync pushes Events and asks for the hub's after After. Seen is the
 	// furthest place in the hub's history that the spoke relies on.
-	Seen   eventlog.Position `json:"seen,omitzero"`
-	After  int64             `json:"after,omitzero"`
-	Events []wireEvent       `json:"events,omitempty"`
+	Seen   eventlog.Position  `json:"seen,omitzero"`
+	After  int64              `json:"after,omitzero"`
+	Events clipped[wireEvent] `json:"events,omitempty"`
+}
+
+// clipped is a list of which a hub decodes one item more than it would take. An
+// item can be three bytes of JSON and hundreds decoded.
+type clipped[T any] []T
+
+func (c *clipped[T]) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	if d.PeekKind() != '[' {
+		return json.UnmarshalDecode(d, (*[]T)(c))
+	}
+	_, err := d.ReadToken()
+	for *c = nil; err == nil && d.PeekKind() != ']'; {
+		if len(*c) > max(maxBatchEvents, proto.MaxClaimOps) {
+			err = d.SkipValue()
+			continue
+		}
+		var zero T
+		*c = append(*c, zero)
+		err = json.UnmarshalDecode(d, &(*c)[len(*c)-1])
+	}
+	if err == nil {
+		_, err = d.ReadToken()
+	}
+	return err
 }
 
 type reply struct {

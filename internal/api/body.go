@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 
+	"github.com/go-json-experiment/json"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -24,6 +25,11 @@ func (s *server) decodeBody(w http.ResponseWriter, r *http.Request, o op, in any
 	} else if !httplimit.Small(len(body)) {
 		s.decoding <- struct{}{}
 		defer func() { <-s.decoding }()
+		if _, claims := in.(*proto.ClaimsRequest); claims {
+			if err := countOps(body); err != nil {
+				return err
+			}
+		}
 	}
 	if err := proto.Decode(body, in); err != nil {
 		return err
@@ -31,6 +37,18 @@ func (s *server) decodeBody(w http.ResponseWriter, r *http.Request, o op, in any
 	// What needs no stored state is refused here, off the writer.
 	if request, ok := in.(interface{ Validate() error }); ok {
 		return request.Validate()
+	}
+	return nil
+}
+
+// countOps takes no memory for an operation, which can be three bytes of JSON and hundreds decoded.
+func countOps(body []byte) error {
+	var request struct {
+		Ops []struct{} `json:"ops"`
+	}
+	_ = json.Unmarshal(body, &request) // the strict decoding stops at the same place, and says why
+	if len(request.Ops) > proto.MaxClaimOps {
+		return proto.Errorf(proto.CodeValidation, "ops: there are more than the limit of %d", proto.MaxClaimOps)
 	}
 	return nil
 }

@@ -97,3 +97,14 @@ func TestNestingIsBoundedInEveryOpaqueValue(t *testing.T) {
 		})
 	}
 }
+
+func TestOperationsAreCountedBeforeTheyAreDecoded(t *testing.T) {
+	d := start(t)
+	peeks := func(n int) string {
+		return `{"ops":[` + strings.Repeat(`,{"kind":"peek","job_uid":"`+daemontest.UID()+`"}`, n)[1:] + `]}`
+	}
+	if r := d.Try("POST projects/main/cron/claims", peeks(1000)); r.Status != http.StatusOK {
+		t.Errorf("a full request got %.300s", r.Body)
+	}
+	d.Try("POST projects/main/cron/claims", peeks(1001)).Refused(400, "validation", "ops", "more than the limit of 1000")
+}

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"strconv"
 
@@ -50,7 +51,9 @@ func send(w http.ResponseWriter, status int, data []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(data)+1))
 	w.WriteHeader(status)
-	_, _ = w.Write(append(data, '\n')) // a client that has gone needs no answer
+	// Apart, since appending may copy a large response. A client that has gone needs no answer.
+	_, _ = w.Write(data)
+	_, _ = io.WriteString(w, "\n")
 }
 
 func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {

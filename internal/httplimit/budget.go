@@ -31,7 +31,7 @@ func (b *Budget) take(bytes int64) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.held > 0 && b.held+bytes > b.most {
-		return proto.Errorf(proto.CodeUnavailable, "the daemon holds its limit of %d KiB of large %s", b.most>>10, b.what).WithHint("try again in a moment")
+		return proto.Errorf(proto.CodeUnavailable, "the daemon holds its limit of %g MiB of large %s", float64(b.most)/(1<<20), b.what).WithHint("try again in a moment")
 	}
 	b.held += bytes
 	return nil

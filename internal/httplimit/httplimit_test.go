@@ -221,7 +221,7 @@ func TestLargeBodiesShareABudgetThatSmallOnesDoNotNeed(t *testing.T) {
 
 	holder := connect(post(size+1, size))
 	<-arrived
-	connect(post(size, size)).want("limit of 100 KiB of large request bodies")
+	connect(post(size, size)).want("MiB of large request bodies")
 	connect("POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n10000\r\n" + strings.Repeat("x", 0x10000) + "\r\n0\r\n\r\n").want("limit of")
 	connect(post(32<<10, 32<<10)).want("32768 <nil>")
 	succeed(t, holder.Close())
