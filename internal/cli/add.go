@@ -110,13 +110,9 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 	}
 	var failed error
 	seconds := func(flag string, value time.Duration) *int64 {
-		if !a.given(flag) {
-			return nil
-		}
-		if value < 0 || value%time.Second != 0 {
-			failed = invalid("--%s: %s must be a whole number of seconds, and not negative", flag, value)
-		}
-		return new(int64(value / time.Second))
+		n, err := a.seconds(flag, value)
+		failed = cmp.Or(err, failed)
+		return n
 	}
 	d.GraceSeconds, d.TimeoutSeconds = seconds("grace", f.grace), seconds("timeout", f.timeout)
 	d.Runner.JitterSeconds = *cmp.Or(seconds("jitter", f.jitter), new(int64))
@@ -229,8 +225,7 @@ func addJob(jobs *jobCommands, p client.Project, req proto.DefinitionRequest[pro
 }
 
 func (a *app) findWorkflow(p client.Project, ref string) (proto.UID, error) {
-	workflows := &workflowCommands{app: a, noun: "workflow", list: client.Project.Workflows, records: func(r proto.WorkflowList) []proto.Workflow { return r.Workflows }}
-	return workflows.find(p, ref, false)
+	return a.workflowCommands().find(p, ref, false)
 }
 
 func drawAdded(p page, job *proto.Job) {

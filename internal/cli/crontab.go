@@ -75,11 +75,8 @@ func (r *crontabImport) importText(path, text string) (err error) {
 	if r.jobs.Monitor, err = r.monitorFlags.monitor(r.app); err != nil {
 		return err
 	}
-	if r.given("timeout") {
-		if r.timeout < 0 || r.timeout%time.Second != 0 {
-			return invalid("--timeout: %s must be a whole number of seconds, and not negative", r.timeout)
-		}
-		r.jobs.TimeoutSeconds = new(int64(r.timeout / time.Second))
+	if r.jobs.TimeoutSeconds, err = r.seconds("timeout", r.timeout); err != nil {
+		return err
 	}
 	if err := proto.CheckAddress("--notify", cmp.Or(r.monitorFlags.notify, "author")); err != nil {
 		return err

@@ -1,17 +1,12 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"os/user"
-	"strings"
 	"time"
-
-	"github.com/pelletier/go-toml/v2"
 
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
@@ -46,35 +41,6 @@ func (a *app) readUpTo(path string, limit int, what string) ([]byte, error) {
 		return nil, invalid("%v", err)
 	}
 	return data, nil
-}
-
-// strictly has readTOML refuse a key that its struct has no field for.
-type strictly struct{ into any }
-
-// readTOML reports whether there is such a file.
-func (a *app) readTOML(path string, into any) (bool, error) {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	data, err := a.readUpTo(path, proto.MaxRequestBytes, "a config")
-	if err != nil {
-		return true, err
-	}
-	decoder := toml.NewDecoder(bytes.NewReader(data))
-	if s, ok := into.(strictly); ok {
-		decoder, into = decoder.DisallowUnknownFields(), s.into
-	}
-	err = decoder.Decode(into)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return true, invalid("%s, line %d: %.200s is not a setting", path, line, strings.Join(unknown.Errors[0].Key(), "."))
-	} else if at, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := at.Position()
-		return true, invalid("%s, line %d: %v", path, line, err)
-	} else if err != nil {
-		return true, invalid("%s: %v", path, err)
-	}
-	return true, nil
 }
 
 // actor is who writes when no request file says.
@@ -133,6 +99,17 @@ func instant(name, value string, now func() (time.Time, error)) (time.Time, erro
 		return t, invalid("%s: %q must be an RFC 3339 instant, such as 2026-10-06T09:00:00Z, or now", name, value)
 	}
 	return t, nil
+}
+
+// seconds reads a duration flag. It returns nil only if the flag was not given.
+func (a *app) seconds(flag string, value time.Duration) (n *int64, err error) {
+	if a.given(flag) {
+		n = new(int64(value / time.Second))
+	}
+	if value < 0 || value%time.Second != 0 {
+		err = invalid("--%s: %s must be a whole number of seconds, and not negative", flag, value)
+	}
+	return n, err
 }
 
 // expirySeconds reads --expires. One that is given must not come out as "never".

@@ -2,18 +2,13 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/katacron/katacron/internal/daemon"
-	"github.com/katacron/katacron/internal/webhook"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -70,41 +65,5 @@ func drawWatches(p page, watches []proto.Watch) {
 			state = fmt.Sprintf("%s since %s. %s", w.Cause, text(w.Since), w.Detail)
 		}
 		p.field("Monitor", strings.TrimPrefix(w.Actor+": "+state, ": "))
-	}
-}
-
-// readWebhooks takes the one part of the daemon's settings that is no flag.
-func readWebhooks(h daemon.Home, settings string) ([]webhook.Config, error) {
-	var all map[string]any
-	var config struct {
-		Webhooks []webhook.Config `toml:"webhooks"`
-	}
-	if err := toml.Unmarshal([]byte(settings), &all); err != nil || all["webhooks"] == nil {
-		return nil, err
-	}
-	only, err := toml.Marshal(map[string]any{"webhooks": all["webhooks"]})
-	if err == nil {
-		err = toml.NewDecoder(strings.NewReader(string(only))).DisallowUnknownFields().Decode(&config)
-	}
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		return nil, invalid("%s: %s is not a setting", h.Path(daemon.ConfigFile), strings.Join(unknown.Errors[0].Key(), "."))
-	} else if err != nil {
-		return nil, invalid("%s: each webhook is a [[webhooks]] table, whose projects and for are lists and the rest text", h.Path(daemon.ConfigFile))
-	}
-	for i, c := range config.Webhooks {
-		if c.SecretFile != "" && !filepath.IsAbs(c.SecretFile) {
-			config.Webhooks[i].SecretFile = h.Path(c.SecretFile)
-		}
-	}
-	return config.Webhooks, nil
-}
-
-func drawWebhooks(p page, webhooks []proto.WebhookStatus) {
-	for _, w := range webhooks {
-		state := "last delivered " + cmp.Or(text(w.LastSuccessAt), "nothing since the start")
-		if w.LastError != "" {
-			state = fmt.Sprintf("failing since %s: %s", text(w.FailingSince), w.LastError)
-		}
-		p.field("Webhook "+w.Name, state)
 	}
 }

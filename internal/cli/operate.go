@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -91,71 +90,6 @@ func triggerCommand(jobs *jobCommands) *cobra.Command {
 	cmd.Flags().StringVar(&id, "id", "", "fire once for each distinct value (default a new one)")
 	return cmd
 }
-
-func describeBacklog(s *proto.JobStatus) string {
-	b := s.Backlog
-	if b.Missed == 0 {
-		return "none"
-	}
-	atLeast := ""
-	if b.Capped {
-		atLeast = "at least "
-	}
-	return fmt.Sprintf("%s%d missed since %s; catchup %s delivers %d", atLeast, b.Missed, text(b.Oldest), s.Job.Definition.Catchup, b.Children)
-}
-
-func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
-	if !s.Native || a.json {
-		return nil
-	}
-	a.note("Backlog: %s.", describeBacklog(s))
-	for _, hold := range s.Holds {
-		if hold.Reason != proto.HoldJobDisabled {
-			a.note("It will still be held: %s.", hold.Message)
-		}
-	}
-	switch {
-	case s.Backlog.Children == 0:
-		return nil
-	case discard:
-		a.note("Discarding it.")
-		return nil
-	}
-	a.note("--discard-missed passes over it.")
-	if yes {
-		return nil
-	}
-	return a.ask("Deliver it?", backlogLeft)
-}
-
-// reviewEdit warns of the children that a new schedule would make at once, since
-// it applies from the job's progress and not from the edit.
-func (a *app) reviewEdit(p client.Project, uid proto.UID, next *proto.JobDefinition) error {
-	const most = 100_000
-	if a.json || !next.Native() || !next.Enabled || next.Catchup != schedule.CatchupAll || next.Validate() != nil {
-		return nil
-	}
-	status, err := p.JobStatus(a.ctx, uid)
-	if err != nil || status.Progress == nil {
-		return err
-	}
-	now, err := a.daemonTime()
-	if err != nil {
-		return err
-	}
-	s, err := next.Trigger.Schedule(status.Progress.Anchor)
-	if err != nil {
-		return err
-	}
-	n := s.Count(status.Progress.Through, now, most)
-	if n == 0 {
-		return nil
-	}
-	a.note("This definition is due %d times or more since %s, and catchup all delivers each. To pass over them, save it disabled and resume with --discard-missed.", n, text(status.Progress.Through))
-	return a.ask("Save it as it is?", backlogLeft)
-}
-
-const backlogLeft = "the job has a backlog, and was left as it was"
 
 // ask refuses unless a person at a terminal agrees. A script is not asked.
 func (a *app) ask(question, refusal string) error {

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func (a *app) daemonCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.serveCommand(), a.runnerCommand(),
+		a.command("status", "Describe the daemon", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
+			status, err := c.Status(a.ctx)
+			if err != nil {
+				return err
+			}
+			return a.show(status, func(p page) {
+				p.field("Version", status.Version)
+				p.field("Instance", status.InstanceUID)
+				p.field("Features", status.Features)
+				p.field("Time zone", status.Timezone)
+				p.field("Clock", status.Now)
+				p.field("Started", status.StartedAt)
+				drawBackups(p, status.Backup)
+				drawWebhooks(p, status.Webhooks)
+			})
+		})),
+		a.command("whoami", "Say who writes, and with which token", 0, 0, a.onDaemon(a.whoami)),
+		a.versionCommand(),
+	}
+}
+
+func (a *app) whoami(c *client.Client, _ []string) error {
+	identity, err := c.Whoami(a.ctx)
+	if err != nil {
+		return err
+	}
+	actor, token := a.actor(), "the owner's"
+	if t := identity.Token; t != nil {
+		actor, token = t.Actor, fmt.Sprintf("%s (%s)", t.ID, t.Role)
+	}
+	return a.show(struct {
+		Actor string `json:"actor"`
+		proto.Identity
+	}{actor, identity}, func(p page) {
+		p.field("Actor", actor)
+		p.field("Token", token)
+	})
+}
+
+func drawBackups(p page, s *proto.BackupStatus) {
+	if s == nil {
+		p.field("Backups", "none; start the daemon with --backup-dir")
+		return
+	}
+	p.field("Backups", fmt.Sprintf("%s, keeping %d", s.Schedule, s.Keep))
+	p.field("Last backup", cmp.Or(strings.TrimSpace(text(s.LastSuccessAt)+" "+s.LastFile), "none yet"))
+	p.field("Backup failed", s.LastError)
+	p.field("Next backup", s.NextAt)
+}
+
+func drawWebhooks(p page, webhooks []proto.WebhookStatus) {
+	for _, w := range webhooks {
+		state := "last delivered " + cmp.Or(text(w.LastSuccessAt), "nothing since the start")
+		if w.LastError != "" {
+			state = fmt.Sprintf("failing since %s: %s", text(w.FailingSince), w.LastError)
+		}
+		p.field("Webhook "+w.Name, state)
+	}
+}
