@@ -25,6 +25,7 @@ const (
 type kata struct {
 	*process
 	home   daemon.Home
+	url    string
 	client *client.Client
 	fleet  client.Project
 }
@@ -42,7 +43,7 @@ func (b *bench) serve(home daemon.Home) *kata {
 		return running && rt.PID == k.cmd.Process.Pid
 	})
 	k.client = must(client.New(client.Options{URL: rt.URL, Token: must(home.OwnerToken())}))
-	k.fleet = k.client.Project(projectName)
+	k.url, k.fleet = rt.URL, k.client.Project(projectName)
 	b.cleanup(k.client.Close)
 	return k
 }

@@ -4,13 +4,18 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
 )
 
-// observing returns a round of n new runs, recorded over HTTP.
+// observing returns a round of n new runs, recorded over HTTP with a worker's token.
 func (b *bench) observing(k *kata, all []proto.Observation, clients, n int) func() float64 {
+	token := must(k.client.CreateToken(b.ctx, proto.TokenRequest{Actor: "worker", Role: proto.RoleWrite, Project: projectName})).Plaintext
+	worker := must(client.New(client.Options{URL: k.url, Token: token}))
+	b.cleanup(worker.Close)
+	fleet := worker.Project(projectName)
 	return func() float64 {
 		return rate(clients, n, func(i int) error {
-			_, err := k.fleet.Observe(b.ctx, proto.NewUID(time.Now()), all[i%len(all)])
+			_, err := fleet.Observe(b.ctx, proto.NewUID(time.Now()), all[i%len(all)])
 			return err
 		})
 	}

@@ -116,10 +116,14 @@ func (delivery) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
 }
 
 func (delivery) Hastens(change fold.Change) bool {
-	return slices.Contains([]proto.EventType{
-		proto.JobCreated, proto.JobUpdated, proto.JobRestored,
-		proto.IssueReopened, proto.IssueRestored, proto.IssueCheckpointRepaired,
-	}, change.Type)
+	switch change.Type {
+	case proto.JobCreated, proto.JobUpdated, proto.JobRestored:
+		return change.Native
+	case proto.IssueReopened, proto.IssueRestored, proto.IssueCheckpointRepaired:
+		return true
+	default:
+		return false
+	}
 }
 
 // The subject is a job, or the parent of some.

@@ -1,6 +1,8 @@
 package fold
 
 import (
+	"slices"
+
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/proto"
 )
@@ -80,7 +82,9 @@ func (t *Tx) apply(e *folded) Change {
 	if e.Type.Private() {
 		change.Project = concerns(e.payload)
 	}
-	t.require(e.project, proto.RequiredFeatures(e.payload))
+	features := proto.RequiredFeatures(e.payload)
+	change.Native = slices.Contains(features, proto.FeatureNotifyChildren)
+	t.require(e.project, features)
 	switch p := e.payload.(type) {
 	case *proto.RunDocument:
 		t.applyRun(e, p)

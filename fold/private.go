@@ -8,7 +8,7 @@ import (
 
 // Binding returns this daemon's role in a project.
 func (v *View) Binding(project proto.UID) proto.Binding {
-	if binding, ok := load[proto.Binding](v, bindingsTable, project[:]); ok {
+	if binding, ok := v.store.bindings.load(v, bindingsTable, project[:]); ok {
 		return binding
 	}
 	return proto.Binding{ProjectUID: project, Role: proto.RoleLocal}
@@ -29,7 +29,7 @@ func (v *View) Enrollments() iter.Seq[proto.Enrollment] {
 
 // Token returns the token with the given ID.
 func (v *View) Token(id proto.UID) (proto.TokenDocument, bool) {
-	return load[proto.TokenDocument](v, tokensTable, id[:])
+	return v.store.tokens.load(v, tokensTable, id[:])
 }
 
 // Tokens yields every token, oldest first.

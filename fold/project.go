@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/oklog/ulid/v2"
+
 	"github.com/katacron/katacron/proto"
 )
 
@@ -20,25 +22,10 @@ type projectRow struct {
 	Requires   proto.Features            `json:"requires,omitempty"`
 }
 
-// decodedProject is a row with the bytes it was decoded from. Nearly every query
-// and event needs its project's row, which seldom changes.
-type decodedProject struct {
-	data string
-	row  projectRow
-}
-
 func (v *View) projectRow(uid proto.UID) projectRow {
-	if uid == v.cachedUID {
-		return v.cached
-	}
-	v.cachedUID, v.cached = uid, projectRow{}
-	if data := v.tx.Get(projectsTable, uid[:]); data != nil {
-		last := v.store.lastProject.Load()
-		if last == nil || last.data != string(data) {
-			last = &decodedProject{string(data), decodeRow[projectRow](v, projectsTable, data)}
-			v.store.lastProject.Store(last)
-		}
-		v.cached = last.row
+	if uid != v.cachedUID {
+		v.cached, _ = v.store.projects.load(v, projectsTable, uid[:])
+		v.cachedUID = uid
 	}
 	return v.cached
 }
@@ -108,13 +95,16 @@ func (v *View) Projects() iter.Seq[proto.Project] {
 // FindProjects returns the projects that ref, an ID, a ULID or a name, can mean.
 // A name can mean several only on a spoke, when a hub has renamed one.
 func (v *View) FindProjects(ref string) []proto.Project {
-	candidates := uids(v.tx.Ascend(projectNamesTable, nameKey(ref), nil))
-	if uid, err := proto.ParseUID(ref); err == nil {
-		candidates = slices.Values([]proto.UID{uid})
+	var candidates iter.Seq[proto.UID]
+	if uid, err := ulid.ParseStrict(ref); err == nil && !uid.IsZero() {
+		candidates = slices.Values([]proto.UID{proto.UID(uid)})
 	} else if id, err := strconv.ParseInt(ref, 10, 64); err == nil {
 		if r, ok := v.tx.At(id); ok && v.projectRow(r.Stream).ID == id {
 			candidates = slices.Values([]proto.UID{r.Stream})
 		}
+	}
+	if candidates == nil {
+		candidates = uids(v.tx.Ascend(projectNamesTable, nameKey(ref), nil))
 	}
 	return slices.Collect(each(candidates, v.Project))
 }

@@ -19,7 +19,6 @@ import (
 	"io"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -47,7 +46,9 @@ type Store struct {
 	features proto.Features
 	instance proto.UID
 
-	lastProject atomic.Pointer[decodedProject]
+	projects memo[projectRow]
+	bindings memo[proto.Binding]
+	tokens   memo[proto.TokenDocument]
 
 	mu       sync.Mutex
 	watchers []*func(Change) // replaced, never changed in place
@@ -150,6 +151,8 @@ type Change struct {
 	Subject proto.UID
 	Actor   string
 	Origin  proto.UID
+	// Native says that the event is of a native job or its delivery.
+	Native bool
 }
 
 // Watch calls fn for every event committed from now on, until stop is called.

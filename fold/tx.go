@@ -52,9 +52,21 @@ func (t *Tx) Emit(d Draft) error {
 	if content.Payload, err = proto.Encode(d.Payload); err != nil {
 		return proto.Errorf(proto.CodeValidation, "payload: has no JSON form: %v", err)
 	}
-	// The fold sees the payload as a replica will, decoded from its canonical bytes.
+	// The fold sees the payload as a replica will, decoded from its canonical bytes. Of
+	// the commonest it keeps nothing that has more than one spelling, so they skip that.
 	event := &Sealed{Content: content}
-	if err := event.seal(); err != nil {
+	switch d.Type {
+	case proto.RunObserved:
+		event.payload = d.Payload.(*proto.RunDocument)
+	case proto.IssueCreated:
+		event.payload = d.Payload.(*proto.IssueCreation)
+	case proto.IssueCheckpointed:
+		event.payload = d.Payload.(*proto.Checkpoint)
+	}
+	if event.data, event.hash, err = event.Seal(); err == nil && event.payload == nil {
+		event.payload, err = event.Decode()
+	}
+	if err != nil {
 		return err
 	}
 	if err := t.admit(event); err != nil {
@@ -64,6 +76,7 @@ func (t *Tx) Emit(d Draft) error {
 	if _, err := t.append(event, &r); err != nil {
 		return err
 	}
+	t.emitted, t.emittedSeq = event, r.Seq
 	t.receipts = append(t.receipts, t.present(&event.Content, r))
 	return nil
 }
@@ -96,24 +109,16 @@ func Unseal(content proto.Content, hash proto.Hash) (*Sealed, error) {
 		return nil, err
 	}
 	event := &Sealed{Content: content, payload: payload}
-	if err := event.seal(); err != nil {
+	if event.data, event.hash, err = event.Seal(); err == nil && !bytes.Equal(content.Payload, event.Payload) {
+		event.payload, err = event.Decode()
+	}
+	if err != nil {
 		return nil, err
 	}
 	if event.hash != hash {
 		return nil, proto.Errorf(proto.CodeValidation, "content_hash: event %s does not match its hash; it was altered", content.UID)
 	}
 	return event, nil
-}
-
-func (e *Sealed) seal() (err error) {
-	spelled := e.Payload
-	if e.data, e.hash, err = e.Seal(); err != nil {
-		return err
-	}
-	if e.payload == nil || !bytes.Equal(spelled, e.Payload) {
-		e.payload, err = e.Decode()
-	}
-	return err
 }
 
 // Hash returns the hash of the event's canonical bytes.

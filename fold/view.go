@@ -17,6 +17,9 @@ type View struct {
 
 	cachedUID proto.UID
 	cached    projectRow
+	// A command mostly reads back the last event that it emitted.
+	emitted    *Sealed
+	emittedSeq int64
 }
 
 // Now returns the time, read once for the whole command, in UTC to the millisecond.
@@ -67,6 +70,11 @@ func (v *View) record(seq int64) eventlog.Record {
 }
 
 func eventAt[P any](v *View, seq int64) *stored[P] {
+	if seq == v.emittedSeq && seq != 0 {
+		if payload, ok := any(v.emitted.payload).(*P); ok {
+			return &stored[P]{v.emitted.Content, *payload}
+		}
+	}
 	event := new(stored[P])
 	if err := proto.Decode(v.record(seq).Data, event); err != nil {
 		v.damaged("event %d cannot be read: %v", seq, err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -14,12 +15,15 @@ type Hash [sha256.Size]byte
 
 func (h Hash) String() string { return hex.EncodeToString(h[:]) }
 
+// AppendText implements encoding.TextAppender.
+func (h Hash) AppendText(b []byte) ([]byte, error) { return hex.AppendEncode(b, h[:]), nil }
+
 // MarshalText implements encoding.TextMarshaler.
-func (h Hash) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, h[:]), nil }
+func (h Hash) MarshalText() ([]byte, error) { return h.AppendText(nil) }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (h *Hash) UnmarshalText(text []byte) error {
-	sum, err := hex.AppendDecode(nil, text)
+	sum, err := hex.AppendDecode(make([]byte, 0, len(h)), text)
 	if err != nil || len(sum) != len(h) {
 		return Errorf(CodeValidation, "%s is not a SHA-256 sum (64 hexadecimal digits)", quote(string(text)))
 	}
@@ -54,7 +58,7 @@ func (c *Content) Seal() ([]byte, Hash, error) {
 		return nil, Hash{}, err
 	}
 	c.Payload = payload
-	data, err := Encode(c)
+	data, err := c.encode()
 	if err != nil {
 		return nil, Hash{}, invalid("event", "has no JSON form: %v", err)
 	}
@@ -69,6 +73,27 @@ func (c *Content) Seal() ([]byte, Hash, error) {
 		return nil, Hash{}, Errorf(CodeTooLarge, "the %s event would be %d bytes; the limit is %d", c.Type, len(data), most)
 	}
 	return data, sha256.Sum256(data), nil
+}
+
+// encode gives the bytes that Encode would, for a payload that is canonical already and need not be parsed again.
+func (c *Content) encode() ([]byte, error) {
+	uid := func(b []byte, name string, u UID) []byte {
+		b, _ = u.AppendText(append(b, name...)) // it cannot fail
+		return append(b, '"')
+	}
+	b, badActor := jsontext.AppendQuote(append(make([]byte, 0, len(c.Payload)+384), `{"actor":`...), c.Actor)
+	stamped, badTime := c.CreatedAt.AppendText(append(b, `,"created_at":"`...))
+	b = strconv.AppendInt(append(stamped, `","hlc_counter":`...), c.HLCCounter, 10)
+	b = strconv.AppendInt(append(b, `,"hlc_physical_ms":`...), c.HLCPhysicalMS, 10)
+	if !c.IssueUID.IsZero() {
+		b = uid(b, `,"issue_uid":"`, c.IssueUID)
+	}
+	b = append(append(uid(b, `,"origin_instance_uid":"`, c.Origin), `,"payload":`...), c.Payload...)
+	if !c.ProjectUID.IsZero() {
+		b = uid(b, `,"project_uid":"`, c.ProjectUID)
+	}
+	b, badType := jsontext.AppendQuote(append(b, `,"type":`...), c.Type)
+	return append(uid(b, `,"uid":"`, c.UID), '}'), cmp.Or(badActor, badTime, badType)
 }
 
 // Validate checks the envelope, and every rule of its decoded payload. It must

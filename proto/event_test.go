@@ -3,6 +3,7 @@ package proto_test
 import (
 	"bytes"
 	"os"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -33,6 +34,34 @@ func TestTheCanonicalFormOfAnEventNeverChanges(t *testing.T) {
 	must(t, err)
 	if !bytes.Equal(data, bytes.TrimSpace(want)) || hash != event.ContentHash {
 		t.Errorf("got %s\n%s\nwant %s\n%s", hash, data, event.ContentHash, want)
+	}
+}
+
+func TestSealGivesTheCanonicalFormOfTheEncodedContent(t *testing.T) {
+	at := time.Date(2026, time.October, 6, 11, 0, 0, 120_000_000, time.UTC)
+	full := proto.Content{
+		Actor: "zo\u00eb \"<\\\u2028\x7f\n", CreatedAt: at, HLCCounter: 3, HLCPhysicalMS: at.UnixMilli(), Type: proto.IssueCreated,
+		IssueUID: proto.NewUID(at), Origin: proto.NewUID(at), ProjectUID: proto.NewUID(at), UID: proto.NewUID(at), Payload: []byte(`{"b": 1.0, "a": "\u0041"}`),
+	}
+	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {
+		if reflect.ValueOf(full).FieldByIndex(field.Index).IsZero() {
+			t.Fatalf("the test does not set %s", field.Name)
+		}
+	}
+	for _, content := range []proto.Content{full, {Payload: []byte("{}")}} {
+		want, err := proto.Encode(content)
+		must(t, err)
+		want, err = proto.Canonical(want)
+		must(t, err)
+		if got, _, err := content.Seal(); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("got %s, %v\nwant %s", got, err, want)
+		}
+	}
+	for _, bad := range []proto.Content{{Actor: "\xff"}, {Type: "\xff"}, {CreatedAt: at.AddDate(9000, 0, 0)}} {
+		bad.Payload = []byte("{}")
+		if got, _, err := bad.Seal(); err == nil {
+			t.Errorf("got %s, want an error", got)
+		}
 	}
 }
 

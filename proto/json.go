@@ -20,7 +20,7 @@ func Encode(v any) ([]byte, error) { return json.Marshal(v, json.Deterministic(t
 // Canonical returns the one spelling of a JSON value that is hashed: compact,
 // keys sorted, strings with minimal escapes, and numbers as they were written.
 func Canonical(value []byte) ([]byte, error) {
-	out, err := jsontext.AppendFormat(nil, value, jsontext.ReorderRawObjects(true))
+	out, err := jsontext.AppendFormat(make([]byte, 0, len(value)), value, jsontext.ReorderRawObjects(true))
 	if err != nil {
 		return nil, explain(value, err)
 	}

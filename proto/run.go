@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"time"
+	"unicode/utf8"
 )
 
 // RunStatus is what an executor reports of a run. Any status may follow any other.
@@ -98,6 +99,14 @@ type Summary struct {
 	OutputTokens int64  `json:"output_tokens,omitzero"`
 }
 
+func (s Summary) checkSize() error {
+	// An escape is six bytes at most, and the other fields are under 128.
+	if 6*len(s.Message)+128 <= MaxSummaryBytes && utf8.ValidString(s.Message) {
+		return nil
+	}
+	return checkEncodedSize("summary", s, MaxSummaryBytes)
+}
+
 // UTC returns e with its times in UTC: the form that is stored, and in which
 // two reports of the same evidence are equal.
 func (e Evidence) UTC() Evidence {
@@ -114,7 +123,7 @@ func (e Evidence) validate() error {
 		checkVersion("summary.version", e.Summary.Version),
 		checkRange("summary.input_tokens", e.Summary.InputTokens, 0, math.MaxInt64),
 		checkRange("summary.output_tokens", e.Summary.OutputTokens, 0, math.MaxInt64),
-		checkEncodedSize("summary", &e.Summary, MaxSummaryBytes),
+		e.Summary.checkSize(),
 		checkInstant("started_at", e.StartedAt),
 		checkInstant("ended_at", e.EndedAt),
 	)

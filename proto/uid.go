@@ -45,12 +45,9 @@ func timestamp(at time.Time) uint64 {
 }
 
 // ParseUID reads a ULID in either letter case.
-func ParseUID(s string) (UID, error) {
-	u, err := ulid.ParseStrict(s)
-	if err != nil || u.IsZero() {
-		return UID{}, Errorf(CodeValidation, "%s is not a ULID (26 characters of Crockford base32, such as 01ARZ3NDEKTSV4RRFFQ69G5FAV)", quote(s))
-	}
-	return UID(u), nil
+func ParseUID(s string) (u UID, err error) {
+	err = u.UnmarshalText([]byte(s))
+	return u, err
 }
 
 // Derived reports whether u has the form that DeriveUID gives.
@@ -65,11 +62,21 @@ func (u UID) Compare(v UID) int { return bytes.Compare(u[:], v[:]) }
 // String returns the upper-case text form.
 func (u UID) String() string { return ulid.ULID(u).String() }
 
+// AppendText implements encoding.TextAppender.
+func (u UID) AppendText(b []byte) ([]byte, error) {
+	b = append(b, make([]byte, ulid.EncodedSize)...)
+	return b, ulid.ULID(u).MarshalTextTo(b[len(b)-ulid.EncodedSize:])
+}
+
 // MarshalText implements encoding.TextMarshaler.
-func (u UID) MarshalText() ([]byte, error) { return ulid.ULID(u).MarshalText() }
+func (u UID) MarshalText() ([]byte, error) { return u.AppendText(nil) }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
-func (u *UID) UnmarshalText(text []byte) (err error) {
-	*u, err = ParseUID(string(text))
-	return err
+func (u *UID) UnmarshalText(text []byte) error {
+	parsed, err := ulid.ParseStrict(string(text))
+	if err != nil || parsed.IsZero() {
+		return Errorf(CodeValidation, "%s is not a ULID (26 characters of Crockford base32, such as 01ARZ3NDEKTSV4RRFFQ69G5FAV)", quote(string(text)))
+	}
+	*u = UID(parsed)
+	return nil
 }

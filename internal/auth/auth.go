@@ -35,7 +35,9 @@ func Parse(header, ownerToken string) (Credential, error) {
 			WithHint("the owner's token is in owner.token in the daemon's home; the CLI reads KATA_AUTH_TOKEN")
 	}
 	c := Credential{hash: sha256.Sum256([]byte(token))}
-	c.owner = equal(c.hash, sha256.Sum256([]byte(ownerToken)))
+	if c.owner = equal(c.hash, sha256.Sum256([]byte(ownerToken))); c.owner {
+		return c, nil
+	}
 	id, _, _ := strings.Cut(strings.TrimPrefix(token, prefix), "_")
 	c.id, _ = proto.ParseUID(id) // what is no ID finds no token
 	return c, nil

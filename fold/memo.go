@@ -1,0 +1,33 @@
+package fold
+
+import (
+	"hash/maphash"
+	"sync/atomic"
+
+	"github.com/katacron/katacron/eventlog"
+)
+
+// memo remembers what rows decode to, for tables that nearly every request reads and few change.
+// It goes by a row's bytes, so it is never stale. What it returns is shared, and must not be changed.
+type memo[T any] [64]atomic.Pointer[decoded[T]]
+
+type decoded[T any] struct {
+	data string
+	row  T
+}
+
+var memoSeed = maphash.MakeSeed()
+
+func (m *memo[T]) load(v *View, table eventlog.Table, key []byte) (row T, ok bool) {
+	data := v.tx.Get(table, key)
+	if data == nil {
+		return row, false
+	}
+	slot := &m[maphash.Bytes(memoSeed, key)%uint64(len(m))]
+	last := slot.Load()
+	if last == nil || last.data != string(data) {
+		last = &decoded[T]{string(data), decodeRow[T](v, table, data)}
+		slot.Store(last)
+	}
+	return last.row, true
+}
