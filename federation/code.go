@@ -32,6 +32,10 @@ func (c *joinCode) proof(spoke proto.PublicKey) []byte {
 	return forInvite.sign(c.key(), c.Enrollment[:], spoke[:])
 }
 
+func (c *joinCode) whole() bool {
+	return c.Hub.URL != "" && !c.Hub.Instance.IsZero() && c.Hub.Key != proto.PublicKey{} && !c.Enrollment.IsZero() && !c.Project.IsZero()
+}
+
 func (c *joinCode) encode() (string, error) {
 	data, err := json.Marshal(c)
 	return codePrefix + base64.RawURLEncoding.EncodeToString(data), err
@@ -43,7 +47,7 @@ func parseCode(text string) (*joinCode, error) {
 	encoded, ok := strings.CutPrefix(strings.Join(strings.Fields(text), ""), codePrefix)
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	var code joinCode
-	if !ok || err != nil || json.Unmarshal(data, &code) != nil || code.Hub.URL == "" || code.Enrollment.IsZero() || code.Project.IsZero() {
+	if !ok || err != nil || json.Unmarshal(data, &code) != nil || !code.whole() {
 		return nil, proto.Errorf(proto.CodeValidation, "code: this is not a whole join code; one starts with %s", codePrefix).
 			WithHint("copy all of what `kata federation invite` printed on the hub")
 	}

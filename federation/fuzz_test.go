@@ -76,6 +76,10 @@ func FuzzMessage(f *testing.F) {
 		for _, err := range append(malformed, negotiate(req.hello, req.hello)) {
 			fuzztest.Refusal(t, err)
 		}
+		// A hub goes on to refuse a request that lacks a ULID, and no ULID spells the lack of one.
+		if req.Enrollment.IsZero() || slices.ContainsFunc(req.Claims, func(op proto.ClaimOp) bool { return op.JobUID.IsZero() }) {
+			return
+		}
 		first, err := pack(forRequest, key, subject, &req)
 		succeed(t, err)
 		_, err = unpack(forRequest, first, subject, &again)
