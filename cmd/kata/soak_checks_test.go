@@ -1,0 +1,185 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+func (s *soak) report(rule string, wrong []string) {
+	s.Helper()
+	if len(wrong) > 0 {
+		s.Errorf("%s: broken %d times, as by\n%s", rule, len(wrong), strings.Join(wrong[:min(len(wrong), 5)], "\n"))
+	}
+}
+
+// recover requires that all work goes on once the faults end, with no one's help, and then brings it to rest.
+func (s *soak) recover() {
+	for _, m := range slices.Concat(s.spokes, s.runners) {
+		m.uplink.mend()
+	}
+	mended := time.Now()
+	since := func(job, runner string) func() bool {
+		return func() bool {
+			return slices.ContainsFunc(s.starts(), func(start jobStart) bool {
+				due, _ := time.Parse(time.RFC3339, start.occurrence) // a manual fire has no time, and does not count
+				return start.job == job && (runner == "" || start.runner == runner) && due.After(mended)
+			})
+		}
+	}
+	for name := range s.fired {
+		if name != manualJob {
+			s.await(name+" to fire again", since(name, ""))
+		}
+	}
+	for _, r := range s.runners {
+		s.await(r.name+" to fire again", since(eachJob, r.name))
+	}
+	for _, job := range s.native {
+		s.await(job.Name+" to catch up", func() bool { return s.progress(job).Through.Add(intervalOf(job)).After(mended) })
+	}
+	must(s.hub.project().CloseIssue(s.Context(), s.parent.String(), proto.TransitionRequest{}))
+	for _, r := range s.runners {
+		s.stop(r, syscall.SIGTERM)
+	}
+}
+
+func intervalOf(job proto.Job) time.Duration {
+	return time.Duration(job.Definition.Trigger.IntervalSeconds) * time.Second
+}
+
+func (s *soak) progress(job proto.Job) *proto.Progress {
+	return must(s.hub.project().JobStatus(s.Context(), job.UID)).Progress
+}
+
+// checkReplicas asks for no sync: the spokes must catch up by themselves.
+func (s *soak) checkReplicas() {
+	// The hub may yet end a run whose runner was killed, and the digests are not read at one instant.
+	const rounds = 5
+	var digests []proto.Hash
+	for range rounds {
+		s.await("the spokes to catch up", func() bool {
+			return !slices.ContainsFunc(s.spokes, func(spoke *member) bool {
+				status := must(spoke.project().FederationStatus(s.Context()))
+				return status.State != proto.StateSynced || len(must(s.hub.project().Events(s.Context(), client.EventsOptions{AfterID: status.PullCursor, Limit: 1})).Events) > 0
+			})
+		})
+		digests = nil
+		for _, d := range s.daemons() {
+			result := must(d.client.Load().Verify(s.Context()))
+			if !result.OK {
+				s.Fatalf("verify fails on %s: %q", d.name, result.Problems)
+			}
+			digests = append(digests, result.Projects[0].Digest)
+		}
+		if digests = slices.Compact(digests); len(digests) == 1 {
+			break
+		}
+	}
+	if len(digests) > 1 {
+		s.Errorf("the digests differ: %v", digests)
+	}
+	for _, d := range s.daemons() {
+		var wrong []string
+		for _, e := range must(d.project().Quarantine(s.Context(), client.PageOptions{})).Events {
+			wrong = append(wrong, fmt.Sprintf("%v: %s", e.Reason, must(d.project().Quarantined(s.Context(), e.UID)).Event))
+		}
+		s.report("nothing is in quarantine on "+d.name, wrong)
+	}
+}
+
+func (s *soak) checkLedger() {
+	for _, d := range s.daemons() {
+		log := s.events(d)
+		wrong, excused := s.ledger.audit(log)
+		s.report(d.name+" has each acknowledged write once, no refused one, and none twice", wrong)
+		s.tally["events"], s.tally["excused"] = len(log), excused
+	}
+}
+
+// checkChildren requires exactly one child for each occurrence up to a job's checkpoint.
+func (s *soak) checkChildren() {
+	children := map[string]int{}
+	key := func(job proto.UID, at time.Time) string { return job.String() + " at " + at.UTC().Format(time.RFC3339) }
+	for opts := (client.IssuesOptions{Status: "all", Parent: s.parent.String(), Limit: proto.MaxPageSize}); ; {
+		page := must(s.hub.project().Issues(s.Context(), opts))
+		for _, child := range page.Issues {
+			var o proto.Occurrence
+			s.check(proto.Decode(child.Metadata[proto.OccurrenceKey], &o))
+			children[key(o.JobUID, o.ScheduledAt)]++
+			s.tally["children"]++
+		}
+		if opts.Cursor = page.NextCursor; opts.Cursor.IsZero() {
+			break
+		}
+	}
+	var wrong []string
+	for _, job := range s.native {
+		p := s.progress(job)
+		for at := p.Anchor.Add(intervalOf(job)); !at.After(p.Through); at = at.Add(intervalOf(job)) {
+			if n := children[key(job.UID, at)]; n != 1 {
+				wrong = append(wrong, fmt.Sprintf("%s has %d children", key(job.UID, at), n))
+			}
+			delete(children, key(job.UID, at))
+		}
+	}
+	for occurrence := range children {
+		wrong = append(wrong, occurrence+" has a child and was not due")
+	}
+	s.report("each occurrence has one child", wrong)
+}
+
+func (s *soak) runsOf(job proto.Job) (all []proto.Run) {
+	for opts := (client.RunsOptions{JobUID: job.UID, Limit: proto.MaxPageSize}); ; {
+		page := must(s.hub.project().Runs(s.Context(), opts))
+		if all, opts.BeforeUID = append(all, page.Runs...), page.NextBeforeUID; opts.BeforeUID.IsZero() {
+			return all
+		}
+	}
+}
+
+// checkFires compares what the jobs themselves recorded with the hub's runs.
+func (s *soak) checkFires() {
+	var doubled, untrue []string
+	occurrences, started := map[jobStart]bool{}, map[string]jobStart{}
+	for _, start := range s.starts() {
+		occurrence := jobStart{job: start.job, occurrence: start.occurrence}
+		if start.job == eachJob {
+			occurrence.runner = start.runner
+		}
+		if occurrences[occurrence] {
+			doubled = append(doubled, fmt.Sprint(start))
+		}
+		occurrences[occurrence], started[start.run] = true, start
+	}
+	s.report("no occurrence starts twice", doubled)
+	s.tally["fires"] = len(started)
+
+	for name, job := range s.fired {
+		for _, run := range s.runsOf(job) {
+			uid := run.UID.String()
+			start, did := started[uid]
+			switch delete(started, uid); {
+			case did && start != jobStart{name, run.OccurrenceKey, uid, run.ExecutorLabel}:
+				untrue = append(untrue, fmt.Sprintf("%v is recorded as %+v", start, run.RunIdentity))
+			case !did && run.Status == proto.RunSucceeded:
+				untrue = append(untrue, fmt.Sprintf("run %s of %s succeeded and never started", uid, name))
+			case run.Status == proto.RunRunning && !s.ledger.lostRun(uid):
+				untrue = append(untrue, fmt.Sprintf("run %s of %s on %s is still running", uid, name, run.ExecutorLabel))
+			case run.Status == proto.RunUnknown:
+				s.tally["unknown"]++
+			}
+		}
+	}
+	for uid, start := range started {
+		if !s.ledger.lostRun(uid) {
+			untrue = append(untrue, fmt.Sprintf("%v started and has no run", start))
+		}
+	}
+	s.report("each start has a run that has ended, and each success a start", untrue)
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// plan returns the faults in the order that the seed gives them. Roles take turns, so that even a short plan has each fault in each.
+func (s *soak) plan(kills int) (faults []func()) {
+	roles := [][]*member{{s.hub}, s.spokes, s.runners}
+	add := func(n int, among [][]*member, fault func(*member)) {
+		for i := range max(n, len(among)) {
+			role := among[i%len(among)]
+			m := role[s.random.IntN(len(role))]
+			faults = append(faults, func() { fault(m) })
+		}
+	}
+	add(kills, roles, s.crash)
+	add(kills/3, roles[1:], s.cut)
+	add(kills/4, roles[1:], s.stall)
+	add(kills/12, roles[:2], s.backUp)
+	add(kills/20, roles[:2], s.restore)
+	if canFillDisks {
+		add(kills/12, roles, s.fill)
+	}
+	s.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+	return faults
+}
+
+func (s *soak) upTo(d time.Duration) time.Duration { return time.Duration(s.random.Int64N(int64(d))) }
+
+func (s *soak) oneIn(n int) bool { return s.random.IntN(n) == 0 }
+
+// note counts a fault, and adds it to the timeline that a failure leaves.
+func (s *soak) note(fault string, m *member) {
+	s.tally[fault+" "+m.role]++
+	s.appendTo("faults", fmt.Sprintln(time.Now().Format("15:04:05.000"), fault, m.name))
+}
+
+// kill often strikes just as a write is acknowledged, which is when one that is not yet on disk would be lost.
+func (s *soak) kill(m *member) {
+	if m.door != nil && s.oneIn(2) {
+		select {
+		case <-m.acknowledged:
+		case <-time.After(4 * writerPause):
+		}
+	}
+	s.stop(m, syscall.SIGKILL)
+	s.note("kill", m)
+}
+
+// crash sometimes takes a second member down with the first.
+func (s *soak) crash(m *member) {
+	victims := []*member{m}
+	if other := s.members()[s.random.IntN(len(s.members()))]; s.oneIn(6) && other != m {
+		victims = append(victims, other)
+	}
+	for _, m := range victims {
+		s.kill(m)
+	}
+	time.Sleep(s.upTo(400 * time.Millisecond))
+	for _, m := range victims {
+		s.start(m)
+	}
+}
+
+// A cut or a stall lasts into the faults that follow it.
+func (s *soak) cut(m *member) {
+	s.note("cut", m)
+	m.uplink.cut(s.upTo(2 * time.Second))
+}
+
+// The longest stalls outlast a lock, and the timeouts of spokes and runners.
+func (s *soak) stall(m *member) {
+	s.note("stall", m)
+	longest := 2 * time.Second
+	if s.oneIn(3) {
+		longest = 10 * time.Second
+	}
+	m.uplink.stall(s.upTo(longest), s.oneIn(2))
+}
+
+func (s *soak) fill(m *member) {
+	s.note("fill", m)
+	s.check(m.disk.setFull(true, m.process))
+	if m.role != "runner" {
+		// A database first uses up the free pages that it has.
+		var err error
+		s.await(m.name+" to refuse a write", func() bool { err = s.write(m, issueWrite(strings.Repeat("x", 64<<10))); return err != nil })
+		if e := proto.AsError(err); e.Code != proto.CodeStorageFull || !strings.Contains(e.Message, "the disk is full") {
+			s.Errorf("on a full disk, %s answers %s: %v", m.name, e.Code, err)
+		}
+	}
+	time.Sleep(time.Second + s.upTo(2*time.Second))
+	if m.role != "runner" {
+		if runs, err := m.project().Runs(s.Context(), client.RunsOptions{}); err != nil || len(runs.Runs) == 0 {
+			s.Errorf("on a full disk, %s lists %d runs: %v", m.name, len(runs.Runs), err)
+		}
+	}
+	// A commit that failed halfway must leave a file that opens.
+	dies := s.oneIn(3)
+	if dies {
+		s.kill(m)
+	}
+	if !dies || m.disk.mounted {
+		s.check(m.disk.setFull(false, m.process))
+	}
+	if dies {
+		s.start(m)
+	}
+	if m.role != "runner" {
+		s.await(m.name+" to take writes again", func() bool { return s.write(m, issueWrite("")) == nil })
+	}
+}
+
+func (s *soak) backUp(d *member) {
+	s.note("backup", d)
+	file := s.path(fmt.Sprintf("%s-%d.jsonl.zst", d.name, len(d.backups)))
+	s.kata(d, "export", "--with-keys", "--output", file)
+	d.backups = append(d.backups, file)
+}
+
+// restore destroys a daemon's home, and imports one of its last two backups.
+//
+// That may lose exactly the events that the destroyed database held, and neither the
+// backup nor a peer does. A write that had gone missing before is not among them.
+func (s *soak) restore(d *member) {
+	s.kill(d)
+	s.note("restore", d)
+	only := s.eventsOnDisk(d)
+	for _, file := range must(os.ReadDir(d.disk.path)) {
+		s.check(os.RemoveAll(filepath.Join(d.disk.path, file.Name())))
+	}
+	s.kata(d, "import", "--input", d.backups[max(len(d.backups)-1-s.random.IntN(2), 0)])
+	for uid := range s.eventsOnDisk(d) {
+		delete(only, uid)
+	}
+	s.tally["rolled back"] += len(only)
+	for _, peer := range s.daemons() {
+		if peer != d {
+			for _, e := range s.events(peer) {
+				delete(only, e.UID)
+			}
+		}
+	}
+	for _, data := range only {
+		var e proto.Content
+		s.check(proto.Decode(data, &e))
+		s.ledger.lost = append(s.ledger.lost, e)
+	}
+	s.start(d)
+}
+
+func (s *soak) eventsOnDisk(d *member) map[proto.UID][]byte {
+	events := map[proto.UID][]byte{}
+	s.check(daemon.Home(d.disk.path).WithStore(s.Context(), func(store *fold.Store) error {
+		return store.View(func(v *fold.View) error {
+			for r := range v.Log().Stream(s.projectUID, 0) {
+				events[r.UID] = slices.Clone(r.Data)
+			}
+			return nil
+		})
+	}))
+	return events
+}
+
+func (s *soak) events(d *member) (all []proto.Event) {
+	for opts := (client.EventsOptions{Limit: proto.MaxPageSize}); ; {
+		page, err := d.project().Events(s.Context(), opts)
+		if s.check(err); len(page.Events) == 0 {
+			return all
+		}
+		all, opts.AfterID = append(all, page.Events...), page.NextAfterID
+	}
+}

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+const soakProject = "fleet"
+
+// member is a daemon or a runner, through all its deaths.
+type member struct {
+	name, role string
+	disk       *disk
+	process    *process
+	// uplink leads from a spoke to the hub, or from a runner to its daemon.
+	uplink *wire
+	// upstream is at the uplink's far end.
+	upstream *member
+
+	// A daemon's clients come in by its door, which no fault touches.
+	door *wire
+	// client has the owner token, which a restore replaces. So no write is retried across a restore.
+	client  atomic.Pointer[client.Client]
+	backups []string
+	// acknowledged is offered each of the daemon's acknowledgements.
+	acknowledged chan struct{}
+
+	// token is a runner's.
+	token string
+}
+
+func (m *member) project() client.Project { return m.client.Load().Project(soakProject) }
+
+func (s *soak) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *soak) daemons() []*member { return append([]*member{s.hub}, s.spokes...) }
+
+func (s *soak) members() []*member { return slices.Concat(s.daemons(), s.runners) }
+
+func (s *soak) newMember(name, role string, upstream *member) *member {
+	m := &member{name: name, role: role, upstream: upstream, disk: newDisk(s.T, s.path(name)), acknowledged: make(chan struct{})}
+	if upstream != nil {
+		m.uplink = newWire(s.T, name+" to "+upstream.name)
+	}
+	if role != "runner" {
+		m.door = newWire(s.T, name)
+	}
+	s.Cleanup(func() {
+		if m.process != nil {
+			s.stop(m, syscall.SIGKILL)
+		}
+	})
+	return m
+}
+
+// assemble starts a hub and two spokes, two runners on the hub and one on each spoke, and gives them their jobs.
+func (s *soak) assemble() {
+	s.hub = s.newMember("hub", "hub", nil)
+	s.spokes = []*member{s.newMember("east", "spoke", s.hub), s.newMember("west", "spoke", s.hub)}
+	s.start(s.hub, "--clock-offset", (-nativeBacklog).String())
+	s.projectUID = must(s.hub.client.Load().CreateProject(s.Context(), proto.ProjectRequest{Name: soakProject})).Project.UID
+	s.addNativeJobs()
+	for _, spoke := range s.spokes {
+		// A join code holds the hub's address, and each spoke is to have a wire of its own.
+		s.stop(s.hub, syscall.SIGTERM)
+		s.start(s.hub, "--nats-advertise", spoke.uplink.address(), "--hold-delivery", "1h")
+		invite := must(s.hub.project().Invite(s.Context(), proto.InviteRequest{Name: spoke.name, Grant: proto.GrantWrite}))
+		s.start(spoke)
+		must(spoke.client.Load().Join(s.Context(), proto.JoinRequest{Code: invite.Code}))
+	}
+	s.addRunnerJobs()
+	s.addWriteTargets()
+	for _, spoke := range s.spokes {
+		must(spoke.project().Sync(s.Context()))
+	}
+	for i, d := range append(s.daemons(), s.hub) {
+		r := s.newMember(fmt.Sprintf("runner%d", i+1), "runner", d)
+		r.token = must(d.client.Load().CreateToken(s.Context(), proto.TokenRequest{Actor: r.name, Role: "write"})).Plaintext
+		config := fmt.Sprintf("jobs = ['run-*']\nlock_seconds = 3\npass_env = ['WHO']\ncheckouts.here = '.'\nfunctions.record.url = '%s/%s'\n", s.function.URL, r.name)
+		s.check(os.WriteFile(s.path(r.name+".toml"), []byte(config), 0o600))
+		s.runners = append(s.runners, r)
+	}
+	// The hub's backlog of children falls due as the faults begin.
+	s.stop(s.hub, syscall.SIGTERM)
+	for _, m := range append([]*member{s.hub}, s.runners...) {
+		s.start(m)
+	}
+}
+
+func (s *soak) start(m *member, flags ...string) {
+	s.Helper()
+	if m.role == "runner" {
+		env := append(s.environment(m), "WHO="+m.name, "KATA_SERVER=http://"+m.uplink.address(), "KATA_AUTH_TOKEN="+m.token)
+		p, err := spawnRunner(s.dir, m.name, env, "--config", m.name+".toml", "--label", m.name)
+		s.check(err)
+		m.process = p
+		return
+	}
+	var broker string
+	var err error
+	// Something else may take the port between its choice and its use.
+	for range 3 {
+		broker = s.freeAddress()
+		m.process, err = startDaemon(m.disk.path, append([]string{"--nats-listen", broker, "--sweep-interval", "1s"}, flags...)...)
+		if err == nil || !strings.Contains(err.Error(), "address already in use") {
+			break
+		}
+	}
+	s.check(err)
+	s.lead(m, strings.TrimPrefix(m.process.url, "http://"), broker)
+	c := must(client.New(client.Options{URL: "http://" + m.door.address(), Token: must(daemon.Home(m.disk.path).OwnerToken())}))
+	s.Cleanup(c.Close)
+	m.client.Store(c)
+}
+
+func (s *soak) freeAddress() string {
+	free := must(new(net.ListenConfig).Listen(s.Context(), "tcp", "127.0.0.1:0"))
+	defer free.Close()
+	return free.Addr().String()
+}
+
+// lead points the wires that end at a daemon to its API and its broker.
+func (s *soak) lead(d *member, api, broker string) {
+	d.door.lead(api)
+	for _, m := range s.members() {
+		if m.upstream == d && m.role == "spoke" {
+			m.uplink.lead(broker)
+		} else if m.upstream == d {
+			m.uplink.lead(api)
+		}
+	}
+}
+
+var alarming = regexp.MustCompile(`(?m)^.*(panic|DATA RACE|is damaged).*$`)
+
+// stop ends a member, and adds its log to those of its earlier lives.
+func (s *soak) stop(m *member, signal syscall.Signal) {
+	s.Helper()
+	p := m.process
+	if p.hasExited() {
+		s.Errorf("%s ended by itself: %s", m.name, p.cmd.ProcessState)
+	}
+	if m.process = nil; m.door != nil {
+		s.lead(m, "", "")
+	}
+	if code := p.end(signal); signal == syscall.SIGTERM && code != 0 {
+		s.Errorf("%s was asked to stop, and exited with %d", m.name, code)
+	}
+	said := contents(s.path(m.name + ".log"))
+	if line := alarming.FindString(said); line != "" {
+		s.Errorf("%s logged: %s", m.name, line)
+	}
+	s.appendTo(m.name+".history", said)
+}
+
+func (s *soak) appendTo(name, text string) {
+	file := must(os.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
+	defer file.Close()
+	must(file.WriteString(text))
+}
+
+// environment holds nothing of the user's, whose KATA_SERVER would lead to a real daemon.
+func (s *soak) environment(m *member) []string {
+	return []string{"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"), "KATA_AUTHOR=ops", "KATA_HOME=" + m.disk.path}
+}
+
+func (s *soak) kata(m *member, args ...string) {
+	s.Helper()
+	cmd := exec.CommandContext(s.Context(), "kata", args...)
+	cmd.Dir, cmd.Env = s.dir, s.environment(m)
+	if said, err := cmd.CombinedOutput(); err != nil {
+		s.Fatalf("on %s: kata %s: %v\n%s", m.name, strings.Join(args, " "), err, said)
+	}
+}

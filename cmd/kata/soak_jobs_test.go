@@ -1,0 +1,96 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	// No native job is due more than once a minute, so it takes many for a child to be due every half second.
+	nativeJobs    = 180
+	nativeBacklog = 3 * time.Minute
+
+	startsFile  = "starts"
+	recordStart = `echo "$KATA_JOB $KATA_OCCURRENCE $KATA_RUN_UID $WHO" >>` + startsFile
+	// eachJob is fired by every runner, and manualJob by the writers' triggers.
+	eachJob, manualJob = "run-each", "run-manual"
+)
+
+func (s *soak) addJob(name string, d proto.JobDefinition) proto.Job {
+	d.Version, d.Kind, d.Enabled = 1, "job", true
+	return must(s.hub.project().PutJob(s.Context(), proto.NewUID(time.Now()), proto.DefinitionRequest[proto.JobDefinition]{Name: name, Definition: &d})).Job
+}
+
+func (s *soak) addIssue(title string) proto.UID {
+	return must(s.hub.project().CreateIssue(s.Context(), proto.CreateIssueRequest{Title: title}, "")).Issue.UID
+}
+
+func (s *soak) addNativeJobs() {
+	s.parent = s.addIssue("Recurring work")
+	for i := range int64(nativeJobs) {
+		s.native = append(s.native, s.addJob(fmt.Sprint("native-", i), proto.JobDefinition{
+			Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60 + i%60},
+			Action:  proto.Action{Kind: proto.ActionNotify, Recipient: "ops"},
+			Issue:   &proto.IssuePolicy{Kind: proto.IssuePerRun, Title: "Review", ParentUID: s.parent},
+			Overlap: proto.OverlapAllow, Catchup: "all",
+		}))
+	}
+}
+
+// addRunnerJobs makes jobs whose first act is to record their start, outside the product.
+func (s *soak) addRunnerJobs() {
+	s.function = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := r.Header
+		s.appendTo(startsFile, fmt.Sprintln(path.Base(h.Get("X-Kata-Principal")), h.Get("X-Kata-Occurrence"), h.Get("X-Kata-Run-Uid"), path.Base(r.URL.Path)))
+		time.Sleep(100 * time.Millisecond) // so that faults meet calls in flight
+		_, _ = io.WriteString(w, `{"next":1}`)
+	}))
+	s.Cleanup(s.function.Close)
+	command := func(then string) proto.Action {
+		return proto.Action{Kind: proto.ActionExecute, Command: recordStart + " && " + then}
+	}
+	function := proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "record", State: &proto.FunctionState{CursorFrom: "/next", CursorInto: "/after"}}}
+	s.fired = map[string]proto.Job{}
+	for name, d := range map[string]proto.JobDefinition{
+		"run-quick":           {Action: command("true"), Overlap: proto.OverlapForbid, Catchup: "all"},
+		"run-slow":            {Action: command("sleep 0.7"), Overlap: proto.OverlapForbid, Catchup: "latest"},
+		"run-overlapping":     {Action: command("sleep 1.5"), Overlap: proto.OverlapAllow, Catchup: "all"},
+		"run-failing":         {Action: command("false"), Overlap: proto.OverlapAllow, Catchup: "skip"},
+		"run-with-issue":      {Action: command("sleep 0.4"), Overlap: proto.OverlapAllow, Catchup: "all", Issue: &proto.IssuePolicy{Kind: proto.IssuePerRun, Title: "A run"}},
+		"run-function":        {Action: function, Overlap: proto.OverlapAllow, Catchup: "all", TimeoutSeconds: new(int64(2))},
+		"run-function-forbid": {Action: function, Overlap: proto.OverlapForbid, Catchup: "latest", TimeoutSeconds: new(int64(2))},
+		eachJob:               {Action: command("sleep 0.4"), Overlap: proto.OverlapForbid, Catchup: "latest", Runner: proto.RunnerOptions{Placement: proto.PlaceEach}},
+		manualJob:             {Action: command("true"), Overlap: proto.OverlapAllow, Catchup: "all"},
+	} {
+		if d.Trigger = (proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 1}); name == manualJob {
+			d.Trigger = proto.Trigger{Kind: proto.TriggerManual}
+		}
+		if d.Issue == nil {
+			d.Issue = &proto.IssuePolicy{Kind: proto.IssueOnFailure}
+		}
+		if d.Action.Command != "" {
+			d.CheckoutKey = "here"
+		}
+		s.fired[name] = s.addJob(name, d)
+	}
+}
+
+// jobStart is what a command or function said as it began.
+type jobStart struct{ job, occurrence, run, runner string }
+
+func (s *soak) starts() (all []jobStart) {
+	for line := range strings.Lines(contents(s.path(startsFile))) {
+		// The last line may be half written.
+		if f := strings.Fields(line); strings.HasSuffix(line, "\n") {
+			all = append(all, jobStart{f[0], f[1], f[2], f[3]})
+		}
+	}
+	return all
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// fate is what a client was told of a write.
+type fate string
+
+const (
+	fateRefused      fate = "refused"
+	fateInDoubt      fate = "in doubt"
+	fateAcknowledged fate = "acknowledged"
+)
+
+// marked is a write as the logs show it. Each write carries a mark of its own
+// into its event, so that even one which was never answered can be counted.
+type marked struct {
+	event proto.EventType
+	mark  string
+}
+
+var writeMark = regexp.MustCompile(`mark-[0-9]+`)
+
+func markOf(e *proto.Content) marked { return marked{e.Type, string(writeMark.Find(e.Payload))} }
+
+type ledgerEntry struct {
+	marked
+	daemon string
+	fate   fate
+}
+
+// ackLedger is the clients' own record, which no fault touches.
+type ackLedger struct {
+	mu      sync.Mutex
+	entries []*ledgerEntry
+	// lost holds the events of which a restore destroyed the only copy.
+	lost []proto.Content
+}
+
+// open returns an entry that belongs to its writer until the load has stopped.
+func (l *ackLedger) open(daemon string, event proto.EventType) *ledgerEntry {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := &ledgerEntry{marked{event, fmt.Sprint("mark-", len(l.entries))}, daemon, fateRefused}
+	l.entries = append(l.entries, e)
+	return e
+}
+
+// lostRun reports whether a restore destroyed evidence of a run.
+func (l *ackLedger) lostRun(uid string) bool {
+	for _, e := range l.lost {
+		if e.Type == proto.RunObserved && strings.Contains(string(e.Payload), uid) {
+			return true
+		}
+	}
+	return false
+}
+
+// audit compares the ledger with a daemon's log. It returns what is wrong, and
+// how many acknowledged writes are missing because a restore destroyed them.
+func (l *ackLedger) audit(log []proto.Event) (wrong []string, excused int) {
+	copies, lost := map[marked]int{}, map[marked]bool{}
+	for _, e := range log {
+		copies[markOf(&e.Content)]++
+	}
+	for _, e := range l.lost {
+		lost[markOf(&e)] = true
+	}
+	for _, e := range l.entries {
+		switch n := copies[e.marked]; {
+		case n == 0 && e.fate == fateAcknowledged && lost[e.marked]:
+			excused++
+		case n > 1, n == 0 && e.fate == fateAcknowledged, n == 1 && e.fate == fateRefused:
+			wrong = append(wrong, fmt.Sprintf("%s (%s), %s at %s, is there %d times", e.mark, e.event, e.fate, e.daemon, n))
+		}
+	}
+	return wrong, excused
+}
+
+func (l *ackLedger) count(f fate) (n int) {
+	for _, e := range l.entries {
+		if e.fate == f {
+			n++
+		}
+	}
+	return n
+}

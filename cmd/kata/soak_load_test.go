@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+const (
+	writersPerDaemon = 2
+	// A writer pauses for up to this long, which bounds the load however fast the machine is.
+	writerPause = 80 * time.Millisecond
+	maxResends  = 20
+)
+
+// clientWrite is a request that can be made with any mark.
+type clientWrite struct {
+	event proto.EventType
+	// idempotent says that the API lets it be sent again when its outcome is unknown.
+	idempotent bool
+	send       func(ctx context.Context, p client.Project, mark string) error
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func (s *soak) addWriteTargets() {
+	s.discussed = s.addIssue("Everyone writes here")
+	s.edited = s.addJob("edited", proto.JobDefinition{
+		Trigger: proto.Trigger{Kind: proto.TriggerManual}, Action: proto.Action{Kind: proto.ActionExecute, Command: "true"},
+		Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure}, Overlap: proto.OverlapAllow, Catchup: "all",
+	})
+}
+
+func issueWrite(body string) clientWrite {
+	return clientWrite{proto.IssueCreated, true, func(ctx context.Context, p client.Project, mark string) error {
+		return errorOf(p.CreateIssue(ctx, proto.CreateIssueRequest{Title: mark, Body: body}, mark))
+	}}
+}
+
+func (s *soak) chooseWrite(random *rand.Rand) clientWrite {
+	switch n := random.IntN(100); {
+	case n < 1:
+		return clientWrite{proto.JobTriggered, true, func(ctx context.Context, p client.Project, mark string) error {
+			return errorOf(p.TriggerJob(ctx, s.fired[manualJob].UID, proto.TriggerRequest{ID: mark}))
+		}}
+	case n < 10:
+		return clientWrite{proto.JobUpdated, false, func(ctx context.Context, p client.Project, mark string) error {
+			current, err := p.Job(ctx, s.edited.UID)
+			if err != nil {
+				return err
+			}
+			return errorOf(p.PutJob(ctx, s.edited.UID, proto.DefinitionRequest[proto.JobDefinition]{
+				Name: mark, Definition: &s.edited.Definition, ExpectedEventUID: current.Job.DefinitionEventUID,
+			}))
+		}}
+	case n < 20:
+		return clientWrite{proto.IssueCommented, false, func(ctx context.Context, p client.Project, mark string) error {
+			return errorOf(p.Comment(ctx, s.discussed.String(), proto.CommentRequest{Body: mark}))
+		}}
+	case n < 30:
+		return clientWrite{proto.IssueMetadataUpdated, false, func(ctx context.Context, p client.Project, mark string) error {
+			return errorOf(p.PatchMetadata(ctx, s.discussed.String(), proto.MetadataRequest{Patch: proto.Metadata{"latest": []byte(`"` + mark + `"`)}}))
+		}}
+	case n < 50:
+		return issueWrite("")
+	default:
+		run := proto.NewUID(time.Now())
+		return clientWrite{proto.RunObserved, true, func(ctx context.Context, p client.Project, mark string) error {
+			return errorOf(p.Observe(ctx, run, proto.Observation{
+				RunIdentity: proto.RunIdentity{JobUID: s.edited.UID, DefinitionEventUID: s.edited.DefinitionEventUID},
+				Evidence:    proto.Evidence{Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1, Message: mark}},
+			}))
+		}}
+	}
+}
+
+// write makes one write at a daemon, enters its fate in the ledger, and returns the last answer.
+func (s *soak) write(d *member, w clientWrite) (err error) {
+	entry, p := s.ledger.open(d.name, w.event), d.project()
+	for range maxResends {
+		ctx, cancel := context.WithTimeout(s.Context(), patience)
+		err = w.send(ctx, p, entry.mark)
+		cancel()
+		if err == nil {
+			entry.fate = fateAcknowledged
+			select {
+			case d.acknowledged <- struct{}{}:
+			default:
+			}
+			return nil
+		}
+		switch code := proto.AsError(err).Code; {
+		case code == proto.CodeUnavailable, errors.Is(err, ctx.Err()):
+			entry.fate = fateInDoubt
+		case code == proto.CodeStorageFull, code == proto.CodeTokenInvalid, code == proto.CodeCronConflict && w.event == proto.JobUpdated:
+			return err
+		default:
+			s.Errorf("%s answered a write (%s) with %s: %v", d.name, w.event, code, err)
+			return err
+		}
+		if time.Sleep(writerPause); !w.idempotent {
+			break
+		}
+	}
+	return err
+}
+
+// startLoad has clients write to every daemon until stop is called.
+func (s *soak) startLoad() (stop func()) {
+	ctx, cancel := context.WithCancel(s.Context())
+	var writers sync.WaitGroup
+	for _, d := range s.daemons() {
+		for range writersPerDaemon {
+			random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
+			writers.Go(func() {
+				for ; ctx.Err() == nil && !s.Failed(); time.Sleep(time.Duration(random.Int64N(int64(writerPause)))) {
+					_ = s.write(d, s.chooseWrite(random)) // the ledger has it
+				}
+			})
+		}
+	}
+	return func() { cancel(); writers.Wait() }
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"net"
+	"sync"
+	"testing"
+	"time"
+)
+
+// wire is a TCP proxy on loopback that can be cut and stalled. Its address stays
+// the same while the daemon behind it comes and goes.
+type wire struct {
+	name     string
+	listener net.Listener
+
+	mu sync.Mutex
+	// target is empty while the daemon is down, since its port may then be a stranger's.
+	target string
+	open   map[net.Conn]bool
+	// Until these times it takes no connection, holds back requests, and holds back answers.
+	cutUntil, requestsUntil, answersUntil time.Time
+}
+
+func newWire(t *testing.T, name string) *wire {
+	w := &wire{name: name, listener: must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")), open: map[net.Conn]bool{}}
+	var carrying sync.WaitGroup
+	carrying.Go(func() {
+		for {
+			conn, err := w.listener.Accept()
+			if err != nil {
+				return
+			}
+			carrying.Go(func() { w.carry(conn) })
+		}
+	})
+	t.Cleanup(func() { w.listener.Close(); w.lead(""); w.mend(); w.cut(0); carrying.Wait() })
+	return w
+}
+
+func (w *wire) address() string { return w.listener.Addr().String() }
+
+func (w *wire) lead(target string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.target = target
+}
+
+func (w *wire) dial(near net.Conn) net.Conn {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.target == "" || time.Now().Before(w.cutUntil) {
+		return nil
+	}
+	far, err := net.DialTimeout("tcp", w.target, patience)
+	if err == nil {
+		w.open[near], w.open[far] = true, true
+	}
+	return far
+}
+
+func (w *wire) carry(near net.Conn) {
+	far := w.dial(near)
+	if far == nil {
+		near.Close()
+		return
+	}
+	var answering sync.WaitGroup
+	answering.Go(func() { w.pump(near, far, &w.answersUntil) })
+	w.pump(far, near, &w.requestsUntil)
+	answering.Wait()
+}
+
+// pump delivers what it held back even if the sender has given up or died since, as a network can.
+func (w *wire) pump(to, from net.Conn, heldUntil *time.Time) {
+	held := func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return time.Now().Before(*heldUntil)
+	}
+	for buffer := make([]byte, 32<<10); ; {
+		n, readErr := from.Read(buffer)
+		for held() {
+			time.Sleep(10 * time.Millisecond)
+		}
+		if _, err := to.Write(buffer[:n]); err != nil || readErr != nil {
+			break
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	to.Close()
+	delete(w.open, to)
+}
+
+// cut drops every connection with whatever is held back on it, and takes no new one for a while.
+func (w *wire) cut(d time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cutUntil = time.Now().Add(d)
+	for conn := range w.open {
+		conn.Close()
+	}
+}
+
+// stall holds back answers, so that work is done and nobody hears of it, and perhaps requests too.
+func (w *wire) stall(d time.Duration, requests bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.answersUntil = time.Now().Add(d); requests {
+		w.requestsUntil = w.answersUntil
+	}
+}
+
+func (w *wire) mend() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cutUntil, w.requestsUntil, w.answersUntil = time.Time{}, time.Time{}, time.Time{}
+}
