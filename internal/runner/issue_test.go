@@ -3,11 +3,16 @@ package runner_test
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
 )
 
 func TestPerRunIssueIsDatedFromItsOccurrence(t *testing.T) {
@@ -24,6 +29,49 @@ func TestPerRunIssueIsDatedFromItsOccurrence(t *testing.T) {
 	}
 	want(t, "issues", len(s.issues("all")), 2)
 	want(t, "what the command was told", w.read("issues"), told)
+}
+
+// A restored hub lacks the issue of a fire in flight, and a spoke holds both that and the run.
+func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
+	for _, story := range []string{"the runner lives", "the runner crashes", "the spoke is lost"} {
+		t.Run(story, func(t *testing.T) {
+			hub := newSite(t)
+			j := hub.job("j", allow, command(untilGo), `"issue":{"kind":"per-run","title":"Run"}`)
+			spoke := hub.spoke("edge", proto.GrantPull)
+			backup := hub.Get("export").Body
+			w := hub.run()
+			j.trigger("1")
+			w.started(1)
+			spoke.await("the spoke has the run", func() bool { return len(spoke.runs(j)) == 1 })
+			issue := spoke.runs(j)[0].IssueUID
+			spoke.Stop()
+			hub.Stop()
+			state := filepath.Join(w.cfg.StateDir, runnerDB)
+			inFlight := given(os.ReadFile(state))
+			w.write("go", "")
+			w.stop()
+			if story == "the runner crashes" {
+				must(t, os.WriteFile(state, inFlight, 0o600))
+			}
+
+			given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+			hub.start()
+			w.start()
+			hub.await("the runner has tried", func() bool { status := w.overview(); return status.Buffered == 0 || status.BufferError != "" })
+			want(t, "runs and issues before the spoke is back", []int{len(hub.runs(j)), len(hub.issues("all"))}, "[0 0]")
+			if story == "the spoke is lost" {
+				issue = proto.UID{}
+				w.advance(11 * time.Minute)
+			} else {
+				spoke.start()
+				spoke.sync()
+			}
+			w.idle(j)
+			run := hub.runs(j)[0]
+			want(t, "the run's issue, and whether it goes on", []any{run.IssueUID, run.Status == proto.RunRunning}, []any{issue, false})
+			want(t, "the quarantine", given(hub.project().Quarantine(t.Context(), client.PageOptions{})).Events, "[]")
+		})
+	}
 }
 
 func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {

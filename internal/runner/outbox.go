@@ -24,6 +24,8 @@ type record struct {
 	Evidence proto.Evidence `json:"evidence"`
 	// Issue must be made before the run can be observed.
 	Issue *proto.CreateIssueRequest `json:"issue,omitzero"`
+	// IssueMissedAt is when the daemon was first found to lack the run's issue.
+	IssueMissedAt time.Time `json:"issue_missed_at,omitzero"`
 	// Shared says that the project's owner holds the claim.
 	Shared bool `json:"shared,omitzero"`
 	// Settle is sent last, since the owner watches over the evidence until then.
@@ -39,6 +41,9 @@ const (
 	outboxPage    = 256
 	firstFlush    = 250 * time.Millisecond
 	lastFlush     = 10 * time.Second
+	// A restored daemon has this long to get a run's issue back from its peers. They may hold the
+	// run with that issue, and evidence without it would be another run's.
+	issuePatience = 10 * time.Minute
 )
 
 // recover ends what was in flight when the runner last died. Its processes ended with it, but nothing says how far they got.
@@ -94,7 +99,28 @@ func (p *project) makeIssue(ctx context.Context, rec *record) error {
 		return timedOut(err)
 	}
 	rec.Run.IssueUID, rec.Issue = made.Issue.UID, nil
+	p.r.keepIssue(rec)
 	return nil
+}
+
+// keepIssue puts on disk what a record says of its issue. A restored daemon has forgotten the idempotency key, and would make a second.
+func (r *Runner) keepIssue(rec *record) {
+	// The evidence is worth more than this precaution, so it goes on if the disk is full.
+	_ = r.update(func(b ledger.Book) {
+		if stored, ok := journalTable.get(b.Tx, rec.RunUID[:]); ok {
+			stored.Run, stored.Issue, stored.IssueMissedAt = rec.Run, rec.Issue, rec.IssueMissedAt
+			journalTable.put(b.Tx, rec.RunUID[:], &stored)
+		}
+	})
+}
+
+// awaitsIssue reports whether a daemon that lacks a run's issue may yet get it.
+func (r *Runner) awaitsIssue(rec *record) bool {
+	if rec.IssueMissedAt.IsZero() {
+		rec.IssueMissedAt = r.now()
+		r.keepIssue(rec)
+	}
+	return r.now().Sub(rec.IssueMissedAt) < issuePatience
 }
 
 // observe sends the record's evidence. An outcome replaces whatever the daemon has; running and unknown replace no outcome.
@@ -124,7 +150,10 @@ func (p *project) observe(ctx context.Context, rec *record) error {
 		_ = json.Unmarshal(e.Data, &data) // most errors have none
 		switch current, conflict := &data.Current, e.Code == proto.CodeCronConflict; {
 		case refusal(err) && !rec.Run.IssueUID.IsZero():
-			rec.Run.IssueUID = proto.UID{} // the issue has left the project
+			if p.r.awaitsIssue(rec) {
+				return err
+			}
+			rec.Run.IssueUID = proto.UID{} // the issue has left the project, or was lost
 		case !conflict:
 			return timedOut(err)
 		case current.UID.IsZero() && rec.revision == 0:
