@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -41,9 +42,26 @@ func (s *server) backupRoutes() {
 	s.raw(op{id: "export", method: http.MethodGet, path: root + "/export", need: adminDaemon, produces: mediaJSONLines, params: params, summary: "Export a backup"}, nil, nil, limited)
 	s.raw(op{id: "exportProject", method: http.MethodGet, path: projectPath + "/export", need: adminProject, produces: mediaJSONLines, params: params, summary: "Export a backup of one project"}, nil, nil, limited)
 	act(s, op{id: "verify", method: http.MethodPost, path: root + "/verify", need: adminDaemon, summary: "Check the log against its hashes and projections"},
-		func(c *call, _ *none) (proto.Verification, error) {
-			return backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: s.ScratchDir})
+		func(c *call, _ *none) (result proto.Verification, err error) {
+			err = c.inScratch(func(dir string) (err error) {
+				result, err = backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: dir})
+				return err
+			})
+			return result, err
 		})
+}
+
+// inScratch gives fn the home for its files, and then the system's directory if the home's disk is full, which is when a backup is wanted most.
+func (c *call) inScratch(fn func(dir string) error) error {
+	err := fn(c.ScratchDir)
+	if durable.NoRoom(err) != nil {
+		err = fn(os.TempDir())
+	}
+	if full := durable.NoRoom(err); full != nil {
+		return proto.Errorf(proto.CodeStorageFull, "the disk is full, so there is no room for a temporary copy: %v", full).
+			WithHint("free some space in the daemon's home or in its TMPDIR")
+	}
+	return err
 }
 
 func (c *call) exportOptions() (opts backup.ExportOptions, err error) {
@@ -70,7 +88,12 @@ func export(c *call, w http.ResponseWriter) error {
 	if err != nil {
 		return err
 	}
-	spool, err := os.CreateTemp(c.ScratchDir, "export-")
+	return c.inScratch(func(dir string) error { return exportThrough(dir, c, w, opts) })
+}
+
+// exportThrough has sent nothing if it fails.
+func exportThrough(dir string, c *call, w http.ResponseWriter, opts backup.ExportOptions) error {
+	spool, err := os.CreateTemp(dir, "export-")
 	if err != nil {
 		return err
 	}

@@ -7,9 +7,22 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 )
+
+// NoRoom returns the system's error if err comes of a full disk or a quota, and else nil.
+// It goes by the text, since bbolt does not wrap the cause when it cannot grow its file.
+func NoRoom(err error) error {
+	for _, full := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
+		if err != nil && strings.Contains(err.Error(), full.Error()) {
+			return full
+		}
+	}
+	return nil
+}
 
 // SyncDir makes a directory's entries durable, which syncing their files does not.
 func SyncDir(path string) error {
