@@ -27,7 +27,6 @@ import (
 	"github.com/katacron/katacron/internal/api"
 	"github.com/katacron/katacron/internal/auth"
 	"github.com/katacron/katacron/internal/claims"
-	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/internal/web"
 	"github.com/katacron/katacron/internal/webhook"
 	"github.com/katacron/katacron/proto"
@@ -196,10 +195,7 @@ func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {
 }
 
 func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, handler http.Handler) error {
-	data, err := proto.Encode(rt)
-	if err == nil {
-		err = durable.WriteFile(cfg.Home.Path(runtimeFile), append(data, '\n'))
-	}
+	err := cfg.Home.publish(rt)
 	if err != nil {
 		return err
 	}
@@ -224,7 +220,7 @@ func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, 
 		}
 	}
 	_ = server.Close() // it can only report the listener, which is closed by now
-	return errors.Join(err, os.Remove(cfg.Home.Path(runtimeFile)))
+	return errors.Join(err, cfg.Home.withdraw())
 }
 
 // warnOfLostKey speaks up before a federated daemon, most likely a restored one, gets a new key.

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -33,6 +34,8 @@ const (
 	KeyFile      = "federation.key"
 	runtimeFile  = "daemon.json"
 	tokenFile    = "owner.token"
+	// spareFile is the runtime file while no daemon runs. It keeps that file's block, for a start on a full disk.
+	spareFile = ".daemon.json"
 )
 
 // Path returns the path of a file in the home.
@@ -69,6 +72,34 @@ func (h Home) Running() (Runtime, bool) {
 	}
 	defer db.Close()
 	return rt, errors.Is(syscall.Flock(int(db.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}
+
+// publish tells the CLI where the daemon is. It needs no sync, since no daemon outlasts a power cut.
+func (h Home) publish(rt Runtime) error {
+	data, err := proto.Encode(rt)
+	if err != nil {
+		return err
+	}
+	// Truncating first would give the block away.
+	spare, err := os.OpenFile(h.Path(spareFile), os.O_WRONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+	if errors.Is(err, fs.ErrPermission) && os.Remove(h.Path(spareFile)) == nil {
+		return h.publish(rt) // it was left by a daemon that root started
+	} else if err != nil {
+		return err
+	}
+	n, err := spare.Write(append(data, '\n'))
+	if err := cmp.Or(err, spare.Truncate(int64(n)), spare.Close()); err != nil {
+		return err
+	}
+	return os.Rename(h.Path(spareFile), h.Path(runtimeFile))
+}
+
+// withdraw undoes publish, if that was done.
+func (h Home) withdraw() error {
+	if err := os.Rename(h.Path(runtimeFile), h.Path(spareFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // OwnerToken returns the token that may do anything on the home's daemon.

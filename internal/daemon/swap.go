@@ -42,7 +42,7 @@ func (h Home) locked(fn func() error) error {
 	// A child that is being started shares the descriptor for a moment, and would keep the lock.
 	defer syscall.Flock(int(dir.Fd()), syscall.LOCK_UN) //nolint:errcheck // closing ends it too
 	// Whoever holds the lock knows that a runtime file is a dead daemon's.
-	if err := errors.Join(os.RemoveAll(h.Path(runtimeFile)), os.RemoveAll(h.Path(stagingDir)), h.finishSwap()); err != nil {
+	if err := errors.Join(h.withdraw(), os.RemoveAll(h.Path(stagingDir)), h.finishSwap()); err != nil {
 		return err
 	}
 	return fn()
