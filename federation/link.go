@@ -141,6 +141,9 @@ func (l *link) to(subject string) exchange {
 			return nil, err
 		case sender != l.hub.Key:
 			return nil, proto.Errorf(proto.CodeForbidden, "the reply from %s is not signed by this project's hub", l.hub.URL)
+		case answer.Error != nil && answer.Error.Code == proto.CodeStorageFull:
+			answer.Error.Message = "on the hub, " + answer.Error.Message // lest it be taken for this daemon's disk
+			return nil, answer.Error
 		case answer.Error != nil:
 			return nil, answer.Error
 		default:

@@ -101,7 +101,7 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 	switch {
 	case s.lastErr != nil:
 		status.State, status.LastError, status.Negotiation = proto.StateRefused, s.lastErr.Error(), negotiationOf(s.lastErr)
-		if proto.AsError(s.lastErr).Code == proto.CodeUnavailable {
+		if code := proto.AsError(s.lastErr).Code; code == proto.CodeUnavailable || code == proto.CodeStorageFull {
 			status.State = proto.StateOffline
 		}
 	case s.tried:

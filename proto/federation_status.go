@@ -12,7 +12,7 @@ const (
 	StateBaseline SyncState = "baseline" // a spoke that is still taking the history it joined with
 	StateSyncing  SyncState = "syncing"  // a spoke with events left to push or pull
 	StateSynced   SyncState = "synced"   // a spoke with nothing left
-	StateOffline  SyncState = "offline"  // the other side cannot be reached
+	StateOffline  SyncState = "offline"  // the other side cannot be reached, or a disk is full
 	StateRefused  SyncState = "refused"  // one side refuses the other; LastError says why
 	StateDisabled SyncState = "disabled" // an operator has switched federation off
 )

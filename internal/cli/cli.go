@@ -159,7 +159,7 @@ func exit(code proto.Code) (kind string, status int) {
 		return "timeout", 8
 	case code == proto.CodeValidation, code == proto.CodeTooLarge:
 		return "validation", 3
-	case code == proto.CodeUnavailable:
+	case code == proto.CodeUnavailable, code == proto.CodeStorageFull:
 		return "unavailable", 7
 	case code == proto.CodeRevisionConflict:
 		return "precondition", 6

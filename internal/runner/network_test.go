@@ -17,7 +17,11 @@ import (
 type fault func(request string, forward func()) (answered bool)
 
 // network is a proxy whose faults a test sets.
-type network struct{ fault atomic.Pointer[fault] }
+type network struct {
+	fault atomic.Pointer[fault]
+	// full has observations refused, as by a spoke whose disk is full and which still passes claims on.
+	full atomic.Bool
+}
 
 func (n *network) set(f fault) { n.fault.Store(&f) }
 func (n *network) mend()       { n.fault.Store(nil) }
@@ -42,6 +46,10 @@ func (w *worker) network() *network {
 	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
 		body, _ := io.ReadAll(req.Body)
 		req.Body = io.NopCloser(bytes.NewReader(body))
+		if n.full.Load() && strings.Contains(req.URL.Path, "/cron/runs/") {
+			http.Error(out, `{"status":507,"error":{"code":"storage_full","message":"the disk is full"}}`, http.StatusInsufficientStorage)
+			return
+		}
 		f, answer := n.fault.Load(), httptest.NewRecorder()
 		if f == nil || strings.Contains(req.URL.Path, "/events") {
 			proxy.ServeHTTP(out, req)

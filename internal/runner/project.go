@@ -59,8 +59,9 @@ func (p *project) api() (client.Project, error) {
 	return c.Project(p.uid.String()), nil
 }
 
+// unavailable reports whether the daemon can do nothing for now: it or its hub is away, or has a full disk.
 func unavailable(err error) bool {
-	return err != nil && proto.AsError(err).Code == proto.CodeUnavailable
+	return err != nil && slices.Contains([]proto.Code{proto.CodeUnavailable, proto.CodeStorageFull}, proto.AsError(err).Code)
 }
 
 func timedOut(err error) error {

@@ -93,6 +93,19 @@ func TestEvidenceIsBufferedAndSentLaterUnderTheSameUID(t *testing.T) {
 	})
 }
 
+func TestAFireStaysInTheHubsCareWhileAFullDiskHoldsUpItsEvidence(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j")
+	w, network := s.runBehindNetwork()
+	network.full.Store(true)
+	j.trigger("1")
+	s.await("the run is buffered", func() bool { return strings.Contains(w.overview().BufferError, "the disk is full") })
+	s.Get(j.path()+"/status").Want("fires.in_flight_count", "1")
+	network.full.Store(false)
+	want(t, "the run", s.ended(j, 1)[0].Status, proto.RunSucceeded)
+	want(t, "the fire", w.idle(j).LastOutcome, proto.FireSucceeded)
+}
+
 func TestTheHubsUnknownLosesToTheOutcomeFromASpoke(t *testing.T) {
 	hub := newSite(t)
 	j := hub.job("j", allow, command(untilGo))

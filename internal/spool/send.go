@@ -81,10 +81,10 @@ func jobOf(ctx context.Context, p client.Project, ref string) (proto.Job, error)
 	}
 }
 
-// Transient reports whether a failure to send may pass with no one doing anything.
+// Transient reports whether a failure to send may pass with nothing done about the record or its sender.
 func Transient(err error) bool {
 	code := proto.AsError(err).Code
-	return code == proto.CodeUnavailable || code == proto.CodeInternal
+	return code == proto.CodeUnavailable || code == proto.CodeStorageFull || code == proto.CodeInternal
 }
 
 // A bad token is no fault of the record, and the next sender may have a good one.
