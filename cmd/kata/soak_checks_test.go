@@ -149,7 +149,7 @@ func (s *soak) checkFires() {
 	occurrences, started := map[jobStart]bool{}, map[string]jobStart{}
 	for _, start := range s.starts() {
 		occurrence := jobStart{job: start.job, occurrence: start.occurrence}
-		if start.job == eachJob {
+		if s.tally["fired "+start.job]++; start.job == eachJob {
 			occurrence.runner = start.runner
 		}
 		if occurrences[occurrence] {

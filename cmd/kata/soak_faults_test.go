@@ -34,6 +34,10 @@ func (s *soak) plan(kills int) (faults []func()) {
 		add(kills/12, roles, s.fill)
 	}
 	s.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+	if canFillDisks {
+		// Later on, a runner's file may have more free pages than a fill lasts for.
+		faults = slices.Insert(faults, 0, func() { s.fill(s.runners[0]) })
+	}
 	return faults
 }
 
@@ -43,8 +47,8 @@ func (s *soak) oneIn(n int) bool { return s.random.IntN(n) == 0 }
 
 // note counts a fault, and adds it to the timeline that a failure leaves.
 func (s *soak) note(fault string, m *member) {
-	s.tally[fault+" "+m.role]++
-	s.appendTo("faults", fmt.Sprintln(time.Now().Format("15:04:05.000"), fault, m.name))
+	s.tally[fault+" "+string(m.role)]++
+	s.appendTo("faults", fmt.Sprintln(time.Now().UTC().Format("15:04:05.000"), fault, m.name))
 }
 
 // kill often strikes just as a write is acknowledged, which is when one that is not yet on disk would be lost.
@@ -93,33 +97,56 @@ func (s *soak) stall(m *member) {
 func (s *soak) fill(m *member) {
 	s.note("fill", m)
 	s.check(m.disk.setFull(true, m.process))
-	if m.role != "runner" {
-		// A database first uses up the free pages that it has.
-		var err error
-		s.await(m.name+" to refuse a write", func() bool { err = s.write(m, issueWrite(strings.Repeat("x", 64<<10))); return err != nil })
-		if e := proto.AsError(err); e.Code != proto.CodeStorageFull || !strings.Contains(e.Message, "the disk is full") {
-			s.Errorf("on a full disk, %s answers %s: %v", m.name, e.Code, err)
-		}
-	}
-	time.Sleep(time.Second + s.upTo(2*time.Second))
-	if m.role != "runner" {
-		if runs, err := m.project().Runs(s.Context(), client.RunsOptions{}); err != nil || len(runs.Runs) == 0 {
-			s.Errorf("on a full disk, %s lists %d runs: %v", m.name, len(runs.Runs), err)
-		}
+	if m.role == roleRunner {
+		s.starve(m)
+	} else {
+		s.expectRefusal(m)
+		time.Sleep(500*time.Millisecond + s.upTo(time.Second))
+		s.expectReads(m)
 	}
 	// A commit that failed halfway must leave a file that opens.
-	dies := s.oneIn(3)
-	if dies {
+	if s.oneIn(2) {
 		s.kill(m)
+		if m.role != roleRunner && m.disk.mounted {
+			s.start(m)
+			s.expectReads(m)
+		}
 	}
-	if !dies || m.disk.mounted {
+	if m.process != nil || m.disk.mounted {
 		s.check(m.disk.setFull(false, m.process))
 	}
-	if dies {
+	if m.process == nil {
 		s.start(m)
 	}
-	if m.role != "runner" {
+	if m.role != roleRunner {
 		s.await(m.name+" to take writes again", func() bool { return s.write(m, issueWrite("")) == nil })
+	}
+}
+
+// starve waits a while for a runner to say that it cannot write.
+func (s *soak) starve(r *member) {
+	complaints := func() int { return strings.Count(contents(s.path(r.name+".log")), "the disk is full") }
+	for before, end := complaints(), time.Now().Add(4*time.Second); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		if complaints() > before {
+			s.tally["starved"]++
+			time.Sleep(s.upTo(time.Second))
+			return
+		}
+	}
+}
+
+// expectRefusal writes until a database has used up its free pages.
+func (s *soak) expectRefusal(d *member) {
+	var err error
+	s.await(d.name+" to refuse a write", func() bool { err = s.write(d, issueWrite(strings.Repeat("x", 64<<10))); return err != nil })
+	if e := proto.AsError(err); e.Code != proto.CodeStorageFull || !strings.Contains(e.Message, "the disk is full") {
+		s.Errorf("on a full disk, %s answers %s: %v", d.name, e.Code, err)
+	}
+}
+
+func (s *soak) expectReads(d *member) {
+	if page, err := d.project().Issues(s.Context(), client.IssuesOptions{}); err != nil || len(page.Issues) == 0 {
+		s.Errorf("on a full disk, %s lists %d issues: %v", d.name, len(page.Issues), err)
 	}
 }
 
@@ -135,6 +162,14 @@ func (s *soak) backUp(d *member) {
 // That may lose exactly the events that the destroyed database held, and neither the
 // backup nor a peer does. A write that had gone missing before is not among them.
 func (s *soak) restore(d *member) {
+	// Mostly the fleet has got over the last restore, so that little has only one copy.
+	if !s.oneIn(4) {
+		for _, spoke := range s.spokes {
+			spoke.uplink.mend()
+			s.await(spoke.name+" to sync", func() bool { return errorOf(spoke.project().Sync(s.Context())) == nil })
+		}
+		time.Sleep(s.upTo(500 * time.Millisecond))
+	}
 	s.kill(d)
 	s.note("restore", d)
 	only := s.eventsOnDisk(d)

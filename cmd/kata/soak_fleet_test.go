@@ -19,11 +19,20 @@ import (
 
 const soakProject = "fleet"
 
+type role string
+
+const (
+	roleHub    role = "hub"
+	roleSpoke  role = "spoke"
+	roleRunner role = roleRunner
+)
+
 // member is a daemon or a runner, through all its deaths.
 type member struct {
-	name, role string
-	disk       *disk
-	process    *process
+	name    string
+	role    role
+	disk    *disk
+	process *process
 	// uplink leads from a spoke to the hub, or from a runner to its daemon.
 	uplink *wire
 	// upstream is at the uplink's far end.
@@ -49,13 +58,13 @@ func (s *soak) daemons() []*member { return append([]*member{s.hub}, s.spokes...
 
 func (s *soak) members() []*member { return slices.Concat(s.daemons(), s.runners) }
 
-func (s *soak) newMember(name, role string, upstream *member) *member {
+func (s *soak) newMember(name string, role role, upstream *member) *member {
 	m := &member{name: name, role: role, upstream: upstream, disk: newDisk(s.T, s.path(name)), acknowledged: make(chan struct{})}
 	if upstream != nil {
-		m.uplink = newWire(s.T, name+" to "+upstream.name)
+		m.uplink = newWire(s.T)
 	}
-	if role != "runner" {
-		m.door = newWire(s.T, name)
+	if role != roleRunner {
+		m.door = newWire(s.T)
 	}
 	s.Cleanup(func() {
 		if m.process != nil {
@@ -67,8 +76,8 @@ func (s *soak) newMember(name, role string, upstream *member) *member {
 
 // assemble starts a hub and two spokes, two runners on the hub and one on each spoke, and gives them their jobs.
 func (s *soak) assemble() {
-	s.hub = s.newMember("hub", "hub", nil)
-	s.spokes = []*member{s.newMember("east", "spoke", s.hub), s.newMember("west", "spoke", s.hub)}
+	s.hub = s.newMember("hub", roleHub, nil)
+	s.spokes = []*member{s.newMember("east", roleSpoke, s.hub), s.newMember("west", roleSpoke, s.hub)}
 	s.start(s.hub, "--clock-offset", (-nativeBacklog).String())
 	s.projectUID = must(s.hub.client.Load().CreateProject(s.Context(), proto.ProjectRequest{Name: soakProject})).Project.UID
 	s.addNativeJobs()
@@ -86,7 +95,7 @@ func (s *soak) assemble() {
 		must(spoke.project().Sync(s.Context()))
 	}
 	for i, d := range append(s.daemons(), s.hub) {
-		r := s.newMember(fmt.Sprintf("runner%d", i+1), "runner", d)
+		r := s.newMember(fmt.Sprintf("runner%d", i+1), roleRunner, d)
 		r.token = must(d.client.Load().CreateToken(s.Context(), proto.TokenRequest{Actor: r.name, Role: "write"})).Plaintext
 		config := fmt.Sprintf("jobs = ['run-*']\nlock_seconds = 3\npass_env = ['WHO']\ncheckouts.here = '.'\nfunctions.record.url = '%s/%s'\n", s.function.URL, r.name)
 		s.check(os.WriteFile(s.path(r.name+".toml"), []byte(config), 0o600))
@@ -101,7 +110,7 @@ func (s *soak) assemble() {
 
 func (s *soak) start(m *member, flags ...string) {
 	s.Helper()
-	if m.role == "runner" {
+	if m.role == roleRunner {
 		env := append(s.environment(m), "WHO="+m.name, "KATA_SERVER=http://"+m.uplink.address(), "KATA_AUTH_TOKEN="+m.token)
 		p, err := spawnRunner(s.dir, m.name, env, "--config", m.name+".toml", "--label", m.name)
 		s.check(err)
@@ -135,7 +144,7 @@ func (s *soak) freeAddress() string {
 func (s *soak) lead(d *member, api, broker string) {
 	d.door.lead(api)
 	for _, m := range s.members() {
-		if m.upstream == d && m.role == "spoke" {
+		if m.upstream == d && m.role == roleSpoke {
 			m.uplink.lead(broker)
 		} else if m.upstream == d {
 			m.uplink.lead(api)

@@ -52,10 +52,10 @@ func (l *ackLedger) open(daemon string, event proto.EventType) *ledgerEntry {
 	return e
 }
 
-// lostRun reports whether a restore destroyed evidence of a run.
+// lostRun reports whether a restore destroyed evidence of a run, or its issue, for which the evidence then waits.
 func (l *ackLedger) lostRun(uid string) bool {
 	for _, e := range l.lost {
-		if e.Type == proto.RunObserved && strings.Contains(string(e.Payload), uid) {
+		if (e.Type == proto.RunObserved || e.Type == proto.IssueCreated) && strings.Contains(string(e.Payload), uid) {
 			return true
 		}
 	}
@@ -83,9 +83,9 @@ func (l *ackLedger) audit(log []proto.Event) (wrong []string, excused int) {
 	return wrong, excused
 }
 
-func (l *ackLedger) count(f fate) (n int) {
+func (l *ackLedger) count(matches func(*ledgerEntry) bool) (n int) {
 	for _, e := range l.entries {
-		if e.fate == f {
+		if matches(e) {
 			n++
 		}
 	}

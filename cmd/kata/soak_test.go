@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net/http/httptest"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -81,7 +80,7 @@ func TestSoak(t *testing.T) {
 		s.backUp(d)
 	}
 	for _, fault := range s.plan(*soakKills) {
-		if time.Sleep(s.upTo(700 * time.Millisecond)); t.Failed() {
+		if time.Sleep(s.upTo(600 * time.Millisecond)); t.Failed() {
 			return
 		}
 		fault()
@@ -93,31 +92,4 @@ func TestSoak(t *testing.T) {
 	s.checkChildren()
 	s.checkFires()
 	s.summarize(time.Since(began))
-}
-
-func (s *soak) summarize(took time.Duration) {
-	line := func(name, format string, args ...any) { fmt.Printf("  %-10s %s\n", name, fmt.Sprintf(format, args...)) }
-	fmt.Printf("soak: took %s\n", took.Round(time.Second))
-	for _, fault := range []string{"kill", "cut", "stall", "fill", "backup", "restore"} {
-		total, parts := 0, []string(nil)
-		for _, role := range []string{"hub", "spoke", "runner"} {
-			if n := s.tally[fault+" "+role]; n > 0 {
-				total, parts = total+n, append(parts, fmt.Sprint(role, " ", n))
-			}
-		}
-		line(fault+"s", "%d (%s)", total, strings.Join(parts, ", "))
-	}
-	switch {
-	case s.hub.disk.mounted:
-		line("full disk", "ENOSPC, on a tmpfs")
-	case canFillDisks:
-		line("full disk", "EFBIG, from RLIMIT_FSIZE")
-	default:
-		line("full disk", "NOT TESTED on this system")
-	}
-	line("writes", "%d acknowledged, %d in doubt, %d refused", s.ledger.count(fateAcknowledged), s.ledger.count(fateInDoubt), s.ledger.count(fateRefused))
-	line("restored", "%d events rolled back; no peer held %d, which cost %d acknowledged writes", s.tally["rolled back"], len(s.ledger.lost), s.tally["excused"])
-	line("events", "%d on each daemon", s.tally["events"])
-	line("children", "%d", s.tally["children"])
-	line("fires", "%d started; %d runs ended as unknown", s.tally["fires"], s.tally["unknown"])
 }

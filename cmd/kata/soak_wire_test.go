@@ -3,6 +3,7 @@ package main
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -10,8 +11,9 @@ import (
 // wire is a TCP proxy on loopback that can be cut and stalled. Its address stays
 // the same while the daemon behind it comes and goes.
 type wire struct {
-	name     string
 	listener net.Listener
+	// dropped counts the connections that cuts ended, and delayed the pieces of data that stalls held back.
+	dropped, delayed atomic.Int64
 
 	mu sync.Mutex
 	// target is empty while the daemon is down, since its port may then be a stranger's.
@@ -21,8 +23,8 @@ type wire struct {
 	cutUntil, requestsUntil, answersUntil time.Time
 }
 
-func newWire(t *testing.T, name string) *wire {
-	w := &wire{name: name, listener: must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")), open: map[net.Conn]bool{}}
+func newWire(t *testing.T) *wire {
+	w := &wire{listener: must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")), open: map[net.Conn]bool{}}
 	var carrying sync.WaitGroup
 	carrying.Go(func() {
 		for {
@@ -79,6 +81,9 @@ func (w *wire) pump(to, from net.Conn, heldUntil *time.Time) {
 	}
 	for buffer := make([]byte, 32<<10); ; {
 		n, readErr := from.Read(buffer)
+		if n > 0 && held() {
+			w.delayed.Add(1)
+		}
 		for held() {
 			time.Sleep(10 * time.Millisecond)
 		}
@@ -97,6 +102,7 @@ func (w *wire) cut(d time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.cutUntil = time.Now().Add(d)
+	w.dropped.Add(int64(len(w.open)+1) / 2)
 	for conn := range w.open {
 		conn.Close()
 	}
