@@ -2,6 +2,7 @@ package fold
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -45,9 +46,10 @@ func (v *View) EverHeld(project, issue proto.UID) bool {
 	return row.Base.Value != 0
 }
 
-// CreatedWithKey returns the issue that was created with an idempotency key.
-func (v *View) CreatedWithKey(project proto.UID, key string) (proto.UID, bool) {
-	return first(uids(v.tx.Ascend(indexTable, byIdempotency.key(project, textKey(key)), nil)))
+// CreatedWithKey returns the issues that were created with an idempotency key, oldest first.
+// There are several if daemons used it without knowing of each other's, as across a restore.
+func (v *View) CreatedWithKey(project proto.UID, key string) []proto.UID {
+	return slices.Collect(uids(v.tx.Ascend(indexTable, byIdempotency.key(project, textKey(key)), nil)))
 }
 
 // CreatedAs returns what an issue was when it was created or last arrived.

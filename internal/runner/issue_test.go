@@ -85,6 +85,28 @@ func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {
 	})
 }
 
+func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
+	hub := newSite(t)
+	j, spoke := hub.job("j"), hub.spoke("edge", proto.GrantPull)
+	backup, w := hub.Get("export").Body, hub.run()
+	hub.fn.answer(http.StatusInternalServerError, `{}`)
+	w.fire(j, "1")
+	spoke.sync()
+	spoke.Stop()
+	w.stop()
+	hub.Stop()
+	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+	hub.Advance(time.Minute) // past the restore's fence
+	hub.start()
+	w.start().fire(j, "2")
+	spoke.start()
+	spoke.sync()
+	want(t, "open issues once the spoke is back", len(hub.issues("open")), 2)
+	hub.fn.answer(http.StatusOK, `{}`)
+	w.fire(j, "3")
+	want(t, "open issues after a success", len(hub.issues("open")), 0)
+}
+
 func TestOnFailureIssueIsPerRunnerForEach(t *testing.T) {
 	s := newSite(t)
 	j, a, b := s.job("j", each, command("test -e well")), s.run(), s.worker("b").start()

@@ -24,14 +24,18 @@ type Alert struct {
 }
 
 // find returns the issue if there is one, and else the idempotency key to make it with.
+// Of several, which a restore can leave, an open one comes first.
 func (a Alert) find() (issue proto.Issue, key string) {
 	for generation := 0; ; generation++ {
 		key = fmt.Sprintf("%s:%s:%.8x:%d", a.Kind, a.Subject, sha256.Sum256([]byte(a.Scope)), generation)
-		uid, made := a.Tx.CreatedWithKey(a.Project, key)
-		if !made {
-			return proto.Issue{}, key
+		made := a.Tx.CreatedWithKey(a.Project, key)
+		for _, uid := range made {
+			found, present := a.Tx.IssueHead(a.Project, uid)
+			if present && !found.Deleted() && (issue.UID.IsZero() || issue.Status != proto.StatusOpen && found.Status == proto.StatusOpen) {
+				issue = found
+			}
 		}
-		if issue, present := a.Tx.IssueHead(a.Project, uid); present && !issue.Deleted() {
+		if len(made) == 0 || !issue.UID.IsZero() {
 			return issue, key
 		}
 	}
@@ -70,6 +74,10 @@ func (a Alert) Raise(title, body, recipient string) (proto.UID, bool) {
 
 // Resolve closes the alert, if it is open.
 func (a Alert) Resolve(reason string) bool {
-	uid, open := a.Open()
-	return !open || a.emit(uid, proto.IssueClosed, &proto.Transition{Reason: reason})
+	for uid, open := a.Open(); open; uid, open = a.Open() {
+		if !a.emit(uid, proto.IssueClosed, &proto.Transition{Reason: reason}) {
+			return false
+		}
+	}
+	return true
 }

@@ -23,7 +23,8 @@ func (w Writer) Create(req proto.CreateIssueRequest, idempotencyKey string) (pro
 	if err != nil {
 		return proto.IssueResponse{}, err
 	}
-	if made, ok := w.View.CreatedWithKey(w.Project.UID, idempotencyKey); ok {
+	if all := w.View.CreatedWithKey(w.Project.UID, idempotencyKey); len(all) > 0 {
+		made := all[0]
 		original := w.View.CreatedAs(w.Project.UID, made)
 		if _, present := w.View.IssueHead(w.Project.UID, made); !present || !w.Sees(made) || !sameJSON(original, creation) {
 			return proto.IssueResponse{}, proto.Errorf(proto.CodeIdempotencyMismatch,
