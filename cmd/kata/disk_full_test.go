@@ -53,7 +53,7 @@ func TestALimitOnFilesStopsOnlyWritesAndOnlyForNow(t *testing.T) {
 // runOutOfRoom fills a hub's disk while a spoke and a spool have evidence for it, calls meanwhile, and makes room again.
 func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 	d.start("hub")
-	d.on("hub", "kata init fleet && kata cron job create --file weekday-review.json")
+	d.on("hub", "kata projects create fleet && kata cron job create --file weekday-review.json")
 	d.enroll("east")
 	d.on("east", "kata federation sync")
 	d.check(disk.setFull(true, d.running["hub"]))

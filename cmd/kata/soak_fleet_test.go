@@ -24,7 +24,7 @@ type role string
 const (
 	roleHub    role = "hub"
 	roleSpoke  role = "spoke"
-	roleRunner role = roleRunner
+	roleRunner role = "runner"
 )
 
 // member is a daemon or a runner, through all its deaths.
