@@ -51,13 +51,19 @@ func (s *soak) note(fault string, m *member) {
 	s.appendTo("faults", fmt.Sprintln(time.Now().UTC().Format("15:04:05.000"), fault, m.name))
 }
 
-// kill often strikes just as a write is acknowledged, which is when one that is not yet on disk would be lost.
+// kill strikes at any time, or at one of the two that are worst for a daemon's clients.
 func (s *soak) kill(m *member) {
-	if m.door != nil && s.oneIn(2) {
+	switch moment := s.random.IntN(3); {
+	case m.door == nil:
+	case moment == 0: // just after an acknowledgement, when a write that is not yet in the file would be lost
 		select {
 		case <-m.acknowledged:
 		case <-time.After(4 * writerPause):
 		}
+	case moment == 1: // with writes done and their answers still on the way, so that they are sent again
+		m.door.stall(patience, false)
+		time.Sleep(writerPause)
+		defer func() { m.door.cut(0); m.door.mend() }()
 	}
 	s.stop(m, syscall.SIGKILL)
 	s.note("kill", m)

@@ -38,7 +38,7 @@ type member struct {
 	// upstream is at the uplink's far end.
 	upstream *member
 
-	// A daemon's clients come in by its door, which no fault touches.
+	// A daemon's clients come in by its door.
 	door *wire
 	// client has the owner token, which a restore replaces. So no write is retried across a restore.
 	client  atomic.Pointer[client.Client]
