@@ -4,9 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"strings"
-	"syscall"
 
+	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -28,14 +27,11 @@ func (damaged) Hint() string {
 	return "stop the daemon and run `kata rebuild`, which mends all but the events themselves; if it cannot, restore a backup with `kata import --force`; both keep the damaged file"
 }
 
-// writeError tells a full disk from other failures. It goes by the text, since
-// bbolt does not wrap the cause when it cannot grow its file.
+// writeError tells a full disk from other failures.
 func writeError(err error) error {
-	for _, full := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
-		if strings.HasSuffix(err.Error(), full.Error()) {
-			return proto.Errorf(proto.CodeStorageFull, "the disk is full, so the write was not taken: %v", full).
-				WithHint("free some space; reads go on meanwhile, and writes resume by themselves")
-		}
+	if full := durable.NoRoom(err); full != nil {
+		return proto.Errorf(proto.CodeStorageFull, "the disk is full, so the write was not taken: %v", full).
+			WithHint("free some space; reads go on meanwhile, and writes resume by themselves")
 	}
 	return fmt.Errorf("write to the database: %w", err)
 }
