@@ -30,14 +30,15 @@ func ranIsolated(t *testing.T, live io.Writer) bool {
 	if os.Getenv(isolatedVariable) != "" {
 		return false
 	}
-	args := []string{"-test.run=^" + t.Name() + "$", "-test.v"}
+	// The namespace's first process inherits every orphan, and a shell reaps them.
+	args := []string{"-c", `"$@"; exit`, "sh", must(os.Executable()), "-test.run=^" + t.Name() + "$", "-test.v"}
 	flag.Visit(func(f *flag.Flag) {
 		if strings.HasPrefix(f.Name, "soak.") || f.Name == "test.short" {
 			args = append(args, "-"+f.Name+"="+f.Value.String())
 		}
 	})
 	var said bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), must(os.Executable()), args...)
+	cmd := exec.CommandContext(t.Context(), "/bin/sh", args...)
 	if cmd.Stdout = &said; live != nil {
 		cmd.Stdout = io.MultiWriter(live, &said)
 	}
