@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -43,12 +44,26 @@ func (s *server) backupRoutes() {
 	s.raw(op{id: "exportProject", method: http.MethodGet, path: projectPath + "/export", need: adminProject, produces: mediaJSONLines, params: params, summary: "Export a backup of one project"}, nil, nil, limited)
 	act(s, op{id: "verify", method: http.MethodPost, path: root + "/verify", need: adminDaemon, summary: "Check the log against its hashes and projections"},
 		func(c *call, _ *none) (result proto.Verification, err error) {
-			err = copying(func() (err error) {
-				result, err = backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: s.ScratchDir})
+			verify := func(dir string) (err error) {
+				result, err = backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: dir})
 				return err
-			})
+			}
+			err = copying(func() error { return c.inScratch(verify) })
 			return result, err
 		})
+}
+
+// inScratch gives fn the home for its files, and then the system's directory if the home's disk is full, which is when a backup is wanted most.
+func (c *call) inScratch(fn func(dir string) error) error {
+	err := fn(c.ScratchDir)
+	if durable.NoRoom(err) != nil {
+		err = fn(os.TempDir())
+	}
+	if full := durable.NoRoom(err); full != nil {
+		return proto.Errorf(proto.CodeStorageFull, "the disk is full, so there is no room for a temporary copy: %v", full).
+			WithHint("free some space in the daemon's home or in its TMPDIR")
+	}
+	return err
 }
 
 func (c *call) exportOptions() (opts backup.ExportOptions, err error) {
@@ -75,7 +90,12 @@ func export(c *call, w http.ResponseWriter) error {
 	if err != nil {
 		return err
 	}
-	spool, err := os.CreateTemp(c.ScratchDir, "export-")
+	return c.inScratch(func(dir string) error { return exportThrough(dir, c, w, opts) })
+}
+
+// exportThrough has sent nothing if it fails.
+func exportThrough(dir string, c *call, w http.ResponseWriter, opts backup.ExportOptions) error {
+	spool, err := os.CreateTemp(dir, "export-")
 	if err != nil {
 		return err
 	}

@@ -3,11 +3,16 @@ package runner_test
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
 )
 
 func TestPerRunIssueIsDatedFromItsOccurrence(t *testing.T) {
@@ -26,6 +31,49 @@ func TestPerRunIssueIsDatedFromItsOccurrence(t *testing.T) {
 	want(t, "what the command was told", w.read("issues"), told)
 }
 
+// A restored hub lacks the issue of a fire in flight, and a spoke holds both that and the run.
+func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
+	for _, story := range []string{"the runner lives", "the runner crashes", "the spoke is lost"} {
+		t.Run(story, func(t *testing.T) {
+			hub := newSite(t)
+			j := hub.job("j", allow, command(untilGo), `"issue":{"kind":"per-run","title":"Run"}`)
+			spoke := hub.spoke("edge", proto.GrantPull)
+			backup := hub.Get("export").Body
+			w := hub.run()
+			j.trigger("1")
+			w.started(1)
+			spoke.await("the spoke has the run", func() bool { return len(spoke.runs(j)) == 1 })
+			issue := spoke.runs(j)[0].IssueUID
+			spoke.Stop()
+			hub.Stop()
+			state := filepath.Join(w.cfg.StateDir, runnerDB)
+			inFlight := given(os.ReadFile(state))
+			w.write("go", "")
+			w.stop()
+			if story == "the runner crashes" {
+				must(t, os.WriteFile(state, inFlight, 0o600))
+			}
+
+			given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+			hub.start()
+			w.start()
+			hub.await("the runner has tried", func() bool { status := w.overview(); return status.Buffered == 0 || status.BufferError != "" })
+			want(t, "runs and issues before the spoke is back", []int{len(hub.runs(j)), len(hub.issues("all"))}, "[0 0]")
+			if story == "the spoke is lost" {
+				issue = proto.UID{}
+				w.advance(11 * time.Minute)
+			} else {
+				spoke.start()
+				spoke.sync()
+			}
+			w.idle(j)
+			run := hub.runs(j)[0]
+			want(t, "the run's issue, and whether it goes on", []any{run.IssueUID, run.Status == proto.RunRunning}, []any{issue, false})
+			want(t, "the quarantine", given(hub.project().Quarantine(t.Context(), client.PageOptions{})).Events, "[]")
+		})
+	}
+}
+
 func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
 		j, w := s.job("j", placed), s.run()
@@ -35,6 +83,28 @@ func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {
 			want(t, fmt.Sprint("open and all issues after fire ", i), []int{len(s.issues("open")), len(s.issues("all"))}, []int{step.open, step.all})
 		}
 	})
+}
+
+func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
+	hub := newSite(t)
+	j, spoke := hub.job("j"), hub.spoke("edge", proto.GrantPull)
+	backup, w := hub.Get("export").Body, hub.run()
+	hub.fn.answer(http.StatusInternalServerError, `{}`)
+	w.fire(j, "1")
+	spoke.sync()
+	spoke.Stop()
+	w.stop()
+	hub.Stop()
+	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+	hub.Advance(time.Minute) // past the restore's fence
+	hub.start()
+	w.start().fire(j, "2")
+	spoke.start()
+	spoke.sync()
+	want(t, "open issues once the spoke is back", len(hub.issues("open")), 2)
+	hub.fn.answer(http.StatusOK, `{}`)
+	w.fire(j, "3")
+	want(t, "open issues after a success", len(hub.issues("open")), 0)
 }
 
 func TestOnFailureIssueIsPerRunnerForEach(t *testing.T) {
