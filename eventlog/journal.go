@@ -13,8 +13,8 @@ import (
 
 // A change to a table rewrites every page on the way to its key, and one event
 // changes half a dozen tables. So a commit only adds its changes to the journal,
-// as one value, and reads find them in the overlay. The commit that would overfill
-// the journal writes them all to their tables instead, and empties it.
+// as one value, and reads find them in the overlay. Once the journal is full, the
+// overlay settles: one more commit writes it to the tables, and empties the journal.
 //
 // An entry's key is the journal's name, which is drawn anew after each emptying, and the entry's
 // number. Its checksum covers that number, and the bucket's sequence counts the entries, so none
@@ -22,10 +22,14 @@ import (
 var journalTable = Table{Name: "log.journal"}
 
 const (
-	// maxJournal bounds the overlay's memory, the longest commit, and start-up after a crash.
-	maxJournal = 2 << 20
-	// A commit above maxJournalEntry shares enough pages by itself, and is not worth writing twice.
-	maxJournalEntry = 256 << 10
+	// A journal is full at either of these. More entries would add a level of pages to each commit.
+	fullBytes, fullEntries = 2 << 20, 256
+	// A commit that would take the journal past maxBytes settles instead. That
+	// bounds the overlay's memory, and start-up after a crash.
+	maxBytes = 6 << 20
+	// bbolt rewrites up to four neighbours of a new value. So an entry above
+	// nestedAbove is the one value of a bucket of its own, under the same key.
+	nestedAbove = 2 << 10
 )
 
 // An entry is its changes and then a checksum. A change is a byte of flags and
@@ -97,6 +101,9 @@ func (t *Tx) readJournal() *overlay {
 	}
 	key, value := c.First()
 	for n := uint64(1); n <= c.Bucket().Sequence() || key != nil; n++ {
+		if nested := c.Bucket().Bucket(key); nested != nil {
+			value = nested.Get(key)
+		}
 		changes, ok := decodeEntry(n, bytes.Clone(value))
 		if !ok || n > c.Bucket().Sequence() {
 			t.Fail(fmt.Errorf("%w: entry %d of its journal cannot be read", ErrDamaged, n))
@@ -104,7 +111,7 @@ func (t *Tx) readJournal() *overlay {
 		for _, change := range changes {
 			o.apply(change)
 		}
-		o.journal, o.size = binary.BigEndian.Uint64(key), o.size+len(value)
+		o.journal, o.entries, o.size = binary.BigEndian.Uint64(key), n, o.size+len(value)
 		key, value = c.Next()
 	}
 	return o
@@ -114,8 +121,10 @@ func (t *Tx) readJournal() *overlay {
 // o has been written to the tables since, they alone are a whole state, and a later one.
 func (l *Log) overlaid(tx *bolt.Tx, o *overlay) *Tx {
 	t := &Tx{log: l, tx: tx, overlay: o}
-	if o.journal != 0 && t.stored(journalTable, o.entryKey(1)) == nil {
-		t.overlay = new(overlay)
+	if o.journal != 0 {
+		if key, _ := t.cursor(journalTable).First(); !bytes.Equal(key, o.entryKey(1)) {
+			t.overlay = new(overlay)
+		}
 	}
 	return t
 }
@@ -123,27 +132,33 @@ func (l *Log) overlaid(tx *bolt.Tx, o *overlay) *Tx {
 // account counts a commit's changes against the journal's room, and
 // reports whether that commit must settle the overlay instead of adding an entry.
 func (o *overlay) account(changes []change) (settles bool) {
-	size := sizeOf(changes)
-	if size == 0 {
+	if len(changes) == 0 {
 		return false
 	}
-	if o.size += size; o.journal == 0 {
+	if o.size, o.entries = o.size+sizeOf(changes), o.entries+1; o.journal == 0 {
 		o.journal = rand.Uint64() | 1 //nolint:gosec // not a secret
 	}
 	// The journal has no form for a Drop, and the format is read before it is.
-	return size > maxJournalEntry || o.size > maxJournal || slices.ContainsFunc(changes, func(c change) bool {
+	return o.size > maxBytes || slices.ContainsFunc(changes, func(c change) bool {
 		return c.key == nil || c.table == metaTable && string(c.key) == formatKey
 	})
 }
 
+func (o *overlay) full() bool { return o.size >= fullBytes || o.entries >= fullEntries }
+
+// record adds the changes that were last accounted for to the journal.
 func (o *overlay) record(tx *bolt.Tx, changes []change) error {
-	journal := tx.Bucket([]byte(journalTable.Name))
-	n, err := journal.NextSequence()
+	b := tx.Bucket([]byte(journalTable.Name))
+	b.FillPercent = 1
+	key, value := o.entryKey(o.entries), encodeEntry(o.entries, changes)
+	err := b.SetSequence(o.entries)
+	if err == nil && len(value) > nestedAbove {
+		b, err = b.CreateBucket(key)
+	}
 	if err != nil {
 		return err
 	}
-	journal.FillPercent = 1
-	return journal.Put(o.entryKey(n), encodeEntry(n, changes))
+	return b.Put(key, value)
 }
 
 func (o *overlay) entryKey(n uint64) []byte {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -16,6 +17,8 @@ import (
 // crashed returns a copy of the file as a kill would leave it now.
 func crashed(t *testing.T, l *Log) string {
 	t.Helper()
+	l.disk.take()
+	defer l.disk.give()
 	return rewrite(t, l.db.Path(), func(file []byte) []byte { return file })
 }
 
@@ -72,10 +75,10 @@ func TestATableBehavesAsAMapThroughJournalSettlingFailuresAndCrashes(t *testing.
 					must(t, err)
 					kept = next
 				}
-				if before > maxJournal-maxJournalEntry && l.overlay.Load().size == 0 {
+				if before > fullBytes*3/4 && l.overlay.Load().size < before {
 					overfilled++
 				}
-				if round%70 == 69 {
+				if round%130 == 129 {
 					if l = open(t, crashed(t, l)); l.overlay.Load().size > 0 {
 						recovered++
 					}
@@ -140,6 +143,28 @@ func TestAJournalThatIsAlteredOrLacksAnEntryIsDamage(t *testing.T) {
 	}
 }
 
+func TestWritesGoOnWhileTheJournalCannotSettleUntilItHasNoRoom(t *testing.T) {
+	l := open(t, tempPath(t))
+	l.db.MaxSize = 2 * growthStep
+	var kept []string
+	for err := error(nil); err == nil; {
+		text := fmt.Sprint(len(kept), strings.Repeat("x", fullBytes/4))
+		if err = l.Update(t.Context(), appending(text)); err == nil {
+			kept = append(kept, text)
+		}
+	}
+	if size := l.overlay.Load().size; size < fullBytes+fullBytes/4 {
+		t.Errorf("the journal holds %d bytes, so no write followed a failure to settle", size)
+	}
+	wantStream(t, open(t, crashed(t, l)), stream, kept...)
+	l.db.MaxSize = 0
+	add(t, l, "with room again")
+	wantStream(t, open(t, crashed(t, l)), stream, append(kept, "with room again")...)
+	if size := l.overlay.Load().size; size != 0 {
+		t.Errorf("the journal still holds %d bytes", size)
+	}
+}
+
 // Each write sets every key to its own number, so a mix of two states shows as two numbers.
 func TestAReadSeesOneWholeStateAndEveryAnsweredWriteWhileTheJournalSettles(t *testing.T) {
 	const writes, keys = 600, 4
@@ -184,10 +209,10 @@ func TestAnOverlayThatSettledBeforeTheReadBeganIsSetAside(t *testing.T) {
 	}
 	put([]byte("old"))
 	stale := l.overlay.Load()
-	put(make([]byte, maxJournalEntry))
+	put(make([]byte, fullBytes))
 	add(t, l, "starts another journal")
 	must(t, l.db.View(func(tx *bolt.Tx) error {
-		if got := l.overlaid(tx, stale).Get(notes, key); len(got) != maxJournalEntry {
+		if got := l.overlaid(tx, stale).Get(notes, key); len(got) != fullBytes {
 			t.Errorf("got %.20q, want the settled value", got)
 		}
 		return nil

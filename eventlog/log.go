@@ -193,6 +193,7 @@ func (l *Log) Close() (err error) {
 }
 
 func (l *Log) release() error {
+	l.disk.take()
 	if info, err := l.file.Stat(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 {
 		return l.db.Close() // a file that has been removed is not worth a sync
 	}

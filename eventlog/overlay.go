@@ -26,9 +26,9 @@ type change struct {
 type overlay struct {
 	tables     map[string]*changedTable
 	generation int
-	// journal names the entries that it stands for, and size is their bytes. Both are zero for none.
-	journal uint64
-	size    int
+	// journal names the entries that it stands for, and size is their bytes. All are zero for none.
+	journal, entries uint64
+	size             int
 }
 
 type changedTable struct {
@@ -41,7 +41,7 @@ type changedTable struct {
 }
 
 func (o *overlay) fork() *overlay {
-	fork := &overlay{tables: make(map[string]*changedTable, len(o.tables)), generation: o.generation + 1, journal: o.journal, size: o.size}
+	fork := &overlay{tables: make(map[string]*changedTable, len(o.tables)), generation: o.generation + 1, journal: o.journal, entries: o.entries, size: o.size}
 	maps.Copy(fork.tables, o.tables)
 	return fork
 }

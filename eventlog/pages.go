@@ -41,6 +41,8 @@ type survey struct {
 	branchesOnly bool
 	// ordered also checks the keys, without which a table can be scanned but not searched or written.
 	ordered bool
+	// nested allows tables in the table that is being walked.
+	nested bool
 }
 
 func (t *Tx) survey() *survey {
@@ -136,7 +138,7 @@ func (s *survey) tree(id uint64, from, to []byte, tables map[string][]byte) (hei
 			next = page[all[i+1].key:all[i+1].value]
 		}
 		// All leaves are at one depth, so the first child tells what its siblings are.
-		if tables == nil && (s.reads <= 0 || s.branchesOnly && height == 1) {
+		if tables == nil && !s.nested && (s.reads <= 0 || s.branchesOnly && height == 1) {
 			s.claim(e.child)
 		} else {
 			height = s.tree(e.child, page[e.key:e.value], next, tables)
@@ -149,10 +151,12 @@ func (s *survey) entries(id uint64, page []byte, all []element, from, to []byte,
 	var last []byte
 	for _, e := range all {
 		key := page[e.key:e.value]
-		s.require(e.isTable == (tables != nil), id, "is malformed")
+		s.require(e.isTable == (tables != nil) || e.isTable && s.nested, id, "is malformed")
+		s.require(!e.isTable || e.end-e.value >= tableHeaderSize, id, "is malformed")
 		if tables != nil {
-			s.require(e.end-e.value >= tableHeaderSize, id, "is malformed")
 			tables[string(key)] = page[e.value:e.end]
+		} else if e.isTable {
+			s.table("", page[e.value:e.end])
 		}
 		if s.ordered {
 			s.require(bytes.Compare(last, key) < 0 && (last != nil || from == nil || bytes.Equal(key, from)), id, "has keys out of order")
@@ -173,7 +177,9 @@ func (s *survey) directory() map[string][]byte {
 	return tables
 }
 
-func (s *survey) table(header []byte) {
+func (s *survey) table(name string, header []byte) {
+	defer func(outer bool) { s.nested = outer }(s.nested)
+	s.nested = name == journalTable.Name
 	if root := native.Uint64(header); root != 0 {
 		s.tree(root, nil, nil, nil)
 		return
@@ -189,7 +195,7 @@ func (s *survey) everyTable() {
 	s.ordered = true
 	tables := s.directory()
 	for _, name := range slices.Sorted(maps.Keys(tables)) {
-		s.table(tables[name])
+		s.table(name, tables[name])
 	}
 }
 
@@ -222,7 +228,7 @@ func (t *Tx) checkForWriting() {
 // damage to one leaves the others readable.
 func (t *Tx) checkForReading(name string) {
 	if header, unchecked := t.log.unchecked.Load(name); unchecked {
-		t.survey().table(header.([]byte))
+		t.survey().table(name, header.([]byte))
 		t.log.unchecked.Delete(name)
 	}
 }

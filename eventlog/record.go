@@ -31,7 +31,7 @@ type Position struct {
 
 // extend returns the chain of the event that follows p.
 func (p Position) extend(hash proto.Hash) [16]byte {
-	sum := sha256.Sum256(append(p.Chain[:], hash[:]...))
+	sum := sha256.Sum256(concat(p.Chain[:], hash[:]))
 	return [16]byte(sum[:])
 }
 
@@ -84,11 +84,11 @@ func (t *Tx) decode(seq int64, b []byte) Record {
 	}
 }
 
-func seqKey(seq int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(seq)) }
+func seqKey(seq int64) []byte { return binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(seq)) }
 
 func seqOf(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
 
-func streamKey(stream proto.UID, seq int64) []byte { return append(stream[:], seqKey(seq)...) }
+func streamKey(stream proto.UID, seq int64) []byte { return concat(stream[:], seqKey(seq)) }
 
 // Head returns the position of the last event, or the zero Position.
 func (t *Tx) Head() Position {
@@ -148,7 +148,7 @@ func (t *Tx) Append(r *Record) (added bool, err error) {
 	if r.Chain == [16]byte{} {
 		r.Chain = head.extend(r.Hash)
 	}
-	t.Put(recordsTable, seqKey(r.Seq), r.encode())
+	t.change(change{recordsTable, &entry{seqKey(r.Seq), r.encode()}})
 	t.count(+1)
 	t.appended = r.Position
 	t.Put(uidsTable, r.UID[:], seqKey(r.Seq))

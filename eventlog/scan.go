@@ -3,7 +3,6 @@ package eventlog
 import (
 	"bytes"
 	"iter"
-	"slices"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -13,7 +12,7 @@ import (
 // table must not be written during the loop.
 func (t *Tx) Ascend(table Table, prefix, after []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		start := slices.Concat(prefix, after)
+		start := concat(prefix, after)
 		if after != nil {
 			start = append(start, 0) // the least key past it
 		}
@@ -35,7 +34,7 @@ func (t *Tx) Descend(table Table, prefix, before []byte) iter.Seq2[[]byte, []byt
 	return func(yield func(key, value []byte) bool) {
 		end := successor(prefix)
 		if before != nil {
-			end = append(append([]byte{}, prefix...), before...)
+			end = concat(prefix, before)
 		}
 		s := scan{prefix: prefix, direction: -1, yield: yield}
 		changed, c := t.layers(table)

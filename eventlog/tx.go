@@ -135,9 +135,12 @@ func (t *Tx) Put(table Table, key, value []byte) {
 	if len(key) == 0 || max(len(key), len(table.Name)) > bolt.MaxKeySize || table.Name == "" || len(value) > bolt.MaxValueSize {
 		t.Fail(fmt.Errorf("table %.80q cannot hold a key of %d bytes with a value of %d", table.Name, len(key), len(value)))
 	}
-	both := slices.Concat(key, value)
-	t.change(change{table, &entry{both[:len(key):len(key)], both[len(key):len(both):len(both)]}})
+	both := concat(key, value)
+	t.change(change{table, &entry{both[:len(key):len(key)], both[len(key):]}})
 }
+
+// concat is slices.Concat at half the cost, for want of its rounding up.
+func concat(a, b []byte) []byte { return append(append(make([]byte, 0, len(a)+len(b)), a...), b...) }
 
 // Delete removes key, if it is there.
 func (t *Tx) Delete(table Table, key []byte) {

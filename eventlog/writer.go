@@ -106,7 +106,13 @@ func (l *Log) lead(g *group) {
 		l.turn.take()
 	}
 	defer close(g.done)
-	defer l.disk.give()
+	defer func() {
+		if g.err == nil && len(g.changes) > 0 && l.overlay.Load().full() {
+			go l.settle()
+		} else {
+			l.disk.give()
+		}
+	}()
 	after := g.after
 	l.forming, g.after = nil, nil
 	if after != nil && after.err != nil {
@@ -150,6 +156,17 @@ func (l *Log) commit(g *group, settles bool) error {
 		hook()
 	}
 	return nil
+}
+
+// settle empties the journal while the next writes run, and gives up the disk. If
+// it fails, the next commit tries again, and the one that finds no room says why.
+func (l *Log) settle() {
+	defer l.disk.give()
+	if guard(func() error { return l.db.Update(l.overlay.Load().settle) }) == nil {
+		l.overlay.Store(new(overlay))
+	} else {
+		l.reload()
+	}
 }
 
 // reload takes the overlay from the file, which a commit that failed may yet have reached.

@@ -149,12 +149,12 @@ func behind(t *testing.T, l *Log, first, second func(*Tx) error) (errs [2]error)
 }
 
 func TestAWriteBuildsOnOneThatIsNotYetOnDiskAndThatNoReadSees(t *testing.T) {
-	for name, first := range map[string]string{"in the journal": "first", "settling": strings.Repeat("x", maxJournalEntry)} {
+	for name, first := range map[string]string{"in the journal": "first", "filling it": strings.Repeat("x", fullBytes), "settling": strings.Repeat("x", maxBytes)} {
 		t.Run(name, func(t *testing.T) {
 			l := open(t, tempPath(t))
 			errs := behind(t, l, appending(first), appending(first, "second"))
 			must(t, errors.Join(errs[:]...))
-			if size := l.overlay.Load().size; size >= maxJournalEntry {
+			if size := l.overlay.Load().size; size >= fullBytes {
 				t.Errorf("the overlay still holds %d bytes", size)
 			}
 			wantStream(t, l, stream, first, "second")

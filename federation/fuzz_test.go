@@ -73,7 +73,7 @@ func FuzzMessage(f *testing.F) {
 			return
 		}
 		_, malformed := unsealAll(req.Events)
-		for _, err := range append(malformed, negotiate(req.hello, req.hello)) {
+		for _, err := range []error{malformed, negotiate(req.hello, req.hello)} {
 			fuzztest.Refusal(t, err)
 		}
 		first, err := pack(forRequest, key, subject, &req)

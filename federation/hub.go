@@ -69,8 +69,7 @@ func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request)
 		if err := h.store.View(admitted); err != nil || out.Diverged {
 			return out, err
 		}
-		p := push{wire: req.Events[:min(len(req.Events), maxBatchEvents)]}
-		p.events, p.malformed = unsealAll(p.wire)
+		p := unsealAhead(req.Events[:min(len(req.Events), maxBatchEvents)])
 		if err := h.store.Update(ctx, func(tx *fold.Tx) error {
 			e, err := h.admit(tx.View, spoke, req, out)
 			if err == nil && !out.Diverged {
@@ -90,26 +89,20 @@ func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request)
 	})
 }
 
-// push is a request's events. At each index there is an event or the error that says why not.
-type push struct {
-	wire      []wireEvent
-	events    []*fold.Sealed
-	malformed []error
-}
-
 // takeAll settles as much of a push as one reply can account for, and returns what is now in the log.
-func (h *hub) takeAll(tx *fold.Tx, e *proto.Enrollment, p push, out *reply) (taken map[proto.UID]bool, err error) {
+func (h *hub) takeAll(tx *fold.Tx, e *proto.Enrollment, p *unsealing, out *reply) (taken map[proto.UID]bool, err error) {
 	q := quarantineOf(tx, e.ProjectUID)
-	taken, out.Refused = map[proto.UID]bool{}, nil
+	taken, out.Refused = make(map[proto.UID]bool, len(p.wire)), nil
 	for out.Taken = 0; out.Taken < len(p.wire) && len(out.Refused) < maxVerdicts; out.Taken++ {
 		i := out.Taken
-		v := verdictOf(p.malformed[i])
+		event, malformed := p.at(i)
+		v := verdictOf(malformed)
 		if v == nil {
-			v = h.take(tx, e, p.events[i], p.wire[i].Tag)
+			v = h.take(tx, e, event, p.wire[i].Tag)
 		}
 		if v == nil {
-			taken[p.events[i].UID] = true
-			err = q.accepted(p.events[i])
+			taken[event.UID] = true
+			err = q.accepted(event)
 		} else {
 			v.Index = i
 			out.Refused = append(out.Refused, *v)

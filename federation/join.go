@@ -84,8 +84,8 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 	if err != nil {
 		return err
 	}
-	events, malformed := unsealAll(answer.Events)
-	if err := cmp.Or(malformed...); err != nil {
+	events, err := unsealAll(answer.Events)
+	if err != nil {
 		return err
 	}
 	return store.Update(ctx, func(tx *fold.Tx) error {

@@ -1,7 +1,6 @@
 package federation
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"slices"
@@ -124,8 +123,8 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 	if err := negotiate(answer.hello, r.hello); err != nil {
 		return err
 	}
-	events, malformed := unsealAll(answer.Events)
-	if err := cmp.Or(malformed...); err != nil {
+	events, err := unsealAll(answer.Events)
+	if err != nil {
 		return err
 	}
 	stray := func(v verdict) bool { return v.Index < 0 || v.Index >= answer.Taken || v.Reason == nil }

@@ -6,14 +6,12 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -138,57 +136,12 @@ type verdict struct {
 	Held   bool         `json:"held,omitzero"`
 }
 
-type wireEvent struct {
-	Event jsontext.Value `json:"event"`
-	Hash  proto.Hash     `json:"hash"`
-	Tag   eventlog.Tag   `json:"tag,omitzero"`
-}
-
-func (w wireEvent) unseal() (*fold.Sealed, error) {
-	var content proto.Content
-	if err := proto.Decode(w.Event, &content); err != nil {
-		return nil, err
-	}
-	return fold.Unseal(content, w.Hash)
-}
-
-// unsealAll returns, for each event, either it or what is wrong with it.
-func unsealAll(wire []wireEvent) ([]*fold.Sealed, []error) {
-	events, errs := make([]*fold.Sealed, len(wire)), make([]error, len(wire))
-	const chunk = 128
-	var wg sync.WaitGroup
-	for start := 0; start < len(wire); start += chunk {
-		wg.Go(func() {
-			for i := start; i < min(start+chunk, len(wire)); i++ {
-				events[i], errs[i] = wire[i].unseal()
-			}
-		})
-	}
-	wg.Wait()
-	return events, errs
-}
-
-type batch struct {
-	events []wireEvent
-	bytes  int
-}
-
-// add copies a record into the batch, unless the batch is full.
-func (b *batch) add(r eventlog.Record, tag eventlog.Tag) bool {
-	size := b.bytes + len(r.Data) + eventOverhead
-	if len(b.events) == maxBatchEvents || size > maxBatchBytes {
-		return false
-	}
-	b.events, b.bytes = append(b.events, wireEvent{Event: slices.Clone(r.Data), Hash: r.Hash, Tag: tag}), size
-	return true
-}
-
 // A message is the sender's public key, its signature, and a JSON body. A
 // request's signature also covers its subject, and a reply's the request.
 const messageHeader = ed25519.PublicKeySize + ed25519.SignatureSize
 
 func pack(use purpose, key ed25519.PrivateKey, context []byte, body any) ([]byte, error) {
-	data, err := json.Marshal(body)
+	data, err := json.Marshal(body, jsontext.AllowDuplicateNames(true)) // the events in it have been checked, and looking again is dear
 	sender := public(key)
 	return slices.Concat(sender[:], use.sign(key, context, data), data), err
 }

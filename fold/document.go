@@ -27,7 +27,7 @@ func kindOf[D proto.Definition]() documentKind {
 }
 
 func (k documentKind) key(project proto.UID, rest ...proto.UID) []byte {
-	key := slices.Concat(project[:], []byte{byte(k)})
+	key := append(append(make([]byte, 0, (1+len(rest))*len(project)+1), project[:]...), byte(k))
 	for _, uid := range rest {
 		key = append(key, uid[:]...)
 	}

@@ -59,10 +59,16 @@ const (
 )
 
 func (i index) key(project proto.UID, parts ...[]byte) []byte {
-	return slices.Concat(append([][]byte{project[:], {byte(i)}}, parts...)...)
+	key := append(append(make([]byte, 0, 64), project[:]...), byte(i))
+	for _, part := range parts {
+		key = append(key, part...)
+	}
+	return key
 }
 
-func pair(a, b proto.UID, rest ...byte) []byte { return slices.Concat(a[:], b[:], rest) }
+func pair(a, b proto.UID, rest ...byte) []byte {
+	return append(append(append(make([]byte, 0, len(a)+len(b)+len(rest)), a[:]...), b[:]...), rest...)
+}
 
 func textKey(s string) []byte {
 	sum := sha256.Sum256([]byte(s))
@@ -71,7 +77,7 @@ func textKey(s string) []byte {
 
 // timeKey sorts as the time does, also before 1970.
 func timeKey(t time.Time) []byte {
-	return binary.BigEndian.AppendUint64(nil, uint64(t.UnixMilli())^1<<63)
+	return binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(t.UnixMilli())^1<<63)
 }
 
 func keyTime(key []byte) time.Time {
