@@ -64,6 +64,7 @@ linters:
             - github.com/katacron/katacron/cron/schedule$
             - github.com/katacron/katacron/eventlog$
             - github.com/katacron/katacron/internal/durable$
+            - github.com/katacron/katacron/internal/instant$
             - github.com/katacron/katacron/internal/jsondiff$
             - github.com/katacron/katacron/internal/ledger$
             - github.com/katacron/katacron/internal/textio$

@@ -156,8 +156,7 @@ func bindingTime(v *fold.View, at Target) time.Time {
 // it has none. A child's UID starts with its occurrence, so the first found is it.
 func newestDelivery(v *fold.View, at Target, parent proto.UID, anchor time.Time) time.Time {
 	for child := range v.Issues(at.Project, fold.IssueQuery{Open: true, Closed: true, Deleted: true, Parent: parent}) {
-		var occurrence proto.Occurrence
-		if proto.Decode(v.IssueValue(at.Project, child, proto.OccurrenceKey), &occurrence) == nil && occurrence.JobUID == at.UID {
+		if occurrence, ok := v.OccurrenceOf(at.Project, child); ok && occurrence.JobUID == at.UID {
 			return occurrence.ScheduledAt
 		}
 	}

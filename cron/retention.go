@@ -64,7 +64,7 @@ func prunes(v *fold.View, uid proto.UID) bool {
 
 // retentionOf returns the retention that this daemon applies to a project.
 func retentionOf(v *fold.View, uid proto.UID) proto.Retention {
-	if project, _ := v.Project(uid); prunes(v, uid) && v.Supports(proto.Features{proto.FeatureCron}) == nil {
+	if project, _ := v.Project(uid); prunes(v, uid) && slices.Contains(v.Features(), proto.FeatureCron) {
 		return project.Retention
 	}
 	return proto.Retention{}

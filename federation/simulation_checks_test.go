@@ -183,8 +183,8 @@ func (s *simulation) checkChildren() {
 	children := map[time.Time]proto.UID{}
 	s.read(s.hub, func(v *fold.View) {
 		for _, uid := range s.issues(v) {
-			if value := v.IssueValue(s.project, uid, proto.OccurrenceKey); value != nil {
-				at := fromWire[proto.Occurrence](s, value).ScheduledAt.UTC()
+			if occurrence, ok := v.OccurrenceOf(s.project, uid); ok {
+				at := occurrence.ScheduledAt.UTC()
 				if other, ok := children[at]; ok {
 					s.t.Errorf("%s and %s are both the child of %s", other, uid, at)
 				}

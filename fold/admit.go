@@ -9,8 +9,8 @@ import (
 // This file holds the rules on stored state that a command and a hub's ingest
 // must apply alike. They decide what may enter a log; the fold itself has none.
 
-// Supports refuses features that this daemon lacks or holds back.
-func (v *View) Supports(features proto.Features) error {
+// supports refuses features that this daemon lacks or holds back.
+func (v *View) supports(features proto.Features) error {
 	missing := features.Without(v.store.features)
 	if len(missing) == 0 {
 		return nil
@@ -34,7 +34,7 @@ func (v *View) admit(e *Sealed) error {
 			return err
 		}
 	}
-	return cmp.Or(v.Supports(e.Requires()), v.CheckReferences(project, e), v.CheckLease(project, e))
+	return cmp.Or(v.supports(e.Requires()), v.CheckReferences(project, e), v.CheckLease(project, e))
 }
 
 // CheckReferences refuses an event that cites what the project does not hold.

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/katacron/katacron/proto"
 )
 
@@ -30,14 +28,15 @@ func (v *View) IssueHead(project, uid proto.UID) (proto.Issue, bool) {
 	return s.head(), s.present()
 }
 
-// IssueValue returns what one metadata key holds, or nil.
-func (v *View) IssueValue(project, uid proto.UID, key string) jsontext.Value {
-	return v.value(v.issueState(project, uid), key).Value
-}
-
 // IssueValueSetAt returns when one metadata key was last written, by its event's clock.
 func (v *View) IssueValueSetAt(project, uid proto.UID, key string) time.Time {
 	return v.value(v.issueState(project, uid), key).Stamp.time()
+}
+
+// OccurrenceOf returns what a native job's child says of its origin.
+func (v *View) OccurrenceOf(project, child proto.UID) (occurrence proto.Occurrence, ok bool) {
+	ok = proto.Decode(v.value(v.issueState(project, child), proto.OccurrenceKey).Value, &occurrence) == nil
+	return occurrence, ok
 }
 
 // EverHeld reports whether the issue is in the project or has been.

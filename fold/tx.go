@@ -145,7 +145,7 @@ func (t *Tx) Ingest(event *Sealed, at Placement) (added bool, err error) {
 	if event.Type.Private() != at.Project.IsZero() {
 		return false, proto.Errorf(proto.CodeValidation, "type: a %s event does not belong here: private events have no project, and all others have one", event.Type)
 	}
-	if err := t.Supports(event.Requires()); err != nil || t.Pruned(at.Project, event) {
+	if err := t.supports(event.Requires()); err != nil || t.Pruned(at.Project, event) {
 		return false, err
 	}
 	return t.append(event, &eventlog.Record{

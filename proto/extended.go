@@ -49,8 +49,8 @@ const (
 	PlaceExternal Placement = "external" // no runner takes it
 )
 
-// DefaultAgent gets the prompts of a job that names no agent.
-const DefaultAgent = "default"
+// defaultAgent gets the prompts of a job that names no agent.
+const defaultAgent = "default"
 
 // RunnerOptions says how runners treat a job.
 type RunnerOptions struct {
@@ -77,7 +77,7 @@ type ActiveHours struct {
 func (d JobDefinition) Placement() Placement { return cmp.Or(d.Runner.Placement, PlaceOne) }
 
 // Agent returns the agent that gets the job's prompts.
-func (d JobDefinition) Agent() string { return cmp.Or(d.Runner.Agent, DefaultAgent) }
+func (d JobDefinition) Agent() string { return cmp.Or(d.Runner.Agent, defaultAgent) }
 
 // Swept reports whether the job asks for what the daemon's date sweeper already does.
 func (d JobDefinition) Swept() bool {

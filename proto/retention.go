@@ -44,8 +44,8 @@ type RetentionStatus struct {
 	Capped bool `json:"capped,omitzero"`
 }
 
-// MaxPrunedRuns is how many runs one event may name.
-const MaxPrunedRuns = 5000
+// maxPrunedRuns is how many runs one event may name.
+const maxPrunedRuns = 5000
 
 // Prune is the payload with which a project's owner removes finished runs of one actor.
 type Prune struct {
@@ -67,5 +67,5 @@ func (p *Prune) validate(*Content) error {
 			return err
 		}
 	}
-	return cmp.Or(CheckActor("actor", p.Actor), checkRange("runs", int64(len(p.Runs)), 1, MaxPrunedRuns))
+	return cmp.Or(CheckActor("actor", p.Actor), checkRange("runs", int64(len(p.Runs)), 1, maxPrunedRuns))
 }

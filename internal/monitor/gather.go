@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -46,7 +47,7 @@ func gather(v *fold.View, project proto.UID, after int64) (seen []sighting, thro
 func latestRuns(v *fold.View, project proto.UID, job *proto.Job) (seen []sighting) {
 	perActor := job.Definition.Placement() != proto.PlaceOne
 	for run := range v.Runs(project, fold.RunQuery{Job: job.UID}) {
-		seen = append(seen, sighting{run, earlier(run.UpdatedAt, v.Now())})
+		seen = append(seen, sighting{run, instant.Earliest(run.UpdatedAt, v.Now())})
 		if len(seen) == seedRunsPerActor || !perActor && (len(seen) == seedRuns || run.Status == proto.RunSucceeded) {
 			break
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -52,7 +53,7 @@ func (j *judge) lateAfter() time.Duration {
 // What began before the daemon did gets the time to settle.
 func (j *judge) passed(f *finding, began, deadline time.Time) bool {
 	if began.Before(j.started) {
-		deadline = later(deadline, j.started.Add(settleTime))
+		deadline = instant.Latest(deadline, j.started.Add(settleTime))
 	}
 	if j.now.Before(deadline) {
 		f.recheckAt(deadline)
@@ -66,16 +67,16 @@ func (j *judge) expected(after time.Time) (time.Time, bool) {
 	job := &j.duty.Job.Definition
 	if j.schedule == nil {
 		at := cmp.Or(job.Trigger.At, j.duty.DateAt)
-		due := later(at.Add(-time.Duration(job.Trigger.LeadSeconds)*time.Second), j.duty.ReadyAt)
+		due := instant.Latest(at.Add(-time.Duration(job.Trigger.LeadSeconds)*time.Second), j.duty.ReadyAt)
 		return due, !at.IsZero() && due.After(after)
 	}
-	after = later(after, j.duty.ReadyAt.Add(-time.Nanosecond))
+	after = instant.Latest(after, j.duty.ReadyAt.Add(-time.Nanosecond))
 	for range maxInactive {
 		next, ok := j.schedule.Next(after)
 		if !ok || job.Runner.ActiveHours.Contains(next, cmp.Or(job.Trigger.Timezone, j.schedule.Timezone())) {
 			return next, ok
 		}
-		after = later(next, next.Truncate(time.Minute).Add(time.Minute-time.Nanosecond))
+		after = instant.Latest(next, next.Truncate(time.Minute).Add(time.Minute-time.Nanosecond))
 	}
 	return time.Time{}, false
 }
@@ -127,10 +128,10 @@ func (j *judge) late(w *watch, f *finding) {
 	if j.duty.Unready != "" {
 		return
 	}
-	covered := later(later(j.since, j.duty.Since), later(j.duty.ResumedAt, w.LastEvidenceAt))
+	covered := instant.Latest(j.since, j.duty.Since, j.duty.ResumedAt, w.LastEvidenceAt)
 	if j.forbids() {
 		// What fell due during a run was rightly skipped. One that has a timeout is found stuck instead.
-		if covered = later(covered, w.Busy); j.timeout() > 0 && len(w.Running) > 0 && w.Running[byTime(w.Running)[len(w.Running)-1]].Equal(w.LastEvidenceAt) {
+		if covered = instant.Latest(covered, w.Busy); j.timeout() > 0 && len(w.Running) > 0 && w.Running[byTime(w.Running)[len(w.Running)-1]].Equal(w.LastEvidenceAt) {
 			return
 		}
 	}

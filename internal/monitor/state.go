@@ -14,6 +14,7 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -90,19 +91,21 @@ func (w *watch) see(run *proto.Run, received time.Time) {
 	if start.IsZero() {
 		start = run.CreatedAt
 	}
-	if start = earlier(start, received); start.After(w.LastEvidenceAt) {
+	if start = instant.Earliest(start, received); start.After(w.LastEvidenceAt) {
 		w.LastEvidenceAt, w.LastActor = start, run.Actor
 	}
 	ended := run.EndedAt
 	if _, was := w.Running[run.UID]; was && ended.IsZero() && run.Status != proto.RunRunning {
 		ended = received
 	}
-	w.Busy, w.HeardAt = later(w.Busy, earlier(ended, received)), later(w.HeardAt, received)
+	if w.HeardAt = instant.Latest(w.HeardAt, received); !ended.IsZero() {
+		w.Busy = instant.Latest(w.Busy, instant.Earliest(ended, received))
+	}
 	delete(w.Failed, run.UID)
 	delete(w.Running, run.UID)
 	switch {
 	case run.Status == proto.RunSucceeded:
-		w.SucceededAt = later(w.SucceededAt, start)
+		w.SucceededAt = instant.Latest(w.SucceededAt, start)
 		maps.DeleteFunc(w.Failed, func(_ proto.UID, at time.Time) bool { return !at.After(w.SucceededAt) })
 	case run.Status == proto.RunFailed && start.After(w.SucceededAt):
 		if w.Failed = with(w.Failed, run.UID, start); len(w.Failed) > proto.MaxMonitorFailures {
@@ -126,20 +129,6 @@ func with(runs map[proto.UID]time.Time, run proto.UID, at time.Time) map[proto.U
 
 func byTime(runs map[proto.UID]time.Time) []proto.UID {
 	return slices.SortedFunc(maps.Keys(runs), func(a, b proto.UID) int { return runs[a].Compare(runs[b]) })
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 // Watches returns what this daemon's monitor knows of a job.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/ledger"
 	"github.com/katacron/katacron/internal/runner/work"
 	"github.com/katacron/katacron/proto"
@@ -249,7 +250,7 @@ func (f *fire) judge(result *work.Result) (proto.FireOutcome, string) {
 func (f *fire) finish(result *work.Result, ended time.Time) {
 	r, evidence := f.p.r, &f.record.Evidence
 	outcome, reason := f.judge(result)
-	evidence.Status, evidence.EndedAt = outcome.Status(), latest(ended, evidence.StartedAt)
+	evidence.Status, evidence.EndedAt = outcome.Status(), instant.Latest(ended, evidence.StartedAt)
 	evidence.Summary = proto.Summary{
 		Version: 1, Message: strings.TrimSpace(reason + "\n" + result.Message), InputTokens: result.Usage.InputTokens, OutputTokens: result.Usage.OutputTokens,
 	}

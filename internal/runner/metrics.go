@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -65,7 +66,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	last := map[[2]string]time.Time{} // jobs may share a name
 	for i, at := range inParallel(found, func(job taken) time.Time { return job.task.lastSuccess(job.duty) }) {
 		labels := [2]string{found[i].duty.Job.Name, found[i].duty.ProjectName}
-		last[labels] = latest(last[labels], at)
+		last[labels] = instant.Latest(last[labels], at)
 	}
 	for labels, at := range last {
 		if !at.IsZero() {

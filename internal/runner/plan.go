@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -45,15 +46,6 @@ func jitterOf(job *proto.Job, label string) time.Duration {
 	return time.Duration(binary.BigEndian.Uint64(sum[:])%uint64(job.Definition.Runner.JitterSeconds*1000+1)) * time.Millisecond
 }
 
-func latest(times ...time.Time) (last time.Time) {
-	for _, t := range times {
-		if t.After(last) {
-			last = t
-		}
-	}
-	return last
-}
-
 func manual(due proto.Due) bool { return strings.HasPrefix(due.Key, proto.ManualKeyPrefix) }
 
 func single(due proto.Due, reason proto.FireSkipReason, detail string) *proto.FireSkip {
@@ -75,7 +67,7 @@ func (d *duty) start() time.Time {
 	if d.shared() {
 		return d.Since
 	}
-	return latest(d.Since, d.TakenAt.Add(-d.grace()))
+	return instant.Latest(d.Since, d.TakenAt.Add(-d.grace()))
 }
 
 // deadline returns when an occurrence becomes too late to fire, or zero if it never does.
@@ -105,7 +97,7 @@ func (d *duty) abandoned(through time.Time) *proto.FireSkip {
 		former := *d
 		former.Since = d.FormerSince
 		if former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt); former.schedule != nil { // the daemon has checked it
-			if skip := former.span(latest(through, former.start()), d.Since, proto.MissedDeadline, "the job's trigger was changed before it could fire"); skip != nil {
+			if skip := former.span(instant.Latest(through, former.start()), d.Since, proto.MissedDeadline, "the job's trigger was changed before it could fire"); skip != nil {
 				return skip
 			}
 		}
@@ -113,12 +105,12 @@ func (d *duty) abandoned(through time.Time) *proto.FireSkip {
 	if through.IsZero() {
 		return nil
 	}
-	return d.span(latest(through, d.Since), d.start(), proto.Suspended, "this runner did not have the job, or its project was archived")
+	return d.span(instant.Latest(through, d.Since), d.start(), proto.Suspended, "this runner did not have the job, or its project was archived")
 }
 
 // periodic plans a cron or interval trigger.
 func (d *duty) periodic(p *progress, now time.Time) plan {
-	job, through := &d.Job.Definition, latest(p.through, d.start())
+	job, through := &d.Job.Definition, instant.Latest(p.through, d.start())
 	if p.through.Before(through) {
 		if skip := d.abandoned(p.through); skip != nil {
 			return plan{skip: skip}
@@ -167,8 +159,8 @@ func (d *duty) dated() (proto.Due, bool) {
 		at = trigger.At
 	}
 	due := proto.Due{At: at.Add(-time.Duration(trigger.LeadSeconds) * time.Second), Key: string(trigger.Kind) + ":" + at.UTC().Format(time.RFC3339Nano)}
-	due.At = latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
-	return due, !at.IsZero() && !latest(due.At, d.DatedAt).Before(d.PlacedAt)
+	due.At = instant.Latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
+	return due, !at.IsZero() && !instant.Latest(due.At, d.DatedAt).Before(d.PlacedAt)
 }
 
 // once plans that occurrence.
@@ -176,7 +168,7 @@ func (d *duty) once(due proto.Due, p *progress, now time.Time) plan {
 	switch deadline := d.deadline(due, p.jitter); {
 	case now.Before(due.At.Add(p.jitter)):
 		return plan{wake: due.At.Add(p.jitter)}
-	case !d.Job.Definition.Enabled || !latest(due.At, d.DatedAt).After(d.ResumedAt):
+	case !d.Job.Definition.Enabled || !instant.Latest(due.At, d.DatedAt).After(d.ResumedAt):
 		return plan{skip: single(due, proto.Suspended, whileDisabled)}
 	case !deadline.IsZero() && now.After(deadline):
 		return p.blame(single(due, proto.MissedDeadline, pastGrace))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -121,13 +122,13 @@ func followPlans(d *duty, p *progress, now time.Time) error {
 			if p.through, _ = d.schedule.Next(p.through); !next.skip.First.Equal(owed) || !next.skip.Last.Equal(p.through) || p.through.After(now) {
 				return fmt.Errorf("the span %+v does not cover %v to %v", next.skip, owed, p.through)
 			}
-			if job.Catchup == schedule.CatchupAll && p.through.After(latest(p.fence, d.ResumedAt)) {
+			if job.Catchup == schedule.CatchupAll && p.through.After(instant.Latest(p.fence, d.ResumedAt)) {
 				return fmt.Errorf("catchup is all, and %+v is skipped", next.skip)
 			}
 		case next.due != nil:
 			late := now.Sub(owed) - p.jitter
 			following, _ := d.schedule.Next(owed)
-			if !next.due.At.Equal(owed) || late < 0 || !owed.After(latest(p.fence, d.ResumedAt)) ||
+			if !next.due.At.Equal(owed) || late < 0 || !owed.After(instant.Latest(p.fence, d.ResumedAt)) ||
 				job.Catchup == schedule.CatchupSkip && late > d.grace() || job.Catchup == schedule.CatchupLatest && !following.Add(p.jitter).After(now) {
 				return fmt.Errorf("%v fires, %v late, where %v is next", next.due.At, late, owed)
 			}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/ledger"
 	"github.com/katacron/katacron/proto"
 )
@@ -195,7 +196,7 @@ func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto
 	if own.LastSkipTime.After(state.LastSkipTime) {
 		state.LastSkipTime, state.LastSkipReason = own.LastSkipTime, own.LastSkipReason
 	}
-	state.LastScheduleTime, state.LastManualTrigger = latest(state.LastScheduleTime, own.LastScheduleTime), cmp.Or(state.LastManualTrigger, own.LastManualTrigger)
+	state.LastScheduleTime, state.LastManualTrigger = instant.Latest(state.LastScheduleTime, own.LastScheduleTime), cmp.Or(state.LastManualTrigger, own.LastManualTrigger)
 	return state
 }
 
@@ -206,7 +207,7 @@ func (t *task) foresee(d *duty, s *JobStatus, done bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.progress
-	p.through, s.Waiting = latest(p.through, s.LastScheduleTime), p.waiting
+	p.through, s.Waiting = instant.Latest(p.through, s.LastScheduleTime), p.waiting
 	for !done {
 		next := t.scheduled(d, &p, now)
 		if next.skip == nil {

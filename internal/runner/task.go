@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/ledger"
 	"github.com/katacron/katacron/proto"
 )
@@ -68,7 +69,7 @@ func (t *task) trigger(signal proto.Signal) {
 func (t *task) dealtWith(through time.Time, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.progress.through = latest(t.progress.through, through)
+	t.progress.through = instant.Latest(t.progress.through, through)
 	if key == "" {
 		return
 	}
@@ -118,13 +119,6 @@ type step struct {
 	queued  bool // for a slot
 }
 
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
 func (t *task) decide() {
 	r := t.p.r
 	for {
@@ -148,7 +142,7 @@ func (t *task) turn(d *duty, plans []plan) (all step) {
 	}
 	for _, p := range plans {
 		s := t.pursue(d, p)
-		all = step{moved: all.moved || s.moved, waiting: cmp.Or(s.waiting, all.waiting), wake: earliest(all.wake, s.wake), queued: all.queued || s.queued}
+		all = step{moved: all.moved || s.moved, waiting: cmp.Or(s.waiting, all.waiting), wake: instant.Earliest(all.wake, s.wake), queued: all.queued || s.queued}
 		if s.moved || t.doubt != nil {
 			break
 		}
@@ -187,7 +181,7 @@ func (t *task) flyingSince() (since time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, began := range t.flying {
-		since = earliest(since, began)
+		since = instant.Earliest(since, began)
 	}
 	return since
 }

@@ -148,9 +148,8 @@ func (e *entry) outcomes(v *fold.View, project proto.UID) iter.Seq[outcome] {
 			return
 		}
 		for child := range v.Issues(project, fold.IssueQuery{Open: true, Closed: true, Parent: e.parent}) {
-			var occurrence proto.Occurrence
 			var o outcome
-			if proto.Decode(v.IssueValue(project, child, proto.OccurrenceKey), &occurrence) == nil && occurrence.JobUID == e.UID {
+			if occurrence, ok := v.OccurrenceOf(project, child); ok && occurrence.JobUID == e.UID {
 				o = outcome{"delivered", occurrence.ScheduledAt}
 			}
 			if !yield(o) {
