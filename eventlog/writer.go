@@ -72,13 +72,18 @@ func (l *Log) newGroup() *group {
 // group before it has settled meanwhile, since the overlay has those changes too.
 func (g *group) run(fn func(*Tx) error) error {
 	changes, hooks := len(g.changes), len(g.committed)
-	err := guard(func() error {
-		return g.log.db.View(func(tx *bolt.Tx) error {
-			g.tx = tx
-			clear(g.cursors)
-			return fn(&g.Tx)
-		})
+	err := guard(func() (err error) {
+		if g.tx == nil {
+			if g.tx, err = g.log.db.Begin(false); err != nil {
+				return err
+			}
+		}
+		return fn(&g.Tx)
 	})
+	// A commit that outgrows the map waits for every reader, and this group waits for that commit.
+	if g.tx != nil && g.tx.Size() > mapSize-1<<30 {
+		g.stopReading()
+	}
 	if err == nil {
 		return nil
 	}
@@ -87,6 +92,13 @@ func (g *group) run(fn func(*Tx) error) error {
 		g.replayOn(g.base)
 	}
 	return err
+}
+
+func (g *group) stopReading() {
+	if g.tx != nil {
+		_ = g.tx.Rollback() // it only reads
+	}
+	g.tx, g.cursors = nil, nil
 }
 
 func (g *group) replayOn(base *overlay) {
@@ -113,6 +125,7 @@ func (l *Log) lead(g *group) {
 			l.disk.give()
 		}
 	}()
+	g.stopReading()
 	after := g.after
 	l.forming, g.after = nil, nil
 	if after != nil && after.err != nil {

@@ -35,7 +35,8 @@ type call struct {
 // enter checks the caller against a transaction's state, and finds the project.
 func (c *call) enter(v *fold.View) (err error) {
 	c.view = v
-	if c.caller, err = c.credential.Check(v); err != nil {
+	c.caller, err = c.credential.Check(v)
+	if c.recent.Note(c.credential, err == nil); err != nil {
 		return err
 	}
 	if ref := c.r.PathValue("project_id"); ref != "" {
@@ -62,6 +63,8 @@ func (c *call) read(fn func() error) error {
 		return fn()
 	})
 }
+
+func (c *call) admit() error { return c.read(func() error { return nil }) }
 
 func (c *call) must(err error) {
 	if err != nil {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"reflect"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/auth"
+	"github.com/katacron/katacron/internal/httplimit"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -34,17 +36,19 @@ type op struct {
 	status                    int    // of success; 200 if zero
 	maxBody                   int64  // proto.MaxRequestBytes if zero
 	produces                  string // a media type other than JSON
+	checksItself              bool
 }
 
 // raw registers a handler that writes its own response. A token is checked
-// before the handler runs, so that a stranger's body is never read.
+// before the handler runs, so that a stranger's body is never read. A known
+// caller's small command is spared that, since its transaction checks again.
 func (s *server) raw(o op, in, out reflect.Type, handle func(*call, http.ResponseWriter) error) {
 	s.api.Adapter().Handle(s.document(o, in, out), func(ctx huma.Context) {
 		r, w := humago.Unwrap(ctx)
 		credential, err := auth.Parse(r.Header.Get("Authorization"), s.OwnerToken)
 		c := &call{server: s, r: r, need: o.need, credential: credential}
-		if err == nil {
-			err = c.read(func() error { return nil })
+		if err == nil && (!o.checksItself || !s.recent.Has(credential) || r.ContentLength < 0 || !httplimit.Small(int(r.ContentLength))) {
+			err = c.admit()
 		}
 		if err == nil {
 			err = handle(c, w)
@@ -68,7 +72,7 @@ func act[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
 		in := new(In)
 		if inType != nil {
 			if err := s.decodeBody(w, c.r, o, in); err != nil {
-				return err
+				return cmp.Or(c.admit(), err)
 			}
 		}
 		out, err := handle(c, in)
@@ -97,6 +101,7 @@ func read[Out any](s *server, o op, handle func(*call) (Out, error)) {
 
 // write registers a command. The token is checked again in its transaction.
 func write[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
+	o.checksItself = true
 	act(s, o, func(c *call, in *In) (out Out, err error) {
 		err = s.Store.Update(c.r.Context(), func(tx *fold.Tx) (err error) {
 			c.tx = tx

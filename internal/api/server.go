@@ -13,6 +13,7 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/auth"
 	"github.com/katacron/katacron/internal/httplimit"
 	"github.com/katacron/katacron/proto"
 )
@@ -52,6 +53,7 @@ type server struct {
 	Options
 	api     huma.API
 	started time.Time
+	recent  auth.Recent
 
 	decoding, building chan struct{}
 }

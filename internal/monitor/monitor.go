@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -58,11 +59,33 @@ type monitors struct {
 // project is the queue of one owned project that has, or had, monitors.
 type project struct {
 	recheck map[proto.UID]time.Time
+	// soonest is no later than any recheck, so that a quiet pass need not go through them.
+	soonest time.Time
 	excused map[proto.UID]bool
 	// unread says that the log may hold events past the cursor.
 	unread bool
 	// summed says that the alert for the downtime is in line with excused.
 	summed, raised bool
+}
+
+// plan sets when a job is next reviewed. The zero time is never.
+func (p *project) plan(job proto.UID, at time.Time) {
+	if p.recheck[job], p.soonest = at, instant.Earliest(p.soonest, at); at.IsZero() {
+		delete(p.recheck, job)
+	}
+}
+
+func (p *project) due(now time.Time) (jobs []proto.UID) {
+	if p.soonest.After(now) {
+		return nil
+	}
+	p.soonest = time.Time{}
+	for job, at := range p.recheck {
+		if p.soonest = instant.Earliest(p.soonest, at); !at.After(now) {
+			jobs = append(jobs, job)
+		}
+	}
+	return jobs
 }
 
 // Run keeps the monitors of every project that the store owns, until ctx ends.
@@ -148,7 +171,7 @@ func (m *monitors) enqueue(v *fold.View, changed map[proto.UID]map[proto.UID]boo
 			if m.projects[uid] == nil {
 				m.projects[uid] = &project{recheck: map[proto.UID]time.Time{}, excused: map[proto.UID]bool{}}
 			}
-			m.projects[uid].recheck[job.UID] = v.Now()
+			m.projects[uid].plan(job.UID, v.Now())
 		}
 		if jobs[proto.UID{}] {
 			for job := range fold.Definitions[proto.JobDefinition](v, uid) {
@@ -169,12 +192,7 @@ func (m *monitors) enqueue(v *fold.View, changed map[proto.UID]map[proto.UID]boo
 // serve takes in a project's new evidence before it judges any job by the lack of it.
 func (m *monitors) serve(ctx context.Context, uid proto.UID, p *project) error {
 	now := m.Store.Now()
-	var due []proto.UID
-	for job, at := range p.recheck {
-		if !at.After(now) {
-			due = append(due, job)
-		}
-	}
+	due := p.due(now)
 	for p.unread = p.unread || len(due) > 0; p.unread; {
 		touched, err := m.read(ctx, uid, p)
 		if err != nil {
@@ -240,9 +258,7 @@ func (m *monitors) review(ctx context.Context, uid proto.UID, p *project, jobs [
 		return err
 	}
 	for i, job := range jobs {
-		if p.recheck[job] = outcomes[i].recheck; outcomes[i].recheck.IsZero() {
-			delete(p.recheck, job)
-		}
+		p.plan(job, outcomes[i].recheck)
 		if p.excused[job] != outcomes[i].excused {
 			if p.summed, p.excused[job] = false, true; !outcomes[i].excused {
 				delete(p.excused, job)
