@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -63,8 +64,10 @@ func (s *soak) chooseWrite(random *rand.Rand) clientWrite {
 			return errorOf(p.Comment(ctx, s.discussed.String(), proto.CommentRequest{Body: mark}))
 		}}
 	case n < 30:
+		// Each key is fought over for a while and then left, so that no later write hides a wrong winner.
+		key := fmt.Sprint("key", time.Now().Unix()/2)
 		return clientWrite{proto.IssueMetadataUpdated, false, func(ctx context.Context, p client.Project, mark string) error {
-			return errorOf(p.PatchMetadata(ctx, s.discussed.String(), proto.MetadataRequest{Patch: proto.Metadata{"latest": []byte(`"` + mark + `"`)}}))
+			return errorOf(p.PatchMetadata(ctx, s.discussed.String(), proto.MetadataRequest{Patch: proto.Metadata{key: []byte(`"` + mark + `"`)}}))
 		}}
 	case n < 50:
 		return issueWrite("")
