@@ -72,13 +72,18 @@ func (l *Log) newGroup() *group {
 // group before it has settled meanwhile, since the overlay has those changes too.
 func (g *group) run(fn func(*Tx) error) error {
 	changes, hooks := len(g.changes), len(g.committed)
-	err := guard(func() error {
-		return g.log.db.View(func(tx *bolt.Tx) error {
-			g.tx = tx
-			clear(g.cursors)
-			return fn(&g.Tx)
-		})
+	err := guard(func() (err error) {
+		if g.tx == nil {
+			if g.tx, err = g.log.db.Begin(false); err != nil {
+				return err
+			}
+		}
+		return fn(&g.Tx)
 	})
+	// A commit that outgrows the map waits for every reader, and this group waits for that commit.
+	if g.tx != nil && g.tx.Size() > mapSize-1<<30 {
+		g.stopReading()
+	}
 	if err == nil {
 		return nil
 	}
@@ -87,6 +92,13 @@ func (g *group) run(fn func(*Tx) error) error {
 		g.replayOn(g.base)
 	}
 	return err
+}
+
+func (g *group) stopReading() {
+	if g.tx != nil {
+		_ = g.tx.Rollback() // it only reads
+	}
+	g.tx, g.cursors = nil, nil
 }
 
 func (g *group) replayOn(base *overlay) {
@@ -106,7 +118,14 @@ func (l *Log) lead(g *group) {
 		l.turn.take()
 	}
 	defer close(g.done)
-	defer l.disk.give()
+	defer func() {
+		if g.err == nil && len(g.changes) > 0 && l.overlay.Load().full() {
+			go l.settle()
+		} else {
+			l.disk.give()
+		}
+	}()
+	g.stopReading()
 	after := g.after
 	l.forming, g.after = nil, nil
 	if after != nil && after.err != nil {
@@ -150,6 +169,17 @@ func (l *Log) commit(g *group, settles bool) error {
 		hook()
 	}
 	return nil
+}
+
+// settle empties the journal while the next writes run, and gives up the disk. If
+// it fails, the next commit tries again, and the one that finds no room says why.
+func (l *Log) settle() {
+	defer l.disk.give()
+	if guard(func() error { return l.db.Update(l.overlay.Load().settle) }) == nil {
+		l.overlay.Store(new(overlay))
+	} else {
+		l.reload()
+	}
 }
 
 // reload takes the overlay from the file, which a commit that failed may yet have reached.

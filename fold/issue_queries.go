@@ -2,9 +2,8 @@ package fold
 
 import (
 	"iter"
+	"slices"
 	"time"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -29,14 +28,15 @@ func (v *View) IssueHead(project, uid proto.UID) (proto.Issue, bool) {
 	return s.head(), s.present()
 }
 
-// IssueValue returns what one metadata key holds, or nil.
-func (v *View) IssueValue(project, uid proto.UID, key string) jsontext.Value {
-	return v.value(v.issueState(project, uid), key).Value
-}
-
 // IssueValueSetAt returns when one metadata key was last written, by its event's clock.
 func (v *View) IssueValueSetAt(project, uid proto.UID, key string) time.Time {
 	return v.value(v.issueState(project, uid), key).Stamp.time()
+}
+
+// OccurrenceOf returns what a native job's child says of its origin.
+func (v *View) OccurrenceOf(project, child proto.UID) (occurrence proto.Occurrence, ok bool) {
+	ok = proto.Decode(v.value(v.issueState(project, child), proto.OccurrenceKey).Value, &occurrence) == nil
+	return occurrence, ok
 }
 
 // EverHeld reports whether the issue is in the project or has been.
@@ -45,9 +45,10 @@ func (v *View) EverHeld(project, issue proto.UID) bool {
 	return row.Base.Value != 0
 }
 
-// CreatedWithKey returns the issue that was created with an idempotency key.
-func (v *View) CreatedWithKey(project proto.UID, key string) (proto.UID, bool) {
-	return first(uids(v.tx.Ascend(indexTable, byIdempotency.key(project, textKey(key)), nil)))
+// CreatedWithKey returns the issues that were created with an idempotency key, oldest first.
+// There are several if daemons used it without knowing of each other's, as across a restore.
+func (v *View) CreatedWithKey(project proto.UID, key string) []proto.UID {
+	return slices.Collect(uids(v.tx.Ascend(indexTable, byIdempotency.key(project, textKey(key)), nil)))
 }
 
 // CreatedAs returns what an issue was when it was created or last arrived.

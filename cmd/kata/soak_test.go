@@ -1,0 +1,95 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http/httptest"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+var (
+	soakKills = flag.Int("soak.kills", 0, "run the soak, with at least this many kills")
+	soakSeed  = flag.Uint64("soak.seed", 0, "the seed of the soak's faults and writes; 0 draws one")
+	soakMount = flag.Bool("soak.mount", true, "give each of the soak's processes a tmpfs, where the system allows it")
+)
+
+// soak is a fleet of real processes under load and faults. docs/faults.md says what it proves.
+type soak struct {
+	*testing.T
+	dir string
+	// random and tally are for the test's own goroutine.
+	random *rand.Rand
+	tally  map[string]int
+	ledger ackLedger
+
+	hub             *member
+	spokes, runners []*member
+	function        *httptest.Server
+
+	projectUID proto.UID
+	// parent has the native jobs' children. Clients write to discussed and edited, and runners take the fired jobs.
+	parent, discussed proto.UID
+	native            []proto.Job
+	edited            proto.Job
+	fired             map[string]proto.Job
+}
+
+func (s *soak) check(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatal(err)
+	}
+}
+
+func (s *soak) await(what string, done func() bool) {
+	s.Helper()
+	if !eventually(done) {
+		s.Fatalf("waited in vain for %s", what)
+	}
+}
+
+func TestSoak(t *testing.T) {
+	if *soakKills <= 0 {
+		t.Skip("it runs with -soak.kills, as in `make soak`")
+	}
+	if *soakMount && ranIsolated(t, os.Stdout) {
+		return
+	}
+	seed, began := *soakSeed, time.Now()
+	if seed == 0 {
+		seed = uint64(rand.Uint32()) + 1
+	}
+	fmt.Printf("soak: -soak.kills=%d -soak.seed=%d\n", *soakKills, seed)
+	s := &soak{T: t, dir: must(os.MkdirTemp("", "kata-soak-")), random: rand.New(rand.NewPCG(seed, 0)), tally: map[string]int{}}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the faults, the jobs' starts and every process's log are in %s", s.dir)
+		} else {
+			s.check(os.RemoveAll(s.dir))
+		}
+	})
+	s.assemble()
+	stopLoad := s.startLoad()
+	defer stopLoad()
+	for _, d := range s.daemons() {
+		s.backUp(d)
+	}
+	for _, fault := range s.plan(*soakKills) {
+		if time.Sleep(s.upTo(600 * time.Millisecond)); t.Failed() {
+			return
+		}
+		fault()
+	}
+	stopLoad()
+	s.recover()
+	s.checkReplicas()
+	s.checkLedger()
+	s.checkChildren()
+	s.checkFires()
+	s.summarize(time.Since(began))
+}
