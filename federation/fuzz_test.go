@@ -108,8 +108,7 @@ func edited(t *testing.T) (s *simulation, editor, other *simNode) {
 	s.enroll(editor, proto.InviteRequest{Name: editor.name, Grant: proto.GrantWrite})
 	s.enroll(other, proto.InviteRequest{Name: other.name})
 	s.spokes = []*simNode{other}
-	for !s.exchange(editor) {
-	}
+	s.syncFully(editor)
 	s.must(editor.store.Update(t.Context(), func(tx *fold.Tx) error {
 		for _, change := range append(slices.Repeat([]func(*simNode, *fold.Tx) error{s.editIssue}, 10), s.observe, s.editJob, s.editJob, s.clearRequest) {
 			if err := change(editor, tx); err != nil {
@@ -119,6 +118,12 @@ func edited(t *testing.T) (s *simulation, editor, other *simNode) {
 		return nil
 	}))
 	return s, editor, other
+}
+
+func (s *simulation) syncFully(n *simNode) {
+	for done := false; !done; {
+		done = s.exchange(n)
+	}
 }
 
 func (s *simulation) exported(n *simNode) []byte {
@@ -190,8 +195,7 @@ func FuzzReplyToSpoke(f *testing.F) {
 	fuzztest.Seed(f)
 	f.Fuzz(func(t *testing.T, at, from uint16, text string) {
 		s, editor, other := edited(t)
-		for !s.exchange(editor) {
-		}
+		s.syncFully(editor)
 		s.must(other.store.Update(t.Context(), func(tx *fold.Tx) error { return s.editIssue(other, tx) }))
 		round := s.plan(other).round
 		answer, err := s.hubCore().sync(t.Context(), public(other.keys.signing), &round.request)
