@@ -70,6 +70,10 @@ func (s *soak) newMember(name string, role role, upstream *member) *member {
 		if m.process != nil {
 			s.stop(m, syscall.SIGKILL)
 		}
+		// A tmpfs ends with the test.
+		if s.Failed() && m.disk.mounted {
+			s.check(os.CopyFS(s.path(name+".home"), os.DirFS(m.disk.path)))
+		}
 	})
 	return m
 }

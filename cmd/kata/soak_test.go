@@ -68,7 +68,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{T: t, dir: must(os.MkdirTemp("", "kata-soak-")), random: rand.New(rand.NewPCG(seed, 0)), tally: map[string]int{}}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the faults, the jobs' starts and every process's log are in %s", s.dir)
+			t.Logf("the faults, the jobs' starts and every process's log and files are in %s", s.dir)
 		} else {
 			s.check(os.RemoveAll(s.dir))
 		}
