@@ -79,6 +79,7 @@ linters:
             - github.com/katacron/katacron/cron$
             - github.com/katacron/katacron/internal/tracker$
             - github.com/katacron/katacron/internal/auth$
+            - github.com/katacron/katacron/internal/durable$
             - github.com/katacron/katacron/internal/httplimit$
             - github.com/katacron/katacron/internal/monitor$
             - github.com/katacron/katacron/internal/claims$
