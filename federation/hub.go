@@ -135,7 +135,9 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 		// A retry, or what this hub held before it was restored. Either passes
 		// whatever the spoke may write by now, and Ingest compares the hash.
 		// But since the restore, the UID of a lost run may have gone to another.
-		if !known {
+		// An event without a time is this hub's stand-in for a run that it had
+		// not seen: it lacks the run's issue, and loses to all evidence anyway.
+		if !known && event.HLCPhysicalMS != 0 {
 			if err := tx.CheckRunIdentity(project, event); err != nil {
 				return verdictOf(err)
 			}

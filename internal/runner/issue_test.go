@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -71,6 +72,33 @@ func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 			want(t, "the run's issue, and whether it goes on", []any{run.IssueUID, run.Status == proto.RunRunning}, []any{issue, false})
 			want(t, "the quarantine", given(hub.project().Quarantine(t.Context(), client.PageOptions{})).Events, "[]")
 		})
+	}
+}
+
+// The hub gives up a run that it has never seen, and so knows no issue of it.
+func TestARestoredHubTakesBackItsUnknownAfterTheRunHasComeWithItsIssue(t *testing.T) {
+	hub := newSite(t)
+	j, spoke := hub.job("j", allow, `"issue":{"kind":"per-run","title":"Run"}`), hub.spoke("edge", proto.GrantPull)
+	backup := hub.Get("export").Body
+	w, network := hub.runBehindNetwork(func(c *runner.Config) { c.LockSeconds = 3600 })
+	network.drop("/issues")
+	j.trigger("1")
+	hub.await("the run is buffered", func() bool { return w.overview().BufferError != "" })
+	w.stop()
+	hub.Advance(2 * time.Hour)
+	spoke.await("the spoke has the unknown run", func() bool { return len(spoke.runs(j)) == 1 })
+	spoke.Stop()
+	hub.Stop()
+	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+	hub.start()
+	network.mend()
+	w.start()
+	issue := hub.ended(j, 1)[0].IssueUID
+	spoke.start()
+	spoke.sync()
+	for _, s := range []*site{hub, spoke} {
+		want(t, "the run", []any{s.runs(j)[0].Status, s.runs(j)[0].IssueUID, issue.IsZero()}, []any{proto.RunSucceeded, issue, false})
+		want(t, "in quarantine", len(given(s.project().Quarantine(t.Context(), client.PageOptions{})).Events), 0)
 	}
 }
 
