@@ -43,6 +43,13 @@ func (s *soak) recover() {
 	for _, job := range s.native {
 		s.await(job.Name+" to catch up", func() bool { return s.progress(job).Through.Add(intervalOf(job)).After(mended) })
 	}
+	// A runner's evidence may wait for an issue that a spoke has yet to hand back. After a late restore that takes a while.
+	for _, spoke := range s.spokes {
+		synced := func() bool { return must(spoke.project().FederationStatus(s.Context())).State == proto.StateSynced }
+		if !eventually(synced) {
+			s.await(spoke.name+" to be in sync again", synced)
+		}
+	}
 	must(s.hub.project().CloseIssue(s.Context(), s.parent.String(), proto.TransitionRequest{}))
 	for _, r := range s.runners {
 		s.stop(r, syscall.SIGTERM)
