@@ -1,17 +1,18 @@
 GO ?= go
+KILLS ?= 200
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: help build install run demo test race lint bench dist
+.PHONY: help build install run demo test race lint bench soak fuzz dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/kata, a static binary
-	CGO_ENABLED=0 $(GO) build -o bin/kata ./cmd/kata
+	CGO_ENABLED=0 $(GO) build -buildvcs=auto -o bin/kata ./cmd/kata
 
 install: ## Install kata where the go command puts binaries
-	CGO_ENABLED=0 $(GO) install ./cmd/kata
+	CGO_ENABLED=0 $(GO) install -buildvcs=auto ./cmd/kata
 
 run: build ## Start a daemon in KATA_HOME (default ~/.kata); ARGS adds flags
 	bin/kata serve $(ARGS)
@@ -37,6 +38,12 @@ $(LINT):
 
 bench: build ## Measure the daemon beside its floors and peers; ARGS='-run due' picks scenarios
 	cd bench && $(GO) run . $(ARGS)
+
+soak: ## Kill, cut, fill and restore a fleet under load; KILLS and SEED vary it
+	$(GO) test ./cmd/kata -run '^TestSoak$$' -count=1 -v -timeout 30m -soak.kills=$(KILLS) $(if $(SEED),-soak.seed=$(SEED))
+
+fuzz: ## Fuzz every parser; ARGS gives the seconds for each, and a pattern
+	sh scripts/fuzz.sh $(ARGS)
 
 dist: ## Build the release archives and their checksums in dist/
 	sh scripts/dist.sh
