@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"math/rand/v2"
 	"slices"
 
@@ -32,69 +31,9 @@ const (
 	nestedAbove = 2 << 10
 )
 
-// An entry is its changes and then a checksum. A change is a byte of flags and
-// then its table, key and value, each after its length.
-const (
-	flagAscending = 1 << iota
-	flagDeleted
-)
-
-func sizeOf(changes []change) (size int) {
-	for _, c := range changes {
-		size += 5 + len(c.table.Name) + len(c.key) + len(c.value)
-	}
-	return size
-}
-
-func appendField[S string | []byte](b []byte, field S) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(field))), field...)
-}
-
-func entrySum(n uint64, changes []byte) uint32 { return crc32.ChecksumIEEE(changes) ^ uint32(n) }
-
-func encodeEntry(n uint64, changes []change) []byte {
-	b := make([]byte, 0, sizeOf(changes)+crc32.Size)
-	for _, c := range changes {
-		var flags byte
-		if c.table.Ascending {
-			flags |= flagAscending
-		}
-		if c.value == nil {
-			flags |= flagDeleted
-		}
-		b = appendField(appendField(appendField(append(b, flags), c.table.Name), c.key), c.value)
-	}
-	return binary.BigEndian.AppendUint32(b, entrySum(n, b))
-}
-
-// decodeEntry returns changes that point into b, unless b is not a sound entry with that number.
-func decodeEntry(n uint64, b []byte) (changes []change, ok bool) {
-	end := len(b) - crc32.Size
-	if end < 0 || entrySum(n, b[:end]) != binary.BigEndian.Uint32(b[end:]) {
-		return nil, false
-	}
-	for b = b[:end]; len(b) > 0; {
-		flags := b[0]
-		b = b[1:]
-		var fields [3][]byte
-		for i := range fields {
-			length, width := binary.Uvarint(b)
-			if width <= 0 || length > uint64(len(b)-width) {
-				return nil, false
-			}
-			b = b[width:]
-			fields[i], b = b[:length:length], b[length:]
-		}
-		if flags&flagDeleted != 0 {
-			fields[2] = nil
-		}
-		changes = append(changes, change{Table{Name: string(fields[0]), Ascending: flags&flagAscending != 0}, &entry{fields[1], fields[2]}})
-	}
-	return changes, true
-}
-
-// readJournal returns the overlay that the file's journal stands for.
-func (t *Tx) readJournal() *overlay {
+// readJournal returns the overlay that the file's journal stands for, less the
+// tables that have a damaged change there. So damage to one leaves the others readable.
+func (t *Tx) readJournal() (o *overlay, spoiled []string) {
 	o, c := new(overlay).fork(), t.cursor(journalTable)
 	if c == nil {
 		t.Fail(fmt.Errorf("%w: its journal cannot be found", ErrDamaged))
@@ -108,13 +47,33 @@ func (t *Tx) readJournal() *overlay {
 		if !ok || n > c.Bucket().Sequence() {
 			t.Fail(fmt.Errorf("%w: entry %d of its journal cannot be read", ErrDamaged, n))
 		}
-		for _, change := range changes {
-			o.apply(change)
+		if n == 1 {
+			o.journal = binary.BigEndian.Uint64(key)
 		}
-		o.journal, o.entries, o.size = binary.BigEndian.Uint64(key), n, o.size+len(value)
+		if !bytes.Equal(key, o.entryKey(n)) {
+			t.Fail(fmt.Errorf("%w: entry %d of its journal is out of its place", ErrDamaged, n))
+		}
+		for _, change := range changes {
+			if change.entry != nil {
+				o.apply(change)
+			} else if !slices.Contains(spoiled, change.table.Name) {
+				spoiled = append(spoiled, change.table.Name)
+			}
+		}
+		o.entries, o.size = n, o.size+len(value)
 		key, value = c.Next()
 	}
-	return o
+	for _, name := range spoiled {
+		delete(o.tables, name)
+	}
+	return o, spoiled
+}
+
+func errSpoiled(tables []string) error {
+	if len(tables) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: a change to %s in its journal does not match its checksum", ErrDamaged, tables[0])
 }
 
 // overlaid returns a transaction that sees o, which was published before tx began. If

@@ -9,9 +9,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/katacron/katacron/proto"
 )
 
 // crashed returns a copy of the file as a kill would leave it now.
@@ -143,25 +146,61 @@ func TestAJournalThatIsAlteredOrLacksAnEntryIsDamage(t *testing.T) {
 	}
 }
 
-func TestWritesGoOnWhileTheJournalCannotSettleUntilItHasNoRoom(t *testing.T) {
+func TestWritesAreRefusedWhileTheJournalCannotSettleAndNoneIsLost(t *testing.T) {
 	l := open(t, tempPath(t))
-	l.db.MaxSize = 2 * growthStep
-	var kept []string
-	for err := error(nil); err == nil; {
-		text := fmt.Sprint(len(kept), strings.Repeat("x", fullBytes/4))
-		if err = l.Update(t.Context(), appending(text)); err == nil {
-			kept = append(kept, text)
+	var commits int
+	l.update = func(fn func(*bolt.Tx) error) error {
+		if commits++; commits == 2 || commits == 3 {
+			return syscall.ENOSPC
 		}
+		return l.db.Update(fn)
 	}
-	if size := l.overlay.Load().size; size < fullBytes+fullBytes/4 {
-		t.Errorf("the journal holds %d bytes, so no write followed a failure to settle", size)
+	filling := strings.Repeat("x", fullBytes)
+	add(t, l, filling)
+	if err := l.Update(t.Context(), appending("refused")); proto.AsError(err).Code != proto.CodeStorageFull {
+		t.Errorf("got %v, want a full disk", err)
 	}
-	wantStream(t, open(t, crashed(t, l)), stream, kept...)
-	l.db.MaxSize = 0
+	wantStream(t, open(t, crashed(t, l)), stream, filling)
 	add(t, l, "with room again")
-	wantStream(t, open(t, crashed(t, l)), stream, append(kept, "with room again")...)
-	if size := l.overlay.Load().size; size != 0 {
-		t.Errorf("the journal still holds %d bytes", size)
+	wantStream(t, open(t, crashed(t, l)), stream, filling, "with room again")
+	if size := l.overlay.Load().size; size != 0 || commits != 4 {
+		t.Errorf("the journal holds %d bytes after %d commits", size, commits)
+	}
+}
+
+func TestDamageToAChangeInTheJournalSpoilsOnlyItsTable(t *testing.T) {
+	l := open(t, tempPath(t))
+	must(t, l.Update(t.Context(), func(tx *Tx) error {
+		tx.Put(notes, []byte("key"), []byte("a sound note"))
+		return appending("a")(tx)
+	}))
+	path := rewrite(t, crashed(t, l), func(file []byte) []byte { return bytes.ReplaceAll(file, []byte("sound"), []byte("round")) })
+	if _, err := Open(path, Options{}); !errors.Is(err, ErrDamaged) {
+		t.Errorf("opening for writes gave %v, want damage", err)
+	}
+	salvaged, err := Open(path, Options{ReadOnly: true})
+	must(t, err)
+	defer salvaged.Close()
+	wantStream(t, salvaged, stream, "a")
+	if err := salvaged.View(func(tx *Tx) error {
+		if tables := tx.Tables(); !slices.Contains(tables, notes) {
+			t.Errorf("the tables are %v, so the loss of the notes would go unnoticed", tables)
+		}
+		tx.Get(notes, []byte("key"))
+		return nil
+	}); !errors.Is(err, ErrDamaged) {
+		t.Errorf("reading the note gave %v, want damage", err)
+	}
+}
+
+func TestNoFlippedBitOfAnEntryGoesUnnoticed(t *testing.T) {
+	sound := encodeEntry(7, []change{{notes, &entry{[]byte("k"), []byte("value")}}, {recordsTable, &entry{key: []byte("gone")}}})
+	for bit := range 8 * len(sound) {
+		altered := bytes.Clone(sound)
+		altered[bit/8] ^= 1 << (bit % 8)
+		if changes, ok := decodeEntry(7, altered); ok && !slices.ContainsFunc(changes, func(c change) bool { return c.entry == nil }) {
+			t.Errorf("bit %d was flipped, and the entry passes", bit)
+		}
 	}
 }
 

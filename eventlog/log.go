@@ -47,11 +47,14 @@ type Options struct {
 // Log is an open file. It is safe for concurrent use.
 type Log struct {
 	db        *bolt.DB
-	file      *os.File // db's own
+	file      *os.File                         // db's own
+	update    func(func(*bolt.Tx) error) error // db's, but where a test adds a fault
 	pageSize  int
 	committed func(time.Duration)
 	// unchecked has the header of each table that checkForReading has yet to pass.
 	unchecked sync.Map
+	// spoiled has the tables of a read-only log whose changes in the journal are damaged.
+	spoiled []string
 	// overlay is what is on disk, and committing what is on its way there.
 	overlay    atomic.Pointer[overlay]
 	committing atomic.Pointer[group]
@@ -61,8 +64,11 @@ type Log struct {
 	lastDone   chan struct{}
 	unwritable error
 
-	disk           token // held to commit; it guards the next two, and is taken before turn
-	wrote, inDoubt bool
+	disk  token // held to commit; it guards the next four, and is taken before turn
+	wrote bool
+	// stuck says that the overlay failed to settle, unsynced that a commit failed but can be
+	// read, and inDoubt that the file could not be read after a failure.
+	stuck, unsynced, inDoubt bool
 
 	closing sync.Once
 }
@@ -73,7 +79,7 @@ func Open(path string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{db: db, file: file, pageSize: db.Info().PageSize, committed: opts.Committed, turn: make(token, 1), disk: make(token, 1)}
+	l := &Log{db: db, file: file, update: db.Update, pageSize: db.Info().PageSize, committed: opts.Committed, turn: make(token, 1), disk: make(token, 1)}
 	l.overlay.Store(new(overlay))
 	if opts.ReadOnly {
 		l.unwritable = bolterrors.ErrDatabaseReadOnly
@@ -92,8 +98,9 @@ func openBolt(path string, opts Options) (db *bolt.DB, file *os.File, err error)
 			NoSync:          opts.Scratch,
 			NoGrowSync:      opts.Scratch,
 			InitialMmapSize: mapSize,
-			FreelistType:    bolt.FreelistMapType,
-			NoStatistics:    true,
+			// The array hands out the lowest pages first, which keeps those of one commit together.
+			FreelistType: bolt.FreelistArrayType,
+			NoStatistics: true,
 			OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
 				file, err = os.OpenFile(name, flag, mode)
 				return file, err
@@ -138,7 +145,12 @@ func (l *Log) checkFormat(opts Options) error {
 		if ours && tx.tx.Bucket([]byte(recordsTable.Name)) == nil {
 			return fmt.Errorf("%w: its events cannot be found", ErrDamaged)
 		}
-		l.overlay.Store(tx.readJournal())
+		o, spoiled := tx.readJournal()
+		if spoiled != nil && !opts.ReadOnly {
+			return errSpoiled(spoiled) // before the overlay is kept, which Close would settle
+		}
+		l.overlay.Store(o)
+		l.spoiled = spoiled
 		return nil
 	}); err != nil {
 		return err

@@ -227,6 +227,9 @@ func (t *Tx) checkForWriting() {
 // checkForReading checks a table of a read-only log at its first use, so that
 // damage to one leaves the others readable.
 func (t *Tx) checkForReading(name string) {
+	if slices.Contains(t.log.spoiled, name) {
+		t.Fail(errSpoiled([]string{name}))
+	}
 	if header, unchecked := t.log.unchecked.Load(name); unchecked {
 		t.survey().table(name, header.([]byte))
 		t.log.unchecked.Delete(name)

@@ -82,6 +82,9 @@ func (t *Tx) everyTable() (tables []Table) {
 	for name, changed := range t.overlay.tables {
 		exists[name] = changed.entries.Len() > 0
 	}
+	for _, name := range t.log.spoiled {
+		exists[name] = true
+	}
 	for _, name := range slices.Sorted(maps.Keys(exists)) {
 		if exists[name] && name != journalTable.Name {
 			tables = append(tables, Table{Name: name})

@@ -1,7 +1,9 @@
 package eventlog
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -32,7 +34,7 @@ type group struct {
 //
 // If fn returns an error, nothing it did is kept. The commit can still fail
 // after fn has returned, so fn should have no effect outside tx but to assign its results.
-func (l *Log) Update(ctx context.Context, fn func(*Tx) error) error {
+func (l *Log) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 	l.turn.take()
 	if l.unwritable != nil {
 		defer l.turn.give()
@@ -42,20 +44,20 @@ func (l *Log) Update(ctx context.Context, fn func(*Tx) error) error {
 	if leads {
 		g = l.newGroup()
 	}
-	err := ctx.Err()
-	if err == nil {
-		err = g.run(fn)
+	// Deferred, since fn may end its goroutine, as a failing test does.
+	defer func() {
+		if leads {
+			l.lead(g)
+		} else {
+			l.turn.give()
+			<-g.done
+		}
+		err = cmp.Or(g.err, err) // refusals fail too: they may rest on changes that were not kept
+	}()
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	if leads {
-		l.lead(g)
-	} else {
-		l.turn.give()
-		<-g.done
-	}
-	if g.err != nil {
-		return g.err // refusals fail too: they may rest on changes that were not kept
-	}
-	return err
+	return g.run(fn)
 }
 
 func (l *Log) newGroup() *group {
@@ -71,27 +73,30 @@ func (l *Log) newGroup() *group {
 // run reads the file under the group's overlay. That holds whether or not the
 // group before it has settled meanwhile, since the overlay has those changes too.
 func (g *group) run(fn func(*Tx) error) error {
-	changes, hooks := len(g.changes), len(g.committed)
-	err := guard(func() (err error) {
+	changes, hooks, kept := len(g.changes), len(g.committed), false
+	defer func() {
+		// A commit that outgrows the map waits for every reader, and this group waits for that commit.
+		if g.tx != nil && g.tx.Size() > mapSize-1<<30 {
+			g.stopReading()
+		}
+		if kept {
+			return
+		}
+		if g.committed = g.committed[:hooks]; len(g.changes) > changes {
+			g.changes, g.appended = g.changes[:changes], Position{}
+			g.replayOn(g.base)
+		}
+	}()
+	return guard(func() (err error) {
 		if g.tx == nil {
 			if g.tx, err = g.log.db.Begin(false); err != nil {
 				return err
 			}
 		}
-		return fn(&g.Tx)
+		err = fn(&g.Tx)
+		kept = err == nil
+		return err
 	})
-	// A commit that outgrows the map waits for every reader, and this group waits for that commit.
-	if g.tx != nil && g.tx.Size() > mapSize-1<<30 {
-		g.stopReading()
-	}
-	if err == nil {
-		return nil
-	}
-	if g.committed = g.committed[:hooks]; len(g.changes) > changes {
-		g.changes, g.appended = g.changes[:changes], Position{}
-		g.replayOn(g.base)
-	}
-	return err
 }
 
 func (g *group) stopReading() {
@@ -128,65 +133,80 @@ func (l *Log) lead(g *group) {
 	g.stopReading()
 	after := g.after
 	l.forming, g.after = nil, nil
-	if after != nil && after.err != nil {
+	if l.inDoubt {
+		g.err = l.unwritable
+	} else if after != nil {
 		g.err = after.err
+	}
+	if g.err != nil {
 		l.turn.give()
 		return
 	}
 	if stored := l.overlay.Load(); stored != g.base {
 		g.replayOn(stored) // the overlay has settled, and must not be carried on
 	}
-	settles := g.overlay.account(g.changes)
+	// While it cannot settle, writes are refused for that cause. And even a
+	// retry that changes nothing is not answered from what may not be on disk.
+	settles := g.overlay.account(g.changes) || l.stuck && len(g.changes) > 0 || l.unsynced
 	l.committing.Store(g)
 	l.turn.give()
 
 	defer l.committing.Store(nil)
-	if err := guard(func() error { return l.commit(g, settles) }); err != nil {
-		g.err = writeError(err)
-		l.reload()
-	}
+	g.err = guard(func() error { return l.commit(g, settles) })
 }
 
 func (l *Log) commit(g *group, settles bool) error {
-	start, next := time.Now(), g.overlay
+	start, visible := time.Now(), true
 	var err error
 	switch {
 	case settles:
-		next, err = new(overlay), l.db.Update(g.overlay.settle)
+		visible, err = l.store(g.overlay.settle, new(overlay))
+		l.stuck = l.stuck && err != nil
 	case len(g.changes) > 0:
-		err = l.db.Update(func(tx *bolt.Tx) error { return g.overlay.record(tx, g.changes) })
+		visible, err = l.store(func(tx *bolt.Tx) error { return g.overlay.record(tx, g.changes) }, g.overlay)
+	default:
+		l.overlay.Store(g.overlay)
 	}
-	if err != nil {
-		return err
+	if err == nil && len(g.changes) > 0 && l.committed != nil {
+		l.committed(time.Since(start))
 	}
-	l.overlay.Store(next)
-	if len(g.changes) > 0 {
-		if l.wrote = true; l.committed != nil {
-			l.committed(time.Since(start))
-		}
+	for i := 0; visible && i < len(g.committed); i++ {
+		g.committed[i]()
 	}
-	for _, hook := range g.committed {
-		hook()
-	}
-	return nil
+	return err
 }
 
-// settle empties the journal while the next writes run, and gives up the disk. If
-// it fails, the next commit tries again, and the one that finds no room says why.
+// settle empties the journal while the next writes run, and gives up the disk.
 func (l *Log) settle() {
 	defer l.disk.give()
-	if guard(func() error { return l.db.Update(l.overlay.Load().settle) }) == nil {
-		l.overlay.Store(new(overlay))
-	} else {
-		l.reload()
-	}
+	_, err := l.store(l.overlay.Load().settle, new(overlay))
+	l.stuck = err != nil
 }
 
-// reload takes the overlay from the file, which a commit that failed may yet have reached.
-func (l *Log) reload() {
+// store commits one transaction, after which reads see next. If only the last sync
+// fails, the commit is visible nonetheless; so the overlay is then taken from the file.
+func (l *Log) store(write func(*bolt.Tx) error, next *overlay) (visible bool, err error) {
+	var id int
+	if err = guard(func() error {
+		return l.update(func(tx *bolt.Tx) error { id = tx.ID(); return write(tx) })
+	}); err == nil {
+		l.overlay.Store(next)
+		l.wrote, l.unsynced = true, false
+		return true, nil
+	}
 	l.turn.take()
 	defer l.turn.give()
-	if err := l.View(func(tx *Tx) error { l.overlay.Store(tx.readJournal()); return nil }); err != nil {
-		l.unwritable, l.inDoubt = err, true
+	if unread := l.View(func(tx *Tx) error {
+		o, spoiled := tx.readJournal()
+		if visible = tx.tx.ID() == id; spoiled == nil {
+			l.overlay.Store(o)
+		}
+		return errSpoiled(spoiled)
+	}); unread != nil {
+		l.unwritable, l.inDoubt = unread, true
 	}
+	if l.unsynced = l.unsynced || visible; visible {
+		return true, fmt.Errorf("the write may or may not be on disk: %w", err)
+	}
+	return false, writeError(err)
 }

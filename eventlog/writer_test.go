@@ -8,9 +8,14 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/katacron/katacron/proto"
 )
 
 // together keeps the disk busy until all the calls are waiting, in order, and
@@ -177,6 +182,38 @@ func TestAFailedCommitFailsTheWritesThatSawItAndNoLaterOne(t *testing.T) {
 			wantStream(t, open(t, crashed(t, l)), stream, "later")
 		})
 	}
+}
+
+func TestACommitWhoseLastSyncFailsIsAnnouncedAndSyncedBeforeItsRetryIsAnswered(t *testing.T) {
+	l := open(t, tempPath(t))
+	var commits, announced int
+	l.update = func(fn func(*bolt.Tx) error) error {
+		if commits++; commits == 1 {
+			return errors.Join(l.db.Update(fn), syscall.ENOSPC)
+		}
+		return l.db.Update(fn)
+	}
+	err := l.Update(t.Context(), func(tx *Tx) error { tx.OnCommit(func() { announced++ }); return appending("a")(tx) })
+	if err == nil || proto.AsError(err).Code == proto.CodeStorageFull || announced != 1 {
+		t.Errorf("got %v and %d announcements, want one, and an error that does not deny the write", err, announced)
+	}
+	for range 2 {
+		if add(t, l, "a"); commits != 2 {
+			t.Errorf("got %d commits, want one for the first retry alone", commits)
+		}
+	}
+	wantStream(t, open(t, crashed(t, l)), stream, "a")
+}
+
+func TestAWriteThatEndsItsGoroutineKeepsNothingAndBlocksNobody(t *testing.T) {
+	l := open(t, tempPath(t))
+	var caller sync.WaitGroup
+	caller.Go(func() {
+		_ = l.Update(t.Context(), func(tx *Tx) error { defer runtime.Goexit(); return appending("abandoned")(tx) })
+	})
+	caller.Wait()
+	add(t, l, "kept")
+	wantStream(t, l, stream, "kept")
 }
 
 func TestConcurrentIncrementsAreEachKeptOnce(t *testing.T) {

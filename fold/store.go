@@ -156,7 +156,7 @@ type Change struct {
 }
 
 // Watch calls fn for every event committed from now on, until stop is called.
-// fn runs on the writer, and must neither block nor write.
+// Calls come one at a time, beside later commands. fn must neither block nor write.
 func (s *Store) Watch(fn func(Change)) (stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -55,13 +55,8 @@ func (t *Tx) Emit(d Draft) error {
 	// The fold sees the payload as a replica will, decoded from its canonical bytes. Of
 	// the commonest it keeps nothing that has more than one spelling, so they skip that.
 	event := &Sealed{Content: content}
-	switch d.Type {
-	case proto.RunObserved:
-		event.payload = d.Payload.(*proto.RunDocument)
-	case proto.IssueCreated:
-		event.payload = d.Payload.(*proto.IssueCreation)
-	case proto.IssueCheckpointed:
-		event.payload = d.Payload.(*proto.Checkpoint)
+	if hasOneSpelling(d) {
+		event.payload = d.Payload
 	}
 	if event.data, event.hash, err = event.Seal(); err == nil && event.payload == nil {
 		event.payload, err = event.Decode()
@@ -79,6 +74,19 @@ func (t *Tx) Emit(d Draft) error {
 	t.emitted, t.emittedSeq = event, r.Seq
 	t.receipts = append(t.receipts, t.present(&event.Content, r))
 	return nil
+}
+
+func hasOneSpelling(d Draft) bool {
+	switch d.Payload.(type) {
+	case *proto.RunDocument:
+		return d.Type == proto.RunObserved
+	case *proto.IssueCreation:
+		return d.Type == proto.IssueCreated
+	case *proto.Checkpoint:
+		return d.Type == proto.IssueCheckpointed
+	default:
+		return false
+	}
 }
 
 // Receipts returns the events that the command has emitted so far.

@@ -24,7 +24,7 @@ const commitBudget = 1000
 type Work interface {
 	// All yields a project's tasks.
 	All(v *fold.View, project proto.UID) iter.Seq[proto.UID]
-	// Hastens reports whether an event could make a task due sooner. It runs on the writer.
+	// Hastens reports whether an event could make a task due sooner. It must not block.
 	Hastens(change fold.Change) bool
 	// Affected yields the tasks that depend on a record which such an event changed.
 	Affected(v *fold.View, project, subject proto.UID) iter.Seq[proto.UID]
