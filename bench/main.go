@@ -13,6 +13,8 @@ import (
 	"runtime"
 	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 var (
@@ -48,6 +50,11 @@ func main() {
 	wanted := must(regexp.Compile(*only))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	fmt.Printf("%d cores, %s; files in %s\n", runtime.NumCPU(), runtime.Version(), os.TempDir())
+	var disk syscall.Statfs_t
+	if check(syscall.Statfs(os.TempDir(), &disk)); disk.Type == unix.TMPFS_MAGIC {
+		fmt.Println("That is in memory, where a sync costs nothing. Set TMPDIR to a directory on a disk.")
+		os.Exit(2)
+	}
 	status := 0
 	for _, s := range scenarios {
 		if !wanted.MatchString(s.name) || ctx.Err() != nil {

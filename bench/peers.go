@@ -82,7 +82,7 @@ func (b *bench) startTemporal() *scheduler {
 // create makes n schedules, and returns how many it made a second.
 func (s *scheduler) create(n int, spec func(i int) string, backfill ...temporal.ScheduleBackfill) float64 {
 	return rate(manyClients, n, func(i int) error {
-		id := fmt.Sprint("job-", i)
+		id := proto.NewUID(time.Now()).String()
 		_, err := s.ScheduleClient().Create(s.ctx, temporal.ScheduleOptions{
 			ID: id, Spec: temporal.ScheduleSpec{CronExpressions: []string{spec(i)}}, ScheduleBackfill: backfill,
 			Action:  &temporal.ScheduleWorkflowAction{ID: id, Workflow: "review", TaskQueue: "reviews"},

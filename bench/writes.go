@@ -56,6 +56,7 @@ func observeAlone(b *bench) {
 	atLeast("against bare bbolt", rates[0]/rates[1], "times", 0.7)
 }
 
+// createJobs does not go in turn, since Temporal stays busy after its creates.
 func createJobs(b *bench) {
 	var ours float64
 	b.part(func(b *bench) {
@@ -65,7 +66,8 @@ func createJobs(b *bench) {
 	})
 	report("durable job creates, 32 clients", ours, "a second")
 	if hasPeer("temporal") {
-		theirs := b.startTemporal().create(1000, farOff)
+		s := b.startTemporal()
+		theirs := inTurn(func() float64 { return s.create(200, farOff) })[0]
 		report("Temporal's schedule creates", theirs, "a second")
 		atLeast("against Temporal", ours/theirs, "times", 100)
 	}

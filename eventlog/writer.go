@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -120,6 +121,8 @@ func (l *Log) lead(g *group) {
 	default:
 		l.turn.give()
 		l.disk.take()
+		// Under load, requests that are ready to run get to share this commit.
+		runtime.Gosched()
 		l.turn.take()
 	}
 	defer close(g.done)

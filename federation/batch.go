@@ -1,6 +1,8 @@
 package federation
 
 import (
+	"encoding/base64"
+	"encoding/hex"
 	"runtime"
 	"slices"
 	"sync"
@@ -25,6 +27,24 @@ func (w wireEvent) unseal() (*fold.Sealed, error) {
 		return nil, err
 	}
 	return fold.Unseal(content, w.Hash)
+}
+
+// appendEvents writes the JSON of events from the log, whose bytes the encoder would parse once more.
+func appendEvents(b []byte, events []wireEvent) []byte {
+	size := 0
+	for i := range events {
+		size += len(events[i].Event) + eventOverhead
+	}
+	b = append(slices.Grow(b, size), '[')
+	for _, e := range events {
+		b = append(append(b, `{"event":`...), e.Event...)
+		b = hex.AppendEncode(append(b, `,"hash":"`...), e.Hash[:])
+		if e.Tag != (eventlog.Tag{}) {
+			b = base64.StdEncoding.AppendEncode(append(b, `","tag":"`...), e.Tag[:])
+		}
+		b = append(b, `"},`...)
+	}
+	return append(b[:len(b)-1], ']')
 }
 
 // batch is the events of one message, as it is filled.

@@ -141,7 +141,19 @@ type verdict struct {
 const messageHeader = ed25519.PublicKeySize + ed25519.SignatureSize
 
 func pack(use purpose, key ed25519.PrivateKey, context []byte, body any) ([]byte, error) {
-	data, err := json.Marshal(body, jsontext.AllowDuplicateNames(true)) // the events in it have been checked, and looking again is dear
+	var events []wireEvent
+	switch b := body.(type) {
+	case *request:
+		rest := *b
+		body, events, rest.Events = &rest, b.Events, nil
+	case *reply:
+		rest := *b
+		body, events, rest.Events = &rest, b.Events, nil
+	}
+	data, err := json.Marshal(body)
+	if err == nil && len(events) > 0 {
+		data = append(appendEvents(append(data[:len(data)-1], `,"events":`...), events), '}')
+	}
 	sender := public(key)
 	return slices.Concat(sender[:], use.sign(key, context, data), data), err
 }

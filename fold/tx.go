@@ -77,7 +77,9 @@ func (t *Tx) Emit(d Draft) error {
 }
 
 func hasOneSpelling(d Draft) bool {
-	switch d.Payload.(type) {
+	switch p := d.Payload.(type) {
+	case *proto.Document[proto.JobDefinition]:
+		return d.Type == proto.JobCreated && p.Definition.Options == nil && p.Definition.Action.Function == nil
 	case *proto.RunDocument:
 		return d.Type == proto.RunObserved
 	case *proto.IssueCreation:
