@@ -36,6 +36,7 @@ type survey struct {
 	file        *os.File
 	size, count uint64
 	seen        []uint64 // a bit for each page
+	spare       [][]byte // buffers of one page
 	reads       int      // how many more it may make
 	// branchesOnly notes leaves without reading them.
 	branchesOnly bool
@@ -64,7 +65,12 @@ func (s *survey) claim(id uint64) {
 }
 
 func (s *survey) read(id, pages uint64) []byte {
-	page := make([]byte, pages*s.size)
+	var page []byte
+	if last := len(s.spare) - 1; last >= 0 && pages == 1 {
+		page, s.spare = s.spare[last], s.spare[:last]
+	} else {
+		page = make([]byte, pages*s.size)
+	}
 	s.reads--
 	_, err := s.file.ReadAt(page, int64(id*s.size))
 	if err != nil {
@@ -96,13 +102,13 @@ type element struct {
 }
 
 // elementsOf returns a page's entries and where they end, or 0 unless each follows the one before.
-func elementsOf(page []byte) (all []element, end uint64) {
+func elementsOf(page []byte, room []element) (all []element, end uint64) {
 	flags, count := native.Uint16(page[pageFlagsAt:]), uint64(native.Uint16(page[pageCountAt:]))
 	end = pageHeaderSize + count*elementSize
 	if end > uint64(len(page)) || flags != leafPage && (flags != branchPage || count == 0) {
 		return nil, 0
 	}
-	all = make([]element, count)
+	all = slices.Grow(room, int(count))[:count]
 	for i := range all {
 		at := pageHeaderSize + uint64(i)*elementSize
 		field := func(n uint64) uint64 { return uint64(native.Uint32(page[at+4*n:])) }
@@ -118,33 +124,38 @@ func elementsOf(page []byte) (all []element, end uint64) {
 	return all, end
 }
 
-// tree checks the pages under id, whose keys start at from and stay below to, and
-// returns how many levels they have. Only the directory has tables to collect.
-func (s *survey) tree(id uint64, from, to []byte, tables map[string][]byte) (height int) {
+// tree checks the pages under id, whose keys start at from and stay below to, and returns how many
+// levels they have. A caller that knows passes that in. Only the directory has tables to collect.
+func (s *survey) tree(id uint64, from, to []byte, tables map[string][]byte, height int) int {
+	var room [128]element
 	var all []element
 	page := s.load(id, func(first []byte, span uint64) bool {
 		var end uint64
-		all, end = elementsOf(first)
+		all, end = elementsOf(first, room[:0])
 		return end <= span && span-end < s.size
 	})
+	if tables == nil {
+		defer func() { s.spare = append(s.spare, page[:s.size]) }()
+	}
 	if native.Uint16(page[pageFlagsAt:]) == leafPage {
 		s.entries(id, page, all, from, to, tables)
 		return 1
 	}
 	s.entries(id, page, all, from, to, nil)
+	below := height - 1
 	for i, e := range all {
 		next := to
 		if i+1 < len(all) {
 			next = page[all[i+1].key:all[i+1].value]
 		}
-		// All leaves are at one depth, so the first child tells what its siblings are.
-		if tables == nil && !s.nested && (s.reads <= 0 || s.branchesOnly && height == 1) {
+		// All leaves are at one depth, so the first tells where the others are.
+		if tables == nil && !s.nested && (s.reads <= 0 || s.branchesOnly && below == 1) {
 			s.claim(e.child)
 		} else {
-			height = s.tree(e.child, page[e.key:e.value], next, tables)
+			below = s.tree(e.child, page[e.key:e.value], next, tables, below)
 		}
 	}
-	return height + 1
+	return below + 1
 }
 
 func (s *survey) entries(id uint64, page []byte, all []element, from, to []byte, tables map[string][]byte) {
@@ -173,7 +184,7 @@ func (s *survey) root() uint64 { return uint64(s.tx.tx.Cursor().Bucket().Root())
 // directory returns each table's header, which a small table's one page follows.
 func (s *survey) directory() map[string][]byte {
 	tables := map[string][]byte{}
-	s.tree(s.root(), nil, nil, tables)
+	s.tree(s.root(), nil, nil, tables, 0)
 	return tables
 }
 
@@ -181,12 +192,12 @@ func (s *survey) table(name string, header []byte) {
 	defer func(outer bool) { s.nested = outer }(s.nested)
 	s.nested = name == journalTable.Name
 	if root := native.Uint64(header); root != 0 {
-		s.tree(root, nil, nil, nil)
+		s.tree(root, nil, nil, nil, 0)
 		return
 	}
 	page := header[tableHeaderSize:]
 	s.require(len(page) >= pageHeaderSize && native.Uint16(page[pageFlagsAt:]) == leafPage, s.root(), "leads to a malformed table")
-	all, end := elementsOf(page)
+	all, end := elementsOf(page, nil)
 	s.require(end == uint64(len(page)), s.root(), "leads to a malformed table")
 	s.entries(s.root(), page, all, nil, nil, nil)
 }

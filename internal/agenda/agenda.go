@@ -159,6 +159,13 @@ func (a *agenda) retryLater(task key, err error) {
 // pass gives each due task one turn. A task with more to do is due again at
 // once, and queues behind everything that fell due meanwhile.
 func (a *agenda) pass(ctx context.Context, tasks []key) {
+	var done []key
+	defer func() {
+		// Only now, so that no task that is due waits for it.
+		for _, task := range done {
+			a.plan(task)
+		}
+	}()
 	for len(tasks) > 0 && ctx.Err() == nil {
 		n, err := a.commit(ctx, tasks)
 		for _, task := range tasks[:n] {
@@ -169,7 +176,7 @@ func (a *agenda) pass(ctx context.Context, tasks []key) {
 			switch {
 			case failure == nil:
 				delete(a.failing, task)
-				a.plan(task)
+				done = append(done, task)
 			case ctx.Err() == nil:
 				a.retryLater(task, failure)
 			}
