@@ -51,11 +51,15 @@ func scale(b *bench) {
 		home, all := b.homeWith(runs)
 		daemons[i] = b.serve(home)
 		starts = append(starts, func() float64 {
-			daemons[i].end(syscall.SIGTERM)
-			return millis(timed(func() {
-				daemons[i] = b.serve(home)
-				must(daemons[i].fleet.Get(b.ctx))
-			}))
+			took := make([]time.Duration, 5)
+			for n := range took {
+				daemons[i].end(syscall.SIGTERM)
+				took[n] = timed(func() {
+					daemons[i] = b.serve(home)
+					must(daemons[i].fleet.Get(b.ctx))
+				})
+			}
+			return millis(median(took))
 		})
 		pages = append(pages, func() float64 {
 			return 1000 / rate(1, 200, func(n int) error {

@@ -2,12 +2,15 @@ package eventlog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"maps"
 	"math"
 	"os"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -35,9 +38,9 @@ type survey struct {
 	tx          *Tx
 	file        *os.File
 	size, count uint64
-	seen        []uint64 // a bit for each page
-	spare       [][]byte // buffers of one page
-	reads       int      // how many more it may make
+	seen        []atomic.Uint64 // a bit for each page
+	spare       [][]byte        // buffers of one page
+	reads       *atomic.Int64   // how many more it may make
 	// branchesOnly notes leaves without reading them.
 	branchesOnly bool
 	// ordered also checks the keys, without which a table can be scanned but not searched or written.
@@ -49,7 +52,9 @@ type survey struct {
 func (t *Tx) survey() *survey {
 	size := uint64(t.log.pageSize)
 	count := uint64(t.tx.Size()) / size
-	return &survey{tx: t, file: t.log.file, size: size, count: count, seen: make([]uint64, count/64+1), reads: math.MaxInt}
+	s := &survey{tx: t, file: t.log.file, size: size, count: count, seen: make([]atomic.Uint64, count/64+1), reads: new(atomic.Int64)}
+	s.reads.Store(math.MaxInt64)
+	return s
 }
 
 func (s *survey) require(sound bool, id uint64, fault string) {
@@ -60,8 +65,8 @@ func (s *survey) require(sound bool, id uint64, fault string) {
 
 func (s *survey) claim(id uint64) {
 	s.require(id >= 2 && id < s.count, id, "is referred to, and lies outside the data")
-	s.require(s.seen[id/64]&(1<<(id%64)) == 0, id, "is used twice")
-	s.seen[id/64] |= 1 << (id % 64)
+	bit := uint64(1) << (id % 64)
+	s.require(s.seen[id/64].Or(bit)&bit == 0, id, "is used twice")
 }
 
 func (s *survey) read(id, pages uint64) []byte {
@@ -71,7 +76,7 @@ func (s *survey) read(id, pages uint64) []byte {
 	} else {
 		page = make([]byte, pages*s.size)
 	}
-	s.reads--
+	s.reads.Add(-1)
 	_, err := s.file.ReadAt(page, int64(id*s.size))
 	if err != nil {
 		s.require(false, id, "cannot be read: "+err.Error())
@@ -149,7 +154,7 @@ func (s *survey) tree(id uint64, from, to []byte, tables map[string][]byte, heig
 			next = page[all[i+1].key:all[i+1].value]
 		}
 		// All leaves are at one depth, so the first tells where the others are.
-		if tables == nil && !s.nested && (s.reads <= 0 || s.branchesOnly && below == 1) {
+		if tables == nil && !s.nested && (s.branchesOnly && below == 1 || s.reads.Load() <= 0) {
 			s.claim(e.child)
 		} else {
 			below = s.tree(e.child, page[e.key:e.value], next, tables, below)
@@ -205,8 +210,16 @@ func (s *survey) table(name string, header []byte) {
 func (s *survey) everyTable() {
 	s.ordered = true
 	tables := s.directory()
-	for _, name := range slices.Sorted(maps.Keys(tables)) {
-		s.table(name, tables[name])
+	errs := make([]error, len(tables))
+	var walks sync.WaitGroup
+	for i, name := range slices.Sorted(maps.Keys(tables)) {
+		walk := *s
+		walk.spare = nil
+		walks.Go(func() { errs[i] = guard(func() error { walk.table(name, tables[name]); return nil }) })
+	}
+	walks.Wait()
+	if err := cmp.Or(errs...); err != nil {
+		s.tx.Fail(err)
 	}
 }
 
@@ -230,7 +243,8 @@ func (t *Tx) CheckPages() { t.survey().everyTable() }
 // checkForWriting looks for the damage that a write would spread.
 func (t *Tx) checkForWriting() {
 	s := t.survey()
-	s.reads, s.branchesOnly = pagesAtOpen, s.count > pagesAtOpen
+	s.reads.Store(pagesAtOpen)
+	s.branchesOnly = s.count > pagesAtOpen
 	s.everyTable()
 	s.freelist()
 }

@@ -54,9 +54,10 @@ func TestStartOfALargeLogReadsBranchesAndStillFindsALoop(t *testing.T) {
 	must(t, l.View(func(tx *Tx) error {
 		root = uint64(tx.cursor(notes).Bucket().Root())
 		s := tx.survey()
-		s.reads, s.branchesOnly = pagesAtOpen, true
-		if s.everyTable(); s.count <= pagesAtOpen || pagesAtOpen-s.reads > pagesAtOpen/20 {
-			t.Errorf("%d of %d pages were read", pagesAtOpen-s.reads, s.count)
+		s.reads.Store(pagesAtOpen)
+		s.branchesOnly = true
+		if s.everyTable(); s.count <= pagesAtOpen || pagesAtOpen-s.reads.Load() > pagesAtOpen/20 {
+			t.Errorf("%d of %d pages were read", pagesAtOpen-s.reads.Load(), s.count)
 		}
 		return nil
 	}))
