@@ -25,7 +25,10 @@ func consolePages(b *bench) {
 	b.prepare(k, time.Now, func(store *fold.Store, project proto.UID) { b.record(store, project, "worker", all, 100*len(all)) })
 	k = b.serve(k.home)
 	browser := &http.Client{Jar: must(cookiejar.New(nil))}
-	read := func(res *http.Response, err error) (landed string) {
+	load := func(method, address string, form url.Values) (landed string) {
+		req := must(http.NewRequestWithContext(b.ctx, method, address, strings.NewReader(form.Encode())))
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		res, err := browser.Do(req)
 		check(err)
 		defer res.Body.Close()
 		body := must(io.ReadAll(res.Body))
@@ -34,12 +37,12 @@ func consolePages(b *bench) {
 	}
 	var base string
 	address, code, _ := strings.Cut(must(k.client.ConsoleLink(b.ctx, proto.ActorRequest{})).URL, "#")
-	atMost("the first page after start-up", millis(timed(func() { base = read(browser.PostForm(address, url.Values{"code": {code}})) })), "ms", 100)
+	atMost("the first page after start-up", millis(timed(func() { base = load(http.MethodPost, address, url.Values{"code": {code}}) })), "ms", 100)
 	job := all[0].JobUID.String()
 	for _, path := range []string{"", "jobs", "jobs?q=job-9&page=2", "jobs/" + job, "edit?job=" + job, "timeline", "inbox", "fleet", "events", "events?type=issue"} {
 		var slowest time.Duration
 		for range 10 {
-			slowest = max(slowest, timed(func() { read(browser.Get(base + path)) }))
+			slowest = max(slowest, timed(func() { load(http.MethodGet, base+path, nil) }))
 		}
 		atMost("the slowest of ten loads of /"+strings.ReplaceAll(path, job, "JOB"), millis(slowest), "ms", 100)
 	}

@@ -19,7 +19,8 @@ type process struct {
 
 // start runs a program until the scenario ends.
 func (b *bench) start(env []string, program string, args ...string) *process {
-	p := &process{cmd: exec.Command(program, args...), log: filepath.Join(b.tempDir(), "log"), exited: make(chan struct{})}
+	cmd := exec.Command(program, args...) //nolint:gosec // the binary that the user names, or a peer
+	p := &process{cmd: cmd, log: filepath.Join(b.tempDir(), "log"), exited: make(chan struct{})}
 	log := must(os.Create(p.log))
 	defer log.Close()
 	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = append([]string{"HOME=" + filepath.Dir(p.log)}, env...), log, log
