@@ -13,6 +13,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
@@ -161,6 +162,8 @@ func TestPruningReusesTheSpaceOfRunsAndACopyGivesItBack(t *testing.T) {
 			before := used(w.path)
 			for range rounds {
 				w.write(func(tx *fold.Tx) (err error) {
+					// A Drop bypasses the journal, whose few MiB would hide so few runs.
+					tx.Log().Drop(eventlog.Table{Name: "none"})
 					for i := 0; i < perRound && err == nil; i++ {
 						err = w.observe(job, tx.NewUID(), proto.RunSucceeded)(tx)
 					}
