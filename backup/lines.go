@@ -142,6 +142,10 @@ func (s *source) events() {
 	var seen int64
 	for r := range s.v.Log().Records(0) {
 		if seen++; s.opts.Project.IsZero() || s.v.ProjectOf(r) == s.opts.Project {
+			// Events that were merged into a project can come before its creation, as in a baseline that is not yet whole.
+			if _, known := streams[r.Stream]; !known && !r.Stream.IsZero() {
+				streams[r.Stream] = stream{uid: s.encode(r.Stream)}
+			}
 			s.summary.Events++
 			s.must(s.put(kindEvent, s.event(&r, streams[r.Stream])))
 		}
@@ -158,12 +162,14 @@ func (s *source) event(r *eventlog.Record, project stream) []byte {
 		s.splicer.set("hub_tag", s.scratch)
 	}
 	s.splicer.setInt("id", r.Seq)
-	if project.id != 0 {
+	if project.uid != nil {
 		// The project's UID is the last member but two, and their values cannot hold its name.
 		const field = `,"project_uid":`
 		if !bytes.HasPrefix(r.Data[bytes.LastIndex(r.Data, []byte(field))+len(field):], project.uid) {
 			s.splicer.set("merged_into", project.uid)
 		}
+	}
+	if project.id != 0 {
 		s.splicer.setInt("project_id", project.id)
 		s.splicer.set("project_name", project.name)
 	}

@@ -37,7 +37,9 @@ func appendEvents(b []byte, events []wireEvent) []byte {
 	}
 	b = append(slices.Grow(b, size), '[')
 	for _, e := range events {
-		b = append(append(b, `{"event":`...), e.Event...)
+		if b = append(append(b, `{"event":`...), e.Event...); len(e.Event) == 0 {
+			b = append(b, "null"...)
+		}
 		b = hex.AppendEncode(append(b, `,"hash":"`...), e.Hash[:])
 		if e.Tag != (eventlog.Tag{}) {
 			b = base64.StdEncoding.AppendEncode(append(b, `","tag":"`...), e.Tag[:])
