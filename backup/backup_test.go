@@ -19,6 +19,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -76,11 +77,11 @@ func roundTrip(t *testing.T, d *daemontest.Daemon) string {
 	return homeRoundTrip(t, d.Config.Home)
 }
 
-func homeRoundTrip(t *testing.T, home daemon.Home) string {
+func homeRoundTrip(t *testing.T, homeDir home.Dir) string {
 	t.Helper()
 	var first strings.Builder
 	var want proto.Verification
-	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) (err error) {
+	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) (err error) {
 		want, err = backup.Verify(t.Context(), store, backup.VerifyOptions{ScratchDir: t.TempDir()})
 		return errors.Join(err, export(t, store, &first))
 	}))
@@ -248,10 +249,10 @@ func TestRestoredDaemonCarriesOnWhereItWas(t *testing.T) {
 	awaitRequests(t, d, "p", "worker", 2)
 	token, instance := d.Do("POST tokens", `{"actor":"a","role":"read"}`).Text("plaintext"), d.Get("status").Text("instance_uid")
 
-	home := daemon.Home(t.TempDir())
-	_, err := home.Restore(t.Context(), strings.NewReader(d.Get("export").Body), daemon.RestoreOptions{})
+	homeDir := home.Dir(t.TempDir())
+	_, err := homeDir.Restore(t.Context(), strings.NewReader(d.Get("export").Body), home.RestoreOptions{})
 	succeed(t, err)
-	restored := daemontest.New(t, daemon.Config{Home: home})
+	restored := daemontest.New(t, daemon.Config{Home: homeDir})
 	restartLater(restored, 3*time.Hour)
 	awaitRequests(t, restored, "p", "worker", 3)
 	if children := restored.Get("projects/p/issues?parent="+parent).Each("issues", "title"); len(children) != 3 {

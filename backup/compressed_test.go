@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/katacron/katacron/backup"
-	"github.com/katacron/katacron/internal/backupfile"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -26,12 +25,12 @@ func TestCompressedBackupThatIsCutOrAlteredIsRefusedAtALine(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			path := filepath.Join(t.TempDir(), name)
-			succeed(t, backupfile.Write(path, writing(text)))
+			succeed(t, backup.WriteFile(path, writing(text)))
 			file, err := os.ReadFile(path)
 			succeed(t, err)
 			rehearse := func(file []byte) (read string, err error) {
 				var seen strings.Builder
-				err = backupfile.Read(name, bytes.NewReader(file), func(r io.Reader) error {
+				err = backup.ReadFile(name, bytes.NewReader(file), func(r io.Reader) error {
 					_, err := backup.Rehearse(t.Context(), io.TeeReader(r, &seen), backup.VerifyOptions{})
 					return err
 				})
@@ -70,12 +69,12 @@ func TestBackupFileIsPrivateAndReplacedWholeOrNotAtAll(t *testing.T) {
 		dir, failure := t.TempDir(), errors.New("the daemon went away")
 		path := filepath.Join(dir, name)
 		succeed(t, os.WriteFile(path, []byte("earlier"), 0o644))
-		err := backupfile.Write(path, func(w io.Writer) error { return errors.Join(writing("half")(w), failure) })
+		err := backup.WriteFile(path, func(w io.Writer) error { return errors.Join(writing("half")(w), failure) })
 		left, _ := os.ReadDir(dir)
 		if data, _ := os.ReadFile(path); !errors.Is(err, failure) || string(data) != "earlier" || len(left) != 1 {
 			t.Errorf("%s: a failed write gave %v, and left %q and %v", name, err, data, left)
 		}
-		succeed(t, backupfile.Write(path, writing("whole")))
+		succeed(t, backup.WriteFile(path, writing("whole")))
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("%s: got %v, %v", name, info, err)
 		}

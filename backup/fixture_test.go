@@ -14,10 +14,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/backupfile"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -50,7 +51,7 @@ func readFixture(t *testing.T, path string) string {
 	succeed(t, err)
 	defer file.Close()
 	var text strings.Builder
-	succeed(t, backupfile.Read(path, file, func(r io.Reader) error { _, err := io.Copy(&text, r); return err }))
+	succeed(t, backup.ReadFile(path, file, func(r io.Reader) error { _, err := io.Copy(&text, r); return err }))
 	return text.String()
 }
 
@@ -91,9 +92,9 @@ func within(want, got any) any {
 
 // serveAlone serves a home at a fixed time. Its projects leave their federation
 // first, so that it neither dials nor listens on the address that it once had.
-func serveAlone(t *testing.T, home daemon.Home, at time.Time) daemontest.Caller {
+func serveAlone(t *testing.T, homeDir home.Dir, at time.Time) daemontest.Caller {
 	t.Helper()
-	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		return store.Update(t.Context(), func(tx *fold.Tx) error {
 			for _, old := range slices.Collect(tx.Bindings()) {
 				local := &proto.Binding{ProjectUID: old.ProjectUID, Role: proto.RoleLocal, Disabled: true}
@@ -105,11 +106,11 @@ func serveAlone(t *testing.T, home daemon.Home, at time.Time) daemontest.Caller 
 		})
 	}))
 	c := start(t).Caller
-	url, stop, err := daemontest.Launch(daemon.Config{Home: home, Now: func() time.Time { return at }})
+	url, stop, err := daemontest.Launch(daemon.Config{Home: homeDir, Now: func() time.Time { return at }})
 	succeed(t, err)
 	t.Cleanup(func() { c.HTTP.CloseIdleConnections(); succeed(t, stop()) })
 	c.URL = url
-	c.Token, err = home.OwnerToken()
+	c.Token, err = homeDir.OwnerToken()
 	succeed(t, err)
 	return c
 }
@@ -131,19 +132,19 @@ func TestFixtureOfEveryVersionOpensWhole(t *testing.T) {
 		for _, suffix := range []string{databaseFixture, backupFixture} {
 			t.Run(base+suffix, func(t *testing.T) {
 				t.Parallel()
-				home, content := daemon.Home(t.TempDir()), readFixture(t, base+suffix)
+				homeDir, content := home.Dir(t.TempDir()), readFixture(t, base+suffix)
 				if suffix == databaseFixture {
-					succeed(t, os.WriteFile(home.Path(daemon.DatabaseFile), []byte(content), 0o600))
+					succeed(t, os.WriteFile(homeDir.Path(home.DatabaseFile), []byte(content), 0o600))
 				} else {
-					restored, err := home.Restore(t.Context(), strings.NewReader(content), daemon.RestoreOptions{})
+					restored, err := homeDir.Restore(t.Context(), strings.NewReader(content), home.RestoreOptions{})
 					if succeed(t, err); !restored.KeyRestored || restored.Config == "" {
 						t.Errorf("the key or the config is lost: %+v", restored)
 					}
 				}
-				if diff := cmp.Diff(want.Records, census(homeRoundTrip(t, home))); diff != "" {
+				if diff := cmp.Diff(want.Records, census(homeRoundTrip(t, homeDir))); diff != "" {
 					t.Errorf("records (-want +got):\n%s", diff)
 				}
-				c := serveAlone(t, home, want.At)
+				c := serveAlone(t, homeDir, want.At)
 				c.Do("POST verify", "").Want("ok", "true")
 				for path, answer := range want.Answers {
 					var got any
@@ -228,7 +229,7 @@ func makeFixtures(t *testing.T, dir string) {
 		}
 		d.Stop()
 		encoded, err := json.MarshalIndent(want, "", "\t")
-		succeed(t, err, os.WriteFile(base+expectationFixture, append(encoded, '\n'), 0o644), backupfile.Write(base+backupFixture, writing(text)),
-			backupfile.Write(base+databaseFixture, writing(readFixture(t, d.Config.Home.Path(daemon.DatabaseFile)))))
+		succeed(t, err, os.WriteFile(base+expectationFixture, append(encoded, '\n'), 0o644), backup.WriteFile(base+backupFixture, writing(text)),
+			backup.WriteFile(base+databaseFixture, writing(readFixture(t, d.Config.Home.Path(home.DatabaseFile)))))
 	}
 }

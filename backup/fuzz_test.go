@@ -13,8 +13,7 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/backupfile"
-	"github.com/katacron/katacron/internal/fuzztest"
+	"github.com/katacron/katacron/internal/testkit"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -29,7 +28,7 @@ func sampleBackup(f *testing.F) (text []byte) {
 	const path = "testdata/v1/hub.jsonl.zst"
 	file, err := os.ReadFile(path)
 	check(f, err)
-	check(f, backupfile.Read(path, bytes.NewReader(file), func(r io.Reader) (err error) { text, err = io.ReadAll(r); return err }))
+	check(f, ReadFile(path, bytes.NewReader(file), func(r io.Reader) (err error) { text, err = io.ReadAll(r); return err }))
 	return text
 }
 
@@ -40,7 +39,7 @@ func restore(t *testing.T, text []byte, opts ImportOptions) ([]byte, error) {
 	check(t, err)
 	defer func() { check(t, log.Close()) }()
 	imported, err := Import(t.Context(), bytes.NewReader(text), log, opts)
-	if fuzztest.Refusal(t, err); err != nil {
+	if testkit.Refusal(t, err); err != nil {
 		return nil, err
 	}
 	store, err := fold.Open(t.Context(), log, fold.Options{Now: time.Now})
@@ -65,7 +64,7 @@ func FuzzLine(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		l := line{number: 1, data: bytes.Clone(text)}
 		l.parse()
-		fuzztest.Refusal(t, l.err)
+		testkit.Refusal(t, l.err)
 		var plain struct {
 			Kind *kind          `json:"kind"`
 			Data jsontext.Value `json:"data"`
@@ -109,11 +108,11 @@ func FuzzAnyHistoryThatImportsRestoresAgain(f *testing.F) {
 			history = append(history, text...)
 		}
 	}
-	fuzztest.Seed(f)
+	testkit.Seed(f)
 	f.Fuzz(func(t *testing.T, at, from uint16, text string) {
 		var forged bytes.Buffer
 		out := newSink(&forged)
-		for text := range bytes.Lines(fuzztest.Graft(history, at, from, text)) {
+		for text := range bytes.Lines(testkit.Graft(history, at, from, text)) {
 			var record struct {
 				Kind kind           `json:"kind"`
 				Data jsontext.Value `json:"data"`

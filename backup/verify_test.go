@@ -11,11 +11,11 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 // stopped returns the home of a stopped daemon whose second event makes an issue.
-func stopped(t *testing.T) daemon.Home {
+func stopped(t *testing.T) home.Dir {
 	t.Helper()
 	t.Parallel()
 	d := start(t, "p")
@@ -65,12 +65,12 @@ func TestVerifyFindsADamagedProjectionAndARebuildMendsIt(t *testing.T) {
 }
 
 func TestFlippedBitIsFoundAndNeverExported(t *testing.T) {
-	home := stopped(t)
-	path := home.Path(daemon.DatabaseFile)
+	homeDir := stopped(t)
+	path := homeDir.Path(home.DatabaseFile)
 	data, err := os.ReadFile(path)
 	succeed(t, err)
 	succeed(t, os.WriteFile(path, bytes.ReplaceAll(data, []byte("conspicuous"), []byte("bonspicuous")), 0o600))
-	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		wantProblem(t, store, "event 2 does not match its hash")
 		if err := export(t, store, io.Discard); !errors.Is(err, eventlog.ErrDamaged) {
 			t.Errorf("export: got %v", err)

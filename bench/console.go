@@ -23,7 +23,7 @@ func consolePages(b *bench) {
 		}
 	}
 	b.prepare(k, time.Now, func(store *fold.Store, project proto.UID) { b.record(store, project, "worker", all, 100*len(all)) })
-	k = b.serve(k.home)
+	k = b.serve(k.homeDir)
 	browser := &http.Client{Jar: must(cookiejar.New(nil))}
 	load := func(method, address string, form url.Values) (landed string) {
 		req := must(http.NewRequestWithContext(b.ctx, method, address, strings.NewReader(form.Encode())))

@@ -11,7 +11,7 @@ import (
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -24,25 +24,25 @@ const (
 // kata is a running daemon.
 type kata struct {
 	*process
-	home   daemon.Home
-	url    string
-	client *client.Client
-	fleet  client.Project
+	homeDir home.Dir
+	url     string
+	client  *client.Client
+	fleet   client.Project
 }
 
-func (b *bench) command(home daemon.Home, args ...string) *process {
-	return b.start([]string{"KATA_HOME=" + string(home)}, *binary, args...)
+func (b *bench) command(homeDir home.Dir, args ...string) *process {
+	return b.start([]string{"KATA_HOME=" + string(homeDir)}, *binary, args...)
 }
 
-func (b *bench) serve(home daemon.Home) *kata {
-	k := &kata{home: home, process: b.command(home, "serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0")}
-	var rt daemon.Runtime
+func (b *bench) serve(homeDir home.Dir) *kata {
+	k := &kata{homeDir: homeDir, process: b.command(homeDir, "serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0")}
+	var rt home.Runtime
 	b.await("the daemon", 500*time.Microsecond, func() (running bool) {
 		k.requireAlive()
-		rt, running = home.Running()
+		rt, running = homeDir.Running()
 		return running && rt.PID == k.cmd.Process.Pid
 	})
-	k.client = must(client.New(client.Options{URL: rt.URL, Token: must(home.OwnerToken())}))
+	k.client = must(client.New(client.Options{URL: rt.URL, Token: must(homeDir.OwnerToken())}))
 	k.url, k.fleet = rt.URL, k.client.Project(projectName)
 	b.cleanup(k.client.Close)
 	return k
@@ -50,7 +50,7 @@ func (b *bench) serve(home daemon.Home) *kata {
 
 // newHub starts a daemon that has one empty project.
 func (b *bench) newHub() *kata {
-	k := b.serve(daemon.Home(b.tempDir()))
+	k := b.serve(home.Dir(b.tempDir()))
 	must(k.client.CreateProject(b.ctx, proto.ProjectRequest{Name: projectName}))
 	return k
 }
@@ -64,7 +64,7 @@ func (b *bench) profile(k *kata, suffix string) (stop func()) {
 	return func() {
 		check(k.cmd.Process.Signal(syscall.SIGUSR1))
 		var data []byte
-		b.await("the profile", 10*time.Millisecond, func() bool { data, _ = os.ReadFile(k.home.Path("cpu.pprof")); return data != nil })
+		b.await("the profile", 10*time.Millisecond, func() bool { data, _ = os.ReadFile(k.homeDir.Path("cpu.pprof")); return data != nil })
 		check(os.WriteFile(filepath.Join(*profiles, b.name+suffix+".pprof"), data, 0o600))
 	}
 }
@@ -73,7 +73,7 @@ func (b *bench) profile(k *kata, suffix string) (stop func()) {
 func (b *bench) prepare(k *kata, now func() time.Time, fn func(store *fold.Store, project proto.UID)) {
 	project := must(k.fleet.Get(b.ctx)).Project.UID
 	k.end(syscall.SIGTERM)
-	log := must(eventlog.Open(k.home.Path(daemon.DatabaseFile), eventlog.Options{Scratch: true}))
+	log := must(eventlog.Open(k.homeDir.Path(home.DatabaseFile), eventlog.Options{Scratch: true}))
 	defer func() { check(log.Close()) }()
 	fn(must(fold.Open(b.ctx, log, fold.Options{Now: now})), project)
 }

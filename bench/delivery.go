@@ -57,7 +57,7 @@ func catchUp(b *bench) {
 				return err
 			}))
 		})
-		k = b.serve(k.home)
+		k = b.serve(k.homeDir)
 		defer b.profile(k, "")()
 		took := timed(func() {
 			must(k.fleet.ResumeJob(b.ctx, job, proto.ResumeRequest{}))

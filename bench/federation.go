@@ -12,12 +12,12 @@ import (
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
 func (b *bench) hubAndSpoke() (hub, spoke *kata, all []proto.Observation) {
-	hub, spoke = b.newHub(), b.serve(daemon.Home(b.tempDir()))
+	hub, spoke = b.newHub(), b.serve(home.Dir(b.tempDir()))
 	all = b.observations(hub, 100)
 	must(spoke.client.Join(b.ctx, proto.JoinRequest{Code: must(hub.fleet.Invite(b.ctx, proto.InviteRequest{Name: "edge"})).Code}))
 	return hub, spoke, all
@@ -31,7 +31,7 @@ func drainBacklog(b *bench) {
 			hub, spoke, all := b.hubAndSpoke()
 			must(spoke.fleet.DisableFederation(b.ctx, proto.ActorRequest{}))
 			b.prepare(spoke, time.Now, func(store *fold.Store, project proto.UID) { b.record(store, project, "edge", all, backlog) })
-			spoke = b.serve(spoke.home)
+			spoke = b.serve(spoke.homeDir)
 			syscall.Sync()
 			defer b.profile(hub, "-hub")()
 			defer b.profile(spoke, "-spoke")()

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -37,25 +37,25 @@ func idleDaemon(b *bench) {
 }
 
 // homeWith returns a stopped daemon's home that holds runs of 100 jobs.
-func (b *bench) homeWith(runs int) (daemon.Home, []proto.Observation) {
+func (b *bench) homeWith(runs int) (home.Dir, []proto.Observation) {
 	k := b.newHub()
 	all := b.observations(k, 100)
 	b.prepare(k, time.Now, func(store *fold.Store, project proto.UID) { b.record(store, project, "worker", all, runs) })
-	return k.home, all
+	return k.homeDir, all
 }
 
 func scale(b *bench) {
 	var starts, pages, writes []func() float64
 	var daemons [2]*kata
 	for i, runs := range []int{100_000, 1_000_000} {
-		home, all := b.homeWith(runs)
-		daemons[i] = b.serve(home)
+		homeDir, all := b.homeWith(runs)
+		daemons[i] = b.serve(homeDir)
 		starts = append(starts, func() float64 {
 			took := make([]time.Duration, 5)
 			for n := range took {
 				daemons[i].end(syscall.SIGTERM)
 				took[n] = timed(func() {
-					daemons[i] = b.serve(home)
+					daemons[i] = b.serve(homeDir)
 					must(daemons[i].fleet.Get(b.ctx))
 				})
 			}
@@ -88,11 +88,11 @@ func scale(b *bench) {
 func exportAndImport(b *bench) {
 	for _, runs := range []int{100_000, 1_000_000} {
 		b.part(func(b *bench) {
-			home, _ := b.homeWith(runs)
+			homeDir, _ := b.homeWith(runs)
 			file := filepath.Join(b.tempDir(), "backup.jsonl")
-			measure := func(what string, target float64, others func() float64, home daemon.Home, args ...string) {
+			measure := func(what string, target float64, others func() float64, homeDir home.Dir, args ...string) {
 				syscall.Sync()
-				start, p := time.Now(), b.command(home, args...)
+				start, p := time.Now(), b.command(homeDir, args...)
 				peak := p.peakMemory()
 				<-p.exited
 				took := time.Since(start)
@@ -101,9 +101,9 @@ func exportAndImport(b *bench) {
 				atMost("", peak()+others(), "MiB", 200)
 			}
 			none := func() float64 { return 0 }
-			measure("export from a stopped daemon", 100_000, none, home, "export", "--output", file)
-			measure("export from a running one", 100_000, b.serve(home).peakMemory(), home, "export", "--output", file+".live")
-			measure("import", 25_000, none, daemon.Home(b.tempDir()), "import", "--input", file)
+			measure("export from a stopped daemon", 100_000, none, homeDir, "export", "--output", file)
+			measure("export from a running one", 100_000, b.serve(homeDir).peakMemory(), homeDir, "export", "--output", file+".live")
+			measure("import", 25_000, none, home.Dir(b.tempDir()), "import", "--input", file)
 		})
 	}
 }

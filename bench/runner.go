@@ -30,7 +30,7 @@ func (b *bench) functionRunner(n int, trigger func(int) proto.Trigger, called fu
 	})
 	config := filepath.Join(b.tempDir(), "runner.toml")
 	check(os.WriteFile(config, fmt.Appendf(nil, "jobs = ['*']\nstate_dir = 'state'\nmax_concurrent = 1000\n[functions.f]\nurl = %q\n", endpoint.URL), 0o600))
-	p := b.command(k.home, "runner", "--config", config)
+	p := b.command(k.homeDir, "runner", "--config", config)
 	b.await("the runner", 10*time.Millisecond, func() bool { p.requireAlive(); return strings.Contains(p.said(), fmt.Sprint("jobs=", n)) })
 	return p
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/fuzztest"
+	"github.com/katacron/katacron/internal/testkit"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -78,7 +78,7 @@ func (s *stock) try(command func(*fold.Tx) error) bool {
 	s.Helper()
 	before := s.export()
 	err := s.store.Update(s.Context(), command)
-	fuzztest.Refusal(s.T, err)
+	testkit.Refusal(s.T, err)
 	if err != nil {
 		if !bytes.Equal(s.export(), before) {
 			s.Fatalf("a refusal changed the store: %v", err)
@@ -115,7 +115,7 @@ func canonicalOf(t *testing.T, value any) string {
 // putDefinition returns the store that has taken the request, or nil.
 func putDefinition[D proto.Definition](t *testing.T, body string) (s *stock, stored proto.Record[D]) {
 	_, err := decodeValid[proto.DefinitionRequest[D]](body)
-	if fuzztest.Refusal(t, err); err != nil {
+	if testkit.Refusal(t, err); err != nil {
 		return nil, stored
 	}
 	s = newStock(t)
@@ -192,7 +192,7 @@ func FuzzObservation(f *testing.F) {
 		`"summary":{"version":1,"message":"\u2028","input_tokens":9007199254740993},"started_at":"2026-01-01T09:00:00.123456789+05:30","ended_at":"2026-01-02T00:00:00Z"}`))
 	f.Fuzz(func(t *testing.T, body string) {
 		_, err := decodeValid[proto.Observation](body)
-		if fuzztest.Refusal(t, err); err != nil {
+		if testkit.Refusal(t, err); err != nil {
 			return
 		}
 		s := newStock(t)

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/claims"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -25,7 +25,7 @@ func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (
 			return proto.Errorf(proto.CodeFederatedReadOnly, "spoke %s needs the evidence grant to claim an occurrence, and keeps its reports to itself", e.Name)
 		}
 		h.noteRestore(tx, e.ProjectUID, out)
-		answer, err := claims.Apply(tx, e.ProjectUID, e.Actor, &ask)
+		answer, err := dispatch.Apply(tx, e.ProjectUID, e.Actor, &ask)
 		out.Claims = answer.Results
 		return err
 	})
@@ -35,7 +35,7 @@ func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (
 // has forgotten claims. That can only have been before it started.
 func (h *hub) noteRestore(tx *fold.Tx, project proto.UID, out *reply) {
 	if out.Diverged && !out.Unproven {
-		claims.Fence(tx, project, h.started)
+		dispatch.Fence(tx, project, h.started)
 	}
 }
 
@@ -46,7 +46,7 @@ func (n *Node) Claims(ctx context.Context, c Command, req proto.ClaimsRequest) (
 		err = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
 			actor, err := c.Authorize(tx.View)
 			if err == nil {
-				out, err = claims.Apply(tx, c.Project, actor, &req)
+				out, err = dispatch.Apply(tx, c.Project, actor, &req)
 			}
 			return err
 		})

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/claims"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -34,7 +34,7 @@ func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address p
 	}
 	if old := tx.Binding(project.UID); old.Role != proto.RoleHub {
 		if old.Disabled {
-			claims.Fence(tx, project.UID, tx.Now())
+			dispatch.Fence(tx, project.UID, tx.Now())
 		}
 		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: actor, Payload: &proto.Binding{ProjectUID: project.UID, Role: proto.RoleHub}}); err != nil {
 			return proto.Invite{}, err
@@ -80,7 +80,7 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		}
 		e.SpokeInstance, e.SpokeKey, e.JoinedAt, e.AdoptThrough = req.Instance, spoke, tx.Now(), req.AdoptThrough
 		if !req.AdoptThrough.IsZero() {
-			claims.Fence(tx, e.ProjectUID, tx.Now()) // the spoke has granted its own so far
+			dispatch.Fence(tx, e.ProjectUID, tx.Now()) // the spoke has granted its own so far
 		}
 		return enroll(tx, &e)
 	})

@@ -28,6 +28,7 @@ import (
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -313,7 +314,7 @@ func TestFabricWithTLSAndThePrintedPermissions(t *testing.T) {
 func TestFabricURLThatWouldShowItsSecretIsRefused(t *testing.T) {
 	t.Parallel()
 	for _, secret := range []string{"user:open,sesame", "user:open%sesame", "user:4711/sesame", "sesame#1", "sesame?1"} {
-		_, stop, err := daemontest.Launch(daemon.Config{Home: daemon.Home(t.TempDir()), NATS: federation.Fabric{URL: "nats://" + secret + "@127.0.0.1:1"}})
+		_, stop, err := daemontest.Launch(daemon.Config{Home: home.Dir(t.TempDir()), NATS: federation.Fabric{URL: "nats://" + secret + "@127.0.0.1:1"}})
 		if err == nil {
 			t.Errorf("%s was taken: %v", secret, stop())
 		} else if !strings.Contains(err.Error(), "--nats-url") || strings.Contains(err.Error(), "sesame") {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -97,7 +98,7 @@ func (n node) restart(features ...proto.Feature) {
 func (n node) copyFile() (putBack func()) {
 	n.t.Helper()
 	n.Stop()
-	path := n.Config.Home.Path(daemon.DatabaseFile)
+	path := n.Config.Home.Path(home.DatabaseFile)
 	data, err := os.ReadFile(path)
 	if err != nil {
 		n.t.Fatal(err)

@@ -15,7 +15,7 @@ import (
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/fuzztest"
+	"github.com/katacron/katacron/internal/testkit"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -69,12 +69,12 @@ func FuzzMessage(f *testing.F) {
 		message := slices.Concat(sender[:], forRequest.sign(key, subject, body), body)
 		var req, again request
 		_, err := unpack(forRequest, message, subject, &req)
-		if fuzztest.Refusal(t, err); err != nil {
+		if testkit.Refusal(t, err); err != nil {
 			return
 		}
 		_, malformed := unsealAll(req.Events)
 		for _, err := range []error{malformed, negotiate(req.hello, req.hello)} {
-			fuzztest.Refusal(t, err)
+			testkit.Refusal(t, err)
 		}
 		// A hub goes on to refuse a request that lacks a ULID, and no ULID spells the lack of one.
 		if req.Enrollment.IsZero() || slices.ContainsFunc(req.Claims, func(op proto.ClaimOp) bool { return op.JobUID.IsZero() }) {
@@ -145,7 +145,7 @@ func rehash(events []wireEvent) {
 
 // Whatever well-formed request an enrolled spoke sends, the hub answers, stays sound, and takes nothing that would stop another spoke.
 func FuzzRequestToHub(f *testing.F) {
-	fuzztest.Seed(f)
+	testkit.Seed(f)
 	f.Fuzz(func(t *testing.T, at, from uint16, text string) {
 		s, editor, _ := edited(t)
 		req := s.plan(editor).round.request
@@ -159,7 +159,7 @@ func FuzzRequestToHub(f *testing.F) {
 		})
 		c := channelOf(s.hub.store.Instance(), public(editor.keys.signing), req.Enrollment)
 		var altered request
-		if json.Unmarshal(fuzztest.Graft(s.toWire(&req), at, from, text), &altered) != nil || altered.Enrollment != req.Enrollment {
+		if json.Unmarshal(testkit.Graft(s.toWire(&req), at, from, text), &altered) != nil || altered.Enrollment != req.Enrollment {
 			return
 		}
 		rehash(altered.Events)
@@ -168,7 +168,7 @@ func FuzzRequestToHub(f *testing.F) {
 			message, err := pack(forRequest, editor.keys.signing, []byte(subject), &altered)
 			s.must(err)
 			if _, err := unpack(forRequest, message, []byte(subject), new(request)); err != nil && (at != 0 || from != 0 || text != "") {
-				fuzztest.Refusal(t, err) // a UID that was left out has been written as zero, which is malformed
+				testkit.Refusal(t, err) // a UID that was left out has been written as zero, which is malformed
 				return
 			}
 			before := s.exported(s.hub)
@@ -178,12 +178,12 @@ func FuzzRequestToHub(f *testing.F) {
 			_, err = unpack(forReply, data, message, &answer)
 			s.must(err)
 			for _, v := range answer.Refused {
-				fuzztest.Refusal(t, v.Reason)
+				testkit.Refusal(t, v.Reason)
 			}
 			if answer.Error == nil {
 				continue
 			}
-			if fuzztest.Refusal(t, answer.Error); !bytes.Equal(s.exported(s.hub), before) || at == 0 && from == 0 && text == "" {
+			if testkit.Refusal(t, answer.Error); !bytes.Equal(s.exported(s.hub), before) || at == 0 && from == 0 && text == "" {
 				t.Fatalf("%s: a refusal changed the hub, or was of the unaltered request: %v", subject, answer.Error)
 			}
 		}
@@ -196,7 +196,7 @@ func FuzzRequestToHub(f *testing.F) {
 
 // Whatever its hub answers, a spoke stays sound, and keeps nothing of a reply that it refuses.
 func FuzzReplyToSpoke(f *testing.F) {
-	fuzztest.Seed(f)
+	testkit.Seed(f)
 	f.Fuzz(func(t *testing.T, at, from uint16, text string) {
 		s, editor, other := edited(t)
 		s.syncFully(editor)
@@ -205,13 +205,13 @@ func FuzzReplyToSpoke(f *testing.F) {
 		answer, err := s.hubCore().sync(t.Context(), public(other.keys.signing), &round.request)
 		s.must(err)
 		var altered reply
-		if json.Unmarshal(fuzztest.Graft(s.toWire(answer), at, from, text), &altered) != nil {
+		if json.Unmarshal(testkit.Graft(s.toWire(answer), at, from, text), &altered) != nil {
 			return
 		}
 		rehash(altered.Events)
 		before := s.exported(other)
 		err = s.spokeCore(other).settle(t.Context(), round, &altered)
-		if fuzztest.Refusal(t, err); err != nil && !bytes.Equal(s.exported(other), before) {
+		if testkit.Refusal(t, err); err != nil && !bytes.Equal(s.exported(other), before) {
 			t.Fatalf("a refusal changed the spoke: %v", err)
 		}
 		s.checkProjections(other)

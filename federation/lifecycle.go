@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/claims"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -66,7 +66,7 @@ func (n *Node) SetEnabled(ctx context.Context, c Command, enabled bool) (proto.F
 			return errRole(binding, "disable")
 		}
 		if binding.Role == proto.RoleLocal && binding.Disabled {
-			claims.Fence(tx, c.Project, tx.Now()) // what was due so far was its hub's to grant
+			dispatch.Fence(tx, c.Project, tx.Now()) // what was due so far was its hub's to grant
 		}
 		binding.Disabled = !enabled
 		if binding.Role == proto.RoleLocal {

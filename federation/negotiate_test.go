@@ -16,8 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/katacron/katacron/federation"
-	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -28,7 +28,7 @@ type dialect map[string]string
 
 // restate returns a message as the daemon would have signed it, were it of that version.
 func (n node) restate(message []byte, d dialect, purpose string, boundTo []byte) []byte {
-	secret := given(os.ReadFile(n.Config.Home.Path(daemon.KeyFile)))
+	secret := given(os.ReadFile(n.Config.Home.Path(home.KeyFile)))
 	seed := hmac.New(sha256.New, given(hex.DecodeString(strings.TrimSpace(string(secret)))))
 	seed.Write([]byte("signing"))
 	var members map[string]json.RawMessage

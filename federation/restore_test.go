@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -18,7 +18,7 @@ func (n node) export() (putBack func()) {
 	backup := n.Get("export").Body
 	return func() {
 		n.Stop()
-		if _, err := n.Config.Home.Restore(n.t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}); err != nil {
+		if _, err := n.Config.Home.Restore(n.t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}); err != nil {
 			n.t.Fatal(err)
 		}
 	}
@@ -129,7 +129,7 @@ func TestHubWithANewKeyIsTrustedOnlyAfterJoinReplace(t *testing.T) {
 	spoke := hub.spoke(`{"name":"edge"}`)
 	hub.Stop()
 	unpushed := spoke.Issue("p", "unpushed")
-	if err := os.Remove(hub.Config.Home.Path(daemon.KeyFile)); err != nil {
+	if err := os.Remove(hub.Config.Home.Path(home.KeyFile)); err != nil {
 		t.Fatal(err)
 	}
 	hub.Start()

@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/katacron/katacron/internal/fuzztest"
+	"github.com/katacron/katacron/internal/testkit"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -24,7 +24,7 @@ func FuzzCanonicalJSON(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		want, wantErr := jsontext.AppendFormat(nil, data, jsontext.ReorderRawObjects(true))
 		got, err := proto.Canonical(bytes.Clone(data))
-		fuzztest.Refusal(t, err)
+		testkit.Refusal(t, err)
 		if (err == nil) != (wantErr == nil) || err == nil && !bytes.Equal(got, want) {
 			t.Fatalf("got %s, %v; want %s, %v", got, err, want, wantErr)
 		}
@@ -50,7 +50,7 @@ func FuzzEventSealsTheSameAgain(f *testing.F) {
 	f.Add(data)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		sealed, hash, err := seal(data)
-		if fuzztest.Refusal(t, err); err != nil {
+		if testkit.Refusal(t, err); err != nil {
 			return
 		}
 		if want, err := jsontext.AppendFormat(nil, sealed, jsontext.ReorderRawObjects(true)); err != nil || !bytes.Equal(sealed, want) {
@@ -88,7 +88,7 @@ func FuzzRecurrenceRuleMovesForward(f *testing.F) {
 			return
 		}
 		err = series.Validate()
-		if fuzztest.Refusal(t, err); err != nil {
+		if testkit.Refusal(t, err); err != nil {
 			return
 		}
 		first, _, _ := series.Next(time.Time{})

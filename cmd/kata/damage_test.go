@@ -24,6 +24,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -31,18 +32,18 @@ import (
 var damageSeeds = flag.Int("damage-seeds", 1, "how many times to inflict each kind of damage")
 
 // kataIn returns a command on a home, which is killed if it outlasts the test's patience.
-func kataIn(t *testing.T, home daemon.Home, args ...string) *exec.Cmd {
+func kataIn(t *testing.T, homeDir home.Dir, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "kata", args...)
-	cmd.Env = append(os.Environ(), "KATA_HOME="+string(home))
+	cmd.Env = append(os.Environ(), "KATA_HOME="+string(homeDir))
 	return cmd
 }
 
-func exportOf(t *testing.T, home daemon.Home, files backup.Files) string {
+func exportOf(t *testing.T, homeDir home.Dir, files backup.Files) string {
 	t.Helper()
 	var text strings.Builder
-	if err := home.WithStore(t.Context(), func(store *fold.Store) error {
+	if err := homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		_, err := backup.Export(t.Context(), store, &text, backup.ExportOptions{Files: files})
 		return err
 	}); err != nil {
@@ -51,15 +52,15 @@ func exportOf(t *testing.T, home daemon.Home, files backup.Files) string {
 	return text.String()
 }
 
-func homeWith(t *testing.T, files map[string][]byte) daemon.Home {
+func homeWith(t *testing.T, files map[string][]byte) home.Dir {
 	t.Helper()
-	home := daemon.Home(t.TempDir())
+	homeDir := home.Dir(t.TempDir())
 	for name, data := range files {
-		if err := os.WriteFile(home.Path(name), data, 0o600); err != nil {
+		if err := os.WriteFile(homeDir.Path(name), data, 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	return home
+	return homeDir
 }
 
 // specimen is a sound database, and where things are in it.
@@ -91,7 +92,7 @@ func newSpecimen(t *testing.T) *specimen {
 		}
 	}
 	d.Stop()
-	path := d.Config.Home.Path(daemon.DatabaseFile)
+	path := d.Config.Home.Path(home.DatabaseFile)
 	s := &specimen{file: must(os.ReadFile(path)), size: os.Getpagesize(), branch: map[string][]int{}, leaf: map[string][]int{}}
 	if native.Uint64(s.page(s.file, 1)[metaTxAt:]) > native.Uint64(s.file[metaTxAt:]) {
 		s.meta = 1
@@ -219,10 +220,10 @@ func wantDamageReport(t *testing.T, command, said string) {
 }
 
 // survives runs a command, which must succeed or report damage.
-func survives(t *testing.T, home daemon.Home, args ...string) (output string, ok bool) {
+func survives(t *testing.T, homeDir home.Dir, args ...string) (output string, ok bool) {
 	t.Helper()
 	var said strings.Builder
-	cmd := kataIn(t, home, args...)
+	cmd := kataIn(t, homeDir, args...)
 	cmd.Stderr = &said
 	out, err := cmd.Output()
 	if err != nil {
@@ -243,18 +244,18 @@ func TestDamagedDatabaseIsReportedAndNeverLosesEventsSilently(t *testing.T) {
 			t.Run(fmt.Sprint(d.name, " ", seed), func(t *testing.T) {
 				t.Parallel()
 				file := d.inflict(bytes.Clone(s.file), rand.New(rand.NewPCG(uint64(seed), uint64(i))))
-				damaged := func() daemon.Home {
-					return homeWith(t, map[string][]byte{daemon.DatabaseFile: file, "owner.token": []byte("owner-of-the-specimen")})
+				damaged := func() home.Dir {
+					return homeWith(t, map[string][]byte{home.DatabaseFile: file, "owner.token": []byte("owner-of-the-specimen")})
 				}
 				s.checkReaders(t, damaged())
 				s.checkRebuild(t, damaged(), d.mendable)
 				s.checkServe(t, damaged(), d.mendable)
 
-				home := damaged()
-				if _, ok := survives(t, home, "import", "--force", "--input", input); !ok || exportOf(t, home, backup.Files{}) != s.backup {
+				homeDir := damaged()
+				if _, ok := survives(t, homeDir, "import", "--force", "--input", input); !ok || exportOf(t, homeDir, backup.Files{}) != s.backup {
 					t.Error("import --force did not restore the backup")
 				}
-				if kept := must(filepath.Glob(home.Path("*.replaced-*"))); len(kept) != 1 || !bytes.Equal(must(os.ReadFile(kept[0])), file) {
+				if kept := must(filepath.Glob(homeDir.Path("*.replaced-*"))); len(kept) != 1 || !bytes.Equal(must(os.ReadFile(kept[0])), file) {
 					t.Errorf("import --force kept %v, want the damaged file", kept)
 				}
 			})
@@ -262,17 +263,17 @@ func TestDamagedDatabaseIsReportedAndNeverLosesEventsSilently(t *testing.T) {
 	}
 }
 
-func (s *specimen) checkReaders(t *testing.T, home daemon.Home) {
-	_, sound := survives(t, home, "verify")
-	text, exported := survives(t, home, "export", "--output", "-")
+func (s *specimen) checkReaders(t *testing.T, homeDir home.Dir) {
+	_, sound := survives(t, homeDir, "verify")
+	text, exported := survives(t, homeDir, "export", "--output", "-")
 	if exported {
 		wantEvents(t, "export", text, s.backup)
 	}
 	if sound && text != s.backup {
 		t.Error("verify passed a database whose export has changed")
 	}
-	if _, ok := survives(t, home, "compact"); ok {
-		log := must(eventlog.Open(home.Path(daemon.DatabaseFile), eventlog.Options{ReadOnly: true}))
+	if _, ok := survives(t, homeDir, "compact"); ok {
+		log := must(eventlog.Open(homeDir.Path(home.DatabaseFile), eventlog.Options{ReadOnly: true}))
 		defer log.Close()
 		var events int64
 		if err := log.View(func(tx *eventlog.Tx) (err error) { events, err = tx.Check(); return err }); err != nil || int(events) != strings.Count(s.backup, `"content_hash"`) {
@@ -281,26 +282,26 @@ func (s *specimen) checkReaders(t *testing.T, home daemon.Home) {
 	}
 }
 
-func (s *specimen) checkRebuild(t *testing.T, home daemon.Home, mendable bool) {
-	before := must(os.ReadFile(home.Path(daemon.DatabaseFile)))
-	switch _, ok := survives(t, home, "rebuild"); {
-	case ok && exportOf(t, home, backup.Files{}) != s.backup:
+func (s *specimen) checkRebuild(t *testing.T, homeDir home.Dir, mendable bool) {
+	before := must(os.ReadFile(homeDir.Path(home.DatabaseFile)))
+	switch _, ok := survives(t, homeDir, "rebuild"); {
+	case ok && exportOf(t, homeDir, backup.Files{}) != s.backup:
 		t.Error("rebuild made another state")
 	case !ok && mendable:
 		t.Error("rebuild failed, although the events are whole")
-	case !ok && !bytes.Equal(must(os.ReadFile(home.Path(daemon.DatabaseFile))), before):
+	case !ok && !bytes.Equal(must(os.ReadFile(homeDir.Path(home.DatabaseFile))), before):
 		t.Error("a rebuild that failed changed the file")
 	}
 }
 
 // checkServe wants a daemon that starts on a damaged file to make it no worse by writing.
-func (s *specimen) checkServe(t *testing.T, home daemon.Home, mendable bool) {
-	p, err := startDaemon(string(home))
+func (s *specimen) checkServe(t *testing.T, homeDir home.Dir, mendable bool) {
+	p, err := startDaemon(string(homeDir))
 	if err != nil {
 		wantDamageReport(t, "serve", err.Error())
 		return
 	}
-	c := must(client.New(client.Options{URL: p.url, Token: must(home.OwnerToken())}))
+	c := must(client.New(client.Options{URL: p.url, Token: must(homeDir.OwnerToken())}))
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	for range 3 {
@@ -309,10 +310,10 @@ func (s *specimen) checkServe(t *testing.T, home daemon.Home, mendable bool) {
 	c.Close()
 	defer time.AfterFunc(patience, func() { _ = p.cmd.Process.Kill() }).Stop()
 	if code := p.end(syscall.SIGTERM); code != 0 {
-		wantDamageReport(t, "serve", string(must(os.ReadFile(string(home)+".log"))))
+		wantDamageReport(t, "serve", string(must(os.ReadFile(string(homeDir)+".log"))))
 	}
-	if _, ok := survives(t, home, "rebuild"); ok {
-		wantEvents(t, "serve", exportOf(t, home, backup.Files{}), s.backup)
+	if _, ok := survives(t, homeDir, "rebuild"); ok {
+		wantEvents(t, "serve", exportOf(t, homeDir, backup.Files{}), s.backup)
 	} else if mendable {
 		t.Error("the daemon's writes harmed the events")
 	}

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/katacron/katacron/internal/spool"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -66,11 +66,11 @@ func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 		d.Errorf("the spoke of a full hub is %s", state)
 	}
 	hub := d.running["hub"]
-	wrap := fmt.Sprintf("KATA_SERVER=%s KATA_AUTH_TOKEN=%s kata cron wrap 'Weekday review' -- true", hub.url, must(hub.home.OwnerToken()))
+	wrap := fmt.Sprintf("KATA_SERVER=%s KATA_AUTH_TOKEN=%s kata cron wrap 'Weekday review' -- true", hub.url, must(hub.homeDir.OwnerToken()))
 	if _, said, err := d.try("laptop", wrap); err != nil || said != "" {
 		d.Errorf("a wrapped command should leave its evidence in the spool without a word: %v: %s", err, said)
 	}
-	waiting, server := spool.In(d.path("laptop")), []string{hub.url}
+	waiting, server := outbox.In(d.path("laptop")), []string{hub.url}
 	setAside := func(_ string, reason error) { d.Errorf("a record was set aside: %v", reason) }
 	if err := waiting.Drain(d.Context(), d.client("hub"), server, setAside); err == nil || proto.AsError(err).Code != proto.CodeStorageFull {
 		d.Errorf("a drain into a full hub ends with %v", err)
@@ -91,7 +91,7 @@ func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 
 func (d *drill) client(name string) *client.Client {
 	p := d.running[name]
-	c := must(client.New(client.Options{URL: p.url, Token: must(p.home.OwnerToken())}))
+	c := must(client.New(client.Options{URL: p.url, Token: must(p.homeDir.OwnerToken())}))
 	d.Cleanup(c.Close)
 	return c
 }

@@ -12,19 +12,20 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 	// Not parallel: it needs a core with which to watch the import.
 	// whole returns a home's database, key and config, as the next command finds them.
-	whole := func(home daemon.Home) string {
-		if err := home.Settle(); err != nil {
+	whole := func(homeDir home.Dir) string {
+		if err := homeDir.FinishInterruptedSwap(); err != nil {
 			t.Fatal(err)
 		}
-		config, _ := os.ReadFile(home.Path(daemon.ConfigFile))
-		return exportOf(t, home, backup.Files{Key: must(home.Key()), Config: string(config)})
+		config, _ := os.ReadFile(homeDir.Path(home.ConfigFile))
+		return exportOf(t, homeDir, backup.Files{Key: must(homeDir.Key()), Config: string(config)})
 	}
-	stopped := func(project string) daemon.Home {
+	stopped := func(project string) home.Dir {
 		d := daemontest.New(t, daemon.Config{})
 		d.Do("POST projects", `{"name":%q}`, project)
 		d.Issue(project, "issue")
@@ -34,7 +35,7 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 	target, source := stopped("old"), stopped("new")
 	before, after := whole(target), exportOf(t, source, backup.Files{Key: must(source.Key()), Config: "timezone = 'UTC'\n"})
 	files := map[string][]byte{}
-	for _, name := range []string{daemon.DatabaseFile, daemon.KeyFile} {
+	for _, name := range []string{home.DatabaseFile, home.KeyFile} {
 		files[name] = must(os.ReadFile(target.Path(name)))
 	}
 
@@ -47,8 +48,8 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 	seen := map[string]bool{}
 	for i, moment := range moments {
 		for _, delay := range delays {
-			home := homeWith(t, files)
-			cmd := kataIn(t, home, "import", "--force", "--input", "-")
+			homeDir := homeWith(t, files)
+			cmd := kataIn(t, homeDir, "import", "--force", "--input", "-")
 			input := must(cmd.StdinPipe())
 			if err := cmd.Start(); err != nil {
 				t.Fatal(err)
@@ -59,7 +60,7 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 			if must(io.WriteString(input, after)); i > 0 {
 				input.Close()
 			}
-			for len(exited) == 0 && len(must(filepath.Glob(home.Path(moment)))) == 0 {
+			for len(exited) == 0 && len(must(filepath.Glob(homeDir.Path(moment)))) == 0 {
 				runtime.Gosched() // the shortest sleep can outlast all the steps
 			}
 			for since := time.Now(); time.Since(since) < delay; {
@@ -68,11 +69,11 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 			_ = cmd.Process.Kill() // it may have ended already
 			err := <-exited
 
-			state := whole(home)
+			state := whole(homeDir)
 			if seen[state] = true; state != after && (state != before || err == nil) {
 				t.Fatalf("killed %s after %s (%v), it left:\n%s", delay, moment, err, state)
 			}
-			if _, err := home.Restore(t.Context(), strings.NewReader(after), daemon.RestoreOptions{Force: true}); err != nil || whole(home) != after {
+			if _, err := homeDir.Restore(t.Context(), strings.NewReader(after), home.RestoreOptions{Force: true}); err != nil || whole(homeDir) != after {
 				t.Fatalf("killed %s after %s, the next import failed: %v", delay, moment, err)
 			}
 		}

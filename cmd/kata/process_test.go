@@ -10,7 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -38,21 +38,21 @@ func eventually(done func() bool) bool {
 }
 
 type process struct {
-	home   daemon.Home
-	cmd    *exec.Cmd
-	exited chan struct{}
-	url    string
+	homeDir home.Dir
+	cmd     *exec.Cmd
+	exited  chan struct{}
+	url     string
 }
 
-func startDaemon(home string, flags ...string) (*process, error) {
-	log, err := os.Create(home + ".log")
+func startDaemon(homeDir string, flags ...string) (*process, error) {
+	log, err := os.Create(homeDir + ".log")
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
-	p := &process{home: daemon.Home(home), exited: make(chan struct{})}
+	p := &process{homeDir: home.Dir(homeDir), exited: make(chan struct{})}
 	p.cmd = exec.Command("kata", append([]string{"serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}, flags...)...)
-	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "KATA_HOME="+home), log
+	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "KATA_HOME="+homeDir), log
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func startDaemon(home string, flags ...string) (*process, error) {
 		case <-p.exited:
 			return true
 		default:
-			if rt, ok := p.home.Running(); ok && rt.PID == p.cmd.Process.Pid {
+			if rt, ok := p.homeDir.Running(); ok && rt.PID == p.cmd.Process.Pid {
 				p.url = rt.URL
 			}
 			return p.url != ""
@@ -91,13 +91,13 @@ func must[T any](value T, err error) T {
 }
 
 // serve starts a daemon that ends with the test.
-func serve(t testing.TB, home string) (*process, *client.Client) {
+func serve(t testing.TB, homeDir string) (*process, *client.Client) {
 	t.Helper()
-	p, err := startDaemon(home)
+	p, err := startDaemon(homeDir)
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := must(client.New(client.Options{URL: p.url, Token: must(p.home.OwnerToken())}))
+	c := must(client.New(client.Options{URL: p.url, Token: must(p.homeDir.OwnerToken())}))
 	t.Cleanup(func() { c.Close(); p.end(syscall.SIGKILL) })
 	return p, c
 }

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 // drill plays docs/recovery.md. A machine is a home, and the page's addresses
@@ -132,7 +132,7 @@ func (d *drill) play(title string) {
 		before, rest, serves := strings.Cut(script, "kata serve ")
 		flags, after, _ := strings.Cut(rest, "&\n")
 		if d.on(name, before); serves {
-			if config, _ := os.ReadFile(d.path(name, daemon.ConfigFile)); name == "hub" && !bytes.Contains(config, []byte(d.address)) {
+			if config, _ := os.ReadFile(d.path(name, home.ConfigFile)); name == "hub" && !bytes.Contains(config, []byte(d.address)) {
 				d.Fatalf("%q starts the hub without its settings: %s", title, config)
 			}
 			d.start(name, strings.Fields(flags)...)
@@ -241,7 +241,7 @@ func TestTheRecoveryPageLosesNothingAndDoublesNoChild(t *testing.T) {
 	runs = append(runs, d.observe("hub"))
 	d.sync()
 	d.kill("hub")
-	d.check(replaceInFile(d.path("hub", daemon.DatabaseFile), "Review open", "Review OPEN"))
+	d.check(replaceInFile(d.path("hub", home.DatabaseFile), "Review open", "Review OPEN"))
 	if _, _, err := d.try("hub", "kata rebuild"); err == nil {
 		t.Fatal("a rebuild took an altered event")
 	}
@@ -250,7 +250,7 @@ func TestTheRecoveryPageLosesNothingAndDoublesNoChild(t *testing.T) {
 	d.agree(runs, issues)
 
 	d.kill("hub")
-	d.check(os.Remove(d.path("hub", daemon.KeyFile)))
+	d.check(os.Remove(d.path("hub", home.KeyFile)))
 	runs = append(runs, d.observe("east"))
 	d.start("hub")
 	d.play("The hub's key is lost")

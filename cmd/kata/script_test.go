@@ -20,7 +20,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 // TestScripts runs testdata/script, where each file states one part of the manual.
@@ -257,8 +257,8 @@ func cmdForget(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 // forgetRuns damages a projection, and leaves the events whole.
-func forgetRuns(home string) error {
-	db, err := bolt.Open(filepath.Join(home, daemon.DatabaseFile), 0o600, &bolt.Options{Timeout: patience})
+func forgetRuns(homeDir string) error {
+	db, err := bolt.Open(filepath.Join(homeDir, home.DatabaseFile), 0o600, &bolt.Options{Timeout: patience})
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -204,7 +204,7 @@ func (s *soak) restore(d *member) {
 
 func (s *soak) eventsOnDisk(d *member) map[proto.UID][]byte {
 	events := map[proto.UID][]byte{}
-	s.check(daemon.Home(d.disk.path).WithStore(s.Context(), func(store *fold.Store) error {
+	s.check(home.Dir(d.disk.path).WithStore(s.Context(), func(store *fold.Store) error {
 		return store.View(func(v *fold.View) error {
 			for r := range v.Log().Stream(s.projectUID, 0) {
 				events[r.UID] = slices.Clone(r.Data)

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -133,7 +133,7 @@ func (s *soak) start(m *member, flags ...string) {
 	}
 	s.check(err)
 	s.lead(m, strings.TrimPrefix(m.process.url, "http://"), broker)
-	c := must(client.New(client.Options{URL: "http://" + m.door.address(), Token: must(daemon.Home(m.disk.path).OwnerToken())}))
+	c := must(client.New(client.Options{URL: "http://" + m.door.address(), Token: must(home.Dir(m.disk.path).OwnerToken())}))
 	s.Cleanup(c.Close)
 	m.client.Store(c)
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -25,8 +25,8 @@ type destination struct {
 	client.Project
 	name              string
 	missing, archived bool
-	documents         []*manifest.Document
-	plan              *manifest.Plan
+	documents         []*jobfile.Document
+	plan              *jobfile.Plan
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -42,7 +42,7 @@ func (a *app) applyCommand() *cobra.Command {
 }
 
 func (r *applying) run(paths []string) error {
-	var documents []*manifest.Document
+	var documents []*jobfile.Document
 	for _, path := range paths {
 		read, err := r.readPath(path)
 		if err != nil {
@@ -69,7 +69,7 @@ func (r *applying) run(paths []string) error {
 }
 
 // route sorts documents by project. A namespace and the selected project may be the same one.
-func (r *applying) route(documents []*manifest.Document) ([]*destination, error) {
+func (r *applying) route(documents []*jobfile.Document) ([]*destination, error) {
 	var all []*destination
 	byNamespace := map[string]*destination{}
 	for _, d := range documents {
@@ -94,7 +94,7 @@ func (r *applying) route(documents []*manifest.Document) ([]*destination, error)
 	return all, nil
 }
 
-func (r *applying) destinationOf(d *manifest.Document) (*destination, error) {
+func (r *applying) destinationOf(d *jobfile.Document) (*destination, error) {
 	c, err := r.connect()
 	ref := d.Namespace
 	switch {
@@ -116,7 +116,7 @@ func (r *applying) destinationOf(d *manifest.Document) (*destination, error) {
 
 // plan settles a project's steps, and looks for whatever the daemon would refuse in them.
 func (r *applying) plan(to *destination) (err error) {
-	target := manifest.Target{Prune: r.prune, NewUID: func() proto.UID { return proto.NewUID(time.Now()) }}
+	target := jobfile.Target{Prune: r.prune, NewUID: func() proto.UID { return proto.NewUID(time.Now()) }}
 	if !to.missing {
 		jobs, jobsErr := to.Jobs(r.ctx, client.ListOptions{})
 		workflows, workflowsErr := to.Workflows(r.ctx, client.ListOptions{})
@@ -128,13 +128,13 @@ func (r *applying) plan(to *destination) (err error) {
 	if to.plan, err = target.Plan(to.documents); err != nil {
 		return err
 	}
-	if to.archived && slices.ContainsFunc(slices.Concat(to.plan.Stages()...), func(s *manifest.Step) bool { return s.Action != manifest.Unchanged }) {
+	if to.archived && slices.ContainsFunc(slices.Concat(to.plan.Stages()...), func(s *jobfile.Step) bool { return s.Action != jobfile.Unchanged }) {
 		return proto.Errorf(proto.CodeProjectArchived, "project %s is archived", to.name).WithHint("`kata projects restore %s` brings it back", to.name)
 	}
 	live := map[string]bool{}
 	for _, step := range to.plan.Jobs {
 		err := r.checkIssues(to, step, live)
-		if err == nil && step.Action == manifest.Updated && !r.dryRun {
+		if err == nil && step.Action == jobfile.Updated && !r.dryRun {
 			err = r.reviewEdit(to.Project, step.UID, step.Document.Job)
 		}
 		if err != nil {
@@ -145,7 +145,7 @@ func (r *applying) plan(to *destination) (err error) {
 }
 
 // checkIssues looks up the issues that a job newly names, each once.
-func (r *applying) checkIssues(to *destination, step *manifest.Step, live map[string]bool) error {
+func (r *applying) checkIssues(to *destination, step *jobfile.Step, live map[string]bool) error {
 	for _, change := range step.Changes {
 		uid := strings.Trim(change.To, `"`)
 		if uid == "" || live[uid] || !slices.Contains([]string{"definition.trigger.issue_uid", "definition.issue.uid", "definition.issue.parent_uid"}, change.Field) {

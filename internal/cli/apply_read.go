@@ -4,11 +4,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/internal/jobfile"
 )
 
 // readPath reads one --file. One that gives nothing is most often a generator that failed.
-func (r *applying) readPath(path string) ([]*manifest.Document, error) {
+func (r *applying) readPath(path string) ([]*jobfile.Document, error) {
 	if path == "" {
 		return nil, usage("--file is empty")
 	}
@@ -16,7 +16,7 @@ func (r *applying) readPath(path string) ([]*manifest.Document, error) {
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
-	var documents []*manifest.Document
+	var documents []*jobfile.Document
 	for _, file := range files {
 		read, err := r.readDocuments(file)
 		if err != nil {
@@ -44,22 +44,22 @@ func filesAt(path string) ([]string, error) {
 	entries, err := os.ReadDir(path)
 	var files []string
 	for _, entry := range entries {
-		if file := filepath.Join(path, entry.Name()); manifest.Takes(entry.Name()) && !isDir(file) {
+		if file := filepath.Join(path, entry.Name()); jobfile.Takes(entry.Name()) && !isDir(file) {
 			files = append(files, file)
 		}
 	}
 	return files, err
 }
 
-func (r *applying) readDocuments(path string) ([]*manifest.Document, error) {
-	data, err := r.readUpTo(path, manifest.MaxFileBytes, "one file")
+func (r *applying) readDocuments(path string) ([]*jobfile.Document, error) {
+	data, err := r.readUpTo(path, jobfile.MaxFileBytes, "one file")
 	if err != nil {
 		return nil, err
 	}
 	if path == "-" {
 		path = "standard input"
 	}
-	documents, err := manifest.Read(path, data)
+	documents, err := jobfile.Read(path, data)
 	for _, d := range documents {
 		if d.Actor, err = r.actorOf(d.Actor); err != nil {
 			return nil, d.Blame(err)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -20,14 +20,14 @@ type applyOutcome struct {
 
 type applyResult struct {
 	Project string              `json:"project"`
-	Kind    manifest.Kind       `json:"kind"`
+	Kind    jobfile.Kind        `json:"kind"`
 	Name    string              `json:"name"`
 	UID     proto.UID           `json:"uid,omitzero"`
-	Action  manifest.Action     `json:"action"`
+	Action  jobfile.Action      `json:"action"`
 	Changes []proto.FieldChange `json:"changes"`
 }
 
-func resultOf(to *destination, step *manifest.Step) applyResult {
+func resultOf(to *destination, step *jobfile.Step) applyResult {
 	return applyResult{Project: to.name, Kind: step.Kind, Name: step.Name, UID: step.UID, Action: step.Action, Changes: step.Changes}
 }
 
@@ -35,15 +35,15 @@ func resultOf(to *destination, step *manifest.Step) applyResult {
 func (x *applyResult) triggered(id string) {
 	quoted, _ := proto.Encode(id)
 	x.Changes = append(x.Changes, proto.FieldChange{Field: "trigger-now", To: string(quoted)})
-	if x.Action == manifest.Unchanged {
-		x.Action = manifest.Updated
+	if x.Action == jobfile.Unchanged {
+		x.Action = jobfile.Updated
 	}
 }
 
 // rehearse records what writing would do. It shows no UID that is yet to be drawn.
 func (r *applying) rehearse(to *destination) error {
 	asked := map[proto.UID]bool{}
-	if !to.missing && slices.ContainsFunc(to.documents, func(d *manifest.Document) bool { return d.TriggerID != "" }) {
+	if !to.missing && slices.ContainsFunc(to.documents, func(d *jobfile.Document) bool { return d.TriggerID != "" }) {
 		roster, err := to.Roster(r.ctx, proto.UID{})
 		if err != nil {
 			return err
@@ -55,10 +55,10 @@ func (r *applying) rehearse(to *destination) error {
 	unborn := map[string]string{}
 	for _, step := range slices.Concat(to.plan.Stages()...) {
 		result := resultOf(to, step)
-		if step.Action == manifest.Created {
+		if step.Action == jobfile.Created {
 			result.UID = proto.UID{}
 		}
-		if step.Action == manifest.Created && step.Kind == manifest.Workflow {
+		if step.Action == jobfile.Created && step.Kind == jobfile.Workflow {
 			name, _ := proto.Encode("(the new workflow " + step.Name + ")")
 			unborn[`"`+step.UID.String()+`"`] = string(name)
 		}
@@ -82,7 +82,7 @@ func (r *applying) stopped(cause error) error {
 	if r.ctx.Err() != nil {
 		e = *proto.Errorf(proto.CodeInternal, "interrupted")
 	}
-	applied := slices.DeleteFunc(r.outcome.Results, func(x applyResult) bool { return x.Action == manifest.Unchanged })
+	applied := slices.DeleteFunc(r.outcome.Results, func(x applyResult) bool { return x.Action == jobfile.Unchanged })
 	e.Message += fmt.Sprintf("; changes applied before stopping: %d", len(applied))
 	if e.Code == proto.CodeCronConflict || e.Code == proto.CodeConflict || e.Code == proto.CodeUnavailable || r.ctx.Err() != nil {
 		e.Hint = "apply again to finish; --dry-run shows what is left"
@@ -99,22 +99,22 @@ func (r *applying) stopped(cause error) error {
 }
 
 func (r *applying) drawChanges(p page) {
-	verb := func(action manifest.Action) string {
+	verb := func(action jobfile.Action) string {
 		if r.dryRun {
 			return "would " + strings.TrimSuffix(string(action), "d")
 		}
 		return string(action)
 	}
 	for _, name := range r.outcome.CreatedProjects {
-		p.line("%s project %s", verb(manifest.Created), name)
+		p.line("%s project %s", verb(jobfile.Created), name)
 	}
 	for _, x := range r.outcome.Results {
-		if x.Action == manifest.Unchanged {
+		if x.Action == jobfile.Unchanged {
 			continue
 		}
 		p.line("%s %s %s/%s", verb(x.Action), x.Kind, x.Project, x.Name)
 		for _, c := range x.Changes {
-			if r.dryRun || x.Action == manifest.Updated || c.Field == "trigger-now" {
+			if r.dryRun || x.Action == jobfile.Updated || c.Field == "trigger-now" {
 				p.change(c)
 			}
 		}
@@ -123,7 +123,7 @@ func (r *applying) drawChanges(p page) {
 
 func (r *applying) draw(p page) {
 	r.drawChanges(p)
-	count := map[manifest.Action]int{}
+	count := map[jobfile.Action]int{}
 	for _, x := range r.outcome.Results {
 		count[x.Action]++
 	}
@@ -131,5 +131,5 @@ func (r *applying) draw(p page) {
 	if r.dryRun {
 		summary = "Dry run: %d to create, %d to update, %d to delete, %d unchanged."
 	}
-	p.line(summary, count[manifest.Created], count[manifest.Updated], count[manifest.Deleted], count[manifest.Unchanged])
+	p.line(summary, count[jobfile.Created], count[jobfile.Updated], count[jobfile.Deleted], count[jobfile.Unchanged])
 }

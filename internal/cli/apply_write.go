@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -36,9 +36,9 @@ func (r *applying) carryOut(to *destination) error {
 }
 
 // writeStage does independent steps, then asks for their fires, and records those that were done.
-func (r *applying) writeStage(to *destination, steps []*manifest.Step) error {
+func (r *applying) writeStage(to *destination, steps []*jobfile.Step) error {
 	done := make([]*applyResult, len(steps))
-	err := concurrently(steps, func(i int, step *manifest.Step) error {
+	err := concurrently(steps, func(i int, step *jobfile.Step) error {
 		err := r.write(to, step)
 		if err == nil {
 			done[i] = new(resultOf(to, step))
@@ -46,7 +46,7 @@ func (r *applying) writeStage(to *destination, steps []*manifest.Step) error {
 		return err
 	})
 	if err = cmp.Or(err, r.withdrawTwins(to, steps, done)); err == nil {
-		err = concurrently(steps, func(i int, step *manifest.Step) error {
+		err = concurrently(steps, func(i int, step *jobfile.Step) error {
 			d := step.Document
 			if d == nil || d.TriggerID == "" {
 				return nil
@@ -67,7 +67,7 @@ func (r *applying) writeStage(to *destination, steps []*manifest.Step) error {
 }
 
 // concurrently starts no step after a failure, but lets those in flight end, so that their outcome is known.
-func concurrently(steps []*manifest.Step, do func(int, *manifest.Step) error) error {
+func concurrently(steps []*jobfile.Step, do func(int, *jobfile.Step) error) error {
 	var next atomic.Int64
 	var failed atomic.Bool
 	var writers sync.WaitGroup
@@ -86,7 +86,7 @@ func concurrently(steps []*manifest.Step, do func(int, *manifest.Step) error) er
 	return cmp.Or(errs...)
 }
 
-func blame(step *manifest.Step, err error) error {
+func blame(step *jobfile.Step, err error) error {
 	if step.Document != nil {
 		return step.Document.Blame(err)
 	}
@@ -95,12 +95,12 @@ func blame(step *manifest.Step, err error) error {
 	return &e
 }
 
-func (r *applying) write(to *destination, step *manifest.Step) (err error) {
+func (r *applying) write(to *destination, step *jobfile.Step) (err error) {
 	switch d := step.Document; {
-	case step.Action == manifest.Unchanged:
-	case step.Action == manifest.Deleted:
+	case step.Action == jobfile.Unchanged:
+	case step.Action == jobfile.Deleted:
 		err = r.remove(to, step.Kind, step.UID, step.Expected)
-	case step.Kind == manifest.Job:
+	case step.Kind == jobfile.Job:
 		_, err = to.PutJob(r.ctx, step.UID, proto.DefinitionRequest[proto.JobDefinition]{Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected})
 	default:
 		_, err = to.PutWorkflow(r.ctx, step.UID, proto.DefinitionRequest[proto.WorkflowDefinition]{Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: step.Expected})
@@ -108,9 +108,9 @@ func (r *applying) write(to *destination, step *manifest.Step) (err error) {
 	return err
 }
 
-func (r *applying) remove(to *destination, kind manifest.Kind, uid, version proto.UID) (err error) {
+func (r *applying) remove(to *destination, kind jobfile.Kind, uid, version proto.UID) (err error) {
 	req := proto.LifecycleRequest{Actor: r.actor(), ExpectedEventUID: version}
-	if kind == manifest.Job {
+	if kind == jobfile.Job {
 		_, err = to.DeleteJob(r.ctx, uid, req)
 	} else {
 		_, err = to.DeleteWorkflow(r.ctx, uid, req)
@@ -120,23 +120,23 @@ func (r *applying) remove(to *destination, kind manifest.Kind, uid, version prot
 
 // withdrawTwins deletes what this run created under a name that another writer
 // took first. The daemon lets names repeat, so nothing else would notice that race.
-func (r *applying) withdrawTwins(to *destination, steps []*manifest.Step, done []*applyResult) error {
-	if !slices.ContainsFunc(done, func(x *applyResult) bool { return x != nil && x.Action == manifest.Created }) {
+func (r *applying) withdrawTwins(to *destination, steps []*jobfile.Step, done []*applyResult) error {
+	if !slices.ContainsFunc(done, func(x *applyResult) bool { return x != nil && x.Action == jobfile.Created }) {
 		return nil
 	}
 	var twins map[proto.UID]proto.UID
 	var err error
-	if steps[0].Kind == manifest.Job {
+	if steps[0].Kind == jobfile.Job {
 		list, listErr := to.Jobs(r.ctx, client.ListOptions{})
-		twins, err = manifest.LaterTwins(list.Jobs), listErr
+		twins, err = jobfile.LaterTwins(list.Jobs), listErr
 	} else {
 		list, listErr := to.Workflows(r.ctx, client.ListOptions{})
-		twins, err = manifest.LaterTwins(list.Workflows), listErr
+		twins, err = jobfile.LaterTwins(list.Workflows), listErr
 	}
-	var lost atomic.Pointer[manifest.Step]
-	err = cmp.Or(err, concurrently(steps, func(i int, step *manifest.Step) error {
+	var lost atomic.Pointer[jobfile.Step]
+	err = cmp.Or(err, concurrently(steps, func(i int, step *jobfile.Step) error {
 		version, twin := twins[step.UID]
-		if !twin || step.Action != manifest.Created {
+		if !twin || step.Action != jobfile.Created {
 			return nil
 		}
 		err := r.remove(to, step.Kind, step.UID, version)

@@ -12,16 +12,15 @@ import (
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/backupfile"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
 
 // runningOrStopped does one job either through the daemon or on its database.
-func (a *app) runningOrStopped(running func(*client.Client) error, stopped func(daemon.Home, *fold.Store) error) error {
-	h, err := home()
+func (a *app) runningOrStopped(running func(*client.Client) error, stopped func(home.Dir, *fold.Store) error) error {
+	h, err := homeDir()
 	if err != nil {
 		return err
 	}
@@ -67,7 +66,7 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 	write := func(w io.Writer) error {
 		return a.runningOrStopped(
 			func(c *client.Client) (err error) { summary, err = a.download(c, w, opts); return err },
-			func(h daemon.Home, store *fold.Store) (err error) {
+			func(h home.Dir, store *fold.Store) (err error) {
 				summary, err = a.exportStore(h, store, w, opts)
 				return err
 			})
@@ -76,7 +75,7 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 		a.noBars = isTerminal(a.out) // they would be drawn into the backup's lines
 		err = write(a.out)
 	} else if err = checkOutput(path); err == nil {
-		err = backupfile.Write(path, write)
+		err = backup.WriteFile(path, write)
 	}
 	if err != nil {
 		return err
@@ -86,10 +85,10 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 	case summary.Keys:
 		warning = "the backup holds the daemon's key, with which anyone can pass for it; keep it private"
 	case summary.Hub:
-		warning = "the backup holds no key. A hub restored without its " + daemon.KeyFile + " is a stranger to its spokes: each needs a new invite and `kata federation join --replace`, " +
+		warning = "the backup holds no key. A hub restored without its " + home.KeyFile + " is a stranger to its spokes: each needs a new invite and `kata federation join --replace`, " +
 			"and what they hand back of others' work is quarantined. Keep that file, or export with --with-keys"
 	case summary.Spoke:
-		warning = "the backup holds no key. A spoke restored without its " + daemon.KeyFile + " needs a new invite and `kata federation join --replace`. Keep that file, or export with --with-keys"
+		warning = "the backup holds no key. A spoke restored without its " + home.KeyFile + " needs a new invite and `kata federation join --replace`. Keep that file, or export with --with-keys"
 	}
 	if opts.WithConfig && !summary.Config {
 		warning = strings.TrimSuffix("--with-config found no settings to include; "+warning, "; ")
@@ -120,7 +119,7 @@ func checkOutput(path string) error {
 	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return invalid("--output: %s is not a regular file; use - for standard output", path)
-	} else if h, _ := home(); err == nil && h.Owns(info) {
+	} else if h, _ := homeDir(); err == nil && h.Owns(info) {
 		return invalid("--output: %s is one of the daemon's own files", path)
 	}
 	return nil
@@ -139,7 +138,7 @@ func (a *app) download(c *client.Client, w io.Writer, opts client.ExportOptions)
 	return file.Summary, err
 }
 
-func (a *app) exportStore(h daemon.Home, store *fold.Store, w io.Writer, asked client.ExportOptions) (summary proto.BackupSummary, err error) {
+func (a *app) exportStore(h home.Dir, store *fold.Store, w io.Writer, asked client.ExportOptions) (summary proto.BackupSummary, err error) {
 	var opts backup.ExportOptions
 	if asked.Project != "" {
 		err = store.View(func(v *fold.View) error {
@@ -150,12 +149,12 @@ func (a *app) exportStore(h daemon.Home, store *fold.Store, w io.Writer, asked c
 	}
 	if err == nil && asked.WithKeys {
 		if opts.Key, err = h.Key(); err == nil && opts.Key == "" {
-			err = proto.Errorf(proto.CodeNotFound, "--with-keys: there is no key in %s", h.Path(daemon.KeyFile))
+			err = proto.Errorf(proto.CodeNotFound, "--with-keys: there is no key in %s", h.Path(home.KeyFile))
 		}
 	}
-	if _, missing := os.Stat(h.Path(daemon.ConfigFile)); err == nil && asked.WithConfig && missing == nil {
+	if _, missing := os.Stat(h.Path(home.ConfigFile)); err == nil && asked.WithConfig && missing == nil {
 		var config []byte
-		config, err = a.readText(h.Path(daemon.ConfigFile))
+		config, err = a.readText(h.Path(home.ConfigFile))
 		opts.Config = string(config)
 	}
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
-	"github.com/katacron/katacron/internal/daemon"
-	"github.com/katacron/katacron/internal/webhook"
+	"github.com/katacron/katacron/internal/alert/notify"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -94,10 +94,10 @@ func (a *app) applyConfig(path string) (string, error) {
 }
 
 // readWebhooks takes the one part of the daemon's settings that is no flag.
-func readWebhooks(h daemon.Home, settings string) ([]webhook.Config, error) {
+func readWebhooks(h home.Dir, settings string) ([]notify.Config, error) {
 	var all map[string]any
 	var config struct {
-		Webhooks []webhook.Config `toml:"webhooks"`
+		Webhooks []notify.Config `toml:"webhooks"`
 	}
 	if err := toml.Unmarshal([]byte(settings), &all); err != nil || all["webhooks"] == nil {
 		return nil, err
@@ -107,9 +107,9 @@ func readWebhooks(h daemon.Home, settings string) ([]webhook.Config, error) {
 		err = toml.NewDecoder(strings.NewReader(string(only))).DisallowUnknownFields().Decode(&config)
 	}
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		return nil, invalid("%s: %s is not a setting", h.Path(daemon.ConfigFile), strings.Join(unknown.Errors[0].Key(), "."))
+		return nil, invalid("%s: %s is not a setting", h.Path(home.ConfigFile), strings.Join(unknown.Errors[0].Key(), "."))
 	} else if err != nil {
-		return nil, invalid("%s: each webhook is a [[webhooks]] table, whose projects and for are lists and the rest text", h.Path(daemon.ConfigFile))
+		return nil, invalid("%s: each webhook is a [[webhooks]] table, whose projects and for are lists and the rest text", h.Path(home.ConfigFile))
 	}
 	for i, c := range config.Webhooks {
 		if c.SecretFile != "" && !filepath.IsAbs(c.SecretFile) {

@@ -11,20 +11,20 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
 
-func home() (daemon.Home, error) {
+func homeDir() (home.Dir, error) {
 	if dir := os.Getenv("KATA_HOME"); dir != "" {
-		return daemon.Home(dir), nil
+		return home.Dir(dir), nil
 	}
 	dir, err := os.UserHomeDir()
 	if err != nil {
 		return "", invalid("KATA_HOME is not set, and %v", err)
 	}
-	return daemon.Home(filepath.Join(dir, ".kata")), nil
+	return home.Dir(filepath.Join(dir, ".kata")), nil
 }
 
 func (a *app) remote() string { return cmp.Or(a.server, os.Getenv("KATA_SERVER")) }
@@ -35,7 +35,7 @@ func (a *app) connect() (*client.Client, error) {
 	if a.connected != nil {
 		return a.connected, nil
 	}
-	h, err := home()
+	h, err := homeDir()
 	if err != nil {
 		return nil, err
 	}

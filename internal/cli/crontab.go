@@ -17,8 +17,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/cron/schedule"
-	"github.com/katacron/katacron/internal/crontab"
-	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/internal/jobfile"
+	"github.com/katacron/katacron/internal/jobfile/crontab"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -96,7 +96,7 @@ func (r *crontabImport) importText(path, text string) (err error) {
 		return proto.Errorf(proto.CodeTooLarge, "%s: %v", path, err)
 	}
 	r.jobs.Source = loginName() + "@" + hostName() + ":" + filepath.Base(path)
-	to, err := r.destinationOf(&manifest.Document{})
+	to, err := r.destinationOf(&jobfile.Document{})
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (r *crontabImport) importText(path, text string) (err error) {
 	}
 	r.collect(to, path, list.Jobs)
 	// Planned against the list that the definitions were built on, so that a job made meanwhile is never replaced.
-	target := manifest.Target{Jobs: list.Jobs, NewUID: func() proto.UID { return proto.NewUID(time.Now()) }}
+	target := jobfile.Target{Jobs: list.Jobs, NewUID: func() proto.UID { return proto.NewUID(time.Now()) }}
 	if to.plan, err = target.Plan(to.documents); err != nil {
 		return err
 	}
@@ -137,8 +137,8 @@ func (r *crontabImport) collect(to *destination, path string, live []proto.Job) 
 			continue
 		}
 		r.remarkOnUser(e)
-		to.documents = append(to.documents, &manifest.Document{
-			Source: manifest.Source{File: path, Line: e.Line, Number: len(to.documents) + 1}, Name: e.Name, Actor: r.actor(), Job: job,
+		to.documents = append(to.documents, &jobfile.Document{
+			Source: jobfile.Source{File: path, Line: e.Line, Number: len(to.documents) + 1}, Name: e.Name, Actor: r.actor(), Job: job,
 		})
 	}
 	for i, job := range live {
@@ -152,7 +152,7 @@ func (r *crontabImport) collect(to *destination, path string, live []proto.Job) 
 // wrapLine spells out all that cron's bare environment would not tell kata.
 func (r *crontabImport) wrapLine(e *crontab.Entry, project string) error {
 	kata, pathErr := ownPath()
-	h, homeErr := home()
+	h, homeErr := homeDir()
 	dir, absErr := filepath.Abs(string(h))
 	flags, server := []string{"--project", project}, r.remote()
 	if isOwn(e) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/katacron/katacron/internal/crontab"
-	"github.com/katacron/katacron/internal/manifest"
+	"github.com/katacron/katacron/internal/jobfile"
+	"github.com/katacron/katacron/internal/jobfile/crontab"
 )
 
 type crontabOutcome struct {
@@ -90,18 +90,18 @@ func (r *crontabImport) present() error {
 }
 
 func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
-	verbs := map[manifest.Action]string{manifest.Created: "created", manifest.Updated: "updated", manifest.Unchanged: "unchanged"}
+	verbs := map[jobfile.Action]string{jobfile.Created: "created", jobfile.Updated: "updated", jobfile.Unchanged: "unchanged"}
 	summary := "%d created, %d updated, %d unchanged, %d left out."
 	if o.DryRun {
-		verbs[manifest.Created], verbs[manifest.Updated] = "would create", "would update"
+		verbs[jobfile.Created], verbs[jobfile.Updated] = "would create", "would update"
 		summary = "Dry run: %d to create, %d to update, %d unchanged, %d left out."
 	}
 	table(p, o.Results, "No line makes a job.", "LINE JOB SCHEDULE ZONE RESULT", func(x crontabResult) []any {
 		return []any{x.Line, x.Name, x.Cron, x.Timezone, verbs[x.Action]}
 	})
-	n := map[manifest.Action]int{}
+	n := map[jobfile.Action]int{}
 	for _, x := range o.Results {
-		if n[x.Action]++; x.Action == manifest.Updated {
+		if n[x.Action]++; x.Action == jobfile.Updated {
 			p.line("line %d changes %s:", x.Line, x.Name)
 			for _, change := range x.Changes {
 				p.change(change)
@@ -117,9 +117,9 @@ func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
 	for _, name := range o.Strays {
 		p.line("No line gives the job %s any more; `%s` removes it.", name, shellCommand([]string{"kata", "cron", "job", "delete", name}))
 	}
-	p.line(summary, n[manifest.Created], n[manifest.Updated], n[manifest.Unchanged], len(o.LeftOut))
+	p.line(summary, n[jobfile.Created], n[jobfile.Updated], n[jobfile.Unchanged], len(o.LeftOut))
 	switch {
-	case o.DryRun || n[manifest.Created] == 0:
+	case o.DryRun || n[jobfile.Created] == 0:
 	case r.jobs.External:
 		p.line("The monitors are watching: install the printed crontab with `crontab FILE`, or the jobs will be found late.")
 	case r.jobs.Enable:

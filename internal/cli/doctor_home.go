@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/katacron/katacron/internal/daemon"
-	"github.com/katacron/katacron/internal/spool"
+	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/runner/outbox"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 
 // checkHome looks at this machine's home, which a client of a remote daemon may have for its spool alone.
 func (d *doctor) checkHome(daemonUp bool) {
-	h, err := home()
+	h, err := homeDir()
 	if err == nil {
 		_, err = os.ReadDir(string(h))
 	}
@@ -29,7 +29,7 @@ func (d *doctor) checkHome(daemonUp bool) {
 	case err == nil:
 		d.checkDisk(h)
 		d.checkPermissions(h)
-		d.checkSpool(spool.In(string(h)), daemonUp)
+		d.checkSpool(outbox.In(string(h)), daemonUp)
 	case !errors.Is(err, fs.ErrNotExist) && h != "":
 		d.add("permissions", verdictFail, "run kata as the home's owner, or set KATA_HOME", "%v", err)
 	}
@@ -38,14 +38,14 @@ func (d *doctor) checkHome(daemonUp bool) {
 	}
 }
 
-func (d *doctor) checkDisk(h daemon.Home) {
+func (d *doctor) checkDisk(h home.Dir) {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(string(h), &disk); err != nil {
 		d.add("disk", verdictFail, "", "%s: %v", h, err)
 		return
 	}
 	var size int64
-	if info, err := os.Stat(h.Path(daemon.DatabaseFile)); err == nil {
+	if info, err := os.Stat(h.Path(home.DatabaseFile)); err == nil {
 		size = info.Size()
 	}
 	free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // the types differ between systems
@@ -64,7 +64,7 @@ func roomVerdict(free, database int64) verdict {
 	}
 }
 
-func (d *doctor) checkPermissions(h daemon.Home) {
+func (d *doctor) checkPermissions(h home.Dir) {
 	info, err := os.Stat(string(h))
 	if err != nil {
 		d.add("permissions", verdictFail, "", "%v", err)
@@ -77,9 +77,9 @@ func (d *doctor) checkPermissions(h daemon.Home) {
 		// harmful are the bits that give away a secret or control, and not just a file's name or a setting.
 		harmful fs.FileMode
 	}{
-		{string(h), 0o700, 0o022}, {string(spool.In(string(h))), 0o700, 0o022},
-		{h.Path(daemon.DatabaseFile), 0o600, 0o066}, {h.Path("owner.token"), 0o600, 0o066}, {h.Path(daemon.KeyFile), 0o600, 0o066},
-		{h.Path("daemon.json"), 0o600, 0o022}, {h.Path(daemon.ConfigFile), 0o600, 0o022}, {h.Path("runner.toml"), 0o600, 0o022},
+		{string(h), 0o700, 0o022}, {string(outbox.In(string(h))), 0o700, 0o022},
+		{h.Path(home.DatabaseFile), 0o600, 0o066}, {h.Path("owner.token"), 0o600, 0o066}, {h.Path(home.KeyFile), 0o600, 0o066},
+		{h.Path("daemon.json"), 0o600, 0o022}, {h.Path(home.ConfigFile), 0o600, 0o022}, {h.Path("runner.toml"), 0o600, 0o022},
 	} {
 		info, err := os.Stat(file.path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -97,7 +97,7 @@ func (d *doctor) checkPermissions(h daemon.Home) {
 			d.add("permissions", verdictFail, fix("chown", fmt.Sprint(owner)), "%s belongs to user %d, and is closed to the home's owner", file.path, uid)
 		case mode&file.harmful != 0:
 			d.add("permissions", verdictFail, chmod, "%s is open to other users, with mode %04o", file.path, mode)
-		case mode&file.want != file.want && (info.IsDir() || file.path == h.Path(daemon.DatabaseFile) || mode&0o400 == 0):
+		case mode&file.want != file.want && (info.IsDir() || file.path == h.Path(home.DatabaseFile) || mode&0o400 == 0):
 			d.add("permissions", verdictFail, chmod, "%s is closed to its owner, with mode %04o", file.path, mode)
 		case mode&0o077 != 0 && info.IsDir():
 			d.add("permissions", verdictWarn, chmod, "other users can look into %s, with mode %04o", file.path, mode)
@@ -106,7 +106,7 @@ func (d *doctor) checkPermissions(h daemon.Home) {
 	d.otherwise("permissions", verdictOK, "%s and its secrets are private", h)
 }
 
-func (d *doctor) checkSpool(dir spool.Dir, daemonUp bool) {
+func (d *doctor) checkSpool(dir outbox.Dir, daemonUp bool) {
 	waiting, err := dir.Waiting()
 	refused, refusedErr := dir.Refused().Waiting()
 	if err := errors.Join(err, refusedErr); err != nil {
@@ -125,7 +125,7 @@ func (d *doctor) checkSpool(dir spool.Dir, daemonUp bool) {
 	}
 	if n := len(refused); n > 0 {
 		d.add("spool", verdictFail, "mend the cause and move them back into "+string(dir)+", or delete them",
-			"%s set aside in %s; the latest because %s", count(n, "record"), dir.Refused(), spool.Reason(refused[n-1]))
+			"%s set aside in %s; the latest because %s", count(n, "record"), dir.Refused(), outbox.Reason(refused[n-1]))
 	}
 	d.otherwise("spool", verdictOK, "no evidence is waiting")
 }

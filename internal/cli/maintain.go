@@ -11,7 +11,7 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -55,7 +55,7 @@ func (a *app) verify(input string) (result backup.Imported, err error) {
 	defer dismiss(a.bar("Verifying", -1))
 	err = a.runningOrStopped(
 		func(c *client.Client) (err error) { result.Verification, err = c.Verify(a.ctx); return err },
-		func(h daemon.Home, store *fold.Store) (err error) {
+		func(h home.Dir, store *fold.Store) (err error) {
 			result.Verification, err = backup.Verify(a.ctx, store, backup.VerifyOptions{ScratchDir: string(h)})
 			return err
 		})
@@ -67,7 +67,7 @@ func drawDigests(p page, projects []proto.ProjectDigest) {
 }
 
 // maintenance returns a command that rewrites a stopped daemon's database.
-func maintenance[Result any](a *app, use, short, doing string, do func(daemon.Home, context.Context) (Result, error), draw func(page, Result)) *cobra.Command {
+func maintenance[Result any](a *app, use, short, doing string, do func(home.Dir, context.Context) (Result, error), draw func(page, Result)) *cobra.Command {
 	return a.command(use, short+"; the daemon must be stopped", 0, 0, func([]string) error {
 		h, err := a.localHome()
 		if err != nil {
@@ -91,13 +91,13 @@ func fileSize(bytes int64) string {
 
 func (a *app) maintenanceCommands() []*cobra.Command {
 	return []*cobra.Command{
-		maintenance(a, "rebuild", "Remake the projections from the events", "Rebuilding", daemon.Home.Rebuild, func(p page, r daemon.Rebuilt) {
+		maintenance(a, "rebuild", "Remake the projections from the events", "Rebuilding", home.Dir.Rebuild, func(p page, r home.Rebuilt) {
 			p.line("Rebuilt from %s. The old database is kept as %s; remove it when all is well.", count(r.Events, "event"), r.Replaced)
 			for _, table := range r.Lost {
 				p.line("The bookkeeping in %s could not be read, and starts afresh.", table)
 			}
 		}),
-		maintenance(a, "compact", "Give the database's free space back", "Compacting", daemon.Home.Compact, func(p page, r daemon.Compacted) {
+		maintenance(a, "compact", "Give the database's free space back", "Compacting", home.Dir.Compact, func(p page, r home.Compacted) {
 			p.line("The database went from %s to %s.", fileSize(r.BytesBefore), fileSize(r.BytesAfter))
 		}),
 	}

@@ -12,20 +12,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/backup"
-	"github.com/katacron/katacron/internal/backupfile"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
 // localHome is for the commands that work on a stopped daemon's files.
-func (a *app) localHome() (daemon.Home, error) {
+func (a *app) localHome() (home.Dir, error) {
 	if a.remote() != "" {
 		return "", usage("%s works on KATA_HOME on this machine, not on --server or KATA_SERVER", a.cmd.Name())
 	}
 	if a.given("project") {
 		return "", usage("--project: %s works on all projects; only export takes one", a.cmd.Name())
 	}
-	return home()
+	return homeDir()
 }
 
 // readBackup gives use the text of a backup, and shows how much it has taken.
@@ -43,24 +42,24 @@ func (a *app) readBackup(path, doing string, use func(io.Reader) error) error {
 	}
 	bar := a.bar(doing, size, progressbar.OptionShowBytes(true))
 	defer dismiss(bar)
-	return backupfile.Read(path, io.TeeReader(file, bar), use)
+	return backup.ReadFile(path, io.TeeReader(file, bar), use)
 }
 
 func (a *app) importCommand() *cobra.Command {
 	var input string
-	var opts daemon.RestoreOptions
+	var opts home.RestoreOptions
 	cmd := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, func([]string) error {
 		h, err := a.localHome()
 		if err != nil {
 			return err
 		}
-		var restored daemon.Restored
+		var restored home.Restored
 		if err := a.readBackup(input, "Importing", func(r io.Reader) (err error) { restored, err = h.Restore(a.ctx, r, opts); return err }); err != nil {
 			return err
 		}
 		warnings := a.restoreWarnings(&restored)
 		return a.show(struct {
-			daemon.Restored
+			home.Restored
 			Warnings []string `json:"warnings,omitempty"`
 		}{restored, warnings}, func(p page) {
 			p.line("Restored %s into %s.", count(restored.Events, "event"), h)
@@ -90,7 +89,7 @@ func drawOrigin(p page, b *backup.Imported) {
 	}
 }
 
-func drawRestored(p page, r *daemon.Restored) {
+func drawRestored(p page, r *home.Restored) {
 	drawOrigin(p, &r.Imported)
 	if r.InstanceUID != r.SourceUID {
 		p.field("Instance here", r.InstanceUID)
@@ -112,24 +111,24 @@ func drawRestored(p page, r *daemon.Restored) {
 		p.line("These tokens are live again. Any that was revoked after the backup needs `kata tokens revoke ID` anew.")
 		table(p, r.Tokens, "", "ID ACTOR ROLE EXPIRES", func(t proto.Token) []any { return []any{t.ID, t.Actor, t.Role, t.ExpiresAt} })
 	}
-	members := func(all []daemon.Member, intro string) {
+	members := func(all []home.Member, intro string) {
 		if len(all) > 0 {
 			p.line("")
 			p.line("%s", intro)
-			table(p, all, "", "PROJECT SPOKE GRANT DIALS", func(m daemon.Member) []any { return []any{m.Project, m.Name, m.Grant, m.Address} })
+			table(p, all, "", "PROJECT SPOKE GRANT DIALS", func(m home.Member) []any { return []any{m.Project, m.Name, m.Grant, m.Address} })
 		}
 	}
 	members(r.Spokes, "These spokes are live again. Any that was revoked after the backup needs `kata federation revoke NAME` anew.")
 	members(r.VoidedInvites, "These invites were unused at the backup, and are now void. A spoke that has joined since needs a new one, and `join --replace`.")
 }
 
-func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
+func (a *app) restoreWarnings(r *home.Restored) (warnings []string) {
 	switch r.KeyMissing {
 	case proto.RoleHub:
-		warnings = append(warnings, "this hub lacks the key that its spokes know, so put its "+daemon.KeyFile+" back before you start it. "+
+		warnings = append(warnings, "this hub lacks the key that its spokes know, so put its "+home.KeyFile+" back before you start it. "+
 			"Without that, each spoke needs a new invite and `kata federation join --replace`, and what they hand back of others' work is quarantined")
 	case proto.RoleSpoke:
-		warnings = append(warnings, "the backup holds no key. Unless this home has the spoke's old "+daemon.KeyFile+", it needs a new invite and `kata federation join --replace`; its unpushed work is kept")
+		warnings = append(warnings, "the backup holds no key. Unless this home has the spoke's old "+home.KeyFile+", it needs a new invite and `kata federation join --replace`; its unpushed work is kept")
 	}
 	if len(r.Removed) > 0 {
 		warnings = append(warnings, fmt.Sprintf("the backup does not hold %s, which only the old database now has", strings.Join(r.Removed, ", ")))
@@ -143,8 +142,8 @@ func (a *app) restoreWarnings(r *daemon.Restored) (warnings []string) {
 	if r.Config == "" {
 		return warnings
 	}
-	if !strings.HasSuffix(r.Config, daemon.ConfigFile) {
-		return append(warnings, "the home has another "+daemon.ConfigFile+", which stays in force; the backup's settings are beside it")
+	if !strings.HasSuffix(r.Config, home.ConfigFile) {
+		return append(warnings, "the home has another "+home.ConfigFile+", which stays in force; the backup's settings are beside it")
 	}
 	if config, _ := a.readText(r.Config); strings.Contains(string(config), "are "+backup.Withheld) {
 		warnings = append(warnings, "a backup without keys leaves out the webhooks, and settings that cannot be read; add them to "+r.Config)

@@ -96,7 +96,7 @@ func (f *runnerFlags) read(home string) (cfg runner.Config, found bool, err erro
 // resolve returns the config with the flags applied. A command about an existing
 // runner takes the only one in the home, unless it is told which.
 func (f *runnerFlags) resolve(existing bool) (cfg runner.Config, fromFile bool, err error) {
-	h, err := home()
+	h, err := homeDir()
 	if err != nil {
 		return cfg, false, err
 	}

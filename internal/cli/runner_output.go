@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/internal/runner"
-	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -55,7 +55,7 @@ func (f *runnerFlags) logsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		h, _ := home() // resolve has found it
+		h, _ := homeDir() // resolve has found it
 		others, _ := filepath.Glob(filepath.Join(h.Path(runnersDir), "*"))
 		var output strings.Builder
 		w := harmless(f.out)
@@ -63,7 +63,7 @@ func (f *runnerFlags) logsCommand() *cobra.Command {
 			w = &output
 		}
 		for _, dir := range append([]string{cfg.StateDir}, others...) {
-			if err = work.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w); !errors.Is(err, fs.ErrNotExist) {
+			if err = supervisor.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w); !errors.Is(err, fs.ErrNotExist) {
 				break
 			}
 		}
@@ -125,7 +125,7 @@ func (f *runnerFlags) runWorkflow(req runner.WorkflowRequest, logs string) error
 		// The log appears once the run has begun, which it may never.
 		for last := false; !last; time.Sleep(20 * time.Millisecond) {
 			last = running.Err() != nil
-			if err := work.ReadLog(f.ctx, logs, req.RunUID, true, harmless(output)); !errors.Is(err, fs.ErrNotExist) {
+			if err := supervisor.ReadLog(f.ctx, logs, req.RunUID, true, harmless(output)); !errors.Is(err, fs.ErrNotExist) {
 				return
 			}
 		}

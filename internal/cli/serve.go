@@ -6,7 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/internal/daemon"
-	"github.com/katacron/katacron/internal/httplimit"
+	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/daemon/httplimit"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -15,13 +16,13 @@ func (a *app) serveCommand() *cobra.Command {
 	var features, level string
 	var offset time.Duration
 	cmd := a.command("serve", "Run the daemon", 0, 0, func([]string) (err error) {
-		if cfg.Home, err = home(); err != nil {
+		if cfg.Home, err = homeDir(); err != nil {
 			return err
 		}
-		if err := cfg.Home.Settle(); err != nil {
+		if err := cfg.Home.FinishInterruptedSwap(); err != nil {
 			return err
 		}
-		if cfg.Settings, err = a.applyConfig(cfg.Home.Path(daemon.ConfigFile)); err != nil {
+		if cfg.Settings, err = a.applyConfig(cfg.Home.Path(home.ConfigFile)); err != nil {
 			return err
 		}
 		if cfg.Webhooks, err = readWebhooks(cfg.Home, cfg.Settings); err != nil {

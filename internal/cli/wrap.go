@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/katacron/katacron/internal/spool"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -47,7 +47,7 @@ func (a *app) wrap(job string, argv, env []string) error {
 	child := a.startChild(argv, env)
 
 	// Nothing of ours comes before the command's start, not even reading a file.
-	w := &witness{app: a, record: spool.Record{UID: proto.NewUID(began), Job: job}}
+	w := &witness{app: a, record: outbox.Record{UID: proto.NewUID(began), Job: job}}
 	evidence := proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1}, StartedAt: began.UTC().Truncate(time.Millisecond)}
 	started := make(chan struct{})
 	go func(evidence proto.Evidence) {
@@ -66,10 +66,10 @@ func (a *app) wrap(job string, argv, env []string) error {
 	switch err := w.tell(evidence); {
 	case err != nil:
 		a.note("kata: this run of %s is not recorded: %v", job, err)
-	case w.failure != nil && !spool.Transient(w.failure):
+	case w.failure != nil && !outbox.Transient(w.failure):
 		a.note("kata: this run of %s is not recorded, and is kept in %s: %v", job, w.spool, w.failure)
 	}
-	if w.record.Server != "" && (w.failure == nil || !spool.Transient(w.failure)) {
+	if w.record.Server != "" && (w.failure == nil || !outbox.Transient(w.failure)) {
 		w.drain()
 	}
 	return end.repeat()
@@ -78,8 +78,8 @@ func (a *app) wrap(job string, argv, env []string) error {
 // witness gets the evidence of one run to the daemon, or else into the spool.
 type witness struct {
 	*app
-	record   spool.Record
-	spool    spool.Dir
+	record   outbox.Record
+	spool    outbox.Dir
 	homeErr  error
 	patience time.Duration
 	// failure is why the latest record was not sent, and stalled says that the daemon let the time run out.
@@ -88,8 +88,8 @@ type witness struct {
 }
 
 func (w *witness) prepare() {
-	h, err := home()
-	w.spool, w.homeErr, w.patience = spool.In(string(h)), err, localPatience
+	h, err := homeDir()
+	w.spool, w.homeErr, w.patience = outbox.In(string(h)), err, localPatience
 	w.record.Actor, w.record.Teammate, w.record.Executor = w.actor(), w.inheritedTeammate(), hostName()
 	w.record.Project, _ = w.selectedProject() // without one, only a daemon with one project takes the run
 	if server := w.remote(); server != "" {
@@ -111,7 +111,7 @@ func (w *witness) tell(evidence proto.Evidence) error {
 		defer cancel()
 		c, err := w.connect()
 		if err == nil {
-			err = spool.Send(ctx, c, &w.record)
+			err = outbox.Send(ctx, c, &w.record)
 		}
 		w.failure, w.stalled = err, err != nil && ctx.Err() != nil
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/backupfile"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -183,7 +182,7 @@ func (b *backups) write(ctx context.Context, at time.Time) error {
 	if err != nil {
 		return err
 	}
-	return backupfile.Write(b.path(at), func(w io.Writer) error {
+	return backup.WriteFile(b.path(at), func(w io.Writer) error {
 		_, err := backup.Export(ctx, b.store, w, backup.ExportOptions{Files: b.files})
 		return err
 	})

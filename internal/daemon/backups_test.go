@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/backup"
-	"github.com/katacron/katacron/internal/backupfile"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 const year = 366 * 24 * time.Hour
@@ -42,7 +42,7 @@ func rehearse(t *testing.T, path string) (imported backup.Imported) {
 	file, err := os.Open(path)
 	succeed(t, err)
 	defer file.Close()
-	succeed(t, backupfile.Read(path, file, func(r io.Reader) (err error) {
+	succeed(t, backup.ReadFile(path, file, func(r io.Reader) (err error) {
 		imported, err = backup.Rehearse(t.Context(), r, backup.VerifyOptions{})
 		return err
 	}))
@@ -70,7 +70,7 @@ func TestRotationKeepsTheNewestAndTouchesNoOtherFile(t *testing.T) {
 		want[i] = filepath.Base(path)
 	}
 	slices.Sort(want)
-	if got := slices.Sorted(maps.Keys(contents(t, daemon.Home(dir)))); !slices.Equal(got, want) {
+	if got := slices.Sorted(maps.Keys(contents(t, home.Dir(dir)))); !slices.Equal(got, want) {
 		t.Errorf("the directory holds %v, want %v", got, want)
 	}
 }

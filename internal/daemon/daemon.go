@@ -24,12 +24,12 @@ import (
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/api"
-	"github.com/katacron/katacron/internal/auth"
-	"github.com/katacron/katacron/internal/claims"
-	"github.com/katacron/katacron/internal/httplimit"
-	"github.com/katacron/katacron/internal/web"
-	"github.com/katacron/katacron/internal/webhook"
+	"github.com/katacron/katacron/internal/alert/notify"
+	"github.com/katacron/katacron/internal/daemon/api"
+	"github.com/katacron/katacron/internal/daemon/console"
+	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/daemon/httplimit"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -37,7 +37,7 @@ const drainTimeout = 10 * time.Second
 
 // Config says how a daemon runs.
 type Config struct {
-	Home                      Home
+	Home                      home.Dir
 	Listen                    string
 	TLSCert, TLSKey           string
 	NATSListen, NATSAdvertise string
@@ -52,11 +52,11 @@ type Config struct {
 	Version      string
 	Limits       httplimit.Limits
 	Backups      Backups
-	Webhooks     []webhook.Config
+	Webhooks     []notify.Config
 	// Settings is a config.toml that would start the daemon as it is.
 	Settings string
 	// Ready, if set, is called once requests are being served.
-	Ready func(Runtime)
+	Ready func(home.Runtime)
 }
 
 func (c *Config) validate() error {
@@ -83,16 +83,16 @@ func Run(ctx context.Context, cfg Config) error {
 	if err := cfg.validate(); err != nil {
 		return err
 	}
-	return cfg.Home.locked(func() error { return run(ctx, cfg) })
+	return cfg.Home.Locked(func() error { return run(ctx, cfg) })
 }
 
 func run(ctx context.Context, cfg Config) (err error) {
-	endpoints, err := webhook.Endpoints(cfg.Webhooks)
+	endpoints, err := notify.Endpoints(cfg.Webhooks)
 	if err != nil {
 		return err
 	}
 	metrics := newMetrics()
-	log, err := cfg.Home.openLog(eventlog.Options{Committed: observer(metrics.commit)})
+	log, err := cfg.Home.OpenLog(eventlog.Options{Committed: observer(metrics.commit)})
 	if err != nil {
 		return err
 	}
@@ -104,17 +104,17 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	token, err := cfg.Home.secret(tokenFile, auth.NewOwnerToken)
+	token, err := cfg.Home.EnsureOwnerToken()
 	if err != nil {
 		return err
 	}
 	warnOfLostKey(&cfg, store)
-	secret, err := cfg.Home.federationSecret()
+	secret, err := cfg.Home.FederationSecret()
 	if err != nil {
 		return err
 	}
 	// Before anything can write, so that a new webhook misses nothing.
-	senders, err := webhook.Open(ctx, store, endpoints, cfg.Logger.Named("webhook"))
+	senders, err := notify.Open(ctx, store, endpoints, cfg.Logger.Named("webhook"))
 	if err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		background.Go(func() { sender.Run(ctx) })
 	}
 	background.Go(func() { drainSpool(ctx, &cfg, runtime, token) })
-	background.Go(func() { claims.Reap(ctx, store, cfg.Logger.Named("claims")) })
+	background.Go(func() { dispatch.Reap(ctx, store, cfg.Logger.Named("claims")) })
 	opts := api.Options{
 		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
 		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
@@ -158,14 +158,14 @@ func run(ctx context.Context, cfg Config) (err error) {
 		opts.BackupStatus = backups.describe
 		background.Go(func() { backups.run(ctx) })
 	}
-	console := web.New(web.Options{Store: store, OwnerToken: token, Timezone: opts.Timezone})
+	console := console.New(console.Options{Store: store, OwnerToken: token, Timezone: opts.Timezone})
 	opts.ConsoleLink = console.Link
 	background.Go(func() { console.Run(ctx) })
 	return serve(ctx, &cfg, listener, runtime, console.Handler(api.New(opts)))
 }
 
-func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {
-	rt := Runtime{PID: os.Getpid()}
+func listen(ctx context.Context, cfg *Config) (net.Listener, home.Runtime, error) {
+	rt := home.Runtime{PID: os.Getpid()}
 	var tlsConfig *tls.Config
 	if cfg.TLSCert != "" {
 		certificate, err := tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey)
@@ -194,8 +194,8 @@ func listen(ctx context.Context, cfg *Config) (net.Listener, Runtime, error) {
 	return listener, rt, nil
 }
 
-func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, handler http.Handler) error {
-	err := cfg.Home.publish(rt)
+func serve(ctx context.Context, cfg *Config, listener net.Listener, rt home.Runtime, handler http.Handler) error {
+	err := cfg.Home.Publish(rt)
 	if err != nil {
 		return err
 	}
@@ -218,19 +218,19 @@ func serve(ctx context.Context, cfg *Config, listener net.Listener, rt Runtime, 
 		}
 	}
 	_ = server.Close() // it can only report the listener, which is closed by now
-	return errors.Join(err, cfg.Home.withdraw())
+	return errors.Join(err, cfg.Home.Withdraw())
 }
 
 // warnOfLostKey speaks up before a federated daemon, most likely a restored one, gets a new key.
 func warnOfLostKey(cfg *Config, store *fold.Store) {
-	if cfg.Home.has(KeyFile) {
+	if cfg.Home.Has(home.KeyFile) {
 		return
 	}
 	// A store that cannot be read fails the start a moment later.
 	_ = store.View(func(v *fold.View) error {
 		for binding := range v.Bindings() {
 			if binding.Role != proto.RoleLocal {
-				cfg.Logger.Warn("making a new key, which no peer knows; if you have the old one, put it back and restart", "file", cfg.Home.Path(KeyFile))
+				cfg.Logger.Warn("making a new key, which no peer knows; if you have the old one, put it back and restart", "file", cfg.Home.Path(home.KeyFile))
 				break
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -37,10 +38,10 @@ func start(t *testing.T, projects ...string) *daemontest.Daemon {
 
 const everything = "export?with_keys=true&with_config=true"
 
-func exported(t *testing.T, home daemon.Home) string {
+func exported(t *testing.T, homeDir home.Dir) string {
 	t.Helper()
 	var text strings.Builder
-	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		_, err := backup.Export(t.Context(), store, &text, backup.ExportOptions{})
 		return err
 	}))
@@ -48,13 +49,13 @@ func exported(t *testing.T, home daemon.Home) string {
 }
 
 // contents returns all that is in a directory, with "" for each directory within it.
-func contents(t *testing.T, home daemon.Home) map[string]string {
+func contents(t *testing.T, homeDir home.Dir) map[string]string {
 	t.Helper()
 	all := map[string]string{}
-	succeed(t, fs.WalkDir(os.DirFS(string(home)), ".", func(name string, entry fs.DirEntry, err error) error {
+	succeed(t, fs.WalkDir(os.DirFS(string(homeDir)), ".", func(name string, entry fs.DirEntry, err error) error {
 		var data []byte
 		if err == nil && !entry.IsDir() {
-			data, err = os.ReadFile(home.Path(name))
+			data, err = os.ReadFile(homeDir.Path(name))
 		}
 		all[name] = string(data)
 		return err
@@ -64,7 +65,7 @@ func contents(t *testing.T, home daemon.Home) map[string]string {
 }
 
 // restore stops the daemon, restores a backup into its home and starts it again.
-func restore(t *testing.T, d *daemontest.Daemon, text string, opts daemon.RestoreOptions) daemon.Restored {
+func restore(t *testing.T, d *daemontest.Daemon, text string, opts home.RestoreOptions) home.Restored {
 	t.Helper()
 	d.Stop()
 	result, err := d.Config.Home.Restore(t.Context(), strings.NewReader(text), opts)

@@ -10,8 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/api"
-	"github.com/katacron/katacron/internal/monitor"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/daemon/api"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -89,7 +89,7 @@ func (m *metrics) Collect(metrics chan<- prometheus.Metric) {
 		// A spoke may hold two of one name, after a hub's rename.
 		events, projects = v.Log().Len(), slices.CompactFunc(slices.Collect(v.Projects()), func(a, b proto.Project) bool { return a.Name == b.Name })
 		for _, p := range projects {
-			for range monitor.Alerts(v, p.UID) {
+			for range alert.Alerts(v, p.UID) {
 				alerts[p.UID]++
 			}
 		}

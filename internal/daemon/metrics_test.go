@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
-	"github.com/katacron/katacron/internal/webhook"
 )
 
 func awaitMetrics(t *testing.T, d *daemontest.Daemon, patterns ...string) {
@@ -23,7 +23,7 @@ func awaitMetrics(t *testing.T, d *daemontest.Daemon, patterns ...string) {
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	hub := daemontest.New(t, daemon.Config{
-		Backups: daemon.Backups{Dir: t.TempDir(), Schedule: "@every 1s", Keep: 1}, Webhooks: []webhook.Config{daemontest.NewHook(t).Config},
+		Backups: daemon.Backups{Dir: t.TempDir(), Schedule: "@every 1s", Keep: 1}, Webhooks: []notify.Config{daemontest.NewHook(t).Config},
 	})
 	spoke := daemontest.New(t, daemon.Config{})
 	hub.Do("POST projects", `{"name":"p"}`)

@@ -14,11 +14,12 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
 // wantRefusal stops the daemon, and checks that a restore is refused and changes no byte of its home.
-func wantRefusal(t *testing.T, d *daemontest.Daemon, text string, opts daemon.RestoreOptions, code proto.Code, words string) (hint string) {
+func wantRefusal(t *testing.T, d *daemontest.Daemon, text string, opts home.RestoreOptions, code proto.Code, words string) (hint string) {
 	t.Helper()
 	d.Stop()
 	before := contents(t, d.Config.Home)
@@ -35,13 +36,13 @@ func wantRefusal(t *testing.T, d *daemontest.Daemon, text string, opts daemon.Re
 func TestRefusedRestoreLeavesTheHomeUntouched(t *testing.T) {
 	t.Parallel()
 	d, text := start(t, "old"), start(t, "new").Get(everything).Body
-	if _, err := d.Config.Home.Restore(t.Context(), strings.NewReader(text), daemon.RestoreOptions{Force: true}); err == nil || !strings.Contains(err.Error(), "in use") {
+	if _, err := d.Config.Home.Restore(t.Context(), strings.NewReader(text), home.RestoreOptions{Force: true}); err == nil || !strings.Contains(err.Error(), "in use") {
 		t.Errorf("beside a running daemon: got %v", err)
 	}
 	d.Get("projects/old")
-	wantRefusal(t, d, text, daemon.RestoreOptions{}, proto.CodeConflict, "already holds data")
-	wantRefusal(t, d, text, daemon.RestoreOptions{NewInstance: true}, proto.CodeConflict, "already holds data")
-	for _, opts := range []daemon.RestoreOptions{{Force: true}, {Merge: true}, {Force: true, NewInstance: true}} {
+	wantRefusal(t, d, text, home.RestoreOptions{}, proto.CodeConflict, "already holds data")
+	wantRefusal(t, d, text, home.RestoreOptions{NewInstance: true}, proto.CodeConflict, "already holds data")
+	for _, opts := range []home.RestoreOptions{{Force: true}, {Merge: true}, {Force: true, NewInstance: true}} {
 		wantRefusal(t, d, text[:len(text)-20], opts, proto.CodeValidation, "cut short")
 	}
 }
@@ -78,17 +79,17 @@ func TestMergeRefusesEveryClashOfIdentity(t *testing.T) {
 		give(source, "theirs")
 		give(target, "ours")
 		t.Log(name)
-		wantRefusal(t, target, source.Get("export").Body, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "the record "+uid)
+		wantRefusal(t, target, source.Get("export").Body, home.RestoreOptions{Merge: true}, proto.CodeConflict, "the record "+uid)
 	}
 
 	d := start(t, "p", "target")
 	text := d.Get("projects/p/export").Body
 	d.Do("PATCH projects/p", `{"name":"renamed"}`)
-	wantRefusal(t, d, text, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "the project renamed")
-	wantRefusal(t, d, start(t, "free", "target").Get("export").Body, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "another project named target")
+	wantRefusal(t, d, text, home.RestoreOptions{Merge: true}, proto.CodeConflict, "the project renamed")
+	wantRefusal(t, d, start(t, "free", "target").Get("export").Body, home.RestoreOptions{Merge: true}, proto.CodeConflict, "another project named target")
 	d.Start()
 	d.Do("POST projects/renamed/merge", `{"target":"target"}`)
-	wantRefusal(t, d, text, daemon.RestoreOptions{Merge: true}, proto.CodeConflict, "already has the event")
+	wantRefusal(t, d, text, home.RestoreOptions{Merge: true}, proto.CodeConflict, "already has the event")
 }
 
 // hub returns a daemon whose project p has a run, a token, a stopped spoke and an unused invite.
@@ -110,7 +111,7 @@ func TestCopyOrMergeFromAnotherDaemonCannotPassForIt(t *testing.T) {
 	key, err := source.Config.Home.Key()
 	succeed(t, err)
 	merged := start(t, "own")
-	for d, opts := range map[*daemontest.Daemon]daemon.RestoreOptions{
+	for d, opts := range map[*daemontest.Daemon]home.RestoreOptions{
 		merged: {Merge: true}, start(t): {NewInstance: true}, source: {NewInstance: true, Force: true},
 	} {
 		instance := d.Get("status").Text("instance_uid")
@@ -139,10 +140,10 @@ func TestMergeIntoTheSameDaemonBringsTheProjectsOwnAccessAlone(t *testing.T) {
 	d.Do("POST projects", `{"name":"other"}`)
 	wide := d.Do("POST tokens", `{"actor":"auditor","role":"read"}`).Text("plaintext")
 	other, p := d.Get("projects/other/export").Body, d.Get("projects/p/export").Body
-	restore(t, d, other, daemon.RestoreOptions{Force: true})
+	restore(t, d, other, home.RestoreOptions{Force: true})
 	d.As(token).Try("GET projects", "").Refused(403, "token_invalid")
 
-	result := restore(t, d, p, daemon.RestoreOptions{Merge: true})
+	result := restore(t, d, p, home.RestoreOptions{Merge: true})
 	if result.Foreign || len(result.Tokens) != 1 || len(result.Spokes) != 1 || len(result.VoidedInvites) != 1 || result.KeyMissing != "" {
 		t.Errorf("got %+v", result)
 	}
@@ -160,7 +161,7 @@ func TestOnlyTrustInTheEventsRestoresABackupOfDamagedProjections(t *testing.T) {
 	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
 		return store.Update(t.Context(), func(tx *fold.Tx) error { tx.Log().Drop(eventlog.Table{Name: "fold.index"}); return nil })
 	}))
-	text, opts := exported(t, d.Config.Home), daemon.RestoreOptions{Force: true}
+	text, opts := exported(t, d.Config.Home), home.RestoreOptions{Force: true}
 	if hint := wantRefusal(t, d, text, opts, proto.CodeValidation, "was damaged"); !strings.Contains(hint, "--trust-events") {
 		t.Errorf("the hint is %q", hint)
 	}
@@ -178,19 +179,19 @@ func TestEveryCrashPointOfASwapLeavesTheOldFilesOrTheNew(t *testing.T) {
 		d := start(t, project)
 		d.Stop()
 		files := contents(t, d.Config.Home)
-		return map[string]string{daemon.DatabaseFile: files[daemon.DatabaseFile], daemon.KeyFile: files[daemon.KeyFile], daemon.ConfigFile: "# " + project}
+		return map[string]string{home.DatabaseFile: files[home.DatabaseFile], home.KeyFile: files[home.KeyFile], home.ConfigFile: "# " + project}
 	}
 	old, fresh := stopped("old"), stopped("new")
 	names := slices.Sorted(maps.Keys(old))
-	for by, next := range map[string]func(daemon.Home){
-		"export": func(home daemon.Home) { exported(t, home) },
-		"serve":  func(home daemon.Home) { daemontest.New(t, daemon.Config{Home: home}).Stop() },
+	for by, next := range map[string]func(home.Dir){
+		"export": func(homeDir home.Dir) { exported(t, homeDir) },
+		"serve":  func(homeDir home.Dir) { daemontest.New(t, daemon.Config{Home: homeDir}).Stop() },
 	} {
 		for _, dir := range []string{"staging", "pending"} {
 			// Each bit of subset stands for a file that is in the directory.
 			for subset := range 1 << len(names) {
-				home := daemon.Home(t.TempDir())
-				succeed(t, os.Mkdir(home.Path(dir), 0o700))
+				homeDir := home.Dir(t.TempDir())
+				succeed(t, os.Mkdir(homeDir.Path(dir), 0o700))
 				want, project := old, "old"
 				if dir == "pending" {
 					want, project = fresh, "new"
@@ -199,23 +200,23 @@ func TestEveryCrashPointOfASwapLeavesTheOldFilesOrTheNew(t *testing.T) {
 					inPlace := want[name]
 					if subset>>i&1 == 1 {
 						inPlace = old[name]
-						succeed(t, os.WriteFile(filepath.Join(home.Path(dir), name), []byte(fresh[name]), 0o600))
+						succeed(t, os.WriteFile(filepath.Join(homeDir.Path(dir), name), []byte(fresh[name]), 0o600))
 					}
-					succeed(t, os.WriteFile(home.Path(name), []byte(inPlace), 0o600))
+					succeed(t, os.WriteFile(homeDir.Path(name), []byte(inPlace), 0o600))
 				}
-				next(home)
-				got := contents(t, home)
-				if _, left := got[dir]; left || got[daemon.KeyFile] != want[daemon.KeyFile] || got[daemon.ConfigFile] != want[daemon.ConfigFile] ||
-					!strings.Contains(exported(t, home), fmt.Sprintf(`"name":%q`, project)) {
+				next(homeDir)
+				got := contents(t, homeDir)
+				if _, left := got[dir]; left || got[home.KeyFile] != want[home.KeyFile] || got[home.ConfigFile] != want[home.ConfigFile] ||
+					!strings.Contains(exported(t, homeDir), fmt.Sprintf(`"name":%q`, project)) {
 					t.Errorf("%s after a crash with files %03b in %s: the home is not wholly the %s one", by, subset, dir, project)
 				}
 			}
 		}
 	}
 
-	home := daemon.Home(t.TempDir())
-	succeed(t, os.Mkdir(home.Path("pending"), 0o700), os.WriteFile(home.Path("pending/"+daemon.DatabaseFile), []byte(fresh[daemon.DatabaseFile]), 0o600))
-	if !strings.Contains(exported(t, home), `"name":"new"`) {
+	homeDir := home.Dir(t.TempDir())
+	succeed(t, os.Mkdir(homeDir.Path("pending"), 0o700), os.WriteFile(homeDir.Path("pending/"+home.DatabaseFile), []byte(fresh[home.DatabaseFile]), 0o600))
+	if !strings.Contains(exported(t, homeDir), `"name":"new"`) {
 		t.Error("a committed import into an empty home is lost")
 	}
 }
@@ -224,9 +225,9 @@ func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
 	t.Parallel()
 	d := start(t, "p")
 	d.Stop()
-	home, table, key := d.Config.Home, eventlog.Table{Name: "federation.cursors"}, []byte("project")
-	sound := exported(t, home)
-	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+	homeDir, table, key := d.Config.Home, eventlog.Table{Name: "federation.cursors"}, []byte("project")
+	sound := exported(t, homeDir)
+	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		return store.Update(t.Context(), func(tx *fold.Tx) error {
 			tx.Log().Put(table, key, []byte("cursor"))
 			tx.Log().Drop(eventlog.Table{Name: "log.streams"})
@@ -234,14 +235,14 @@ func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
 			return nil
 		})
 	}))
-	damaged := contents(t, home)[daemon.DatabaseFile]
-	rebuilt, err := home.Rebuild(t.Context())
+	damaged := contents(t, homeDir)[home.DatabaseFile]
+	rebuilt, err := homeDir.Rebuild(t.Context())
 	succeed(t, err)
 	if kept, _ := os.ReadFile(rebuilt.Replaced); string(kept) != damaged || len(rebuilt.Lost) > 0 || rebuilt.Events != 1 {
 		t.Errorf("got %+v, with %d bytes kept", rebuilt, len(kept))
 	}
-	_, err = home.Compact(t.Context())
-	succeed(t, err, home.WithStore(t.Context(), func(store *fold.Store) error {
+	_, err = homeDir.Compact(t.Context())
+	succeed(t, err, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		return store.View(func(v *fold.View) error {
 			if got := v.Log().Get(table, key); !bytes.Equal(got, []byte("cursor")) {
 				t.Errorf("the cursor is %q", got)
@@ -249,7 +250,7 @@ func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
 			return nil
 		})
 	}))
-	if exported(t, home) != sound {
+	if exported(t, homeDir) != sound {
 		t.Error("the state is not that from before the damage")
 	}
 }
@@ -258,19 +259,19 @@ func TestRebuildNamesTheBookkeepingThatItCannotRead(t *testing.T) {
 	t.Parallel()
 	d := start(t, "p")
 	d.Stop()
-	home, size := d.Config.Home, os.Getpagesize()
-	sound, value := exported(t, home), bytes.Repeat([]byte("cursor"), size/8)
-	succeed(t, home.WithStore(t.Context(), func(store *fold.Store) error {
+	homeDir, size := d.Config.Home, os.Getpagesize()
+	sound, value := exported(t, homeDir), bytes.Repeat([]byte("cursor"), size/8)
+	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		return store.Update(t.Context(), func(tx *fold.Tx) error {
 			tx.Log().Put(eventlog.Table{Name: "federation.cursors"}, []byte("project"), value)
 			return nil
 		})
 	}))
-	file := []byte(contents(t, home)[daemon.DatabaseFile])
+	file := []byte(contents(t, homeDir)[home.DatabaseFile])
 	clear(file[bytes.Index(file, value)/size*size:][:size])
-	succeed(t, os.WriteFile(home.Path(daemon.DatabaseFile), file, 0o600))
-	rebuilt, err := home.Rebuild(t.Context())
-	if succeed(t, err); !slices.Equal(rebuilt.Lost, []string{"federation.cursors"}) || exported(t, home) != sound {
+	succeed(t, os.WriteFile(homeDir.Path(home.DatabaseFile), file, 0o600))
+	rebuilt, err := homeDir.Rebuild(t.Context())
+	if succeed(t, err); !slices.Equal(rebuilt.Lost, []string{"federation.cursors"}) || exported(t, homeDir) != sound {
 		t.Errorf("got %+v", rebuilt)
 	}
 }

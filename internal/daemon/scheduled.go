@@ -9,7 +9,7 @@ import (
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
-	"github.com/katacron/katacron/internal/monitor"
+	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -33,21 +33,21 @@ func runScheduled(ctx context.Context, cfg *Config, store *fold.Store, node *fed
 		})
 	}
 	all.Go(func() {
-		monitor.Run(ctx, monitor.Options{Store: store, Logger: cfg.Logger.Named("monitor"), Timezone: cfg.Timezone, Spokes: presences(node)})
+		alert.Run(ctx, alert.Options{Store: store, Logger: cfg.Logger.Named("monitor"), Timezone: cfg.Timezone, Spokes: presences(node)})
 	})
 	all.Wait()
 }
 
-func presences(node *federation.Node) func(proto.UID) map[string]monitor.Presence {
-	return func(project proto.UID) map[string]monitor.Presence {
+func presences(node *federation.Node) func(proto.UID) map[string]alert.Presence {
+	return func(project proto.UID) map[string]alert.Presence {
 		connected, revoked, _ := node.Connected(project) // damage fails the review that follows
-		all := map[string]monitor.Presence{}
+		all := map[string]alert.Presence{}
 		for actor := range revoked {
-			all[actor] = monitor.Revoked
+			all[actor] = alert.Revoked
 		}
 		for actor, is := range connected {
-			if all[actor] = monitor.Offline; is {
-				all[actor] = monitor.Connected
+			if all[actor] = alert.Offline; is {
+				all[actor] = alert.Connected
 			}
 		}
 		return all

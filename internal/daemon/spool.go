@@ -2,36 +2,20 @@ package daemon
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/tls"
-	"errors"
 	"path/filepath"
 	"time"
 
-	"github.com/katacron/katacron/internal/spool"
+	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto/client"
 )
 
 const spoolEvery = 2 * time.Second
 
-// Pinned returns a TLS configuration that trusts this daemon alone.
-func (rt Runtime) Pinned() *tls.Config {
-	return &tls.Config{
-		MinVersion:         tls.VersionTLS12,
-		InsecureSkipVerify: true, //nolint:gosec // the daemon left its certificate's hash in the home
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if sha256.Sum256(state.PeerCertificates[0].Raw) != rt.Certificate {
-				return errors.New("the certificate is not that of the home's daemon")
-			}
-			return nil
-		},
-	}
-}
-
 // drainSpool takes in what `kata cron wrap` left, until ctx ends. It goes
 // through the API, so that evidence meets the same rules whichever way it comes.
-func drainSpool(ctx context.Context, cfg *Config, rt Runtime, token string) {
-	logger, dir := cfg.Logger.Named("spool"), spool.In(string(cfg.Home))
+func drainSpool(ctx context.Context, cfg *Config, rt home.Runtime, token string) {
+	logger, dir := cfg.Logger.Named("spool"), outbox.In(string(cfg.Home))
 	c, err := client.New(client.Options{URL: rt.URL, Token: token, TLS: rt.Pinned(), AllowInsecure: true})
 	if err != nil {
 		logger.Error("cannot drain the spool", "error", err)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/jsondiff"
-	"github.com/katacron/katacron/internal/ledger"
 	"github.com/katacron/katacron/proto"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
@@ -235,7 +235,7 @@ func (c *Config) secret(name string) (string, error) {
 	if source.File != "" {
 		text, err := readText(source.File)
 		if err != nil {
-			return "", fmt.Errorf("the file of secret %s cannot be read: %s", name, work.Pathless(err))
+			return "", fmt.Errorf("the file of secret %s cannot be read: %s", name, supervisor.Pathless(err))
 		}
 		value = strings.TrimRight(text, "\r\n")
 	}
@@ -245,7 +245,7 @@ func (c *Config) secret(name string) (string, error) {
 	return value, nil
 }
 
-func (c *Config) endpoints() (map[string]*work.Endpoint, error) {
+func (c *Config) endpoints() (map[string]*supervisor.Endpoint, error) {
 	compile := func(field, schema string) (_ *jsonschema.Schema, err error) {
 		if schema == "" {
 			return nil, nil
@@ -257,21 +257,21 @@ func (c *Config) endpoints() (map[string]*work.Endpoint, error) {
 		}
 		var compiled *jsonschema.Schema
 		if err == nil {
-			compiled, err = work.CompileSchema(place, []byte(text))
+			compiled, err = supervisor.CompileSchema(place, []byte(text))
 		}
 		if err != nil {
 			return nil, invalid("%s: %v", field, err)
 		}
 		return compiled, nil
 	}
-	endpoints := map[string]*work.Endpoint{}
+	endpoints := map[string]*supervisor.Endpoint{}
 	for name, f := range c.Functions {
 		input, inputErr := compile("functions."+name+".input_schema", f.InputSchema)
 		output, outputErr := compile("functions."+name+".output_schema", f.OutputSchema)
 		if err := cmp.Or(inputErr, outputErr); err != nil {
 			return nil, err
 		}
-		endpoints[name] = &work.Endpoint{URL: f.URL, Input: input, Output: output}
+		endpoints[name] = &supervisor.Endpoint{URL: f.URL, Input: input, Output: output}
 	}
 	return endpoints, nil
 }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
-	"github.com/katacron/katacron/internal/ledger"
-	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -37,8 +37,8 @@ type fire struct {
 	d     *duty
 	claim *proto.ClaimOp
 	// One of these is set, unless the job notifies.
-	plan *work.Plan
-	call *work.Call
+	plan *supervisor.Plan
+	call *supervisor.Call
 
 	// asked is the request that the fire ends with, if an operator is waiting for it.
 	asked context.Context
@@ -115,14 +115,14 @@ func (f *fire) begin(cursor jsontext.Value) (body jsontext.Value, err error) {
 	}
 	if f.plan != nil {
 		if f.plan.Log, err = f.p.r.logs.Create(f.claim.RunUID); err != nil {
-			return nil, fmt.Errorf("the runner cannot write a log: %s", work.Pathless(err))
+			return nil, fmt.Errorf("the runner cannot write a log: %s", supervisor.Pathless(err))
 		}
 	}
 	if err := f.p.r.update(func(b ledger.Book) {
 		journalTable.put(b.Tx, f.record.RunUID[:], &f.record)
 		b.Tx.Delete(hintsTable.Table, f.d.Job.UID[:])
 	}); err != nil {
-		return nil, fmt.Errorf("the runner cannot write its state: %s", work.Pathless(err))
+		return nil, fmt.Errorf("the runner cannot write its state: %s", supervisor.Pathless(err))
 	}
 	return body, nil
 }
@@ -157,7 +157,7 @@ func (f *fire) announce() (wait func()) {
 	return func() { stop(); announcing.Wait() }
 }
 
-func (f *fire) work(ctx context.Context, lease *work.Lease, body jsontext.Value) work.Result {
+func (f *fire) work(ctx context.Context, lease *supervisor.Lease, body jsontext.Value) supervisor.Result {
 	if timeout := f.d.timeout(); timeout > 0 {
 		var stop context.CancelFunc
 		ctx, stop = context.WithTimeoutCause(ctx, timeout, errTimedOut)
@@ -172,7 +172,7 @@ func (f *fire) work(ctx context.Context, lease *work.Lease, body jsontext.Value)
 		if len(cursor) > 0 {
 			if err := f.advance(cursor); err != nil {
 				f.p.r.metrics.cursorFailed(f.d)
-				return work.Result{Message: "reason: cursor_write_failed\nHTTP 200, but its cursor could not be stored: " + err.Error()}
+				return supervisor.Result{Message: "reason: cursor_write_failed\nHTTP 200, but its cursor could not be stored: " + err.Error()}
 			}
 		}
 		return result
@@ -203,7 +203,7 @@ func (f *fire) advance(cursor jsontext.Value) error {
 	}
 }
 
-func (f *fire) notify(ctx context.Context) work.Result {
+func (f *fire) notify(ctx context.Context) supervisor.Result {
 	job := &f.d.Job.Definition
 	message := job.Action.Message
 	if strings.TrimSpace(message) == "" {
@@ -218,13 +218,13 @@ func (f *fire) notify(ctx context.Context) work.Result {
 		_, err = api.Notify(ctx, f.d.issue().String(), proto.NotifyRequest{Actor: f.p.r.actor, Teammate: f.p.r.teammate, To: f.d.Recipient, Message: message})
 	}
 	if err != nil {
-		return work.Result{Message: "could not notify " + f.d.Recipient + ": " + err.Error()}
+		return supervisor.Result{Message: "could not notify " + f.d.Recipient + ": " + err.Error()}
 	}
-	return work.Result{OK: true, Message: "notified " + f.d.Recipient}
+	return supervisor.Result{OK: true, Message: "notified " + f.d.Recipient}
 }
 
 // judge returns the outcome of a result, and the line that its summary starts with.
-func (f *fire) judge(result *work.Result) (proto.FireOutcome, string) {
+func (f *fire) judge(result *supervisor.Result) (proto.FireOutcome, string) {
 	switch cause := result.Cause; {
 	case result.OK:
 		return proto.FireSucceeded, ""
@@ -232,11 +232,11 @@ func (f *fire) judge(result *work.Result) (proto.FireOutcome, string) {
 		return proto.FireTimedOut, "reason: timed_out"
 	case errors.Is(cause, errCancelled):
 		return proto.FireCancelled, "reason: cancelled"
-	case errors.Is(cause, work.ErrOverBudget):
+	case errors.Is(cause, supervisor.ErrOverBudget):
 		return proto.FireFailed, "reason: budget_exceeded"
 	}
 	reason, outcome := "", proto.FireFailed
-	if errors.Is(result.Cause, work.ErrLockLost) {
+	if errors.Is(result.Cause, supervisor.ErrLockLost) {
 		reason = "reason: lock_lost"
 	} else if result.Cause != nil {
 		reason, outcome = "reason: runner_stopped", proto.FireCancelled
@@ -247,7 +247,7 @@ func (f *fire) judge(result *work.Result) (proto.FireOutcome, string) {
 	return outcome, reason
 }
 
-func (f *fire) finish(result *work.Result, ended time.Time) {
+func (f *fire) finish(result *supervisor.Result, ended time.Time) {
 	r, evidence := f.p.r, &f.record.Evidence
 	outcome, reason := f.judge(result)
 	evidence.Status, evidence.EndedAt = outcome.Status(), instant.Latest(ended, evidence.StartedAt)

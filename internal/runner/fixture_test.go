@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/katacron/katacron/internal/backupfile"
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/proto"
 )
@@ -30,8 +30,8 @@ func approving(c *runner.Config) { c.RequireApproval = true }
 func copyFile(t *testing.T, from, to string) {
 	file := given(os.Open(from))
 	defer file.Close()
-	must(t, backupfile.Read(from, file, func(r io.Reader) error {
-		return backupfile.Write(to, func(w io.Writer) error { _, err := io.Copy(w, r); return err })
+	must(t, backup.ReadFile(from, file, func(r io.Reader) error {
+		return backup.WriteFile(to, func(w io.Writer) error { _, err := io.Copy(w, r); return err })
 	}))
 }
 
@@ -51,7 +51,7 @@ func makeFixture(t *testing.T, dir string) {
 	w.stop()
 	s.Stop()
 	copyFile(t, filepath.Join(w.cfg.StateDir, runnerDB), filepath.Join(dir, runnerDB+".zst"))
-	copyFile(t, s.Config.Home.Path(daemon.DatabaseFile), filepath.Join(dir, daemon.DatabaseFile+".zst"))
+	copyFile(t, s.Config.Home.Path(home.DatabaseFile), filepath.Join(dir, home.DatabaseFile+".zst"))
 }
 
 func TestFixtureOfEveryVersionGoesOnWhereItStopped(t *testing.T) {
@@ -64,7 +64,7 @@ func TestFixtureOfEveryVersionGoesOnWhereItStopped(t *testing.T) {
 		t.Run(dir, func(t *testing.T) {
 			s := newSite(t)
 			s.Stop()
-			copyFile(t, filepath.Join(dir, daemon.DatabaseFile+".zst"), s.Config.Home.Path(daemon.DatabaseFile))
+			copyFile(t, filepath.Join(dir, home.DatabaseFile+".zst"), s.Config.Home.Path(home.DatabaseFile))
 			s.start()
 			j, w := &job{decode[proto.Job](s.Get("projects/p/cron/jobs"), "jobs.0"), s}, s.worker("a")
 			want(t, "the runs before", len(s.runs(j)), 0)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
-	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
 )
 

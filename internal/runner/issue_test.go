@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
@@ -55,7 +55,7 @@ func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 				must(t, os.WriteFile(state, inFlight, 0o600))
 			}
 
-			given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+			given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
 			hub.start()
 			w.start()
 			hub.await("the runner has tried", func() bool { status := w.overview(); return status.Buffered == 0 || status.BufferError != "" })
@@ -89,7 +89,7 @@ func TestARestoredHubTakesBackItsUnknownAfterTheRunHasComeWithItsIssue(t *testin
 	spoke.await("the spoke has the unknown run", func() bool { return len(spoke.runs(j)) == 1 })
 	spoke.Stop()
 	hub.Stop()
-	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
 	hub.start()
 	network.mend()
 	w.start()
@@ -123,7 +123,7 @@ func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
 	spoke.Stop()
 	w.stop()
 	hub.Stop()
-	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
 	hub.Advance(time.Minute) // past the restore's fence
 	hub.start()
 	w.start().fire(j, "2")

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -13,7 +13,7 @@ import (
 // Where overlap is forbidden, the fire must end before the owner lets another
 // begin. The owner counts from when it got a request, and this counts nine
 // tenths as long from when it was sent.
-func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *work.Lease, stop func()) {
+func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *supervisor.Lease, stop func()) {
 	if !f.record.Shared {
 		return nil, func() {}
 	}
@@ -21,9 +21,9 @@ func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *
 	margin := min(length/10, functionLockMargin/2)
 	var expiry *time.Timer
 	if f.d.forbids() {
-		lease = new(work.Lease)
+		lease = new(supervisor.Lease)
 		lease.Extend(sent.Add(length - margin))
-		expiry = time.AfterFunc(time.Until(sent.Add(length-margin)), func() { cancel(work.ErrLockLost) })
+		expiry = time.AfterFunc(time.Until(sent.Add(length-margin)), func() { cancel(supervisor.ErrLockLost) })
 	}
 	ctx, end := context.WithCancel(context.Background())
 	renew := func() {
@@ -35,7 +35,7 @@ func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *
 				pause = min(length/20, time.Second)
 			case result.Verdict != proto.VerdictDone:
 				if lease != nil {
-					cancel(work.ErrLockLost)
+					cancel(supervisor.ErrLockLost)
 				}
 				return
 			case lease != nil && !lease.Expired() && expiry.Stop():

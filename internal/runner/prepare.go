@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -48,9 +48,9 @@ func (r *Runner) newClaim(d *duty, due proto.Due) *proto.ClaimOp {
 	return op
 }
 
-func (r *Runner) newCall(d *duty, op *proto.ClaimOp) (*work.Call, error) {
+func (r *Runner) newCall(d *duty, op *proto.ClaimOp) (*supervisor.Call, error) {
 	f := d.function()
-	call := &work.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
+	call := &supervisor.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
 		"Content-Type":      {"application/json"},
 		"X-Kata-Principal":  {headerText(d.principal())},
 		"X-Kata-Run-Uid":    {op.RunUID.String()},
@@ -86,9 +86,9 @@ func headerText(s string) string {
 	return out.String()
 }
 
-func (r *Runner) newPlan(d *duty, op *proto.ClaimOp) (*work.Plan, error) {
+func (r *Runner) newPlan(d *duty, op *proto.ClaimOp) (*supervisor.Plan, error) {
 	job := &d.Job.Definition
-	plan := &work.Plan{
+	plan := &supervisor.Plan{
 		Steps: []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}}, Dir: r.cfg.Checkouts[job.CheckoutKey],
 		Env: r.environment(d, op), Paths: r.paths, ShareTail: r.cfg.ShareOutputTail, UsageDir: filepath.Join(r.cfg.StateDir, usageDir), AgentName: job.Agent(),
 	}
@@ -138,12 +138,12 @@ func (r *Runner) secretValues() []string {
 	return append(values, os.Getenv("KATA_AUTH_TOKEN"))
 }
 
-func (r *Runner) addAgent(plan *work.Plan, d *duty) error {
+func (r *Runner) addAgent(plan *supervisor.Plan, d *duty) error {
 	job := &d.Job.Definition
 	agent := r.cfg.Agents[job.Agent()]
 	program, err := exec.LookPath(agent.Command[0])
 	if err != nil {
-		return fmt.Errorf("the command of agent %s cannot be run: %s", job.Agent(), work.Pathless(err))
+		return fmt.Errorf("the command of agent %s cannot be run: %s", job.Agent(), supervisor.Pathless(err))
 	}
 	plan.Agent, plan.MaxTokens = append([]string{program}, agent.Command[1:]...), job.Runner.MaxTokenBudget
 	if left, limited := r.tokensLeft(d, r.now()); limited {
@@ -156,7 +156,7 @@ func (r *Runner) addAgent(plan *work.Plan, d *duty) error {
 	if job.Runner.Heartbeat && agent.HeartbeatFile != "" {
 		text, err := readText(agent.HeartbeatFile)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("the heartbeat file of agent %s cannot be read: %s", job.Agent(), work.Pathless(err))
+			return fmt.Errorf("the heartbeat file of agent %s cannot be read: %s", job.Agent(), supervisor.Pathless(err))
 		}
 		if strings.TrimSpace(text) != "" {
 			prompt += "\n\n" + strings.ReplaceAll(text, "\r\n", "\n")

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/katacron/katacron/internal/ledger"
-	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -82,7 +82,7 @@ func (t *task) failed(d *duty, due proto.Due, err error, local bool) step {
 		t.p.logger.Debug("an occurrence waits", "job", d.Job.Name, "error", err)
 	}
 	if local {
-		return t.retry(due, proto.DispatchStartFailed, "the runner cannot write its state: "+clip(work.Pathless(err)))
+		return t.retry(due, proto.DispatchStartFailed, "the runner cannot write its state: "+clip(supervisor.Pathless(err)))
 	}
 	return t.retry(due, proto.HubUnreachable, clip(err.Error()))
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/proto"
 )
@@ -138,13 +138,13 @@ func TestARestoredHubGrantsNothingThatWasDueBefore(t *testing.T) {
 		"import": func(hub *site) func() {
 			backup := hub.Get("export").Body
 			return func() {
-				given(hub.Config.Home.Restore(hub.t.Context(), strings.NewReader(backup), daemon.RestoreOptions{Force: true}))
+				given(hub.Config.Home.Restore(hub.t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
 			}
 		},
 		"copied file": func(hub *site) func() {
 			hub.Stop()
 			defer hub.start()
-			path := hub.Config.Home.Path(daemon.DatabaseFile)
+			path := hub.Config.Home.Path(home.DatabaseFile)
 			data := given(os.ReadFile(path))
 			return func() { must(hub.t, os.WriteFile(path, data, 0o600)) }
 		},

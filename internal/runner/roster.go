@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
 )
 

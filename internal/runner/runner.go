@@ -22,8 +22,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/internal/ledger"
-	"github.com/katacron/katacron/internal/runner/work"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -41,7 +41,7 @@ type Options struct {
 // Runner is one installation's state, opened.
 type Runner struct {
 	cfg       Config
-	endpoints map[string]*work.Endpoint
+	endpoints map[string]*supervisor.Endpoint
 	paths     []string
 	workDir   string
 	actor     string
@@ -50,7 +50,7 @@ type Runner struct {
 	connect   func() (*client.Client, error)
 
 	state      *eventlog.Log
-	logs       *work.Logs
+	logs       *supervisor.Logs
 	functions  *http.Client
 	metrics    *metrics
 	slots      slots
@@ -86,7 +86,7 @@ func Open(opts Options) (*Runner, error) {
 	}
 	r := &Runner{
 		cfg: cfg, paths: cfg.localPaths(), workDir: "/", actor: opts.Actor, teammate: opts.Teammate, logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), connect: opts.Connect,
-		functions: work.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
+		functions: supervisor.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
 		deliveries: make(chan struct{}, maxDeliveries), outboxWake: make(chan struct{}, 1),
 		projects: map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
 	}
@@ -131,11 +131,11 @@ func explainDamage(dir string, err error) error {
 // load recovers from a crash, and takes up the jobs as they were last seen.
 func (r *Runner) load() (err error) {
 	usage := filepath.Join(r.cfg.StateDir, usageDir)
-	unsettled := work.Unsettled(usage)
+	unsettled := supervisor.Unsettled(usage)
 	if err := cmp.Or(os.RemoveAll(usage), os.Mkdir(usage, 0o700)); err != nil {
 		return err
 	}
-	if r.logs, err = work.OpenLogs(LogDir(r.cfg.StateDir), r.cfg.RunLogBytes, r.cfg.AllLogBytes); err != nil {
+	if r.logs, err = supervisor.OpenLogs(LogDir(r.cfg.StateDir), r.cfg.RunLogBytes, r.cfg.AllLogBytes); err != nil {
 		return err
 	}
 	var stored meta

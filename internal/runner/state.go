@@ -8,7 +8,7 @@ import (
 
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/internal/ledger"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
-	"github.com/katacron/katacron/internal/ledger"
 	"github.com/katacron/katacron/proto"
 )
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -25,16 +26,16 @@ func must[T any](value T, err error) T {
 
 // serve stands in for `kata serve` and `kata init demo`.
 func serve() (opts client.Options, stop func()) {
-	home := daemon.Home(must(os.MkdirTemp("", "kata-example-")))
-	url, stopDaemon, err := daemontest.Launch(daemon.Config{Home: home})
+	homeDir := home.Dir(must(os.MkdirTemp("", "kata-example-")))
+	url, stopDaemon, err := daemontest.Launch(daemon.Config{Home: homeDir})
 	check(err)
-	opts = client.Options{URL: url, Token: must(home.OwnerToken())}
+	opts = client.Options{URL: url, Token: must(homeDir.OwnerToken())}
 	c := must(client.New(opts))
 	defer c.Close()
 	must(c.CreateProject(context.Background(), proto.ProjectRequest{Name: "demo"}))
 	return opts, func() {
 		check(stopDaemon())
-		check(os.RemoveAll(string(home)))
+		check(os.RemoveAll(string(homeDir)))
 	}
 }
 

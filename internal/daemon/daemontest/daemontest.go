@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 // Patience is how long a test waits for what should happen at once.
@@ -31,11 +32,11 @@ type Daemon struct {
 
 // Launch starts a daemon on free loopback ports, and returns once it serves.
 func Launch(cfg daemon.Config) (url string, stop func() error, err error) {
-	ready, ended := make(chan daemon.Runtime, 1), make(chan error, 1)
+	ready, ended := make(chan home.Runtime, 1), make(chan error, 1)
 	cfg.Listen, cfg.NATSListen = "127.0.0.1:0", "127.0.0.1:0"
 	cfg.SweepInterval = cmp.Or(cfg.SweepInterval, 30*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, hclog.NewNullLogger())
-	cfg.Ready = func(rt daemon.Runtime) { ready <- rt }
+	cfg.Ready = func(rt home.Runtime) { ready <- rt }
 	if cfg.Now == nil {
 		cfg.Now = time.Now
 	}
@@ -57,7 +58,7 @@ func New(t testing.TB, cfg daemon.Config) *Daemon {
 	d := &Daemon{Config: cfg, Caller: Caller{t: t, HTTP: &http.Client{Transport: new(http.Transport), Timeout: Patience}}}
 	d.Config.Now = d.Now
 	if cfg.Home == "" {
-		d.Config.Home = daemon.Home(t.TempDir())
+		d.Config.Home = home.Dir(t.TempDir())
 	}
 	d.Start()
 	t.Cleanup(d.Stop)

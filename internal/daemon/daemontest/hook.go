@@ -10,12 +10,12 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/katacron/katacron/internal/webhook"
+	"github.com/katacron/katacron/internal/alert/notify"
 )
 
 // Hook is a webhook endpoint. It checks each signature with the specification's own library.
 type Hook struct {
-	Config webhook.Config
+	Config notify.Config
 
 	mu           sync.Mutex
 	status       int
@@ -25,7 +25,7 @@ type Hook struct {
 // NewHook starts an endpoint that ends with the test.
 func NewHook(t testing.TB) *Hook {
 	t.Helper()
-	h := &Hook{status: http.StatusNoContent, Config: webhook.Config{Secret: "whsec_a2F0YWNyb24ncyB0ZXN0cyBzaWduIHdpdGggdGhpcw=="}} //nolint:gosec // a test's
+	h := &Hook{status: http.StatusNoContent, Config: notify.Config{Secret: "whsec_a2F0YWNyb24ncyB0ZXN0cyBzaWduIHdpdGggdGhpcw=="}} //nolint:gosec // a test's
 	verifier, err := standardwebhooks.NewWebhook(h.Config.Secret)
 	if err != nil {
 		t.Fatal(err)

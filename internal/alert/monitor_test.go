@@ -1,0 +1,263 @@
+package alert_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/internal/daemon/daemontest"
+)
+
+func TestOneSilentSpokeAmongSeveral(t *testing.T) {
+	h := newHub(t)
+	job := h.job("backup", hourly, external, watched)
+	spokes := []node{h.spoke("edge-1"), h.spoke("edge-2"), h.spoke("edge-3")}
+	round := func(reporting ...node) {
+		h.pass(time.Hour)
+		for _, spoke := range reporting {
+			spoke.report(job, "succeeded")
+			spoke.sync()
+		}
+	}
+	round(spokes...)
+	round(spokes[:2]...)
+	h.pass(4 * time.Minute)
+	h.alerts()
+	h.pass(2 * time.Minute)
+	h.alerts("backup did not run on edge-3")
+	h.says(job, "is connected, so no evidence is waiting there")
+	h.Get("projects/p/inbox?for=ops").Want("requests.0.message", "backup did not run on edge-3")
+	round(spokes[:2]...)
+	h.alerts("backup did not run on edge-3")
+	round(spokes...)
+	h.alerts()
+	h.posted("backup did not run on edge-3")
+	h.Get("projects/p/inbox?for=ops").Want("requests.0.message", "last")
+}
+
+func TestAnOfflineSpokeIsToldFromAJobThatDidNotRun(t *testing.T) {
+	h := newHub(t)
+	job, spoke := h.job("backup", hourly, external, watched), h.spoke("edge")
+	spoke.report(job, "succeeded")
+	spoke.sync()
+	spoke.Do("POST projects/p/federation/disable", `{}`)
+	h.awaitOffline(0)
+	h.pass(time.Hour)
+	spoke.report(job, "succeeded")
+	h.pass(10 * time.Minute)
+	const offline = "backup has not reported on edge: the spoke is offline, and evidence may be waiting"
+	h.alerts(offline)
+	spoke.Do("POST projects/p/federation/enable", `{}`)
+	spoke.sync()
+	h.alerts()
+	h.posted(offline)
+}
+
+func TestASpokeThatReturnsWithNothingIsLateAndStaysSo(t *testing.T) {
+	h := newHub(t)
+	job, spoke := h.job("backup", hourly, external, watched), h.spoke("edge")
+	spoke.report(job, "succeeded")
+	spoke.sync()
+	const offline, late = "backup has not reported on edge: the spoke is offline, and evidence may be waiting", "backup did not run on edge"
+	for _, away := range []string{offline, late} {
+		spoke.Do("POST projects/p/federation/disable", `{}`)
+		h.awaitOffline(0)
+		h.pass(70 * time.Minute)
+		h.alerts(away)
+		spoke.Do("POST projects/p/federation/enable", `{}`)
+		spoke.sync()
+		h.pass(time.Minute)
+		h.alerts(late)
+	}
+	h.posted(offline, late)
+}
+
+func TestARunThatNeverEndsHidesNoLaterFailure(t *testing.T) {
+	h := newHub(t)
+	job := h.job("report", manual, watched, `"timeout_seconds":60`)
+	h.report(job, "running")
+	h.pass(time.Hour)
+	h.alerts("report is stuck")
+	h.Do("POST projects/p/issues/"+h.Get(path(job)+"/status").Text("watches.0.issue_uid")+"/actions/close", `{}`)
+	h.report(job, "failed")
+	h.alerts("report is failing")
+	h.posted("report is stuck", "report is failing")
+}
+
+func TestFailuresInARow(t *testing.T) {
+	h := newHub(t)
+	job := h.job("sync", manual, `"monitor":{"failures":3,"notify":"ops"}`)
+	report := func(statuses ...string) {
+		for _, status := range statuses {
+			h.pass(time.Minute)
+			h.report(job, status)
+		}
+	}
+	report("failed", "failed", "succeeded", "failed", "cancelled", "unknown", "failed")
+	// Evidence that comes late takes its place by its start.
+	h.reportAt(job, "failed", h.Now().Add(-time.Hour))
+	h.alerts()
+	report("failed")
+	h.alerts("sync is failing")
+	report("failed", "failed")
+	h.reportAt(job, "succeeded", h.Now().Add(-time.Hour))
+	h.alerts("sync is failing")
+	h.says(job, "Failures in a row: 5")
+	report("succeeded")
+	h.alerts()
+	report("failed", "failed", "failed")
+	h.alerts("sync is failing")
+	if all := slices.DeleteFunc(h.titles("all"), isCanary); len(all) != 1 {
+		t.Errorf("a relapse made another issue: %q", all)
+	}
+	h.posted("sync is failing", "sync is failing")
+}
+
+func TestAStuckRun(t *testing.T) {
+	h := newHub(t)
+	job := h.job("report", manual, watched, `"timeout_seconds":600`)
+	run := h.report(job, "running")
+	evidence := h.Get("projects/p/cron/runs/" + run.uid).Body
+	h.pass(9 * time.Minute)
+	h.alerts()
+	h.pass(2 * time.Minute)
+	h.alerts("report is stuck")
+	h.says(job, run.uid)
+	if now := h.Get("projects/p/cron/runs/" + run.uid).Body; now != evidence {
+		t.Errorf("the monitor changed the evidence from %s to %s", evidence, now)
+	}
+	run.becomes("succeeded")
+	h.alerts()
+	h.posted("report is stuck")
+}
+
+func TestALongRunThatForbidsOverlapIsNotLate(t *testing.T) {
+	h := newHub(t)
+	job := h.job("slow", hourly, external, watched, `"overlap":"forbid"`, `"timeout_seconds":86400`)
+	run := h.report(job, "running")
+	h.pass(3*time.Hour + 10*time.Minute)
+	h.alerts()
+	run.becomes("succeeded")
+	h.alerts()
+}
+
+func TestTheHubsDowntimeRaisesOneAlertForAll(t *testing.T) {
+	h := newHub(t)
+	var jobs []daemontest.Reply
+	for i := range 60 {
+		jobs = append(jobs, h.job(fmt.Sprint("job-", i), hourly, external, watched))
+		h.report(jobs[i], "succeeded")
+	}
+	h.Stop()
+	h.pass(5*time.Hour + 10*time.Minute)
+	h.Start()
+	h.settle()
+	h.pass(time.Minute)
+	h.alerts()
+	for _, job := range jobs[:30] {
+		h.report(job, "succeeded")
+	}
+	h.pass(5 * time.Minute)
+	const summary = "Jobs have no evidence from before the daemon's start"
+	h.alerts(summary)
+	// All but one come back, and that one gets its own alert with its next miss.
+	h.pass(45 * time.Minute)
+	for _, job := range jobs[:59] {
+		h.report(job, "succeeded")
+	}
+	h.pass(5 * time.Minute)
+	late := "job-59 did not run on " + h.Get(path(jobs[59])+"/status").Text("watches.0.actor")
+	h.alerts(late)
+	h.posted(summary, late)
+}
+
+func TestARestartRepeatsNoAlert(t *testing.T) {
+	h := newHub(t)
+	late, failing, stuck := h.job("a", hourly, watched), h.job("b", manual, watched), h.job("c", manual, watched, `"timeout_seconds":60`)
+	h.report(failing, "failed")
+	h.alerts("b is failing")
+	h.report(stuck, "running")
+	h.pass(10 * time.Minute)
+	h.alerts("b is failing", "c is stuck")
+	h.pass(time.Hour)
+	standing := []string{"a did not run", "b is failing", "c is stuck"}
+	h.alerts(standing...)
+	h.says(late, "No runner claimed it")
+	h.Stop()
+	h.Start()
+	h.alerts(standing...)
+	h.pass(10 * time.Minute)
+	h.alerts(standing...)
+	h.posted("b is failing", "c is stuck", "a did not run")
+}
+
+func TestWhatEndsAnAlertWithoutARun(t *testing.T) {
+	h := newHub(t)
+	paused, deleted, edited := h.job("a", hourly, watched), h.job("b", hourly, watched), h.job("c", hourly, watched)
+	h.pass(70 * time.Minute)
+	h.alerts("a did not run", "b did not run", "c did not run")
+	h.Do("POST "+path(paused)+"/pause", `{}`)
+	h.Do("DELETE "+path(deleted), `{"expected_event_uid":%q}`, deleted.Text("job.definition_event_uid"))
+	h.Do("PUT "+path(edited), `{"name":"c","definition":%s,"expected_event_uid":%q}`, definition([]string{hourly}), edited.Text("job.definition_event_uid"))
+	h.alerts()
+	// What fell due during a pause is not owed.
+	h.pass(5 * time.Hour)
+	h.Do("POST "+path(paused)+"/resume", `{}`)
+	h.pass(10 * time.Minute)
+	h.alerts()
+}
+
+func TestAnAlertClosedByHandStaysClosedUntilARelapse(t *testing.T) {
+	h := newHub(t)
+	job := h.job("sync", manual, watched)
+	h.report(job, "failed")
+	h.alerts("sync is failing")
+	h.Do("POST projects/p/issues/"+h.Get(path(job)+"/status").Text("watches.0.issue_uid")+"/actions/close", `{}`)
+	h.report(job, "failed")
+	h.alerts()
+	h.report(job, "succeeded")
+	h.settle()
+	h.report(job, "failed")
+	h.alerts("sync is failing")
+}
+
+func TestRetiredAndRevokedActorsAreNotExpected(t *testing.T) {
+	h := newHub(t)
+	job := h.job("backup", hourly, external, watched)
+	old, _ := h.spoke("old"), h.spoke("stolen")
+	for _, spoke := range h.spokes {
+		spoke.report(job, "succeeded")
+		spoke.sync()
+	}
+	h.pass(70 * time.Minute)
+	h.alerts("backup did not run on old", "backup did not run on stolen")
+	h.Try("POST "+path(job)+"/retire", `{"retiree":"unheard-of"}`).Refused(404, "not_found", "unheard-of")
+	old.Try("POST "+path(job)+"/retire", `{"retiree":"old"}`).WantStatus(409)
+	h.Do("POST "+path(job)+"/retire", `{"retiree":"old"}`)
+	h.Do("POST projects/p/federation/spokes/stolen/revoke", `{}`)
+	h.pass(time.Minute)
+	h.alerts()
+	old.report(job, "succeeded")
+	old.sync()
+	h.pass(time.Hour)
+	h.alerts("backup did not run on old")
+}
+
+func TestAClockAheadDoesNotSilenceAMonitor(t *testing.T) {
+	h := newHub(t)
+	job := h.job("backup", hourly, watched)
+	h.reportAt(job, "succeeded", h.Now().AddDate(1, 0, 0))
+	h.pass(70 * time.Minute)
+	h.alerts("backup did not run")
+}
+
+func TestOccurrencesOutsideActiveHoursAreNotExpected(t *testing.T) {
+	h := newHub(t)
+	from := h.Now().UTC().Add(3*time.Hour + 30*time.Minute)
+	h.job("night", hourly, watched, fmt.Sprintf(`"runner":{"active_hours":{"start":%q,"end":%q,"timezone":"UTC"}}`, from.Format("15:04"), from.Add(time.Hour).Format("15:04")))
+	h.pass(3*time.Hour + 10*time.Minute)
+	h.alerts()
+	h.pass(time.Hour)
+	h.alerts("night did not run")
+}

@@ -1,0 +1,150 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/katacron/katacron/cron"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon/auth"
+	"github.com/katacron/katacron/internal/tracker"
+	"github.com/katacron/katacron/proto"
+)
+
+// defaultActor writes for an owner token whose request names nobody.
+const defaultActor = "owner"
+
+// call is one request. Its methods that read a parameter work inside a
+// transaction only, which they end with a validation error if it is bad.
+type call struct {
+	*server
+	r          *http.Request
+	need       auth.Need
+	credential auth.Credential
+
+	// These are as of the latest transaction.
+	view    *fold.View
+	tx      *fold.Tx
+	caller  auth.Caller
+	project proto.Project
+}
+
+// enter checks the caller against a transaction's state, and finds the project.
+func (c *call) enter(v *fold.View) (err error) {
+	c.view = v
+	c.caller, err = c.credential.Check(v)
+	if c.recent.Note(c.credential, err == nil); err != nil {
+		return err
+	}
+	if ref := c.r.PathValue("project_id"); ref != "" {
+		if c.project, err = c.findProject(ref); err != nil {
+			return err
+		}
+	}
+	return c.caller.Permit(c.need)
+}
+
+func (c *call) findProject(ref string) (proto.Project, error) {
+	project, err := tracker.FindProject(c.view, ref)
+	if !c.caller.Sees(project.UID) {
+		return proto.Project{}, tracker.NoProject(ref)
+	}
+	return project, err
+}
+
+func (c *call) read(fn func() error) error {
+	return c.Store.View(func(v *fold.View) error {
+		if err := c.enter(v); err != nil {
+			return err
+		}
+		return fn()
+	})
+}
+
+func (c *call) admit() error { return c.read(func() error { return nil }) }
+
+func (c *call) must(err error) {
+	if err != nil {
+		c.view.Log().Fail(err)
+	}
+}
+
+// fixedActor is the name that a spoke's enrollment, or else a token, imposes.
+func (c *call) fixedActor() string {
+	return cmp.Or(c.view.Binding(c.project.UID).Terms.Actor, c.caller.Token.Actor)
+}
+
+func (c *call) actor(claimed string) string {
+	actor := cmp.Or(c.fixedActor(), claimed, defaultActor)
+	c.must(proto.CheckCaller("actor", actor))
+	return actor
+}
+
+func (c *call) target(param, claimedActor string) cron.Target {
+	return cron.Target{Project: c.project.UID, UID: c.pathUID(param), Actor: c.actor(claimedActor)}
+}
+
+func (c *call) reader() tracker.Reader {
+	return tracker.Reader{View: c.view, Project: c.project, Root: c.caller.Token.IssueUID, Timezone: c.Timezone}
+}
+
+func (c *call) writer(claimedActor string) tracker.Writer {
+	w := tracker.Writer{Reader: c.reader(), Tx: c.tx, Actor: c.actor(claimedActor), Authenticated: c.fixedActor() != ""}
+	if header := c.r.Header.Get("If-Match"); header != "" && header != "*" {
+		digits, ok := strings.CutPrefix(strings.Trim(header, `"`), "rev-")
+		w.IfRevision, _ = strconv.ParseInt(digits, 10, 64)
+		if !ok || w.IfRevision < 1 {
+			c.must(proto.Errorf(proto.CodeValidation, `If-Match: %.80q must name a revision, as in "rev-3"`, header))
+		}
+	}
+	return w
+}
+
+func (c *call) ref() string { return c.r.PathValue("ref") }
+
+// query refuses a malformed query string, where a dropped filter would select everything.
+func (c *call) query(name string) string {
+	values, err := url.ParseQuery(c.r.URL.RawQuery)
+	if err != nil {
+		c.must(proto.Errorf(proto.CodeValidation, "the query string is malformed: %.200v", err))
+	}
+	return values.Get(name)
+}
+
+func (c *call) pathUID(name string) proto.UID { return c.uid(name, c.r.PathValue(name)) }
+
+func (c *call) queryUID(name string) proto.UID { return c.uid(name, c.query(name)) }
+
+func (c *call) uid(name, text string) proto.UID {
+	if text == "" {
+		return proto.UID{}
+	}
+	uid, err := proto.ParseUID(text)
+	if err != nil {
+		c.must(proto.Errorf(proto.CodeValidation, "%s: %v", name, err))
+	}
+	return uid
+}
+
+func (c *call) number(name, text string, least, most int64) int64 {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < least || n > most {
+		c.must(proto.Errorf(proto.CodeValidation, "%s: %.80q must be a whole number from %d to %d", name, text, least, most))
+	}
+	return n
+}
+
+func (c *call) limit(fallback int) int {
+	return int(c.number("limit", cmp.Or(c.query("limit"), strconv.Itoa(fallback)), 1, proto.MaxPageSize))
+}
+
+func (c *call) flag(name string) bool {
+	on, err := strconv.ParseBool(cmp.Or(c.query(name), "false"))
+	if err != nil {
+		c.must(proto.Errorf(proto.CodeValidation, "%s: %.80q must be true or false", name, c.query(name)))
+	}
+	return on
+}

@@ -1,0 +1,69 @@
+package api
+
+import (
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/katacron/katacron/internal/daemon/auth"
+	"github.com/katacron/katacron/internal/tracker"
+	"github.com/katacron/katacron/proto"
+)
+
+func (s *server) daemonRoutes() {
+	read(s, op{id: "getStatus", path: root + "/status", need: readIssues, summary: "Describe the daemon"},
+		func(c *call) (proto.DaemonStatus, error) {
+			return proto.DaemonStatus{
+				Version: s.Version, InstanceUID: c.view.Instance(), Features: c.view.Features(),
+				Timezone: s.Timezone, Now: c.view.Now(), StartedAt: s.started, Backup: c.backupStatus(), Webhooks: c.webhookStatus(),
+			}, nil
+		})
+	read(s, op{id: "whoami", path: root + "/whoami", need: readIssues, summary: "Describe the caller's token"},
+		func(c *call) (proto.Identity, error) { return c.caller.Identity(), nil })
+
+	document := sync.OnceValues(s.api.OpenAPI().MarshalJSON)
+	s.raw(op{id: "getOpenAPI", method: http.MethodGet, path: "/openapi.json", need: readIssues, produces: mediaJSON, summary: "This document"}, nil, nil,
+		func(_ *call, w http.ResponseWriter) error {
+			data, err := document()
+			if err == nil {
+				w.Header().Set("Content-Type", mediaJSON)
+				_, _ = w.Write(data)
+			}
+			return err
+		})
+
+	write(s, op{id: "createToken", method: http.MethodPost, path: root + "/tokens", need: adminProject, summary: "Create a token"}, createToken)
+	read(s, op{id: "listTokens", path: root + "/tokens", need: adminProject, summary: "List tokens"},
+		func(c *call) (proto.TokenList, error) { return auth.List(c.view, c.caller), nil })
+	write(s, op{id: "revokeToken", method: http.MethodDelete, path: root + "/tokens/{token_id}", need: adminProject, summary: "Revoke a token"},
+		func(c *call, _ *none) (proto.TokenResponse, error) {
+			return auth.Revoke(c.tx, c.caller, c.actor(""), c.pathUID("token_id"))
+		})
+}
+
+func createToken(c *call, in *proto.TokenRequest) (proto.TokenResponse, error) {
+	draft, creator := proto.Token{Actor: in.Actor, Role: in.Role}, c.actor("")
+	if in.ExpiresInSeconds > 0 {
+		draft.ExpiresAt = c.view.Now().Add(time.Duration(in.ExpiresInSeconds) * time.Second)
+	}
+	ref := in.Project
+	if qualifier, _, qualified := strings.Cut(in.Issue, "#"); qualified && ref == "" {
+		ref = qualifier
+	}
+	if ref != "" || in.Issue != "" {
+		project, err := c.findProject(ref)
+		if err != nil {
+			return proto.TokenResponse{}, proto.Errorf(proto.CodeValidation, "project: %v", err)
+		}
+		draft.ProjectUID = project.UID
+		if in.Issue != "" {
+			issue, err := tracker.Reader{View: c.view, Project: project}.Find(in.Issue)
+			if err != nil {
+				return proto.TokenResponse{}, proto.Errorf(proto.CodeValidation, "issue: %v", err)
+			}
+			draft.IssueUID = issue.UID
+		}
+	}
+	return auth.Create(c.tx, c.caller, creator, draft)
+}

@@ -1,0 +1,37 @@
+package api
+
+import (
+	"net/http"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/daemon/auth"
+	"github.com/katacron/katacron/proto"
+)
+
+var readDaemon = auth.Need{Role: proto.RoleRead, Reach: auth.Daemon}
+
+func (s *server) operationsRoutes() {
+	s.raw(op{id: "getMetrics", method: http.MethodGet, path: "/metrics", need: readDaemon, produces: "text/plain", summary: "Read the Prometheus metrics"}, nil, nil,
+		func(c *call, w http.ResponseWriter) error { s.Metrics.ServeHTTP(w, c.r); return nil })
+	write(s, op{id: "retireCronJobActor", method: http.MethodPost, path: cronPath + "/jobs/{" + cronUID + "}/retire", need: writeProject, summary: "Stop expecting a job's runs from one actor"},
+		func(c *call, in *proto.RetireRequest) (proto.SignalResponse, error) {
+			return alert.Retire(c.tx, c.project.UID, c.pathUID(cronUID), c.actor(in.Actor), in.Retiree)
+		})
+}
+
+// health needs no token, and so says nothing but whether the database can be read.
+func (s *server) health(w http.ResponseWriter, _ *http.Request) {
+	status, err := http.StatusOK, s.Store.View(func(v *fold.View) error { v.Log().At(v.Log().Head().Seq); return nil })
+	if err != nil {
+		status = http.StatusServiceUnavailable
+	}
+	s.respond(w, status, map[string]bool{"ok": err == nil})
+}
+
+func (c *call) webhookStatus() []proto.WebhookStatus {
+	if c.caller.Permit(adminDaemon) != nil {
+		return nil
+	}
+	return c.Webhooks()
+}

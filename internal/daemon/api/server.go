@@ -1,0 +1,97 @@
+// Package api is the daemon's HTTP interface. It authenticates, decodes and
+// routes; every decision is a command's, made inside the write transaction.
+package api
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/federation"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon/auth"
+	"github.com/katacron/katacron/internal/daemon/httplimit"
+	"github.com/katacron/katacron/proto"
+)
+
+// Options is what the API serves.
+type Options struct {
+	Store      *fold.Store
+	Federation *federation.Node
+	Logger     hclog.Logger
+	OwnerToken string
+	Timezone   string
+	Version    string
+	// ScratchDir holds an export or a verification while it is made.
+	ScratchDir string
+	// Files is what an export may be asked to hold beside the database.
+	Files backup.Files
+	// BackupStatus is set if the daemon makes backups by itself.
+	BackupStatus func() proto.BackupStatus
+	Webhooks     func() []proto.WebhookStatus
+	Metrics      http.Handler
+	// ConsoleLink makes a sign-in link for the token of an authenticated request.
+	ConsoleLink func(r *http.Request, actor string) (proto.ConsoleLink, error)
+	// Responses bounds the answers to reads that wait for their clients.
+	Responses *httplimit.Budget
+	// Stopping is closed when streams and waits should end.
+	Stopping <-chan struct{}
+}
+
+// A large body, decoded, and a response in the making can be many times the size of their JSON.
+// Only this many of each are worked on at once. The rest wait, and never for a client.
+const (
+	maxDecoding = 2
+	maxBuilding = 16
+)
+
+type server struct {
+	Options
+	api     huma.API
+	started time.Time
+	recent  auth.Recent
+
+	decoding, building chan struct{}
+}
+
+// New returns the handler of every route.
+func New(opts Options) http.Handler {
+	mux := http.NewServeMux()
+	s := &server{Options: opts, api: humago.New(mux, huma.Config{OpenAPI: newDocument(opts.Version)}), started: opts.Store.Now()}
+	s.decoding, s.building = make(chan struct{}, maxDecoding), make(chan struct{}, maxBuilding)
+	s.daemonRoutes()
+	s.backupRoutes()
+	s.projectRoutes()
+	s.cronRoutes()
+	s.runnerRoutes()
+	s.issueRoutes()
+	s.recurrenceRoutes()
+	s.feedRoutes()
+	s.federationRoutes()
+	s.operationsRoutes()
+	s.consoleRoutes()
+	mux.HandleFunc("GET /healthz", s.health)
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, noRoute(mux, w, r)) })
+	features := opts.Store.Features().String()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set(proto.FeaturesHeader, features)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func noRoute(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
+			w.Header().Add("Allow", method)
+		}
+	}
+	if allowed := w.Header().Values("Allow"); len(allowed) > 0 {
+		return proto.Errorf(proto.CodeMethodNotAllowed, "this route takes %v, not %.20q", allowed, r.Method)
+	}
+	return proto.Errorf(proto.CodeNotFound, "there is no route %.200q", r.URL.Path).WithHint("GET /openapi.json lists the routes")
+}

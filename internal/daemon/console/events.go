@@ -1,0 +1,81 @@
+package console
+
+import (
+	"bytes"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	eventsPerPage = 50
+	// A filter looks at this many events. A page may so be empty, and still have an older one.
+	maxEventsScanned = 4000
+)
+
+type eventRow struct {
+	proto.Event
+	From, About, Link, JSON string
+}
+
+func (v *visit) events() error {
+	before, err := strconv.ParseInt(v.query("before"), 10, 64)
+	if err != nil || before < 1 {
+		before = math.MaxInt64
+	}
+	p := struct {
+		Type, Older string
+		Types       []string
+		Rows        []eventRow
+	}{Type: v.query("type"), Types: []string{"cron.job", "cron.run", "cron.workflow", "issue", "recurrence", "project"}}
+	if err := v.Store.View(func(view *fold.View) error {
+		names, scanned, needle := originsOf(view, v.Project.UID), 0, []byte(`"type":"`+p.Type)
+		for record := range view.Log().Newest(v.Project.UID, before) {
+			if scanned++; scanned > maxEventsScanned || len(p.Rows) == eventsPerPage {
+				p.Older = v.link("before", strconv.FormatInt(record.Seq+1, 10))
+				break
+			}
+			if !bytes.Contains(record.Data, needle) { // spares decoding most of those that are not wanted
+				continue
+			}
+			if event := view.Event(record); strings.HasPrefix(string(event.Type), p.Type) {
+				p.Rows = append(p.Rows, describeEvent(view, v.Project.UID, event, names))
+			}
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	return v.show("events", "Events", &p)
+}
+
+func describeEvent(v *fold.View, project proto.UID, event proto.Event, names origins) eventRow {
+	var about struct {
+		UID    proto.UID `json:"uid"`
+		Job    proto.UID `json:"job_uid"`
+		Name   string    `json:"name"`
+		Status string    `json:"status"`
+	}
+	_ = json.Unmarshal(event.Payload, &about) // a payload of another shape just says less
+	payload := event.Payload.Clone()
+	_ = payload.Indent(jsontext.WithIndent("  ")) // the log holds only valid JSON
+	row := eventRow{Event: event, From: names.name(event.Origin), About: about.Name, JSON: string(payload)}
+	switch kind := string(event.Type); {
+	case !about.Job.IsZero():
+		row.About, row.Link = strings.TrimSpace(jobName(v, project, about.Job)+" "+about.Status), "jobs/"+about.Job.String()
+	case strings.HasPrefix(kind, "cron.job."):
+		row.Link = "jobs/" + about.UID.String()
+	case strings.HasPrefix(kind, "cron.workflow."):
+		row.Link = "workflows/" + about.UID.String()
+	case !event.IssueUID.IsZero():
+		issue, _ := v.IssueHead(project, event.IssueUID)
+		row.About = issue.Title
+	}
+	return row
+}

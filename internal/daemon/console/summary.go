@@ -1,0 +1,173 @@
+package console
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	refreshInterval = 250 * time.Millisecond
+	// maxChanges is how many changes wait for a refresh. With more, reading every job again is cheaper.
+	maxChanges = 20_000
+)
+
+// summary holds a line for every job, so that no page has to decode them all.
+// The writer only notes what changed; refresh does the reading.
+type summary struct {
+	store *fold.Store
+
+	mu       sync.Mutex
+	unwatch  func()
+	projects map[proto.UID]*roll
+
+	changesMu sync.Mutex
+	changes   map[proto.UID]*changes
+}
+
+// roll is the live jobs of one project.
+type roll struct {
+	byUID map[proto.UID]*entry
+	// sorted is by name. Pages keep it, so it is replaced and never changed.
+	sorted []*entry
+}
+
+type changes struct {
+	all, pruned         bool
+	jobs, runs, parents []proto.UID
+}
+
+func (s *summary) note(change fold.Change) {
+	s.changesMu.Lock()
+	defer s.changesMu.Unlock()
+	c := s.changes[change.Project]
+	if c == nil || c.all {
+		return
+	}
+	switch change.Type {
+	case proto.RunObserved:
+		c.runs = append(c.runs, change.Subject)
+	case proto.JobCreated, proto.JobUpdated, proto.JobDeleted, proto.JobRestored:
+		c.jobs = append(c.jobs, change.Subject)
+	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored, proto.IssueDeparted, proto.IssueArrived, proto.IssueCheckpointRepaired:
+		c.parents = append(c.parents, change.Subject)
+	case proto.RunsPruned:
+		c.pruned = true
+	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged, proto.FederationBound, proto.FederationDropped:
+		c.all = true
+	}
+	if len(c.jobs)+len(c.runs)+len(c.parents) > maxChanges {
+		*c = changes{all: true}
+	}
+}
+
+// take returns what has changed in a project, and starts a new list. A snapshot opened after it holds all of that.
+func (s *summary) take(project proto.UID) changes {
+	s.changesMu.Lock()
+	defer s.changesMu.Unlock()
+	taken := s.changes[project]
+	if s.changes == nil {
+		s.changes = map[proto.UID]*changes{}
+	}
+	s.changes[project] = new(changes)
+	return *cmp.Or(taken, &changes{all: true})
+}
+
+// jobs returns a project's live jobs by name, as of every write that has been answered.
+func (s *summary) jobs(project proto.UID) ([]*entry, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unwatch == nil {
+		s.unwatch, s.projects = s.store.Watch(s.note), map[proto.UID]*roll{}
+	}
+	changed, r := s.take(project), s.projects[project]
+	if r == nil || changed.all {
+		r, changed.all = &roll{byUID: map[proto.UID]*entry{}}, true
+	}
+	delete(s.projects, project) // so that one which fails halfway is not kept
+	if err := s.store.View(func(v *fold.View) error { r.refresh(v, project, changed); return nil }); err != nil {
+		return nil, err
+	}
+	s.projects[project] = r
+	return r.sorted, nil
+}
+
+func (r *roll) refresh(v *fold.View, project proto.UID, changed changes) {
+	stale := map[proto.UID]bool{}
+	if changed.all {
+		for job := range fold.Definitions[proto.JobDefinition](v, project) {
+			r.put(v, project, &job)
+		}
+	}
+	for _, job := range changed.jobs {
+		stale[job] = true
+	}
+	for _, uid := range changed.runs {
+		if run, ok := v.Run(project, uid); ok {
+			stale[run.JobUID] = true
+		}
+	}
+	for _, parent := range changed.parents {
+		for job := range v.NativeJobs(project, parent) {
+			stale[job] = true
+		}
+	}
+	if changed.pruned {
+		for _, e := range r.sorted {
+			if e.Failure != nil && v.WasPruned(project, e.Failure.UID) {
+				stale[e.UID] = true
+			}
+		}
+	}
+	for uid := range stale {
+		if job, ok := fold.Definition[proto.JobDefinition](v, project, uid); ok {
+			r.put(v, project, &job)
+		}
+	}
+	switch {
+	case changed.all || len(changed.jobs) > 0 || len(r.byUID) != len(r.sorted):
+		r.sorted = slices.SortedFunc(maps.Values(r.byUID), func(a, b *entry) int {
+			return cmp.Or(strings.Compare(a.order, b.order), a.UID.Compare(b.UID))
+		})
+	case len(stale) > 0:
+		sorted := make([]*entry, len(r.sorted))
+		for i, e := range r.sorted {
+			sorted[i] = cmp.Or(r.byUID[e.UID], e) // one deleted since take goes at the next refresh
+		}
+		r.sorted = sorted
+	}
+}
+
+func (r *roll) put(v *fold.View, project proto.UID, job *proto.Job) {
+	if job.Deleted() {
+		delete(r.byUID, job.UID)
+	} else {
+		r.byUID[job.UID] = newEntry(v, project, job)
+	}
+}
+
+// refreshAll does ahead of time what pages would otherwise wait for. They meet any error themselves.
+func (s *summary) refreshAll() {
+	var projects []proto.Project
+	_ = s.store.View(func(v *fold.View) error { projects = slices.Collect(v.Projects()); return nil })
+	for _, project := range projects {
+		_, _ = s.jobs(project.UID)
+	}
+}
+
+func (s *summary) forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unwatch != nil {
+		s.unwatch()
+	}
+	s.changesMu.Lock()
+	defer s.changesMu.Unlock()
+	s.unwatch, s.projects, s.changes = nil, nil, nil
+}

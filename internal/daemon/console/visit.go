@@ -1,0 +1,160 @@
+package console
+
+import (
+	"bytes"
+	"cmp"
+	"html/template"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon/auth"
+	"github.com/katacron/katacron/internal/tracker"
+	"github.com/katacron/katacron/proto"
+)
+
+var (
+	readProject  = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
+	writeProject = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
+)
+
+// notices are chosen by a word in the address, which so cannot put its own text on a page.
+var notices = map[string]string{
+	"pause": "Paused. It fires nothing until you resume it.", "resume": "Resumed.", "save": "Saved.", "clear": "Request cleared.",
+	"trigger": "Triggered. Its run appears here once a runner takes it.",
+}
+
+// frame is what stands around every page.
+type frame struct {
+	// Session and Base are the paths of the session and of the project. Links are relative to Base.
+	Session, Base, Path string
+	Project             proto.Project
+	Projects            []proto.Project
+	Actor, Role         string
+	CanWrite            bool
+
+	Section, Title, Notice string
+	// Still keeps live updates away from a page that holds unsaved work.
+	Still bool
+	Body  template.HTML
+}
+
+// visit is one request of a session.
+type visit struct {
+	*Console
+	frame
+	w     http.ResponseWriter
+	r     *http.Request
+	grant grant
+}
+
+func (c *Console) signedIn(handle func(*visit) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		v := &visit{Console: c, w: w, r: r}
+		v.Session, v.Path = sessionPath(r.PathValue("key")), r.URL.RequestURI()
+		v.Base, v.Notice = v.Session, notices[v.query("done")]
+		err := v.enter()
+		if err == nil && r.Method == http.MethodPost {
+			err = parseForm(w, r, maxFormBytes)
+		}
+		if err == nil {
+			err = handle(v)
+		}
+		if err == nil {
+			return
+		}
+		e := proto.AsError(err)
+		if e.Code == proto.CodeAuthRequired || e.Code == proto.CodeTokenInvalid {
+			c.render(w, http.StatusUnauthorized, "signin", sentence(e.Message))
+			return
+		}
+		v.Still, v.Notice = true, ""
+		_ = v.page(e.Code.Status(), "error", http.StatusText(e.Code.Status()), e) // that template shows two strings
+	})
+}
+
+// enter checks the session and its token, as they are now, and finds the project.
+func (v *visit) enter() error {
+	var ok bool
+	if v.grant, ok = v.sessions.find(v.r, v.Store.Now()); !ok {
+		return proto.Errorf(proto.CodeAuthRequired, "this session has ended, or is another browser's")
+	}
+	return v.Store.View(func(view *fold.View) error {
+		caller, err := v.grant.credential.Check(view)
+		if err != nil {
+			v.sessions.end(v.r.PathValue("key"), view.Now())
+			return err
+		}
+		v.Actor, v.Role, v.CanWrite = v.grant.actor, cmp.Or(string(caller.Token.Role), "owner"), caller.Permit(writeProject) == nil
+		v.Projects = nil
+		for project := range view.Projects() {
+			if caller.Sees(project.UID) {
+				v.Projects = append(v.Projects, project)
+			}
+		}
+		if ref := v.r.PathValue("project"); ref != "" {
+			project, err := tracker.FindProject(view, ref)
+			if err != nil || !caller.Sees(project.UID) {
+				return tracker.NoProject(ref)
+			}
+			v.Project, v.Base = project, v.Session+"p/"+project.UID.String()+"/"
+		}
+		return caller.Permit(readProject)
+	})
+}
+
+func (v *visit) query(name string) string { return v.r.URL.Query().Get(name) }
+
+func (v *visit) uid() (proto.UID, error) { return proto.ParseUID(v.r.PathValue("uid")) }
+
+func optionalUID(text string) (proto.UID, error) {
+	if text == "" {
+		return proto.UID{}, nil
+	}
+	return proto.ParseUID(text)
+}
+
+// link returns the address of this page with one parameter changed.
+func (v *visit) link(name, value string) string {
+	query := v.r.URL.Query()
+	query.Del("done")
+	query.Set(name, value)
+	return (&url.URL{Path: v.r.URL.Path, RawQuery: query.Encode()}).String()
+}
+
+func (v *visit) show(name, title string, data any) error {
+	return v.page(http.StatusOK, name, title, data)
+}
+
+func (v *visit) page(status int, name, title string, data any) error {
+	var body strings.Builder
+	if err := v.templates().ExecuteTemplate(&body, name, data); err != nil {
+		return err
+	}
+	v.Section, v.Title, v.Body = cmp.Or(v.Section, name), title, template.HTML(body.String()) //nolint:gosec // a template has just escaped it
+	v.render(v.w, status, "layout", &v.frame)
+	return nil
+}
+
+func (c *Console) render(w http.ResponseWriter, status int, name string, data any) {
+	var out bytes.Buffer
+	if err := c.templates().ExecuteTemplate(&out, name, data); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = out.WriteTo(w) // a browser that has gone needs no answer
+}
+
+// home opens the first project in use, or says how to make one.
+func (v *visit) home() error {
+	for _, project := range v.Projects {
+		if project.ArchivedAt.IsZero() {
+			redirect(v.w, v.Session+"p/"+project.UID.String()+"/")
+			return nil
+		}
+	}
+	return v.show("welcome", "Welcome", nil)
+}

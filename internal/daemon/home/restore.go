@@ -1,0 +1,185 @@
+package home
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/durable"
+	"github.com/katacron/katacron/proto"
+)
+
+// RestoreOptions says how a backup comes into a home.
+type RestoreOptions struct {
+	// Force replaces the data that is there, and Merge adds to it.
+	Force, Merge bool
+	// NewInstance takes the projects alone: no identity, token, spoke, key or setting.
+	NewInstance bool
+	backup.ImportOptions
+}
+
+// Restore brings a backup into the home of a stopped daemon, whole or not at all.
+func (h Dir) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (result Restored, err error) {
+	if !h.Has(".") {
+		defer os.Remove(string(h)) // it is empty only after a failure
+	}
+	err = h.Locked(func() error {
+		occupied, err := h.occupied()
+		switch {
+		case err != nil:
+			return err
+		case opts.Merge && !h.Has(DatabaseFile):
+			return proto.Errorf(proto.CodeNotFound, "%s holds no database to merge into", h).WithHint("import without --merge, or set KATA_HOME to the daemon's home")
+		case occupied && !opts.Force && !opts.Merge:
+			return proto.Errorf(proto.CodeConflict, "%s already holds data", h).
+				WithHint("import with --force to replace it, which keeps the replaced database, or with --merge to add the backup's projects")
+		}
+		return h.swap(func(staging Dir) error {
+			job := restore{RestoreOptions: opts, home: h, staging: staging, result: &result}
+			if err := job.stage(ctx, r); err != nil || !occupied || opts.Merge {
+				return err
+			}
+			result.Removed = h.projectsBeyond(result.Projects)
+			result.Replaced, err = h.keep(staging, DatabaseFile)
+			return err
+		})
+	})
+	return result, err
+}
+
+// occupied takes a database that it cannot read for one with data. That is what a restore is for.
+func (h Dir) occupied() (occupied bool, err error) {
+	if !h.Has(DatabaseFile) {
+		return false, nil
+	}
+	log, err := h.OpenLog(eventlog.Options{ReadOnly: true})
+	if _, inUse := errors.AsType[*proto.Error](err); inUse {
+		return true, err
+	}
+	if err == nil {
+		err = errors.Join(log.View(func(tx *eventlog.Tx) error { occupied = tx.Len() > 0 || tx.Head().Seq > 0; return nil }), log.Close())
+	}
+	return occupied || err != nil, nil
+}
+
+// projectsBeyond names the home's projects that are not among the given ones, as far as it can be read.
+func (h Dir) projectsBeyond(kept []proto.ProjectDigest) (names []string) {
+	log, err := h.OpenLog(eventlog.Options{ReadOnly: true})
+	if err != nil {
+		return nil
+	}
+	defer log.Close()
+	_ = withStore(context.Background(), log, func(store *fold.Store) error {
+		return store.View(func(v *fold.View) error {
+			for project := range v.Projects() {
+				if !slices.ContainsFunc(kept, func(d proto.ProjectDigest) bool { return d.UID == project.UID }) {
+					names = append(names, project.Name)
+				}
+			}
+			return nil
+		})
+	})
+	return names
+}
+
+type restore struct {
+	RestoreOptions
+	home, staging Dir
+	result        *Restored
+	files         backup.Files
+}
+
+func (r *restore) stage(ctx context.Context, in io.Reader) error {
+	if !r.Merge && !r.NewInstance {
+		return r.staging.withNewLog(func(log *eventlog.Log) error {
+			return r.read(ctx, in, log, func(store *fold.Store) error { return r.finish(ctx, store) })
+		})
+	}
+	// The backup is checked as a whole first, in a database of its own.
+	aside := Dir(r.staging.Path("aside"))
+	err := os.Mkdir(string(aside), 0o700)
+	if err == nil {
+		err = aside.withNewLog(func(log *eventlog.Log) error {
+			return r.read(ctx, in, log, func(from *fold.Store) error { return r.transplant(ctx, from) })
+		})
+	}
+	return errors.Join(err, os.RemoveAll(string(aside)))
+}
+
+func (r *restore) read(ctx context.Context, in io.Reader, log *eventlog.Log, then func(*fold.Store) error) error {
+	imported, err := backup.Import(ctx, in, log, r.ImportOptions)
+	if err != nil {
+		return err
+	}
+	r.result.Imported, r.files = imported, imported.Files
+	return withStore(ctx, log, then)
+}
+
+func (r *restore) transplant(ctx context.Context, from *fold.Store) error {
+	if r.files = (backup.Files{}); r.Merge {
+		log, err := r.home.OpenLog(eventlog.Options{ReadOnly: true})
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(log.CopyTo(ctx, r.staging.Path(DatabaseFile)), log.Close()); err != nil {
+			return err
+		}
+	} else if r.home.Has(KeyFile) {
+		r.files.Key = newKey() // the one that is there may be the original's
+	}
+	return r.staging.withNewLog(func(log *eventlog.Log) error {
+		return withStore(ctx, log, func(to *fold.Store) error {
+			r.result.Foreign = r.NewInstance || from.Instance() != to.Instance()
+			if err := backup.Transplant(ctx, from, to, backup.TransplantOptions{Foreign: r.NewInstance}); err != nil {
+				return err
+			}
+			return r.finish(ctx, to)
+		})
+	})
+}
+
+func (r *restore) finish(ctx context.Context, store *fold.Store) error {
+	key, err := r.stageKey()
+	if err == nil {
+		err = r.stageConfig()
+	}
+	if err != nil {
+		return err
+	}
+	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.review(tx, key, r.Merge) })
+}
+
+// stageKey returns the key that the home will have, or "".
+func (r *restore) stageKey() (string, error) {
+	old, err := r.home.Key()
+	if err != nil || r.files.Key == "" {
+		return old, err
+	}
+	if _, ok := parseKey(r.files.Key); !ok {
+		return "", proto.Errorf(proto.CodeValidation, "line 2: the key record does not hold 64 hexadecimal digits")
+	}
+	if r.result.KeyRestored = !r.NewInstance; old != "" && old != r.files.Key {
+		if r.result.ReplacedKey, err = r.home.keep(r.staging, KeyFile); err != nil {
+			return "", err
+		}
+	}
+	return r.files.Key, durable.WriteFile(r.staging.Path(KeyFile), []byte(r.files.Key+"\n"))
+}
+
+// stageConfig leaves alone a config that is there, which was written for this machine.
+func (r *restore) stageConfig() error {
+	if r.files.Config == "" {
+		return nil
+	}
+	name := ConfigFile
+	if old, _ := os.ReadFile(r.home.Path(name)); r.home.Has(name) && string(old) != r.files.Config {
+		name += ".from-backup"
+	}
+	r.result.Config = r.home.Path(name)
+	return durable.WriteFile(r.staging.Path(name), []byte(r.files.Config))
+}

@@ -1,0 +1,94 @@
+package home
+
+import (
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/federation"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
+	"github.com/katacron/katacron/proto"
+)
+
+// Restored is the outcome of a restore, with all that an administrator must know before starting the daemon.
+type Restored struct {
+	backup.Imported
+	// InstanceUID is the home's identity.
+	InstanceUID proto.UID `json:"instance_uid"`
+	// Foreign says that the projects came without their daemon's identity, tokens and spokes.
+	Foreign bool `json:"foreign,omitzero"`
+
+	// Replaced and ReplacedKey are where the database and the key that were there are kept.
+	Replaced    string `json:"replaced,omitzero"`
+	ReplacedKey string `json:"replaced_key,omitzero"`
+	KeyRestored bool   `json:"key_restored"`
+	// Config is where the backup's settings were written.
+	Config string `json:"config,omitzero"`
+
+	// Tokens and Spokes have access again.
+	Tokens        []proto.Token `json:"tokens"`
+	Spokes        []Member      `json:"spokes"`
+	VoidedInvites []Member      `json:"voided_invites"`
+	// Disabled names the projects that deliver nothing until they are enabled.
+	Disabled []string `json:"disabled_projects,omitempty"`
+	// Retaining names the projects whose pruning is held for now, and Removed those that the home no longer has.
+	Retaining []string `json:"pruning_held,omitempty"`
+	Removed   []string `json:"removed_projects,omitempty"`
+	// KeyMissing is the role in which peers will not know the daemon, since it lacks its old key.
+	KeyMissing proto.Role `json:"key_missing,omitzero"`
+}
+
+// Member is a spoke or an invite of a project.
+type Member struct {
+	Project string `json:"project"`
+	proto.Terms
+	// Address is where it looks for its hub.
+	Address string `json:"address"`
+}
+
+// review voids the restored projects' unused invites, and notes who has access to them again.
+func (r *Restored) review(tx *fold.Tx, key string, merged bool) error {
+	r.InstanceUID = tx.Instance()
+	names := map[proto.UID]string{}
+	var projects []proto.UID
+	for _, project := range r.Projects {
+		names[project.UID], projects = project.Name, append(projects, project.UID)
+		// Its clock may have been ahead of this machine's.
+		dispatch.Fence(tx, project.UID, r.LastEventAt)
+		dispatch.Fence(tx, project.UID, tx.Now())
+		binding := tx.Binding(project.UID)
+		if found, _ := tx.Project(project.UID); found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
+			tx.HoldPruning(project.UID, time.Time{})
+			r.Retaining = append(r.Retaining, project.Name)
+		}
+		if binding.Disabled {
+			r.Disabled = append(r.Disabled, project.Name)
+		}
+		if binding.Role == proto.RoleSpoke && !r.KeyRestored && !merged {
+			r.KeyMissing = proto.RoleSpoke // unless the home has it, which only the hub can tell
+		}
+	}
+	member := func(e *proto.Enrollment) Member {
+		return Member{Project: names[e.ProjectUID], Terms: e.Terms, Address: e.Hub.URL}
+	}
+	voided, err := federation.VoidInvites(tx, projects)
+	for _, e := range voided {
+		r.VoidedInvites = append(r.VoidedInvites, member(&e))
+	}
+	secret, _ := parseKey(key)
+	for e := range tx.Enrollments() {
+		if slices.Contains(projects, e.ProjectUID) && e.Joined() && !e.Revoked() {
+			if r.Spokes = append(r.Spokes, member(&e)); e.Hub.Key != secret.PublicKey() {
+				r.KeyMissing = proto.RoleHub
+			}
+		}
+	}
+	for t := range tx.Tokens() {
+		live := t.RevokedAt.IsZero() && (t.ExpiresAt.IsZero() || t.ExpiresAt.After(tx.Now()))
+		if live && (!merged || slices.Contains(projects, t.ProjectUID)) {
+			r.Tokens = append(r.Tokens, t.Token)
+		}
+	}
+	return err
+}

@@ -1,0 +1,248 @@
+package ledger_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/proto"
+)
+
+var created = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func minute(n int) time.Time { return created.Add(time.Duration(n) * time.Minute) }
+
+// book is a ledger with one job, which is due every minute and carries a cursor.
+type book struct {
+	ledger.Book
+	t       *testing.T
+	project proto.UID
+	job     proto.Job
+}
+
+func withBook(t *testing.T, test func(b *book)) {
+	t.Parallel()
+	log, err := eventlog.Open(filepath.Join(t.TempDir(), "db"), eventlog.Options{Scratch: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	if err := log.Update(t.Context(), func(tx *eventlog.Tx) error {
+		b := &book{Book: ledger.Book{Tx: tx}, t: t, project: proto.NewUID(created)}
+		b.newJob()
+		test(b)
+		return nil
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (b *book) newJob() {
+	b.Now, b.job.UID, b.job.DefinitionEventUID, b.job.CreatedAt = minute(10), proto.NewUID(created), proto.NewUID(created), created
+	b.job.Definition = proto.JobDefinition{
+		Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60}, Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
+		Action: proto.Action{Function: &proto.Function{State: new(proto.FunctionState)}},
+	}
+}
+
+func (b *book) claim(n int) proto.ClaimOp {
+	return proto.ClaimOp{
+		Kind: proto.OpClaim, DefinitionEventUID: b.job.DefinitionEventUID, Due: proto.Due{At: minute(n)},
+		RunUID: proto.NewUID(b.Now), Run: proto.RunIdentity{JobUID: b.job.UID}, LockSeconds: 30,
+	}
+}
+
+func (b *book) skip(first, last int, reason proto.FireSkipReason, runner string) proto.ClaimOp {
+	return proto.ClaimOp{
+		Kind: proto.OpSkip, DefinitionEventUID: b.job.DefinitionEventUID,
+		Skip: &proto.FireSkip{First: minute(first), Last: minute(last), Count: int64(last - first + 1), Reason: reason, Runner: runner},
+	}
+}
+
+func on(claim proto.ClaimOp, kind proto.ClaimKind) proto.ClaimOp { claim.Kind = kind; return claim }
+
+func settle(claim proto.ClaimOp, outcome proto.FireOutcome) proto.ClaimOp {
+	claim.Kind, claim.Outcome = proto.OpSettle, outcome
+	return claim
+}
+
+func advance(claim proto.ClaimOp, cursor string) proto.ClaimOp {
+	claim.Kind, claim.Cursor = proto.OpAdvance, []byte(cursor)
+	return claim
+}
+
+func (b *book) as(actor string, op proto.ClaimOp) proto.ClaimResult {
+	return b.Apply(b.project, &b.job, actor, &op)
+}
+
+func (b *book) do(op proto.ClaimOp, verdict proto.Verdict) proto.ClaimResult {
+	b.t.Helper()
+	result := b.as("a", op)
+	b.want("the verdict on "+string(op.Kind), result.Verdict, verdict)
+	return result
+}
+
+func (b *book) want(what string, got, want any) {
+	b.t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		b.t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func (b *book) state() proto.FireState { return b.State(b.project, &b.job) }
+
+func TestAClaimBindsAnOccurrenceToOneRunAndActor(t *testing.T) {
+	withBook(t, func(b *book) {
+		claim := b.claim(1)
+		b.do(claim, proto.VerdictDone)
+		b.do(claim, proto.VerdictDone)
+		b.do(b.claim(1), proto.VerdictTaken)
+		b.want("another actor's claim", b.as("b", claim).Verdict, proto.VerdictTaken)
+		for _, op := range []proto.ClaimOp{on(claim, proto.OpRenew), advance(claim, "1"), settle(claim, proto.FireFailed)} {
+			b.want("another actor's "+string(op.Kind), b.as("b", op).Verdict, proto.VerdictLost)
+		}
+		b.do(settle(claim, proto.FireFailed), proto.VerdictDone)
+		b.do(settle(claim, proto.FireFailed), proto.VerdictLost)
+		b.do(claim, proto.VerdictTaken)
+		b.want("failures", b.state().ConsecutiveFailures, 1)
+	})
+}
+
+func TestNothingEarlyStaleOrFencedIsGranted(t *testing.T) {
+	withBook(t, func(b *book) {
+		b.do(b.claim(11), proto.VerdictEarly)
+		b.do(b.skip(1, 11, proto.MissedDeadline, ""), proto.VerdictEarly)
+		old := b.claim(1)
+		b.job.DefinitionEventUID = proto.NewUID(b.Now)
+		b.do(old, proto.VerdictStale)
+		b.job.Definition.Enabled = false
+		b.do(b.claim(1), proto.VerdictStale)
+		b.job.Definition.Enabled = true
+		b.Fence(b.project)
+		b.Now = minute(11)
+		b.want("the fence", b.do(b.claim(10), proto.VerdictFenced).Fence, minute(10))
+		b.do(b.claim(11), proto.VerdictDone)
+	})
+}
+
+func TestALockLastsWhileItIsRenewed(t *testing.T) {
+	withBook(t, func(b *book) {
+		first := b.claim(1)
+		b.do(first, proto.VerdictDone)
+		b.Now = b.Now.Add(29 * time.Second)
+		b.do(on(first, proto.OpRenew), proto.VerdictDone)
+		b.Now = b.Now.Add(29 * time.Second)
+		b.do(b.claim(2), proto.VerdictForbidden)
+		b.do(b.claim(2), proto.VerdictTaken)
+		b.job.Definition.Catchup = schedule.CatchupAll
+		b.do(b.claim(3), proto.VerdictBusy)
+		b.Now = b.Now.Add(time.Second)
+		b.do(on(first, proto.OpRenew), proto.VerdictLost)
+		b.do(first, proto.VerdictTaken)
+		b.do(b.claim(3), proto.VerdictDone)
+	})
+}
+
+func TestAnAbandonedFireIsUnknownUntilItsRunnerSaysOtherwise(t *testing.T) {
+	withBook(t, func(b *book) {
+		claim := b.claim(1)
+		b.do(claim, proto.VerdictDone)
+		b.Abandon(&slices.Collect(b.Flying())[0])
+		b.want("abandoned", []any{b.state().LastOutcome, b.state().InFlightCount}, "[Unknown 0]")
+		b.do(on(claim, proto.OpRenew), proto.VerdictLost)
+		b.do(settle(claim, proto.FireSucceeded), proto.VerdictDone)
+		b.want("settled", []any{b.state().LastOutcome, len(slices.Collect(b.Abandoned()))}, "[Succeeded 0]")
+	})
+}
+
+func TestTheFireThatBeganLastDecidesCursorAndOutcome(t *testing.T) {
+	withBook(t, func(b *book) {
+		b.job.Definition.Overlap = proto.OverlapAllow
+		older, newer := b.claim(1), b.claim(2)
+		for _, op := range []proto.ClaimOp{older, newer, advance(newer, "2"), settle(newer, proto.FireSucceeded), advance(older, "1"), settle(older, proto.FireFailed)} {
+			b.do(op, proto.VerdictDone)
+		}
+		b.want("state", []any{b.state().LastOutcome, b.Failing(b.job.UID)}, "[Succeeded false]")
+		b.want("the cursor of a refused claim", string(b.do(b.claim(2), proto.VerdictTaken).Cursor), "")
+		b.want("the cursor", string(b.do(b.claim(3), proto.VerdictDone).Cursor), "2")
+	})
+}
+
+func TestANamedCursorAndAFenceFollowAMerge(t *testing.T) {
+	withBook(t, func(b *book) {
+		b.job.Definition.Action.Function.State.Store.Name = "marks"
+		claim, target := b.claim(1), proto.NewUID(created)
+		for _, op := range []proto.ClaimOp{claim, advance(claim, "7"), settle(claim, proto.FireSucceeded)} {
+			b.do(op, proto.VerdictDone)
+		}
+		b.Fence(b.project)
+		b.Merge(b.project, target)
+		b.project, b.Now = target, minute(11)
+		b.do(b.claim(2), proto.VerdictFenced)
+		b.want("the cursor", string(b.do(b.claim(11), proto.VerdictDone).Cursor), "7")
+	})
+}
+
+func TestOneRunnersSkipLeavesTheOccurrenceToOthersAndCountsOnce(t *testing.T) {
+	withBook(t, func(b *book) {
+		for _, n := range []int{1, 2, 2, 3} {
+			b.do(b.skip(n, n, proto.Unmapped, "edge"), proto.VerdictDone)
+		}
+		skips := b.state().Skips
+		b.want("the span", []any{len(skips), skips[0].First, skips[0].Last, skips[0].Count}, []any{1, minute(1), minute(3), 3})
+		b.do(b.claim(1), proto.VerdictDone)
+	})
+}
+
+// Three runners, each with its own idea of how far the schedule is, work within the same instant and across many.
+func TestEveryOccurrenceIsFiredOnceOrInExactlyOneSpan(t *testing.T) {
+	withBook(t, func(b *book) {
+		const last = 40
+		for seed := range uint64(100) {
+			rng := rand.New(rand.NewPCG(seed, 0))
+			b.newJob()
+			b.job.Definition.Overlap = []proto.Overlap{proto.OverlapForbid, proto.OverlapAllow}[rng.IntN(2)]
+			b.job.Definition.Catchup = []schedule.Catchup{schedule.CatchupSkip, schedule.CatchupAll}[rng.IntN(2)]
+			var through [3]int
+			var flying []proto.ClaimOp
+			accounts := map[int]int{}
+			for slices.Max(through[:]) < last {
+				b.Now = b.Now.Add(time.Duration(rng.IntN(2)*rng.IntN(20)) * time.Second)
+				mine := &through[rng.IntN(3)]
+				op := b.claim(*mine + 1)
+				switch choice := rng.IntN(3); {
+				case choice == 0 && len(flying) > 0:
+					i := rng.IntN(len(flying))
+					op, flying = settle(flying[i], proto.FireSucceeded), slices.Delete(slices.Clone(flying), i, i+1)
+					if rng.IntN(2) == 0 {
+						op.Skip = &proto.FireSkip{Reason: proto.DispatchStartFailed}
+						accounts[int(op.Due.At.Sub(created).Minutes())]--
+					}
+				case choice == 1:
+					op = b.skip(*mine+1, min(*mine+1+rng.IntN(3), last), proto.MissedDeadline, "")
+				}
+				result := b.as("a", op)
+				if op.Kind == proto.OpClaim && result.Verdict == proto.VerdictDone {
+					flying = append(flying, op)
+					accounts[*mine+1]++
+				}
+				*mine = max(int(result.Through.Sub(created).Minutes()), 0)
+			}
+			for _, skip := range b.state().Skips {
+				b.want("a span's count", skip.Count, skip.Last.Sub(skip.First).Minutes()+1)
+				for at := skip.First; !at.After(skip.Last); at = at.Add(time.Minute) {
+					accounts[int(at.Sub(created).Minutes())]++
+				}
+			}
+			for n := 1; n <= last; n++ {
+				b.want(fmt.Sprintf("seed %d: accounts of minute %d", seed, n), accounts[n], 1)
+			}
+		}
+	})
+}

@@ -1,0 +1,151 @@
+// Package jobfile reads the files that `kata apply` takes, and works out what
+// would make a project match them.
+//
+// It must not open a file, reach a daemon or read the clock. A definition's
+// rules are proto's: this package only says where in a file one was broken.
+package jobfile
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// MaxFileBytes bounds one file, which leaves 10,000 jobs over 3 KiB each.
+const MaxFileBytes = 32 << 20
+
+// What is decoded can take a hundred times the room of its text, so these are checked first.
+const (
+	maxDocuments     = 100_000
+	maxDocumentBytes = proto.MaxRequestBytes // without white space
+)
+
+// Kind says what a document defines.
+type Kind string
+
+// The kinds.
+const (
+	Job      Kind = "job"
+	Workflow Kind = "workflow"
+)
+
+// Document is one job or workflow, valid in all that needs no stored state.
+type Document struct {
+	Source
+	// Namespace is the project that a manifest asks for, if it does.
+	Namespace string
+	Name      string
+	Actor     string
+	Expected  proto.UID
+	// Exactly one of Job and Workflow is set.
+	Job      *proto.JobDefinition
+	Workflow *proto.WorkflowDefinition
+	// WorkflowName stands for the job's workflow_uid, which Plan fills in.
+	WorkflowName string
+	// TriggerID asks for one fire of the job for each distinct value.
+	TriggerID string
+}
+
+// Kind returns what the document defines.
+func (d *Document) Kind() Kind {
+	if d.Job != nil {
+		return Job
+	}
+	return Workflow
+}
+
+// Read returns the documents in a file's text, which is UTF-8 without a byte
+// order mark. The name goes into errors, and its extension tells JSON from YAML.
+func Read(name string, text []byte) ([]*Document, error) {
+	sources, err := sourcesOf(name, text)
+	if err != nil {
+		return nil, err
+	}
+	documents := make([]*Document, len(sources))
+	for i, source := range sources {
+		source.Number = i + 1
+		documents[i] = &Document{Source: source}
+		if err := documents[i].decode(); err != nil {
+			return nil, documents[i].Blame(err)
+		}
+	}
+	return documents, nil
+}
+
+// Takes reports whether a directory's entry of this name is a file to read.
+func Takes(name string) bool {
+	return !strings.HasPrefix(name, ".") && (hasExtension(name, ".json") || isYAML(name))
+}
+
+func hasExtension(name, extension string) bool {
+	return strings.EqualFold(filepath.Ext(name), extension)
+}
+
+func isYAML(name string) bool { return hasExtension(name, ".yaml") || hasExtension(name, ".yml") }
+
+// sourcesOf never reads broken JSON as YAML, where a misspelt true would pass
+// for a string, unless the file's name says that it is YAML.
+func sourcesOf(name string, text []byte) ([]Source, error) {
+	start := bytes.TrimSpace(text)
+	if hasExtension(name, ".json") || len(start) > 0 && (start[0] == '{' || start[0] == '[') {
+		if sources, err := split(name, text); err == nil || !isYAML(name) {
+			return sources, err
+		}
+	}
+	text, err := yamlToJSON(name, text)
+	if err != nil {
+		return nil, err
+	}
+	return split(name, text)
+}
+
+// outline is what tells the forms of document apart.
+type outline struct {
+	APIVersion jsontext.Value `json:"apiVersion"`
+	Kind       jsontext.Value `json:"kind"`
+	Spec       jsontext.Value `json:"spec"`
+	Definition struct {
+		Kind    jsontext.Value `json:"kind"`
+		Trigger jsontext.Value `json:"trigger"`
+		Action  jsontext.Value `json:"action"`
+		Steps   jsontext.Value `json:"steps"`
+	} `json:"definition"`
+}
+
+func (d *Document) decode() error {
+	if d.text.Kind() != '{' {
+		return proto.Errorf(proto.CodeValidation, "must be an object: a request with a name and a definition, or a ScheduledFunction manifest")
+	}
+	if len(d.text) > maxDocumentBytes {
+		if compact, _ := jsontext.AppendFormat(nil, d.text, jsontext.AllowDuplicateNames(true)); len(compact) > maxDocumentBytes {
+			return proto.Errorf(proto.CodeValidation, "is %d bytes as JSON; the limit is %d", len(compact), maxDocumentBytes)
+		}
+	}
+	var o outline
+	// What is wrong with it, the strict decoding below says better.
+	_ = json.Unmarshal(d.text, &o, jsontext.AllowDuplicateNames(true))
+	switch inner := o.Definition; {
+	case o.APIVersion != nil || o.Spec != nil || string(o.Kind) == `"`+scheduledFunctionKind+`"`:
+		return d.decodeScheduledFunction()
+	case inner.Steps != nil && inner.Trigger == nil && inner.Action == nil:
+		return d.decodeWorkflow()
+	case inner.Kind != nil || inner.Trigger != nil || inner.Action != nil:
+		return d.decodeJob()
+	default:
+		return cmp.Or[error](
+			proto.Decode(d.text, new(request[map[string]jsontext.Value])),
+			invalid("definition", `must be a job, with kind "job", or a workflow, with steps`),
+		)
+	}
+}
+
+func invalid(field, format string, args ...any) *proto.Error {
+	return proto.Errorf(proto.CodeValidation, "%s: %s", field, fmt.Sprintf(format, args...)).WithData("field", field)
+}

@@ -1,0 +1,206 @@
+package jobfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Source is where a document was written.
+type Source struct {
+	File string
+	// Number counts the file's documents from 1, leaving out empty ones.
+	Number int
+	Line   int
+
+	// text is JSON with the lines of the file, even if that was YAML.
+	text jsontext.Value
+	// spelling maps a request's fields to the document's own names for them.
+	spelling map[string]string
+}
+
+func (s Source) String() string { return fmt.Sprintf("%s, line %d", s.File, s.Line) }
+
+// Blame returns err as an error about this document. If its message starts with
+// a field, it gets that field's line and the document's name for it.
+func (s Source) Blame(err error) *proto.Error {
+	e := *proto.AsError(err)
+	var about struct {
+		Field   string         `json:"field"`
+		Current jsontext.Value `json:"current"`
+	}
+	_ = json.Unmarshal(e.Data, &about) // it may have none
+	field, rest, named := strings.Cut(e.Message, ": ")
+	if named = named && (field == about.Field || !strings.Contains(field, " ")); named {
+		if own, ok := s.spelling[field]; ok {
+			field = own
+		}
+		e.Message, s.Line = field+": "+rest, s.lineOf(field)
+	}
+	e.Message = fmt.Sprintf("%s (document %d): %s", s, s.Number, e.Message)
+	data := map[string]any{"file": s.File, "line": s.Line, "document": s.Number}
+	if named {
+		data["field"] = field
+	}
+	if about.Current != nil {
+		data["current"] = about.Current
+	}
+	e.Data, _ = proto.Encode(data)
+	return &e
+}
+
+// lineOf returns the line of a field or, if it is missing, of the nearest around it.
+func (s Source) lineOf(field string) int {
+	f := finder{
+		field:   "." + strings.NewReplacer("[", ".", "]", "", `"`, "").Replace(field) + ".",
+		decoder: jsontext.NewDecoder(bytes.NewBuffer(s.text), jsontext.AllowDuplicateNames(true)),
+	}
+	f.enter(".")
+	return s.Line + bytes.Count(s.text[:f.offset], []byte("\n"))
+}
+
+// finder walks well-formed JSON, entering only the values on the way to a field.
+type finder struct {
+	field   string
+	decoder *jsontext.Decoder
+	// longest is the length of the nearest path yet, and offset where that stands.
+	longest int
+	offset  int64
+}
+
+func (f *finder) enter(path string) {
+	token, _ := f.decoder.ReadToken()
+	kind := token.Kind()
+	if len(path) > f.longest {
+		f.longest, f.offset = len(path), f.decoder.InputOffset()
+	}
+	if kind != '{' && kind != '[' {
+		return
+	}
+	for i := 0; !slices.Contains([]jsontext.Kind{'}', ']', 0}, f.decoder.PeekKind()); i++ {
+		name := strconv.Itoa(i)
+		if kind == '{' {
+			token, _ = f.decoder.ReadToken()
+			name = token.String()
+		}
+		inner := path + name + "."
+		if !strings.HasPrefix(f.field, inner) {
+			_ = f.decoder.SkipValue()
+			continue
+		}
+		// Of a name that appears twice, the second is at fault.
+		if kind == '{' && (len(inner) > f.longest || inner == f.field) {
+			f.longest, f.offset = len(inner), f.decoder.InputOffset()
+		}
+		f.enter(inner)
+	}
+	_, _ = f.decoder.ReadToken()
+}
+
+func fileError(file string, line int, format string, args ...any) *proto.Error {
+	place := file
+	if line > 0 {
+		place += ", line " + strconv.Itoa(line)
+	}
+	e := proto.Errorf(proto.CodeValidation, "%s: %s", place, fmt.Sprintf(format, args...))
+	e.Data, _ = proto.Encode(struct {
+		File string `json:"file"`
+		Line int    `json:"line,omitzero"`
+	}{file, line})
+	return e
+}
+
+// splitter cuts a stream of JSON values into documents.
+type splitter struct {
+	file    string
+	text    []byte
+	sources []Source
+	// line is that of the byte at counted. Documents come in order, so each newline is counted once.
+	line, counted int
+}
+
+func split(file string, text []byte) ([]Source, error) {
+	s := &splitter{file: file, text: text, line: 1}
+	for decoder := s.decoder(0, len(text)); ; {
+		value, err := decoder.ReadValue()
+		if errors.Is(err, io.EOF) {
+			return s.sources, nil
+		}
+		if err != nil {
+			return nil, s.malformed(err)
+		}
+		end := int(decoder.InputOffset())
+		if s.addAll(end-len(value), end); len(s.sources) > maxDocuments {
+			return nil, fileError(file, s.line, "has more than the limit of %d documents", maxDocuments)
+		}
+	}
+}
+
+// decoder leaves duplicate names to the decoding of a document, which can say which it is.
+func (s *splitter) decoder(start, end int) *jsontext.Decoder {
+	return jsontext.NewDecoder(bytes.NewBuffer(s.text[start:end]), jsontext.AllowDuplicateNames(true))
+}
+
+// addAll adds a well-formed value, or its items if it is an array or a Kubernetes list.
+func (s *splitter) addAll(start, end int) {
+	decoder := s.decoder(start, end)
+	switch {
+	case isList(s.text[start:end]):
+		for decoder.StackPointer() != "/items" {
+			if _, err := decoder.ReadToken(); err != nil {
+				return
+			}
+		}
+	case decoder.PeekKind() != '[':
+		s.add(start, end)
+		return
+	}
+	_, _ = decoder.ReadToken()
+	for len(s.sources) <= maxDocuments {
+		item, err := decoder.ReadValue()
+		if err != nil {
+			return
+		}
+		end := start + int(decoder.InputOffset())
+		s.add(end-len(item), end)
+	}
+}
+
+// isList recognizes what `kubectl get` prints for several objects.
+func isList(value []byte) bool {
+	var list struct {
+		Kind  string         `json:"kind"`
+		Items jsontext.Value `json:"items"`
+	}
+	return json.Unmarshal(value, &list) == nil && list.Items.Kind() == '[' && (list.Kind == "List" || list.Kind == scheduledFunctionKind+"List")
+}
+
+func (s *splitter) add(start, end int) {
+	s.line += bytes.Count(s.text[s.counted:start], []byte("\n"))
+	s.counted = start
+	if text := jsontext.Value(s.text[start:end]); text.Kind() != 'n' {
+		s.sources = append(s.sources, Source{File: s.file, Line: s.line, text: text})
+	}
+}
+
+func (s *splitter) malformed(err error) error {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	if !ok {
+		return fileError(s.file, 0, "malformed JSON: %v", err)
+	}
+	before := s.text[:min(int(syntax.ByteOffset), len(s.text))]
+	cause := syntax.Err.Error()
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		cause = "the input ends before the value does"
+	}
+	return fileError(s.file, bytes.Count(before, []byte("\n"))+1, "malformed JSON at column %d: %s", len(before)-bytes.LastIndexByte(before, '\n'), cause)
+}

@@ -1,0 +1,163 @@
+package supervisor
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/katacron/katacron/proto"
+)
+
+const maxOutputBytes = 8 << 20
+
+// Endpoint is where a function is on this installation.
+type Endpoint struct {
+	URL string
+	// Input and Output are its schemas, where it has them.
+	Input, Output *jsonschema.Schema
+}
+
+// CompileSchema reads a JSON Schema, which may refer to other files but to nothing on the network.
+func CompileSchema(path string, text []byte) (*jsonschema.Schema, error) {
+	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	compiler := jsonschema.NewCompiler()
+	if err := compiler.AddResource(path, document); err != nil {
+		return nil, err
+	}
+	return compiler.Compile(path)
+}
+
+// check names the rule that a value breaks and nothing of the value, which may hold a cursor.
+func check(schema *jsonschema.Schema, what string, value []byte) error {
+	if schema == nil {
+		return nil
+	}
+	instance, err := jsonschema.UnmarshalJSON(bytes.NewReader(value))
+	if err == nil {
+		err = schema.Validate(instance)
+	}
+	if err == nil {
+		return nil
+	}
+	rule := "its root"
+	if broken, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
+		for len(broken.Causes) > 0 {
+			broken = broken.Causes[0]
+		}
+		_, place, _ := strings.Cut(broken.SchemaURL, "#")
+		rule = "#" + strings.Join(append([]string{place}, broken.ErrorKind.KeywordPath()...), "/")
+	}
+	return fmt.Errorf("the %s breaks the %[1]s schema at %.200s", what, rule)
+}
+
+// Body returns a function's input with its cursor in place: the stored one, or else the initial one.
+func (e *Endpoint) Body(f *proto.Function, cursor jsontext.Value) (body jsontext.Value, err error) {
+	if body = f.Input; len(body) == 0 || body.Kind() == 'n' {
+		body = jsontext.Value("{}")
+	}
+	if f.State != nil && len(cursor) == 0 && f.State.Initial.Kind() != 'n' {
+		cursor = f.State.Initial
+	}
+	if f.State != nil && len(cursor) > 0 {
+		if body, err = splice(body, f.State.CursorInto, cursor); err != nil {
+			return nil, err
+		}
+	}
+	return body, check(e.Input, "input", body)
+}
+
+// NewClient returns the client that calls functions. It follows no redirect, and never sends a request twice.
+func NewClient() *http.Client {
+	return &http.Client{
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		// An idle connection goes before any common server would close it, which would fail a call that met the closing.
+		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Second},
+	}
+}
+
+// Call is one fire of a function.
+type Call struct {
+	*Endpoint
+	Function *proto.Function
+	Header   http.Header
+	Client   *http.Client
+}
+
+// Do posts the body, and returns the next cursor if the function gave one. It does not log what was sent or answered.
+func (c *Call) Do(ctx context.Context, body []byte) (Result, jsontext.Value) {
+	status, output, err := c.post(ctx, body)
+	switch {
+	case err != nil:
+		return Result{Message: "no answer: " + describe(err), Cause: context.Cause(ctx)}, nil
+	case status != http.StatusOK:
+		return Result{Message: fmt.Sprintf("HTTP %d", status)}, nil
+	case len(output) > maxOutputBytes:
+		err = fmt.Errorf("the output is larger than the limit of %d MiB", maxOutputBytes>>20)
+	case !output.IsValid():
+		err = errors.New("the output is not JSON")
+	default:
+		err = check(c.Output, "output", output)
+	}
+	if err != nil {
+		return Result{Message: "HTTP 200, but " + err.Error()}, nil
+	}
+	var cursor jsontext.Value
+	if state := c.Function.State; state != nil {
+		if cursor = resolve(output, state.CursorFrom); len(cursor) > 0 {
+			_ = cursor.Compact() // it is part of a valid value
+		}
+	}
+	return Result{OK: true, Message: "HTTP 200"}, cursor
+}
+
+func (c *Call) post(ctx context.Context, body []byte) (status int, output jsontext.Value, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL, bytes.NewReader(body))
+	if err != nil {
+		return 0, nil, err
+	}
+	req.Header = c.Header
+	res, err := c.Client.Do(req)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer res.Body.Close()
+	if res.StatusCode == http.StatusOK {
+		output, err = io.ReadAll(io.LimitReader(res.Body, maxOutputBytes+1))
+	}
+	return res.StatusCode, output, err
+}
+
+// describe says what went wrong without the address, which is this installation's own.
+func describe(err error) string {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno.Error()
+	}
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return "its host name does not resolve"
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return "its certificate is not trusted"
+	}
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return "the connection was closed"
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return "it speaks HTTP, not HTTPS"
+	default:
+		return "the request was broken off"
+	}
+}
