@@ -24,14 +24,14 @@ const linesPerProgress = 4096
 func Export(ctx context.Context, store *fold.Store, w io.Writer, opts ExportOptions) (summary proto.BackupSummary, err error) {
 	out := newSink(w)
 	err = store.View(func(v *fold.View) error {
-		defer v.Log().ReadAhead()()
+		defer v.ReadAhead()()
 		s, lines := &source{v: v, opts: opts}, int64(0)
 		s.put = func(k kind, data []byte) error {
 			if lines++; lines%linesPerProgress == 0 {
 				s.must(ctx.Err())
 				if opts.Progress != nil {
 					// The records are one half and the events the other; there are no more of the first than of the second.
-					events, done := v.Log().Len(), lines
+					events, done := v.EventCount(), lines
 					if k == kindEvent {
 						done = events + s.summary.Events
 					}

@@ -29,7 +29,7 @@ type source struct {
 
 func (s *source) must(err error) {
 	if err != nil {
-		s.v.Log().Fail(err)
+		s.v.Fail(err)
 	}
 }
 
@@ -140,7 +140,7 @@ func (s *source) events() {
 		streams[p.UID] = stream{p.ID, s.encode(p.UID), s.encode(p.Name)}
 	}
 	var seen int64
-	for r := range s.v.Log().Records(0) {
+	for r := range s.v.Records(0) {
 		if seen++; s.opts.Project.IsZero() || s.v.ProjectOf(r) == s.opts.Project {
 			// Events that were merged into a project can come before its creation, as in a baseline that is not yet whole.
 			if _, known := streams[r.Stream]; !known && !r.Stream.IsZero() {
@@ -150,7 +150,7 @@ func (s *source) events() {
 			s.must(s.put(kindEvent, s.event(&r, streams[r.Stream])))
 		}
 	}
-	s.must(s.v.Log().CheckLen(seen))
+	s.must(s.v.CheckEventCount(seen))
 }
 
 // event returns the canonical form of an event struct.

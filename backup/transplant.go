@@ -27,13 +27,13 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 	return from.View(func(source *fold.View) error {
 		projects, empty := slices.Collect(source.Projects()), false
 		if err := to.View(func(v *fold.View) error {
-			empty = v.Log().Len() == 0
+			empty = v.EventCount() == 0
 			return checkClashes(v, source, projects)
 		}); err != nil {
 			return err
 		}
 		b := batch{store: to}
-		for r := range source.Log().Records(0) {
+		for r := range source.Records(0) {
 			if r.Stream.IsZero() && (foreign || !slices.ContainsFunc(projects, func(p proto.Project) bool { return p.UID == source.ProjectOf(r) })) {
 				continue
 			}

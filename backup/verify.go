@@ -28,9 +28,8 @@ func Verify(ctx context.Context, store *fold.Store, opts VerifyOptions) (result 
 			return err
 		}
 		return store.View(func(v *fold.View) (err error) {
-			defer v.Log().ReadAhead()()
-			v.Log().CheckPages()
-			if result.Events, err = v.Log().Check(); err != nil {
+			defer v.ReadAhead()()
+			if result.Events, err = v.CheckLog(); err != nil {
 				return err
 			}
 			if result.Problems, err = v.Audit(ctx, scratch); err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon/daemontest"
 	"github.com/katacron/katacron/internal/daemon/home"
 )
 
@@ -40,16 +41,16 @@ func TestVerifyFindsADamagedProjectionAndARebuildMendsIt(t *testing.T) {
 			"extra row":   func(tx *eventlog.Tx, table eventlog.Table, key []byte) { tx.Put(table, append(key, 0xff), nil) },
 		} {
 			t.Run(name+" "+damage, func(t *testing.T) {
-				succeed(t, stopped(t).WithStore(t.Context(), func(store *fold.Store) error {
-					succeed(t, store.Update(t.Context(), func(tx *fold.Tx) error {
-						table := eventlog.Table{Name: name}
-						var last []byte
-						for key := range tx.Log().Ascend(table, nil, nil) {
-							last = bytes.Clone(key)
-						}
-						inflict(tx.Log(), table, last)
-						return nil
-					}))
+				dir := stopped(t)
+				daemontest.Tamper(t, dir, func(tx *eventlog.Tx) {
+					table := eventlog.Table{Name: name}
+					var last []byte
+					for key := range tx.Ascend(table, nil, nil) {
+						last = bytes.Clone(key)
+					}
+					inflict(tx, table, last)
+				})
+				succeed(t, dir.WithStore(t.Context(), func(store *fold.Store) error {
 					wantProblem(t, store, name)
 
 					succeed(t, store.Rebuild(t.Context()))

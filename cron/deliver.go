@@ -147,7 +147,7 @@ func (delivery) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 func (d delivery) Do(tx *fold.Tx, project, job proto.UID) (int, error) {
 	due, err := deliverDue(tx, project, job)
 	if d.delivered != nil {
-		tx.Log().OnCommit(func() {
+		tx.OnCommit(func() {
 			for _, at := range due {
 				d.delivered(d.store.Now().Sub(at))
 			}

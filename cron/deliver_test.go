@@ -185,15 +185,15 @@ func TestBrokenProgressHoldsThatJobAloneUntilRepaired(t *testing.T) {
 				var logged bytes.Buffer
 				w.start(cron.Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &logged})})
 				w.pass(2 * time.Hour)
-				w.write(func(tx *fold.Tx) error {
+				w.must(w.log.Update(t.Context(), func(tx *eventlog.Tx) error {
 					key := slices.Concat(w.project[:], w.parent[:], []byte(proto.ProgressKey(broken)))
-					if row := damage(bytes.Clone(tx.Log().Get(table, key))); row != nil {
-						tx.Log().Put(table, key, row)
+					if row := damage(bytes.Clone(tx.Get(table, key))); row != nil {
+						tx.Put(table, key, row)
 					} else {
-						tx.Log().Delete(table, key)
+						tx.Delete(table, key)
 					}
 					return nil
-				})
+				}))
 				w.pass(time.Hour)
 				w.write(w.put(broken, d)) // an edit is no reset
 				w.pass(time.Hour + time.Minute)

@@ -163,7 +163,7 @@ func TestPruningReusesTheSpaceOfRunsAndACopyGivesItBack(t *testing.T) {
 			for range rounds {
 				w.write(func(tx *fold.Tx) (err error) {
 					// A Drop bypasses the journal, whose few MiB would hide so few runs.
-					tx.Log().Drop(eventlog.Table{Name: "none"})
+					tx.Side().Drop(eventlog.Table{Name: "webhook.cursors"})
 					for i := 0; i < perRound && err == nil; i++ {
 						err = w.observe(job, tx.NewUID(), proto.RunSucceeded)(tx)
 					}

@@ -29,7 +29,7 @@ func toAdopt(v *fold.View, code *joinCode) (local proto.Project, last proto.UID,
 	if local = found[0]; slices.Contains(local.Requires, proto.FeatureNotifyChildren) {
 		return local, last, errNativeHistory()
 	}
-	for r := range v.Log().Stream(local.UID, 0) {
+	for r := range v.ProjectRecords(local.UID, 0) {
 		last = r.UID
 	}
 	return local, last, nil
@@ -39,7 +39,7 @@ func toAdopt(v *fold.View, code *joinCode) (local proto.Project, last proto.UID,
 // pruned, since a hub knows that an adoption is over by holding it.
 func closeHistory(tx *fold.Tx, code *joinCode) error {
 	local, last, err := toAdopt(tx.View, code)
-	if r, ok := tx.Log().Lookup(last); err != nil || !ok || tx.Event(r).Type != proto.RunObserved {
+	if r, ok := tx.LookupRecord(last); err != nil || !ok || tx.Event(r).Type != proto.RunObserved {
 		return err
 	}
 	return tx.Emit(fold.Draft{Project: local.UID, Type: proto.ProjectRenamed, Actor: proto.SystemActor, Payload: &proto.ProjectName{Name: local.Name}})
@@ -66,7 +66,7 @@ func adopting(v *fold.View, project, last proto.UID) bool {
 	if last.IsZero() {
 		return false
 	}
-	_, arrived := v.Log().Lookup(last)
+	_, arrived := v.LookupRecord(last)
 	_, refused := v.Quarantined(project, last)
 	return !arrived && !refused
 }

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
-var contactsTable = eventlog.Table{Name: "federation.contacts"} // enrollment -> proto.Contact
+var contactsTable = table.Named[proto.Contact]("federation.contacts") // by enrollment
 
 const (
 	keepContactsEvery = 5 * time.Minute
@@ -33,7 +33,7 @@ func (c *contacts) of(v *fold.View, enrollment proto.UID) proto.Contact {
 	defer c.mu.Unlock()
 	contact, ok := c.fresh[enrollment]
 	if !ok {
-		_ = proto.Decode(v.Log().Get(contactsTable, enrollment[:]), &contact) // none, if never seen
+		contact, _ = contactsTable.GetIfReadable(v.Side(), enrollment[:]) // none, if never seen
 	}
 	return contact
 }
@@ -75,11 +75,7 @@ func (c *contacts) keep(ctx context.Context) error {
 	c.mu.Unlock()
 	return c.store.Update(ctx, func(tx *fold.Tx) error {
 		for enrollment, contact := range fresh {
-			data, err := proto.Encode(contact)
-			if err != nil {
-				return err
-			}
-			tx.Log().Put(contactsTable, enrollment[:], data)
+			contactsTable.Put(tx.Side(), enrollment[:], &contact)
 		}
 		return nil
 	})

@@ -65,12 +65,12 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		if err := cmp.Or(checkEnabled(tx.View, e.ProjectUID), negotiate(out.hello, req.hello), checkAdoption(tx.View, &e, req)); err != nil {
 			return err
 		}
-		if !tx.Log().Holds(req.Seen) {
+		if !tx.HasPosition(req.Seen) {
 			return proto.Errorf(proto.CodeConflict, "the hub has lost history that this spoke holds, and has another key than the one that vouched for it").
 				WithHint("put the hub's old federation.key back; or join with --force, and what the hub cannot verify is quarantined")
 		}
 		project, _ := tx.Project(e.ProjectUID)
-		creation, _ := tx.Log().At(project.ID)
+		creation, _ := tx.RecordAt(project.ID)
 		var b batch
 		b.add(creation, h.keys.tag(project.UID, creation.Hash))
 		out.Events = b.events

@@ -28,9 +28,9 @@ func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *repl
 		return e, errNotEnrolled()
 	}
 	out.hello = helloOf(v, e.ProjectUID)
-	if out.Diverged = !v.Log().Holds(req.Seen); out.Diverged {
-		_, other := v.Log().At(req.Seen.Seq)
-		out.Unproven = !other && req.Seen.Seq < v.Log().Head().Seq
+	if out.Diverged = !v.HasPosition(req.Seen); out.Diverged {
+		_, other := v.RecordAt(req.Seen.Seq)
+		out.Unproven = !other && req.Seen.Seq < v.Head().Seq
 	}
 	return e, cmp.Or(checkEnabled(v, e.ProjectUID), negotiate(out.hello, req.hello))
 }
@@ -126,7 +126,7 @@ func verdictOf(err error) *verdict {
 // take folds one pushed event, or returns why not.
 func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eventlog.Tag) *verdict {
 	project := e.ProjectUID
-	_, known := tx.Log().Lookup(event.UID)
+	_, known := tx.LookupRecord(event.UID)
 	var refusal, leased error
 	switch {
 	case tx.Pruned(project, event):
@@ -167,9 +167,9 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 func (h *hub) page(v *fold.View, e *proto.Enrollment, after int64, has map[proto.UID]bool, out *reply) {
 	wanted := runFilter(e.Terms)
 	var b batch
-	out.Through, out.Head = after, v.Log().Head()
+	out.Through, out.Head = after, v.Head()
 	scanned := 0
-	for r := range v.Log().Stream(e.ProjectUID, after) {
+	for r := range v.ProjectRecords(e.ProjectUID, after) {
 		if scanned++; scanned > maxScan || !has[r.UID] && wanted(r.Data) && !b.add(r, h.keys.tag(e.ProjectUID, r.Hash)) {
 			out.More = true
 			break

@@ -39,7 +39,7 @@ func checkJoin(v *fold.View, code *joinCode, replace bool) error {
 
 // checkUnpushed refuses new terms under which the hub would quarantine the spoke's unpushed work.
 func checkUnpushed(v *fold.View, code *joinCode) error {
-	for r := range v.Log().Stream(code.Project, loadCursor(v, code.Project).Push) {
+	for r := range v.ProjectRecords(code.Project, loadCursor(v, code.Project).Push) {
 		if r.Tag != (eventlog.Tag{}) {
 			continue
 		}
@@ -115,6 +115,7 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 				return err
 			}
 		}
-		return start.save(tx, code.Project)
+		start.save(tx, code.Project)
+		return nil
 	})
 }

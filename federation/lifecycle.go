@@ -116,7 +116,8 @@ func (n *Node) Reset(ctx context.Context, c Command, force bool) (proto.Federati
 		if err := tx.Reset(c.Project, actor); err != nil {
 			return err
 		}
-		return cursor{}.save(tx, c.Project)
+		cursor{}.save(tx, c.Project)
+		return nil
 	})
 	if s := n.syncer(c.Project); s != nil {
 		nudge(s.link.wake)

@@ -121,9 +121,10 @@ func (q quarantine) putBack(entry *proto.Quarantined, actor string) error {
 	}
 	cursor := loadCursor(q.tx.View, q.project)
 	if entry.Tag != (eventlog.Tag{}) {
-		cursor.HandBack = q.tx.Log().Head().Seq
+		cursor.HandBack = q.tx.Head().Seq
 	}
-	return cmp.Or(cursor.save(q.tx, q.project), q.release(entry.UID, actor, false))
+	cursor.save(q.tx, q.project)
+	return q.release(entry.UID, actor, false)
 }
 
 // putBackHeld is for a hub that was restored, and may have forgotten what it was holding.

@@ -45,7 +45,7 @@ func (s *simulation) checkNode(n *simNode) {
 func (s *simulation) logged(n *simNode) map[proto.UID]proto.Content {
 	events := map[proto.UID]proto.Content{}
 	s.read(n, func(v *fold.View) {
-		for r := range v.Log().Stream(s.project, 0) {
+		for r := range v.ProjectRecords(s.project, 0) {
 			content, known := s.evidence[r.UID]
 			if !known {
 				content = v.Event(r).Content

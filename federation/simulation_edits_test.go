@@ -148,7 +148,7 @@ func (s *simulation) observeJob(n *simNode, tx *fold.Tx, jobUID proto.UID) error
 		}
 		run.JobUID, run.DefinitionEventUID = job.UID, job.DefinitionEventUID
 	}
-	if _, ok := tx.Log().Lookup(run.DefinitionEventUID); !ok {
+	if _, ok := tx.LookupRecord(run.DefinitionEventUID); !ok {
 		return nil // the version was refused, and the run follows it into quarantine at the next push
 	}
 	status := anyOf(s, []proto.RunStatus{proto.RunRunning, proto.RunSucceeded, proto.RunFailed})

@@ -131,7 +131,7 @@ func (s *simulation) serve(m *simMessage) *simMessage {
 func (s *simulation) placeOnHub(e wireEvent) (seq int64) {
 	uid := fromWire[simEventHead](s, e.Event).UID
 	s.read(s.hub, func(v *fold.View) {
-		r, _ := v.Log().Lookup(uid)
+		r, _ := v.LookupRecord(uid)
 		seq = r.Seq
 	})
 	return seq

@@ -8,10 +8,11 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
-var cursorsTable = eventlog.Table{Name: "federation.cursors"} // project -> cursor
+var cursorsTable = table.Named[cursor]("federation.cursors") // by project
 
 // cursor is how far a spoke has synced one project. It commits with the events it covers.
 type cursor struct {
@@ -27,24 +28,17 @@ type cursor struct {
 }
 
 // fromScratch relies on nothing that the hub has said before.
-func fromScratch(v *fold.View) cursor { return cursor{HandBack: v.Log().Head().Seq} }
+func fromScratch(v *fold.View) cursor { return cursor{HandBack: v.Head().Seq} }
 
-// loadCursor finds none after an import, which keeps events but no bookkeeping.
+// loadCursor finds none after an import, which keeps events but no side table.
 func loadCursor(v *fold.View, project proto.UID) cursor {
-	var c cursor
-	if proto.Decode(v.Log().Get(cursorsTable, project[:]), &c) != nil {
-		return fromScratch(v)
+	if c, ok := cursorsTable.GetIfReadable(v.Side(), project[:]); ok {
+		return c
 	}
-	return c
+	return fromScratch(v)
 }
 
-func (c cursor) save(tx *fold.Tx, project proto.UID) error {
-	data, err := proto.Encode(c)
-	if err == nil {
-		tx.Log().Put(cursorsTable, project[:], data)
-	}
-	return err
-}
+func (c cursor) save(tx *fold.Tx, project proto.UID) { cursorsTable.Put(tx.Side(), project[:], &c) }
 
 // owes reports whether the hub should be sent an event that lies past the push cursor.
 func (c cursor) owes(r eventlog.Record) bool { return r.Tag == eventlog.Tag{} || r.Seq <= c.HandBack }
@@ -102,7 +96,7 @@ func (s *spoke) plan() (*round, error) {
 		r.scanned = r.cursor.Push
 		var b batch
 		n := 0
-		for record := range v.Log().Stream(project, r.cursor.Push) {
+		for record := range v.ProjectRecords(project, r.cursor.Push) {
 			owed := r.cursor.owes(record)
 			if n++; n > maxScan || owed && !b.add(record, record.Tag) {
 				r.more = true
@@ -152,7 +146,8 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 			if again.HubRestoredAt = tx.Now(); answer.Unproven {
 				again.HubRestoredAt = r.cursor.HubRestoredAt
 			}
-			return again.save(tx, project)
+			again.save(tx, project)
+			return nil
 		}
 		if err := q.withdraw(s.binding.Terms.Name, r.Events, answer.Refused); err != nil {
 			return err
@@ -166,7 +161,7 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 			}
 		}
 		if next := r.advance(tx.View, project, answer); next != r.cursor {
-			return next.save(tx, project)
+			next.save(tx, project)
 		}
 		return nil
 	})
@@ -185,7 +180,7 @@ func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
 		next.Push = r.seqs[answer.Taken] - 1
 	} else if !r.more {
 		// What was just pulled needs no pushing.
-		for record := range v.Log().Stream(project, next.Push) {
+		for record := range v.ProjectRecords(project, next.Push) {
 			if next.owes(record) {
 				break
 			}
@@ -197,7 +192,7 @@ func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
 
 // pending counts the spoke's own events that the hub has not acknowledged.
 func pending(v *fold.View, project proto.UID, c cursor) (n int64) {
-	for record := range v.Log().Stream(project, c.Push) {
+	for record := range v.ProjectRecords(project, c.Push) {
 		if record.Tag == (eventlog.Tag{}) {
 			n++
 		}

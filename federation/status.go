@@ -85,7 +85,7 @@ func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int6
 	}
 	s.Connected, s.Quarantined = r.polls(v, e), quarantined
 	wanted, scanned := runFilter(e.Terms), 0
-	for record := range v.Log().Stream(e.ProjectUID, s.PullCursor) {
+	for record := range v.ProjectRecords(e.ProjectUID, s.PullCursor) {
 		if scanned++; scanned > maxScan {
 			break
 		}

@@ -101,15 +101,15 @@ func (t *Tx) apply(e *folded) Change {
 
 	// Private events have one writer, so the last in the log is the latest.
 	case *proto.TokenDocument:
-		t.save(tokensTable, p.ID[:], p)
+		tokensTable.Put(t.tx, p.ID[:], p)
 	case *proto.Enrollment:
-		t.save(enrollmentsTable, p.UID[:], p)
+		enrollmentsTable.Put(t.tx, p.UID[:], p)
 	case *proto.Binding:
-		t.save(bindingsTable, p.ProjectUID[:], p)
+		bindingsTable.Put(t.tx, p.ProjectUID[:], p)
 	case *proto.Quarantined:
-		t.save(quarantineTable, pair(p.ProjectUID, p.UID), &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
+		quarantineTable.Put(t.tx, pair(p.ProjectUID, p.UID), &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
 	case *proto.Release:
-		t.tx.Delete(quarantineTable, pair(p.ProjectUID, p.UID))
+		t.tx.Delete(quarantineTable.Table, pair(p.ProjectUID, p.UID))
 	case *proto.Drop:
 		t.applyDrop(p)
 

@@ -9,15 +9,15 @@ func (t *Tx) applyComment(s *issueState, e *folded, p *proto.CommentText) {
 		uid = p.Original.UID
 	}
 	key := s.markKey(markComment, uid)
-	row, _ := load[register[int64]](t.View, marksTable, key)
+	row, _ := marksTable.Get(t.tx, key)
 	row.set(e.seq, stampOf(e.Content))
-	t.save(marksTable, key, &row)
+	marksTable.Put(t.tx, key, &row)
 }
 
 // Comments returns an issue's comments, oldest first.
 func (v *View) Comments(project, issue proto.UID) []proto.Comment {
 	comments := []proto.Comment{}
-	for row := range rows[register[int64]](v, marksTable, pair(project, issue, byte(markComment))) {
+	for row := range marksTable.Rows(v.tx, pair(project, issue, byte(markComment)), nil) {
 		event := eventAt[proto.CommentText](v, row.Value)
 		by := event.Payload.Original
 		if by == nil {

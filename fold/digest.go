@@ -1,7 +1,6 @@
 package fold
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"hash"
 
@@ -40,19 +39,17 @@ func (v *View) Digest(project proto.Project) proto.ProjectDigest {
 	}
 	digest.State = proto.Hash(state.Sum(nil))
 
-	// A run is its winning event and its creation time. The event's bytes start with its actor.
+	// A run counts as its winning event and its creation time.
 	actors := map[string]hash.Hash{}
 	for run := range v.StoredRuns(uid) {
-		actor, _, _ := bytes.Cut(bytes.TrimPrefix(run.Event.Data, []byte(`{"actor":`)), []byte(`,"created_at":"`))
-		h := actors[string(actor)]
-		if h == nil {
-			h = sha256.New()
-			actors[string(actor)] = h
+		actor := v.Envelope(run.Event).Actor
+		if actors[actor] == nil {
+			actors[actor] = sha256.New()
 		}
-		h.Write(append(timeKey(run.CreatedAt), run.Event.Hash[:]...))
+		actors[actor].Write(append(timeKey(run.CreatedAt), run.Event.Hash[:]...))
 	}
 	for actor, h := range actors {
-		digest.Runs[decodeRow[string](v, runsTable, []byte(actor))] = proto.Hash(h.Sum(nil))
+		digest.Runs[actor] = proto.Hash(h.Sum(nil))
 	}
 	digest.Digest = sha256.Sum256(v.encode([]any{digest.State, digest.Runs}))
 	return digest

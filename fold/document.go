@@ -113,7 +113,7 @@ func DefinitionsNamed[D proto.Definition](v *View, project proto.UID, name strin
 
 // DefinedAnywhere reports whether any project has a job, or a workflow, with this UID.
 func DefinedAnywhere[D proto.Definition](v *View, uid proto.UID) bool {
-	for project := range uids(v.tx.Ascend(projectsTable, nil, nil)) {
+	for project := range uids(v.tx.Ascend(projectsTable.Table, nil, nil)) {
 		if _, ok := v.documentRow(project, kindOf[D](), uid); ok {
 			return true
 		}

@@ -88,14 +88,14 @@ func (t *Tx) applyDrop(drop *proto.Drop) {
 		}
 	}
 	for uid, least := range drop.Revisions {
-		t.save(droppedTable, pair(project, uid), max(least, t.droppedRevision(project, uid)))
+		droppedTable.Put(t.tx, pair(project, uid), new(max(least, t.droppedRevision(project, uid))))
 		raise(runsTable, pair(uid, project), least)
 		for _, kind := range documentKinds {
 			raise(documentsTable, kind.key(project, uid), least)
 		}
-		if row, ok := load[issueRow](t.View, issuesTable, pair(project, uid)); ok {
+		if row, ok := issuesTable.Get(t.tx, pair(project, uid)); ok {
 			row.Revision = max(row.Revision, least)
-			t.save(issuesTable, pair(project, uid), &row)
+			issuesTable.Put(t.tx, pair(project, uid), &row)
 		}
 	}
 }
@@ -103,7 +103,7 @@ func (t *Tx) applyDrop(drop *proto.Drop) {
 // droppedRevision is where a new record's revisions count from: zero, unless a
 // drop took away an earlier one with its UID.
 func (v *View) droppedRevision(project, uid proto.UID) int64 {
-	revision, _ := load[int64](v, droppedTable, pair(project, uid))
+	revision, _ := droppedTable.Get(v.tx, pair(project, uid))
 	return revision
 }
 
@@ -111,7 +111,7 @@ func (v *View) droppedRevision(project, uid proto.UID) int64 {
 // the source alone, where a rebuild would no longer find their records.
 func (t *Tx) carryDrops(source, target proto.UID) error {
 	drop := &proto.Drop{ProjectUID: target, Revisions: map[proto.UID]int64{}}
-	for record := range uids(t.tx.Ascend(droppedTable, source[:], nil)) {
+	for record := range uids(t.tx.Ascend(droppedTable.Table, source[:], nil)) {
 		drop.Revisions[record] = max(t.revision(target, record), t.droppedRevision(source, record))
 	}
 	if len(drop.Revisions) == 0 {
@@ -151,9 +151,9 @@ func (t *Tx) forget(project, uid proto.UID) int64 {
 
 func (t *Tx) forgetIssue(project, issue proto.UID) {
 	t.reindex(indexTable, t.issueKeys(t.issueState(project, issue)), nil)
-	t.tx.Delete(issuesTable, pair(project, issue))
-	t.takePrefix(metadataTable, pair(project, issue))
-	t.takePrefix(marksTable, pair(project, issue))
+	t.tx.Delete(issuesTable.Table, pair(project, issue))
+	t.takePrefix(metadataTable.Table, pair(project, issue))
+	t.takePrefix(marksTable.Table, pair(project, issue))
 }
 
 // refold folds again the events of records that have been forgotten, and returns how many there are.

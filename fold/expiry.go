@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -45,17 +46,18 @@ func (t *Tx) SetPruneCursor(project proto.UID, id int64) {
 	t.tx.Put(pruneCursorsTable, project[:], binary.BigEndian.AppendUint64(nil, uint64(id)))
 }
 
-var pruneHoldsTable = eventlog.Table{Name: "retention.holds"} // project -> when the hold ends
+var pruneHoldsTable = table.Named[time.Time]("retention.holds") // project -> when the hold ends
 
 // PruneHold reports whether pruning is held, and until when. The time is zero if the hold has yet to begin.
 func (v *View) PruneHold(project proto.UID) (until time.Time, held bool) {
-	until, held = load[time.Time](v, pruneHoldsTable, project[:])
+	until, held = pruneHoldsTable.Get(v.tx, project[:])
 	return until, held && (until.IsZero() || until.After(v.now))
 }
 
 // HoldPruning sets what PruneHold returns. A time that has passed ends the hold.
 func (t *Tx) HoldPruning(project proto.UID, until time.Time) {
-	if t.save(pruneHoldsTable, project[:], until); !until.IsZero() && !until.After(t.now) {
-		t.tx.Delete(pruneHoldsTable, project[:])
+	pruneHoldsTable.Put(t.tx, project[:], &until)
+	if !until.IsZero() && !until.After(t.now) {
+		t.tx.Delete(pruneHoldsTable.Table, project[:])
 	}
 }

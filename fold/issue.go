@@ -50,13 +50,13 @@ func (r *issueRow) floor() stamp {
 func (r *issueRow) present() bool { return r.Base.Value != 0 && !r.Departed.or(false, r.floor()) }
 
 func (v *View) issueStamp(project, uid proto.UID) stamp {
-	row, _ := load[issueRow](v, issuesTable, pair(project, uid))
+	row, _ := issuesTable.Get(v.tx, pair(project, uid))
 	return later(row.Base.Stamp, row.UpdatedAt.Stamp)
 }
 
 func (v *View) issueState(project, uid proto.UID) *issueState {
 	s := &issueState{project: project, uid: uid}
-	s.issueRow, _ = load[issueRow](v, issuesTable, pair(project, uid))
+	s.issueRow, _ = issuesTable.Get(v.tx, pair(project, uid))
 	if s.Base.Value != 0 {
 		event := eventAt[proto.Arrival](v, s.Base.Value)
 		s.setBase(&event.Content, event.Payload)
@@ -109,7 +109,7 @@ func (t *Tx) applyIssue(e *folded) {
 		s.setBase(e.Content, proto.Arrival{IssueCreation: *p})
 	case *proto.Arrival:
 		for _, request := range p.Asked {
-			t.tx.Put(marksTable, s.markKey(markAsked, request), nil)
+			t.tx.Put(marksTable.Table, s.markKey(markAsked, request), nil)
 		}
 		if !s.Arrived || at.after(s.Base.Stamp) {
 			s.Base, s.Arrived = register[int64]{Value: e.seq, Stamp: at}, true
@@ -120,7 +120,7 @@ func (t *Tx) applyIssue(e *folded) {
 		s.UpdatedAt.set(e.CreatedAt, at)
 		t.applyEdit(s, e, at)
 	}
-	t.save(issuesTable, pair(s.project, s.uid), &s.issueRow)
+	issuesTable.Put(t.tx, pair(s.project, s.uid), &s.issueRow)
 	t.reindex(indexTable, before, t.issueKeys(s))
 }
 

@@ -41,7 +41,7 @@ func (v *View) OccurrenceOf(project, child proto.UID) (occurrence proto.Occurren
 
 // EverHeld reports whether the issue is in the project or has been.
 func (v *View) EverHeld(project, issue proto.UID) bool {
-	row, _ := load[issueRow](v, issuesTable, pair(project, issue))
+	row, _ := issuesTable.Get(v.tx, pair(project, issue))
 	return row.Base.Value != 0
 }
 
@@ -132,9 +132,13 @@ func (v *View) Request(project, issue proto.UID, address string) (proto.InboxReq
 	if e.Value == nil || !s.present() {
 		return proto.InboxRequest{}, false
 	}
+	var slot proto.Slot
+	if err := proto.Decode(e.Value, &slot); err != nil {
+		v.damaged("a request on issue %s cannot be read: %v", issue, err)
+	}
 	return proto.InboxRequest{
 		Ref: v.shortID(project, issue), Title: s.head().Title, IssueUID: issue, RequestUID: e.Request,
-		Slot: decodeRow[proto.Slot](v, metadataTable, e.Value),
+		Slot: slot,
 	}, true
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 func (v *View) lastLease(project, issue proto.UID) proto.Lease {
-	row, _ := load[issueRow](v, issuesTable, pair(project, issue))
+	row, _ := issuesTable.Get(v.tx, pair(project, issue))
 	return row.Lease.or(proto.Lease{}, row.floor())
 }
 

@@ -4,7 +4,7 @@ import (
 	"hash/maphash"
 	"sync/atomic"
 
-	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/table"
 )
 
 // memo remembers what rows decode to, for tables that nearly every request reads and few change.
@@ -18,15 +18,15 @@ type decoded[T any] struct {
 
 var memoSeed = maphash.MakeSeed()
 
-func (m *memo[T]) load(v *View, table eventlog.Table, key []byte) (row T, ok bool) {
-	data := v.tx.Get(table, key)
+func (m *memo[T]) load(v *View, rows table.Of[T], key []byte) (row T, ok bool) {
+	data := v.tx.Get(rows.Table, key)
 	if data == nil {
 		return row, false
 	}
 	slot := &m[maphash.Bytes(memoSeed, key)%uint64(len(m))]
 	last := slot.Load()
 	if last == nil || last.data != string(data) {
-		last = &decoded[T]{string(data), decodeRow[T](v, table, data)}
+		last = &decoded[T]{string(data), rows.Decode(v.tx, data)}
 		slot.Store(last)
 	}
 	return last.row, true

@@ -34,7 +34,7 @@ func (t *Tx) Adopt(source, target proto.UID) error {
 func (t *Tx) absorb(source, target proto.UID) error {
 	// An issue that once moved between the two has a row in each.
 	shared := map[proto.UID]bool{}
-	for issue := range uids(t.tx.Ascend(issuesTable, source[:], nil)) {
+	for issue := range uids(t.tx.Ascend(issuesTable.Table, source[:], nil)) {
 		if t.EverHeld(target, issue) {
 			shared[issue] = true
 		}
@@ -90,7 +90,7 @@ func (v *View) sharedRecord(project proto.UID, other *View, otherProject proto.U
 		}
 	}
 	// An issue that has moved from one to the other is in one only.
-	for issue := range uids(other.tx.Ascend(issuesTable, otherProject[:], nil)) {
+	for issue := range uids(other.tx.Ascend(issuesTable.Table, otherProject[:], nil)) {
 		if v.EverHeld(project, issue) && v.issueState(project, issue).present() && other.issueState(otherProject, issue).present() {
 			return issue
 		}
@@ -101,7 +101,7 @@ func (v *View) sharedRecord(project proto.UID, other *View, otherProject proto.U
 func (t *Tx) forgetProject(uid proto.UID) {
 	row := t.projectRow(uid)
 	t.reindex(projectNamesTable, row.nameKeys(uid), nil)
-	t.tx.Delete(projectsTable, uid[:])
+	t.tx.Delete(projectsTable.Table, uid[:])
 	t.cachedUID, t.cached = uid, projectRow{}
 }
 

@@ -37,8 +37,8 @@ func (s *issueState) markKey(m mark, uid proto.UID, rest ...byte) []byte {
 func (s *issueState) entryKey(key string) []byte { return pair(s.project, s.uid, []byte(key)...) }
 
 func (t *Tx) setEntry(s *issueState, key string, e entry) {
-	if old, _ := load[entry](t.View, metadataTable, s.entryKey(key)); e.Stamp.after(old.Stamp) {
-		t.save(metadataTable, s.entryKey(key), &e)
+	if old, _ := metadataTable.Get(t.tx, s.entryKey(key)); e.Stamp.after(old.Stamp) {
+		metadataTable.Put(t.tx, s.entryKey(key), &e)
 	}
 }
 
@@ -50,7 +50,7 @@ func (t *Tx) applyPatch(s *issueState, p *proto.MetadataPatch, at stamp) {
 		t.setEntry(s, key, entry{Value: value, Stamp: at})
 	}
 	for key, request := range p.Cleared {
-		t.tx.Put(marksTable, s.markKey(markCleared, request, []byte(key)...), nil)
+		t.tx.Put(marksTable.Table, s.markKey(markCleared, request, []byte(key)...), nil)
 	}
 }
 
@@ -58,7 +58,7 @@ func (t *Tx) applyDateReached(s *issueState, e *folded, p *proto.DateReached) {
 	request := p.RequestUID(s.uid)
 	slot := t.encode(proto.Slot{From: proto.SystemActor, Message: p.Message})
 	t.setEntry(s, proto.SlotKey(p.Recipient), entry{Value: slot, Stamp: stampOf(e.Content), Request: request})
-	t.tx.Put(marksTable, s.markKey(markAsked, request), nil)
+	t.tx.Put(marksTable.Table, s.markKey(markAsked, request), nil)
 }
 
 // applyCheckpoint folds by maximum, so that a redelivery never moves progress back.
@@ -67,7 +67,7 @@ func (t *Tx) applyCheckpoint(s *issueState, p *proto.Checkpoint, at stamp) {
 	// What cannot be read counts as nothing, which is how a repair replaces it.
 	var old entry
 	var progress proto.Progress
-	if proto.Decode(t.tx.Get(metadataTable, key), &old) != nil || proto.Decode(old.Value, &progress) != nil {
+	if proto.Decode(t.tx.Get(metadataTable.Table, key), &old) != nil || proto.Decode(old.Value, &progress) != nil {
 		old, progress = entry{}, proto.Progress{}
 	}
 	next := old
@@ -82,7 +82,7 @@ func (t *Tx) applyCheckpoint(s *issueState, p *proto.Checkpoint, at stamp) {
 	if skip := p.Skipped; skip != nil && (old.Skipped == nil || compareSkips(skip, old.Skipped) > 0) {
 		next.Skipped = skip
 	}
-	t.save(metadataTable, key, &next)
+	metadataTable.Put(t.tx, key, &next)
 }
 
 func compareSkips(a, b *proto.Skip) int {
@@ -101,14 +101,14 @@ func (v *View) overlay(s *issueState, key string, edit entry) entry {
 		edit = entry{Value: s.base.Metadata[key], Request: s.uid}
 	}
 	if edit.Value != nil && strings.HasPrefix(key, proto.SlotKey("")) &&
-		v.tx.Get(marksTable, s.markKey(markCleared, edit.Request, []byte(key)...)) != nil {
+		v.tx.Get(marksTable.Table, s.markKey(markCleared, edit.Request, []byte(key)...)) != nil {
 		return entry{}
 	}
 	return edit
 }
 
 func (v *View) value(s *issueState, key string) entry {
-	edit, _ := load[entry](v, metadataTable, s.entryKey(key))
+	edit, _ := metadataTable.Get(v.tx, s.entryKey(key))
 	return v.overlay(s, key, edit)
 }
 
@@ -120,8 +120,8 @@ func (v *View) metadata(s *issueState, prefix string) proto.Metadata {
 			edits[key] = entry{}
 		}
 	}
-	for rest, data := range v.tx.Ascend(metadataTable, s.entryKey(prefix), nil) {
-		edits[prefix+string(rest)] = decodeRow[entry](v, metadataTable, data)
+	for rest, data := range v.tx.Ascend(metadataTable.Table, s.entryKey(prefix), nil) {
+		edits[prefix+string(rest)] = metadataTable.Decode(v.tx, data)
 	}
 	metadata := make(proto.Metadata, len(edits))
 	for key, edit := range edits {
@@ -137,7 +137,7 @@ func (v *View) metadata(s *issueState, prefix string) proto.Metadata {
 func (v *View) Checkpoint(project, parent, job proto.UID) (proto.Checkpoint, error) {
 	key := proto.ProgressKey(job)
 	checkpoint := proto.Checkpoint{JobUID: job}
-	data := v.tx.Get(metadataTable, pair(project, parent, []byte(key)...))
+	data := v.tx.Get(metadataTable.Table, pair(project, parent, []byte(key)...))
 	if data == nil {
 		return checkpoint, proto.Errorf(proto.CodeCronConflict, "the parent has no %s", key)
 	}
@@ -152,5 +152,5 @@ func (v *View) Checkpoint(project, parent, job proto.UID) (proto.Checkpoint, err
 
 // Asked returns the date requests that have been made on an issue.
 func (v *View) Asked(project, issue proto.UID) []proto.UID {
-	return slices.Collect(uids(v.tx.Ascend(marksTable, pair(project, issue, byte(markAsked)), nil)))
+	return slices.Collect(uids(v.tx.Ascend(marksTable.Table, pair(project, issue, byte(markAsked)), nil)))
 }

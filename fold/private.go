@@ -15,16 +15,16 @@ func (v *View) Binding(project proto.UID) proto.Binding {
 }
 
 // Bindings yields the binding of every project that has ever been federated here.
-func (v *View) Bindings() iter.Seq[proto.Binding] { return rows[proto.Binding](v, bindingsTable, nil) }
+func (v *View) Bindings() iter.Seq[proto.Binding] { return bindingsTable.Rows(v.tx, nil, nil) }
 
 // Enrollment returns one of this hub's enrollments.
 func (v *View) Enrollment(uid proto.UID) (proto.Enrollment, bool) {
-	return load[proto.Enrollment](v, enrollmentsTable, uid[:])
+	return enrollmentsTable.Get(v.tx, uid[:])
 }
 
 // Enrollments yields this hub's enrollments in every project, oldest first.
 func (v *View) Enrollments() iter.Seq[proto.Enrollment] {
-	return rows[proto.Enrollment](v, enrollmentsTable, nil)
+	return enrollmentsTable.Rows(v.tx, nil, nil)
 }
 
 // Token returns the token with the given ID.
@@ -34,7 +34,7 @@ func (v *View) Token(id proto.UID) (proto.TokenDocument, bool) {
 
 // Tokens yields every token, oldest first.
 func (v *View) Tokens() iter.Seq[proto.TokenDocument] {
-	return rows[proto.TokenDocument](v, tokensTable, nil)
+	return tokensTable.Rows(v.tx, nil, nil)
 }
 
 // QuarantineEntry is what can be told of a quarantined event without reading it.
@@ -48,15 +48,15 @@ type QuarantineEntry struct {
 
 // Quarantine yields a project's quarantined events in UID order, after the given one.
 func (v *View) Quarantine(project, after proto.UID) iter.Seq[QuarantineEntry] {
-	return each(uids(v.tx.Ascend(quarantineTable, project[:], cursorKey(after))),
+	return each(uids(v.tx.Ascend(quarantineTable.Table, project[:], cursorKey(after))),
 		func(uid proto.UID) (QuarantineEntry, bool) {
-			return load[QuarantineEntry](v, quarantineTable, pair(project, uid))
+			return quarantineTable.Get(v.tx, pair(project, uid))
 		})
 }
 
 // Quarantined returns one quarantined event.
 func (v *View) Quarantined(project, uid proto.UID) (proto.Quarantined, bool) {
-	entry, ok := load[QuarantineEntry](v, quarantineTable, pair(project, uid))
+	entry, ok := quarantineTable.Get(v.tx, pair(project, uid))
 	if !ok {
 		return proto.Quarantined{}, false
 	}

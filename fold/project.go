@@ -31,7 +31,7 @@ func (v *View) projectRow(uid proto.UID) projectRow {
 }
 
 func (t *Tx) saveProject(uid proto.UID, row projectRow) {
-	t.save(projectsTable, uid[:], &row)
+	projectsTable.Put(t.tx, uid[:], &row)
 	t.cachedUID, t.cached = uid, row
 }
 

@@ -137,7 +137,7 @@ func TestAuditFindsAProjectionThatStrayedAndRebuildMendsIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newFleet(t, 0, 0)[0]
 			r.notify(parent, "builder", "Look.")
-			r.write(func(tx *fold.Tx) error { stray(tx.Log()); return nil })
+			r.must(r.log.Update(t.Context(), func(tx *eventlog.Tx) error { stray(tx); return nil }))
 			if problems := r.audit(); len(problems) != 1 || !strings.Contains(problems[0], table.Name) {
 				t.Errorf("the audit found %q, want %s alone", problems, table.Name)
 			}
@@ -160,11 +160,11 @@ func TestOpenRebuildsWhatAnotherFoldVersionMade(t *testing.T) {
 		return nil
 	})
 	want, instance := r.digest(project), r.Instance()
-	r.write(func(tx *fold.Tx) error {
-		tx.Log().Put(eventlog.Table{Name: "fold.identity"}, []byte("version"), []byte("0"))
-		tx.Log().Drop(eventlog.Table{Name: "fold.issues"})
+	r.must(r.log.Update(t.Context(), func(tx *eventlog.Tx) error {
+		tx.Put(eventlog.Table{Name: "fold.identity"}, []byte("version"), []byte("0"))
+		tx.Drop(eventlog.Table{Name: "fold.issues"})
 		return nil
-	})
+	}))
 	var err error
 	r.Store, err = fold.Open(t.Context(), r.log, fold.Options{Now: r.Now})
 	r.must(err)

@@ -10,38 +10,45 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
 // Rows point at the event that holds their document rather than copy it. A
 // record's ID is the sequence number of the event that first made it here.
 var (
-	projectsTable     = eventlog.Table{Name: "fold.projects"}      // project -> projectRow
-	projectNamesTable = eventlog.Table{Name: "fold.project_names"} // name, 0, project
-	bindingsTable     = eventlog.Table{Name: "fold.bindings"}      // project -> proto.Binding
-	enrollmentsTable  = eventlog.Table{Name: "fold.enrollments"}   // enrollment -> proto.Enrollment
-	quarantineTable   = eventlog.Table{Name: "fold.quarantine"}    // project, event -> QuarantineEntry
-	tokensTable       = eventlog.Table{Name: "fold.tokens"}        // token -> proto.TokenDocument
-	droppedTable      = eventlog.Table{Name: "fold.dropped"}       // project, record -> its revision after the last drop
+	projectsTable     = table.Named[projectRow]("fold.projects")          // project -> projectRow
+	projectNamesTable = eventlog.Table{Name: "fold.project_names"}        // name, 0, project
+	bindingsTable     = table.Named[proto.Binding]("fold.bindings")       // project -> proto.Binding
+	enrollmentsTable  = table.Named[proto.Enrollment]("fold.enrollments") // enrollment -> proto.Enrollment
+	quarantineTable   = table.Named[QuarantineEntry]("fold.quarantine")   // project, event -> QuarantineEntry
+	tokensTable       = table.Named[proto.TokenDocument]("fold.tokens")   // token -> proto.TokenDocument
+	droppedTable      = table.Named[int64]("fold.dropped")                // project, record -> its revision after the last drop
 
 	// The run comes first, so that one look finds a UID in any project.
 	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true} // run, project -> pointer
 
-	runListsTable  = eventlog.Table{Name: "fold.run_lists", Ascending: true}  // project, job or zero, created, run
-	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}  // project, kind, uid -> pointer
-	versionsTable  = eventlog.Table{Name: "fold.versions", Ascending: true}   // project, kind, uid, event -> sequence
-	runEventsTable = eventlog.Table{Name: "fold.run_events", Ascending: true} // project, run, sequence; but for the two that its row names
-	prunedTable    = eventlog.Table{Name: "fold.pruned", Ascending: true}     // project, run, hash of actor -> tombstone
-	issuesTable    = eventlog.Table{Name: "fold.issues", Ascending: true}     // project, issue -> issueRow
-	metadataTable  = eventlog.Table{Name: "fold.metadata"}                    // project, issue, key -> entry
-	marksTable     = eventlog.Table{Name: "fold.marks"}                       // project, issue, mark, ...
-	indexTable     = eventlog.Table{Name: "fold.index"}                       // project, index, ...
+	runListsTable  = eventlog.Table{Name: "fold.run_lists", Ascending: true}                         // project, job or zero, created, run
+	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}                         // project, kind, uid -> pointer
+	versionsTable  = eventlog.Table{Name: "fold.versions", Ascending: true}                          // project, kind, uid, event -> sequence
+	runEventsTable = eventlog.Table{Name: "fold.run_events", Ascending: true}                        // project, run, sequence; but for the two that its row names
+	prunedTable    = eventlog.Table{Name: "fold.pruned", Ascending: true}                            // project, run, hash of actor -> tombstone
+	issuesTable    = table.Of[issueRow]{Table: eventlog.Table{Name: "fold.issues", Ascending: true}} // project, issue -> issueRow
+	metadataTable  = table.Named[entry]("fold.metadata")                                             // project, issue, key -> entry
+	marksTable     = table.Named[register[int64]]("fold.marks")                                      // project, issue, mark, ...
+	indexTable     = eventlog.Table{Name: "fold.index"}                                              // project, index, ...
 )
 
 // projectTables are those whose keys start with a project.
-var projectTables = []eventlog.Table{runListsTable, runEventsTable, prunedTable, documentsTable, versionsTable, issuesTable, metadataTable, marksTable, indexTable}
+var projectTables = []eventlog.Table{
+	runListsTable, runEventsTable, prunedTable, documentsTable, versionsTable,
+	issuesTable.Table, metadataTable.Table, marksTable.Table, indexTable,
+}
 
-var projections = append([]eventlog.Table{projectsTable, projectNamesTable, bindingsTable, enrollmentsTable, quarantineTable, tokensTable, droppedTable, runsTable}, projectTables...)
+var projections = append([]eventlog.Table{
+	projectsTable.Table, projectNamesTable, bindingsTable.Table, enrollmentsTable.Table, quarantineTable.Table,
+	tokensTable.Table, droppedTable.Table, runsTable,
+}, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
 type index byte
@@ -126,31 +133,6 @@ func (v *View) damaged(format string, args ...any) {
 	v.tx.Fail(fmt.Errorf("%w: %s", eventlog.ErrDamaged, fmt.Sprintf(format, args...)))
 }
 
-func decodeRow[T any](v *View, table eventlog.Table, data []byte) (row T) {
-	if err := proto.Decode(data, &row); err != nil {
-		v.damaged("a row of %s cannot be read: %v", table.Name, err)
-	}
-	return row
-}
-
-func load[T any](v *View, table eventlog.Table, key []byte) (row T, ok bool) {
-	data := v.tx.Get(table, key)
-	if data == nil {
-		return row, false
-	}
-	return decodeRow[T](v, table, data), true
-}
-
-func rows[T any](v *View, table eventlog.Table, prefix []byte) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		for _, data := range v.tx.Ascend(table, prefix, nil) {
-			if !yield(decodeRow[T](v, table, data)) {
-				return
-			}
-		}
-	}
-}
-
 func (v *View) encode(value any) []byte {
 	data, err := proto.Encode(value)
 	if err != nil {
@@ -158,8 +140,6 @@ func (v *View) encode(value any) []byte {
 	}
 	return data
 }
-
-func (t *Tx) save(table eventlog.Table, key []byte, row any) { t.tx.Put(table, key, t.encode(row)) }
 
 // reindex replaces the keys that led to a record with those that lead to it now.
 func (t *Tx) reindex(table eventlog.Table, before, after [][]byte) {

@@ -171,3 +171,6 @@ func (t *Tx) append(event *Sealed, r *eventlog.Record) (bool, error) {
 	}
 	return added, err
 }
+
+// OnCommit runs fn once the command is on disk and before it is answered. fn must neither block nor write.
+func (t *Tx) OnCommit(fn func()) { t.tx.OnCommit(fn) }

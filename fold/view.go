@@ -31,9 +31,8 @@ func (v *View) Instance() proto.UID { return v.store.instance }
 // Features returns what the store supports.
 func (v *View) Features() proto.Features { return v.store.Features() }
 
-// Log returns the transaction underneath, for reading raw events and for
-// bookkeeping that must commit with them.
-func (v *View) Log() *eventlog.Tx { return v.tx }
+// Fail ends the Store.View or Store.Update at once with err.
+func (v *View) Fail(err error) { v.tx.Fail(err) }
 
 // Event returns a record of the log as the daemon shows it.
 func (v *View) Event(r eventlog.Record) proto.Event {

@@ -143,7 +143,7 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 	defer line.close()
 	hubAt := func(now time.Time) (*process, *client.Client) {
 		p := must(startDaemon(home, "--clock-offset", time.Until(now).String()))
-		c := must(client.New(client.Options{URL: p.url, Token: must(p.home.OwnerToken())}))
+		c := must(client.New(client.Options{URL: p.url, Token: must(p.homeDir.OwnerToken())}))
 		t.Cleanup(func() { c.Close(); p.end(syscall.SIGKILL) })
 		return p, c
 	}

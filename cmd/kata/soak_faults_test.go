@@ -206,7 +206,7 @@ func (s *soak) eventsOnDisk(d *member) map[proto.UID][]byte {
 	events := map[proto.UID][]byte{}
 	s.check(home.Dir(d.disk.path).WithStore(s.Context(), func(store *fold.Store) error {
 		return store.View(func(v *fold.View) error {
-			for r := range v.Log().Stream(s.projectUID, 0) {
+			for r := range v.ProjectRecords(s.projectUID, 0) {
 				events[r.UID] = slices.Clone(r.Data)
 			}
 			return nil

@@ -25,14 +25,14 @@ type sighting struct {
 // gather returns the runs of watched jobs that the events after a cursor touch, and how far it looked.
 func gather(v *fold.View, project proto.UID, after int64) (seen []sighting, through int64, more bool) {
 	n := 0
-	for r := range v.Log().Stream(project, after) {
+	for r := range v.ProjectRecords(project, after) {
 		if n++; n > gatherEvents {
 			return seen, through, true
 		}
 		through = r.Seq
 		var observed proto.RunDocument
 		if event := v.Event(r); event.Type != proto.RunObserved || proto.Decode(event.Payload, &observed) != nil ||
-			v.Log().Get(jobsTable, keyOf(project, observed.JobUID, "")) == nil {
+			v.Side().Get(jobsTable, keyOf(project, observed.JobUID, "")) == nil {
 			continue
 		}
 		// The run as folded, since this observation may have lost to another.

@@ -165,7 +165,7 @@ func (m *monitors) enqueue(v *fold.View, changed map[proto.UID]map[proto.UID]boo
 			continue
 		}
 		due := func(job *proto.Job) {
-			if job.Definition.Monitor == nil && v.Log().Get(jobsTable, keyOf(uid, job.UID, "")) == nil {
+			if job.Definition.Monitor == nil && v.Side().Get(jobsTable, keyOf(uid, job.UID, "")) == nil {
 				return
 			}
 			if m.projects[uid] == nil {
@@ -228,7 +228,7 @@ func (m *monitors) read(ctx context.Context, uid proto.UID, p *project) (touched
 				through = 0
 			}
 		} else {
-			through, p.unread = v.Log().Head().Seq, false
+			through, p.unread = v.Head().Seq, false
 		}
 		return nil
 	})

@@ -93,7 +93,7 @@ func (r *review) forget(job proto.UID) bool {
 			return false
 		}
 	}
-	r.tx.Log().Delete(jobsTable, keyOf(r.project.UID, job, ""))
+	r.tx.Side().Delete(jobsTable, keyOf(r.project.UID, job, ""))
 	return true
 }
 
@@ -101,8 +101,8 @@ func (r *review) drop(w *watch, reason string) bool {
 	if !r.alert(w.JobUID, w.Actor).Resolve(reason) {
 		return false
 	}
-	r.tx.Log().Delete(watchesTable, keyOf(r.project.UID, w.JobUID, w.Actor))
-	r.tx.Log().Delete(alertsTable, keyOf(r.project.UID, w.JobUID, w.Actor))
+	r.tx.Side().Delete(watchesTable, keyOf(r.project.UID, w.JobUID, w.Actor))
+	r.tx.Side().Delete(alertsTable, keyOf(r.project.UID, w.JobUID, w.Actor))
 	return true
 }
 
@@ -150,8 +150,8 @@ func (r *review) watch(j *judge, w watch, replaced bool) (f finding) {
 	if key := keyOf(r.project.UID, w.JobUID, w.Actor); w.Watch != before || !w.Reviewed {
 		w.Reviewed = true
 		save(r.tx, watchesTable, key, &w)
-		if r.tx.Log().Delete(alertsTable, key); w.Cause != "" {
-			r.tx.Log().Put(alertsTable, key, nil)
+		if r.tx.Side().Delete(alertsTable, key); w.Cause != "" {
+			r.tx.Side().Put(alertsTable, key, nil)
 		}
 	}
 	return f
@@ -213,7 +213,7 @@ func Retire(tx *fold.Tx, project, job proto.UID, actor, retiree string) (proto.S
 	if !tx.Binding(project).Owns() {
 		return proto.SignalResponse{}, proto.Errorf(proto.CodeFederatedReadOnly, "only the daemon that owns a project keeps its monitors").WithHint("make this change on the hub")
 	}
-	if retiree == "" || tx.Log().Get(watchesTable, keyOf(project, job, retiree)) == nil {
+	if retiree == "" || tx.Side().Get(watchesTable, keyOf(project, job, retiree)) == nil {
 		return proto.SignalResponse{}, proto.Errorf(proto.CodeNotFound, "no monitor of this job watches an actor %.80q", retiree).WithHint("`kata cron job status` lists them")
 	}
 	s := proto.Signal{JobUID: job, Retiree: retiree, CreatedAt: tx.Now()}

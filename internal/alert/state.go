@@ -57,13 +57,13 @@ func keyOf(project, job proto.UID, actor string) []byte {
 
 func decode[T any](v *fold.View, data []byte) (row T) {
 	if err := proto.Decode(data, &row); err != nil {
-		v.Log().Fail(fmt.Errorf("%w: a row of the monitors cannot be read: %s", eventlog.ErrDamaged, err.Error()))
+		v.Fail(fmt.Errorf("%w: a row of the monitors cannot be read: %s", eventlog.ErrDamaged, err.Error()))
 	}
 	return row
 }
 
 func load[T any](v *fold.View, table eventlog.Table, key []byte) (row T, ok bool) {
-	if data := v.Log().Get(table, key); data != nil {
+	if data := v.Side().Get(table, key); data != nil {
 		return decode[T](v, data), true
 	}
 	return row, false
@@ -72,13 +72,13 @@ func load[T any](v *fold.View, table eventlog.Table, key []byte) (row T, ok bool
 func save(tx *fold.Tx, table eventlog.Table, key []byte, row any) {
 	data, err := proto.Encode(row)
 	if err != nil {
-		tx.Log().Fail(err)
+		tx.Fail(err)
 	}
-	tx.Log().Put(table, key, data)
+	tx.Side().Put(table, key, data)
 }
 
 func watchesOf(v *fold.View, project, job proto.UID) (all []watch) {
-	for _, data := range v.Log().Ascend(watchesTable, keyOf(project, job, ""), nil) {
+	for _, data := range v.Side().Ascend(watchesTable, keyOf(project, job, ""), nil) {
 		all = append(all, decode[watch](v, data))
 	}
 	return all
@@ -142,7 +142,7 @@ func Watches(v *fold.View, project, job proto.UID) (all []proto.Watch) {
 // Alerts yields the watches of a project that have an alert.
 func Alerts(v *fold.View, project proto.UID) iter.Seq[proto.Watch] {
 	return func(yield func(proto.Watch) bool) {
-		for key := range v.Log().Ascend(alertsTable, project[:], nil) {
+		for key := range v.Side().Ascend(alertsTable, project[:], nil) {
 			if w, ok := load[watch](v, watchesTable, slices.Concat(project[:], key)); ok && !yield(w.Watch) {
 				return
 			}

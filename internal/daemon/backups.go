@@ -126,7 +126,7 @@ func (b *backups) postpone(until time.Time, failure string) {
 // backups, as after a start on a new disk. Its own would then pass for the newest.
 func (b *backups) awaitsRestore() (empty bool) {
 	// Damage is for the backup to report.
-	_ = b.store.View(func(v *fold.View) error { empty = v.Log().Len() == 0; return nil })
+	_ = b.store.View(func(v *fold.View) error { empty = v.EventCount() == 0; return nil })
 	names, _ := fs.Glob(os.DirFS(b.Dir), "kata-*"+backupSuffix)
 	return empty && slices.ContainsFunc(names, func(name string) bool { return !strings.HasPrefix(name, b.prefix) })
 }

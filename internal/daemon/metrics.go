@@ -87,7 +87,7 @@ func (m *metrics) Collect(metrics chan<- prometheus.Metric) {
 	alerts := map[proto.UID]int64{}
 	if err := m.sources.Store.View(func(v *fold.View) error {
 		// A spoke may hold two of one name, after a hub's rename.
-		events, projects = v.Log().Len(), slices.CompactFunc(slices.Collect(v.Projects()), func(a, b proto.Project) bool { return a.Name == b.Name })
+		events, projects = v.EventCount(), slices.CompactFunc(slices.Collect(v.Projects()), func(a, b proto.Project) bool { return a.Name == b.Name })
 		for _, p := range projects {
 			for range alert.Alerts(v, p.UID) {
 				alerts[p.UID]++

@@ -158,9 +158,7 @@ func TestOnlyTrustInTheEventsRestoresABackupOfDamagedProjections(t *testing.T) {
 	d.Issue("p", "conspicuous")
 	d.Stop()
 	sound := exported(t, d.Config.Home)
-	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
-		return store.Update(t.Context(), func(tx *fold.Tx) error { tx.Log().Drop(eventlog.Table{Name: "fold.index"}); return nil })
-	}))
+	daemontest.Tamper(t, d.Config.Home, func(tx *eventlog.Tx) { tx.Drop(eventlog.Table{Name: "fold.index"}) })
 	text, opts := exported(t, d.Config.Home), home.RestoreOptions{Force: true}
 	if hint := wantRefusal(t, d, text, opts, proto.CodeValidation, "was damaged"); !strings.Contains(hint, "--trust-events") {
 		t.Errorf("the hint is %q", hint)
@@ -227,14 +225,11 @@ func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
 	d.Stop()
 	homeDir, table, key := d.Config.Home, eventlog.Table{Name: "federation.cursors"}, []byte("project")
 	sound := exported(t, homeDir)
-	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
-		return store.Update(t.Context(), func(tx *fold.Tx) error {
-			tx.Log().Put(table, key, []byte("cursor"))
-			tx.Log().Drop(eventlog.Table{Name: "log.streams"})
-			tx.Log().Drop(eventlog.Table{Name: "fold.projects"})
-			return nil
-		})
-	}))
+	daemontest.Tamper(t, homeDir, func(tx *eventlog.Tx) {
+		tx.Put(table, key, []byte("cursor"))
+		tx.Drop(eventlog.Table{Name: "log.streams"})
+		tx.Drop(eventlog.Table{Name: "fold.projects"})
+	})
 	damaged := contents(t, homeDir)[home.DatabaseFile]
 	rebuilt, err := homeDir.Rebuild(t.Context())
 	succeed(t, err)
@@ -244,7 +239,7 @@ func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
 	_, err = homeDir.Compact(t.Context())
 	succeed(t, err, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
 		return store.View(func(v *fold.View) error {
-			if got := v.Log().Get(table, key); !bytes.Equal(got, []byte("cursor")) {
+			if got := v.Side().Get(table, key); !bytes.Equal(got, []byte("cursor")) {
 				t.Errorf("the cursor is %q", got)
 			}
 			return nil
@@ -261,12 +256,9 @@ func TestRebuildNamesTheBookkeepingThatItCannotRead(t *testing.T) {
 	d.Stop()
 	homeDir, size := d.Config.Home, os.Getpagesize()
 	sound, value := exported(t, homeDir), bytes.Repeat([]byte("cursor"), size/8)
-	succeed(t, homeDir.WithStore(t.Context(), func(store *fold.Store) error {
-		return store.Update(t.Context(), func(tx *fold.Tx) error {
-			tx.Log().Put(eventlog.Table{Name: "federation.cursors"}, []byte("project"), value)
-			return nil
-		})
-	}))
+	daemontest.Tamper(t, homeDir, func(tx *eventlog.Tx) {
+		tx.Put(eventlog.Table{Name: "federation.cursors"}, []byte("project"), value)
+	})
 	file := []byte(contents(t, homeDir)[home.DatabaseFile])
 	clear(file[bytes.Index(file, value)/size*size:][:size])
 	succeed(t, os.WriteFile(homeDir.Path(home.DatabaseFile), file, 0o600))

@@ -14,7 +14,7 @@ import (
 // A response must fit a NATS message, with the one result that goes past this.
 const maxResponseBytes = 512 << 10
 
-func book(v *fold.View) ledger.Book { return ledger.Book{Tx: v.Log(), Now: v.Now()} }
+func book(v *fold.View) ledger.Ledger { return ledger.Ledger{Tx: v.Side(), Now: v.Now()} }
 
 // Apply does the operations of a valid request, for an actor. All but reports need the project's owner.
 func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsRequest) (proto.ClaimsResponse, error) {
@@ -65,7 +65,7 @@ func State(v *fold.View, project proto.UID, job *proto.Job) *proto.FireState {
 // Fence makes the daemon grant nothing in a project that was due up to the given
 // time. It is for an owner that lacks the record of those claims.
 func Fence(tx *fold.Tx, project proto.UID, at time.Time) {
-	ledger.Book{Tx: tx.Log(), Now: at}.Fence(project)
+	ledger.Ledger{Tx: tx.Side(), Now: at}.Fence(project)
 }
 
 // Merge follows a merge of projects.

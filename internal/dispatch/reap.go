@@ -123,7 +123,7 @@ func recordUnknown(tx *fold.Tx, fire *ledger.Fire) {
 // after the claim. Recording it without would have the spoke's evidence refused.
 func mayDiffer(v *fold.View, fire *ledger.Fire) bool {
 	var version proto.Document[proto.JobDefinition]
-	if r, ok := v.Log().Lookup(fire.Run.DefinitionEventUID); !ok || proto.Decode(v.Event(r).Payload, &version) != nil {
+	if r, ok := v.LookupRecord(fire.Run.DefinitionEventUID); !ok || proto.Decode(v.Event(r).Payload, &version) != nil {
 		return true
 	}
 	if policy := version.Definition.Issue; policy == nil || policy.Kind != proto.IssuePerRun {

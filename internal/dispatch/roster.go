@@ -13,7 +13,7 @@ import (
 // Roster returns what a project has for runners to do: all of it, or one job.
 func Roster(r tracker.Reader, only proto.UID) proto.Roster {
 	v, project := r.View, r.Project.UID
-	roster := proto.Roster{Project: r.Project, Role: v.Binding(project).Role, Now: v.Now(), AfterID: v.Log().Head().Seq}
+	roster := proto.Roster{Project: r.Project, Role: v.Binding(project).Role, Now: v.Now(), AfterID: v.Head().Seq}
 	jobs := fold.Definitions[proto.JobDefinition](v, project)
 	if only.IsZero() {
 		roster.Signals = slices.DeleteFunc(slices.Collect(v.Signals(project)), func(s proto.Signal) bool {

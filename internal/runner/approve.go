@@ -35,7 +35,7 @@ func (d *duty) document() jsontext.Value {
 
 func (r *Runner) lastApproved(d *duty) (last approval) {
 	// If the state cannot be read, nothing is approved.
-	_ = r.view(func(b ledger.Book) { last, _ = approvalsTable.get(b.Tx, d.Job.UID[:]) })
+	_ = r.view(func(b ledger.Ledger) { last, _ = approvalsTable.Get(b.Tx, d.Job.UID[:]) })
 	return last
 }
 
@@ -80,7 +80,7 @@ func (r *Runner) Approve(ctx context.Context, req ApproveRequest) (Approval, err
 	case a.Fingerprint:
 		a.Approved = true
 		defer t.wake()
-		return a, r.update(func(b ledger.Book) { approvalsTable.put(b.Tx, d.Job.UID[:], &approval{document}) })
+		return a, r.update(func(b ledger.Ledger) { approvalsTable.Put(b.Tx, d.Job.UID[:], &approval{document}) })
 	default:
 		return a, proto.Errorf(proto.CodeConflict, "job %q has changed since it was shown, and was not approved", d.Job.Name).WithHint("approve it again")
 	}

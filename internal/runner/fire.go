@@ -118,9 +118,9 @@ func (f *fire) begin(cursor jsontext.Value) (body jsontext.Value, err error) {
 			return nil, fmt.Errorf("the runner cannot write a log: %s", supervisor.Pathless(err))
 		}
 	}
-	if err := f.p.r.update(func(b ledger.Book) {
-		journalTable.put(b.Tx, f.record.RunUID[:], &f.record)
-		b.Tx.Delete(hintsTable.Table, f.d.Job.UID[:])
+	if err := f.p.r.update(func(b ledger.Ledger) {
+		journalTable.Put(b.Tx, f.record.RunUID[:], &f.record)
+		hintsTable.Delete(b.Tx, f.d.Job.UID[:])
 	}); err != nil {
 		return nil, fmt.Errorf("the runner cannot write its state: %s", supervisor.Pathless(err))
 	}
@@ -260,13 +260,13 @@ func (f *fire) finish(result *supervisor.Result, ended time.Time) {
 	}
 	f.p.logger.Info("fired", "job", cmp.Or(f.d.Job.Name, "-"), "run", f.claim.RunUID, "outcome", outcome)
 	r.metrics.settled(f.d, outcome, evidence.EndedAt.Sub(evidence.StartedAt))
-	f.conclude(&proto.ClaimOp{Outcome: outcome, Message: clip(account)}, func(b ledger.Book) {
+	f.conclude(&proto.ClaimOp{Outcome: outcome, Message: clip(account)}, func(b ledger.Ledger) {
 		r.spend(b, f.d.Job.Definition.Agent(), result.Usage.Tokens())
 	})
 }
 
 // conclude puts how the fire ended on disk, with anything else that belongs to it, and tries to deliver that.
-func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
+func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Ledger)) {
 	r, rec := f.p.r, &f.record
 	if f.plan != nil && f.plan.Log != nil {
 		f.plan.Log.Close()
@@ -276,7 +276,7 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 		rec.HoldUntil = time.Time{}
 	}
 	settle.Kind, settle.JobUID, settle.RunUID = proto.OpSettle, f.d.Job.UID, rec.RunUID
-	write := func(b ledger.Book) {
+	write := func(b ledger.Ledger) {
 		if rec.Settle = nil; rec.Shared {
 			rec.Settle = settle
 		} else if !rec.HoldUntil.IsZero() {
@@ -284,7 +284,7 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 		} else if f.claimed() {
 			rec.Settle = r.settleOwn(b, f.d, settle)
 		}
-		if journalTable.put(b.Tx, rec.RunUID[:], rec); also != nil {
+		if journalTable.Put(b.Tx, rec.RunUID[:], rec); also != nil {
 			also(b)
 		}
 	}
@@ -299,7 +299,7 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Book)) {
 }
 
 // orphan ends a fire in the runner's own ledger as unknown, and leaves its lock.
-func orphan(b ledger.Book, rec *record) {
+func orphan(b ledger.Ledger, rec *record) {
 	for _, fire := range slices.Collect(b.Flying()) {
 		if fire.RunUID == rec.RunUID {
 			b.Orphan(&fire, rec.HoldUntil)
@@ -308,7 +308,7 @@ func orphan(b ledger.Book, rec *record) {
 }
 
 // settleOwn settles a fire in the runner's own ledger, and returns the report that the daemon needs of it, if any.
-func (r *Runner) settleOwn(b ledger.Book, d *duty, settle *proto.ClaimOp) *proto.ClaimOp {
+func (r *Runner) settleOwn(b ledger.Ledger, d *duty, settle *proto.ClaimOp) *proto.ClaimOp {
 	failing := b.Failing(d.Job.UID)
 	b.Apply(d.ProjectUID, &d.Job, r.actor, settle)
 	if policy := d.Job.Definition.Issue; policy == nil || policy.Kind != proto.IssueOnFailure || settle.Skip != nil || !failing && !b.Failing(d.Job.UID) {

@@ -107,7 +107,7 @@ func (r *Runner) tokensLeft(d *duty, now time.Time) (left int64, limited bool) {
 		return 0, false
 	}
 	// If the state cannot be read, nothing is left.
-	_ = r.view(func(b ledger.Book) { left = budget - r.usedToday(b.Tx, agent, now).Tokens })
+	_ = r.view(func(b ledger.Ledger) { left = budget - r.usedToday(b.Tx, agent, now).Tokens })
 	return left, true
 }
 
@@ -124,13 +124,13 @@ type Hint struct {
 	Count int64     `json:"count"`
 }
 
-func keepHint(b ledger.Book, d *duty, skip *proto.FireSkip) {
+func keepHint(b ledger.Ledger, d *duty, skip *proto.FireSkip) {
 	prompt := d.Job.Definition.Action.Prompt
 	if d.Workflow != nil {
 		prompt = "workflow " + d.Workflow.Name
 	}
-	old, _ := hintsTable.get(b.Tx, d.Job.UID[:])
-	hintsTable.put(b.Tx, d.Job.UID[:], &Hint{
+	old, _ := hintsTable.Get(b.Tx, d.Job.UID[:])
+	hintsTable.Put(b.Tx, d.Job.UID[:], &Hint{
 		Project: d.ProjectName, Job: d.Job.Name, JobUID: d.Job.UID, Agent: d.Job.Definition.Agent(), Prompt: prompt,
 		First: cmp.Or(old.First, skip.First), Last: skip.Last, Count: old.Count + skip.Count,
 	})

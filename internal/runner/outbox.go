@@ -47,22 +47,22 @@ const (
 )
 
 // recover ends what was in flight when the runner last died. Its processes ended with it, but nothing says how far they got.
-func (r *Runner) recover(b ledger.Book) {
+func (r *Runner) recover(b ledger.Ledger) {
 	for _, fire := range slices.Collect(b.Flying()) {
 		if fire.Orphan {
 			b.Orphan(&fire, fire.Until)
 			continue
 		}
-		rec, ok := journalTable.get(b.Tx, fire.RunUID[:])
+		rec, ok := journalTable.Get(b.Tx, fire.RunUID[:])
 		if !ok {
 			fire.Run.Actor = ""
 			rec = record{Project: fire.Project, RunUID: fire.RunUID, Run: fire.Run, Evidence: proto.Evidence{Status: proto.RunRunning, StartedAt: fire.Since}}
-			journalTable.put(b.Tx, rec.RunUID[:], &rec)
+			journalTable.Put(b.Tx, rec.RunUID[:], &rec)
 		}
 		b.Orphan(&fire, rec.HoldUntil)
 	}
 	var unfinished []record
-	for rec := range journalTable.rows(b.Tx, nil, nil) {
+	for rec := range journalTable.Rows(b.Tx, nil, nil) {
 		if rec.Evidence.Status == proto.RunRunning {
 			unfinished = append(unfinished, rec)
 		}
@@ -73,7 +73,7 @@ func (r *Runner) recover(b ledger.Book) {
 		if rec.Shared {
 			rec.Settle = &proto.ClaimOp{Kind: proto.OpSettle, JobUID: rec.Run.JobUID, RunUID: rec.RunUID, Outcome: proto.FireUnknown}
 		}
-		journalTable.put(b.Tx, rec.RunUID[:], &rec)
+		journalTable.Put(b.Tx, rec.RunUID[:], &rec)
 	}
 }
 
@@ -106,10 +106,10 @@ func (p *project) makeIssue(ctx context.Context, rec *record) error {
 // keepIssue puts on disk what a record says of its issue. A restored daemon has forgotten the idempotency key, and would make a second.
 func (r *Runner) keepIssue(rec *record) {
 	// The evidence is worth more than this precaution, so it goes on if the disk is full.
-	_ = r.update(func(b ledger.Book) {
-		if stored, ok := journalTable.get(b.Tx, rec.RunUID[:]); ok {
+	_ = r.update(func(b ledger.Ledger) {
+		if stored, ok := journalTable.Get(b.Tx, rec.RunUID[:]); ok {
 			stored.Run, stored.Issue, stored.IssueMissedAt = rec.Run, rec.Issue, rec.IssueMissedAt
-			journalTable.put(b.Tx, rec.RunUID[:], &stored)
+			journalTable.Put(b.Tx, rec.RunUID[:], &stored)
 		}
 	})
 }
@@ -188,7 +188,7 @@ func (p *project) deliver(rec *record) error {
 	if err = cmp.Or(err, p.settle(rec)); err != nil {
 		return err
 	}
-	return r.update(func(b ledger.Book) { b.Tx.Delete(journalTable.Table, rec.RunUID[:]) })
+	return r.update(func(b ledger.Ledger) { journalTable.Delete(b.Tx, rec.RunUID[:]) })
 }
 
 func (p *project) settle(rec *record) (err error) {
@@ -205,7 +205,7 @@ func (p *project) settle(rec *record) (err error) {
 	}
 	// A report that a later outcome has overtaken would leave the issue wrong.
 	var overtaken bool
-	if err := p.r.view(func(b ledger.Book) {
+	if err := p.r.view(func(b ledger.Ledger) {
 		overtaken = b.Failing(rec.Run.JobUID) != (rec.Settle.Outcome.Status() == proto.RunFailed)
 	}); err != nil || overtaken {
 		return err
@@ -266,8 +266,8 @@ func (r *Runner) flush() bool {
 	var left error
 	for after := []byte(nil); !unavailable(left); {
 		var page []record
-		if err := r.view(func(b ledger.Book) {
-			for rec := range journalTable.rows(b.Tx, nil, after) {
+		if err := r.view(func(b ledger.Ledger) {
+			for rec := range journalTable.Rows(b.Tx, nil, after) {
 				if page = append(page, rec); len(page) == outboxPage {
 					break
 				}

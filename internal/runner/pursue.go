@@ -50,9 +50,9 @@ func (p *project) ask(d *duty, op *proto.ClaimOp) (proto.ClaimResult, error) {
 }
 
 // askOwn does an operation on the runner's own ledger and, if that succeeds, also in the same commit.
-func (r *Runner) askOwn(d *duty, op *proto.ClaimOp, also func(ledger.Book)) (result proto.ClaimResult, err error) {
+func (r *Runner) askOwn(d *duty, op *proto.ClaimOp, also func(ledger.Ledger)) (result proto.ClaimResult, err error) {
 	op.JobUID, op.DefinitionEventUID = d.Job.UID, d.Job.DefinitionEventUID
-	err = r.update(func(b ledger.Book) {
+	err = r.update(func(b ledger.Ledger) {
 		if result = b.Apply(d.ProjectUID, &d.Job, r.actor, op); result.Verdict == proto.VerdictDone && also != nil {
 			also(b)
 		}
@@ -140,7 +140,7 @@ func (t *task) skipHere(d *duty, skip *proto.FireSkip) step {
 			return t.answered(d, due, &result)
 		}
 	}
-	result, err := t.p.r.askOwn(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: skip}, func(b ledger.Book) {
+	result, err := t.p.r.askOwn(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: skip}, func(b ledger.Ledger) {
 		if skip.Reason == proto.BudgetExceeded {
 			keepHint(b, d, skip)
 		}

@@ -99,13 +99,13 @@ func (p *project) choose(roster *proto.Roster) (taken map[proto.UID]bool, change
 }
 
 func (p *project) remember(changed, dropped []*duty, deleted []proto.UID) error {
-	return p.r.update(func(b ledger.Book) {
+	return p.r.update(func(b ledger.Ledger) {
 		for _, d := range changed {
-			dutiesTable.put(b.Tx, d.key(), d)
+			dutiesTable.Put(b.Tx, d.key(), d)
 		}
 		for _, d := range dropped {
-			b.Tx.Delete(dutiesTable.Table, d.key())
-			b.Tx.Delete(hintsTable.Table, d.Job.UID[:])
+			dutiesTable.Delete(b.Tx, d.key())
+			hintsTable.Delete(b.Tx, d.Job.UID[:])
 		}
 		for _, job := range deleted {
 			b.DropCursors(job)
@@ -127,7 +127,7 @@ func (p *project) depend(d *duty) {
 func (p *project) adopt(duties []*duty) {
 	tasks := make([]*task, len(duties))
 	// A ledger that cannot be read fails each fire that would rest on it.
-	_ = p.r.view(func(b ledger.Book) {
+	_ = p.r.view(func(b ledger.Ledger) {
 		for i, d := range duties {
 			tasks[i] = &task{p: p, progress: progress{through: b.Through(d.Job.UID)}}
 		}

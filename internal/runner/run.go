@@ -79,7 +79,9 @@ func (r *Runner) saveConfig() error {
 	if err != nil {
 		return err
 	}
-	return r.update(func(b ledger.Book) { metaTable.put(b.Tx, metaKey, &meta{Version: stateVersion, Config: string(text)}) })
+	return r.update(func(b ledger.Ledger) {
+		metaTable.Put(b.Tx, metaKey, &meta{Version: stateVersion, Config: string(text)})
+	})
 }
 
 // LastConfig returns what the stopped runner in a directory last ran with, if it ever ran.
@@ -90,7 +92,7 @@ func LastConfig(dir string) (cfg Config, err error) {
 	}
 	defer state.Close()
 	err = state.View(func(tx *eventlog.Tx) error {
-		stored, _ := metaTable.get(tx, metaKey)
+		stored, _ := metaTable.Get(tx, metaKey)
 		return toml.Unmarshal([]byte(stored.Config), &cfg)
 	})
 	return cfg, explainDamage(dir, err)

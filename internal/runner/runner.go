@@ -140,18 +140,18 @@ func (r *Runner) load() (err error) {
 	}
 	var stored meta
 	byProject := map[proto.UID][]*duty{}
-	if err := r.update(func(b ledger.Book) {
-		if stored, _ = metaTable.get(b.Tx, metaKey); stored.Version > stateVersion {
+	if err := r.update(func(b ledger.Ledger) {
+		if stored, _ = metaTable.Get(b.Tx, metaKey); stored.Version > stateVersion {
 			b.Tx.Fail(fmt.Errorf("the runner's state has format version %d and this kata reads version %d; upgrade kata", stored.Version, stateVersion))
 		}
 		stored.Version = stateVersion
-		metaTable.put(b.Tx, metaKey, &stored)
+		metaTable.Put(b.Tx, metaKey, &stored)
 		r.recover(b)
 		for agent, tokens := range unsettled {
 			r.spend(b, agent, tokens)
 		}
 		clear(byProject)
-		for d := range dutiesTable.rows(b.Tx, nil, nil) {
+		for d := range dutiesTable.Rows(b.Tx, nil, nil) {
 			if r.cfg.takes(&d) && (r.cfg.Project == "" || r.cfg.Project == d.ProjectName || r.cfg.Project == d.ProjectUID.String()) {
 				byProject[d.ProjectUID] = append(byProject[d.ProjectUID], d.compile())
 			}

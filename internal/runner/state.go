@@ -2,14 +2,12 @@ package runner
 
 import (
 	"context"
-	"fmt"
-	"iter"
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
-	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/internal/table"
 )
 
 // The files in a runner's directory.
@@ -22,18 +20,13 @@ const (
 
 const stateVersion = 1
 
-// table is a typed table in the runner's file, beside those of its ledger.
-type table[T any] struct{ eventlog.Table }
-
-func newTable[T any](name string) table[T] { return table[T]{eventlog.Table{Name: "runner." + name}} }
-
 var (
-	metaTable      = newTable[meta]("meta")
-	dutiesTable    = newTable[duty]("duties")        // project, job: as last seen
-	journalTable   = newTable[record]("journal")     // run: until the daemon has all of it
-	approvalsTable = newTable[approval]("approvals") // job
-	usageTable     = newTable[usage]("usage")        // agent
-	hintsTable     = newTable[Hint]("hints")         // job: its latest prompt that the budget held back
+	metaTable      = table.Named[meta]("runner.meta")
+	dutiesTable    = table.Named[duty]("runner.duties")        // project, job: as last seen
+	journalTable   = table.Named[record]("runner.journal")     // run: until the daemon has all of it
+	approvalsTable = table.Named[approval]("runner.approvals") // job
+	usageTable     = table.Named[usage]("runner.usage")        // agent
+	hintsTable     = table.Named[Hint]("runner.hints")         // job: its latest prompt that the budget held back
 )
 
 var metaKey = []byte("meta")
@@ -44,45 +37,13 @@ type meta struct {
 	Config string `json:"config"`
 }
 
-func (t table[T]) decode(tx *eventlog.Tx, data []byte) (row T) {
-	if err := proto.Decode(data, &row); err != nil {
-		tx.Fail(fmt.Errorf("%w: a row of %s cannot be read: %v", eventlog.ErrDamaged, t.Name, err)) //nolint:errorlint // it must not pass for a refusal
-	}
-	return row
-}
-
-func (t table[T]) get(tx *eventlog.Tx, key []byte) (row T, ok bool) {
-	if data := tx.Get(t.Table, key); data != nil {
-		return t.decode(tx, data), true
-	}
-	return row, false
-}
-
-func (t table[T]) put(tx *eventlog.Tx, key []byte, row *T) {
-	data, err := proto.Encode(row)
-	if err != nil {
-		tx.Fail(err)
-	}
-	tx.Put(t.Table, key, data)
-}
-
-func (t table[T]) rows(tx *eventlog.Tx, prefix, after []byte) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		for _, data := range tx.Ascend(t.Table, prefix, after) {
-			if !yield(t.decode(tx, data)) {
-				return
-			}
-		}
-	}
-}
-
-func (r *Runner) view(fn func(ledger.Book)) error {
-	return r.state.View(func(tx *eventlog.Tx) error { fn(ledger.Book{Tx: tx, Now: r.now()}); return nil })
+func (r *Runner) view(fn func(ledger.Ledger)) error {
+	return r.state.View(func(tx *eventlog.Tx) error { fn(ledger.Ledger{Tx: tx, Now: r.now()}); return nil })
 }
 
 // update is not cut short by a stop, since it records what has happened.
-func (r *Runner) update(fn func(ledger.Book)) error {
-	return r.state.Update(context.Background(), func(tx *eventlog.Tx) error { fn(ledger.Book{Tx: tx, Now: r.now()}); return nil })
+func (r *Runner) update(fn func(ledger.Ledger)) error {
+	return r.state.Update(context.Background(), func(tx *eventlog.Tx) error { fn(ledger.Ledger{Tx: tx, Now: r.now()}); return nil })
 }
 
 // usage is the tokens that an agent has used on one day.
@@ -91,23 +52,23 @@ type usage struct {
 	Tokens int64  `json:"tokens"`
 }
 
-func (r *Runner) usedToday(tx *eventlog.Tx, agent string, now time.Time) usage {
+func (r *Runner) usedToday(tx table.Tx, agent string, now time.Time) usage {
 	var timezone string
 	if hours := r.cfg.Agents[agent].ActiveHours; hours != nil {
 		timezone = hours.Timezone
 	}
 	zone, _ := schedule.Zone(timezone) // checked at the start
 	today := now.In(zone).Format(time.DateOnly)
-	if used, _ := usageTable.get(tx, []byte(agent)); used.Day == today {
+	if used, _ := usageTable.Get(tx, []byte(agent)); used.Day == today {
 		return used
 	}
 	return usage{Day: today}
 }
 
-func (r *Runner) spend(b ledger.Book, agent string, tokens int64) {
+func (r *Runner) spend(b ledger.Ledger, agent string, tokens int64) {
 	if tokens > 0 {
 		used := r.usedToday(b.Tx, agent, b.Now)
 		used.Tokens += tokens
-		usageTable.put(b.Tx, []byte(agent), &used)
+		usageTable.Put(b.Tx, []byte(agent), &used)
 	}
 }

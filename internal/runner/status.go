@@ -114,8 +114,8 @@ func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) 
 	r.mu.Lock()
 	status.Running, status.BufferError = r.serving, r.outboxErr
 	r.mu.Unlock()
-	err = r.view(func(b ledger.Book) {
-		for rec := range journalTable.rows(b.Tx, nil, nil) {
+	err = r.view(func(b ledger.Ledger) {
+		for rec := range journalTable.Rows(b.Tx, nil, nil) {
 			if rec.Evidence.Status != proto.RunRunning {
 				status.Buffered++
 			}
@@ -146,7 +146,7 @@ func (t *task) describe(d *duty) JobStatus {
 	}
 	due, dated := d.dated()
 	done := dated && t.doneHere(d, due)
-	_ = r.view(func(b ledger.Book) { s.FireState = b.State(d.ProjectUID, &d.Job) }) // damage shows in the count of buffered runs
+	_ = r.view(func(b ledger.Ledger) { s.FireState = b.State(d.ProjectUID, &d.Job) }) // damage shows in the count of buffered runs
 	if d.shared() {
 		peek := &proto.ClaimOp{Kind: proto.OpPeek}
 		if dated {
@@ -262,6 +262,6 @@ type Hints struct {
 
 // Hints lists them.
 func (r *Runner) Hints(context.Context, struct{}) (hints Hints, err error) {
-	err = r.view(func(b ledger.Book) { hints.Hints = slices.Collect(hintsTable.rows(b.Tx, nil, nil)) })
+	err = r.view(func(b ledger.Ledger) { hints.Hints = slices.Collect(hintsTable.Rows(b.Tx, nil, nil)) })
 	return hints, err
 }

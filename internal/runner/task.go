@@ -172,7 +172,7 @@ func (t *task) rest(s step) bool {
 // doneHere reports whether this runner's own ledger has dealt with an occurrence, as before a restart.
 func (t *task) doneHere(d *duty, due proto.Due) (done bool) {
 	// A state that cannot be read fails whatever comes next.
-	_ = t.p.r.view(func(b ledger.Book) { done = b.DealtWith(d.Job.UID, due) })
+	_ = t.p.r.view(func(b ledger.Ledger) { done = b.DealtWith(d.Job.UID, due) })
 	return done
 }
 

@@ -46,17 +46,17 @@ type Sender struct {
 func Open(ctx context.Context, store *fold.Store, endpoints []Endpoint, logger hclog.Logger) (senders []*Sender, err error) {
 	err = store.Update(ctx, func(tx *fold.Tx) error {
 		gone := map[string]bool{}
-		for name := range tx.Log().Ascend(cursorsTable, nil, nil) {
+		for name := range tx.Side().Ascend(cursorsTable, nil, nil) {
 			gone[string(name)] = true
 		}
 		senders = nil
 		for _, e := range endpoints {
-			s := &Sender{endpoint: e, store: store, logger: logger.With("webhook", e.Name), after: tx.Log().Head().Seq, status: proto.WebhookStatus{Name: e.Name}}
+			s := &Sender{endpoint: e, store: store, logger: logger.With("webhook", e.Name), after: tx.Head().Seq, status: proto.WebhookStatus{Name: e.Name}}
 			s.client = &http.Client{
 				Timeout: postTimeout, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute},
 				CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 			}
-			if cursor := tx.Log().Get(cursorsTable, []byte(e.Name)); len(cursor) == 8 {
+			if cursor := tx.Side().Get(cursorsTable, []byte(e.Name)); len(cursor) == 8 {
 				s.after = int64(binary.BigEndian.Uint64(cursor))
 			} else {
 				s.put(tx, s.after)
@@ -65,7 +65,7 @@ func Open(ctx context.Context, store *fold.Store, endpoints []Endpoint, logger h
 			delete(gone, e.Name)
 		}
 		for name := range gone {
-			tx.Log().Delete(cursorsTable, []byte(name))
+			tx.Side().Delete(cursorsTable, []byte(name))
 		}
 		return nil
 	})
@@ -73,7 +73,7 @@ func Open(ctx context.Context, store *fold.Store, endpoints []Endpoint, logger h
 }
 
 func (s *Sender) put(tx *fold.Tx, after int64) {
-	tx.Log().Put(cursorsTable, []byte(s.endpoint.Name), binary.BigEndian.AppendUint64(nil, uint64(after)))
+	tx.Side().Put(cursorsTable, []byte(s.endpoint.Name), binary.BigEndian.AppendUint64(nil, uint64(after)))
 }
 
 // Status says how the endpoint stands.
@@ -141,7 +141,7 @@ func (s *Sender) catchUp(ctx context.Context) error {
 		var batches []batch
 		through, scanned, more := s.after, 0, false
 		if err := s.store.View(func(v *fold.View) error {
-			for r := range v.Log().Records(s.after) {
+			for r := range v.Records(s.after) {
 				if scanned++; scanned > maxScan || len(batches) == maxMessages {
 					more = true
 					break

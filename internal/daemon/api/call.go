@@ -68,7 +68,7 @@ func (c *call) admit() error { return c.read(func() error { return nil }) }
 
 func (c *call) must(err error) {
 	if err != nil {
-		c.view.Log().Fail(err)
+		c.view.Fail(err)
 	}
 }
 

@@ -22,7 +22,7 @@ func (s *server) operationsRoutes() {
 
 // health needs no token, and so says nothing but whether the database can be read.
 func (s *server) health(w http.ResponseWriter, _ *http.Request) {
-	status, err := http.StatusOK, s.Store.View(func(v *fold.View) error { v.Log().At(v.Log().Head().Seq); return nil })
+	status, err := http.StatusOK, s.Store.View(func(v *fold.View) error { v.RecordAt(v.Head().Seq); return nil })
 	if err != nil {
 		status = http.StatusServiceUnavailable
 	}

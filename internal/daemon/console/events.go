@@ -36,7 +36,7 @@ func (v *visit) events() error {
 	}{Type: v.query("type"), Types: []string{"cron.job", "cron.run", "cron.workflow", "issue", "recurrence", "project"}}
 	if err := v.Store.View(func(view *fold.View) error {
 		names, scanned, needle := originsOf(view, v.Project.UID), 0, []byte(`"type":"`+p.Type)
-		for record := range view.Log().Newest(v.Project.UID, before) {
+		for record := range view.NewestRecords(v.Project.UID, before) {
 			if scanned++; scanned > maxEventsScanned || len(p.Rows) == eventsPerPage {
 				p.Older = v.link("before", strconv.FormatInt(record.Seq+1, 10))
 				break

@@ -53,7 +53,7 @@ func runRows(v *fold.View, project proto.UID, runs []proto.Run) []runRow {
 			row.Took = run.EndedAt.Sub(run.StartedAt)
 		}
 		// A run's ID is that of its first event.
-		if record, ok := v.Log().At(run.ID); ok {
+		if record, ok := v.RecordAt(run.ID); ok {
 			row.Origin = names.name(v.Event(record).Origin)
 		}
 		rows[i] = row

@@ -5,6 +5,7 @@ package daemontest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/home"
 )
@@ -102,5 +104,17 @@ func Eventually(t testing.TB, what string, done func() bool) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
+	}
+}
+
+// Tamper changes the tables of a stopped daemon's database directly, as damage would.
+func Tamper(t testing.TB, dir home.Dir, change func(*eventlog.Tx)) {
+	t.Helper()
+	log, err := eventlog.Open(dir.Path(home.DatabaseFile), eventlog.Options{})
+	if err == nil {
+		err = errors.Join(log.Update(t.Context(), func(tx *eventlog.Tx) error { change(tx); return nil }), log.Close())
+	}
+	if err != nil {
+		t.Fatal(err)
 	}
 }

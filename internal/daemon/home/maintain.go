@@ -33,7 +33,7 @@ type Rebuilt struct {
 }
 
 func (r *Rebuilt) finish(tx *fold.Tx) error {
-	r.Events = tx.Log().Len()
+	r.Events = tx.EventCount()
 	if slices.ContainsFunc(r.Lost, func(table string) bool { return strings.HasPrefix(table, ledger.TablePrefix) }) {
 		for _, project := range slices.Collect(tx.Projects()) {
 			dispatch.Fence(tx, project.UID, tx.Now())

@@ -37,12 +37,12 @@ func cursorKey(project proto.UID, job *proto.Job) []byte {
 	return append(project[:], store.Name+"/"+store.Key...)
 }
 
-func (b Book) cursorPlace(project proto.UID, job *proto.Job) *proto.CursorPlace {
+func (b Ledger) cursorPlace(project proto.UID, job *proto.Job) *proto.CursorPlace {
 	store, ok := storeOf(job)
 	if !ok {
 		return nil
 	}
-	stored, _ := load[cursor](b, cursorsTable, cursorKey(project, job))
+	stored, _ := cursorsTable.Get(b.Tx, cursorKey(project, job))
 	place := &proto.CursorPlace{Provider: "hub", Ref: cmp.Or(store.Name, job.Name+"-state") + "/" + store.Key, UpdatedAt: stored.UpdatedAt}
 	if job.Definition.Placement() == proto.PlaceEach {
 		place.Provider = "runner"
@@ -57,17 +57,17 @@ func (e *entry) advance(fire *Fire, op *proto.ClaimOp) proto.Verdict {
 	}
 	gone := e.job.Deleted() && bytes.HasPrefix(fire.Cursor, e.job.UID[:])
 	// A ticket from the future was issued under a clock that has since been set right.
-	stored, _ := load[cursor](e.Book, cursorsTable, fire.Cursor)
+	stored, _ := cursorsTable.Get(e.Tx, fire.Cursor)
 	if !gone && (fire.Ticket >= stored.Ticket || stored.Ticket > max(e.Issued, e.Now.UnixMicro())) {
-		e.save(cursorsTable, fire.Cursor, cursor{Value: op.Cursor, Ticket: fire.Ticket, UpdatedAt: e.Now})
+		cursorsTable.Put(e.Tx, fire.Cursor, &cursor{Value: op.Cursor, Ticket: fire.Ticket, UpdatedAt: e.Now})
 	}
 	return proto.VerdictDone
 }
 
 // CursorOwners yields, for each cursor, the job or the project that it belongs to.
-func (b Book) CursorOwners() iter.Seq[proto.UID] {
+func (b Ledger) CursorOwners() iter.Seq[proto.UID] {
 	return func(yield func(proto.UID) bool) {
-		for key := range b.Tx.Ascend(cursorsTable, nil, nil) {
+		for key := range b.Tx.Ascend(cursorsTable.Table, nil, nil) {
 			if !yield(proto.UID(key)) {
 				return
 			}
@@ -76,18 +76,18 @@ func (b Book) CursorOwners() iter.Seq[proto.UID] {
 }
 
 // DropCursors empties a job's own store.
-func (b Book) DropCursors(job proto.UID) { b.moveCursors(job, proto.UID{}) }
+func (b Ledger) DropCursors(job proto.UID) { b.moveCursors(job, proto.UID{}) }
 
 // moveCursors gives an owner's cursors to another, which keeps those it has, or to none.
-func (b Book) moveCursors(from, to proto.UID) {
+func (b Ledger) moveCursors(from, to proto.UID) {
 	moved := map[string][]byte{}
-	for name, value := range b.Tx.Ascend(cursorsTable, from[:], nil) {
+	for name, value := range b.Tx.Ascend(cursorsTable.Table, from[:], nil) {
 		moved[string(name)] = value
 	}
 	for name, value := range moved {
-		b.Tx.Delete(cursorsTable, slices.Concat(from[:], []byte(name)))
-		if key := slices.Concat(to[:], []byte(name)); !to.IsZero() && b.Tx.Get(cursorsTable, key) == nil {
-			b.Tx.Put(cursorsTable, key, value)
+		b.Tx.Delete(cursorsTable.Table, slices.Concat(from[:], []byte(name)))
+		if key := slices.Concat(to[:], []byte(name)); !to.IsZero() && b.Tx.Get(cursorsTable.Table, key) == nil {
+			b.Tx.Put(cursorsTable.Table, key, value)
 		}
 	}
 }

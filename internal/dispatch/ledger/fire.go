@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
-	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -29,47 +28,37 @@ type Fire struct {
 
 func (f *Fire) key() []byte { return slices.Concat(f.Run.JobUID[:], f.RunUID[:]) }
 
-func (b Book) fires(table eventlog.Table, prefix []byte) iter.Seq[Fire] {
-	return func(yield func(Fire) bool) {
-		for _, data := range b.Tx.Ascend(table, prefix, nil) {
-			if !yield(decode[Fire](b, table, data)) {
-				return
-			}
-		}
-	}
-}
-
 // Flying yields the fires of every job that hold a lock, or held one that has just ended.
-func (b Book) Flying() iter.Seq[Fire] { return b.fires(flyingTable, nil) }
+func (b Ledger) Flying() iter.Seq[Fire] { return flyingTable.Rows(b.Tx, nil, nil) }
 
 // Abandoned yields the fires whose runners stopped renewing them, and may yet settle them.
-func (b Book) Abandoned() iter.Seq[Fire] { return b.fires(abandonedTable, nil) }
+func (b Ledger) Abandoned() iter.Seq[Fire] { return abandonedTable.Rows(b.Tx, nil, nil) }
 
 // Abandon ends a fire as unknown, until its runner says otherwise.
-func (b Book) Abandon(f *Fire) {
+func (b Ledger) Abandon(f *Fire) {
 	b.Orphan(f, time.Time{})
-	b.save(abandonedTable, f.key(), f)
+	abandonedTable.Put(b.Tx, f.key(), f)
 }
 
 // Orphan ends a fire as unknown. Its lock stays until the given time, for work that outlives its runner.
-func (b Book) Orphan(f *Fire, until time.Time) {
-	if b.Tx.Delete(flyingTable, f.key()); until.After(b.Now) {
+func (b Ledger) Orphan(f *Fire, until time.Time) {
+	if b.Tx.Delete(flyingTable.Table, f.key()); until.After(b.Now) {
 		f.Until, f.Orphan = until, true
-		b.save(flyingTable, f.key(), f)
+		flyingTable.Put(b.Tx, f.key(), f)
 	}
-	if row, _ := load[standing](b, jobsTable, f.Run.JobUID[:]); f.Ticket > row.Settled {
+	if row, _ := jobsTable.Get(b.Tx, f.Run.JobUID[:]); f.Ticket > row.Settled {
 		row.Settled, row.LastOutcome = f.Ticket, proto.FireUnknown
-		b.save(jobsTable, f.Run.JobUID[:], &row)
+		jobsTable.Put(b.Tx, f.Run.JobUID[:], &row)
 	}
 }
 
 // Forget drops an abandoned fire.
-func (b Book) Forget(f *Fire) { b.Tx.Delete(abandonedTable, f.key()) }
+func (b Ledger) Forget(f *Fire) { b.Tx.Delete(abandonedTable.Table, f.key()) }
 
 func (e *entry) claim(actor string, op *proto.ClaimOp) proto.ClaimResult {
 	fire := Fire{Project: e.project, RunUID: op.RunUID, Run: op.Run, Due: op.Due, Since: e.Now, Cursor: cursorKey(e.project, e.job)}
 	fire.Run.Actor = actor
-	if known, ok := load[Fire](e.Book, flyingTable, fire.key()); ok {
+	if known, ok := flyingTable.Get(e.Tx, fire.key()); ok {
 		// Its runner lost the answer.
 		if known.Run != fire.Run || !known.Until.After(e.Now) {
 			return proto.ClaimResult{Verdict: proto.VerdictTaken}
@@ -115,7 +104,7 @@ func (e *entry) lockHolder() *Fire {
 	if e.job.Definition.Overlap == proto.OverlapAllow {
 		return nil
 	}
-	for fire := range e.fires(flyingTable, e.job.UID[:]) {
+	for fire := range flyingTable.Rows(e.Tx, e.job.UID[:], nil) {
 		if fire.Until.After(e.Now) {
 			return &fire
 		}
@@ -125,23 +114,23 @@ func (e *entry) lockHolder() *Fire {
 
 func (e *entry) grant(fire *Fire, op *proto.ClaimOp) proto.ClaimResult {
 	e.extend(fire, op)
-	stored, _ := load[cursor](e.Book, cursorsTable, fire.Cursor)
+	stored, _ := cursorsTable.Get(e.Tx, fire.Cursor)
 	return proto.ClaimResult{Verdict: proto.VerdictDone, Cursor: stored.Value}
 }
 
 func (e *entry) extend(fire *Fire, op *proto.ClaimOp) {
 	if until := e.Now.Add(time.Duration(op.LockSeconds) * time.Second); until.After(fire.Until) {
 		fire.Until = until
-		e.save(flyingTable, fire.key(), fire)
+		flyingTable.Put(e.Tx, fire.key(), fire)
 	}
 }
 
 // onFire does an operation on a fire, which only its own actor may.
 func (e *entry) onFire(actor string, op *proto.ClaimOp) proto.Verdict {
 	key := slices.Concat(e.job.UID[:], op.RunUID[:])
-	fire, flying := load[Fire](e.Book, flyingTable, key)
+	fire, flying := flyingTable.Get(e.Tx, key)
 	if !flying {
-		fire, _ = load[Fire](e.Book, abandonedTable, key)
+		fire, _ = abandonedTable.Get(e.Tx, key)
 	}
 	switch {
 	case fire.RunUID.IsZero() || fire.Run.Actor != actor:
@@ -149,8 +138,8 @@ func (e *entry) onFire(actor string, op *proto.ClaimOp) proto.Verdict {
 	case op.Kind == proto.OpAdvance:
 		return e.advance(&fire, op)
 	case op.Kind == proto.OpSettle:
-		e.Tx.Delete(flyingTable, key)
-		e.Tx.Delete(abandonedTable, key)
+		e.Tx.Delete(flyingTable.Table, key)
+		e.Tx.Delete(abandonedTable.Table, key)
 		e.settle(&fire, op)
 	case !flying || !fire.Until.After(e.Now):
 		return proto.VerdictLost
@@ -184,7 +173,7 @@ func (e *entry) settle(fire *Fire, op *proto.ClaimOp) {
 }
 
 // Failing reports whether the latest fire of a job to succeed or fail has failed.
-func (b Book) Failing(job proto.UID) bool {
-	row, _ := load[standing](b, jobsTable, job[:])
+func (b Ledger) Failing(job proto.UID) bool {
+	row, _ := jobsTable.Get(b.Tx, job[:])
 	return row.ConsecutiveFailures > 0
 }

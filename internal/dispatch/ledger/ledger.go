@@ -7,12 +7,12 @@ package ledger
 
 import (
 	"crypto/sha256"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -20,13 +20,13 @@ import (
 const TablePrefix = "ledger."
 
 var (
-	jobsTable      = eventlog.Table{Name: TablePrefix + "jobs"}      // job -> standing
-	skipsTable     = eventlog.Table{Name: TablePrefix + "skips"}     // job -> []proto.FireSkip
-	keysTable      = eventlog.Table{Name: TablePrefix + "keys"}      // job, hash of key -> its run, or nothing if skipped
-	flyingTable    = eventlog.Table{Name: TablePrefix + "flying"}    // job, run -> Fire
-	abandonedTable = eventlog.Table{Name: TablePrefix + "abandoned"} // job, run -> Fire
-	cursorsTable   = eventlog.Table{Name: TablePrefix + "cursors"}   // job or project, name and key -> cursor
-	fencesTable    = eventlog.Table{Name: TablePrefix + "fences"}    // project -> time
+	jobsTable      = table.Named[standing](TablePrefix + "jobs")          // job -> standing
+	skipsTable     = table.Named[[]proto.FireSkip](TablePrefix + "skips") // job -> []proto.FireSkip
+	keysTable      = eventlog.Table{Name: TablePrefix + "keys"}           // job, hash of key -> its run, or nothing if skipped
+	flyingTable    = table.Named[Fire](TablePrefix + "flying")            // job, run -> Fire
+	abandonedTable = table.Named[Fire](TablePrefix + "abandoned")         // job, run -> Fire
+	cursorsTable   = table.Named[cursor](TablePrefix + "cursors")         // job or project, name and key -> cursor
+	fencesTable    = table.Named[time.Time](TablePrefix + "fences")       // project -> time
 )
 
 const (
@@ -36,9 +36,9 @@ const (
 	maxEarly = 2 * time.Second
 )
 
-// Book is the ledger within one transaction.
-type Book struct {
-	Tx  *eventlog.Tx
+// Ledger is the ledger within one transaction.
+type Ledger struct {
+	Tx  table.Tx
 	Now time.Time
 }
 
@@ -51,29 +51,6 @@ type standing struct {
 	Settled int64 `json:"settled"`
 }
 
-func decode[T any](b Book, table eventlog.Table, data []byte) (row T) {
-	if proto.Decode(data, &row) != nil {
-		// Without the cause, which may quote a cursor.
-		b.Tx.Fail(fmt.Errorf("%w: a row of %s cannot be read", eventlog.ErrDamaged, table.Name))
-	}
-	return row
-}
-
-func load[T any](b Book, table eventlog.Table, key []byte) (row T, ok bool) {
-	if data := b.Tx.Get(table, key); data != nil {
-		return decode[T](b, table, data), true
-	}
-	return row, false
-}
-
-func (b Book) save(table eventlog.Table, key []byte, row any) {
-	data, err := proto.Encode(row)
-	if err != nil {
-		b.Tx.Fail(err)
-	}
-	b.Tx.Put(table, key, data)
-}
-
 func keyOf(job proto.UID, key string) []byte {
 	sum := sha256.Sum256([]byte(key))
 	return slices.Concat(job[:], sum[:16])
@@ -81,18 +58,18 @@ func keyOf(job proto.UID, key string) []byte {
 
 // entry is one job's part of the book, during one operation.
 type entry struct {
-	Book
+	Ledger
 	project proto.UID
 	job     *proto.Job
 	standing
 }
 
-func (e *entry) commit() { e.save(jobsTable, e.job.UID[:], &e.standing) }
+func (e *entry) commit() { jobsTable.Put(e.Tx, e.job.UID[:], &e.standing) }
 
 // Apply does one operation, other than a report, for an actor.
-func (b Book) Apply(project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) proto.ClaimResult {
-	e := &entry{Book: b, project: project, job: job}
-	e.standing, _ = load[standing](b, jobsTable, job.UID[:])
+func (b Ledger) Apply(project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) proto.ClaimResult {
+	e := &entry{Ledger: b, project: project, job: job}
+	e.standing, _ = jobsTable.Get(b.Tx, job.UID[:])
 	result := proto.ClaimResult{Verdict: proto.VerdictDone}
 	switch op.Kind {
 	case proto.OpClaim:
@@ -160,7 +137,7 @@ func (e *entry) skip(op *proto.ClaimOp) proto.Verdict {
 // record adds a span to the job's skips, and commits the entry.
 func (e *entry) record(span proto.FireSkip) {
 	span.SkippedAt = e.Now
-	skips, _ := load[[]proto.FireSkip](e.Book, skipsTable, e.job.UID[:])
+	skips, _ := skipsTable.Get(e.Tx, e.job.UID[:])
 	// Each runner's latest span grows for as long as its reason stays and no occurrence comes between.
 	for i, last := range slices.Backward(skips) {
 		if last.Runner != span.Runner {
@@ -172,7 +149,7 @@ func (e *entry) record(span proto.FireSkip) {
 		break
 	}
 	skips = append(skips, span)
-	e.save(skipsTable, e.job.UID[:], skips[max(len(skips)-maxSkips, 0):])
+	skipsTable.Put(e.Tx, e.job.UID[:], new(skips[max(len(skips)-maxSkips, 0):]))
 	e.LastSkipTime, e.LastSkipReason = e.Now, span.Reason
 	e.commit()
 }
@@ -196,11 +173,11 @@ func (e *entry) join(earlier, later proto.FireSkip) (proto.FireSkip, bool) {
 }
 
 // State returns what the book knows of a job.
-func (b Book) State(project proto.UID, job *proto.Job) proto.FireState {
-	row, _ := load[standing](b, jobsTable, job.UID[:])
+func (b Ledger) State(project proto.UID, job *proto.Job) proto.FireState {
+	row, _ := jobsTable.Get(b.Tx, job.UID[:])
 	state := row.FireState
-	state.Skips, _ = load[[]proto.FireSkip](b, skipsTable, job.UID[:])
-	for fire := range b.fires(flyingTable, job.UID[:]) {
+	state.Skips, _ = skipsTable.Get(b.Tx, job.UID[:])
+	for fire := range flyingTable.Rows(b.Tx, job.UID[:], nil) {
 		if fire.Orphan {
 			continue
 		}
@@ -213,7 +190,7 @@ func (b Book) State(project proto.UID, job *proto.Job) proto.FireState {
 }
 
 // DealtWith reports whether an occurrence of a job has been fired or skipped.
-func (b Book) DealtWith(job proto.UID, due proto.Due) bool {
+func (b Ledger) DealtWith(job proto.UID, due proto.Due) bool {
 	if due.Key == "" {
 		return !due.At.After(b.Through(job))
 	}
@@ -221,25 +198,25 @@ func (b Book) DealtWith(job proto.UID, due proto.Due) bool {
 }
 
 // Through returns the last occurrence of a job's schedule that has been dealt with.
-func (b Book) Through(job proto.UID) time.Time {
-	row, _ := load[standing](b, jobsTable, job[:])
+func (b Ledger) Through(job proto.UID) time.Time {
+	row, _ := jobsTable.Get(b.Tx, job[:])
 	return row.LastScheduleTime
 }
 
-func (b Book) fence(project proto.UID) time.Time {
-	at, _ := load[time.Time](b, fencesTable, project[:])
+func (b Ledger) fence(project proto.UID) time.Time {
+	at, _ := fencesTable.Get(b.Tx, project[:])
 	return at
 }
 
 // Fence refuses a project's occurrences up to Now, of which this book may have lost the record.
-func (b Book) Fence(project proto.UID) {
+func (b Ledger) Fence(project proto.UID) {
 	if b.Now.After(b.fence(project)) {
-		b.save(fencesTable, project[:], b.Now.UTC())
+		fencesTable.Put(b.Tx, project[:], new(b.Now.UTC()))
 	}
 }
 
 // Merge follows a merge of projects. Jobs keep their records, which are known by the job alone.
-func (b Book) Merge(source, target proto.UID) {
-	Book{b.Tx, b.fence(source)}.Fence(target)
+func (b Ledger) Merge(source, target proto.UID) {
+	Ledger{b.Tx, b.fence(source)}.Fence(target)
 	b.moveCursors(source, target)
 }

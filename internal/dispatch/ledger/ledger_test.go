@@ -20,7 +20,7 @@ func minute(n int) time.Time { return created.Add(time.Duration(n) * time.Minute
 
 // book is a ledger with one job, which is due every minute and carries a cursor.
 type book struct {
-	ledger.Book
+	ledger.Ledger
 	t       *testing.T
 	project proto.UID
 	job     proto.Job
@@ -34,7 +34,7 @@ func withBook(t *testing.T, test func(b *book)) {
 	}
 	defer log.Close()
 	if err := log.Update(t.Context(), func(tx *eventlog.Tx) error {
-		b := &book{Book: ledger.Book{Tx: tx}, t: t, project: proto.NewUID(created)}
+		b := &book{Ledger: ledger.Ledger{Tx: tx}, t: t, project: proto.NewUID(created)}
 		b.newJob()
 		test(b)
 		return nil
