@@ -129,7 +129,8 @@ func (l *Log) checkFormat(opts Options) error {
 	var format string
 	var foreign, ours bool
 	if err := l.View(func(tx *Tx) error {
-		tables := tx.survey().directory()
+		tables, err := tx.pages().Tables()
+		tx.failIfDamaged(err)
 		for name, header := range tables {
 			l.unchecked.Store(name, header)
 		}
@@ -140,7 +141,7 @@ func (l *Log) checkFormat(opts Options) error {
 		}
 		if !opts.ReadOnly {
 			l.unchecked.Clear()
-			tx.checkForWriting()
+			tx.failIfDamaged(tx.pages().CheckForWriting())
 		}
 		if ours && tx.tx.Bucket([]byte(recordsTable.Name)) == nil {
 			return fmt.Errorf("%w: its events cannot be found", ErrDamaged)

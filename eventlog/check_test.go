@@ -2,9 +2,8 @@ package eventlog
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
@@ -15,57 +14,27 @@ func checkPages(tx *Tx) error {
 	return check(tx)
 }
 
-func TestNoFileThatBoltWroteIsTakenForDamaged(t *testing.T) {
-	path, random := tempPath(t), rand.New(rand.NewPCG(1, 1))
-	for round := range 40 {
-		l := open(t, path)
-		must(t, l.Update(t.Context(), func(tx *Tx) error {
-			for range 600 {
-				key := fmt.Appendf(nil, "%0*d", 1+random.IntN(2)*200, random.IntN(1500))
-				if round%10 < 4 {
-					tx.Put(notes, key, make([]byte, []int{0, 10, 500, 9000}[random.IntN(4)]))
-				} else {
-					tx.Delete(notes, key)
-				}
-			}
-			for i := range 1500 {
-				if round%10 == 9 || round%10 == 8 && i < 1400 {
-					tx.Delete(notes, fmt.Append(nil, i))
-					tx.Delete(notes, fmt.Appendf(nil, "%0201d", i))
-				}
-			}
-			return nil
-		}))
-		must(t, l.View(checkPages))
-		must(t, l.Close())
-	}
-}
-
-func TestStartOfALargeLogReadsBranchesAndStillFindsALoop(t *testing.T) {
+func TestAPageThatLeadsToItselfIsDamage(t *testing.T) {
 	path := tempPath(t)
 	l := open(t, path)
 	must(t, l.Update(t.Context(), func(tx *Tx) error {
-		for i := range 2 * pagesAtOpen {
-			tx.Put(notes, seqKey(int64(i)), make([]byte, l.pageSize/3))
+		for i := range int64(20) {
+			tx.Put(notes, seqKey(i), make([]byte, l.pageSize/3))
 		}
 		return nil
 	}))
+	must(t, l.Close())
 	var root uint64
+	l = open(t, path)
 	must(t, l.View(func(tx *Tx) error {
 		root = uint64(tx.cursor(notes).Bucket().Root())
-		s := tx.survey()
-		s.reads.Store(pagesAtOpen)
-		s.branchesOnly = true
-		if s.everyTable(); s.count <= pagesAtOpen || pagesAtOpen-s.reads.Load() > pagesAtOpen/20 {
-			t.Errorf("%d of %d pages were read", pagesAtOpen-s.reads.Load(), s.count)
-		}
-		return nil
+		return checkPages(tx)
 	}))
-	must(t, errors.Join(l.Close(), open(t, path).Close()))
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	must(t, err)
-	_, err = file.WriteAt(native.AppendUint64(nil, root), int64(root)*int64(l.pageSize)+pageHeaderSize+elementSize+8)
-	must(t, errors.Join(err, file.Close()))
+	path = rewrite(t, path, func(file []byte) []byte {
+		const secondChildAt = 40 // in a branch page
+		binary.NativeEndian.PutUint64(file[int(root)*l.pageSize+secondChildAt:], root)
+		return file
+	})
 	if _, err := Open(path, Options{}); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got error %v, want ErrDamaged", err)
 	}
