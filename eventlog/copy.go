@@ -12,7 +12,7 @@ import (
 // CopyTo writes the log and its tables to a new file that has no free pages,
 // and checks every event there.
 func (l *Log) CopyTo(ctx context.Context, path string) error {
-	to, _, err := openBolt(path, Options{Scratch: true})
+	to, _, err := openBolt(path, Options{Scratch: true, Logger: l.logger})
 	if err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (l *Log) CopyTo(ctx context.Context, path string) error {
 				return err
 			}
 		}
-		if err := finish(to, new(overlay)); err != nil {
+		if err := l.finish(to, new(overlay)); err != nil {
 			return err
 		}
 		return to.View(func(tx *bolt.Tx) error {

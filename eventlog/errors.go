@@ -3,7 +3,6 @@ package eventlog
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 
 	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
@@ -36,21 +35,14 @@ func writeError(err error) error {
 	return fmt.Errorf("write to the database: %w", err)
 }
 
-// failure is the panic with which Tx.Fail unwinds to guard.
-type failure struct{ err error }
+// bug is the error for a panic that the file did not cause.
+type bug struct{}
 
-// guard turns a panic into an error. bbolt panics on a page that makes no
-// sense, and a file cut short faults in its memory map.
-func guard(fn func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case failure:
-			err = cause.err
-		default:
-			err = errors.Join(fmt.Errorf("%w, or this is a bug in kata: %v", ErrDamaged, cause), err)
-		}
-	}()
-	return fn()
+func (bug) Error() string {
+	return "this is a bug in kata; nothing was written, and the log has the details"
+}
+
+// Hint is the way forward that proto.AsError passes on.
+func (bug) Hint() string {
+	return "report it with the stack that was logged; `kata verify` shows whether the database is sound"
 }

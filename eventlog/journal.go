@@ -48,7 +48,7 @@ func (t *Tx) readJournal() (o *overlay, spoiled []string) {
 			t.Fail(fmt.Errorf("%w: entry %d of its journal cannot be read", ErrDamaged, n))
 		}
 		if n == 1 {
-			o.journal = binary.BigEndian.Uint64(key)
+			o.journal = uint64(seqOf(key))
 		}
 		if !bytes.Equal(key, o.entryKey(n)) {
 			t.Fail(fmt.Errorf("%w: entry %d of its journal is out of its place", ErrDamaged, n))

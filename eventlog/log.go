@@ -18,9 +18,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/katacron/katacron/internal/durable"
+	"github.com/hashicorp/go-hclog"
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/katacron/katacron/internal/durable"
 )
 
 const (
@@ -42,6 +44,15 @@ type Options struct {
 	Scratch bool
 	// Committed, if set, is told how long each transaction that wrote took. It must not block.
 	Committed func(time.Duration)
+	// Logger is given the value and the stack of a panic that is a bug. The default writes to standard error.
+	Logger hclog.Logger
+}
+
+func (o Options) logger() hclog.Logger {
+	if o.Logger != nil {
+		return o.Logger
+	}
+	return hclog.New(&hclog.LoggerOptions{Output: os.Stderr})
 }
 
 // Log is an open file. It is safe for concurrent use.
@@ -51,6 +62,7 @@ type Log struct {
 	update    func(func(*bolt.Tx) error) error // db's, but where a test adds a fault
 	pageSize  int
 	committed func(time.Duration)
+	logger    hclog.Logger
 	// unchecked has the header of each table that checkForReading has yet to pass.
 	unchecked sync.Map
 	// spoiled has the tables of a read-only log whose changes in the journal are damaged.
@@ -79,7 +91,16 @@ func Open(path string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{db: db, file: file, update: db.Update, pageSize: db.Info().PageSize, committed: opts.Committed, turn: make(token, 1), disk: make(token, 1)}
+	l := &Log{
+		db:        db,
+		file:      file,
+		update:    db.Update,
+		pageSize:  db.Info().PageSize,
+		committed: opts.Committed,
+		logger:    opts.logger(),
+		turn:      make(token, 1),
+		disk:      make(token, 1),
+	}
 	l.overlay.Store(new(overlay))
 	if opts.ReadOnly {
 		l.unwritable = bolterrors.ErrDatabaseReadOnly
@@ -91,7 +112,7 @@ func Open(path string, opts Options) (*Log, error) {
 }
 
 func openBolt(path string, opts Options) (db *bolt.DB, file *os.File, err error) {
-	err = guard(func() (err error) {
+	err = guard(opts.logger(), func() (err error) {
 		db, err = bolt.Open(path, 0o600, &bolt.Options{
 			Timeout:         lockTimeout,
 			ReadOnly:        opts.ReadOnly,
@@ -178,7 +199,7 @@ func (l *Log) checkFormat(opts Options) error {
 // View runs fn on a consistent snapshot. While it runs the file cannot reuse
 // freed pages, so fn must not wait for a client.
 func (l *Log) View(fn func(*Tx) error) error {
-	return guard(func() error {
+	return guard(l.logger, func() error {
 		o := l.overlay.Load()
 		return l.db.View(func(tx *bolt.Tx) error { return fn(l.overlaid(tx, o)) })
 	})
@@ -186,8 +207,8 @@ func (l *Log) View(fn func(*Tx) error) error {
 
 // finish empties the journal, and makes both of bbolt's meta pages lead to the same data. Where
 // the newer is damaged it takes the older without a word, and the last commit would be lost.
-func finish(db *bolt.DB, o *overlay) error {
-	return guard(func() error {
+func (l *Log) finish(db *bolt.DB, o *overlay) error {
+	return guard(l.logger, func() error {
 		return errors.Join(db.Update(o.settle), db.Update(func(*bolt.Tx) error { return nil }))
 	})
 }
@@ -211,7 +232,7 @@ func (l *Log) release() error {
 		return l.db.Close() // a file that has been removed is not worth a sync
 	}
 	if o := l.overlay.Load(); (l.wrote || o.journal != 0) && !l.inDoubt && !l.db.IsReadOnly() {
-		_ = finish(l.db, o) // every write is on disk without it
+		_ = l.finish(l.db, o) // every write is on disk without it
 	}
 	var err error
 	if l.db.NoSync {

@@ -86,7 +86,13 @@ func (t *Tx) decode(seq int64, b []byte) Record {
 
 func seqKey(seq int64) []byte { return binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(seq)) }
 
-func seqOf(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
+// seqOf reads a number that seqKey wrote. It ends the transaction if the stored bytes are too few.
+func seqOf(stored []byte) int64 {
+	if len(stored) < 8 {
+		panic(failure{fmt.Errorf("%w: a stored number is cut short", ErrDamaged)})
+	}
+	return int64(binary.BigEndian.Uint64(stored))
+}
 
 func streamKey(stream proto.UID, seq int64) []byte { return concat(stream[:], seqKey(seq)) }
 
@@ -96,6 +102,9 @@ func (t *Tx) Head() Position {
 		return t.appended
 	}
 	for key, value := range t.Descend(recordsTable, nil, nil) {
+		if len(value) < headerSize {
+			t.Fail(fmt.Errorf("%w: event %d is cut short", ErrDamaged, seqOf(key)))
+		}
 		return Position{Seq: seqOf(key), Chain: [16]byte(value)}
 	}
 	return Position{}

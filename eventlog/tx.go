@@ -48,6 +48,7 @@ func (t *Tx) Fail(err error) { panic(failure{err}) }
 
 // OnCommit runs fn once the transaction is on disk and before it is answered. Such
 // functions run one at a time, in the order of their writes, and must not block or write.
+// A panic in one is logged, and fails no write.
 func (t *Tx) OnCommit(fn func()) { t.committed = append(t.committed, fn) }
 
 // cursor returns a cursor on a table as the file holds it, or nil. The next lookup moves it.

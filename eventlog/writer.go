@@ -3,6 +3,7 @@ package eventlog
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"time"
@@ -33,7 +34,7 @@ type group struct {
 // Update runs fn after every earlier write and apart from all others, and returns once
 // all that fn saw and did is on disk. Concurrent writes share a commit.
 //
-// If fn returns an error, nothing it did is kept. The commit can still fail
+// If fn returns an error or panics, nothing it did is kept. The commit can still fail
 // after fn has returned, so fn should have no effect outside tx but to assign its results.
 func (l *Log) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 	l.turn.take()
@@ -88,7 +89,7 @@ func (g *group) run(fn func(*Tx) error) error {
 			g.replayOn(g.base)
 		}
 	}()
-	return guard(func() (err error) {
+	return guard(g.log.logger, func() (err error) {
 		if g.tx == nil {
 			if g.tx, err = g.log.db.Begin(false); err != nil {
 				return err
@@ -155,7 +156,7 @@ func (l *Log) lead(g *group) {
 	l.turn.give()
 
 	defer l.committing.Store(nil)
-	g.err = guard(func() error { return l.commit(g, settles) })
+	g.err = guard(l.logger, func() error { return l.commit(g, settles) })
 }
 
 func (l *Log) commit(g *group, settles bool) error {
@@ -171,12 +172,24 @@ func (l *Log) commit(g *group, settles bool) error {
 		l.overlay.Store(g.overlay)
 	}
 	if err == nil && len(g.changes) > 0 && l.committed != nil {
-		l.committed(time.Since(start))
+		l.afterCommit(func() { l.committed(time.Since(start)) })
 	}
 	for i := 0; visible && i < len(g.committed); i++ {
-		g.committed[i]()
+		l.afterCommit(g.committed[i])
 	}
 	return err
+}
+
+// afterCommit runs a caller's function once its write is in the file. Nothing that goes wrong in
+// it can take that write back, so it is logged, and the group's writes are answered as usual.
+func (l *Log) afterCommit(fn func()) {
+	err := guard(l.logger, func() error {
+		fn()
+		return nil
+	})
+	if err != nil && !errors.Is(err, bug{}) { // guard has logged a bug
+		l.logger.Error("a step that follows a commit failed", "error", err)
+	}
 }
 
 // settle empties the journal while the next writes run, and gives up the disk.
@@ -190,7 +203,7 @@ func (l *Log) settle() {
 // fails, the commit is visible nonetheless; so the overlay is then taken from the file.
 func (l *Log) store(write func(*bolt.Tx) error, next *overlay) (visible bool, err error) {
 	var id int
-	if err = guard(func() error {
+	if err = guard(l.logger, func() error {
 		return l.update(func(tx *bolt.Tx) error { id = tx.ID(); return write(tx) })
 	}); err == nil {
 		l.overlay.Store(next)

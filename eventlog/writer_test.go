@@ -70,7 +70,7 @@ func TestAFailedWriteKeepsNothingAndHarmsNoNeighbour(t *testing.T) {
 		"a refusal":            {func(*Tx) error { return refusal }, refusal},
 		"an error after a put": {func(tx *Tx) error { return errors.Join(spoil(tx), refusal) }, refusal},
 		"Fail after a put":     {func(tx *Tx) error { tx.Fail(errors.Join(spoil(tx), refusal)); return nil }, refusal},
-		"a panic after a put":  {func(tx *Tx) error { panic(errors.Join(spoil(tx), refusal)) }, ErrDamaged},
+		"a panic after a put":  {func(tx *Tx) error { panic(errors.Join(spoil(tx), refusal)) }, bug{}},
 		"an error after a drop": {func(tx *Tx) error {
 			tx.Drop(recordsTable)
 			return refusal
@@ -78,7 +78,7 @@ func TestAFailedWriteKeepsNothingAndHarmsNoNeighbour(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				l := open(t, tempPath(t))
+				l, _ := openLogged(t, tempPath(t))
 				var announced []string
 				runs := map[string]int{}
 				named := func(name string, fn func(*Tx) error) func() error {
