@@ -11,7 +11,6 @@ import (
 	"math/bits"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -26,8 +25,11 @@ import (
 )
 
 const (
-	formatVersion = 1
-	formatKey     = "format"
+	// Version 2 is laid out as version 1 is. It may hold types of event, and lack tables,
+	// in a way that a kata which reads only version 1 would report as damage.
+	formatVersion    = "2"
+	oldFormatVersion = "1"
+	formatKey        = "format"
 	// Address space, not memory: 32 GiB, or 256 MiB where addresses have 32 bits.
 	// A file that outgrows its map must wait for every reader to remap it.
 	mapSize = 1 << (28 + 7*(bits.UintSize/64))
@@ -76,8 +78,10 @@ type Log struct {
 	lastDone   chan struct{}
 	unwritable error
 
-	disk  token // held to commit; it guards the next four, and is taken before turn
+	disk  token // held to commit; it guards the next five, and is taken before turn
 	wrote bool
+	// oldFormat says that the file is still marked with oldFormatVersion.
+	oldFormat bool
 	// stuck says that the overlay failed to settle, unsynced that a commit failed but can be
 	// read, and inDoubt that the file could not be read after a failure.
 	stuck, unsynced, inDoubt bool
@@ -157,7 +161,8 @@ func (l *Log) checkFormat(opts Options) error {
 		}
 		format = string(tx.Get(metaTable, []byte(formatKey)))
 		foreign, ours = len(tables) > 0, tables[recordsTable.Name] != nil || tables[uidsTable.Name] != nil
-		if format != strconv.Itoa(formatVersion) {
+		l.oldFormat = format == oldFormatVersion
+		if format != formatVersion && !l.oldFormat {
 			return nil
 		}
 		if !opts.ReadOnly {
@@ -178,23 +183,26 @@ func (l *Log) checkFormat(opts Options) error {
 		return err
 	}
 	switch {
-	case format == strconv.Itoa(formatVersion):
+	case format == formatVersion, l.oldFormat:
 		return nil
 	case strings.Trim(format, "0123456789") != "", format == "" && ours:
 		return fmt.Errorf("%w: its format version cannot be read", ErrDamaged)
 	case format != "":
-		return fmt.Errorf("the database has format version %s and this kata reads version %d; upgrade kata", format, formatVersion)
+		return fmt.Errorf("the database has format version %s and this kata reads version %s; upgrade kata",
+			format, formatVersion)
 	case foreign || opts.ReadOnly:
 		return errors.New("the file is not a katacron database")
 	}
 	if err := l.Update(context.Background(), func(tx *Tx) error {
-		tx.Put(metaTable, []byte(formatKey), []byte(strconv.Itoa(formatVersion)))
+		tx.markFormat()
 		return nil
 	}); err != nil || opts.Scratch {
 		return err
 	}
 	return durable.SyncDir(filepath.Dir(l.db.Path()))
 }
+
+func (t *Tx) markFormat() { t.Put(metaTable, []byte(formatKey), []byte(formatVersion)) }
 
 // View runs fn on a consistent snapshot. While it runs the file cannot reuse
 // freed pages, so fn must not wait for a client.

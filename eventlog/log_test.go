@@ -219,7 +219,7 @@ func TestAMangledFileIsAnErrorNotACrash(t *testing.T) {
 func TestOpenRefusesAFileThatIsNotItsToWrite(t *testing.T) {
 	newer := tempPath(t)
 	l := open(t, newer)
-	must(t, l.Update(t.Context(), func(tx *Tx) error { tx.Put(metaTable, []byte(formatKey), []byte("2")); return nil }))
+	must(t, l.Update(t.Context(), func(tx *Tx) error { tx.Put(metaTable, []byte(formatKey), []byte("3")); return nil }))
 	if _, err := Open(newer, Options{ReadOnly: true}); !errors.Is(err, ErrLocked) {
 		t.Errorf("a file in use: got error %v, want ErrLocked", err)
 	}
@@ -233,7 +233,7 @@ func TestOpenRefusesAFileThatIsNotItsToWrite(t *testing.T) {
 		return err
 	}), db.Close()))
 
-	for path, want := range map[string]string{newer: "format version 2 and this kata reads version 1", foreign: "not a katacron database"} {
+	for path, want := range map[string]string{newer: "format version 3 and this kata reads version 2", foreign: "not a katacron database"} {
 		for _, opts := range []Options{{}, {ReadOnly: true}} {
 			if _, err := Open(path, opts); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%+v: got error %v, want %q", opts, err, want)

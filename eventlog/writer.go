@@ -149,6 +149,10 @@ func (l *Log) lead(g *group) {
 	if stored := l.overlay.Load(); stored != g.base {
 		g.replayOn(stored) // the overlay has settled, and must not be carried on
 	}
+	// The mark shares a commit with the first change, so a file that is only read stays as it is.
+	if l.oldFormat && len(g.changes) > 0 {
+		g.markFormat()
+	}
 	// While it cannot settle, writes are refused for that cause. And even a
 	// retry that changes nothing is not answered from what may not be on disk.
 	settles := g.overlay.account(g.changes) || l.stuck && len(g.changes) > 0 || l.unsynced
@@ -157,6 +161,9 @@ func (l *Log) lead(g *group) {
 
 	defer l.committing.Store(nil)
 	g.err = guard(l.logger, func() error { return l.commit(g, settles) })
+	if g.err == nil && len(g.changes) > 0 {
+		l.oldFormat = false
+	}
 }
 
 func (l *Log) commit(g *group, settles bool) error {
