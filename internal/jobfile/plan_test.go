@@ -80,6 +80,23 @@ func TestAPlanMatchesByName(t *testing.T) {
 	}
 }
 
+func TestAPlanShowsAChangeBetweenANestedNameAndADottedOne(t *testing.T) {
+	withOptions := func(options string) []*Document {
+		return read(t, "f.json", jobJSON("a", `"command":"true"`, `,"options":`+options))
+	}
+	plan, err := target(withOptions(`{"log":{"level":"info"}}`)).Plan(withOptions(`{"log.level":"info"}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := []proto.FieldChange{
+		{Field: `definition.options.log.level`, From: `"info"`},
+		{Field: `definition.options["log.level"]`, To: `"info"`},
+	}
+	if step := plan.Jobs[0]; step.Action != Updated || !slices.Equal(step.Changes, want) {
+		t.Errorf("the job is %s with %v, want it updated with %v", step.Action, step.Changes, want)
+	}
+}
+
 func TestOfTwoRecordsWithOneNameTheLaterIsTheTwin(t *testing.T) {
 	jobs := target(read(t, "f.json", commandJob("a")+commandJob("a")+commandJob("b"))).Jobs
 	jobs[0].ID, jobs[1].ID, jobs[2].ID = 7, 5, 9

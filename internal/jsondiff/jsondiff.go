@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -12,6 +14,10 @@ import (
 )
 
 // Changes compares two canonical documents, in the order of their paths. Either may be empty.
+// Two documents that differ have at least one change.
+//
+// A path reads as in steps[0].command. A name that could be mistaken for
+// part of a path is quoted, as in options["log.level"]. The root's path is empty.
 func Changes(from, to jsontext.Value) []proto.FieldChange {
 	before, after := map[string]string{}, map[string]string{}
 	flatten("", from, before)
@@ -25,11 +31,8 @@ func flatten(path string, value jsontext.Value, leaves map[string]string) {
 	var items []jsontext.Value
 	switch {
 	case value.Kind() == '{' && proto.Decode(value, &members) == nil && len(members) > 0:
-		if path != "" {
-			path += "."
-		}
 		for name, member := range members {
-			flatten(path+name, member, leaves)
+			flatten(memberPath(path, name), member, leaves)
 		}
 	case value.Kind() == '[' && proto.Decode(value, &items) == nil && len(items) > 0:
 		for i, item := range items {
@@ -37,6 +40,20 @@ func flatten(path string, value jsontext.Value, leaves map[string]string) {
 		}
 	default:
 		leaves[path] = string(value)
+	}
+}
+
+// memberPath returns the path of an object's member. No two places in a document have the same path.
+func memberPath(object, name string) string {
+	quoted := strconv.Quote(name)
+	needsEscapes := quoted[1:len(quoted)-1] != name
+	switch {
+	case name == "" || needsEscapes || strings.ContainsAny(name, ".[]"):
+		return object + "[" + quoted + "]"
+	case object == "":
+		return name
+	default:
+		return object + "." + name
 	}
 }
 
