@@ -12,6 +12,10 @@ import (
 // calendar matches wall-clock readings, which it carries as Unix seconds in
 // UTC. It knows no zone: given one, cronexpr can return a time before its input.
 type calendar struct {
+	selected [len(fields)]selection
+	// bothDays says that a day must match both day fields, and not just either.
+	// It matters only if both fields leave out some days.
+	bothDays bool
 	// A reading must match all. There are two when both day fields must hold,
 	// since cronexpr itself takes either.
 	all []*cronexpr.Expression
@@ -31,15 +35,22 @@ func parseCalendar(text string) (*calendar, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain := make([]string, len(fields))
+	starred := func(i int) bool { return words[i][0] == '*' || words[i][0] == '?' }
+	c := &calendar{
+		bothDays:  starred(dayField) || starred(weekdayField),
+		fixedTime: !starred(minuteField) && !starred(hourField),
+	}
 	for i := range fields {
-		if plain[i], err = fields[i].expand(words[i]); err != nil {
+		if c.selected[i], err = fields[i].parse(words[i]); err != nil {
 			return nil, err
 		}
 	}
-	starred := func(i int) bool { return words[i][0] == '*' || words[i][0] == '?' }
-	c := &calendar{fixedTime: !starred(minuteField) && !starred(hourField)}
-	for _, line := range dayLines(plain, starred(dayField) || starred(weekdayField)) {
+	if !c.bothDays && !c.restrictsBothDayFields() {
+		// Either field is enough, and one of them matches every day.
+		c.selected[dayField] = selectAll(&fields[dayField])
+		c.selected[weekdayField] = selectAll(&fields[weekdayField])
+	}
+	for _, line := range c.cronexprLines() {
 		expr, err := cronexpr.Parse(strings.Join(line, " "))
 		if err != nil {
 			return nil, fmt.Errorf("%s cannot be read: %w", quote(text), err)
@@ -79,20 +90,23 @@ func fiveFields(text string) ([]string, error) {
 	return nil, fmt.Errorf("%s must have five fields (minute, hour, day of month, month, day of week), not %d; %s", quote(text), len(words), advice)
 }
 
-// dayLines spells, for cronexpr, days that match both day fields or either.
-func dayLines(plain []string, both bool) [][]string {
-	anyDay, anyWeekday := slices.Clone(plain), slices.Clone(plain)
-	anyDay[dayField], anyWeekday[weekdayField] = "*", "*"
-	oneIsAll := plain[dayField] == "*" || plain[weekdayField] == "*"
-	switch {
-	case both && !oneIsAll:
-		return [][]string{anyDay, anyWeekday}
-	case !both && oneIsAll:
-		anyDay[weekdayField] = "*"
-		return [][]string{anyDay}
-	default:
+func (c *calendar) restrictsBothDayFields() bool {
+	return !c.selected[dayField].isAll() && !c.selected[weekdayField].isAll()
+}
+
+// cronexprLines spells the calendar for cronexpr, as one expression or as two that must both match.
+func (c *calendar) cronexprLines() [][]string {
+	plain := make([]string, len(fields))
+	for i, s := range c.selected {
+		plain[i] = s.plainSpelling()
+	}
+	if !c.bothDays || !c.restrictsBothDayFields() {
 		return [][]string{plain}
 	}
+	anyDay, anyWeekday := slices.Clone(plain), slices.Clone(plain)
+	anyDay[dayField] = "*"
+	anyWeekday[weekdayField] = "*"
+	return [][]string{anyDay, anyWeekday}
 }
 
 // atOrAfter returns the first matching reading that is not before the given one.

@@ -3,6 +3,7 @@ package schedule
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,64 +51,61 @@ func (f *field) highest() int {
 	return f.max
 }
 
-// expand returns the field as a plain list that cronexpr reads rightly, or "*" for all of it.
-func (f *field) expand(text string) (string, error) {
+// parse returns what the field's text selects.
+func (f *field) parse(text string) (selection, error) {
 	values := map[int]bool{}
-	var list []string
+	var relative []relativeDay
 	for typed := range strings.SplitSeq(text, ",") {
 		if typed == "" {
-			return "", fmt.Errorf("%s %s: a list item is empty; remove the extra comma", f.name, quote(text))
+			return selection{}, fmt.Errorf("%s %s: a list item is empty; remove the extra comma", f.name, quote(text))
 		}
 		item := strings.ToLower(typed)
-		special, err := f.special(item)
-		if special != "" {
-			list = append(list, special)
+		r, err := f.parseRelative(item)
+		if r != nil {
+			relative = append(relative, *r)
 		} else if err == nil {
 			err = f.addRange(item, values)
 		}
 		if err != nil {
-			return "", fmt.Errorf("%s %s: %w", f.name, quote(typed), err)
+			return selection{}, fmt.Errorf("%s %s: %w", f.name, quote(typed), err)
 		}
 	}
-	if len(values) == f.span() {
-		return "*", nil
-	}
-	for value := range values {
-		list = append(list, strconv.Itoa(value))
-	}
-	return strings.Join(list, ","), nil
+	return newSelection(f, slices.Sorted(maps.Keys(values)), relative), nil
 }
 
-// special reads the extended forms: L, LW and 15W; 5L and 5#3.
-func (f *field) special(item string) (string, error) {
-	number := func(text, suffix string) (string, error) {
+// parseRelative reads the extended forms: L, LW and 15W; 5L and 5#3. It returns nil for any other item.
+func (f *field) parseRelative(item string) (*relativeDay, error) {
+	withDay := func(text string, r relativeDay) (*relativeDay, error) {
 		n, err := f.value(text)
 		if err != nil {
-			return "", err
+			return nil, err
 		}
-		return strconv.Itoa(f.wrap(n)) + suffix, nil
+		r.day = f.wrap(n)
+		return &r, nil
 	}
 	day, nth, hasNth := strings.Cut(item, "#")
 	switch {
-	case f.isDay() && (item == "l" || item == "lw"):
-		return item, nil
+	case f.isDay() && item == "l":
+		return &relativeDay{kind: lastDay}, nil
+	case f.isDay() && item == "lw":
+		return &relativeDay{kind: lastWorkday}, nil
 	case f.isDay() && item == "w":
-		return "", errors.New("write a day before W, as in 15W for the weekday nearest the 15th")
+		return nil, errors.New("write a day before W, as in 15W for the weekday nearest the 15th")
 	case f.isDay() && strings.HasPrefix(item, "l-"):
-		return "", errors.New("days cannot be counted back from L; write L, LW or the days' numbers")
+		return nil, errors.New("days cannot be counted back from L; write L, LW or the days' numbers")
 	case f.isDay() && strings.HasSuffix(item, "w"):
-		return number(strings.TrimSuffix(item, "w"), "w")
+		return withDay(strings.TrimSuffix(item, "w"), relativeDay{kind: nearestWorkday})
 	case f.isWeekday() && item == "l":
-		return "", errors.New("write a day before L, as in 5L for the month's last Friday")
+		return nil, errors.New("write a day before L, as in 5L for the month's last Friday")
 	case f.isWeekday() && strings.HasSuffix(item, "l"):
-		return number(strings.TrimSuffix(item, "l"), "l")
+		return withDay(strings.TrimSuffix(item, "l"), relativeDay{kind: lastWeekday})
 	case f.isWeekday() && hasNth:
 		if len(nth) != 1 || nth < "1" || nth > "5" {
-			return "", errors.New("the week after # must be from 1 to 5, as in FRI#3")
+			return nil, errors.New("the week after # must be from 1 to 5, as in FRI#3")
 		}
-		return number(day, "#"+nth)
+		return withDay(day, relativeDay{kind: nthWeekday, week: int(nth[0] - '0')})
 	default:
-		return "", nil
+		return nil, nil
 	}
 }
 

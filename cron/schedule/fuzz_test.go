@@ -46,6 +46,9 @@ func FuzzExpression(f *testing.F) {
 		if count := s.Count(start, last, 10); !slices.EqualFunc(all, found, time.Time.Equal) || !latest.Equal(last) || count != len(found) {
 			t.Fatalf("Next gives %v; Due %v and %v; Count %d", found, all, latest, count)
 		}
+		if s.Words() == "" {
+			t.Fatal("it has no words")
+		}
 		spaced, err := schedule.Parse(strings.Join(strings.Fields(expr), "\t"), opts)
 		if err != nil || !slices.EqualFunc(nextN(spaced.From(start), start, 4), found, time.Time.Equal) {
 			t.Fatalf("other white space changes it: %v", err)

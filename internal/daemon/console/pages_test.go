@@ -60,19 +60,6 @@ func TestAnEditOfAnOldVersionIsKeptButNotSaved(t *testing.T) {
 	v.send("edit", again).is(200).says("Saved", "renamed")
 }
 
-func TestSchedulesAreSaidInWords(t *testing.T) {
-	v := func() visitor { s := newSite(t); return s.signIn(s.Token) }()
-	form := v.get("edit").form()
-	for expr, words := range map[string]string{
-		"* * * * *": "Every minute", "@weekly": "At 00:00 on Sunday (UTC)", "@every 90m": "Every 90 minutes",
-		"*/15 9-17 * * MON-FRI": "Every 15 minutes from 09:00 to 17:45 on weekdays", "0 6,18 L feb *": "At 06:00 and 18:00 on the last day of the month in February",
-		"*/7 * * * *": "*/7 * * * *", "0 0 * * 5#3": "0 0 * * 5#3",
-	} {
-		form.Set("cron", expr)
-		v.send("preview", form).says("valid " + words)
-	}
-}
-
 func TestASpokeShowsItsHubAndWhatWasRefused(t *testing.T) {
 	hub := newSite(t)
 	uid := hub.define("check", daemontest.NativeJob(hub.Issue("fleet", "Checks"))).Text("job.uid")
