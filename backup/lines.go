@@ -116,12 +116,13 @@ func (s *source) runs(project proto.Project) {
 			if string(name) == "created_at" {
 				updatedAt = value
 			} else if string(name) == "payload" {
+				s.splicer.load(value)
 				s.splicer.setTime("created_at", run.CreatedAt)
 				s.splicer.setInt("id", run.ID)
 				s.splicer.setInt("project_id", project.ID)
 				s.splicer.setInt("revision", run.Revision)
 				s.splicer.set("updated_at", updatedAt)
-				s.must(s.put(kindRun, s.splicer.splice(value)))
+				s.must(s.put(kindRun, s.splicer.splice()))
 				break
 			}
 		}
@@ -155,6 +156,7 @@ func (s *source) events() {
 
 // event returns the canonical form of an event struct.
 func (s *source) event(r *eventlog.Record, project stream) []byte {
+	s.splicer.load(r.Data)
 	s.scratch = append(hex.AppendEncode(append(s.scratch[:0], '"'), r.Hash[:]), '"')
 	s.splicer.set("content_hash", s.scratch)
 	if r.Tag != (eventlog.Tag{}) {
@@ -162,25 +164,17 @@ func (s *source) event(r *eventlog.Record, project stream) []byte {
 		s.splicer.set("hub_tag", s.scratch)
 	}
 	s.splicer.setInt("id", r.Seq)
-	if project.uid != nil {
-		// The project's UID is the last member but two, and their values cannot hold its name.
-		const field = `,"project_uid":`
-		if !bytes.HasPrefix(r.Data[bytes.LastIndex(r.Data, []byte(field))+len(field):], project.uid) {
-			s.splicer.set("merged_into", project.uid)
-		}
+	if project.uid != nil && !bytes.Equal(s.splicer.get("project_uid"), project.uid) {
+		s.splicer.set("merged_into", project.uid)
 	}
 	if project.id != 0 {
 		s.splicer.setInt("project_id", project.id)
 		s.splicer.set("project_name", project.name)
 	}
-	s.scratch = append(time.UnixMilli(r.ReceivedMS).UTC().AppendFormat(append(s.scratch[:0], '"'), time.RFC3339Nano), '"')
-	for name, value := range members(r.Data) {
-		if string(name) == "created_at" {
-			if !bytes.Equal(value, s.scratch) {
-				s.splicer.set("received_at", s.scratch)
-			}
-			break
-		}
+	receivedAt := time.UnixMilli(r.ReceivedMS).UTC()
+	s.scratch = append(receivedAt.AppendFormat(append(s.scratch[:0], '"'), time.RFC3339Nano), '"')
+	if !bytes.Equal(s.splicer.get("created_at"), s.scratch) {
+		s.splicer.set("received_at", s.scratch)
 	}
-	return s.splicer.splice(r.Data)
+	return s.splicer.splice()
 }

@@ -92,11 +92,36 @@ func depthOf(b []byte) (deepest int) {
 	return deepest
 }
 
-// splicer sets members in objects, reusing its memory from one to the next.
+// splicer reads and sets the members of one object at a time. It walks each object once,
+// and reuses its memory from one to the next.
 type splicer struct {
-	names       []string
-	ends        []int
-	values, out []byte
+	loaded []member
+	// The members that were set. Their values lie one after another, and each stops at its end.
+	names  []string
+	ends   []int
+	values []byte
+
+	out []byte
+}
+
+type member struct{ name, value []byte }
+
+// load starts on an object. Slices that get returned for an earlier one stay valid.
+func (s *splicer) load(object []byte) {
+	s.loaded, s.names, s.ends, s.values = s.loaded[:0], s.names[:0], s.ends[:0], s.values[:0]
+	for name, value := range members(object) {
+		s.loaded = append(s.loaded, member{name, value})
+	}
+}
+
+// get returns the value of a member as it was loaded, or nil.
+func (s *splicer) get(name string) []byte {
+	for _, m := range s.loaded {
+		if string(m.name) == name {
+			return m.value
+		}
+	}
+	return nil
 }
 
 // set takes a member for the next splice. Names must come in order.
@@ -112,30 +137,31 @@ func (s *splicer) took(name string, values []byte) {
 	s.names, s.ends, s.values = append(s.names, name), append(s.ends, len(values)), values
 }
 
-// splice returns the object with the members that were set, valid until the next call.
-func (s *splicer) splice(object []byte) []byte {
+// splice returns the loaded object with the members that were set, valid until the next call.
+func (s *splicer) splice() []byte {
 	out, next, from := s.out[:0], 0, 0
 	out = append(out, '{')
 	addNext := func() {
 		out = append(append(append(out, '"'), s.names[next]...), '"', ':')
 		out = append(append(out, s.values[from:s.ends[next]]...), ',')
-		next, from = next+1, s.ends[next]
+		from = s.ends[next]
+		next++
 	}
-	for name, value := range members(object) {
-		for next < len(s.names) && s.names[next] < string(name) {
+	for _, m := range s.loaded {
+		for next < len(s.names) && s.names[next] < string(m.name) {
 			addNext()
 		}
-		if next < len(s.names) && s.names[next] == string(name) {
+		if next < len(s.names) && s.names[next] == string(m.name) {
 			addNext()
 			continue
 		}
-		out = append(append(append(out, '"'), name...), '"', ':')
-		out = append(append(out, value...), ',')
+		out = append(append(append(out, '"'), m.name...), '"', ':')
+		out = append(append(out, m.value...), ',')
 	}
 	for next < len(s.names) {
 		addNext()
 	}
 	out[len(out)-1] = '}'
-	s.names, s.ends, s.values, s.out = s.names[:0], s.ends[:0], s.values[:0], out
+	s.out = out
 	return out
 }
