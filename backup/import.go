@@ -41,7 +41,7 @@ type Imported struct {
 // refusal names the line and the cause, and leaves log fit only to be removed:
 // import into a scratch file, and put that in place afterwards.
 func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOptions) (Imported, error) {
-	im := &importer{in: newReader(r), sum: newTally(), read: newLedger()}
+	im := &importer{in: newReader(r), sum: newTally(), checksums: newLineChecksums()}
 	defer im.in.close()
 	err := im.readMeta()
 	if err == nil {
@@ -69,10 +69,10 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOpti
 }
 
 type importer struct {
-	in    *reader
-	sum   *tally
-	read  *ledger
-	batch batch
+	in        *reader
+	sum       *tally
+	checksums *lineChecksums
+	batch     batch
 
 	header      meta
 	files       Files
@@ -83,7 +83,7 @@ type importer struct {
 
 func (im *importer) count(l *line) {
 	im.sum.add(l.kind, l.data)
-	im.read.add(l)
+	im.checksums.add(l)
 }
 
 func (im *importer) readMeta() error {
@@ -177,7 +177,7 @@ func (im *importer) check(ctx context.Context, opts ImportOptions) error {
 	if whole {
 		sound = found.Counts[kindEvent]
 	}
-	differs, err := im.read.compare(ctx, im.batch.store, ExportOptions{Project: im.header.Project, Files: im.files}, im.endLine, sound)
+	differs, err := im.checksums.compare(ctx, im.batch.store, ExportOptions{Project: im.header.Project, Files: im.files}, im.endLine, sound)
 	if err != nil {
 		return err
 	}

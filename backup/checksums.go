@@ -1,0 +1,88 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"github.com/katacron/katacron/fold"
+)
+
+// lineChecksums remembers each line of a file in four bytes, since the records come before the events that
+// they are checked against. It only locates a wrong line; the end record's digest shows that the file is whole.
+type lineChecksums struct {
+	seed maphash.Seed
+	sums []uint32
+	// jumps marks the lines that follow blank ones.
+	jumps []jump
+	last  int
+}
+
+type jump struct{ index, number int }
+
+func newLineChecksums() *lineChecksums { return &lineChecksums{seed: maphash.MakeSeed()} }
+
+func (c *lineChecksums) hash(k kind, data []byte) uint32 {
+	return uint32(maphash.String(c.seed, string(k)) ^ maphash.Bytes(c.seed, data))
+}
+
+func (c *lineChecksums) add(l *line) {
+	if l.number != c.last+1 {
+		c.jumps = append(c.jumps, jump{len(c.sums), l.number})
+	}
+	c.sums, c.last = append(c.sums, c.hash(l.kind, l.data)), l.number
+}
+
+func (c *lineChecksums) number(index int) int {
+	for _, j := range slices.Backward(c.jumps) {
+		if j.index <= index {
+			return j.number + index - j.index
+		}
+	}
+	return index + 1
+}
+
+var errRestIsSound = errors.New("the rest is sound")
+
+type difference struct {
+	line  int
+	cause string
+}
+
+func (d *difference) Error() string { return d.cause }
+
+// compare returns the first line that is not what an export of store would have there, or nil.
+// It leaves out the last lines, if the given number of events are known to be sound.
+func (c *lineChecksums) compare(ctx context.Context, store *fold.Store, opts ExportOptions, endLine int, sound int64) (*difference, error) {
+	next := 0
+	err := store.View(func(v *fold.View) error {
+		if _, ok := v.Project(opts.Project); !ok && !opts.Project.IsZero() {
+			return &difference{c.number(0), "no event makes the project that the meta record names"}
+		}
+		s := &source{v: v, opts: opts, put: func(k kind, data []byte) error {
+			switch next++; {
+			case k == kindEvent && int64(len(c.sums)-next+1) == sound:
+				return errRestIsSound
+			case next > len(c.sums):
+				return &difference{endLine, fmt.Sprintf("the events make a %s record that the file lacks", k)}
+			case c.sums[next-1] != c.hash(k, data):
+				return &difference{c.number(next - 1), fmt.Sprintf("this is not the %s record that the events fold to", k)}
+			default:
+				return ctx.Err()
+			}
+		}}
+		if s.lines(); next < len(c.sums) {
+			return &difference{c.number(next), "no event accounts for this record"}
+		}
+		return nil
+	})
+	if differs, ok := errors.AsType[*difference](err); ok {
+		return differs, nil
+	}
+	if errors.Is(err, errRestIsSound) {
+		return nil, nil
+	}
+	return nil, err
+}
