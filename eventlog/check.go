@@ -25,8 +25,8 @@ func (t *Tx) CheckPages() { t.failIfDamaged(t.pages().CheckAll()) }
 // checkForReading checks a table of a read-only log at its first use, so that
 // damage to one leaves the others readable.
 func (t *Tx) checkForReading(name string) {
-	if slices.Contains(t.log.spoiled, name) {
-		t.Fail(errSpoiled([]string{name}))
+	if slices.Contains(t.log.damagedTables, name) {
+		t.Fail(errDamagedInJournal([]string{name}))
 	}
 	if header, unchecked := t.log.unchecked.Load(name); unchecked {
 		t.failIfDamaged(t.pages().CheckTable(name, header.(boltcheck.TableHeader)))

@@ -64,7 +64,8 @@ func TestAnEventThatVanishedIsToldFromOneThatWasRemoved(t *testing.T) {
 	add(t, l, "a", "b", "c", "d", "a")
 	must(t, l.Update(t.Context(), func(tx *Tx) error {
 		r, _ := tx.At(2)
-		if tx.Remove(r); tx.Len() != 3 {
+		tx.Remove(r)
+		if tx.Len() != 3 {
 			t.Errorf("Len() = %d, want 3", tx.Len())
 		}
 		return check(tx)
@@ -99,7 +100,10 @@ func TestACopyHasEveryEventAndTableAndNoFreeSpace(t *testing.T) {
 	}
 	// Either meta page alone leads to all of it.
 	for meta := range 2 {
-		copied := open(t, rewrite(t, copyPath, func(file []byte) []byte { clear(file[meta*l.pageSize:][:l.pageSize]); return file }))
+		copied := open(t, rewrite(t, copyPath, func(file []byte) []byte {
+			clear(file[meta*l.pageSize:][:l.pageSize])
+			return file
+		}))
 		must(t, copied.View(func(tx *Tx) error {
 			if tx.Head() != head || tx.Get(notes, []byte("empty")) == nil {
 				t.Errorf("the copy ends at %v, want %v and its note", tx.Head(), head)

@@ -25,7 +25,7 @@ func (l *Log) CopyTo(ctx context.Context, path string) error {
 				return err
 			}
 		}
-		if err := l.finish(to, new(overlay)); err != nil {
+		if err := l.finalCheckpoint(to, new(overlay)); err != nil {
 			return err
 		}
 		return to.View(func(tx *bolt.Tx) error {
@@ -55,13 +55,15 @@ func (t *Tx) copyTable(ctx context.Context, table Table, to *bolt.DB) (err error
 			b.FillPercent = 1
 			size := 0
 			for key, value := range t.Ascend(table, nil, last) {
-				if more = size > bytesPerCommit; more {
+				more = size > bytesPerCommit
+				if more {
 					break
 				}
 				if err := b.Put(key, value); err != nil {
 					return err
 				}
-				last, size = key, size+len(key)+len(value)
+				last = key
+				size += len(key) + len(value)
 			}
 			return nil
 		})

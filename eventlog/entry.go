@@ -21,7 +21,8 @@ func sizeOf(changes []change) (size int) {
 }
 
 func encodeEntry(n uint64, changes []change) []byte {
-	b, heads := make([]byte, 0, sizeOf(changes)+crc32.Size), uint32(n)
+	b := make([]byte, 0, sizeOf(changes)+crc32.Size)
+	heads := uint32(n)
 	for _, c := range changes {
 		var flags byte
 		if c.table.Ascending {
@@ -44,7 +45,7 @@ func encodeEntry(n uint64, changes []change) []byte {
 	return binary.BigEndian.AppendUint32(b, heads)
 }
 
-// Processors compute this one quickly for a few bytes too.
+// Processors compute the Castagnoli checksum quickly even for a few bytes.
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // decodeEntry returns changes that point into b, unless b is not an entry with
@@ -59,7 +60,8 @@ func decodeEntry(n uint64, b []byte) (changes []change, ok bool) {
 			if width <= 0 || length > uint64(len(b)) {
 				return nil, false
 			}
-			at, end = at+width, end+int(length)
+			at += width
+			end += int(length)
 			ends[i] = end
 		}
 		if at+end+crc32.Size > len(b) {
@@ -69,11 +71,13 @@ func decodeEntry(n uint64, b []byte) (changes []change, ok bool) {
 		flags, rest := b[0], b[at:]
 		c := change{table: Table{Name: string(rest[:ends[0]]), Ascending: flags&flagAscending != 0}}
 		if crc32.Checksum(rest[ends[0]:end], castagnoli) == binary.BigEndian.Uint32(rest[end:]) {
-			if c.entry = (&entry{key: rest[ends[0]:ends[1]:ends[1]]}); flags&flagDeleted == 0 {
+			c.entry = &entry{key: rest[ends[0]:ends[1]:ends[1]]}
+			if flags&flagDeleted == 0 {
 				c.value = rest[ends[1]:end:end]
 			}
 		}
-		changes, b = append(changes, c), rest[end+crc32.Size:]
+		changes = append(changes, c)
+		b = rest[end+crc32.Size:]
 	}
 	return changes, len(b) == crc32.Size && binary.BigEndian.Uint32(b) == heads
 }

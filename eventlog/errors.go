@@ -13,8 +13,8 @@ var (
 	ErrLocked = errors.New("the database is in use by another process")
 	// ErrDamaged means that the file does not hold what was written to it.
 	ErrDamaged error = damaged{}
-	// ErrClosed means that the log was closed before a write was taken.
-	ErrClosed = errors.New("the log is closed")
+	// errClosed means that the log was closed before a write was taken.
+	errClosed = errors.New("the log is closed")
 )
 
 type damaged struct{}
@@ -23,7 +23,8 @@ func (damaged) Error() string { return "the database is damaged" }
 
 // Hint is the way forward that proto.AsError passes on.
 func (damaged) Hint() string {
-	return "stop the daemon and run `kata rebuild`, which mends all but the events themselves; if it cannot, restore a backup with `kata import --force`; both keep the damaged file"
+	return "stop the daemon and run `kata rebuild`, which mends all but the events themselves; " +
+		"if it cannot, restore a backup with `kata import --force`; both keep the damaged file"
 }
 
 // writeError tells a full disk from other failures.

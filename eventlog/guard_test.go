@@ -100,7 +100,10 @@ func TestAPanicAfterTheCommitIsLoggedAndFailsNoWrite(t *testing.T) {
 			})
 		}
 		announced := false
-		errs := together(t, l, announcing("a", func() { panic(usersData) }), announcing("b", func() { announced = true }))
+		errs := together(t, l,
+			announcing("a", func() { panic(usersData) }),
+			announcing("b", func() { announced = true }),
+		)
 		must(t, errors.Join(errs...))
 		if !announced {
 			t.Error("the second write was not announced")

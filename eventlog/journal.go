@@ -12,8 +12,8 @@ import (
 
 // A change to a table rewrites every page on the way to its key, and one event
 // changes half a dozen tables. So a commit only adds its changes to the journal,
-// as one value, and reads find them in the overlay. Once the journal is full, the
-// overlay settles: one more commit writes it to the tables, and empties the journal.
+// as one value, and reads find them in the overlay. Once the journal is full, a
+// checkpoint follows: one more commit writes the overlay to the tables, and empties the journal.
 //
 // An entry's key is the journal's name, which is drawn anew after each emptying, and the entry's
 // number. Its checksum covers that number, and the bucket's sequence counts the entries, so none
@@ -23,7 +23,7 @@ var journalTable = Table{Name: "log.journal"}
 const (
 	// A journal is full at either of these. More entries would add a level of pages to each commit.
 	fullBytes, fullEntries = 2 << 20, 256
-	// A commit that would take the journal past maxBytes settles instead. That
+	// A commit that would take the journal past maxBytes is a checkpoint instead. That
 	// bounds the overlay's memory, and start-up after a crash.
 	maxBytes = 6 << 20
 	// bbolt rewrites up to four neighbours of a new value. So an entry above
@@ -31,10 +31,11 @@ const (
 	nestedAbove = 2 << 10
 )
 
-// readJournal returns the overlay that the file's journal stands for, less the
-// tables that have a damaged change there. So damage to one leaves the others readable.
-func (t *Tx) readJournal() (o *overlay, spoiled []string) {
-	o, c := new(overlay).fork(), t.cursor(journalTable)
+// readJournal builds the overlay from the file's journal. It leaves out and names the tables
+// that have a damaged change there, so that damage to one leaves the others readable.
+func (t *Tx) readJournal() (o *overlay, damagedTables []string) {
+	o = new(overlay).fork()
+	c := t.cursor(journalTable)
 	if c == nil {
 		t.Fail(fmt.Errorf("%w: its journal cannot be found", ErrDamaged))
 	}
@@ -56,20 +57,21 @@ func (t *Tx) readJournal() (o *overlay, spoiled []string) {
 		for _, change := range changes {
 			if change.entry != nil {
 				o.apply(change)
-			} else if !slices.Contains(spoiled, change.table.Name) {
-				spoiled = append(spoiled, change.table.Name)
+			} else if !slices.Contains(damagedTables, change.table.Name) {
+				damagedTables = append(damagedTables, change.table.Name)
 			}
 		}
-		o.entries, o.size = n, o.size+len(value)
+		o.entries = n
+		o.size += len(value)
 		key, value = c.Next()
 	}
-	for _, name := range spoiled {
+	for _, name := range damagedTables {
 		delete(o.tables, name)
 	}
-	return o, spoiled
+	return o, damagedTables
 }
 
-func errSpoiled(tables []string) error {
+func errDamagedInJournal(tables []string) error {
 	if len(tables) == 0 {
 		return nil
 	}
@@ -77,7 +79,7 @@ func errSpoiled(tables []string) error {
 }
 
 // overlaid returns a transaction that sees o, which was published before tx began. If
-// o has been written to the tables since, they alone are a whole state, and a later one.
+// a checkpoint has written o to the tables since, they hold a whole and later state, and o is left out.
 func (l *Log) overlaid(tx *bolt.Tx, o *overlay) *Tx {
 	t := &Tx{log: l, tx: tx, overlay: o}
 	if o.journal != 0 {
@@ -89,15 +91,17 @@ func (l *Log) overlaid(tx *bolt.Tx, o *overlay) *Tx {
 }
 
 // account counts a commit's changes against the journal's room, and
-// reports whether that commit must settle the overlay instead of adding an entry.
-func (o *overlay) account(changes []change) (settles bool) {
+// reports whether that commit must be a checkpoint instead of adding an entry.
+func (o *overlay) account(changes []change) (isCheckpoint bool) {
 	if len(changes) == 0 {
 		return false
 	}
-	if o.size, o.entries = o.size+sizeOf(changes), o.entries+1; o.journal == 0 {
+	o.size += sizeOf(changes)
+	o.entries++
+	if o.journal == 0 {
 		o.journal = rand.Uint64() | 1 //nolint:gosec // not a secret
 	}
-	// The journal has no form for a Drop, and the format is read before it is.
+	// The journal cannot express a Drop. Nor can it hold the format version, which Open reads before the journal.
 	return o.size > maxBytes || slices.ContainsFunc(changes, func(c change) bool {
 		return c.key == nil || c.table == metaTable && string(c.key) == formatKey
 	})
@@ -124,8 +128,8 @@ func (o *overlay) entryKey(n uint64) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), o.journal), n)
 }
 
-// settle writes the overlay to the tables, and empties the journal.
-func (o *overlay) settle(tx *bolt.Tx) error {
+// checkpoint writes the overlay to the tables, and empties the journal.
+func (o *overlay) checkpoint(tx *bolt.Tx) error {
 	name := []byte(journalTable.Name)
 	err := o.writeTo(tx)
 	if err == nil && tx.Bucket(name) != nil {

@@ -20,8 +20,8 @@ import (
 // crashed returns a copy of the file as a kill would leave it now.
 func crashed(t *testing.T, l *Log) string {
 	t.Helper()
-	l.disk.take()
-	defer l.disk.give()
+	l.diskLock.lock()
+	defer l.diskLock.unlock()
 	return rewrite(t, l.db.Path(), func(file []byte) []byte { return file })
 }
 
@@ -32,7 +32,8 @@ func compareTable(tx *Tx, want map[string]string, random *rand.Rand) error {
 	}
 	for key, value := range tx.Ascend(notes, nil, nil) {
 		if got := tx.Get(notes, key); got == nil || string(got) != want[string(key)] || !bytes.Equal(value, got) {
-			return fmt.Errorf("%x has %d bytes, and %d in a scan; want %d", key, len(got), len(value), len(want[string(key)]))
+			return fmt.Errorf("%x has %d bytes, and %d in a scan; want %d",
+				key, len(got), len(value), len(want[string(key)]))
 		}
 	}
 	key := randomKey(random)
@@ -46,14 +47,18 @@ func randomKey(random *rand.Rand) []byte {
 	return []byte{[]byte{0, 1, 0xfe, 0xff}[random.IntN(4)], byte(random.IntN(40)), 0}[:2+random.IntN(2)]
 }
 
-func TestATableBehavesAsAMapThroughJournalSettlingFailuresAndCrashes(t *testing.T) {
+func TestATableBehavesAsAMapThroughCheckpointsFailuresAndCrashes(t *testing.T) {
 	refusal := errors.New("refused")
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
-			random, l, kept := rand.New(rand.NewPCG(seed, 0)), open(t, tempPath(t)), map[string]string{}
+			random := rand.New(rand.NewPCG(seed, 0))
+			l := open(t, tempPath(t))
+			kept := map[string]string{}
 			var overfilled, recovered int
 			for round := range 400 {
-				next, refuse, before := maps.Clone(kept), random.IntN(6) == 0, l.overlay.Load().size
+				next := maps.Clone(kept)
+				refuse := random.IntN(6) == 0
+				before := l.overlay.Load().size
 				err := l.Update(t.Context(), func(tx *Tx) error {
 					if random.IntN(200) == 0 {
 						tx.Drop(notes)
@@ -82,7 +87,8 @@ func TestATableBehavesAsAMapThroughJournalSettlingFailuresAndCrashes(t *testing.
 					overfilled++
 				}
 				if round%130 == 129 {
-					if l = open(t, crashed(t, l)); l.overlay.Load().size > 0 {
+					l = open(t, crashed(t, l))
+					if l.overlay.Load().size > 0 {
 						recovered++
 					}
 				}
@@ -138,7 +144,8 @@ func TestAJournalThatIsAlteredOrLacksAnEntryIsDamage(t *testing.T) {
 			path := crashed(t, l)
 			db, _, err := openBolt(path, Options{Scratch: true})
 			must(t, err)
-			must(t, errors.Join(db.Update(func(tx *bolt.Tx) error { return spoil(tx.Bucket([]byte(journalTable.Name))) }), db.Close()))
+			err = db.Update(func(tx *bolt.Tx) error { return spoil(tx.Bucket([]byte(journalTable.Name))) })
+			must(t, errors.Join(err, db.Close()))
 			if _, err := Open(path, Options{}); !errors.Is(err, ErrDamaged) {
 				t.Errorf("got %v, want damage", err)
 			}
@@ -146,11 +153,12 @@ func TestAJournalThatIsAlteredOrLacksAnEntryIsDamage(t *testing.T) {
 	}
 }
 
-func TestWritesAreRefusedWhileTheJournalCannotSettleAndNoneIsLost(t *testing.T) {
+func TestWritesAreRefusedWhileCheckpointsFailAndNoneIsLost(t *testing.T) {
 	l := open(t, tempPath(t))
 	var commits int
 	l.update = func(fn func(*bolt.Tx) error) error {
-		if commits++; commits == 2 || commits == 3 {
+		commits++
+		if commits == 2 || commits == 3 {
 			return syscall.ENOSPC
 		}
 		return l.db.Update(fn)
@@ -174,7 +182,9 @@ func TestDamageToAChangeInTheJournalSpoilsOnlyItsTable(t *testing.T) {
 		tx.Put(notes, []byte("key"), []byte("a sound note"))
 		return appending("a")(tx)
 	}))
-	path := rewrite(t, crashed(t, l), func(file []byte) []byte { return bytes.ReplaceAll(file, []byte("sound"), []byte("round")) })
+	path := rewrite(t, crashed(t, l), func(file []byte) []byte {
+		return bytes.ReplaceAll(file, []byte("sound"), []byte("round"))
+	})
 	if _, err := Open(path, Options{}); !errors.Is(err, ErrDamaged) {
 		t.Errorf("opening for writes gave %v, want damage", err)
 	}
@@ -194,18 +204,22 @@ func TestDamageToAChangeInTheJournalSpoilsOnlyItsTable(t *testing.T) {
 }
 
 func TestNoFlippedBitOfAnEntryGoesUnnoticed(t *testing.T) {
-	sound := encodeEntry(7, []change{{notes, &entry{[]byte("k"), []byte("value")}}, {recordsTable, &entry{key: []byte("gone")}}})
+	sound := encodeEntry(7, []change{
+		{notes, &entry{[]byte("k"), []byte("value")}},
+		{recordsTable, &entry{key: []byte("gone")}},
+	})
 	for bit := range 8 * len(sound) {
 		altered := bytes.Clone(sound)
 		altered[bit/8] ^= 1 << (bit % 8)
-		if changes, ok := decodeEntry(7, altered); ok && !slices.ContainsFunc(changes, func(c change) bool { return c.entry == nil }) {
+		changes, ok := decodeEntry(7, altered)
+		if ok && !slices.ContainsFunc(changes, func(c change) bool { return c.entry == nil }) {
 			t.Errorf("bit %d was flipped, and the entry passes", bit)
 		}
 	}
 }
 
 // Each write sets every key to its own number, so a mix of two states shows as two numbers.
-func TestAReadSeesOneWholeStateAndEveryAnsweredWriteWhileTheJournalSettles(t *testing.T) {
+func TestAReadSeesOneWholeStateAndEveryAnsweredWriteDuringCheckpoints(t *testing.T) {
 	const writes, keys = 600, 4
 	l := open(t, tempPath(t))
 	answered := make(chan int64, writes)
@@ -241,7 +255,7 @@ func TestAReadSeesOneWholeStateAndEveryAnsweredWriteWhileTheJournalSettles(t *te
 	readers.Wait()
 }
 
-func TestAnOverlayThatSettledBeforeTheReadBeganIsSetAside(t *testing.T) {
+func TestAnOverlayCheckpointedBeforeTheReadBeganIsSetAside(t *testing.T) {
 	l, key := open(t, tempPath(t)), []byte("k")
 	put := func(value []byte) {
 		must(t, l.Update(t.Context(), func(tx *Tx) error { tx.Put(notes, key, value); return nil }))
@@ -252,7 +266,7 @@ func TestAnOverlayThatSettledBeforeTheReadBeganIsSetAside(t *testing.T) {
 	add(t, l, "starts another journal")
 	must(t, l.db.View(func(tx *bolt.Tx) error {
 		if got := l.overlaid(tx, stale).Get(notes, key); len(got) != fullBytes {
-			t.Errorf("got %.20q, want the settled value", got)
+			t.Errorf("got %.20q, want the checkpointed value", got)
 		}
 		return nil
 	}))

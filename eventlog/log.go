@@ -30,7 +30,7 @@ const (
 	formatVersion    = "2"
 	oldFormatVersion = "1"
 	formatKey        = "format"
-	// Address space, not memory: 32 GiB, or 256 MiB where addresses have 32 bits.
+	// mapSize is address space, not memory: 32 GiB, or 256 MiB where addresses have 32 bits.
 	// A file that outgrows its map must wait for every reader to remap it.
 	mapSize = 1 << (28 + 7*(bits.UintSize/64))
 	// bbolt's default would make the file of an empty log 16 MiB.
@@ -59,32 +59,38 @@ func (o Options) logger() hclog.Logger {
 
 // Log is an open file. It is safe for concurrent use.
 type Log struct {
-	db        *bolt.DB
-	file      *os.File                         // db's own
-	update    func(func(*bolt.Tx) error) error // db's, but where a test adds a fault
+	db   *bolt.DB
+	file *os.File // the file that db has open
+	// update is db.Update, unless a test has added a fault.
+	update    func(func(*bolt.Tx) error) error
 	pageSize  int
 	committed func(time.Duration)
 	logger    hclog.Logger
 	// unchecked has the header of each table that checkForReading has yet to pass.
 	unchecked sync.Map
-	// spoiled has the tables of a read-only log whose changes in the journal are damaged.
-	spoiled []string
+	// damagedTables has the tables of a read-only log whose changes in the journal are damaged.
+	damagedTables []string
 	// overlay is what is on disk, and committing what is on its way there.
 	overlay    atomic.Pointer[overlay]
 	committing atomic.Pointer[group]
 
-	turn       token // held to run a write; it guards the next three
+	// writeLock is held to run a write. It guards the next three fields.
+	writeLock  fifoLock
 	forming    *group
 	lastDone   chan struct{}
 	unwritable error
 
-	disk  token // held to commit; it guards the next five, and is taken before turn
-	wrote bool
+	// diskLock is held to commit, and is taken before writeLock. It guards the next five fields.
+	diskLock fifoLock
+	wrote    bool
 	// oldFormat says that the file is still marked with oldFormatVersion.
 	oldFormat bool
-	// stuck says that the overlay failed to settle, unsynced that a commit failed but can be
-	// read, and inDoubt that the file could not be read after a failure.
-	stuck, unsynced, inDoubt bool
+	// checkpointFailed says that the latest checkpoint failed, so the next write must retry it.
+	checkpointFailed bool
+	// unsynced says that a commit failed, but can be read from the file.
+	unsynced bool
+	// stateUnknown says that the file could not be read after a commit failed.
+	stateUnknown bool
 
 	closing sync.Once
 }
@@ -102,8 +108,8 @@ func Open(path string, opts Options) (*Log, error) {
 		pageSize:  db.Info().PageSize,
 		committed: opts.Committed,
 		logger:    opts.logger(),
-		turn:      make(token, 1),
-		disk:      make(token, 1),
+		writeLock: make(fifoLock, 1),
+		diskLock:  make(fifoLock, 1),
 	}
 	l.overlay.Store(new(overlay))
 	if opts.ReadOnly {
@@ -142,7 +148,8 @@ func openBolt(path string, opts Options) (db *bolt.DB, file *os.File, err error)
 		return nil, nil, fmt.Errorf("%s: %w", path, ErrLocked)
 	case errors.Is(err, ErrDamaged):
 		// bbolt panicked with the file locked, and its memory map would keep the lock past Close.
-		return nil, nil, errors.Join(fmt.Errorf("%s: %w", path, err), syscall.Flock(int(file.Fd()), syscall.LOCK_UN), file.Close())
+		unlockErr := syscall.Flock(int(file.Fd()), syscall.LOCK_UN)
+		return nil, nil, errors.Join(fmt.Errorf("%s: %w", path, err), unlockErr, file.Close())
 	case system:
 		return nil, nil, fmt.Errorf("open %s: %w", path, err)
 	default:
@@ -160,7 +167,8 @@ func (l *Log) checkFormat(opts Options) error {
 			l.unchecked.Store(name, header)
 		}
 		format = string(tx.Get(metaTable, []byte(formatKey)))
-		foreign, ours = len(tables) > 0, tables[recordsTable.Name] != nil || tables[uidsTable.Name] != nil
+		foreign = len(tables) > 0
+		ours = tables[recordsTable.Name] != nil || tables[uidsTable.Name] != nil
 		l.oldFormat = format == oldFormatVersion
 		if format != formatVersion && !l.oldFormat {
 			return nil
@@ -172,12 +180,13 @@ func (l *Log) checkFormat(opts Options) error {
 		if ours && tx.tx.Bucket([]byte(recordsTable.Name)) == nil {
 			return fmt.Errorf("%w: its events cannot be found", ErrDamaged)
 		}
-		o, spoiled := tx.readJournal()
-		if spoiled != nil && !opts.ReadOnly {
-			return errSpoiled(spoiled) // before the overlay is kept, which Close would settle
+		o, damagedTables := tx.readJournal()
+		if damagedTables != nil && !opts.ReadOnly {
+			// The overlay is not kept, since Close would write it to the tables.
+			return errDamagedInJournal(damagedTables)
 		}
 		l.overlay.Store(o)
-		l.spoiled = spoiled
+		l.damagedTables = damagedTables
 		return nil
 	}); err != nil {
 		return err
@@ -213,20 +222,20 @@ func (l *Log) View(fn func(*Tx) error) error {
 	})
 }
 
-// finish empties the journal, and makes both of bbolt's meta pages lead to the same data. Where
-// the newer is damaged it takes the older without a word, and the last commit would be lost.
-func (l *Log) finish(db *bolt.DB, o *overlay) error {
+// finalCheckpoint empties the journal, and makes both of bbolt's meta pages lead to the same data.
+// If the newer one is damaged, bbolt silently takes the older, and the last commit would be lost.
+func (l *Log) finalCheckpoint(db *bolt.DB, o *overlay) error {
 	return guard(l.logger, func() error {
-		return errors.Join(db.Update(o.settle), db.Update(func(*bolt.Tx) error { return nil }))
+		return errors.Join(db.Update(o.checkpoint), db.Update(func(*bolt.Tx) error { return nil }))
 	})
 }
 
 // Close finishes the writes that were taken and releases the file.
 func (l *Log) Close() (err error) {
-	l.turn.take()
+	l.writeLock.lock()
 	last := l.lastDone
-	l.unwritable = ErrClosed
-	l.turn.give()
+	l.unwritable = errClosed
+	l.writeLock.unlock()
 	if last != nil {
 		<-last
 	}
@@ -235,12 +244,12 @@ func (l *Log) Close() (err error) {
 }
 
 func (l *Log) release() error {
-	l.disk.take()
+	l.diskLock.lock()
 	if info, err := l.file.Stat(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 {
 		return l.db.Close() // a file that has been removed is not worth a sync
 	}
-	if o := l.overlay.Load(); (l.wrote || o.journal != 0) && !l.inDoubt && !l.db.IsReadOnly() {
-		_ = l.finish(l.db, o) // every write is on disk without it
+	if o := l.overlay.Load(); (l.wrote || o.journal != 0) && !l.stateUnknown && !l.db.IsReadOnly() {
+		_ = l.finalCheckpoint(l.db, o) // every write is on disk without it
 	}
 	var err error
 	if l.db.NoSync {

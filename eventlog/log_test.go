@@ -162,7 +162,8 @@ func TestACopyThatDivergedHoldsOnlyTheSharedPast(t *testing.T) {
 	forked, rejoined, beyond := add(t, l, "b"), add(t, l, "c"), add(t, l, "d")
 	own := add(t, copied, "x", "c")
 	must(t, copied.View(func(tx *Tx) error {
-		for position, want := range map[Position]bool{{}: true, shared: true, own: true, forked: false, rejoined: false, beyond: false} {
+		held := map[Position]bool{{}: true, shared: true, own: true, forked: false, rejoined: false, beyond: false}
+		for position, want := range held {
 			if tx.Holds(position) != want {
 				t.Errorf("Holds(%v) = %t", position, !want)
 			}
@@ -233,7 +234,10 @@ func TestOpenRefusesAFileThatIsNotItsToWrite(t *testing.T) {
 		return err
 	}), db.Close()))
 
-	for path, want := range map[string]string{newer: "format version 3 and this kata reads version 2", foreign: "not a katacron database"} {
+	for path, want := range map[string]string{
+		newer:   "format version 3 and this kata reads version 2",
+		foreign: "not a katacron database",
+	} {
 		for _, opts := range []Options{{}, {ReadOnly: true}} {
 			if _, err := Open(path, opts); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%+v: got error %v, want %q", opts, err, want)

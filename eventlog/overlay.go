@@ -26,7 +26,8 @@ type change struct {
 type overlay struct {
 	tables     map[string]*changedTable
 	generation int
-	// journal names the entries that it stands for, and size is their bytes. All are zero for none.
+	// journal is the random name of the journal that holds these changes, entries is how many
+	// entries it has, and size is their bytes. All are zero while the journal is empty.
 	journal, entries uint64
 	size             int
 }
@@ -41,21 +42,33 @@ type changedTable struct {
 }
 
 func (o *overlay) fork() *overlay {
-	fork := &overlay{tables: make(map[string]*changedTable, len(o.tables)), generation: o.generation + 1, journal: o.journal, entries: o.entries, size: o.size}
+	fork := *o
+	fork.generation++
+	fork.tables = make(map[string]*changedTable, len(o.tables))
 	maps.Copy(fork.tables, o.tables)
-	return fork
+	return &fork
 }
 
-// apply keeps the change's slices.
+// apply keeps the change's slices without copying them.
 func (o *overlay) apply(c change) {
 	table := o.tables[c.table.Name]
 	switch {
 	case table == nil || c.key == nil:
 		inOrder := func(a, b *entry) bool { return bytes.Compare(a.key, b.key) < 0 }
-		table = &changedTable{Table: c.table, generation: o.generation, dropped: c.key == nil, entries: btree.NewG(treeDegree, inOrder)}
+		table = &changedTable{
+			Table:      c.table,
+			generation: o.generation,
+			dropped:    c.key == nil,
+			entries:    btree.NewG(treeDegree, inOrder),
+		}
 		o.tables[c.table.Name] = table
 	case table.generation != o.generation:
-		table = &changedTable{Table: table.Table, generation: o.generation, dropped: table.dropped, entries: table.entries.Clone()}
+		table = &changedTable{
+			Table:      table.Table,
+			generation: o.generation,
+			dropped:    table.dropped,
+			entries:    table.entries.Clone(),
+		}
 		o.tables[c.table.Name] = table
 	}
 	if c.key != nil {

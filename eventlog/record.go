@@ -70,7 +70,8 @@ func (r *Record) encode() []byte {
 
 // decode checks every byte on every read, since bbolt's pages have no checksum.
 func (t *Tx) decode(seq int64, b []byte) Record {
-	if len(b) < headerSize || checksum(seq, b) != binary.BigEndian.Uint32(b[checksumAt:]) || sha256.Sum256(b[headerSize:]) != proto.Hash(b[48:80]) {
+	soundHeader := len(b) >= headerSize && checksum(seq, b) == binary.BigEndian.Uint32(b[checksumAt:])
+	if !soundHeader || sha256.Sum256(b[headerSize:]) != proto.Hash(b[48:80]) {
 		t.Fail(fmt.Errorf("%w: event %d does not match its hash", ErrDamaged, seq))
 	}
 	return Record{
@@ -110,8 +111,8 @@ func (t *Tx) Head() Position {
 	return Position{}
 }
 
-// Holds reports whether p is a place in this log's history. Of an event that
-// has been removed it cannot tell, and says no.
+// Holds reports whether p is a place in this log's history. It returns
+// false for an event that has been removed, since it cannot tell.
 func (t *Tx) Holds(p Position) bool {
 	return p.Seq == 0 || bytes.HasPrefix(t.Get(recordsTable, seqKey(p.Seq)), p.Chain[:])
 }
@@ -127,7 +128,7 @@ func (t *Tx) Len() int64 {
 
 func (t *Tx) count(change int64) { t.Put(metaTable, lenKey, seqKey(t.Len()+change)) }
 
-// CheckLen refuses the outcome of a walk over the whole log that met n events, unless that is all.
+// CheckLen reports damage if a walk over the whole log met n events, and the log should hold another number.
 func (t *Tx) CheckLen(n int64) error {
 	if n != t.Len() {
 		return fmt.Errorf("%w: %d events can be found, and %d were written", ErrDamaged, n, t.Len())
@@ -152,7 +153,8 @@ func (t *Tx) Append(r *Record) (added bool, err error) {
 	if r.Seq == 0 {
 		r.Seq = head.Seq + 1
 	} else if r.Seq <= head.Seq {
-		return false, proto.Errorf(proto.CodeConflict, "event %s has the ID %d, which is not past %d", r.UID, r.Seq, head.Seq)
+		return false, proto.Errorf(proto.CodeConflict,
+			"event %s has the ID %d, which is not past %d", r.UID, r.Seq, head.Seq)
 	}
 	if r.Chain == [16]byte{} {
 		r.Chain = head.extend(r.Hash)
@@ -250,7 +252,8 @@ func (t *Tx) Check() (int64, error) {
 			return n, fmt.Errorf("%w: event %d does not follow from the events before it", ErrDamaged, r.Seq)
 		}
 		previous = r.Position
-		if !bytes.Equal(t.Get(uidsTable, r.UID[:]), seqKey(r.Seq)) || t.Get(streamsTable, streamKey(r.Stream, r.Seq)) == nil {
+		foundByUID := bytes.Equal(t.Get(uidsTable, r.UID[:]), seqKey(r.Seq))
+		if !foundByUID || t.Get(streamsTable, streamKey(r.Stream, r.Seq)) == nil {
 			return n, fmt.Errorf("%w: event %d is missing from an index", ErrDamaged, r.Seq)
 		}
 	}

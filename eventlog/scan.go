@@ -47,7 +47,9 @@ func (t *Tx) Descend(table Table, prefix, before []byte) iter.Seq2[[]byte, []byt
 		case end == nil:
 			changed.entries.Descend(s.merge)
 		default:
-			changed.entries.DescendLessOrEqual(&entry{key: end}, func(e *entry) bool { return bytes.Equal(e.key, end) || s.merge(e) })
+			changed.entries.DescendLessOrEqual(&entry{key: end}, func(e *entry) bool {
+				return bytes.Equal(e.key, end) || s.merge(e)
+			})
 		}
 		s.storedBefore(nil)
 	}
@@ -90,7 +92,7 @@ type scan struct {
 	yield     func(key, value []byte) bool
 	stopped   bool
 
-	entry // the file's next; its key is nil past the last
+	entry // the file's next entry, whose key is nil once there is none
 	step  func() (key, value []byte)
 }
 
@@ -109,7 +111,8 @@ func (s *scan) storedBefore(key []byte) {
 }
 
 func (s *scan) merge(e *entry) bool {
-	if s.storedBefore(e.key); s.stopped {
+	s.storedBefore(e.key)
+	if s.stopped {
 		return false
 	}
 	if bytes.Equal(s.key, e.key) {

@@ -24,7 +24,7 @@ type Tx struct {
 	overlay *overlay
 	cursors map[string]*bolt.Cursor // for lookups; nil for a table that the file lacks
 
-	sought entry // spares each lookup an allocation
+	sought entry // is reused, so that a lookup allocates nothing
 
 	writable  bool
 	changes   []change
@@ -73,7 +73,7 @@ func (t *Tx) Tables() []Table {
 	return slices.DeleteFunc(t.everyTable(), func(table Table) bool { return strings.HasPrefix(table.Name, "log.") })
 }
 
-// everyTable leaves out only the journal, for which the overlay stands.
+// everyTable leaves out only the journal, since the overlay has its content.
 func (t *Tx) everyTable() (tables []Table) {
 	exists := map[string]bool{}
 	c := t.tx.Cursor()
@@ -83,7 +83,7 @@ func (t *Tx) everyTable() (tables []Table) {
 	for name, changed := range t.overlay.tables {
 		exists[name] = changed.entries.Len() > 0
 	}
-	for _, name := range t.log.spoiled {
+	for _, name := range t.log.damagedTables {
 		exists[name] = true
 	}
 	for _, name := range slices.Sorted(maps.Keys(exists)) {
@@ -107,7 +107,10 @@ func (t *Tx) ReadAhead() (stop func()) {
 			_, err = file.Read(buffer)
 		}
 	})
-	return func() { _ = file.Close(); reading.Wait() }
+	return func() {
+		_ = file.Close()
+		reading.Wait()
+	}
 }
 
 // Get returns the value at key, or nil.
@@ -136,14 +139,16 @@ func (t *Tx) stored(table Table, key []byte) []byte {
 // Put sets the value at key, and copies both. A nil value is stored as an empty one.
 func (t *Tx) Put(table Table, key, value []byte) {
 	// The journal must take nothing that a table would refuse later.
-	if len(key) == 0 || max(len(key), len(table.Name)) > bolt.MaxKeySize || table.Name == "" || len(value) > bolt.MaxValueSize {
-		t.Fail(fmt.Errorf("table %.80q cannot hold a key of %d bytes with a value of %d", table.Name, len(key), len(value)))
+	validNames := table.Name != "" && len(key) > 0 && max(len(key), len(table.Name)) <= bolt.MaxKeySize
+	if !validNames || len(value) > bolt.MaxValueSize {
+		t.Fail(fmt.Errorf("table %.80q cannot hold a key of %d bytes with a value of %d",
+			table.Name, len(key), len(value)))
 	}
 	both := concat(key, value)
 	t.change(change{table, &entry{both[:len(key):len(key)], both[len(key):]}})
 }
 
-// concat is slices.Concat at half the cost, for want of its rounding up.
+// concat costs half of what slices.Concat does, since it does not round the capacity up.
 func concat(a, b []byte) []byte { return append(append(make([]byte, 0, len(a)+len(b)), a...), b...) }
 
 // Delete removes key, if it is there.

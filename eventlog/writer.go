@@ -14,17 +14,18 @@ import (
 // Writes run one at a time against the overlay, each on its caller's goroutine. Those that run
 // while one group is on its way to the disk form the next, which its first member commits.
 
-// token is a lock that serves its waiters in order.
-type token chan struct{}
+// fifoLock is a lock that serves its waiters in order.
+type fifoLock chan struct{}
 
-func (t token) take() { t <- struct{}{} }
-func (t token) give() { <-t }
+func (l fifoLock) lock()   { l <- struct{}{} }
+func (l fifoLock) unlock() { <-l }
 
 // group is the writes that share a commit.
 type group struct {
 	Tx
-	// base is the state that its first write saw. That was after's, if it was not yet on disk.
-	base  *overlay
+	// base is the state that the group's first write saw.
+	base *overlay
+	// after is the group that was being committed at that time, if any. base is then its overlay.
 	after *group
 
 	err  error
@@ -37,9 +38,9 @@ type group struct {
 // If fn returns an error or panics, nothing it did is kept. The commit can still fail
 // after fn has returned, so fn should have no effect outside tx but to assign its results.
 func (l *Log) Update(ctx context.Context, fn func(*Tx) error) (err error) {
-	l.turn.take()
+	l.writeLock.lock()
 	if l.unwritable != nil {
-		defer l.turn.give()
+		defer l.writeLock.unlock()
 		return l.unwritable
 	}
 	g, leads := l.forming, l.forming == nil
@@ -51,7 +52,7 @@ func (l *Log) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 		if leads {
 			l.lead(g)
 		} else {
-			l.turn.give()
+			l.writeLock.unlock()
 			<-g.done
 		}
 		err = cmp.Or(g.err, err) // refusals fail too: they may rest on changes that were not kept
@@ -64,18 +65,21 @@ func (l *Log) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 
 func (l *Log) newGroup() *group {
 	g := &group{after: l.committing.Load(), done: make(chan struct{})}
-	if g.base = l.overlay.Load(); g.after != nil {
+	g.base = l.overlay.Load()
+	if g.after != nil {
 		g.base = g.after.overlay
 	}
 	g.Tx = Tx{log: l, overlay: g.base.fork(), writable: true}
-	l.forming, l.lastDone = g, g.done
+	l.forming = g
+	l.lastDone = g.done
 	return g
 }
 
-// run reads the file under the group's overlay. That holds whether or not the
-// group before it has settled meanwhile, since the overlay has those changes too.
+// run reads the file under the group's overlay. That is right even if a checkpoint has meanwhile
+// written earlier changes to the tables, since the overlay has those changes too.
 func (g *group) run(fn func(*Tx) error) error {
-	changes, hooks, kept := len(g.changes), len(g.committed), false
+	changes, hooks := len(g.changes), len(g.committed)
+	kept := false
 	defer func() {
 		// A commit that outgrows the map waits for every reader, and this group waits for that commit.
 		if g.tx != nil && g.tx.Size() > mapSize-1<<30 {
@@ -84,8 +88,10 @@ func (g *group) run(fn func(*Tx) error) error {
 		if kept {
 			return
 		}
-		if g.committed = g.committed[:hooks]; len(g.changes) > changes {
-			g.changes, g.appended = g.changes[:changes], Position{}
+		g.committed = g.committed[:hooks]
+		if len(g.changes) > changes {
+			g.changes = g.changes[:changes]
+			g.appended = Position{}
 			g.replayOn(g.base)
 		}
 	}()
@@ -115,64 +121,65 @@ func (g *group) replayOn(base *overlay) {
 	}
 }
 
-// lead commits g, which takes more writes until the disk is free. It gives up the caller's turn.
+// lead commits g, which takes more writes until the disk is free. It releases the caller's writeLock.
 func (l *Log) lead(g *group) {
 	select {
-	case l.disk <- struct{}{}:
+	case l.diskLock <- struct{}{}:
 	default:
-		l.turn.give()
-		l.disk.take()
+		l.writeLock.unlock()
+		l.diskLock.lock()
 		// Under load, requests that are ready to run get to share this commit.
 		runtime.Gosched()
-		l.turn.take()
+		l.writeLock.lock()
 	}
 	defer close(g.done)
 	defer func() {
 		if g.err == nil && len(g.changes) > 0 && l.overlay.Load().full() {
-			go l.settle()
+			go l.checkpoint()
 		} else {
-			l.disk.give()
+			l.diskLock.unlock()
 		}
 	}()
 	g.stopReading()
 	after := g.after
-	l.forming, g.after = nil, nil
-	if l.inDoubt {
+	l.forming = nil
+	g.after = nil
+	if l.stateUnknown {
 		g.err = l.unwritable
 	} else if after != nil {
 		g.err = after.err
 	}
 	if g.err != nil {
-		l.turn.give()
+		l.writeLock.unlock()
 		return
 	}
 	if stored := l.overlay.Load(); stored != g.base {
-		g.replayOn(stored) // the overlay has settled, and must not be carried on
+		g.replayOn(stored) // a checkpoint has emptied the overlay, whose old changes must not be carried on
 	}
 	// The mark shares a commit with the first change, so a file that is only read stays as it is.
 	if l.oldFormat && len(g.changes) > 0 {
 		g.markFormat()
 	}
-	// While it cannot settle, writes are refused for that cause. And even a
-	// retry that changes nothing is not answered from what may not be on disk.
-	settles := g.overlay.account(g.changes) || l.stuck && len(g.changes) > 0 || l.unsynced
+	// After a failed checkpoint each write retries it, and so is refused for the same cause. After a
+	// failed sync even a retry that changes nothing commits, lest it be answered from what is not on disk.
+	isCheckpoint := g.overlay.account(g.changes) || l.checkpointFailed && len(g.changes) > 0 || l.unsynced
 	l.committing.Store(g)
-	l.turn.give()
+	l.writeLock.unlock()
 
 	defer l.committing.Store(nil)
-	g.err = guard(l.logger, func() error { return l.commit(g, settles) })
+	g.err = guard(l.logger, func() error { return l.commit(g, isCheckpoint) })
 	if g.err == nil && len(g.changes) > 0 {
 		l.oldFormat = false
 	}
 }
 
-func (l *Log) commit(g *group, settles bool) error {
+func (l *Log) commit(g *group, isCheckpoint bool) error {
 	start, visible := time.Now(), true
 	var err error
 	switch {
-	case settles:
-		visible, err = l.store(g.overlay.settle, new(overlay))
-		l.stuck = l.stuck && err != nil
+	case isCheckpoint:
+		visible, err = l.store(g.overlay.checkpoint, new(overlay))
+		l.checkpointFailed = l.checkpointFailed && err != nil
 	case len(g.changes) > 0:
 		visible, err = l.store(func(tx *bolt.Tx) error { return g.overlay.record(tx, g.changes) }, g.overlay)
 	default:
@@ -199,36 +206,44 @@ func (l *Log) afterCommit(fn func()) {
 	}
 }
 
-// settle empties the journal while the next writes run, and gives up the disk.
-func (l *Log) settle() {
-	defer l.disk.give()
-	_, err := l.store(l.overlay.Load().settle, new(overlay))
-	l.stuck = err != nil
+// checkpoint empties the journal while the next writes run, and releases diskLock.
+func (l *Log) checkpoint() {
+	defer l.diskLock.unlock()
+	_, err := l.store(l.overlay.Load().checkpoint, new(overlay))
+	l.checkpointFailed = err != nil
 }
 
 // store commits one transaction, after which reads see next. If only the last sync
 // fails, the commit is visible nonetheless; so the overlay is then taken from the file.
 func (l *Log) store(write func(*bolt.Tx) error, next *overlay) (visible bool, err error) {
 	var id int
-	if err = guard(l.logger, func() error {
-		return l.update(func(tx *bolt.Tx) error { id = tx.ID(); return write(tx) })
-	}); err == nil {
+	err = guard(l.logger, func() error {
+		return l.update(func(tx *bolt.Tx) error {
+			id = tx.ID()
+			return write(tx)
+		})
+	})
+	if err == nil {
 		l.overlay.Store(next)
-		l.wrote, l.unsynced = true, false
+		l.wrote = true
+		l.unsynced = false
 		return true, nil
 	}
-	l.turn.take()
-	defer l.turn.give()
+	l.writeLock.lock()
+	defer l.writeLock.unlock()
 	if unread := l.View(func(tx *Tx) error {
-		o, spoiled := tx.readJournal()
-		if visible = tx.tx.ID() == id; spoiled == nil {
+		o, damagedTables := tx.readJournal()
+		visible = tx.tx.ID() == id
+		if damagedTables == nil {
 			l.overlay.Store(o)
 		}
-		return errSpoiled(spoiled)
+		return errDamagedInJournal(damagedTables)
 	}); unread != nil {
-		l.unwritable, l.inDoubt = unread, true
+		l.unwritable = unread
+		l.stateUnknown = true
 	}
-	if l.unsynced = l.unsynced || visible; visible {
+	if visible {
+		l.unsynced = true
 		return true, fmt.Errorf("the write may or may not be on disk: %w", err)
 	}
 	return false, writeError(err)

@@ -22,14 +22,14 @@ import (
 // returns their errors.
 func together(t *testing.T, l *Log, calls ...func() error) []error {
 	t.Helper()
-	l.disk.take()
+	l.diskLock.lock()
 	errs := make([]error, len(calls))
 	var callers sync.WaitGroup
 	for i, call := range calls {
 		callers.Go(func() { errs[i] = call() })
 		synctest.Wait()
 	}
-	l.disk.give()
+	l.diskLock.unlock()
 	callers.Wait()
 	return errs
 }
@@ -88,11 +88,16 @@ func TestAFailedWriteKeepsNothingAndHarmsNoNeighbour(t *testing.T) {
 						return fn(tx)
 					})
 				}
-				errs := together(t, l, named("before", appending("before")), named("failing", c.fn), named("after", appending("after")))
+				errs := together(t, l,
+					named("before", appending("before")),
+					named("failing", c.fn),
+					named("after", appending("after")),
+				)
 				if errs[0] != nil || !errors.Is(errs[1], c.want) || errs[2] != nil {
 					t.Errorf("got errors %v, want %v for the middle write alone", errs, c.want)
 				}
-				if !slices.Equal(announced, []string{"before", "after"}) || runs["before"] != 1 || runs["failing"] != 1 {
+				ranOnce := runs["before"] == 1 && runs["failing"] == 1
+				if !slices.Equal(announced, []string{"before", "after"}) || !ranOnce {
 					t.Errorf("announced %q after the runs %v", announced, runs)
 				}
 				wantStream(t, l, stream, "before", "after")
@@ -112,7 +117,11 @@ func TestAWriteCancelledWhileWaitingNeverRuns(t *testing.T) {
 		l := open(t, tempPath(t))
 		ctx, cancel := context.WithCancel(t.Context())
 		slow := func(tx *Tx) error { <-ctx.Done(); return appending("kept")(tx) }
-		errs := together(t, l, writing(t.Context(), l, slow), writing(ctx, l, appending("cancelled")), func() error { cancel(); return nil })
+		errs := together(t, l,
+			writing(t.Context(), l, slow),
+			writing(ctx, l, appending("cancelled")),
+			func() error { cancel(); return nil },
+		)
 		if !errors.Is(errs[1], context.Canceled) {
 			t.Errorf("got error %v, want it cancelled", errs[1])
 		}
@@ -124,9 +133,13 @@ func TestCloseFinishesTheWritesTakenAndRefusesLaterOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := tempPath(t)
 		l := open(t, path)
-		errs := together(t, l, writing(t.Context(), l, appending("taken")), l.Close, writing(t.Context(), l, appending("late")))
-		if errs[0] != nil || errs[1] != nil || !errors.Is(errs[2], ErrClosed) {
-			t.Errorf("got errors %v, want ErrClosed for the last alone", errs)
+		errs := together(t, l,
+			writing(t.Context(), l, appending("taken")),
+			l.Close,
+			writing(t.Context(), l, appending("late")),
+		)
+		if errs[0] != nil || errs[1] != nil || !errors.Is(errs[2], errClosed) {
+			t.Errorf("got errors %v, want errClosed for the last alone", errs)
 		}
 		wantStream(t, open(t, path), stream, "taken")
 	})
@@ -154,7 +167,11 @@ func behind(t *testing.T, l *Log, first, second func(*Tx) error) (errs [2]error)
 }
 
 func TestAWriteBuildsOnOneThatIsNotYetOnDiskAndThatNoReadSees(t *testing.T) {
-	for name, first := range map[string]string{"in the journal": "first", "filling it": strings.Repeat("x", fullBytes), "settling": strings.Repeat("x", maxBytes)} {
+	for name, first := range map[string]string{
+		"in the journal":    "first",
+		"filling it":        strings.Repeat("x", fullBytes),
+		"with a checkpoint": strings.Repeat("x", maxBytes),
+	} {
 		t.Run(name, func(t *testing.T) {
 			l := open(t, tempPath(t))
 			errs := behind(t, l, appending(first), appending(first, "second"))
@@ -188,7 +205,8 @@ func TestACommitWhoseLastSyncFailsIsAnnouncedAndSyncedBeforeItsRetryIsAnswered(t
 	l := open(t, tempPath(t))
 	var commits, announced int
 	l.update = func(fn func(*bolt.Tx) error) error {
-		if commits++; commits == 1 {
+		commits++
+		if commits == 1 {
 			return errors.Join(l.db.Update(fn), syscall.ENOSPC)
 		}
 		return l.db.Update(fn)
@@ -198,7 +216,8 @@ func TestACommitWhoseLastSyncFailsIsAnnouncedAndSyncedBeforeItsRetryIsAnswered(t
 		t.Errorf("got %v and %d announcements, want one, and an error that does not deny the write", err, announced)
 	}
 	for range 2 {
-		if add(t, l, "a"); commits != 2 {
+		add(t, l, "a")
+		if commits != 2 {
 			t.Errorf("got %d commits, want one for the first retry alone", commits)
 		}
 	}
