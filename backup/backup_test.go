@@ -50,8 +50,8 @@ func export(t *testing.T, store *fold.Store, w io.Writer) error {
 	return err
 }
 
-// again imports a backup into a new log, verifies that, and exports it.
-func again(t *testing.T, text string) (string, proto.Verification) {
+// importAndExport imports a backup into a new log, verifies that, and exports it.
+func importAndExport(t *testing.T, text string) (string, proto.Verification) {
 	t.Helper()
 	log, err := eventlog.Open(filepath.Join(t.TempDir(), "kata.db"), eventlog.Options{Scratch: true})
 	succeed(t, err)
@@ -85,7 +85,7 @@ func homeRoundTrip(t *testing.T, homeDir home.Dir) string {
 		want, err = backup.Verify(t.Context(), store, backup.VerifyOptions{ScratchDir: t.TempDir()})
 		return errors.Join(err, export(t, store, &first))
 	}))
-	second, got := again(t, first.String())
+	second, got := importAndExport(t, first.String())
 	if diff := cmp.Diff(want, got) + cmp.Diff(lines(first.String()), lines(second)); diff != "" {
 		t.Errorf("the restored state differs (-original +restored):\n%s", diff)
 	}
@@ -109,18 +109,23 @@ func awaitRequests(t *testing.T, d *daemontest.Daemon, project, address string, 
 func writeEverything(t *testing.T, d *daemontest.Daemon, project string) {
 	t.Helper()
 	p := " projects/" + project
-	for noun, definition := range map[string]string{"job": daemontest.JobWithOptions(options), "workflow": daemontest.Workflow} {
+	definitions := map[string]string{"job": daemontest.JobWithOptions(options), "workflow": daemontest.Workflow}
+	for noun, definition := range definitions {
 		path := p + "/cron/" + noun + "s/" + daemontest.UID()
 		r := d.Do("PUT"+path, `{"name":"first","definition":%s}`, definition)
-		r = d.Do("PUT"+path, `{"name":"second","expected_event_uid":%q,"definition":%s}`, r.Text("events.0.uid"), definition)
+		version := r.Text("events.0.uid")
+		r = d.Do("PUT"+path, `{"name":"second","expected_event_uid":%q,"definition":%s}`, version, definition)
 		for _, route := range []string{"DELETE" + path, "POST" + path + "/restore", "DELETE" + path} {
 			r = d.Do(route, `{"expected_event_uid":%q}`, r.Text("events.0.uid"))
 		}
 	}
 	parent := d.With("Idempotency-Key", project).Do("POST"+p+"/issues", `{"title":"parent"}`).Text("issue.uid")
-	job, run, issue := d.Job(project, daemontest.NativeJob(parent)), p+"/cron/runs/"+daemontest.UID(), p+"/issues/"+parent
+	job := d.Job(project, daemontest.NativeJob(parent))
+	run := p + "/cron/runs/" + daemontest.UID()
+	issue := p + "/issues/" + parent
 	d.Do("PUT"+run, daemontest.Observation(job))
-	d.Do("PUT"+run, daemontest.Observation(job, `"expected_revision":1`, `"started_at":"2026-01-01T09:00:00.123456789+05:30"`))
+	const startedAt = `"started_at":"2026-01-01T09:00:00.123456789+05:30"`
+	d.Do("PUT"+run, daemontest.Observation(job, `"expected_revision":1`, startedAt))
 	d.Do("PATCH"+issue, `{"body":"two\r\nlines"}`)
 	d.Do("POST"+issue+"/comments", `{"body":"noted","teammate":"adapter"}`)
 	for _, verb := range []string{"claim", "unassign", "close", "reopen", "delete", "restore"} {
@@ -133,7 +138,8 @@ func writeEverything(t *testing.T, d *daemontest.Daemon, project string) {
 	d.Do("POST"+p+"/cron/jobs/"+job.Text("job.uid")+"/repair", `{"through":%q}`, d.Now().Format(time.RFC3339))
 
 	recurrence := p + "/recurrences/" + d.Do("POST"+p+"/recurrences", daemontest.Recurrence).Text("recurrence.uid")
-	current := d.Do("PUT"+recurrence, strings.Replace(daemontest.Recurrence, "WEEKLY", "DAILY", 1)).Text("recurrence.current_issue_uid")
+	daily := strings.Replace(daemontest.Recurrence, "WEEKLY", "DAILY", 1)
+	current := d.Do("PUT"+recurrence, daily).Text("recurrence.current_issue_uid")
 	d.Do("POST"+p+"/issues/"+current+"/actions/close", "")
 	d.Do("DELETE"+recurrence, "")
 	d.Do("POST"+p+"/archive", "")
@@ -158,7 +164,8 @@ func TestRestoreOfEveryKindOfRecordExportsTheSameBytes(t *testing.T) {
 	d.Do("DELETE tokens/"+token.Text("token.id"), "")
 	spoke := start(t)
 	for range 2 {
-		spoke.Do("POST federation/join", `{"code":%q,"replace":true}`, d.Do("POST projects/target/federation/invites", `{"name":"edge"}`).Text("code"))
+		code := d.Do("POST projects/target/federation/invites", `{"name":"edge"}`).Text("code")
+		spoke.Do("POST federation/join", `{"code":%q,"replace":true}`, code)
 	}
 
 	if !strings.Contains(roundTrip(t, spoke), `"hub_tag"`) {
@@ -169,14 +176,21 @@ func TestRestoreOfEveryKindOfRecordExportsTheSameBytes(t *testing.T) {
 	for _, line := range lines(text) {
 		kinds = append(kinds, strings.Split(line, `"`)[3])
 	}
-	if got := strings.Join(slices.Compact(kinds), " "); got != "meta project issue cron_job cron_workflow cron_run issue_comment recurrence token enrollment binding event end" {
+	const wantKinds = "meta project issue cron_job cron_workflow cron_run issue_comment recurrence " +
+		"token enrollment binding event end"
+	if got := strings.Join(slices.Compact(kinds), " "); got != wantKinds {
 		t.Errorf("the kinds come as %s", got)
 	}
 	for prefix, verbs := range map[string]string{
-		"project": "created renamed archived restored merged", "recurrence": "created updated deleted",
-		"cron.job": "created updated deleted restored", "cron.workflow": "created updated deleted restored", "cron.run": "observed",
-		"token": "created revoked", "federation": "bound invited joined revoked",
-		"issue": "created updated assigned unassigned closed reopened deleted restored commented metadata_updated date_reached checkpointed checkpoint_repaired departed arrived",
+		"project":       "created renamed archived restored merged",
+		"recurrence":    "created updated deleted",
+		"cron.job":      "created updated deleted restored",
+		"cron.workflow": "created updated deleted restored",
+		"cron.run":      "observed",
+		"token":         "created revoked",
+		"federation":    "bound invited joined revoked",
+		"issue": "created updated assigned unassigned closed reopened deleted restored commented " +
+			"metadata_updated date_reached checkpointed checkpoint_repaired departed arrived",
 	} {
 		for verb := range strings.FieldsSeq(verbs) {
 			if !strings.Contains(text, `"type":"`+prefix+"."+verb+`"`) {
@@ -207,17 +221,21 @@ func TestAnyMixOfMovesAndMergesRestores(t *testing.T) {
 					continue
 				}
 				if len(issues) < 2 {
-					d.With("Idempotency-Key", fmt.Sprint(step%7)).Try("POST projects/"+project+"/issues", `{"title":"t","metadata":{"k":0}}`)
+					keyed := d.With("Idempotency-Key", fmt.Sprint(step%7))
+					keyed.Try("POST projects/"+project+"/issues", `{"title":"t","metadata":{"k":0}}`)
 					continue
 				}
 				route, body, _ := strings.Cut(pick(
 					`POST/actions/move {"project":"`+other+`"}`, `POST/actions/move {"project":"`+other+`"}`,
-					`PATCH {"parent":"`+pick(issues...)+`"}`, `POST/comments {"body":"b"}`, `POST/metadata {"patch":{"k":`+pick("1", "null")+`}}`,
+					`PATCH {"parent":"`+pick(issues...)+`"}`,
+					`POST/comments {"body":"b"}`,
+					`POST/metadata {"patch":{"k":`+pick("1", "null")+`}}`,
 					`POST/actions/notify {"to":"w","message":"m"}`, `POST/actions/clear {"to":"w"}`,
 					"POST/actions/"+pick("close", "reopen", "claim", "unassign", "delete", "restore"),
 				), " ")
 				method := strings.Split(route, "/")[0]
-				if r := d.Try(method+" projects/"+project+"/issues/"+pick(issues...)+route[len(method):], body); r.Status >= 500 {
+				path := "projects/" + project + "/issues/" + pick(issues...) + route[len(method):]
+				if r := d.Try(method+" "+path, body); r.Status >= 500 {
 					t.Fatal(r.Body)
 				}
 			}
@@ -234,7 +252,9 @@ func TestEmptyAndLongHistoriesRestore(t *testing.T) {
 	job := d.Job("p", daemontest.NativeJob(d.Issue("p", "parent"))).Text("job.uid")
 	d.Do("POST projects/p/issues", `{"title":"a long line","body":%q}`, strings.Repeat("x", 200<<10))
 	restartLater(d, 2100*time.Hour)
-	daemontest.Eventually(t, "all is delivered", func() bool { return d.Get("projects/p/cron/jobs/"+job+"/status").Text("backlog.missed") == "0" })
+	daemontest.Eventually(t, "all is delivered", func() bool {
+		return d.Get("projects/p/cron/jobs/"+job+"/status").Text("backlog.missed") == "0"
+	})
 	if events := strings.Count(roundTrip(t, d), `{"kind":"event"`); events < 2100 {
 		t.Errorf("%d events do not fill more than one batch", events)
 	}
@@ -247,7 +267,8 @@ func TestRestoredDaemonCarriesOnWhereItWas(t *testing.T) {
 	d.Job("p", daemontest.NativeJob(parent))
 	restartLater(d, 2*time.Hour)
 	awaitRequests(t, d, "p", "worker", 2)
-	token, instance := d.Do("POST tokens", `{"actor":"a","role":"read"}`).Text("plaintext"), d.Get("status").Text("instance_uid")
+	token := d.Do("POST tokens", `{"actor":"a","role":"read"}`).Text("plaintext")
+	instance := d.Get("status").Text("instance_uid")
 
 	homeDir := home.Dir(t.TempDir())
 	_, err := homeDir.Restore(t.Context(), strings.NewReader(d.Get("export").Body), home.RestoreOptions{})

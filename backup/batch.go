@@ -15,19 +15,20 @@ const (
 // batch ingests events many to a commit, and gathers the next while one is written.
 type batch struct {
 	store   *fold.Store
-	events  []placed
+	events  []placedEvent
 	bytes   int
 	writing chan error
 }
 
-type placed struct {
+type placedEvent struct {
 	event *fold.Sealed
 	at    fold.Placement
-	line  int // of the file that it was read from, if it was
+	line  int // its number in the backup, or 0 if the event comes from another store
 }
 
-func (b *batch) add(ctx context.Context, p placed, size int) error {
-	b.events, b.bytes = append(b.events, p), b.bytes+size
+func (b *batch) add(ctx context.Context, p placedEvent, size int) error {
+	b.events = append(b.events, p)
+	b.bytes += size
 	if len(b.events) < batchEvents && b.bytes < batchBytes {
 		return nil
 	}
@@ -35,7 +36,9 @@ func (b *batch) add(ctx context.Context, p placed, size int) error {
 		return err
 	}
 	events, writing := b.events, make(chan error, 1)
-	b.events, b.bytes, b.writing = make([]placed, 0, len(events)), 0, writing
+	b.events = make([]placedEvent, 0, len(events))
+	b.bytes = 0
+	b.writing = writing
 	go func() { writing <- b.write(ctx, events) }()
 	return nil
 }
@@ -56,7 +59,7 @@ func (b *batch) flush(ctx context.Context) error {
 	return b.write(ctx, b.events)
 }
 
-func (b *batch) write(ctx context.Context, events []placed) error {
+func (b *batch) write(ctx context.Context, events []placedEvent) error {
 	return b.store.Update(ctx, func(tx *fold.Tx) error {
 		for _, p := range events {
 			switch added, err := tx.Ingest(p.event, p.at); {

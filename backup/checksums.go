@@ -32,7 +32,8 @@ func (c *lineChecksums) add(l *line) {
 	if l.number != c.last+1 {
 		c.jumps = append(c.jumps, jump{len(c.sums), l.number})
 	}
-	c.sums, c.last = append(c.sums, c.hash(l.kind, l.data)), l.number
+	c.sums = append(c.sums, c.hash(l.kind, l.data))
+	c.last = l.number
 }
 
 func (c *lineChecksums) number(index int) int {
@@ -54,26 +55,31 @@ type difference struct {
 func (d *difference) Error() string { return d.cause }
 
 // compare returns the first line that is not what an export of store would have there, or nil.
-// It leaves out the last lines, if the given number of events are known to be sound.
-func (c *lineChecksums) compare(ctx context.Context, store *fold.Store, opts ExportOptions, endLine int, sound int64) (*difference, error) {
+// The file's last soundEvents lines are events that are known to be right, and are not compared.
+func (c *lineChecksums) compare(
+	ctx context.Context, store *fold.Store, opts ExportOptions, endLine int, soundEvents int64,
+) (*difference, error) {
 	next := 0
 	err := store.View(func(v *fold.View) error {
 		if _, ok := v.Project(opts.Project); !ok && !opts.Project.IsZero() {
 			return &difference{c.number(0), "no event makes the project that the meta record names"}
 		}
 		s := &source{v: v, opts: opts, put: func(k kind, data []byte) error {
-			switch next++; {
-			case k == kindEvent && int64(len(c.sums)-next+1) == sound:
+			next++
+			switch {
+			case k == kindEvent && int64(len(c.sums)-next+1) == soundEvents:
 				return errRestIsSound
 			case next > len(c.sums):
 				return &difference{endLine, fmt.Sprintf("the events make a %s record that the file lacks", k)}
 			case c.sums[next-1] != c.hash(k, data):
-				return &difference{c.number(next - 1), fmt.Sprintf("this is not the %s record that the events fold to", k)}
+				cause := fmt.Sprintf("this is not the %s record that the events fold to", k)
+				return &difference{c.number(next - 1), cause}
 			default:
 				return ctx.Err()
 			}
 		}}
-		if s.lines(); next < len(c.sums) {
+		s.lines()
+		if next < len(c.sums) {
 			return &difference{c.number(next), "no event accounts for this record"}
 		}
 		return nil

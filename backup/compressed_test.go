@@ -20,7 +20,7 @@ func writing(text string) func(io.Writer) error {
 }
 
 func TestCompressedBackupThatIsCutOrAlteredIsRefusedAtALine(t *testing.T) {
-	text, atLine := small(t), regexp.MustCompile(`^line [1-9]\d*: `)
+	text, atLine := smallBackup(t), regexp.MustCompile(`^line [1-9]\d*: `)
 	for _, name := range []string{"backup.jsonl.gz", "backup.jsonl.zst"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -21,16 +21,20 @@ const linesPerProgress = 4096
 
 // Export writes one consistent snapshot. It holds a read transaction meanwhile,
 // so in a daemon w should be a file rather than a client.
-func Export(ctx context.Context, store *fold.Store, w io.Writer, opts ExportOptions) (summary proto.BackupSummary, err error) {
+func Export(ctx context.Context, store *fold.Store, w io.Writer, opts ExportOptions) (proto.BackupSummary, error) {
+	var summary proto.BackupSummary
 	out := newSink(w)
-	err = store.View(func(v *fold.View) error {
+	err := store.View(func(v *fold.View) error {
 		defer v.ReadAhead()()
-		s, lines := &source{v: v, opts: opts}, int64(0)
+		s := &source{v: v, opts: opts}
+		var lines int64
 		s.put = func(k kind, data []byte) error {
-			if lines++; lines%linesPerProgress == 0 {
+			lines++
+			if lines%linesPerProgress == 0 {
 				s.must(ctx.Err())
 				if opts.Progress != nil {
-					// The records are one half and the events the other; there are no more of the first than of the second.
+					// The records count as the first half of the work, and the events as the second.
+					// There are never more records than events.
 					events, done := v.EventCount(), lines
 					if k == kindEvent {
 						done = events + s.summary.Events

@@ -19,7 +19,8 @@ const maxWindow = 128 << 20
 
 func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
 
-// WriteFile puts what fill writes at path, whole or not at all, for its owner's eyes only.
+// WriteFile puts what fill writes at path, whole or not at all, in a file that only its owner can read.
+// A name that ends in .gz or .zst has it compressed.
 func WriteFile(path string, fill func(io.Writer) error) error {
 	return durable.Write(path, func(file io.Writer) (err error) {
 		var w io.WriteCloser
@@ -49,23 +50,23 @@ func ReadFile(name string, file io.Reader, use func(io.Reader) error) error {
 		if err != nil {
 			return proto.Errorf(proto.CodeValidation, "line 1: %v", errBroken(err))
 		}
-		return use(explained{r})
+		return use(decompressedReader{r})
 	case ".zst":
 		r, err := zstd.NewReader(file, zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return err
 		}
 		defer r.Close()
-		return use(explained{r})
+		return use(decompressedReader{r})
 	default:
 		return use(file)
 	}
 }
 
-// explained tells a fault in the compressed data from a failure to read it.
-type explained struct{ io.Reader }
+// decompressedReader tells a fault in the compressed data from a failure to read it.
+type decompressedReader struct{ io.Reader }
 
-func (e explained) Read(p []byte) (int, error) {
+func (e decompressedReader) Read(p []byte) (int, error) {
 	n, err := e.Reader.Read(p)
 	if _, ofDisk := errors.AsType[*fs.PathError](err); err != nil && !ofDisk && !errors.Is(err, io.EOF) {
 		err = errBroken(err)
@@ -74,5 +75,6 @@ func (e explained) Read(p []byte) (int, error) {
 }
 
 func errBroken(cause error) *proto.Error {
-	return proto.Errorf(proto.CodeValidation, "the file is cut short, damaged, or not compressed as its name says: %v", cause)
+	return proto.Errorf(proto.CodeValidation,
+		"the file is cut short, damaged, or not compressed as its name says: %v", cause)
 }

@@ -27,7 +27,8 @@ import (
 // If one no longer opens, mend the code. A new format or event type gets a new directory:
 //
 //	go test ./backup -run Fixture -write-fixtures v2
-var writeFixtures = flag.String("write-fixtures", "", "write fixtures to this directory of testdata, which must not exist")
+var writeFixtures = flag.String("write-fixtures", "",
+	"write fixtures to this directory of testdata, which must not exist")
 
 const databaseFixture, backupFixture, expectationFixture = ".db.zst", ".jsonl.zst", ".json"
 
@@ -38,7 +39,7 @@ type expectation struct {
 	Answers map[string]any `json:"answers"`
 }
 
-func exact(t *testing.T, text string, into any) {
+func decodeExactly(t *testing.T, text string, into any) {
 	t.Helper()
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
@@ -57,8 +58,8 @@ func readFixture(t *testing.T, path string) string {
 
 var eventType = regexp.MustCompile(`"type":"([a-z_.]+)","uid":"\w+"}$`)
 
-// census counts a backup's lines by kind, and its events by type.
-func census(text string) map[string]int {
+// countRecords counts a backup's lines by kind, and its events by type.
+func countRecords(text string) map[string]int {
 	counts := map[string]int{}
 	for _, line := range lines(text) {
 		counts[strings.Split(line, `"`)[3]]++
@@ -77,7 +78,8 @@ func within(want, got any) any {
 	case map[string]any:
 		want, _ := want.(map[string]any)
 		for name, value := range got {
-			if got[name] = within(want[name], value); want[name] == nil && value != nil {
+			got[name] = within(want[name], value)
+			if want[name] == nil && value != nil {
 				delete(got, name)
 			}
 		}
@@ -98,7 +100,8 @@ func serveAlone(t *testing.T, homeDir home.Dir, at time.Time) daemontest.Caller 
 		return store.Update(t.Context(), func(tx *fold.Tx) error {
 			for _, old := range slices.Collect(tx.Bindings()) {
 				local := &proto.Binding{ProjectUID: old.ProjectUID, Role: proto.RoleLocal, Disabled: true}
-				if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: proto.SystemActor, Payload: local}); err != nil {
+				draft := fold.Draft{Type: proto.FederationBound, Actor: proto.SystemActor, Payload: local}
+				if err := tx.Emit(draft); err != nil {
 					return err
 				}
 			}
@@ -124,7 +127,7 @@ func TestFixtureOfEveryVersionOpensWhole(t *testing.T) {
 	covered := map[string]bool{}
 	for _, path := range all {
 		var want expectation
-		exact(t, readFixture(t, path), &want)
+		decodeExactly(t, readFixture(t, path), &want)
 		for name := range want.Records {
 			covered[name] = true
 		}
@@ -137,18 +140,19 @@ func TestFixtureOfEveryVersionOpensWhole(t *testing.T) {
 					succeed(t, os.WriteFile(homeDir.Path(home.DatabaseFile), []byte(content), 0o600))
 				} else {
 					restored, err := homeDir.Restore(t.Context(), strings.NewReader(content), home.RestoreOptions{})
-					if succeed(t, err); !restored.KeyRestored || restored.Config == "" {
+					succeed(t, err)
+					if !restored.KeyRestored || restored.Config == "" {
 						t.Errorf("the key or the config is lost: %+v", restored)
 					}
 				}
-				if diff := cmp.Diff(want.Records, census(homeRoundTrip(t, homeDir))); diff != "" {
+				if diff := cmp.Diff(want.Records, countRecords(homeRoundTrip(t, homeDir))); diff != "" {
 					t.Errorf("records (-want +got):\n%s", diff)
 				}
 				c := serveAlone(t, homeDir, want.At)
 				c.Do("POST verify", "").Want("ok", "true")
 				for path, answer := range want.Answers {
 					var got any
-					exact(t, c.Get(path).Body, &got)
+					decodeExactly(t, c.Get(path).Body, &got)
 					if diff := cmp.Diff(answer, within(answer, got)); diff != "" {
 						t.Errorf("%s (-want +got):\n%s", path, diff)
 					}
@@ -181,11 +185,16 @@ func makeFixtures(t *testing.T, dir string) {
 	hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), finished)
 	hub.Do("PUT projects/p/retention", `{"keep_runs_seconds":1800}`)
 	restartLater(hub, 40*time.Minute)
-	daemontest.Eventually(t, "the run is pruned", func() bool { return hub.Get("projects/p/retention").Text("expired_runs") == "0" })
+	daemontest.Eventually(t, "the run is pruned", func() bool {
+		return hub.Get("projects/p/retention").Text("expired_runs") == "0"
+	})
 	hub.Do("POST projects/p/cron/jobs/"+job.Text("job.uid")+"/trigger", `{"id":"by-hand"}`)
-	hub.Do("POST projects/p/cron/runs/"+hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job)).Text("run.uid")+"/cancel", "{}")
-	watched := hub.Do("POST projects/p/cron/jobs", `{"name":"watched","definition":{"monitor":{},"runner":{"placement":"external"},%s}`, daemontest.Job[1:])
-	hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), strings.Replace(daemontest.Observation(watched), "running", "failed", 1))
+	running := hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job))
+	hub.Do("POST projects/p/cron/runs/"+running.Text("run.uid")+"/cancel", "{}")
+	watched := hub.Do("POST projects/p/cron/jobs",
+		`{"name":"watched","definition":{"monitor":{},"runner":{"placement":"external"},%s}`, daemontest.Job[1:])
+	failed := strings.Replace(daemontest.Observation(watched), "running", "failed", 1)
+	hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), failed)
 	daemontest.Eventually(t, "the job has an alert", func() bool {
 		return hub.Get("projects/p/cron/jobs/"+watched.Text("job.uid")+"/status").Raw("watches.0.cause") != ""
 	})
@@ -211,25 +220,38 @@ func makeFixtures(t *testing.T, dir string) {
 	spoke.Try("POST projects/p/federation/enable", "")
 	spoke.Do("PUT projects/p/cron/runs/"+daemontest.UID(), finished)
 	spoke.Do("POST projects/p/federation/sync", "").Want("quarantined", "2")
-	spoke.Do("POST projects/p/federation/quarantine/"+spoke.Get("projects/p/federation/quarantine").Text("events.0.uid")+"/discard", "")
+	quarantined := spoke.Get("projects/p/federation/quarantine").Text("events.0.uid")
+	spoke.Do("POST projects/p/federation/quarantine/"+quarantined+"/discard", "")
 
+	daemons := map[string]*daemontest.Daemon{"hub": hub, "spoke": spoke}
 	for _, name := range []string{"spoke", "hub"} {
-		d, base := map[string]*daemontest.Daemon{"hub": hub, "spoke": spoke}[name], filepath.Join(dir, name)
+		d := daemons[name]
+		base := filepath.Join(dir, name)
 		d.Config.Settings = "timezone = 'UTC'\n"
 		restartLater(d, 0)
 		text := d.Get("export?with_keys=true&with_config=true").Body
-		want := expectation{At: d.Now().UTC(), Records: census(text), Answers: map[string]any{}}
+		want := expectation{At: d.Now().UTC(), Records: countRecords(text), Answers: map[string]any{}}
 		for _, path := range []string{
-			"tokens", "projects/p", "projects/p/issues?status=all&include_deleted=true", "projects/p/inbox?for=worker", "projects/p/cron/runs",
-			"projects/p/cron/jobs?include_deleted=true", "projects/p/cron/workflows?include_deleted=true", "projects/p/recurrences?include_deleted=true",
+			"tokens",
+			"projects/p",
+			"projects/p/issues?status=all&include_deleted=true",
+			"projects/p/inbox?for=worker",
+			"projects/p/cron/runs",
+			"projects/p/cron/jobs?include_deleted=true",
+			"projects/p/cron/workflows?include_deleted=true",
+			"projects/p/recurrences?include_deleted=true",
 		} {
 			var answer any
-			exact(t, d.Get(path).Body, &answer)
+			decodeExactly(t, d.Get(path).Body, &answer)
 			want.Answers[path] = answer
 		}
 		d.Stop()
 		encoded, err := json.MarshalIndent(want, "", "\t")
-		succeed(t, err, os.WriteFile(base+expectationFixture, append(encoded, '\n'), 0o644), backup.WriteFile(base+backupFixture, writing(text)),
-			backup.WriteFile(base+databaseFixture, writing(readFixture(t, d.Config.Home.Path(home.DatabaseFile)))))
+		database := readFixture(t, d.Config.Home.Path(home.DatabaseFile))
+		succeed(t, err,
+			os.WriteFile(base+expectationFixture, append(encoded, '\n'), 0o644),
+			backup.WriteFile(base+backupFixture, writing(text)),
+			backup.WriteFile(base+databaseFixture, writing(database)),
+		)
 	}
 }

@@ -44,7 +44,11 @@ const (
 	kindEnd        kind = "end"
 )
 
-var foldedKinds = []kind{kindProject, kindIssue, kindJob, kindWorkflow, kindRun, kindComment, kindRecurrence, kindToken, kindEnrollment, kindBinding}
+// foldedKinds are the records that follow from the events.
+var foldedKinds = []kind{
+	kindProject, kindIssue, kindJob, kindWorkflow, kindRun,
+	kindComment, kindRecurrence, kindToken, kindEnrollment, kindBinding,
+}
 
 type meta struct {
 	Format   string    `json:"format"`

@@ -28,7 +28,10 @@ func sampleBackup(f *testing.F) (text []byte) {
 	const path = "testdata/v1/hub.jsonl.zst"
 	file, err := os.ReadFile(path)
 	check(f, err)
-	check(f, ReadFile(path, bytes.NewReader(file), func(r io.Reader) (err error) { text, err = io.ReadAll(r); return err }))
+	check(f, ReadFile(path, bytes.NewReader(file), func(r io.Reader) (err error) {
+		text, err = io.ReadAll(r)
+		return err
+	}))
 	return text
 }
 
@@ -39,7 +42,8 @@ func restore(t *testing.T, text []byte, opts ImportOptions) ([]byte, error) {
 	check(t, err)
 	defer func() { check(t, log.Close()) }()
 	imported, err := Import(t.Context(), bytes.NewReader(text), log, opts)
-	if testkit.Refusal(t, err); err != nil {
+	testkit.Refusal(t, err)
+	if err != nil {
 		return nil, err
 	}
 	store, err := fold.Open(t.Context(), log, fold.Options{Now: time.Now})
@@ -56,7 +60,8 @@ func restore(t *testing.T, text []byte, opts ImportOptions) ([]byte, error) {
 // Lines are read by shortcuts, which must agree with a plain decoding.
 func FuzzLine(f *testing.F) {
 	for _, seed := range []string{
-		`{"kind":"issue","data":{"a":[1,"]\\"],"b":{"c":{"d":{"e":{"g":1,"f":2}}}}}}`, `{ "data": {"é":[{"b":1,"a":2}],"\u0061":"\/"}, "kind": "\u0065nd" }`,
+		`{"kind":"issue","data":{"a":[1,"]\\"],"b":{"c":{"d":{"e":{"g":1,"f":2}}}}}}`,
+		`{ "data": {"é":[{"b":1,"a":2}],"\u0061":"\/"}, "kind": "\u0065nd" }`,
 		`{"kind":"key","data":{"":1,"a":1,"a":2}}`, `{"kind":"a","data":{},"kind":"b"}`, `[]`,
 	} {
 		f.Add([]byte(seed))
@@ -76,7 +81,8 @@ func FuzzLine(f *testing.F) {
 			}
 			return
 		}
-		if want, _ := jsontext.AppendFormat(nil, plain.Data, jsontext.ReorderRawObjects(true)); !valid || !bytes.Equal(l.data, want) {
+		want, _ := jsontext.AppendFormat(nil, plain.Data, jsontext.ReorderRawObjects(true))
+		if !valid || !bytes.Equal(l.data, want) {
 			t.Fatalf("got %s, want %s; valid: %t", l.data, want, valid)
 		}
 	})

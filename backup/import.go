@@ -30,7 +30,7 @@ type Imported struct {
 	proto.Verification
 	// SourceUID is the instance that made it.
 	SourceUID proto.UID `json:"source_instance_uid,omitzero"`
-	// LastEventAt is when its daemon last took in an event.
+	// LastEventAt is when its daemon last add in an event.
 	LastEventAt time.Time `json:"last_event_at,omitzero"`
 	// Partial says that it holds one project, and not the whole daemon.
 	Partial bool `json:"partial,omitzero"`
@@ -49,20 +49,29 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOpti
 	}
 	if err == nil {
 		err = im.readRest(ctx)
-		err = cmp.Or(im.batch.wait(), err) // which is of an earlier line
+		err = cmp.Or(im.batch.wait(), err) // the batch's error comes first, since it is about an earlier line
 	}
 	if err != nil {
 		return Imported{}, err
 	}
-	result := Imported{Verification: proto.Verification{OK: true, Events: im.stated.Counts[kindEvent]}, Files: im.files}
-	result.SourceUID, result.LastEventAt, result.Partial = im.header.Instance, im.lastEventAt, !im.header.Project.IsZero()
+	result := Imported{
+		Verification: proto.Verification{OK: true, Events: im.stated.Counts[kindEvent]},
+		SourceUID:    im.header.Instance,
+		LastEventAt:  im.lastEventAt,
+		Partial:      !im.header.Project.IsZero(),
+		Files:        im.files,
+	}
 	var digesting sync.WaitGroup
 	var digestErr error
 	digesting.Go(func() {
-		digestErr = im.batch.store.View(func(v *fold.View) error { result.Projects = digests(v); return nil })
+		digestErr = im.batch.store.View(func(v *fold.View) error {
+			result.Projects = digests(v)
+			return nil
+		})
 	})
 	err = im.check(ctx, opts)
-	if digesting.Wait(); err != nil || digestErr != nil {
+	digesting.Wait()
+	if err != nil || digestErr != nil {
 		return Imported{}, errors.Join(err, digestErr)
 	}
 	return result, nil
@@ -97,10 +106,12 @@ func (im *importer) readMeta() error {
 			WithHint("a compressed backup needs a name that ends in .gz or .zst")
 	}
 	if header.Version != formatVersion {
-		return refuseLine(l.number, "the backup has format version %d and this kata reads version %d; upgrade kata", header.Version, formatVersion)
+		return refuseLine(l.number, "the backup has format version %d and this kata reads version %d; upgrade kata",
+			header.Version, formatVersion)
 	}
 	if missing := header.Features.Without(proto.SupportedFeatures()); len(missing) > 0 {
-		return refuseLine(l.number, "the backup requires %.300q, which this kata does not support; upgrade kata", missing)
+		return refuseLine(l.number,
+			"the backup requires %.300q, which this kata does not support; upgrade kata", missing)
 	}
 	im.count(l)
 	return nil
@@ -123,7 +134,7 @@ func (im *importer) readRest(ctx context.Context) error {
 			return im.batch.flush(ctx)
 		case l.kind == kindEvent:
 			im.lastEventAt = l.at.ReceivedAt
-			err = im.batch.add(ctx, placed{event: l.event, at: l.at, line: l.number}, len(l.data))
+			err = im.batch.add(ctx, placedEvent{event: l.event, at: l.at, line: l.number}, len(l.data))
 		case l.kind == kindKey:
 			im.files.Key, err = fileText(l)
 		case l.kind == kindConfig:
@@ -138,7 +149,7 @@ func (im *importer) readRest(ctx context.Context) error {
 	}
 }
 
-// fileText does not say what is wrong, which could show a secret.
+// fileText returns the text of a key or config record. Its error gives no detail, which could show a secret.
 func fileText(l *line) (string, error) {
 	var f file
 	if proto.Decode(l.data, &f) != nil {
@@ -177,17 +188,20 @@ func (im *importer) check(ctx context.Context, opts ImportOptions) error {
 	if whole {
 		sound = found.Counts[kindEvent]
 	}
-	differs, err := im.checksums.compare(ctx, im.batch.store, ExportOptions{Project: im.header.Project, Files: im.files}, im.endLine, sound)
+	exported := ExportOptions{Project: im.header.Project, Files: im.files}
+	differs, err := im.checksums.compare(ctx, im.batch.store, exported, im.endLine, sound)
 	if err != nil {
 		return err
 	}
 	if differs != nil && whole {
-		return refuseLine(differs.line, "%s, although the file matches its digest; the database that it came from was damaged", differs.cause).
+		const format = "%s, although the file matches its digest; the database that it came from was damaged"
+		return refuseLine(differs.line, format, differs.cause).
 			WithHint("the events are intact, and `kata import --trust-events` restores from them alone")
 	}
 	for _, k := range slices.Concat([]kind{kindMeta, kindKey, kindConfig, kindEvent}, foldedKinds) {
 		if have, want := found.Counts[k], im.stated.Counts[k]; have != want {
-			lost := refuseLine(im.endLine, "the end record counts %d %s lines and the file has %d; lines were lost or added", want, k, have)
+			lost := refuseLine(im.endLine,
+				"the end record counts %d %s lines and the file has %d; lines were lost or added", want, k, have)
 			if differs != nil {
 				lost.Message += fmt.Sprintf(", and line %d is the first that does not fit", differs.line)
 			}

@@ -21,13 +21,15 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// small returns the ten lines of a backup: meta, the key, the config, a project, a job, a run, their events and the end.
-func small(t *testing.T) string {
+// smallBackup returns the ten lines of a backup: meta, the key, the config,
+// a project, a job, a run, their events and the end.
+func smallBackup(t *testing.T) string {
 	t.Helper()
 	t.Parallel()
 	d := daemontest.New(t, daemon.Config{Settings: "timezone = 'UTC'\n"})
 	d.Do("POST projects", `{"name":"p"}`)
-	d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(d.Job("p", daemontest.JobWithOptions(options))))
+	job := d.Job("p", daemontest.JobWithOptions(options))
+	d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job))
 	return d.Get("export?with_keys=true&with_config=true").Body
 }
 
@@ -40,14 +42,15 @@ func wantRefusal(t *testing.T, what, text, cause string, at ...int) {
 		return
 	}
 	var line int
-	if _, scanErr := fmt.Sscanf(err.Error(), "line %d: ", &line); scanErr != nil || line < 1 || len(at) > 0 && !slices.Contains(at, line) ||
-		proto.AsError(err).Code != proto.CodeValidation || !strings.Contains(err.Error(), cause) {
+	_, scanErr := fmt.Sscanf(err.Error(), "line %d: ", &line)
+	rightLine := scanErr == nil && line >= 1 && (len(at) == 0 || slices.Contains(at, line))
+	if !rightLine || proto.AsError(err).Code != proto.CodeValidation || !strings.Contains(err.Error(), cause) {
 		t.Errorf("%s: got %q, want %q at a line of %v", what, err, cause, at)
 	}
 }
 
 func TestEveryTruncationIsRefusedAtItsLastLine(t *testing.T) {
-	text, offset := small(t), 0
+	text, offset := smallBackup(t), 0
 	for i, line := range lines(text) {
 		from, to := offset, min(offset+len(line), len(text)-1) // the last newline holds no data
 		offset += len(line)
@@ -61,21 +64,23 @@ func TestEveryTruncationIsRefusedAtItsLastLine(t *testing.T) {
 }
 
 func TestLostRepeatedOrMisplacedLineIsRefused(t *testing.T) {
-	all := lines(small(t))
+	all := lines(smallBackup(t))
 	for i, line := range all {
 		without := slices.Delete(slices.Clone(all), i, i+1)
 		wantRefusal(t, fmt.Sprint("without line ", i+1), strings.Join(without, ""), "")
 		for j := range all {
-			wantRefusal(t, fmt.Sprintf("line %d also at %d", i+1, j+1), strings.Join(slices.Insert(slices.Clone(all), j, line), ""), "")
+			repeated := slices.Insert(slices.Clone(all), j, line)
+			wantRefusal(t, fmt.Sprintf("line %d also at %d", i+1, j+1), strings.Join(repeated, ""), "")
 			if j != i {
-				wantRefusal(t, fmt.Sprintf("line %d moved to %d", i+1, j+1), strings.Join(slices.Insert(slices.Clone(without), j, line), ""), "")
+				moved := slices.Insert(slices.Clone(without), j, line)
+				wantRefusal(t, fmt.Sprintf("line %d moved to %d", i+1, j+1), strings.Join(moved, ""), "")
 			}
 		}
 	}
 }
 
 func TestChangeToAnyNameOrValueIsRefusedAtItsLineOrTheEnd(t *testing.T) {
-	all := lines(small(t))
+	all := lines(smallBackup(t))
 	for i, line := range all {
 		for _, word := range regexp.MustCompile(`\w+`).FindAllStringIndex(line, -1) {
 			altered, last := slices.Clone(all), word[1]-1
@@ -94,8 +99,11 @@ func TestChangeToAnyNameOrValueIsRefusedAtItsLineOrTheEnd(t *testing.T) {
 }
 
 func TestRespelledNumberIsRefused(t *testing.T) {
-	text := small(t)
-	for old, respelled := range map[string]string{":1.10,": ":1.1,", ":12345678901234567890123,": ":1.2345678901234568e+22,"} {
+	text := smallBackup(t)
+	for old, respelled := range map[string]string{
+		":1.10,":                    ":1.1,",
+		":12345678901234567890123,": ":1.2345678901234568e+22,",
+	} {
 		wantRefusal(t, respelled+" in the record", strings.Replace(text, old, respelled, 1), "cron_job", 5)
 		wantRefusal(t, respelled+" throughout", strings.ReplaceAll(text, old, respelled), "hash", 8)
 	}
@@ -115,7 +123,7 @@ func reversed(value json.RawMessage) string {
 }
 
 func TestBackupThatPassedThroughOtherToolsRestoresTheSame(t *testing.T) {
-	text := small(t)
+	text := smallBackup(t)
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	succeed(t, err)
 	var resorted strings.Builder
@@ -131,7 +139,7 @@ func TestBackupThatPassedThroughOtherToolsRestoresTheSame(t *testing.T) {
 		"re-sorted keys":  resorted.String(),
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got, _ := again(t, variant); got != text {
+			if got, _ := importAndExport(t, variant); got != text {
 				t.Errorf("it restores to\n%swant\n%s", got, text)
 			}
 		})
@@ -139,24 +147,31 @@ func TestBackupThatPassedThroughOtherToolsRestoresTheSame(t *testing.T) {
 }
 
 func TestRefusalCountsLinesAsAnEditorDoes(t *testing.T) {
-	wantRefusal(t, "after blank lines", "\r\n\r\n"+strings.ReplaceAll(small(t), ":1.10,", ":1.1,"), "hash", 10)
+	wantRefusal(t, "after blank lines", "\r\n\r\n"+strings.ReplaceAll(smallBackup(t), ":1.10,", ":1.1,"), "hash", 10)
 }
 
 func TestForeignOrNewerFileIsRefusedByName(t *testing.T) {
-	text := small(t)
-	wantRefusal(t, "a newer format", strings.Replace(text, `"format_version":1`, `"format_version":2,"later":true`, 1), "format version 2", 1)
+	text := smallBackup(t)
+	newer := strings.Replace(text, `"format_version":1`, `"format_version":2,"later":true`, 1)
+	wantRefusal(t, "a newer format", newer, "format version 2", 1)
 	wantRefusal(t, "a newer feature", strings.Replace(text, "cron_v1", "cron_v9", 1), "cron_v9", 1)
-	for _, other := range []string{"", "SQLite format 3\x00", `{"kind":"meta","data":{"format":"other"}}`, "{\n  \"kind\": \"meta\"\n}"} {
+	for _, other := range []string{
+		"",
+		"SQLite format 3\x00",
+		`{"kind":"meta","data":{"format":"other"}}`,
+		"{\n  \"kind\": \"meta\"\n}",
+	} {
 		wantRefusal(t, other, other, "not a katacron backup", 1)
 	}
 }
 
 func TestReadErrorIsNotBlamedOnTheFile(t *testing.T) {
-	text, scratch := small(t), t.TempDir()
+	text, scratch := smallBackup(t), t.TempDir()
 	failure := errors.New("the disk is gone")
 	for _, cut := range []int{0, 20, len(lines(text)[0]), len(text) / 2, len(text)} {
 		r := io.MultiReader(strings.NewReader(text[:cut]), iotest.ErrReader(failure))
-		if _, err := backup.Rehearse(t.Context(), r, backup.VerifyOptions{ScratchDir: scratch}); !errors.Is(err, failure) {
+		_, err := backup.Rehearse(t.Context(), r, backup.VerifyOptions{ScratchDir: scratch})
+		if !errors.Is(err, failure) {
 			t.Errorf("after %d bytes: got %v", cut, err)
 		}
 	}
@@ -166,9 +181,10 @@ func TestReadErrorIsNotBlamedOnTheFile(t *testing.T) {
 }
 
 func TestLineThatIsTooLongOrTooDeepIsRefused(t *testing.T) {
-	meta := lines(small(t))[0]
+	meta := lines(smallBackup(t))[0]
 	nest := func(levels int) string {
-		return meta + `{"kind":"issue","data":` + strings.Repeat(`{"b":"[{","a":`, levels) + "0" + strings.Repeat("}", levels+1)
+		data := strings.Repeat(`{"b":"[{","a":`, levels) + "0" + strings.Repeat("}", levels)
+		return meta + `{"kind":"issue","data":` + data + "}"
 	}
 	wantRefusal(t, "100 levels", nest(100), "cut short", 2)
 	wantRefusal(t, "101 levels", nest(101), "deeper than 100 levels", 2)
@@ -187,7 +203,8 @@ func TestEndlessLineIsRefusedAtTheLimit(t *testing.T) {
 		t.Skip("it reads 256 MiB")
 	}
 	t.Parallel()
-	if _, err := backup.Rehearse(t.Context(), endless{}, backup.VerifyOptions{}); err == nil || err.Error() != "line 1: is longer than the limit of 256 MiB" {
+	_, err := backup.Rehearse(t.Context(), endless{}, backup.VerifyOptions{})
+	if err == nil || err.Error() != "line 1: is longer than the limit of 256 MiB" {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
@@ -18,7 +17,7 @@ import (
 type source struct {
 	v    *fold.View
 	opts ExportOptions
-	// put takes canonical data that is valid only during the call. Its error ends the view.
+	// put takes canonical data that is valid only during the call. An error from it ends the view.
 	put func(kind, []byte) error
 
 	projects []proto.Project
@@ -53,9 +52,13 @@ func (s *source) wants(project proto.UID) bool {
 	return s.opts.Project.IsZero() || project == s.opts.Project
 }
 
-// lines puts every line but the end.
+// lines calls put for every line but the end record.
 func (s *source) lines() {
-	s.projects = slices.DeleteFunc(slices.Collect(s.v.Projects()), func(p proto.Project) bool { return !s.wants(p.UID) })
+	for project := range s.v.Projects() {
+		if s.wants(project.UID) {
+			s.projects = append(s.projects, project)
+		}
+	}
 	if len(s.projects) == 0 && !s.opts.Project.IsZero() {
 		s.must(proto.Errorf(proto.CodeNotFound, "there is no project %s", s.opts.Project))
 	}
@@ -63,13 +66,16 @@ func (s *source) lines() {
 	for _, project := range s.projects {
 		role := s.v.Binding(project.UID).Role
 		header.Features = header.Features.Union(project.Requires)
-		s.summary.Hub, s.summary.Spoke = s.summary.Hub || role == proto.RoleHub, s.summary.Spoke || role == proto.RoleSpoke
+		s.summary.Hub = s.summary.Hub || role == proto.RoleHub
+		s.summary.Spoke = s.summary.Spoke || role == proto.RoleSpoke
 	}
 	s.record(kindMeta, header)
-	if s.summary.Keys = s.opts.Key != ""; s.summary.Keys {
+	s.summary.Keys = s.opts.Key != ""
+	if s.summary.Keys {
 		s.record(kindKey, file{s.opts.Key})
 	}
-	if s.summary.Config = s.opts.Config != ""; s.summary.Config {
+	s.summary.Config = s.opts.Config != ""
+	if s.summary.Config {
 		s.record(kindConfig, file{s.opts.config()})
 	}
 	s.folded()
@@ -77,7 +83,8 @@ func (s *source) lines() {
 }
 
 func (s *source) folded() {
-	v, everyIssue := s.v, fold.IssueQuery{Open: true, Closed: true, Deleted: true}
+	v := s.v
+	everyIssue := fold.IssueQuery{Open: true, Closed: true, Deleted: true}
 	for _, ofProject := range []func(proto.Project){
 		func(p proto.Project) { s.record(kindProject, p) },
 		func(p proto.Project) {
@@ -142,8 +149,10 @@ func (s *source) events() {
 	}
 	var seen int64
 	for r := range s.v.Records(0) {
-		if seen++; s.opts.Project.IsZero() || s.v.ProjectOf(r) == s.opts.Project {
-			// Events that were merged into a project can come before its creation, as in a baseline that is not yet whole.
+		seen++
+		if s.opts.Project.IsZero() || s.v.ProjectOf(r) == s.opts.Project {
+			// Events that were merged into a project can come before its creation,
+			// as in a baseline that is not yet whole.
 			if _, known := streams[r.Stream]; !known && !r.Stream.IsZero() {
 				streams[r.Stream] = stream{uid: s.encode(r.Stream)}
 			}

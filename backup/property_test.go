@@ -18,7 +18,8 @@ import (
 // awkward is what could mislead code that splices JSON without parsing it.
 var awkward = []string{
 	`"`, `\`, `\\`, `\"`, `"}`, `{[`, `]},`, `é日本🙂`, "\u2028", "<&>", `\u0041`,
-	`,"project_uid":`, `,"project_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"`, `","created_at":"`, `"payload":{`, `{"kind":"end","data":{}}`,
+	`,"project_uid":`, `,"project_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"`,
+	`","created_at":"`, `"payload":{`, `{"kind":"end","data":{}}`,
 }
 
 // history writes at random. Many of its requests are refused, and none may fail.
@@ -28,7 +29,7 @@ type history struct {
 	random   *rand.Rand
 	projects []string
 	jobs     map[string][]daemontest.Reply
-	runs     map[string][]func(evidence string)
+	runs     map[string][]func(report string)
 }
 
 func (h *history) pick(from ...string) string { return from[h.random.IntN(len(from))] }
@@ -51,22 +52,24 @@ func (h *history) try(route, body string, args ...any) daemontest.Reply {
 	return r
 }
 
-func (h *history) evidence() string {
-	return fmt.Sprintf(`"status":%q,"summary":{"version":1,"message":%s}%s`, h.pick("running", "unknown", "succeeded", "failed", "cancelled"),
+func (h *history) runReport() string {
+	status := h.pick("running", "unknown", "succeeded", "failed", "cancelled")
+	return fmt.Sprintf(`"status":%q,"summary":{"version":1,"message":%s}%s`, status,
 		h.text(), h.pick("", `,"started_at":"2026-01-01T09:00:00.120+05:30"`))
 }
 
 func (h *history) newRun(project string) {
-	job, path := h.jobs[project][h.random.IntN(len(h.jobs[project]))], "projects/"+project+"/cron/runs/"+daemontest.UID()
+	job := h.jobs[project][h.random.IntN(len(h.jobs[project]))]
+	path := "projects/" + project + "/cron/runs/" + daemontest.UID()
 	identity := fmt.Sprintf(`"actor":%q,"executor_label":%s,"job_uid":%q,"definition_event_uid":%q`,
 		h.pick("worker", "analyst"), h.text(), job.Text("job.uid"), job.Text("job.definition_event_uid"))
 	revision := "0"
-	observe := func(evidence string) {
-		if r := h.try("PUT "+path, `{%s,%s,"expected_revision":%s}`, identity, evidence, revision); r.Status < 300 {
+	observe := func(report string) {
+		if r := h.try("PUT "+path, `{%s,%s,"expected_revision":%s}`, identity, report, revision); r.Status < 300 {
 			revision = r.Text("run.revision")
 		}
 	}
-	observe(h.evidence())
+	observe(h.runReport())
 	h.runs[project] = append(h.runs[project], observe)
 }
 
@@ -82,7 +85,7 @@ func (h *history) step() {
 	case n < 6 || len(h.runs[project]) == 0:
 		h.newRun(project)
 	case n < 11:
-		h.runs[project][h.random.IntN(len(h.runs[project]))](h.evidence())
+		h.runs[project][h.random.IntN(len(h.runs[project]))](h.runReport())
 	case n < 13:
 		path := p + "/cron/jobs/" + h.pick(h.Get(p[1:]+"/cron/jobs?include_deleted=true").Each("jobs", "uid")...)
 		version := h.Get(path[1:]+"/history").Each("versions", "event_uid")
@@ -95,7 +98,8 @@ func (h *history) step() {
 	case n < 14:
 		h.try("POST"+p+"/cron/jobs", `{"name":%s,"definition":%s}`, h.text(), daemontest.NativeJob(h.pick(issues...)))
 	case n < 15:
-		if token := h.Do("POST tokens", `{"actor":"analyst","role":"read"%s}`, h.pick("", `,"project":"`+project+`"`)); h.random.IntN(2) == 0 {
+		token := h.Do("POST tokens", `{"actor":"analyst","role":"read"%s}`, h.pick("", `,"project":"`+project+`"`))
+		if h.random.IntN(2) == 0 {
 			h.Do("DELETE tokens/"+token.Text("token.id"), "")
 		}
 	case n < 16:
@@ -114,11 +118,14 @@ func (h *history) age() {
 	restartLater(h.Daemon, time.Hour+time.Minute)
 	for _, project := range h.projects {
 		p := "projects/" + project
-		daemontest.Eventually(h.t, "the runs are pruned", func() bool { return h.Get(p+"/retention").Text("expired_runs") == "0" })
+		daemontest.Eventually(h.t, "the runs are pruned", func() bool {
+			return h.Get(p+"/retention").Text("expired_runs") == "0"
+		})
 		for _, job := range h.Get(p+"/cron/jobs").Each("jobs", "uid") {
 			daemontest.Eventually(h.t, "the children are delivered", func() bool {
 				status := h.Get(p + "/cron/jobs/" + job + "/status")
-				return status.Raw("delivering") != "true" || status.Raw("backlog.missed") == "0" || status.Raw("backlog.missed") == ""
+				missed := status.Raw("backlog.missed")
+				return status.Raw("delivering") != "true" || missed == "0" || missed == ""
 			})
 		}
 	}
@@ -182,8 +189,12 @@ func TestAnyHistoryRestoresToTheSameBytesWholeAndByProject(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			h := &history{
-				Daemon: start(t, "a", "b", "c"), t: t, random: rand.New(rand.NewPCG(seed, 1)), projects: []string{"a", "b", "c"},
-				jobs: map[string][]daemontest.Reply{}, runs: map[string][]func(string){},
+				Daemon:   start(t, "a", "b", "c"),
+				t:        t,
+				random:   rand.New(rand.NewPCG(seed, 1)),
+				projects: []string{"a", "b", "c"},
+				jobs:     map[string][]daemontest.Reply{},
+				runs:     map[string][]func(string){},
 			}
 			for round := range 4 {
 				for range 45 {
@@ -202,7 +213,7 @@ func TestAnyHistoryRestoresToTheSameBytesWholeAndByProject(t *testing.T) {
 			for _, project := range h.projects {
 				text := h.Get("projects/" + project + "/export").Body
 				h.wantLinesAsTheAPIAnswers(project, text)
-				second, restored := again(t, text)
+				second, restored := importAndExport(t, text)
 				// The one is of a project and the other of a whole daemon, which only their first and last lines say.
 				body := func(text string) []string { all := lines(text); return all[1 : len(all)-1] }
 				if diff := cmp.Diff(body(text), body(second)); diff != "" {
@@ -212,7 +223,8 @@ func TestAnyHistoryRestoresToTheSameBytesWholeAndByProject(t *testing.T) {
 					t.Errorf("project %s restores to %+v, want one digest of %s", project, restored.Projects, digests)
 				}
 			}
-			if text := roundTrip(t, h.Daemon); !strings.Contains(text, `"type":"cron.run.pruned"`) || len(dataOf(text, "cron_run")) == 0 {
+			text := roundTrip(t, h.Daemon)
+			if !strings.Contains(text, `"type":"cron.run.pruned"`) || len(dataOf(text, "cron_run")) == 0 {
 				t.Error("the history lacks a prune or a run")
 			}
 		})

@@ -20,7 +20,8 @@ import (
 const (
 	// An issue's line holds all its metadata, which can be far more than one event.
 	maxLineBytes = 256 << 20
-	// Any other record is decoded, which can take a hundred times its size. The largest is an event in quarantine.
+	// Any other record is decoded, which can take a hundred times its size.
+	// The largest is an event in quarantine.
 	maxRecordBytes = 3 << 20
 	// Sorting an object's names copies it once for each level.
 	maxDepth = 100
@@ -39,7 +40,7 @@ type line struct {
 	at     fold.Placement
 	// err says what is wrong with the line, or why the input ends before it.
 	err error
-	// unread says that it ends there because it failed, whatever the line holds.
+	// unread says that the input could not be read here, so err says nothing of what the line holds.
 	unread bool
 }
 
@@ -57,21 +58,25 @@ func (l *line) parse() {
 	}
 	var name []byte
 	found := 0
-	if l.data = nil; text[0] == '{' {
+	l.data = nil
+	if text[0] == '{' {
 		for member, value := range members(text) {
-			if found++; string(member) == "data" && value[0] == '{' {
+			found++
+			if string(member) == "data" && value[0] == '{' {
 				l.data = value
 			} else if string(member) == "kind" && value[0] == '"' {
 				name = value[1 : len(value)-1]
 			}
 		}
 	}
-	if l.kind = kind(name); found != 2 || l.data == nil || name == nil {
+	l.kind = kind(name)
+	if found != 2 || l.data == nil || name == nil {
 		l.err = refuseLine(l.number, "this is not a backup record, which has a kind and its data; the file was altered")
 		return
 	}
 	if l.kind != kindIssue && len(l.data) > maxRecordBytes {
-		l.err = refuseLine(l.number, "is longer than the limit of %d MiB for any record but an issue", maxRecordBytes>>20)
+		l.err = refuseLine(l.number,
+			"is longer than the limit of %d MiB for any record but an issue", maxRecordBytes>>20)
 		return
 	}
 	if !inOrder(l.data) {
@@ -98,7 +103,12 @@ func (l *line) unseal() {
 	if err != nil {
 		l.err = refuseLine(l.number, "this is not an event as kata writes it, so the file was altered: %v", err)
 	}
-	l.at = fold.Placement{Project: cmp.Or(e.MergedInto, e.ProjectUID), Tag: e.HubTag, ID: e.ID, ReceivedAt: cmp.Or(e.ReceivedAt, e.CreatedAt)}
+	l.at = fold.Placement{
+		Project:    cmp.Or(e.MergedInto, e.ProjectUID),
+		Tag:        e.HubTag,
+		ID:         e.ID,
+		ReceivedAt: cmp.Or(e.ReceivedAt, e.CreatedAt),
+	}
 }
 
 // reader yields a backup's lines in order, leaving out blank ones.
@@ -140,7 +150,9 @@ func (r *reader) next() *line {
 			r.scanChunk()
 		}
 		first := r.ahead[0]
-		r.ready, r.ahead, r.aheadBytes = <-first.parsed, r.ahead[1:], r.aheadBytes-first.bytes
+		r.ready = <-first.parsed
+		r.ahead = r.ahead[1:]
+		r.aheadBytes -= first.bytes
 	}
 	l := &r.ready[0]
 	r.ready = r.ready[1:]
@@ -152,17 +164,20 @@ func (r *reader) scanChunk() {
 	size := 0
 	for size < chunkBytes && !r.ended {
 		// After a failed read the scanner still yields the part of a line that it has.
-		if r.ended = !r.scanner.Scan() || r.scanner.Err() != nil; r.ended {
+		r.ended = !r.scanner.Scan() || r.scanner.Err() != nil
+		if r.ended {
 			lines = append(lines, r.ending())
 			break
 		}
 		r.number++
 		if text := bytes.TrimSpace(r.scanner.Bytes()); len(text) > 0 {
-			lines, size = append(lines, line{number: r.number, data: bytes.Clone(text)}), size+len(text)+lineOverhead
+			lines = append(lines, line{number: r.number, data: bytes.Clone(text)})
+			size += len(text) + lineOverhead
 		}
 	}
 	parsed := make(chan []line, 1)
-	r.ahead, r.aheadBytes = append(r.ahead, chunk{parsed, size}), r.aheadBytes+size
+	r.ahead = append(r.ahead, chunk{parsed, size})
+	r.aheadBytes += size
 	go func() {
 		for i := range lines {
 			if lines[i].err == nil {

@@ -5,7 +5,7 @@ import (
 	"io"
 )
 
-// With much smaller blocks, a scheduler keeps both sides on one core.
+// With much smaller blocks, the scheduler would keep the goroutines that fill and write them on one core.
 const blockBytes = 4 << 20
 
 // sink sums up and writes lines on another core, a block at a time.
@@ -35,15 +35,18 @@ const lineStart, dataStart, lineEnd = `{"kind":"`, `","data":`, "}\n"
 func (b *block) add(k kind, data []byte) {
 	b.text = append(append(append(b.text, lineStart...), k...), dataStart...)
 	b.text = append(append(b.text, data...), lineEnd...)
-	b.kinds, b.ends = append(b.kinds, k), append(b.ends, len(b.text))
+	b.kinds = append(b.kinds, k)
+	b.ends = append(b.ends, len(b.text))
 }
 
 func (s *sink) put(k kind, data []byte) error {
-	if s.filling.add(k, data); len(s.filling.text) < blockBytes {
+	s.filling.add(k, data)
+	if len(s.filling.text) < blockBytes {
 		return nil
 	}
 	full := s.filling
-	if s.filling = <-s.idle; s.filling.err != nil {
+	s.filling = <-s.idle
+	if s.filling.err != nil {
 		s.idle <- s.filling
 		return s.filling.err
 	}
@@ -51,7 +54,7 @@ func (s *sink) put(k kind, data []byte) error {
 	return nil
 }
 
-// write returns the block emptied.
+// write adds a block's lines to the tally, writes them, and returns the block emptied for reuse.
 func (s *sink) write(b block) block {
 	start := 0
 	for i, k := range b.kinds {

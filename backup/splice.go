@@ -26,7 +26,8 @@ func members(object []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// inOrder reports whether a compact object's names surely ascend, at the few levels that records have.
+// inOrder reports whether a compact object's names are in canonical order at every level. It also
+// returns false where it cannot tell cheaply: below four levels, in arrays, and for unusual names.
 func inOrder(object []byte) bool { return inOrderWithin(object, 4) }
 
 func inOrderWithin(object []byte, levels int) bool {
@@ -65,7 +66,8 @@ func valueEnd(b []byte, start int) int {
 		case '{', '[':
 			depth++
 		case '}', ']':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return i
 			}
 		case ',':
@@ -106,7 +108,7 @@ type splicer struct {
 
 type member struct{ name, value []byte }
 
-// load starts on an object. Slices that get returned for an earlier one stay valid.
+// load starts on an object, and forgets the members that were set for the one before.
 func (s *splicer) load(object []byte) {
 	s.loaded, s.names, s.ends, s.values = s.loaded[:0], s.names[:0], s.ends[:0], s.values[:0]
 	for name, value := range members(object) {
@@ -125,16 +127,18 @@ func (s *splicer) get(name string) []byte {
 }
 
 // set takes a member for the next splice. Names must come in order.
-func (s *splicer) set(name string, value []byte) { s.took(name, append(s.values, value...)) }
+func (s *splicer) set(name string, value []byte) { s.add(name, append(s.values, value...)) }
 
-func (s *splicer) setInt(name string, n int64) { s.took(name, strconv.AppendInt(s.values, n, 10)) }
+func (s *splicer) setInt(name string, n int64) { s.add(name, strconv.AppendInt(s.values, n, 10)) }
 
 func (s *splicer) setTime(name string, t time.Time) {
-	s.took(name, append(t.AppendFormat(append(s.values, '"'), time.RFC3339Nano), '"'))
+	s.add(name, append(t.AppendFormat(append(s.values, '"'), time.RFC3339Nano), '"'))
 }
 
-func (s *splicer) took(name string, values []byte) {
-	s.names, s.ends, s.values = append(s.names, name), append(s.ends, len(values)), values
+func (s *splicer) add(name string, values []byte) {
+	s.names = append(s.names, name)
+	s.ends = append(s.ends, len(values))
+	s.values = values
 }
 
 // splice returns the loaded object with the members that were set, valid until the next call.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
@@ -17,7 +18,7 @@ type TransplantOptions struct {
 }
 
 // Transplant adds every project of one store to another, unless an identity clashes.
-// A failure leaves to fit only to be removed.
+// After a failure, the second store is fit only to be removed.
 //
 // Between stores of one daemon, a project's tokens, spokes and role come along. From
 // another daemon none does, and a project that was federated arrives disabled, so
@@ -25,7 +26,8 @@ type TransplantOptions struct {
 func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOptions) error {
 	foreign := opts.Foreign || from.Instance() != to.Instance()
 	return from.View(func(source *fold.View) error {
-		projects, empty := slices.Collect(source.Projects()), false
+		projects := slices.Collect(source.Projects())
+		empty := false
 		if err := to.View(func(v *fold.View) error {
 			empty = v.EventCount() == 0
 			return checkClashes(v, source, projects)
@@ -33,8 +35,11 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 			return err
 		}
 		b := batch{store: to}
+		concernsAProject := func(r eventlog.Record) bool {
+			return slices.ContainsFunc(projects, func(p proto.Project) bool { return p.UID == source.ProjectOf(r) })
+		}
 		for r := range source.Records(0) {
-			if r.Stream.IsZero() && (foreign || !slices.ContainsFunc(projects, func(p proto.Project) bool { return p.UID == source.ProjectOf(r) })) {
+			if r.Stream.IsZero() && (foreign || !concernsAProject(r)) {
 				continue
 			}
 			at := fold.Placement{Project: r.Stream, ReceivedAt: time.UnixMilli(r.ReceivedMS)}
@@ -46,7 +51,7 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 			}
 			event, err := fold.Unseal(source.Event(r).Content, r.Hash)
 			if err == nil {
-				err = b.add(ctx, placed{event: event, at: at}, len(r.Data))
+				err = b.add(ctx, placedEvent{event: event, at: at}, len(r.Data))
 			}
 			if err != nil {
 				return cmp.Or(b.wait(), err)
@@ -66,7 +71,8 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 func checkClashes(v, source *fold.View, projects []proto.Project) error {
 	for _, project := range projects {
 		if what := v.Clash(source, project); what != "" {
-			return errClash(what).WithHint("rename a project that only shares its name; to look at an older state of one, import into another KATA_HOME with --new-instance")
+			return errClash(what).WithHint("rename a project that only shares its name; " +
+				"to look at an older state of one, import into another KATA_HOME with --new-instance")
 		}
 	}
 	return nil
@@ -75,7 +81,8 @@ func checkClashes(v, source *fold.View, projects []proto.Project) error {
 func disable(tx *fold.Tx, bindings []proto.Binding) error {
 	for _, old := range bindings {
 		binding := &proto.Binding{ProjectUID: old.ProjectUID, Role: proto.RoleLocal, Disabled: true}
-		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: proto.SystemActor, Payload: binding}); err != nil {
+		draft := fold.Draft{Type: proto.FederationBound, Actor: proto.SystemActor, Payload: binding}
+		if err := tx.Emit(draft); err != nil {
 			return err
 		}
 	}

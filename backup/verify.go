@@ -43,7 +43,8 @@ func Verify(ctx context.Context, store *fold.Store, opts VerifyOptions) (result 
 		})
 	})
 	if errors.Is(err, eventlog.ErrDamaged) {
-		result.Problems, err = append(result.Problems, err.Error()), nil
+		result.Problems = append(result.Problems, err.Error())
+		err = nil
 	}
 	result.OK = err == nil && len(result.Problems) == 0
 	return result, err

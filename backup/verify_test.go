@@ -38,7 +38,9 @@ func TestVerifyFindsADamagedProjectionAndARebuildMendsIt(t *testing.T) {
 		for damage, inflict := range map[string]func(tx *eventlog.Tx, table eventlog.Table, key []byte){
 			"lost row":    (*eventlog.Tx).Delete,
 			"altered row": func(tx *eventlog.Tx, table eventlog.Table, key []byte) { tx.Put(table, key, []byte("?")) },
-			"extra row":   func(tx *eventlog.Tx, table eventlog.Table, key []byte) { tx.Put(table, append(key, 0xff), nil) },
+			"extra row": func(tx *eventlog.Tx, table eventlog.Table, key []byte) {
+				tx.Put(table, append(key, 0xff), nil)
+			},
 		} {
 			t.Run(name+" "+damage, func(t *testing.T) {
 				dir := stopped(t)

@@ -63,8 +63,8 @@ func homeWith(t *testing.T, files map[string][]byte) home.Dir {
 	return homeDir
 }
 
-// specimen is a sound database, and where things are in it.
-type specimen struct {
+// sampleDatabase is a sound database, and where things are in it.
+type sampleDatabase struct {
 	file         []byte
 	backup       string
 	size         int              // of a page
@@ -82,47 +82,60 @@ const (
 
 var native = binary.NativeEndian
 
-func newSpecimen(t *testing.T) *specimen {
+func newSampleDatabase(t *testing.T) *sampleDatabase {
 	d := daemontest.New(t, daemon.Config{})
 	d.Do("POST projects", `{"name":"p"}`)
 	job := d.Job("p", daemontest.Job)
 	for i := range 70 {
-		if d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job)); i%5 == 0 {
+		d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job))
+		if i%5 == 0 {
 			d.Issue("p", "issue")
 		}
 	}
 	d.Stop()
 	path := d.Config.Home.Path(home.DatabaseFile)
-	s := &specimen{file: must(os.ReadFile(path)), size: os.Getpagesize(), branch: map[string][]int{}, leaf: map[string][]int{}}
+	s := &sampleDatabase{
+		file:   must(os.ReadFile(path)),
+		size:   os.Getpagesize(),
+		branch: map[string][]int{},
+		leaf:   map[string][]int{},
+	}
 	if native.Uint64(s.page(s.file, 1)[metaTxAt:]) > native.Uint64(s.file[metaTxAt:]) {
 		s.meta = 1
 	}
 	s.freelist = int(native.Uint64(s.page(s.file, s.meta)[metaFreelistAt:]))
 	db := must(bolt.Open(path, 0, &bolt.Options{ReadOnly: true}))
 	tx := must(db.Begin(false))
-	s.file, s.directory = s.file[:tx.Size()], int(tx.Cursor().Bucket().Root())
+	s.file = s.file[:tx.Size()]
+	s.directory = int(tx.Cursor().Bucket().Root())
 	for s.isBranch(s.directory) {
 		s.directory = int(native.Uint64(s.page(s.file, s.directory)[elementsAt+8:]))
 	}
-	_ = tx.ForEach(func(name []byte, b *bolt.Bucket) error { s.survey(string(name), int(b.Root())); return nil })
-	_, _ = tx.Rollback(), db.Close()
+	_ = tx.ForEach(func(name []byte, b *bolt.Bucket) error {
+		s.collectPages(string(name), int(b.Root()))
+		return nil
+	})
+	_ = tx.Rollback()
+	_ = db.Close()
 	s.backup = exportOf(t, d.Config.Home, backup.Files{})
 	return s
 }
 
-func (s *specimen) page(file []byte, id int) []byte { return file[id*s.size:][:s.size] }
+func (s *sampleDatabase) page(file []byte, id int) []byte { return file[id*s.size:][:s.size] }
 
-func (s *specimen) isBranch(id int) bool { return native.Uint16(s.page(s.file, id)[flagsAt:]) == 1 }
+func (s *sampleDatabase) isBranch(id int) bool {
+	return native.Uint16(s.page(s.file, id)[flagsAt:]) == 1
+}
 
 func elements(page []byte) int { return int(native.Uint16(page[countAt:])) }
 
-func (s *specimen) survey(table string, id int) {
+func (s *sampleDatabase) collectPages(table string, id int) {
 	switch page := s.page(s.file, id); {
 	case id == 0: // the table lies within the directory
 	case s.isBranch(id):
 		s.branch[table] = append(s.branch[table], id)
 		for i := range elements(page) {
-			s.survey(table, int(native.Uint64(page[elementsAt+i*elementSize+8:])))
+			s.collectPages(table, int(native.Uint64(page[elementsAt+i*elementSize+8:])))
 		}
 	default:
 		s.leaf[table] = append(s.leaf[table], id)
@@ -138,7 +151,7 @@ type damage struct {
 
 func flip(part []byte, random *rand.Rand) { part[random.IntN(len(part))] ^= 1 << random.IntN(8) }
 
-func (s *specimen) damages() []damage {
+func (s *sampleDatabase) damages() []damage {
 	all := []damage{
 		{"emptied", false, func([]byte, *rand.Rand) []byte { return nil }},
 		{"cut short", false, func(file []byte, r *rand.Rand) []byte { return file[:r.IntN(len(file))] }},
@@ -158,15 +171,19 @@ func (s *specimen) damages() []damage {
 	}
 	type harm func(page []byte, id int, random *rand.Rand)
 	harms := map[string]harm{
-		"zeroed":        func(page []byte, _ int, _ *rand.Rand) { clear(page) },
-		"garbage":       func(page []byte, _ int, r *rand.Rand) { _, _ = rand.NewChaCha8([32]byte{byte(r.Int())}).Read(page) },
+		"zeroed": func(page []byte, _ int, _ *rand.Rand) { clear(page) },
+		"garbage": func(page []byte, _ int, r *rand.Rand) {
+			_, _ = rand.NewChaCha8([32]byte{byte(r.Int())}).Read(page)
+		},
 		"bit in header": func(page []byte, _ int, r *rand.Rand) { flip(page[flagsAt:elementsAt], r) },
 		"bit in elements": func(page []byte, _ int, r *rand.Rand) {
 			flip(page[elementsAt:][:min(max(elements(page), 1)*elementSize, len(page)-elementsAt)], r)
 		},
 		"bit anywhere":    func(page []byte, _ int, r *rand.Rand) { flip(bytes.TrimRight(page, "\x00"), r) },
 		"bit in its head": func(page []byte, _ int, r *rand.Rand) { flip(page[elementsAt:metaEnd], r) },
-		"its own child":   func(page []byte, id int, _ *rand.Rand) { native.PutUint64(page[elementsAt+8:], uint64(id)) },
+		"its own child": func(page []byte, id int, _ *rand.Rand) {
+			native.PutUint64(page[elementsAt+8:], uint64(id))
+		},
 		"lists events": func(page []byte, _ int, _ *rand.Rand) {
 			for i, id := range s.leaf["log.records"][:3] {
 				native.PutUint64(page[elementsAt+8*i:], uint64(id))
@@ -174,7 +191,8 @@ func (s *specimen) damages() []damage {
 		},
 	}
 	derived := func(pages map[string][]int) []int {
-		return slices.Concat(pages["log.uids"], pages["log.streams"], pages["fold.runs"], pages["fold.run_lists"], pages["fold.issues"], pages["fold.index"])
+		return slices.Concat(pages["log.uids"], pages["log.streams"],
+			pages["fold.runs"], pages["fold.run_lists"], pages["fold.issues"], pages["fold.index"])
 	}
 	for _, place := range []struct {
 		name     string
@@ -186,7 +204,10 @@ func (s *specimen) damages() []damage {
 		{"older meta", []int{1 - s.meta}, true, "garbage"},
 		{"freelist", []int{s.freelist}, true, "zeroed,bit in header,bit in elements,lists events"},
 		{"directory", []int{s.directory}, false, "zeroed,bit in elements,bit anywhere"},
-		{"branch of events", s.branch["log.records"], false, "bit in header,bit in elements,bit anywhere,its own child"},
+		{
+			"branch of events", s.branch["log.records"], false,
+			"bit in header,bit in elements,bit anywhere,its own child",
+		},
 		{"leaf of events", s.leaf["log.records"], false, "zeroed,garbage,bit in header,bit in elements"},
 		{"derived branch", derived(s.branch), true, "garbage,bit in elements,its own child"},
 		{"derived leaf", derived(s.leaf), true, "zeroed,bit in header,bit in elements,bit anywhere"},
@@ -214,7 +235,8 @@ func wantEvents(t *testing.T, after, text, original string) {
 
 func wantDamageReport(t *testing.T, command, said string) {
 	t.Helper()
-	if !strings.Contains(said, "the database is damaged") || !strings.Contains(said, "hint: ") || strings.Contains(said, "\ngoroutine ") {
+	crashed := strings.Contains(said, "\ngoroutine ")
+	if !strings.Contains(said, "the database is damaged") || !strings.Contains(said, "hint: ") || crashed {
 		t.Errorf("%s failed, and said: %.600s", command, said)
 	}
 }
@@ -234,7 +256,7 @@ func survives(t *testing.T, homeDir home.Dir, args ...string) (output string, ok
 
 func TestDamagedDatabaseIsReportedAndNeverLosesEventsSilently(t *testing.T) {
 	t.Parallel()
-	s := newSpecimen(t)
+	s := newSampleDatabase(t)
 	input := filepath.Join(string(homeWith(t, map[string][]byte{"backup": []byte(s.backup)})), "backup")
 	for i, d := range s.damages() {
 		for seed := range *damageSeeds {
@@ -245,17 +267,22 @@ func TestDamagedDatabaseIsReportedAndNeverLosesEventsSilently(t *testing.T) {
 				t.Parallel()
 				file := d.inflict(bytes.Clone(s.file), rand.New(rand.NewPCG(uint64(seed), uint64(i))))
 				damaged := func() home.Dir {
-					return homeWith(t, map[string][]byte{home.DatabaseFile: file, "owner.token": []byte("owner-of-the-specimen")})
+					return homeWith(t, map[string][]byte{
+						home.DatabaseFile: file,
+						"owner.token":     []byte("owner-of-the-specimen"),
+					})
 				}
 				s.checkReaders(t, damaged())
 				s.checkRebuild(t, damaged(), d.mendable)
 				s.checkServe(t, damaged(), d.mendable)
 
 				homeDir := damaged()
-				if _, ok := survives(t, homeDir, "import", "--force", "--input", input); !ok || exportOf(t, homeDir, backup.Files{}) != s.backup {
+				_, ok := survives(t, homeDir, "import", "--force", "--input", input)
+				if !ok || exportOf(t, homeDir, backup.Files{}) != s.backup {
 					t.Error("import --force did not restore the backup")
 				}
-				if kept := must(filepath.Glob(homeDir.Path("*.replaced-*"))); len(kept) != 1 || !bytes.Equal(must(os.ReadFile(kept[0])), file) {
+				kept := must(filepath.Glob(homeDir.Path("*.replaced-*")))
+				if len(kept) != 1 || !bytes.Equal(must(os.ReadFile(kept[0])), file) {
 					t.Errorf("import --force kept %v, want the damaged file", kept)
 				}
 			})
@@ -263,7 +290,7 @@ func TestDamagedDatabaseIsReportedAndNeverLosesEventsSilently(t *testing.T) {
 	}
 }
 
-func (s *specimen) checkReaders(t *testing.T, homeDir home.Dir) {
+func (s *sampleDatabase) checkReaders(t *testing.T, homeDir home.Dir) {
 	_, sound := survives(t, homeDir, "verify")
 	text, exported := survives(t, homeDir, "export", "--output", "-")
 	if exported {
@@ -276,13 +303,17 @@ func (s *specimen) checkReaders(t *testing.T, homeDir home.Dir) {
 		log := must(eventlog.Open(homeDir.Path(home.DatabaseFile), eventlog.Options{ReadOnly: true}))
 		defer log.Close()
 		var events int64
-		if err := log.View(func(tx *eventlog.Tx) (err error) { events, err = tx.Check(); return err }); err != nil || int(events) != strings.Count(s.backup, `"content_hash"`) {
+		err := log.View(func(tx *eventlog.Tx) (err error) {
+			events, err = tx.Check()
+			return err
+		})
+		if err != nil || int(events) != strings.Count(s.backup, `"content_hash"`) {
 			t.Errorf("compact left %d events: %v", events, err)
 		}
 	}
 }
 
-func (s *specimen) checkRebuild(t *testing.T, homeDir home.Dir, mendable bool) {
+func (s *sampleDatabase) checkRebuild(t *testing.T, homeDir home.Dir, mendable bool) {
 	before := must(os.ReadFile(homeDir.Path(home.DatabaseFile)))
 	switch _, ok := survives(t, homeDir, "rebuild"); {
 	case ok && exportOf(t, homeDir, backup.Files{}) != s.backup:
@@ -295,7 +326,7 @@ func (s *specimen) checkRebuild(t *testing.T, homeDir home.Dir, mendable bool) {
 }
 
 // checkServe wants a daemon that starts on a damaged file to make it no worse by writing.
-func (s *specimen) checkServe(t *testing.T, homeDir home.Dir, mendable bool) {
+func (s *sampleDatabase) checkServe(t *testing.T, homeDir home.Dir, mendable bool) {
 	p, err := startDaemon(string(homeDir))
 	if err != nil {
 		wantDamageReport(t, "serve", err.Error())
@@ -305,7 +336,8 @@ func (s *specimen) checkServe(t *testing.T, homeDir home.Dir, mendable bool) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	for range 3 {
-		_, _ = c.Project("p").CreateIssue(ctx, proto.CreateIssueRequest{Title: "written on damage"}, "") // it may be refused
+		// The write may be refused.
+		_, _ = c.Project("p").CreateIssue(ctx, proto.CreateIssueRequest{Title: "written on damage"}, "")
 	}
 	c.Close()
 	defer time.AfterFunc(patience, func() { _ = p.cmd.Process.Kill() }).Stop()
