@@ -62,7 +62,9 @@ func parseCalendar(text string) (*calendar, error) {
 	}
 	date := fmt.Sprintf("day of month %s in month %s", quote(words[dayField]), quote(words[monthField]))
 	if len(c.all) > 1 {
-		return nil, fmt.Errorf("%s never occurs on day of week %s; when one day field starts with *, both must match, so write a plain * for one", date, quote(words[weekdayField]))
+		return nil, fmt.Errorf("%s never occurs on day of week %s; "+
+			"when one day field starts with *, both must match, so write a plain * for one",
+			date, quote(words[weekdayField]))
 	}
 	return nil, fmt.Errorf("%s never occurs; for the last day of a month, write L as the day", date)
 }
@@ -75,7 +77,8 @@ func fiveFields(text string) ([]string, error) {
 	if strings.Contains(text, "@") {
 		spelled, ok := descriptors[strings.ToLower(text)]
 		if !ok {
-			return nil, fmt.Errorf("%s is not a descriptor; write just one of @hourly, @daily, @midnight, @weekly, @monthly, @yearly, @annually and @every 90m, or five fields", quote(text))
+			return nil, fmt.Errorf("%s is not a descriptor; write just one of @hourly, @daily, @midnight, "+
+				"@weekly, @monthly, @yearly, @annually and @every 90m, or five fields", quote(text))
 		}
 		text = spelled
 	}
@@ -87,7 +90,8 @@ func fiveFields(text string) ([]string, error) {
 	if len(words) > len(fields) {
 		advice = "leave out seconds, years and any command"
 	}
-	return nil, fmt.Errorf("%s must have five fields (minute, hour, day of month, month, day of week), not %d; %s", quote(text), len(words), advice)
+	return nil, fmt.Errorf("%s must have five fields (minute, hour, day of month, month, day of week), not %d; %s",
+		quote(text), len(words), advice)
 }
 
 func (c *calendar) restrictsBothDayFields() bool {
@@ -118,7 +122,8 @@ func (c *calendar) atOrAfter(reading int64) (int64, bool) {
 		if next.IsZero() {
 			return 0, false
 		}
-		if agreed++; next.Unix() != reading {
+		agreed++
+		if next.Unix() != reading {
 			reading, agreed = next.Unix(), 1
 		}
 	}

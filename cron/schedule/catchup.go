@@ -24,32 +24,34 @@ type Window struct {
 }
 
 // Due returns the occurrences in the window to act on, oldest first. through is
-// the last that is now dealt with, whether returned or passed over, or w.After
-// if there is none. A backlog that is passed over is not walked.
+// the last that is now handled, whether returned or skipped, or w.After
+// if there is none. Skipped occurrences are not visited one by one.
 func (s *Schedule) Due(w Window) (due []time.Time, through time.Time) {
 	s = s.anchoredAt(w.After)
 	after, until := unix(w.After), unix(w.Until)
 	through = w.After
-	passOver := func(until int64) bool {
+	skipThrough := func(until int64) bool {
 		last, ok := s.last(after, until)
 		if ok {
-			after, through = last, utc(last)
+			after = last
+			through = utc(last)
 		}
 		return ok
 	}
 	switch w.Catchup {
 	case CatchupLatest:
-		if passOver(until) {
+		if skipThrough(until) {
 			due = append(due, through)
 		}
 		return due, through
 	case CatchupSkip:
 		// An occurrence exactly Grace old is still due.
-		passOver(unix(w.Until.Add(-max(w.Grace, 0)).Add(-time.Nanosecond)))
+		skipThrough(unix(w.Until.Add(-max(w.Grace, 0)).Add(-time.Nanosecond)))
 	}
 	for next, ok := s.next(after); ok && next <= until; next, ok = s.next(next) {
 		through = utc(next)
-		if due = append(due, through); len(due) == w.Limit {
+		due = append(due, through)
+		if len(due) == w.Limit {
 			break
 		}
 	}
@@ -76,8 +78,8 @@ func (s *Schedule) anchoredAt(fallback time.Time) *Schedule {
 
 // last finds the last occurrence in (after, until] by bisection.
 func (s *Schedule) last(after, until int64) (last int64, found bool) {
-	// None lies in (none, until]. The first probes are at the near end, where
-	// they settle the usual case of no backlog.
+	// No occurrence lies in (none, until]. The first two probes are at the near end,
+	// which is enough for the usual case of no backlog.
 	for probes, none := 0, until; after < none; probes++ {
 		probe := after
 		if probes >= 2 {

@@ -13,7 +13,7 @@ func ExampleSchedule_Next() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	// Clocks go from 02:00 to 03:00 that night, so the job fires right after the jump.
+	// Clocks go from 02:00 to 03:00 that night, so the job runs right after the jump.
 	next, _ := s.Next(time.Date(2026, time.March, 8, 0, 0, 0, 0, time.UTC))
 	fmt.Println(next)
 	// Output: 2026-03-08 07:00:00 +0000 UTC

@@ -30,7 +30,8 @@ var fields = [...]field{
 	hourField:   {name: "hour", max: 23},
 	dayField:    {name: "day of month", min: 1, max: 31},
 	monthField: {name: "month", min: 1, max: 12, names: []string{
-		"january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december",
+		"january", "february", "march", "april", "may", "june",
+		"july", "august", "september", "october", "november", "december",
 	}},
 	weekdayField: {name: "day of week", max: 6, names: []string{
 		"sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
@@ -114,8 +115,10 @@ func (f *field) addRange(item string, values map[int]bool) error {
 	step := 1
 	if stepped {
 		var ok bool
-		if step, ok = digits(stepText); !ok || step < 1 || step > f.span() {
-			return fmt.Errorf("a step must be one number from 1 to %d; for a longer cadence use an interval trigger", f.span())
+		step, ok = digits(stepText)
+		if !ok || step < 1 || step > f.span() {
+			return fmt.Errorf("a step must be one number from 1 to %d; "+
+				"for a longer cadence use an interval trigger", f.span())
 		}
 	}
 	first, last, err := f.bounds(body, stepped)

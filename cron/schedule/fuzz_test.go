@@ -11,7 +11,8 @@ import (
 
 func FuzzExpression(f *testing.F) {
 	for _, expr := range []string{
-		"0 22-2 * * *", "0 0 * 03 1-7", "TZ=UTC @every 1h", "5/20 1 LW,1w * fri#5,0l", "CRON_TZ=America/New_York 30 2 ? * 5-7", "@daily",
+		"0 22-2 * * *", "0 0 * 03 1-7", "TZ=UTC @every 1h", "5/20 1 LW,1w * fri#5,0l",
+		"CRON_TZ=America/New_York 30 2 ? * 5-7", "@daily",
 		"TZ=Australia/Lord_Howe */15 1-3 L jan-DEC *",
 	} {
 		f.Add(expr, uint32(at("2026-03-08T06:00:00Z").Unix()), false)
@@ -43,7 +44,8 @@ func FuzzExpression(f *testing.F) {
 		}
 		all, _ := s.Due(schedule.Window{After: start, Until: last, Catchup: schedule.CatchupAll})
 		_, latest := s.Due(schedule.Window{After: start, Until: last, Catchup: schedule.CatchupLatest})
-		if count := s.Count(start, last, 10); !slices.EqualFunc(all, found, time.Time.Equal) || !latest.Equal(last) || count != len(found) {
+		count := s.Count(start, last, 10)
+		if !slices.EqualFunc(all, found, time.Time.Equal) || !latest.Equal(last) || count != len(found) {
 			t.Fatalf("Next gives %v; Due %v and %v; Count %d", found, all, latest, count)
 		}
 		if s.Words() == "" {

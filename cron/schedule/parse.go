@@ -13,7 +13,7 @@ import (
 type DST string
 
 const (
-	// DSTOnce makes an expression whose minute and hour do not start with * fire
+	// DSTOnce makes an expression whose minute and hour do not start with * occur
 	// once right after a jump that skipped its time, and once in a repeated hour.
 	// Other expressions, and jumps of three hours or more, follow the wall clock.
 	DSTOnce DST = "once"
@@ -46,17 +46,20 @@ const (
 // An error is written for the person who typed the expression.
 func Parse(expr string, opts Options) (*Schedule, error) {
 	if len(expr) > maxExpressionBytes {
-		return nil, fmt.Errorf("the expression is %d bytes; the limit is %d, so write ranges and steps for long lists", len(expr), maxExpressionBytes)
+		return nil, fmt.Errorf("the expression is %d bytes; the limit is %d, so write ranges and steps for long lists",
+			len(expr), maxExpressionBytes)
 	}
 	if opts.DST != "" && opts.DST != DSTOnce && opts.DST != DSTLiteral {
 		return nil, fmt.Errorf("the daylight-saving rule %s must be once or literal", quote(string(opts.DST)))
 	}
 	words, embedded, hasZone := split(expr)
 	if hasZone && embedded == "" {
-		return nil, errors.New("the zone is missing after the equals sign; write it with no space, as in TZ=Europe/Berlin 0 9 * * *")
+		return nil, errors.New("the zone is missing after the equals sign; " +
+			"write it with no space, as in TZ=Europe/Berlin 0 9 * * *")
 	}
 	if hasZone && opts.Timezone != "" && opts.Timezone != embedded {
-		return nil, fmt.Errorf("the expression's zone %s must agree with the timezone %s; leave one out", quote(embedded), quote(opts.Timezone))
+		return nil, fmt.Errorf("the expression's zone %s must agree with the timezone %s; leave one out",
+			quote(embedded), quote(opts.Timezone))
 	}
 	zone, err := Zone(cmp.Or(opts.Timezone, embedded))
 	if err != nil {
@@ -86,7 +89,8 @@ func Extended(expr string) bool {
 func split(expr string) (words []string, zone string, hasZone bool) {
 	words = strings.Fields(expr)
 	if len(words) > 0 {
-		if name, value, ok := strings.Cut(words[0], "="); ok && (strings.EqualFold(name, "TZ") || strings.EqualFold(name, "CRON_TZ")) {
+		name, value, ok := strings.Cut(words[0], "=")
+		if ok && (strings.EqualFold(name, "TZ") || strings.EqualFold(name, "CRON_TZ")) {
 			return words[1:], value, true
 		}
 	}
@@ -96,7 +100,8 @@ func split(expr string) (words []string, zone string, hasZone bool) {
 func parseEvery(text string, zone *time.Location) (*Schedule, error) {
 	d, err := time.ParseDuration(strings.ToLower(text))
 	if err != nil || d <= 0 || d%time.Second != 0 {
-		return nil, fmt.Errorf("@every needs a positive whole number of seconds, written in h, m and s, such as 90m, 1h30m or 48h, not %s", quote(text))
+		return nil, fmt.Errorf("@every needs a positive whole number of seconds, "+
+			"written in h, m and s, such as 90m, 1h30m or 48h, not %s", quote(text))
 	}
 	return &Schedule{every: int64(d / time.Second), zone: zone}, nil
 }

@@ -46,7 +46,8 @@ func TestRefusalSaysWhatToWrite(t *testing.T) {
 		{"@daily", "../etc/passwd", "not an IANA time zone"},
 		{strings.Repeat("1,", 600) + "1 * * * *", "", "the limit is 1024"},
 	} {
-		if _, err := schedule.Parse(c.expr, schedule.Options{Timezone: c.zone}); err == nil || !strings.Contains(err.Error(), c.want) {
+		_, err := schedule.Parse(c.expr, schedule.Options{Timezone: c.zone})
+		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.30q in %q: got %v, want an error with %q", c.expr, c.zone, err, c.want)
 		}
 	}
@@ -54,7 +55,8 @@ func TestRefusalSaysWhatToWrite(t *testing.T) {
 
 func TestEmbeddedZoneApplies(t *testing.T) {
 	for _, zone := range []string{"", "Asia/Tokyo"} {
-		next, _ := mustParse(t, "CRON_TZ=Asia/Tokyo 0 9 * * *", schedule.Options{Timezone: zone}).Next(at("2027-01-01T12:00:00Z"))
+		s := mustParse(t, "CRON_TZ=Asia/Tokyo 0 9 * * *", schedule.Options{Timezone: zone})
+		next, _ := s.Next(at("2027-01-01T12:00:00Z"))
 		if want := at("2027-01-02T00:00:00Z"); !next.Equal(want) {
 			t.Errorf("with the timezone %q: got %s, want %s", zone, next, want)
 		}
@@ -108,7 +110,8 @@ func TestSpellingsOfOneScheduleAgree(t *testing.T) {
 		"0 0 30 2 1":            "0 0 * 2 1",
 		"cron_tz=UTC 0 0 * * *": "0 0 * * *",
 	} {
-		want, got := nextN(mustParse(t, plain, schedule.Options{}), after, 20), nextN(mustParse(t, spelled, schedule.Options{}), after, 20)
+		want := nextN(mustParse(t, plain, schedule.Options{}), after, 20)
+		got := nextN(mustParse(t, spelled, schedule.Options{}), after, 20)
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%q is not %q:\n%s", spelled, plain, diff)
 		}
@@ -122,7 +125,8 @@ func TestTimezoneNamesTheZoneInForce(t *testing.T) {
 		{"TZ=Europe/Berlin @daily", "", "Europe/Berlin"},
 		{"@every 1h", "Asia/Tokyo", "Asia/Tokyo"},
 	} {
-		if got := mustParse(t, c.expr, schedule.Options{Timezone: c.option}).From(time.Time{}).Timezone(); got != c.want {
+		s := mustParse(t, c.expr, schedule.Options{Timezone: c.option})
+		if got := s.From(time.Time{}).Timezone(); got != c.want {
 			t.Errorf("%q with %q is in %s", c.expr, c.option, got)
 		}
 	}

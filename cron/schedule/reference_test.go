@@ -57,7 +57,8 @@ func randomField(r *rand.Rand, low, high int, likely ...int) referenceField {
 			if value == to {
 				break
 			}
-			if value++; value > high {
+			value++
+			if value > high {
 				value = low
 			}
 		}
@@ -118,7 +119,8 @@ func randomCase(t *testing.T, r *rand.Rand) (reference, time.Time) {
 	t.Helper()
 	names := []string{
 		"UTC", "America/New_York", "Europe/London", "Europe/Dublin", "Australia/Lord_Howe", "America/Santiago",
-		"America/Havana", "Africa/Cairo", "Africa/Casablanca", "Asia/Kathmandu", "Pacific/Apia", "Antarctica/Troll", "Antarctica/Casey",
+		"America/Havana", "Africa/Cairo", "Africa/Casablanca", "Asia/Kathmandu", "Pacific/Apia",
+		"Antarctica/Troll", "Antarctica/Casey",
 	}
 	zone, err := schedule.Zone(names[r.IntN(len(names))])
 	if err != nil {
@@ -134,23 +136,30 @@ func randomCase(t *testing.T, r *rand.Rand) (reference, time.Time) {
 	}
 	wall := start.In(zone)
 	return reference{
-		minute: randomField(r, 0, 59, 0, 30), hour: randomField(r, 0, 23, 0, 1, 2, 3, 23),
-		day: randomField(r, 1, 31, wall.Day()), month: randomField(r, 1, 12, int(wall.Month())), weekday: randomField(r, 0, 6, int(wall.Weekday())),
-		zone: zone, dst: []schedule.DST{schedule.DSTOnce, schedule.DSTOnce, schedule.DSTLiteral}[r.IntN(3)],
+		minute:  randomField(r, 0, 59, 0, 30),
+		hour:    randomField(r, 0, 23, 0, 1, 2, 3, 23),
+		day:     randomField(r, 1, 31, wall.Day()),
+		month:   randomField(r, 1, 12, int(wall.Month())),
+		weekday: randomField(r, 0, 6, int(wall.Weekday())),
+		zone:    zone,
+		dst:     []schedule.DST{schedule.DSTOnce, schedule.DSTOnce, schedule.DSTLiteral}[r.IntN(3)],
 	}, start.Add(-time.Duration(r.Int64N(int64(12 * time.Hour))))
 }
 
 // checkWindow holds Count and each policy of Due to all, the window's every occurrence.
-func checkWindow(t *testing.T, r *rand.Rand, name string, s *schedule.Schedule, after, until time.Time, all []time.Time) {
+func checkWindow(
+	t *testing.T, r *rand.Rand, name string, s *schedule.Schedule, after, until time.Time, all []time.Time,
+) {
 	t.Helper()
 	if got := s.Count(after, until, 100); got != min(len(all), 100) {
 		t.Fatalf("%s: counts %d of %d", name, got, len(all))
 	}
 	grace, limit := time.Duration(r.IntN(600))*time.Minute, r.IntN(2)*5
+	withinGrace := slices.DeleteFunc(slices.Clone(all), func(o time.Time) bool { return until.Sub(o) > grace })
 	for policy, want := range map[schedule.Catchup][]time.Time{
 		schedule.CatchupAll:    all,
 		schedule.CatchupLatest: all[max(len(all)-1, 0):],
-		schedule.CatchupSkip:   slices.DeleteFunc(slices.Clone(all), func(o time.Time) bool { return until.Sub(o) > grace }),
+		schedule.CatchupSkip:   withinGrace,
 	} {
 		wantThrough := after
 		if limit > 0 && len(want) > limit {
@@ -160,7 +169,8 @@ func checkWindow(t *testing.T, r *rand.Rand, name string, s *schedule.Schedule, 
 		}
 		got, through := s.Due(schedule.Window{After: after, Until: until, Catchup: policy, Grace: grace, Limit: limit})
 		if !slices.EqualFunc(want, got, time.Time.Equal) || !through.Equal(wantThrough) {
-			t.Fatalf("%s, %s after %s: through %s, want %s (-want +got):\n%s", name, policy, after, through, wantThrough, cmp.Diff(want, got))
+			t.Fatalf("%s, %s after %s: through %s, want %s (-want +got):\n%s",
+				name, policy, after, through, wantThrough, cmp.Diff(want, got))
 		}
 	}
 }
@@ -194,13 +204,15 @@ func TestIntervalCatchupMatchesRepeatedAddition(t *testing.T) {
 		sometime := func() time.Time {
 			return at("2027-01-01T00:00:00Z").Add(time.Duration(r.Int64N(int64(48 * time.Hour))))
 		}
-		anchor, after, until, every := sometime(), sometime(), sometime(), time.Duration(60+r.IntN(7200))*time.Second
+		anchor, after, until := sometime(), sometime(), sometime()
+		every := time.Duration(60+r.IntN(7200)) * time.Second
 		var all []time.Time
 		for o := anchor.Truncate(time.Second).Add(every); !o.After(until); o = o.Add(every) {
 			if o.After(after) {
 				all = append(all, o)
 			}
 		}
-		checkWindow(t, r, fmt.Sprintf("case %d: every %s from %s", n, every, anchor), schedule.Every(every).From(anchor), after, until, all)
+		name := fmt.Sprintf("case %d: every %s from %s", n, every, anchor)
+		checkWindow(t, r, name, schedule.Every(every).From(anchor), after, until, all)
 	}
 }

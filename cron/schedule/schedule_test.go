@@ -92,7 +92,8 @@ func TestSchedulesAreSafeToShare(t *testing.T) {
 	for month := 1; month <= 12; month++ {
 		wg.Go(func() {
 			after := time.Date(2027, time.Month(month), 1, 0, 0, 0, 0, time.UTC)
-			if _, err := schedule.Parse(fmt.Sprintf("0 %d LW * 5#2", month), schedule.Options{Timezone: fmt.Sprintf("Etc/GMT+%d", month)}); err != nil {
+			opts := schedule.Options{Timezone: fmt.Sprintf("Etc/GMT+%d", month)}
+			if _, err := schedule.Parse(fmt.Sprintf("0 %d LW * 5#2", month), opts); err != nil {
 				t.Error(err)
 			}
 			for _, next := range nextN(shared, after, 50) {
@@ -139,7 +140,8 @@ func TestCalendarHasNoIntervalAndTakesNoAnchor(t *testing.T) {
 
 func TestNextNeverGoesBackAtExtremeInstants(t *testing.T) {
 	instants := []time.Time{
-		{}, time.Unix(-1<<62, 0), time.Unix(-1, 0), at("2099-12-31T23:59:59Z"), at("9999-12-31T23:59:59Z"), time.Unix(1<<62, 0),
+		{}, time.Unix(-1<<62, 0), time.Unix(-1, 0),
+		at("2099-12-31T23:59:59Z"), at("9999-12-31T23:59:59Z"), time.Unix(1<<62, 0),
 	}
 	schedules := []*schedule.Schedule{
 		mustParse(t, "30 2 * * *", schedule.Options{Timezone: "America/New_York"}),
@@ -151,12 +153,14 @@ func TestNextNeverGoesBackAtExtremeInstants(t *testing.T) {
 	}
 	for i, s := range schedules {
 		for _, after := range instants {
-			if next, ok := s.Next(after); ok && (!next.After(after) || next.Year() > 9999 || next.Location() != time.UTC) {
+			next, ok := s.Next(after)
+			if ok && (!next.After(after) || next.Year() > 9999 || next.Location() != time.UTC) {
 				t.Errorf("schedule %d: after %s comes %s", i, after, next)
 			}
 			for _, until := range instants {
 				due, _ := s.Due(schedule.Window{After: after, Until: until, Catchup: schedule.CatchupLatest})
-				if len(due) != s.Count(after, until, 1) || len(due) == 1 && (!due[0].After(after) || due[0].After(until)) {
+				outside := len(due) == 1 && (!due[0].After(after) || due[0].After(until))
+				if len(due) != s.Count(after, until, 1) || outside {
 					t.Errorf("schedule %d: the latest in (%s, %s] is %v", i, after, until, due)
 				}
 			}
@@ -183,8 +187,10 @@ func TestExtendedDaysFollowTheCalendar(t *testing.T) {
 		"0 0 31W * *":   func(d time.Time) bool { return nearest(d, 31) },
 		"0 0 * * 7L":    func(d time.Time) bool { return d.Weekday() == time.Sunday && d.Day()+7 > length(d) },
 		"0 0 * * FRI#5": func(d time.Time) bool { return d.Weekday() == time.Friday && d.Day() > 28 },
-		"0 0 L * 1#1":   func(d time.Time) bool { return d.Day() == length(d) || d.Weekday() == time.Monday && d.Day() <= 7 },
 		"0 0 L * */6":   func(d time.Time) bool { return d.Day() == length(d) && d.Weekday()%6 == 0 },
+		"0 0 L * 1#1": func(d time.Time) bool {
+			return d.Day() == length(d) || d.Weekday() == time.Monday && d.Day() <= 7
+		},
 	} {
 		var want []time.Time
 		for d := at("2027-01-01T00:00:00Z"); d.Year() < 2055; d = d.AddDate(0, 0, 1) {
@@ -202,7 +208,10 @@ func TestExtendedDaysFollowTheCalendar(t *testing.T) {
 func BenchmarkNext(b *testing.B) {
 	after := at("2027-01-01T12:00:00Z")
 	for _, c := range []struct{ name, expr string }{
-		{"minutely", "* * * * *"}, {"weekdays", "0 9 * * 1-5"}, {"leap-day-sunday", "0 0 29 2 */7"}, {"interval", "@every 90m"},
+		{"minutely", "* * * * *"},
+		{"weekdays", "0 9 * * 1-5"},
+		{"leap-day-sunday", "0 0 29 2 */7"},
+		{"interval", "@every 90m"},
 	} {
 		s := mustParse(b, c.expr, schedule.Options{Timezone: "America/New_York"})
 		b.Run(c.name, func(b *testing.B) {

@@ -36,13 +36,14 @@ func Zone(name string) (*time.Location, error) {
 				return zone, nil
 			}
 		}
-		return nil, fmt.Errorf("%s is not an IANA time zone, such as America/New_York or UTC (letter case matters)", quote(name))
+		return nil, fmt.Errorf("%s is not an IANA time zone, such as America/New_York or UTC (letter case matters)",
+			quote(name))
 	})
 }
 
 // period returns the zone's offset at an instant, and a later instant before
-// which it does not change. Only ZoneBounds' end can be trusted, and on the
-// last day of a leap year not even that.
+// which it does not change. It uses only the end that ZoneBounds gives, since the start
+// cannot be trusted. On the last day of a leap year the end can be wrong too.
 func period(zone *time.Location, at int64) (offset, end int64) {
 	t := time.Unix(at, 0).In(zone)
 	_, seconds := t.Zone()
@@ -80,11 +81,12 @@ func (s *Schedule) nextInZone(after int64) (int64, bool) {
 		if reading-offset < end {
 			return reading - offset, true
 		}
-		earliest, at = max(earliest, end), end
+		earliest = max(earliest, end)
+		at = end
 		nextOffset, _ := period(s.zone, end)
 		switch jump := nextOffset - offset; {
 		case !s.once || max(jump, -jump) >= longJump: // the wall clock decides
-		case jump < 0: // the repeated readings have had their turn
+		case jump < 0: // the readings that repeat have already occurred once
 			earliest = max(earliest, end-jump)
 		case end >= from && reading < end+nextOffset: // the jump skipped a match
 			return end, true

@@ -43,13 +43,16 @@ func TestInstantIsWhenTheClockFirstReachesTheReading(t *testing.T) {
 }
 
 func TestZoneTakesOnlyIANANames(t *testing.T) {
-	for _, name := range []string{"UTC", "Etc/GMT+5", "America/Argentina/Buenos_Aires", "America/Port-au-Prince", "EST5EDT"} {
+	for _, name := range []string{
+		"UTC", "Etc/GMT+5", "America/Argentina/Buenos_Aires", "America/Port-au-Prince", "EST5EDT",
+	} {
 		if zone, err := schedule.Zone(name); err != nil || zone.String() != name {
 			t.Errorf("%s: got %v, %v", name, zone, err)
 		}
 	}
 	for _, name := range []string{
-		"Local", "localtime", "posixrules", "right/UTC", "/UTC", "Europe/../UTC", "Europe", "europe/berlin", "+02:00", "UTC\n", "Mars/Olympus",
+		"Local", "localtime", "posixrules", "right/UTC", "/UTC", "Europe/../UTC",
+		"Europe", "europe/berlin", "+02:00", "UTC\n", "Mars/Olympus",
 	} {
 		if _, err := schedule.Zone(name); err == nil || !strings.Contains(err.Error(), "such as America/New_York") {
 			t.Errorf("%q: got %v", name, err)

@@ -14,17 +14,22 @@ import (
 func canonical(definition any) (jsontext.Value, error) {
 	switch d := definition.(type) {
 	case proto.JobDefinition:
-		d.Options, d.Trigger.At = orNone(d.Options, true), d.Trigger.At.UTC()
+		d.Options = orNone(d.Options, true)
+		d.Trigger.At = d.Trigger.At.UTC()
 		if d.Action.Function != nil {
 			f := *d.Action.Function
-			if f.Input, d.Action.Function = orNone(f.Input, true), &f; f.State != nil {
+			d.Action.Function = &f
+			f.Input = orNone(f.Input, true)
+			if f.State != nil {
 				f.State = new(*f.State)
 				f.State.Initial = orNone(f.State.Initial, false)
 			}
 		}
 		definition = d
 	case proto.WorkflowDefinition:
-		d.Options, d.Input, d.Steps = orNone(d.Options, true), orNone(d.Input, false), slices.Clone(d.Steps)
+		d.Options = orNone(d.Options, true)
+		d.Input = orNone(d.Input, false)
+		d.Steps = slices.Clone(d.Steps)
 		for i := range d.Steps {
 			d.Steps[i].Options = orNone(d.Steps[i].Options, true)
 		}

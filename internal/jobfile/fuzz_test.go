@@ -14,8 +14,11 @@ import (
 
 func FuzzManifest(f *testing.F) {
 	for _, seed := range []string{
-		commandJob("a") + workflowJSON("w"), workflowYAML + "---\n" + jobJSON("a", `"workflow":"w"`, `,"options":{"n":1.10}`), minimal,
-		edit("", "input: &a {b: [0x1F, ~]}\n  state: {cursorFrom: /n, cursorInto: /b, initial: {<<: [*a]}}"), `{"kind":"List","items":[null]}`,
+		commandJob("a") + workflowJSON("w"),
+		workflowYAML + "---\n" + jobJSON("a", `"workflow":"w"`, `,"options":{"n":1.10}`),
+		minimal,
+		edit("", "input: &a {b: [0x1F, ~]}\n  state: {cursorFrom: /n, cursorInto: /b, initial: {<<: [*a]}}"),
+		`{"kind":"List","items":[null]}`,
 	} {
 		f.Add(seed)
 	}
@@ -25,7 +28,8 @@ func FuzzManifest(f *testing.F) {
 		if err == nil {
 			plan, err = target(nil).Plan(documents)
 		}
-		if testkit.Refusal(t, err); err != nil {
+		testkit.Refusal(t, err)
+		if err != nil {
 			wantRefusal(t, err, "f.yaml")
 			return
 		}
@@ -67,12 +71,17 @@ func stored[D proto.Definition](t *testing.T, step *Step, definition *D) proto.R
 }
 
 func FuzzYAML(f *testing.F) {
-	for _, seed := range []string{minimal, "a: &a {x: 1, y: [.5, 1_0, \"\\x00\"]}\nb: {y: 2, <<: *a}\n? c\n: |\n  text\n", `{"a":[1.10,1e999,"\u00e9",null,true]}`} {
+	for _, seed := range []string{
+		minimal,
+		"a: &a {x: 1, y: [.5, 1_0, \"\\x00\"]}\nb: {y: 2, <<: *a}\n? c\n: |\n  text\n",
+		`{"a":[1.10,1e999,"\u00e9",null,true]}`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		out, err := yamlToJSON("f", text)
-		if testkit.Refusal(t, err); err != nil {
+		testkit.Refusal(t, err)
+		if err != nil {
 			return
 		}
 		if _, err := split("f", out); err != nil || !utf8.Valid(out) {

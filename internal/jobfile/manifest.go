@@ -47,9 +47,9 @@ type Document struct {
 	// Exactly one of Job and Workflow is set.
 	Job      *proto.JobDefinition
 	Workflow *proto.WorkflowDefinition
-	// WorkflowName stands for the job's workflow_uid, which Plan fills in.
-	WorkflowName string
-	// TriggerID asks for one fire of the job for each distinct value.
+	// workflowName stands for the job's workflow_uid, which Plan fills in.
+	workflowName string
+	// TriggerID asks for one run of the job for each distinct value.
 	TriggerID string
 }
 
@@ -121,15 +121,18 @@ type outline struct {
 
 func (d *Document) decode() error {
 	if d.text.Kind() != '{' {
-		return proto.Errorf(proto.CodeValidation, "must be an object: a request with a name and a definition, or a ScheduledFunction manifest")
+		return proto.Errorf(proto.CodeValidation,
+			"must be an object: a request with a name and a definition, or a ScheduledFunction manifest")
 	}
 	if len(d.text) > maxDocumentBytes {
-		if compact, _ := jsontext.AppendFormat(nil, d.text, jsontext.AllowDuplicateNames(true)); len(compact) > maxDocumentBytes {
-			return proto.Errorf(proto.CodeValidation, "is %d bytes as JSON; the limit is %d", len(compact), maxDocumentBytes)
+		compact, _ := jsontext.AppendFormat(nil, d.text, jsontext.AllowDuplicateNames(true))
+		if len(compact) > maxDocumentBytes {
+			return proto.Errorf(proto.CodeValidation,
+				"is %d bytes as JSON; the limit is %d", len(compact), maxDocumentBytes)
 		}
 	}
 	var o outline
-	// What is wrong with it, the strict decoding below says better.
+	// An error is left to the strict decoding below, which explains it better.
 	_ = json.Unmarshal(d.text, &o, jsontext.AllowDuplicateNames(true))
 	switch inner := o.Definition; {
 	case o.APIVersion != nil || o.Spec != nil || string(o.Kind) == `"`+scheduledFunctionKind+`"`:

@@ -9,14 +9,16 @@ import (
 )
 
 func jobJSON(name, action, more string) string {
-	return fmt.Sprintf(`{"name":%q,"definition":{"version":1,"kind":"job","trigger":{"kind":"manual"},"action":{"kind":"execute",%s},`+
+	return fmt.Sprintf(`{"name":%q,"definition":{"version":1,"kind":"job",`+
+		`"trigger":{"kind":"manual"},"action":{"kind":"execute",%s},`+
 		`"issue":{"kind":"on-failure"},"overlap":"forbid","catchup":"skip"%s}}`, name, action, more)
 }
 
 func commandJob(name string) string { return jobJSON(name, `"command":"true"`, "") }
 
 func workflowJSON(name string) string {
-	return fmt.Sprintf(`{"name":%q,"definition":{"version":1,"steps":[{"key":"a","kind":"command","command":"true"}]}}`, name)
+	const definition = `{"version":1,"steps":[{"key":"a","kind":"command","command":"true"}]}`
+	return fmt.Sprintf(`{"name":%q,"definition":%s}`, name, definition)
 }
 
 const workflowYAML = `name: w
@@ -56,7 +58,10 @@ func TestAFileHoldsAnyNumberOfDocuments(t *testing.T) {
 		{"stdin", "---\n" + workflowYAML + "---\n# empty\n---\n" + a, "workflow w 2, job a 12"},
 		{"f.yml", a + "\n---\n" + w, "job a 1, workflow w 3"},
 		{"f.yaml", "- " + a + "\n- " + w, "job a 1, workflow w 2"},
-		{"f.yaml", "apiVersion: v1\nitems:\n- " + a + "\n- " + w + "\nkind: List\nmetadata: {}", "job a 3, workflow w 4"},
+		{
+			"f.yaml", "apiVersion: v1\nitems:\n- " + a + "\n- " + w + "\nkind: List\nmetadata: {}",
+			"job a 3, workflow w 4",
+		},
 	} {
 		var got []string
 		for _, d := range read(t, c.file, c.text) {
@@ -74,17 +79,32 @@ func TestARefusalNamesFileLineDocumentAndField(t *testing.T) {
 		{"f.json", a + "\n{\n\"name\": tru}", "f.json, line 3: malformed JSON at column"},
 		{"stdin", `{"name": tru}`, "malformed JSON"},
 		{"f.json", "[" + a, "the input ends before"},
-		{"f.json", a + "\n" + jobJSON("b", `"command":"x"`, ",\n\"overlap\":\"allow\""), "f.json, line 3 (document 2): definition.overlap: duplicate field"},
-		{"f.json", jobJSON("b", "\n\"comand\":\"x\"", ""), "line 2 (document 1): definition.action.comand: unknown field"},
+		{
+			"f.json", a + "\n" + jobJSON("b", `"command":"x"`, ",\n\"overlap\":\"allow\""),
+			"f.json, line 3 (document 2): definition.overlap: duplicate field",
+		},
+		{
+			"f.json", jobJSON("b", "\n\"comand\":\"x\"", ""),
+			"line 2 (document 1): definition.action.comand: unknown field",
+		},
 		{"f.json", jobJSON(" ", `"command":"x"`, ""), "name: is required"},
 		{"f.json", jobJSON("b", `"workflow":"w","command":"x"`, ""), "definition.action: needs exactly one"},
-		{"f.json", jobJSON("b", `"workflow":"w","workflow_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAA"`, ""), "definition.action.workflow: is not allowed beside"},
+		{
+			"f.json", jobJSON("b", `"workflow":"w","workflow_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAA"`, ""),
+			"definition.action.workflow: is not allowed beside",
+		},
 		{"f.json", `{"version":1,"kind":"job"}`, "version: unknown field; the fields here are name, definition"},
 		{"f.json", `{"name":"a"}`, "definition: must be a job"},
 		{"f.json", `[[]]`, "(document 1): must be an object"},
 		{"f.yaml", "just text", "must be an object"},
-		{"f.yaml", workflowYAML + "---\n" + workflowYAML + "      retries: 101\n", "f.yaml, line 16 (document 2): definition.steps[0].retries: 101 is out of range"},
-		{"f.yaml", workflowYAML + "    - key: b\n      kind: prompt\n", "line 8 (document 1): definition.steps[1].prompt: is required"},
+		{
+			"f.yaml", workflowYAML + "---\n" + workflowYAML + "      retries: 101\n",
+			"f.yaml, line 16 (document 2): definition.steps[0].retries: 101 is out of range",
+		},
+		{
+			"f.yaml", workflowYAML + "    - key: b\n      kind: prompt\n",
+			"line 8 (document 1): definition.steps[1].prompt: is required",
+		},
 		{"f.yaml", workflowYAML + "actor: system\n", "line 8 (document 1): actor:"},
 		{"f.yaml", "a: 1\nb: @hourly\n", "f.yaml, line 2: malformed YAML"},
 	} {
@@ -94,7 +114,10 @@ func TestARefusalNamesFileLineDocumentAndField(t *testing.T) {
 }
 
 func TestADirectoryGivesItsVisibleJSONAndYAMLFiles(t *testing.T) {
-	for name, want := range map[string]bool{"a.json": true, "A.YAML": true, "a.Yml": true, ".a.yaml": false, "a.yaml~": false, "README.md": false, "json": false} {
+	for name, want := range map[string]bool{
+		"a.json": true, "A.YAML": true, "a.Yml": true,
+		".a.yaml": false, "a.yaml~": false, "README.md": false, "json": false,
+	} {
 		if Takes(name) != want {
 			t.Errorf("%s: want %v", name, want)
 		}
@@ -105,7 +128,10 @@ func TestAFileIsRefusedBeforeItCanOutgrowItsSize(t *testing.T) {
 	for _, c := range []struct{ file, text, want string }{
 		{"f.json", "[" + strings.Repeat("1,", 100_000) + "1]", "limit of 100000 documents"},
 		{"f.json", strings.Repeat("{}\n", 100_001), "line 100001: has more than the limit of 100000 documents"},
-		{"f.json", `{"definition":{"steps":[` + strings.Repeat("{},", 350_000) + "{}]}}", "(document 1): is 1050029 bytes as JSON; the limit is 1048576"},
+		{
+			"f.json", `{"definition":{"steps":[` + strings.Repeat("{},", 350_000) + "{}]}}",
+			"(document 1): is 1050029 bytes as JSON; the limit is 1048576",
+		},
 		{"f.json", strings.Repeat("[", 10_001), "max depth"},
 		{"f.yaml", "a: [" + strings.Repeat("1,", 2_000_000) + "]", "limit of 2000000 of the characters"},
 	} {

@@ -61,7 +61,8 @@ type Target struct {
 // Plan matches documents to records by name. It fills in the workflow_uid of
 // each job that names its workflow.
 func (t Target) Plan(documents []*Document) (*Plan, error) {
-	plan, jobs, workflows := &Plan{}, newShelf(Job, t.Jobs), newShelf(Workflow, t.Workflows)
+	plan := &Plan{}
+	jobs, workflows := newNameIndex(Job, t.Jobs), newNameIndex(Workflow, t.Workflows)
 	for _, d := range documents {
 		if d.Workflow != nil {
 			step, _, err := workflows.match(d, *d.Workflow, t.NewUID)
@@ -87,8 +88,11 @@ func (t Target) Plan(documents []*Document) (*Plan, error) {
 		}
 		step, current, err := jobs.match(d, *d.Job, t.NewUID)
 		// The daemon would refuse this too, but only after earlier writes.
-		if err == nil && current != nil && current.Definition.Native() && d.Job.Parent() != current.Definition.Parent() {
-			err = invalid("definition.issue", "%q is a native job bound to %s, which cannot change; use another name", d.Name, current.Definition.Parent())
+		if err == nil && current != nil && current.Definition.Native() {
+			if parent := current.Definition.Parent(); d.Job.Parent() != parent {
+				err = invalid("definition.issue",
+					"%q is a native job bound to %s, which cannot change; use another name", d.Name, parent)
+			}
 		}
 		if err != nil {
 			return nil, d.Blame(err)
@@ -102,15 +106,16 @@ func (t Target) Plan(documents []*Document) (*Plan, error) {
 }
 
 // link checks that a job's workflow will be live once the plan is done.
-func (t Target) link(d *Document, workflows *shelf[proto.WorkflowDefinition], usable map[proto.UID]string) error {
+func (t Target) link(d *Document, workflows *nameIndex[proto.WorkflowDefinition], usable map[proto.UID]string) error {
 	const field = workflowField + "_uid"
 	uid := &d.Job.Action.WorkflowUID
-	if step := workflows.claimed[d.WorkflowName]; step != nil {
+	if step := workflows.claimed[d.workflowName]; step != nil {
 		*uid = step.UID
-	} else if d.WorkflowName != "" {
-		live, err := workflows.only(field, d.WorkflowName)
+	} else if d.workflowName != "" {
+		live, err := workflows.only(field, d.workflowName)
 		if live == nil {
-			return cmp.Or[error](err, invalid(field, "neither the files nor the project has a workflow named %q", d.WorkflowName))
+			missing := invalid(field, "neither the files nor the project has a workflow named %q", d.workflowName)
+			return cmp.Or[error](err, missing)
 		}
 		*uid = live.UID
 	}
@@ -118,23 +123,25 @@ func (t Target) link(d *Document, workflows *shelf[proto.WorkflowDefinition], us
 	case uid.IsZero():
 		return nil
 	case !ok:
-		return invalid(field, "%s is not a live workflow in this project", *uid).WithHint("write workflow: NAME to go by its name")
+		return invalid(field, "%s is not a live workflow in this project", *uid).
+			WithHint("write workflow: NAME to go by its name")
 	case t.Prune && workflows.claimed[name] == nil:
-		return invalid(field, "the workflow %q is not in the files, so pruning would delete it", name).WithHint("add it to the files, or leave out --prune")
+		return invalid(field, "the workflow %q is not in the files, so pruning would delete it", name).
+			WithHint("add it to the files, or leave out --prune")
 	default:
 		return nil
 	}
 }
 
-// shelf holds, by name, the live records of one kind and the steps that documents have claimed.
-type shelf[D proto.Definition] struct {
+// nameIndex holds, by name, the live records of one kind and the steps that documents have claimed.
+type nameIndex[D proto.Definition] struct {
 	kind    Kind
 	live    map[string][]*proto.Record[D]
 	claimed map[string]*Step
 }
 
-func newShelf[D proto.Definition](kind Kind, records []proto.Record[D]) *shelf[D] {
-	s := &shelf[D]{kind: kind, live: map[string][]*proto.Record[D]{}, claimed: map[string]*Step{}}
+func newNameIndex[D proto.Definition](kind Kind, records []proto.Record[D]) *nameIndex[D] {
+	s := &nameIndex[D]{kind: kind, live: map[string][]*proto.Record[D]{}, claimed: map[string]*Step{}}
 	for i, record := range records {
 		s.live[record.Name] = append(s.live[record.Name], &records[i])
 	}
@@ -142,7 +149,7 @@ func newShelf[D proto.Definition](kind Kind, records []proto.Record[D]) *shelf[D
 }
 
 // only returns the one live record of a name, or nil if there is none.
-func (s *shelf[D]) only(field, name string) (*proto.Record[D], error) {
+func (s *nameIndex[D]) only(field, name string) (*proto.Record[D], error) {
 	records := s.live[name]
 	if len(records) < 2 {
 		return cmp.Or(records...), nil
@@ -151,12 +158,14 @@ func (s *shelf[D]) only(field, name string) (*proto.Record[D], error) {
 	for _, record := range records {
 		uids = append(uids, record.UID.String())
 	}
-	return nil, invalid(field, "%d live %ss are named %q: %s", len(records), s.kind, name, strings.Join(uids, ", ")).WithHint("rename or delete all but one")
+	return nil, invalid(field, "%d live %ss are named %q: %s", len(records), s.kind, name, strings.Join(uids, ", ")).
+		WithHint("rename or delete all but one")
 }
 
-func (s *shelf[D]) match(d *Document, definition D, newUID func() proto.UID) (*Step, *proto.Record[D], error) {
+func (s *nameIndex[D]) match(d *Document, definition D, newUID func() proto.UID) (*Step, *proto.Record[D], error) {
 	if earlier := s.claimed[d.Name]; earlier != nil {
-		return nil, nil, invalid("name", "the %s %q is defined twice; the first is in %s", s.kind, d.Name, earlier.Document.Source)
+		return nil, nil, invalid("name", "the %s %q is defined twice; the first is in %s",
+			s.kind, d.Name, earlier.Document.Source)
 	}
 	current, err := s.only("name", d.Name)
 	if err != nil {
@@ -168,7 +177,9 @@ func (s *shelf[D]) match(d *Document, definition D, newUID func() proto.UID) (*S
 	if current == nil {
 		step.UID = newUID()
 	} else {
-		step.UID, step.Expected, step.Action = current.UID, current.DefinitionEventUID, Updated
+		step.UID = current.UID
+		step.Expected = current.DefinitionEventUID
+		step.Action = Updated
 		before, err = canonical(current.Definition)
 	}
 	after, afterErr := canonical(definition)
@@ -178,7 +189,8 @@ func (s *shelf[D]) match(d *Document, definition D, newUID func() proto.UID) (*S
 	case bytes.Equal(before, after):
 		step.Action = Unchanged
 	case !d.Expected.IsZero() && d.Expected != step.Expected:
-		return nil, nil, proto.Errorf(proto.CodeCronConflict, "expected_event_uid: no live %s named %q is at version %s", s.kind, d.Name, d.Expected).
+		const format = "expected_event_uid: no live %s named %q is at version %s"
+		return nil, nil, proto.Errorf(proto.CodeCronConflict, format, s.kind, d.Name, d.Expected).
 			WithHint("leave the field out to replace whichever version is current")
 	default:
 		step.Changes = jsondiff.Changes(before, after)
@@ -186,19 +198,25 @@ func (s *shelf[D]) match(d *Document, definition D, newUID func() proto.UID) (*S
 	return step, current, nil
 }
 
-func (s *shelf[D]) unclaimed() []*Step {
+func (s *nameIndex[D]) unclaimed() []*Step {
 	var steps []*Step
 	for _, name := range slices.Sorted(maps.Keys(s.live)) {
 		for _, record := range s.live[name] {
 			if s.claimed[name] == nil {
-				steps = append(steps, &Step{Kind: s.kind, Name: name, UID: record.UID, Action: Deleted, Expected: record.DefinitionEventUID})
+				steps = append(steps, &Step{
+					Kind:     s.kind,
+					Name:     name,
+					UID:      record.UID,
+					Action:   Deleted,
+					Expected: record.DefinitionEventUID,
+				})
 			}
 		}
 	}
 	return steps
 }
 
-// LaterTwins maps each record that has an earlier one's name to its version.
+// LaterTwins finds the records that have the same name as an earlier one, and maps their UIDs to their versions.
 func LaterTwins[D proto.Definition](records []proto.Record[D]) map[proto.UID]proto.UID {
 	first, twins := map[string]int64{}, map[proto.UID]proto.UID{}
 	for _, record := range records {

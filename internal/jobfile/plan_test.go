@@ -13,7 +13,10 @@ import (
 func newUID() proto.UID { return proto.NewUID(time.Now()) }
 
 func record[D proto.Definition](name string, definition *D) proto.Record[D] {
-	return proto.Record[D]{Document: proto.Document[D]{UID: newUID(), Name: name, Definition: *definition}, DefinitionEventUID: newUID()}
+	return proto.Record[D]{
+		Document:           proto.Document[D]{UID: newUID(), Name: name, Definition: *definition},
+		DefinitionEventUID: newUID(),
+	}
 }
 
 // target returns a project that holds the documents.
@@ -35,6 +38,8 @@ func TestAPlanMatchesByName(t *testing.T) {
 	function := func(more string) string { return jobJSON("a", `"function":{"name":"f"`+more+`}`, "") }
 	once := func(at string) string { return strings.Replace(a, `"manual"`, `"once","at":"`+at+`"`, 1) }
 	uses := jobJSON("a", `"workflow":"w"`, "")
+	const defaults = `,"enabled":false,"options":null,"runner":{"env":{}},` +
+		`"secret_refs":{},"checkout_key":"","grace_seconds":null`
 	for _, c := range []struct {
 		live, files string
 		prune       bool
@@ -45,7 +50,7 @@ func TestAPlanMatchesByName(t *testing.T) {
 		{workflowJSON("a"), a + workflowJSON("a"), false, "unchanged a, created a"},
 		{a + b + b, a, false, "unchanged a"},
 		{w + a + b + b, a, true, "unchanged a, deleted b, deleted b, deleted w"},
-		{a, with(`,"enabled":false,"options":null,"runner":{"env":{}},"secret_refs":{},"checkout_key":"","grace_seconds":null`), false, "unchanged a"},
+		{a, with(defaults), false, "unchanged a"},
 		{with(`,"options":{ }`), a, false, "unchanged a"},
 		{with(`,"options":{"x":1,"y":"\u0041"}`), with(`,"options":{"y":"A", "x":1}`), false, "unchanged a"},
 		{function(""), function(`,"input":{}`), false, "unchanged a"},
@@ -55,7 +60,10 @@ func TestAPlanMatchesByName(t *testing.T) {
 		{with(`,"options":{"x":1}`), with(`,"options":{"x":1.0}`), false, "updated a"},
 		{with(`,"options":{"x":{"y":1}}`), with(`,"options":{"x.y":1}`), false, "updated a"},
 
-		{"", a + "\n" + a, false, `line 2 (document 2): name: the job "a" is defined twice; the first is in f.json, line 1`},
+		{
+			"", a + "\n" + a, false,
+			`line 2 (document 2): name: the job "a" is defined twice; the first is in f.json, line 1`,
+		},
 		{a + a, a, false, `name: 2 live jobs are named "a"`},
 		{w + w, uses, false, `definition.action.workflow: 2 live workflows are named "w"`},
 		{"", uses, false, `definition.action.workflow: neither the files nor the project`},

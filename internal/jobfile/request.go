@@ -30,7 +30,9 @@ func decodeRequest[D any](d *Document) (*D, error) {
 	if err := proto.Decode(d.text, &r); err != nil {
 		return nil, err
 	}
-	d.Name, d.Actor, d.Expected = strings.TrimSpace(r.Name), r.Actor, r.ExpectedEventUID
+	d.Name = strings.TrimSpace(r.Name)
+	d.Actor = r.Actor
+	d.Expected = r.ExpectedEventUID
 	if d.Actor == "" {
 		return &r.Definition, nil
 	}
@@ -49,15 +51,17 @@ func (d *Document) decodeJob() error {
 	if err != nil {
 		return err
 	}
-	d.Job, d.WorkflowName = &file.JobDefinition, strings.TrimSpace(file.Action.Workflow)
+	d.Job = &file.JobDefinition
+	d.workflowName = strings.TrimSpace(file.Action.Workflow)
 	d.Job.Action = file.Action.Action
 	job := *d.Job
-	if d.WorkflowName != "" {
+	if d.workflowName != "" {
 		if !job.Action.WorkflowUID.IsZero() {
 			return invalid(workflowField, "is not allowed beside workflow_uid")
 		}
 		// The rules ask only whether there is a workflow, so any UID will do.
-		job.Action.WorkflowUID, d.spelling = proto.UID{1}, map[string]string{workflowField + "_uid": workflowField}
+		job.Action.WorkflowUID = proto.UID{1}
+		d.spelling = map[string]string{workflowField + "_uid": workflowField}
 	}
 	return validate(d.Name, &job)
 }

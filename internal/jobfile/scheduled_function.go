@@ -98,16 +98,22 @@ var manifestSpelling = map[string]string{
 }
 
 func (d *Document) decodeScheduledFunction() (err error) {
-	// Another kind of object should hear that, and not that its fields are unknown.
+	// Another kind of object is refused for its kind, and not for its unknown fields.
 	var meta typeMeta
 	if json.Unmarshal(d.text, &meta) == nil {
-		err = cmp.Or(exactly("kind", meta.Kind, scheduledFunctionKind), exactly("apiVersion", meta.APIVersion, scheduledFunctionVersion))
+		err = cmp.Or(
+			exactly("kind", meta.Kind, scheduledFunctionKind),
+			exactly("apiVersion", meta.APIVersion, scheduledFunctionVersion),
+		)
 	}
 	var m scheduledFunction
 	if err := cmp.Or(err, proto.Decode(d.text, &m)); err != nil {
 		return err
 	}
-	d.spelling, d.Name, d.Namespace, d.Job = manifestSpelling, strings.TrimSpace(m.Metadata.Name), m.Metadata.Namespace, m.Spec.job()
+	d.spelling = manifestSpelling
+	d.Name = strings.TrimSpace(m.Metadata.Name)
+	d.Namespace = m.Metadata.Namespace
+	d.Job = m.Spec.job()
 	d.TriggerID, err = triggerID(m.Metadata.Annotations[triggerAnnotation])
 	return cmp.Or(m.Spec.check(), validate(d.Name, d.Job), err)
 }
@@ -142,8 +148,10 @@ func (s *functionSpec) check() error {
 	case s.FunctionRef.Name == "":
 		return invalid("spec.functionRef.name", "is required")
 	case policy == "Replace":
-		return invalid("spec.schedule.concurrencyPolicy", "there is no Replace, since a call in flight cannot be taken back").
-			WithHint("write Forbid to skip a fire while the last is going, or Allow to let them overlap; timeoutSeconds bounds each")
+		const reason = "there is no Replace, since a call in flight cannot be taken back"
+		return invalid("spec.schedule.concurrencyPolicy", reason).
+			WithHint("write Forbid to skip a run while the last is going, or Allow to let them overlap; " +
+				"timeoutSeconds bounds each")
 	case policy != "" && policy != "Forbid" && policy != "Allow":
 		return invalid("spec.schedule.concurrencyPolicy", "%.80q must be Forbid or Allow", policy)
 	case user == nil || len(*user) > 0:
@@ -173,13 +181,22 @@ func (s *functionSpec) job() *proto.JobDefinition {
 		}
 	}
 	job := &proto.JobDefinition{
-		Version: 1, Kind: "job", Enabled: s.Suspend == nil || !*s.Suspend,
-		Trigger: proto.Trigger{Kind: proto.TriggerCron, Cron: kubernetesDays(s.Schedule.Cron), Timezone: s.Schedule.Timezone, DST: schedule.DSTLiteral},
-		Action:  proto.Action{Kind: proto.ActionExecute, Function: function},
-		Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure},
-		Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
-		GraceSeconds: s.StartingDeadlineSeconds, TimeoutSeconds: s.TimeoutSeconds,
-		Runner: proto.RunnerOptions{Reviewed: s.Suspend != nil && !*s.Suspend},
+		Version: 1,
+		Kind:    "job",
+		Enabled: s.Suspend == nil || !*s.Suspend,
+		Trigger: proto.Trigger{
+			Kind:     proto.TriggerCron,
+			Cron:     kubernetesDays(s.Schedule.Cron),
+			Timezone: s.Schedule.Timezone,
+			DST:      schedule.DSTLiteral,
+		},
+		Action:         proto.Action{Kind: proto.ActionExecute, Function: function},
+		Issue:          &proto.IssuePolicy{Kind: proto.IssueOnFailure},
+		Overlap:        proto.OverlapForbid,
+		Catchup:        schedule.CatchupSkip,
+		GraceSeconds:   s.StartingDeadlineSeconds,
+		TimeoutSeconds: s.TimeoutSeconds,
+		Runner:         proto.RunnerOptions{Reviewed: s.Suspend != nil && !*s.Suspend},
 	}
 	if s.Schedule.ConcurrencyPolicy == "Allow" {
 		job.Overlap = proto.OverlapAllow
@@ -214,7 +231,8 @@ func kubernetesDays(expr string) string {
 	// Counted from the end, since a TZ= prefix may come first.
 	for at, span := range map[int]string{len(words) - 3: "1-31", len(words) - 1: "0-6"} {
 		field := words[at]
-		starHere, starThere := field[0] == '*' || field[0] == '?', slices.ContainsFunc(strings.Split(field, ","), everyDay.MatchString)
+		starHere := field[0] == '*' || field[0] == '?'
+		starThere := slices.ContainsFunc(strings.Split(field, ","), everyDay.MatchString)
 		switch {
 		case starHere && !starThere:
 			words[at] = span + field[1:]
@@ -234,9 +252,12 @@ var projectName = regexp.MustCompile(`^[\w.-]{1,64}$`)
 // would select some other project by its ID or ULID.
 func (d *Document) CheckNamespace() error {
 	name := d.Namespace
-	if _, notUID := proto.ParseUID(name); notUID == nil || !projectName.MatchString(name) || strings.Trim(name, "0123456789") == "" || name == "." || name == ".." {
-		return d.Blame(invalid("metadata.namespace", "%.80q cannot name a project: that takes 1 to 64 letters, digits, -, _ or ., and not a number or a ULID", name).
-			WithHint("pass --project to choose one"))
+	_, notUID := proto.ParseUID(name)
+	readsAsID := notUID == nil || strings.Trim(name, "0123456789") == ""
+	if readsAsID || !projectName.MatchString(name) || name == "." || name == ".." {
+		const format = "%.80q cannot name a project: " +
+			"that takes 1 to 64 letters, digits, -, _ or ., and not a number or a ULID"
+		return d.Blame(invalid("metadata.namespace", format, name).WithHint("pass --project to choose one"))
 	}
 	return nil
 }

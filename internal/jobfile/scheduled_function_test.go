@@ -34,8 +34,10 @@ func edit(old, replacement string) string {
 
 func TestAManifestBecomesAFunctionJob(t *testing.T) {
 	d := read(t, "f.yaml", minimal)[0]
-	const want = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"cron","cron":"@hourly","dst":"literal"},` +
-		`"action":{"kind":"execute","function":{"name":"fn"}},"issue":{"kind":"on-failure"},"overlap":"forbid","catchup":"skip"}`
+	const want = `{"version":1,"kind":"job","enabled":true,` +
+		`"trigger":{"kind":"cron","cron":"@hourly","dst":"literal"},` +
+		`"action":{"kind":"execute","function":{"name":"fn"}},` +
+		`"issue":{"kind":"on-failure"},"overlap":"forbid","catchup":"skip"}`
 	base, _ := proto.Encode(d.Job)
 	if string(base) != want || d.Name != "digest" || d.Namespace != "team" {
 		t.Fatalf("got %s/%s: %s", d.Namespace, d.Name, base)
@@ -51,12 +53,23 @@ func TestAManifestBecomesAFunctionJob(t *testing.T) {
 		{"", "input: {n: 1.0, at: 2026-01-01}", `input.at="2026-01-01" input.n=1.0`},
 		{"", state + "store: {configMap: {}}}", cursors},
 		{"", state + "initial: 0, store: {configMap: {key: k}}}", cursors + ` state.initial=0 state.store.key="k"`},
-		{"", state + "initial: [a], store: {configMap: {name: s}}}", cursors + ` state.initial[0]="a" state.store.name="s"`},
+		{
+			"", state + "initial: [a], store: {configMap: {name: s}}}",
+			cursors + ` state.initial[0]="a" state.store.name="s"`,
+		},
 		{`"@hourly"`, `"@every 90m"`, `trigger.cron="@every 90m" trigger.dst=`},
 		{`"@hourly"`, `0 0 30 2 */2`, `trigger.cron="0 0 30 2 0-6/2"`},
-		{"    cron", "    timezone: Asia/Tokyo\n    concurrencyPolicy: Allow\n    cron", `overlap="allow" trigger.timezone="Asia/Tokyo"`},
+		{
+			"    cron", "    timezone: Asia/Tokyo\n    concurrencyPolicy: Allow\n    cron",
+			`overlap="allow" trigger.timezone="Asia/Tokyo"`,
+		},
 		{"    cron", "    concurrencyPolicy: Forbid\n    cron", ""},
-		{"spec:", "  uid: x\n  generation: 3\n  labels: {a: b}\n  annotations: {c: d}\n  creationTimestamp: null\nstatus: {lastOutcome: Failed}\nspec:", ""},
+		{
+			"spec:",
+			"  uid: x\n  generation: 3\n  labels: {a: b}\n  annotations: {c: d}\n  creationTimestamp: null\n" +
+				"status: {lastOutcome: Failed}\nspec:",
+			"",
+		},
 	} {
 		job, _ := proto.Encode(read(t, "f.yaml", edit(c.old, c.replacement))[0].Job)
 		var got []string
@@ -73,7 +86,10 @@ func TestAManifestIsRefusedInItsOwnWords(t *testing.T) {
 	const state = "state: {cursorFrom: /a, cursorInto: /b"
 	for _, c := range []struct{ old, replacement, want string }{
 		{"v1alpha1", "v2", "line 1 (document 1): apiVersion: must be omnia.altairalabs.ai/v1alpha1"},
-		{"kind: ScheduledFunction", "kind: ConfigMap\ndata: {}", `line 2 (document 1): kind: must be ScheduledFunction, not "ConfigMap"`},
+		{
+			"kind: ScheduledFunction", "kind: ConfigMap\ndata: {}",
+			`line 2 (document 1): kind: must be ScheduledFunction, not "ConfigMap"`,
+		},
 		{"  name: digest\n", "", "line 3 (document 1): metadata.name: is required"},
 		{"namespace", "namspace", "line 5 (document 1): metadata.namspace: unknown field"},
 		{"name: fn", "name: a/b", "line 8 (document 1): spec.functionRef.name:"},
@@ -81,7 +97,10 @@ func TestAManifestIsRefusedInItsOwnWords(t *testing.T) {
 		{`"@hourly"`, `""`, "spec.schedule.cron: is required"},
 		{`"@hourly"`, `0 0 */99 * *`, `line 10 (document 1): spec.schedule.cron: day of month "*/99"`},
 		{"    cron", "    timezone: Mars/Base\n    cron", "spec.schedule.timezone:"},
-		{"    cron", "    concurrencyPolicy: Replace\n    cron", "spec.schedule.concurrencyPolicy: there is no Replace"},
+		{
+			"    cron", "    concurrencyPolicy: Replace\n    cron",
+			"spec.schedule.concurrencyPolicy: there is no Replace",
+		},
 		{"    cron", "    concurrencyPolicy: allow\n    cron", "must be Forbid or Allow"},
 		{"systemUser: {}", "systemUser:", "line 12 (document 1): spec.runAs.systemUser: is required"},
 		{"systemUser: {}", "systemUser: {name: x}", "has no fields"},
@@ -93,7 +112,10 @@ func TestAManifestIsRefusedInItsOwnWords(t *testing.T) {
 		{"", state + ", store: {configMap: {name: a b}}}", "spec.state.store.configMap.name:"},
 		{"", "state: {cursorFrom: a, cursorInto: /b, store: {configMap: {}}}", "spec.state.cursorFrom:"},
 		{"", "state: {cursorFrom: /a, store: {configMap: {}}}", "spec.state.cursorInto:"},
-		{"spec:", "  annotations:\n    " + triggerAnnotation + ": [a]\nspec:", "line 7 (document 1): metadata.annotations." + triggerAnnotation + ": must be a string"},
+		{
+			"spec:", "  annotations:\n    " + triggerAnnotation + ": [a]\nspec:",
+			"line 7 (document 1): metadata.annotations." + triggerAnnotation + ": must be a string",
+		},
 	} {
 		_, err := Read("f.yaml", []byte(edit(c.old, c.replacement)))
 		wantRefusal(t, err, c.want)
@@ -101,8 +123,11 @@ func TestAManifestIsRefusedInItsOwnWords(t *testing.T) {
 }
 
 func TestTheTriggerAnnotationKeepsItsSpelling(t *testing.T) {
-	for value, want := range map[string]string{"a": "a", "1.10": "1.10", "2026-01-01T00:00:00Z": "2026-01-01T00:00:00Z", `""`: "", "": ""} {
-		if got := read(t, "f.yaml", edit("spec:", "  annotations:\n    "+triggerAnnotation+": "+value+"\nspec:"))[0].TriggerID; got != want {
+	for value, want := range map[string]string{
+		"a": "a", "1.10": "1.10", "2026-01-01T00:00:00Z": "2026-01-01T00:00:00Z", `""`: "", "": "",
+	} {
+		manifest := edit("spec:", "  annotations:\n    "+triggerAnnotation+": "+value+"\nspec:")
+		if got := read(t, "f.yaml", manifest)[0].TriggerID; got != want {
 			t.Errorf("%s: got %q", value, got)
 		}
 	}
@@ -135,6 +160,7 @@ func TestDayFieldsKeepTheirKubernetesReading(t *testing.T) {
 
 func TestANamespaceCannotSelectAProjectByID(t *testing.T) {
 	for _, name := range []string{`"1"`, "01ARZ3NDEKTSV4RRFFQ69G5FAA", "a/b", ".."} {
-		wantRefusal(t, read(t, "f.yaml", edit("team", name))[0].CheckNamespace(), "line 5 (document 1): metadata.namespace:")
+		d := read(t, "f.yaml", edit("team", name))[0]
+		wantRefusal(t, d.CheckNamespace(), "line 5 (document 1): metadata.namespace:")
 	}
 }

@@ -40,11 +40,13 @@ func (s Source) Blame(err error) *proto.Error {
 	}
 	_ = json.Unmarshal(e.Data, &about) // it may have none
 	field, rest, named := strings.Cut(e.Message, ": ")
-	if named = named && (field == about.Field || !strings.Contains(field, " ")); named {
+	named = named && (field == about.Field || !strings.Contains(field, " "))
+	if named {
 		if own, ok := s.spelling[field]; ok {
 			field = own
 		}
-		e.Message, s.Line = field+": "+rest, s.lineOf(field)
+		e.Message = field + ": " + rest
+		s.Line = s.lineOf(field)
 	}
 	e.Message = fmt.Sprintf("%s (document %d): %s", s, s.Number, e.Message)
 	data := map[string]any{"file": s.File, "line": s.Line, "document": s.Number}
@@ -139,7 +141,8 @@ func split(file string, text []byte) ([]Source, error) {
 			return nil, s.malformed(err)
 		}
 		end := int(decoder.InputOffset())
-		if s.addAll(end-len(value), end); len(s.sources) > maxDocuments {
+		s.addAll(end-len(value), end)
+		if len(s.sources) > maxDocuments {
 			return nil, fileError(file, s.line, "has more than the limit of %d documents", maxDocuments)
 		}
 	}
@@ -181,7 +184,10 @@ func isList(value []byte) bool {
 		Kind  string         `json:"kind"`
 		Items jsontext.Value `json:"items"`
 	}
-	return json.Unmarshal(value, &list) == nil && list.Items.Kind() == '[' && (list.Kind == "List" || list.Kind == scheduledFunctionKind+"List")
+	if json.Unmarshal(value, &list) != nil || list.Items.Kind() != '[' {
+		return false
+	}
+	return list.Kind == "List" || list.Kind == scheduledFunctionKind+"List"
 }
 
 func (s *splitter) add(start, end int) {
@@ -202,5 +208,7 @@ func (s *splitter) malformed(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		cause = "the input ends before the value does"
 	}
-	return fileError(s.file, bytes.Count(before, []byte("\n"))+1, "malformed JSON at column %d: %s", len(before)-bytes.LastIndexByte(before, '\n'), cause)
+	line := bytes.Count(before, []byte("\n")) + 1
+	column := len(before) - bytes.LastIndexByte(before, '\n')
+	return fileError(s.file, line, "malformed JSON at column %d: %s", column, cause)
 }

@@ -23,8 +23,8 @@ const (
 	maxGrowth        = 100
 	minExpandedBytes = 1 << 20
 	maxExpandedBytes = 2 * MaxFileBytes
-	// The parser builds a whole tree before anything can look at it, at 150 bytes a
-	// node. One of these marks makes three at most, so their number bounds it beforehand.
+	// The parser builds a whole tree before anything can look at it, at 150 bytes a node. Each of
+	// these characters makes at most three nodes, so counting them bounds the tree beforehand.
 	marks    = ",:-?[{"
 	maxMarks = 2_000_000
 )
@@ -38,11 +38,11 @@ type converter struct {
 	// merged counts the work of merge keys, which may write nothing, against limit.
 	merged, limit int
 	// expanded holds the part of out that an alias has been written as, to be copied the next time.
-	expanded map[use][2]int
+	expanded map[anchorUse][2]int
 }
 
-// use is an anchor at a depth, since one that fits at one depth may not at another.
-type use struct {
+// anchorUse is an anchor at a depth, since one that fits at one depth may not at another.
+type anchorUse struct {
 	anchor *yaml.Node
 	depth  int
 }
@@ -53,9 +53,15 @@ func yamlToJSON(file string, text []byte) ([]byte, error) {
 		found += bytes.Count(text, []byte{mark})
 	}
 	if found > maxMarks {
-		return nil, fileError(file, 0, "has more than the limit of %d of the characters %s", maxMarks, marks).WithHint("split it into several files, or write it as JSON")
+		return nil, fileError(file, 0, "has more than the limit of %d of the characters %s", maxMarks, marks).
+			WithHint("split it into several files, or write it as JSON")
 	}
-	c := &converter{file: file, line: 1, expanded: map[use][2]int{}, limit: min(max(maxGrowth*len(text), minExpandedBytes), maxExpandedBytes)}
+	c := &converter{
+		file:     file,
+		line:     1,
+		expanded: map[anchorUse][2]int{},
+		limit:    min(max(maxGrowth*len(text), minExpandedBytes), maxExpandedBytes),
+	}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -120,7 +126,7 @@ func (c *converter) value(n *yaml.Node, depth int) error {
 	}
 	switch {
 	case n.Kind == yaml.AliasNode:
-		return c.alias(use{n.Alias, depth})
+		return c.alias(anchorUse{n.Alias, depth})
 	case n.Kind == yaml.ScalarNode:
 		return c.scalar(n)
 	case n.Kind == yaml.MappingNode && n.ShortTag() == "!!map":
@@ -132,7 +138,7 @@ func (c *converter) value(n *yaml.Node, depth int) error {
 	}
 }
 
-func (c *converter) alias(u use) error {
+func (c *converter) alias(u anchorUse) error {
 	if span, ok := c.expanded[u]; ok {
 		c.out = append(c.out, c.out[span[0]:span[1]]...)
 		return c.checkBounds(u.depth)
@@ -194,7 +200,8 @@ func (c *converter) members(n *yaml.Node, depth int) ([]member, error) {
 			return nil, c.errorAt(pair[0], "a key must be text; quote a value that starts with { or [")
 		}
 		if first, twice := lines[key.Value]; twice {
-			return nil, c.errorAt(pair[0], "duplicate key %.80q, which line %d has too; each may appear once, and --- goes between documents", key.Value, first)
+			return nil, c.errorAt(pair[0], "duplicate key %.80q, which line %d has too; "+
+				"each may appear once, and --- goes between documents", key.Value, first)
 		}
 		lines[key.Value] = pair[0].Line
 		switch {
@@ -220,7 +227,8 @@ func (c *converter) members(n *yaml.Node, depth int) ([]member, error) {
 		c.merged += 1 + len(more)
 		for _, m := range more {
 			if _, overridden := lines[m.name]; !overridden {
-				members, lines[m.name] = append(members, m), m.key.Line
+				members = append(members, m)
+				lines[m.name] = m.key.Line
 			}
 		}
 	}
@@ -243,7 +251,8 @@ func (c *converter) scalar(n *yaml.Node) error {
 	case (number || n.Style == 0) && jsonNumber.MatchString(n.Value):
 		c.out = append(c.out, n.Value...)
 	case number && leadingZero.MatchString(n.Value):
-		return c.errorAt(n, "%.40s is octal in one version of YAML and decimal in another; drop the leading zero, or quote it", n.Value)
+		return c.errorAt(n, "%.40s is octal in one version of YAML and decimal in another; "+
+			"drop the leading zero, or quote it", n.Value)
 	case number || tag == "!!bool" || tag == "!!null":
 		var value any
 		err := n.Decode(&value)

@@ -88,10 +88,14 @@ func Parse(text string, opts Options) (*Table, error) {
 	if strings.Count(strings.TrimSuffix(text, "\n"), "\n") >= maxLines {
 		return nil, fmt.Errorf("has more than the limit of %d lines", maxLines)
 	}
-	t, variables, comment := &Table{Lines: Lines(text)}, map[string]string{}, ""
-	env, variableBytes := map[string]string{}, 0
+	t := &Table{Lines: Lines(text)}
+	variables, env := map[string]string{}, map[string]string{}
+	var variableBytes int
+	var comment string
 	for i, line := range t.Lines {
-		number, content, above := i+1, strings.TrimLeft(line, " \t"), comment
+		number := i + 1
+		content := strings.TrimLeft(line, " \t")
+		above := comment
 		comment = ""
 		switch set := assignment.FindStringSubmatch(content); {
 		case content == "":
@@ -99,9 +103,12 @@ func Parse(text string, opts Options) (*Table, error) {
 			comment = content
 		case set != nil:
 			v := Variable{number, unquote(set[1]), unquote(set[2])}
-			t.Variables, variables[v.Name] = append(t.Variables, v), v.Value
-			if variableBytes += len(content); len(t.Variables) > maxVariables || variableBytes > maxVariableBytes {
-				return nil, fmt.Errorf("sets more than the limit of %d variables, or of %d KiB of them", maxVariables, maxVariableBytes>>10)
+			t.Variables = append(t.Variables, v)
+			variables[v.Name] = v.Value
+			variableBytes += len(content)
+			if len(t.Variables) > maxVariables || variableBytes > maxVariableBytes {
+				return nil, fmt.Errorf("sets more than the limit of %d variables, or of %d KiB of them",
+					maxVariables, maxVariableBytes>>10)
 			}
 			if v.Dropped() == "" {
 				env = maps.Clone(env)
@@ -113,11 +120,13 @@ func Parse(text string, opts Options) (*Table, error) {
 				t.LeftOut = append(t.LeftOut, Remark{number, err.Error()})
 				continue
 			}
-			e.Line, e.Name, e.Env = number, cmp.Or(e.Name, nameIn(above)), env
+			e.Line = number
+			e.Name = cmp.Or(e.Name, nameIn(above))
+			e.Env = env
 			t.Entries = append(t.Entries, e)
 		}
 	}
-	t.settleNames()
+	t.assignNames()
 	return t, nil
 }
 
@@ -188,7 +197,8 @@ func parseEntry(line string, variables map[string]string, opts Options) (*Entry,
 		return nil, err
 	}
 	if opts.System {
-		if e.User, rest = field(rest); !userName.MatchString(e.User) {
+		e.User, rest = field(rest)
+		if !userName.MatchString(e.User) {
 			return nil, errors.New("no user follows the schedule; leave out --system for a user's crontab")
 		}
 	}
@@ -199,7 +209,8 @@ func parseEntry(line string, variables map[string]string, opts Options) (*Entry,
 	case first == "":
 		return nil, errors.New("it has no command")
 	case strings.Trim(first, "*?/,-0123456789") == "":
-		return nil, errors.New("its schedule has a sixth field, and cron takes five: minute, hour, day, month and weekday")
+		return nil, errors.New("its schedule has a sixth field, " +
+			"and cron takes five: minute, hour, day, month and weekday")
 	}
 	e.unwrap()
 	return e, nil

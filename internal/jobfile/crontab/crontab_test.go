@@ -22,9 +22,11 @@ func TestSampleGivesEightJobsWhateverItsLineEndings(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, text := range []string{string(data), strings.ReplaceAll(string(data), "\n", "\r\n"), strings.TrimSpace(string(data))} {
+	sample := string(data)
+	for _, text := range []string{sample, strings.ReplaceAll(sample, "\n", "\r\n"), strings.TrimSpace(sample)} {
 		got := parse(t, text, Options{Timezone: "UTC"})
-		if e := got.Entries; len(e) != 8 || len(got.LeftOut) != 1 || got.LeftOut[0].Line != 23 || e[0].Name != "nightly dump" ||
+		e := got.Entries
+		if len(e) != 8 || len(got.LeftOut) != 1 || got.LeftOut[0].Line != 23 || e[0].Name != "nightly dump" ||
 			e[3].Command != "/srv/app/rotate" || e[3].Timezone != "UTC" || e[4].Timezone != "Europe/Berlin" {
 			t.Errorf("got %+v", got)
 		}
@@ -40,8 +42,8 @@ func TestLineDoesTheSameImportedAndWrapped(t *testing.T) {
 		e := parse(t, line, Options{}).Entries[0]
 		wrapped, _ := e.Wrap("/bin/kata", "--project", "5% 'x'")
 		back := parse(t, wrapped, Options{}).Entries[0]
-		out, err := exec.Command("sh", "-c", e.Script(false)).Output()
-		if string(out) != want || !back.Wrapped || back.Name != e.Name || back.Script(false) != e.Script(false) {
+		out, err := exec.Command("sh", "-c", e.script(false)).Output()
+		if string(out) != want || !back.Wrapped || back.Name != e.Name || back.script(false) != e.script(false) {
 			t.Errorf("%s: got %q, %v, and %+v", line, out, err, back)
 		}
 	}

@@ -24,7 +24,8 @@ func FuzzCrontab(f *testing.F) {
 		}
 		accounted := len(table.Entries) + len(table.Variables) + len(table.LeftOut)
 		for _, line := range table.Lines {
-			if line = strings.TrimLeft(line, " \t"); line == "" || line[0] == '#' {
+			line = strings.TrimLeft(line, " \t")
+			if line == "" || line[0] == '#' {
 				accounted++
 			}
 		}
@@ -48,13 +49,18 @@ func FuzzCrontab(f *testing.F) {
 				t.Fatalf("a second import turns %s into %s: %v", first, second, err)
 			}
 			if line, err := e.Wrap("/bin/kata", "--project", "p"); err == nil {
-				table.Lines[e.Line-1], wrapped[e.Line] = line, e
+				table.Lines[e.Line-1] = line
+				wrapped[e.Line] = e
 			}
 		}
 		// The wrapped crontab runs the same commands at the same times, for the same jobs.
 		for _, got := range parse(t, strings.Join(table.Lines, "\n"), opts).Entries {
 			want := wrapped[got.Line]
-			if want != nil && (!got.Wrapped || got.Name != want.Name || got.Cron != want.Cron || got.Timezone != want.Timezone || got.Script(false) != want.Script(false)) {
+			if want == nil {
+				continue
+			}
+			sameTimes := got.Cron == want.Cron && got.Timezone == want.Timezone
+			if !got.Wrapped || got.Name != want.Name || !sameTimes || got.script(false) != want.script(false) {
 				t.Fatalf("wrapped, %+v became %+v", want, got)
 			}
 			delete(wrapped, got.Line)

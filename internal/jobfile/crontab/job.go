@@ -24,7 +24,8 @@ type Import struct {
 	TimeoutSeconds *int64
 }
 
-// stuckAfterSeconds is an external job's timeout unless it is given one. It ends nothing, but without it no run could count as stuck.
+// stuckAfterSeconds is an external job's timeout unless it is given one.
+// It ends nothing, but without it no run could count as stuck.
 const stuckAfterSeconds = 24 * 60 * 60
 
 // origin marks an imported job, under "crontab" in its options.
@@ -45,10 +46,11 @@ func originOf(job *proto.Job) origin {
 func (im Import) Made(job *proto.Job) bool { return originOf(job).Source == im.Source }
 
 // Job returns the entry's definition. current is the job that has its name, if
-// any: whatever a crontab has no say in stays as it is there.
+// any. The fields that a crontab does not set keep their values from it.
 func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error) {
 	if e.Wrapped && !im.External {
-		return nil, fmt.Errorf("it is wrapped, so cron runs it and reports to the job %q; pass --wrap, or import the line unwrapped", e.Name)
+		return nil, fmt.Errorf("it is wrapped, so cron runs it and reports to the job %q; "+
+			"pass --wrap, or import the line unwrapped", e.Name)
 	}
 	d := proto.JobDefinition{
 		Version: 1, Kind: "job", Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
@@ -60,10 +62,12 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 		if was.Source == "" || was.Source != mark.Source && was.Digest != mark.Digest && !e.Wrapped {
 			return nil, e.errTaken(was)
 		}
-		d, mark.Source = current.Definition, was.Source
+		d = current.Definition
+		mark.Source = was.Source
 	}
 	if current == nil || im.External != (d.Placement() == proto.PlaceExternal) {
-		d.Enabled, d.Runner.Placement = im.External, ""
+		d.Enabled = im.External
+		d.Runner.Placement = ""
 		if im.External && d.TimeoutSeconds == nil {
 			d.TimeoutSeconds = new(int64(stuckAfterSeconds))
 		} else if !im.External && d.TimeoutSeconds != nil && *d.TimeoutSeconds == stuckAfterSeconds {
@@ -73,15 +77,19 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 	d.TimeoutSeconds = cmp.Or(im.TimeoutSeconds, d.TimeoutSeconds)
 	d.Enabled = d.Enabled || im.Enable
 	d.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: e.Cron, Timezone: e.Timezone, DST: d.Trigger.DST}
-	d.Action, d.Runner.Env = proto.Action{Kind: proto.ActionExecute, Command: e.Script(im.AnyUser)}, e.Env
+	d.Action = proto.Action{Kind: proto.ActionExecute, Command: e.script(im.AnyUser)}
+	d.Runner.Env = e.Env
 	if im.External {
-		// Cron sets the variables, so the project need not learn them.
-		d.Runner.Placement, d.Runner.Env, d.Monitor = proto.PlaceExternal, nil, cmp.Or(d.Monitor, &proto.Monitor{})
+		d.Runner.Placement = proto.PlaceExternal
+		d.Runner.Env = nil // cron sets the variables, so the project need not learn them
+		d.Monitor = cmp.Or(d.Monitor, &proto.Monitor{})
 	}
 	if m := im.Monitor; m != nil {
 		was := cmp.Or(d.Monitor, m)
 		d.Monitor = &proto.Monitor{
-			LateAfterSeconds: cmp.Or(m.LateAfterSeconds, was.LateAfterSeconds), Failures: cmp.Or(m.Failures, was.Failures), Notify: cmp.Or(m.Notify, was.Notify),
+			LateAfterSeconds: cmp.Or(m.LateAfterSeconds, was.LateAfterSeconds),
+			Failures:         cmp.Or(m.Failures, was.Failures),
+			Notify:           cmp.Or(m.Notify, was.Notify),
 		}
 	}
 	options := map[string]jsontext.Value{}
@@ -89,7 +97,8 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 	var markErr, err error
 	options["crontab"], markErr = proto.Encode(mark)
 	d.Options, err = proto.Encode(options)
-	return &d, cmp.Or(markErr, err, (&proto.DefinitionRequest[proto.JobDefinition]{Name: e.Name, Definition: &d}).Validate())
+	request := &proto.DefinitionRequest[proto.JobDefinition]{Name: e.Name, Definition: &d}
+	return &d, cmp.Or(markErr, err, request.Validate())
 }
 
 func (e *Entry) errTaken(by origin) error {
@@ -97,7 +106,8 @@ func (e *Entry) errTaken(by origin) error {
 	case e.Wrapped:
 		return fmt.Errorf("it reports to the job %q, which no import made and which stays as it is", e.Name)
 	case by.Source != "":
-		return fmt.Errorf("the job %q came from another crontab, %s; give the line another name in a comment above it", e.Name, by.Source)
+		return fmt.Errorf("the job %q came from another crontab, %s; "+
+			"give the line another name in a comment above it", e.Name, by.Source)
 	default:
 		return fmt.Errorf("an unrelated job is named %q; give the line another name in a comment above it", e.Name)
 	}

@@ -22,8 +22,9 @@ const maxNameChars = 60
 var (
 	columnHeads = regexp.MustCompile(`(?i)^(m|min|minute)\W+(h|hr|hour)\W`)
 	program     = regexp.MustCompile(`^\w[\w.+-]{0,39}$`)
-	// These words come before the one that says what a command does.
+	// A command that starts with one of these only prepares for the next command.
 	preludes = []string{"cd", "test", "[", "command", "sleep", "source", ".", "export"}
+	// These words come before the one that says what a command does.
 	prefixes = []string{"exec", "env", "nice", "nohup", "sudo", "sh", "bash", "{"}
 )
 
@@ -31,12 +32,17 @@ var (
 func nameIn(comment string) string {
 	text := strings.TrimLeft(comment, "# \t")
 	expression, _ := cutSchedule(text)
-	if _, err := schedule.Parse(expression, schedule.Options{}); err == nil || strings.HasPrefix(text, "@") || assignment.MatchString(text) || columnHeads.MatchString(text) {
+	_, err := schedule.Parse(expression, schedule.Options{})
+	commentedOut := err == nil || strings.HasPrefix(text, "@") || assignment.MatchString(text)
+	if commentedOut || columnHeads.MatchString(text) {
 		return ""
 	}
 	name := strings.Join(strings.Fields(strings.Trim(strings.TrimPrefix(text, "Ansible: "), "#-=*_.: \t")), " ")
 	// Commands would take a name that reads as a ULID for one.
-	if _, err := proto.ParseUID(name); err == nil || !utf8.ValidString(name) || utf8.RuneCountInString(name) > maxNameChars ||
+	if _, err := proto.ParseUID(name); err == nil {
+		return ""
+	}
+	if !utf8.ValidString(name) || utf8.RuneCountInString(name) > maxNameChars ||
 		!strings.ContainsFunc(name, unicode.IsLetter) || strings.ContainsFunc(name, unicode.IsControl) {
 		return ""
 	}
@@ -50,7 +56,8 @@ func programIn(command string) string {
 			if slices.Contains(preludes, base) {
 				break
 			}
-			if program.MatchString(base) && unicode.IsLetter(rune(base[0])) && !strings.ContainsAny(word, "=<>") && !slices.Contains(prefixes, base) {
+			looksLikeProgram := program.MatchString(base) && unicode.IsLetter(rune(base[0]))
+			if looksLikeProgram && !strings.ContainsAny(word, "=<>") && !slices.Contains(prefixes, base) {
 				return base
 			}
 		}
@@ -63,16 +70,17 @@ func digest(parts ...any) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// settleNames gives each entry a name of its own. None depends on a line's
+// assignNames gives each entry a name of its own. None depends on a line's
 // number, and none on its schedule unless two lines run the same command.
-func (t *Table) settleNames() {
+func (t *Table) assignNames() {
 	taken, repeats := map[string]int{}, map[string]int{}
 	t.Entries = slices.DeleteFunc(t.Entries, func(e *Entry) bool {
 		first := taken[e.Name]
 		if e.Wrapped && first == 0 {
 			taken[e.Name] = e.Line
 		} else if e.Wrapped {
-			t.LeftOut = append(t.LeftOut, Remark{e.Line, fmt.Sprintf("line %d reports to the job %q too, and a job has one schedule", first, e.Name)})
+			reason := fmt.Sprintf("line %d reports to the job %q too, and a job has one schedule", first, e.Name)
+			t.LeftOut = append(t.LeftOut, Remark{e.Line, reason})
 		}
 		return e.Wrapped && first != 0
 	})

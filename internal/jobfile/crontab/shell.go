@@ -36,9 +36,9 @@ func dequote(word string) string {
 	})
 }
 
-// Script returns a command for /bin/sh that does what cron does for the entry.
+// script returns a command for /bin/sh that does what cron does for the entry.
 // If its line names a user, it refuses to run as another, unless anyUser is set.
-func (e *Entry) Script(anyUser bool) string {
+func (e *Entry) script(anyUser bool) string {
 	script := e.Command
 	if e.Shell != defaultShell || e.Input != "" {
 		script = quote(e.Shell) + " -c " + quote(script)
@@ -50,7 +50,8 @@ func (e *Entry) Script(anyUser bool) string {
 		script = `cd "$HOME" || exit; ` + script
 	}
 	if e.User != "" && !anyUser {
-		script = fmt.Sprintf(`[ "$(id -un)" = %s ] || { echo %s >&2; exit 126; }; %s`, quote(e.User), quote("this job needs a runner of the user "+e.User), script)
+		refusal := quote("this job needs a runner of the user " + e.User)
+		script = fmt.Sprintf(`[ "$(id -un)" = %s ] || { echo %s >&2; exit 126; }; %s`, quote(e.User), refusal, script)
 	}
 	return script
 }
@@ -72,7 +73,8 @@ func (e *Entry) Wrap(kata string, flags ...string) (string, error) {
 	// The text is quoted with its escapes in it, so whichever cron this is reads them as it did before.
 	command := strings.Join(words, " ") + " " + singleQuote(e.rawCommand) + e.rawInput
 	if len(command) > maxCommandBytes {
-		return "", fmt.Errorf("wrapped, its command would have %d bytes, and cron takes %d; move it into a script", len(command), maxCommandBytes)
+		return "", fmt.Errorf("wrapped, its command would have %d bytes, and cron takes %d; move it into a script",
+			len(command), maxCommandBytes)
 	}
 	return e.head + command, nil
 }
@@ -99,7 +101,8 @@ func (e *Entry) unwrap() {
 	if name == "" || at+1 >= len(words) {
 		return
 	}
-	e.Name, e.Wrapped = name, true
+	e.Name = name
+	e.Wrapped = true
 	if rest := words[at+1:]; len(rest) == 3 && rest[1] == "-c" && rest[2] == singleQuote(dequote(rest[2])) {
 		e.Shell, e.Command = dequote(rest[0]), dequote(rest[2])
 		return
