@@ -43,7 +43,7 @@ func Write(path string, fill func(io.Writer) error) error {
 		return err
 	}
 	defer file.Cleanup() //nolint:errcheck // it has nothing to do once the file is in place
-	w := &syncing{file: file.File, synced: make(chan error, 1)}
+	w := &syncingWriter{file: file.File, synced: make(chan error, 1)}
 	w.synced <- nil
 	if err := cmp.Or(fill(w), <-w.synced); err != nil {
 		return err
@@ -56,20 +56,24 @@ func Write(path string, fill func(io.Writer) error) error {
 
 // WriteFile is Write for bytes at hand.
 func WriteFile(path string, data []byte) error {
-	return Write(path, func(w io.Writer) error { _, err := w.Write(data); return err })
+	return Write(path, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }
 
 const syncEvery = 32 << 20
 
-// syncing has the disk work on a large file while the rest is still being made.
-type syncing struct {
+// syncingWriter syncs a large file in the background, while the rest of it is still being written.
+type syncingWriter struct {
 	file     *os.File
 	unsynced int
 	synced   chan error // empty while a sync is under way
 }
 
-func (s *syncing) Write(p []byte) (int, error) {
-	if s.unsynced += len(p); s.unsynced >= syncEvery && len(s.synced) > 0 {
+func (s *syncingWriter) Write(p []byte) (int, error) {
+	s.unsynced += len(p)
+	if s.unsynced >= syncEvery && len(s.synced) > 0 {
 		earlier := <-s.synced // a failed sync is reported once only
 		s.unsynced = 0
 		go func() { s.synced <- cmp.Or(earlier, s.file.Sync()) }()

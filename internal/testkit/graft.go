@@ -15,7 +15,8 @@ import (
 // Seed adds inputs for a target that takes Graft's last three arguments. The first changes nothing.
 func Seed(f *testing.F) {
 	f.Add(uint16(0), uint16(0), "")
-	for i, text := range []string{"", "", "null", "-1", "9223372036854775807", `""`, `"9999-12-31T23:59:59-23:59"`, "{}", "[{}]"} {
+	texts := []string{"", "", "null", "-1", "9223372036854775807", `""`, `"9999-12-31T23:59:59-23:59"`, "{}", "[{}]"}
+	for i, text := range texts {
 		f.Add(uint16(7+53*i), uint16(31*i), text)
 	}
 }
@@ -55,7 +56,8 @@ func valuesIn(documents []byte) (spans []span) {
 		case kind == '{' || kind == '[':
 			open = append(open, start)
 		case kind == '}' || kind == ']':
-			spans, open = append(spans, span{open[len(open)-1], int(decoder.InputOffset())}), open[:len(open)-1]
+			spans = append(spans, span{open[len(open)-1], int(decoder.InputOffset())})
+			open = open[:len(open)-1]
 		case container != '{' || length%2 == 1:
 			spans = append(spans, span{start, int(decoder.InputOffset())})
 		}
@@ -69,7 +71,8 @@ func Refusal(t *testing.T, err error) {
 		return
 	}
 	e := proto.AsError(err)
-	if _, encodeErr := proto.Encode(e); encodeErr != nil || e.Code == proto.CodeInternal || e.Message == "" || len(e.Message) > 2000 {
+	_, encodeErr := proto.Encode(e)
+	if encodeErr != nil || e.Code == proto.CodeInternal || e.Message == "" || len(e.Message) > 2000 {
 		t.Fatalf("this is no clear refusal: %s: %q (%v)", e.Code, e.Message, encodeErr)
 	}
 }

@@ -1,6 +1,6 @@
 // Package auth decides who a bearer token is and what it may do, and holds the
-// commands that create and revoke tokens. A secret never leaves it, but once to
-// the token's creator.
+// commands that create and revoke tokens. A secret leaves it only once, when it
+// is returned to the token's creator.
 package auth
 
 import (
@@ -30,16 +30,18 @@ type Credential struct {
 // Parse reads an Authorization header, given the daemon's owner token.
 func Parse(header, ownerToken string) (Credential, error) {
 	scheme, token, _ := strings.Cut(header, " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
+	token = strings.TrimSpace(token)
+	if !strings.EqualFold(scheme, "Bearer") || token == "" {
 		return Credential{}, proto.Errorf(proto.CodeAuthRequired, "this route needs an Authorization: Bearer header").
 			WithHint("the owner's token is in owner.token in the daemon's home; the CLI reads KATA_AUTH_TOKEN")
 	}
 	c := Credential{hash: sha256.Sum256([]byte(token))}
-	if c.owner = equal(c.hash, sha256.Sum256([]byte(ownerToken))); c.owner {
+	c.owner = equal(c.hash, sha256.Sum256([]byte(ownerToken)))
+	if c.owner {
 		return c, nil
 	}
 	id, _, _ := strings.Cut(strings.TrimPrefix(token, prefix), "_")
-	c.id, _ = proto.ParseUID(id) // what is no ID finds no token
+	c.id, _ = proto.ParseUID(id) // a malformed ID stays zero, and Check finds no token for it
 	return c, nil
 }
 
@@ -56,9 +58,11 @@ func (c Credential) Check(v *fold.View) (Caller, error) {
 	case !ok || !equal(token.SecretHash, c.hash):
 		return Caller{}, proto.Errorf(proto.CodeTokenInvalid, "this daemon does not know the token")
 	case !token.RevokedAt.IsZero():
-		return Caller{}, proto.Errorf(proto.CodeTokenInvalid, "the token was revoked at %s", token.RevokedAt.Format(time.RFC3339))
+		return Caller{}, proto.Errorf(proto.CodeTokenInvalid,
+			"the token was revoked at %s", token.RevokedAt.Format(time.RFC3339))
 	case !token.ExpiresAt.IsZero() && !v.Now().Before(token.ExpiresAt):
-		return Caller{}, proto.Errorf(proto.CodeTokenInvalid, "the token expired at %s", token.ExpiresAt.Format(time.RFC3339))
+		return Caller{}, proto.Errorf(proto.CodeTokenInvalid,
+			"the token expired at %s", token.ExpiresAt.Format(time.RFC3339))
 	default:
 		return Caller{Token: token.Token}, nil
 	}

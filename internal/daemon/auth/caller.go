@@ -43,7 +43,8 @@ func (c Caller) Permit(need Need) error {
 	case !t.IssueUID.IsZero() && need.Reach < Subtree:
 		return proto.Errorf(proto.CodeScopedForbidden, "a token for an issue subtree cannot use this route")
 	case !t.ProjectUID.IsZero() && need.Reach < Project:
-		return proto.Errorf(proto.CodeForbidden, "a token for one project cannot use this route, which concerns the whole daemon")
+		return proto.Errorf(proto.CodeForbidden,
+			"a token for one project cannot use this route, which concerns the whole daemon")
 	case slices.Index(ranks, t.Role) < slices.Index(ranks, need.Role):
 		return proto.Errorf(proto.CodeForbidden, "this needs the %s role, and the token has %s", need.Role, t.Role)
 	default:

@@ -13,12 +13,15 @@ import (
 // neither outlives nor sees more than the creator's own token.
 func Create(tx *fold.Tx, by Caller, actor string, draft proto.Token) (proto.TokenResponse, error) {
 	if !by.Sees(draft.ProjectUID) {
-		return proto.TokenResponse{}, proto.Errorf(proto.CodeForbidden, "project: a token for one project can create tokens only for that project")
+		return proto.TokenResponse{}, proto.Errorf(proto.CodeForbidden,
+			"project: a token for one project can create tokens only for that project")
 	}
 	if limit := by.Token.ExpiresAt; !limit.IsZero() && (draft.ExpiresAt.IsZero() || draft.ExpiresAt.After(limit)) {
-		return proto.TokenResponse{}, proto.Errorf(proto.CodeForbidden, "expires_in_seconds: the new token must expire by %s, when yours does", limit.Format(time.RFC3339))
+		return proto.TokenResponse{}, proto.Errorf(proto.CodeForbidden,
+			"expires_in_seconds: the new token must expire by %s, when yours does", limit.Format(time.RFC3339))
 	}
-	draft.ID, draft.CreatedAt = tx.NewUID(), tx.Now()
+	draft.ID = tx.NewUID()
+	draft.CreatedAt = tx.Now()
 	plaintext := prefix + draft.ID.String() + "_" + rand.Text()
 	document := &proto.TokenDocument{Token: draft, SecretHash: sha256.Sum256([]byte(plaintext))}
 	if err := tx.Emit(fold.Draft{Type: proto.TokenCreated, Actor: actor, Payload: document}); err != nil {

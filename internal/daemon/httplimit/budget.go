@@ -16,34 +16,37 @@ type Budget struct {
 	held int64
 }
 
-// Hold reserves a buffer's bytes until release is called. One that is larger than the whole budget gets it when nothing else is held.
+// Hold reserves a buffer's bytes until release is called.
+// A buffer that is larger than the whole budget is allowed when nothing else is held.
 func (b *Budget) Hold(bytes int) (release func(), err error) {
 	if Small(bytes) {
 		return func() {}, nil
 	}
-	if err := b.take(int64(bytes)); err != nil {
+	if err := b.reserve(int64(bytes)); err != nil {
 		return nil, err
 	}
-	return func() { b.give(int64(bytes)) }, nil
+	return func() { b.release(int64(bytes)) }, nil
 }
 
-func (b *Budget) take(bytes int64) error {
+func (b *Budget) reserve(bytes int64) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.held > 0 && b.held+bytes > b.most {
-		return proto.Errorf(proto.CodeUnavailable, "the daemon holds its limit of %g MiB of large %s", float64(b.most)/(1<<20), b.what).WithHint("try again in a moment")
+		const format = "the daemon holds its limit of %g MiB of large %s"
+		return proto.Errorf(proto.CodeUnavailable, format, float64(b.most)/(1<<20), b.what).
+			WithHint("try again in a moment")
 	}
 	b.held += bytes
 	return nil
 }
 
-func (b *Budget) give(bytes int64) {
+func (b *Budget) release(bytes int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.held -= bytes
 }
 
-// meteredBody pays for bytes as they arrive, so that a length which is only declared keeps nobody out.
+// meteredBody reserves bytes as they arrive, so that a client cannot use up the budget by declaring a length.
 type meteredBody struct {
 	io.ReadCloser
 	budget     *Budget
@@ -52,8 +55,9 @@ type meteredBody struct {
 
 func (m *meteredBody) Read(p []byte) (int, error) {
 	n, err := m.ReadCloser.Read(p)
-	if m.read += int64(n); m.read > max(m.held, smallBytes) {
-		if err := m.budget.take(m.read - m.held); err != nil {
+	m.read += int64(n)
+	if m.read > max(m.held, smallBytes) {
+		if err := m.budget.reserve(m.read - m.held); err != nil {
 			return 0, err
 		}
 		m.held = m.read

@@ -106,13 +106,16 @@ func count(w http.ResponseWriter, r *http.Request) {
 }
 
 func post(declared, sent int) string {
-	return fmt.Sprintf("POST / HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n\r\n%s", declared, strings.Repeat("x", sent))
+	header := fmt.Sprintf("POST / HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n\r\n", declared)
+	return header + strings.Repeat("x", sent)
 }
 
 func TestConnectionBeyondTheLimitIsToldSoUntilAnotherEnds(t *testing.T) {
 	connect := serve(t, httplimit.Limits{Connections: 2}, count)
 	first, second := connect(get).want("200"), connect(get).want("200")
-	connect(get).want(`503 {"status":503,"error":{"code":"unavailable","message":"the daemon has its limit of 2 connections"`).wantClosed()
+	const refusal = `503 {"status":503,"error":{"code":"unavailable",` +
+		`"message":"the daemon has its limit of 2 connections"`
+	connect(get).want(refusal).wantClosed()
 	second.send(get).want("200")
 	succeed(t, first.Close())
 	eventually(t, "its place is free", func() bool { return strings.HasPrefix(connect(get).answer(), "200") })
@@ -222,8 +225,11 @@ func TestLargeBodiesShareABudgetThatSmallOnesDoNotNeed(t *testing.T) {
 	holder := connect(post(size+1, size))
 	<-arrived
 	connect(post(size, size)).want("MiB of large request bodies")
-	connect("POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n10000\r\n" + strings.Repeat("x", 0x10000) + "\r\n0\r\n\r\n").want("limit of")
+	const chunkedHeader = "POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n"
+	connect(chunkedHeader + "10000\r\n" + strings.Repeat("x", 0x10000) + "\r\n0\r\n\r\n").want("limit of")
 	connect(post(32<<10, 32<<10)).want("32768 <nil>")
 	succeed(t, holder.Close())
-	eventually(t, "its bytes are given back", func() bool { return connect(post(size, size)).answer() == "200 102400 <nil>" })
+	eventually(t, "its bytes are given back", func() bool {
+		return connect(post(size, size)).answer() == "200 102400 <nil>"
+	})
 }

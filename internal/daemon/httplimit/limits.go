@@ -17,7 +17,8 @@ const (
 	maxHeaderBytes = 16 << 10
 	// A client must take this much of a response in every Limits.Stall.
 	writePiece = 256 << 10
-	// smallBytes is the size up to which a body or a response draws on no Budget. The limit on connections bounds those.
+	// smallBytes is the size up to which a body or a response draws on no Budget.
+	// The limit on connections bounds those.
 	smallBytes = 32 << 10
 
 	headerTimeout  = 10 * time.Second

@@ -35,24 +35,25 @@ type conn struct {
 
 	mu      sync.Mutex
 	renewAt time.Time
-	// governed says that the caller has set a deadline of its own. net/http clears it after each response.
-	governed bool
+	// hasOwnDeadline says that the caller has set a deadline of its own. net/http clears it after each response.
+	hasOwnDeadline bool
 }
 
 func (c *conn) SetWriteDeadline(t time.Time) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if t.IsZero() && !c.governed {
+	if t.IsZero() && !c.hasOwnDeadline {
 		return nil
 	}
-	c.governed, c.renewAt = !t.IsZero(), time.Time{}
+	c.hasOwnDeadline = !t.IsZero()
+	c.renewAt = time.Time{}
 	return c.TCPConn.SetWriteDeadline(t)
 }
 
 func (c *conn) renew() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if now := time.Now(); !c.governed && now.After(c.renewAt) {
+	if now := time.Now(); !c.hasOwnDeadline && now.After(c.renewAt) {
 		c.renewAt = now.Add(c.stall / 16)
 		_ = c.TCPConn.SetWriteDeadline(c.renewAt.Add(c.stall)) // if it is closed, the write says so
 	}
@@ -62,7 +63,8 @@ func (c *conn) Write(p []byte) (written int, err error) {
 	for piece := range slices.Chunk(p, writePiece) {
 		c.renew()
 		n, err := c.TCPConn.Write(piece)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// surplus marks the context of a connection that is beyond the limit.
-type surplus struct{}
+// overLimitKey marks the context of a connection that is beyond the limit.
+type overLimitKey struct{}
 
 // Server returns a server of handler that keeps the limits, if it is given a Listener's connections.
 func (l Limits) Server(handler http.Handler) *http.Server {
@@ -19,16 +19,19 @@ func (l Limits) Server(handler http.Handler) *http.Server {
 	most := int64(cmp.Or(l.Connections, DefaultConnections))
 	bodies := &Budget{what: "request bodies", most: cmp.Or(l.BodyBytes, bodyBudget)}
 	return &http.Server{
-		// ReadTimeout covers a body that no handler reads too. net/http lifts it at the body's end, so it cuts no stream short.
-		ReadHeaderTimeout: cmp.Or(l.Header, headerTimeout), ReadTimeout: cmp.Or(l.Request, requestTimeout),
-		IdleTimeout: cmp.Or(l.Idle, idleTimeout), MaxHeaderBytes: maxHeaderBytes,
+		ReadHeaderTimeout: cmp.Or(l.Header, headerTimeout),
+		// ReadTimeout also covers a body that no handler reads.
+		// net/http lifts it at the body's end, so it cuts no stream short.
+		ReadTimeout:    cmp.Or(l.Request, requestTimeout),
+		IdleTimeout:    cmp.Or(l.Idle, idleTimeout),
+		MaxHeaderBytes: maxHeaderBytes,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			over := open.Add(1) - most
 			if over > spareConnections {
 				_ = c.Close() // the server finds it closed, and counts it out
 			}
 			if over > 0 {
-				return context.WithValue(ctx, surplus{}, true)
+				return context.WithValue(ctx, overLimitKey{}, true)
 			}
 			return ctx
 		},
@@ -38,14 +41,14 @@ func (l Limits) Server(handler http.Handler) *http.Server {
 			}
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.Context().Value(surplus{}) != nil {
-				turnAway(w, most)
+			if r.Context().Value(overLimitKey{}) != nil {
+				refuseConnection(w, most)
 				return
 			}
 			if r.ContentLength < 0 || r.ContentLength > smallBytes {
 				body := &meteredBody{ReadCloser: r.Body, budget: bodies}
-				defer func() { bodies.give(body.held) }()
-				// On a copy, since net/http tells from its own request's body how to finish it.
+				defer func() { bodies.release(body.held) }()
+				// The body is replaced on a copy, since net/http looks at its own request's body to finish it.
 				r = r.WithContext(r.Context())
 				r.Body = body
 			}
@@ -54,9 +57,11 @@ func (l Limits) Server(handler http.Handler) *http.Server {
 	}
 }
 
-func turnAway(w http.ResponseWriter, most int64) {
-	e := proto.Errorf(proto.CodeUnavailable, "the daemon has its limit of %d connections", most).WithHint("try again, or raise its --max-connections")
-	data, _ := proto.Encode(proto.ErrorResponse{Status: e.Code.Status(), Error: e}) // it holds only our own text
+func refuseConnection(w http.ResponseWriter, most int64) {
+	e := proto.Errorf(proto.CodeUnavailable, "the daemon has its limit of %d connections", most).
+		WithHint("try again, or raise its --max-connections")
+	// Encoding cannot fail, since the error holds only our own text.
+	data, _ := proto.Encode(proto.ErrorResponse{Status: e.Code.Status(), Error: e})
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Connection", "close")
 	w.WriteHeader(e.Code.Status())
