@@ -17,12 +17,15 @@ func consolePages(b *bench) {
 	k := b.newHub()
 	all := b.observations(k, 10_000)
 	for i := range all {
-		all[i].StartedAt, all[i].EndedAt = time.Now().Add(-time.Minute), time.Now()
+		all[i].StartedAt = time.Now().Add(-time.Minute)
+		all[i].EndedAt = time.Now()
 		if i%50 == 0 {
 			all[i].Status = proto.RunFailed
 		}
 	}
-	b.prepare(k, time.Now, func(store *fold.Store, project proto.UID) { b.record(store, project, "worker", all, 100*len(all)) })
+	b.prepare(k, time.Now, func(store *fold.Store, project proto.UID) {
+		b.record(store, project, "worker", all, 100*len(all))
+	})
 	k = b.serve(k.homeDir)
 	browser := &http.Client{Jar: must(cookiejar.New(nil))}
 	load := func(method, address string, form url.Values) (landed string) {
@@ -37,9 +40,14 @@ func consolePages(b *bench) {
 	}
 	var base string
 	address, code, _ := strings.Cut(must(k.client.ConsoleLink(b.ctx, proto.ActorRequest{})).URL, "#")
-	atMost("the first page after start-up", millis(timed(func() { base = load(http.MethodPost, address, url.Values{"code": {code}}) })), "ms", 100)
+	firstPage := timed(func() { base = load(http.MethodPost, address, url.Values{"code": {code}}) })
+	atMost("the first page after start-up", millis(firstPage), "ms", 100)
 	job := all[0].JobUID.String()
-	for _, path := range []string{"", "jobs", "jobs?q=job-9&page=2", "jobs/" + job, "edit?job=" + job, "timeline", "inbox", "fleet", "events", "events?type=issue"} {
+	paths := []string{
+		"", "jobs", "jobs?q=job-9&page=2", "jobs/" + job, "edit?job=" + job,
+		"timeline", "inbox", "fleet", "events", "events?type=issue",
+	}
+	for _, path := range paths {
 		var slowest time.Duration
 		for range 10 {
 			slowest = max(slowest, timed(func() { load(http.MethodGet, base+path, nil) }))

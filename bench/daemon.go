@@ -35,7 +35,8 @@ func (b *bench) command(homeDir home.Dir, args ...string) *process {
 }
 
 func (b *bench) serve(homeDir home.Dir) *kata {
-	k := &kata{homeDir: homeDir, process: b.command(homeDir, "serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0")}
+	p := b.command(homeDir, "serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0")
+	k := &kata{homeDir: homeDir, process: p}
 	var rt home.Runtime
 	b.await("the daemon", 500*time.Microsecond, func() (running bool) {
 		k.requireAlive()
@@ -43,7 +44,8 @@ func (b *bench) serve(homeDir home.Dir) *kata {
 		return running && rt.PID == k.cmd.Process.Pid
 	})
 	k.client = must(client.New(client.Options{URL: rt.URL, Token: must(homeDir.OwnerToken())}))
-	k.url, k.fleet = rt.URL, k.client.Project(projectName)
+	k.url = rt.URL
+	k.fleet = k.client.Project(projectName)
 	b.cleanup(k.client.Close)
 	return k
 }
@@ -64,7 +66,10 @@ func (b *bench) profile(k *kata, suffix string) (stop func()) {
 	return func() {
 		check(k.cmd.Process.Signal(syscall.SIGUSR1))
 		var data []byte
-		b.await("the profile", 10*time.Millisecond, func() bool { data, _ = os.ReadFile(k.homeDir.Path("cpu.pprof")); return data != nil })
+		b.await("the profile", 10*time.Millisecond, func() bool {
+			data, _ = os.ReadFile(k.homeDir.Path("cpu.pprof"))
+			return data != nil
+		})
 		check(os.WriteFile(filepath.Join(*profiles, b.name+suffix+".pprof"), data, 0o600))
 	}
 }
@@ -84,7 +89,8 @@ func (b *bench) record(store *fold.Store, project proto.UID, actor string, all [
 	for done := 0; done < n; done += perCommit {
 		check(store.Update(b.ctx, func(tx *fold.Tx) (err error) {
 			for i := done; i < min(n, done+perCommit) && err == nil; i++ {
-				_, _, err = cron.Observe(tx, cron.Target{Project: project, UID: tx.NewUID(), Actor: actor}, all[i%len(all)])
+				target := cron.Target{Project: project, UID: tx.NewUID(), Actor: actor}
+				_, _, err = cron.Observe(tx, target, all[i%len(all)])
 			}
 			return err
 		}))
@@ -95,10 +101,15 @@ func (b *bench) record(store *fold.Store, project proto.UID, actor string, all [
 func (b *bench) putJobs(k *kata, n int, define func(i int) *proto.JobDefinition) ([]proto.Observation, float64) {
 	all := make([]proto.Observation, n)
 	return all, rate(manyClients, n, func(i int) error {
-		made, err := k.fleet.PutJob(b.ctx, proto.NewUID(time.Now()), proto.DefinitionRequest[proto.JobDefinition]{Name: fmt.Sprint("job-", i), Definition: define(i)})
+		req := proto.DefinitionRequest[proto.JobDefinition]{Name: fmt.Sprint("job-", i), Definition: define(i)}
+		made, err := k.fleet.PutJob(b.ctx, proto.NewUID(time.Now()), req)
 		all[i] = proto.Observation{
-			RunIdentity: proto.RunIdentity{Actor: "worker", JobUID: made.Job.UID, DefinitionEventUID: made.Job.DefinitionEventUID},
-			Evidence:    proto.Evidence{Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1, Message: "Reviewed 12 pull requests"}},
+			RunIdentity: proto.RunIdentity{
+				Actor: "worker", JobUID: made.Job.UID, DefinitionEventUID: made.Job.DefinitionEventUID,
+			},
+			Evidence: proto.Evidence{
+				Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1, Message: "Reviewed 12 pull requests"},
+			},
 		}
 		return err
 	})
@@ -121,17 +132,25 @@ func agentJob(int) *proto.JobDefinition {
 
 // nativeJobs creates a parent issue, and returns how to define a job under it.
 func (b *bench) nativeJobs(k *kata, trigger func(i int) proto.Trigger) func(int) *proto.JobDefinition {
-	parent := must(k.fleet.CreateIssue(b.ctx, proto.CreateIssueRequest{Title: "Keep the service healthy"}, "")).Issue.UID
+	req := proto.CreateIssueRequest{Title: "Keep the service healthy"}
+	parent := must(k.fleet.CreateIssue(b.ctx, req, "")).Issue.UID
 	return func(i int) *proto.JobDefinition {
 		return &proto.JobDefinition{
-			Version: 1, Kind: "job", Enabled: true, Trigger: trigger(i), Overlap: proto.OverlapAllow, Catchup: schedule.CatchupAll,
+			Version: 1, Kind: "job", Enabled: true, Trigger: trigger(i),
+			Overlap: proto.OverlapAllow, Catchup: schedule.CatchupAll,
 			Action: proto.Action{Kind: proto.ActionNotify, Recipient: proto.OwnerOrAuthor},
-			Issue:  &proto.IssuePolicy{Kind: proto.IssuePerRun, ParentUID: parent, Title: "Review service", Body: "Check health and record any follow-up work."},
+			Issue: &proto.IssuePolicy{
+				Kind:      proto.IssuePerRun,
+				ParentUID: parent,
+				Title:     "Review service",
+				Body:      "Check health and record any follow-up work.",
+			},
 		}
 	}
 }
 
 // halfADayAway is a daily trigger that does not fall due while anything is measured.
 func halfADayAway(i int) proto.Trigger {
-	return proto.Trigger{Kind: proto.TriggerCron, Cron: fmt.Sprintf("%d %d * * *", i%60, time.Now().UTC().Add(12*time.Hour).Hour())}
+	hour := time.Now().UTC().Add(12 * time.Hour).Hour()
+	return proto.Trigger{Kind: proto.TriggerCron, Cron: fmt.Sprintf("%d %d * * *", i%60, hour)}
 }

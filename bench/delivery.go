@@ -24,7 +24,8 @@ func deliverAtOnce(b *bench) {
 		k := b.newHub()
 		due := time.Now().Add(time.Minute + 3*time.Second).Truncate(time.Minute)
 		all, _ := b.putJobs(k, jobs, b.nativeJobs(k, func(int) proto.Trigger {
-			return proto.Trigger{Kind: proto.TriggerCron, Cron: fmt.Sprintf("%d * * * *", due.UTC().Minute()), Timezone: "America/New_York"}
+			expression := fmt.Sprintf("%d * * * *", due.UTC().Minute())
+			return proto.Trigger{Kind: proto.TriggerCron, Cron: expression, Timezone: "America/New_York"}
 		}))
 		require(time.Now().Before(due), "the jobs were not made before they were due")
 		// An issue's ID is its event's. Each delivery is two events: the child and the checkpoint.
@@ -32,7 +33,9 @@ func deliverAtOnce(b *bench) {
 		last := client.EventsOptions{AfterID: marker + 2*jobs - 1, Limit: 1}
 		defer b.profile(k, "")()
 		b.sleep(time.Until(due))
-		b.await("the last child", 2*time.Millisecond, func() bool { return len(must(k.fleet.Events(b.ctx, last)).Events) > 0 })
+		b.await("the last child", 2*time.Millisecond, func() bool {
+			return len(must(k.fleet.Events(b.ctx, last)).Events) > 0
+		})
 		took := time.Since(due)
 		for _, o := range all {
 			require(b.readable(k, o.JobUID, due), "job %s has no child", o.JobUID)
@@ -48,12 +51,17 @@ func catchUp(b *bench) {
 	const occurrences = 100_000
 	b.part(func(b *bench) {
 		k, now := b.newHub(), time.Now().Truncate(time.Second)
-		definition := b.nativeJobs(k, func(int) proto.Trigger { return proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60} })(0)
+		everyMinute := func(int) proto.Trigger {
+			return proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60}
+		}
+		definition := b.nativeJobs(k, everyMinute)(0)
 		definition.Enabled = false
 		job := proto.NewUID(now)
-		b.prepare(k, func() time.Time { return now.Add(-occurrences * time.Minute) }, func(store *fold.Store, project proto.UID) {
+		longAgo := func() time.Time { return now.Add(-occurrences * time.Minute) }
+		b.prepare(k, longAgo, func(store *fold.Store, project proto.UID) {
 			check(store.Update(b.ctx, func(tx *fold.Tx) error {
-				_, err := cron.Put(tx, cron.Target{Project: project, UID: job, Actor: "worker"}, proto.DefinitionRequest[proto.JobDefinition]{Name: "behind", Definition: definition})
+				req := proto.DefinitionRequest[proto.JobDefinition]{Name: "behind", Definition: definition}
+				_, err := cron.Put(tx, cron.Target{Project: project, UID: job, Actor: "worker"}, req)
 				return err
 			}))
 		})
@@ -63,7 +71,8 @@ func catchUp(b *bench) {
 			must(k.fleet.ResumeJob(b.ctx, job, proto.ResumeRequest{}))
 			b.await("the last child", 20*time.Millisecond, func() bool { return b.readable(k, job, now) })
 		})
-		require(must(k.fleet.Issue(b.ctx, proto.DeriveUID(job, now).String())).Issue.ID > occurrences, "some occurrences were passed over")
+		last := must(k.fleet.Issue(b.ctx, proto.DeriveUID(job, now).String())).Issue
+		require(last.ID > occurrences, "some occurrences were passed over")
 		atLeast("catching up 100,000 occurrences of one job", occurrences/took.Seconds(), "a second", 15_000)
 	})
 	if hasPeer("temporal") {

@@ -19,7 +19,8 @@ import (
 func (b *bench) hubAndSpoke() (hub, spoke *kata, all []proto.Observation) {
 	hub, spoke = b.newHub(), b.serve(home.Dir(b.tempDir()))
 	all = b.observations(hub, 100)
-	must(spoke.client.Join(b.ctx, proto.JoinRequest{Code: must(hub.fleet.Invite(b.ctx, proto.InviteRequest{Name: "edge"})).Code}))
+	invite := must(hub.fleet.Invite(b.ctx, proto.InviteRequest{Name: "edge"}))
+	must(spoke.client.Join(b.ctx, proto.JoinRequest{Code: invite.Code}))
 	return hub, spoke, all
 }
 
@@ -30,7 +31,9 @@ func drainBacklog(b *bench) {
 		b.part(func(b *bench) {
 			hub, spoke, all := b.hubAndSpoke()
 			must(spoke.fleet.DisableFederation(b.ctx, proto.ActorRequest{}))
-			b.prepare(spoke, time.Now, func(store *fold.Store, project proto.UID) { b.record(store, project, "edge", all, backlog) })
+			b.prepare(spoke, time.Now, func(store *fold.Store, project proto.UID) {
+				b.record(store, project, "edge", all, backlog)
+			})
 			spoke = b.serve(spoke.homeDir)
 			syscall.Sync()
 			defer b.profile(hub, "-hub")()
@@ -39,7 +42,8 @@ func drainBacklog(b *bench) {
 			drained = backlog / timed(func() {
 				must(spoke.fleet.EnableFederation(b.ctx, proto.ActorRequest{}))
 				status := must(spoke.fleet.Sync(b.ctx))
-				require(status.Pending+status.Quarantined == 0 && status.PullCursor >= backlog, "the backlog did not arrive: %+v", status)
+				arrived := status.Pending+status.Quarantined == 0 && status.PullCursor >= backlog
+				require(arrived, "the backlog did not arrive: %+v", status)
 			}).Seconds()
 			hubMemory, spokeMemory = max(hubMemory, hubPeak()), max(spokeMemory, spokePeak())
 		})
@@ -80,14 +84,17 @@ func manySpokes(b *bench) {
 		name := fmt.Sprint("edge-", i)
 		log := must(eventlog.Open(filepath.Join(dir, name), eventlog.Options{Scratch: true}))
 		store := must(fold.Open(b.ctx, log, fold.Options{Now: time.Now}))
-		node := must(federation.Start(federation.Options{Store: store, Secret: sha256.Sum256([]byte(name)), Listen: "127.0.0.1:0"}))
+		opts := federation.Options{Store: store, Secret: sha256.Sum256([]byte(name)), Listen: "127.0.0.1:0"}
+		node := must(federation.Start(opts))
 		b.cleanup(func() { node.Close(); _ = log.Close() })
 		invite := must(hub.fleet.Invite(b.ctx, proto.InviteRequest{Name: name, Runs: proto.RunsOwn}))
-		project := must(node.Join(b.ctx, proto.JoinRequest{Code: invite.Code}, func(*fold.View) error { return nil })).ProjectUID
+		allow := func(*fold.View) error { return nil }
+		project := must(node.Join(b.ctx, proto.JoinRequest{Code: invite.Code}, allow)).ProjectUID
 		b.record(store, project, name, all, 10)
 		must(node.Sync(b.ctx, project))
 	}
 	listed := must(hub.fleet.FederationStatus(b.ctx)).Spokes
-	require(len(listed) == spokes && !slices.ContainsFunc(listed, func(s proto.SpokeStatus) bool { return !s.Connected }), "not every spoke is connected")
+	disconnected := func(s proto.SpokeStatus) bool { return !s.Connected }
+	require(len(listed) == spokes && !slices.ContainsFunc(listed, disconnected), "not every spoke is connected")
 	report("a hub with 500 connected spokes, at its peak", peak(), "MiB")
 }

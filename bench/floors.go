@@ -56,7 +56,9 @@ func (b *bench) indexedCommits(n int) float64 {
 				var seq []byte
 				uid, run := proto.NewUID(time.Now()), proto.NewUID(time.Now())
 				seq, err = appendEvent(tx, event)
-				err = errors.Join(err, tx.Bucket([]byte("uids")).Put(uid[:], seq), tx.Bucket([]byte("runs")).Put(run[:], seq),
+				err = errors.Join(err,
+					tx.Bucket([]byte("uids")).Put(uid[:], seq),
+					tx.Bucket([]byte("runs")).Put(run[:], seq),
 					tx.Bucket([]byte("jobs")).Put(slices.Concat([]byte{byte(i % 100)}, run[:]), seq))
 			}
 			return err
@@ -66,7 +68,9 @@ func (b *bench) indexedCommits(n int) float64 {
 
 // emptyRequests returns a round of n requests to a handler, in this process, that does nothing.
 func (b *bench) emptyRequests(clients, n int) func() float64 {
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+	}))
 	b.cleanup(server.Close)
 	sender, body := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}}, make([]byte, 300)
 	return func() float64 {

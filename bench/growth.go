@@ -29,7 +29,7 @@ func idleDaemon(b *bench) {
 	}
 	if hasPeer("temporal") {
 		s := b.startTemporal()
-		s.create(1000, farOff)
+		s.create(1000, cronHalfADayAway)
 		share, memory := b.idle(s.process)
 		report("Temporal with 1000 schedules", memory, "MiB")
 		report("", share, "% of a core")
@@ -63,7 +63,8 @@ func scale(b *bench) {
 		})
 		pages = append(pages, func() float64 {
 			return 1000 / rate(1, 200, func(n int) error {
-				page, err := daemons[i].fleet.Runs(b.ctx, client.RunsOptions{JobUID: all[n%len(all)].JobUID, Limit: 100})
+				opts := client.RunsOptions{JobUID: all[n%len(all)].JobUID, Limit: 100}
+				page, err := daemons[i].fleet.Runs(b.ctx, opts)
 				if err == nil && len(page.Runs) != 100 {
 					err = fmt.Errorf("a page has %d runs", len(page.Runs))
 				}
@@ -96,13 +97,14 @@ func exportAndImport(b *bench) {
 				peak := p.peakMemory()
 				<-p.exited
 				took := time.Since(start)
-				require(p.cmd.ProcessState.Success(), "%s failed: %s", what, p.said())
+				require(p.cmd.ProcessState.Success(), "%s failed: %s", what, p.output())
 				atLeast(fmt.Sprintf("%s, %d runs", what, runs), float64(runs)/took.Seconds(), "a second", target)
 				atMost("", peak()+others(), "MiB", 200)
 			}
 			none := func() float64 { return 0 }
 			measure("export from a stopped daemon", 100_000, none, homeDir, "export", "--output", file)
-			measure("export from a running one", 100_000, b.serve(homeDir).peakMemory(), homeDir, "export", "--output", file+".live")
+			daemonPeak := b.serve(homeDir).peakMemory()
+			measure("export from a running one", 100_000, daemonPeak, homeDir, "export", "--output", file+".live")
 			measure("import", 25_000, none, home.Dir(b.tempDir()), "import", "--input", file)
 		})
 	}

@@ -21,7 +21,8 @@ var (
 	binary   = flag.String("kata", "../bin/kata", "the binary to measure")
 	only     = flag.String("run", "", "measure only the scenarios whose names match this `regexp`")
 	peers    = flag.Bool("peers", true, "measure etcd and temporal too, if they are on the PATH")
-	profiles = flag.String("profiles", "", "keep CPU profiles in this `directory`; the binary must have the build tag profile")
+	profiles = flag.String("profiles", "",
+		"keep CPU profiles in this `directory`; the binary must have the build tag profile")
 )
 
 var scenarios = []struct {
@@ -51,7 +52,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	fmt.Printf("%d cores, %s; files in %s\n", runtime.NumCPU(), runtime.Version(), os.TempDir())
 	var disk syscall.Statfs_t
-	if check(syscall.Statfs(os.TempDir(), &disk)); disk.Type == unix.TMPFS_MAGIC {
+	check(syscall.Statfs(os.TempDir(), &disk))
+	if disk.Type == unix.TMPFS_MAGIC {
 		fmt.Println("That is in memory, where a sync costs nothing. Set TMPDIR to a directory on a disk.")
 		os.Exit(2)
 	}

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const patience = 2 * time.Minute
+const waitTimeout = 2 * time.Minute
 
 func number(n float64) string {
 	if n >= 100 {
@@ -96,7 +96,7 @@ func (b *bench) sleep(d time.Duration) {
 }
 
 func (b *bench) await(what string, every time.Duration, done func() bool) {
-	for deadline := time.Now().Add(patience); !done(); b.sleep(every) {
+	for deadline := time.Now().Add(waitTimeout); !done(); b.sleep(every) {
 		require(time.Now().Before(deadline), "gave up waiting for %s", what)
 	}
 }

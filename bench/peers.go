@@ -39,7 +39,8 @@ func freePort() string {
 func (b *bench) etcdPuts(clients, n int) func() float64 {
 	url, peerURL := "http://127.0.0.1:"+freePort(), "http://127.0.0.1:"+freePort()
 	p := b.start(nil, "etcd", "--data-dir", b.tempDir(), "--listen-client-urls", url, "--advertise-client-urls", url,
-		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default="+peerURL)
+		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
+		"--initial-cluster", "default="+peerURL)
 	c := must(etcd.New(etcd.Config{Endpoints: []string{url}, Logger: zap.NewNop()}))
 	b.cleanup(func() { _ = c.Close() })
 	value := strings.Repeat("x", 1024)
@@ -66,12 +67,14 @@ type scheduler struct {
 
 func (b *bench) startTemporal() *scheduler {
 	port := freePort()
-	s := &scheduler{ctx: b.ctx, process: b.start(nil, "temporal", "server", "start-dev", "--headless", "--log-level", "error",
-		"--ip", "127.0.0.1", "--port", port, "--db-filename", filepath.Join(b.tempDir(), "temporal.db"))}
+	p := b.start(nil, "temporal", "server", "start-dev", "--headless", "--log-level", "error",
+		"--ip", "127.0.0.1", "--port", port, "--db-filename", filepath.Join(b.tempDir(), "temporal.db"))
+	s := &scheduler{ctx: b.ctx, process: p}
 	b.await("temporal", 200*time.Millisecond, func() bool {
 		s.requireAlive()
 		var err error
-		s.Client, err = temporal.DialContext(b.ctx, temporal.Options{HostPort: "127.0.0.1:" + port, Logger: slog.New(slog.DiscardHandler)})
+		opts := temporal.Options{HostPort: "127.0.0.1:" + port, Logger: slog.New(slog.DiscardHandler)}
+		s.Client, err = temporal.DialContext(b.ctx, opts)
 		return err == nil
 	})
 	b.cleanup(s.Close)
@@ -93,11 +96,12 @@ func (s *scheduler) create(n int, spec func(i int) string, backfill ...temporal.
 }
 
 func (s *scheduler) started() (int64, error) {
-	res, err := s.CountWorkflow(s.ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: "WorkflowType = 'review'"})
+	req := &workflowservice.CountWorkflowExecutionsRequest{Query: "WorkflowType = 'review'"}
+	res, err := s.CountWorkflow(s.ctx, req)
 	return res.GetCount(), err
 }
 
-func farOff(i int) string { return halfADayAway(i).Cron }
+func cronHalfADayAway(i int) string { return halfADayAway(i).Cron }
 
 // temporalAtOnce returns how long after one instant the last of n schedules has started its workflow.
 func (b *bench) temporalAtOnce(n int) time.Duration {
@@ -114,7 +118,8 @@ func (b *bench) temporalAtOnce(n int) time.Duration {
 func (b *bench) temporalCatchUp(occurrences int) float64 {
 	const watched = 20 * time.Second
 	s, now := b.startTemporal(), time.Now()
-	s.create(1, func(int) string { return "* * * * *" }, temporal.ScheduleBackfill{Start: now.Add(-time.Duration(occurrences) * time.Minute), End: now})
+	backfill := temporal.ScheduleBackfill{Start: now.Add(-time.Duration(occurrences) * time.Minute), End: now}
+	s.create(1, func(int) string { return "* * * * *" }, backfill)
 	b.sleep(watched)
 	return float64(must(s.started())) / watched.Seconds()
 }

@@ -23,7 +23,9 @@ func (b *bench) start(env []string, program string, args ...string) *process {
 	p := &process{cmd: cmd, log: filepath.Join(b.tempDir(), "log"), exited: make(chan struct{})}
 	log := must(os.Create(p.log))
 	defer log.Close()
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = append([]string{"HOME=" + filepath.Dir(p.log)}, env...), log, log
+	p.cmd.Env = append([]string{"HOME=" + filepath.Dir(p.log)}, env...)
+	p.cmd.Stdout = log
+	p.cmd.Stderr = log
 	check(p.cmd.Start())
 	go func() { _ = p.cmd.Wait(); close(p.exited) }()
 	b.cleanup(func() { p.end(syscall.SIGKILL) })
@@ -35,12 +37,12 @@ func (p *process) end(signal syscall.Signal) {
 	<-p.exited
 }
 
-func (p *process) said() string { return string(must(os.ReadFile(p.log))) }
+func (p *process) output() string { return string(must(os.ReadFile(p.log))) }
 
 func (p *process) requireAlive() {
 	select {
 	case <-p.exited:
-		require(false, "%s ended: %s", p.cmd.Path, p.said())
+		require(false, "%s ended: %s", p.cmd.Path, p.output())
 	default:
 	}
 }

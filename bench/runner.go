@@ -24,14 +24,20 @@ func (b *bench) functionRunner(n int, trigger func(int) proto.Trigger, called fu
 	k := b.newHub()
 	b.putJobs(k, n, func(i int) *proto.JobDefinition {
 		return &proto.JobDefinition{
-			Version: 1, Kind: "job", Enabled: true, Trigger: trigger(i), Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
-			Action: proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "f"}}, Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
+			Version: 1, Kind: "job", Enabled: true, Trigger: trigger(i),
+			Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
+			Action: proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "f"}},
+			Issue:  &proto.IssuePolicy{Kind: proto.IssueOnFailure},
 		}
 	})
 	config := filepath.Join(b.tempDir(), "runner.toml")
-	check(os.WriteFile(config, fmt.Appendf(nil, "jobs = ['*']\nstate_dir = 'state'\nmax_concurrent = 1000\n[functions.f]\nurl = %q\n", endpoint.URL), 0o600))
+	const settings = "jobs = ['*']\nstate_dir = 'state'\nmax_concurrent = 1000\n[functions.f]\nurl = %q\n"
+	check(os.WriteFile(config, fmt.Appendf(nil, settings, endpoint.URL), 0o600))
 	p := b.command(k.homeDir, "runner", "--config", config)
-	b.await("the runner", 10*time.Millisecond, func() bool { p.requireAlive(); return strings.Contains(p.said(), fmt.Sprint("jobs=", n)) })
+	b.await("the runner", 10*time.Millisecond, func() bool {
+		p.requireAlive()
+		return strings.Contains(p.output(), fmt.Sprint("jobs=", n))
+	})
 	return p
 }
 

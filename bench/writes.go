@@ -9,7 +9,8 @@ import (
 
 // observing returns a round of n new runs, recorded over HTTP with a worker's token.
 func (b *bench) observing(k *kata, all []proto.Observation, clients, n int) func() float64 {
-	token := must(k.client.CreateToken(b.ctx, proto.TokenRequest{Actor: "worker", Role: proto.RoleWrite, Project: projectName})).Plaintext
+	req := proto.TokenRequest{Actor: "worker", Role: proto.RoleWrite, Project: projectName}
+	token := must(k.client.CreateToken(b.ctx, req)).Plaintext
 	worker := must(client.New(client.Options{URL: k.url, Token: token}))
 	b.cleanup(worker.Close)
 	fleet := worker.Project(projectName)
@@ -24,7 +25,10 @@ func (b *bench) observing(k *kata, all []proto.Observation, clients, n int) func
 func observeTogether(b *bench) {
 	const round = 20_000
 	k := b.newHub()
-	contenders := []func() float64{b.observing(k, b.observations(k, 100), manyClients, round), b.emptyRequests(manyClients, round)}
+	contenders := []func() float64{
+		b.observing(k, b.observations(k, 100), manyClients, round),
+		b.emptyRequests(manyClients, round),
+	}
 	if hasPeer("etcd") {
 		contenders = append(contenders, b.etcdPuts(manyClients, round))
 	}
@@ -41,7 +45,11 @@ func observeTogether(b *bench) {
 func observeAlone(b *bench) {
 	const round = 3000
 	k := b.newHub()
-	contenders := []func() float64{b.observing(k, b.observations(k, 100), 1, round), b.oneKeyCommits(round), b.emptyRequests(1, round)}
+	contenders := []func() float64{
+		b.observing(k, b.observations(k, 100), 1, round),
+		b.oneKeyCommits(round),
+		b.emptyRequests(1, round),
+	}
 	if hasPeer("etcd") {
 		contenders = append(contenders, b.etcdPuts(1, round))
 	}
@@ -67,7 +75,7 @@ func createJobs(b *bench) {
 	report("durable job creates, 32 clients", ours, "a second")
 	if hasPeer("temporal") {
 		s := b.startTemporal()
-		theirs := inTurn(func() float64 { return s.create(200, farOff) })[0]
+		theirs := inTurn(func() float64 { return s.create(200, cronHalfADayAway) })[0]
 		report("Temporal's schedule creates", theirs, "a second")
 		atLeast("against Temporal", ours/theirs, "times", 100)
 	}

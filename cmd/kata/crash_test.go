@@ -28,7 +28,8 @@ func TestEveryAcknowledgedWriteSurvivesKill9(t *testing.T) {
 						return
 					}
 					mu.Lock()
-					if acknowledged[r.Run.UID] = true; len(acknowledged) == goal {
+					acknowledged[r.Run.UID] = true
+					if len(acknowledged) == goal {
 						p.end(syscall.SIGKILL)
 					}
 					mu.Unlock()

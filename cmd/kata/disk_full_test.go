@@ -50,7 +50,8 @@ func TestALimitOnFilesStopsOnlyWritesAndOnlyForNow(t *testing.T) {
 	})
 }
 
-// runOutOfRoom fills a hub's disk while a spoke and a spool have evidence for it, calls meanwhile, and makes room again.
+// runOutOfRoom fills a hub's disk while a spoke and a spool have runs to report to it.
+// It then calls meanwhile, and makes room again.
 func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 	d.start("hub")
 	d.on("hub", "kata projects create fleet && kata cron job create --file weekday-review.json")
@@ -66,13 +67,15 @@ func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 		d.Errorf("the spoke of a full hub is %s", state)
 	}
 	hub := d.running["hub"]
-	wrap := fmt.Sprintf("KATA_SERVER=%s KATA_AUTH_TOKEN=%s kata cron wrap 'Weekday review' -- true", hub.url, must(hub.homeDir.OwnerToken()))
+	wrap := fmt.Sprintf("KATA_SERVER=%s KATA_AUTH_TOKEN=%s kata cron wrap 'Weekday review' -- true",
+		hub.url, must(hub.homeDir.OwnerToken()))
 	if _, said, err := d.try("laptop", wrap); err != nil || said != "" {
 		d.Errorf("a wrapped command should leave its evidence in the spool without a word: %v: %s", err, said)
 	}
 	waiting, server := outbox.In(d.path("laptop")), []string{hub.url}
 	setAside := func(_ string, reason error) { d.Errorf("a record was set aside: %v", reason) }
-	if err := waiting.Drain(d.Context(), d.client("hub"), server, setAside); err == nil || proto.AsError(err).Code != proto.CodeStorageFull {
+	err := waiting.Drain(d.Context(), d.client("hub"), server, setAside)
+	if err == nil || proto.AsError(err).Code != proto.CodeStorageFull {
 		d.Errorf("a drain into a full hub ends with %v", err)
 	}
 	meanwhile()
@@ -83,7 +86,8 @@ func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 	d.on("east", "kata federation sync")
 	for _, name := range []string{"hub", "east"} {
 		d.on(name, "kata verify")
-		if got := len(must(d.client(name).Project("fleet").Runs(d.Context(), client.RunsOptions{Limit: proto.MaxPageSize})).Runs); got != runs+3 {
+		page := must(d.client(name).Project("fleet").Runs(d.Context(), client.RunsOptions{Limit: proto.MaxPageSize}))
+		if got := len(page.Runs); got != runs+3 {
 			d.Errorf("%s has %d runs, and %d were acknowledged", name, got, runs+3)
 		}
 	}
@@ -106,7 +110,8 @@ func (d *drill) useUpFreePages(c *client.Client) (runs int) {
 			Evidence:    proto.Evidence{Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1}},
 		})
 		if err == nil {
-			runs, refusals = runs+1, 0
+			runs = runs + 1
+			refusals = 0
 		}
 		if err != nil && proto.AsError(err).Code != proto.CodeStorageFull || runs > 90 {
 			d.Fatalf("on a full disk, after %d runs: %v", runs, err)
@@ -120,7 +125,8 @@ func (d *drill) meetsFullDisk(name, command, text string) {
 	const unavailable = 7
 	_, said, err := d.try(name, command)
 	exit, failed := errors.AsType[*exec.ExitError](err)
-	if !failed || exit.ExitCode() != unavailable || !strings.Contains(said, "the disk is full") || !strings.Contains(said, text) {
+	explained := strings.Contains(said, "the disk is full") && strings.Contains(said, text)
+	if !failed || exit.ExitCode() != unavailable || !explained {
 		d.Errorf("on %s: %s: %v: %s", name, command, err, said)
 	}
 }

@@ -39,10 +39,12 @@ func ranIsolated(t *testing.T, live io.Writer) bool {
 	})
 	var said bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), "/bin/sh", args...)
-	if cmd.Stdout = &said; live != nil {
+	cmd.Stdout = &said
+	if live != nil {
 		cmd.Stdout = io.MultiWriter(live, &said)
 	}
-	cmd.Env, cmd.Stderr = append(os.Environ(), isolatedVariable+"=1"), cmd.Stdout
+	cmd.Env = append(os.Environ(), isolatedVariable+"=1")
+	cmd.Stderr = cmd.Stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL,
 		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},

@@ -33,14 +33,18 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 		return d.Config.Home
 	}
 	target, source := stopped("old"), stopped("new")
-	before, after := whole(target), exportOf(t, source, backup.Files{Key: must(source.Key()), Config: "timezone = 'UTC'\n"})
+	before := whole(target)
+	after := exportOf(t, source, backup.Files{Key: must(source.Key()), Config: "timezone = 'UTC'\n"})
 	files := map[string][]byte{}
 	for _, name := range []string{home.DatabaseFile, home.KeyFile} {
 		files[name] = must(os.ReadFile(target.Path(name)))
 	}
 
 	// Each moment is a file that the import makes on its way. It is killed as that appears, or a little later.
-	moments := []string{"staging", "staging/kata.db", "staging/federation.key", "staging/config.toml", "staging/kata.db.replaced-*", "pending", "config.toml", "federation.key.replaced-*"}
+	moments := []string{
+		"staging", "staging/kata.db", "staging/federation.key", "staging/config.toml", "staging/kata.db.replaced-*",
+		"pending", "config.toml", "federation.key.replaced-*",
+	}
 	delays := []time.Duration{0, 100 * time.Microsecond, time.Millisecond}
 	if testing.Short() {
 		delays = delays[:1]
@@ -57,7 +61,8 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 			exited := make(chan error, 1)
 			go func() { exited <- cmd.Wait() }()
 			// At the first moment it is still waiting for the end of its input.
-			if must(io.WriteString(input, after)); i > 0 {
+			must(io.WriteString(input, after))
+			if i > 0 {
 				input.Close()
 			}
 			for len(exited) == 0 && len(must(filepath.Glob(homeDir.Path(moment)))) == 0 {
@@ -70,10 +75,12 @@ func TestKill9OfAnImportLeavesTheOldStateOrTheNew(t *testing.T) {
 			err := <-exited
 
 			state := whole(homeDir)
-			if seen[state] = true; state != after && (state != before || err == nil) {
+			seen[state] = true
+			if state != after && (state != before || err == nil) {
 				t.Fatalf("killed %s after %s (%v), it left:\n%s", delay, moment, err, state)
 			}
-			if _, err := homeDir.Restore(t.Context(), strings.NewReader(after), home.RestoreOptions{Force: true}); err != nil || whole(homeDir) != after {
+			_, err = homeDir.Restore(t.Context(), strings.NewReader(after), home.RestoreOptions{Force: true})
+			if err != nil || whole(homeDir) != after {
 				t.Fatalf("killed %s after %s, the next import failed: %v", delay, moment, err)
 			}
 		}

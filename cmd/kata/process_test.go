@@ -51,8 +51,10 @@ func startDaemon(homeDir string, flags ...string) (*process, error) {
 	}
 	defer log.Close()
 	p := &process{homeDir: home.Dir(homeDir), exited: make(chan struct{})}
-	p.cmd = exec.Command("kata", append([]string{"serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}, flags...)...)
-	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "KATA_HOME="+homeDir), log
+	args := []string{"serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}
+	p.cmd = exec.Command("kata", append(args, flags...)...)
+	p.cmd.Env = append(os.Environ(), "KATA_HOME="+homeDir)
+	p.cmd.Stderr = log
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -113,8 +115,12 @@ func observations(t testing.TB, c *client.Client, n int) (all []proto.Observatio
 	for range n {
 		job := must(c.Project("fleet").PutJob(t.Context(), proto.NewUID(time.Now()), req)).Job
 		all = append(all, proto.Observation{
-			RunIdentity: proto.RunIdentity{Actor: "worker", JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID},
-			Evidence:    proto.Evidence{Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1, Message: "Reviewed 12 pull requests"}},
+			RunIdentity: proto.RunIdentity{
+				Actor: "worker", JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID,
+			},
+			Evidence: proto.Evidence{
+				Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1, Message: "Reviewed 12 pull requests"},
+			},
 		})
 	}
 	return all

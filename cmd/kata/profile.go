@@ -24,7 +24,8 @@ func init() {
 			<-toggle
 			pprof.StopCPUProfile()
 			path := filepath.Join(os.Getenv("KATA_HOME"), "cpu.pprof")
-			if err = errors.Join(err, os.WriteFile(path+".new", profile.Bytes(), 0o600), os.Rename(path+".new", path)); err != nil {
+			err = errors.Join(err, os.WriteFile(path+".new", profile.Bytes(), 0o600), os.Rename(path+".new", path))
+			if err != nil {
 				log.Print(err)
 			}
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/katacron/katacron/internal/daemon/home"
 )
 
-// drill plays docs/recovery.md. A machine is a home, and the page's addresses
+// drill runs the commands of docs/recovery.md. A machine is a home, and the page's addresses
 // and directories are replaced by ones that the test owns.
 type drill struct {
 	*testing.T
@@ -40,8 +40,17 @@ func newDrill(t *testing.T) *drill {
 	t.Helper()
 	free := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	defer free.Close()
-	d := &drill{T: t, dir: t.TempDir(), address: free.Addr().String(), offset: "0s", unplayed: map[string]string{}, running: map[string]*process{}}
-	local := strings.NewReplacer("0.0.0.0:7422", d.address, "hub.example:7422", d.address, "/mnt/backups", d.path("backups"))
+	d := &drill{
+		T:        t,
+		dir:      t.TempDir(),
+		address:  free.Addr().String(),
+		offset:   "0s",
+		unplayed: map[string]string{},
+		running:  map[string]*process{},
+	}
+	local := strings.NewReplacer(
+		"0.0.0.0:7422", d.address, "hub.example:7422", d.address, "/mnt/backups", d.path("backups"),
+	)
 	for _, section := range heading.Split(string(must(os.ReadFile("../../docs/recovery.md"))), -1) {
 		title, _, _ := strings.Cut(section, "\n")
 		for _, block := range shellBlock.FindAllStringSubmatch(section, -1) {
@@ -81,8 +90,12 @@ func (d *drill) destroy(name string) {
 func (d *drill) try(name, script string) (out []byte, said string, err error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(d.Context(), "sh", "-euc", strings.ReplaceAll(script, "CODE", d.code))
-	cmd.Dir, cmd.Stderr = "../../examples", &stderr
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"), "KATA_AUTHOR=ops", "KATA_HOME=" + d.path(name), "BACKUP=" + d.backup}
+	cmd.Dir = "../../examples"
+	cmd.Stderr = &stderr
+	cmd.Env = []string{
+		"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"),
+		"KATA_AUTHOR=ops", "KATA_HOME=" + d.path(name), "BACKUP=" + d.backup,
+	}
 	out, err = cmd.Output()
 	return out, stderr.String(), err
 }
@@ -131,8 +144,10 @@ func (d *drill) play(title string) {
 		name, script, _ := strings.Cut(part, "\n")
 		before, rest, serves := strings.Cut(script, "kata serve ")
 		flags, after, _ := strings.Cut(rest, "&\n")
-		if d.on(name, before); serves {
-			if config, _ := os.ReadFile(d.path(name, home.ConfigFile)); name == "hub" && !bytes.Contains(config, []byte(d.address)) {
+		d.on(name, before)
+		if serves {
+			config, _ := os.ReadFile(d.path(name, home.ConfigFile))
+			if name == "hub" && !bytes.Contains(config, []byte(d.address)) {
 				d.Fatalf("%q starts the hub without its settings: %s", title, config)
 			}
 			d.start(name, strings.Fields(flags)...)
@@ -177,9 +192,13 @@ func (d *drill) issues(name string) (all []string) {
 func (d *drill) agree(runs, issues []string) {
 	d.Helper()
 	digest := func(name string) string { return d.ask(name, "verify", "projects/0/digest") }
-	d.await("equal digests", func() bool { hub := digest("hub"); return hub == digest("east") && hub == digest("west") })
+	d.await("equal digests", func() bool {
+		hub := digest("hub")
+		return hub == digest("east") && hub == digest("west")
+	})
 	for name := range d.running {
-		if got, want := d.list(name, "cron run list", "runs/*/uid"), slices.Sorted(slices.Values(runs)); !slices.Equal(got, want) {
+		got, want := d.list(name, "cron run list", "runs/*/uid"), slices.Sorted(slices.Values(runs))
+		if !slices.Equal(got, want) {
 			d.Fatalf("%s has the runs %q, want %q", name, got, want)
 		}
 		if got := d.issues(name); !slices.Equal(got, issues) {
@@ -198,13 +217,17 @@ func TestTheRecoveryPageLosesNothingAndDoublesNoChild(t *testing.T) {
 	d.on("hub", "kata projects create fleet; kata cron job create --file weekday-review.json")
 	parent := d.ask("hub", "create Healthy", "issue/uid")
 	// Due every 10 days, so that the hub's clock offset alone decides how many children there are.
-	d.on("hub", `sed 's/"kind": "cron", .*"UTC"/"kind": "interval", "interval_seconds": 864000/' monthly-service-review.json | kata cron job create --file - --parent `+parent)
+	const everyTenDays = `s/"kind": "cron", .*"UTC"/"kind": "interval", "interval_seconds": 864000/`
+	d.on("hub", "sed '"+everyTenDays+"' monthly-service-review.json | kata cron job create --file - --parent "+parent)
 	d.enroll("east")
 	runs := []string{d.observe("east")}
 	d.on("east", "kata federation sync")
 	d.kill("hub")
 	d.play("Prepare")
-	d.await("a backup", func() bool { d.backup = d.ask("hub", "status", "backup/last_file"); return d.backup != "absent" })
+	d.await("a backup", func() bool {
+		d.backup = d.ask("hub", "status", "backup/last_file")
+		return d.backup != "absent"
+	})
 
 	// After that backup, the hub delivers three children, enrolls west, and acknowledges work of all three machines.
 	d.kill("hub")

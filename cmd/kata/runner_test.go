@@ -45,47 +45,56 @@ func spawnRunner(dir, name string, env []string, flags ...string) (*process, err
 	}
 	defer log.Close()
 	p := &process{cmd: exec.Command("kata", append([]string{"runner"}, flags...)...), exited: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Env, p.cmd.Stderr = dir, env, log
+	p.cmd.Dir = dir
+	p.cmd.Env = env
+	p.cmd.Stderr = log
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
 	go func() { _ = p.cmd.Wait(); close(p.exited) }()
-	if !eventually(func() bool { return p.hasExited() || strings.Contains(contents(log.Name()), "ready: ") }) || p.hasExited() {
+	readyOrExited := func() bool { return p.hasExited() || strings.Contains(contents(log.Name()), "ready: ") }
+	if !eventually(readyOrExited) || p.hasExited() {
 		p.end(syscall.SIGKILL)
 		return nil, fmt.Errorf("the runner did not start: %s", contents(log.Name()))
 	}
 	return p, nil
 }
 
-// lifeline is the reading end of a named pipe. Processes that hold the other end
+// livenessPipe is the reading end of a named pipe. Processes that hold the other end
 // are known to be alive, whatever their IDs and whether or not anyone reaps them.
-type lifeline int
+type livenessPipe int
 
-func newLifeline(path string) (lifeline, error) {
+func newLivenessPipe(path string) (livenessPipe, error) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		return 0, err
 	}
 	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
-	return lifeline(fd), err
+	return livenessPipe(fd), err
 }
 
-func (l lifeline) held() bool {
+func (l livenessPipe) held() bool {
 	_, err := syscall.Read(int(l), make([]byte, 1))
 	return errors.Is(err, syscall.EAGAIN)
 }
 
-func (l lifeline) close() { _ = syscall.Close(int(l)) }
+func (l livenessPipe) close() { _ = syscall.Close(int(l)) }
 
 func cmdRunner(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(ts.Exec("env"))
-	p, err := spawnRunner(ts.MkAbs("."), args[0], strings.Split(strings.TrimSpace(ts.ReadFile("stdout")), "\n"), args[1:]...)
+	env := strings.Split(strings.TrimSpace(ts.ReadFile("stdout")), "\n")
+	p, err := spawnRunner(ts.MkAbs("."), args[0], env, args[1:]...)
 	ts.Check(err)
 	nodes(ts)[args[0]] = p
 	ts.Defer(func() { p.end(syscall.SIGKILL) })
 }
 
 func cmdSignal(ts *testscript.TestScript, _ bool, args []string) {
-	signals := map[string]syscall.Signal{"TERM": syscall.SIGTERM, "KILL": syscall.SIGKILL, "STOP": syscall.SIGSTOP, "CONT": syscall.SIGCONT}
+	signals := map[string]syscall.Signal{
+		"TERM": syscall.SIGTERM,
+		"KILL": syscall.SIGKILL,
+		"STOP": syscall.SIGSTOP,
+		"CONT": syscall.SIGCONT,
+	}
 	ts.Check(nodes(ts)[args[0]].cmd.Process.Signal(signals[args[1]]))
 }
 
@@ -104,25 +113,27 @@ func cmdUntil(ts *testscript.TestScript, _ bool, args []string) {
 
 func cmdPipe(ts *testscript.TestScript, _ bool, args []string) {
 	for _, name := range args {
-		l, err := newLifeline(ts.MkAbs(name))
+		l, err := newLivenessPipe(ts.MkAbs(name))
 		ts.Check(err)
 		ts.Defer(l.close)
-		ts.Value("pipes").(map[string]lifeline)[name] = l
+		ts.Value("pipes").(map[string]livenessPipe)[name] = l
 	}
 }
 
 func cmdHeld(ts *testscript.TestScript, negate bool, args []string) {
-	l, ok := ts.Value("pipes").(map[string]lifeline)[args[0]]
+	l, ok := ts.Value("pipes").(map[string]livenessPipe)[args[0]]
 	if !ok || !eventually(func() bool { return l.held() != negate }) {
 		ts.Fatalf("that never came about")
 	}
 }
 
 func cmdFunction(ts *testscript.TestScript, _ bool, _ []string) {
-	answer, calls := ts.MkAbs("answer.json"), must(os.OpenFile(ts.MkAbs("calls.txt"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
+	answer := ts.MkAbs("answer.json")
+	calls := must(os.OpenFile(ts.MkAbs("calls.txt"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		fmt.Fprintf(calls, "%s %s %s [%s] %s\n", r.Method, r.URL.Path, r.Header.Get("X-Kata-Principal"), r.Header.Get("Authorization"), body)
+		fmt.Fprintf(calls, "%s %s %s [%s] %s\n",
+			r.Method, r.URL.Path, r.Header.Get("X-Kata-Principal"), r.Header.Get("Authorization"), body)
 		fmt.Fprint(w, contents(answer))
 	}))
 	ts.Defer(func() { server.Close(); calls.Close() })
@@ -139,7 +150,7 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 	dir, created := t.TempDir(), time.Date(2027, 1, 1, 0, 30, 0, 0, time.UTC)
 	home, trace := filepath.Join(dir, "hub"), filepath.Join(dir, "trace")
 	midway := created.Add(time.Duration(hours/2)*time.Hour + 30*time.Minute).Format(time.RFC3339)
-	line := must(newLifeline(filepath.Join(dir, "line")))
+	line := must(newLivenessPipe(filepath.Join(dir, "line")))
 	defer line.close()
 	hubAt := func(now time.Time) (*process, *client.Client) {
 		p := must(startDaemon(home, "--clock-offset", time.Until(now).String()))
@@ -158,34 +169,40 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 	hub, c := hubAt(created)
 	must(c.CreateProject(t.Context(), proto.ProjectRequest{Name: "fleet"}))
 	for i := range jobs {
-		must(c.Project("fleet").PutJob(t.Context(), proto.NewUID(time.Now()), proto.DefinitionRequest[proto.JobDefinition]{
-			Name: fmt.Sprint("job-", i), Definition: &proto.JobDefinition{
-				Version: 1, Kind: "job", Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerCron, Cron: "@hourly"},
-				Action: proto.Action{Kind: proto.ActionExecute, Command: command}, Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
-				Overlap: proto.OverlapForbid, Catchup: "all", CheckoutKey: "here",
-			},
-		}))
+		job := &proto.JobDefinition{
+			Version: 1, Kind: "job", Enabled: true,
+			Trigger: proto.Trigger{Kind: proto.TriggerCron, Cron: "@hourly"},
+			Action:  proto.Action{Kind: proto.ActionExecute, Command: command},
+			Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure},
+			Overlap: proto.OverlapForbid, Catchup: "all", CheckoutKey: "here",
+		}
+		req := proto.DefinitionRequest[proto.JobDefinition]{Name: fmt.Sprint("job-", i), Definition: job}
+		must(c.Project("fleet").PutJob(t.Context(), proto.NewUID(time.Now()), req))
 	}
 	hub.end(syscall.SIGTERM)
 	_, c = hubAt(created.Add(time.Duration(hours) * time.Hour))
 	runners := map[string]*process{}
 	for name, lock := range map[string]int{"a": 60, "b": 60, victim: 6} {
-		config := fmt.Appendf(nil, "jobs = ['*']\nmax_concurrent = %d\nlock_seconds = %d\npass_env = ['WHO']\ncheckouts.here = '.'\n", slots, lock)
+		const settings = "jobs = ['*']\nmax_concurrent = %d\nlock_seconds = %d\n" +
+			"pass_env = ['WHO']\ncheckouts.here = '.'\n"
+		config := fmt.Appendf(nil, settings, slots, lock)
 		if err := os.WriteFile(filepath.Join(dir, name+".toml"), config, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		p := must(spawnRunner(dir, name, append(os.Environ(), "KATA_HOME="+home, "WHO="+name), "--config", name+".toml", "--label", name))
+		env := append(os.Environ(), "KATA_HOME="+home, "WHO="+name)
+		p := must(spawnRunner(dir, name, env, "--config", name+".toml", "--label", name))
 		t.Cleanup(func() { p.end(syscall.SIGKILL) })
 		runners[name] = p
 	}
 
-	// await is patient for as long as runs keep changing.
+	// await goes on waiting for as long as runs keep changing.
 	await := func(what string, done func(map[proto.RunStatus]int) bool) (runs []proto.Run) {
 		t.Helper()
 		for last := map[proto.RunStatus]int{}; !done(last); time.Sleep(200 * time.Millisecond) {
 			counts := last
 			if !eventually(func() bool {
-				runs, counts = must(c.Project("fleet").Runs(t.Context(), client.RunsOptions{Limit: proto.MaxPageSize})).Runs, map[proto.RunStatus]int{}
+				runs = must(c.Project("fleet").Runs(t.Context(), client.RunsOptions{Limit: proto.MaxPageSize})).Runs
+				counts = map[proto.RunStatus]int{}
 				for _, run := range runs {
 					counts[run.Status]++
 				}
@@ -200,7 +217,8 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 	}
 	await("every slot to be held midway", func(n map[proto.RunStatus]int) bool {
 		traced := contents(trace)
-		return strings.Count(traced, midway) == 3*slots && n[proto.RunRunning] == 3*slots && n[proto.RunSucceeded] == strings.Count(traced, "end ")
+		return strings.Count(traced, midway) == 3*slots && n[proto.RunRunning] == 3*slots &&
+			n[proto.RunSucceeded] == strings.Count(traced, "end ")
 	})
 	if !eventually(line.held) {
 		t.Fatal("the victim has no process")
@@ -216,7 +234,8 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 		return n[proto.RunUnknown] == slots && n[proto.RunSucceeded] == jobs*hours-slots
 	})
 	for _, run := range runs {
-		if lost := run.ExecutorLabel == victim && run.OccurrenceKey == midway; lost != (run.Status == proto.RunUnknown) {
+		lost := run.ExecutorLabel == victim && run.OccurrenceKey == midway
+		if lost != (run.Status == proto.RunUnknown) {
 			t.Errorf("the run of %s on %s is %s", run.OccurrenceKey, run.ExecutorLabel, run.Status)
 		}
 	}
@@ -237,7 +256,8 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 		case open[job] != "":
 			t.Errorf("%s of %s started during %s", occurrence, job, open[job])
 		default:
-			if started[[2]string{job, occurrence}] = true; who != victim || occurrence != midway {
+			started[[2]string{job, occurrence}] = true
+			if who != victim || occurrence != midway {
 				open[job] = occurrence
 			}
 		}

@@ -51,7 +51,7 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {
 			env.Values["nodes"] = map[string]*process{}
-			env.Values["pipes"] = map[string]lifeline{}
+			env.Values["pipes"] = map[string]livenessPipe{}
 			env.Setenv("KATA_AUTHOR", "ops")
 			env.Setenv("KATA_HOME", filepath.Join(env.WorkDir, "nowhere"))
 			return os.CopyFS(env.WorkDir, os.DirFS("../../examples"))
@@ -197,14 +197,16 @@ func cmdWith(ts *testscript.TestScript, _ bool, args []string) {
 
 func cmdRefused(ts *testscript.TestScript, _ bool, args []string) {
 	exit, failed := errors.AsType[*exec.ExitError](ts.Exec("kata", args[2:]...))
-	if !failed || strconv.Itoa(exit.ExitCode()) != args[0] || !regexp.MustCompile(args[1]).MatchString(ts.ReadFile("stderr")) {
+	pattern := regexp.MustCompile(args[1])
+	if !failed || strconv.Itoa(exit.ExitCode()) != args[0] || !pattern.MatchString(ts.ReadFile("stderr")) {
 		ts.Fatalf("got %v", exit)
 	}
 }
 
 func cmdAwait(ts *testscript.TestScript, _ bool, args []string) {
 	if !eventually(func() bool {
-		return ts.Exec("kata", append(args[2:], "--json")...) == nil && lookup(parseJSON(ts, ts.ReadFile("stdout")), args[0]) == args[1]
+		return ts.Exec("kata", append(args[2:], "--json")...) == nil &&
+			lookup(parseJSON(ts, ts.ReadFile("stdout")), args[0]) == args[1]
 	}) {
 		ts.Fatalf("%s never became %s", args[0], args[1])
 	}
@@ -213,12 +215,14 @@ func cmdAwait(ts *testscript.TestScript, _ bool, args []string) {
 func cmdHTTP(ts *testscript.TestScript, _ bool, args []string) {
 	var body string
 	if len(args) > 3 {
-		if body = args[3]; strings.HasSuffix(body, ".json") {
+		body = args[3]
+		if strings.HasSuffix(body, ".json") {
 			body = ts.ReadFile(body)
 		}
 	}
 	req := must(http.NewRequest(args[1], ts.Getenv("URL")+"/api/v1"+args[2], strings.NewReader(body)))
-	req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(ts.ReadFile(filepath.Join(ts.Getenv("KATA_HOME"), "owner.token"))))
+	token := strings.TrimSpace(ts.ReadFile(filepath.Join(ts.Getenv("KATA_HOME"), "owner.token")))
+	req.Header.Set("Authorization", "Bearer "+token)
 	req.Close = true
 	res, err := http.DefaultClient.Do(req)
 	ts.Check(err)
@@ -234,7 +238,8 @@ func cmdHTTP(ts *testscript.TestScript, _ bool, args []string) {
 func cmdPrivate(ts *testscript.TestScript, _ bool, args []string) {
 	for _, name := range args {
 		info, err := os.Stat(ts.MkAbs(name))
-		if ts.Check(err); info.Mode() != 0o600 {
+		ts.Check(err)
+		if info.Mode() != 0o600 {
 			ts.Fatalf("%s has mode %v", name, info.Mode())
 		}
 	}

@@ -18,21 +18,21 @@ func (s *soak) report(rule string, wrong []string) {
 	}
 }
 
-// recover requires that all work goes on once the faults end, with no one's help, and then brings it to rest.
-func (s *soak) recover() {
+// requireRecovery requires that all work goes on by itself once the faults end, and then stops the work.
+func (s *soak) requireRecovery() {
 	for _, m := range slices.Concat(s.spokes, s.runners) {
-		m.uplink.mend()
+		m.uplink.clearFaults()
 	}
 	mended := time.Now()
 	since := func(job, runner string) func() bool {
 		return func() bool {
 			return slices.ContainsFunc(s.starts(), func(start jobStart) bool {
-				due, _ := time.Parse(time.RFC3339, start.occurrence) // a manual fire has no time, and does not count
+				due, _ := time.Parse(time.RFC3339, start.occurrence) // a manual run has no time, and does not count
 				return start.job == job && (runner == "" || start.runner == runner) && due.After(mended)
 			})
 		}
 	}
-	for name := range s.fired {
+	for name := range s.runnerJobs {
 		if name != manualJob {
 			s.await(name+" to fire again", since(name, ""))
 		}
@@ -41,9 +41,12 @@ func (s *soak) recover() {
 		s.await(r.name+" to fire again", since(eachJob, r.name))
 	}
 	for _, job := range s.native {
-		s.await(job.Name+" to catch up", func() bool { return s.progress(job).Through.Add(intervalOf(job)).After(mended) })
+		s.await(job.Name+" to catch up", func() bool {
+			return s.progress(job).Through.Add(intervalOf(job)).After(mended)
+		})
 	}
-	// A runner's evidence may wait for an issue that a spoke has yet to hand back. After a late restore that takes a while.
+	// A runner's report may wait for an issue that a spoke has yet to hand back.
+	// After a late restore that takes a while.
 	for _, spoke := range s.spokes {
 		synced := func() bool { return must(spoke.project().FederationStatus(s.Context())).State == proto.StateSynced }
 		if !eventually(synced) {
@@ -73,7 +76,11 @@ func (s *soak) checkReplicas() {
 		s.await("the spokes to catch up", func() bool {
 			return !slices.ContainsFunc(s.spokes, func(spoke *member) bool {
 				status := must(spoke.project().FederationStatus(s.Context()))
-				return status.State != proto.StateSynced || len(must(s.hub.project().Events(s.Context(), client.EventsOptions{AfterID: status.PullCursor, Limit: 1})).Events) > 0
+				if status.State != proto.StateSynced {
+					return true
+				}
+				unpulled := client.EventsOptions{AfterID: status.PullCursor, Limit: 1}
+				return len(must(s.hub.project().Events(s.Context(), unpulled)).Events) > 0
 			})
 		})
 		digests = nil
@@ -84,7 +91,8 @@ func (s *soak) checkReplicas() {
 			}
 			digests = append(digests, result.Projects[0].Digest)
 		}
-		if digests = slices.Compact(digests); len(digests) == 1 {
+		digests = slices.Compact(digests)
+		if len(digests) == 1 {
 			break
 		}
 	}
@@ -94,7 +102,8 @@ func (s *soak) checkReplicas() {
 	for _, d := range s.daemons() {
 		var wrong []string
 		for _, e := range must(d.project().Quarantine(s.Context(), client.PageOptions{})).Events {
-			wrong = append(wrong, fmt.Sprintf("%v: %s", e.Reason, must(d.project().Quarantined(s.Context(), e.UID)).Event))
+			whole := must(d.project().Quarantined(s.Context(), e.UID))
+			wrong = append(wrong, fmt.Sprintf("%v: %s", e.Reason, whole.Event))
 		}
 		s.report("nothing is in quarantine on "+d.name, wrong)
 	}
@@ -105,7 +114,8 @@ func (s *soak) checkLedger() {
 		log := s.events(d)
 		wrong, excused := s.ledger.audit(log)
 		s.report(d.name+" has each acknowledged write once, no refused one, and none twice", wrong)
-		s.tally["events"], s.tally["excused"] = len(log), excused
+		s.tally["events"] = len(log)
+		s.tally["excused"] = excused
 	}
 }
 
@@ -121,7 +131,8 @@ func (s *soak) checkChildren() {
 			children[key(o.JobUID, o.ScheduledAt)]++
 			s.tally["children"]++
 		}
-		if opts.Cursor = page.NextCursor; opts.Cursor.IsZero() {
+		opts.Cursor = page.NextCursor
+		if opts.Cursor.IsZero() {
 			break
 		}
 	}
@@ -144,40 +155,46 @@ func (s *soak) checkChildren() {
 func (s *soak) runsOf(job proto.Job) (all []proto.Run) {
 	for opts := (client.RunsOptions{JobUID: job.UID, Limit: proto.MaxPageSize}); ; {
 		page := must(s.hub.project().Runs(s.Context(), opts))
-		if all, opts.BeforeUID = append(all, page.Runs...), page.NextBeforeUID; opts.BeforeUID.IsZero() {
+		all = append(all, page.Runs...)
+		opts.BeforeUID = page.NextBeforeUID
+		if opts.BeforeUID.IsZero() {
 			return all
 		}
 	}
 }
 
-// checkFires compares what the jobs themselves recorded with the hub's runs.
-func (s *soak) checkFires() {
+// checkStarts compares what the jobs themselves recorded with the hub's runs.
+func (s *soak) checkStarts() {
 	var doubled, untrue []string
 	occurrences, started := map[jobStart]bool{}, map[string]jobStart{}
 	for _, start := range s.starts() {
 		occurrence := jobStart{job: start.job, occurrence: start.occurrence}
-		if s.tally["fired "+start.job]++; start.job == eachJob {
+		s.tally["fired "+start.job]++
+		if start.job == eachJob {
 			occurrence.runner = start.runner
 		}
 		if occurrences[occurrence] {
 			doubled = append(doubled, fmt.Sprint(start))
 		}
-		occurrences[occurrence], started[start.run] = true, start
+		occurrences[occurrence] = true
+		started[start.run] = start
 	}
 	s.report("no occurrence starts twice", doubled)
 	s.tally["fires"] = len(started)
 
-	for name, job := range s.fired {
+	for name, job := range s.runnerJobs {
 		for _, run := range s.runsOf(job) {
 			uid := run.UID.String()
 			start, did := started[uid]
-			switch delete(started, uid); {
+			delete(started, uid)
+			switch {
 			case did && start != jobStart{name, run.OccurrenceKey, uid, run.ExecutorLabel}:
 				untrue = append(untrue, fmt.Sprintf("%v is recorded as %+v", start, run.RunIdentity))
 			case !did && run.Status == proto.RunSucceeded:
 				untrue = append(untrue, fmt.Sprintf("run %s of %s succeeded and never started", uid, name))
 			case run.Status == proto.RunRunning && !s.ledger.lostRun(uid):
-				untrue = append(untrue, fmt.Sprintf("run %s of %s on %s is still running", uid, name, run.ExecutorLabel))
+				problem := fmt.Sprintf("run %s of %s on %s is still running", uid, name, run.ExecutorLabel)
+				untrue = append(untrue, problem)
 			case run.Status == proto.RunUnknown:
 				s.tally["unknown"]++
 			}

@@ -15,7 +15,8 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// plan returns the faults in the order that the seed gives them. Roles take turns, so that even a short plan has each fault in each.
+// plan returns the faults in the order that the seed gives them.
+// Roles take turns, so that even a short plan has each fault in each role.
 func (s *soak) plan(kills int) (faults []func()) {
 	roles := [][]*member{{s.hub}, s.spokes, s.runners}
 	add := func(n int, among [][]*member, fault func(*member)) {
@@ -54,16 +55,16 @@ func (s *soak) note(fault string, m *member) {
 // kill strikes at any time, or at one of the two that are worst for a daemon's clients.
 func (s *soak) kill(m *member) {
 	switch moment := s.random.IntN(3); {
-	case m.door == nil:
+	case m.apiProxy == nil:
 	case moment == 0: // just after an acknowledgement, when a write that is not yet in the file would be lost
 		select {
 		case <-m.acknowledged:
 		case <-time.After(4 * writerPause):
 		}
 	case moment == 1: // with writes done and their answers still on the way, so that they are sent again
-		m.door.stall(patience, false)
+		m.apiProxy.stall(patience, false)
 		time.Sleep(writerPause)
-		defer func() { m.door.cut(0); m.door.mend() }()
+		defer func() { m.apiProxy.cut(0); m.apiProxy.clearFaults() }()
 	}
 	s.stop(m, syscall.SIGKILL)
 	s.note("kill", m)
@@ -104,7 +105,7 @@ func (s *soak) fill(m *member) {
 	s.note("fill", m)
 	s.check(m.disk.setFull(true, m.process))
 	if m.role == roleRunner {
-		s.starve(m)
+		s.awaitDiskComplaint(m)
 	} else {
 		s.expectRefusal(m)
 		time.Sleep(500*time.Millisecond + s.upTo(time.Second))
@@ -129,10 +130,11 @@ func (s *soak) fill(m *member) {
 	}
 }
 
-// starve waits a while for a runner to say that it cannot write.
-func (s *soak) starve(r *member) {
+// awaitDiskComplaint waits a while for a runner to say that it cannot write.
+func (s *soak) awaitDiskComplaint(r *member) {
 	complaints := func() int { return strings.Count(contents(s.path(r.name+".log")), "the disk is full") }
-	for before, end := complaints(), time.Now().Add(4*time.Second); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+	before := complaints()
+	for end := time.Now().Add(4 * time.Second); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
 		if complaints() > before {
 			s.tally["starved"]++
 			time.Sleep(s.upTo(time.Second))
@@ -144,7 +146,10 @@ func (s *soak) starve(r *member) {
 // expectRefusal writes until a database has used up its free pages.
 func (s *soak) expectRefusal(d *member) {
 	var err error
-	s.await(d.name+" to refuse a write", func() bool { err = s.write(d, issueWrite(strings.Repeat("x", 64<<10))); return err != nil })
+	s.await(d.name+" to refuse a write", func() bool {
+		err = s.write(d, issueWrite(strings.Repeat("x", 64<<10)))
+		return err != nil
+	})
 	if e := proto.AsError(err); e.Code != proto.CodeStorageFull || !strings.Contains(e.Message, "the disk is full") {
 		s.Errorf("on a full disk, %s answers %s: %v", d.name, e.Code, err)
 	}
@@ -171,7 +176,7 @@ func (s *soak) restore(d *member) {
 	// Mostly the fleet has got over the last restore, so that little has only one copy.
 	if !s.oneIn(4) {
 		for _, spoke := range s.spokes {
-			spoke.uplink.mend()
+			spoke.uplink.clearFaults()
 			s.await(spoke.name+" to sync", func() bool { return errorOf(spoke.project().Sync(s.Context())) == nil })
 		}
 		time.Sleep(s.upTo(500 * time.Millisecond))
@@ -218,9 +223,11 @@ func (s *soak) eventsOnDisk(d *member) map[proto.UID][]byte {
 func (s *soak) events(d *member) (all []proto.Event) {
 	for opts := (client.EventsOptions{Limit: proto.MaxPageSize}); ; {
 		page, err := d.project().Events(s.Context(), opts)
-		if s.check(err); len(page.Events) == 0 {
+		s.check(err)
+		if len(page.Events) == 0 {
 			return all
 		}
-		all, opts.AfterID = append(all, page.Events...), page.NextAfterID
+		all = append(all, page.Events...)
+		opts.AfterID = page.NextAfterID
 	}
 }

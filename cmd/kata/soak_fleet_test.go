@@ -27,19 +27,19 @@ const (
 	roleRunner role = "runner"
 )
 
-// member is a daemon or a runner, through all its deaths.
+// member is a daemon or a runner of the fleet. It outlasts its processes, which are killed and restarted.
 type member struct {
 	name    string
 	role    role
 	disk    *disk
 	process *process
 	// uplink leads from a spoke to the hub, or from a runner to its daemon.
-	uplink *wire
+	uplink *faultProxy
 	// upstream is at the uplink's far end.
 	upstream *member
 
-	// A daemon's clients come in by its door.
-	door *wire
+	// apiProxy stands between a daemon and its clients.
+	apiProxy *faultProxy
 	// client has the owner token, which a restore replaces. So no write is retried across a restore.
 	client  atomic.Pointer[client.Client]
 	backups []string
@@ -59,12 +59,18 @@ func (s *soak) daemons() []*member { return append([]*member{s.hub}, s.spokes...
 func (s *soak) members() []*member { return slices.Concat(s.daemons(), s.runners) }
 
 func (s *soak) newMember(name string, role role, upstream *member) *member {
-	m := &member{name: name, role: role, upstream: upstream, disk: newDisk(s.T, s.path(name)), acknowledged: make(chan struct{})}
+	m := &member{
+		name:         name,
+		role:         role,
+		upstream:     upstream,
+		disk:         newDisk(s.T, s.path(name)),
+		acknowledged: make(chan struct{}),
+	}
 	if upstream != nil {
-		m.uplink = newWire(s.T)
+		m.uplink = newFaultProxy(s.T)
 	}
 	if role != roleRunner {
-		m.door = newWire(s.T)
+		m.apiProxy = newFaultProxy(s.T)
 	}
 	s.Cleanup(func() {
 		if m.process != nil {
@@ -83,13 +89,15 @@ func (s *soak) assemble() {
 	s.hub = s.newMember("hub", roleHub, nil)
 	s.spokes = []*member{s.newMember("east", roleSpoke, s.hub), s.newMember("west", roleSpoke, s.hub)}
 	s.start(s.hub, "--clock-offset", (-nativeBacklog).String())
-	s.projectUID = must(s.hub.client.Load().CreateProject(s.Context(), proto.ProjectRequest{Name: soakProject})).Project.UID
+	created := must(s.hub.client.Load().CreateProject(s.Context(), proto.ProjectRequest{Name: soakProject}))
+	s.projectUID = created.Project.UID
 	s.addNativeJobs()
 	for _, spoke := range s.spokes {
-		// A join code holds the hub's address, and each spoke is to have a wire of its own.
+		// A join code holds the hub's address, and each spoke is to have a proxy of its own.
 		s.stop(s.hub, syscall.SIGTERM)
 		s.start(s.hub, "--nats-advertise", spoke.uplink.address(), "--hold-delivery", "1h")
-		invite := must(s.hub.project().Invite(s.Context(), proto.InviteRequest{Name: spoke.name, Grant: proto.GrantWrite}))
+		req := proto.InviteRequest{Name: spoke.name, Grant: proto.GrantWrite}
+		invite := must(s.hub.project().Invite(s.Context(), req))
 		s.start(spoke)
 		must(spoke.client.Load().Join(s.Context(), proto.JoinRequest{Code: invite.Code}))
 	}
@@ -100,8 +108,11 @@ func (s *soak) assemble() {
 	}
 	for i, d := range append(s.daemons(), s.hub) {
 		r := s.newMember(fmt.Sprintf("runner%d", i+1), roleRunner, d)
-		r.token = must(d.client.Load().CreateToken(s.Context(), proto.TokenRequest{Actor: r.name, Role: "write"})).Plaintext
-		config := fmt.Sprintf("jobs = ['run-*']\nlock_seconds = 3\npass_env = ['WHO']\ncheckouts.here = '.'\nfunctions.record.url = '%s/%s'\n", s.function.URL, r.name)
+		req := proto.TokenRequest{Actor: r.name, Role: "write"}
+		r.token = must(d.client.Load().CreateToken(s.Context(), req)).Plaintext
+		const settings = "jobs = ['run-*']\nlock_seconds = 3\npass_env = ['WHO']\ncheckouts.here = '.'\n" +
+			"functions.record.url = '%s/%s'\n"
+		config := fmt.Sprintf(settings, s.function.URL, r.name)
 		s.check(os.WriteFile(s.path(r.name+".toml"), []byte(config), 0o600))
 		s.runners = append(s.runners, r)
 	}
@@ -115,7 +126,8 @@ func (s *soak) assemble() {
 func (s *soak) start(m *member, flags ...string) {
 	s.Helper()
 	if m.role == roleRunner {
-		env := append(s.environment(m), "WHO="+m.name, "KATA_SERVER=http://"+m.uplink.address(), "KATA_AUTH_TOKEN="+m.token)
+		env := append(s.environment(m),
+			"WHO="+m.name, "KATA_SERVER=http://"+m.uplink.address(), "KATA_AUTH_TOKEN="+m.token)
 		p, err := spawnRunner(s.dir, m.name, env, "--config", m.name+".toml", "--label", m.name)
 		s.check(err)
 		m.process = p
@@ -126,14 +138,16 @@ func (s *soak) start(m *member, flags ...string) {
 	// Something else may take the port between its choice and its use.
 	for range 3 {
 		broker = s.freeAddress()
-		m.process, err = startDaemon(m.disk.path, append([]string{"--nats-listen", broker, "--sweep-interval", "1s"}, flags...)...)
+		allFlags := append([]string{"--nats-listen", broker, "--sweep-interval", "1s"}, flags...)
+		m.process, err = startDaemon(m.disk.path, allFlags...)
 		if err == nil || !strings.Contains(err.Error(), "address already in use") {
 			break
 		}
 	}
 	s.check(err)
-	s.lead(m, strings.TrimPrefix(m.process.url, "http://"), broker)
-	c := must(client.New(client.Options{URL: "http://" + m.door.address(), Token: must(home.Dir(m.disk.path).OwnerToken())}))
+	s.setTargets(m, strings.TrimPrefix(m.process.url, "http://"), broker)
+	token := must(home.Dir(m.disk.path).OwnerToken())
+	c := must(client.New(client.Options{URL: "http://" + m.apiProxy.address(), Token: token}))
 	s.Cleanup(c.Close)
 	m.client.Store(c)
 }
@@ -144,29 +158,30 @@ func (s *soak) freeAddress() string {
 	return free.Addr().String()
 }
 
-// lead points the wires that end at a daemon to its API and its broker.
-func (s *soak) lead(d *member, api, broker string) {
-	d.door.lead(api)
+// setTargets points the proxies that end at a daemon to its API and its broker.
+func (s *soak) setTargets(d *member, api, broker string) {
+	d.apiProxy.setTarget(api)
 	for _, m := range s.members() {
 		if m.upstream == d && m.role == roleSpoke {
-			m.uplink.lead(broker)
+			m.uplink.setTarget(broker)
 		} else if m.upstream == d {
-			m.uplink.lead(api)
+			m.uplink.setTarget(api)
 		}
 	}
 }
 
 var alarming = regexp.MustCompile(`(?m)^.*(panic|DATA RACE|is damaged).*$`)
 
-// stop ends a member, and adds its log to those of its earlier lives.
+// stop ends a member, and adds its log to those of its earlier processes.
 func (s *soak) stop(m *member, signal syscall.Signal) {
 	s.Helper()
 	p := m.process
 	if p.hasExited() {
 		s.Errorf("%s ended by itself: %s", m.name, p.cmd.ProcessState)
 	}
-	if m.process = nil; m.door != nil {
-		s.lead(m, "", "")
+	m.process = nil
+	if m.apiProxy != nil {
+		s.setTargets(m, "", "")
 	}
 	if code := p.end(signal); signal == syscall.SIGTERM && code != 0 {
 		s.Errorf("%s was asked to stop, and exited with %d", m.name, code)
@@ -186,13 +201,17 @@ func (s *soak) appendTo(name, text string) {
 
 // environment holds nothing of the user's, whose KATA_SERVER would lead to a real daemon.
 func (s *soak) environment(m *member) []string {
-	return []string{"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"), "KATA_AUTHOR=ops", "KATA_HOME=" + m.disk.path}
+	return []string{
+		"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"),
+		"KATA_AUTHOR=ops", "KATA_HOME=" + m.disk.path,
+	}
 }
 
 func (s *soak) kata(m *member, args ...string) {
 	s.Helper()
 	cmd := exec.CommandContext(s.Context(), "kata", args...)
-	cmd.Dir, cmd.Env = s.dir, s.environment(m)
+	cmd.Dir = s.dir
+	cmd.Env = s.environment(m)
 	if said, err := cmd.CombinedOutput(); err != nil {
 		s.Fatalf("on %s: kata %s: %v\n%s", m.name, strings.Join(args, " "), err, said)
 	}

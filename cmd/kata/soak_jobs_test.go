@@ -19,13 +19,14 @@ const (
 
 	startsFile  = "starts"
 	recordStart = `echo "$KATA_JOB $KATA_OCCURRENCE $KATA_RUN_UID $WHO" >>` + startsFile
-	// eachJob is fired by every runner, and manualJob by the writers' triggers.
+	// Every runner runs eachJob, and the writers trigger manualJob.
 	eachJob, manualJob = "run-each", "run-manual"
 )
 
 func (s *soak) addJob(name string, d proto.JobDefinition) proto.Job {
 	d.Version, d.Kind, d.Enabled = 1, "job", true
-	return must(s.hub.project().PutJob(s.Context(), proto.NewUID(time.Now()), proto.DefinitionRequest[proto.JobDefinition]{Name: name, Definition: &d})).Job
+	req := proto.DefinitionRequest[proto.JobDefinition]{Name: name, Definition: &d}
+	return must(s.hub.project().PutJob(s.Context(), proto.NewUID(time.Now()), req)).Job
 }
 
 func (s *soak) addIssue(title string) proto.UID {
@@ -48,7 +49,8 @@ func (s *soak) addNativeJobs() {
 func (s *soak) addRunnerJobs() {
 	s.function = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := r.Header
-		s.appendTo(startsFile, fmt.Sprintln(path.Base(h.Get("X-Kata-Principal")), h.Get("X-Kata-Occurrence"), h.Get("X-Kata-Run-Uid"), path.Base(r.URL.Path)))
+		job, runner := path.Base(h.Get("X-Kata-Principal")), path.Base(r.URL.Path)
+		s.appendTo(startsFile, fmt.Sprintln(job, h.Get("X-Kata-Occurrence"), h.Get("X-Kata-Run-Uid"), runner))
 		time.Sleep(100 * time.Millisecond) // so that faults meet calls in flight
 		_, _ = io.WriteString(w, `{"next":1}`)
 	}))
@@ -56,20 +58,32 @@ func (s *soak) addRunnerJobs() {
 	command := func(then string) proto.Action {
 		return proto.Action{Kind: proto.ActionExecute, Command: recordStart + " && " + then}
 	}
-	function := proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "record", State: &proto.FunctionState{CursorFrom: "/next", CursorInto: "/after"}}}
-	s.fired = map[string]proto.Job{}
+	state := &proto.FunctionState{CursorFrom: "/next", CursorInto: "/after"}
+	function := proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "record", State: state}}
+	s.runnerJobs = map[string]proto.Job{}
 	for name, d := range map[string]proto.JobDefinition{
-		"run-quick":           {Action: command("true"), Overlap: proto.OverlapForbid, Catchup: "all"},
-		"run-slow":            {Action: command("sleep 0.7"), Overlap: proto.OverlapForbid, Catchup: "latest"},
-		"run-overlapping":     {Action: command("sleep 1.5"), Overlap: proto.OverlapAllow, Catchup: "all"},
-		"run-failing":         {Action: command("false"), Overlap: proto.OverlapAllow, Catchup: "skip"},
-		"run-with-issue":      {Action: command("sleep 0.4"), Overlap: proto.OverlapAllow, Catchup: "all", Issue: &proto.IssuePolicy{Kind: proto.IssuePerRun, Title: "A run"}},
-		"run-function":        {Action: function, Overlap: proto.OverlapAllow, Catchup: "all", TimeoutSeconds: new(int64(2))},
-		"run-function-forbid": {Action: function, Overlap: proto.OverlapForbid, Catchup: "latest", TimeoutSeconds: new(int64(2))},
-		eachJob:               {Action: command("sleep 0.4"), Overlap: proto.OverlapForbid, Catchup: "latest", Runner: proto.RunnerOptions{Placement: proto.PlaceEach}},
-		manualJob:             {Action: command("true"), Overlap: proto.OverlapAllow, Catchup: "all"},
+		"run-quick":       {Action: command("true"), Overlap: proto.OverlapForbid, Catchup: "all"},
+		"run-slow":        {Action: command("sleep 0.7"), Overlap: proto.OverlapForbid, Catchup: "latest"},
+		"run-overlapping": {Action: command("sleep 1.5"), Overlap: proto.OverlapAllow, Catchup: "all"},
+		"run-failing":     {Action: command("false"), Overlap: proto.OverlapAllow, Catchup: "skip"},
+		"run-with-issue": {
+			Action: command("sleep 0.4"), Overlap: proto.OverlapAllow, Catchup: "all",
+			Issue: &proto.IssuePolicy{Kind: proto.IssuePerRun, Title: "A run"},
+		},
+		"run-function": {
+			Action: function, Overlap: proto.OverlapAllow, Catchup: "all", TimeoutSeconds: new(int64(2)),
+		},
+		"run-function-forbid": {
+			Action: function, Overlap: proto.OverlapForbid, Catchup: "latest", TimeoutSeconds: new(int64(2)),
+		},
+		eachJob: {
+			Action: command("sleep 0.4"), Overlap: proto.OverlapForbid, Catchup: "latest",
+			Runner: proto.RunnerOptions{Placement: proto.PlaceEach},
+		},
+		manualJob: {Action: command("true"), Overlap: proto.OverlapAllow, Catchup: "all"},
 	} {
-		if d.Trigger = (proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 1}); name == manualJob {
+		d.Trigger = proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 1}
+		if name == manualJob {
 			d.Trigger = proto.Trigger{Kind: proto.TriggerManual}
 		}
 		if d.Issue == nil {
@@ -78,7 +92,7 @@ func (s *soak) addRunnerJobs() {
 		if d.Action.Command != "" {
 			d.CheckoutKey = "here"
 		}
-		s.fired[name] = s.addJob(name, d)
+		s.runnerJobs[name] = s.addJob(name, d)
 	}
 }
 

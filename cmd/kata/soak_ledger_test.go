@@ -9,13 +9,13 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// fate is what a client was told of a write.
-type fate string
+// writeOutcome is what a client was told of a write.
+type writeOutcome string
 
 const (
-	fateRefused      fate = "refused"
-	fateInDoubt      fate = "in doubt"
-	fateAcknowledged fate = "acknowledged"
+	writeRefused      writeOutcome = "refused"
+	writeInDoubt      writeOutcome = "in doubt"
+	writeAcknowledged writeOutcome = "acknowledged"
 )
 
 // marked is a write as the logs show it. Each write carries a mark of its own
@@ -31,8 +31,8 @@ func markOf(e *proto.Content) marked { return marked{e.Type, string(writeMark.Fi
 
 type ledgerEntry struct {
 	marked
-	daemon string
-	fate   fate
+	daemon  string
+	outcome writeOutcome
 }
 
 // ackLedger is the clients' own record, which no fault touches.
@@ -47,12 +47,12 @@ type ackLedger struct {
 func (l *ackLedger) open(daemon string, event proto.EventType) *ledgerEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e := &ledgerEntry{marked{event, fmt.Sprint("mark-", len(l.entries))}, daemon, fateRefused}
+	e := &ledgerEntry{marked{event, fmt.Sprint("mark-", len(l.entries))}, daemon, writeRefused}
 	l.entries = append(l.entries, e)
 	return e
 }
 
-// lostRun reports whether a restore destroyed evidence of a run, or its issue, for which the evidence then waits.
+// lostRun reports whether a restore destroyed the record of a run, or its issue, for which the record then waits.
 func (l *ackLedger) lostRun(uid string) bool {
 	for _, e := range l.lost {
 		if (e.Type == proto.RunObserved || e.Type == proto.IssueCreated) && strings.Contains(string(e.Payload), uid) {
@@ -74,10 +74,11 @@ func (l *ackLedger) audit(log []proto.Event) (wrong []string, excused int) {
 	}
 	for _, e := range l.entries {
 		switch n := copies[e.marked]; {
-		case n == 0 && e.fate == fateAcknowledged && lost[e.marked]:
+		case n == 0 && e.outcome == writeAcknowledged && lost[e.marked]:
 			excused++
-		case n > 1, n == 0 && e.fate == fateAcknowledged, n == 1 && e.fate == fateRefused:
-			wrong = append(wrong, fmt.Sprintf("%s (%s), %s at %s, is there %d times", e.mark, e.event, e.fate, e.daemon, n))
+		case n > 1, n == 0 && e.outcome == writeAcknowledged, n == 1 && e.outcome == writeRefused:
+			problem := fmt.Sprintf("%s (%s), %s at %s, is there %d times", e.mark, e.event, e.outcome, e.daemon, n)
+			wrong = append(wrong, problem)
 		}
 	}
 	return wrong, excused

@@ -32,8 +32,9 @@ func errorOf[T any](_ T, err error) error { return err }
 func (s *soak) addWriteTargets() {
 	s.discussed = s.addIssue("Everyone writes here")
 	s.edited = s.addJob("edited", proto.JobDefinition{
-		Trigger: proto.Trigger{Kind: proto.TriggerManual}, Action: proto.Action{Kind: proto.ActionExecute, Command: "true"},
-		Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure}, Overlap: proto.OverlapAllow, Catchup: "all",
+		Trigger: proto.Trigger{Kind: proto.TriggerManual},
+		Action:  proto.Action{Kind: proto.ActionExecute, Command: "true"},
+		Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure}, Overlap: proto.OverlapAllow, Catchup: "all",
 	})
 }
 
@@ -47,7 +48,7 @@ func (s *soak) chooseWrite(random *rand.Rand) clientWrite {
 	switch n := random.IntN(100); {
 	case n < 1:
 		return clientWrite{proto.JobTriggered, true, func(ctx context.Context, p client.Project, mark string) error {
-			return errorOf(p.TriggerJob(ctx, s.fired[manualJob].UID, proto.TriggerRequest{ID: mark}))
+			return errorOf(p.TriggerJob(ctx, s.runnerJobs[manualJob].UID, proto.TriggerRequest{ID: mark}))
 		}}
 	case n < 10:
 		return clientWrite{proto.JobUpdated, false, func(ctx context.Context, p client.Project, mark string) error {
@@ -66,9 +67,11 @@ func (s *soak) chooseWrite(random *rand.Rand) clientWrite {
 	case n < 30:
 		// Each key is fought over for a while and then left, so that no later write hides a wrong winner.
 		key := fmt.Sprint("key", time.Now().Unix()/2)
-		return clientWrite{proto.IssueMetadataUpdated, false, func(ctx context.Context, p client.Project, mark string) error {
-			return errorOf(p.PatchMetadata(ctx, s.discussed.String(), proto.MetadataRequest{Patch: proto.Metadata{key: []byte(`"` + mark + `"`)}}))
-		}}
+		send := func(ctx context.Context, p client.Project, mark string) error {
+			patch := proto.Metadata{key: []byte(`"` + mark + `"`)}
+			return errorOf(p.PatchMetadata(ctx, s.discussed.String(), proto.MetadataRequest{Patch: patch}))
+		}
+		return clientWrite{proto.IssueMetadataUpdated, false, send}
 	case n < 50:
 		return issueWrite("")
 	default:
@@ -76,13 +79,15 @@ func (s *soak) chooseWrite(random *rand.Rand) clientWrite {
 		return clientWrite{proto.RunObserved, true, func(ctx context.Context, p client.Project, mark string) error {
 			return errorOf(p.Observe(ctx, run, proto.Observation{
 				RunIdentity: proto.RunIdentity{JobUID: s.edited.UID, DefinitionEventUID: s.edited.DefinitionEventUID},
-				Evidence:    proto.Evidence{Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1, Message: mark}},
+				Evidence: proto.Evidence{
+					Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1, Message: mark},
+				},
 			}))
 		}}
 	}
 }
 
-// write makes one write at a daemon, enters its fate in the ledger, and returns the last answer.
+// write makes one write at a daemon, enters its outcome in the ledger, and returns the last answer.
 func (s *soak) write(d *member, w clientWrite) (err error) {
 	entry, p := s.ledger.open(d.name, w.event), d.project()
 	for range maxResends {
@@ -90,7 +95,7 @@ func (s *soak) write(d *member, w clientWrite) (err error) {
 		err = w.send(ctx, p, entry.mark)
 		cancel()
 		if err == nil {
-			entry.fate = fateAcknowledged
+			entry.outcome = writeAcknowledged
 			select {
 			case d.acknowledged <- struct{}{}:
 			default:
@@ -99,14 +104,16 @@ func (s *soak) write(d *member, w clientWrite) (err error) {
 		}
 		switch code := proto.AsError(err).Code; {
 		case code == proto.CodeUnavailable, errors.Is(err, ctx.Err()):
-			entry.fate = fateInDoubt
-		case code == proto.CodeStorageFull, code == proto.CodeTokenInvalid, code == proto.CodeCronConflict && w.event == proto.JobUpdated:
+			entry.outcome = writeInDoubt
+		case code == proto.CodeStorageFull, code == proto.CodeTokenInvalid,
+			code == proto.CodeCronConflict && w.event == proto.JobUpdated:
 			return err
 		default:
 			s.Errorf("%s answered a write (%s) with %s: %v", d.name, w.event, code, err)
 			return err
 		}
-		if time.Sleep(writerPause); !w.idempotent {
+		time.Sleep(writerPause)
+		if !w.idempotent {
 			break
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// happened returns a count, and fails a soak in which it is zero: that has proved less than it claims.
+// happened returns a count. It fails the soak if the count is zero, since the soak then proved less than it claims.
 func (s *soak) happened(what string, n int) int {
 	s.Helper()
 	if n == 0 {
@@ -34,42 +34,59 @@ func (s *soak) summarizeFaults() {
 		total, parts := 0, []string(nil)
 		for _, r := range roles {
 			n := s.happened(fmt.Sprint(fault, " of a ", r), s.tally[fault+" "+string(r)])
-			total, parts = total+n, append(parts, fmt.Sprint(r, " ", n))
+			total = total + n
+			parts = append(parts, fmt.Sprint(r, " ", n))
 		}
 		return fmt.Sprintf("%d (%s)", total, strings.Join(parts, ", "))
 	}
 	var dropped, delayed int
 	for _, m := range slices.Concat(s.spokes, s.runners) {
-		dropped, delayed = dropped+int(m.uplink.dropped.Load()), delayed+int(m.uplink.delayed.Load())
+		dropped += int(m.uplink.dropped.Load())
+		delayed += int(m.uplink.delayed.Load())
 	}
 	printLine("kills", "%s", faults("kill", roleHub, roleSpoke, roleRunner))
-	printLine("cuts", "%s, which dropped %d connections", faults("cut", roleSpoke, roleRunner), s.happened("dropped connection", dropped))
-	printLine("stalls", "%s, which held data back %d times", faults("stall", roleSpoke, roleRunner), s.happened("data held back", delayed))
+	printLine("cuts", "%s, which dropped %d connections",
+		faults("cut", roleSpoke, roleRunner), s.happened("dropped connection", dropped))
+	printLine("stalls", "%s, which held data back %d times",
+		faults("stall", roleSpoke, roleRunner), s.happened("data held back", delayed))
 	switch {
 	case s.hub.disk.mounted:
-		printLine("fills", "%s, with ENOSPC on a tmpfs; a runner ran out of room in %d", faults("fill", roleHub, roleSpoke, roleRunner), s.happened("runner out of room", s.tally["starved"]))
+		printLine("fills", "%s, with ENOSPC on a tmpfs; a runner ran out of room in %d",
+			faults("fill", roleHub, roleSpoke, roleRunner), s.happened("runner out of room", s.tally["starved"]))
 	case canFillDisks:
 		printLine("fills", "%s, with EFBIG from RLIMIT_FSIZE", faults("fill", roleHub, roleSpoke, roleRunner))
 	default:
 		printLine("fills", "NOT TESTED on this system")
 	}
 	printLine("backups", "%s", faults("backup", roleHub, roleSpoke))
-	printLine("restores", "%s, which rolled back %d events; no peer held %d of them", faults("restore", roleHub, roleSpoke), s.happened("event rolled back", s.tally["rolled back"]), len(s.ledger.lost))
+	printLine("restores", "%s, which rolled back %d events; no peer held %d of them",
+		faults("restore", roleHub, roleSpoke),
+		s.happened("event rolled back", s.tally["rolled back"]), len(s.ledger.lost))
 }
 
 func (s *soak) summarizeLoad() {
-	writes := func(f fate) int { return s.ledger.count(func(e *ledgerEntry) bool { return e.fate == f }) }
+	writes := func(f writeOutcome) int { return s.ledger.count(func(e *ledgerEntry) bool { return e.outcome == f }) }
 	for _, d := range s.daemons() {
-		s.happened("write acknowledged by "+d.name, s.ledger.count(func(e *ledgerEntry) bool { return e.daemon == d.name && e.fate == fateAcknowledged }))
+		acknowledged := func(e *ledgerEntry) bool { return e.daemon == d.name && e.outcome == writeAcknowledged }
+		s.happened("write acknowledged by "+d.name, s.ledger.count(acknowledged))
 	}
-	for _, event := range []proto.EventType{proto.RunObserved, proto.IssueCreated, proto.IssueCommented, proto.IssueMetadataUpdated, proto.JobUpdated, proto.JobTriggered} {
-		s.happened("acknowledged "+string(event), s.ledger.count(func(e *ledgerEntry) bool { return e.event == event && e.fate == fateAcknowledged }))
+	events := []proto.EventType{
+		proto.RunObserved, proto.IssueCreated, proto.IssueCommented, proto.IssueMetadataUpdated,
+		proto.JobUpdated, proto.JobTriggered,
 	}
-	for _, job := range slices.Sorted(maps.Keys(s.fired)) {
+	for _, event := range events {
+		acknowledged := func(e *ledgerEntry) bool { return e.event == event && e.outcome == writeAcknowledged }
+		s.happened("acknowledged "+string(event), s.ledger.count(acknowledged))
+	}
+	for _, job := range slices.Sorted(maps.Keys(s.runnerJobs)) {
 		s.happened("fire of "+job, s.tally["fired "+job])
 	}
-	printLine("writes", "%d acknowledged, %d in doubt, %d refused", writes(fateAcknowledged), s.happened("write in doubt", writes(fateInDoubt)), s.happened("refused write", writes(fateRefused)))
-	printLine("destroyed", "%d acknowledged writes, whose only copy was on a disk that a restore wiped", s.tally["excused"])
+	printLine("writes", "%d acknowledged, %d in doubt, %d refused",
+		writes(writeAcknowledged),
+		s.happened("write in doubt", writes(writeInDoubt)),
+		s.happened("refused write", writes(writeRefused)))
+	printLine("destroyed", "%d acknowledged writes, whose only copy was on a disk that a restore wiped",
+		s.tally["excused"])
 	printLine("events", "%d on each daemon", s.tally["events"])
 	printLine("children", "%d", s.happened("child", s.tally["children"]))
 	printLine("fires", "%d started; %d runs ended as unknown", s.tally["fires"], s.tally["unknown"])

@@ -32,11 +32,11 @@ type soak struct {
 	function        *httptest.Server
 
 	projectUID proto.UID
-	// parent has the native jobs' children. Clients write to discussed and edited, and runners take the fired jobs.
+	// parent has the native jobs' children. Clients write to discussed and edited. Runners take runnerJobs.
 	parent, discussed proto.UID
 	native            []proto.Job
 	edited            proto.Job
-	fired             map[string]proto.Job
+	runnerJobs        map[string]proto.Job
 }
 
 func (s *soak) check(err error) {
@@ -65,7 +65,12 @@ func TestSoak(t *testing.T) {
 		seed = uint64(rand.Uint32()) + 1
 	}
 	fmt.Printf("soak: -soak.kills=%d -soak.seed=%d\n", *soakKills, seed)
-	s := &soak{T: t, dir: must(os.MkdirTemp("", "kata-soak-")), random: rand.New(rand.NewPCG(seed, 0)), tally: map[string]int{}}
+	s := &soak{
+		T:      t,
+		dir:    must(os.MkdirTemp("", "kata-soak-")),
+		random: rand.New(rand.NewPCG(seed, 0)),
+		tally:  map[string]int{},
+	}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the faults, the jobs' starts and every process's log and files are in %s", s.dir)
@@ -80,16 +85,17 @@ func TestSoak(t *testing.T) {
 		s.backUp(d)
 	}
 	for _, fault := range s.plan(*soakKills) {
-		if time.Sleep(s.upTo(600 * time.Millisecond)); t.Failed() {
+		time.Sleep(s.upTo(600 * time.Millisecond))
+		if t.Failed() {
 			return
 		}
 		fault()
 	}
 	stopLoad()
-	s.recover()
+	s.requireRecovery()
 	s.checkReplicas()
 	s.checkLedger()
 	s.checkChildren()
-	s.checkFires()
+	s.checkStarts()
 	s.summarize(time.Since(began))
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// jobFlags is a job as `kata cron job add` is told it.
+// jobFlags holds the flags of `kata cron job add`.
 type jobFlags struct {
 	cron, at, timezone                string
 	prompt, workflow, function, input string
@@ -31,7 +31,7 @@ type jobFlags struct {
 func addCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
 	var f jobFlags
-	cmd := a.command("add NAME (--cron EXPR | --every DURATION | --at INSTANT | --manual) [-- COMMAND...]", "Create a job without a file", 1, math.MaxInt, func(args []string) error {
+	run := func(args []string) error {
 		if err := a.checkAddUsage(&f, args); err != nil {
 			return err
 		}
@@ -42,10 +42,18 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		if d.Monitor, err = f.monitor.monitor(a); err != nil {
 			return err
 		}
-		req := proto.DefinitionRequest[proto.JobDefinition]{Actor: a.actor(), Name: strings.TrimSpace(args[0]), Definition: d}
-		return a.inProject(nil, func(p client.Project, _ []string) error { return addJob(jobs, p, req, f.workflow) })(args)
-	})
-	cmd.Long = "Create a job without a file. One argument after -- is a shell command as it stands;\nseveral are quoted, so that each stays one argument. A `kata runner` runs the job."
+		req := proto.DefinitionRequest[proto.JobDefinition]{
+			Actor:      a.actor(),
+			Name:       strings.TrimSpace(args[0]),
+			Definition: d,
+		}
+		add := func(p client.Project, _ []string) error { return addJob(jobs, p, req, f.workflow) }
+		return a.inProject(nil, add)(args)
+	}
+	const use = "add NAME (--cron EXPR | --every DURATION | --at INSTANT | --manual) [-- COMMAND...]"
+	cmd := a.command(use, "Create a job without a file", 1, math.MaxInt, run)
+	cmd.Long = "Create a job without a file. One argument after -- is a shell command as it stands;\n" +
+		"several are quoted, so that each stays one argument. A `kata runner` runs the job."
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.cron, "cron", "", "due when this expression says")
@@ -58,8 +66,10 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringVar(&f.function, "function", "", "call the function of this name, instead of a command")
 	flags.StringVar(&f.input, "input", "", "the function's input, a JSON object")
 	flags.StringVar(&f.agent, "agent", "", "the agent that gets the prompts")
-	flags.StringVar(&f.overlap, "overlap", string(proto.OverlapForbid), "forbid or allow a start while an earlier run is going")
-	flags.StringVar(&f.catchup, "catchup", string(schedule.CatchupSkip), "which missed occurrences run: skip, latest or all")
+	flags.StringVar(&f.overlap, "overlap", string(proto.OverlapForbid),
+		"forbid or allow a start while an earlier run is going")
+	flags.StringVar(&f.catchup, "catchup", string(schedule.CatchupSkip),
+		"which missed occurrences run: skip, latest or all")
 	flags.DurationVar(&f.grace, "grace", 0, "how late an occurrence may start")
 	flags.DurationVar(&f.timeout, "timeout", 0, "how long a run may take")
 	flags.StringVar(&f.checkout, "checkout", "", "the key that a runner maps to the working directory")
@@ -76,21 +86,27 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	count := func(flags ...string) int {
 		return len(slices.DeleteFunc(flags, func(name string) bool { return !a.given(name) }))
 	}
-	triggers, actions := count("cron", "every", "at"), count("prompt", "workflow", "function")+min(len(args)-1, 1)
+	triggers := count("cron", "every", "at")
+	actions := count("prompt", "workflow", "function") + min(len(args)-1, 1)
 	if f.manual {
 		triggers++
 	}
 	switch dash := a.cmd.ArgsLenAtDash(); {
 	case dash != 1 && (dash >= 0 || len(args) > 1):
-		return usage("the job's name is the one argument before --, and its command comes after").WithHint("quote a name or an expression that holds spaces")
+		return usage("the job's name is the one argument before --, and its command comes after").
+			WithHint("quote a name or an expression that holds spaces")
 	case triggers != 1:
 		return usage("say when the job is due with exactly one of --cron, --every, --at and --manual")
 	case actions != 1:
-		return usage("say what the job does with exactly one of a command after --, --prompt, --workflow and --function")
+		return usage("say what the job does with exactly one of " +
+			"a command after --, --prompt, --workflow and --function")
 	case a.given("input") && !a.given("function"):
 		return usage("--input goes with --function")
 	}
-	for _, name := range []string{"cron", "at", "timezone", "prompt", "workflow", "function", "input", "agent", "checkout", "placement"} {
+	textFlags := []string{
+		"cron", "at", "timezone", "prompt", "workflow", "function", "input", "agent", "checkout", "placement",
+	}
+	for _, name := range textFlags {
 		if a.given(name) && strings.TrimSpace(a.cmd.Flag(name).Value.String()) == "" {
 			return usage("--%s is empty", name)
 		}
@@ -98,7 +114,7 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	return nil
 }
 
-// jobOf builds the definition, but for the UID of its workflow.
+// jobOf builds the definition. It leaves out the UID of the workflow, which only the daemon knows.
 func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error) {
 	d := &proto.JobDefinition{
 		Version: 1, Kind: "job", Enabled: !f.disabled, CheckoutKey: f.checkout,
@@ -114,20 +130,24 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 		failed = cmp.Or(err, failed)
 		return n
 	}
-	d.GraceSeconds, d.TimeoutSeconds = seconds("grace", f.grace), seconds("timeout", f.timeout)
+	d.GraceSeconds = seconds("grace", f.grace)
+	d.TimeoutSeconds = seconds("timeout", f.timeout)
 	d.Runner.JitterSeconds = *cmp.Or(seconds("jitter", f.jitter), new(int64))
 	switch {
 	case a.given("cron"):
 		d.Trigger.Kind = proto.TriggerCron
 	case a.given("every"):
-		d.Trigger.Kind, d.Trigger.IntervalSeconds = proto.TriggerInterval, *seconds("every", f.every)
+		d.Trigger.Kind = proto.TriggerInterval
+		d.Trigger.IntervalSeconds = *seconds("every", f.every)
 	case a.given("at"):
 		at, err := instant("--at", f.at, func() (time.Time, error) {
-			// A job owes nothing from before it was made, so now has to lie a little ahead.
+			// Occurrences from before a job was made do not run, so "now" has to lie a little ahead.
 			now, err := a.daemonTime()
 			return now.Truncate(time.Second).Add(2 * time.Second), err
 		})
-		d.Trigger.Kind, d.Trigger.At, failed = proto.TriggerOnce, at, cmp.Or(failed, err)
+		d.Trigger.Kind = proto.TriggerOnce
+		d.Trigger.At = at
+		failed = cmp.Or(failed, err)
 	}
 	if f.function != "" {
 		d.Action.Function = &proto.Function{Name: f.function}
@@ -178,16 +198,30 @@ func shellCommand(args []string) string {
 
 // asFlags respells the fields in a definition's error as the flags that set them.
 var asFlags = strings.NewReplacer(
-	"definition.trigger.interval_seconds", "--every", "definition.trigger.", "--",
-	"definition.action.function.name", "--function", "definition.action.function.", "--",
-	"definition.action.command", "the command", "definition.action: needs exactly one of a non-blank prompt, a workflow_uid, a command and a function", "the command is blank",
-	"definition.action.workflow_uid", "--workflow", "definition.checkout_key", "--checkout",
-	"definition.grace_seconds", "--grace", "definition.timeout_seconds", "--timeout", "definition.runner.jitter_seconds", "--jitter",
-	"definition.secret_refs.", "--secret ", "definition.secret_refs", "--secret", "in secret_refs", "in --secret",
-	"definition.runner.env.", "--env ", "definition.runner.", "--", "definition.overlap", "--overlap", "definition.catchup", "--catchup",
+	"definition.trigger.interval_seconds", "--every",
+	"definition.trigger.", "--",
+	"definition.action.function.name", "--function",
+	"definition.action.function.", "--",
+	"definition.action.command", "the command",
+	"definition.action: needs exactly one of a non-blank prompt, a workflow_uid, a command and a function",
+	"the command is blank",
+	"definition.action.workflow_uid", "--workflow",
+	"definition.checkout_key", "--checkout",
+	"definition.grace_seconds", "--grace",
+	"definition.timeout_seconds", "--timeout",
+	"definition.runner.jitter_seconds", "--jitter",
+	"definition.secret_refs.", "--secret ",
+	"definition.secret_refs", "--secret",
+	"in secret_refs", "in --secret",
+	"definition.runner.env.", "--env ",
+	"definition.runner.", "--",
+	"definition.overlap", "--overlap",
+	"definition.catchup", "--catchup",
 )
 
-func addJob(jobs *jobCommands, p client.Project, req proto.DefinitionRequest[proto.JobDefinition], workflow string) (err error) {
+func addJob(
+	jobs *jobCommands, p client.Project, req proto.DefinitionRequest[proto.JobDefinition], workflow string,
+) (err error) {
 	a := jobs.app
 	if workflow != "" {
 		if req.Definition.Action.WorkflowUID, err = a.findWorkflow(p, workflow); err != nil {
@@ -197,18 +231,19 @@ func addJob(jobs *jobCommands, p client.Project, req proto.DefinitionRequest[pro
 	if err := req.Validate(); err != nil {
 		return invalid("%s", asFlags.Replace(err.Error()))
 	}
-	// rival returns a conflict if a job of this name is older than the given ID.
-	rival := func(id int64) error {
+	// checkNameFree returns a conflict if a job of this name is older than the given ID.
+	checkNameFree := func(id int64) error {
 		named, err := p.Jobs(a.ctx, client.ListOptions{Name: req.Name})
 		for _, job := range named.Jobs {
 			if job.ID < id {
-				return proto.Errorf(proto.CodeCronConflict, "a job named %q exists already, as %s", req.Name, job.UID).WithData("current", job).
+				return proto.Errorf(proto.CodeCronConflict, "a job named %q exists already, as %s", req.Name, job.UID).
+					WithData("current", job).
 					WithHint("choose another name, or change that job with `kata cron job update` or `kata apply`")
 			}
 		}
 		return err
 	}
-	if err := rival(math.MaxInt64); err != nil {
+	if err := checkNameFree(math.MaxInt64); err != nil {
 		return err
 	}
 	uid := proto.NewUID(time.Now())
@@ -216,9 +251,10 @@ func addJob(jobs *jobCommands, p client.Project, req proto.DefinitionRequest[pro
 	if err != nil {
 		return unknownOutcome(err, "`kata cron job show %s` tells whether it was written", uid)
 	}
-	// The daemon lets names repeat, so of two adds at the same moment the later withdraws.
-	if lost := rival(r.Job.ID); lost != nil && proto.AsError(lost).Code == proto.CodeCronConflict {
-		_, err := p.DeleteJob(a.ctx, uid, proto.LifecycleRequest{Actor: req.Actor, ExpectedEventUID: r.Job.DefinitionEventUID})
+	// The daemon lets names repeat, so when two adds race, the later one deletes its own job.
+	if lost := checkNameFree(r.Job.ID); lost != nil && proto.AsError(lost).Code == proto.CodeCronConflict {
+		undo := proto.LifecycleRequest{Actor: req.Actor, ExpectedEventUID: r.Job.DefinitionEventUID}
+		_, err := p.DeleteJob(a.ctx, uid, undo)
 		return cmp.Or(err, lost)
 	}
 	return a.showOrPipe(r, func(p page) { drawAdded(p, &r.Job) })

@@ -13,8 +13,8 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// applying is one run of `kata apply`.
-type applying struct {
+// applyRun is one run of `kata apply`.
+type applyRun struct {
 	*app
 	dryRun, prune bool
 	outcome       applyOutcome
@@ -30,18 +30,22 @@ type destination struct {
 }
 
 func (a *app) applyCommand() *cobra.Command {
-	r := &applying{app: a}
+	r := &applyRun{app: a}
 	var paths []string
-	cmd := a.command("apply -f FILE|DIR|-", "Make jobs and workflows match files", 0, 0, func([]string) error { return r.run(paths) })
-	cmd.Long = "Make jobs and workflows match request files, in JSON or YAML, and ScheduledFunction manifests.\nThey are matched by name, and all are checked before the first is written."
-	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil, "a file, a directory of .json, .yaml and .yml files, or - for standard input; repeatable")
+	run := func([]string) error { return r.run(paths) }
+	cmd := a.command("apply -f FILE|DIR|-", "Make jobs and workflows match files", 0, 0, run)
+	cmd.Long = "Make jobs and workflows match request files, in JSON or YAML, and ScheduledFunction manifests.\n" +
+		"They are matched by name, and all are checked before the first is written."
+	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil,
+		"a file, a directory of .json, .yaml and .yml files, or - for standard input; repeatable")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
-	cmd.Flags().BoolVar(&r.prune, "prune", false, "delete every other job and workflow in the projects that the files address")
+	cmd.Flags().BoolVar(&r.prune, "prune", false,
+		"delete every other job and workflow in the projects that the files address")
 	cmd.MarkFlagsOneRequired("file")
 	return cmd
 }
 
-func (r *applying) run(paths []string) error {
+func (r *applyRun) run(paths []string) error {
 	var documents []*jobfile.Document
 	for _, path := range paths {
 		read, err := r.readPath(path)
@@ -61,7 +65,7 @@ func (r *applying) run(paths []string) error {
 	}
 	r.outcome.DryRun = r.dryRun
 	for _, to := range destinations {
-		if err := r.carryOut(to); err != nil {
+		if err := r.execute(to); err != nil {
 			return r.stopped(err)
 		}
 	}
@@ -69,7 +73,7 @@ func (r *applying) run(paths []string) error {
 }
 
 // route sorts documents by project. A namespace and the selected project may be the same one.
-func (r *applying) route(documents []*jobfile.Document) ([]*destination, error) {
+func (r *applyRun) route(documents []*jobfile.Document) ([]*destination, error) {
 	var all []*destination
 	byNamespace := map[string]*destination{}
 	for _, d := range documents {
@@ -94,7 +98,7 @@ func (r *applying) route(documents []*jobfile.Document) ([]*destination, error) 
 	return all, nil
 }
 
-func (r *applying) destinationOf(d *jobfile.Document) (*destination, error) {
+func (r *applyRun) destinationOf(d *jobfile.Document) (*destination, error) {
 	c, err := r.connect()
 	ref := d.Namespace
 	switch {
@@ -111,11 +115,15 @@ func (r *applying) destinationOf(d *jobfile.Document) (*destination, error) {
 	if err != nil && d.Namespace != "" && proto.AsError(err).Code == proto.CodeNotFound {
 		return &destination{Project: c.Project(ref), name: ref, missing: true}, nil
 	}
-	return &destination{Project: c.Project(found.Project.UID.String()), name: found.Project.Name, archived: !found.Project.ArchivedAt.IsZero()}, err
+	return &destination{
+		Project:  c.Project(found.Project.UID.String()),
+		name:     found.Project.Name,
+		archived: !found.Project.ArchivedAt.IsZero(),
+	}, err
 }
 
-// plan settles a project's steps, and looks for whatever the daemon would refuse in them.
-func (r *applying) plan(to *destination) (err error) {
+// plan works out a project's steps, and looks for whatever the daemon would refuse in them.
+func (r *applyRun) plan(to *destination) (err error) {
 	target := jobfile.Target{Prune: r.prune, NewUID: func() proto.UID { return proto.NewUID(time.Now()) }}
 	if !to.missing {
 		jobs, jobsErr := to.Jobs(r.ctx, client.ListOptions{})
@@ -128,8 +136,10 @@ func (r *applying) plan(to *destination) (err error) {
 	if to.plan, err = target.Plan(to.documents); err != nil {
 		return err
 	}
-	if to.archived && slices.ContainsFunc(slices.Concat(to.plan.Stages()...), func(s *jobfile.Step) bool { return s.Action != jobfile.Unchanged }) {
-		return proto.Errorf(proto.CodeProjectArchived, "project %s is archived", to.name).WithHint("`kata projects restore %s` brings it back", to.name)
+	writes := func(s *jobfile.Step) bool { return s.Action != jobfile.Unchanged }
+	if to.archived && slices.ContainsFunc(slices.Concat(to.plan.Stages()...), writes) {
+		return proto.Errorf(proto.CodeProjectArchived, "project %s is archived", to.name).
+			WithHint("`kata projects restore %s` brings it back", to.name)
 	}
 	live := map[string]bool{}
 	for _, step := range to.plan.Jobs {
@@ -145,17 +155,19 @@ func (r *applying) plan(to *destination) (err error) {
 }
 
 // checkIssues looks up the issues that a job newly names, each once.
-func (r *applying) checkIssues(to *destination, step *jobfile.Step, live map[string]bool) error {
+func (r *applyRun) checkIssues(to *destination, step *jobfile.Step, live map[string]bool) error {
+	issueFields := []string{"definition.trigger.issue_uid", "definition.issue.uid", "definition.issue.parent_uid"}
 	for _, change := range step.Changes {
 		uid := strings.Trim(change.To, `"`)
-		if uid == "" || live[uid] || !slices.Contains([]string{"definition.trigger.issue_uid", "definition.issue.uid", "definition.issue.parent_uid"}, change.Field) {
+		if uid == "" || live[uid] || !slices.Contains(issueFields, change.Field) {
 			continue
 		}
 		issue, err := to.Issue(r.ctx, uid)
 		if err != nil && proto.AsError(err).Code.Status() != proto.CodeNotFound.Status() {
 			return err
 		}
-		if live[uid] = err == nil && !issue.Issue.Deleted(); !live[uid] {
+		live[uid] = err == nil && !issue.Issue.Deleted()
+		if !live[uid] {
 			return invalid("%s: %s is not a live issue in project %s", change.Field, uid, to.name)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/katacron/katacron/internal/jobfile"
 )
 
-// readPath reads one --file. One that gives nothing is most often a generator that failed.
-func (r *applying) readPath(path string) ([]*jobfile.Document, error) {
+// readPath reads one --file. It remarks on a file without documents, which most often comes from a failed generator.
+func (r *applyRun) readPath(path string) ([]*jobfile.Document, error) {
 	if path == "" {
 		return nil, usage("--file is empty")
 	}
@@ -51,7 +51,7 @@ func filesAt(path string) ([]string, error) {
 	return files, err
 }
 
-func (r *applying) readDocuments(path string) ([]*jobfile.Document, error) {
+func (r *applyRun) readDocuments(path string) ([]*jobfile.Document, error) {
 	data, err := r.readUpTo(path, jobfile.MaxFileBytes, "one file")
 	if err != nil {
 		return nil, err

@@ -28,10 +28,17 @@ type applyResult struct {
 }
 
 func resultOf(to *destination, step *jobfile.Step) applyResult {
-	return applyResult{Project: to.name, Kind: step.Kind, Name: step.Name, UID: step.UID, Action: step.Action, Changes: step.Changes}
+	return applyResult{
+		Project: to.name,
+		Kind:    step.Kind,
+		Name:    step.Name,
+		UID:     step.UID,
+		Action:  step.Action,
+		Changes: step.Changes,
+	}
 }
 
-// triggered notes a fire that was asked for anew, which is a change even if the definition has none.
+// triggered records a new trigger, which counts as a change even if the definition has none.
 func (x *applyResult) triggered(id string) {
 	quoted, _ := proto.Encode(id)
 	x.Changes = append(x.Changes, proto.FieldChange{Field: "trigger-now", To: string(quoted)})
@@ -40,8 +47,8 @@ func (x *applyResult) triggered(id string) {
 	}
 }
 
-// rehearse records what writing would do. It shows no UID that is yet to be drawn.
-func (r *applying) rehearse(to *destination) error {
+// recordDryRun records what writing would do. It shows no UID of a new record, since a real apply would draw another.
+func (r *applyRun) recordDryRun(to *destination) error {
 	asked := map[proto.UID]bool{}
 	if !to.missing && slices.ContainsFunc(to.documents, func(d *jobfile.Document) bool { return d.TriggerID != "" }) {
 		roster, err := to.Roster(r.ctx, proto.UID{})
@@ -52,7 +59,7 @@ func (r *applying) rehearse(to *destination) error {
 			asked[signal.UID] = true
 		}
 	}
-	unborn := map[string]string{}
+	newWorkflows := map[string]string{}
 	for _, step := range slices.Concat(to.plan.Stages()...) {
 		result := resultOf(to, step)
 		if step.Action == jobfile.Created {
@@ -60,13 +67,16 @@ func (r *applying) rehearse(to *destination) error {
 		}
 		if step.Action == jobfile.Created && step.Kind == jobfile.Workflow {
 			name, _ := proto.Encode("(the new workflow " + step.Name + ")")
-			unborn[`"`+step.UID.String()+`"`] = string(name)
+			newWorkflows[`"`+step.UID.String()+`"`] = string(name)
 		}
 		for i, change := range result.Changes {
-			result.Changes[i].To = cmp.Or(unborn[change.To], change.To)
+			result.Changes[i].To = cmp.Or(newWorkflows[change.To], change.To)
 		}
-		if d := step.Document; d != nil && d.TriggerID != "" && !asked[(&proto.Signal{JobUID: step.UID, ID: d.TriggerID}).Identify()] {
-			result.triggered(d.TriggerID)
+		if d := step.Document; d != nil && d.TriggerID != "" {
+			signal := proto.Signal{JobUID: step.UID, ID: d.TriggerID}
+			if !asked[signal.Identify()] {
+				result.triggered(d.TriggerID)
+			}
 		}
 		r.outcome.Results = append(r.outcome.Results, result)
 	}
@@ -74,7 +84,7 @@ func (r *applying) rehearse(to *destination) error {
 }
 
 // stopped adds to a failure what had been written before it.
-func (r *applying) stopped(cause error) error {
+func (r *applyRun) stopped(cause error) error {
 	if r.dryRun {
 		return cause
 	}
@@ -84,7 +94,8 @@ func (r *applying) stopped(cause error) error {
 	}
 	applied := slices.DeleteFunc(r.outcome.Results, func(x applyResult) bool { return x.Action == jobfile.Unchanged })
 	e.Message += fmt.Sprintf("; changes applied before stopping: %d", len(applied))
-	if e.Code == proto.CodeCronConflict || e.Code == proto.CodeConflict || e.Code == proto.CodeUnavailable || r.ctx.Err() != nil {
+	retryable := e.Code == proto.CodeCronConflict || e.Code == proto.CodeConflict || e.Code == proto.CodeUnavailable
+	if retryable || r.ctx.Err() != nil {
 		e.Hint = "apply again to finish; --dry-run shows what is left"
 	}
 	data := map[string]jsontext.Value{}
@@ -92,13 +103,14 @@ func (r *applying) stopped(cause error) error {
 	data["applied"], _ = proto.Encode(applied)
 	data["created_projects"], _ = proto.Encode(r.outcome.CreatedProjects)
 	e.Data, _ = proto.Encode(data)
-	if r.outcome.Results = applied; !r.json {
+	r.outcome.Results = applied
+	if !r.json {
 		_ = r.show(nil, r.drawChanges) // the failure matters more
 	}
 	return &e
 }
 
-func (r *applying) drawChanges(p page) {
+func (r *applyRun) drawChanges(p page) {
 	verb := func(action jobfile.Action) string {
 		if r.dryRun {
 			return "would " + strings.TrimSuffix(string(action), "d")
@@ -121,7 +133,7 @@ func (r *applying) drawChanges(p page) {
 	}
 }
 
-func (r *applying) draw(p page) {
+func (r *applyRun) draw(p page) {
 	r.drawChanges(p)
 	count := map[jobfile.Action]int{}
 	for _, x := range r.outcome.Results {

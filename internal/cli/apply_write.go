@@ -15,17 +15,18 @@ import (
 // applyWriters is how many writes are in flight at once, for the daemon to commit together.
 const applyWriters = 64
 
-func (r *applying) carryOut(to *destination) error {
+func (r *applyRun) execute(to *destination) error {
 	if to.missing {
 		if !r.dryRun {
-			if _, err := r.connected.CreateProject(r.ctx, proto.ProjectRequest{Actor: r.actor(), Name: to.name}); err != nil {
+			req := proto.ProjectRequest{Actor: r.actor(), Name: to.name}
+			if _, err := r.connected.CreateProject(r.ctx, req); err != nil {
 				return to.documents[0].Blame(err)
 			}
 		}
 		r.outcome.CreatedProjects = append(r.outcome.CreatedProjects, to.name)
 	}
 	if r.dryRun {
-		return r.rehearse(to)
+		return r.recordDryRun(to)
 	}
 	for _, steps := range to.plan.Stages() {
 		if err := r.writeStage(to, steps); err != nil {
@@ -35,8 +36,8 @@ func (r *applying) carryOut(to *destination) error {
 	return nil
 }
 
-// writeStage does independent steps, then asks for their fires, and records those that were done.
-func (r *applying) writeStage(to *destination, steps []*jobfile.Step) error {
+// writeStage writes steps that are independent, then sends their triggers, and records the steps that were done.
+func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 	done := make([]*applyResult, len(steps))
 	err := concurrently(steps, func(i int, step *jobfile.Step) error {
 		err := r.write(to, step)
@@ -45,7 +46,7 @@ func (r *applying) writeStage(to *destination, steps []*jobfile.Step) error {
 		}
 		return err
 	})
-	if err = cmp.Or(err, r.withdrawTwins(to, steps, done)); err == nil {
+	if err = cmp.Or(err, r.deleteDuplicates(to, steps, done)); err == nil {
 		err = concurrently(steps, func(i int, step *jobfile.Step) error {
 			d := step.Document
 			if d == nil || d.TriggerID == "" {
@@ -76,7 +77,7 @@ func concurrently(steps []*jobfile.Step, do func(int, *jobfile.Step) error) erro
 		writers.Go(func() {
 			for i := int(next.Add(1) - 1); i < len(steps) && !failed.Load(); i = int(next.Add(1) - 1) {
 				if err := do(i, steps[i]); err != nil {
-					errs[i] = blame(steps[i], err)
+					errs[i] = stepError(steps[i], err)
 					failed.Store(true)
 				}
 			}
@@ -86,7 +87,7 @@ func concurrently(steps []*jobfile.Step, do func(int, *jobfile.Step) error) erro
 	return cmp.Or(errs...)
 }
 
-func blame(step *jobfile.Step, err error) error {
+func stepError(step *jobfile.Step, err error) error {
 	if step.Document != nil {
 		return step.Document.Blame(err)
 	}
@@ -95,20 +96,26 @@ func blame(step *jobfile.Step, err error) error {
 	return &e
 }
 
-func (r *applying) write(to *destination, step *jobfile.Step) (err error) {
+func (r *applyRun) write(to *destination, step *jobfile.Step) (err error) {
 	switch d := step.Document; {
 	case step.Action == jobfile.Unchanged:
 	case step.Action == jobfile.Deleted:
 		err = r.remove(to, step.Kind, step.UID, step.Expected)
 	case step.Kind == jobfile.Job:
-		_, err = to.PutJob(r.ctx, step.UID, proto.DefinitionRequest[proto.JobDefinition]{Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected})
+		req := proto.DefinitionRequest[proto.JobDefinition]{
+			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected,
+		}
+		_, err = to.PutJob(r.ctx, step.UID, req)
 	default:
-		_, err = to.PutWorkflow(r.ctx, step.UID, proto.DefinitionRequest[proto.WorkflowDefinition]{Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: step.Expected})
+		req := proto.DefinitionRequest[proto.WorkflowDefinition]{
+			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: step.Expected,
+		}
+		_, err = to.PutWorkflow(r.ctx, step.UID, req)
 	}
 	return err
 }
 
-func (r *applying) remove(to *destination, kind jobfile.Kind, uid, version proto.UID) (err error) {
+func (r *applyRun) remove(to *destination, kind jobfile.Kind, uid, version proto.UID) (err error) {
 	req := proto.LifecycleRequest{Actor: r.actor(), ExpectedEventUID: version}
 	if kind == jobfile.Job {
 		_, err = to.DeleteJob(r.ctx, uid, req)
@@ -118,9 +125,9 @@ func (r *applying) remove(to *destination, kind jobfile.Kind, uid, version proto
 	return err
 }
 
-// withdrawTwins deletes what this run created under a name that another writer
+// deleteDuplicates deletes what this apply created under a name that another writer
 // took first. The daemon lets names repeat, so nothing else would notice that race.
-func (r *applying) withdrawTwins(to *destination, steps []*jobfile.Step, done []*applyResult) error {
+func (r *applyRun) deleteDuplicates(to *destination, steps []*jobfile.Step, done []*applyResult) error {
 	if !slices.ContainsFunc(done, func(x *applyResult) bool { return x != nil && x.Action == jobfile.Created }) {
 		return nil
 	}
@@ -147,7 +154,9 @@ func (r *applying) withdrawTwins(to *destination, steps []*jobfile.Step, done []
 		return err
 	}))
 	if step := lost.Load(); step != nil && err == nil {
-		return blame(step, proto.Errorf(proto.CodeCronConflict, "someone else created a %s named %q meanwhile", step.Kind, step.Name))
+		conflict := proto.Errorf(proto.CodeCronConflict,
+			"someone else created a %s named %q meanwhile", step.Kind, step.Name)
+		return stepError(step, conflict)
 	}
 	return err
 }

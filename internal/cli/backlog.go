@@ -19,7 +19,8 @@ func describeBacklog(s *proto.JobStatus) string {
 	if b.Capped {
 		atLeast = "at least "
 	}
-	return fmt.Sprintf("%s%d missed since %s; catchup %s delivers %d", atLeast, b.Missed, text(b.Oldest), s.Job.Definition.Catchup, b.Children)
+	return fmt.Sprintf("%s%d missed since %s; catchup %s delivers %d",
+		atLeast, b.Missed, text(b.Oldest), s.Job.Definition.Catchup, b.Children)
 }
 
 func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
@@ -69,6 +70,8 @@ func (a *app) reviewEdit(p client.Project, uid proto.UID, next *proto.JobDefinit
 	if n == 0 {
 		return nil
 	}
-	a.note("This definition is due %d times or more since %s, and catchup all delivers each. To pass over them, save it disabled and resume with --discard-missed.", n, text(status.Progress.Through))
+	a.note("This definition is due %d times or more since %s, and catchup all delivers each. "+
+		"To pass over them, save it disabled and resume with --discard-missed.",
+		n, text(status.Progress.Through))
 	return a.ask("Save it as it is?", backlogLeft)
 }

@@ -37,25 +37,35 @@ func (a *app) runningOrStopped(running func(*client.Client) error, stopped func(
 // bar returns a progress bar that only a person at a terminal sees. Without a total it is a spinner.
 func (a *app) bar(description string, total int64, options ...progressbar.Option) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total, append(options,
-		progressbar.OptionSetWriter(a.err), progressbar.OptionSetDescription(description), progressbar.OptionSetVisibility(isTerminal(a.err) && !a.json && !a.noBars),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish(),
+		progressbar.OptionSetWriter(a.err),
+		progressbar.OptionSetDescription(description),
+		progressbar.OptionSetVisibility(isTerminal(a.err) && !a.json && !a.noBars),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetRenderBlankState(true),
+		progressbar.OptionClearOnFinish(),
 	)...)
 }
 
-// dismiss takes a bar off the screen. One that cannot be drawn stops nothing.
-func dismiss(bar *progressbar.ProgressBar) { _, _ = bar.Finish(), bar.Clear() }
+// clearBar takes a bar off the screen. Errors are ignored, since a bar that cannot be drawn must not stop the work.
+func clearBar(bar *progressbar.ProgressBar) {
+	_ = bar.Finish()
+	_ = bar.Clear()
+}
 
 func (a *app) backupCommands() []*cobra.Command {
 	var output string
 	var opts client.ExportOptions
-	export := a.command("export --output FILE", "Write a backup, from a running or a stopped daemon", 0, 0, func([]string) error {
-		// Only the flag: a backup must not shrink because of the directory that it is made in.
+	run := func([]string) error {
+		// Only the flag selects a project: a backup must not shrink because of the directory that it is made in.
 		opts.Project = a.projectFlag
 		return a.export(output, opts)
-	})
+	}
+	export := a.command("export --output FILE", "Write a backup, from a running or a stopped daemon", 0, 0, run)
 	export.Long = "Write a backup of the whole daemon or, with --project, of one project."
-	export.Flags().StringVarP(&output, "output", "o", "", "the file to write, compressed if it ends in .gz or .zst; - is standard output")
-	export.Flags().BoolVar(&opts.WithKeys, "with-keys", false, "include the federation key, by which a hub and its spokes know each other")
+	export.Flags().StringVarP(&output, "output", "o", "",
+		"the file to write, compressed if it ends in .gz or .zst; - is standard output")
+	export.Flags().BoolVar(&opts.WithKeys, "with-keys", false,
+		"include the federation key, by which a hub and its spokes know each other")
 	export.Flags().BoolVar(&opts.WithConfig, "with-config", false, "include the daemon's settings")
 	require(export, "output")
 	return []*cobra.Command{export, a.importCommand(), a.verifyCommand()}
@@ -65,7 +75,10 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 	var summary proto.BackupSummary
 	write := func(w io.Writer) error {
 		return a.runningOrStopped(
-			func(c *client.Client) (err error) { summary, err = a.download(c, w, opts); return err },
+			func(c *client.Client) (err error) {
+				summary, err = a.download(c, w, opts)
+				return err
+			},
 			func(h home.Dir, store *fold.Store) (err error) {
 				summary, err = a.exportStore(h, store, w, opts)
 				return err
@@ -85,10 +98,13 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 	case summary.Keys:
 		warning = "the backup holds the daemon's key, with which anyone can pass for it; keep it private"
 	case summary.Hub:
-		warning = "the backup holds no key. A hub restored without its " + home.KeyFile + " is a stranger to its spokes: each needs a new invite and `kata federation join --replace`, " +
+		warning = "the backup holds no key. A hub restored without its " + home.KeyFile +
+			" is a stranger to its spokes: " +
+			"each needs a new invite and `kata federation join --replace`, " +
 			"and what they hand back of others' work is quarantined. Keep that file, or export with --with-keys"
 	case summary.Spoke:
-		warning = "the backup holds no key. A spoke restored without its " + home.KeyFile + " needs a new invite and `kata federation join --replace`. Keep that file, or export with --with-keys"
+		warning = "the backup holds no key. A spoke restored without its " + home.KeyFile +
+			" needs a new invite and `kata federation join --replace`. Keep that file, or export with --with-keys"
 	}
 	if opts.WithConfig && !summary.Config {
 		warning = strings.TrimSuffix("--with-config found no settings to include; "+warning, "; ")
@@ -128,17 +144,20 @@ func checkOutput(path string) error {
 func (a *app) download(c *client.Client, w io.Writer, opts client.ExportOptions) (proto.BackupSummary, error) {
 	waiting := a.bar("Taking a snapshot", -1)
 	file, err := c.Export(a.ctx, opts)
-	if dismiss(waiting); err != nil {
+	clearBar(waiting)
+	if err != nil {
 		return proto.BackupSummary{}, err
 	}
 	defer file.Close()
 	bar := a.bar("Exporting", file.Bytes, progressbar.OptionShowBytes(true))
-	defer dismiss(bar)
+	defer clearBar(bar)
 	_, err = io.CopyBuffer(io.MultiWriter(w, bar), file, make([]byte, 256<<10))
 	return file.Summary, err
 }
 
-func (a *app) exportStore(h home.Dir, store *fold.Store, w io.Writer, asked client.ExportOptions) (summary proto.BackupSummary, err error) {
+func (a *app) exportStore(
+	h home.Dir, store *fold.Store, w io.Writer, asked client.ExportOptions,
+) (summary proto.BackupSummary, err error) {
 	var opts backup.ExportOptions
 	if asked.Project != "" {
 		err = store.View(func(v *fold.View) error {
@@ -162,7 +181,7 @@ func (a *app) exportStore(h home.Dir, store *fold.Store, w io.Writer, asked clie
 	}
 	const steps = 1000
 	bar := a.bar("Exporting", steps)
-	defer dismiss(bar)
+	defer clearBar(bar)
 	opts.Progress = func(done float64) { _ = bar.Set(int(done * steps)) }
 	return backup.Export(a.ctx, store, w, opts)
 }

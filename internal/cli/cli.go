@@ -54,8 +54,12 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
-		Use: "kata", Short: "Cron for fleets", SilenceUsage: true, SilenceErrors: true, Version: thisBuild().Version,
-		Long: "Cron for fleets. Start a daemon with `kata serve`, then make a project with `kata init`.",
+		Use:           "kata",
+		Short:         "Cron for fleets",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		Version:       thisBuild().Version,
+		Long:          "Cron for fleets. Start a daemon with `kata serve`, then make a project with `kata init`.",
 	}
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print JSON")
@@ -63,13 +67,25 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.as, "as", "", "actor to write as (or KATA_AUTHOR)")
 	flags.StringVar(&a.teammate, "teammate", "", "participant within the actor (or KATA_TEAMMATE)")
 	flags.StringVar(&a.server, "server", "", "daemon URL (or KATA_SERVER); the default is the daemon in KATA_HOME")
+	daemon := slices.Concat(
+		a.daemonCommands(),
+		[]*cobra.Command{a.doctorCommand(), a.uiCommand(), a.tokensCommand(), a.federationCommand()},
+		a.backupCommands(),
+		a.maintenanceCommands(),
+	)
+	jobs := []*cobra.Command{
+		a.initCommand(), a.projectsCommand(), a.retentionCommand(),
+		a.cronCommand(), a.applyCommand(), a.eventsCommand(),
+	}
+	issues := slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands())
+	issues = append(issues, a.recurrenceCommand())
 	for _, section := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Daemon:", slices.Concat(a.daemonCommands(), []*cobra.Command{a.doctorCommand(), a.uiCommand(), a.tokensCommand(), a.federationCommand()}, a.backupCommands(), a.maintenanceCommands())},
-		{"Projects and jobs:", []*cobra.Command{a.initCommand(), a.projectsCommand(), a.retentionCommand(), a.cronCommand(), a.applyCommand(), a.eventsCommand()}},
-		{"Issues and inbox:", slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands(), []*cobra.Command{a.recurrenceCommand()})},
+		{"Daemon:", daemon},
+		{"Projects and jobs:", jobs},
+		{"Issues and inbox:", issues},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, command := range section.commands {
@@ -83,7 +99,10 @@ func (a *app) root() *cobra.Command {
 
 // An empty selector is most often an unset shell variable, and ignoring it
 // would pick other records than were meant.
-var selectors = []string{"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key", "executor", "since", "until", "id", "label", "state-dir"}
+var selectors = []string{
+	"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key",
+	"executor", "since", "until", "id", "label", "state-dir",
+}
 
 const mayBeEmpty = "may be empty"
 
@@ -100,7 +119,8 @@ func (a *app) command(use, short string, least, most int, run func(args []string
 		RunE: func(cmd *cobra.Command, args []string) error {
 			a.cmd = cmd
 			for _, name := range selectors {
-				if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" && flag.Annotations[mayBeEmpty] == nil {
+				flag := cmd.Flags().Lookup(name)
+				if flag != nil && flag.Changed && flag.Value.String() == "" && flag.Annotations[mayBeEmpty] == nil {
 					return usage("--%s is empty", name)
 				}
 			}
@@ -110,7 +130,12 @@ func (a *app) command(use, short string, least, most int, run func(args []string
 }
 
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	g := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	g := &cobra.Command{
+		Use:   use,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	g.AddCommand(commands...)
 	return g
 }

@@ -33,12 +33,14 @@ func (a *app) readTOML(path string, into any) (bool, error) {
 	}
 	decoder := toml.NewDecoder(bytes.NewReader(data))
 	if s, ok := into.(strictly); ok {
-		decoder, into = decoder.DisallowUnknownFields(), s.into
+		decoder = decoder.DisallowUnknownFields()
+		into = s.into
 	}
 	err = decoder.Decode(into)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return true, invalid("%s, line %d: %.200s is not a setting", path, line, strings.Join(unknown.Errors[0].Key(), "."))
+		key := strings.Join(unknown.Errors[0].Key(), ".")
+		return true, invalid("%s, line %d: %.200s is not a setting", path, line, key)
 	} else if at, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := at.Position()
 		return true, invalid("%s, line %d: %v", path, line, err)
@@ -71,7 +73,8 @@ func (a *app) applyConfig(path string) (string, error) {
 		if _, list := inFile[key].([]any); list {
 			value = strings.ReplaceAll(strings.Trim(value, "[]"), " ", ",")
 		}
-		if settings[flag.Name] = inFile[key]; flag.Changed {
+		settings[flag.Name] = inFile[key]
+		if flag.Changed {
 			continue
 		}
 		if err := flag.Value.Set(value); err != nil {
@@ -93,7 +96,7 @@ func (a *app) applyConfig(path string) (string, error) {
 	return string(data), err
 }
 
-// readWebhooks takes the one part of the daemon's settings that is no flag.
+// readWebhooks reads the webhooks, which are the only part of the daemon's settings without a flag.
 func readWebhooks(h home.Dir, settings string) ([]notify.Config, error) {
 	var all map[string]any
 	var config struct {
@@ -107,9 +110,12 @@ func readWebhooks(h home.Dir, settings string) ([]notify.Config, error) {
 		err = toml.NewDecoder(strings.NewReader(string(only))).DisallowUnknownFields().Decode(&config)
 	}
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		return nil, invalid("%s: %s is not a setting", h.Path(home.ConfigFile), strings.Join(unknown.Errors[0].Key(), "."))
+		key := strings.Join(unknown.Errors[0].Key(), ".")
+		return nil, invalid("%s: %s is not a setting", h.Path(home.ConfigFile), key)
 	} else if err != nil {
-		return nil, invalid("%s: each webhook is a [[webhooks]] table, whose projects and for are lists and the rest text", h.Path(home.ConfigFile))
+		return nil, invalid("%s: each webhook is a [[webhooks]] table, "+
+			"whose projects and for are lists and the rest text",
+			h.Path(home.ConfigFile))
 	}
 	for i, c := range config.Webhooks {
 		if c.SecretFile != "" && !filepath.IsAbs(c.SecretFile) {

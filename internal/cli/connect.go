@@ -40,24 +40,33 @@ func (a *app) connect() (*client.Client, error) {
 		return nil, err
 	}
 	rt, running := h.Running()
-	opts := client.Options{URL: a.remote(), Token: strings.TrimSpace(os.Getenv("KATA_AUTH_TOKEN")), AllowInsecure: os.Getenv("KATA_ALLOW_INSECURE") == "1"}
+	opts := client.Options{
+		URL:           a.remote(),
+		Token:         strings.TrimSpace(os.Getenv("KATA_AUTH_TOKEN")),
+		AllowInsecure: os.Getenv("KATA_ALLOW_INSECURE") == "1",
+	}
 	local := running && (opts.URL == "" || origin(opts.URL) == origin(rt.URL))
 	switch configured := os.Getenv("KATA_SERVER"); {
 	case opts.Token != "" && configured != "" && origin(configured) != origin(opts.URL):
-		return nil, proto.Errorf(proto.CodeForbidden, "KATA_AUTH_TOKEN is for the origin in KATA_SERVER, and is not sent to the other one in --server").
+		return nil, proto.Errorf(proto.CodeForbidden,
+			"KATA_AUTH_TOKEN is for the origin in KATA_SERVER, and is not sent to the other one in --server").
 			WithHint("set KATA_SERVER and KATA_AUTH_TOKEN together")
 	case local:
-		opts.URL, opts.TLS, opts.AllowInsecure = rt.URL, rt.Pinned(), true
+		opts.URL = rt.URL
+		opts.TLS = rt.Pinned()
+		opts.AllowInsecure = true
 		if opts.Token == "" {
 			opts.Token, err = h.OwnerToken()
 		}
 	case opts.URL == "":
-		return nil, proto.Errorf(proto.CodeUnavailable, "no daemon is running in %s", h).WithHint("start one with `kata serve`, or set KATA_SERVER")
+		return nil, proto.Errorf(proto.CodeUnavailable, "no daemon is running in %s", h).
+			WithHint("start one with `kata serve`, or set KATA_SERVER")
 	case opts.Token == "":
-		return nil, proto.Errorf(proto.CodeAuthRequired, "there is no token for that server; the owner token goes only to the daemon running in %s", h).
+		return nil, proto.Errorf(proto.CodeAuthRequired,
+			"there is no token for that server; the owner token goes only to the daemon running in %s", h).
 			WithHint("set KATA_AUTH_TOKEN")
 	default:
-		opts.TLS, err = a.trusted(os.Getenv("KATA_CA_FILE"))
+		opts.TLS, err = a.tlsConfig(os.Getenv("KATA_CA_FILE"))
 	}
 	if err == nil {
 		a.connected, err = client.New(opts)
@@ -70,19 +79,21 @@ func origin(address string) string {
 	if err != nil {
 		return address
 	}
-	return u.Scheme + "://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
+	defaultPorts := map[string]string{"http": "80", "https": "443"}
+	return u.Scheme + "://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
 }
 
 // maxAuthorityBytes is many times a system's whole bundle.
 const maxAuthorityBytes = 8 << 20
 
-func (a *app) trusted(caFile string) (*tls.Config, error) {
+func (a *app) tlsConfig(caFile string) (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile == "" {
 		return config, nil
 	}
 	pem, err := a.readUpTo(caFile, maxAuthorityBytes, "certificates")
-	if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
+	config.RootCAs = x509.NewCertPool()
+	if err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
 		return nil, invalid("KATA_CA_FILE: %v", cmp.Or(err, errors.New("it holds no PEM certificate")))
 	}
 	return config, nil

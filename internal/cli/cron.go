@@ -26,28 +26,31 @@ func (a *app) cronCommand() *cobra.Command {
 		records: func(r proto.JobList) []proto.Job { return r.Jobs },
 		summary: jobSummary, bind: a.bindParent, review: a.reviewEdit,
 	}
+	capabilities := func(p client.Project, _ []string) error {
+		c, err := p.Capabilities(a.ctx)
+		if err != nil {
+			return err
+		}
+		return a.show(c, func(p page) {
+			p.field("Project", c.ProjectUID)
+			p.field("Features", c.EventFeatures)
+			p.field("Advertisement", c.Advertisement)
+		})
+	}
 	return group("cron", "Jobs, workflows and run evidence",
 		group("job", "Manage jobs", append(append(jobs.commands(), addCommand(jobs)), operatorCommands(jobs)...)...),
 		group("workflow", "Manage workflows", a.workflowCommands().commands()...),
 		runCommand(jobs), a.nextCommand(), a.importCrontabCommand(), a.wrapCommand(),
-		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
-			c, err := p.Capabilities(a.ctx)
-			if err != nil {
-				return err
-			}
-			return a.show(c, func(p page) {
-				p.field("Project", c.ProjectUID)
-				p.field("Features", c.EventFeatures)
-				p.field("Advertisement", c.Advertisement)
-			})
-		})),
+		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, capabilities)),
 	)
 }
 
 func (a *app) workflowCommands() *workflowCommands {
 	return &workflowCommands{
-		app: a, noun: "workflow", list: client.Project.Workflows, get: client.Project.Workflow, put: client.Project.PutWorkflow,
-		delete: client.Project.DeleteWorkflow, restore: client.Project.RestoreWorkflow, history: client.Project.WorkflowHistory,
+		app: a, noun: "workflow",
+		list: client.Project.Workflows, get: client.Project.Workflow, put: client.Project.PutWorkflow,
+		delete: client.Project.DeleteWorkflow, restore: client.Project.RestoreWorkflow,
+		history: client.Project.WorkflowHistory,
 		record:  func(r proto.WorkflowResponse) proto.Workflow { return r.Workflow },
 		records: func(r proto.WorkflowList) []proto.Workflow { return r.Workflows },
 		summary: func(d proto.WorkflowDefinition) string { return fmt.Sprintf("steps: %d", len(d.Steps)) },
@@ -72,7 +75,8 @@ func (a *app) bindParent(p client.Project, ref string, d *proto.JobDefinition) e
 		return err
 	}
 	if inFile := d.Issue.ParentUID; cmp.Or(inFile, parent.IssueUID) != parent.IssueUID {
-		return invalid("definition.issue.parent_uid: the request says %s and --parent is %s; they must match", inFile, parent.IssueUID)
+		return invalid("definition.issue.parent_uid: the request says %s and --parent is %s; they must match",
+			inFile, parent.IssueUID)
 	}
 	d.Issue.ParentUID = parent.IssueUID
 	return nil
@@ -82,7 +86,7 @@ func (a *app) nextCommand() *cobra.Command {
 	const maxCount = 10_000
 	var zone, after, dst string
 	var count int
-	cmd := a.command("next EXPR", "Print an expression's next instants; needs no daemon", 1, 1, func(args []string) error {
+	run := func(args []string) error {
 		s, err := schedule.Parse(args[0], schedule.Options{Timezone: zone, DST: schedule.DST(strings.ToLower(dst))})
 		if err != nil {
 			return invalid("%v", err)
@@ -103,9 +107,13 @@ func (a *app) nextCommand() *cobra.Command {
 			return err
 		}
 		return a.show(map[string][]time.Time{"instants": instants}, func(p page) {
-			table(p, instants, "No more occurrences.", "UTC LOCAL", func(t time.Time) []any { return []any{t, t.In(local).Format("Mon 2006-01-02 15:04:05 MST")} })
+			table(p, instants, "No more occurrences.", "UTC LOCAL",
+				func(t time.Time) []any {
+					return []any{t, t.In(local).Format("Mon 2006-01-02 15:04:05 MST")}
+				})
 		})
-	})
+	}
+	cmd := a.command("next EXPR", "Print an expression's next instants; needs no daemon", 1, 1, run)
 	cmd.Flags().StringVar(&zone, "timezone", "", "IANA zone of the expression (default UTC)")
 	cmd.Flags().StringVar(&after, "after", "now", "start strictly after this RFC 3339 instant")
 	cmd.Flags().IntVar(&count, "count", 5, "how many instants")

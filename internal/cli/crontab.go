@@ -25,19 +25,19 @@ import (
 
 // crontabImport is one run of `kata cron import-crontab`: an apply whose documents come from a crontab.
 type crontabImport struct {
-	applying
+	applyRun
 	format       crontab.Options
 	jobs         crontab.Import
 	monitorFlags monitorFlags
 	timeout      time.Duration
 	table        *crontab.Table
 	notes        []crontab.Remark
-	// strays are the jobs of an earlier import that no line gives any more.
+	// strays names the jobs of an earlier import whose lines are no longer in the crontab.
 	strays []string
 }
 
 func (a *app) importCrontabCommand() *cobra.Command {
-	r := &crontabImport{applying: applying{app: a}}
+	r := &crontabImport{applyRun: applyRun{app: a}}
 	cmd := a.command("import-crontab FILE|-", "Make a job of each line of a crontab", 1, 1, func(args []string) error {
 		data, err := a.readUpTo(args[0], crontab.MaxFileBytes, "a crontab")
 		if err != nil {
@@ -52,18 +52,23 @@ func (a *app) importCrontabCommand() *cobra.Command {
 		}
 		return err
 	})
-	cmd.Long = "Make a job of each line of a crontab, and report the lines left out. The jobs are for a runner, and start\n" +
+	cmd.Long = "Make a job of each line of a crontab, and report the lines left out. " +
+		"The jobs are for a runner, and start\n" +
 		"disabled so that nothing runs twice. With --wrap, cron goes on running them: the jobs are monitored, and\n" +
 		"the output is the crontab to install, in which each line records its runs."
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
 	flags.BoolVar(&r.jobs.Enable, "enable", false, "enable the jobs; remove their lines from cron first")
-	flags.BoolVar(&r.jobs.External, "wrap", false, "make monitored external jobs, and print the crontab with each line wrapped")
+	flags.BoolVar(&r.jobs.External, "wrap", false,
+		"make monitored external jobs, and print the crontab with each line wrapped")
 	flags.BoolVar(&r.format.System, "system", false, "each line names a user, as in /etc/crontab and /etc/cron.d")
-	flags.BoolVar(&r.jobs.AnyUser, "any-user", false, "with --system, let a job run as its runner's user instead of its line's")
-	flags.StringVar(&r.format.Timezone, "timezone", "", "IANA zone of the lines that no CRON_TZ covers (default this machine's)")
-	flags.DurationVar(&r.timeout, "timeout", 0, "when a run counts as stuck, and a runner ends it (default 24h with --wrap, else never)")
+	flags.BoolVar(&r.jobs.AnyUser, "any-user", false,
+		"with --system, let a job run as its runner's user instead of its line's")
+	flags.StringVar(&r.format.Timezone, "timezone", "",
+		"IANA zone of the lines that no CRON_TZ covers (default this machine's)")
+	flags.DurationVar(&r.timeout, "timeout", 0,
+		"when a run counts as stuck, and a runner ends it (default 24h with --wrap, else never)")
 	r.monitorFlags.register(flags)
 	return cmd
 }
@@ -111,7 +116,7 @@ func (r *crontabImport) importText(path, text string) (err error) {
 		return err
 	}
 	r.outcome.DryRun = r.dryRun
-	if err := r.carryOut(to); err != nil {
+	if err := r.execute(to); err != nil {
 		return proto.AsError(err).WithHint("once that is mended, import again; what was written stays")
 	}
 	return nil
@@ -138,7 +143,10 @@ func (r *crontabImport) collect(to *destination, path string, live []proto.Job) 
 		}
 		r.remarkOnUser(e)
 		to.documents = append(to.documents, &jobfile.Document{
-			Source: jobfile.Source{File: path, Line: e.Line, Number: len(to.documents) + 1}, Name: e.Name, Actor: r.actor(), Job: job,
+			Source: jobfile.Source{File: path, Line: e.Line, Number: len(to.documents) + 1},
+			Name:   e.Name,
+			Actor:  r.actor(),
+			Job:    job,
 		})
 	}
 	for i, job := range live {
@@ -149,12 +157,14 @@ func (r *crontabImport) collect(to *destination, path string, live []proto.Job) 
 	r.remarkOnVariables()
 }
 
-// wrapLine spells out all that cron's bare environment would not tell kata.
+// wrapLine rewrites a line to call `kata cron wrap`. It passes every setting as a flag, since
+// cron's environment is bare.
 func (r *crontabImport) wrapLine(e *crontab.Entry, project string) error {
 	kata, pathErr := ownPath()
 	h, homeErr := homeDir()
 	dir, absErr := filepath.Abs(string(h))
-	flags, server := []string{"--project", project}, r.remote()
+	flags := []string{"--project", project}
+	server := r.remote()
 	if isOwn(e) {
 		flags = append(flags, "--home", dir)
 	} else if rt, running := h.Running(); running {
@@ -208,7 +218,8 @@ func machineZone(etc string) (string, error) {
 			return name, nil
 		}
 	}
-	return "", invalid("%s does not say which zone this machine is in", localtime).WithHint("pass --timezone, such as --timezone Europe/Berlin")
+	return "", invalid("%s does not say which zone this machine is in", localtime).
+		WithHint("pass --timezone, such as --timezone Europe/Berlin")
 }
 
 func printLines(w io.Writer, lines []string) error {

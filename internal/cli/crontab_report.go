@@ -36,7 +36,8 @@ func (r *crontabImport) remark(line int, format string, args ...any) {
 func (r *crontabImport) remarkOnUser(e *crontab.Entry) {
 	switch {
 	case r.jobs.External && !e.Wrapped && (!isOwn(e) || r.remote() != ""):
-		r.remark(e.Line, "its runs are recorded only if cron gives it a KATA_AUTH_TOKEN, which `kata tokens create --role write` makes")
+		r.remark(e.Line, "its runs are recorded only if cron gives it a KATA_AUTH_TOKEN, "+
+			"which `kata tokens create --role write` makes")
 	case r.jobs.External, e.User == "":
 	case r.jobs.AnyUser:
 		r.remark(e.Line, "it ran as %s, and will run as its runner's user", e.User)
@@ -50,7 +51,8 @@ func (r *crontabImport) remarkOnVariables() {
 		switch why := v.Dropped(); {
 		case v.Name == "CRON_TZ":
 			if r.jobs.External && v.Value != "" && v.Value != r.format.Timezone {
-				r.remark(v.Line, "the monitors below follow CRON_TZ; if your cron ignores it, as Debian's does, remove it and import again")
+				r.remark(v.Line, "the monitors below follow CRON_TZ; "+
+					"if your cron ignores it, as Debian's does, remove it and import again")
 			}
 		case r.jobs.External:
 			if v.Name == "MAILTO" {
@@ -69,7 +71,13 @@ func (r *crontabImport) present() error {
 	byLine := func(a, b crontab.Remark) int { return a.Line - b.Line }
 	slices.SortStableFunc(r.table.LeftOut, byLine)
 	slices.SortStableFunc(r.notes, byLine)
-	o := crontabOutcome{DryRun: r.dryRun, Timezone: r.format.Timezone, LeftOut: r.table.LeftOut, Notes: r.notes, Strays: r.strays}
+	o := crontabOutcome{
+		DryRun:   r.dryRun,
+		Timezone: r.format.Timezone,
+		LeftOut:  r.table.LeftOut,
+		Notes:    r.notes,
+		Strays:   r.strays,
+	}
 	entries := map[string]*crontab.Entry{}
 	for _, e := range r.table.Entries {
 		entries[e.Name] = e
@@ -90,7 +98,11 @@ func (r *crontabImport) present() error {
 }
 
 func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
-	verbs := map[jobfile.Action]string{jobfile.Created: "created", jobfile.Updated: "updated", jobfile.Unchanged: "unchanged"}
+	verbs := map[jobfile.Action]string{
+		jobfile.Created:   "created",
+		jobfile.Updated:   "updated",
+		jobfile.Unchanged: "unchanged",
+	}
 	summary := "%d created, %d updated, %d unchanged, %d left out."
 	if o.DryRun {
 		verbs[jobfile.Created], verbs[jobfile.Updated] = "would create", "would update"
@@ -101,7 +113,8 @@ func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
 	})
 	n := map[jobfile.Action]int{}
 	for _, x := range o.Results {
-		if n[x.Action]++; x.Action == jobfile.Updated {
+		n[x.Action]++
+		if x.Action == jobfile.Updated {
 			p.line("line %d changes %s:", x.Line, x.Name)
 			for _, change := range x.Changes {
 				p.change(change)
@@ -115,15 +128,18 @@ func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
 		p.line("line %d: %s", x.Line, x.Reason)
 	}
 	for _, name := range o.Strays {
-		p.line("No line gives the job %s any more; `%s` removes it.", name, shellCommand([]string{"kata", "cron", "job", "delete", name}))
+		remove := shellCommand([]string{"kata", "cron", "job", "delete", name})
+		p.line("No line gives the job %s any more; `%s` removes it.", name, remove)
 	}
 	p.line(summary, n[jobfile.Created], n[jobfile.Updated], n[jobfile.Unchanged], len(o.LeftOut))
 	switch {
 	case o.DryRun || n[jobfile.Created] == 0:
 	case r.jobs.External:
-		p.line("The monitors are watching: install the printed crontab with `crontab FILE`, or the jobs will be found late.")
+		p.line("The monitors are watching: " +
+			"install the printed crontab with `crontab FILE`, or the jobs will be found late.")
 	case r.jobs.Enable:
-		p.line("Nothing runs until a runner takes them: `kata runner --all`. Remove their lines from cron, or they run twice.")
+		p.line("Nothing runs until a runner takes them: `kata runner --all`. " +
+			"Remove their lines from cron, or they run twice.")
 	default:
 		p.line("New jobs are disabled. Remove their lines from cron, then import this file again with --enable.")
 	}

@@ -56,7 +56,9 @@ func (d *definitions[D, One, Many]) find(p client.Project, ref string, tombstone
 			return proto.ParseUID(matches[0])
 		}
 		if len(matches) > 1 {
-			return proto.UID{}, invalid("%d %ss are named %q; use a ULID: %s", len(matches), d.noun, ref, strings.Join(matches, ", ")).WithData("candidates", matches)
+			return proto.UID{}, invalid("%d %ss are named %q; use a ULID: %s",
+				len(matches), d.noun, ref, strings.Join(matches, ", ")).
+				WithData("candidates", matches)
 		}
 	}
 	return proto.UID{}, proto.Errorf(proto.CodeNotFound, "this project has no %s with the name or ULID %q", d.noun, ref)
@@ -64,13 +66,14 @@ func (d *definitions[D, One, Many]) find(p client.Project, ref string, tombstone
 
 // on returns a command whose one argument is a record.
 func (d *definitions[D, One, Many]) on(verb, short string, run func(client.Project, proto.UID) error) *cobra.Command {
-	return d.command(verb+" "+strings.ToUpper(d.noun), short, 1, 1, d.inProject(nil, func(p client.Project, args []string) error {
+	findAndRun := func(p client.Project, args []string) error {
 		uid, err := d.find(p, args[0], verb == "restore")
 		if err != nil {
 			return err
 		}
 		return run(p, uid)
-	}))
+	}
+	return d.command(verb+" "+strings.ToUpper(d.noun), short, 1, 1, d.inProject(nil, findAndRun))
 }
 
 func (d *definitions[D, One, Many]) showOne(r One, err error) error {
@@ -106,7 +109,9 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 	list.Flags().BoolVar(&opts.IncludeDeleted, "include-deleted", false, "also list tombstones")
 	return []*cobra.Command{
 		list, d.writeCommand(false), d.writeCommand(true),
-		d.on("show", "Show a "+d.noun, func(p client.Project, uid proto.UID) error { return d.showOne(d.get(p, d.ctx, uid)) }),
+		d.on("show", "Show a "+d.noun, func(p client.Project, uid proto.UID) error {
+			return d.showOne(d.get(p, d.ctx, uid))
+		}),
 		d.on("history", "List every version, with its author, origin and changes", d.showHistory),
 		d.lifecycleCommand("delete", "Delete a "+d.noun+"; it can be restored", d.delete),
 		d.lifecycleCommand("restore", "Bring back a deleted "+d.noun, d.restore),
@@ -120,7 +125,10 @@ func (d *definitions[D, One, Many]) needExpected() error {
 		WithHint("pass --expected-event-uid with the event UID that `kata cron %s show` prints", d.noun)
 }
 
-func (d *definitions[D, One, Many]) lifecycleCommand(verb, short string, do func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error)) *cobra.Command {
+func (d *definitions[D, One, Many]) lifecycleCommand(
+	verb, short string,
+	do func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error),
+) *cobra.Command {
 	var flag string
 	cmd := d.on(verb, short, func(p client.Project, uid proto.UID) error {
 		if flag == "" {
@@ -136,7 +144,9 @@ func (d *definitions[D, One, Many]) lifecycleCommand(verb, short string, do func
 	return cmd
 }
 
-func (d *definitions[D, One, Many]) readRequest(file, expectedFlag string, update bool) (req proto.DefinitionRequest[D], err error) {
+func (d *definitions[D, One, Many]) readRequest(
+	file, expectedFlag string, update bool,
+) (req proto.DefinitionRequest[D], err error) {
 	data, err := d.readText(file)
 	if err == nil {
 		err = proto.Decode(data, &req)
@@ -152,7 +162,8 @@ func (d *definitions[D, One, Many]) readRequest(file, expectedFlag string, updat
 	case update && cmp.Or(inFile, expected).IsZero():
 		return req, d.needExpected()
 	case !inFile.IsZero() && !expected.IsZero() && inFile != expected:
-		return req, invalid("expected_event_uid: the request says %s and the flag says %s; they must match", inFile, expected)
+		return req, invalid("expected_event_uid: the request says %s and the flag says %s; they must match",
+			inFile, expected)
 	}
 	req.ExpectedEventUID = cmp.Or(req.ExpectedEventUID, expected)
 	req.Actor, err = d.actorOf(req.Actor)
@@ -184,7 +195,8 @@ func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
 	})
 	cmd := d.command("create --file FILE", "Create a "+d.noun+" from a request file", 0, 0, run)
 	if update {
-		cmd = d.command("update "+strings.ToUpper(d.noun)+" --file FILE", "Replace a "+d.noun+"'s name and definition", 1, 1, run)
+		use := "update " + strings.ToUpper(d.noun) + " --file FILE"
+		cmd = d.command(use, "Replace a "+d.noun+"'s name and definition", 1, 1, run)
 		cmd.Flags().StringVar(&expected, "expected-event-uid", "", expectedHelp)
 	} else {
 		cmd.Flags().StringVar(&uidFlag, "uid", "", "the ULID to give it, so that a lost answer can be looked up")

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// A daemon has this long for each answer.
-	doctorPatience = 10 * time.Second
-	// Cron's grain is a minute: a clock that is off by one credits runs to the wrong occurrence.
+	// The daemon has this long for each answer.
+	doctorTimeout = 10 * time.Second
+	// Cron schedules by the minute, so a clock that is off by a minute credits runs to the wrong occurrence.
 	skewWarning, skewFailure = 2 * time.Second, time.Minute
 	staleBackup              = 7 * 24 * time.Hour
 )
@@ -44,7 +44,7 @@ type doctor struct {
 }
 
 func (a *app) doctorCommand() *cobra.Command {
-	cmd := a.command("doctor", "Check the clock, disk, permissions, federation, jobs and backups", 0, 0, func([]string) error {
+	run := func([]string) error {
 		d := &doctor{app: a}
 		d.checkHome(d.checkDaemon())
 		if err := a.ctx.Err(); err != nil {
@@ -59,8 +59,11 @@ func (a *app) doctorCommand() *cobra.Command {
 			return quietExit(1)
 		}
 		return err
-	})
-	cmd.Long = "Check this machine and its daemon, and say what to do about each fault. It changes nothing, looks at\nevery project unless --project names one, and exits 1 if a check fails."
+	}
+	cmd := a.command("doctor", "Check the clock, disk, permissions, federation, jobs and backups", 0, 0, run)
+	cmd.Long = "Check this machine and its daemon, and say what to do about each fault. " +
+		"It changes nothing, looks at\nevery project unless --project names one, " +
+		"and exits 1 if a check fails."
 	return cmd
 }
 
@@ -81,22 +84,23 @@ func (d *doctor) add(name string, status verdict, fix, format string, args ...an
 	d.checks = append(d.checks, doctorCheck{name, status, fmt.Sprintf(format, args...), fix})
 }
 
-// otherwise records a check that has had nothing to say.
-func (d *doctor) otherwise(name string, status verdict, format string, args ...any) {
+// addIfAbsent records a check unless one of that name is recorded already.
+func (d *doctor) addIfAbsent(name string, status verdict, format string, args ...any) {
 	if !slices.ContainsFunc(d.checks, func(c doctorCheck) bool { return c.Name == name }) {
 		d.add(name, status, "", format, args...)
 	}
 }
 
-// consult makes one request, and records its failure under the check's name.
-func consult[T any](d *doctor, name string, request func(context.Context) (T, error)) (T, bool) {
-	ctx, cancel := context.WithTimeout(d.ctx, doctorPatience)
+// askDaemon makes one request, and records its failure under the check's name.
+func askDaemon[T any](d *doctor, name string, request func(context.Context) (T, error)) (T, bool) {
+	ctx, cancel := context.WithTimeout(d.ctx, doctorTimeout)
 	defer cancel()
 	answer, err := request(ctx)
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
-		d.add(name, verdictFail, "look at the daemon's log, and at the network", "the daemon did not answer within %s", doctorPatience)
+		d.add(name, verdictFail, "look at the daemon's log, and at the network",
+			"the daemon did not answer within %s", doctorTimeout)
 	case name != "daemon" && proto.AsError(err).Code.Status() == proto.CodeForbidden.Status():
 		d.add(name, verdictSkipped, "", "%v", err)
 	default:
@@ -109,7 +113,7 @@ func consult[T any](d *doctor, name string, request func(context.Context) (T, er
 func (d *doctor) checkDaemon() bool {
 	var c *client.Client
 	asked := time.Now()
-	status, ok := consult(d, "daemon", func(ctx context.Context) (status proto.DaemonStatus, err error) {
+	status, ok := askDaemon(d, "daemon", func(ctx context.Context) (status proto.DaemonStatus, err error) {
 		if c, err = d.connect(); err != nil {
 			return status, err
 		}
@@ -125,20 +129,22 @@ func (d *doctor) checkDaemon() bool {
 	skew := max(time.Until(status.Now), 0) + min(status.Now.Sub(asked), 0)
 	d.add("daemon", verdictOK, "", "version %s, up since %s", status.Version, text(status.StartedAt))
 	d.checkSkew("the daemon's clock", "this machine's", skew)
-	if projects, ok := consult(d, "jobs", func(ctx context.Context) ([]proto.Project, error) { return d.projects(ctx, c) }); ok {
+	list := func(ctx context.Context) ([]proto.Project, error) { return d.projects(ctx, c) }
+	if projects, ok := askDaemon(d, "jobs", list); ok {
 		for _, project := range projects {
 			d.checkFederation(c.Project(project.UID.String()), project.Name)
 		}
-		d.otherwise("federation", verdictOK, "no project is federated")
+		d.addIfAbsent("federation", verdictOK, "no project is federated")
 		for _, project := range projects {
 			d.checkJobs(c.Project(project.UID.String()), project.Name)
 		}
-		d.otherwise("jobs", verdictOK, "no enabled native job is held")
+		d.addIfAbsent("jobs", verdictOK, "no enabled native job is held")
 	}
 	d.checkBackup(status.Backup, status.Now)
 	for _, hook := range status.Webhooks {
 		if !hook.FailingSince.IsZero() {
-			d.add("webhooks", verdictFail, "check its receiver, and its url in config.toml", "%s has been failing since %s: %s", hook.Name, text(hook.FailingSince), hook.LastError)
+			d.add("webhooks", verdictFail, "check its receiver, and its url in config.toml",
+				"%s has been failing since %s: %s", hook.Name, text(hook.FailingSince), hook.LastError)
 		}
 	}
 	return true
@@ -165,36 +171,42 @@ func (d *doctor) checkSkew(clock, other string, skew time.Duration) {
 		d.add("clock", verdictOK, "", "%s is within %s of %s", clock, skewWarning, other)
 		return
 	}
-	d.add("clock", status, "keep both machines on NTP, and start the daemon without --clock-offset", "%s is %s %s %s", clock, skew.Abs().Round(time.Second), direction, other)
+	d.add("clock", status, "keep both machines on NTP, and start the daemon without --clock-offset",
+		"%s is %s %s %s", clock, skew.Abs().Round(time.Second), direction, other)
 }
 
 func (d *doctor) checkFederation(p client.Project, project string) {
-	s, ok := consult(d, "federation", p.FederationStatus)
+	s, ok := askDaemon(d, "federation", p.FederationStatus)
 	if !ok || s.State == proto.StateLocal {
 		return
 	}
 	how := func(words ...string) string {
-		return "`" + shellCommand(slices.Concat([]string{"kata", "federation"}, words, []string{"--project", project})) + "`"
+		command := slices.Concat([]string{"kata", "federation"}, words, []string{"--project", project})
+		return "`" + shellCommand(command) + "`"
 	}
 	switch why := strings.TrimSuffix(": "+s.LastError, ": "); {
 	case s.State == proto.StateDisabled:
 		d.add("federation", verdictWarn, how("enable"), "%s: federation is disabled", project)
 	case s.State == proto.StateOffline && s.Role == proto.RoleSpoke:
-		d.add("federation", verdictFail, "check that the hub runs and that its port is open, then "+how("sync"), "%s: the hub at %s cannot be reached, with %s to push%s", project, s.Address, count(s.Pending, "event"), why)
+		d.add("federation", verdictFail, "check that the hub runs and that its port is open, then "+how("sync"),
+			"%s: the hub at %s cannot be reached, with %s to push%s",
+			project, s.Address, count(s.Pending, "event"), why)
 	case s.State == proto.StateOffline, s.State == proto.StateRefused:
 		d.add("federation", verdictFail, "see "+how("status"), "%s: this %s is %s%s", project, s.Role, s.State, why)
 	default:
 		d.add("federation", verdictOK, "", "%s: this %s is %s", project, s.Role, s.State)
 	}
 	if s.Quarantined > 0 {
-		d.add("quarantine", verdictFail, how("quarantine", "list")+" says why; retry or discard each", "%s: %s in quarantine", project, count(s.Quarantined, "event"))
+		d.add("quarantine", verdictFail, how("quarantine", "list")+" says why; retry or discard each",
+			"%s: %s in quarantine", project, count(s.Quarantined, "event"))
 	}
 	for _, spoke := range s.Spokes {
 		if spoke.State != proto.SpokeJoined {
 			continue
 		}
 		if !spoke.Connected {
-			d.add("federation", verdictWarn, "run `kata doctor` there", "%s: spoke %s is not connected, and is %s behind", project, spoke.Name, count(spoke.Lag, "event"))
+			d.add("federation", verdictWarn, "run `kata doctor` there",
+				"%s: spoke %s is not connected, and is %s behind", project, spoke.Name, count(spoke.Lag, "event"))
 		}
 		if skew := time.Duration(spoke.ClockSkewMS) * time.Millisecond; skew.Abs() >= skewWarning {
 			d.checkSkew(project+": the clock of spoke "+spoke.Name, "the hub's", skew)
@@ -202,21 +214,26 @@ func (d *doctor) checkFederation(p client.Project, project string) {
 	}
 }
 
-// checkJobs passes over the holds that are meant: a paused job, and a spoke that leaves delivery to its hub.
+// checkJobs ignores the holds that are intended: a paused job, and a spoke that leaves delivery to its hub.
 func (d *doctor) checkJobs(p client.Project, project string) {
-	list, _ := consult(d, "jobs", func(ctx context.Context) (proto.JobList, error) { return p.Jobs(ctx, client.ListOptions{}) })
+	list, _ := askDaemon(d, "jobs", func(ctx context.Context) (proto.JobList, error) {
+		return p.Jobs(ctx, client.ListOptions{})
+	})
 	for _, job := range list.Jobs {
 		if !job.Definition.Native() || !job.Definition.Enabled {
 			continue
 		}
-		status, ok := consult(d, "jobs", func(ctx context.Context) (proto.JobStatus, error) { return p.JobStatus(ctx, job.UID) })
+		status, ok := askDaemon(d, "jobs", func(ctx context.Context) (proto.JobStatus, error) {
+			return p.JobStatus(ctx, job.UID)
+		})
 		if !ok {
 			return
 		}
 		for _, hold := range status.Holds {
 			if hold.Reason != proto.HoldNotOwner {
 				pause := shellCommand([]string{"kata", "cron", "job", "pause", job.Name, "--project", project})
-				d.add("jobs", verdictFail, "if that is meant, `"+pause+"`", "%s/%s cannot deliver: %s", project, job.Name, hold.Message)
+				d.add("jobs", verdictFail, "if that is meant, `"+pause+"`",
+					"%s/%s cannot deliver: %s", project, job.Name, hold.Message)
 			}
 		}
 	}
@@ -225,13 +242,17 @@ func (d *doctor) checkJobs(p client.Project, project string) {
 func (d *doctor) checkBackup(b *proto.BackupStatus, now time.Time) {
 	switch {
 	case b == nil:
-		d.add("backup", verdictWarn, "start it with --backup-dir, unless you run `kata export` yourself", "the daemon makes no backups")
+		d.add("backup", verdictWarn, "start it with --backup-dir, unless you run `kata export` yourself",
+			"the daemon makes no backups")
 	case b.LastError != "":
-		d.add("backup", verdictFail, "check the room and the permissions in the backup directory", "the latest backup failed: %s", b.LastError)
+		d.add("backup", verdictFail, "check the room and the permissions in the backup directory",
+			"the latest backup failed: %s", b.LastError)
 	case b.LastSuccessAt.IsZero():
-		d.add("backup", verdictWarn, "`kata export` makes one now", "there is no backup yet; the schedule is %s", b.Schedule)
+		d.add("backup", verdictWarn, "`kata export` makes one now",
+			"there is no backup yet; the schedule is %s", b.Schedule)
 	case now.Sub(b.LastSuccessAt) > staleBackup:
-		d.add("backup", verdictWarn, "`kata export` makes one now", "the last backup is over a week old, from %s", text(b.LastSuccessAt))
+		d.add("backup", verdictWarn, "`kata export` makes one now",
+			"the last backup is over a week old, from %s", text(b.LastSuccessAt))
 	default:
 		d.add("backup", verdictOK, "", "the last backup is from %s", text(b.LastSuccessAt))
 	}

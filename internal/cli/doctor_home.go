@@ -14,7 +14,7 @@ import (
 
 const (
 	// The database grows by up to 16 MiB at a time.
-	leastRoom = 64 << 20
+	minFreeBytes = 64 << 20
 	// A daemon that is up drains the spool within seconds.
 	staleSpool = 5 * time.Minute
 )
@@ -34,7 +34,7 @@ func (d *doctor) checkHome(daemonUp bool) {
 		d.add("permissions", verdictFail, "run kata as the home's owner, or set KATA_HOME", "%v", err)
 	}
 	for _, name := range []string{"disk", "permissions", "spool"} {
-		d.otherwise(name, verdictSkipped, "there is no home here to look at")
+		d.addIfAbsent(name, verdictSkipped, "there is no home here to look at")
 	}
 }
 
@@ -49,15 +49,16 @@ func (d *doctor) checkDisk(h home.Dir) {
 		size = info.Size()
 	}
 	free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // the types differ between systems
-	d.add("disk", roomVerdict(free, size), "make room: a backup, a restore or a compaction needs up to the database's size again",
+	d.add("disk", roomVerdict(free, size),
+		"make room: a backup, a restore or a compaction needs up to the database's size again",
 		"%d MiB are free in %s, and the database there has %.1f MiB", free>>20, h, float64(size)/(1<<20))
 }
 
 func roomVerdict(free, database int64) verdict {
 	switch {
-	case free < leastRoom:
+	case free < minFreeBytes:
 		return verdictFail
-	case free < leastRoom+database:
+	case free < minFreeBytes+database:
 		return verdictWarn
 	default:
 		return verdictOK
@@ -77,9 +78,14 @@ func (d *doctor) checkPermissions(h home.Dir) {
 		// harmful are the bits that give away a secret or control, and not just a file's name or a setting.
 		harmful fs.FileMode
 	}{
-		{string(h), 0o700, 0o022}, {string(outbox.In(string(h))), 0o700, 0o022},
-		{h.Path(home.DatabaseFile), 0o600, 0o066}, {h.Path("owner.token"), 0o600, 0o066}, {h.Path(home.KeyFile), 0o600, 0o066},
-		{h.Path("daemon.json"), 0o600, 0o022}, {h.Path(home.ConfigFile), 0o600, 0o022}, {h.Path("runner.toml"), 0o600, 0o022},
+		{string(h), 0o700, 0o022},
+		{string(outbox.In(string(h))), 0o700, 0o022},
+		{h.Path(home.DatabaseFile), 0o600, 0o066},
+		{h.Path("owner.token"), 0o600, 0o066},
+		{h.Path(home.KeyFile), 0o600, 0o066},
+		{h.Path("daemon.json"), 0o600, 0o022},
+		{h.Path(home.ConfigFile), 0o600, 0o022},
+		{h.Path("runner.toml"), 0o600, 0o022},
 	} {
 		info, err := os.Stat(file.path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -94,7 +100,8 @@ func (d *doctor) checkPermissions(h home.Dir) {
 		chmod := fix("chmod", fmt.Sprintf("%o", file.want))
 		switch mode, uid := info.Mode().Perm(), info.Sys().(*syscall.Stat_t).Uid; {
 		case uid != owner && mode&0o044 == 0:
-			d.add("permissions", verdictFail, fix("chown", fmt.Sprint(owner)), "%s belongs to user %d, and is closed to the home's owner", file.path, uid)
+			d.add("permissions", verdictFail, fix("chown", fmt.Sprint(owner)),
+				"%s belongs to user %d, and is closed to the home's owner", file.path, uid)
 		case mode&file.harmful != 0:
 			d.add("permissions", verdictFail, chmod, "%s is open to other users, with mode %04o", file.path, mode)
 		case mode&file.want != file.want && (info.IsDir() || file.path == h.Path(home.DatabaseFile) || mode&0o400 == 0):
@@ -103,7 +110,7 @@ func (d *doctor) checkPermissions(h home.Dir) {
 			d.add("permissions", verdictWarn, chmod, "other users can look into %s, with mode %04o", file.path, mode)
 		}
 	}
-	d.otherwise("permissions", verdictOK, "%s and its secrets are private", h)
+	d.addIfAbsent("permissions", verdictOK, "%s and its secrets are private", h)
 }
 
 func (d *doctor) checkSpool(dir outbox.Dir, daemonUp bool) {
@@ -120,12 +127,14 @@ func (d *doctor) checkSpool(dir outbox.Dir, daemonUp bool) {
 		if daemonUp && time.Since(since) > staleSpool {
 			status = verdictFail
 		}
-		d.add("spool", status, "the home's daemon takes its own once it runs; those for KATA_SERVER go with the next `kata cron wrap` that reaches it",
+		const fix = "the home's daemon takes its own once it runs; " +
+			"those for KATA_SERVER go with the next `kata cron wrap` that reaches it"
+		d.add("spool", status, fix,
 			"%s waiting in %s, since %s", count(len(waiting), "record"), dir, text(since))
 	}
 	if n := len(refused); n > 0 {
 		d.add("spool", verdictFail, "mend the cause and move them back into "+string(dir)+", or delete them",
 			"%s set aside in %s; the latest because %s", count(n, "record"), dir.Refused(), outbox.Reason(refused[n-1]))
 	}
-	d.otherwise("spool", verdictOK, "no evidence is waiting")
+	d.addIfAbsent("spool", verdictOK, "no evidence is waiting")
 }

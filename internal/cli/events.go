@@ -12,14 +12,15 @@ func eventCells(e proto.Event) []any { return []any{e.ID, e.CreatedAt, e.Type, e
 func (a *app) eventsCommand() *cobra.Command {
 	var opts client.EventsOptions
 	var tail bool
-	cmd := a.command("events", "List a project's events, or follow them", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+	run := func(p client.Project, _ []string) error {
 		if tail {
 			return a.tail(p, opts.AfterID)
 		}
 		all := proto.EventList{NextAfterID: opts.AfterID}
 		more, err := pages(opts.Limit, func(size int) (int, bool, error) {
 			r, err := p.Events(a.ctx, client.EventsOptions{AfterID: all.NextAfterID, Limit: size})
-			all.Events, all.NextAfterID = append(all.Events, r.Events...), r.NextAfterID
+			all.Events = append(all.Events, r.Events...)
+			all.NextAfterID = r.NextAfterID
 			return len(r.Events), len(r.Events) > 0, err
 		})
 		if err != nil {
@@ -31,7 +32,8 @@ func (a *app) eventsCommand() *cobra.Command {
 				p.line("Continue with --after %d", all.NextAfterID)
 			}
 		})
-	}))
+	}
+	cmd := a.command("events", "List a project's events, or follow them", 0, 0, a.inProject(nil, run))
 	cmd.Flags().Int64Var(&opts.AfterID, "after", 0, "only events with a higher ID")
 	cmd.Flags().IntVar(&opts.Limit, "limit", proto.DefaultPageSize, "most events to list; 0 lists all")
 	cmd.Flags().BoolVar(&tail, "tail", false, "go on printing events as they commit, one to a line")
@@ -62,7 +64,8 @@ func pages(limit int, fetch func(size int) (got int, more bool, err error)) (boo
 			size = min(size, limit-total)
 		}
 		got, more, err := fetch(size)
-		if total += got; err != nil || !more || total == limit {
+		total += got
+		if err != nil || !more || total == limit {
 			return more, err
 		}
 	}

@@ -16,42 +16,57 @@ import (
 
 func (a *app) federationCommand() *cobra.Command {
 	var replace, force bool
-	join := a.command("join CODE", "Become a spoke of the code's project; - reads the code from standard input", 1, 1, a.onDaemon(func(c *client.Client, args []string) (err error) {
+	runJoin := func(c *client.Client, args []string) (err error) {
 		code := []byte(args[0])
 		if args[0] == "-" {
 			if code, err = a.readText("-"); err != nil {
 				return err
 			}
 		}
-		joined, err := c.Join(a.ctx, proto.JoinRequest{Code: string(code), Replace: replace, Force: force, NoWait: true})
+		req := proto.JoinRequest{Code: string(code), Replace: replace, Force: force, NoWait: true}
+		joined, err := c.Join(a.ctx, req)
 		if err != nil {
 			return err
 		}
-		return unknownOutcome(a.sync(c.Project(joined.ProjectUID.String())), "the daemon has joined, and goes on with its baseline by itself")
-	}))
-	join.Flags().BoolVar(&replace, "replace", false, "point an existing spoke at the code's address and key, keeping unpushed work")
+		err = a.sync(c.Project(joined.ProjectUID.String()))
+		return unknownOutcome(err, "the daemon has joined, and goes on with its baseline by itself")
+	}
+	const joinHelp = "Become a spoke of the code's project; - reads the code from standard input"
+	join := a.command("join CODE", joinHelp, 1, 1, a.onDaemon(runJoin))
+	join.Flags().BoolVar(&replace, "replace", false,
+		"point an existing spoke at the code's address and key, keeping unpushed work")
 	join.Flags().BoolVar(&force, "force", false, "join although the hub will quarantine some of what this spoke holds")
-	reset := a.command("reset", "Drop a spoke's copy of the project, and take it anew from the hub", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+	runReset := func(p client.Project, _ []string) error {
 		return a.showFederation(p.ResetSpoke(a.ctx, proto.ResetRequest{Actor: a.actor(), Force: force}))
-	}))
+	}
+	const resetHelp = "Drop a spoke's copy of the project, and take it anew from the hub"
+	reset := a.command("reset", resetHelp, 0, 0, a.inProject(nil, runReset))
 	reset.Flags().BoolVar(&force, "force", false, "also drop events that the hub has not acknowledged")
-	plain := func(use, short string, do func(client.Project, context.Context, proto.ActorRequest) (proto.FederationStatus, error)) *cobra.Command {
+	type transition func(client.Project, context.Context, proto.ActorRequest) (proto.FederationStatus, error)
+	plain := func(use, short string, do transition) *cobra.Command {
 		return a.command(use, short, 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
 			return a.showFederation(do(p, a.ctx, proto.ActorRequest{Actor: a.actor()}))
 		}))
 	}
-	return group("federation", "Share a project between a hub and its spokes", a.inviteCommand(), join, reset, a.quarantineCommand(), a.leaseCommand(),
-		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error { return a.sync(p) })),
-		a.command("status", "Describe the project's federation", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
-			return a.showFederation(p.FederationStatus(a.ctx))
-		})),
+	runSync := func(p client.Project, _ []string) error { return a.sync(p) }
+	runStatus := func(p client.Project, _ []string) error {
+		return a.showFederation(p.FederationStatus(a.ctx))
+	}
+	runRevoke := func(p client.Project, args []string) error {
+		return a.showFederation(p.RevokeSpoke(a.ctx, args[0], proto.ActorRequest{Actor: a.actor()}))
+	}
+	return group("federation", "Share a project between a hub and its spokes",
+		a.inviteCommand(), join, reset, a.quarantineCommand(), a.leaseCommand(),
+		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, runSync)),
+		a.command("status", "Describe the project's federation", 0, 0, a.inProject(nil, runStatus)),
 		plain("enable", "Switch the project's federation on", client.Project.EnableFederation),
-		plain("disable", "Switch it off: a hub stops answering and delivering, a spoke stops syncing", client.Project.DisableFederation),
-		plain("leave", "Make the project local, keeping its data; a hub revokes its spokes", client.Project.LeaveFederation),
-		a.command("revoke NAME", "End a spoke's enrollment, and cut its connection", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
-			return a.showFederation(p.RevokeSpoke(a.ctx, args[0], proto.ActorRequest{Actor: a.actor()}))
-		})),
-		a.command("permissions", "Print the subjects that this daemon needs on an existing NATS deployment", 0, 0, a.onDaemon(a.permissions)),
+		plain("disable", "Switch it off: a hub stops answering and delivering, a spoke stops syncing",
+			client.Project.DisableFederation),
+		plain("leave", "Make the project local, keeping its data; a hub revokes its spokes",
+			client.Project.LeaveFederation),
+		a.command("revoke NAME", "End a spoke's enrollment, and cut its connection", 1, 1, a.inProject(nil, runRevoke)),
+		a.command("permissions", "Print the subjects that this daemon needs on an existing NATS deployment", 0, 0,
+			a.onDaemon(a.permissions)),
 	)
 }
 
@@ -83,7 +98,7 @@ func (a *app) watchBaseline(ctx context.Context, p client.Project) {
 		}
 	}
 	if bar != nil {
-		dismiss(bar)
+		clearBar(bar)
 	}
 }
 
@@ -108,7 +123,7 @@ func (a *app) permissions(c *client.Client, _ []string) error {
 func (a *app) inviteCommand() *cobra.Command {
 	var req proto.InviteRequest
 	var life time.Duration
-	cmd := a.command("invite NAME", "Make this daemon the project's hub, and print a join code", 1, 1, a.inProject(nil, func(p client.Project, args []string) (err error) {
+	run := func(p client.Project, args []string) (err error) {
 		req.Name = args[0]
 		if req.ExpiresInSeconds, err = a.expirySeconds(life); err != nil {
 			return err
@@ -121,14 +136,18 @@ func (a *app) inviteCommand() *cobra.Command {
 			if invite.Warning != "" {
 				a.note("warning: %s", invite.Warning)
 			}
-			a.note("%s may join at %s, once, until %s. On it, run `kata federation join` with this code:", invite.Name, invite.Address, text(invite.ExpiresAt))
+			a.note("%s may join at %s, once, until %s. On it, run `kata federation join` with this code:",
+				invite.Name, invite.Address, text(invite.ExpiresAt))
 			p.line("%s", invite.Code)
 		})
-	}))
+	}
+	const short = "Make this daemon the project's hub, and print a join code"
+	cmd := a.command("invite NAME", short, 1, 1, a.inProject(nil, run))
 	cmd.Flags().StringVar((*string)(&req.Grant), "grant", "evidence", "pull, evidence or write")
 	cmd.Flags().StringVar(&req.Actor, "actor", "", "who the spoke's writes are by (default NAME)")
 	cmd.Flags().StringVar((*string)(&req.Runs), "runs", "all", "whose runs the spoke is sent: all or own")
-	cmd.Flags().BoolVar(&req.Adopt, "adopt", false, "take in the spoke's local project of the same name, with its authors and history")
+	cmd.Flags().BoolVar(&req.Adopt, "adopt", false,
+		"take in the spoke's local project of the same name, with its authors and history")
 	cmd.Flags().DurationVar(&life, "expires", 24*time.Hour, "how long the code lasts")
 	return cmd
 }
@@ -143,7 +162,8 @@ func (a *app) showFederation(s proto.FederationStatus, err error) error {
 		p.field("State", s.State)
 		p.field("Hub", s.Address)
 		if s.Role == proto.RoleSpoke {
-			p.field("Enrolled as", fmt.Sprintf("%s (actor %s, grant %s, runs %s)", s.Enrollment.Name, s.Enrollment.Actor, s.Enrollment.Grant, s.Enrollment.Runs))
+			e := s.Enrollment
+			p.field("Enrolled as", fmt.Sprintf("%s (actor %s, grant %s, runs %s)", e.Name, e.Actor, e.Grant, e.Runs))
 			p.field("Pending", s.Pending)
 			p.field("Cursors", fmt.Sprintf("push %d, pull %d", s.PushCursor, s.PullCursor))
 		}
@@ -154,7 +174,8 @@ func (a *app) showFederation(s proto.FederationStatus, err error) error {
 			p.field("Quarantined", fmt.Sprintf("%d; see `kata federation quarantine list`", s.Quarantined))
 		}
 		if s.Role == proto.RoleLocal && s.State == proto.StateDisabled {
-			p.field("Note", "this copy has left its hub and delivers nothing; `kata federation enable` makes it an owner")
+			p.field("Note", "this copy has left its hub and delivers nothing; "+
+				"`kata federation enable` makes it an owner")
 		}
 		p.field("Hub restored", s.HubRestoredAt)
 		p.field("Last error", s.LastError)

@@ -39,16 +39,23 @@ func addExamples(root *cobra.Command) {
 
 // addCompletions has the shell ask the daemon for the names that a command's form or flags call for.
 func (a *app) addCompletions(cmd *cobra.Command) {
-	names := map[string]func() ([]string, error){"job": a.jobNames, "workflow": a.workflowNames, "project": a.projectNames}
+	names := map[string]func() ([]string, error){
+		"job":      a.jobNames,
+		"workflow": a.workflowNames,
+		"project":  a.projectNames,
+	}
 	complete := func(list func() ([]string, error)) cobra.CompletionFunc {
 		return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 			all, _ := list() // a shell has no place for an error
-			return slices.DeleteFunc(all, func(name string) bool { return name != inert(name, "") }), cobra.ShellCompDirectiveNoFileComp
+			printable := slices.DeleteFunc(all, func(name string) bool { return name != inert(name, "") })
+			return printable, cobra.ShellCompDirectiveNoFileComp
 		}
 	}
 	if form := strings.Fields(cmd.Use); len(form) > 1 {
 		if list := names[strings.ToLower(strings.Trim(form[1], "[]"))]; list != nil {
-			cmd.ValidArgsFunction = func(c *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			cmd.ValidArgsFunction = func(
+				c *cobra.Command, args []string, typed string,
+			) ([]string, cobra.ShellCompDirective) {
 				if len(args) > 0 {
 					return nil, cobra.ShellCompDirectiveDefault
 				}

@@ -24,13 +24,17 @@ func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 		}
 		cmd, args, err := newRoot().Find(strings.Split(strings.TrimSpace(string(words)), "\n")[1:])
 		for _, check := range []func() error{
-			func() error { return cmd.ParseFlags(args) }, func() error { return cmd.ValidateArgs(cmd.Flags().Args()) }, cmd.ValidateRequiredFlags, cmd.ValidateFlagGroups,
+			func() error { return cmd.ParseFlags(args) },
+			func() error { return cmd.ValidateArgs(cmd.Flags().Args()) },
+			cmd.ValidateRequiredFlags,
+			cmd.ValidateFlagGroups,
 		} {
 			if err == nil {
 				err = check()
 			}
 		}
-		if shown = append(shown, cmd.CommandPath()); err != nil {
+		shown = append(shown, cmd.CommandPath())
+		if err != nil {
 			t.Errorf("%s: %v", line, err)
 		}
 	}

@@ -17,10 +17,16 @@ const longPollSeconds = 50
 func (a *app) inboxCommands() []*cobra.Command {
 	var to, message, request string
 	var handled bool
-	notify := a.issueWrite("notify REF --to ADDRESS (--message TEXT | --clear)", "Ask for someone's attention, or clear the request", "Updated the inbox for", 1, 1,
+	notify := a.issueWrite("notify REF --to ADDRESS (--message TEXT | --clear)",
+		"Ask for someone's attention, or clear the request", "Updated the inbox for", 1, 1,
 		func(p client.Project, args []string) (proto.IssueResponse, error) {
 			if !handled {
-				return p.Notify(a.ctx, args[0], proto.NotifyRequest{Actor: a.actor(), Teammate: a.inheritedTeammate(), To: to, Message: message})
+				return p.Notify(a.ctx, args[0], proto.NotifyRequest{
+					Actor:    a.actor(),
+					Teammate: a.inheritedTeammate(),
+					To:       to,
+					Message:  message,
+				})
 			}
 			req := proto.ClearRequest{Actor: a.actor(), To: to}
 			if a.given("request") {
@@ -34,7 +40,8 @@ func (a *app) inboxCommands() []*cobra.Command {
 	notify.Flags().StringVar(&to, "to", "", "the exact address, such as worker/consumer")
 	notify.Flags().StringVar(&message, "message", "", "what is wanted")
 	notify.Flags().BoolVar(&handled, "clear", false, "mark the request as handled")
-	notify.Flags().StringVar(&request, "request", "", "with --clear: clear only this request_uid, and leave a newer one")
+	notify.Flags().StringVar(&request, "request", "",
+		"with --clear: clear only this request_uid, and leave a newer one")
 	require(notify, "to")
 	notify.MarkFlagsOneRequired("message", "clear")
 	notify.MarkFlagsMutuallyExclusive("message", "clear")
@@ -43,7 +50,7 @@ func (a *app) inboxCommands() []*cobra.Command {
 	var address string
 	var wait time.Duration
 	var limit int
-	inbox := a.command("inbox --for ADDRESS", "Read the requests for an address, acknowledging none", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+	runInbox := func(p client.Project, _ []string) error {
 		all, err := a.readInbox(p, address, limit)
 		if err == nil && len(all.Requests) == 0 && wait > 0 {
 			if err = a.awaitRequest(p, address, wait); err == nil {
@@ -57,7 +64,9 @@ func (a *app) inboxCommands() []*cobra.Command {
 			table(p, all.Requests, "No requests for "+address+".", "REF FROM TITLE MESSAGE",
 				func(r proto.InboxRequest) []any { return []any{r.Ref, r.From, r.Title, r.Message} })
 		})
-	}))
+	}
+	const inboxHelp = "Read the requests for an address, acknowledging none"
+	inbox := a.command("inbox --for ADDRESS", inboxHelp, 0, 0, a.inProject(nil, runInbox))
 	inbox.Flags().StringVar(&address, "for", "", "the exact address")
 	inbox.Flags().DurationVar(&wait, "wait", 0, "if there is no request, wait this long for one; exit 8 if none comes")
 	inbox.Flags().IntVar(&limit, "limit", 0, "most requests to list; 0 lists all")
@@ -69,7 +78,8 @@ func (a *app) readInbox(p client.Project, address string, limit int) (proto.Inbo
 	all := proto.Inbox{Recipient: address}
 	_, err := pages(limit, func(size int) (int, bool, error) {
 		r, err := p.Inbox(a.ctx, address, client.InboxOptions{Cursor: all.NextCursor, Limit: size})
-		all.Requests, all.NextCursor = append(all.Requests, r.Requests...), r.NextCursor
+		all.Requests = append(all.Requests, r.Requests...)
+		all.NextCursor = r.NextCursor
 		return len(r.Requests), !r.NextCursor.IsZero(), err
 	})
 	return all, err

@@ -43,7 +43,7 @@ func (a *app) readUpTo(path string, limit int, what string) ([]byte, error) {
 	return data, nil
 }
 
-// actor is who writes when no request file says.
+// actor returns who writes when no request file names an actor.
 func (a *app) actor() string {
 	if name := cmp.Or(a.as, os.Getenv("KATA_AUTHOR")); name != "" {
 		return name
@@ -54,7 +54,7 @@ func (a *app) actor() string {
 	return ""
 }
 
-// actorOf settles who writes a request that may name its own actor.
+// actorOf decides who writes a request that may name its own actor.
 func (a *app) actorOf(inBody string) (string, error) {
 	if a.as != "" && inBody != "" && a.as != inBody {
 		return "", invalid("actor: the request says %q and --as says %q; they must match", inBody, a.as)

@@ -20,8 +20,11 @@ func (a *app) showChange(done string, r proto.IssueResponse) error {
 	return a.show(r, func(p page) { p.line("%s %s  %s", done, r.Issue.QualifiedID, r.Issue.Title) })
 }
 
+// issueWriter makes one change to the issue that args[0] names.
+type issueWriter func(p client.Project, args []string) (proto.IssueResponse, error)
+
 // issueWrite returns a command whose first argument is the issue that it changes.
-func (a *app) issueWrite(use, short, done string, least, most int, write func(p client.Project, args []string) (proto.IssueResponse, error)) *cobra.Command {
+func (a *app) issueWrite(use, short, done string, least, most int, write issueWriter) *cobra.Command {
 	var ifMatch string
 	cmd := a.command(use, short, least, most, a.onIssue(func(p client.Project, args []string) error {
 		revision, err := a.revision(ifMatch)
@@ -48,15 +51,27 @@ func (a *app) revision(ifMatch string) (int64, error) {
 
 func (a *app) issueWrites() []*cobra.Command {
 	var force bool
-	claim := a.issueWrite("claim REF", "Become an issue's owner", "Claimed", 1, 1, func(p client.Project, args []string) (proto.IssueResponse, error) {
+	writeClaim := func(p client.Project, args []string) (proto.IssueResponse, error) {
 		return p.Claim(a.ctx, args[0], proto.ClaimRequest{Actor: a.actor(), Force: force})
-	})
+	}
+	claim := a.issueWrite("claim REF", "Become an issue's owner", "Claimed", 1, 1, writeClaim)
 	claim.Flags().BoolVar(&force, "force", false, "take it from another owner")
 	var body string
-	comment := a.issueWrite("comment REF [TEXT]", "Comment on an issue", "Commented on", 1, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
-		return p.Comment(a.ctx, args[0], proto.CommentRequest{Actor: a.actor(), Teammate: a.inheritedTeammate(), Body: cmp.Or(append(args[1:], body)...)})
-	})
+	writeComment := func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return p.Comment(a.ctx, args[0], proto.CommentRequest{
+			Actor:    a.actor(),
+			Teammate: a.inheritedTeammate(),
+			Body:     cmp.Or(append(args[1:], body)...),
+		})
+	}
+	comment := a.issueWrite("comment REF [TEXT]", "Comment on an issue", "Commented on", 1, 2, writeComment)
 	comment.Flags().StringVarP(&body, "body", "m", "", "the comment, if not given as an argument")
+	assign := func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return p.Assign(a.ctx, args[0], proto.AssignRequest{Actor: a.actor(), Owner: args[1]})
+	}
+	move := func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return p.MoveIssue(a.ctx, args[0], proto.MoveRequest{Actor: a.actor(), Project: args[1]})
+	}
 	return []*cobra.Command{
 		a.createCommand(), a.editCommand(), comment, claim,
 		a.transition("close", "Close an issue", "Closed", client.Project.CloseIssue),
@@ -64,20 +79,20 @@ func (a *app) issueWrites() []*cobra.Command {
 		a.transition("delete", "Delete an issue; it can be restored", "Deleted", client.Project.DeleteIssue),
 		a.transition("restore", "Bring back a deleted issue", "Restored", client.Project.RestoreIssue),
 		a.transition("unassign", "Leave an issue without an owner", "Unassigned", client.Project.Unassign),
-		a.issueWrite("assign REF OWNER", "Set an issue's owner", "Assigned", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
-			return p.Assign(a.ctx, args[0], proto.AssignRequest{Actor: a.actor(), Owner: args[1]})
-		}),
-		a.issueWrite("move REF PROJECT", "Move an issue to another project", "Moved to", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
-			return p.MoveIssue(a.ctx, args[0], proto.MoveRequest{Actor: a.actor(), Project: args[1]})
-		}),
+		a.issueWrite("assign REF OWNER", "Set an issue's owner", "Assigned", 2, 2, assign),
+		a.issueWrite("move REF PROJECT", "Move an issue to another project", "Moved to", 2, 2, move),
 	}
 }
 
-func (a *app) transition(verb, short, done string, do func(client.Project, context.Context, string, proto.TransitionRequest) (proto.IssueResponse, error)) *cobra.Command {
+func (a *app) transition(
+	verb, short, done string,
+	do func(client.Project, context.Context, string, proto.TransitionRequest) (proto.IssueResponse, error),
+) *cobra.Command {
 	var reason string
-	cmd := a.issueWrite(verb+" REF", short, done, 1, 1, func(p client.Project, args []string) (proto.IssueResponse, error) {
+	write := func(p client.Project, args []string) (proto.IssueResponse, error) {
 		return do(p, a.ctx, args[0], proto.TransitionRequest{Actor: a.actor(), Reason: reason})
-	})
+	}
+	cmd := a.issueWrite(verb+" REF", short, done, 1, 1, write)
 	cmd.Flags().StringVar(&reason, "reason", "", "why, for the event log")
 	return cmd
 }
@@ -86,8 +101,9 @@ func (a *app) createCommand() *cobra.Command {
 	var req proto.CreateIssueRequest
 	var key string
 	var pairs []string
-	cmd := a.command("create TITLE", "Create an issue", 1, 1, a.inProject(&req.Parent, func(p client.Project, args []string) (err error) {
-		req.Actor, req.Title = a.actor(), args[0]
+	run := func(p client.Project, args []string) (err error) {
+		req.Actor = a.actor()
+		req.Title = args[0]
 		if req.Metadata, err = metadataFlags(pairs); err != nil {
 			return err
 		}
@@ -96,26 +112,34 @@ func (a *app) createCommand() *cobra.Command {
 			return err
 		}
 		return a.showChange("Created", r)
-	}))
+	}
+	cmd := a.command("create TITLE", "Create an issue", 1, 1, a.inProject(&req.Parent, run))
 	cmd.Flags().StringVar(&req.Body, "body", "", "the description")
 	cmd.Flags().StringVar(&req.Owner, "owner", "", "who is responsible")
 	cmd.Flags().StringVar(&req.Parent, "parent", "", "the parent issue")
 	cmd.Flags().StringArrayVar(&pairs, "meta", nil, "metadata as KEY=VALUE; may be repeated")
 	cmd.Flags().StringVar(&key, "idempotency-key", "", "a repeat with this key gets the same issue")
-	cmd.Flags().BoolVar(&req.ForceNew, "force-new", false, "accepted for compatibility; an issue is never refused for resembling another")
+	cmd.Flags().BoolVar(&req.ForceNew, "force-new", false,
+		"accepted for compatibility; an issue is never refused for resembling another")
 	return cmd
 }
 
 func (a *app) editCommand() *cobra.Command {
 	values := map[string]*string{}
-	cmd := a.issueWrite("edit REF", "Change an issue's title, body or parent", "Edited", 1, 1, func(p client.Project, args []string) (proto.IssueResponse, error) {
+	write := func(p client.Project, args []string) (proto.IssueResponse, error) {
 		for name := range values {
 			if !a.given(name) {
 				delete(values, name)
 			}
 		}
-		return p.EditIssue(a.ctx, args[0], proto.EditIssueRequest{Actor: a.actor(), Title: values["title"], Body: values["body"], Parent: values["parent"]})
-	})
+		return p.EditIssue(a.ctx, args[0], proto.EditIssueRequest{
+			Actor:  a.actor(),
+			Title:  values["title"],
+			Body:   values["body"],
+			Parent: values["parent"],
+		})
+	}
+	cmd := a.issueWrite("edit REF", "Change an issue's title, body or parent", "Edited", 1, 1, write)
 	values["title"] = cmd.Flags().String("title", "", "the new title")
 	values["body"] = cmd.Flags().String("body", "", "the new description")
 	values["parent"] = cmd.Flags().String("parent", "", `the new parent; "" removes the link`)
@@ -162,26 +186,29 @@ func (a *app) metadataCommands() []*cobra.Command {
 		return p.PatchMetadata(a.ctx, ref, proto.MetadataRequest{Actor: a.actor(), Patch: proto.Metadata{key: value}})
 	}
 	date := func(verb, key, short string) *cobra.Command {
-		cmd := a.issueWrite(verb+" REF DATE", short, "Updated", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
+		write := func(p client.Project, args []string) (proto.IssueResponse, error) {
 			if args[1] == "-" {
 				return patch(p, args[0], key, "null", true)
 			}
 			return patch(p, args[0], key, args[1], false)
-		})
+		}
+		cmd := a.issueWrite(verb+" REF DATE", short, "Updated", 2, 2, write)
 		cmd.Long = short + ". DATE is YYYY-MM-DD, YYYY-MM-DDTHH:MM[:SS], an RFC 3339 instant, or - to remove it."
 		return cmd
 	}
 	var isJSON bool
-	set := a.issueWrite("set REF KEY VALUE", "Set a metadata key", "Updated", 3, 3, func(p client.Project, args []string) (proto.IssueResponse, error) {
+	writeSet := func(p client.Project, args []string) (proto.IssueResponse, error) {
 		return patch(p, args[0], args[1], args[2], isJSON)
-	})
+	}
+	set := a.issueWrite("set REF KEY VALUE", "Set a metadata key", "Updated", 3, 3, writeSet)
 	set.Flags().BoolVar(&isJSON, "json-value", false, "read VALUE as JSON instead of as a string")
+	unset := func(p client.Project, args []string) (proto.IssueResponse, error) {
+		return patch(p, args[0], args[1], "null", true)
+	}
 	return []*cobra.Command{
 		date("schedule", proto.KeyScheduledOn, "Set when an issue becomes ready"),
 		date("deadline", proto.KeyDeadlineOn, "Set an issue's deadline"),
 		group("meta", "Change an issue's metadata", set,
-			a.issueWrite("unset REF KEY", "Delete a metadata key", "Updated", 2, 2, func(p client.Project, args []string) (proto.IssueResponse, error) {
-				return patch(p, args[0], args[1], "null", true)
-			})),
+			a.issueWrite("unset REF KEY", "Delete a metadata key", "Updated", 2, 2, unset)),
 	}
 }

@@ -29,10 +29,15 @@ func (a *app) issueReads() []*cobra.Command {
 	list := a.listCommand("list", "List issues, newest first", &listed, client.Project.Issues)
 	list.Flags().StringVar(&listed.Status, "status", "open", "open, closed or all")
 	list.Flags().BoolVar(&listed.IncludeDeleted, "include-deleted", false, "also list deleted issues")
-	return []*cobra.Command{show, list, a.listCommand("ready", "List open issues that no date or someday defers", &ready, client.Project.Ready)}
+	listReady := a.listCommand("ready", "List open issues that no date or someday defers", &ready, client.Project.Ready)
+	return []*cobra.Command{show, list, listReady}
 }
 
-func (a *app) listCommand(use, short string, opts *client.IssuesOptions, fetch func(client.Project, context.Context, client.IssuesOptions) (proto.IssueList, error)) *cobra.Command {
+func (a *app) listCommand(
+	use, short string,
+	opts *client.IssuesOptions,
+	fetch func(client.Project, context.Context, client.IssuesOptions) (proto.IssueList, error),
+) *cobra.Command {
 	var cursor string
 	var limit int
 	cmd := a.command(use, short, 0, 0, a.inProject(&opts.Parent, func(p client.Project, _ []string) (err error) {
@@ -41,9 +46,11 @@ func (a *app) listCommand(use, short string, opts *client.IssuesOptions, fetch f
 			return err
 		}
 		more, err := pages(limit, func(size int) (int, bool, error) {
-			opts.Cursor, opts.Limit = all.NextCursor, size
+			opts.Cursor = all.NextCursor
+			opts.Limit = size
 			r, err := fetch(p, a.ctx, *opts)
-			all.Issues, all.NextCursor = append(all.Issues, r.Issues...), r.NextCursor
+			all.Issues = append(all.Issues, r.Issues...)
+			all.NextCursor = r.NextCursor
 			return len(r.Issues), !r.NextCursor.IsZero(), err
 		})
 		if err != nil {
@@ -120,7 +127,8 @@ func (a *app) showDates(p client.Project, ref string) error {
 	if err != nil {
 		return err
 	}
-	set := slices.DeleteFunc([]*proto.PlanningDate{dates.ScheduledOn, dates.DeadlineOn}, func(d *proto.PlanningDate) bool { return d == nil })
+	unset := func(d *proto.PlanningDate) bool { return d == nil }
+	set := slices.DeleteFunc([]*proto.PlanningDate{dates.ScheduledOn, dates.DeadlineOn}, unset)
 	return a.show(dates, func(p page) {
 		table(p, set, "No dates.", "FIELD VALUE ZONE INSTANT",
 			func(d *proto.PlanningDate) []any { return []any{d.Field, d.Value, d.Timezone, d.Instant} })

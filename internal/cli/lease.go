@@ -25,22 +25,26 @@ func (a *app) showLease(r proto.LeaseResponse, err error) error {
 
 func (a *app) leaseCommand() *cobra.Command {
 	var life time.Duration
-	acquire := a.command("acquire REF", "Take or renew an issue's lease", 1, 1, a.onIssue(func(p client.Project, args []string) error {
+	runAcquire := func(p client.Project, args []string) error {
 		seconds, err := a.expirySeconds(life)
 		if err != nil {
 			return err
 		}
 		return a.showLease(p.Lease(a.ctx, args[0], proto.LeaseRequest{Actor: a.actor(), TTLSeconds: seconds}))
-	}))
-	acquire.Flags().DurationVar(&life, "expires", 0, "how long it lasts, at most 720h; the default is until it is released")
+	}
+	acquire := a.command("acquire REF", "Take or renew an issue's lease", 1, 1, a.onIssue(runAcquire))
+	acquire.Flags().DurationVar(&life, "expires", 0,
+		"how long it lasts, at most 720h; the default is until it is released")
 	var force bool
-	release := a.command("release REF", "Give up an issue's lease", 1, 1, a.onIssue(func(p client.Project, args []string) error {
+	runRelease := func(p client.Project, args []string) error {
 		return a.showLease(p.Lease(a.ctx, args[0], proto.LeaseRequest{Actor: a.actor(), Release: true, Force: force}))
-	}))
+	}
+	release := a.command("release REF", "Give up an issue's lease", 1, 1, a.onIssue(runRelease))
 	release.Flags().BoolVar(&force, "force", false, "end another actor's lease; needs an admin on the hub")
+	runShow := func(p client.Project, args []string) error {
+		detail, err := p.Issue(a.ctx, args[0])
+		return a.showLease(proto.LeaseResponse{IssueUID: detail.Issue.UID, Lease: detail.Lease}, err)
+	}
 	return group("lease", "Keep other actors from editing an issue", acquire, release,
-		a.command("show REF", "Show an issue's lease, as this daemon knows it", 1, 1, a.onIssue(func(p client.Project, args []string) error {
-			detail, err := p.Issue(a.ctx, args[0])
-			return a.showLease(proto.LeaseResponse{IssueUID: detail.Issue.UID, Lease: detail.Lease}, err)
-		})))
+		a.command("show REF", "Show an issue's lease, as this daemon knows it", 1, 1, a.onIssue(runShow)))
 }

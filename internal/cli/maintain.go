@@ -18,10 +18,11 @@ import (
 
 func (a *app) verifyCommand() *cobra.Command {
 	var input string
-	cmd := a.command("verify", "Check every hash, and refold the log against the projections", 0, 0, func([]string) error {
+	run := func([]string) error {
 		result, err := a.verify(input)
 		if errors.Is(err, eventlog.ErrDamaged) {
-			result.Problems, err = []string{err.Error()}, nil
+			result.Problems = []string{err.Error()}
+			err = nil
 		}
 		if err != nil {
 			return err
@@ -39,7 +40,8 @@ func (a *app) verifyCommand() *cobra.Command {
 			return err
 		}
 		return eventlog.ErrDamaged
-	})
+	}
+	cmd := a.command("verify", "Check every hash, and refold the log against the projections", 0, 0, run)
 	cmd.Flags().StringVarP(&input, "input", "i", "", "rehearse restoring this backup instead, touching nothing")
 	return cmd
 }
@@ -52,9 +54,12 @@ func (a *app) verify(input string) (result backup.Imported, err error) {
 		})
 		return result, err
 	}
-	defer dismiss(a.bar("Verifying", -1))
+	defer clearBar(a.bar("Verifying", -1))
 	err = a.runningOrStopped(
-		func(c *client.Client) (err error) { result.Verification, err = c.Verify(a.ctx); return err },
+		func(c *client.Client) (err error) {
+			result.Verification, err = c.Verify(a.ctx)
+			return err
+		},
 		func(h home.Dir, store *fold.Store) (err error) {
 			result.Verification, err = backup.Verify(a.ctx, store, backup.VerifyOptions{ScratchDir: string(h)})
 			return err
@@ -63,11 +68,17 @@ func (a *app) verify(input string) (result backup.Imported, err error) {
 }
 
 func drawDigests(p page, projects []proto.ProjectDigest) {
-	table(p, projects, "No projects.", "PROJECT DIGEST", func(d proto.ProjectDigest) []any { return []any{d.Name, d.Digest} })
+	table(p, projects, "No projects.", "PROJECT DIGEST", func(d proto.ProjectDigest) []any {
+		return []any{d.Name, d.Digest}
+	})
 }
 
 // maintenance returns a command that rewrites a stopped daemon's database.
-func maintenance[Result any](a *app, use, short, doing string, do func(home.Dir, context.Context) (Result, error), draw func(page, Result)) *cobra.Command {
+func maintenance[Result any](
+	a *app, use, short, doing string,
+	do func(home.Dir, context.Context) (Result, error),
+	draw func(page, Result),
+) *cobra.Command {
 	return a.command(use, short+"; the daemon must be stopped", 0, 0, func([]string) error {
 		h, err := a.localHome()
 		if err != nil {
@@ -75,7 +86,8 @@ func maintenance[Result any](a *app, use, short, doing string, do func(home.Dir,
 		}
 		bar := a.bar(doing, -1)
 		result, err := do(h, a.ctx)
-		if dismiss(bar); err != nil {
+		clearBar(bar)
+		if err != nil {
 			return err
 		}
 		return a.show(result, func(p page) { draw(p, result) })
@@ -90,15 +102,19 @@ func fileSize(bytes int64) string {
 }
 
 func (a *app) maintenanceCommands() []*cobra.Command {
+	drawRebuilt := func(p page, r home.Rebuilt) {
+		p.line("Rebuilt from %s. The old database is kept as %s; remove it when all is well.",
+			count(r.Events, "event"), r.Replaced)
+		for _, table := range r.Lost {
+			p.line("The bookkeeping in %s could not be read, and starts afresh.", table)
+		}
+	}
+	drawCompacted := func(p page, r home.Compacted) {
+		p.line("The database went from %s to %s.", fileSize(r.BytesBefore), fileSize(r.BytesAfter))
+	}
 	return []*cobra.Command{
-		maintenance(a, "rebuild", "Remake the projections from the events", "Rebuilding", home.Dir.Rebuild, func(p page, r home.Rebuilt) {
-			p.line("Rebuilt from %s. The old database is kept as %s; remove it when all is well.", count(r.Events, "event"), r.Replaced)
-			for _, table := range r.Lost {
-				p.line("The bookkeeping in %s could not be read, and starts afresh.", table)
-			}
-		}),
-		maintenance(a, "compact", "Give the database's free space back", "Compacting", home.Dir.Compact, func(p page, r home.Compacted) {
-			p.line("The database went from %s to %s.", fileSize(r.BytesBefore), fileSize(r.BytesAfter))
-		}),
+		maintenance(a, "rebuild", "Remake the projections from the events", "Rebuilding",
+			home.Dir.Rebuild, drawRebuilt),
+		maintenance(a, "compact", "Give the database's free space back", "Compacting", home.Dir.Compact, drawCompacted),
 	}
 }

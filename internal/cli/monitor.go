@@ -13,7 +13,7 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// monitorFlags is a job's monitor as a command is told it.
+// monitorFlags holds the flags that describe a job's monitor.
 type monitorFlags struct {
 	on        bool
 	lateAfter time.Duration
@@ -37,13 +37,17 @@ func (f *monitorFlags) monitor(a *app) (*proto.Monitor, error) {
 	case *f == monitorFlags{}:
 		return nil, nil
 	default:
-		return &proto.Monitor{LateAfterSeconds: int64(f.lateAfter / time.Second), Failures: f.failures, Notify: f.notify}, nil
+		return &proto.Monitor{
+			LateAfterSeconds: int64(f.lateAfter / time.Second),
+			Failures:         f.failures,
+			Notify:           f.notify,
+		}, nil
 	}
 }
 
 func retireCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
-	return a.command("retire JOB ACTOR", "Have a job's monitor stop expecting runs from one actor", 2, 2, a.inProject(nil, func(p client.Project, args []string) error {
+	run := func(p client.Project, args []string) error {
 		uid, err := jobs.find(p, args[0], false)
 		if err != nil {
 			return err
@@ -53,7 +57,9 @@ func retireCommand(jobs *jobCommands) *cobra.Command {
 			return err
 		}
 		return a.showOrPipe(r, func(p page) { p.line("Nothing is expected of %s until it reports again.", args[1]) })
-	}))
+	}
+	const short = "Have a job's monitor stop expecting runs from one actor"
+	return a.command("retire JOB ACTOR", short, 2, 2, a.inProject(nil, run))
 }
 
 func drawWatches(p page, watches []proto.Watch) {

@@ -22,7 +22,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 		}
 		return a.showOrPipe(s, func(p page) { drawStatus(p, &s) })
 	}
-	// A script gets the write's response; a person, how the job stands now.
+	// A script gets the write's response, and a person gets the job's status.
 	then := func(p client.Project, r proto.JobResponse, err error) error {
 		if err != nil || a.json || !isTerminal(a.out) {
 			return jobs.showOne(r, err)
@@ -46,19 +46,22 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	resume.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
 
 	var through, note string
-	repair := jobs.on("repair", "Replace a native job's broken progress, with a logged event", func(p client.Project, uid proto.UID) error {
+	runRepair := func(p client.Project, uid proto.UID) error {
 		at, err := instant("--through", through, a.daemonTime)
 		if err != nil {
 			return err
 		}
 		r, err := p.RepairJob(a.ctx, uid, proto.RepairRequest{Actor: a.actor(), Through: at, Note: note})
 		return then(p, r, err)
-	})
-	repair.Flags().StringVar(&through, "through", "", "go on after this instant, or now; the default is the newest child")
+	}
+	repair := jobs.on("repair", "Replace a native job's broken progress, with a logged event", runRepair)
+	repair.Flags().StringVar(&through, "through", "",
+		"go on after this instant, or now; the default is the newest child")
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
 
 	return []*cobra.Command{
-		jobs.on("status", "Say when a job is due, and why it is not delivering", status), resume, repair, triggerCommand(jobs), retireCommand(jobs),
+		jobs.on("status", "Say when a job is due, and why it is not delivering", status),
+		resume, repair, triggerCommand(jobs), retireCommand(jobs),
 		jobs.on("pause", "Disable a job", func(p client.Project, uid proto.UID) error {
 			r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
 			return then(p, r, err)

@@ -23,7 +23,7 @@ func (a *app) showProject(done string) func(proto.ProjectResponse, error) error 
 }
 
 func (a *app) initCommand() *cobra.Command {
-	return a.command("init [NAME]", "Bind this directory to a project, creating it if need be", 0, 1, a.onDaemon(func(c *client.Client, args []string) error {
+	run := func(c *client.Client, args []string) error {
 		var bound workspace
 		if _, err := a.readTOML(workspaceFile, &bound); err != nil {
 			return err
@@ -38,10 +38,13 @@ func (a *app) initCommand() *cobra.Command {
 			r, err = c.CreateProject(a.ctx, proto.ProjectRequest{Actor: a.actor(), Name: name})
 		}
 		if err == nil {
-			err = renameio.WriteFile(workspaceFile, fmt.Appendf(nil, "version = 1\n\n[project]\nname = %q\n", r.Project.Name), 0o644, renameio.WithTempDir("."))
+			content := fmt.Appendf(nil, "version = 1\n\n[project]\nname = %q\n", r.Project.Name)
+			err = renameio.WriteFile(workspaceFile, content, 0o644, renameio.WithTempDir("."))
 		}
 		return a.showProject("This directory now uses project")(r, err)
-	}))
+	}
+	const short = "Bind this directory to a project, creating it if need be"
+	return a.command("init [NAME]", short, 0, 1, a.onDaemon(run))
 }
 
 func (a *app) projectsCommand() *cobra.Command {
@@ -57,26 +60,35 @@ func (a *app) projectsCommand() *cobra.Command {
 		})
 	}))
 	list.Flags().BoolVar(&opts.IncludeDeleted, "include-archived", false, "also list archived projects")
+	archive := func(c *client.Client, args []string) error {
+		req := proto.ActorRequest{Actor: a.actor()}
+		return a.showProject("Archived project")(c.Project(args[0]).Archive(a.ctx, req))
+	}
+	restore := func(c *client.Client, args []string) error {
+		req := proto.ActorRequest{Actor: a.actor()}
+		return a.showProject("Restored project")(c.Project(args[0]).Restore(a.ctx, req))
+	}
+	merge := func(c *client.Client, args []string) error {
+		req := proto.MergeRequest{Actor: a.actor(), Target: args[1]}
+		return a.showProject("Merged into project")(c.Project(args[0]).Merge(a.ctx, req))
+	}
 	return group("projects", "Manage projects", list,
 		a.command("create NAME", "Create a project", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
-			return a.showProject("Created project")(c.CreateProject(a.ctx, proto.ProjectRequest{Actor: a.actor(), Name: args[0]}))
+			req := proto.ProjectRequest{Actor: a.actor(), Name: args[0]}
+			return a.showProject("Created project")(c.CreateProject(a.ctx, req))
 		})),
 		a.command("rename [PROJECT] NAME", "Rename a project", 1, 2, func(args []string) error {
 			if len(args) == 2 {
 				a.projectFlag = args[0]
 			}
 			return a.inProject(nil, func(p client.Project, args []string) error {
-				return a.showProject("Renamed the project to")(p.Rename(a.ctx, proto.ProjectRequest{Actor: a.actor(), Name: args[len(args)-1]}))
+				req := proto.ProjectRequest{Actor: a.actor(), Name: args[len(args)-1]}
+				return a.showProject("Renamed the project to")(p.Rename(a.ctx, req))
 			})(args)
 		}),
-		a.command("archive NAME", "Make a project read-only, and pause its jobs", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
-			return a.showProject("Archived project")(c.Project(args[0]).Archive(a.ctx, proto.ActorRequest{Actor: a.actor()}))
-		})),
-		a.command("restore NAME", "Bring back an archived project", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
-			return a.showProject("Restored project")(c.Project(args[0]).Restore(a.ctx, proto.ActorRequest{Actor: a.actor()}))
-		})),
-		a.command("merge SOURCE TARGET", "Move all that one project holds into another, and revoke its tokens", 2, 2, a.onDaemon(func(c *client.Client, args []string) error {
-			return a.showProject("Merged into project")(c.Project(args[0]).Merge(a.ctx, proto.MergeRequest{Actor: a.actor(), Target: args[1]}))
-		})),
+		a.command("archive NAME", "Make a project read-only, and pause its jobs", 1, 1, a.onDaemon(archive)),
+		a.command("restore NAME", "Bring back an archived project", 1, 1, a.onDaemon(restore)),
+		a.command("merge SOURCE TARGET", "Move all that one project holds into another, and revoke its tokens", 2, 2,
+			a.onDaemon(merge)),
 	)
 }

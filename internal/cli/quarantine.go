@@ -10,7 +10,7 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-func standing(q *proto.Quarantined) string {
+func quarantineState(q *proto.Quarantined) string {
 	if q.Held {
 		return "held"
 	}
@@ -38,18 +38,21 @@ func (a *app) quarantineCommand() *cobra.Command {
 				p.field("Event", q.UID)
 				p.field("Spoke", q.Spoke)
 				p.field("Since", q.At)
-				p.field("Reason", standing(&q)+": "+q.Reason.Message)
+				p.field("Reason", quarantineState(&q)+": "+q.Reason.Message)
 				p.block(q.Event)
 			})
 		}),
-		a.settleCommand("retry", "Have the hub judge one again", client.Project.RetryQuarantined),
-		a.settleCommand("discard", "Give up on one, on this daemon", client.Project.DiscardQuarantined),
+		a.resolveCommand("retry", "Have the hub judge one again", client.Project.RetryQuarantined),
+		a.resolveCommand("discard", "Give up on one, on this daemon", client.Project.DiscardQuarantined),
 	)
 }
 
-func (a *app) settleCommand(verb, short string, do func(client.Project, context.Context, proto.UID, proto.ActorRequest) (proto.FederationStatus, error)) *cobra.Command {
+func (a *app) resolveCommand(
+	verb, short string,
+	do func(client.Project, context.Context, proto.UID, proto.ActorRequest) (proto.FederationStatus, error),
+) *cobra.Command {
 	var every bool
-	cmd := a.command(verb+" (EVENT | --all)", short, 0, 1, a.inProject(nil, func(p client.Project, args []string) error {
+	run := func(p client.Project, args []string) error {
 		req := proto.ActorRequest{Actor: a.actor()}
 		if every == (len(args) == 1) {
 			return usage("name one event, or pass --all")
@@ -65,18 +68,22 @@ func (a *app) settleCommand(verb, short string, do func(client.Project, context.
 		if err != nil {
 			return err
 		}
+		tolerated := []proto.Code{proto.CodeNotFound, proto.CodeConflict}
 		for _, q := range all.Events {
-			// One may have followed another out, or be refused again; the count at the end tells.
-			if _, err := do(p, a.ctx, q.UID, req); err != nil && !slices.Contains([]proto.Code{proto.CodeNotFound, proto.CodeConflict}, proto.AsError(err).Code) {
+			// An event may have left with an earlier one, or be refused again. The final count shows what is left.
+			_, err := do(p, a.ctx, q.UID, req)
+			if err != nil && !slices.Contains(tolerated, proto.AsError(err).Code) {
 				return err
 			}
 		}
 		status, err := p.FederationStatus(a.ctx)
 		if err == nil && status.Quarantined > 0 {
-			return proto.Errorf(proto.CodeConflict, "%d events stay in quarantine", status.Quarantined).WithHint("`kata federation quarantine list` says why")
+			return proto.Errorf(proto.CodeConflict, "%d events stay in quarantine", status.Quarantined).
+				WithHint("`kata federation quarantine list` says why")
 		}
 		return a.showFederation(status, err)
-	}))
+	}
+	cmd := a.command(verb+" (EVENT | --all)", short, 0, 1, a.inProject(nil, run))
 	cmd.Flags().BoolVar(&every, "all", false, "every quarantined event, oldest first")
 	return cmd
 }
@@ -84,7 +91,8 @@ func (a *app) settleCommand(verb, short string, do func(client.Project, context.
 func (a *app) quarantined(p client.Project) (all proto.QuarantineList, err error) {
 	_, err = pages(0, func(size int) (int, bool, error) {
 		r, err := p.Quarantine(a.ctx, client.PageOptions{Cursor: all.NextCursor, Limit: size})
-		all.Events, all.NextCursor = append(all.Events, r.Events...), r.NextCursor
+		all.Events = append(all.Events, r.Events...)
+		all.NextCursor = r.NextCursor
 		return len(r.Events), !r.NextCursor.IsZero(), err
 	})
 	return all, err
@@ -97,6 +105,8 @@ func (a *app) listQuarantine(p client.Project, _ []string) error {
 	}
 	return a.show(all, func(p page) {
 		table(p, all.Events, "Nothing is in quarantine.", "EVENT SPOKE TYPE STATE REASON",
-			func(q proto.Quarantined) []any { return []any{q.UID, q.Spoke, q.Type, standing(&q), q.Reason.Message} })
+			func(q proto.Quarantined) []any {
+				return []any{q.UID, q.Spoke, q.Type, quarantineState(&q), q.Reason.Message}
+			})
 	})
 }

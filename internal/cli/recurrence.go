@@ -54,7 +54,8 @@ func (a *app) seriesFlags(cmd *cobra.Command) func(proto.Series) (proto.Recurren
 }
 
 func (a *app) recurrenceCommand() *cobra.Command {
-	onSeries := func(run func(client.Project, proto.RecurrenceResponse) (proto.RecurrenceResponse, error)) func([]string) error {
+	type action func(client.Project, proto.RecurrenceResponse) (proto.RecurrenceResponse, error)
+	onSeries := func(run action) func([]string) error {
 		return a.inProject(nil, func(p client.Project, args []string) error {
 			uid, err := requiredUID("recurrence", args[0])
 			if err != nil {
@@ -68,20 +69,23 @@ func (a *app) recurrenceCommand() *cobra.Command {
 		})
 	}
 	var created, updated func(proto.Series) (proto.RecurrenceRequest, error)
-	create := a.command("create [TITLE] --rrule RULE --dtstart DATE", "Create a recurrence and its first issue", 0, 1, a.inProject(nil, func(p client.Project, args []string) error {
+	runCreate := func(p client.Project, args []string) error {
 		req, err := created(proto.Series{Template: proto.IssueTemplate{Title: cmp.Or(args...)}})
 		if err != nil {
 			return err
 		}
 		return a.showRecurrence(p.CreateRecurrence(a.ctx, req))
-	}))
-	update := a.command("update UID", "Change a recurrence, from its next issue on", 1, 1, onSeries(func(p client.Project, r proto.RecurrenceResponse) (proto.RecurrenceResponse, error) {
+	}
+	create := a.command("create [TITLE] --rrule RULE --dtstart DATE", "Create a recurrence and its first issue", 0, 1,
+		a.inProject(nil, runCreate))
+	runUpdate := func(p client.Project, r proto.RecurrenceResponse) (proto.RecurrenceResponse, error) {
 		req, err := updated(r.Recurrence.Series)
 		if err != nil {
 			return r, err
 		}
 		return p.UpdateRecurrence(a.ctx, r.Recurrence.UID, req)
-	}))
+	}
+	update := a.command("update UID", "Change a recurrence, from its next issue on", 1, 1, onSeries(runUpdate))
 	created, updated = a.seriesFlags(create), a.seriesFlags(update)
 	var opts client.ListOptions
 	list := a.command("list", "List recurrences", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
@@ -90,14 +94,18 @@ func (a *app) recurrenceCommand() *cobra.Command {
 			return err
 		}
 		return a.show(r, func(p page) {
-			table(p, r.Recurrences, "No recurrences.", "UID RULE TITLE", func(s proto.Recurrence) []any { return []any{s.UID, s.RRule, s.Template.Title} })
+			table(p, r.Recurrences, "No recurrences.", "UID RULE TITLE", func(s proto.Recurrence) []any {
+				return []any{s.UID, s.RRule, s.Template.Title}
+			})
 		})
 	}))
 	list.Flags().BoolVar(&opts.IncludeDeleted, "include-deleted", false, "also list ended recurrences")
+	runDelete := func(p client.Project, r proto.RecurrenceResponse) (proto.RecurrenceResponse, error) {
+		return p.DeleteRecurrence(a.ctx, r.Recurrence.UID, proto.ActorRequest{Actor: a.actor()})
+	}
+	runShow := func(_ client.Project, r proto.RecurrenceResponse) (proto.RecurrenceResponse, error) { return r, nil }
 	return group("recurrence", "Repeat an issue each time it is closed", create, update, list,
-		a.command("show UID", "Show a recurrence", 1, 1, onSeries(func(_ client.Project, r proto.RecurrenceResponse) (proto.RecurrenceResponse, error) { return r, nil })),
-		a.command("delete UID", "End a recurrence, keeping its issues", 1, 1, onSeries(func(p client.Project, r proto.RecurrenceResponse) (proto.RecurrenceResponse, error) {
-			return p.DeleteRecurrence(a.ctx, r.Recurrence.UID, proto.ActorRequest{Actor: a.actor()})
-		})),
+		a.command("show UID", "Show a recurrence", 1, 1, onSeries(runShow)),
+		a.command("delete UID", "End a recurrence, keeping its issues", 1, 1, onSeries(runDelete)),
 	)
 }

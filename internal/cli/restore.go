@@ -27,7 +27,7 @@ func (a *app) localHome() (home.Dir, error) {
 	return homeDir()
 }
 
-// readBackup gives use the text of a backup, and shows how much it has taken.
+// readBackup passes the text of a backup to use, and shows a bar of how much has been read.
 func (a *app) readBackup(path, doing string, use func(io.Reader) error) error {
 	file, err := a.open(path)
 	if err != nil {
@@ -41,20 +41,24 @@ func (a *app) readBackup(path, doing string, use func(io.Reader) error) error {
 		size = info.Size() + 1 // the bar stays while the result is checked
 	}
 	bar := a.bar(doing, size, progressbar.OptionShowBytes(true))
-	defer dismiss(bar)
+	defer clearBar(bar)
 	return backup.ReadFile(path, io.TeeReader(file, bar), use)
 }
 
 func (a *app) importCommand() *cobra.Command {
 	var input string
 	var opts home.RestoreOptions
-	cmd := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, func([]string) error {
+	run := func([]string) error {
 		h, err := a.localHome()
 		if err != nil {
 			return err
 		}
 		var restored home.Restored
-		if err := a.readBackup(input, "Importing", func(r io.Reader) (err error) { restored, err = h.Restore(a.ctx, r, opts); return err }); err != nil {
+		err = a.readBackup(input, "Importing", func(r io.Reader) (err error) {
+			restored, err = h.Restore(a.ctx, r, opts)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 		warnings := a.restoreWarnings(&restored)
@@ -69,13 +73,16 @@ func (a *app) importCommand() *cobra.Command {
 				p.line("Warning: %s.", warning)
 			}
 		})
-	})
+	}
+	cmd := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, run)
 	flags := cmd.Flags()
 	flags.StringVarP(&input, "input", "i", "", "the backup, compressed if it ends in .gz or .zst; - is standard input")
 	flags.BoolVar(&opts.Force, "force", false, "replace the data that is there, keeping the old file")
 	flags.BoolVar(&opts.Merge, "merge", false, "add the backup's projects to the data that is there")
-	flags.BoolVar(&opts.NewInstance, "new-instance", false, "make a copy of the projects, without the original's identity, tokens, spokes or keys")
-	flags.BoolVar(&opts.TrustEvents, "trust-events", false, "restore from the events alone a backup whose source had damaged projections")
+	flags.BoolVar(&opts.NewInstance, "new-instance", false,
+		"make a copy of the projects, without the original's identity, tokens, spokes or keys")
+	flags.BoolVar(&opts.TrustEvents, "trust-events", false,
+		"restore from the events alone a backup whose source had damaged projections")
 	require(cmd, "input")
 	cmd.MarkFlagsMutuallyExclusive("force", "merge")
 	return cmd
@@ -109,54 +116,70 @@ func drawRestored(p page, r *home.Restored) {
 	if len(r.Tokens) > 0 {
 		p.line("")
 		p.line("These tokens are live again. Any that was revoked after the backup needs `kata tokens revoke ID` anew.")
-		table(p, r.Tokens, "", "ID ACTOR ROLE EXPIRES", func(t proto.Token) []any { return []any{t.ID, t.Actor, t.Role, t.ExpiresAt} })
+		table(p, r.Tokens, "", "ID ACTOR ROLE EXPIRES", func(t proto.Token) []any {
+			return []any{t.ID, t.Actor, t.Role, t.ExpiresAt}
+		})
 	}
 	members := func(all []home.Member, intro string) {
 		if len(all) > 0 {
 			p.line("")
 			p.line("%s", intro)
-			table(p, all, "", "PROJECT SPOKE GRANT DIALS", func(m home.Member) []any { return []any{m.Project, m.Name, m.Grant, m.Address} })
+			table(p, all, "", "PROJECT SPOKE GRANT DIALS", func(m home.Member) []any {
+				return []any{m.Project, m.Name, m.Grant, m.Address}
+			})
 		}
 	}
-	members(r.Spokes, "These spokes are live again. Any that was revoked after the backup needs `kata federation revoke NAME` anew.")
-	members(r.VoidedInvites, "These invites were unused at the backup, and are now void. A spoke that has joined since needs a new one, and `join --replace`.")
+	members(r.Spokes, "These spokes are live again. "+
+		"Any that was revoked after the backup needs `kata federation revoke NAME` anew.")
+	members(r.VoidedInvites, "These invites were unused at the backup, and are now void. "+
+		"A spoke that has joined since needs a new one, and `join --replace`.")
 }
 
 func (a *app) restoreWarnings(r *home.Restored) (warnings []string) {
+	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 	switch r.KeyMissing {
 	case proto.RoleHub:
-		warnings = append(warnings, "this hub lacks the key that its spokes know, so put its "+home.KeyFile+" back before you start it. "+
-			"Without that, each spoke needs a new invite and `kata federation join --replace`, and what they hand back of others' work is quarantined")
+		warn("this hub lacks the key that its spokes know, so put its %s back before you start it. "+
+			"Without that, each spoke needs a new invite and `kata federation join --replace`, "+
+			"and what they hand back of others' work is quarantined", home.KeyFile)
 	case proto.RoleSpoke:
-		warnings = append(warnings, "the backup holds no key. Unless this home has the spoke's old "+home.KeyFile+", it needs a new invite and `kata federation join --replace`; its unpushed work is kept")
+		warn("the backup holds no key. Unless this home has the spoke's old %s, "+
+			"it needs a new invite and `kata federation join --replace`; its unpushed work is kept", home.KeyFile)
 	}
 	if len(r.Removed) > 0 {
-		warnings = append(warnings, fmt.Sprintf("the backup does not hold %s, which only the old database now has", strings.Join(r.Removed, ", ")))
+		warn("the backup does not hold %s, which only the old database now has", strings.Join(r.Removed, ", "))
 	}
 	if len(r.Retaining) > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s has a retention, which may have been changed since the backup. Pruning waits for a day from the daemon's start, or until `kata retention set`", strings.Join(r.Retaining, ", ")))
+		warn("%s has a retention, which may have been changed since the backup. "+
+			"Pruning waits for a day from the daemon's start, or until `kata retention set`",
+			strings.Join(r.Retaining, ", "))
 	}
 	if len(r.Disabled) > 0 {
-		warnings = append(warnings, fmt.Sprintf("federation is disabled for %s, which delivers nothing here until `kata federation enable`; first make sure that no other daemon does", strings.Join(r.Disabled, ", ")))
+		warn("federation is disabled for %s, which delivers nothing here until `kata federation enable`; "+
+			"first make sure that no other daemon does", strings.Join(r.Disabled, ", "))
 	}
 	if r.Config == "" {
 		return warnings
 	}
 	if !strings.HasSuffix(r.Config, home.ConfigFile) {
-		return append(warnings, "the home has another "+home.ConfigFile+", which stays in force; the backup's settings are beside it")
+		warn("the home has another %s, which stays in force; the backup's settings are beside it", home.ConfigFile)
+		return warnings
 	}
 	if config, _ := a.readText(r.Config); strings.Contains(string(config), "are "+backup.Withheld) {
-		warnings = append(warnings, "a backup without keys leaves out the webhooks, and settings that cannot be read; add them to "+r.Config)
+		warn("a backup without keys leaves out the webhooks, and settings that cannot be read; "+
+			"add them to %s", r.Config)
 	}
 	var settings map[string]any
 	_, _ = a.readTOML(r.Config, &settings) // the daemon reports a config that cannot be read
+	fileSettings := []string{"tls-cert", "tls-key", "nats-creds", "nats-ca"}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		if strings.Contains(fmt.Sprint(settings[key]), "://"+backup.Withheld+"@") {
-			warnings = append(warnings, fmt.Sprintf("the setting %s had credentials, which a backup without keys leaves out; put them in place of %s", key, backup.Withheld))
+			warn("the setting %s had credentials, which a backup without keys leaves out; "+
+				"put them in place of %s", key, backup.Withheld)
 		}
-		if path, _ := settings[key].(string); path != "" && slices.Contains([]string{"tls-cert", "tls-key", "nats-creds", "nats-ca"}, flagName(key)) {
+		if path, _ := settings[key].(string); path != "" && slices.Contains(fileSettings, flagName(key)) {
 			if _, err := os.Stat(path); err != nil {
-				warnings = append(warnings, fmt.Sprintf("the setting %s names %s, which is not on this machine, and no backup holds it", key, path))
+				warn("the setting %s names %s, which is not on this machine, and no backup holds it", key, path)
 			}
 		}
 	}

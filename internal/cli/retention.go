@@ -26,7 +26,8 @@ func parseRetention(period string) (proto.Retention, error) {
 		keep = time.Duration(days) * day
 	}
 	if err != nil || keep < time.Second {
-		return proto.Retention{}, invalid("%q must be a period of at least a second, such as 30d or 12h, or forever", period)
+		return proto.Retention{}, invalid("%q must be a period of at least a second, "+
+			"such as 30d or 12h, or forever", period)
 	}
 	return proto.Retention{KeepRunsSeconds: int64(keep / time.Second)}, nil
 }
@@ -51,33 +52,39 @@ func describeExpired(s *proto.RetentionStatus) string {
 
 func (a *app) retentionCommand() *cobra.Command {
 	var dryRun, yes bool
-	set := a.command("set PERIOD", "Keep finished runs for a period such as 30d or 12h, or forever", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
+	runSet := func(p client.Project, args []string) error {
 		retention, err := parseRetention(args[0])
 		if err != nil {
 			return err
 		}
 		s, err := p.Retention(a.ctx, &retention)
 		if err == nil && !dryRun && !yes && !a.json && s.Expired > 0 {
-			err = a.ask(fmt.Sprintf("This removes %s for good, on the spokes too. Go on?", describeExpired(&s)), "the retention was left as it was")
+			question := fmt.Sprintf("This removes %s for good, on the spokes too. Go on?", describeExpired(&s))
+			err = a.ask(question, "the retention was left as it was")
 		}
-		if s.HeldUntil = (time.Time{}); err == nil && !dryRun {
-			_, err = p.SetRetention(a.ctx, proto.RetentionRequest{Actor: a.actor(), KeepRunsSeconds: &retention.KeepRunsSeconds})
+		s.HeldUntil = time.Time{}
+		if err == nil && !dryRun {
+			req := proto.RetentionRequest{Actor: a.actor(), KeepRunsSeconds: &retention.KeepRunsSeconds}
+			_, err = p.SetRetention(a.ctx, req)
 		}
 		if err != nil {
 			return err
 		}
 		return a.showRetention(&s, dryRun)
-	}))
+	}
+	const setHelp = "Keep finished runs for a period such as 30d or 12h, or forever"
+	set := a.command("set PERIOD", setHelp, 1, 1, a.inProject(nil, runSet))
 	set.Flags().BoolVar(&dryRun, "dry-run", false, "only count the runs that it would remove")
 	set.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before removing runs")
+	runShow := func(p client.Project, _ []string) error {
+		s, err := p.Retention(a.ctx, nil)
+		if err != nil {
+			return err
+		}
+		return a.showRetention(&s, false)
+	}
 	return group("retention", "Set how long a project keeps finished runs", set,
-		a.command("show", "Say how long finished runs are kept", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
-			s, err := p.Retention(a.ctx, nil)
-			if err != nil {
-				return err
-			}
-			return a.showRetention(&s, false)
-		})))
+		a.command("show", "Say how long finished runs are kept", 0, 0, a.inProject(nil, runShow)))
 }
 
 func (a *app) showRetention(s *proto.RetentionStatus, dryRun bool) error {
@@ -91,10 +98,12 @@ func (a *app) showRetention(s *proto.RetentionStatus, dryRun bool) error {
 			p.line("The daemon %s %s older than that.", pruned, describeExpired(s))
 		}
 		if !s.HeldUntil.IsZero() {
-			p.line("The daemon was restored, and prunes nothing until %s or until the retention is set.", text(s.HeldUntil))
+			p.line("The daemon was restored, and prunes nothing until %s or until the retention is set.",
+				text(s.HeldUntil))
 		}
 		if s.KeepRunsSeconds > 0 && !s.Pruning {
-			p.line("This daemon prunes nothing itself: only a project's enabled owner does, and not while it is archived.")
+			p.line("This daemon prunes nothing itself: " +
+				"only a project's enabled owner does, and not while it is archived.")
 		}
 	})
 }

@@ -16,7 +16,7 @@ import (
 func optional(args []string) string { return strings.Join(args, "") }
 
 func (f *runnerFlags) statusCommand() *cobra.Command {
-	return f.command("status [JOB]", "Say what fired, what did not and why, and what is next", 0, 1, func(args []string) error {
+	run := func(args []string) error {
 		s, err := inspectRunner(f, runner.StatusCommand, runner.StatusRequest{Job: optional(args)})
 		if err != nil {
 			return err
@@ -36,7 +36,8 @@ func (f *runnerFlags) statusCommand() *cobra.Command {
 				p.line("The daemon has yet to be told all of %s. %s", count(s.Buffered, "run"), s.BufferError)
 			}
 		})
-	})
+	}
+	return f.command("status [JOB]", "Say what fired, what did not and why, and what is next", 0, 1, run)
 }
 
 func drawCached(p page, cause string) {
@@ -58,7 +59,7 @@ func age(since time.Time) string {
 	}
 }
 
-// whyNot says in a word what keeps a job from firing now, or kept it last.
+// whyNot says in a word what keeps a job from running now, or why its last occurrence was skipped.
 func whyNot(job *runner.JobStatus) string {
 	switch {
 	case job.Waiting != nil:
@@ -73,7 +74,8 @@ func whyNot(job *runner.JobStatus) string {
 const partial = "The hub could not be asked, so fires and the skips of other runners are missing."
 
 func drawRunnerJobs(p page, jobs []runner.JobStatus) {
-	table(p, jobs, "This runner takes no job.", "NAME READY FUNCTION SCHEDULE SUSPENDED LAST NEXT AGE SKIPPED", func(j runner.JobStatus) []any {
+	const header = "NAME READY FUNCTION SCHEDULE SUSPENDED LAST NEXT AGE SKIPPED"
+	table(p, jobs, "This runner takes no job.", header, func(j runner.JobStatus) []any {
 		if jobs[0].Project != jobs[len(jobs)-1].Project {
 			j.Name = j.Project + "/" + j.Name
 		}
@@ -81,7 +83,10 @@ func drawRunnerJobs(p page, jobs []runner.JobStatus) {
 		if j.InFlight != nil {
 			last = "Running"
 		}
-		return []any{j.Name, j.Conditions[1].Status, j.Action, j.Schedule, j.Suspended, last, j.NextFireTime, age(j.CreatedAt), whyNot(&j)}
+		return []any{
+			j.Name, j.Conditions[1].Status, j.Action, j.Schedule, j.Suspended,
+			last, j.NextFireTime, age(j.CreatedAt), whyNot(&j),
+		}
 	})
 	if slices.ContainsFunc(jobs, func(j runner.JobStatus) bool { return j.Partial }) {
 		p.line(partial)
@@ -110,7 +115,8 @@ func drawRunnerJob(p page, j *runner.JobStatus) {
 
 func drawFires(p page, s *proto.FireState) {
 	if f := s.InFlight; f != nil {
-		p.field("In flight", fmt.Sprintf("%d; run %s on %s since %s", s.InFlightCount, f.InvocationID, f.Runner, text(f.Since)))
+		p.field("In flight", fmt.Sprintf("%d; run %s on %s since %s",
+			s.InFlightCount, f.InvocationID, f.Runner, text(f.Since)))
 	}
 	p.field("Last fire", strings.TrimSpace(text(s.LastFireTime)+" "+text(s.LastInvocationID)))
 	p.field("Last outcome", s.LastOutcome)
@@ -136,7 +142,7 @@ func drawFires(p page, s *proto.FireState) {
 
 func (f *runnerFlags) checkCommand() *cobra.Command {
 	var at string
-	cmd := f.command("check [JOB]", "Say what would fire or be skipped in one minute, and why", 0, 1, func(args []string) (err error) {
+	run := func(args []string) (err error) {
 		req := runner.CheckRequest{Job: optional(args)}
 		if req.At, err = instant("--at", at, func() (time.Time, error) { return time.Time{}, nil }); err != nil {
 			return err
@@ -152,7 +158,8 @@ func (f *runnerFlags) checkCommand() *cobra.Command {
 				})
 			drawCached(p, check.Cached)
 		})
-	})
+	}
+	cmd := f.command("check [JOB]", "Say what would fire or be skipped in one minute, and why", 0, 1, run)
 	cmd.Flags().StringVar(&at, "at", "now", "an RFC 3339 instant in that minute")
 	return cmd
 }
@@ -174,7 +181,7 @@ func (f *runnerFlags) hintsCommand() *cobra.Command {
 
 func (f *runnerFlags) approveCommand() *cobra.Command {
 	var yes, dryRun bool
-	cmd := f.command("approve JOB", "Show how a job has changed, and let this runner run that version", 1, 1, func(args []string) error {
+	run := func(args []string) error {
 		if args[0] == "" {
 			return usage("the job's name is empty")
 		}
@@ -190,15 +197,21 @@ func (f *runnerFlags) approveCommand() *cobra.Command {
 			err = f.ask("Approve it?", "the job was not approved")
 		}
 		if err == nil && !shown.Approved && !dryRun {
-			shown, err = askRunner(f, runner.ApproveCommand, runner.ApproveRequest{Job: shown.JobUID.String(), Fingerprint: shown.Fingerprint})
+			req := runner.ApproveRequest{Job: shown.JobUID.String(), Fingerprint: shown.Fingerprint}
+			shown, err = askRunner(f, runner.ApproveCommand, req)
 		}
 		if err != nil {
 			return err
 		}
 		return f.show(shown, func(p page) {
-			p.line("%s is %s.", shown.Name, map[bool]string{true: "approved", false: "not approved"}[shown.Approved])
+			state := "not approved"
+			if shown.Approved {
+				state = "approved"
+			}
+			p.line("%s is %s.", shown.Name, state)
 		})
-	})
+	}
+	cmd := f.command("approve JOB", "Show how a job has changed, and let this runner run that version", 1, 1, run)
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show the changes")
 	return cmd

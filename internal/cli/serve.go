@@ -34,28 +34,37 @@ func (a *app) serveCommand() *cobra.Command {
 		cfg.Features = proto.ParseFeatures(features)
 		cfg.Now = func() time.Time { return time.Now().Add(offset) }
 		if offset != 0 && cfg.Backups.Dir != "" {
-			cfg.Logger.Warn("backups are made, named and rotated by the shifted clock; rehearse with another --backup-dir")
+			cfg.Logger.Warn("backups are made, named and rotated by the shifted clock; " +
+				"rehearse with another --backup-dir")
 		}
 		return daemon.Run(a.ctx, cfg)
 	})
-	cmd.Long = "Run the daemon, with its state in KATA_HOME (default ~/.kata). config.toml there may hold any of these flags."
+	cmd.Long = "Run the daemon, with its state in KATA_HOME (default ~/.kata). " +
+		"config.toml there may hold any of these flags."
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:7477", "address of the HTTP API")
 	flags.StringVar(&cfg.TLSCert, "tls-cert", "", "PEM certificate chain, to serve HTTPS")
 	flags.StringVar(&cfg.TLSKey, "tls-key", "", "PEM key of --tls-cert")
-	flags.IntVar(&cfg.Limits.Connections, "max-connections", httplimit.DefaultConnections, "how many connections the API takes at once, and how many the embedded broker")
+	flags.IntVar(&cfg.Limits.Connections, "max-connections", httplimit.DefaultConnections,
+		"how many connections the API takes at once, and how many the embedded broker")
 	flags.StringVar(&cfg.NATSListen, "nats-listen", "127.0.0.1:7422", "address on which a hub serves its spokes")
 	flags.StringVar(&cfg.NATSAdvertise, "nats-advertise", "", "HOST:PORT that join codes give, if not --nats-listen")
-	flags.StringVar(&cfg.NATS.URL, "nats-url", "", "use this existing NATS deployment instead of an embedded broker; commas separate servers")
+	flags.StringVar(&cfg.NATS.URL, "nats-url", "",
+		"use this existing NATS deployment instead of an embedded broker; commas separate servers")
 	flags.StringVar(&cfg.NATS.CredentialsFile, "nats-creds", "", "NATS credentials file for an existing deployment")
 	flags.StringVar(&cfg.NATS.CAFile, "nats-ca", "", "PEM authorities to trust for an existing deployment")
-	flags.StringVar(&cfg.Timezone, "timezone", "UTC", "IANA zone of the backup schedule, and the default of issue dates")
+	flags.StringVar(&cfg.Timezone, "timezone", "UTC",
+		"IANA zone of the backup schedule, and the default of issue dates")
 	flags.DurationVar(&cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")
-	flags.DurationVar(&cfg.HoldDelivery, "hold-delivery", 0, "deliver, prune and alert on nothing for this long after the start, so that spokes can first heal a restored hub")
-	flags.StringVar(&features, "features", proto.SupportedFeatures().String(), "features to support; hold some back during a rolling upgrade")
+	flags.DurationVar(&cfg.HoldDelivery, "hold-delivery", 0,
+		"deliver, prune and alert on nothing for this long after the start, "+
+			"so that spokes can first heal a restored hub")
+	flags.StringVar(&features, "features", proto.SupportedFeatures().String(),
+		"features to support; hold some back during a rolling upgrade")
 	flags.DurationVar(&offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
 	flags.StringVar(&cfg.Backups.Dir, "backup-dir", "", "make backups in this directory, best on another disk")
-	flags.StringVar(&cfg.Backups.Schedule, "backup-schedule", "@daily", "when to make them: a cron expression, in --timezone")
+	flags.StringVar(&cfg.Backups.Schedule, "backup-schedule", "@daily",
+		"when to make them: a cron expression, in --timezone")
 	flags.IntVar(&cfg.Backups.Keep, "backup-keep", 7, "how many to keep")
 	flags.BoolVar(&cfg.Backups.WithoutKeys, "backup-without-keys", false, "leave the federation key out of them")
 	flags.BoolVar(&cfg.Backups.WithoutConfig, "backup-without-config", false, "leave these settings out of them")

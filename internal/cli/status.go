@@ -42,7 +42,8 @@ func (a *app) whoami(c *client.Client, _ []string) error {
 	}
 	actor, token := a.actor(), "the owner's"
 	if t := identity.Token; t != nil {
-		actor, token = t.Actor, fmt.Sprintf("%s (%s)", t.ID, t.Role)
+		actor = t.Actor
+		token = fmt.Sprintf("%s (%s)", t.ID, t.Role)
 	}
 	return a.show(struct {
 		Actor string `json:"actor"`

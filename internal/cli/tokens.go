@@ -12,9 +12,10 @@ import (
 func (a *app) tokensCommand() *cobra.Command {
 	var req proto.TokenRequest
 	var life time.Duration
-	create := a.command("create --actor ACTOR --role ROLE", "Create a token; --project or --issue confines it", 0, 0, a.onDaemon(func(c *client.Client, _ []string) (err error) {
+	runCreate := func(c *client.Client, _ []string) (err error) {
 		// Only the flag scopes a token: where the command is run must not decide what it may do.
-		if req.Project = a.projectFlag; req.Issue != "" {
+		req.Project = a.projectFlag
+		if req.Issue != "" {
 			req.Project, err = a.projectRef(c, req.Issue)
 		}
 		if err == nil {
@@ -31,12 +32,26 @@ func (a *app) tokensCommand() *cobra.Command {
 			a.note("Created token %s for %s. Its secret is shown only now:", r.Token.ID, r.Token.Actor)
 			p.line("%s", r.Plaintext)
 		})
-	}))
+	}
+	create := a.command("create --actor ACTOR --role ROLE", "Create a token; --project or --issue confines it", 0, 0,
+		a.onDaemon(runCreate))
 	create.Flags().StringVar(&req.Actor, "actor", "", "who every write with the token is by")
 	create.Flags().StringVar((*string)(&req.Role), "role", "", "read, write or admin")
 	create.Flags().StringVar(&req.Issue, "issue", "", "confine it to this issue and its descendants; needs --expires")
 	create.Flags().DurationVar(&life, "expires", 0, "how long it lasts, such as 24h; the default is for ever")
 	require(create, "actor", "role")
+	revoke := func(c *client.Client, args []string) error {
+		// The argument is not shown back: it may be the secret, given by mistake.
+		id, err := proto.ParseUID(args[0])
+		if err != nil {
+			return invalid("ID: must be a token's ULID, as `kata tokens list` shows it")
+		}
+		r, err := c.RevokeToken(a.ctx, id)
+		if err != nil {
+			return err
+		}
+		return a.show(r, func(p page) { p.line("Revoked token %s of %s", id, r.Token.Actor) })
+	}
 	return group("tokens", "Manage access tokens", create,
 		a.command("list", "List tokens", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
 			r, err := c.Tokens(a.ctx)
@@ -44,22 +59,12 @@ func (a *app) tokensCommand() *cobra.Command {
 				return err
 			}
 			return a.show(r, func(p page) {
-				table(p, r.Tokens, "No tokens but the owner's.", "ID ACTOR ROLE PROJECT ISSUE EXPIRES REVOKED", func(t proto.Token) []any {
+				const header = "ID ACTOR ROLE PROJECT ISSUE EXPIRES REVOKED"
+				table(p, r.Tokens, "No tokens but the owner's.", header, func(t proto.Token) []any {
 					return []any{t.ID, t.Actor, t.Role, t.ProjectUID, t.IssueUID, t.ExpiresAt, t.RevokedAt}
 				})
 			})
 		})),
-		a.command("revoke ID", "End a token, and its open streams", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
-			// The argument is not shown back: it may be the secret, given by mistake.
-			id, err := proto.ParseUID(args[0])
-			if err != nil {
-				return invalid("ID: must be a token's ULID, as `kata tokens list` shows it")
-			}
-			r, err := c.RevokeToken(a.ctx, id)
-			if err != nil {
-				return err
-			}
-			return a.show(r, func(p page) { p.line("Revoked token %s of %s", id, r.Token.Actor) })
-		})),
+		a.command("revoke ID", "End a token, and its open streams", 1, 1, a.onDaemon(revoke)),
 	)
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func (a *app) uiCommand() *cobra.Command {
-	return a.command("ui", "Print a one-use sign-in link for the web console", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
+	run := func(c *client.Client, _ []string) error {
 		link, err := c.ConsoleLink(a.ctx, proto.ActorRequest{Actor: a.actor()})
 		if err != nil {
 			return err
@@ -25,5 +25,6 @@ func (a *app) uiCommand() *cobra.Command {
 			a.note("Open this link within five minutes. It works once, and gives the browser your token's rights:")
 			p.line("%s", link.URL)
 		})
-	}))
+	}
+	return a.command("ui", "Print a one-use sign-in link for the web console", 0, 0, a.onDaemon(run))
 }

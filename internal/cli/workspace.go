@@ -44,8 +44,8 @@ func (a *app) selectedProject() (string, error) {
 	return "", err
 }
 
-// projectRef settles a command's project: the selected one, else that of the
-// issue ref, if there is one, else the only one.
+// projectRef decides a command's project. That is the selected one, or else the project of the
+// issue ref, if there is one, or else the daemon's only project.
 func (a *app) projectRef(c *client.Client, issueRef string) (string, error) {
 	selected, err := a.selectedProject()
 	qualifier, _, qualified := strings.Cut(issueRef, "#")
@@ -56,7 +56,8 @@ func (a *app) projectRef(c *client.Client, issueRef string) (string, error) {
 		// The selection may be an ID or a ULID of the same project.
 		found, err := c.Project(selected).Get(a.ctx)
 		if err == nil && found.Project.Name != qualifier {
-			err = invalid("the ref %s is in project %s, but project %s is selected", issueRef, qualifier, found.Project.Name).
+			err = invalid("the ref %s is in project %s, but project %s is selected",
+				issueRef, qualifier, found.Project.Name).
 				WithHint("pass --project %s", qualifier)
 		}
 		return selected, err
@@ -75,7 +76,8 @@ func (a *app) projectRef(c *client.Client, issueRef string) (string, error) {
 	var names []string
 	for _, project := range list.Projects {
 		if issueRef != "" && len(list.Projects) > 1 {
-			if _, err := c.Project(project.Name).PlanningDates(a.ctx, issueRef); err != nil && proto.AsError(err).Code == proto.CodeIssueNotFound {
+			_, err := c.Project(project.Name).PlanningDates(a.ctx, issueRef)
+			if err != nil && proto.AsError(err).Code == proto.CodeIssueNotFound {
 				continue
 			}
 		}
@@ -85,11 +87,13 @@ func (a *app) projectRef(c *client.Client, issueRef string) (string, error) {
 	case len(names) == 1:
 		return names[0], nil
 	case len(names) > 1:
-		return "", usage("the project could be any of %s", strings.Join(names, ", ")).WithHint("pass --project, set KATA_PROJECT, or run `kata init NAME`")
+		return "", usage("the project could be any of %s", strings.Join(names, ", ")).
+			WithHint("pass --project, set KATA_PROJECT, or run `kata init NAME`")
 	case len(list.Projects) > 0:
 		return "", proto.Errorf(proto.CodeIssueNotFound, "no project has an issue %q", issueRef)
 	default:
-		return "", proto.Errorf(proto.CodeNotFound, "the daemon has no project yet").WithHint("run `kata init NAME`, or join a hub with `kata federation join CODE`")
+		return "", proto.Errorf(proto.CodeNotFound, "the daemon has no project yet").
+			WithHint("run `kata init NAME`, or join a hub with `kata federation join CODE`")
 	}
 }
 
@@ -103,7 +107,7 @@ func (a *app) project(issueRef string) (client.Project, error) {
 }
 
 // inProject wraps a command that works in a project. issueRef, if not nil, is a
-// flag whose issue may settle which.
+// flag whose issue may decide which.
 func (a *app) inProject(issueRef *string, run func(p client.Project, args []string) error) func([]string) error {
 	return func(args []string) error {
 		p, err := a.project(*cmp.Or(issueRef, new(string)))

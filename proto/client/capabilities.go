@@ -41,7 +41,7 @@ func (p Project) Capabilities(ctx context.Context) (Capabilities, error) {
 	}
 	defer res.Body.Close()
 	if err := json.UnmarshalRead(res.Body, &c.Capabilities); err != nil {
-		return Capabilities{Advertisement: AdvertisementFailed}, p.client.lost(ctx, err)
+		return Capabilities{Advertisement: AdvertisementFailed}, p.client.noAnswer(ctx, err)
 	}
 	header := res.Header.Values(proto.FeaturesHeader)
 	c.EventFeatures = proto.ParseFeatures(strings.Join(header, ","))

@@ -52,15 +52,18 @@ type Client struct {
 // New returns a client. It makes no request.
 func New(opts Options) (*Client, error) {
 	u, err := url.Parse(opts.URL)
-	if err != nil || u.Host == "" || u.User != nil || strings.ContainsAny(opts.URL, "?#") || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, proto.Errorf(proto.CodeValidation, "the server must be a URL such as https://hub.example:7477, without a user, a query or a fragment")
+	isHTTP := err == nil && (u.Scheme == "http" || u.Scheme == "https")
+	if !isHTTP || u.Host == "" || u.User != nil || strings.ContainsAny(opts.URL, "?#") {
+		return nil, proto.Errorf(proto.CodeValidation,
+			"the server must be a URL such as https://hub.example:7477, without a user, a query or a fragment")
 	}
 	if strings.ContainsFunc(opts.Token, unicode.IsControl) {
 		return nil, proto.Errorf(proto.CodeValidation, "the token holds a line break or another control character")
 	}
 	loopback := strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
 	if u.Scheme == "http" && !loopback && !opts.AllowInsecure {
-		return nil, proto.Errorf(proto.CodeForbidden, "a token is not sent over plain HTTP to %s, which is beyond loopback", u.Host).
+		return nil, proto.Errorf(proto.CodeForbidden,
+			"a token is not sent over plain HTTP to %s, which is beyond loopback", u.Host).
 			WithHint("use https, or set KATA_ALLOW_INSECURE=1 on a network that you trust")
 	}
 	return &Client{base: strings.TrimSuffix(u.String(), "/") + "/api/v1", token: opts.Token, http: &http.Client{
@@ -105,7 +108,7 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	}
 	res, err := c.http.Do(req)
 	if err != nil {
-		return nil, c.lost(ctx, err)
+		return nil, c.noAnswer(ctx, err)
 	}
 	if res.StatusCode/100 == 2 {
 		return res, nil
@@ -114,22 +117,25 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	var failure proto.ErrorResponse
 	switch {
 	case res.StatusCode/100 == 3:
-		return nil, proto.Errorf(proto.CodeForbidden, "the server redirects to %.200q, and a token never follows a redirect", res.Header.Get("Location"))
+		return nil, proto.Errorf(proto.CodeForbidden,
+			"the server redirects to %.200q, and a token never follows a redirect", res.Header.Get("Location"))
 	case json.UnmarshalRead(io.LimitReader(res.Body, maxErrorBytes), &failure) == nil && failure.Error != nil:
 		return nil, failure.Error
 	default:
-		return nil, proto.Errorf(proto.CodeUnavailable, "%s answered %q, and not as a katacron daemon does", c.base, res.Status)
+		return nil, proto.Errorf(proto.CodeUnavailable,
+			"%s answered %q, and not as a katacron daemon does", c.base, res.Status)
 	}
 }
 
-func (c *Client) lost(ctx context.Context, err error) error {
+func (c *Client) noAnswer(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
-	lost := proto.Errorf(proto.CodeUnavailable, "no answer from the daemon at %s: %v", strings.TrimSuffix(c.base, "/api/v1"), err)
+	origin := strings.TrimSuffix(c.base, "/api/v1")
+	lost := proto.Errorf(proto.CodeUnavailable, "no answer from the daemon at %s: %v", origin, err)
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		lost.Hint = "if a private authority issued its certificate, name that in KATA_CA_FILE"
 	}
@@ -144,7 +150,7 @@ func send[Out any](ctx context.Context, c *Client, r request) (out Out, err erro
 	}
 	defer res.Body.Close()
 	if err := json.UnmarshalRead(res.Body, &out); err != nil {
-		return out, c.lost(ctx, err)
+		return out, c.noAnswer(ctx, err)
 	}
 	return out, nil
 }

@@ -52,7 +52,8 @@ func editBody(edit func(string) string) alteration {
 	return func(res *http.Response) {
 		body := edit(string(must(io.ReadAll(res.Body))))
 		res.Header.Del("Content-Length")
-		res.Body, res.ContentLength = io.NopCloser(strings.NewReader(body)), -1
+		res.Body = io.NopCloser(strings.NewReader(body))
+		res.ContentLength = -1
 	}
 }
 
@@ -73,22 +74,29 @@ func TestCapabilitiesTellsTheFourOutcomesApart(t *testing.T) {
 		want              client.Advertisement
 		features, unknown string
 	}{
-		"unaltered":     {func(*http.Response) {}, client.AdvertisementKnown, proto.SupportedFeatures().String(), ""},
-		"older":         {advertise("cron_v1"), client.AdvertisementKnown, "cron_v1", ""},
-		"empty":         {advertise(""), client.AdvertisementKnown, "", ""},
-		"newer":         {advertise("cron_v1, cron_v9"), client.AdvertisementUnknown, "cron_v1,cron_v9", "cron_v9"},
-		"two headers":   {advertise("cron_v1", "cron_v9"), client.AdvertisementUnknown, "cron_v1,cron_v9", "cron_v9"},
-		"no header":     {advertise(), client.AdvertisementMissing, "", ""},
-		"gateway error": {func(res *http.Response) { res.StatusCode = http.StatusBadGateway }, client.AdvertisementFailed, "", ""},
-		"login page":    {editBody(func(string) string { return "<html>" }), client.AdvertisementFailed, "", ""},
-		"cut short":     {editBody(func(body string) string { return body[:len(body)-2] }), client.AdvertisementFailed, "", ""},
+		"unaltered":   {func(*http.Response) {}, client.AdvertisementKnown, proto.SupportedFeatures().String(), ""},
+		"older":       {advertise("cron_v1"), client.AdvertisementKnown, "cron_v1", ""},
+		"empty":       {advertise(""), client.AdvertisementKnown, "", ""},
+		"newer":       {advertise("cron_v1, cron_v9"), client.AdvertisementUnknown, "cron_v1,cron_v9", "cron_v9"},
+		"two headers": {advertise("cron_v1", "cron_v9"), client.AdvertisementUnknown, "cron_v1,cron_v9", "cron_v9"},
+		"no header":   {advertise(), client.AdvertisementMissing, "", ""},
+		"gateway error": {
+			func(res *http.Response) { res.StatusCode = http.StatusBadGateway }, client.AdvertisementFailed, "", "",
+		},
+		"login page": {editBody(func(string) string { return "<html>" }), client.AdvertisementFailed, "", ""},
+		"cut short": {
+			editBody(func(body string) string { return body[:len(body)-2] }), client.AdvertisementFailed, "", "",
+		},
 	} {
 		got, err := proxied(t, d, c.alter).Project("demo").Capabilities(t.Context())
-		if got.Advertisement != c.want || got.EventFeatures.String() != c.features || got.Unknown.String() != c.unknown || (err != nil) != (c.want == client.AdvertisementFailed) {
+		failed := c.want == client.AdvertisementFailed
+		sameFeatures := got.EventFeatures.String() == c.features && got.Unknown.String() == c.unknown
+		if got.Advertisement != c.want || !sameFeatures || (err != nil) != failed {
 			t.Errorf("%s: got %+v, %v; want %s with %q", name, got, err, c.want, c.features)
 		}
 	}
-	if got, err := connect(t, d.URL, "junk").Project("demo").Capabilities(t.Context()); got.Advertisement != client.AdvertisementFailed || codeOf(err) != proto.CodeTokenInvalid {
+	got, err := connect(t, d.URL, "junk").Project("demo").Capabilities(t.Context())
+	if got.Advertisement != client.AdvertisementFailed || codeOf(err) != proto.CodeTokenInvalid {
 		t.Errorf("with a bad token: got %+v, %v", got, err)
 	}
 }
@@ -137,10 +145,12 @@ func TestNewRefusesPlainHTTPBeyondLoopback(t *testing.T) {
 		"hub.invalid:7477":               proto.CodeValidation,
 		"":                               proto.CodeValidation,
 	} {
-		if _, err := client.New(client.Options{URL: address}); codeOf(err) != want || err != nil && strings.Contains(err.Error(), "hunter2") {
+		_, err := client.New(client.Options{URL: address})
+		if codeOf(err) != want || err != nil && strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want the code %q", address, err, want)
 		}
-		if _, err := client.New(client.Options{URL: address, AllowInsecure: true}); (err != nil) != (want == proto.CodeValidation) {
+		_, err = client.New(client.Options{URL: address, AllowInsecure: true})
+		if (err != nil) != (want == proto.CodeValidation) {
 			t.Errorf("%q, with AllowInsecure: got %v", address, err)
 		}
 	}
@@ -165,8 +175,13 @@ func TestEveryMethodReachesARouteThatTakesItsRequest(t *testing.T) {
 				args = append(args, arg)
 			}
 			err, _ := fn.Call(args)[1].Interface().(error)
-			if err != nil && (slices.Contains([]proto.Code{proto.CodeMethodNotAllowed, proto.CodeUnavailable, proto.CodeInternal}, codeOf(err)) ||
-				strings.Contains(err.Error(), "no route") || strings.Contains(err.Error(), "unknown field") || strings.Contains(err.Error(), "not a ULID")) {
+			if err == nil {
+				continue
+			}
+			badCodes := []proto.Code{proto.CodeMethodNotAllowed, proto.CodeUnavailable, proto.CodeInternal}
+			badTexts := []string{"no route", "unknown field", "not a ULID"}
+			says := func(text string) bool { return strings.Contains(err.Error(), text) }
+			if slices.Contains(badCodes, codeOf(err)) || slices.ContainsFunc(badTexts, says) {
 				t.Errorf("%s: %v", method.Name, err)
 			}
 		}
@@ -191,14 +206,16 @@ func TestIfRevisionMakesAWriteConditional(t *testing.T) {
 	d := start(t)
 	project, ref := connect(t, d.URL, d.Token).Project("demo"), d.Issue("demo", "t")
 	for _, want := range []proto.Code{"", proto.CodeRevisionConflict} {
-		if _, err := project.IfRevision(1).Comment(t.Context(), ref, proto.CommentRequest{Body: "b"}); codeOf(err) != want {
+		_, err := project.IfRevision(1).Comment(t.Context(), ref, proto.CommentRequest{Body: "b"})
+		if codeOf(err) != want {
 			t.Errorf("got %v, want the code %q", err, want)
 		}
 	}
 }
 
 func TestFieldsOfALaterDaemonAreIgnored(t *testing.T) {
-	c := proxied(t, start(t), editBody(func(body string) string { return strings.ReplaceAll(body, `{"`, `{"later":1,"`) }))
+	addField := func(body string) string { return strings.ReplaceAll(body, `{"`, `{"later":1,"`) }
+	c := proxied(t, start(t), editBody(addField))
 	if res, err := c.Project("demo").Get(t.Context()); err != nil || res.Project.Name != "demo" {
 		t.Errorf("got %+v, %v", res, err)
 	}

@@ -10,92 +10,116 @@ import (
 
 // Jobs lists jobs.
 func (p Project) Jobs(ctx context.Context, opts ListOptions) (proto.JobList, error) {
-	return in[proto.JobList](ctx, p, request{method: http.MethodGet, path: "/cron/jobs", query: opts.query()})
+	r := request{method: http.MethodGet, path: "/cron/jobs", query: opts.query()}
+	return sendInProject[proto.JobList](ctx, p, r)
 }
 
 // Job reads a job, live or deleted.
 func (p Project) Job(ctx context.Context, uid proto.UID) (proto.JobResponse, error) {
-	return in[proto.JobResponse](ctx, p, request{method: http.MethodGet, path: "/cron/jobs/" + uid.String()})
+	return sendInProject[proto.JobResponse](ctx, p, request{method: http.MethodGet, path: "/cron/jobs/" + uid.String()})
 }
 
 // PutJob creates a job with the given UID or, if req names the version it expects, updates it.
-func (p Project) PutJob(ctx context.Context, uid proto.UID, req proto.DefinitionRequest[proto.JobDefinition]) (proto.JobResponse, error) {
-	return in[proto.JobResponse](ctx, p, request{method: http.MethodPut, path: "/cron/jobs/" + uid.String(), body: req})
+func (p Project) PutJob(
+	ctx context.Context, uid proto.UID, req proto.DefinitionRequest[proto.JobDefinition],
+) (proto.JobResponse, error) {
+	r := request{method: http.MethodPut, path: "/cron/jobs/" + uid.String(), body: req}
+	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
 // DeleteJob turns a job into a tombstone.
 func (p Project) DeleteJob(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.JobResponse, error) {
-	return in[proto.JobResponse](ctx, p, request{method: http.MethodDelete, path: "/cron/jobs/" + uid.String(), body: req})
+	r := request{method: http.MethodDelete, path: "/cron/jobs/" + uid.String(), body: req}
+	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
 // RestoreJob brings back a deleted job.
 func (p Project) RestoreJob(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.JobResponse, error) {
-	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/restore", body: req})
+	r := request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/restore", body: req}
+	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
 // JobHistory lists every version of a job.
 func (p Project) JobHistory(ctx context.Context, uid proto.UID) (proto.History, error) {
-	return in[proto.History](ctx, p, request{method: http.MethodGet, path: "/cron/jobs/" + uid.String() + "/history"})
+	r := request{method: http.MethodGet, path: "/cron/jobs/" + uid.String() + "/history"}
+	return sendInProject[proto.History](ctx, p, r)
 }
 
 // Workflows lists workflows.
 func (p Project) Workflows(ctx context.Context, opts ListOptions) (proto.WorkflowList, error) {
-	return in[proto.WorkflowList](ctx, p, request{method: http.MethodGet, path: "/cron/workflows", query: opts.query()})
+	r := request{method: http.MethodGet, path: "/cron/workflows", query: opts.query()}
+	return sendInProject[proto.WorkflowList](ctx, p, r)
 }
 
 // Workflow reads a workflow, live or deleted.
 func (p Project) Workflow(ctx context.Context, uid proto.UID) (proto.WorkflowResponse, error) {
-	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodGet, path: "/cron/workflows/" + uid.String()})
+	r := request{method: http.MethodGet, path: "/cron/workflows/" + uid.String()}
+	return sendInProject[proto.WorkflowResponse](ctx, p, r)
 }
 
 // PutWorkflow creates a workflow with the given UID or, if req names the version it expects, updates it.
-func (p Project) PutWorkflow(ctx context.Context, uid proto.UID, req proto.DefinitionRequest[proto.WorkflowDefinition]) (proto.WorkflowResponse, error) {
-	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodPut, path: "/cron/workflows/" + uid.String(), body: req})
+func (p Project) PutWorkflow(
+	ctx context.Context, uid proto.UID, req proto.DefinitionRequest[proto.WorkflowDefinition],
+) (proto.WorkflowResponse, error) {
+	r := request{method: http.MethodPut, path: "/cron/workflows/" + uid.String(), body: req}
+	return sendInProject[proto.WorkflowResponse](ctx, p, r)
 }
 
 // DeleteWorkflow turns a workflow into a tombstone.
-func (p Project) DeleteWorkflow(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.WorkflowResponse, error) {
-	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodDelete, path: "/cron/workflows/" + uid.String(), body: req})
+func (p Project) DeleteWorkflow(
+	ctx context.Context, uid proto.UID, req proto.LifecycleRequest,
+) (proto.WorkflowResponse, error) {
+	r := request{method: http.MethodDelete, path: "/cron/workflows/" + uid.String(), body: req}
+	return sendInProject[proto.WorkflowResponse](ctx, p, r)
 }
 
 // RestoreWorkflow brings back a deleted workflow.
-func (p Project) RestoreWorkflow(ctx context.Context, uid proto.UID, req proto.LifecycleRequest) (proto.WorkflowResponse, error) {
-	return in[proto.WorkflowResponse](ctx, p, request{method: http.MethodPost, path: "/cron/workflows/" + uid.String() + "/restore", body: req})
+func (p Project) RestoreWorkflow(
+	ctx context.Context, uid proto.UID, req proto.LifecycleRequest,
+) (proto.WorkflowResponse, error) {
+	r := request{method: http.MethodPost, path: "/cron/workflows/" + uid.String() + "/restore", body: req}
+	return sendInProject[proto.WorkflowResponse](ctx, p, r)
 }
 
 // WorkflowHistory lists every version of a workflow.
 func (p Project) WorkflowHistory(ctx context.Context, uid proto.UID) (proto.History, error) {
-	return in[proto.History](ctx, p, request{method: http.MethodGet, path: "/cron/workflows/" + uid.String() + "/history"})
+	r := request{method: http.MethodGet, path: "/cron/workflows/" + uid.String() + "/history"}
+	return sendInProject[proto.History](ctx, p, r)
 }
 
 // JobStatus says when a job is due, and why the daemon is not delivering it.
 func (p Project) JobStatus(ctx context.Context, uid proto.UID) (proto.JobStatus, error) {
-	return in[proto.JobStatus](ctx, p, request{method: http.MethodGet, path: "/cron/jobs/" + uid.String() + "/status"})
+	r := request{method: http.MethodGet, path: "/cron/jobs/" + uid.String() + "/status"}
+	return sendInProject[proto.JobStatus](ctx, p, r)
 }
 
 // PauseJob disables a job.
 func (p Project) PauseJob(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.JobResponse, error) {
-	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/pause", body: req})
+	r := request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/pause", body: req}
+	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
 // ResumeJob enables a job.
 func (p Project) ResumeJob(ctx context.Context, uid proto.UID, req proto.ResumeRequest) (proto.JobResponse, error) {
-	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/resume", body: req})
+	r := request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/resume", body: req}
+	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
 // RepairJob replaces a native job's progress.
 func (p Project) RepairJob(ctx context.Context, uid proto.UID, req proto.RepairRequest) (proto.JobResponse, error) {
-	return in[proto.JobResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/repair", body: req})
+	r := request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/repair", body: req}
+	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
 // Observe records evidence of a run. Keep uid across retries.
 func (p Project) Observe(ctx context.Context, uid proto.UID, o proto.Observation) (proto.ObserveResponse, error) {
-	return in[proto.ObserveResponse](ctx, p, request{method: http.MethodPut, path: "/cron/runs/" + uid.String(), body: o})
+	r := request{method: http.MethodPut, path: "/cron/runs/" + uid.String(), body: o}
+	return sendInProject[proto.ObserveResponse](ctx, p, r)
 }
 
 // Run reads a run.
 func (p Project) Run(ctx context.Context, uid proto.UID) (proto.RunResponse, error) {
-	return in[proto.RunResponse](ctx, p, request{method: http.MethodGet, path: "/cron/runs/" + uid.String()})
+	return sendInProject[proto.RunResponse](ctx, p, request{method: http.MethodGet, path: "/cron/runs/" + uid.String()})
 }
 
 // RunsOptions selects a page of runs.
@@ -111,16 +135,22 @@ type RunsOptions struct {
 
 // Runs lists runs, newest first.
 func (p Project) Runs(ctx context.Context, opts RunsOptions) (proto.RunList, error) {
-	query := values("job_uid", opts.JobUID, "before_uid", opts.BeforeUID, "limit", opts.Limit, "status", opts.Status, "executor", opts.Executor)
+	query := values(
+		"job_uid", opts.JobUID, "before_uid", opts.BeforeUID, "limit", opts.Limit,
+		"status", opts.Status, "executor", opts.Executor,
+	)
 	for name, at := range map[string]time.Time{"since": opts.Since, "until": opts.Until} {
 		if !at.IsZero() {
 			query.Set(name, at.Format(time.RFC3339Nano))
 		}
 	}
-	return in[proto.RunList](ctx, p, request{method: http.MethodGet, path: "/cron/runs", query: query})
+	return sendInProject[proto.RunList](ctx, p, request{method: http.MethodGet, path: "/cron/runs", query: query})
 }
 
 // RetireActor has a job's monitor stop expecting runs from one actor, until it reports again.
-func (p Project) RetireActor(ctx context.Context, job proto.UID, req proto.RetireRequest) (proto.SignalResponse, error) {
-	return in[proto.SignalResponse](ctx, p, request{method: http.MethodPost, path: "/cron/jobs/" + job.String() + "/retire", body: req})
+func (p Project) RetireActor(
+	ctx context.Context, job proto.UID, req proto.RetireRequest,
+) (proto.SignalResponse, error) {
+	r := request{method: http.MethodPost, path: "/cron/jobs/" + job.String() + "/retire", body: req}
+	return sendInProject[proto.SignalResponse](ctx, p, r)
 }

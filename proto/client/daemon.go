@@ -23,7 +23,8 @@ func (c *Client) Whoami(ctx context.Context) (proto.Identity, error) {
 
 // Projects lists the projects that the token may see. An archived one counts as deleted.
 func (c *Client) Projects(ctx context.Context, opts ListOptions) (proto.ProjectList, error) {
-	return send[proto.ProjectList](ctx, c, request{method: http.MethodGet, path: "/projects", query: values("include_archived", opts.IncludeDeleted)})
+	r := request{method: http.MethodGet, path: "/projects", query: values("include_archived", opts.IncludeDeleted)}
+	return send[proto.ProjectList](ctx, c, r)
 }
 
 // CreateProject creates a project.
@@ -72,13 +73,14 @@ func (c *Client) Export(ctx context.Context, opts ExportOptions) (*Backup, error
 	if opts.Project != "" {
 		path = c.Project(opts.Project).path + path
 	}
-	res, err := c.open(ctx, request{method: http.MethodGet, path: path, query: values("with_keys", opts.WithKeys, "with_config", opts.WithConfig)})
+	query := values("with_keys", opts.WithKeys, "with_config", opts.WithConfig)
+	res, err := c.open(ctx, request{method: http.MethodGet, path: path, query: query})
 	if err != nil {
 		return nil, err
 	}
 	backup := &Backup{ReadCloser: download{res.Body}, Bytes: res.ContentLength}
 	if err := json.Unmarshal([]byte(res.Header.Get(proto.BackupHeader)), &backup.Summary); err != nil {
-		return nil, errors.Join(c.lost(ctx, err), res.Body.Close())
+		return nil, errors.Join(c.noAnswer(ctx, err), res.Body.Close())
 	}
 	return backup, nil
 }

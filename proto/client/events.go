@@ -23,7 +23,9 @@ type EventsOptions struct {
 
 // Events lists the project's events in the order that the daemon took them in.
 func (p Project) Events(ctx context.Context, opts EventsOptions) (proto.EventList, error) {
-	return in[proto.EventList](ctx, p, request{method: http.MethodGet, path: "/events", query: values("after_id", opts.AfterID, "limit", opts.Limit)})
+	query := values("after_id", opts.AfterID, "limit", opts.Limit)
+	r := request{method: http.MethodGet, path: "/events", query: query}
+	return sendInProject[proto.EventList](ctx, p, r)
 }
 
 // Stream yields the events after afterID, and then each as it commits. It ends
@@ -31,7 +33,8 @@ func (p Project) Events(ctx context.Context, opts EventsOptions) (proto.EventLis
 // With types, it yields only the events whose type starts with one of them.
 func (p Project) Stream(ctx context.Context, afterID int64, types ...string) iter.Seq2[proto.Event, error] {
 	return func(yield func(proto.Event, error) bool) {
-		res, err := p.client.open(ctx, request{method: http.MethodGet, path: p.path + "/events/stream", query: values("after_id", afterID, "types", strings.Join(types, ","))})
+		query := values("after_id", afterID, "types", strings.Join(types, ","))
+		res, err := p.client.open(ctx, request{method: http.MethodGet, path: p.path + "/events/stream", query: query})
 		if err != nil {
 			yield(proto.Event{}, err)
 			return
@@ -57,6 +60,6 @@ func (p Project) Stream(ctx context.Context, afterID int64, types ...string) ite
 				return
 			}
 		}
-		yield(proto.Event{}, p.client.lost(ctx, cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF)))
+		yield(proto.Event{}, p.client.noAnswer(ctx, cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF)))
 	}
 }

@@ -58,7 +58,8 @@ func ExampleProject_PutJob() {
 	created := must(project.PutJob(ctx, uid, req))
 	fmt.Println(created.Events[0].Type, created.Job.Revision)
 
-	req.Definition.Trigger.Cron, req.ExpectedEventUID = "0 10 * * 1-5", created.Job.DefinitionEventUID
+	req.Definition.Trigger.Cron = "0 10 * * 1-5"
+	req.ExpectedEventUID = created.Job.DefinitionEventUID
 	updated := must(project.PutJob(ctx, uid, req))
 	fmt.Println(updated.Events[0].Type, updated.Job.Revision)
 
@@ -136,7 +137,8 @@ func ExampleProject_Capabilities() {
 
 	capabilities := must(must(client.New(opts)).Project("demo").Capabilities(context.Background()))
 	fmt.Println(capabilities.Advertisement)
-	fmt.Println("missing:", len(proto.Features{proto.FeatureCron, proto.FeatureNotifyChildren}.Without(capabilities.EventFeatures)))
+	needed := proto.Features{proto.FeatureCron, proto.FeatureNotifyChildren}
+	fmt.Println("missing:", len(needed.Without(capabilities.EventFeatures)))
 	// Output:
 	// known
 	// missing: 0

@@ -28,7 +28,7 @@ func (p Project) IfRevision(revision int64) Project {
 	return p
 }
 
-func in[Out any](ctx context.Context, p Project, r request) (Out, error) {
+func sendInProject[Out any](ctx context.Context, p Project, r request) (Out, error) {
 	r.path = p.path + r.path
 	if p.ifRevision != 0 && r.header == nil {
 		r.header = http.Header{"If-Match": {fmt.Sprintf(`"rev-%d"`, p.ifRevision)}}
@@ -49,22 +49,22 @@ func (o ListOptions) query() url.Values {
 
 // Get reads the project.
 func (p Project) Get(ctx context.Context) (proto.ProjectResponse, error) {
-	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodGet})
+	return sendInProject[proto.ProjectResponse](ctx, p, request{method: http.MethodGet})
 }
 
 // Rename renames the project.
 func (p Project) Rename(ctx context.Context, req proto.ProjectRequest) (proto.ProjectResponse, error) {
-	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPatch, body: req})
+	return sendInProject[proto.ProjectResponse](ctx, p, request{method: http.MethodPatch, body: req})
 }
 
 // Archive makes the project read-only, and pauses its jobs.
 func (p Project) Archive(ctx context.Context, req proto.ActorRequest) (proto.ProjectResponse, error) {
-	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/archive", body: req})
+	return sendInProject[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/archive", body: req})
 }
 
 // Restore undoes Archive.
 func (p Project) Restore(ctx context.Context, req proto.ActorRequest) (proto.ProjectResponse, error) {
-	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/restore", body: req})
+	return sendInProject[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/restore", body: req})
 }
 
 // Retention says how long finished runs are kept, and how many are past that.
@@ -74,15 +74,15 @@ func (p Project) Retention(ctx context.Context, proposal *proto.Retention) (prot
 	if proposal != nil {
 		r.query = url.Values{"keep_runs_seconds": {fmt.Sprint(proposal.KeepRunsSeconds)}}
 	}
-	return in[proto.RetentionStatus](ctx, p, r)
+	return sendInProject[proto.RetentionStatus](ctx, p, r)
 }
 
 // SetRetention sets how long finished runs are kept. The owning daemon prunes older ones at once.
 func (p Project) SetRetention(ctx context.Context, req proto.RetentionRequest) (proto.ProjectResponse, error) {
-	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPut, path: "/retention", body: req})
+	return sendInProject[proto.ProjectResponse](ctx, p, request{method: http.MethodPut, path: "/retention", body: req})
 }
 
 // Merge moves all that the project holds into another, and returns that one.
 func (p Project) Merge(ctx context.Context, req proto.MergeRequest) (proto.ProjectResponse, error) {
-	return in[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/merge", body: req})
+	return sendInProject[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/merge", body: req})
 }

@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// wire is a TCP proxy on loopback that can be cut and stalled. Its address stays
+// faultProxy is a TCP proxy on loopback that can be cut and stalled. Its address stays
 // the same while the daemon behind it comes and goes.
-type wire struct {
+type faultProxy struct {
 	listener net.Listener
 	// dropped counts the connections that cuts ended, and delayed the pieces of data that stalls held back.
 	dropped, delayed atomic.Int64
@@ -23,8 +23,9 @@ type wire struct {
 	cutUntil, requestsUntil, answersUntil time.Time
 }
 
-func newWire(t *testing.T) *wire {
-	w := &wire{listener: must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")), open: map[net.Conn]bool{}}
+func newFaultProxy(t *testing.T) *faultProxy {
+	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	w := &faultProxy{listener: listener, open: map[net.Conn]bool{}}
 	var carrying sync.WaitGroup
 	carrying.Go(func() {
 		for {
@@ -35,19 +36,25 @@ func newWire(t *testing.T) *wire {
 			carrying.Go(func() { w.carry(conn) })
 		}
 	})
-	t.Cleanup(func() { w.listener.Close(); w.lead(""); w.mend(); w.cut(0); carrying.Wait() })
+	t.Cleanup(func() {
+		w.listener.Close()
+		w.setTarget("")
+		w.clearFaults()
+		w.cut(0)
+		carrying.Wait()
+	})
 	return w
 }
 
-func (w *wire) address() string { return w.listener.Addr().String() }
+func (w *faultProxy) address() string { return w.listener.Addr().String() }
 
-func (w *wire) lead(target string) {
+func (w *faultProxy) setTarget(target string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.target = target
 }
 
-func (w *wire) dial(near net.Conn) net.Conn {
+func (w *faultProxy) dial(near net.Conn) net.Conn {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.target == "" || time.Now().Before(w.cutUntil) {
@@ -60,7 +67,7 @@ func (w *wire) dial(near net.Conn) net.Conn {
 	return far
 }
 
-func (w *wire) carry(near net.Conn) {
+func (w *faultProxy) carry(near net.Conn) {
 	far := w.dial(near)
 	if far == nil {
 		near.Close()
@@ -73,7 +80,7 @@ func (w *wire) carry(near net.Conn) {
 }
 
 // pump delivers what it held back even if the sender has given up or died since, as a network can.
-func (w *wire) pump(to, from net.Conn, heldUntil *time.Time) {
+func (w *faultProxy) pump(to, from net.Conn, heldUntil *time.Time) {
 	held := func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -98,7 +105,7 @@ func (w *wire) pump(to, from net.Conn, heldUntil *time.Time) {
 }
 
 // cut drops every connection with whatever is held back on it, and takes no new one for a while.
-func (w *wire) cut(d time.Duration) {
+func (w *faultProxy) cut(d time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.cutUntil = time.Now().Add(d)
@@ -109,15 +116,16 @@ func (w *wire) cut(d time.Duration) {
 }
 
 // stall holds back answers, so that work is done and nobody hears of it, and perhaps requests too.
-func (w *wire) stall(d time.Duration, requests bool) {
+func (w *faultProxy) stall(d time.Duration, requests bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.answersUntil = time.Now().Add(d); requests {
+	w.answersUntil = time.Now().Add(d)
+	if requests {
 		w.requestsUntil = w.answersUntil
 	}
 }
 
-func (w *wire) mend() {
+func (w *faultProxy) clearFaults() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.cutUntil, w.requestsUntil, w.answersUntil = time.Time{}, time.Time{}, time.Time{}
