@@ -72,7 +72,7 @@ func catchUp(b *bench) {
 			b.await("the last child", 20*time.Millisecond, func() bool { return b.readable(k, job, now) })
 		})
 		last := must(k.fleet.Issue(b.ctx, proto.DeriveUID(job, now).String())).Issue
-		require(last.ID > occurrences, "some occurrences were passed over")
+		require(last.ID > occurrences, "some occurrences were skipped")
 		atLeast("catching up 100,000 occurrences of one job", occurrences/took.Seconds(), "a second", 15_000)
 	})
 	if hasPeer("temporal") {

@@ -75,7 +75,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringVar(&f.checkout, "checkout", "", "the key that a runner maps to the working directory")
 	flags.StringArrayVar(&f.secrets, "secret", nil, "`VAR=NAME` sets VAR to the runner's secret NAME; repeatable")
 	flags.StringArrayVar(&f.env, "env", nil, "`VAR=VALUE` sets a variable that the whole project can read; repeatable")
-	flags.StringVar(&f.placement, "placement", "", "which runners fire it: one (the default), each or external")
+	flags.StringVar(&f.placement, "placement", "", "which runners run it: one (the default), each or external")
 	flags.DurationVar(&f.jitter, "jitter", 0, "delay each runner's start by a stable part of this")
 	f.monitor.register(flags)
 	flags.BoolVar(&f.disabled, "disabled", false, "create it paused")
@@ -275,7 +275,7 @@ func drawAdded(p page, job *proto.Job) {
 	}
 	switch {
 	case !d.Enabled:
-		p.line("It is disabled; `%s` enables it.", how("resume"))
+		p.line("It is paused; `%s` resumes it.", how("resume"))
 	case !due && d.Placement() == proto.PlaceExternal:
 	case !due:
 		p.line("It is due only when you run `%s`.", how("trigger"))

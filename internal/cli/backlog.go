@@ -37,10 +37,10 @@ func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {
 	case s.Backlog.Children == 0:
 		return nil
 	case discard:
-		a.note("Discarding it.")
+		a.note("Skipping it.")
 		return nil
 	}
-	a.note("--discard-missed passes over it.")
+	a.note("--discard-missed skips it.")
 	if yes {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (a *app) reviewEdit(p client.Project, uid proto.UID, next *proto.JobDefinit
 		return nil
 	}
 	a.note("This definition is due %d times or more since %s, and catchup all delivers each. "+
-		"To pass over them, save it disabled and resume with --discard-missed.",
+		"To skip them, save it paused and resume with --discard-missed.",
 		n, text(status.Progress.Through))
 	return a.ask("Save it as it is?", backlogLeft)
 }

@@ -37,7 +37,7 @@ func (a *app) cronCommand() *cobra.Command {
 			p.field("Advertisement", c.Advertisement)
 		})
 	}
-	return group("cron", "Jobs, workflows and run evidence",
+	return group("cron", "Jobs, workflows and runs",
 		group("job", "Manage jobs", append(append(jobs.commands(), addCommand(jobs)), operatorCommands(jobs)...)...),
 		group("workflow", "Manage workflows", a.workflowCommands().commands()...),
 		runCommand(jobs), a.nextCommand(), a.importCrontabCommand(), a.wrapCommand(),

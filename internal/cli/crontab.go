@@ -54,12 +54,13 @@ func (a *app) importCrontabCommand() *cobra.Command {
 	})
 	cmd.Long = "Make a job of each line of a crontab, and report the lines left out. " +
 		"The jobs are for a runner, and start\n" +
-		"disabled so that nothing runs twice. With --wrap, cron goes on running them: the jobs are monitored, and\n" +
+		"paused so that nothing runs twice. With --wrap, cron goes on running them: the jobs are monitored, and\n" +
 		"the output is the crontab to install, in which each line records its runs."
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
-	flags.BoolVar(&r.jobs.Enable, "enable", false, "enable the jobs; remove their lines from cron first")
+	flags.BoolVar(&r.jobs.Enable, "enable", false,
+		"do not leave the jobs paused; remove their lines from cron first")
 	flags.BoolVar(&r.jobs.External, "wrap", false,
 		"make monitored external jobs, and print the crontab with each line wrapped")
 	flags.BoolVar(&r.format.System, "system", false, "each line names a user, as in /etc/crontab and /etc/cron.d")

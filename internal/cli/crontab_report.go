@@ -135,12 +135,12 @@ func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
 	switch {
 	case o.DryRun || n[jobfile.Created] == 0:
 	case r.jobs.External:
-		p.line("The monitors are watching: " +
+		p.line("The jobs are monitored from now on: " +
 			"install the printed crontab with `crontab FILE`, or the jobs will be found late.")
 	case r.jobs.Enable:
 		p.line("Nothing runs until a runner takes them: `kata runner --all`. " +
 			"Remove their lines from cron, or they run twice.")
 	default:
-		p.line("New jobs are disabled. Remove their lines from cron, then import this file again with --enable.")
+		p.line("New jobs are paused. Remove their lines from cron, then import this file again with --enable.")
 	}
 }

@@ -136,5 +136,5 @@ func (d *doctor) checkSpool(dir outbox.Dir, daemonUp bool) {
 		d.add("spool", verdictFail, "mend the cause and move them back into "+string(dir)+", or delete them",
 			"%s set aside in %s; the latest because %s", count(n, "record"), dir.Refused(), outbox.Reason(refused[n-1]))
 	}
-	d.addIfAbsent("spool", verdictOK, "no evidence is waiting")
+	d.addIfAbsent("spool", verdictOK, "no run is waiting to be reported")
 }

@@ -31,7 +31,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	}
 
 	var discard, yes bool
-	resume := jobs.on("resume", "Enable a job, after stating its backlog", func(p client.Project, uid proto.UID) error {
+	resume := jobs.on("resume", "Resume a job, after stating its backlog", func(p client.Project, uid proto.UID) error {
 		s, err := p.JobStatus(a.ctx, uid)
 		if err == nil {
 			err = a.confirmBacklog(&s, discard, yes)
@@ -42,7 +42,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 		r, err := p.ResumeJob(a.ctx, uid, proto.ResumeRequest{Actor: a.actor(), DiscardMissed: discard})
 		return then(p, r, err)
 	})
-	resume.Flags().BoolVar(&discard, "discard-missed", false, "pass over the occurrences that were missed")
+	resume.Flags().BoolVar(&discard, "discard-missed", false, "skip the occurrences that were missed")
 	resume.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
 
 	var through, note string
@@ -62,7 +62,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	return []*cobra.Command{
 		jobs.on("status", "Say when a job is due, and why it is not delivering", status),
 		resume, repair, triggerCommand(jobs), retireCommand(jobs),
-		jobs.on("pause", "Disable a job", func(p client.Project, uid proto.UID) error {
+		jobs.on("pause", "Pause a job", func(p client.Project, uid proto.UID) error {
 			r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
 			return then(p, r, err)
 		}),
@@ -72,7 +72,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 func triggerCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
 	var id string
-	cmd := jobs.on("trigger", "Have a runner fire a job now", func(p client.Project, uid proto.UID) error {
+	cmd := jobs.on("trigger", "Have a runner run a job now", func(p client.Project, uid proto.UID) error {
 		// Made here, so that it can be given again if the answer is lost.
 		id = cmp.Or(id, proto.NewUID(time.Now()).String())
 		r, err := p.TriggerJob(a.ctx, uid, proto.TriggerRequest{Actor: a.actor(), ID: id})
@@ -82,15 +82,15 @@ func triggerCommand(jobs *jobCommands) *cobra.Command {
 		return a.showOrPipe(r, func(p page) {
 			switch {
 			case r.Replayed:
-				p.line("Trigger %s was given at %s, and does not fire again.", id, text(r.Signal.CreatedAt))
+				p.line("Trigger %s was given at %s, and starts no second run.", id, text(r.Signal.CreatedAt))
 			case r.Signal.Suspended:
-				p.line("The job is disabled, so trigger %s is ignored, also once it is resumed.", id)
+				p.line("The job is paused, so trigger %s is ignored, also once it is resumed.", id)
 			default:
 				p.line("Trigger %s waits for a runner that takes the job.", id)
 			}
 		})
 	})
-	cmd.Flags().StringVar(&id, "id", "", "fire once for each distinct value (default a new one)")
+	cmd.Flags().StringVar(&id, "id", "", "run once for each distinct value (default a new one)")
 	return cmd
 }
 

@@ -37,7 +37,7 @@ func (f *runnerFlags) statusCommand() *cobra.Command {
 			}
 		})
 	}
-	return f.command("status [JOB]", "Say what fired, what did not and why, and what is next", 0, 1, run)
+	return f.command("status [JOB]", "Say what ran, what was skipped and why, and what is next", 0, 1, run)
 }
 
 func drawCached(p page, cause string) {
@@ -159,7 +159,7 @@ func (f *runnerFlags) checkCommand() *cobra.Command {
 			drawCached(p, check.Cached)
 		})
 	}
-	cmd := f.command("check [JOB]", "Say what would fire or be skipped in one minute, and why", 0, 1, run)
+	cmd := f.command("check [JOB]", "Say what would run or be skipped in one minute, and why", 0, 1, run)
 	cmd.Flags().StringVar(&at, "at", "now", "an RFC 3339 instant in that minute")
 	return cmd
 }
