@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/runner/outbox"
+	"github.com/katacron/katacron/internal/runner/outbox/remote"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -74,7 +75,7 @@ func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 	}
 	waiting, server := outbox.In(d.path("laptop")), []string{hub.url}
 	setAside := func(_ string, reason error) { d.Errorf("a record was set aside: %v", reason) }
-	err := waiting.Drain(d.Context(), d.client("hub"), server, setAside)
+	err := waiting.Drain(d.Context(), remote.Daemon(d.client("hub")), server, setAside)
 	if err == nil || proto.AsError(err).Code != proto.CodeStorageFull {
 		d.Errorf("a drain into a full hub ends with %v", err)
 	}
@@ -82,7 +83,7 @@ func (d *drill) runOutOfRoom(disk *disk, meanwhile func()) {
 
 	d.check(disk.setFull(false, d.running["hub"]))
 	d.observe("hub")
-	d.check(waiting.Drain(d.Context(), d.client("hub"), server, setAside))
+	d.check(waiting.Drain(d.Context(), remote.Daemon(d.client("hub")), server, setAside))
 	d.on("east", "kata federation sync")
 	for _, name := range []string{"hub", "east"} {
 		d.on(name, "kata verify")

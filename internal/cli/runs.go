@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -116,16 +117,18 @@ func observeCommand(jobs *jobCommands) *cobra.Command {
 		} else if a.given("json-input") {
 			err = usage("--json-input needs the run's UID, which you keep across retries")
 		}
-		var o proto.Observation
+		var report *outbox.Report
 		if err == nil && a.given("json-input") {
+			var o proto.Observation
 			o, err = a.readObservation(file)
+			report = &outbox.Report{UID: uid, Identity: o.RunIdentity, Evidence: o.Evidence, Revision: o.ExpectedRevision}
 		} else if err == nil {
-			o, err = shortObservation(jobs, p, uid, job, proto.RunStatus(status), message)
+			report, err = shortReport(jobs, p, uid, job, proto.RunStatus(status), message)
 		}
 		if err != nil {
 			return err
 		}
-		r, err := p.Observe(a.ctx, uid, o)
+		r, err := report.Overwrite(a.ctx, p)
 		if err != nil {
 			return unknownOutcome(err, "send it again with the run UID %s; a repeat is harmless", uid)
 		}
@@ -162,44 +165,45 @@ func (a *app) readObservation(file string) (o proto.Observation, err error) {
 	return o, err
 }
 
-// shortObservation builds on what the run already has, so that a later call
-// keeps its identity though the job was edited, and a repeated one is a replay.
-func shortObservation(jobs *jobCommands, p client.Project, uid proto.UID, ref string, status proto.RunStatus, message string) (o proto.Observation, err error) {
+// shortReport builds on what the run already has, so that a later call keeps the run's identity even if the job
+// was edited, and a repeated call is a replay.
+func shortReport(
+	jobs *jobCommands, p client.Project, uid proto.UID, jobRef string, status proto.RunStatus, message string,
+) (*outbox.Report, error) {
 	a := jobs.app
-	jobUID, err := jobs.find(p, ref, false)
+	jobUID, err := jobs.find(p, jobRef, false)
 	if err != nil {
-		return o, err
+		return nil, err
 	}
-	known, err := p.Run(a.ctx, uid)
-	switch {
-	case err == nil:
-		o = proto.Observation{RunIdentity: known.Run.RunIdentity, Evidence: known.Run.Evidence, ExpectedRevision: known.Run.Revision}
-	case proto.AsError(err).Code == proto.CodeNotFound:
-		job, err := p.Job(a.ctx, jobUID)
-		if err != nil {
-			return o, err
-		}
-		o.DefinitionEventUID, o.Teammate, o.Summary.Version = job.Job.DefinitionEventUID, a.inheritedTeammate(), 1
-	default:
-		return o, err
+	report, err := outbox.Lookup(a.ctx, p, uid, func() (proto.RunIdentity, error) {
+		found, err := p.Job(a.ctx, jobUID)
+		return proto.RunIdentity{DefinitionEventUID: found.Job.DefinitionEventUID, Teammate: a.inheritedTeammate()}, err
+	})
+	if err != nil {
+		return nil, err
 	}
-	o.JobUID, o.Actor = jobUID, a.actor()
+	// What the command line names is sent even for an existing run, so that a mistake is refused as a conflict.
+	report.Identity.JobUID = jobUID
+	report.Identity.Actor = a.actor()
 	if a.given("teammate") {
-		o.Teammate = a.inheritedTeammate()
+		report.Identity.Teammate = a.inheritedTeammate()
 	}
-	if a.given("message") || status != o.Status {
-		o.Summary.Message = message
+	evidence := &report.Evidence
+	evidence.Summary.Version = cmp.Or(evidence.Summary.Version, 1)
+	if a.given("message") || status != evidence.Status {
+		evidence.Summary.Message = message
 	}
 	now := time.Now().UTC().Truncate(time.Millisecond)
 	switch {
-	case status == o.Status:
+	case status == evidence.Status:
 	case status == proto.RunRunning:
-		o.StartedAt, o.EndedAt = cmp.Or(o.StartedAt, now), time.Time{}
-	case status != proto.RunUnknown && !now.Before(o.StartedAt):
-		o.EndedAt = now
+		evidence.StartedAt = cmp.Or(evidence.StartedAt, now)
+		evidence.EndedAt = time.Time{}
+	case status != proto.RunUnknown && !now.Before(evidence.StartedAt):
+		evidence.EndedAt = now
 	}
-	o.Status = status
-	return o, nil
+	evidence.Status = status
+	return report, nil
 }
 
 // moment reads a flag that may be empty, an instant, or a period before the daemon's present.

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/internal/runner/outbox"
+	"github.com/katacron/katacron/internal/runner/outbox/remote"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -69,7 +70,7 @@ func (a *app) wrap(job string, argv, env []string) error {
 	case w.failure != nil && !outbox.Transient(w.failure):
 		a.note("kata: this run of %s is not recorded, and is kept in %s: %v", job, w.spool, w.failure)
 	}
-	if w.record.Server != "" && (w.failure == nil || !outbox.Transient(w.failure)) {
+	if w.record.Server != "" && !outbox.Transient(w.failure) {
 		w.drain()
 	}
 	return end.repeat()
@@ -111,7 +112,7 @@ func (w *witness) tell(evidence proto.Evidence) error {
 		defer cancel()
 		c, err := w.connect()
 		if err == nil {
-			err = outbox.Send(ctx, c, &w.record)
+			err = w.record.Send(ctx, remote.Daemon(c))
 		}
 		w.failure, w.stalled = err, err != nil && ctx.Err() != nil
 	}
@@ -127,6 +128,6 @@ func (w *witness) drain() {
 		ctx, cancel := w.patiently()
 		defer cancel()
 		// What is left waits for the next run, and `kata doctor` shows what was set aside.
-		_ = w.spool.Drain(ctx, c, []string{w.record.Server}, func(string, error) {})
+		_ = w.spool.Drain(ctx, remote.Daemon(c), []string{w.record.Server}, func(string, error) {})
 	}
 }

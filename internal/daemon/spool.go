@@ -7,6 +7,7 @@ import (
 
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/runner/outbox"
+	"github.com/katacron/katacron/internal/runner/outbox/remote"
 	"github.com/katacron/katacron/proto/client"
 )
 
@@ -24,7 +25,7 @@ func drainSpool(ctx context.Context, cfg *Config, rt home.Runtime, token string)
 	defer c.Close()
 	var lastErr string
 	for tick := time.Tick(spoolEvery); ; {
-		err := dir.Drain(ctx, c, []string{"", rt.URL}, func(path string, reason error) {
+		err := dir.Drain(ctx, remote.Daemon(c), []string{"", rt.URL}, func(path string, reason error) {
 			logger.Warn("set a record aside", "file", filepath.Base(path), "in", dir.Refused(), "reason", reason)
 		})
 		if err == nil {

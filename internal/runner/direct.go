@@ -61,7 +61,7 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 		following, stop := context.WithCancel(r.talking)
 		ended := make(chan struct{})
 		go func() { p.follow(following); close(ended) }()
-		defer func() { stop(); <-ended; r.flush() }()
+		defer func() { stop(); <-ended; r.outbox.Flush() }()
 	}
 	f.asked = ctx
 	f.run(time.Now(), nil, func() {})

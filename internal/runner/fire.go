@@ -71,7 +71,7 @@ func (f *fire) run(sent time.Time, cursor jsontext.Value, release func()) {
 	// The outbox passes over a record that is tracked, so it is told only afterwards.
 	defer func() {
 		if f.undelivered != nil {
-			r.buffered(f.undelivered)
+			r.outbox.RetryLater(f.undelivered)
 		}
 	}()
 	defer r.track(f.claim.RunUID, cancel)()

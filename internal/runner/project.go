@@ -59,11 +59,6 @@ func (p *project) api() (client.Project, error) {
 	return c.Project(p.uid.String()), nil
 }
 
-// unavailable reports whether the daemon can do nothing for now: it or its hub is away, or has a full disk.
-func unavailable(err error) bool {
-	return err != nil && slices.Contains([]proto.Code{proto.CodeUnavailable, proto.CodeStorageFull}, proto.AsError(err).Code)
-}
-
 func timedOut(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return proto.Errorf(proto.CodeUnavailable, "the daemon did not answer in time")
@@ -93,7 +88,7 @@ func (p *project) follow(ctx context.Context) {
 				p.logger.Info("following the daemon again")
 			}
 			lastErr, pause = "", firstRetry
-			p.r.nudgeOutbox()
+			p.r.outbox.Wake()
 			err = p.stream(ctx, after)
 		}
 		switch {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
@@ -233,7 +234,7 @@ func (t *task) confirm(d *duty, due proto.Due) (s step, current bool) {
 	if d.shared() && len(d.dependencies()) == 0 {
 		return step{}, true
 	}
-	if err := t.p.refresh(d.Job.UID); err != nil && (d.shared() || d.Role != proto.RoleHub || !unavailable(err)) {
+	if err := t.p.refresh(d.Job.UID); err != nil && (d.shared() || d.Role != proto.RoleHub || !outbox.Unavailable(err)) {
 		return t.failed(d, due, err, false), false
 	}
 	return step{moved: true}, t.current() == d

@@ -9,6 +9,7 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -30,7 +31,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	}
 	// A daemon that is away may come back, but a refusal is the operator's to mend.
 	projects, err := r.findProjects(ctx)
-	if err != nil && !unavailable(err) {
+	if err != nil && !outbox.Unavailable(err) {
 		return err
 	} else if err != nil {
 		r.logger.Warn("waiting for the daemon", "error", err)
@@ -60,7 +61,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	r.mu.Unlock()
 	follow(projects)
 	r.wakeAll()
-	background.Go(func() { r.runOutbox(following) })
+	background.Go(func() { r.outbox.Run(following) })
 	r.logger.Info("ready", "label", r.cfg.Label, "jobs", len(r.tasks()))
 	r.sweep(ctx, len(projects) > 0, follow)
 
@@ -68,7 +69,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	stopFollowing()
 	defer time.AfterFunc(lastWords, r.stopTalking).Stop()
 	background.Wait()
-	if !r.flush() {
+	if !r.outbox.Flush() {
 		r.logger.Warn("some records are left on disk, for the next start to send")
 	}
 	return nil

@@ -23,6 +23,7 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
@@ -55,7 +56,7 @@ type Runner struct {
 	metrics    *metrics
 	slots      slots
 	deliveries chan struct{}
-	outboxWake chan struct{}
+	outbox     *outbox.Flusher
 	serving    bool // Run has been called
 	// skew is how far the daemon's clock is ahead.
 	skew atomic.Int64
@@ -69,12 +70,11 @@ type Runner struct {
 	stopTalking              context.CancelFunc
 	deciding, firing         sync.WaitGroup
 
-	mu        sync.Mutex
-	active    bool // tasks may decide
-	daemon    *client.Client
-	projects  map[proto.UID]*project
-	cancels   map[proto.UID]context.CancelCauseFunc
-	outboxErr string
+	mu       sync.Mutex
+	active   bool // tasks may decide
+	daemon   *client.Client
+	projects map[proto.UID]*project
+	cancels  map[proto.UID]context.CancelCauseFunc
 }
 
 // Open opens a runner's state, and starts nothing.
@@ -87,9 +87,10 @@ func Open(opts Options) (*Runner, error) {
 	r := &Runner{
 		cfg: cfg, paths: cfg.localPaths(), workDir: "/", actor: opts.Actor, teammate: opts.Teammate, logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), connect: opts.Connect,
 		functions: supervisor.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
-		deliveries: make(chan struct{}, maxDeliveries), outboxWake: make(chan struct{}, 1),
-		projects: map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
+		deliveries: make(chan struct{}, maxDeliveries),
+		projects:   map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
 	}
+	r.outbox = outbox.NewFlusher(r.logger, r.journalQueue())
 	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
 		r.workDir = os.Getenv("HOME")
 	}
@@ -213,7 +214,7 @@ func (r *Runner) client() (_ *client.Client, err error) {
 	if r.daemon == nil {
 		r.daemon, err = r.connect()
 	}
-	if unavailable(err) {
+	if outbox.Unavailable(err) {
 		err = proto.Errorf(proto.CodeUnavailable, "the runner's daemon is not running") // without its home, since this may be shared
 	}
 	return r.daemon, err

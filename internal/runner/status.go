@@ -112,8 +112,9 @@ func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) 
 		}
 	}
 	r.mu.Lock()
-	status.Running, status.BufferError = r.serving, r.outboxErr
+	status.Running = r.serving
 	r.mu.Unlock()
+	status.BufferError = r.outbox.LastFailure()
 	err = r.view(func(b ledger.Ledger) {
 		for rec := range journalTable.Rows(b.Tx, nil, nil) {
 			if rec.Evidence.Status != proto.RunRunning {

@@ -1,8 +1,3 @@
-// Package outbox keeps evidence of wrapped commands on disk until a daemon takes it.
-//
-// Any number of processes may add and drain at once, without a lock: a file never
-// changes, and sending one again changes nothing. It reaches a daemon through
-// proto/client alone, and must never be given a token to store.
 package outbox
 
 import (
@@ -47,7 +42,10 @@ func (r *Record) name() string {
 	return r.UID.String() + ".2-end.json"
 }
 
-// Dir is a spool's directory, which is made when it is first needed.
+// Dir is a spool: the directory in which wrappers' records wait. It is made when it is first needed.
+//
+// Any number of processes may add and drain at once without a lock, because a file never changes and sending one
+// again is harmless. A record must never hold a token.
 type Dir string
 
 // In returns the spool of a home.

@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -38,9 +36,6 @@ type record struct {
 
 const (
 	maxDeliveries = 16
-	outboxPage    = 256
-	firstFlush    = 250 * time.Millisecond
-	lastFlush     = 10 * time.Second
 	// A restored daemon has this long to get a run's issue back from its peers. They may hold the
 	// run with that issue, and evidence without it would be another run's.
 	issuePatience = 10 * time.Minute
@@ -123,7 +118,7 @@ func (r *Runner) awaitsIssue(rec *record) bool {
 	return r.now().Sub(rec.IssueMissedAt) < issuePatience
 }
 
-// observe sends the record's evidence. An outcome replaces whatever the daemon has; running and unknown replace no outcome.
+// observe sends the record's evidence, after making the run's issue if that is still to be done.
 func (p *project) observe(ctx context.Context, rec *record) error {
 	if err := p.makeIssue(ctx, rec); err != nil {
 		return err
@@ -134,37 +129,23 @@ func (p *project) observe(ctx context.Context, rec *record) error {
 	if err != nil {
 		return err
 	}
-	const tries = 4
-	for range tries {
-		o := proto.Observation{RunIdentity: rec.Run, Evidence: rec.Evidence, ExpectedRevision: rec.revision}
-		o.Actor = cmp.Or(o.Actor, p.r.actor)
-		var answer proto.ObserveResponse
-		if answer, err = api.Observe(ctx, rec.RunUID, o); err == nil {
-			rec.revision = answer.Run.Revision
-			return nil
-		}
-		var data struct {
-			Current proto.Run `json:"current"`
-		}
-		e := proto.AsError(err)
-		_ = json.Unmarshal(e.Data, &data) // most errors have none
-		switch current, conflict := &data.Current, e.Code == proto.CodeCronConflict; {
-		case refusal(err) && !rec.Run.IssueUID.IsZero():
-			if p.r.awaitsIssue(rec) {
-				return err
-			}
-			rec.Run.IssueUID = proto.UID{} // the issue has left the project, or was lost
-		case !conflict:
-			return timedOut(err)
-		case current.UID.IsZero() && rec.revision == 0:
-			return nil // it had arrived, and has been pruned
-		case current.Status.Finished() && !rec.Evidence.Status.Finished(), current.Status == proto.RunUnknown && rec.Evidence.Status == proto.RunUnknown:
-			return nil
-		case current.UID.IsZero():
-			rec.revision = 0 // the daemon was restored
-		default:
-			rec.Run, rec.revision = current.RunIdentity, current.Revision
-		}
+	err = p.sendEvidence(ctx, api, rec)
+	if refusal(err) && !rec.Run.IssueUID.IsZero() && !p.r.awaitsIssue(rec) {
+		rec.Run.IssueUID = proto.UID{} // the issue has left the project, or was lost
+		err = p.sendEvidence(ctx, api, rec)
+	}
+	return timedOut(err)
+}
+
+// sendEvidence keeps in the record what the daemon says of the run, so that the next observation takes one request.
+func (p *project) sendEvidence(ctx context.Context, api outbox.Project, rec *record) error {
+	identity := rec.Run
+	identity.Actor = cmp.Or(identity.Actor, p.r.actor)
+	report := outbox.Report{UID: rec.RunUID, Identity: identity, Evidence: rec.Evidence, Revision: rec.revision}
+	err := report.Send(ctx, api)
+	rec.revision = report.Revision
+	if report.Identity != identity {
+		rec.Run = report.Identity
 	}
 	return err
 }
@@ -181,7 +162,7 @@ func (p *project) deliver(rec *record) error {
 		err = p.observe(r.talking, rec)
 		<-r.deliveries
 	}
-	if unavailable(err) {
+	if outbox.Unavailable(err) {
 		return err
 	}
 	// Evidence that is refused stays for a later try, but holds no lock.
@@ -198,7 +179,7 @@ func (p *project) settle(rec *record) (err error) {
 	case rec.HoldUntil.After(p.r.now()):
 		return errHeld
 	case op.Kind == proto.OpSettle:
-		if _, err = p.claims.do(op); unavailable(err) {
+		if _, err = p.claims.do(op); outbox.Unavailable(err) {
 			return errOwnerAway{err}
 		}
 		return err
@@ -224,81 +205,32 @@ type errOwnerAway struct{ cause error }
 
 func (e errOwnerAway) Error() string { return e.cause.Error() }
 
-// buffered notes that a record is left in the journal.
-func (r *Runner) buffered(cause error) {
-	r.mu.Lock()
-	if text := cause.Error(); text != r.outboxErr {
-		r.outboxErr = text
-		r.logger.Warn("keeping a run's record on disk, to send it later", "error", cause)
-	}
-	r.mu.Unlock()
-	r.nudgeOutbox()
+// journalQueue returns the journal as a queue for the outbox to flush.
+func (r *Runner) journalQueue() outbox.Queue {
+	return outbox.PagedQueue[record]{ReadPage: r.readJournalPage, Deliver: r.deliverIfEnded}
 }
 
-func (r *Runner) nudgeOutbox() {
-	select {
-	case r.outboxWake <- struct{}{}:
-	default:
+func (r *Runner) readJournalPage(after *record, limit int) (page []record, err error) {
+	var afterKey []byte
+	if after != nil {
+		afterKey = after.RunUID[:]
 	}
-}
-
-// runOutbox sends what is in the journal until nothing is, and then waits to be told of more.
-func (r *Runner) runOutbox(ctx context.Context) {
-	for pause := firstFlush; ; pause = min(2*pause, lastFlush) {
-		var retry <-chan time.Time
-		if r.flush() {
-			pause = firstFlush / 2
-		} else {
-			retry = time.After(pause)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-retry:
-		case <-r.outboxWake:
-			sleep(ctx, firstFlush) // whoever told of it has only just tried
-		}
-	}
-}
-
-// flush tries every record that no fire owns, until the daemon proves to be away. It reports whether none is left.
-func (r *Runner) flush() bool {
-	var left error
-	for after := []byte(nil); !unavailable(left); {
-		var page []record
-		if err := r.view(func(b ledger.Ledger) {
-			for rec := range journalTable.Rows(b.Tx, nil, after) {
-				if page = append(page, rec); len(page) == outboxPage {
-					break
-				}
+	err = r.view(func(b ledger.Ledger) {
+		for rec := range journalTable.Rows(b.Tx, nil, afterKey) {
+			page = append(page, rec)
+			if len(page) == limit {
+				break
 			}
-		}); err != nil || len(page) == 0 {
-			left = cmp.Or(err, left)
-			break
 		}
-		after = page[len(page)-1].RunUID[:]
-		left = cmp.Or(r.deliverAll(page), left)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.outboxErr = ""; left != nil {
-		r.outboxErr = left.Error()
-	}
-	return left == nil
+	})
+	return page, err
 }
 
-func (r *Runner) deliverAll(page []record) error {
-	errs := make([]error, len(page))
-	var sending sync.WaitGroup
-	for i := range page {
-		// One that was running when the page was read has been delivered or will be flushed again.
-		if rec := &page[i]; rec.Evidence.Status != proto.RunRunning && !r.tracked(rec.RunUID) {
-			sending.Go(func() { errs[i] = r.project(rec.Project).deliver(rec) })
-		}
+// deliverIfEnded leaves alone the record of a run that was in flight when its page was read, or still is. Such a
+// run delivers its own record, and wakes the outbox if that fails.
+func (r *Runner) deliverIfEnded(rec *record) error {
+	if rec.Evidence.Status == proto.RunRunning || r.tracked(rec.RunUID) {
+		return nil
 	}
-	sending.Wait()
-	if i := slices.IndexFunc(errs, unavailable); i >= 0 {
-		return errs[i]
-	}
-	return cmp.Or(errs...)
+	return r.project(rec.Project).deliver(rec)
 }

@@ -1,0 +1,29 @@
+package outbox
+
+import (
+	"net/http"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// Unavailable reports whether an error means that the daemon can take nothing for now, because it or its hub is
+// away or has a full disk. Other records would fail in the same way.
+func Unavailable(err error) bool {
+	if err == nil {
+		return false
+	}
+	code := proto.AsError(err).Code
+	return code == proto.CodeUnavailable || code == proto.CodeStorageFull
+}
+
+// Transient reports whether a failure to send may pass without any change to the record or its sender.
+func Transient(err error) bool {
+	return Unavailable(err) || err != nil && proto.AsError(err).Code == proto.CodeInternal
+}
+
+// recordRefused reports whether the record itself is the cause of a failure. A bad token is not the record's
+// fault, and the next sender may have a good one.
+func recordRefused(err error) bool {
+	status := proto.AsError(err).Code.Status()
+	return !Transient(err) && status != http.StatusUnauthorized && status != http.StatusForbidden
+}
