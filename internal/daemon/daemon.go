@@ -140,7 +140,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	for _, sender := range senders {
 		background.Go(func() { sender.Run(ctx) })
 	}
-	background.Go(func() { drainSpool(ctx, &cfg, runtime, token) })
+	background.Go(func() { newSpoolDrainer(&cfg, store, runtime.URL).run(ctx) })
 	background.Go(func() { dispatch.Reap(ctx, store, cfg.Logger.Named("claims")) })
 	opts := api.Options{
 		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,

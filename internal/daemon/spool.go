@@ -1,38 +1,52 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"time"
 
-	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/katacron/katacron/cron"
+	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/runner/outbox"
-	"github.com/katacron/katacron/internal/runner/outbox/remote"
-	"github.com/katacron/katacron/proto/client"
+	"github.com/katacron/katacron/internal/tracker"
+	"github.com/katacron/katacron/proto"
 )
 
 const spoolEvery = 2 * time.Second
 
-// drainSpool takes in what `kata cron wrap` left, until ctx ends. It goes
-// through the API, so that evidence meets the same rules whichever way it comes.
-func drainSpool(ctx context.Context, cfg *Config, rt home.Runtime, token string) {
-	logger, dir := cfg.Logger.Named("spool"), outbox.In(string(cfg.Home))
-	c, err := client.New(client.Options{URL: rt.URL, Token: token, TLS: rt.Pinned(), AllowInsecure: true})
-	if err != nil {
-		logger.Error("cannot drain the spool", "error", err)
-		return
-	}
-	defer c.Close()
-	var lastErr string
+// spoolDrainer takes in the records that `kata cron wrap` has left in the daemon's home.
+type spoolDrainer struct {
+	dir   outbox.Dir
+	store *fold.Store
+	// url is the daemon's own address, which a wrapper may have been given as its server.
+	url    string
+	logger hclog.Logger
+}
+
+func newSpoolDrainer(cfg *Config, store *fold.Store, url string) *spoolDrainer {
+	return &spoolDrainer{dir: outbox.In(string(cfg.Home)), store: store, url: url, logger: cfg.Logger.Named("spool")}
+}
+
+// drain takes in the records that are waiting now. After an error, the rest go on waiting.
+func (d *spoolDrainer) drain(ctx context.Context) error {
+	return d.dir.Drain(ctx, spoolStore{d.store}, []string{"", d.url}, func(path string, reason error) {
+		d.logger.Warn("set a record aside", "file", filepath.Base(path), "in", d.dir.Refused(), "reason", reason)
+	})
+}
+
+// run drains the spool until ctx ends. It logs a lasting failure only once.
+func (d *spoolDrainer) run(ctx context.Context) {
+	var lastFailure string
 	for tick := time.Tick(spoolEvery); ; {
-		err := dir.Drain(ctx, remote.Daemon(c), []string{"", rt.URL}, func(path string, reason error) {
-			logger.Warn("set a record aside", "file", filepath.Base(path), "in", dir.Refused(), "reason", reason)
-		})
+		err := d.drain(ctx)
 		if err == nil {
-			lastErr = ""
-		} else if ctx.Err() == nil && err.Error() != lastErr {
-			lastErr = err.Error()
-			logger.Error("cannot drain the spool", "error", err)
+			lastFailure = ""
+		} else if ctx.Err() == nil && err.Error() != lastFailure {
+			lastFailure = err.Error()
+			d.logger.Error("cannot drain the spool", "error", err)
 		}
 		select {
 		case <-ctx.Done():
@@ -40,4 +54,105 @@ func drainSpool(ctx context.Context, cfg *Config, rt home.Runtime, token string)
 		case <-tick:
 		}
 	}
+}
+
+// spoolStore is the outbox's direct way into the store. It applies the rules that the API applies to the owner
+// token, since only the home's owner can write to the spool.
+type spoolStore struct{ store *fold.Store }
+
+func (s spoolStore) Project(ref string) outbox.Project { return spoolProject{s.store, ref} }
+
+func (s spoolStore) Projects(context.Context) (live []proto.Project, err error) {
+	err = s.store.View(func(v *fold.View) error {
+		for project := range v.Projects() {
+			if project.ArchivedAt.IsZero() {
+				live = append(live, project)
+			}
+		}
+		return nil
+	})
+	return live, err
+}
+
+func (s spoolStore) JobsNamed(_ context.Context, projectRef, name string) (jobs []proto.Job, err error) {
+	err = spoolProject{s.store, projectRef}.view(func(v *fold.View, project proto.UID) error {
+		for job := range fold.DefinitionsNamed[proto.JobDefinition](v, project, name) {
+			if !job.Deleted() && job.Name == name {
+				jobs = append(jobs, job)
+			}
+		}
+		return nil
+	})
+	return jobs, err
+}
+
+// spoolProject is one project of a spoolStore, which is looked up anew in each transaction.
+type spoolProject struct {
+	store *fold.Store
+	ref   string
+}
+
+func (p spoolProject) view(read func(v *fold.View, project proto.UID) error) error {
+	return p.store.View(func(v *fold.View) error {
+		project, err := tracker.FindProject(v, p.ref)
+		if err != nil {
+			return err
+		}
+		return read(v, project.UID)
+	})
+}
+
+func (p spoolProject) Job(_ context.Context, uid proto.UID) (found proto.JobResponse, err error) {
+	err = p.view(func(v *fold.View, project proto.UID) (err error) {
+		found.Job, err = cron.Get[proto.JobDefinition](v, project, uid)
+		return err
+	})
+	return found, err
+}
+
+func (p spoolProject) Run(_ context.Context, uid proto.UID) (found proto.RunResponse, err error) {
+	err = p.view(func(v *fold.View, project proto.UID) error {
+		run, ok := v.Run(project, uid)
+		if !ok {
+			return proto.Errorf(proto.CodeNotFound, "this project has no run %s", uid)
+		}
+		found.Run = run
+		return nil
+	})
+	return found, err
+}
+
+func (p spoolProject) Observe(ctx context.Context, uid proto.UID, o proto.Observation) (proto.ObserveResponse, error) {
+	var answer proto.ObserveResponse
+	if err := checkSpooledObservation(&o); err != nil {
+		return answer, err
+	}
+	err := p.store.Update(ctx, func(tx *fold.Tx) error {
+		project, err := tracker.FindProject(tx.View, p.ref)
+		if err != nil {
+			return err
+		}
+		// A spoke's enrollment imposes its name on all that is written there.
+		actor := cmp.Or(tx.Binding(project.UID).Terms.Actor, o.Actor, "owner")
+		if err := proto.CheckCaller("actor", actor); err != nil {
+			return err
+		}
+		answer.Run, answer.Replayed, err = cron.Observe(tx, cron.Target{Project: project.UID, UID: uid, Actor: actor}, o)
+		answer.Events = tx.Receipts()
+		return err
+	})
+	return answer, err
+}
+
+// checkSpooledObservation refuses what the API would refuse as a request's body.
+func checkSpooledObservation(o *proto.Observation) error {
+	const limit = proto.MaxObservationBytes
+	body, err := proto.Encode(o)
+	if err != nil {
+		return proto.Errorf(proto.CodeValidation, "the observation has no JSON form: %v", err)
+	}
+	if len(body) > limit {
+		return proto.Errorf(proto.CodeTooLarge, "the observation is larger than the limit of %d KiB", limit>>10)
+	}
+	return o.Validate()
 }
