@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"time"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -64,7 +63,7 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 		defer func() { stop(); <-ended; r.outbox.Flush() }()
 	}
 	f.asked = ctx
-	f.run(time.Now(), nil, func() {})
+	f.run(r.clock.Now(), nil, func() {})
 	if f.record.Evidence.Status == "" {
 		return WorkflowRun{}, proto.Errorf(proto.CodeInternal, "the runner could not start the workflow; its log says why")
 	}

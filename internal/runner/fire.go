@@ -14,6 +14,7 @@ import (
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
@@ -148,7 +149,7 @@ func (f *fire) announce() (wait func()) {
 	ctx, stop := context.WithCancel(f.p.r.running)
 	var announcing sync.WaitGroup
 	announcing.Go(func() {
-		for ; sleep(ctx, delay); delay = announceRetry {
+		for ; f.p.r.sleep(ctx, delay); delay = announceRetry {
 			if f.p.observe(ctx, &f.record) == nil {
 				return
 			}
@@ -160,7 +161,7 @@ func (f *fire) announce() (wait func()) {
 func (f *fire) work(ctx context.Context, lease *supervisor.Lease, body jsontext.Value) supervisor.Result {
 	if timeout := f.d.timeout(); timeout > 0 {
 		var stop context.CancelFunc
-		ctx, stop = context.WithTimeoutCause(ctx, timeout, errTimedOut)
+		ctx, stop = clock.WithTimeout(ctx, f.p.r.clock, timeout, errTimedOut)
 		defer stop()
 	}
 	switch {
@@ -190,14 +191,14 @@ func (f *fire) advance(cursor jsontext.Value) error {
 	if err := (&proto.ClaimsRequest{Ops: []proto.ClaimOp{op}}).Validate(); err != nil {
 		return errors.New(strings.TrimPrefix(err.Error(), "ops[0].cursor: "))
 	}
-	for start := time.Now(); ; {
+	for start := f.p.r.clock.Now(); ; {
 		result, err := f.p.ask(f.d, &op)
 		switch {
 		case err == nil && result.Verdict == proto.VerdictDone:
 			return nil
 		case err == nil:
 			return errors.New("the claim is no longer known")
-		case time.Since(start) > functionLockMargin/2 || !sleep(f.p.r.running, functionLockMargin/20):
+		case f.p.r.clock.Now().Sub(start) > functionLockMargin/2 || !f.p.r.sleep(f.p.r.running, functionLockMargin/20):
 			return errors.New("its store cannot be reached")
 		}
 	}
@@ -291,7 +292,7 @@ func (f *fire) conclude(settle *proto.ClaimOp, also func(ledger.Ledger)) {
 	// Until this is on disk, a crash would turn the outcome into an unknown one.
 	for err := r.update(write); err != nil; err = r.update(write) {
 		f.p.logger.Error("cannot write a run's outcome to the runner's state", "run", rec.RunUID, "error", err)
-		if rec.Shared && f.p.deliver(rec) == nil || !sleep(r.running, lastRetry) {
+		if rec.Shared && f.p.deliver(rec) == nil || !r.sleep(r.running, lastRetry) {
 			return
 		}
 	}
@@ -317,16 +318,4 @@ func (r *Runner) settleOwn(b ledger.Ledger, d *duty, settle *proto.ClaimOp) *pro
 	report := *settle
 	report.Kind, report.Run.ExecutorLabel = proto.OpReport, r.cfg.Label
 	return &report
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

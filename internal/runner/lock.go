@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
@@ -19,16 +20,17 @@ func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *
 	}
 	length := time.Duration(f.claim.LockSeconds) * time.Second
 	margin := min(length/10, functionLockMargin/2)
-	var expiry *time.Timer
+	c := f.p.r.clock
+	var expiry clock.Timer
 	if f.d.forbids() {
-		lease = new(supervisor.Lease)
+		lease = supervisor.NewLease(c)
 		lease.Extend(sent.Add(length - margin))
-		expiry = time.AfterFunc(time.Until(sent.Add(length-margin)), func() { cancel(supervisor.ErrLockLost) })
+		expiry = c.AfterFunc(sent.Add(length-margin).Sub(c.Now()), func() { cancel(supervisor.ErrLockLost) })
 	}
 	ctx, end := context.WithCancel(context.Background())
 	renew := func() {
-		for pause := length / 6; sleep(ctx, pause); {
-			sent := time.Now()
+		for pause := length / 6; f.p.r.sleep(ctx, pause); {
+			sent := c.Now()
 			result, err := f.p.claims.do(&proto.ClaimOp{Kind: proto.OpRenew, JobUID: f.d.Job.UID, RunUID: f.claim.RunUID, LockSeconds: f.claim.LockSeconds})
 			switch pause = length / 6; {
 			case err != nil:
@@ -40,7 +42,7 @@ func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *
 				return
 			case lease != nil && !lease.Expired() && expiry.Stop():
 				lease.Extend(sent.Add(length - margin))
-				expiry.Reset(time.Until(sent.Add(length - margin)))
+				expiry.Reset(sent.Add(length - margin).Sub(c.Now()))
 			}
 		}
 	}

@@ -91,6 +91,7 @@ func (r *Runner) newPlan(d *duty, op *proto.ClaimOp) (*supervisor.Plan, error) {
 	plan := &supervisor.Plan{
 		Steps: []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}}, Dir: r.cfg.Checkouts[job.CheckoutKey],
 		Env: r.environment(d, op), Paths: r.paths, ShareTail: r.cfg.ShareOutputTail, UsageDir: filepath.Join(r.cfg.StateDir, usageDir), AgentName: job.Agent(),
+		Clock: r.clock,
 	}
 	if job.CheckoutKey == "" {
 		plan.Dir = r.workDir

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -95,20 +96,20 @@ func (p *project) follow(ctx context.Context) {
 		case err == nil || ctx.Err() != nil:
 			continue
 		case proto.AsError(err).Code == proto.CodeNotFound:
-			p.apply(&proto.Roster{}, proto.UID{}, time.Now()) // the project is gone
+			p.apply(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // the project is gone
 		}
 		if err.Error() != lastErr {
 			lastErr = err.Error()
 			p.logger.Warn("cannot follow the daemon, and will keep trying", "error", err)
 		}
 		p.r.disconnect()
-		sleep(ctx, pause)
+		p.r.sleep(ctx, pause)
 	}
 }
 
 // stream returns nil when the whole roster should be read again.
 func (p *project) stream(ctx context.Context, after int64) error {
-	ctx, stop := context.WithTimeout(ctx, rereadEvery)
+	ctx, stop := clock.WithTimeout(ctx, p.r.clock, rereadEvery, nil)
 	defer stop()
 	api, err := p.api()
 	if err != nil {
@@ -179,13 +180,13 @@ func (p *project) read(ctx context.Context, only proto.UID) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	sent := time.Now()
+	sent := p.r.clock.Now()
 	roster, err := api.Roster(ctx, only)
 	if err != nil {
 		return 0, timedOut(err)
 	}
 	if only.IsZero() {
-		p.r.setClock(roster.Now, sent, time.Now())
+		p.r.setClock(roster.Now, sent, p.r.clock.Now())
 	}
 	p.apply(&roster, only, sent)
 	slices.SortFunc(roster.Signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })

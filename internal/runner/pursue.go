@@ -251,7 +251,7 @@ func (t *task) claim(d *duty, due proto.Due, release func()) (s step, started bo
 	} else if err != nil {
 		return t.held(d, due, &hold{reason: proto.DispatchStartFailed, detail: clip(err.Error())}), false
 	}
-	sent := time.Now()
+	sent := t.p.r.clock.Now()
 	result, err := t.p.ask(d, op)
 	if t.doubt = nil; err != nil {
 		if d.shared() {

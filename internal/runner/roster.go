@@ -27,7 +27,7 @@ func (p *project) admit(roster *proto.Roster, only proto.UID, sent time.Time) (k
 	if p.whole.overtakes(roster, sent) || p.newer[only].overtakes(roster, sent) {
 		return nil, false
 	}
-	this := reading{roster.AfterID, time.Now()}
+	this := reading{roster.AfterID, p.r.clock.Now()}
 	if !only.IsZero() {
 		p.newer[only] = this
 		return nil, true

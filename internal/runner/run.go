@@ -67,7 +67,7 @@ func (r *Runner) Run(ctx context.Context) error {
 
 	r.drain()
 	stopFollowing()
-	defer time.AfterFunc(lastWords, r.stopTalking).Stop()
+	defer r.clock.AfterFunc(lastWords, r.stopTalking).Stop()
 	background.Wait()
 	if !r.outbox.Flush() {
 		r.logger.Warn("some records are left on disk, for the next start to send")
@@ -126,15 +126,15 @@ func (r *Runner) findProjects(ctx context.Context) ([]proto.UID, error) {
 }
 
 func (r *Runner) sweep(ctx context.Context, found bool, follow func([]proto.UID)) {
-	for last := time.Now(); ; {
+	for last := r.clock.Now(); ; {
 		pause := sweepEvery
 		if !found {
 			pause = 5 * firstRetry
 		}
-		if !sleep(ctx, pause) {
+		if !r.sleep(ctx, pause) {
 			return
 		}
-		now := time.Now()
+		now := r.clock.Now()
 		if jump := now.Round(0).Sub(last.Round(0)) - now.Sub(last); jump.Abs() > time.Second/4 {
 			r.wakeAll()
 		}
@@ -154,7 +154,7 @@ func (r *Runner) drain() {
 	r.mu.Unlock()
 	patience := time.Duration(r.cfg.DrainSeconds) * time.Second
 	r.logger.Info("stopping", "in_flight", inFlight, "waiting_at_most", patience)
-	defer time.AfterFunc(patience, func() { r.stopRunning(errStopped) }).Stop()
+	defer r.clock.AfterFunc(patience, func() { r.stopRunning(errStopped) }).Stop()
 	r.deciding.Wait()
 	r.firing.Wait()
 	for _, t := range r.tasks() {

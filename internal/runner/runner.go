@@ -23,6 +23,7 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
@@ -37,6 +38,8 @@ type Options struct {
 	Actor    string
 	Teammate proto.Teammate
 	Logger   hclog.Logger
+	// Clock is the real one by default. Only timeouts of I/O and waits for processes to end do not follow it.
+	Clock clock.Clock
 }
 
 // Runner is one installation's state, opened.
@@ -48,6 +51,7 @@ type Runner struct {
 	actor     string
 	teammate  proto.Teammate
 	logger    hclog.Logger
+	clock     clock.Clock
 	connect   func() (*client.Client, error)
 
 	state      *eventlog.Log
@@ -86,11 +90,12 @@ func Open(opts Options) (*Runner, error) {
 	}
 	r := &Runner{
 		cfg: cfg, paths: cfg.localPaths(), workDir: "/", actor: opts.Actor, teammate: opts.Teammate, logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), connect: opts.Connect,
+		clock:     cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
 		functions: supervisor.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
 		deliveries: make(chan struct{}, maxDeliveries),
 		projects:   map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
 	}
-	r.outbox = outbox.NewFlusher(r.logger, r.journalQueue())
+	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.journalQueue())
 	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
 		r.workDir = os.Getenv("HOME")
 	}
@@ -180,7 +185,12 @@ func (r *Runner) Close() error {
 
 // now reads the daemon's clock, so that the runner agrees with it on what is due.
 func (r *Runner) now() time.Time {
-	return time.Now().Add(time.Duration(r.skew.Load())).UTC().Truncate(time.Millisecond)
+	return r.clock.Now().Add(time.Duration(r.skew.Load())).UTC().Truncate(time.Millisecond)
+}
+
+// sleep waits until d has passed or ctx has ended, and reports whether ctx is still live.
+func (r *Runner) sleep(ctx context.Context, d time.Duration) bool {
+	return clock.Sleep(ctx, r.clock, d)
 }
 
 // setClock takes a reading that the daemon made between sent and answered. A

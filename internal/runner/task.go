@@ -8,6 +8,7 @@ import (
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -22,7 +23,7 @@ type task struct {
 	done      map[string]bool // keys that have been
 	flying    map[proto.UID]time.Time
 	succeeded time.Time
-	timer     *time.Timer
+	timer     clock.Timer
 	// active says that the goroutine runs, and again that something changed since it last looked.
 	active, again bool
 
@@ -164,7 +165,7 @@ func (t *task) rest(s step) bool {
 		t.timer.Stop()
 	}
 	if t.active = false; !s.wake.IsZero() {
-		t.timer = time.AfterFunc(s.wake.Sub(t.p.r.now()), t.wake)
+		t.timer = t.p.r.clock.AfterFunc(s.wake.Sub(t.p.r.now()), t.wake)
 	}
 	return true
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/runner"
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -27,6 +28,8 @@ type worker struct {
 	dir string
 	// via, if set, is a proxy's URL to reach the daemon by.
 	via string
+	// clock, if set, replaces the real one.
+	clock clock.Clock
 	// interrupt begins a stop, and stop waits for its end.
 	interrupt, stop func()
 }
@@ -63,7 +66,7 @@ func (w *worker) connect() (*client.Client, error) {
 
 func (w *worker) start() *worker {
 	w.s.t.Helper()
-	r, err := runner.Open(runner.Options{Config: w.cfg, Connect: w.connect})
+	r, err := runner.Open(runner.Options{Config: w.cfg, Connect: w.connect, Clock: w.clock})
 	must(w.s.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)

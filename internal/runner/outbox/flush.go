@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/katacron/katacron/internal/runner/clock"
 )
 
 const (
@@ -61,6 +63,7 @@ func (q PagedQueue[T]) deliverPage(page []T) error {
 // Flusher keeps flushing its queues until they are empty.
 type Flusher struct {
 	queues []Queue
+	clock  clock.Clock
 	logger hclog.Logger
 	wake   chan struct{}
 
@@ -69,30 +72,35 @@ type Flusher struct {
 }
 
 // NewFlusher returns a Flusher that flushes the queues in the order given.
-func NewFlusher(logger hclog.Logger, queues ...Queue) *Flusher {
-	return &Flusher{queues: queues, logger: logger, wake: make(chan struct{}, 1)}
+func NewFlusher(c clock.Clock, logger hclog.Logger, queues ...Queue) *Flusher {
+	return &Flusher{queues: queues, clock: c, logger: logger, wake: make(chan struct{}, 1)}
 }
 
 // Run flushes until ctx ends. While records are left it tries again, with growing pauses; otherwise it waits for Wake.
 func (f *Flusher) Run(ctx context.Context) {
 	for pause := firstFlushPause; ; pause = min(2*pause, maxFlushPause) {
-		var retry <-chan time.Time
 		if f.Flush() {
 			pause = firstFlushPause / 2
+			f.awaitWake(ctx, nil)
 		} else {
-			retry = time.After(pause)
+			pausing, stop := clock.WithTimeout(ctx, f.clock, pause, nil)
+			f.awaitWake(ctx, pausing.Done())
+			stop()
 		}
-		select {
-		case <-ctx.Done():
+		if ctx.Err() != nil {
 			return
-		case <-retry:
-		case <-f.wake:
-			// Whoever woke the flusher has only just tried to send.
-			select {
-			case <-ctx.Done():
-			case <-time.After(firstFlushPause):
-			}
 		}
+	}
+}
+
+// awaitWake returns when the flusher is woken, when retry is closed, or when ctx ends.
+func (f *Flusher) awaitWake(ctx context.Context, retry <-chan struct{}) {
+	select {
+	case <-ctx.Done():
+	case <-retry:
+	case <-f.wake:
+		// Whoever woke the flusher has only just tried to send.
+		clock.Sleep(ctx, f.clock, firstFlushPause)
 	}
 }
 

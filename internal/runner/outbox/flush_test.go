@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -45,7 +46,8 @@ func TestAFlushStopsOnlyForADaemonThatIsUnavailable(t *testing.T) {
 		{proto.Errorf(proto.CodeUnavailable, "away"), pageSize, "away"},
 	} {
 		var attempts atomic.Int64
-		f := NewFlusher(hclog.NewNullLogger(), numbers(count, c.failure, &attempts), numbers(count, nil, &attempts))
+		first, second := numbers(count, c.failure, &attempts), numbers(count, nil, &attempts)
+		f := NewFlusher(clock.Real{}, hclog.NewNullLogger(), first, second)
 		empty := f.Flush()
 		if empty != (c.failure == nil) || attempts.Load() != c.wantAttempts || f.LastFailure() != c.wantReason {
 			t.Errorf("%v: empty is %v after %d attempts, because %q", c.failure, empty, attempts.Load(), f.LastFailure())

@@ -16,10 +16,14 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/katacron/katacron/internal/runner/clock"
 )
 
+const shell = "/bin/sh"
+
+// These are waits for real processes, so they are in real time whatever clock a plan has.
 const (
-	shell = "/bin/sh"
 	// A process that is told to end has this long before it is killed.
 	termGrace = 5 * time.Second
 	// What a command leaves in the background has this long to finish its output.
@@ -43,10 +47,15 @@ var ErrLockLost = errors.New("the overlap lock was lost")
 
 // Lease is how long a fire's processes may live. A nil one sets no limit.
 type Lease struct {
+	clock clock.Clock
+
 	mu       sync.Mutex
 	until    time.Time
 	watchers map[*os.File]bool
 }
+
+// NewLease returns a lease that has run out, until it is extended.
+func NewLease(c clock.Clock) *Lease { return &Lease{clock: c} }
 
 // Extend moves the end of the lease.
 func (l *Lease) Extend(until time.Time) {
@@ -65,13 +74,13 @@ func (l *Lease) Expired() bool {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !time.Now().Before(l.until)
+	return !l.clock.Now().Before(l.until)
 }
 
 func (l *Lease) tell(watcher *os.File) {
 	// A watcher that has gone, or was stopped along with its group, reads no more.
 	_ = watcher.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
-	_, _ = fmt.Fprintf(watcher, "%.3f\n", max(time.Until(l.until), 0).Seconds())
+	_, _ = fmt.Fprintf(watcher, "%.3f\n", max(l.until.Sub(l.clock.Now()), 0).Seconds())
 }
 
 func (l *Lease) attach(watcher *os.File) (detach func()) {

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -41,6 +42,8 @@ type Plan struct {
 	UsageDir, AgentName string
 	Lease               *Lease
 	Log                 *Log
+	// Clock times the pauses between a step's attempts.
+	Clock clock.Clock
 }
 
 // Result is how a fire went, in words that may be shared.
@@ -118,10 +121,7 @@ func (e *execution) retry(ctx context.Context, step *proto.Step, result *stepRes
 		if result.ok || attempt > step.Retries {
 			return
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		clock.Sleep(ctx, e.Clock, pause)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -23,7 +24,7 @@ func newPlan(t *testing.T, steps ...proto.Step) *Plan {
 	t.Helper()
 	log := must(must(OpenLogs(t.TempDir(), 1<<20, 1<<20)).Create(runAt(1)))
 	t.Cleanup(log.Close)
-	return &Plan{Steps: steps, Dir: t.TempDir(), UsageDir: t.TempDir(), Env: []string{"PATH=" + os.Getenv("PATH")}, Log: log}
+	return &Plan{Steps: steps, Dir: t.TempDir(), UsageDir: t.TempDir(), Env: []string{"PATH=" + os.Getenv("PATH")}, Log: log, Clock: clock.Real{}}
 }
 
 func execute(t *testing.T, p *Plan) Result {
@@ -118,7 +119,7 @@ func TestAgentPastItsBudgetIsEnded(t *testing.T) {
 func TestProcessesEndWithTheirLeaseUnaided(t *testing.T) {
 	t.Parallel()
 	p := newPlan(t, command("", "trap '' TERM; sleep 600"))
-	p.Lease = new(Lease)
+	p.Lease = NewLease(clock.Real{})
 	p.Lease.Extend(time.Now().Add(200 * time.Millisecond))
 	if result := execute(t, p); result.OK || !errors.Is(result.Cause, ErrLockLost) {
 		t.Errorf("got %+v", result)
