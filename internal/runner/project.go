@@ -82,13 +82,15 @@ func (p *project) allTasks() []*task {
 // follow reads the roster and then its changes, and starts over whenever that breaks off.
 func (p *project) follow(ctx context.Context) {
 	var lastErr string
-	for pause := firstRetry; ctx.Err() == nil; pause = min(2*pause, lastRetry) {
+	pauses := clock.DoublingPauses(firstRetry, lastRetry)
+	for ctx.Err() == nil {
 		after, err := p.read(ctx, proto.UID{})
 		if err == nil {
 			if lastErr != "" {
 				p.logger.Info("following the daemon again")
 			}
-			lastErr, pause = "", firstRetry
+			lastErr = ""
+			pauses.Reset()
 			p.r.outbox.Wake()
 			err = p.stream(ctx, after)
 		}
@@ -103,7 +105,7 @@ func (p *project) follow(ctx context.Context) {
 			p.logger.Warn("cannot follow the daemon, and will keep trying", "error", err)
 		}
 		p.r.disconnect()
-		p.r.sleep(ctx, pause)
+		p.r.sleep(ctx, pauses.NextBackOff())
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
@@ -63,8 +64,10 @@ func (r *Runner) askOwn(d *duty, op *proto.ClaimOp, also func(ledger.Ledger)) (r
 
 // retry leaves an occurrence waiting, with pauses that grow.
 func (t *task) retry(due proto.Due, reason proto.FireSkipReason, detail string) step {
-	pause := min(firstRetry<<min(t.failures, 10), lastRetry)
-	t.failures++
+	if t.retryPauses == nil {
+		t.retryPauses = clock.DoublingPauses(firstRetry, lastRetry)
+	}
+	pause := t.retryPauses.NextBackOff()
 	return step{waiting: &Wait{Due: t.waitingSince(due, reason), Reason: reason, Detail: detail}, wake: t.p.r.now().Add(pause)}
 }
 
@@ -79,7 +82,7 @@ func (t *task) waitingSince(due proto.Due, reason proto.FireSkipReason) proto.Du
 }
 
 func (t *task) failed(d *duty, due proto.Due, err error, local bool) step {
-	if t.failures == 0 {
+	if t.retryPauses == nil {
 		t.p.logger.Debug("an occurrence waits", "job", d.Job.Name, "error", err)
 	}
 	if local {
@@ -92,7 +95,7 @@ func (t *task) failed(d *duty, due proto.Due, err error, local bool) step {
 func (t *task) answered(d *duty, due proto.Due, result *proto.ClaimResult) step {
 	switch result.Verdict {
 	case proto.VerdictDone, proto.VerdictTaken, proto.VerdictForbidden:
-		t.failures = 0
+		t.retryPauses = nil
 		t.dealtWith(result.Through, due.Key)
 		return step{moved: true}
 	case proto.VerdictFenced:

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/runner/clock"
@@ -28,9 +30,10 @@ type task struct {
 	active, again bool
 
 	// These are the goroutine's own.
-	doubt    *proto.ClaimOp // a claim whose answer was lost
-	peeked   proto.Due
-	failures int
+	doubt  *proto.ClaimOp // a claim whose answer was lost
+	peeked proto.Due
+	// retryPauses is nil unless the last attempt to decide an occurrence failed.
+	retryPauses backoff.BackOff
 }
 
 func (t *task) wake() {

@@ -78,12 +78,13 @@ func NewFlusher(c clock.Clock, logger hclog.Logger, queues ...Queue) *Flusher {
 
 // Run flushes until ctx ends. While records are left it tries again, with growing pauses; otherwise it waits for Wake.
 func (f *Flusher) Run(ctx context.Context) {
-	for pause := firstFlushPause; ; pause = min(2*pause, maxFlushPause) {
+	pauses := clock.DoublingPauses(firstFlushPause, maxFlushPause)
+	for {
 		if f.Flush() {
-			pause = firstFlushPause / 2
+			pauses.Reset()
 			f.awaitWake(ctx, nil)
 		} else {
-			pausing, stop := clock.WithTimeout(ctx, f.clock, pause, nil)
+			pausing, stop := clock.WithTimeout(ctx, f.clock, pauses.NextBackOff(), nil)
 			f.awaitWake(ctx, pausing.Done())
 			stop()
 		}

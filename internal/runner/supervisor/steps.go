@@ -104,7 +104,8 @@ func (p *Plan) Run(ctx context.Context) Result {
 
 func (e *execution) retry(ctx context.Context, step *proto.Step, result *stepResult) {
 	result.account = "not started"
-	for attempt, pause := int64(1), firstStepRetry; ; attempt, pause = attempt+1, min(2*pause, lastStepRetry) {
+	pauses := clock.DoublingPauses(firstStepRetry, lastStepRetry)
+	for attempt := int64(1); ; attempt++ {
 		e.slots <- struct{}{}
 		if ctx.Err() != nil || e.Lease.Expired() {
 			<-e.slots
@@ -121,7 +122,7 @@ func (e *execution) retry(ctx context.Context, step *proto.Step, result *stepRes
 		if result.ok || attempt > step.Retries {
 			return
 		}
-		clock.Sleep(ctx, e.Clock, pause)
+		clock.Sleep(ctx, e.Clock, pauses.NextBackOff())
 	}
 }
 
