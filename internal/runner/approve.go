@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 
@@ -15,6 +16,9 @@ import (
 type approval struct {
 	Document jsontext.Value `json:"document"`
 }
+
+// covers reports whether a job's document is the approved one. Both are canonical, so their bytes are compared.
+func (a approval) covers(document jsontext.Value) bool { return bytes.Equal(a.Document, document) }
 
 // document returns all that says what the job does. Pausing and resuming it needs no approval.
 func (d *duty) document() jsontext.Value {
@@ -40,7 +44,7 @@ func (r *Runner) lastApproved(d *duty) (last approval) {
 }
 
 func (r *Runner) approved(d *duty) bool {
-	return !r.cfg.RequireApproval || string(r.lastApproved(d).Document) == string(d.document())
+	return !r.cfg.RequireApproval || r.lastApproved(d).covers(d.document())
 }
 
 // ApproveRequest shows how a job differs from its approved version or, with that answer's Fingerprint, approves it.
@@ -72,9 +76,10 @@ func (r *Runner) Approve(ctx context.Context, req ApproveRequest) (Approval, err
 		return Approval{}, err
 	}
 	t, d := found[0].task, found[0].duty
-	document := d.document()
-	a := Approval{Project: d.ProjectName, Name: d.Job.Name, JobUID: d.Job.UID, Changes: jsondiff.Changes(r.lastApproved(d).Document, document), Fingerprint: sha256.Sum256(document)}
-	switch a.Approved = len(a.Changes) == 0; req.Fingerprint {
+	document, last := d.document(), r.lastApproved(d)
+	a := Approval{Project: d.ProjectName, Name: d.Job.Name, JobUID: d.Job.UID, Changes: jsondiff.Changes(last.Document, document), Fingerprint: sha256.Sum256(document)}
+	a.Approved = last.covers(document)
+	switch req.Fingerprint {
 	case proto.Hash{}:
 		return a, nil
 	case a.Fingerprint:

@@ -42,6 +42,17 @@ func TestApprovalIsOfTheVersionThatWasShown(t *testing.T) {
 	want(t, "the version that ran", s.ended(j, 2)[1].DefinitionEventUID, j.DefinitionEventUID)
 }
 
+func TestApproveAndRunningAgreeOnVersionsWhoseLeavesLookAlike(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", `"options":{"a":{"b":1}}`), s.run(requireApproval)
+	w.approve(j)
+	want(t, "the first version is approved", w.show(j).Approved, true)
+	j.edit(`"options":{"a.b":1}`)
+	j.trigger("1")
+	w.waits(j, proto.NotApproved)
+	want(t, "the second version is approved", w.show(j).Approved, false)
+}
+
 func TestCheckSaysWhatWouldHappenAndDoesNothing(t *testing.T) {
 	s := newSite(t)
 	at := s.Now().Add(48 * time.Hour).Truncate(24 * time.Hour).Add(9 * time.Hour).UTC()
