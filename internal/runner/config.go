@@ -15,6 +15,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/katacron/katacron/internal/runner/function"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
@@ -245,7 +246,7 @@ func (c *Config) secret(name string) (string, error) {
 	return value, nil
 }
 
-func (c *Config) endpoints() (map[string]*supervisor.Endpoint, error) {
+func (c *Config) endpoints() (map[string]*function.Endpoint, error) {
 	compile := func(field, schema string) (_ *jsonschema.Schema, err error) {
 		if schema == "" {
 			return nil, nil
@@ -257,21 +258,21 @@ func (c *Config) endpoints() (map[string]*supervisor.Endpoint, error) {
 		}
 		var compiled *jsonschema.Schema
 		if err == nil {
-			compiled, err = supervisor.CompileSchema(place, []byte(text))
+			compiled, err = function.CompileSchema(place, []byte(text))
 		}
 		if err != nil {
 			return nil, invalid("%s: %v", field, err)
 		}
 		return compiled, nil
 	}
-	endpoints := map[string]*supervisor.Endpoint{}
+	endpoints := map[string]*function.Endpoint{}
 	for name, f := range c.Functions {
 		input, inputErr := compile("functions."+name+".input_schema", f.InputSchema)
 		output, outputErr := compile("functions."+name+".output_schema", f.OutputSchema)
 		if err := cmp.Or(inputErr, outputErr); err != nil {
 			return nil, err
 		}
-		endpoints[name] = &supervisor.Endpoint{URL: f.URL, Input: input, Output: output}
+		endpoints[name] = &function.Endpoint{URL: f.URL, Input: input, Output: output}
 	}
 	return endpoints, nil
 }

@@ -15,11 +15,12 @@ import (
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/runner/clock"
+	"github.com/katacron/katacron/internal/runner/function"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
 
-// The causes with which a fire is cut short, beside those of package work.
+// The causes with which a fire is cut short, beside those of package supervisor.
 var (
 	errTimedOut  = errors.New("timed out")
 	errCancelled = errors.New("cancelled")
@@ -39,7 +40,7 @@ type fire struct {
 	claim *proto.ClaimOp
 	// One of these is set, unless the job notifies.
 	plan *supervisor.Plan
-	call *supervisor.Call
+	call *function.Call
 
 	// asked is the request that the fire ends with, if an operator is waiting for it.
 	asked context.Context
@@ -176,7 +177,7 @@ func (f *fire) work(ctx context.Context, lease *supervisor.Lease, body jsontext.
 				return supervisor.Result{Message: "reason: cursor_write_failed\nHTTP 200, but its cursor could not be stored: " + err.Error()}
 			}
 		}
-		return result
+		return supervisor.Result{OK: result.OK, Message: result.Message, Cause: result.Cause}
 	default:
 		return f.notify(ctx)
 	}

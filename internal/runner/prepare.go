@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/katacron/katacron/internal/runner/function"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
@@ -48,9 +49,9 @@ func (r *Runner) newClaim(d *duty, due proto.Due) *proto.ClaimOp {
 	return op
 }
 
-func (r *Runner) newCall(d *duty, op *proto.ClaimOp) (*supervisor.Call, error) {
+func (r *Runner) newCall(d *duty, op *proto.ClaimOp) (*function.Call, error) {
 	f := d.function()
-	call := &supervisor.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
+	call := &function.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
 		"Content-Type":      {"application/json"},
 		"X-Kata-Principal":  {headerText(d.principal())},
 		"X-Kata-Run-Uid":    {op.RunUID.String()},

@@ -24,6 +24,7 @@ import (
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/runner/clock"
+	"github.com/katacron/katacron/internal/runner/function"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
@@ -45,7 +46,7 @@ type Options struct {
 // Runner is one installation's state, opened.
 type Runner struct {
 	cfg       Config
-	endpoints map[string]*supervisor.Endpoint
+	endpoints map[string]*function.Endpoint
 	paths     []string
 	workDir   string
 	actor     string
@@ -91,7 +92,7 @@ func Open(opts Options) (*Runner, error) {
 	r := &Runner{
 		cfg: cfg, paths: cfg.localPaths(), workDir: "/", actor: opts.Actor, teammate: opts.Teammate, logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), connect: opts.Connect,
 		clock:     cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
-		functions: supervisor.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
+		functions: function.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
 		deliveries: make(chan struct{}, maxDeliveries),
 		projects:   map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
 	}

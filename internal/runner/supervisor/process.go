@@ -1,8 +1,8 @@
-// Package supervisor does what a job says: it runs commands, agents and workflows as
-// process groups, and calls functions. It knows no schedule and no daemon.
+// Package supervisor runs one job's processes: a command, an agent or a workflow's steps, each as a process group.
+// It also keeps their logs. It knows no schedule and no daemon.
 //
-// What it returns may be shared. Anything that could hold a secret, a cursor or
-// a path of this host goes to the run's log instead, or nowhere.
+// What it returns may be shared. Anything that could hold a secret or a path of this machine goes to the run's log
+// instead, or nowhere.
 package supervisor
 
 import (

@@ -1,4 +1,8 @@
-package supervisor
+// Package function calls a job's HTTP function: it builds the input, posts it, checks the output and finds the next
+// cursor in it. It knows no schedule and no daemon.
+//
+// Its messages and errors may be shared, so they hold no address, no cursor and nothing else that was sent or answered.
+package function
 
 import (
 	"bytes"
@@ -89,7 +93,15 @@ func NewClient() *http.Client {
 	}
 }
 
-// Call is one fire of a function.
+// Result is how a call went.
+type Result struct {
+	OK      bool
+	Message string
+	// Cause is why the call was cut short, if it was.
+	Cause error
+}
+
+// Call is one run of a function.
 type Call struct {
 	*Endpoint
 	Function *proto.Function
