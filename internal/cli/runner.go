@@ -183,13 +183,13 @@ func (f *runnerFlags) withRunner(cfg runner.Config, logger hclog.Logger, use fun
 	return errors.Join(use(r), r.Close())
 }
 
-// handover bounds the wait for a state that is held for a moment: by a runner
+// stateLockTimeout bounds the wait for a state that is held for a moment: by a runner
 // that is starting or ending, or by a command on one that is stopped.
-const handover = 10 * time.Second
+const stateLockTimeout = 10 * time.Second
 
 // awaitState tries again for as long as try finds the state in use before it has begun.
 func awaitState(ctx context.Context, try func() (begun bool, err error)) error {
-	for deadline := time.Now().Add(handover); ; {
+	for deadline := time.Now().Add(stateLockTimeout); ; {
 		// Opening the state waits a while for its lock, so this does not spin.
 		begun, err := try()
 		if begun || err == nil || proto.AsError(err).Code != proto.CodeConflict || ctx.Err() != nil || time.Now().After(deadline) {

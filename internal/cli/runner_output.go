@@ -37,7 +37,7 @@ func (w *inertWriter) Write(p []byte) (int, error) {
 	return len(p), err
 }
 
-func harmless(w io.Writer) io.Writer {
+func terminalSafe(w io.Writer) io.Writer {
 	if isTerminal(w) {
 		return &inertWriter{w: w}
 	}
@@ -58,7 +58,7 @@ func (f *runnerFlags) logsCommand() *cobra.Command {
 		h, _ := homeDir() // resolve has found it
 		others, _ := filepath.Glob(filepath.Join(h.Path(runnersDir), "*"))
 		var output strings.Builder
-		w := harmless(f.out)
+		w := terminalSafe(f.out)
 		if f.json {
 			w = &output
 		}
@@ -125,7 +125,7 @@ func (f *runnerFlags) runWorkflow(req runner.WorkflowRequest, logs string) error
 		// The log appears once the run has begun, which it may never.
 		for last := false; !last; time.Sleep(20 * time.Millisecond) {
 			last = running.Err() != nil
-			if err := supervisor.ReadLog(f.ctx, logs, req.RunUID, true, harmless(output)); !errors.Is(err, fs.ErrNotExist) {
+			if err := supervisor.ReadLog(f.ctx, logs, req.RunUID, true, terminalSafe(output)); !errors.Is(err, fs.ErrNotExist) {
 				return
 			}
 		}

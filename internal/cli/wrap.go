@@ -16,7 +16,7 @@ import (
 )
 
 // A daemon has this long to take a record before it is spooled, and a backlog as long again.
-const localPatience, remotePatience = time.Second, 3 * time.Second
+const localSendTimeout, remoteSendTimeout = time.Second, 3 * time.Second
 
 // quietExit ends the program with a status, and nothing more to say.
 type quietExit int
@@ -48,13 +48,13 @@ func (a *app) wrap(job string, argv, env []string) error {
 	child := a.startChild(argv, env)
 
 	// Nothing of ours comes before the command's start, not even reading a file.
-	w := &witness{app: a, record: outbox.Record{UID: proto.NewUID(began), Job: job}}
+	w := &runReporter{app: a, record: outbox.Record{UID: proto.NewUID(began), Job: job}}
 	evidence := proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1}, StartedAt: began.UTC().Truncate(time.Millisecond)}
 	started := make(chan struct{})
 	go func(evidence proto.Evidence) {
 		defer close(started)
 		w.prepare()
-		_ = w.tell(evidence) // the end says all that the start does
+		_ = w.report(evidence) // the end says all that the start does
 	}(evidence)
 
 	end := child.wait()
@@ -64,7 +64,7 @@ func (a *app) wrap(job string, argv, env []string) error {
 		evidence.Status = proto.RunSucceeded
 	}
 	<-started
-	switch err := w.tell(evidence); {
+	switch err := w.report(evidence); {
 	case err != nil:
 		a.note("kata: this run of %s is not recorded: %v", job, err)
 	case w.failure != nil && !outbox.Transient(w.failure):
@@ -73,42 +73,42 @@ func (a *app) wrap(job string, argv, env []string) error {
 	if w.record.Server != "" && !outbox.Transient(w.failure) {
 		w.drain()
 	}
-	return end.repeat()
+	return end.exitAlike()
 }
 
-// witness gets the evidence of one run to the daemon, or else into the spool.
-type witness struct {
+// runReporter gets the evidence of one run to the daemon, or else into the spool.
+type runReporter struct {
 	*app
-	record   outbox.Record
-	spool    outbox.Dir
-	homeErr  error
-	patience time.Duration
+	record  outbox.Record
+	spool   outbox.Dir
+	homeErr error
+	timeout time.Duration
 	// failure is why the latest record was not sent, and stalled says that the daemon let the time run out.
 	failure error
 	stalled bool
 }
 
-func (w *witness) prepare() {
+func (w *runReporter) prepare() {
 	h, err := homeDir()
-	w.spool, w.homeErr, w.patience = outbox.In(string(h)), err, localPatience
+	w.spool, w.homeErr, w.timeout = outbox.In(string(h)), err, localSendTimeout
 	w.record.Actor, w.record.Teammate, w.record.Executor = w.actor(), w.inheritedTeammate(), hostName()
 	w.record.Project, _ = w.selectedProject() // without one, only a daemon with one project takes the run
 	if server := w.remote(); server != "" {
-		w.record.Server, w.patience = origin(server), remotePatience
+		w.record.Server, w.timeout = origin(server), remoteSendTimeout
 	}
 }
 
-// patiently outlasts the signals that end the program's context, which are the command's to act on.
-func (w *witness) patiently() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(w.ctx), w.patience)
+// sendContext outlasts the signals that end the program's context, which are the command's to act on.
+func (w *runReporter) sendContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(w.ctx), w.timeout)
 }
 
-// tell fails only if the evidence is lost.
-func (w *witness) tell(evidence proto.Evidence) error {
+// report fails only if the evidence is lost.
+func (w *runReporter) report(evidence proto.Evidence) error {
 	w.record.Evidence = evidence
 	// A short command does not wait twice for the same silence.
-	if !w.stalled || evidence.EndedAt.Sub(evidence.StartedAt) > w.patience {
-		ctx, cancel := w.patiently()
+	if !w.stalled || evidence.EndedAt.Sub(evidence.StartedAt) > w.timeout {
+		ctx, cancel := w.sendContext()
 		defer cancel()
 		c, err := w.connect()
 		if err == nil {
@@ -123,9 +123,9 @@ func (w *witness) tell(evidence proto.Evidence) error {
 }
 
 // drain does for a remote daemon what a local one does for itself.
-func (w *witness) drain() {
+func (w *runReporter) drain() {
 	if c, err := w.connect(); cmp.Or(err, w.homeErr) == nil {
-		ctx, cancel := w.patiently()
+		ctx, cancel := w.sendContext()
 		defer cancel()
 		// What is left waits for the next run, and `kata doctor` shows what was set aside.
 		_ = w.spool.Drain(ctx, remote.Daemon(c), []string{w.record.Server}, func(string, error) {})

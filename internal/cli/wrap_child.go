@@ -113,9 +113,9 @@ func (c *wrappedChild) wait() childEnd {
 	}
 }
 
-// repeat ends this process as the command ended. Go's runtime would swallow some
+// exitAlike ends this process as the command ended. Go's runtime would swallow some
 // signals and print its stacks at others, so a shell takes its place to die.
-func (e childEnd) repeat() error {
+func (e childEnd) exitAlike() error {
 	if e.signal != 0 {
 		script := fmt.Sprintf("ulimit -c 0; kill -%d $$; exit %d", int(e.signal), e.status)
 		_ = syscall.Exec(posixShell, []string{"sh", "-c", script}, nil) //nolint:gosec // two numbers; without a shell, the status has to do

@@ -20,8 +20,8 @@ type approval struct {
 // covers reports whether a job's document is the approved one. Both are canonical, so their bytes are compared.
 func (a approval) covers(document jsontext.Value) bool { return bytes.Equal(a.Document, document) }
 
-// document returns all that says what the job does. Pausing and resuming it needs no approval.
-func (d *duty) document() jsontext.Value {
+// approvalDocument returns all that says what the job does. Pausing and resuming it needs no approval.
+func (d *assignedJob) approvalDocument() jsontext.Value {
 	var all struct {
 		Name       string                    `json:"name"`
 		Definition proto.JobDefinition       `json:"definition"`
@@ -37,14 +37,14 @@ func (d *duty) document() jsontext.Value {
 	return data
 }
 
-func (r *Runner) lastApproved(d *duty) (last approval) {
+func (r *Runner) lastApproved(d *assignedJob) (last approval) {
 	// If the state cannot be read, nothing is approved.
 	_ = r.view(func(b ledger.Ledger) { last, _ = approvalsTable.Get(b.Tx, d.Job.UID[:]) })
 	return last
 }
 
-func (r *Runner) approved(d *duty) bool {
-	return !r.cfg.RequireApproval || r.lastApproved(d).covers(d.document())
+func (r *Runner) approved(d *assignedJob) bool {
+	return !r.cfg.RequireApproval || r.lastApproved(d).covers(d.approvalDocument())
 }
 
 // ApproveRequest shows how a job differs from its approved version or, with that answer's Fingerprint, approves it.
@@ -65,18 +65,18 @@ type Approval struct {
 
 // Approve approves only the version that was shown.
 func (r *Runner) Approve(ctx context.Context, req ApproveRequest) (Approval, error) {
-	if err := r.catchUp(ctx); err != nil {
+	if err := r.readAllRosters(ctx); err != nil {
 		return Approval{}, err
 	}
-	found, err := r.find(req.Job)
+	found, err := r.findJobs(req.Job)
 	if err == nil && len(found) > 1 {
 		err = invalid("%d jobs are named %q; use a ULID", len(found), req.Job)
 	}
 	if err != nil {
 		return Approval{}, err
 	}
-	t, d := found[0].task, found[0].duty
-	document, last := d.document(), r.lastApproved(d)
+	t, d := found[0].task, found[0].job
+	document, last := d.approvalDocument(), r.lastApproved(d)
 	a := Approval{Project: d.ProjectName, Name: d.Job.Name, JobUID: d.Job.UID, Changes: jsondiff.Changes(last.Document, document), Fingerprint: sha256.Sum256(document)}
 	a.Approved = last.covers(document)
 	switch req.Fingerprint {

@@ -65,8 +65,8 @@ func (b *batcher) send() {
 	}
 }
 
-// weight is more than the operation's JSON can take: any text may grow sixfold when it is escaped.
-func weight(op *proto.ClaimOp) int {
+// maxEncodedSize is more than the operation's JSON can take: any text may grow sixfold when it is escaped.
+func maxEncodedSize(op *proto.ClaimOp) int {
 	text := len(op.Message) + 2*len(op.Due.Key) + len(op.Run.ExecutorLabel)
 	if op.Skip != nil {
 		text += len(op.Skip.Detail) + len(op.Skip.Key) + len(op.Skip.Runner)
@@ -77,12 +77,12 @@ func weight(op *proto.ClaimOp) int {
 func (b *batcher) request(waiting []*batched) ([]proto.ClaimResult, error) {
 	req, size := proto.ClaimsRequest{Actor: b.p.r.actor}, 0
 	for _, w := range waiting[:min(len(waiting), maxBatchOps)] {
-		if size += weight(w.op); size > proto.MaxClaimBytes {
+		if size += maxEncodedSize(w.op); size > proto.MaxClaimBytes {
 			break
 		}
 		req.Ops = append(req.Ops, *w.op)
 	}
-	ctx, cancel := context.WithTimeout(b.p.r.talking, requestTimeout)
+	ctx, cancel := context.WithTimeout(b.p.r.apiCtx, requestTimeout)
 	defer cancel()
 	api, err := b.p.api()
 	if err != nil {
@@ -92,5 +92,5 @@ func (b *batcher) request(waiting []*batched) ([]proto.ClaimResult, error) {
 	if n := len(response.Results); err == nil && (n == 0 || n > len(req.Ops)) {
 		err = proto.Errorf(proto.CodeUnavailable, "the answer does not account for the claims that were asked")
 	}
-	return response.Results, timedOut(err)
+	return response.Results, timeoutAsUnavailable(err)
 }

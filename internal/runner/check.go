@@ -36,22 +36,22 @@ type Decision struct {
 // Check decides as a fire would, but for what is in flight then. It starts and records nothing.
 func (r *Runner) Check(ctx context.Context, req CheckRequest) (Check, error) {
 	var check Check
-	if err := r.catchUp(ctx); err != nil {
+	if err := r.readAllRosters(ctx); err != nil {
 		check.Cached = err.Error()
 	}
 	if check.At = req.At.UTC(); req.At.IsZero() {
 		check.At = r.now()
 	}
-	found, err := r.find(req.Job)
+	found, err := r.findJobs(req.Job)
 	for _, job := range found {
-		check.Jobs = append(check.Jobs, r.decision(job.duty, check.At.Truncate(time.Minute)))
+		check.Jobs = append(check.Jobs, r.decision(job.job, check.At.Truncate(time.Minute)))
 	}
 	return check, err
 }
 
-func (r *Runner) decision(d *duty, minute time.Time) Decision {
+func (r *Runner) decision(d *assignedJob, minute time.Time) Decision {
 	decision := Decision{Project: d.ProjectName, Name: d.Job.Name, UID: d.Job.UID, Decision: "not_due"}
-	due, ok := d.dated()
+	due, ok := d.datedOccurrence()
 	if d.schedule != nil {
 		due.Key = ""
 		due.At, ok = d.schedule.Next(minute.Add(-time.Nanosecond))
@@ -62,13 +62,13 @@ func (r *Runner) decision(d *duty, minute time.Time) Decision {
 	if decision.DueAt = due.At; !due.At.Before(minute.Add(time.Minute)) {
 		return decision
 	}
-	h := &hold{reason: proto.Suspended, detail: "the job is disabled"}
+	h := &blocker{reason: proto.Suspended, detail: "the job is disabled"}
 	if d.Job.Definition.Enabled {
-		h = r.gate(d, due, due.At)
+		h = r.findBlocker(d, due, due.At)
 	}
 	if h == nil {
 		if valid := r.specValid(d); valid.Message != "" {
-			h = &hold{reason: proto.DispatchStartFailed, detail: valid.Message}
+			h = &blocker{reason: proto.DispatchStartFailed, detail: valid.Message}
 		}
 	}
 	if decision.Decision = "fire"; h != nil {

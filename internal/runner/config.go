@@ -96,7 +96,7 @@ func (c *Config) Resolve(dir string) {
 			home, _ := os.UserHomeDir()
 			return filepath.Join(home, rest)
 		}
-		if p == "" || filepath.IsAbs(p) || inline(p) {
+		if p == "" || filepath.IsAbs(p) || isInlineSchema(p) {
 			return p
 		}
 		return filepath.Join(dir, p)
@@ -121,7 +121,7 @@ func (c *Config) Resolve(dir string) {
 	}
 }
 
-func inline(schema string) bool { return strings.HasPrefix(strings.TrimSpace(schema), "{") }
+func isInlineSchema(schema string) bool { return strings.HasPrefix(strings.TrimSpace(schema), "{") }
 
 func (c *Config) setDefaults() {
 	if c.MaxConcurrent <= 0 {
@@ -142,7 +142,7 @@ func checkEach[T any](section string, items map[string]T, check func(T) error) e
 	return nil
 }
 
-func within(field string, n, least, most int64) error {
+func checkRange(field string, n, least, most int64) error {
 	if n < least || n > most {
 		return invalid("%s: must be from %d to %d, not %d", field, least, most, n)
 	}
@@ -152,32 +152,32 @@ func within(field string, n, least, most int64) error {
 func (c *Config) validate() error {
 	return cmp.Or(
 		proto.CheckActor("label", c.Label), checkPatterns("jobs", c.Jobs),
-		within("lock_seconds", c.LockSeconds, 2, proto.MaxLockSeconds), within("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
-		within("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30), within("all_log_bytes", c.AllLogBytes, 1<<10, 1<<50),
+		checkRange("lock_seconds", c.LockSeconds, 2, proto.MaxLockSeconds), checkRange("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
+		checkRange("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30), checkRange("all_log_bytes", c.AllLogBytes, 1<<10, 1<<50),
 		c.checkPassEnv(),
-		checkEach("checkouts", c.Checkouts, func(dir string) error { return unless(dir != "", "must name a directory") }),
+		checkEach("checkouts", c.Checkouts, func(dir string) error { return require(dir != "", "must name a directory") }),
 		checkEach("secrets", c.Secrets, func(s Secret) error {
-			return cmp.Or(unless((s.Env == "") != (s.File == ""), "needs exactly one of env and file"), checkPatterns("jobs", s.Jobs))
+			return cmp.Or(require((s.Env == "") != (s.File == ""), "needs exactly one of env and file"), checkPatterns("jobs", s.Jobs))
 		}),
 		checkEach("functions", c.Functions, func(f Function) error {
 			// Neither is shown: a URL may hold a password, and a token may be the secret itself.
 			u, err := url.Parse(f.URL)
 			_, named := c.Secrets[f.Token]
-			return cmp.Or(unless(err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"), "url must start with http:// or https://"),
-				unless(f.Token == "" || named, "token must be the name of an entry under [secrets]"))
+			return cmp.Or(require(err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"), "url must start with http:// or https://"),
+				require(f.Token == "" || named, "token must be the name of an entry under [secrets]"))
 		}),
 		checkEach("agents", c.Agents, func(a Agent) error {
-			return cmp.Or(unless(len(a.Command) > 0 && a.Command[0] != "", `needs a command, such as ["my-agent", "--print"]`),
-				a.ActiveHours.Validate("active_hours"), within("daily_token_budget", a.DailyTokenBudget, 0, 1<<53),
+			return cmp.Or(require(len(a.Command) > 0 && a.Command[0] != "", `needs a command, such as ["my-agent", "--print"]`),
+				a.ActiveHours.Validate("active_hours"), checkRange("daily_token_budget", a.DailyTokenBudget, 0, 1<<53),
 				checkEach("secrets", a.Secrets, func(name string) error {
 					_, named := c.Secrets[name]
-					return unless(named, "must be the name of an entry under [secrets]")
+					return require(named, "must be the name of an entry under [secrets]")
 				}))
 		}),
 	)
 }
 
-func unless(ok bool, problem string) error {
+func require(ok bool, problem string) error {
 	if ok {
 		return nil
 	}
@@ -211,9 +211,9 @@ func matches(patterns []string, job *proto.Job) bool {
 	})
 }
 
-func (c *Config) takes(d *duty) bool {
+func (c *Config) takes(d *assignedJob) bool {
 	if len(c.OnlyAgents) > 0 {
-		return d.prompts() && slices.Contains(c.OnlyAgents, d.Job.Definition.Agent()) && (len(c.Jobs) == 0 || matches(c.Jobs, &d.Job))
+		return d.usesAgent() && slices.Contains(c.OnlyAgents, d.Job.Definition.Agent()) && (len(c.Jobs) == 0 || matches(c.Jobs, &d.Job))
 	}
 	return matches(c.Jobs, &d.Job)
 }
@@ -252,7 +252,7 @@ func (c *Config) endpoints() (map[string]*function.Endpoint, error) {
 			return nil, nil
 		}
 		place, text := "inline.json", schema
-		if !inline(schema) {
+		if !isInlineSchema(schema) {
 			place = schema
 			text, err = readText(schema)
 		}

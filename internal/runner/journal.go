@@ -12,9 +12,9 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// record is a run in the journal: all that the daemon must still be told of it.
+// journalRecord is a run in the journal: all that the daemon must still be told of it.
 // Each part can be sent again without harm.
-type record struct {
+type journalRecord struct {
 	Project proto.UID         `json:"project"`
 	RunUID  proto.UID         `json:"run_uid"`
 	Run     proto.RunIdentity `json:"run"`
@@ -38,11 +38,11 @@ const (
 	maxDeliveries = 16
 	// A restored daemon has this long to get a run's issue back from its peers. They may hold the
 	// run with that issue, and evidence without it would be another run's.
-	issuePatience = 10 * time.Minute
+	missingIssueTimeout = 10 * time.Minute
 )
 
-// recover ends what was in flight when the runner last died. Its processes ended with it, but nothing says how far they got.
-func (r *Runner) recover(b ledger.Ledger) {
+// recoverInFlight ends what was in flight when the runner last died. Its processes ended with it, but nothing says how far they got.
+func (r *Runner) recoverInFlight(b ledger.Ledger) {
 	for _, fire := range slices.Collect(b.Flying()) {
 		if fire.Orphan {
 			b.Orphan(&fire, fire.Until)
@@ -51,12 +51,12 @@ func (r *Runner) recover(b ledger.Ledger) {
 		rec, ok := journalTable.Get(b.Tx, fire.RunUID[:])
 		if !ok {
 			fire.Run.Actor = ""
-			rec = record{Project: fire.Project, RunUID: fire.RunUID, Run: fire.Run, Evidence: proto.Evidence{Status: proto.RunRunning, StartedAt: fire.Since}}
+			rec = journalRecord{Project: fire.Project, RunUID: fire.RunUID, Run: fire.Run, Evidence: proto.Evidence{Status: proto.RunRunning, StartedAt: fire.Since}}
 			journalTable.Put(b.Tx, rec.RunUID[:], &rec)
 		}
 		b.Orphan(&fire, rec.HoldUntil)
 	}
-	var unfinished []record
+	var unfinished []journalRecord
 	for rec := range journalTable.Rows(b.Tx, nil, nil) {
 		if rec.Evidence.Status == proto.RunRunning {
 			unfinished = append(unfinished, rec)
@@ -72,9 +72,11 @@ func (r *Runner) recover(b ledger.Ledger) {
 	}
 }
 
-func refusal(err error) bool { return err != nil && proto.AsError(err).Code == proto.CodeValidation }
+func isValidationError(err error) bool {
+	return err != nil && proto.AsError(err).Code == proto.CodeValidation
+}
 
-func (p *project) makeIssue(ctx context.Context, rec *record) error {
+func (p *project) makeIssue(ctx context.Context, rec *journalRecord) error {
 	if rec.Issue == nil {
 		return nil
 	}
@@ -88,18 +90,18 @@ func (p *project) makeIssue(ctx context.Context, rec *record) error {
 	req.Actor = p.r.actor
 	made, err := api.CreateIssue(ctx, req, "run:"+rec.RunUID.String())
 	// A run whose issue cannot be made is still evidence.
-	if refusal(err) || err != nil && proto.AsError(err).Code == proto.CodeIdempotencyMismatch {
+	if isValidationError(err) || err != nil && proto.AsError(err).Code == proto.CodeIdempotencyMismatch {
 		p.logger.Warn("cannot make a run's issue", "run", rec.RunUID, "error", err)
 	} else if err != nil {
-		return timedOut(err)
+		return timeoutAsUnavailable(err)
 	}
 	rec.Run.IssueUID, rec.Issue = made.Issue.UID, nil
-	p.r.keepIssue(rec)
+	p.r.storeIssue(rec)
 	return nil
 }
 
-// keepIssue puts on disk what a record says of its issue. A restored daemon has forgotten the idempotency key, and would make a second.
-func (r *Runner) keepIssue(rec *record) {
+// storeIssue puts on disk what a record says of its issue. A restored daemon has forgotten the idempotency key, and would make a second.
+func (r *Runner) storeIssue(rec *journalRecord) {
 	// The evidence is worth more than this precaution, so it goes on if the disk is full.
 	_ = r.update(func(b ledger.Ledger) {
 		if stored, ok := journalTable.Get(b.Tx, rec.RunUID[:]); ok {
@@ -110,16 +112,16 @@ func (r *Runner) keepIssue(rec *record) {
 }
 
 // awaitsIssue reports whether a daemon that lacks a run's issue may yet get it.
-func (r *Runner) awaitsIssue(rec *record) bool {
+func (r *Runner) awaitsIssue(rec *journalRecord) bool {
 	if rec.IssueMissedAt.IsZero() {
 		rec.IssueMissedAt = r.now()
-		r.keepIssue(rec)
+		r.storeIssue(rec)
 	}
-	return r.now().Sub(rec.IssueMissedAt) < issuePatience
+	return r.now().Sub(rec.IssueMissedAt) < missingIssueTimeout
 }
 
 // observe sends the record's evidence, after making the run's issue if that is still to be done.
-func (p *project) observe(ctx context.Context, rec *record) error {
+func (p *project) observe(ctx context.Context, rec *journalRecord) error {
 	if err := p.makeIssue(ctx, rec); err != nil {
 		return err
 	}
@@ -130,15 +132,15 @@ func (p *project) observe(ctx context.Context, rec *record) error {
 		return err
 	}
 	err = p.sendEvidence(ctx, api, rec)
-	if refusal(err) && !rec.Run.IssueUID.IsZero() && !p.r.awaitsIssue(rec) {
+	if isValidationError(err) && !rec.Run.IssueUID.IsZero() && !p.r.awaitsIssue(rec) {
 		rec.Run.IssueUID = proto.UID{} // the issue has left the project, or was lost
 		err = p.sendEvidence(ctx, api, rec)
 	}
-	return timedOut(err)
+	return timeoutAsUnavailable(err)
 }
 
 // sendEvidence keeps in the record what the daemon says of the run, so that the next observation takes one request.
-func (p *project) sendEvidence(ctx context.Context, api outbox.Project, rec *record) error {
+func (p *project) sendEvidence(ctx context.Context, api outbox.Project, rec *journalRecord) error {
 	identity := rec.Run
 	identity.Actor = cmp.Or(identity.Actor, p.r.actor)
 	report := outbox.Report{UID: rec.RunUID, Identity: identity, Evidence: rec.Evidence, Revision: rec.revision}
@@ -150,37 +152,37 @@ func (p *project) sendEvidence(ctx context.Context, api outbox.Project, rec *rec
 	return err
 }
 
-// errHeld means that a record must wait, with nothing wrong.
-var errHeld = errors.New("a function of a runner that died may still be running")
+// errFunctionMayBeRunning means that a record must wait, with nothing wrong.
+var errFunctionMayBeRunning = errors.New("a function of a runner that died may still be running")
 
 // deliver tells the daemon all that a record holds, and then drops it from the journal.
-func (p *project) deliver(rec *record) error {
+func (p *project) deliver(rec *journalRecord) error {
 	r := p.r
 	var err error
 	if rec.Evidence.Status != "" {
-		r.deliveries <- struct{}{}
-		err = p.observe(r.talking, rec)
-		<-r.deliveries
+		r.deliverySlots <- struct{}{}
+		err = p.observe(r.apiCtx, rec)
+		<-r.deliverySlots
 	}
 	if outbox.Unavailable(err) {
 		return err
 	}
 	// Evidence that is refused stays for a later try, but holds no lock.
-	if err = cmp.Or(err, p.settle(rec)); err != nil {
+	if err = cmp.Or(err, p.sendOutcome(rec)); err != nil {
 		return err
 	}
 	return r.update(func(b ledger.Ledger) { journalTable.Delete(b.Tx, rec.RunUID[:]) })
 }
 
-func (p *project) settle(rec *record) (err error) {
+func (p *project) sendOutcome(rec *journalRecord) (err error) {
 	switch op := rec.Settle; {
 	case op == nil:
 		return nil
 	case rec.HoldUntil.After(p.r.now()):
-		return errHeld
+		return errFunctionMayBeRunning
 	case op.Kind == proto.OpSettle:
 		if _, err = p.claims.do(op); outbox.Unavailable(err) {
-			return errOwnerAway{err}
+			return ownerUnavailableError{err}
 		}
 		return err
 	}
@@ -191,26 +193,26 @@ func (p *project) settle(rec *record) (err error) {
 	}); err != nil || overtaken {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(p.r.talking, requestTimeout)
+	ctx, cancel := context.WithTimeout(p.r.apiCtx, requestTimeout)
 	defer cancel()
 	api, err := p.api()
 	if err == nil {
 		_, err = api.Claims(ctx, proto.ClaimsRequest{Actor: p.r.actor, Ops: []proto.ClaimOp{*rec.Settle}})
 	}
-	return timedOut(err)
+	return timeoutAsUnavailable(err)
 }
 
-// errOwnerAway means that the daemon took the evidence, and could not reach its hub with the rest.
-type errOwnerAway struct{ cause error }
+// ownerUnavailableError means that the daemon took the evidence, and could not reach its hub with the rest.
+type ownerUnavailableError struct{ cause error }
 
-func (e errOwnerAway) Error() string { return e.cause.Error() }
+func (e ownerUnavailableError) Error() string { return e.cause.Error() }
 
 // journalQueue returns the journal as a queue for the outbox to flush.
 func (r *Runner) journalQueue() outbox.Queue {
-	return outbox.PagedQueue[record]{ReadPage: r.readJournalPage, Deliver: r.deliverIfEnded}
+	return outbox.PagedQueue[journalRecord]{ReadPage: r.readJournalPage, Deliver: r.deliverIfEnded}
 }
 
-func (r *Runner) readJournalPage(after *record, limit int) (page []record, err error) {
+func (r *Runner) readJournalPage(after *journalRecord, limit int) (page []journalRecord, err error) {
 	var afterKey []byte
 	if after != nil {
 		afterKey = after.RunUID[:]
@@ -228,7 +230,7 @@ func (r *Runner) readJournalPage(after *record, limit int) (page []record, err e
 
 // deliverIfEnded leaves alone the record of a run that was in flight when its page was read, or still is. Such a
 // run delivers its own record, and wakes the outbox if that fails.
-func (r *Runner) deliverIfEnded(rec *record) error {
+func (r *Runner) deliverIfEnded(rec *journalRecord) error {
 	if rec.Evidence.Status == proto.RunRunning || r.tracked(rec.RunUID) {
 		return nil
 	}

@@ -9,29 +9,29 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// keepLock renews the fire's claim on the project's owner until stop is called.
+// renewLock renews the fire's claim on the project's owner until stop is called.
 //
 // Where overlap is forbidden, the fire must end before the owner lets another
 // begin. The owner counts from when it got a request, and this counts nine
 // tenths as long from when it was sent.
-func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *supervisor.Lease, stop func()) {
-	if !f.record.Shared {
+func (run *activeRun) renewLock(sent time.Time, cancel context.CancelCauseFunc) (lease *supervisor.Lease, stop func()) {
+	if !run.record.Shared {
 		return nil, func() {}
 	}
-	length := time.Duration(f.claim.LockSeconds) * time.Second
+	length := time.Duration(run.claim.LockSeconds) * time.Second
 	margin := min(length/10, functionLockMargin/2)
-	c := f.p.r.clock
+	c := run.p.r.clock
 	var expiry clock.Timer
-	if f.d.forbids() {
+	if run.job.forbidsOverlap() {
 		lease = supervisor.NewLease(c)
 		lease.Extend(sent.Add(length - margin))
 		expiry = c.AfterFunc(sent.Add(length-margin).Sub(c.Now()), func() { cancel(supervisor.ErrLockLost) })
 	}
 	ctx, end := context.WithCancel(context.Background())
 	renew := func() {
-		for pause := length / 6; f.p.r.sleep(ctx, pause); {
+		for pause := length / 6; run.p.r.sleep(ctx, pause); {
 			sent := c.Now()
-			result, err := f.p.claims.do(&proto.ClaimOp{Kind: proto.OpRenew, JobUID: f.d.Job.UID, RunUID: f.claim.RunUID, LockSeconds: f.claim.LockSeconds})
+			result, err := run.p.claims.do(&proto.ClaimOp{Kind: proto.OpRenew, JobUID: run.job.Job.UID, RunUID: run.claim.RunUID, LockSeconds: run.claim.LockSeconds})
 			switch pause = length / 6; {
 			case err != nil:
 				pause = min(length/20, time.Second)
@@ -47,8 +47,8 @@ func (f *fire) keepLock(sent time.Time, cancel context.CancelCauseFunc) (lease *
 		}
 	}
 	// A function's lock may already last for as long as the function can.
-	if f.call == nil || length < f.d.timeout()+functionLockMargin {
-		f.p.r.firing.Go(renew)
+	if run.call == nil || length < run.job.timeout()+functionLockMargin {
+		run.p.r.runs.Go(renew)
 	}
 	return lease, func() {
 		if end(); expiry != nil {

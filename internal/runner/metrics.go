@@ -14,7 +14,7 @@ import (
 // metrics are signals for operators; a run's evidence is the record. A nil one counts nothing.
 type metrics struct {
 	r              *Runner
-	fires          *prometheus.CounterVec
+	runs           *prometheus.CounterVec
 	duration       *prometheus.HistogramVec
 	cursorFailures *prometheus.CounterVec
 	sinceSuccess   *prometheus.Desc
@@ -24,7 +24,7 @@ func newMetrics(r *Runner) *metrics {
 	labels := []string{"schedule", "namespace"}
 	return &metrics{
 		r: r,
-		fires: prometheus.NewCounterVec(prometheus.CounterOpts{
+		runs: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "kata_runner_fires_total", Help: "Fires that have ended on this runner, but for those with an unknown outcome.",
 		}, append(labels, "outcome")),
 		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -39,19 +39,19 @@ func newMetrics(r *Runner) *metrics {
 
 func (m *metrics) handler() http.Handler {
 	registry, mux := prometheus.NewRegistry(), http.NewServeMux()
-	registry.MustRegister(m.fires, m.duration, m.cursorFailures, m)
+	registry.MustRegister(m.runs, m.duration, m.cursorFailures, m)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	return mux
 }
 
-func (m *metrics) settled(d *duty, outcome proto.FireOutcome, took time.Duration) {
+func (m *metrics) runEnded(d *assignedJob, outcome proto.FireOutcome, took time.Duration) {
 	if m != nil && outcome != proto.FireUnknown && !d.Job.UID.IsZero() {
-		m.fires.WithLabelValues(d.Job.Name, d.ProjectName, string(outcome)).Inc()
+		m.runs.WithLabelValues(d.Job.Name, d.ProjectName, string(outcome)).Inc()
 		m.duration.WithLabelValues(d.Job.Name, d.ProjectName).Observe(took.Seconds())
 	}
 }
 
-func (m *metrics) cursorFailed(d *duty) {
+func (m *metrics) cursorFailed(d *assignedJob) {
 	if m != nil {
 		m.cursorFailures.WithLabelValues(d.Job.Name, d.ProjectName).Inc()
 	}
@@ -62,10 +62,10 @@ func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) { descriptions 
 
 // Collect implements prometheus.Collector. It asks the ledgers, since another runner may have had the last success.
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	found, _ := m.r.find("")
+	found, _ := m.r.findJobs("")
 	last := map[[2]string]time.Time{} // jobs may share a name
-	for i, at := range inParallel(found, func(job taken) time.Time { return job.task.lastSuccess(job.duty) }) {
-		labels := [2]string{found[i].duty.Job.Name, found[i].duty.ProjectName}
+	for i, at := range inParallel(found, func(job jobTask) time.Time { return job.task.lastSuccess(job.job) }) {
+		labels := [2]string{found[i].job.Job.Name, found[i].job.ProjectName}
 		last[labels] = instant.Latest(last[labels], at)
 	}
 	for labels, at := range last {
@@ -76,12 +76,12 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 }
 
 // lastSuccess remembers its answer, which must go on aging while the hub is away.
-func (t *task) lastSuccess(d *duty) time.Time {
-	result, err := t.p.ask(d, &proto.ClaimOp{Kind: proto.OpPeek})
+func (t *task) lastSuccess(d *assignedJob) time.Time {
+	result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek})
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err == nil && result.State != nil {
-		t.succeeded = result.State.LastSuccessTime
+		t.lastSuccessAt = result.State.LastSuccessTime
 	}
-	return t.succeeded
+	return t.lastSuccessAt
 }

@@ -13,7 +13,7 @@ import (
 
 // This file decides what is next for a job. It does no I/O and reads no clock.
 
-const maxCounted = 10_000
+const maxCountedSkips = 10_000
 
 // plan is one of: a span to skip, an occurrence to fire, or a time to wake. The zero plan is none of them.
 type plan struct {
@@ -24,8 +24,8 @@ type plan struct {
 
 // progress is what a plan starts from.
 type progress struct {
-	// through is the last occurrence of the schedule that has been dealt with.
-	through time.Time
+	// handledThrough is the last occurrence of the schedule that has been dealt with.
+	handledThrough time.Time
 	// fence is when the project's owner was restored, if it has said so.
 	fence time.Time
 	// waiting is what last kept an occurrence from firing. It is the reason for those that it made late.
@@ -46,58 +46,58 @@ func jitterOf(job *proto.Job, label string) time.Duration {
 	return time.Duration(binary.BigEndian.Uint64(sum[:])%uint64(job.Definition.Runner.JitterSeconds*1000+1)) * time.Millisecond
 }
 
-func manual(due proto.Due) bool { return strings.HasPrefix(due.Key, proto.ManualKeyPrefix) }
+func isManual(due proto.Due) bool { return strings.HasPrefix(due.Key, proto.ManualKeyPrefix) }
 
-func single(due proto.Due, reason proto.FireSkipReason, detail string) *proto.FireSkip {
+func skipOne(due proto.Due, reason proto.FireSkipReason, detail string) *proto.FireSkip {
 	return &proto.FireSkip{First: due.At, Last: due.At, Count: 1, Key: due.Key, Reason: reason, Detail: detail}
 }
 
-// span returns the skip of the occurrences in (after, until], or nil if there is none.
-func (d *duty) span(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.FireSkip {
+// skipSpan returns the skip of the occurrences in (after, until], or nil if there is none.
+func (d *assignedJob) skipSpan(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.FireSkip {
 	first, ok := d.schedule.Next(after)
 	if !ok || first.After(until) {
 		return nil
 	}
 	_, last := d.schedule.Due(schedule.Window{After: after, Until: until, Catchup: schedule.CatchupLatest})
-	return &proto.FireSkip{First: first, Last: last, Count: int64(d.schedule.Count(after, until, maxCounted)), Reason: reason, Detail: detail}
+	return &proto.FireSkip{First: first, Last: last, Count: int64(d.schedule.Count(after, until, maxCountedSkips)), Reason: reason, Detail: detail}
 }
 
-// start is the time up to which this runner owes nothing.
-func (d *duty) start() time.Time {
-	if d.shared() {
+// responsibleSince is the time up to which this runner owes nothing.
+func (d *assignedJob) responsibleSince() time.Time {
+	if d.usesSharedLedger() {
 		return d.Since
 	}
 	return instant.Latest(d.Since, d.TakenAt.Add(-d.grace()))
 }
 
 // deadline returns when an occurrence becomes too late to fire, or zero if it never does.
-func (d *duty) deadline(due proto.Due, jitter time.Duration) time.Time {
-	if d.Job.Definition.Catchup != schedule.CatchupSkip || manual(due) {
+func (d *assignedJob) deadline(due proto.Due, jitter time.Duration) time.Time {
+	if d.Job.Definition.Catchup != schedule.CatchupSkip || isManual(due) {
 		return time.Time{}
 	}
 	return due.At.Add(jitter + d.grace())
 }
 
 const (
-	whileDisabled = "the job was disabled before it could fire"
-	pastGrace     = "it was later than the job's grace"
+	detailPaused    = "the job was disabled before it could fire"
+	detailPastGrace = "it was later than the job's grace"
 )
 
-// blame gives a span that became too late the reason for which it had to wait.
-func (p *progress) blame(skip *proto.FireSkip) plan {
+// skipWithWaitReason gives a span that became too late the reason for which it had to wait.
+func (p *progress) skipWithWaitReason(skip *proto.FireSkip) plan {
 	if w := p.waiting; w != nil && w.Due.Key == skip.Key && !w.Due.At.After(skip.Last) {
 		skip.Reason, skip.Detail = w.Reason, w.Detail
 	}
 	return plan{skip: skip}
 }
 
-// abandoned returns what had not fired when the job got another trigger, or fell while this runner did not have the job.
-func (d *duty) abandoned(through time.Time) *proto.FireSkip {
+// skipAbandoned returns what had not fired when the job got another trigger, or fell while this runner did not have the job.
+func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	if d.Former != nil {
 		former := *d
 		former.Since = d.FormerSince
 		if former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt); former.schedule != nil { // the daemon has checked it
-			if skip := former.span(instant.Latest(through, former.start()), d.Since, proto.MissedDeadline, "the job's trigger was changed before it could fire"); skip != nil {
+			if skip := former.skipSpan(instant.Latest(through, former.responsibleSince()), d.Since, proto.MissedDeadline, "the job's trigger was changed before it could fire"); skip != nil {
 				return skip
 			}
 		}
@@ -105,19 +105,19 @@ func (d *duty) abandoned(through time.Time) *proto.FireSkip {
 	if through.IsZero() {
 		return nil
 	}
-	return d.span(instant.Latest(through, d.Since), d.start(), proto.Suspended, "this runner did not have the job, or its project was archived")
+	return d.skipSpan(instant.Latest(through, d.Since), d.responsibleSince(), proto.Suspended, "this runner did not have the job, or its project was archived")
 }
 
-// periodic plans a cron or interval trigger.
-func (d *duty) periodic(p *progress, now time.Time) plan {
-	job, through := &d.Job.Definition, instant.Latest(p.through, d.start())
-	if p.through.Before(through) {
-		if skip := d.abandoned(p.through); skip != nil {
+// planPeriodic plans a cron or interval trigger.
+func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
+	job, through := &d.Job.Definition, instant.Latest(p.handledThrough, d.responsibleSince())
+	if p.handledThrough.Before(through) {
+		if skip := d.skipAbandoned(p.handledThrough); skip != nil {
 			return plan{skip: skip}
 		}
 	}
 	if !job.Enabled {
-		return plan{skip: d.span(through, now, proto.Suspended, whileDisabled)}
+		return plan{skip: d.skipSpan(through, now, proto.Suspended, detailPaused)}
 	}
 	now = now.Add(-p.jitter)
 	next, ok := d.schedule.Next(through)
@@ -127,33 +127,33 @@ func (d *duty) periodic(p *progress, now time.Time) plan {
 	if next.After(now) {
 		return plan{wake: next.Add(p.jitter)}
 	}
-	if skip := d.span(through, p.fence, proto.MissedDeadline, pastGrace); skip != nil {
+	if skip := d.skipSpan(through, p.fence, proto.MissedDeadline, detailPastGrace); skip != nil {
 		return plan{skip: skip}
 	}
-	if skip := d.span(through, d.ResumedAt, proto.Suspended, whileDisabled); skip != nil {
+	if skip := d.skipSpan(through, d.ResumedAt, proto.Suspended, detailPaused); skip != nil {
 		return plan{skip: skip}
 	}
 	if job.Catchup == schedule.CatchupSkip {
-		if skip := d.span(through, now.Add(-d.grace()-time.Nanosecond), proto.MissedDeadline, pastGrace); skip != nil {
-			return p.blame(skip)
+		if skip := d.skipSpan(through, now.Add(-d.grace()-time.Nanosecond), proto.MissedDeadline, detailPastGrace); skip != nil {
+			return p.skipWithWaitReason(skip)
 		}
 	}
-	if job.Catchup == schedule.CatchupLatest || job.Catchup == schedule.CatchupSkip && d.forbids() {
+	if job.Catchup == schedule.CatchupLatest || job.Catchup == schedule.CatchupSkip && d.forbidsOverlap() {
 		reason, detail := proto.MissedDeadline, "a later occurrence was due, and catchup is latest"
 		if job.Catchup == schedule.CatchupSkip {
 			reason, detail = proto.ConcurrencyForbidden, "a later occurrence was due, and the two would have overlapped"
 		}
 		_, newest := d.schedule.Due(schedule.Window{After: through, Until: now, Catchup: schedule.CatchupLatest})
-		if skip := d.span(through, newest.Add(-time.Nanosecond), reason, detail); skip != nil {
-			return p.blame(skip)
+		if skip := d.skipSpan(through, newest.Add(-time.Nanosecond), reason, detail); skip != nil {
+			return p.skipWithWaitReason(skip)
 		}
 	}
 	return plan{due: &proto.Due{At: next}}
 }
 
-// dated returns the one occurrence of a once or issue-date trigger. An issue's
+// datedOccurrence returns the one occurrence of a once or issue-date trigger. An issue's
 // scheduled date defers it, and a date that is changed makes a new one.
-func (d *duty) dated() (proto.Due, bool) {
+func (d *assignedJob) datedOccurrence() (proto.Due, bool) {
 	trigger, at := d.Job.Definition.Trigger, d.DateAt
 	if trigger.Kind == proto.TriggerOnce {
 		at = trigger.At
@@ -163,31 +163,31 @@ func (d *duty) dated() (proto.Due, bool) {
 	return due, !at.IsZero() && !instant.Latest(due.At, d.DatedAt).Before(d.PlacedAt)
 }
 
-// once plans that occurrence.
-func (d *duty) once(due proto.Due, p *progress, now time.Time) plan {
+// planDated plans that occurrence.
+func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan {
 	switch deadline := d.deadline(due, p.jitter); {
 	case now.Before(due.At.Add(p.jitter)):
 		return plan{wake: due.At.Add(p.jitter)}
 	case !d.Job.Definition.Enabled || !instant.Latest(due.At, d.DatedAt).After(d.ResumedAt):
-		return plan{skip: single(due, proto.Suspended, whileDisabled)}
+		return plan{skip: skipOne(due, proto.Suspended, detailPaused)}
 	case !deadline.IsZero() && now.After(deadline):
-		return p.blame(single(due, proto.MissedDeadline, pastGrace))
+		return p.skipWithWaitReason(skipOne(due, proto.MissedDeadline, detailPastGrace))
 	default:
 		return plan{due: &due}
 	}
 }
 
-// owes reports whether a manual fire is this runner's to deal with. One that
+// responsibleFor reports whether a manual fire is this runner's to deal with. One that
 // takes a job for itself does not owe what was asked of others long before.
-func (d *duty) owes(signal *proto.Signal) bool {
-	return !signal.CreatedAt.Before(d.PlacedAt) && (d.shared() || !signal.CreatedAt.Before(d.TakenAt.Add(-d.grace())))
+func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
+	return !signal.CreatedAt.Before(d.PlacedAt) && (d.usesSharedLedger() || !signal.CreatedAt.Before(d.TakenAt.Add(-d.grace())))
 }
 
-// triggered plans a manual fire, which is never too late.
-func (d *duty) triggered(signal *proto.Signal) plan {
+// planManual plans a manual fire, which is never too late.
+func (d *assignedJob) planManual(signal *proto.Signal) plan {
 	due := proto.Due{At: signal.CreatedAt, Key: proto.ManualKeyPrefix + signal.ID}
 	if signal.Suspended || !d.Job.Definition.Enabled {
-		return plan{skip: single(due, proto.Suspended, whileDisabled)}
+		return plan{skip: skipOne(due, proto.Suspended, detailPaused)}
 	}
 	return plan{due: &due}
 }

@@ -13,10 +13,10 @@ import (
 
 var created = time.Date(2026, 10, 31, 12, 0, 0, 0, time.UTC)
 
-func dutyOf(definition proto.JobDefinition) *duty {
-	d := new(duty)
+func assignedJobOf(definition proto.JobDefinition) *assignedJob {
+	d := new(assignedJob)
 	d.Job.UID, d.Job.CreatedAt, d.Job.Definition, d.Since = proto.NewUID(created), created, definition, created
-	return d.compile()
+	return d.compileSchedule()
 }
 
 // String counts in seconds from the job's creation.
@@ -56,11 +56,11 @@ func TestPlansAtTheirBoundaries(t *testing.T) {
 		{last, "allow", 30, 0, 399, "MissedDeadline 100 200"},
 		{every, "forbid", 30, 0, 9999, "fire 100"},
 	} {
-		d := dutyOf(proto.JobDefinition{
+		d := assignedJobOf(proto.JobDefinition{
 			Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 100}, Catchup: c.catchup, Overlap: c.overlap, GraceSeconds: new(int64(c.grace)),
 		})
 		p, now := &progress{jitter: time.Duration(c.jitter) * time.Second}, created.Add(time.Duration(c.now*1000+0.5)*time.Millisecond)
-		if got := d.periodic(p, now).String(); got != c.want {
+		if got := d.planPeriodic(p, now).String(); got != c.want {
 			t.Errorf("%v: got %s", c, got)
 		}
 	}
@@ -68,7 +68,7 @@ func TestPlansAtTheirBoundaries(t *testing.T) {
 
 func TestJitterIsBoundedAndDiffersBetweenRunners(t *testing.T) {
 	t.Parallel()
-	d, seen := dutyOf(proto.JobDefinition{Runner: proto.RunnerOptions{JitterSeconds: 60}}), map[time.Duration]bool{}
+	d, seen := assignedJobOf(proto.JobDefinition{Runner: proto.RunnerOptions{JitterSeconds: 60}}), map[time.Duration]bool{}
 	for i := range 100 {
 		jitter := jitterOf(&d.Job, fmt.Sprint(i))
 		if seen[jitter] = true; jitter < 0 || jitter > time.Minute {
@@ -86,13 +86,13 @@ func TestPlansAccountForEveryOccurrenceExactlyOnce(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(200) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		d := dutyOf(proto.JobDefinition{
+		d := assignedJobOf(proto.JobDefinition{
 			Enabled: true, GraceSeconds: new(pick[int64](rng, 0, 300, 7200)),
 			Trigger: pick(rng, proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 600 + rng.Int64N(3600)},
 				proto.Trigger{Kind: proto.TriggerCron, Cron: "*/20 0-3,12 * * *", Timezone: "America/New_York", DST: pick(rng, schedule.DSTOnce, schedule.DSTLiteral)}),
 			Catchup: pick(rng, schedule.CatchupSkip, schedule.CatchupLatest, schedule.CatchupAll), Overlap: pick(rng, proto.OverlapForbid, proto.OverlapAllow),
 		})
-		job, p, now := &d.Job.Definition, &progress{through: created, jitter: pick(rng, 0, 90*time.Second)}, created
+		job, p, now := &d.Job.Definition, &progress{handledThrough: created, jitter: pick(rng, 0, 90*time.Second)}, created
 		for range 40 {
 			now = now.Add(time.Duration(rng.Int64N(int64(pick(rng, time.Minute, 3*time.Hour)))))
 			switch event := rng.IntN(10); {
@@ -111,18 +111,18 @@ func TestPlansAccountForEveryOccurrenceExactlyOnce(t *testing.T) {
 }
 
 // followPlans deals with all that is due, and checks each plan against the schedule, one occurrence at a time.
-func followPlans(d *duty, p *progress, now time.Time) error {
+func followPlans(d *assignedJob, p *progress, now time.Time) error {
 	for job := &d.Job.Definition; job.Enabled; {
-		owed, _ := d.schedule.Next(p.through)
-		switch next := d.periodic(p, now); {
+		owed, _ := d.schedule.Next(p.handledThrough)
+		switch next := d.planPeriodic(p, now); {
 		case next.skip != nil:
 			for range next.skip.Count - 1 {
-				p.through, _ = d.schedule.Next(p.through)
+				p.handledThrough, _ = d.schedule.Next(p.handledThrough)
 			}
-			if p.through, _ = d.schedule.Next(p.through); !next.skip.First.Equal(owed) || !next.skip.Last.Equal(p.through) || p.through.After(now) {
-				return fmt.Errorf("the span %+v does not cover %v to %v", next.skip, owed, p.through)
+			if p.handledThrough, _ = d.schedule.Next(p.handledThrough); !next.skip.First.Equal(owed) || !next.skip.Last.Equal(p.handledThrough) || p.handledThrough.After(now) {
+				return fmt.Errorf("the span %+v does not cover %v to %v", next.skip, owed, p.handledThrough)
 			}
-			if job.Catchup == schedule.CatchupAll && p.through.After(instant.Latest(p.fence, d.ResumedAt)) {
+			if job.Catchup == schedule.CatchupAll && p.handledThrough.After(instant.Latest(p.fence, d.ResumedAt)) {
 				return fmt.Errorf("catchup is all, and %+v is skipped", next.skip)
 			}
 		case next.due != nil:
@@ -132,7 +132,7 @@ func followPlans(d *duty, p *progress, now time.Time) error {
 				job.Catchup == schedule.CatchupSkip && late > d.grace() || job.Catchup == schedule.CatchupLatest && !following.Add(p.jitter).After(now) {
 				return fmt.Errorf("%v fires, %v late, where %v is next", next.due.At, late, owed)
 			}
-			p.through = owed
+			p.handledThrough = owed
 		case !next.wake.Equal(owed.Add(p.jitter)) || !next.wake.After(now):
 			return fmt.Errorf("it wakes at %v for %v", next.wake, owed)
 		default:

@@ -24,7 +24,7 @@ import (
 // baseEnv is all that a process inherits unasked.
 var baseEnv = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"}
 
-func (r *Runner) identity(d *duty, due proto.Due) proto.RunIdentity {
+func (r *Runner) identity(d *assignedJob, due proto.Due) proto.RunIdentity {
 	id := proto.RunIdentity{
 		JobUID: d.Job.UID, DefinitionEventUID: d.Job.DefinitionEventUID, IssueUID: d.issue(), ExecutorLabel: r.cfg.Label, Teammate: r.teammate,
 	}
@@ -37,19 +37,19 @@ func (r *Runner) identity(d *duty, due proto.Due) proto.RunIdentity {
 	return id
 }
 
-func (r *Runner) newClaim(d *duty, due proto.Due) *proto.ClaimOp {
+func (r *Runner) newClaim(d *assignedJob, due proto.Due) *proto.ClaimOp {
 	op := &proto.ClaimOp{Kind: proto.OpClaim, Due: due, RunUID: proto.NewUID(r.now()), Run: r.identity(d, due), LockSeconds: r.cfg.LockSeconds}
 	switch whole := d.timeout() + functionLockMargin; {
-	case d.function() != nil && (d.forbids() || !d.shared() || whole < r.cfg.lock()):
+	case d.function() != nil && (d.forbidsOverlap() || !d.usesSharedLedger() || whole < r.cfg.lock()):
 		// A function goes on when its runner dies, so its lock must last for as long as it may.
 		op.LockSeconds = int64(whole / time.Second)
-	case !d.shared():
+	case !d.usesSharedLedger():
 		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the fire, or at its next start
 	}
 	return op
 }
 
-func (r *Runner) newCall(d *duty, op *proto.ClaimOp) (*function.Call, error) {
+func (r *Runner) newCall(d *assignedJob, op *proto.ClaimOp) (*function.Call, error) {
 	f := d.function()
 	call := &function.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
 		"Content-Type":      {"application/json"},
@@ -87,7 +87,7 @@ func headerText(s string) string {
 	return out.String()
 }
 
-func (r *Runner) newPlan(d *duty, op *proto.ClaimOp) (*supervisor.Plan, error) {
+func (r *Runner) newPlan(d *assignedJob, op *proto.ClaimOp) (*supervisor.Plan, error) {
 	job := &d.Job.Definition
 	plan := &supervisor.Plan{
 		Steps: []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}}, Dir: r.cfg.Checkouts[job.CheckoutKey],
@@ -105,7 +105,7 @@ func (r *Runner) newPlan(d *duty, op *proto.ClaimOp) (*supervisor.Plan, error) {
 		}
 	}
 	secrets := map[string]string{}
-	if d.prompts() {
+	if d.usesAgent() {
 		if err := r.addAgent(plan, d); err != nil {
 			return nil, err
 		}
@@ -140,7 +140,7 @@ func (r *Runner) secretValues() []string {
 	return append(values, os.Getenv("KATA_AUTH_TOKEN"))
 }
 
-func (r *Runner) addAgent(plan *supervisor.Plan, d *duty) error {
+func (r *Runner) addAgent(plan *supervisor.Plan, d *assignedJob) error {
 	job := &d.Job.Definition
 	agent := r.cfg.Agents[job.Agent()]
 	program, err := exec.LookPath(agent.Command[0])
@@ -168,7 +168,7 @@ func (r *Runner) addAgent(plan *supervisor.Plan, d *duty) error {
 	return nil
 }
 
-func (r *Runner) environment(d *duty, op *proto.ClaimOp) (env []string) {
+func (r *Runner) environment(d *assignedJob, op *proto.ClaimOp) (env []string) {
 	for _, name := range slices.Concat(baseEnv, r.cfg.PassEnv) {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
@@ -208,7 +208,7 @@ func (c *Config) localPaths() []string {
 }
 
 // perRunIssue returns the issue to make for an occurrence, if the job has one for each.
-func perRunIssue(d *duty, due proto.Due) *proto.CreateIssueRequest {
+func perRunIssue(d *assignedJob, due proto.Due) *proto.CreateIssueRequest {
 	policy := d.Job.Definition.Issue
 	if policy == nil || policy.Kind != proto.IssuePerRun {
 		return nil

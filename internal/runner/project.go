@@ -26,8 +26,8 @@ const (
 	rereadEvery = 10 * time.Minute
 )
 
-// followed are the events that can change what a runner does.
-var followed = []string{
+// followedEvents are the events that can change what a runner does.
+var followedEvents = []string{
 	"cron.job.", "cron.workflow.", string(proto.RunCancelRequested), "project.", string(proto.RecurrenceUpdated),
 	string(proto.IssueMetadataUpdated), string(proto.IssueClosed), string(proto.IssueReopened), string(proto.IssueDeleted), string(proto.IssueRestored),
 	string(proto.IssueDeparted), string(proto.IssueArrived), string(proto.IssueLeased), string(proto.IssueLeaseReleased),
@@ -42,9 +42,9 @@ type project struct {
 
 	// applying is held from a roster's arrival until its tasks have it.
 	applying sync.Mutex
-	// whole is the last reading of all jobs, and newer holds those of single jobs since, so that an older answer never replaces a newer.
-	whole reading
-	newer map[proto.UID]reading
+	// fullRoster is the last reading of all jobs, and newer holds those of single jobs since, so that an older answer never replaces a newer.
+	fullRoster rosterPosition
+	jobRosters map[proto.UID]rosterPosition
 
 	mu         sync.Mutex
 	tasks      map[proto.UID]*task
@@ -60,7 +60,7 @@ func (p *project) api() (client.Project, error) {
 	return c.Project(p.uid.String()), nil
 }
 
-func timedOut(err error) error {
+func timeoutAsUnavailable(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return proto.Errorf(proto.CodeUnavailable, "the daemon did not answer in time")
 	}
@@ -82,9 +82,9 @@ func (p *project) allTasks() []*task {
 // follow reads the roster and then its changes, and starts over whenever that breaks off.
 func (p *project) follow(ctx context.Context) {
 	var lastErr string
-	pauses := clock.DoublingPauses(firstRetry, lastRetry)
+	pauses := clock.DoublingPauses(firstRetry, longestRetry)
 	for ctx.Err() == nil {
-		after, err := p.read(ctx, proto.UID{})
+		after, err := p.readRoster(ctx, proto.UID{})
 		if err == nil {
 			if lastErr != "" {
 				p.logger.Info("following the daemon again")
@@ -92,13 +92,13 @@ func (p *project) follow(ctx context.Context) {
 			lastErr = ""
 			pauses.Reset()
 			p.r.outbox.Wake()
-			err = p.stream(ctx, after)
+			err = p.streamEvents(ctx, after)
 		}
 		switch {
 		case err == nil || ctx.Err() != nil:
 			continue
 		case proto.AsError(err).Code == proto.CodeNotFound:
-			p.apply(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // the project is gone
+			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // the project is gone
 		}
 		if err.Error() != lastErr {
 			lastErr = err.Error()
@@ -109,20 +109,20 @@ func (p *project) follow(ctx context.Context) {
 	}
 }
 
-// stream returns nil when the whole roster should be read again.
-func (p *project) stream(ctx context.Context, after int64) error {
+// streamEvents returns nil when the whole roster should be read again.
+func (p *project) streamEvents(ctx context.Context, after int64) error {
 	ctx, stop := clock.WithTimeout(ctx, p.r.clock, rereadEvery, nil)
 	defer stop()
 	api, err := p.api()
 	if err != nil {
 		return err
 	}
-	for event, err := range api.Stream(ctx, after, followed...) {
+	for event, err := range api.Stream(ctx, after, followedEvents...) {
 		if ctx.Err() != nil || strings.HasPrefix(string(event.Type), "project.") || event.Type == proto.RecurrenceUpdated {
 			return nil
 		}
 		if err == nil {
-			err = p.note(&event)
+			err = p.handleEvent(&event)
 		}
 		if err != nil {
 			return err
@@ -131,11 +131,11 @@ func (p *project) stream(ctx context.Context, after int64) error {
 	return nil
 }
 
-func (p *project) note(event *proto.Event) error {
+func (p *project) handleEvent(event *proto.Event) error {
 	if event.Type == proto.JobTriggered || event.Type == proto.RunCancelRequested {
 		var signal proto.Signal
 		err := json.Unmarshal(event.Payload, &signal)
-		p.signal(signal)
+		p.handleSignal(signal)
 		return err
 	}
 	var document struct {
@@ -151,31 +151,31 @@ func (p *project) note(event *proto.Event) error {
 		p.mu.Unlock()
 	}
 	for _, job := range jobs {
-		if err := p.refresh(job); err != nil {
+		if err := p.refreshJob(job); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *project) signal(s proto.Signal) {
+func (p *project) handleSignal(s proto.Signal) {
 	if t := p.task(s.JobUID); t != nil {
-		t.trigger(s)
+		t.addTrigger(s)
 	} else if !s.RunUID.IsZero() {
 		p.r.cancel(s.RunUID)
 	}
 }
 
-// refresh reads one job anew.
-func (p *project) refresh(job proto.UID) error {
-	ctx, cancel := context.WithTimeout(p.r.talking, requestTimeout)
+// refreshJob reads one job anew.
+func (p *project) refreshJob(job proto.UID) error {
+	ctx, cancel := context.WithTimeout(p.r.apiCtx, requestTimeout)
 	defer cancel()
-	_, err := p.read(ctx, job)
+	_, err := p.readRoster(ctx, job)
 	return err
 }
 
-// read reads the roster of one job or of all, and returns where the event stream goes on from it.
-func (p *project) read(ctx context.Context, only proto.UID) (int64, error) {
+// readRoster reads the roster of one job or of all, and returns where the event stream goes on from it.
+func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, rosterTimeout)
 	defer cancel()
 	api, err := p.api()
@@ -185,15 +185,15 @@ func (p *project) read(ctx context.Context, only proto.UID) (int64, error) {
 	sent := p.r.clock.Now()
 	roster, err := api.Roster(ctx, only)
 	if err != nil {
-		return 0, timedOut(err)
+		return 0, timeoutAsUnavailable(err)
 	}
 	if only.IsZero() {
-		p.r.setClock(roster.Now, sent, p.r.clock.Now())
+		p.r.updateSkew(roster.Now, sent, p.r.clock.Now())
 	}
-	p.apply(&roster, only, sent)
+	p.applyRoster(&roster, only, sent)
 	slices.SortFunc(roster.Signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, s := range roster.Signals {
-		p.signal(s)
+		p.handleSignal(s)
 	}
 	return roster.AfterID, nil
 }

@@ -55,31 +55,31 @@ type Runner struct {
 	clock     clock.Clock
 	connect   func() (*client.Client, error)
 
-	state      *eventlog.Log
-	logs       *supervisor.Logs
-	functions  *http.Client
-	metrics    *metrics
-	slots      slots
-	deliveries chan struct{}
-	outbox     *outbox.Flusher
-	serving    bool // Run has been called
+	state         *eventlog.Log
+	logs          *supervisor.Logs
+	functions     *http.Client
+	metrics       *metrics
+	slots         slots
+	deliverySlots chan struct{}
+	outbox        *outbox.Flusher
+	serving       bool // Run has been called
 	// skew is how far the daemon's clock is ahead.
 	skew atomic.Int64
 	// clockAsked is when the reading that skew rests on was asked for.
-	clockMu    sync.Mutex
-	clockAsked time.Time
+	skewMu      sync.Mutex
+	skewAskedAt time.Time
 
 	// A stop ends these in turn: taking new work, the fires in flight, and requests to the daemon.
-	taking, running, talking context.Context
-	stopRunning              context.CancelCauseFunc
-	stopTalking              context.CancelFunc
-	deciding, firing         sync.WaitGroup
+	acceptCtx, workCtx, apiCtx context.Context
+	cancelWork                 context.CancelCauseFunc
+	cancelAPI                  context.CancelFunc
+	deciding, runs             sync.WaitGroup
 
-	mu       sync.Mutex
-	active   bool // tasks may decide
-	daemon   *client.Client
-	projects map[proto.UID]*project
-	cancels  map[proto.UID]context.CancelCauseFunc
+	mu        sync.Mutex
+	accepting bool // tasks may decide
+	daemon    *client.Client
+	projects  map[proto.UID]*project
+	cancels   map[proto.UID]context.CancelCauseFunc
 }
 
 // Open opens a runner's state, and starts nothing.
@@ -93,8 +93,8 @@ func Open(opts Options) (*Runner, error) {
 		cfg: cfg, paths: cfg.localPaths(), workDir: "/", actor: opts.Actor, teammate: opts.Teammate, logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), connect: opts.Connect,
 		clock:     cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
 		functions: function.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
-		deliveries: make(chan struct{}, maxDeliveries),
-		projects:   map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
+		deliverySlots: make(chan struct{}, maxDeliveries),
+		projects:      map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
 	}
 	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.journalQueue())
 	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
@@ -107,9 +107,9 @@ func Open(opts Options) (*Runner, error) {
 	if r.state, err = openState(cfg.StateDir); err != nil {
 		return nil, err
 	}
-	r.taking = context.Background()
-	r.running, r.stopRunning = context.WithCancelCause(context.Background())
-	r.talking, r.stopTalking = context.WithCancel(context.Background())
+	r.acceptCtx = context.Background()
+	r.workCtx, r.cancelWork = context.WithCancelCause(context.Background())
+	r.apiCtx, r.cancelAPI = context.WithCancel(context.Background())
 	if err := r.load(); err != nil {
 		return nil, errors.Join(explainDamage(cfg.StateDir, err), r.Close())
 	}
@@ -138,7 +138,7 @@ func explainDamage(dir string, err error) error {
 // load recovers from a crash, and takes up the jobs as they were last seen.
 func (r *Runner) load() (err error) {
 	usage := filepath.Join(r.cfg.StateDir, usageDir)
-	unsettled := supervisor.Unsettled(usage)
+	unsettled := supervisor.LeftoverUsage(usage)
 	if err := cmp.Or(os.RemoveAll(usage), os.Mkdir(usage, 0o700)); err != nil {
 		return err
 	}
@@ -146,28 +146,28 @@ func (r *Runner) load() (err error) {
 		return err
 	}
 	var stored meta
-	byProject := map[proto.UID][]*duty{}
+	byProject := map[proto.UID][]*assignedJob{}
 	if err := r.update(func(b ledger.Ledger) {
 		if stored, _ = metaTable.Get(b.Tx, metaKey); stored.Version > stateVersion {
 			b.Tx.Fail(fmt.Errorf("the runner's state has format version %d and this kata reads version %d; upgrade kata", stored.Version, stateVersion))
 		}
 		stored.Version = stateVersion
 		metaTable.Put(b.Tx, metaKey, &stored)
-		r.recover(b)
+		r.recoverInFlight(b)
 		for agent, tokens := range unsettled {
-			r.spend(b, agent, tokens)
+			r.addTokensUsed(b, agent, tokens)
 		}
 		clear(byProject)
-		for d := range dutiesTable.Rows(b.Tx, nil, nil) {
+		for d := range assignedJobsTable.Rows(b.Tx, nil, nil) {
 			if r.cfg.takes(&d) && (r.cfg.Project == "" || r.cfg.Project == d.ProjectName || r.cfg.Project == d.ProjectUID.String()) {
-				byProject[d.ProjectUID] = append(byProject[d.ProjectUID], d.compile())
+				byProject[d.ProjectUID] = append(byProject[d.ProjectUID], d.compileSchedule())
 			}
 		}
 	}); err != nil {
 		return err
 	}
 	for uid, duties := range byProject {
-		r.project(uid).adopt(duties)
+		r.project(uid).assignToTasks(duties)
 	}
 	return nil
 }
@@ -177,8 +177,8 @@ func LogDir(stateDir string) string { return filepath.Join(stateDir, logsDir) }
 
 // Close releases the state.
 func (r *Runner) Close() error {
-	r.stopRunning(errStopped)
-	r.stopTalking()
+	r.cancelWork(errStopped)
+	r.cancelAPI()
 	r.disconnect()
 	r.functions.CloseIdleConnections()
 	return r.state.Close()
@@ -194,17 +194,17 @@ func (r *Runner) sleep(ctx context.Context, d time.Duration) bool {
 	return clock.Sleep(ctx, r.clock, d)
 }
 
-// setClock takes a reading that the daemon made between sent and answered. A
+// updateSkew takes a reading that the daemon made between sent and answered. A
 // difference that the request's own time could explain, or nearly, is none.
-func (r *Runner) setClock(reading, sent, answered time.Time) {
+func (r *Runner) updateSkew(reading, sent, answered time.Time) {
 	const tolerance = time.Second
-	r.clockMu.Lock()
-	defer r.clockMu.Unlock()
+	r.skewMu.Lock()
+	defer r.skewMu.Unlock()
 	// A slow answer must not undo a later one.
-	if sent.Before(r.clockAsked) {
+	if sent.Before(r.skewAskedAt) {
 		return
 	}
-	r.clockAsked = sent
+	r.skewAskedAt = sent
 	within := func(skew time.Duration) bool {
 		return reading.After(sent.Add(skew-tolerance)) && reading.Before(answered.Add(skew+tolerance))
 	}
@@ -244,7 +244,7 @@ func (r *Runner) project(uid proto.UID) *project {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.projects[uid] == nil {
-		p := &project{r: r, uid: uid, logger: r.logger, newer: map[proto.UID]reading{}, tasks: map[proto.UID]*task{}, dependents: map[proto.UID][]proto.UID{}}
+		p := &project{r: r, uid: uid, logger: r.logger, jobRosters: map[proto.UID]rosterPosition{}, tasks: map[proto.UID]*task{}, dependents: map[proto.UID][]proto.UID{}}
 		p.claims.p, r.projects[uid] = p, p
 	}
 	return r.projects[uid]
@@ -270,10 +270,10 @@ func (r *Runner) wakeAll() {
 func (r *Runner) spawn(fn func()) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.active {
+	if r.accepting {
 		r.deciding.Go(fn)
 	}
-	return r.active
+	return r.accepting
 }
 
 // track says that a fire owns a run's record, and how to end it.

@@ -43,8 +43,8 @@ func (s *slots) release() {
 	next.wake()
 }
 
-// leave takes a task out of the queue, and passes on a slot that it was handed and has not used.
-func (s *slots) leave(t *task) {
+// leaveQueue takes a task out of the queue, and passes on a slot that it was handed and has not used.
+func (s *slots) leaveQueue(t *task) {
 	s.mu.Lock()
 	handed, queued := s.waiting[t]
 	if delete(s.waiting, t); queued && !handed {

@@ -21,12 +21,12 @@ const (
 const stateVersion = 1
 
 var (
-	metaTable      = table.Named[meta]("runner.meta")
-	dutiesTable    = table.Named[duty]("runner.duties")        // project, job: as last seen
-	journalTable   = table.Named[record]("runner.journal")     // run: until the daemon has all of it
-	approvalsTable = table.Named[approval]("runner.approvals") // job
-	usageTable     = table.Named[usage]("runner.usage")        // agent
-	hintsTable     = table.Named[Hint]("runner.hints")         // job: its latest prompt that the budget held back
+	metaTable         = table.Named[meta]("runner.meta")
+	assignedJobsTable = table.Named[assignedJob]("runner.duties")    // project, job: as last seen
+	journalTable      = table.Named[journalRecord]("runner.journal") // run: until the daemon has all of it
+	approvalsTable    = table.Named[approval]("runner.approvals")    // job
+	usageTable        = table.Named[usage]("runner.usage")           // agent
+	hintsTable        = table.Named[Hint]("runner.hints")            // job: its latest prompt that the budget held back
 )
 
 var metaKey = []byte("meta")
@@ -65,7 +65,7 @@ func (r *Runner) usedToday(tx table.Tx, agent string, now time.Time) usage {
 	return usage{Day: today}
 }
 
-func (r *Runner) spend(b ledger.Ledger, agent string, tokens int64) {
+func (r *Runner) addTokensUsed(b ledger.Ledger, agent string, tokens int64) {
 	if tokens > 0 {
 		used := r.usedToday(b.Tx, agent, b.Now)
 		used.Tokens += tokens

@@ -56,35 +56,35 @@ type Condition struct {
 	Message string `json:"message,omitzero"`
 }
 
-// taken is a task with the duty that it had when it was found.
-type taken struct {
+// jobTask is a task with the duty that it had when it was found.
+type jobTask struct {
 	task *task
-	duty *duty
+	job  *assignedJob
 }
 
-// find returns the jobs with a name or a ULID, or all, in the order of their projects and names.
-func (r *Runner) find(ref string) (found []taken, err error) {
+// findJobs returns the jobs with a name or a ULID, or all, in the order of their projects and names.
+func (r *Runner) findJobs(ref string) (found []jobTask, err error) {
 	for _, t := range r.tasks() {
-		if d := t.current(); d != nil && (ref == "" || ref == d.Job.Name || strings.EqualFold(ref, d.Job.UID.String())) {
-			found = append(found, taken{t, d})
+		if d := t.currentJob(); d != nil && (ref == "" || ref == d.Job.Name || strings.EqualFold(ref, d.Job.UID.String())) {
+			found = append(found, jobTask{t, d})
 		}
 	}
 	if len(found) == 0 && ref != "" {
 		return nil, proto.Errorf(proto.CodeNotFound, "runner %s takes no job with the name or ULID %q", r.cfg.Label, ref).
 			WithHint("`kata runner status` lists those that it takes, and `kata cron job status` says why no runner takes one")
 	}
-	slices.SortFunc(found, func(a, b taken) int {
-		return cmp.Or(cmp.Compare(a.duty.ProjectName, b.duty.ProjectName), cmp.Compare(a.duty.Job.Name, b.duty.Job.Name), a.duty.Job.UID.Compare(b.duty.Job.UID))
+	slices.SortFunc(found, func(a, b jobTask) int {
+		return cmp.Or(cmp.Compare(a.job.ProjectName, b.job.ProjectName), cmp.Compare(a.job.Job.Name, b.job.Job.Name), a.job.Job.UID.Compare(b.job.Job.UID))
 	})
 	return found, nil
 }
 
-// catchUp reads every project's roster, for an operator who asks how things stand now.
-func (r *Runner) catchUp(ctx context.Context) error {
+// readAllRosters reads every project's roster, for an operator who asks how things stand now.
+func (r *Runner) readAllRosters(ctx context.Context) error {
 	projects, err := r.findProjects(ctx)
 	for _, uid := range projects {
 		if err == nil {
-			_, err = r.project(uid).read(ctx, proto.UID{})
+			_, err = r.project(uid).readRoster(ctx, proto.UID{})
 		}
 	}
 	return err
@@ -98,14 +98,14 @@ type StatusRequest struct {
 // Status describes the runner.
 func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) {
 	status := Status{Label: r.cfg.Label}
-	if err := r.catchUp(ctx); err != nil {
+	if err := r.readAllRosters(ctx); err != nil {
 		status.Cached = err.Error()
 	}
-	found, err := r.find(req.Job)
+	found, err := r.findJobs(req.Job)
 	if err != nil {
 		return status, err
 	}
-	status.Jobs = inParallel(found, func(job taken) JobStatus { return job.task.describe(job.duty) })
+	status.Jobs = inParallel(found, func(job jobTask) JobStatus { return job.task.describe(job.job) })
 	if req.Job == "" {
 		for i := range status.Jobs {
 			status.Jobs[i].Skips = status.Jobs[i].Skips[max(len(status.Jobs[i].Skips)-1, 0):]
@@ -126,7 +126,7 @@ func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) 
 }
 
 // inParallel lets the jobs' questions to the hub go in batches.
-func inParallel[T any](found []taken, ask func(taken) T) []T {
+func inParallel[T any](found []jobTask, ask func(jobTask) T) []T {
 	all := make([]T, len(found))
 	var asking sync.WaitGroup
 	for i, job := range found {
@@ -136,29 +136,29 @@ func inParallel[T any](found []taken, ask func(taken) T) []T {
 	return all
 }
 
-func (t *task) describe(d *duty) JobStatus {
+func (t *task) describe(d *assignedJob) JobStatus {
 	job, r := &d.Job.Definition, t.p.r
 	s := JobStatus{
-		Project: d.ProjectName, Name: d.Job.Name, UID: d.Job.UID, Placement: job.Placement(), Action: d.action(), Schedule: job.Trigger.String(),
+		Project: d.ProjectName, Name: d.Job.Name, UID: d.Job.UID, Placement: job.Placement(), Action: d.actionName(), Schedule: job.Trigger.String(),
 		Suspended: !job.Enabled, CreatedAt: d.Job.CreatedAt, ObservedGeneration: d.Job.Revision,
 	}
 	if d.function() != nil {
 		s.VirtualUserID = d.principal()
 	}
-	due, dated := d.dated()
-	done := dated && t.doneHere(d, due)
+	due, dated := d.datedOccurrence()
+	done := dated && t.handledLocally(d, due)
 	_ = r.view(func(b ledger.Ledger) { s.FireState = b.State(d.ProjectUID, &d.Job) }) // damage shows in the count of buffered runs
-	if d.shared() {
+	if d.usesSharedLedger() {
 		peek := &proto.ClaimOp{Kind: proto.OpPeek}
 		if dated {
 			peek.Due = due
 		}
-		result, err := t.p.ask(d, peek)
+		result, err := t.p.askLedger(d, peek)
 		if s.Partial = err != nil || result.State == nil; !s.Partial {
 			s.FireState, done = mergeSkips(*result.State, &s.FireState, r.cfg.Label), done || result.Verdict == proto.VerdictTaken
 		}
 	}
-	t.foresee(d, &s, done)
+	t.addPredictedSkips(d, &s, done)
 	s.Conditions = []Condition{r.specValid(d), ready(&s.FireState)}
 	if s.Partial {
 		s.Cursor, s.Conditions[1].Reason = nil, string(proto.HubUnreachable)
@@ -166,7 +166,7 @@ func (t *task) describe(d *duty) JobStatus {
 	return s
 }
 
-func (d *duty) action() string {
+func (d *assignedJob) actionName() string {
 	switch action := d.Job.Definition.Action; {
 	case action.Function != nil:
 		return action.Function.Name
@@ -201,16 +201,16 @@ func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto
 	return state
 }
 
-// foresee adds what is next, and the skips that are certain but not yet on record: those of a
+// addPredictedSkips adds what is next, and the skips that are certain but not yet on record: those of a
 // disabled job, and those missed while the hub or every runner is away. done says that a dated trigger has been dealt with.
-func (t *task) foresee(d *duty, s *JobStatus, done bool) {
+func (t *task) addPredictedSkips(d *assignedJob, s *JobStatus, done bool) {
 	now := t.p.r.now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.progress
-	p.through, s.Waiting = instant.Latest(p.through, s.LastScheduleTime), p.waiting
+	p.handledThrough, s.Waiting = instant.Latest(p.handledThrough, s.LastScheduleTime), p.waiting
 	for !done {
-		next := t.scheduled(d, &p, now)
+		next := t.planScheduled(d, &p, now)
 		if next.skip == nil {
 			if s.NextFireTime = next.wake; next.due != nil {
 				s.NextFireTime = next.due.At
@@ -221,7 +221,7 @@ func (t *task) foresee(d *duty, s *JobStatus, done bool) {
 			next.skip.SkippedAt = next.skip.Last
 			s.Skips, s.LastSkipTime, s.LastSkipReason = append(s.Skips, *next.skip), next.skip.Last, next.skip.Reason
 		}
-		p.through, done = next.skip.Last, next.skip.Key != ""
+		p.handledThrough, done = next.skip.Last, next.skip.Key != ""
 	}
 	if s.Suspended {
 		s.NextFireTime = time.Time{}
@@ -229,14 +229,14 @@ func (t *task) foresee(d *duty, s *JobStatus, done bool) {
 }
 
 // specValid checks what the job refers to, as a fire would.
-func (r *Runner) specValid(d *duty) Condition {
+func (r *Runner) specValid(d *assignedJob) Condition {
 	c := Condition{Type: "SpecValid", Status: "False", Reason: string(proto.Unmapped), Message: r.unmapped(d)}
 	if c.Message != "" {
 		return c
 	}
-	f, err := r.project(d.ProjectUID).newFire(d, r.newClaim(d, proto.Due{At: r.now()}))
+	run, err := r.project(d.ProjectUID).newRun(d, r.newClaim(d, proto.Due{At: r.now()}))
 	if function := d.function(); err == nil && function != nil && function.State != nil && len(function.State.Initial) > 0 {
-		_, err = f.call.Body(function, nil)
+		_, err = run.call.Body(function, nil)
 	}
 	if err != nil {
 		c.Reason, c.Message = string(proto.DispatchStartFailed), err.Error()

@@ -32,8 +32,8 @@ type logFile struct {
 // blockBytes is the least room that a file takes, and so also bounds their number.
 const blockBytes = 4096
 
-// unlocked ends the name of a log that is being created.
-const unlocked = ".new"
+// creatingSuffix ends the name of a log that is being created.
+const creatingSuffix = ".new"
 
 func logName(run proto.UID) string { return run.String() + ".log" }
 
@@ -47,7 +47,7 @@ func OpenLogs(dir string, runBytes, keepBytes int64) (*Logs, error) {
 	for _, file := range files {
 		if info, err := file.Info(); err == nil && filepath.Ext(file.Name()) == ".log" {
 			l.add(file.Name(), info.Size())
-		} else if filepath.Ext(file.Name()) == unlocked {
+		} else if filepath.Ext(file.Name()) == creatingSuffix {
 			_ = os.Remove(filepath.Join(dir, file.Name())) // it is empty
 		}
 	}
@@ -84,7 +84,7 @@ type Log struct {
 func (l *Logs) Create(run proto.UID) (*Log, error) {
 	// It gets its name once it is locked, or a reader could take it for one that has ended.
 	path := filepath.Join(l.dir, logName(run))
-	file, err := os.OpenFile(path+unlocked, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
+	file, err := os.OpenFile(path+creatingSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +95,7 @@ func (l *Logs) Create(run proto.UID) (*Log, error) {
 		_, _ = file.Close(), os.Remove(file.Name())
 		return nil, err
 	}
-	return &Log{logs: l, name: logName(run), file: file, room: l.runBytes - l.runBytes/4, end: tail{most: int(l.runBytes / 4)}}, nil
+	return &Log{logs: l, name: logName(run), file: file, room: l.runBytes - l.runBytes/4, end: tail{limit: int(l.runBytes / 4)}}, nil
 }
 
 // write marks each line with its step, if there is one, since steps write at once.

@@ -33,14 +33,14 @@ func (m *masker) Write(p []byte) (int, error) {
 		return m.w.Write(p)
 	}
 	m.held = append(m.held, p...)
-	return len(p), m.pass(false)
+	return len(p), m.writeDecided(false)
 }
 
 // flush ends the stream.
-func (m *masker) flush() { _ = m.pass(true) }
+func (m *masker) flush() { _ = m.writeDecided(true) }
 
-// pass writes all but an end that could yet become a value.
-func (m *masker) pass(last bool) error {
+// writeDecided writes all but an end that could yet become a value.
+func (m *masker) writeDecided(last bool) error {
 	out, i, hiddenTo := make([]byte, 0, len(m.held)), 0, 0
 	// Where values overlap, each is looked for at its own start, and one mask covers all.
 	for start := 0; i < len(m.held); i++ {
@@ -90,21 +90,21 @@ const maxHeld = 1 << 20
 
 // tail keeps the end of what is written to it.
 type tail struct {
-	most    int
+	limit   int
 	text    []byte
 	dropped int64
 }
 
 func (t *tail) Write(p []byte) (int, error) {
 	// Trimming only at twice the size keeps the cost linear.
-	if t.text = append(t.text, p...); len(t.text) > 2*t.most {
+	if t.text = append(t.text, p...); len(t.text) > 2*t.limit {
 		t.trim()
 	}
 	return len(p), nil
 }
 
 func (t *tail) trim() []byte {
-	cut := max(len(t.text)-t.most, 0)
+	cut := max(len(t.text)-t.limit, 0)
 	t.text, t.dropped = append(t.text[:0], t.text[cut:]...), t.dropped+int64(cut)
 	return t.text
 }

@@ -63,7 +63,7 @@ func (l *Lease) Extend(until time.Time) {
 	defer l.mu.Unlock()
 	l.until = until
 	for watcher := range l.watchers {
-		l.tell(watcher)
+		l.sendDeadline(watcher)
 	}
 }
 
@@ -77,7 +77,7 @@ func (l *Lease) Expired() bool {
 	return !l.clock.Now().Before(l.until)
 }
 
-func (l *Lease) tell(watcher *os.File) {
+func (l *Lease) sendDeadline(watcher *os.File) {
 	// A watcher that has gone, or was stopped along with its group, reads no more.
 	_ = watcher.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
 	_, _ = fmt.Fprintf(watcher, "%.3f\n", max(l.until.Sub(l.clock.Now()), 0).Seconds())
@@ -93,7 +93,7 @@ func (l *Lease) attach(watcher *os.File) (detach func()) {
 		l.watchers = map[*os.File]bool{}
 	}
 	l.watchers[watcher] = true
-	l.tell(watcher)
+	l.sendDeadline(watcher)
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()

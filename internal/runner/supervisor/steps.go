@@ -20,9 +20,9 @@ import (
 const (
 	maxParallelSteps = 16
 	firstStepRetry   = 250 * time.Millisecond
-	lastStepRetry    = 30 * time.Second
+	longestStepRetry = 30 * time.Second
 	tailBytes        = 4 << 10
-	maxAccountBytes  = 16 << 10
+	maxSummaryBytes  = 16 << 10
 )
 
 // Plan is one fire's processes, with all that is local resolved.
@@ -57,10 +57,10 @@ type Result struct {
 }
 
 type stepResult struct {
-	done     chan struct{}
-	ok       bool
-	account  string
-	lastText string
+	done       chan struct{}
+	ok         bool
+	summary    string
+	outputTail string
 }
 
 type execution struct {
@@ -73,7 +73,7 @@ type execution struct {
 func (p *Plan) Run(ctx context.Context) Result {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	e := &execution{Plan: p, meter: meter{most: p.MaxTokens, stop: stop}, slots: make(chan struct{}, maxParallelSteps)}
+	e := &execution{Plan: p, meter: meter{limit: p.MaxTokens, stop: stop}, slots: make(chan struct{}, maxParallelSteps)}
 	results := make(map[string]*stepResult, len(p.Steps))
 	for _, step := range p.Steps {
 		results[step.Key] = &stepResult{done: make(chan struct{})}
@@ -85,11 +85,11 @@ func (p *Plan) Run(ctx context.Context) Result {
 			defer close(result.done)
 			for _, key := range step.After {
 				if <-results[key].done; !results[key].ok {
-					result.account = "skipped, since " + key + " did not succeed"
+					result.summary = "skipped, since " + key + " did not succeed"
 					return
 				}
 			}
-			e.retry(ctx, &step, result)
+			e.runWithRetries(ctx, &step, result)
 		})
 	}
 	running.Wait()
@@ -102,9 +102,9 @@ func (p *Plan) Run(ctx context.Context) Result {
 	return result
 }
 
-func (e *execution) retry(ctx context.Context, step *proto.Step, result *stepResult) {
-	result.account = "not started"
-	pauses := clock.DoublingPauses(firstStepRetry, lastStepRetry)
+func (e *execution) runWithRetries(ctx context.Context, step *proto.Step, result *stepResult) {
+	result.summary = "not started"
+	pauses := clock.DoublingPauses(firstStepRetry, longestStepRetry)
 	for attempt := int64(1); ; attempt++ {
 		e.slots <- struct{}{}
 		if ctx.Err() != nil || e.Lease.Expired() {
@@ -115,9 +115,9 @@ func (e *execution) retry(ctx context.Context, step *proto.Step, result *stepRes
 		<-e.slots
 		// A process that exits cleanly on being told to end has still been cut short.
 		result.ok = result.ok && ctx.Err() == nil
-		if result.account = status; step.Key != "" {
-			result.account = fmt.Sprintf("%s (%s, attempt %d)", map[bool]string{true: "succeeded", false: "failed"}[result.ok], status, attempt)
-			e.Log.Note("step %s %s", step.Key, result.account)
+		if result.summary = status; step.Key != "" {
+			result.summary = fmt.Sprintf("%s (%s, attempt %d)", map[bool]string{true: "succeeded", false: "failed"}[result.ok], status, attempt)
+			e.Log.Note("step %s %s", step.Key, result.summary)
 		}
 		if result.ok || attempt > step.Retries {
 			return
@@ -127,7 +127,7 @@ func (e *execution) retry(ctx context.Context, step *proto.Step, result *stepRes
 }
 
 func (e *execution) attempt(ctx context.Context, step *proto.Step, attempt int64, result *stepResult) (status string) {
-	end := &tail{most: tailBytes}
+	end := &tail{limit: tailBytes}
 	shared := newMasker(end, e.Paths)
 	output := newMasker(io.MultiWriter(stepWriter{e.Log, step.Key}, shared), e.Secrets)
 	p := process{argv: []string{shell, "-c", step.Command}, env: slices.Clone(e.Env), dir: e.Dir, output: output, lease: e.Lease}
@@ -147,7 +147,7 @@ func (e *execution) attempt(ctx context.Context, step *proto.Step, attempt int64
 	}
 	output.flush()
 	shared.flush()
-	result.ok, result.lastText = err == nil && state.Success(), string(end.trim())
+	result.ok, result.outputTail = err == nil && state.Success(), string(end.trim())
 	if err != nil {
 		e.Log.Note("cannot start: %v", err)
 		return "could not start: " + Pathless(err)
@@ -170,13 +170,13 @@ func (e *execution) summarize(results map[string]*stepResult) Result {
 	for _, step := range e.Steps {
 		result := results[step.Key]
 		if !result.ok && ok {
-			ok, failed, lastText = false, step.Key, result.lastText
+			ok, failed, lastText = false, step.Key, result.outputTail
 		}
 		switch {
 		case step.Key == "":
-			accounts.WriteString(result.account)
-		case accounts.Len() < maxAccountBytes || step.Key == failed:
-			fmt.Fprintf(&accounts, "step %s: %s\n", step.Key, result.account)
+			accounts.WriteString(result.summary)
+		case accounts.Len() < maxSummaryBytes || step.Key == failed:
+			fmt.Fprintf(&accounts, "step %s: %s\n", step.Key, result.summary)
 		default:
 			unlisted++
 		}

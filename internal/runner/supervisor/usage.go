@@ -39,8 +39,8 @@ func (u Usage) Tokens() int64 { return u.InputTokens + u.OutputTokens }
 
 // meter adds up the reports of one fire's agents.
 type meter struct {
-	most int64
-	stop context.CancelCauseFunc
+	limit int64
+	stop  context.CancelCauseFunc
 
 	mu      sync.Mutex
 	reports map[string]Usage // by file
@@ -80,8 +80,8 @@ func (m *meter) read(path string) error {
 
 // run runs an agent, and ends the fire if its report goes past the limit while it does.
 func (m *meter) run(ctx context.Context, p *process, dir, agent string, log *Log) (*os.ProcessState, error) {
-	left := m.most - m.total().Tokens()
-	if m.most > 0 && left <= 0 {
+	left := m.limit - m.total().Tokens()
+	if m.limit > 0 && left <= 0 {
 		m.stop(ErrOverBudget)
 		return nil, ErrOverBudget
 	}
@@ -97,7 +97,7 @@ func (m *meter) run(ctx context.Context, p *process, dir, agent string, log *Log
 	p.env = append(p.env, "KATA_USAGE_FILE="+path)
 	ended := make(chan struct{})
 	var polling sync.WaitGroup
-	if m.most > 0 {
+	if m.limit > 0 {
 		p.env = append(p.env, "KATA_MAX_TOKENS="+strconv.FormatInt(left, 10))
 		polling.Go(func() { m.poll(path, ended) })
 	}
@@ -118,14 +118,14 @@ func (m *meter) poll(path string, ended <-chan struct{}) {
 		case <-tick:
 		}
 		// A report that is half written is read at the next tick.
-		if m.read(path) == nil && m.total().Tokens() > m.most {
+		if m.read(path) == nil && m.total().Tokens() > m.limit {
 			m.stop(ErrOverBudget)
 		}
 	}
 }
 
-// Unsettled returns the tokens, by agent, in the reports that a crash left in a directory.
-func Unsettled(dir string) map[string]int64 {
+// LeftoverUsage returns the tokens, by agent, in the reports that a crash left in a directory.
+func LeftoverUsage(dir string) map[string]int64 {
 	tokens := map[string]int64{}
 	files, _ := os.ReadDir(dir) // none, at the first start
 	for _, file := range files {

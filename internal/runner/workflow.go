@@ -28,7 +28,7 @@ type WorkflowRun struct {
 // The operator asks for it by name, so it needs no approval and no slot. If ctx ends, it is cancelled.
 func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (WorkflowRun, error) {
 	p := r.project(req.Project)
-	d, err := p.directDuty(ctx, &req)
+	d, err := p.jobForWorkflow(ctx, &req)
 	if err != nil {
 		return WorkflowRun{}, err
 	}
@@ -40,15 +40,15 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 	}
 	claim := r.newClaim(d, proto.Due{At: r.now()})
 	claim.RunUID = req.RunUID
-	f, err := p.newFire(d, claim)
+	run, err := p.newRun(d, claim)
 	if err != nil {
 		return WorkflowRun{}, invalid("%v", err)
 	}
 	r.mu.Lock()
-	stopping := r.serving && !r.active
+	stopping := r.serving && !r.accepting
 	if !stopping {
-		r.firing.Add(1)
-		defer r.firing.Done()
+		r.runs.Add(1)
+		defer r.runs.Done()
 	}
 	serving := r.serving
 	r.mu.Unlock()
@@ -57,21 +57,21 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 	}
 	if !serving {
 		// For a cancellation, which a running runner hears of anyway.
-		following, stop := context.WithCancel(r.talking)
+		following, stop := context.WithCancel(r.apiCtx)
 		ended := make(chan struct{})
 		go func() { p.follow(following); close(ended) }()
 		defer func() { stop(); <-ended; r.outbox.Flush() }()
 	}
-	f.asked = ctx
-	f.run(r.clock.Now(), nil, func() {})
-	if f.record.Evidence.Status == "" {
+	run.operatorCtx = ctx
+	run.execute(r.clock.Now(), nil, func() {})
+	if run.record.Evidence.Status == "" {
 		return WorkflowRun{}, proto.Errorf(proto.CodeInternal, "the runner could not start the workflow; its log says why")
 	}
-	return WorkflowRun{RunUID: req.RunUID, Evidence: f.record.Evidence}, nil
+	return WorkflowRun{RunUID: req.RunUID, Evidence: run.record.Evidence}, nil
 }
 
-// directDuty returns a duty whose job has no UID.
-func (p *project) directDuty(ctx context.Context, req *WorkflowRequest) (*duty, error) {
+// jobForWorkflow returns a duty whose job has no UID.
+func (p *project) jobForWorkflow(ctx context.Context, req *WorkflowRequest) (*assignedJob, error) {
 	api, err := p.api()
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func (p *project) directDuty(ctx context.Context, req *WorkflowRequest) (*duty, 
 		return nil, err
 	}
 	found, err := api.Workflow(ctx, req.Workflow)
-	d := &duty{Workflow: &found.Workflow, ProjectUID: p.uid, ProjectName: project.Project.Name}
+	d := &assignedJob{Workflow: &found.Workflow, ProjectUID: p.uid, ProjectName: project.Project.Name}
 	d.Job.Definition = proto.JobDefinition{
 		Action: proto.Action{Kind: proto.ActionExecute, WorkflowUID: req.Workflow}, Overlap: proto.OverlapAllow,
 		CheckoutKey: req.Checkout, SecretRefs: req.Secrets, TimeoutSeconds: &req.TimeoutSeconds, Runner: proto.RunnerOptions{Agent: req.Agent},

@@ -69,7 +69,7 @@ func TestCatchupLatestFiresOnlyTheLatestAfterAnOutage(t *testing.T) {
 	want(t, "calls", s.fn.header("X-Kata-Occurrence"), j.hours(3))
 }
 
-func TestAClaimInDoubtWaitsQuietlyForASlot(t *testing.T) {
+func TestAClaimThatIsUnconfirmedWaitsQuietlyForASlot(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j")
 	w, network := s.runBehindNetwork(oneSlot)

@@ -18,7 +18,7 @@ const (
 	// The sweep finds new projects, and a wall clock that moved against the timers, as after a suspension.
 	sweepEvery = 5 * time.Second
 	// At a stop, the daemon has this long to take what is left.
-	lastWords = 5 * time.Second
+	flushTimeout = 5 * time.Second
 )
 
 // Run takes work until ctx ends, and then waits for the fires in flight.
@@ -54,10 +54,10 @@ func (r *Runner) Run(ctx context.Context) error {
 		}
 	}
 	for _, uid := range projects {
-		_, _ = r.project(uid).read(ctx, proto.UID{}) // so that no stored job is acted on; following it tries again
+		_, _ = r.project(uid).readRoster(ctx, proto.UID{}) // so that no stored job is acted on; following it tries again
 	}
 	r.mu.Lock()
-	r.taking, r.active = ctx, true
+	r.acceptCtx, r.accepting = ctx, true
 	r.mu.Unlock()
 	follow(projects)
 	r.wakeAll()
@@ -67,7 +67,7 @@ func (r *Runner) Run(ctx context.Context) error {
 
 	r.drain()
 	stopFollowing()
-	defer r.clock.AfterFunc(lastWords, r.stopTalking).Stop()
+	defer r.clock.AfterFunc(flushTimeout, r.cancelAPI).Stop()
 	background.Wait()
 	if !r.outbox.Flush() {
 		r.logger.Warn("some records are left on disk, for the next start to send")
@@ -116,7 +116,7 @@ func (r *Runner) findProjects(ctx context.Context) ([]proto.UID, error) {
 	}
 	if err != nil {
 		r.disconnect()
-		return nil, timedOut(err)
+		return nil, timeoutAsUnavailable(err)
 	}
 	uids := make([]proto.UID, len(list.Projects))
 	for i, project := range list.Projects {
@@ -149,14 +149,14 @@ func (r *Runner) sweep(ctx context.Context, found bool, follow func([]proto.UID)
 // drain waits for the fires in flight, and ends those that take too long.
 func (r *Runner) drain() {
 	r.mu.Lock()
-	r.active = false
+	r.accepting = false
 	inFlight := len(r.cancels)
 	r.mu.Unlock()
 	patience := time.Duration(r.cfg.DrainSeconds) * time.Second
 	r.logger.Info("stopping", "in_flight", inFlight, "waiting_at_most", patience)
-	defer r.clock.AfterFunc(patience, func() { r.stopRunning(errStopped) }).Stop()
+	defer r.clock.AfterFunc(patience, func() { r.cancelWork(errStopped) }).Stop()
 	r.deciding.Wait()
-	r.firing.Wait()
+	r.runs.Wait()
 	for _, t := range r.tasks() {
 		if t.timer != nil {
 			t.timer.Stop()

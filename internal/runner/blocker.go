@@ -12,32 +12,32 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// hold is what keeps an occurrence from firing. Its detail may be shared.
-type hold struct {
+// blocker is what keeps an occurrence from firing. Its detail may be shared.
+type blocker struct {
 	reason proto.FireSkipReason
 	detail string
-	// forAll says that every runner would decide alike. Otherwise the occurrence is left to the others.
-	forAll bool
+	// everywhere says that every runner would decide alike. Otherwise the occurrence is left to the others.
+	everywhere bool
 	// waits says that the occurrence stays due, rather than being skipped.
 	waits bool
-	// backlog says that all else that is due by now meets the same.
-	backlog bool
+	// skipsOverdue says that all else that is due by now meets the same.
+	skipsOverdue bool
 	// until is when it ends with no event, if it does.
 	until time.Time
 }
 
-// gate returns what holds an occurrence of an enabled job at the given time, or nil.
-func (r *Runner) gate(d *duty, due proto.Due, now time.Time) *hold {
+// findBlocker returns what holds an occurrence of an enabled job at the given time, or nil.
+func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
 	if r.cfg.HoldUnreviewed && !job.Runner.Reviewed {
-		return &hold{reason: proto.SuspendedByDefault, detail: "the runner holds jobs that nobody has marked as reviewed", backlog: true}
+		return &blocker{reason: proto.SuspendedByDefault, detail: "the runner holds jobs that nobody has marked as reviewed", skipsOverdue: true}
 	}
 	if missing := r.unmapped(d); missing != "" {
-		return &hold{reason: proto.Unmapped, detail: missing, waits: due.Key != "" && !manual(due), backlog: true}
+		return &blocker{reason: proto.Unmapped, detail: missing, waits: due.Key != "" && !isManual(due), skipsOverdue: true}
 	}
 	if !r.approved(d) {
 		waits := due.Key != "" || job.Catchup != schedule.CatchupSkip
-		return &hold{reason: proto.NotApproved, detail: "this version waits for `kata runner approve`", waits: waits, backlog: true}
+		return &blocker{reason: proto.NotApproved, detail: "this version waits for `kata runner approve`", waits: waits, skipsOverdue: true}
 	}
 	if h := r.outsideHours(d, due, now); h != nil {
 		return h
@@ -47,38 +47,38 @@ func (r *Runner) gate(d *duty, due proto.Due, now time.Time) *hold {
 		unready = "its issue is scheduled for " + d.ReadyAt.Format(time.RFC3339)
 	}
 	if unready != "" {
-		return &hold{reason: proto.NotReady, detail: unready, forAll: true, waits: due.Key != "" && !manual(due), backlog: true}
+		return &blocker{reason: proto.NotReady, detail: unready, everywhere: true, waits: due.Key != "" && !isManual(due), skipsOverdue: true}
 	}
 	if l := d.Lease; l != nil && l.Holder != r.actor && (l.ExpiresAt.IsZero() || now.Before(l.ExpiresAt)) {
-		return &hold{reason: proto.NotReady, detail: "its issue is leased to " + l.Holder, waits: true, until: l.ExpiresAt}
+		return &blocker{reason: proto.NotReady, detail: "its issue is leased to " + l.Holder, waits: true, until: l.ExpiresAt}
 	}
 	if left, limited := r.tokensLeft(d, now); limited && left <= 0 {
-		return &hold{reason: proto.BudgetExceeded, detail: fmt.Sprintf("agent %s has used its daily token budget", job.Agent()), backlog: true}
+		return &blocker{reason: proto.BudgetExceeded, detail: fmt.Sprintf("agent %s has used its daily token budget", job.Agent()), skipsOverdue: true}
 	}
 	return nil
 }
 
 // outsideHours wants both the occurrence and the present within the hours. A manual fire is wanted now.
-func (r *Runner) outsideHours(d *duty, due proto.Due, now time.Time) *hold {
+func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
 	outside := func(hours *proto.ActiveHours, timezone string) bool {
-		return !manual(due) && (!hours.Contains(due.At, timezone) || !hours.Contains(now, timezone))
+		return !isManual(due) && (!hours.Contains(due.At, timezone) || !hours.Contains(now, timezone))
 	}
 	timezone := job.Trigger.Timezone
 	if timezone == "" && d.schedule != nil {
 		timezone = d.schedule.Timezone()
 	}
 	if hours := job.Runner.ActiveHours; outside(hours, timezone) {
-		return &hold{reason: proto.OutsideActiveHours, detail: fmt.Sprintf("the job is active from %s to %s", hours.Start, hours.End), forAll: true}
+		return &blocker{reason: proto.OutsideActiveHours, detail: fmt.Sprintf("the job is active from %s to %s", hours.Start, hours.End), everywhere: true}
 	}
-	if hours := r.cfg.Agents[job.Agent()].ActiveHours; d.prompts() && outside(hours, "") {
-		return &hold{reason: proto.OutsideActiveHours, detail: fmt.Sprintf("agent %s is active from %s to %s", job.Agent(), hours.Start, hours.End)}
+	if hours := r.cfg.Agents[job.Agent()].ActiveHours; d.usesAgent() && outside(hours, "") {
+		return &blocker{reason: proto.OutsideActiveHours, detail: fmt.Sprintf("agent %s is active from %s to %s", job.Agent(), hours.Start, hours.End)}
 	}
 	return nil
 }
 
 // unmapped names the first thing that the job needs and the config lacks.
-func (r *Runner) unmapped(d *duty) string {
+func (r *Runner) unmapped(d *assignedJob) string {
 	job := &d.Job.Definition
 	lacks := func(what, name string) string { return fmt.Sprintf("the runner's config maps no %s %s", what, name) }
 	if _, ok := r.cfg.Checkouts[job.CheckoutKey]; !ok && job.CheckoutKey != "" {
@@ -93,17 +93,17 @@ func (r *Runner) unmapped(d *duty) string {
 	if f := d.function(); f != nil && r.endpoints[f.Name] == nil {
 		return lacks("function", f.Name)
 	}
-	if _, ok := r.cfg.Agents[job.Agent()]; !ok && d.prompts() {
+	if _, ok := r.cfg.Agents[job.Agent()]; !ok && d.usesAgent() {
 		return lacks("agent", job.Agent())
 	}
 	return ""
 }
 
 // tokensLeft returns what the job's agent may still use today, if it has a daily budget.
-func (r *Runner) tokensLeft(d *duty, now time.Time) (left int64, limited bool) {
+func (r *Runner) tokensLeft(d *assignedJob, now time.Time) (left int64, limited bool) {
 	agent := d.Job.Definition.Agent()
 	budget := r.cfg.Agents[agent].DailyTokenBudget
-	if budget == 0 || !d.prompts() {
+	if budget == 0 || !d.usesAgent() {
 		return 0, false
 	}
 	// If the state cannot be read, nothing is left.
@@ -124,7 +124,7 @@ type Hint struct {
 	Count int64     `json:"count"`
 }
 
-func keepHint(b ledger.Ledger, d *duty, skip *proto.FireSkip) {
+func keepHint(b ledger.Ledger, d *assignedJob, skip *proto.FireSkip) {
 	prompt := d.Job.Definition.Action.Prompt
 	if d.Workflow != nil {
 		prompt = "workflow " + d.Workflow.Name

@@ -14,13 +14,13 @@ const (
 	defaultGrace           = 300 * time.Second
 	defaultFunctionTimeout = 60 * time.Second
 	// Even with no grace, an occurrence is on time for as long as it takes to notice and claim it.
-	leastGrace = 2 * time.Second
+	minGrace = 2 * time.Second
 	// A function's lock outlasts its timeout by this, for the cursor to be stored.
 	functionLockMargin = 5 * time.Second
 )
 
-// duty is a job that the runner has taken. It is never changed, only replaced.
-type duty struct {
+// assignedJob is a job that the runner has taken. It is never changed, only replaced.
+type assignedJob struct {
 	proto.Duty
 	Workflow    *proto.Workflow `json:"workflow,omitzero"`
 	ProjectUID  proto.UID       `json:"project_uid"`
@@ -32,43 +32,43 @@ type duty struct {
 	schedule *schedule.Schedule // nil unless the trigger is cron or interval
 }
 
-func (d *duty) key() []byte { return slices.Concat(d.ProjectUID[:], d.Job.UID[:]) }
+func (d *assignedJob) key() []byte { return slices.Concat(d.ProjectUID[:], d.Job.UID[:]) }
 
-func (d *duty) compile() *duty {
+func (d *assignedJob) compileSchedule() *assignedJob {
 	d.schedule, _ = d.Job.Definition.Trigger.Schedule(d.Job.CreatedAt) // the daemon has checked it
 	return d
 }
 
-// same reports whether nothing that decides on a fire differs.
-func (d *duty) same(other *duty) bool {
+// sameVersion reports whether nothing that decides on a fire differs.
+func (d *assignedJob) sameVersion(other *assignedJob) bool {
 	return d.Job.DefinitionEventUID == other.Job.DefinitionEventUID && d.Job.Revision == other.Job.Revision && d.workflowVersion() == other.workflowVersion() &&
 		d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.Unready == other.Unready && d.Recipient == other.Recipient &&
 		d.DatedAt.Equal(other.DatedAt) && reflect.DeepEqual(d.Lease, other.Lease) && d.ProjectName == other.ProjectName && d.Role == other.Role
 }
 
-func (d *duty) workflowVersion() proto.UID {
+func (d *assignedJob) workflowVersion() proto.UID {
 	if d.Workflow == nil {
 		return proto.UID{}
 	}
 	return d.Workflow.DefinitionEventUID
 }
 
-// shared reports whether the project's owner, and not this runner, keeps the job's ledger.
-func (d *duty) shared() bool { return d.Job.Definition.Placement() == proto.PlaceOne }
+// usesSharedLedger reports whether the project's owner, and not this runner, keeps the job's ledger.
+func (d *assignedJob) usesSharedLedger() bool { return d.Job.Definition.Placement() == proto.PlaceOne }
 
-func (d *duty) forbids() bool { return d.Job.Definition.Overlap == proto.OverlapForbid }
+func (d *assignedJob) forbidsOverlap() bool { return d.Job.Definition.Overlap == proto.OverlapForbid }
 
-func (d *duty) function() *proto.Function { return d.Job.Definition.Action.Function }
+func (d *assignedJob) function() *proto.Function { return d.Job.Definition.Action.Function }
 
-func (d *duty) notifies() bool { return d.Job.Definition.Action.Kind == proto.ActionNotify }
+func (d *assignedJob) notifies() bool { return d.Job.Definition.Action.Kind == proto.ActionNotify }
 
-func (d *duty) prompts() bool {
+func (d *assignedJob) usesAgent() bool {
 	return d.Job.Definition.Action.Prompt != "" ||
 		d.Workflow != nil && slices.ContainsFunc(d.Workflow.Definition.Steps, func(s proto.Step) bool { return s.Kind == proto.StepPrompt })
 }
 
 // issue returns the existing issue that the job's runs belong to, if there is one.
-func (d *duty) issue() proto.UID {
+func (d *assignedJob) issue() proto.UID {
 	switch policy := d.Job.Definition.Issue; {
 	case policy != nil && policy.Kind == proto.IssuePerRun:
 		return proto.UID{}
@@ -80,20 +80,20 @@ func (d *duty) issue() proto.UID {
 }
 
 // dependencies returns the records other than the job that a change to may change the duty.
-func (d *duty) dependencies() []proto.UID {
+func (d *assignedJob) dependencies() []proto.UID {
 	all := []proto.UID{d.Job.Definition.Action.WorkflowUID, d.Job.Definition.Trigger.IssueUID, d.issue()}
 	return slices.DeleteFunc(all, proto.UID.IsZero)
 }
 
-func (d *duty) grace() time.Duration {
+func (d *assignedJob) grace() time.Duration {
 	if seconds := d.Job.Definition.GraceSeconds; seconds != nil {
-		return max(time.Duration(*seconds)*time.Second, leastGrace)
+		return max(time.Duration(*seconds)*time.Second, minGrace)
 	}
 	return defaultGrace
 }
 
 // timeout returns zero for none.
-func (d *duty) timeout() time.Duration {
+func (d *assignedJob) timeout() time.Duration {
 	var timeout time.Duration
 	if seconds := d.Job.Definition.TimeoutSeconds; seconds != nil {
 		timeout = time.Duration(*seconds) * time.Second
@@ -105,4 +105,6 @@ func (d *duty) timeout() time.Duration {
 }
 
 // principal is who a function is called as. It is the same at every fire.
-func (d *duty) principal() string { return "system:schedule:" + d.ProjectName + "/" + d.Job.Name }
+func (d *assignedJob) principal() string {
+	return "system:schedule:" + d.ProjectName + "/" + d.Job.Name
+}
