@@ -19,13 +19,13 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// In KATA_HOME.
+// These are in KATA_HOME.
 const (
 	runnerConfigFile = "runner.toml"
 	runnersDir       = "runners"
 )
 
-// runnerFlags is what the command line says of a runner. It goes before the config file.
+// runnerFlags is what the command line says of a runner. It overrides the config file.
 type runnerFlags struct {
 	*app
 	config string
@@ -36,7 +36,8 @@ type runnerFlags struct {
 func (a *app) runnerCommand() *cobra.Command {
 	f := &runnerFlags{app: a}
 	var level string
-	cmd := a.command("runner", "Run jobs: commands, workflows, agent prompts and functions", 0, 0, func([]string) error {
+	const summary = "Run jobs: commands, workflows, agent prompts and functions"
+	cmd := a.command("runner", summary, 0, 0, func([]string) error {
 		logger, err := a.logger(level)
 		if err != nil {
 			return err
@@ -46,30 +47,40 @@ func (a *app) runnerCommand() *cobra.Command {
 			return err
 		}
 		if len(cfg.Jobs)+len(cfg.OnlyAgents) == 0 {
-			// Before its state is made, which would later pass for a runner's.
-			return invalid("this runner would take no job").WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
+			// This is checked before the state is made, which would later be mistaken for that of a real runner.
+			return invalid("this runner would take no job").
+				WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
 		}
 		return awaitState(a.ctx, func() (begun bool, err error) {
-			_, begun = runner.Running(cfg.StateDir) // another one is here to stay
-			err = f.withRunner(cfg, logger, func(r *runner.Runner) error { begun = true; return r.Run(a.ctx) })
+			_, begun = runner.Running(cfg.StateDir) // a running runner will not release the state, so do not wait
+			err = f.withRunner(cfg, logger, func(r *runner.Runner) error {
+				begun = true
+				return r.Run(a.ctx)
+			})
 			return begun, err
 		})
 	})
-	cmd.Long = "Run the jobs that this installation takes, until SIGTERM or an interrupt; then wait for those in flight.\n" +
-		"The config maps the names in jobs to checkouts, secrets, functions and agents. The default is " + runnerConfigFile + " in KATA_HOME."
+	cmd.Long = "Run the jobs that this installation takes, until SIGTERM or an interrupt; " +
+		"then wait for those in flight.\n" +
+		"The config maps the names in jobs to checkouts, secrets, functions and agents. " +
+		"The default is " + runnerConfigFile + " in KATA_HOME."
 	shared := cmd.PersistentFlags()
 	shared.StringVar(&f.config, "config", "", "the runner's TOML file")
 	shared.StringVar(&f.set.Label, "label", "", "the runner's name in its runs (default the host's name)")
-	shared.StringVar(&f.set.StateDir, "state-dir", "", "where it keeps its progress and logs (default runners/LABEL in KATA_HOME)")
+	shared.StringVar(&f.set.StateDir, "state-dir", "",
+		"where it keeps its progress and logs (default runners/LABEL in KATA_HOME)")
 	shared.BoolVar(&f.all, "all", false, "take every job")
 	shared.StringArrayVar(&f.set.Jobs, "job", nil, "take the jobs of this name, pattern or ULID; repeatable")
 	shared.StringArrayVar(&f.set.OnlyAgents, "agent", nil, "take only this agent's jobs; repeatable")
-	shared.BoolVar(&f.set.RequireApproval, "require-approval", false, "run a new or changed job only after kata runner approve")
-	shared.BoolVar(&f.set.HoldUnreviewed, "hold-unreviewed-schedules", false, "skip jobs that do not have runner.reviewed")
+	shared.BoolVar(&f.set.RequireApproval, "require-approval", false,
+		"run a new or changed job only after kata runner approve")
+	shared.BoolVar(&f.set.HoldUnreviewed, "hold-unreviewed-schedules", false,
+		"skip jobs that do not have runner.reviewed")
 	cmd.Flags().IntVar(&f.set.MaxConcurrent, "max-concurrent", 0, "most fires in flight (default 10)")
 	cmd.Flags().StringVar(&f.set.MetricsListen, "metrics-listen", "", "serve /metrics at this HOST:PORT")
 	cmd.Flags().StringVar(&level, "log-level", "info", "debug, info, warn or error")
-	cmd.AddCommand(f.statusCommand(), f.checkCommand(), f.hintsCommand(), f.approveCommand(), f.logsCommand(), f.runCommand())
+	cmd.AddCommand(
+		f.statusCommand(), f.checkCommand(), f.hintsCommand(), f.approveCommand(), f.logsCommand(), f.runCommand())
 	return cmd
 }
 
@@ -77,7 +88,12 @@ func (a *app) logger(level string) (hclog.Logger, error) {
 	if hclog.LevelFromString(level) == hclog.NoLevel {
 		return nil, invalid("--log-level: %q must be one of debug, info, warn, error", level)
 	}
-	return hclog.New(&hclog.LoggerOptions{Name: "kata", Output: a.err, Level: hclog.LevelFromString(level), JSONFormat: a.json}), nil
+	return hclog.New(&hclog.LoggerOptions{
+		Name:       "kata",
+		Output:     a.err,
+		Level:      hclog.LevelFromString(level),
+		JSONFormat: a.json,
+	}), nil
 }
 
 // read returns the config file's settings, and whether there is one.
@@ -86,7 +102,8 @@ func (f *runnerFlags) read(home string) (cfg runner.Config, found bool, err erro
 	if err != nil {
 		return cfg, false, err
 	}
-	if found, err = f.readTOML(path, strictly{&cfg}); err == nil && !found && f.given("config") {
+	found, err = f.readTOML(path, strictly{&cfg})
+	if err == nil && !found && f.given("config") {
 		err = invalid("--config: there is no file %q", f.config)
 	}
 	cfg.Resolve(filepath.Dir(path))
@@ -108,7 +125,8 @@ func (f *runnerFlags) resolve(existing bool) (cfg runner.Config, fromFile bool, 
 	}
 	// The home's file says nothing of another runner than its own.
 	fromFile = fromFile && (f.given("config") || !f.given("label") || f.set.Label == cfg.Label)
-	cfg.Label, cfg.StateDir = cmp.Or(f.set.Label, cfg.Label), cmp.Or(f.set.StateDir, cfg.StateDir)
+	cfg.Label = cmp.Or(f.set.Label, cfg.Label)
+	cfg.StateDir = cmp.Or(f.set.StateDir, cfg.StateDir)
 	if existing && cfg.Label == "" && cfg.StateDir == "" {
 		if cfg.Label, err = onlyRunner(h.Path(runnersDir)); err != nil {
 			return cfg, false, err
@@ -131,12 +149,14 @@ func onlyRunner(dir string) (string, error) {
 	entries, _ := os.ReadDir(dir) // none, if no runner has started here
 	var labels []string
 	for _, entry := range entries {
-		if label, err := url.PathUnescape(entry.Name()); err == nil && runner.Exists(filepath.Join(dir, entry.Name())) {
+		label, err := url.PathUnescape(entry.Name())
+		if err == nil && runner.Exists(filepath.Join(dir, entry.Name())) {
 			labels = append(labels, label)
 		}
 	}
 	if len(labels) > 1 {
-		return "", usage("the runner could be any of %s", strings.Join(labels, ", ")).WithHint("pass --label or --config")
+		return "", usage("the runner could be any of %s", strings.Join(labels, ", ")).
+			WithHint("pass --label or --config")
 	}
 	return strings.Join(labels, ""), nil
 }
@@ -170,12 +190,19 @@ func (f *runnerFlags) apply(cfg *runner.Config) (err error) {
 }
 
 func (f *runnerFlags) withRunner(cfg runner.Config, logger hclog.Logger, use func(*runner.Runner) error) error {
-	if err := cmp.Or(proto.CheckCaller("actor", cmp.Or(f.actor(), "owner")), f.inheritedTeammate().Validate()); err != nil {
+	actorErr := proto.CheckCaller("actor", cmp.Or(f.actor(), "owner"))
+	if err := cmp.Or(actorErr, f.inheritedTeammate().Validate()); err != nil {
 		return err
 	}
 	r, err := runner.Open(runner.Options{
-		Config: cfg, Actor: f.actor(), Teammate: f.inheritedTeammate(), Logger: logger,
-		Connect: func() (*client.Client, error) { f.connected = nil; return f.connect() },
+		Config:   cfg,
+		Actor:    f.actor(),
+		Teammate: f.inheritedTeammate(),
+		Logger:   logger,
+		Connect: func() (*client.Client, error) {
+			f.connected = nil
+			return f.connect()
+		},
 	})
 	if err != nil {
 		return err
@@ -192,7 +219,8 @@ func awaitState(ctx context.Context, try func() (begun bool, err error)) error {
 	for deadline := time.Now().Add(stateLockTimeout); ; {
 		// Opening the state waits a while for its lock, so this does not spin.
 		begun, err := try()
-		if begun || err == nil || proto.AsError(err).Code != proto.CodeConflict || ctx.Err() != nil || time.Now().After(deadline) {
+		stateInUse := !begun && err != nil && proto.AsError(err).Code == proto.CodeConflict
+		if !stateInUse || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
 	}
@@ -223,7 +251,9 @@ func askRunner[In, Out any](f *runnerFlags, command runner.Command[In, Out], in 
 	return askRunnerAt(f, cfg, fromFile, command, in)
 }
 
-func askRunnerAt[In, Out any](f *runnerFlags, cfg runner.Config, fromFile bool, command runner.Command[In, Out], in In) (out Out, err error) {
+func askRunnerAt[In, Out any](
+	f *runnerFlags, cfg runner.Config, fromFile bool, command runner.Command[In, Out], in In,
+) (out Out, err error) {
 	err = awaitState(f.ctx, func() (begun bool, err error) {
 		if remote, ok := runner.Running(cfg.StateDir); ok {
 			out, err = command.Ask(f.ctx, remote, in)
@@ -250,7 +280,8 @@ func (f *runnerFlags) stoppedConfig(cfg runner.Config, fromFile bool) (runner.Co
 		if err != nil {
 			return cfg, err
 		}
-		if cfg.Label = cmp.Or(last.Label, cfg.Label); !fromFile {
+		cfg.Label = cmp.Or(last.Label, cfg.Label)
+		if !fromFile {
 			last.Label, last.StateDir = cfg.Label, cfg.StateDir
 			if err := f.apply(&last); err != nil {
 				return cfg, err

@@ -46,7 +46,8 @@ func terminalSafe(w io.Writer) io.Writer {
 
 func (f *runnerFlags) logsCommand() *cobra.Command {
 	var follow bool
-	cmd := f.command("logs RUN", "Print a run's output, which stays on the runner's machine", 1, 1, func(args []string) error {
+	const summary = "Print a run's output, which stays on the runner's machine"
+	cmd := f.command("logs RUN", summary, 1, 1, func(args []string) error {
 		run, err := requiredUID("run", args[0])
 		if err != nil {
 			return err
@@ -63,13 +64,15 @@ func (f *runnerFlags) logsCommand() *cobra.Command {
 			w = &output
 		}
 		for _, dir := range append([]string{cfg.StateDir}, others...) {
-			if err = supervisor.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w); !errors.Is(err, fs.ErrNotExist) {
+			err = supervisor.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w)
+			if !errors.Is(err, fs.ErrNotExist) {
 				break
 			}
 		}
 		if errors.Is(err, fs.ErrNotExist) {
-			return proto.Errorf(proto.CodeNotFound, "no runner here has a log of run %s", run).
-				WithHint("`kata cron run show %s` names its runner; functions and notifications leave no log, and old logs make room for new ones", run)
+			const hint = "`kata cron run show %s` names its runner; " +
+				"functions and notifications leave no log, and old logs make room for new ones"
+			return proto.Errorf(proto.CodeNotFound, "no runner here has a log of run %s", run).WithHint(hint, run)
 		}
 		if err != nil || !f.json {
 			return err
@@ -84,7 +87,8 @@ func (f *runnerFlags) runCommand() *cobra.Command {
 	var req runner.WorkflowRequest
 	var name string
 	var timeout time.Duration
-	cmd := f.command("run --workflow NAME", "Run a workflow now, without a job, and record the run", 0, 0, func([]string) error {
+	const summary = "Run a workflow now, without a job, and record the run"
+	cmd := f.command("run --workflow NAME", summary, 0, 0, func([]string) error {
 		cfg, _, err := f.resolve(true)
 		if err != nil {
 			return err
@@ -98,7 +102,9 @@ func (f *runnerFlags) runCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			req.Project, req.RunUID, req.TimeoutSeconds = project.Project.UID, proto.NewUID(time.Now()), int64((timeout+time.Second-1)/time.Second)
+			req.Project = project.Project.UID
+			req.RunUID = proto.NewUID(time.Now())
+			req.TimeoutSeconds = int64((timeout + time.Second - 1) / time.Second)
 			if len(f.set.OnlyAgents) > 0 {
 				req.Agent = f.set.OnlyAgents[0]
 			}
@@ -107,7 +113,8 @@ func (f *runnerFlags) runCommand() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&name, "workflow", "", "the workflow's name or ULID")
 	cmd.Flags().StringVar(&req.Checkout, "checkout", "", "the key of its working directory in the config")
-	cmd.Flags().StringToStringVar(&req.Secrets, "secret", nil, "`VAR=NAME` sets VAR to the config's secret NAME; repeatable")
+	cmd.Flags().StringToStringVar(&req.Secrets, "secret", nil,
+		"`VAR=NAME` sets VAR to the config's secret NAME; repeatable")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "how long it may take")
 	cmd.MarkFlagsOneRequired("workflow")
 	return cmd
@@ -125,17 +132,20 @@ func (f *runnerFlags) runWorkflow(req runner.WorkflowRequest, logs string) error
 		// The log appears once the run has begun, which it may never.
 		for last := false; !last; time.Sleep(20 * time.Millisecond) {
 			last = running.Err() != nil
-			if err := supervisor.ReadLog(f.ctx, logs, req.RunUID, true, terminalSafe(output)); !errors.Is(err, fs.ErrNotExist) {
+			err := supervisor.ReadLog(f.ctx, logs, req.RunUID, true, terminalSafe(output))
+			if !errors.Is(err, fs.ErrNotExist) {
 				return
 			}
 		}
 	}()
 	run, err := askRunner(f, runner.WorkflowCommand, req)
 	ended()
-	if <-shown; err != nil {
+	<-shown
+	if err != nil {
 		return err
 	}
-	if err := f.show(run, func(p page) { p.line("Run %s %s.", run.RunUID, run.Status) }); err != nil || run.Status == proto.RunSucceeded {
+	err = f.show(run, func(p page) { p.line("Run %s %s.", run.RunUID, run.Status) })
+	if err != nil || run.Status == proto.RunSucceeded {
 		return err
 	}
 	return proto.Errorf(proto.CodeInternal, "the workflow did not succeed")

@@ -30,10 +30,16 @@ func drawRun(p page, run *proto.Run) {
 
 func runCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
+	return group("run", "Record and read run evidence",
+		listRunsCommand(jobs), observeCommand(jobs), a.cancelRunCommand(), a.showRunCommand())
+}
+
+func listRunsCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
 	var job, jobUID, before, since, until string
 	var limit int
 	var opts client.RunsOptions
-	list := a.command("list", "List runs, newest first", 0, 0, a.inProject(nil, func(p client.Project, _ []string) error {
+	listRuns := func(p client.Project, _ []string) error {
 		uid, err := optionalUID("--job-uid", jobUID)
 		if err == nil && job != "" {
 			uid, err = jobs.find(p, job, false)
@@ -55,9 +61,12 @@ func runCommand(jobs *jobCommands) *cobra.Command {
 			return err
 		}
 		more, err := pages(limit, func(size int) (int, bool, error) {
-			opts.JobUID, opts.BeforeUID, opts.Limit = uid, all.NextBeforeUID, size
+			opts.JobUID = uid
+			opts.BeforeUID = all.NextBeforeUID
+			opts.Limit = size
 			r, err := p.Runs(a.ctx, opts)
-			all.Runs, all.NextBeforeUID = append(all.Runs, r.Runs...), r.NextBeforeUID
+			all.Runs = append(all.Runs, r.Runs...)
+			all.NextBeforeUID = r.NextBeforeUID
 			return len(r.Runs), !r.NextBeforeUID.IsZero(), err
 		})
 		if err != nil {
@@ -72,45 +81,55 @@ func runCommand(jobs *jobCommands) *cobra.Command {
 				p.line("Continue with --before-uid %s", all.NextBeforeUID)
 			}
 		})
-	}))
+	}
+	list := a.command("list", "List runs, newest first", 0, 0, a.inProject(nil, listRuns))
 	list.Flags().StringVar(&job, "job", "", "only this job's runs, by its name or ULID")
 	list.Flags().StringVar(&jobUID, "job-uid", "", "only this job's runs")
 	list.Flags().StringVar(&before, "before-uid", "", "continue after this run")
 	list.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most runs to list, up to 1000; 0 lists all")
 	list.Flags().StringVar(&opts.Status, "status", "", "only runs with one of these statuses, separated by commas")
 	list.Flags().StringVar(&opts.Executor, "executor", "", "only runs with this executor label or actor")
-	list.Flags().StringVar(&since, "since", "", "only runs created since this RFC 3339 instant, or within a period such as 90m or 7d")
-	list.Flags().StringVar(&until, "until", "", "only runs created before this instant, or longer ago than this period")
+	list.Flags().StringVar(&since, "since", "",
+		"only runs created since this RFC 3339 instant, or within a period such as 90m or 7d")
+	list.Flags().StringVar(&until, "until", "",
+		"only runs created before this instant, or longer ago than this period")
 	list.MarkFlagsMutuallyExclusive("job", "job-uid")
-	return group("run", "Record and read run evidence", list, observeCommand(jobs),
-		a.command("cancel UID", "Have a run's runner end it, with all its processes", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
-			uid, err := requiredUID("run", args[0])
-			if err != nil {
-				return err
-			}
-			r, err := p.CancelRun(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
-			if err != nil {
-				return err
-			}
-			return a.showOrPipe(r, func(p page) { p.line("Its runner has been asked to end run %s.", uid) })
-		})),
-		a.command("show UID", "Show a run", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
-			uid, err := requiredUID("run", args[0])
-			if err != nil {
-				return err
-			}
-			r, err := p.Run(a.ctx, uid)
-			if err != nil {
-				return err
-			}
-			return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
-		})))
+	return list
+}
+
+func (a *app) cancelRunCommand() *cobra.Command {
+	cancel := func(p client.Project, args []string) error {
+		uid, err := requiredUID("run", args[0])
+		if err != nil {
+			return err
+		}
+		r, err := p.CancelRun(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
+		if err != nil {
+			return err
+		}
+		return a.showOrPipe(r, func(p page) { p.line("Its runner has been asked to end run %s.", uid) })
+	}
+	return a.command("cancel UID", "Have a run's runner end it, with all its processes", 1, 1, a.inProject(nil, cancel))
+}
+
+func (a *app) showRunCommand() *cobra.Command {
+	return a.command("show UID", "Show a run", 1, 1, a.inProject(nil, func(p client.Project, args []string) error {
+		uid, err := requiredUID("run", args[0])
+		if err != nil {
+			return err
+		}
+		r, err := p.Run(a.ctx, uid)
+		if err != nil {
+			return err
+		}
+		return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
+	}))
 }
 
 func observeCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
 	var file, job, status, message string
-	cmd := a.command("observe [UID] (--json-input FILE | --job JOB --status STATUS)", "Record evidence of a run", 0, 1, a.inProject(nil, func(p client.Project, args []string) (err error) {
+	observe := func(p client.Project, args []string) (err error) {
 		uid := proto.NewUID(time.Now())
 		if len(args) == 1 {
 			uid, err = requiredUID("run", args[0])
@@ -121,7 +140,12 @@ func observeCommand(jobs *jobCommands) *cobra.Command {
 		if err == nil && a.given("json-input") {
 			var o proto.Observation
 			o, err = a.readObservation(file)
-			report = &outbox.Report{UID: uid, Identity: o.RunIdentity, Evidence: o.Evidence, Revision: o.ExpectedRevision}
+			report = &outbox.Report{
+				UID:      uid,
+				Identity: o.RunIdentity,
+				Evidence: o.Evidence,
+				Revision: o.ExpectedRevision,
+			}
 		} else if err == nil {
 			report, err = shortReport(jobs, p, uid, job, proto.RunStatus(status), message)
 		}
@@ -133,7 +157,9 @@ func observeCommand(jobs *jobCommands) *cobra.Command {
 			return unknownOutcome(err, "send it again with the run UID %s; a repeat is harmless", uid)
 		}
 		return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
-	}))
+	}
+	const use = "observe [UID] (--json-input FILE | --job JOB --status STATUS)"
+	cmd := a.command(use, "Record evidence of a run", 0, 1, a.inProject(nil, observe))
 	cmd.Flags().StringVar(&file, "json-input", "", "a whole observation as JSON; - reads standard input")
 	cmd.Flags().StringVar(&job, "job", "", "the job's name or ULID")
 	cmd.Flags().StringVar(&status, "status", "", "running, succeeded, failed, cancelled or unknown")
@@ -145,8 +171,8 @@ func observeCommand(jobs *jobCommands) *cobra.Command {
 	return cmd
 }
 
-// readObservation lets a teammate in the file, even null, freeze attribution
-// across retries; only one that is left out is inherited.
+// readObservation reads an observation from a file. A teammate in the file, even null, is kept, so that a retry is
+// attributed as the first try was. The teammate is inherited only if the file leaves it out.
 func (a *app) readObservation(file string) (o proto.Observation, err error) {
 	data, err := a.readText(file)
 	if err != nil {
@@ -159,7 +185,8 @@ func (a *app) readObservation(file string) (o proto.Observation, err error) {
 	if _, frozen := fields["teammate"]; !frozen {
 		o.Teammate = a.inheritedTeammate()
 	} else if a.given("teammate") && a.inheritedTeammate() != o.Teammate {
-		return o, invalid("teammate: the observation says %s and --teammate says %q; they must match", fields["teammate"], a.teammate)
+		const mismatch = "teammate: the observation says %s and --teammate says %q; they must match"
+		return o, invalid(mismatch, fields["teammate"], a.teammate)
 	}
 	o.Actor, err = a.actorOf(o.Actor)
 	return o, err

@@ -15,7 +15,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A daemon has this long to take a record before it is spooled, and a backlog as long again.
+// A daemon has this long to take a record before it is spooled, and as long again to take the waiting ones.
 const localSendTimeout, remoteSendTimeout = time.Second, 3 * time.Second
 
 // quietExit ends the program with a status, and nothing more to say.
@@ -25,9 +25,11 @@ func (s quietExit) Error() string { return fmt.Sprintf("exit status %d", int(s))
 
 func (a *app) wrapCommand() *cobra.Command {
 	var homeDir string
-	cmd := a.command("wrap JOB -- COMMAND...", "Run a command unchanged, and record the run", 2, math.MaxInt, func(args []string) error {
+	const summary = "Run a command unchanged, and record the run"
+	cmd := a.command("wrap JOB -- COMMAND...", summary, 2, math.MaxInt, func(args []string) error {
 		if a.cmd.ArgsLenAtDash() != 1 {
-			return usage("the job's name is the one argument before --, and the command comes after").WithHint("quote a name that holds spaces")
+			return usage("the job's name is the one argument before --, and the command comes after").
+				WithHint("quote a name that holds spaces")
 		}
 		env := os.Environ()
 		if homeDir != "" {
@@ -37,7 +39,8 @@ func (a *app) wrapCommand() *cobra.Command {
 		}
 		return a.wrap(args[0], args[1:], env)
 	})
-	cmd.Long = "Run a command with its input, output, environment, signals and exit status unchanged, and record the run.\n" +
+	cmd.Long = "Run a command with its input, output, environment, signals and exit status unchanged, " +
+		"and record the run.\n" +
 		"What the daemon does not take at once waits in the home's spool. No shell reads the command."
 	cmd.Flags().StringVar(&homeDir, "home", "", "use this KATA_HOME, without setting it for the command")
 	return cmd
@@ -47,20 +50,26 @@ func (a *app) wrap(job string, argv, env []string) error {
 	began := time.Now()
 	child := a.startChild(argv, env)
 
-	// Nothing of ours comes before the command's start, not even reading a file.
+	// The wrapper does nothing before the command has started, not even reading a file.
 	w := &runReporter{app: a, record: outbox.Record{UID: proto.NewUID(began), Job: job}}
-	evidence := proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1}, StartedAt: began.UTC().Truncate(time.Millisecond)}
+	evidence := proto.Evidence{
+		Status:    proto.RunRunning,
+		Summary:   proto.Summary{Version: 1},
+		StartedAt: began.UTC().Truncate(time.Millisecond),
+	}
 	started := make(chan struct{})
 	go func(evidence proto.Evidence) {
 		defer close(started)
 		w.prepare()
-		_ = w.report(evidence) // the end says all that the start does
+		_ = w.report(evidence) // the report of the end repeats everything in this one
 	}(evidence)
 
 	end := child.wait()
-	// By the monotonic clock, so that setting the time back cannot put the end before the start.
+	// The duration is monotonic, so that setting the time back cannot put the end before the start.
 	evidence.EndedAt = evidence.StartedAt.Add(time.Since(began)).Truncate(time.Millisecond)
-	if evidence.Status, evidence.Summary.Message = proto.RunFailed, end.message; end.status == 0 {
+	evidence.Summary.Message = end.message
+	evidence.Status = proto.RunFailed
+	if end.status == 0 {
 		evidence.Status = proto.RunSucceeded
 	}
 	<-started
@@ -90,23 +99,29 @@ type runReporter struct {
 
 func (w *runReporter) prepare() {
 	h, err := homeDir()
-	w.spool, w.homeErr, w.timeout = outbox.In(string(h)), err, localSendTimeout
-	w.record.Actor, w.record.Teammate, w.record.Executor = w.actor(), w.inheritedTeammate(), hostName()
+	w.spool = outbox.In(string(h))
+	w.homeErr = err
+	w.timeout = localSendTimeout
+	w.record.Actor = w.actor()
+	w.record.Teammate = w.inheritedTeammate()
+	w.record.Executor = hostName()
 	w.record.Project, _ = w.selectedProject() // without one, only a daemon with one project takes the run
 	if server := w.remote(); server != "" {
-		w.record.Server, w.timeout = origin(server), remoteSendTimeout
+		w.record.Server = origin(server)
+		w.timeout = remoteSendTimeout
 	}
 }
 
-// sendContext outlasts the signals that end the program's context, which are the command's to act on.
+// sendContext returns a context that outlasts the program's own, because the signals that end that one are meant
+// for the command.
 func (w *runReporter) sendContext() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(w.ctx), w.timeout)
 }
 
-// report fails only if the evidence is lost.
+// report sends the evidence to the daemon, or else spools it. It fails only if the evidence is lost.
 func (w *runReporter) report(evidence proto.Evidence) error {
 	w.record.Evidence = evidence
-	// A short command does not wait twice for the same silence.
+	// After a short command, the wrapper does not wait a second time for a daemon that has just timed out.
 	if !w.stalled || evidence.EndedAt.Sub(evidence.StartedAt) > w.timeout {
 		ctx, cancel := w.sendContext()
 		defer cancel()
@@ -114,7 +129,8 @@ func (w *runReporter) report(evidence proto.Evidence) error {
 		if err == nil {
 			err = w.record.Send(ctx, remote.Daemon(c))
 		}
-		w.failure, w.stalled = err, err != nil && ctx.Err() != nil
+		w.failure = err
+		w.stalled = err != nil && ctx.Err() != nil
 	}
 	if w.failure == nil || w.homeErr != nil {
 		return w.failure
@@ -122,7 +138,7 @@ func (w *runReporter) report(evidence proto.Evidence) error {
 	return w.spool.Add(&w.record)
 }
 
-// drain does for a remote daemon what a local one does for itself.
+// drain sends the spool's records for a remote daemon. A local daemon drains its spool by itself.
 func (w *runReporter) drain() {
 	if c, err := w.connect(); cmp.Or(err, w.homeErr) == nil {
 		ctx, cancel := w.sendContext()

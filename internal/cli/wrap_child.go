@@ -16,10 +16,15 @@ import (
 
 const posixShell = "/bin/sh"
 
-var forwardedSignals = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH}
+var forwardedSignals = []os.Signal{
+	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
+	syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH,
+}
 
 // ignoredSignals is read before main asks for SIGINT, which would hide that nohup or a shell's & had it ignored.
-var ignoredSignals = slices.DeleteFunc(slices.Clone(forwardedSignals), func(s os.Signal) bool { return !signal.Ignored(s) })
+var ignoredSignals = slices.DeleteFunc(slices.Clone(forwardedSignals), func(s os.Signal) bool {
+	return !signal.Ignored(s)
+})
 
 // wrappedChild is the command of `kata cron wrap`. It stays in our process group, and so keeps its terminal.
 type wrappedChild struct {
@@ -36,7 +41,7 @@ type childEnd struct {
 }
 
 func (a *app) startChild(argv, env []string) *wrappedChild {
-	// They stay caught after the command's end, so that none cuts off its evidence.
+	// The signals stay caught after the command has ended, so that none interrupts the report of its run.
 	c := &wrappedChild{signals: make(chan os.Signal, 2*len(forwardedSignals))}
 	for _, s := range forwardedSignals {
 		if slices.Contains(ignoredSignals, s) {
@@ -67,7 +72,8 @@ func (a *app) startChild(argv, env []string) *wrappedChild {
 		status, why = 127, "not found"
 	}
 	a.note("kata: %s: %s", argv[0], why)
-	c.unstarted = &childEnd{status: status, message: fmt.Sprintf("exit status %d\nThe command could not be started: %s.", status, why)}
+	message := fmt.Sprintf("exit status %d\nThe command could not be started: %s.", status, why)
+	c.unstarted = &childEnd{status: status, message: message}
 	return c
 }
 
@@ -113,12 +119,13 @@ func (c *wrappedChild) wait() childEnd {
 	}
 }
 
-// exitAlike ends this process as the command ended. Go's runtime would swallow some
-// signals and print its stacks at others, so a shell takes its place to die.
+// exitAlike ends this process in the way that the command ended. Go's runtime would swallow some signals and print
+// its stacks at others, so the process turns into a shell, which sends the signal to itself.
 func (e childEnd) exitAlike() error {
 	if e.signal != 0 {
 		script := fmt.Sprintf("ulimit -c 0; kill -%d $$; exit %d", int(e.signal), e.status)
-		_ = syscall.Exec(posixShell, []string{"sh", "-c", script}, nil) //nolint:gosec // two numbers; without a shell, the status has to do
+		// If there is no shell, the exit status has to do.
+		_ = syscall.Exec(posixShell, []string{"sh", "-c", script}, nil) //nolint:gosec // only two numbers vary
 	}
 	return quietExit(e.status)
 }

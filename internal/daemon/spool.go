@@ -137,7 +137,8 @@ func (p spoolProject) Observe(ctx context.Context, uid proto.UID, o proto.Observ
 		if err := proto.CheckCaller("actor", actor); err != nil {
 			return err
 		}
-		answer.Run, answer.Replayed, err = cron.Observe(tx, cron.Target{Project: project.UID, UID: uid, Actor: actor}, o)
+		target := cron.Target{Project: project.UID, UID: uid, Actor: actor}
+		answer.Run, answer.Replayed, err = cron.Observe(tx, target, o)
 		answer.Events = tx.Receipts()
 		return err
 	})

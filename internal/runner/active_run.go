@@ -20,7 +20,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// The causes with which a fire is cut short, beside those of package supervisor.
+// These are the causes with which a run is cut short, besides those of package supervisor.
 var (
 	errTimedOut  = errors.New("timed out")
 	errCancelled = errors.New("cancelled")
@@ -28,7 +28,7 @@ var (
 )
 
 const (
-	// A fire that ends sooner than this is observed once, with its outcome.
+	// A run that ends sooner than this is reported only once, with its outcome.
 	reportRunningAfter = 300 * time.Millisecond
 	reportRunningRetry = 2 * time.Second
 )
@@ -38,11 +38,12 @@ type activeRun struct {
 	p     *project
 	job   *assignedJob
 	claim *proto.ClaimOp
-	// One of these is set, unless the job notifies.
+	// One of these is set, unless the job's action is a notification.
 	plan *supervisor.Plan
 	call *function.Call
 
-	// operatorCtx is the request that the fire ends with, if an operator is waiting for it.
+	// operatorCtx is the request of an operator who waits for the run, if there is one. It cancels the run when it
+	// ends.
 	operatorCtx context.Context
 
 	record journalRecord
@@ -61,16 +62,16 @@ func (p *project) newRun(d *assignedJob, claim *proto.ClaimOp) (run *activeRun, 
 	return run, err
 }
 
-// claimed says that a ledger granted the fire, as for all but a workflow that is run directly.
+// claimed reports whether a ledger granted the run. Only a workflow that an operator runs directly has no claim.
 func (run *activeRun) claimed() bool { return !run.job.Job.UID.IsZero() }
 
-// execute starts the work at most once: not before its record is on disk, and never after a restart.
-// sent is when the claim was asked for, and release frees the fire's slot.
+// execute starts the work at most once: not before its record is on disk, and never after a restart. sent is when
+// the claim was asked for, and release frees the run's slot.
 func (run *activeRun) execute(sent time.Time, cursor jsontext.Value, release func()) {
 	r := run.p.r
 	ctx, cancel := context.WithCancelCause(r.workCtx)
 	defer cancel(nil)
-	// The outbox passes over a record that is tracked, so it is told only afterwards.
+	// The outbox ignores the record of a tracked run, so it is woken only once the run is no longer tracked.
 	defer func() {
 		if run.deliveryErr != nil {
 			r.outbox.RetryLater(run.deliveryErr)
@@ -81,7 +82,11 @@ func (run *activeRun) execute(sent time.Time, cursor jsontext.Value, release fun
 		defer context.AfterFunc(run.operatorCtx, func() { cancel(errCancelled) })()
 	}
 	run.record = journalRecord{
-		Project: run.job.ProjectUID, RunUID: run.claim.RunUID, Run: run.claim.Run, Issue: perRunIssue(run.job, run.claim.Due), Shared: run.claimed() && run.job.usesSharedLedger(),
+		Project:  run.job.ProjectUID,
+		RunUID:   run.claim.RunUID,
+		Run:      run.claim.Run,
+		Issue:    perRunIssue(run.job, run.claim.Due),
+		Shared:   run.claimed() && run.job.usesSharedLedger(),
 		Evidence: proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1}, StartedAt: r.now()},
 	}
 	if run.call != nil && run.job.forbidsOverlap() {
@@ -99,16 +104,16 @@ func (run *activeRun) execute(sent time.Time, cursor jsontext.Value, release fun
 		return
 	}
 	run.p.logger.Debug("firing", "job", run.job.Job.Name, "run", run.claim.RunUID)
-	announced := run.reportRunning()
+	stopReporting := run.reportRunning()
 	result := run.performAction(ctx, lease, body)
 	stopRenewing()
 	ended := r.now()
 	release()
-	announced()
+	stopReporting()
 	run.finishRun(&result, ended)
 }
 
-// prepare does all that can still keep the fire from starting, and returns a function's input.
+// prepare does everything that can still keep the run from starting. For a function, it returns the input.
 func (run *activeRun) prepare(cursor jsontext.Value) (body jsontext.Value, err error) {
 	if run.call != nil {
 		if body, err = run.call.Body(run.call.Function, cursor); err != nil {
@@ -131,35 +136,45 @@ func (run *activeRun) prepare(cursor jsontext.Value) (body jsontext.Value, err e
 
 // skipUnstarted turns a claim whose work never started into a skip.
 func (run *activeRun) skipUnstarted(cause error) {
-	run.record.Evidence, run.record.Issue = proto.Evidence{}, nil
-	run.storeAndDeliver(&proto.ClaimOp{Skip: skipOne(run.claim.Due, proto.DispatchStartFailed, clipDetail(cause.Error()))}, nil)
-	run.p.logger.Warn("skipped", "job", run.job.Job.Name, "occurrence", run.claim.Due.String(), "reason", proto.DispatchStartFailed, "detail", cause)
+	run.record.Evidence = proto.Evidence{}
+	run.record.Issue = nil
+	skip := skipOne(run.claim.Due, proto.DispatchStartFailed, clipDetail(cause.Error()))
+	run.storeAndDeliver(&proto.ClaimOp{Skip: skip}, nil)
+	run.p.logger.Warn("skipped",
+		"job", run.job.Job.Name, "occurrence", run.claim.Due.String(), "reason", skip.Reason, "detail", cause)
 }
 
-// reportRunning tells the daemon that the run is under way. The function that it returns waits until it no longer does.
-func (run *activeRun) reportRunning() (wait func()) {
+// reportRunning tells the daemon in the background that the run is under way, and keeps trying until that succeeds.
+// The function that it returns ends those attempts, and waits for them.
+func (run *activeRun) reportRunning() (stop func()) {
+	r := run.p.r
 	delay := reportRunningAfter
 	if run.record.Issue != nil {
-		// The work is told its issue, if that can be made now. Otherwise the outbox makes it.
-		_ = run.p.makeIssue(run.p.r.workCtx, &run.record)
+		// The processes are told the run's issue if it can be made now. Otherwise it is made with a later report.
+		_ = run.p.makeIssue(r.workCtx, &run.record)
 		delay = 0
 	}
 	if issue := run.record.Run.IssueUID; run.plan != nil && !issue.IsZero() {
 		run.plan.Env = append(run.plan.Env, "KATA_ISSUE_UID="+issue.String())
 	}
-	ctx, stop := context.WithCancel(run.p.r.workCtx)
-	var announcing sync.WaitGroup
-	announcing.Go(func() {
-		for ; run.p.r.sleep(ctx, delay); delay = reportRunningRetry {
+	ctx, cancel := context.WithCancel(r.workCtx)
+	var reporting sync.WaitGroup
+	reporting.Go(func() {
+		for ; r.sleep(ctx, delay); delay = reportRunningRetry {
 			if run.p.observe(ctx, &run.record) == nil {
 				return
 			}
 		}
 	})
-	return func() { stop(); announcing.Wait() }
+	return func() {
+		cancel()
+		reporting.Wait()
+	}
 }
 
-func (run *activeRun) performAction(ctx context.Context, lease *supervisor.Lease, body jsontext.Value) supervisor.Result {
+func (run *activeRun) performAction(
+	ctx context.Context, lease *supervisor.Lease, body jsontext.Value,
+) supervisor.Result {
 	if timeout := run.job.timeout(); timeout > 0 {
 		var stop context.CancelFunc
 		ctx, stop = clock.WithTimeout(ctx, run.p.r.clock, timeout, errTimedOut)
@@ -174,7 +189,8 @@ func (run *activeRun) performAction(ctx context.Context, lease *supervisor.Lease
 		if len(cursor) > 0 {
 			if err := run.storeCursor(cursor); err != nil {
 				run.p.r.metrics.cursorFailed(run.job)
-				return supervisor.Result{Message: "reason: cursor_write_failed\nHTTP 200, but its cursor could not be stored: " + err.Error()}
+				const message = "reason: cursor_write_failed\nHTTP 200, but its cursor could not be stored: "
+				return supervisor.Result{Message: message + err.Error()}
 			}
 		}
 		return supervisor.Result{OK: result.OK, Message: result.Message, Cause: result.Cause}
@@ -183,8 +199,9 @@ func (run *activeRun) performAction(ctx context.Context, lease *supervisor.Lease
 	}
 }
 
+// storeCursor gives the function's next cursor to the ledger, and keeps trying for part of the lock's margin.
 func (run *activeRun) storeCursor(cursor jsontext.Value) error {
-	// It would keep every later fire from starting, and none could replace it.
+	// A cursor that makes the input invalid would keep every later run from starting, so none could replace it.
 	if _, err := run.call.Body(run.call.Function, cursor); err != nil {
 		return fmt.Errorf("with it in place, %w", err)
 	}
@@ -192,37 +209,46 @@ func (run *activeRun) storeCursor(cursor jsontext.Value) error {
 	if err := (&proto.ClaimsRequest{Ops: []proto.ClaimOp{op}}).Validate(); err != nil {
 		return errors.New(strings.TrimPrefix(err.Error(), "ops[0].cursor: "))
 	}
-	for start := run.p.r.clock.Now(); ; {
+	r := run.p.r
+	deadline := r.clock.Now().Add(functionLockMargin / 2)
+	for {
 		result, err := run.p.askLedger(run.job, &op)
 		switch {
 		case err == nil && result.Verdict == proto.VerdictDone:
 			return nil
 		case err == nil:
 			return errors.New("the claim is no longer known")
-		case run.p.r.clock.Now().Sub(start) > functionLockMargin/2 || !run.p.r.sleep(run.p.r.workCtx, functionLockMargin/20):
+		case r.clock.Now().After(deadline) || !r.sleep(r.workCtx, functionLockMargin/20):
 			return errors.New("its store cannot be reached")
 		}
 	}
 }
 
 func (run *activeRun) notify(ctx context.Context) supervisor.Result {
-	job := &run.job.Job.Definition
-	message := job.Action.Message
-	if strings.TrimSpace(message) == "" {
-		if message = run.job.Job.Name + " is due: " + run.claim.Due.At.UTC().Format(time.RFC3339); job.Trigger.Kind == proto.TriggerIssueDeadline && !run.job.DateAt.IsZero() {
-			message = run.job.Job.Name + ": the deadline is " + run.job.DateAt.Format(time.RFC3339)
-		}
-	}
+	r, recipient := run.p.r, run.job.Recipient
 	ctx, stop := context.WithTimeout(ctx, requestTimeout)
 	defer stop()
 	api, err := run.p.api()
 	if err == nil {
-		_, err = api.Notify(ctx, run.job.issue().String(), proto.NotifyRequest{Actor: run.p.r.actor, Teammate: run.p.r.teammate, To: run.job.Recipient, Message: message})
+		req := proto.NotifyRequest{Actor: r.actor, Teammate: r.teammate, To: recipient, Message: run.notification()}
+		_, err = api.Notify(ctx, run.job.issue().String(), req)
 	}
 	if err != nil {
-		return supervisor.Result{Message: "could not notify " + run.job.Recipient + ": " + err.Error()}
+		return supervisor.Result{Message: "could not notify " + recipient + ": " + err.Error()}
 	}
-	return supervisor.Result{OK: true, Message: "notified " + run.job.Recipient}
+	return supervisor.Result{OK: true, Message: "notified " + recipient}
+}
+
+// notification returns the job's own message or, if it has none, one that says what is due.
+func (run *activeRun) notification() string {
+	switch job := &run.job.Job; {
+	case strings.TrimSpace(job.Definition.Action.Message) != "":
+		return job.Definition.Action.Message
+	case job.Definition.Trigger.Kind == proto.TriggerIssueDeadline && !run.job.DateAt.IsZero():
+		return job.Name + ": the deadline is " + run.job.DateAt.Format(time.RFC3339)
+	default:
+		return job.Name + " is due: " + run.claim.Due.At.UTC().Format(time.RFC3339)
+	}
 }
 
 // outcomeOf returns the outcome of a result, and the line that its summary starts with.
@@ -244,7 +270,7 @@ func (run *activeRun) outcomeOf(result *supervisor.Result) (proto.FireOutcome, s
 		reason, outcome = "reason: runner_stopped", proto.FireCancelled
 	}
 	if reason != "" && run.call != nil {
-		outcome = proto.FireUnknown // the function goes on
+		outcome = proto.FireUnknown // the function may still be running
 	}
 	return outcome, reason
 }
@@ -252,71 +278,85 @@ func (run *activeRun) outcomeOf(result *supervisor.Result) (proto.FireOutcome, s
 func (run *activeRun) finishRun(result *supervisor.Result, ended time.Time) {
 	r, evidence := run.p.r, &run.record.Evidence
 	outcome, reason := run.outcomeOf(result)
-	evidence.Status, evidence.EndedAt = outcome.Status(), instant.Latest(ended, evidence.StartedAt)
+	evidence.Status = outcome.Status()
+	evidence.EndedAt = instant.Latest(ended, evidence.StartedAt)
 	evidence.Summary = proto.Summary{
-		Version: 1, Message: strings.TrimSpace(reason + "\n" + result.Message), InputTokens: result.Usage.InputTokens, OutputTokens: result.Usage.OutputTokens,
+		Version:      1,
+		Message:      strings.TrimSpace(reason + "\n" + result.Message),
+		InputTokens:  result.Usage.InputTokens,
+		OutputTokens: result.Usage.OutputTokens,
 	}
-	account, _, _ := strings.Cut(evidence.Summary.Message, "\n\n")
+	withoutOutput, _, _ := strings.Cut(evidence.Summary.Message, "\n\n")
 	if run.plan != nil && reason != "" {
 		run.plan.Log.Note("%s", reason)
 	}
 	run.p.logger.Info("fired", "job", cmp.Or(run.job.Job.Name, "-"), "run", run.claim.RunUID, "outcome", outcome)
 	r.metrics.runEnded(run.job, outcome, evidence.EndedAt.Sub(evidence.StartedAt))
-	run.storeAndDeliver(&proto.ClaimOp{Outcome: outcome, Message: clipDetail(account)}, func(b ledger.Ledger) {
+	run.storeAndDeliver(&proto.ClaimOp{Outcome: outcome, Message: clipDetail(withoutOutput)}, func(b ledger.Ledger) {
 		r.addTokensUsed(b, run.job.Job.Definition.Agent(), result.Usage.Tokens())
 	})
 }
 
-// storeAndDeliver puts how the fire ended on disk, with anything else that belongs to it, and tries to deliver that.
+// storeAndDeliver writes how the run ended to the journal, calls also in the same commit, and then tries to deliver
+// the record.
 func (run *activeRun) storeAndDeliver(settle *proto.ClaimOp, also func(ledger.Ledger)) {
 	r, rec := run.p.r, &run.record
 	if run.plan != nil && run.plan.Log != nil {
 		run.plan.Log.Close()
 	}
-	// A function that was given up on may still be running, and keeps its lock as after a crash.
+	// A function whose call was cut short may still be running, so it keeps its lock, as it does after a crash.
 	if settle.Outcome != proto.FireUnknown {
 		rec.HoldUntil = time.Time{}
 	}
-	settle.Kind, settle.JobUID, settle.RunUID = proto.OpSettle, run.job.Job.UID, rec.RunUID
+	settle.Kind = proto.OpSettle
+	settle.JobUID = run.job.Job.UID
+	settle.RunUID = rec.RunUID
 	write := func(b ledger.Ledger) {
-		if rec.Settle = nil; rec.Shared {
+		rec.Settle = nil
+		switch {
+		case rec.Shared:
 			rec.Settle = settle
-		} else if !rec.HoldUntil.IsZero() {
+		case !rec.HoldUntil.IsZero():
 			markUnknownKeepingLock(b, rec)
-		} else if run.claimed() {
+		case run.claimed():
 			rec.Settle = r.settleOwn(b, run.job, settle)
 		}
-		if journalTable.Put(b.Tx, rec.RunUID[:], rec); also != nil {
+		journalTable.Put(b.Tx, rec.RunUID[:], rec)
+		if also != nil {
 			also(b)
 		}
 	}
 	// Until this is on disk, a crash would turn the outcome into an unknown one.
 	for err := r.update(write); err != nil; err = r.update(write) {
 		run.p.logger.Error("cannot write a run's outcome to the runner's state", "run", rec.RunUID, "error", err)
-		if rec.Shared && run.p.deliver(rec) == nil || !r.sleep(r.workCtx, longestRetry) {
+		delivered := rec.Shared && run.p.deliver(rec) == nil
+		if delivered || !r.sleep(r.workCtx, longestRetry) {
 			return
 		}
 	}
 	run.deliveryErr = run.p.deliver(rec)
 }
 
-// markUnknownKeepingLock ends a fire in the runner's own ledger as unknown, and leaves its lock.
+// markUnknownKeepingLock ends a run in the runner's own ledger as unknown. Its lock stays until the record's
+// HoldUntil.
 func markUnknownKeepingLock(b ledger.Ledger, rec *journalRecord) {
-	for _, fire := range slices.Collect(b.Flying()) {
-		if fire.RunUID == rec.RunUID {
-			b.Orphan(&fire, rec.HoldUntil)
+	for _, inFlight := range slices.Collect(b.Flying()) {
+		if inFlight.RunUID == rec.RunUID {
+			b.Orphan(&inFlight, rec.HoldUntil)
 		}
 	}
 }
 
-// settleOwn settles a fire in the runner's own ledger, and returns the report that the daemon needs of it, if any.
+// settleOwn ends a run in the runner's own ledger, and returns the report that the daemon needs of it, if any.
 func (r *Runner) settleOwn(b ledger.Ledger, d *assignedJob, settle *proto.ClaimOp) *proto.ClaimOp {
 	failing := b.Failing(d.Job.UID)
 	b.Apply(d.ProjectUID, &d.Job, r.actor, settle)
-	if policy := d.Job.Definition.Issue; policy == nil || policy.Kind != proto.IssueOnFailure || settle.Skip != nil || !failing && !b.Failing(d.Job.UID) {
+	policy := d.Job.Definition.Issue
+	if policy == nil || policy.Kind != proto.IssueOnFailure || settle.Skip != nil || !failing && !b.Failing(d.Job.UID) {
 		return nil
 	}
 	report := *settle
-	report.Kind, report.Run.ExecutorLabel = proto.OpReport, r.cfg.Label
+	report.Kind = proto.OpReport
+	report.Run.ExecutorLabel = r.cfg.Label
 	return &report
 }

@@ -20,7 +20,8 @@ func (w *worker) agent(name string, agent runner.Agent, script string) *worker {
 
 func TestAHeartbeatReadsItsFileAfreshAndAPlainPromptDoesNot(t *testing.T) {
 	s := newSite(t)
-	beat, plain, w := s.job("beat", hourly, prompt, `"runner":{"heartbeat":true}`), s.job("plain", prompt), s.worker("a")
+	beat := s.job("beat", hourly, prompt, `"runner":{"heartbeat":true}`)
+	plain, w := s.job("plain", prompt), s.worker("a")
 	w.agent("default", runner.Agent{HeartbeatFile: filepath.Join(w.dir, "HEARTBEAT.md")}, "cat >stdin").start()
 	for i, text := range []string{"", "Check the queue.", "Check the disk."} {
 		if text != "" {
@@ -37,7 +38,8 @@ func TestAHeartbeatReadsItsFileAfreshAndAPlainPromptDoesNot(t *testing.T) {
 func TestAnAgentsActiveHoursHoldItsPromptsAlone(t *testing.T) {
 	s := newSite(t)
 	j, other, w := s.job("j", hourly, prompt), s.job("other", hourly), s.worker("a")
-	w.agent("default", runner.Agent{ActiveHours: hoursAround(s.Now(), "Asia/Tokyo", 3, 23)}, "true").start().advance(time.Hour)
+	hours := hoursAround(s.Now(), "Asia/Tokyo", 3, 23)
+	w.agent("default", runner.Agent{ActiveHours: hours}, "true").start().advance(time.Hour)
 	want(t, "skips", spans(j, w.through(j, 1)), "[OutsideActiveHours 1-1]")
 	want(t, "a function", w.through(other, 1).LastOutcome, proto.FireSucceeded)
 	w.advance(3 * time.Hour)
@@ -58,7 +60,8 @@ func TestAnAgentFilterTakesOnlyThatAgentsJobs(t *testing.T) {
 func TestAJobsTokenBudgetEndsAnAgentThatGoesPastIt(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j", prompt, `"runner":{"max_token_budget":50}`)
-	w := s.worker("a").agent("default", runner.Agent{}, `echo "$KATA_MAX_TOKENS" >most; echo '{"output_tokens":51}' >"$KATA_USAGE_FILE"; `+untilGo).start()
+	const script = `echo "$KATA_MAX_TOKENS" >most; echo '{"output_tokens":51}' >"$KATA_USAGE_FILE"; ` + untilGo
+	w := s.worker("a").agent("default", runner.Agent{}, script).start()
 	run := w.fire(j, "1")
 	want(t, "run", []any{run.Status, reason(run), run.Summary.OutputTokens}, "[failed reason: budget_exceeded 51]")
 	want(t, "the budget that it was told", w.read("most"), "50\n")
@@ -109,7 +112,8 @@ func TestAStopEndsWhatOutlastsItsPatience(t *testing.T) {
 		w.started(1)
 		s.fn.called(1)
 		w.stop()
-		want(t, "a process", []any{s.runs(process)[0].Status, reason(s.runs(process)[0])}, "[cancelled reason: runner_stopped]")
+		stopped := s.runs(process)[0]
+		want(t, "a process", []any{stopped.Status, reason(stopped)}, "[cancelled reason: runner_stopped]")
 		want(t, "a function", s.runs(call)[0].Status, proto.RunUnknown)
 
 		// The function may go on, so nothing overlaps it.

@@ -20,18 +20,21 @@ type approval struct {
 // covers reports whether a job's document is the approved one. Both are canonical, so their bytes are compared.
 func (a approval) covers(document jsontext.Value) bool { return bytes.Equal(a.Document, document) }
 
-// approvalDocument returns all that says what the job does. Pausing and resuming it needs no approval.
+// approvalDocument returns everything that says what the job does. It always shows the job as enabled, because
+// pausing and resuming need no approval.
 func (d *assignedJob) approvalDocument() jsontext.Value {
 	var all struct {
 		Name       string                    `json:"name"`
 		Definition proto.JobDefinition       `json:"definition"`
 		Workflow   *proto.WorkflowDefinition `json:"workflow,omitzero"`
 	}
-	all.Name, all.Definition = d.Job.Name, d.Job.Definition
-	if all.Definition.Enabled = true; d.Workflow != nil {
+	all.Name = d.Job.Name
+	all.Definition = d.Job.Definition
+	all.Definition.Enabled = true
+	if d.Workflow != nil {
 		all.Workflow = &d.Workflow.Definition
 	}
-	// It was read from JSON.
+	// Neither call can fail, since the definitions were read from JSON.
 	data, _ := proto.Encode(&all)
 	data, _ = proto.Canonical(data)
 	return data
@@ -53,7 +56,7 @@ type ApproveRequest struct {
 	Fingerprint proto.Hash `json:"fingerprint,omitzero"`
 }
 
-// Approval is how a job stands with this runner's operator.
+// Approval says whether a job's present version is approved, and how it differs from the last one that was.
 type Approval struct {
 	Project     string              `json:"project"`
 	Name        string              `json:"name"`
@@ -77,8 +80,14 @@ func (r *Runner) Approve(ctx context.Context, req ApproveRequest) (Approval, err
 	}
 	t, d := found[0].task, found[0].job
 	document, last := d.approvalDocument(), r.lastApproved(d)
-	a := Approval{Project: d.ProjectName, Name: d.Job.Name, JobUID: d.Job.UID, Changes: jsondiff.Changes(last.Document, document), Fingerprint: sha256.Sum256(document)}
-	a.Approved = last.covers(document)
+	a := Approval{
+		Project:     d.ProjectName,
+		Name:        d.Job.Name,
+		JobUID:      d.Job.UID,
+		Changes:     jsondiff.Changes(last.Document, document),
+		Fingerprint: sha256.Sum256(document),
+		Approved:    last.covers(document),
+	}
 	switch req.Fingerprint {
 	case proto.Hash{}:
 		return a, nil
@@ -87,6 +96,7 @@ func (r *Runner) Approve(ctx context.Context, req ApproveRequest) (Approval, err
 		defer t.wake()
 		return a, r.update(func(b ledger.Ledger) { approvalsTable.Put(b.Tx, d.Job.UID[:], &approval{document}) })
 	default:
-		return a, proto.Errorf(proto.CodeConflict, "job %q has changed since it was shown, and was not approved", d.Job.Name).WithHint("approve it again")
+		const changed = "job %q has changed since it was shown, and was not approved"
+		return a, proto.Errorf(proto.CodeConflict, changed, d.Job.Name).WithHint("approve it again")
 	}
 }

@@ -15,7 +15,7 @@ const (
 	defaultFunctionTimeout = 60 * time.Second
 	// Even with no grace, an occurrence is on time for as long as it takes to notice and claim it.
 	minGrace = 2 * time.Second
-	// A function's lock outlasts its timeout by this, for the cursor to be stored.
+	// A function's lock outlasts its timeout by this much, which leaves time to store the cursor.
 	functionLockMargin = 5 * time.Second
 )
 
@@ -39,11 +39,15 @@ func (d *assignedJob) compileSchedule() *assignedJob {
 	return d
 }
 
-// sameVersion reports whether nothing that decides on a fire differs.
+// sameVersion reports whether the two agree in everything that decides whether and how the job runs.
 func (d *assignedJob) sameVersion(other *assignedJob) bool {
-	return d.Job.DefinitionEventUID == other.Job.DefinitionEventUID && d.Job.Revision == other.Job.Revision && d.workflowVersion() == other.workflowVersion() &&
-		d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.Unready == other.Unready && d.Recipient == other.Recipient &&
-		d.DatedAt.Equal(other.DatedAt) && reflect.DeepEqual(d.Lease, other.Lease) && d.ProjectName == other.ProjectName && d.Role == other.Role
+	sameDefinition := d.Job.DefinitionEventUID == other.Job.DefinitionEventUID &&
+		d.Job.Revision == other.Job.Revision &&
+		d.workflowVersion() == other.workflowVersion()
+	sameDates := d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.DatedAt.Equal(other.DatedAt)
+	sameIssue := d.Unready == other.Unready && d.Recipient == other.Recipient && reflect.DeepEqual(d.Lease, other.Lease)
+	sameProject := d.ProjectName == other.ProjectName && d.Role == other.Role
+	return sameDefinition && sameDates && sameIssue && sameProject
 }
 
 func (d *assignedJob) workflowVersion() proto.UID {
@@ -62,9 +66,11 @@ func (d *assignedJob) function() *proto.Function { return d.Job.Definition.Actio
 
 func (d *assignedJob) notifies() bool { return d.Job.Definition.Action.Kind == proto.ActionNotify }
 
+// usesAgent reports whether the job's action, or a step of its workflow, is a prompt.
 func (d *assignedJob) usesAgent() bool {
+	isPrompt := func(s proto.Step) bool { return s.Kind == proto.StepPrompt }
 	return d.Job.Definition.Action.Prompt != "" ||
-		d.Workflow != nil && slices.ContainsFunc(d.Workflow.Definition.Steps, func(s proto.Step) bool { return s.Kind == proto.StepPrompt })
+		d.Workflow != nil && slices.ContainsFunc(d.Workflow.Definition.Steps, isPrompt)
 }
 
 // issue returns the existing issue that the job's runs belong to, if there is one.
@@ -79,7 +85,8 @@ func (d *assignedJob) issue() proto.UID {
 	}
 }
 
-// dependencies returns the records other than the job that a change to may change the duty.
+// dependencies returns the workflow and the issues that the job refers to. A change to one of them may change how
+// the job runs.
 func (d *assignedJob) dependencies() []proto.UID {
 	all := []proto.UID{d.Job.Definition.Action.WorkflowUID, d.Job.Definition.Trigger.IssueUID, d.issue()}
 	return slices.DeleteFunc(all, proto.UID.IsZero)
@@ -104,7 +111,7 @@ func (d *assignedJob) timeout() time.Duration {
 	return min(cmp.Or(timeout, defaultFunctionTimeout), proto.MaxLockSeconds*time.Second-functionLockMargin)
 }
 
-// principal is who a function is called as. It is the same at every fire.
+// principal is who a function is called as. It is the same in every run.
 func (d *assignedJob) principal() string {
 	return "system:schedule:" + d.ProjectName + "/" + d.Job.Name
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Smaller than a request may be, so that the first fires start while the rest are claimed.
+// maxBatchOps is less than a request may hold, so that the first runs start while the rest are being claimed.
 const maxBatchOps = 250
 
 // batcher sends a project's operations on claims, all that are waiting in one request.
@@ -30,7 +30,8 @@ type batched struct {
 func (b *batcher) do(op *proto.ClaimOp) (proto.ClaimResult, error) {
 	w := &batched{op: op, done: make(chan struct{})}
 	b.mu.Lock()
-	if b.waiting = append(b.waiting, w); !b.sending {
+	b.waiting = append(b.waiting, w)
+	if !b.sending {
 		b.sending = true
 		go b.send()
 	}
@@ -51,13 +52,14 @@ func (b *batcher) send() {
 		results, err := b.request(waiting)
 		n := len(results)
 		if err != nil {
-			n = len(waiting) // each would only meet the same, after another timeout
+			n = len(waiting) // the rest would only fail in the same way, after another timeout
 		}
 		b.mu.Lock()
 		b.waiting = b.waiting[n:]
 		b.mu.Unlock()
 		for i, w := range waiting[:n] {
-			if w.err = err; err == nil {
+			w.err = err
+			if err == nil {
 				w.result = results[i]
 			}
 			close(w.done)
@@ -65,7 +67,7 @@ func (b *batcher) send() {
 	}
 }
 
-// maxEncodedSize is more than the operation's JSON can take: any text may grow sixfold when it is escaped.
+// maxEncodedSize is an upper bound on the size of the operation's JSON. Text may grow sixfold when it is escaped.
 func maxEncodedSize(op *proto.ClaimOp) int {
 	text := len(op.Message) + 2*len(op.Due.Key) + len(op.Run.ExecutorLabel)
 	if op.Skip != nil {
@@ -75,9 +77,11 @@ func maxEncodedSize(op *proto.ClaimOp) int {
 }
 
 func (b *batcher) request(waiting []*batched) ([]proto.ClaimResult, error) {
-	req, size := proto.ClaimsRequest{Actor: b.p.r.actor}, 0
+	req := proto.ClaimsRequest{Actor: b.p.r.actor}
+	size := 0
 	for _, w := range waiting[:min(len(waiting), maxBatchOps)] {
-		if size += maxEncodedSize(w.op); size > proto.MaxClaimBytes {
+		size += maxEncodedSize(w.op)
+		if size > proto.MaxClaimBytes {
 			break
 		}
 		req.Ops = append(req.Ops, *w.op)

@@ -12,7 +12,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// blocker is what keeps an occurrence from firing. Its detail may be shared.
+// blocker is what keeps an occurrence from running. Its detail may be shared.
 type blocker struct {
 	reason proto.FireSkipReason
 	detail string
@@ -20,45 +20,52 @@ type blocker struct {
 	everywhere bool
 	// waits says that the occurrence stays due, rather than being skipped.
 	waits bool
-	// skipsOverdue says that all else that is due by now meets the same.
+	// skipsOverdue says to skip every other overdue occurrence too.
 	skipsOverdue bool
-	// until is when it ends with no event, if it does.
+	// until is when the blocker ends by itself, if it does.
 	until time.Time
 }
 
-// findBlocker returns what holds an occurrence of an enabled job at the given time, or nil.
+// findBlocker returns what keeps an occurrence of a job that is not paused from running at the given time, or nil.
 func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
+	// A once or issue-date trigger has no later occurrence, so its only one waits where others would be skipped.
+	dated := due.Key != "" && !isManual(due)
 	if r.cfg.HoldUnreviewed && !job.Runner.Reviewed {
-		return &blocker{reason: proto.SuspendedByDefault, detail: "the runner holds jobs that nobody has marked as reviewed", skipsOverdue: true}
+		const detail = "the runner holds jobs that nobody has marked as reviewed"
+		return &blocker{reason: proto.SuspendedByDefault, detail: detail, skipsOverdue: true}
 	}
 	if missing := r.unmapped(d); missing != "" {
-		return &blocker{reason: proto.Unmapped, detail: missing, waits: due.Key != "" && !isManual(due), skipsOverdue: true}
+		return &blocker{reason: proto.Unmapped, detail: missing, waits: dated, skipsOverdue: true}
 	}
 	if !r.approved(d) {
+		const detail = "this version waits for `kata runner approve`"
 		waits := due.Key != "" || job.Catchup != schedule.CatchupSkip
-		return &blocker{reason: proto.NotApproved, detail: "this version waits for `kata runner approve`", waits: waits, skipsOverdue: true}
+		return &blocker{reason: proto.NotApproved, detail: detail, waits: waits, skipsOverdue: true}
 	}
-	if h := r.outsideHours(d, due, now); h != nil {
-		return h
+	if block := r.outsideHours(d, due, now); block != nil {
+		return block
 	}
 	unready := d.Unready
 	if unready == "" && now.Before(d.ReadyAt) {
 		unready = "its issue is scheduled for " + d.ReadyAt.Format(time.RFC3339)
 	}
 	if unready != "" {
-		return &blocker{reason: proto.NotReady, detail: unready, everywhere: true, waits: due.Key != "" && !isManual(due), skipsOverdue: true}
+		return &blocker{reason: proto.NotReady, detail: unready, everywhere: true, waits: dated, skipsOverdue: true}
 	}
 	if l := d.Lease; l != nil && l.Holder != r.actor && (l.ExpiresAt.IsZero() || now.Before(l.ExpiresAt)) {
-		return &blocker{reason: proto.NotReady, detail: "its issue is leased to " + l.Holder, waits: true, until: l.ExpiresAt}
+		detail := "its issue is leased to " + l.Holder
+		return &blocker{reason: proto.NotReady, detail: detail, waits: true, until: l.ExpiresAt}
 	}
 	if left, limited := r.tokensLeft(d, now); limited && left <= 0 {
-		return &blocker{reason: proto.BudgetExceeded, detail: fmt.Sprintf("agent %s has used its daily token budget", job.Agent()), skipsOverdue: true}
+		detail := fmt.Sprintf("agent %s has used its daily token budget", job.Agent())
+		return &blocker{reason: proto.BudgetExceeded, detail: detail, skipsOverdue: true}
 	}
 	return nil
 }
 
-// outsideHours wants both the occurrence and the present within the hours. A manual fire is wanted now.
+// outsideHours blocks an occurrence unless both it and the present are within the active hours of the job and of
+// its agent. A manual trigger is never blocked, since somebody wants it to run now.
 func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
 	outside := func(hours *proto.ActiveHours, timezone string) bool {
@@ -69,10 +76,12 @@ func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blo
 		timezone = d.schedule.Timezone()
 	}
 	if hours := job.Runner.ActiveHours; outside(hours, timezone) {
-		return &blocker{reason: proto.OutsideActiveHours, detail: fmt.Sprintf("the job is active from %s to %s", hours.Start, hours.End), everywhere: true}
+		detail := fmt.Sprintf("the job is active from %s to %s", hours.Start, hours.End)
+		return &blocker{reason: proto.OutsideActiveHours, detail: detail, everywhere: true}
 	}
 	if hours := r.cfg.Agents[job.Agent()].ActiveHours; d.usesAgent() && outside(hours, "") {
-		return &blocker{reason: proto.OutsideActiveHours, detail: fmt.Sprintf("agent %s is active from %s to %s", job.Agent(), hours.Start, hours.End)}
+		detail := fmt.Sprintf("agent %s is active from %s to %s", job.Agent(), hours.Start, hours.End)
+		return &blocker{reason: proto.OutsideActiveHours, detail: detail}
 	}
 	return nil
 }
@@ -86,7 +95,9 @@ func (r *Runner) unmapped(d *assignedJob) string {
 	}
 	for _, variable := range slices.Sorted(maps.Keys(job.SecretRefs)) {
 		name := job.SecretRefs[variable]
-		if secret, ok := r.cfg.Secrets[name]; !d.notifies() && (!ok || len(secret.Jobs) > 0 && !matches(secret.Jobs, &d.Job)) {
+		secret, mapped := r.cfg.Secrets[name]
+		allowed := mapped && (len(secret.Jobs) == 0 || matches(secret.Jobs, &d.Job))
+		if !allowed && !d.notifies() {
 			return lacks("secret", name) + " for this job"
 		}
 	}
@@ -111,7 +122,7 @@ func (r *Runner) tokensLeft(d *assignedJob, now time.Time) (left int64, limited 
 	return left, true
 }
 
-// Hint is a prompt that an agent's budget held back. It stays until the job next fires here.
+// Hint is a prompt that an agent's budget held back. It stays until the job next runs here.
 type Hint struct {
 	Project string    `json:"project"`
 	Job     string    `json:"job"`

@@ -33,13 +33,15 @@ type Decision struct {
 	Detail string               `json:"detail,omitzero"`
 }
 
-// Check decides as a fire would, but for what is in flight then. It starts and records nothing.
+// Check decides as the runner would at that time, but ignores what may be in flight then. It starts and records
+// nothing.
 func (r *Runner) Check(ctx context.Context, req CheckRequest) (Check, error) {
 	var check Check
 	if err := r.readAllRosters(ctx); err != nil {
 		check.Cached = err.Error()
 	}
-	if check.At = req.At.UTC(); req.At.IsZero() {
+	check.At = req.At.UTC()
+	if req.At.IsZero() {
 		check.At = r.now()
 	}
 	found, err := r.findJobs(req.Job)
@@ -59,20 +61,29 @@ func (r *Runner) decision(d *assignedJob, minute time.Time) Decision {
 	if !ok || due.At.Before(minute) {
 		return decision
 	}
-	if decision.DueAt = due.At; !due.At.Before(minute.Add(time.Minute)) {
+	decision.DueAt = due.At
+	if !due.At.Before(minute.Add(time.Minute)) {
 		return decision
 	}
-	h := &blocker{reason: proto.Suspended, detail: "the job is disabled"}
+	block := &blocker{reason: proto.Suspended, detail: "the job is disabled"}
 	if d.Job.Definition.Enabled {
-		h = r.findBlocker(d, due, due.At)
+		block = r.findBlocker(d, due, due.At)
 	}
-	if h == nil {
+	if block == nil {
 		if valid := r.specValid(d); valid.Message != "" {
-			h = &blocker{reason: proto.DispatchStartFailed, detail: valid.Message}
+			block = &blocker{reason: proto.DispatchStartFailed, detail: valid.Message}
 		}
 	}
-	if decision.Decision = "fire"; h != nil {
-		decision.Decision, decision.Reason, decision.Detail = map[bool]string{false: "skip", true: "wait"}[h.waits], h.reason, h.detail
+	switch {
+	case block == nil:
+		decision.Decision = "fire"
+		return decision
+	case block.waits:
+		decision.Decision = "wait"
+	default:
+		decision.Decision = "skip"
 	}
+	decision.Reason = block.reason
+	decision.Detail = block.detail
 	return decision
 }

@@ -28,7 +28,8 @@ type Config struct {
 	StateDir string `toml:"state_dir"`
 	// Project confines the runner to one; otherwise it serves all that its token sees.
 	Project string `toml:"project"`
-	// Jobs holds names, patterns and ULIDs. OnlyAgents narrows them to those agents' jobs or, alone, takes all of theirs.
+	// Jobs holds names, patterns and ULIDs. OnlyAgents narrows them to the jobs of those agents. Without Jobs, it
+	// takes all the jobs of those agents.
 	Jobs       []string `toml:"jobs"`
 	OnlyAgents []string `toml:"only_agents"`
 
@@ -50,7 +51,7 @@ type Config struct {
 	Agents    map[string]Agent    `toml:"agents"`
 }
 
-// Secret is where a secret's value is. It is read at each fire.
+// Secret says where a secret's value is. The value is read anew for each run.
 type Secret struct {
 	Env  string `toml:"env"`
 	File string `toml:"file"`
@@ -114,7 +115,8 @@ func (c *Config) Resolve(dir string) {
 		c.Functions[name] = f
 	}
 	for name, a := range c.Agents {
-		if a.HeartbeatFile = absolute(a.HeartbeatFile); len(a.Command) > 0 && strings.Contains(a.Command[0], "/") {
+		a.HeartbeatFile = absolute(a.HeartbeatFile)
+		if len(a.Command) > 0 && strings.Contains(a.Command[0], "/") {
 			a.Command[0] = absolute(a.Command[0])
 		}
 		c.Agents[name] = a
@@ -127,8 +129,10 @@ func (c *Config) setDefaults() {
 	if c.MaxConcurrent <= 0 {
 		c.MaxConcurrent = defaultMaxConcurrent
 	}
-	c.LockSeconds, c.DrainSeconds = cmp.Or(c.LockSeconds, defaultLockSeconds), cmp.Or(c.DrainSeconds, defaultDrainSeconds)
-	c.RunLogBytes, c.AllLogBytes = cmp.Or(c.RunLogBytes, defaultRunLogBytes), cmp.Or(c.AllLogBytes, defaultAllLogBytes)
+	c.LockSeconds = cmp.Or(c.LockSeconds, defaultLockSeconds)
+	c.DrainSeconds = cmp.Or(c.DrainSeconds, defaultDrainSeconds)
+	c.RunLogBytes = cmp.Or(c.RunLogBytes, defaultRunLogBytes)
+	c.AllLogBytes = cmp.Or(c.AllLogBytes, defaultAllLogBytes)
 }
 
 func (c *Config) lock() time.Duration { return time.Duration(c.LockSeconds) * time.Second }
@@ -151,28 +155,48 @@ func checkRange(field string, n, least, most int64) error {
 
 func (c *Config) validate() error {
 	return cmp.Or(
-		proto.CheckActor("label", c.Label), checkPatterns("jobs", c.Jobs),
-		checkRange("lock_seconds", c.LockSeconds, 2, proto.MaxLockSeconds), checkRange("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
-		checkRange("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30), checkRange("all_log_bytes", c.AllLogBytes, 1<<10, 1<<50),
+		proto.CheckActor("label", c.Label),
+		checkPatterns("jobs", c.Jobs),
+		checkRange("lock_seconds", c.LockSeconds, 2, proto.MaxLockSeconds),
+		checkRange("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
+		checkRange("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30),
+		checkRange("all_log_bytes", c.AllLogBytes, 1<<10, 1<<50),
 		c.checkPassEnv(),
-		checkEach("checkouts", c.Checkouts, func(dir string) error { return require(dir != "", "must name a directory") }),
-		checkEach("secrets", c.Secrets, func(s Secret) error {
-			return cmp.Or(require((s.Env == "") != (s.File == ""), "needs exactly one of env and file"), checkPatterns("jobs", s.Jobs))
-		}),
-		checkEach("functions", c.Functions, func(f Function) error {
-			// Neither is shown: a URL may hold a password, and a token may be the secret itself.
-			u, err := url.Parse(f.URL)
-			_, named := c.Secrets[f.Token]
-			return cmp.Or(require(err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"), "url must start with http:// or https://"),
-				require(f.Token == "" || named, "token must be the name of an entry under [secrets]"))
-		}),
-		checkEach("agents", c.Agents, func(a Agent) error {
-			return cmp.Or(require(len(a.Command) > 0 && a.Command[0] != "", `needs a command, such as ["my-agent", "--print"]`),
-				a.ActiveHours.Validate("active_hours"), checkRange("daily_token_budget", a.DailyTokenBudget, 0, 1<<53),
-				checkEach("secrets", a.Secrets, func(name string) error {
-					_, named := c.Secrets[name]
-					return require(named, "must be the name of an entry under [secrets]")
-				}))
+		checkEach("checkouts", c.Checkouts, checkCheckout),
+		checkEach("secrets", c.Secrets, checkSecret),
+		checkEach("functions", c.Functions, c.checkFunction),
+		checkEach("agents", c.Agents, c.checkAgent),
+	)
+}
+
+func checkCheckout(dir string) error { return require(dir != "", "must name a directory") }
+
+func checkSecret(s Secret) error {
+	return cmp.Or(
+		require((s.Env == "") != (s.File == ""), "needs exactly one of env and file"),
+		checkPatterns("jobs", s.Jobs),
+	)
+}
+
+// checkFunction shows neither value in its errors: a URL may hold a password, and a token may be the secret itself.
+func (c *Config) checkFunction(f Function) error {
+	u, err := url.Parse(f.URL)
+	isHTTP := err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
+	_, named := c.Secrets[f.Token]
+	return cmp.Or(
+		require(isHTTP, "url must start with http:// or https://"),
+		require(f.Token == "" || named, "token must be the name of an entry under [secrets]"),
+	)
+}
+
+func (c *Config) checkAgent(a Agent) error {
+	return cmp.Or(
+		require(len(a.Command) > 0 && a.Command[0] != "", `needs a command, such as ["my-agent", "--print"]`),
+		a.ActiveHours.Validate("active_hours"),
+		checkRange("daily_token_budget", a.DailyTokenBudget, 0, 1<<53),
+		checkEach("secrets", a.Secrets, func(name string) error {
+			_, named := c.Secrets[name]
+			return require(named, "must be the name of an entry under [secrets]")
 		}),
 	)
 }
@@ -185,8 +209,10 @@ func require(ok bool, problem string) error {
 }
 
 func (c *Config) checkPassEnv() error {
+	secrets := slices.Collect(maps.Values(c.Secrets))
 	for _, name := range c.PassEnv {
-		if strings.HasPrefix(name, "KATA_") || slices.ContainsFunc(slices.Collect(maps.Values(c.Secrets)), func(s Secret) bool { return s.Env == name }) {
+		isSecret := slices.ContainsFunc(secrets, func(s Secret) bool { return s.Env == name })
+		if strings.HasPrefix(name, "KATA_") || isSecret {
 			return invalid("pass_env: %s is the runner's own or a secret, and must not reach every job", name)
 		}
 	}
@@ -213,7 +239,8 @@ func matches(patterns []string, job *proto.Job) bool {
 
 func (c *Config) takes(d *assignedJob) bool {
 	if len(c.OnlyAgents) > 0 {
-		return d.usesAgent() && slices.Contains(c.OnlyAgents, d.Job.Definition.Agent()) && (len(c.Jobs) == 0 || matches(c.Jobs, &d.Job))
+		agentTaken := d.usesAgent() && slices.Contains(c.OnlyAgents, d.Job.Definition.Agent())
+		return agentTaken && (len(c.Jobs) == 0 || matches(c.Jobs, &d.Job))
 	}
 	return matches(c.Jobs, &d.Job)
 }
@@ -229,7 +256,8 @@ func readText(path string) (string, error) {
 	return string(text), err
 }
 
-// secret's errors may be shared, and so say neither where the secret is nor what.
+// secret reads a secret's value. Its errors may be shared, so they say neither where the secret is nor what it
+// holds.
 func (c *Config) secret(name string) (string, error) {
 	source := c.Secrets[name]
 	value := os.Getenv(source.Env)

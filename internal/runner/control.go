@@ -121,7 +121,7 @@ func (c Command[In, Out]) register(mux *http.ServeMux, r *Runner, token string) 
 	})
 }
 
-// listen serves until stop is called, which lets the answers in hand go out.
+// listen serves until stop is called. Answers that are under way then have a second to go out.
 func listen(address string, handler http.Handler) (url string, stop func(), err error) {
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
 	if err != nil {
@@ -132,7 +132,8 @@ func listen(address string, handler http.Handler) (url string, stop func(), err 
 	return "http://" + listener.Addr().String(), func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_, _ = server.Shutdown(ctx), server.Close()
+		_ = server.Shutdown(ctx)
+		_ = server.Close()
 	}, nil
 }
 
@@ -150,17 +151,23 @@ func (r *Runner) serve() (stop func(), err error) {
 		}
 	}()
 	r.serving = true
-	remote, mux := Remote{Token: rand.Text(), PID: os.Getpid()}, http.NewServeMux()
+	remote := Remote{Token: rand.Text(), PID: os.Getpid()}
+	mux := http.NewServeMux()
 	if r.cfg.MetricsListen != "" {
 		r.metrics = newMetrics(r)
 		if remote.MetricsURL, stop, err = listen(r.cfg.MetricsListen, r.metrics.handler()); err != nil {
 			return nil, proto.Errorf(proto.CodeUnavailable, "--metrics-listen: %v", err)
 		}
-		stops, remote.MetricsURL = append(stops, stop), remote.MetricsURL+"/metrics"
+		stops = append(stops, stop)
+		remote.MetricsURL += "/metrics"
 		r.logger.Info("serving metrics", "url", remote.MetricsURL)
 	}
 	for _, register := range []func(*http.ServeMux, *Runner, string){
-		StatusCommand.register, CheckCommand.register, HintsCommand.register, ApproveCommand.register, WorkflowCommand.register,
+		StatusCommand.register,
+		CheckCommand.register,
+		HintsCommand.register,
+		ApproveCommand.register,
+		WorkflowCommand.register,
 	} {
 		register(mux, r, remote.Token)
 	}
@@ -176,6 +183,9 @@ func (r *Runner) serve() (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	stops = append(stops, func() { _, _ = os.Remove(path), file.Close() })
+	stops = append(stops, func() {
+		_ = os.Remove(path)
+		_ = file.Close()
+	})
 	return stopAll, syscall.Flock(int(file.Fd()), syscall.LOCK_EX)
 }

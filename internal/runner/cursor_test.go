@@ -24,7 +24,7 @@ func schemas(input, output string) func(*runner.Config) {
 	}
 }
 
-// call fires a function that gives the output, and returns the input that it got.
+// call runs a function that gives the output, and returns the input that it got.
 func (w *worker) call(j *job, output string) string {
 	w.s.t.Helper()
 	w.s.fn.answer(http.StatusOK, output)
@@ -40,7 +40,14 @@ func TestCursorAdvancesOnlyOnHTTP200WithJSONThatFitsTheSchema(t *testing.T) {
 	for i, c := range []struct {
 		status int
 		output string
-	}{{500, `{"next":2}`}, {201, `{"next":2}`}, {200, `{"next":2`}, {200, `{"next":2} 3`}, {200, ``}, {200, `{"next":"2"}`}} {
+	}{
+		{500, `{"next":2}`},
+		{201, `{"next":2}`},
+		{200, `{"next":2`},
+		{200, `{"next":2} 3`},
+		{200, ``},
+		{200, `{"next":"2"}`},
+	} {
 		s.fn.answer(c.status, c.output)
 		want(t, fmt.Sprint(c), w.fire(j, fmt.Sprint("bad", i)).Status, proto.RunFailed)
 	}
@@ -71,7 +78,8 @@ func TestCursorKeepsItsShapeAndItsDigits(t *testing.T) {
 
 func TestCursorIsSharedByManualAndScheduledFiresWithNoRetryBetween(t *testing.T) {
 	s := newSite(t)
-	j, w := s.job("j", hourly, all, strings.Replace(cursor(), `"state"`, `"input":{"frozen":true,"from":"x"},"state"`, 1)), s.run()
+	action := strings.Replace(cursor(), `"state"`, `"input":{"frozen":true,"from":"x"},"state"`, 1)
+	j, w := s.job("j", hourly, all, action), s.run()
 	w.call(j, `{"next":1}`)
 	s.fn.answer(http.StatusServiceUnavailable, "")
 	for hour := 1; hour <= 2; hour++ {
@@ -95,7 +103,8 @@ func TestCursorAndInputMustFitTheSchemaBeforeTheCall(t *testing.T) {
 	w.restart()
 	j.trigger("stricter")
 	status := w.skipped(j, proto.DispatchStartFailed)
-	want(t, "the cursor is shown", regexp.MustCompile("private|987,?654").Match(given(proto.Encode([]any{status, s.runs(j)}))), false)
+	shown := given(proto.Encode([]any{status, s.runs(j)}))
+	want(t, "the cursor is shown", regexp.MustCompile("private|987,?654").Match(shown), false)
 	want(t, "calls and runs", []int{len(s.fn.inputs()), len(s.runs(j))}, "[2 2]")
 }
 
@@ -105,7 +114,8 @@ func TestCursorThatCannotBeStoredFailsTheFireAndIsCounted(t *testing.T) {
 	w.call(j, `{"next":"`+strings.Repeat("x", proto.MaxCursorBytes)+`"}`)
 	want(t, "outcome", []any{w.status(j).LastOutcome, reason(s.runs(j)[0])}, "[Failed reason: cursor_write_failed]")
 	m := w.metrics(j)
-	want(t, "metrics", []string{m["cursor_write_failures_total"], m["fires_total/Failed"], m["fires_total/Succeeded"]}, "[1 1 ]")
+	counts := []string{m["cursor_write_failures_total"], m["fires_total/Failed"], m["fires_total/Succeeded"]}
+	want(t, "metrics", counts, "[1 1 ]")
 	want(t, "the next input", w.call(j, `{}`), `{"from":0}`)
 }
 
@@ -115,7 +125,8 @@ func TestCursorInADefaultStoreGoesWithItsJobAndANamedOneOutlivesIt(t *testing.T)
 		own, first, w := s.job("own", placed, cursor()), s.job("first", placed, named), s.run()
 		w.call(own, `{"next":1}`)
 		w.call(first, `{"next":2}`)
-		want(t, "places", []string{w.status(own).Cursor.Ref, w.status(first).Cursor.Ref}, "[own-state/cursor marks/cursor]")
+		places := []string{w.status(own).Cursor.Ref, w.status(first).Cursor.Ref}
+		want(t, "places", places, "[own-state/cursor marks/cursor]")
 		first.delete()
 		own.delete()
 		w.overview()
@@ -128,7 +139,8 @@ func TestCursorInADefaultStoreGoesWithItsJobAndANamedOneOutlivesIt(t *testing.T)
 		own.restore()
 		want(t, "restored", w.call(own, `{}`), `{}`)
 		want(t, "made anew", w.call(s.job("second", placed, named), `{}`), `{"from":2}`)
-		want(t, "another key", w.call(s.job("third", placed, cursor(`"store":{"name":"marks","key":"other"}`)), `{}`), `{}`)
+		third := s.job("third", placed, cursor(`"store":{"name":"marks","key":"other"}`))
+		want(t, "another key", w.call(third, `{}`), `{}`)
 	})
 }
 
@@ -160,7 +172,7 @@ func TestCursorIsOnTheHubForOneAndWithTheRunnerForEach(t *testing.T) {
 	want(t, "a cursor is shown", strings.Contains(shown, "private-"), false)
 	a.stop()
 
-	s.Advance(time.Hour) // so that the new runner does not owe those triggers
+	s.Advance(time.Hour) // so that the new runner ignores the earlier triggers
 	b := s.worker("b").start()
 	want(t, "the hub's", b.call(shared, `{}`), `{"from":"private-1"}`)
 	want(t, "its own", b.call(own, `{}`), `{}`)

@@ -12,12 +12,14 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// This file takes an occurrence from being due to being fired, skipped or left waiting.
+// This file takes an occurrence from being due to being run, skipped or left waiting.
 
 const (
 	firstRetry   = 100 * time.Millisecond
 	longestRetry = 3 * time.Second
 )
+
+const detailEarlierRun = "it waits for an earlier fire to end"
 
 func (t *task) executePlan(d *assignedJob, p plan) planResult {
 	var due proto.Due
@@ -36,26 +38,30 @@ func (t *task) executePlan(d *assignedJob, p plan) planResult {
 	if p.skip != nil {
 		return t.skipEverywhere(d, p.skip)
 	}
-	if h := t.p.r.findBlocker(d, due, t.p.r.now()); h != nil {
-		return t.waitOrSkip(d, due, h)
+	if block := t.p.r.findBlocker(d, due, t.p.r.now()); block != nil {
+		return t.waitOrSkip(d, due, block)
 	}
 	return t.startRun(d, due)
 }
 
-// askLedger does an operation on the ledger that decides for the job.
+// askLedger applies an operation to the ledger that decides for the job: the project owner's, or the runner's own.
 func (p *project) askLedger(d *assignedJob, op *proto.ClaimOp) (proto.ClaimResult, error) {
-	op.JobUID, op.DefinitionEventUID = d.Job.UID, cmp.Or(op.DefinitionEventUID, d.Job.DefinitionEventUID)
+	op.JobUID = d.Job.UID
+	op.DefinitionEventUID = cmp.Or(op.DefinitionEventUID, d.Job.DefinitionEventUID)
 	if d.usesSharedLedger() {
 		return p.claims.do(op)
 	}
 	return p.r.askOwnLedger(d, op, nil)
 }
 
-// askOwnLedger does an operation on the runner's own ledger and, if that succeeds, also in the same commit.
-func (r *Runner) askOwnLedger(d *assignedJob, op *proto.ClaimOp, also func(ledger.Ledger)) (result proto.ClaimResult, err error) {
-	op.JobUID, op.DefinitionEventUID = d.Job.UID, d.Job.DefinitionEventUID
-	err = r.update(func(b ledger.Ledger) {
-		if result = b.Apply(d.ProjectUID, &d.Job, r.actor, op); result.Verdict == proto.VerdictDone && also != nil {
+// askOwnLedger applies an operation to the runner's own ledger. If that succeeds, it calls also in the same commit.
+func (r *Runner) askOwnLedger(d *assignedJob, op *proto.ClaimOp, also func(ledger.Ledger)) (proto.ClaimResult, error) {
+	op.JobUID = d.Job.UID
+	op.DefinitionEventUID = d.Job.DefinitionEventUID
+	var result proto.ClaimResult
+	err := r.update(func(b ledger.Ledger) {
+		result = b.Apply(d.ProjectUID, &d.Job, r.actor, op)
+		if result.Verdict == proto.VerdictDone && also != nil {
 			also(b)
 		}
 	})
@@ -68,10 +74,12 @@ func (t *task) retryLater(due proto.Due, reason proto.FireSkipReason, detail str
 		t.retryPauses = clock.DoublingPauses(firstRetry, longestRetry)
 	}
 	pause := t.retryPauses.NextBackOff()
-	return planResult{waiting: &Wait{Due: t.waitingSince(due, reason), Reason: reason, Detail: detail}, wake: t.p.r.now().Add(pause)}
+	waiting := &Wait{Due: t.waitingSince(due, reason), Reason: reason, Detail: detail}
+	return planResult{waiting: waiting, wake: t.p.r.now().Add(pause)}
 }
 
-// waitingSince keeps the first occurrence that a reason held, for as long as the reason stays.
+// waitingSince returns the first occurrence that had to wait for this reason, for as long as the reason stays the
+// same.
 func (t *task) waitingSince(due proto.Due, reason proto.FireSkipReason) proto.Due {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -86,12 +94,13 @@ func (t *task) retryAfterError(d *assignedJob, due proto.Due, err error, local b
 		t.p.logger.Debug("an occurrence waits", "job", d.Job.Name, "error", err)
 	}
 	if local {
-		return t.retryLater(due, proto.DispatchStartFailed, "the runner cannot write its state: "+clipDetail(supervisor.Pathless(err)))
+		detail := "the runner cannot write its state: " + clipDetail(supervisor.Pathless(err))
+		return t.retryLater(due, proto.DispatchStartFailed, detail)
 	}
 	return t.retryLater(due, proto.HubUnreachable, clipDetail(err.Error()))
 }
 
-// applyVerdict acts on every verdict that does not grant a fire.
+// applyVerdict updates the task from a ledger's answer. Starting a run that was granted is left to the caller.
 func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimResult) planResult {
 	switch result.Verdict {
 	case proto.VerdictDone, proto.VerdictTaken, proto.VerdictForbidden:
@@ -107,17 +116,19 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 		t.progress.fence = result.Fence
 		return planResult{replan: true}
 	case proto.VerdictBusy:
-		return t.retryLater(due, proto.ConcurrencyForbidden, "it waits for an earlier fire to end")
+		return t.retryLater(due, proto.ConcurrencyForbidden, detailEarlierRun)
 	case proto.VerdictEarly:
 		return t.retryLater(due, proto.MissedDeadline, "this runner's clock is ahead of the hub's")
 	default:
 		if err := t.p.refreshJob(d.Job.UID); err == nil && t.currentJob() != d {
 			return planResult{replan: true}
 		}
-		return t.retryLater(due, proto.HubUnreachable, "the hub has another version of the job than this runner's daemon")
+		const detail = "the hub has another version of the job than this runner's daemon"
+		return t.retryLater(due, proto.HubUnreachable, detail)
 	}
 }
 
+// skipEverywhere records a skip in the ledger that decides for the job, so that no runner runs those occurrences.
 func (t *task) skipEverywhere(d *assignedJob, skip *proto.FireSkip) planResult {
 	due := proto.Due{At: skip.First, Key: skip.Key}
 	result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: skip})
@@ -131,16 +142,20 @@ func (t *task) skipEverywhere(d *assignedJob, skip *proto.FireSkip) planResult {
 }
 
 func (t *task) logSkip(d *assignedJob, skip *proto.FireSkip) {
-	t.p.logger.Info("skipped", "job", d.Job.Name, "occurrence", proto.Due{At: skip.Last, Key: skip.Key}.String(), "count", skip.Count, "reason", skip.Reason, "detail", skip.Detail)
+	last := proto.Due{At: skip.Last, Key: skip.Key}
+	t.p.logger.Info("skipped",
+		"job", d.Job.Name, "occurrence", last.String(), "count", skip.Count,
+		"reason", skip.Reason, "detail", skip.Detail)
 }
 
-// skipLocally passes over occurrences on this runner alone. The hub is told too, if it can be.
+// skipLocally skips occurrences on this runner alone. The hub is told too, if it can be reached.
 func (t *task) skipLocally(d *assignedJob, skip *proto.FireSkip) planResult {
 	due := proto.Due{At: skip.First, Key: skip.Key}
 	if d.usesSharedLedger() {
 		note := *skip
 		note.Runner = t.p.r.cfg.Label
-		if result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: &note}); err == nil && result.Verdict == proto.VerdictTaken {
+		result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: &note})
+		if err == nil && result.Verdict == proto.VerdictTaken {
 			return t.applyVerdict(d, due, &result)
 		}
 	}
@@ -156,29 +171,30 @@ func (t *task) skipLocally(d *assignedJob, skip *proto.FireSkip) planResult {
 	return t.applyVerdict(d, due, &result)
 }
 
-func (t *task) waitOrSkip(d *assignedJob, due proto.Due, h *blocker) planResult {
-	if h.waits {
-		return t.wait(d, due, h)
+func (t *task) waitOrSkip(d *assignedJob, due proto.Due, block *blocker) planResult {
+	if block.waits {
+		return t.wait(d, due, block)
 	}
-	// A skip is for good, and the event that says that the issue is ready may be on its way.
-	if h.reason == proto.NotReady {
+	// A skip cannot be undone, and the event that says that the issue is ready may still be on its way.
+	if block.reason == proto.NotReady {
 		if s, current := t.confirmJobCurrent(d, due); !current {
 			return s
 		}
 	}
-	skip := skipOne(due, h.reason, h.detail)
-	if h.skipsOverdue && due.Key == "" {
-		skip = cmp.Or(d.skipSpan(due.At.Add(-time.Nanosecond), t.p.r.now().Add(-jitterOf(&d.Job, t.p.r.cfg.Label)), h.reason, h.detail), skip)
+	skip := skipOne(due, block.reason, block.detail)
+	if block.skipsOverdue && due.Key == "" {
+		overdueUntil := t.p.r.now().Add(-jitterOf(&d.Job, t.p.r.cfg.Label))
+		skip = cmp.Or(d.skipSpan(due.At.Add(-time.Nanosecond), overdueUntil, block.reason, block.detail), skip)
 	}
-	if h.everywhere {
+	if block.everywhere {
 		return t.skipEverywhere(d, skip)
 	}
 	return t.skipLocally(d, skip)
 }
 
 // wait leaves an occurrence due until the task is woken, or until it is too late.
-func (t *task) wait(d *assignedJob, due proto.Due, h *blocker) planResult {
-	// Another runner may have dealt with it, perhaps long ago.
+func (t *task) wait(d *assignedJob, due proto.Due, block *blocker) planResult {
+	// Another runner may have handled the occurrence, perhaps long ago.
 	if d.usesSharedLedger() && t.peeked != due {
 		result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek, Due: due})
 		if err == nil && result.Verdict == proto.VerdictTaken {
@@ -186,30 +202,33 @@ func (t *task) wait(d *assignedJob, due proto.Due, h *blocker) planResult {
 		}
 		t.peeked = due
 	}
-	return t.waitUntilLate(d, due, h)
+	return t.waitUntilLate(d, due, block)
 }
 
-func (t *task) waitUntilLate(d *assignedJob, due proto.Due, h *blocker) planResult {
-	s := planResult{waiting: &Wait{Due: t.waitingSince(due, h.reason), Reason: h.reason, Detail: h.detail}, wake: h.until}
-	if deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.cfg.Label)); !deadline.IsZero() && (h.until.IsZero() || deadline.Before(h.until)) {
+func (t *task) waitUntilLate(d *assignedJob, due proto.Due, block *blocker) planResult {
+	waiting := &Wait{Due: t.waitingSince(due, block.reason), Reason: block.reason, Detail: block.detail}
+	s := planResult{waiting: waiting, wake: block.until}
+	deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.cfg.Label))
+	if !deadline.IsZero() && (block.until.IsZero() || deadline.Before(block.until)) {
 		s.wake = deadline.Add(time.Millisecond)
 	}
 	return s
 }
 
-// handleNoSlot is what becomes of an occurrence when there is no slot.
+// handleNoSlot decides what becomes of an occurrence when the runner has no free slot.
 func (t *task) handleNoSlot(d *assignedJob, due proto.Due, queues bool) planResult {
-	h := &blocker{reason: proto.DispatchCapReached, detail: "the runner has as many fires in flight as max_concurrent allows", waits: queues}
+	const detail = "the runner has as many fires in flight as max_concurrent allows"
+	block := &blocker{reason: proto.DispatchCapReached, detail: detail, waits: queues}
 	if t.unconfirmedClaim != nil {
-		return t.handleNoSlotUnconfirmed(d, h)
+		return t.handleNoSlotUnconfirmed(d, block)
 	}
 	if since := t.inFlightSince(); d.forbidsOverlap() && !since.IsZero() {
 		if ledger.Queues(&d.Job.Definition, due, since) {
-			return t.wait(d, due, &blocker{reason: proto.ConcurrencyForbidden, detail: "it waits for an earlier fire to end"})
+			return t.wait(d, due, &blocker{reason: proto.ConcurrencyForbidden, detail: detailEarlierRun})
 		}
 		return t.skipEverywhere(d, new(ledger.Overlapped(due)))
 	}
-	s := t.waitOrSkip(d, due, h)
+	s := t.waitOrSkip(d, due, block)
 	s.queued = queues
 	return s
 }
@@ -219,7 +238,8 @@ func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
 	release := func() {}
 	if !d.notifies() {
 		// A scheduled function is skipped, never queued.
-		if queues := d.function() == nil || isManual(due); !r.slots.take(t, queues) {
+		queues := d.function() == nil || isManual(due)
+		if !r.slots.take(t, queues) {
 			return t.handleNoSlot(d, due, queues)
 		}
 		release = r.slots.release
@@ -231,13 +251,16 @@ func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
 	return s
 }
 
-// confirmJobCurrent reports whether d is still how the job stands. The owner compares the job's version as it answers.
-// All else must be read anew, but by a runner that fires for itself and whose daemon is the hub that is away.
+// confirmJobCurrent reports whether d is still the job's current state. A shared ledger compares the job's version
+// as it answers, so a job that depends on nothing else needs no request. Any other job is read anew. If that
+// fails, the job goes on as last seen only if it has its own ledger and the runner's daemon is a hub that is away.
 func (t *task) confirmJobCurrent(d *assignedJob, due proto.Due) (s planResult, current bool) {
 	if d.usesSharedLedger() && len(d.dependencies()) == 0 {
 		return planResult{}, true
 	}
-	if err := t.p.refreshJob(d.Job.UID); err != nil && (d.usesSharedLedger() || d.Role != proto.RoleHub || !outbox.Unavailable(err)) {
+	err := t.p.refreshJob(d.Job.UID)
+	goesOnWithoutHub := !d.usesSharedLedger() && d.Role == proto.RoleHub && outbox.Unavailable(err)
+	if err != nil && !goesOnWithoutHub {
 		return t.retryAfterError(d, due, err, false), false
 	}
 	return planResult{replan: true}, t.currentJob() == d
@@ -252,11 +275,13 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 	if err != nil && t.unconfirmedClaim != nil {
 		return t.releaseUnconfirmedClaim(d, proto.DispatchStartFailed, err.Error()), false
 	} else if err != nil {
-		return t.waitOrSkip(d, due, &blocker{reason: proto.DispatchStartFailed, detail: clipDetail(err.Error())}), false
+		block := &blocker{reason: proto.DispatchStartFailed, detail: clipDetail(err.Error())}
+		return t.waitOrSkip(d, due, block), false
 	}
 	sent := t.p.r.clock.Now()
 	result, err := t.p.askLedger(d, op)
-	if t.unconfirmedClaim = nil; err != nil {
+	t.unconfirmedClaim = nil
+	if err != nil {
 		if d.usesSharedLedger() {
 			t.unconfirmedClaim = op
 		}
@@ -265,10 +290,11 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 	if result.Verdict == proto.VerdictForbidden {
 		t.logSkip(d, new(ledger.Overlapped(due)))
 	}
-	if started = result.Verdict == proto.VerdictDone; started {
-		land := t.markInFlight(op.RunUID, t.p.r.now())
+	started = result.Verdict == proto.VerdictDone
+	if started {
+		markEnded := t.markInFlight(op.RunUID, t.p.r.now())
 		t.p.r.runs.Go(func() {
-			defer land()
+			defer markEnded()
 			run.execute(sent, result.Cursor, release)
 		})
 	}

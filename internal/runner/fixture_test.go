@@ -20,7 +20,8 @@ import (
 // Released fixtures are never rewritten. A new format gets a new directory:
 //
 //	go test ./internal/runner -run Fixture -write-fixtures v2
-var writeFixtures = flag.String("write-fixtures", "", "write fixtures to this directory of testdata, which must not exist")
+var writeFixtures = flag.String("write-fixtures", "",
+	"write fixtures to this directory of testdata, which must not exist")
 
 const runnerDB = "runner.db"
 
@@ -35,7 +36,7 @@ func copyFile(t *testing.T, from, to string) {
 	}))
 }
 
-// makeFixture leaves an approved job that has fired for its first hour, with a cursor and with evidence that is unsent.
+// makeFixture leaves an approved job that has run for its first hour, with a cursor and with that run unsent.
 func makeFixture(t *testing.T, dir string) {
 	must(t, os.MkdirAll("testdata", 0o755))
 	must(t, os.Mkdir(dir, 0o755))

@@ -34,7 +34,8 @@ func newFunction(t *testing.T) *function {
 func (f *function) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	body, _ := io.ReadAll(req.Body)
 	f.mu.Lock()
-	f.bodies, f.headers = append(f.bodies, string(body)), append(f.headers, req.Header)
+	f.bodies = append(f.bodies, string(body))
+	f.headers = append(f.headers, req.Header)
 	status, output, gate := f.status, f.output, f.gate
 	f.gate = nil
 	f.mu.Unlock()

@@ -19,20 +19,22 @@ import (
 func TestPerRunIssueIsDatedFromItsOccurrence(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j", hourly, all, command(`echo "$KATA_ISSUE_UID" >>issues`),
-		`"issue":{"kind":"per-run","title":"Review","body":"Read it.","scheduled_offset_seconds":-3600,"deadline_offset_seconds":28800}`)
+		`"issue":{"kind":"per-run","title":"Review","body":"Read it.",`+
+			`"scheduled_offset_seconds":-3600,"deadline_offset_seconds":28800}`)
 	s.Advance(150 * time.Minute)
 	w, told := s.run(), ""
 	for i, run := range s.ended(j, 2) {
 		issue := decode[proto.Issue](s.Get("projects/p/issues/"+run.IssueUID.String()), "issue")
 		want(t, "text", issue.Title+" "+issue.Body, "Review Read it.")
-		want(t, "dates", fmt.Sprintf("[%s %s]", issue.Metadata[proto.KeyScheduledOn], issue.Metadata[proto.KeyDeadlineOn]), fmt.Sprintf("%q", j.hours(i, i+9)))
+		dates := fmt.Sprintf("[%s %s]", issue.Metadata[proto.KeyScheduledOn], issue.Metadata[proto.KeyDeadlineOn])
+		want(t, "dates", dates, fmt.Sprintf("%q", j.hours(i, i+9)))
 		told += issue.UID.String() + "\n"
 	}
 	want(t, "issues", len(s.issues("all")), 2)
 	want(t, "what the command was told", w.read("issues"), told)
 }
 
-// A restored hub lacks the issue of a fire in flight, and a spoke holds both that and the run.
+// A restored hub lacks the issue of a run in flight, and a spoke holds both that and the run.
 func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 	for _, story := range []string{"the runner lives", "the runner crashes", "the spoke is lost"} {
 		t.Run(story, func(t *testing.T) {
@@ -58,8 +60,12 @@ func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 			given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
 			hub.start()
 			w.start()
-			hub.await("the runner has tried", func() bool { status := w.overview(); return status.Buffered == 0 || status.BufferError != "" })
-			want(t, "runs and issues before the spoke is back", []int{len(hub.runs(j)), len(hub.issues("all"))}, "[0 0]")
+			hub.await("the runner has tried", func() bool {
+				status := w.overview()
+				return status.Buffered == 0 || status.BufferError != ""
+			})
+			counts := []int{len(hub.runs(j)), len(hub.issues("all"))}
+			want(t, "runs and issues before the spoke is back", counts, "[0 0]")
 			if story == "the spoke is lost" {
 				issue = proto.UID{}
 				w.advance(11 * time.Minute)
@@ -69,7 +75,8 @@ func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 			}
 			w.idle(j)
 			run := hub.runs(j)[0]
-			want(t, "the run's issue, and whether it goes on", []any{run.IssueUID, run.Status == proto.RunRunning}, []any{issue, false})
+			want(t, "the run's issue", run.IssueUID, issue)
+			want(t, "the run goes on", run.Status == proto.RunRunning, false)
 			want(t, "the quarantine", given(hub.project().Quarantine(t.Context(), client.PageOptions{})).Events, "[]")
 		})
 	}
@@ -97,7 +104,8 @@ func TestARestoredHubTakesBackItsUnknownAfterTheRunHasComeWithItsIssue(t *testin
 	spoke.start()
 	spoke.sync()
 	for _, s := range []*site{hub, spoke} {
-		want(t, "the run", []any{s.runs(j)[0].Status, s.runs(j)[0].IssueUID, issue.IsZero()}, []any{proto.RunSucceeded, issue, false})
+		run := s.runs(j)[0]
+		want(t, "the run", []any{run.Status, run.IssueUID, issue.IsZero()}, []any{proto.RunSucceeded, issue, false})
 		want(t, "in quarantine", len(given(s.project().Quarantine(t.Context(), client.PageOptions{})).Events), 0)
 	}
 }
@@ -105,10 +113,13 @@ func TestARestoredHubTakesBackItsUnknownAfterTheRunHasComeWithItsIssue(t *testin
 func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
 		j, w := s.job("j", placed), s.run()
-		for i, step := range []struct{ status, open, all int }{{200, 0, 0}, {500, 1, 1}, {500, 1, 1}, {200, 0, 1}, {500, 1, 1}, {200, 0, 1}} {
+		for i, step := range []struct{ status, open, all int }{
+			{200, 0, 0}, {500, 1, 1}, {500, 1, 1}, {200, 0, 1}, {500, 1, 1}, {200, 0, 1},
+		} {
 			s.fn.answer(step.status, `{}`)
 			w.fire(j, fmt.Sprint(i))
-			want(t, fmt.Sprint("open and all issues after fire ", i), []int{len(s.issues("open")), len(s.issues("all"))}, []int{step.open, step.all})
+			counts := []int{len(s.issues("open")), len(s.issues("all"))}
+			want(t, fmt.Sprint("open and all issues after run ", i), counts, []int{step.open, step.all})
 		}
 	})
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// journalRecord is a run in the journal: all that the daemon must still be told of it.
-// Each part can be sent again without harm.
+// journalRecord is a run in the journal: everything that the daemon must still be told about it. Each part can be
+// sent again without harm.
 type journalRecord struct {
 	Project proto.UID         `json:"project"`
 	RunUID  proto.UID         `json:"run_uid"`
@@ -26,35 +26,42 @@ type journalRecord struct {
 	IssueMissedAt time.Time `json:"issue_missed_at,omitzero"`
 	// Shared says that the project's owner holds the claim.
 	Shared bool `json:"shared,omitzero"`
-	// Settle is sent last, since the owner watches over the evidence until then.
+	// Settle is sent last, because the owner treats the run as in flight until then, and so notices if it is lost.
 	Settle *proto.ClaimOp `json:"settle,omitzero"`
 	// HoldUntil is how long a function may go on after its runner has died.
 	HoldUntil time.Time `json:"hold_until,omitzero"`
 
+	// revision is the daemon's revision of the run as last seen. It is not stored.
 	revision int64
 }
 
 const (
 	maxDeliveries = 16
-	// A restored daemon has this long to get a run's issue back from its peers. They may hold the
-	// run with that issue, and evidence without it would be another run's.
+	// A restored daemon has this long to get a run's issue back from its peers. They may hold the run with that
+	// issue, and a report without the issue would conflict with the run's identity.
 	missingIssueTimeout = 10 * time.Minute
 )
 
-// recoverInFlight ends what was in flight when the runner last died. Its processes ended with it, but nothing says how far they got.
+// recoverInFlight marks as unknown the runs that were in flight when the runner last died. Their processes ended
+// with it, but nothing says how far they got.
 func (r *Runner) recoverInFlight(b ledger.Ledger) {
-	for _, fire := range slices.Collect(b.Flying()) {
-		if fire.Orphan {
-			b.Orphan(&fire, fire.Until)
+	for _, inFlight := range slices.Collect(b.Flying()) {
+		if inFlight.Orphan {
+			b.Orphan(&inFlight, inFlight.Until)
 			continue
 		}
-		rec, ok := journalTable.Get(b.Tx, fire.RunUID[:])
+		rec, ok := journalTable.Get(b.Tx, inFlight.RunUID[:])
 		if !ok {
-			fire.Run.Actor = ""
-			rec = journalRecord{Project: fire.Project, RunUID: fire.RunUID, Run: fire.Run, Evidence: proto.Evidence{Status: proto.RunRunning, StartedAt: fire.Since}}
+			inFlight.Run.Actor = ""
+			rec = journalRecord{
+				Project:  inFlight.Project,
+				RunUID:   inFlight.RunUID,
+				Run:      inFlight.Run,
+				Evidence: proto.Evidence{Status: proto.RunRunning, StartedAt: inFlight.Since},
+			}
 			journalTable.Put(b.Tx, rec.RunUID[:], &rec)
 		}
-		b.Orphan(&fire, rec.HoldUntil)
+		b.Orphan(&inFlight, rec.HoldUntil)
 	}
 	var unfinished []journalRecord
 	for rec := range journalTable.Rows(b.Tx, nil, nil) {
@@ -64,9 +71,17 @@ func (r *Runner) recoverInFlight(b ledger.Ledger) {
 	}
 	for _, rec := range unfinished {
 		rec.Evidence.Status = proto.RunUnknown
-		rec.Evidence.Summary = proto.Summary{Version: 1, Message: "reason: runner_lost\nIts runner ended without seeing the outcome."}
+		rec.Evidence.Summary = proto.Summary{
+			Version: 1,
+			Message: "reason: runner_lost\nIts runner ended without seeing the outcome.",
+		}
 		if rec.Shared {
-			rec.Settle = &proto.ClaimOp{Kind: proto.OpSettle, JobUID: rec.Run.JobUID, RunUID: rec.RunUID, Outcome: proto.FireUnknown}
+			rec.Settle = &proto.ClaimOp{
+				Kind:    proto.OpSettle,
+				JobUID:  rec.Run.JobUID,
+				RunUID:  rec.RunUID,
+				Outcome: proto.FireUnknown,
+			}
 		}
 		journalTable.Put(b.Tx, rec.RunUID[:], &rec)
 	}
@@ -89,23 +104,27 @@ func (p *project) makeIssue(ctx context.Context, rec *journalRecord) error {
 	req := *rec.Issue
 	req.Actor = p.r.actor
 	made, err := api.CreateIssue(ctx, req, "run:"+rec.RunUID.String())
-	// A run whose issue cannot be made is still evidence.
+	// A run is reported even if its issue cannot be made.
 	if isValidationError(err) || err != nil && proto.AsError(err).Code == proto.CodeIdempotencyMismatch {
 		p.logger.Warn("cannot make a run's issue", "run", rec.RunUID, "error", err)
 	} else if err != nil {
 		return timeoutAsUnavailable(err)
 	}
-	rec.Run.IssueUID, rec.Issue = made.Issue.UID, nil
+	rec.Run.IssueUID = made.Issue.UID
+	rec.Issue = nil
 	p.r.storeIssue(rec)
 	return nil
 }
 
-// storeIssue puts on disk what a record says of its issue. A restored daemon has forgotten the idempotency key, and would make a second.
+// storeIssue writes what a record says of its issue to the journal. A restored daemon has forgotten the
+// idempotency key, and would make a second issue if it were asked again.
 func (r *Runner) storeIssue(rec *journalRecord) {
-	// The evidence is worth more than this precaution, so it goes on if the disk is full.
+	// Reporting the run matters more than this precaution, so it goes on even if the disk is full.
 	_ = r.update(func(b ledger.Ledger) {
 		if stored, ok := journalTable.Get(b.Tx, rec.RunUID[:]); ok {
-			stored.Run, stored.Issue, stored.IssueMissedAt = rec.Run, rec.Issue, rec.IssueMissedAt
+			stored.Run = rec.Run
+			stored.Issue = rec.Issue
+			stored.IssueMissedAt = rec.IssueMissedAt
 			journalTable.Put(b.Tx, rec.RunUID[:], &stored)
 		}
 	})
@@ -152,7 +171,7 @@ func (p *project) sendEvidence(ctx context.Context, api outbox.Project, rec *jou
 	return err
 }
 
-// errFunctionMayBeRunning means that a record must wait, with nothing wrong.
+// errFunctionMayBeRunning means that a record must wait, although nothing has failed.
 var errFunctionMayBeRunning = errors.New("a function of a runner that died may still be running")
 
 // deliver tells the daemon all that a record holds, and then drops it from the journal.
@@ -167,13 +186,15 @@ func (p *project) deliver(rec *journalRecord) error {
 	if outbox.Unavailable(err) {
 		return err
 	}
-	// Evidence that is refused stays for a later try, but holds no lock.
+	// A run that the daemon refused stays in the journal for a later try, but its lock is released now.
 	if err = cmp.Or(err, p.sendOutcome(rec)); err != nil {
 		return err
 	}
 	return r.update(func(b ledger.Ledger) { journalTable.Delete(b.Tx, rec.RunUID[:]) })
 }
 
+// sendOutcome releases the run's claim on the project's owner. For a run in the runner's own ledger, it instead
+// sends the report that opens or closes the job's alert.
 func (p *project) sendOutcome(rec *journalRecord) (err error) {
 	switch op := rec.Settle; {
 	case op == nil:
@@ -181,12 +202,13 @@ func (p *project) sendOutcome(rec *journalRecord) (err error) {
 	case rec.HoldUntil.After(p.r.now()):
 		return errFunctionMayBeRunning
 	case op.Kind == proto.OpSettle:
-		if _, err = p.claims.do(op); outbox.Unavailable(err) {
+		_, err = p.claims.do(op)
+		if outbox.Unavailable(err) {
 			return ownerUnavailableError{err}
 		}
 		return err
 	}
-	// A report that a later outcome has overtaken would leave the issue wrong.
+	// If a later run has ended differently, this report would leave the alert in the wrong state.
 	var overtaken bool
 	if err := p.r.view(func(b ledger.Ledger) {
 		overtaken = b.Failing(rec.Run.JobUID) != (rec.Settle.Outcome.Status() == proto.RunFailed)
@@ -202,7 +224,8 @@ func (p *project) sendOutcome(rec *journalRecord) (err error) {
 	return timeoutAsUnavailable(err)
 }
 
-// ownerUnavailableError means that the daemon took the evidence, and could not reach its hub with the rest.
+// ownerUnavailableError means that the daemon took the run, but could not reach its hub to release the claim. It
+// does not unwrap, so that the outbox goes on to give the daemon the other runs.
 type ownerUnavailableError struct{ cause error }
 
 func (e ownerUnavailableError) Error() string { return e.cause.Error() }

@@ -15,21 +15,22 @@ import (
 )
 
 const (
-	// The sweep finds new projects, and a wall clock that moved against the timers, as after a suspension.
+	// A sweep finds new projects, and notices a wall clock that has moved against the timers, as after a suspend.
 	sweepEvery = 5 * time.Second
 	// At a stop, the daemon has this long to take what is left.
 	flushTimeout = 5 * time.Second
 )
 
-// Run takes work until ctx ends, and then waits for the fires in flight.
+// Run takes work until ctx ends, and then waits for the runs in flight.
 func (r *Runner) Run(ctx context.Context) error {
 	if len(r.cfg.Jobs)+len(r.cfg.OnlyAgents) == 0 {
-		return invalid("this runner would take no job").WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
+		return invalid("this runner would take no job").
+			WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
 	}
 	if err := r.saveConfig(); err != nil {
 		return err
 	}
-	// A daemon that is away may come back, but a refusal is the operator's to mend.
+	// A daemon that is away may come back, but only the operator can put a refusal right.
 	projects, err := r.findProjects(ctx)
 	if err != nil && !outbox.Unavailable(err) {
 		return err
@@ -42,7 +43,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	}
 	defer stopServing()
 
-	// The daemon is followed through a drain too, for cancellations.
+	// The daemon is followed during the drain too, so that a run can still be cancelled.
 	following, stopFollowing := context.WithCancel(context.Background())
 	var background sync.WaitGroup
 	follow := func(projects []proto.UID) {
@@ -54,10 +55,12 @@ func (r *Runner) Run(ctx context.Context) error {
 		}
 	}
 	for _, uid := range projects {
-		_, _ = r.project(uid).readRoster(ctx, proto.UID{}) // so that no stored job is acted on; following it tries again
+		// This keeps the runner from acting on a stored job that is out of date. If it fails, follow tries again.
+		_, _ = r.project(uid).readRoster(ctx, proto.UID{})
 	}
 	r.mu.Lock()
-	r.acceptCtx, r.accepting = ctx, true
+	r.acceptCtx = ctx
+	r.accepting = true
 	r.mu.Unlock()
 	follow(projects)
 	r.wakeAll()
@@ -135,26 +138,28 @@ func (r *Runner) sweep(ctx context.Context, found bool, follow func([]proto.UID)
 			return
 		}
 		now := r.clock.Now()
+		// Round(0) drops the monotonic reading, so this compares the wall clock's progress with the timers'.
 		if jump := now.Round(0).Sub(last.Round(0)) - now.Sub(last); jump.Abs() > time.Second/4 {
 			r.wakeAll()
 		}
-		if last = now; r.cfg.Project == "" || !found {
-			projects, _ := r.findProjects(ctx) // whoever follows one says what is wrong
+		last = now
+		if r.cfg.Project == "" || !found {
+			projects, _ := r.findProjects(ctx) // a project that is followed logs the failure
 			follow(projects)
 			found = found || len(projects) > 0
 		}
 	}
 }
 
-// drain waits for the fires in flight, and ends those that take too long.
+// drain waits for the runs in flight, and ends those that take too long.
 func (r *Runner) drain() {
 	r.mu.Lock()
 	r.accepting = false
 	inFlight := len(r.cancels)
 	r.mu.Unlock()
-	patience := time.Duration(r.cfg.DrainSeconds) * time.Second
-	r.logger.Info("stopping", "in_flight", inFlight, "waiting_at_most", patience)
-	defer r.clock.AfterFunc(patience, func() { r.cancelWork(errStopped) }).Stop()
+	drainTimeout := time.Duration(r.cfg.DrainSeconds) * time.Second
+	r.logger.Info("stopping", "in_flight", inFlight, "waiting_at_most", drainTimeout)
+	defer r.clock.AfterFunc(drainTimeout, func() { r.cancelWork(errStopped) }).Stop()
 	r.deciding.Wait()
 	r.runs.Wait()
 	for _, t := range r.tasks() {

@@ -9,30 +9,37 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// renewLock renews the fire's claim on the project's owner until stop is called.
+// renewLock renews the run's claim on the project's owner until stop is called.
 //
-// Where overlap is forbidden, the fire must end before the owner lets another
-// begin. The owner counts from when it got a request, and this counts nine
-// tenths as long from when it was sent.
+// Where overlap is forbidden, the run must end before the owner lets another one begin. The owner counts the lock's
+// length from when it got a request. The runner counts from when it sent that request, on monotonic time, and takes
+// off a margin.
 func (run *activeRun) renewLock(sent time.Time, cancel context.CancelCauseFunc) (lease *supervisor.Lease, stop func()) {
 	if !run.record.Shared {
 		return nil, func() {}
 	}
+	r := run.p.r
 	length := time.Duration(run.claim.LockSeconds) * time.Second
 	margin := min(length/10, functionLockMargin/2)
-	c := run.p.r.clock
 	var expiry clock.Timer
 	if run.job.forbidsOverlap() {
-		lease = supervisor.NewLease(c)
-		lease.Extend(sent.Add(length - margin))
-		expiry = c.AfterFunc(sent.Add(length-margin).Sub(c.Now()), func() { cancel(supervisor.ErrLockLost) })
+		deadline := sent.Add(length - margin)
+		lease = supervisor.NewLease(r.clock)
+		lease.Extend(deadline)
+		expiry = r.clock.AfterFunc(deadline.Sub(r.clock.Now()), func() { cancel(supervisor.ErrLockLost) })
 	}
-	ctx, end := context.WithCancel(context.Background())
+	ctx, stopRenewing := context.WithCancel(context.Background())
 	renew := func() {
-		for pause := length / 6; run.p.r.sleep(ctx, pause); {
-			sent := c.Now()
-			result, err := run.p.claims.do(&proto.ClaimOp{Kind: proto.OpRenew, JobUID: run.job.Job.UID, RunUID: run.claim.RunUID, LockSeconds: run.claim.LockSeconds})
-			switch pause = length / 6; {
+		for pause := length / 6; r.sleep(ctx, pause); {
+			deadline := r.clock.Now().Add(length - margin)
+			result, err := run.p.claims.do(&proto.ClaimOp{
+				Kind:        proto.OpRenew,
+				JobUID:      run.job.Job.UID,
+				RunUID:      run.claim.RunUID,
+				LockSeconds: run.claim.LockSeconds,
+			})
+			pause = length / 6
+			switch {
 			case err != nil:
 				pause = min(length/20, time.Second)
 			case result.Verdict != proto.VerdictDone:
@@ -41,17 +48,18 @@ func (run *activeRun) renewLock(sent time.Time, cancel context.CancelCauseFunc) 
 				}
 				return
 			case lease != nil && !lease.Expired() && expiry.Stop():
-				lease.Extend(sent.Add(length - margin))
-				expiry.Reset(sent.Add(length - margin).Sub(c.Now()))
+				lease.Extend(deadline)
+				expiry.Reset(deadline.Sub(r.clock.Now()))
 			}
 		}
 	}
-	// A function's lock may already last for as long as the function can.
+	// A function's lock needs no renewal if it already lasts for as long as the function may.
 	if run.call == nil || length < run.job.timeout()+functionLockMargin {
-		run.p.r.runs.Go(renew)
+		r.runs.Go(renew)
 	}
 	return lease, func() {
-		if end(); expiry != nil {
+		stopRenewing()
+		if expiry != nil {
 			expiry.Stop()
 		}
 	}

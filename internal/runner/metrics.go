@@ -11,7 +11,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// metrics are signals for operators; a run's evidence is the record. A nil one counts nothing.
+// metrics are the runner's signals for operators; the runs on the daemon are the record. A nil *metrics counts
+// nothing.
 type metrics struct {
 	r              *Runner
 	runs           *prometheus.CounterVec
@@ -25,21 +26,29 @@ func newMetrics(r *Runner) *metrics {
 	return &metrics{
 		r: r,
 		runs: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "kata_runner_fires_total", Help: "Fires that have ended on this runner, but for those with an unknown outcome.",
+			Name: "kata_runner_fires_total",
+			Help: "Fires that have ended on this runner, but for those with an unknown outcome.",
 		}, append(labels, "outcome")),
 		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "kata_runner_fire_duration_seconds", Help: "Time from a fire's claim to its outcome.",
+			Name: "kata_runner_fire_duration_seconds",
+			Help: "Time from a fire's claim to its outcome.",
 		}, labels),
 		cursorFailures: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "kata_runner_cursor_write_failures_total", Help: "Fires that failed because their cursor could not be stored.",
+			Name: "kata_runner_cursor_write_failures_total",
+			Help: "Fires that failed because their cursor could not be stored.",
 		}, labels),
-		sinceSuccess: prometheus.NewDesc("kata_runner_seconds_since_last_success", "Time since a job last succeeded; absent until it has.", labels, nil),
+		sinceSuccess: prometheus.NewDesc(
+			"kata_runner_seconds_since_last_success",
+			"Time since a job last succeeded; absent until it has.",
+			labels, nil,
+		),
 	}
 }
 
 func (m *metrics) handler() http.Handler {
-	registry, mux := prometheus.NewRegistry(), http.NewServeMux()
+	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.runs, m.duration, m.cursorFailures, m)
+	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	return mux
 }
@@ -70,12 +79,13 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	for labels, at := range last {
 		if !at.IsZero() {
-			out <- prometheus.MustNewConstMetric(m.sinceSuccess, prometheus.GaugeValue, max(m.r.now().Sub(at), 0).Seconds(), labels[:]...)
+			age := max(m.r.now().Sub(at), 0)
+			out <- prometheus.MustNewConstMetric(m.sinceSuccess, prometheus.GaugeValue, age.Seconds(), labels[:]...)
 		}
 	}
 }
 
-// lastSuccess remembers its answer, which must go on aging while the hub is away.
+// lastSuccess remembers its answer, so that the metric keeps growing while the hub is away.
 func (t *task) lastSuccess(d *assignedJob) time.Time {
 	result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek})
 	t.mu.Lock()

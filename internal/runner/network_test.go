@@ -47,7 +47,8 @@ func (w *worker) network() *network {
 		body, _ := io.ReadAll(req.Body)
 		req.Body = io.NopCloser(bytes.NewReader(body))
 		if n.full.Load() && strings.Contains(req.URL.Path, "/cron/runs/") {
-			http.Error(out, `{"status":507,"error":{"code":"storage_full","message":"the disk is full"}}`, http.StatusInsufficientStorage)
+			const diskFull = `{"status":507,"error":{"code":"storage_full","message":"the disk is full"}}`
+			http.Error(out, diskFull, http.StatusInsufficientStorage)
 			return
 		}
 		f, answer := n.fault.Load(), httptest.NewRecorder()

@@ -2,6 +2,7 @@ package runner_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,7 +70,8 @@ func TestCheckSaysWhatWouldHappenAndDoesNothing(t *testing.T) {
 	for _, d := range given(w.Check(t.Context(), runner.CheckRequest{At: at.Add(30 * time.Second)})).Jobs {
 		got = append(got, d.Name+"="+d.Decision+string(d.Reason))
 	}
-	want(t, "decisions", got, "[a=fire b=skipSuspended c=skipOutsideActiveHours d=skipUnmapped e=not_due f=fire g=not_due]")
+	want(t, "decisions", got,
+		"[a=fire b=skipSuspended c=skipOutsideActiveHours d=skipUnmapped e=not_due f=fire g=not_due]")
 	want(t, "it has used up the occurrence", w.status(fires).LastScheduleTime.Before(at), true)
 }
 
@@ -78,24 +80,29 @@ func TestStatusFollowsOutcomes(t *testing.T) {
 		j, w := s.job("j", hourly, placed), s.run()
 		status := w.status(j)
 		want(t, "conditions", status.Conditions, "[{SpecValid True  } {Ready Unknown NeverFired }]")
-		want(t, "columns", []any{status.Action, status.Schedule, status.VirtualUserID, status.ObservedGeneration}, "[fn every 1h0m0s system:schedule:p/j 1]")
+		columns := []any{status.Action, status.Schedule, status.VirtualUserID, status.ObservedGeneration}
+		want(t, "columns", columns, "[fn every 1h0m0s system:schedule:p/j 1]")
 		want(t, "next", status.NextFireTime.UTC(), j.hour(1))
 
 		s.fn.answer(http.StatusInternalServerError, "")
 		w.fire(j, "1")
 		run := w.fire(j, "2")
 		status = w.status(j)
-		want(t, "failing", []any{status.LastOutcome, status.ConsecutiveFailures, status.LastInvocationID, status.LastManualTrigger}, []any{"Failed", 2, run.UID, "2"})
-		want(t, "times", []bool{status.LastFireTime.IsZero(), status.LastSuccessTime.IsZero(), status.LastScheduleTime.IsZero()}, "[false true true]")
+		want(t, "failing", []any{status.LastOutcome, status.ConsecutiveFailures}, "[Failed 2]")
+		want(t, "the last run", []any{status.LastInvocationID, status.LastManualTrigger}, []any{run.UID, "2"})
+		unset := []bool{status.LastFireTime.IsZero(), status.LastSuccessTime.IsZero(), status.LastScheduleTime.IsZero()}
+		want(t, "times", unset, "[false true true]")
 		want(t, "ready", status.Conditions[1], "{Ready False Failed }")
 
 		s.fn.answer(http.StatusOK, "{}")
 		j.edit(hourly, placed, patient)
 		w.fire(j, "3")
 		status = w.status(j)
-		want(t, "recovered", []any{status.LastOutcome, status.ConsecutiveFailures, status.LastSuccessTime.IsZero(), status.ObservedGeneration}, "[Succeeded 0 false 2]")
+		want(t, "recovered", []any{status.LastOutcome, status.ConsecutiveFailures}, "[Succeeded 0]")
+		want(t, "no success is known", status.LastSuccessTime.IsZero(), false)
+		want(t, "generation", status.ObservedGeneration, 2)
 		want(t, "ready", status.Conditions[1], "{Ready True  }")
-		want(t, "principals", s.fn.header("X-Kata-Principal"), "[system:schedule:p/j system:schedule:p/j system:schedule:p/j]")
+		want(t, "principals", s.fn.header("X-Kata-Principal"), slices.Repeat([]string{"system:schedule:p/j"}, 3))
 	})
 }
 
@@ -106,7 +113,8 @@ func (w *worker) metrics(j *job) map[string]string {
 	remote, _ := runner.Running(w.cfg.StateDir)
 	scraper := w.s.As("")
 	scraper.URL = strings.TrimSuffix(remote.MetricsURL, "/metrics")
-	samples, tidy := map[string]string{}, strings.NewReplacer("kata_runner_", "", `{namespace="p",`, "", `outcome="`, "/", `",`, "")
+	samples := map[string]string{}
+	tidy := strings.NewReplacer("kata_runner_", "", `{namespace="p",`, "", `outcome="`, "/", `",`, "")
 	for line := range strings.Lines(scraper.Get("/metrics").Body) {
 		if name, value, ok := strings.Cut(line, `schedule="`+j.Name+`"} `); ok {
 			samples[tidy.Replace(name)] = strings.TrimSpace(value)
@@ -128,6 +136,8 @@ func TestMetricsCountOutcomesAndAgeFromTheLastSuccess(t *testing.T) {
 	w.fire(j, "3")
 	w.advance(time.Hour)
 	m := w.metrics(j)
-	want(t, "counts", []string{m["fires_total/TimedOut"], m["fires_total/Succeeded"], m["fires_total/Failed"], m["fire_duration_seconds_count"]}, "[1 1 1 3]")
+	counts := []string{m["fires_total/TimedOut"], m["fires_total/Succeeded"], m["fires_total/Failed"]}
+	want(t, "counts", counts, "[1 1 1]")
+	want(t, "durations", m["fire_duration_seconds_count"], "3")
 	want(t, "age", given(time.ParseDuration(m["seconds_since_last_success"]+"s")).Round(time.Hour), time.Hour)
 }

@@ -15,7 +15,8 @@ import (
 
 const maxCountedSkips = 10_000
 
-// plan is one of: a span to skip, an occurrence to fire, or a time to wake. The zero plan is none of them.
+// plan is one of three things: a span to skip, an occurrence to run, or a time to wake. The zero plan is none of
+// them.
 type plan struct {
 	skip *proto.FireSkip
 	due  *proto.Due
@@ -24,16 +25,17 @@ type plan struct {
 
 // progress is what a plan starts from.
 type progress struct {
-	// handledThrough is the last occurrence of the schedule that has been dealt with.
+	// handledThrough is the latest occurrence of the schedule that has been run or skipped.
 	handledThrough time.Time
 	// fence is when the project's owner was restored, if it has said so.
 	fence time.Time
-	// waiting is what last kept an occurrence from firing. It is the reason for those that it made late.
+	// waiting is what last kept an occurrence from running. Occurrences that became too late meanwhile are skipped
+	// with this reason.
 	waiting *Wait
 	jitter  time.Duration
 }
 
-// Wait is why an occurrence that is due has not fired yet.
+// Wait is why an occurrence that is due has not run yet.
 type Wait struct {
 	Due    proto.Due            `json:"due"`
 	Reason proto.FireSkipReason `json:"reason"`
@@ -43,7 +45,8 @@ type Wait struct {
 // jitterOf is the same for a job and a runner every time, and differs between them.
 func jitterOf(job *proto.Job, label string) time.Duration {
 	sum := sha256.Sum256(append(job.UID[:], label...))
-	return time.Duration(binary.BigEndian.Uint64(sum[:])%uint64(job.Definition.Runner.JitterSeconds*1000+1)) * time.Millisecond
+	choices := uint64(job.Definition.Runner.JitterSeconds*1000 + 1)
+	return time.Duration(binary.BigEndian.Uint64(sum[:])%choices) * time.Millisecond
 }
 
 func isManual(due proto.Due) bool { return strings.HasPrefix(due.Key, proto.ManualKeyPrefix) }
@@ -59,10 +62,11 @@ func (d *assignedJob) skipSpan(after, until time.Time, reason proto.FireSkipReas
 		return nil
 	}
 	_, last := d.schedule.Due(schedule.Window{After: after, Until: until, Catchup: schedule.CatchupLatest})
-	return &proto.FireSkip{First: first, Last: last, Count: int64(d.schedule.Count(after, until, maxCountedSkips)), Reason: reason, Detail: detail}
+	count := int64(d.schedule.Count(after, until, maxCountedSkips))
+	return &proto.FireSkip{First: first, Last: last, Count: count, Reason: reason, Detail: detail}
 }
 
-// responsibleSince is the time up to which this runner owes nothing.
+// responsibleSince returns the time after which the job's occurrences are this runner's to handle.
 func (d *assignedJob) responsibleSince() time.Time {
 	if d.usesSharedLedger() {
 		return d.Since
@@ -70,7 +74,7 @@ func (d *assignedJob) responsibleSince() time.Time {
 	return instant.Latest(d.Since, d.TakenAt.Add(-d.grace()))
 }
 
-// deadline returns when an occurrence becomes too late to fire, or zero if it never does.
+// deadline returns when an occurrence becomes too late to run, or zero if it never does.
 func (d *assignedJob) deadline(due proto.Due, jitter time.Duration) time.Time {
 	if d.Job.Definition.Catchup != schedule.CatchupSkip || isManual(due) {
 		return time.Time{}
@@ -91,13 +95,17 @@ func (p *progress) skipWithWaitReason(skip *proto.FireSkip) plan {
 	return plan{skip: skip}
 }
 
-// skipAbandoned returns what had not fired when the job got another trigger, or fell while this runner did not have the job.
+// skipAbandoned skips the occurrences that had not run when the job got another trigger, or that fell due while
+// this runner did not have the job. It returns nil if there are none.
 func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	if d.Former != nil {
 		former := *d
 		former.Since = d.FormerSince
-		if former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt); former.schedule != nil { // the daemon has checked it
-			if skip := former.skipSpan(instant.Latest(through, former.responsibleSince()), d.Since, proto.MissedDeadline, "the job's trigger was changed before it could fire"); skip != nil {
+		former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt) // the daemon has checked it
+		if former.schedule != nil {
+			const detail = "the job's trigger was changed before it could fire"
+			after := instant.Latest(through, former.responsibleSince())
+			if skip := former.skipSpan(after, d.Since, proto.MissedDeadline, detail); skip != nil {
 				return skip
 			}
 		}
@@ -105,12 +113,14 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	if through.IsZero() {
 		return nil
 	}
-	return d.skipSpan(instant.Latest(through, d.Since), d.responsibleSince(), proto.Suspended, "this runner did not have the job, or its project was archived")
+	const detail = "this runner did not have the job, or its project was archived"
+	return d.skipSpan(instant.Latest(through, d.Since), d.responsibleSince(), proto.Suspended, detail)
 }
 
 // planPeriodic plans a cron or interval trigger.
 func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
-	job, through := &d.Job.Definition, instant.Latest(p.handledThrough, d.responsibleSince())
+	job := &d.Job.Definition
+	through := instant.Latest(p.handledThrough, d.responsibleSince())
 	if p.handledThrough.Before(through) {
 		if skip := d.skipAbandoned(p.handledThrough); skip != nil {
 			return plan{skip: skip}
@@ -134,7 +144,8 @@ func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
 		return plan{skip: skip}
 	}
 	if job.Catchup == schedule.CatchupSkip {
-		if skip := d.skipSpan(through, now.Add(-d.grace()-time.Nanosecond), proto.MissedDeadline, detailPastGrace); skip != nil {
+		lastTooLate := now.Add(-d.grace() - time.Nanosecond)
+		if skip := d.skipSpan(through, lastTooLate, proto.MissedDeadline, detailPastGrace); skip != nil {
 			return p.skipWithWaitReason(skip)
 		}
 	}
@@ -158,12 +169,15 @@ func (d *assignedJob) datedOccurrence() (proto.Due, bool) {
 	if trigger.Kind == proto.TriggerOnce {
 		at = trigger.At
 	}
-	due := proto.Due{At: at.Add(-time.Duration(trigger.LeadSeconds) * time.Second), Key: string(trigger.Kind) + ":" + at.UTC().Format(time.RFC3339Nano)}
+	due := proto.Due{
+		At:  at.Add(-time.Duration(trigger.LeadSeconds) * time.Second),
+		Key: string(trigger.Kind) + ":" + at.UTC().Format(time.RFC3339Nano),
+	}
 	due.At = instant.Latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
 	return due, !at.IsZero() && !instant.Latest(due.At, d.DatedAt).Before(d.PlacedAt)
 }
 
-// planDated plans that occurrence.
+// planDated plans the one occurrence of a once or issue-date trigger.
 func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan {
 	switch deadline := d.deadline(due, p.jitter); {
 	case now.Before(due.At.Add(p.jitter)):
@@ -177,13 +191,16 @@ func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan 
 	}
 }
 
-// responsibleFor reports whether a manual fire is this runner's to deal with. One that
-// takes a job for itself does not owe what was asked of others long before.
+// responsibleFor reports whether a manual trigger is this runner's to handle. A runner with its own ledger for the
+// job ignores triggers from long before it took the job, which were meant for other runners.
 func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
-	return !signal.CreatedAt.Before(d.PlacedAt) && (d.usesSharedLedger() || !signal.CreatedAt.Before(d.TakenAt.Add(-d.grace())))
+	if signal.CreatedAt.Before(d.PlacedAt) {
+		return false
+	}
+	return d.usesSharedLedger() || !signal.CreatedAt.Before(d.TakenAt.Add(-d.grace()))
 }
 
-// planManual plans a manual fire, which is never too late.
+// planManual plans the run of a manual trigger, which is never too late.
 func (d *assignedJob) planManual(signal *proto.Signal) plan {
 	due := proto.Due{At: signal.CreatedAt, Key: proto.ManualKeyPrefix + signal.ID}
 	if signal.Suspended || !d.Job.Definition.Enabled {

@@ -57,9 +57,14 @@ func TestPlansAtTheirBoundaries(t *testing.T) {
 		{every, "forbid", 30, 0, 9999, "fire 100"},
 	} {
 		d := assignedJobOf(proto.JobDefinition{
-			Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 100}, Catchup: c.catchup, Overlap: c.overlap, GraceSeconds: new(int64(c.grace)),
+			Enabled:      true,
+			Trigger:      proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 100},
+			Catchup:      c.catchup,
+			Overlap:      c.overlap,
+			GraceSeconds: new(int64(c.grace)),
 		})
-		p, now := &progress{jitter: time.Duration(c.jitter) * time.Second}, created.Add(time.Duration(c.now*1000+0.5)*time.Millisecond)
+		p := &progress{jitter: time.Duration(c.jitter) * time.Second}
+		now := created.Add(time.Duration(c.now*1000+0.5) * time.Millisecond)
 		if got := d.planPeriodic(p, now).String(); got != c.want {
 			t.Errorf("%v: got %s", c, got)
 		}
@@ -68,10 +73,12 @@ func TestPlansAtTheirBoundaries(t *testing.T) {
 
 func TestJitterIsBoundedAndDiffersBetweenRunners(t *testing.T) {
 	t.Parallel()
-	d, seen := assignedJobOf(proto.JobDefinition{Runner: proto.RunnerOptions{JitterSeconds: 60}}), map[time.Duration]bool{}
+	d := assignedJobOf(proto.JobDefinition{Runner: proto.RunnerOptions{JitterSeconds: 60}})
+	seen := map[time.Duration]bool{}
 	for i := range 100 {
 		jitter := jitterOf(&d.Job, fmt.Sprint(i))
-		if seen[jitter] = true; jitter < 0 || jitter > time.Minute {
+		seen[jitter] = true
+		if jitter < 0 || jitter > time.Minute {
 			t.Fatalf("jitter %v", jitter)
 		}
 	}
@@ -89,10 +96,17 @@ func TestPlansAccountForEveryOccurrenceExactlyOnce(t *testing.T) {
 		d := assignedJobOf(proto.JobDefinition{
 			Enabled: true, GraceSeconds: new(pick[int64](rng, 0, 300, 7200)),
 			Trigger: pick(rng, proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 600 + rng.Int64N(3600)},
-				proto.Trigger{Kind: proto.TriggerCron, Cron: "*/20 0-3,12 * * *", Timezone: "America/New_York", DST: pick(rng, schedule.DSTOnce, schedule.DSTLiteral)}),
-			Catchup: pick(rng, schedule.CatchupSkip, schedule.CatchupLatest, schedule.CatchupAll), Overlap: pick(rng, proto.OverlapForbid, proto.OverlapAllow),
+				proto.Trigger{
+					Kind:     proto.TriggerCron,
+					Cron:     "*/20 0-3,12 * * *",
+					Timezone: "America/New_York",
+					DST:      pick(rng, schedule.DSTOnce, schedule.DSTLiteral),
+				}),
+			Catchup: pick(rng, schedule.CatchupSkip, schedule.CatchupLatest, schedule.CatchupAll),
+			Overlap: pick(rng, proto.OverlapForbid, proto.OverlapAllow),
 		})
-		job, p, now := &d.Job.Definition, &progress{handledThrough: created, jitter: pick(rng, 0, 90*time.Second)}, created
+		job, now := &d.Job.Definition, created
+		p := &progress{handledThrough: created, jitter: pick(rng, 0, 90*time.Second)}
 		for range 40 {
 			now = now.Add(time.Duration(rng.Int64N(int64(pick(rng, time.Minute, 3*time.Hour)))))
 			switch event := rng.IntN(10); {
@@ -101,7 +115,8 @@ func TestPlansAccountForEveryOccurrenceExactlyOnce(t *testing.T) {
 			case event == 1:
 				p.fence = now
 			case !job.Enabled:
-				job.Enabled, d.ResumedAt = true, now
+				job.Enabled = true
+				d.ResumedAt = now
 			}
 			if err := followPlans(d, p, now); err != nil {
 				t.Fatalf("seed %d at %v: %v", seed, now, err)
@@ -110,7 +125,7 @@ func TestPlansAccountForEveryOccurrenceExactlyOnce(t *testing.T) {
 	}
 }
 
-// followPlans deals with all that is due, and checks each plan against the schedule, one occurrence at a time.
+// followPlans handles all that is due, and checks each plan against the schedule, one occurrence at a time.
 func followPlans(d *assignedJob, p *progress, now time.Time) error {
 	for job := &d.Job.Definition; job.Enabled; {
 		owed, _ := d.schedule.Next(p.handledThrough)
@@ -119,7 +134,8 @@ func followPlans(d *assignedJob, p *progress, now time.Time) error {
 			for range next.skip.Count - 1 {
 				p.handledThrough, _ = d.schedule.Next(p.handledThrough)
 			}
-			if p.handledThrough, _ = d.schedule.Next(p.handledThrough); !next.skip.First.Equal(owed) || !next.skip.Last.Equal(p.handledThrough) || p.handledThrough.After(now) {
+			p.handledThrough, _ = d.schedule.Next(p.handledThrough)
+			if !next.skip.First.Equal(owed) || !next.skip.Last.Equal(p.handledThrough) || p.handledThrough.After(now) {
 				return fmt.Errorf("the span %+v does not cover %v to %v", next.skip, owed, p.handledThrough)
 			}
 			if job.Catchup == schedule.CatchupAll && p.handledThrough.After(instant.Latest(p.fence, d.ResumedAt)) {
@@ -128,8 +144,10 @@ func followPlans(d *assignedJob, p *progress, now time.Time) error {
 		case next.due != nil:
 			late := now.Sub(owed) - p.jitter
 			following, _ := d.schedule.Next(owed)
-			if !next.due.At.Equal(owed) || late < 0 || !owed.After(instant.Latest(p.fence, d.ResumedAt)) ||
-				job.Catchup == schedule.CatchupSkip && late > d.grace() || job.Catchup == schedule.CatchupLatest && !following.Add(p.jitter).After(now) {
+			afterSkipped := owed.After(instant.Latest(p.fence, d.ResumedAt))
+			tooLate := job.Catchup == schedule.CatchupSkip && late > d.grace()
+			superseded := job.Catchup == schedule.CatchupLatest && !following.Add(p.jitter).After(now)
+			if !next.due.At.Equal(owed) || late < 0 || !afterSkipped || tooLate || superseded {
 				return fmt.Errorf("%v fires, %v late, where %v is next", next.due.At, late, owed)
 			}
 			p.handledThrough = owed

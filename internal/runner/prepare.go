@@ -26,25 +26,36 @@ var baseEnv = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"
 
 func (r *Runner) identity(d *assignedJob, due proto.Due) proto.RunIdentity {
 	id := proto.RunIdentity{
-		JobUID: d.Job.UID, DefinitionEventUID: d.Job.DefinitionEventUID, IssueUID: d.issue(), ExecutorLabel: r.cfg.Label, Teammate: r.teammate,
+		JobUID:             d.Job.UID,
+		DefinitionEventUID: d.Job.DefinitionEventUID,
+		IssueUID:           d.issue(),
+		ExecutorLabel:      r.cfg.Label,
+		Teammate:           r.teammate,
 	}
 	if !id.JobUID.IsZero() {
 		id.OccurrenceKey = due.String()
 	}
 	if d.Workflow != nil {
-		id.WorkflowUID, id.WorkflowDefinitionEventUID = d.Workflow.UID, d.Workflow.DefinitionEventUID
+		id.WorkflowUID = d.Workflow.UID
+		id.WorkflowDefinitionEventUID = d.Workflow.DefinitionEventUID
 	}
 	return id
 }
 
 func (r *Runner) newClaim(d *assignedJob, due proto.Due) *proto.ClaimOp {
-	op := &proto.ClaimOp{Kind: proto.OpClaim, Due: due, RunUID: proto.NewUID(r.now()), Run: r.identity(d, due), LockSeconds: r.cfg.LockSeconds}
+	op := &proto.ClaimOp{
+		Kind:        proto.OpClaim,
+		Due:         due,
+		RunUID:      proto.NewUID(r.now()),
+		Run:         r.identity(d, due),
+		LockSeconds: r.cfg.LockSeconds,
+	}
 	switch whole := d.timeout() + functionLockMargin; {
 	case d.function() != nil && (d.forbidsOverlap() || !d.usesSharedLedger() || whole < r.cfg.lock()):
 		// A function goes on when its runner dies, so its lock must last for as long as it may.
 		op.LockSeconds = int64(whole / time.Second)
 	case !d.usesSharedLedger():
-		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the fire, or at its next start
+		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the run, or at its next start
 	}
 	return op
 }
@@ -90,9 +101,14 @@ func headerText(s string) string {
 func (r *Runner) newPlan(d *assignedJob, op *proto.ClaimOp) (*supervisor.Plan, error) {
 	job := &d.Job.Definition
 	plan := &supervisor.Plan{
-		Steps: []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}}, Dir: r.cfg.Checkouts[job.CheckoutKey],
-		Env: r.environment(d, op), Paths: r.paths, ShareTail: r.cfg.ShareOutputTail, UsageDir: filepath.Join(r.cfg.StateDir, usageDir), AgentName: job.Agent(),
-		Clock: r.clock,
+		Steps:     []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}},
+		Dir:       r.cfg.Checkouts[job.CheckoutKey],
+		Env:       r.environment(d, op),
+		Paths:     r.paths,
+		ShareTail: r.cfg.ShareOutputTail,
+		UsageDir:  filepath.Join(r.cfg.StateDir, usageDir),
+		AgentName: job.Agent(),
+		Clock:     r.clock,
 	}
 	if job.CheckoutKey == "" {
 		plan.Dir = r.workDir
@@ -100,7 +116,8 @@ func (r *Runner) newPlan(d *assignedJob, op *proto.ClaimOp) (*supervisor.Plan, e
 		return nil, fmt.Errorf("checkout %s is not a directory on this runner", job.CheckoutKey)
 	}
 	if d.Workflow != nil {
-		if plan.Steps = d.Workflow.Definition.Steps; d.Workflow.Deleted() {
+		plan.Steps = d.Workflow.Definition.Steps
+		if d.Workflow.Deleted() {
 			return nil, errors.New("its workflow has been deleted")
 		}
 	}
@@ -123,8 +140,8 @@ func (r *Runner) newPlan(d *assignedJob, op *proto.ClaimOp) (*supervisor.Plan, e
 	return plan, nil
 }
 
-// secretValues returns every secret that the runner can read, since a job may come by another's.
-// A secret of several lines is masked line by line too, as a tool may print it so.
+// secretValues returns every secret that the runner can read, since a job's output may hold another job's secret.
+// A secret of several lines is also masked line by line, because a tool may print it that way.
 func (r *Runner) secretValues() []string {
 	const leastLine = 8
 	var values []string
@@ -132,7 +149,8 @@ func (r *Runner) secretValues() []string {
 		value, _ := r.cfg.secret(name)
 		values = append(values, value)
 		for line := range strings.Lines(value) {
-			if line = strings.TrimSpace(line); len(line) >= leastLine && line != value {
+			line = strings.TrimSpace(line)
+			if len(line) >= leastLine && line != value {
 				values = append(values, line)
 			}
 		}
@@ -147,7 +165,8 @@ func (r *Runner) addAgent(plan *supervisor.Plan, d *assignedJob) error {
 	if err != nil {
 		return fmt.Errorf("the command of agent %s cannot be run: %s", job.Agent(), supervisor.Pathless(err))
 	}
-	plan.Agent, plan.MaxTokens = append([]string{program}, agent.Command[1:]...), job.Runner.MaxTokenBudget
+	plan.Agent = append([]string{program}, agent.Command[1:]...)
+	plan.MaxTokens = job.Runner.MaxTokenBudget
 	if left, limited := r.tokensLeft(d, r.now()); limited {
 		plan.Env = append(plan.Env, fmt.Sprint("KATA_DAILY_TOKENS_LEFT=", left))
 	}
@@ -158,7 +177,8 @@ func (r *Runner) addAgent(plan *supervisor.Plan, d *assignedJob) error {
 	if job.Runner.Heartbeat && agent.HeartbeatFile != "" {
 		text, err := readText(agent.HeartbeatFile)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("the heartbeat file of agent %s cannot be read: %s", job.Agent(), supervisor.Pathless(err))
+			cause := supervisor.Pathless(err)
+			return fmt.Errorf("the heartbeat file of agent %s cannot be read: %s", job.Agent(), cause)
 		}
 		if strings.TrimSpace(text) != "" {
 			prompt += "\n\n" + strings.ReplaceAll(text, "\r\n", "\n")
@@ -175,12 +195,20 @@ func (r *Runner) environment(d *assignedJob, op *proto.ClaimOp) (env []string) {
 		}
 	}
 	job := &d.Job.Definition
-	own := map[string]string{"KATA_PROJECT": d.ProjectName, "KATA_RUN_UID": op.RunUID.String(), "KATA_OPTIONS": string(job.Options)}
+	own := map[string]string{
+		"KATA_PROJECT": d.ProjectName,
+		"KATA_RUN_UID": op.RunUID.String(),
+		"KATA_OPTIONS": string(job.Options),
+	}
 	if !d.Job.UID.IsZero() {
-		own["KATA_JOB"], own["KATA_JOB_UID"], own["KATA_OCCURRENCE"] = d.Job.Name, d.Job.UID.String(), op.Due.String()
+		own["KATA_JOB"] = d.Job.Name
+		own["KATA_JOB_UID"] = d.Job.UID.String()
+		own["KATA_OCCURRENCE"] = op.Due.String()
 	}
 	if w := d.Workflow; w != nil {
-		own["KATA_WORKFLOW"], own["KATA_INPUT"], own["KATA_WORKFLOW_OPTIONS"] = w.Name, string(w.Definition.Input), string(w.Definition.Options)
+		own["KATA_WORKFLOW"] = w.Name
+		own["KATA_INPUT"] = string(w.Definition.Input)
+		own["KATA_WORKFLOW_OPTIONS"] = string(w.Definition.Options)
 	}
 	maps.DeleteFunc(own, func(_, value string) bool { return value == "" })
 	maps.Copy(own, job.Runner.Env)
@@ -198,7 +226,11 @@ func (c *Config) localPaths() []string {
 	}
 	for _, agent := range c.Agents {
 		paths = append(paths, agent.HeartbeatFile)
-		paths = append(paths, slices.DeleteFunc(slices.Clone(agent.Command), func(word string) bool { return !filepath.IsAbs(word) })...)
+		for _, word := range agent.Command {
+			if filepath.IsAbs(word) {
+				paths = append(paths, word)
+			}
+		}
 	}
 	for _, path := range slices.Clone(paths) {
 		resolved, _ := filepath.EvalSymlinks(path)
@@ -214,9 +246,14 @@ func perRunIssue(d *assignedJob, due proto.Due) *proto.CreateIssueRequest {
 		return nil
 	}
 	req := &proto.CreateIssueRequest{Title: policy.Title, Body: policy.Body, Metadata: proto.Metadata{}}
-	for key, offset := range map[string]*int64{proto.KeyScheduledOn: policy.ScheduledOffsetSeconds, proto.KeyDeadlineOn: policy.DeadlineOffsetSeconds} {
+	offsets := map[string]*int64{
+		proto.KeyScheduledOn: policy.ScheduledOffsetSeconds,
+		proto.KeyDeadlineOn:  policy.DeadlineOffsetSeconds,
+	}
+	for key, offset := range offsets {
 		if offset != nil {
-			req.Metadata[key] = fmt.Appendf(nil, "%q", due.At.Add(time.Duration(*offset)*time.Second).UTC().Format(time.RFC3339))
+			date := due.At.Add(time.Duration(*offset) * time.Second)
+			req.Metadata[key] = fmt.Appendf(nil, "%q", date.UTC().Format(time.RFC3339))
 		}
 	}
 	return req

@@ -19,18 +19,30 @@ import (
 )
 
 const (
-	// Longer than a spoke waits for its hub, so that its answer says which of the two is away.
+	// This is longer than a spoke waits for its hub, so that the spoke's answer says which of the two is away.
 	requestTimeout = 8 * time.Second
 	rosterTimeout  = 2 * time.Minute
-	// No event tells of a definition that a spoke's hub refused, or of a clock that was set.
+	// The roster is read again this often, because no event tells of a definition that a spoke's hub refused, or
+	// of a clock that was set.
 	rereadEvery = 10 * time.Minute
 )
 
-// followedEvents are the events that can change what a runner does.
+// followedEvents are the types of event, or their prefixes, that can change what a runner does.
 var followedEvents = []string{
-	"cron.job.", "cron.workflow.", string(proto.RunCancelRequested), "project.", string(proto.RecurrenceUpdated),
-	string(proto.IssueMetadataUpdated), string(proto.IssueClosed), string(proto.IssueReopened), string(proto.IssueDeleted), string(proto.IssueRestored),
-	string(proto.IssueDeparted), string(proto.IssueArrived), string(proto.IssueLeased), string(proto.IssueLeaseReleased),
+	"cron.job.",
+	"cron.workflow.",
+	string(proto.RunCancelRequested),
+	"project.",
+	string(proto.RecurrenceUpdated),
+	string(proto.IssueMetadataUpdated),
+	string(proto.IssueClosed),
+	string(proto.IssueReopened),
+	string(proto.IssueDeleted),
+	string(proto.IssueRestored),
+	string(proto.IssueDeparted),
+	string(proto.IssueArrived),
+	string(proto.IssueLeased),
+	string(proto.IssueLeaseReleased),
 }
 
 // project keeps the runner's tasks in step with one project of its daemon.
@@ -42,7 +54,8 @@ type project struct {
 
 	// applying is held from a roster's arrival until its tasks have it.
 	applying sync.Mutex
-	// fullRoster is the last reading of all jobs, and newer holds those of single jobs since, so that an older answer never replaces a newer.
+	// fullRoster is the position of the latest roster of all jobs, and jobRosters holds those of single jobs read
+	// since. They keep an older answer from replacing a newer one.
 	fullRoster rosterPosition
 	jobRosters map[proto.UID]rosterPosition
 
@@ -118,7 +131,8 @@ func (p *project) streamEvents(ctx context.Context, after int64) error {
 		return err
 	}
 	for event, err := range api.Stream(ctx, after, followedEvents...) {
-		if ctx.Err() != nil || strings.HasPrefix(string(event.Type), "project.") || event.Type == proto.RecurrenceUpdated {
+		affectsAllJobs := strings.HasPrefix(string(event.Type), "project.") || event.Type == proto.RecurrenceUpdated
+		if ctx.Err() != nil || affectsAllJobs {
 			return nil
 		}
 		if err == nil {

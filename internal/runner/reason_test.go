@@ -16,7 +16,7 @@ import (
 func reminder(issue string) []string {
 	return []string{
 		fmt.Sprintf(`"trigger":{"kind":"issue-deadline","issue_uid":%q,"lead_seconds":86400}`, issue), newest,
-		`"action":{"kind":"notify","recipient":"ops","message":"Soon."}`, fmt.Sprintf(`"issue":{"kind":"existing","uid":%q}`, issue),
+		`"action":{"kind":"notify","recipient":"ops","message":"Soon."}`, existing(issue),
 	}
 }
 
@@ -81,7 +81,8 @@ func TestAnUnmappedOneShotFiresOnceItIsMapped(t *testing.T) {
 func TestTokensReportedBeforeACrashCount(t *testing.T) {
 	s := newSite(t)
 	j, w := s.job("j", prompt), s.worker("a")
-	w.agent("default", runner.Agent{DailyTokenBudget: 100}, `echo '{"input_tokens":500}' >"$KATA_USAGE_FILE"; `+untilGo).start()
+	const script = `echo '{"input_tokens":500}' >"$KATA_USAGE_FILE"; ` + untilGo
+	w.agent("default", runner.Agent{DailyTokenBudget: 100}, script).start()
 	j.trigger("1")
 	w.started(1)
 	// The report is all that a second runner gets of the first.

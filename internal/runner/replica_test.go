@@ -82,7 +82,10 @@ func TestEvidenceIsBufferedAndSentLaterUnderTheSameUID(t *testing.T) {
 		for i, between := range []func(){network.mend, func() { w.stop(); network.mend(); w.start() }} {
 			network.drop("/cron/runs/")
 			j.trigger(string(rune('1' + i)))
-			s.await("the run is buffered", func() bool { status := w.overview(); return status.Buffered == 1 && status.BufferError != "" })
+			s.await("the run is buffered", func() bool {
+				status := w.overview()
+				return status.Buffered == 1 && status.BufferError != ""
+			})
 			want(t, "runs so far", len(s.runs(j)), i)
 			between()
 			run := s.ended(j, i+1)[i]
@@ -99,7 +102,9 @@ func TestAFireStaysInTheHubsCareWhileAFullDiskHoldsUpItsEvidence(t *testing.T) {
 	w, network := s.runBehindNetwork()
 	network.full.Store(true)
 	j.trigger("1")
-	s.await("the run is buffered", func() bool { return strings.Contains(w.overview().BufferError, "the disk is full") })
+	s.await("the run is buffered", func() bool {
+		return strings.Contains(w.overview().BufferError, "the disk is full")
+	})
 	s.Get(j.path()+"/status").Want("fires.in_flight_count", "1")
 	network.full.Store(false)
 	want(t, "the run", s.ended(j, 1)[0].Status, proto.RunSucceeded)
@@ -121,7 +126,7 @@ func TestTheHubsUnknownLosesToTheOutcomeFromASpoke(t *testing.T) {
 	// By its clock, the hub's word is the later one.
 	hub.Advance(2 * time.Hour)
 	hub.start()
-	hub.await("the hub gives the run up", func() bool { runs := hub.runs(j); return len(runs) == 1 && runs[0].Status == proto.RunUnknown })
+	hub.awaitUnknown(j)
 	hub.Get(j.path()+"/status").Want("fires.last_outcome", "Unknown")
 	spoke.Advance(2 * time.Hour)
 	spoke.start()
@@ -129,7 +134,9 @@ func TestTheHubsUnknownLosesToTheOutcomeFromASpoke(t *testing.T) {
 	want(t, "on the hub", hub.ended(j, 1)[0].Status, proto.RunSucceeded)
 	spoke.sync()
 	want(t, "on the spoke", spoke.runs(j)[0].Status, proto.RunSucceeded)
-	w.until(j, "the ledger has the outcome", func(s runner.JobStatus) bool { return s.LastOutcome == proto.FireSucceeded })
+	w.until(j, "the ledger has the outcome", func(s runner.JobStatus) bool {
+		return s.LastOutcome == proto.FireSucceeded
+	})
 }
 
 func TestARestoredHubGrantsNothingThatWasDueBefore(t *testing.T) {
@@ -138,7 +145,8 @@ func TestARestoredHubGrantsNothingThatWasDueBefore(t *testing.T) {
 		"import": func(hub *site) func() {
 			backup := hub.Get("export").Body
 			return func() {
-				given(hub.Config.Home.Restore(hub.t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
+				force := home.RestoreOptions{Force: true}
+				given(hub.Config.Home.Restore(hub.t.Context(), strings.NewReader(backup), force))
 			}
 		},
 		"copied file": func(hub *site) func() {
@@ -173,8 +181,11 @@ func TestARestoredHubGrantsNothingThatWasDueBefore(t *testing.T) {
 			spoke.sync()
 
 			fresh := spoke.worker("b").start()
-			status := fresh.until(j, "both are skipped", func(s runner.JobStatus) bool { return s.LastScheduleTime.Equal(j.hour(2)) && len(s.Skips) == 2 })
-			want(t, "skips", slices.Sorted(slices.Values(spans(j, status))), "[MissedDeadline 1-2 MissedDeadline manual:early]")
+			status := fresh.until(j, "both are skipped", func(s runner.JobStatus) bool {
+				return s.LastScheduleTime.Equal(j.hour(2)) && len(s.Skips) == 2
+			})
+			skips := slices.Sorted(slices.Values(spans(j, status)))
+			want(t, "skips", skips, "[MissedDeadline 1-2 MissedDeadline manual:early]")
 			want(t, "they say why", strings.Contains(status.Skips[1].Detail, "may have run"), true)
 			hub.Advance(time.Hour)
 			fresh.advance(time.Hour)

@@ -16,14 +16,17 @@ type rosterPosition struct {
 	applied time.Time
 }
 
-// newerThan reports whether the reading is newer than a roster that was asked for at sent. Places
-// are compared only if the two requests overlapped, since a daemon that was restored counts anew.
+// newerThan reports whether the position is later than that of a roster that was asked for at sent. Positions are
+// compared only if the two requests overlapped, since a daemon that was restored counts anew.
 func (r rosterPosition) newerThan(roster *proto.Roster, sent time.Time) bool {
 	return r.afterID > roster.AfterID && !sent.After(r.applied)
 }
 
-// admitRoster reports whether a roster is new enough to apply, and returns the jobs that must keep what a newer one said.
-func (p *project) admitRoster(roster *proto.Roster, only proto.UID, sent time.Time) (kept map[proto.UID]rosterPosition, ok bool) {
+// admitRoster reports whether a roster is new enough to apply, and returns the jobs that must keep what a newer
+// roster said of them.
+func (p *project) admitRoster(
+	roster *proto.Roster, only proto.UID, sent time.Time,
+) (kept map[proto.UID]rosterPosition, ok bool) {
 	if p.fullRoster.newerThan(roster, sent) || p.jobRosters[only].newerThan(roster, sent) {
 		return nil, false
 	}
@@ -45,7 +48,10 @@ func (p *project) applyRoster(roster *proto.Roster, only proto.UID, sent time.Ti
 	if !ok {
 		return
 	}
-	keeps := func(job proto.UID) bool { _, ok := kept[job]; return ok }
+	keeps := func(job proto.UID) bool {
+		_, ok := kept[job]
+		return ok
+	}
 	roster.Duties = slices.DeleteFunc(roster.Duties, func(d proto.Duty) bool { return keeps(d.Job.UID) })
 	roster.Deleted = slices.DeleteFunc(roster.Deleted, keeps)
 	taken, changed := p.selectJobs(roster)
@@ -80,8 +86,12 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 	taken = map[proto.UID]bool{}
 	for _, offered := range roster.Duties {
 		d := &assignedJob{
-			Duty: offered, Workflow: workflows[offered.Job.Definition.Action.WorkflowUID],
-			ProjectUID: p.uid, ProjectName: roster.Project.Name, Role: roster.Role, TakenAt: p.r.now(),
+			Duty:        offered,
+			Workflow:    workflows[offered.Job.Definition.Action.WorkflowUID],
+			ProjectUID:  p.uid,
+			ProjectName: roster.Project.Name,
+			Role:        roster.Role,
+			TakenAt:     p.r.now(),
 		}
 		if !p.r.cfg.takes(d) {
 			p.watchDependencies(d) // a change to its workflow may make it an agent's job
@@ -89,7 +99,8 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 		}
 		taken[d.Job.UID] = true
 		if t := p.task(d.Job.UID); t != nil && t.currentJob() != nil {
-			if d.TakenAt = t.currentJob().TakenAt; d.sameVersion(t.currentJob()) {
+			d.TakenAt = t.currentJob().TakenAt
+			if d.sameVersion(t.currentJob()) {
 				continue
 			}
 		}
@@ -123,16 +134,16 @@ func (p *project) watchDependencies(d *assignedJob) {
 	}
 }
 
-// assignToTasks gives each duty to its task, which goes on from the runner's own ledger if it is new.
-func (p *project) assignToTasks(duties []*assignedJob) {
-	tasks := make([]*task, len(duties))
-	// A ledger that cannot be read fails each fire that would rest on it.
+// assignToTasks gives each job to its task. A new task goes on from where the runner's own ledger has got to.
+func (p *project) assignToTasks(jobs []*assignedJob) {
+	tasks := make([]*task, len(jobs))
+	// If the ledger cannot be read, every run that depends on it fails with that error later.
 	_ = p.r.view(func(b ledger.Ledger) {
-		for i, d := range duties {
+		for i, d := range jobs {
 			tasks[i] = &task{p: p, progress: progress{handledThrough: b.Through(d.Job.UID)}}
 		}
 	})
-	for i, d := range duties {
+	for i, d := range jobs {
 		p.watchDependencies(d)
 		p.mu.Lock()
 		t := cmp.Or(p.tasks[d.Job.UID], tasks[i], &task{p: p})

@@ -65,11 +65,11 @@ type Runner struct {
 	serving       bool // Run has been called
 	// skew is how far the daemon's clock is ahead.
 	skew atomic.Int64
-	// clockAsked is when the reading that skew rests on was asked for.
+	// skewMu guards skewAskedAt, which is when the daemon was asked for the time that skew was computed from.
 	skewMu      sync.Mutex
 	skewAskedAt time.Time
 
-	// A stop ends these in turn: taking new work, the fires in flight, and requests to the daemon.
+	// A stop ends these in turn: accepting new work, the runs in flight, and requests to the daemon.
 	acceptCtx, workCtx, apiCtx context.Context
 	cancelWork                 context.CancelCauseFunc
 	cancelAPI                  context.CancelFunc
@@ -90,11 +90,19 @@ func Open(opts Options) (*Runner, error) {
 		return nil, err
 	}
 	r := &Runner{
-		cfg: cfg, paths: cfg.localPaths(), workDir: "/", actor: opts.Actor, teammate: opts.Teammate, logger: cmp.Or(opts.Logger, hclog.NewNullLogger()), connect: opts.Connect,
-		clock:     cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
-		functions: function.NewClient(), slots: slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
+		cfg:           cfg,
+		paths:         cfg.localPaths(),
+		workDir:       "/",
+		actor:         opts.Actor,
+		teammate:      opts.Teammate,
+		logger:        cmp.Or(opts.Logger, hclog.NewNullLogger()),
+		connect:       opts.Connect,
+		clock:         cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
+		functions:     function.NewClient(),
+		slots:         slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
 		deliverySlots: make(chan struct{}, maxDeliveries),
-		projects:      map[proto.UID]*project{}, cancels: map[proto.UID]context.CancelCauseFunc{},
+		projects:      map[proto.UID]*project{},
+		cancels:       map[proto.UID]context.CancelCauseFunc{},
 	}
 	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.journalQueue())
 	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
@@ -122,7 +130,8 @@ func openState(dir string) (*eventlog.Log, error) {
 	}
 	state, err := eventlog.Open(filepath.Join(dir, stateFile), eventlog.Options{})
 	if errors.Is(err, eventlog.ErrLocked) {
-		return nil, proto.Errorf(proto.CodeConflict, "another runner is using %s", dir).WithHint("give each runner on a machine its own --label")
+		return nil, proto.Errorf(proto.CodeConflict, "another runner is using %s", dir).
+			WithHint("give each runner on a machine its own --label")
 	}
 	return state, explainDamage(dir, err)
 }
@@ -131,43 +140,48 @@ func explainDamage(dir string, err error) error {
 	if !errors.Is(err, eventlog.ErrDamaged) {
 		return err
 	}
-	return proto.Errorf(proto.CodeInternal, "%v", err).
-		WithHint("move %s away to start afresh; that loses approvals, unsent evidence, and the progress and cursors of jobs placed on each runner", filepath.Join(dir, stateFile))
+	const hint = "move %s away to start afresh; " +
+		"that loses approvals, unsent evidence, and the progress and cursors of jobs placed on each runner"
+	return proto.Errorf(proto.CodeInternal, "%v", err).WithHint(hint, filepath.Join(dir, stateFile))
 }
 
 // load recovers from a crash, and takes up the jobs as they were last seen.
 func (r *Runner) load() (err error) {
 	usage := filepath.Join(r.cfg.StateDir, usageDir)
-	unsettled := supervisor.LeftoverUsage(usage)
+	leftoverTokens := supervisor.LeftoverUsage(usage)
 	if err := cmp.Or(os.RemoveAll(usage), os.Mkdir(usage, 0o700)); err != nil {
 		return err
 	}
-	if r.logs, err = supervisor.OpenLogs(LogDir(r.cfg.StateDir), r.cfg.RunLogBytes, r.cfg.AllLogBytes); err != nil {
+	r.logs, err = supervisor.OpenLogs(LogDir(r.cfg.StateDir), r.cfg.RunLogBytes, r.cfg.AllLogBytes)
+	if err != nil {
 		return err
 	}
 	var stored meta
 	byProject := map[proto.UID][]*assignedJob{}
 	if err := r.update(func(b ledger.Ledger) {
-		if stored, _ = metaTable.Get(b.Tx, metaKey); stored.Version > stateVersion {
-			b.Tx.Fail(fmt.Errorf("the runner's state has format version %d and this kata reads version %d; upgrade kata", stored.Version, stateVersion))
+		stored, _ = metaTable.Get(b.Tx, metaKey)
+		if stored.Version > stateVersion {
+			const tooNew = "the runner's state has format version %d and this kata reads version %d; upgrade kata"
+			b.Tx.Fail(fmt.Errorf(tooNew, stored.Version, stateVersion))
 		}
 		stored.Version = stateVersion
 		metaTable.Put(b.Tx, metaKey, &stored)
 		r.recoverInFlight(b)
-		for agent, tokens := range unsettled {
+		for agent, tokens := range leftoverTokens {
 			r.addTokensUsed(b, agent, tokens)
 		}
 		clear(byProject)
 		for d := range assignedJobsTable.Rows(b.Tx, nil, nil) {
-			if r.cfg.takes(&d) && (r.cfg.Project == "" || r.cfg.Project == d.ProjectName || r.cfg.Project == d.ProjectUID.String()) {
+			inProject := r.cfg.Project == "" || r.cfg.Project == d.ProjectName || r.cfg.Project == d.ProjectUID.String()
+			if r.cfg.takes(&d) && inProject {
 				byProject[d.ProjectUID] = append(byProject[d.ProjectUID], d.compileSchedule())
 			}
 		}
 	}); err != nil {
 		return err
 	}
-	for uid, duties := range byProject {
-		r.project(uid).assignToTasks(duties)
+	for uid, jobs := range byProject {
+		r.project(uid).assignToTasks(jobs)
 	}
 	return nil
 }
@@ -194,8 +208,8 @@ func (r *Runner) sleep(ctx context.Context, d time.Duration) bool {
 	return clock.Sleep(ctx, r.clock, d)
 }
 
-// updateSkew takes a reading that the daemon made between sent and answered. A
-// difference that the request's own time could explain, or nearly, is none.
+// updateSkew takes a reading of the daemon's clock that was made between sent and answered. It ignores a
+// difference that the duration of the request could explain, give or take a second.
 func (r *Runner) updateSkew(reading, sent, answered time.Time) {
 	const tolerance = time.Second
 	r.skewMu.Lock()
@@ -215,7 +229,8 @@ func (r *Runner) updateSkew(reading, sent, answered time.Time) {
 		skew = 0
 	}
 	r.skew.Store(int64(skew))
-	r.logger.Warn("the daemon's clock differs from this machine's, and is the one followed", "ahead_by", skew.Round(time.Second))
+	r.logger.Warn("the daemon's clock differs from this machine's, and is the one followed",
+		"ahead_by", skew.Round(time.Second))
 	r.wakeAll()
 }
 
@@ -226,7 +241,8 @@ func (r *Runner) client() (_ *client.Client, err error) {
 		r.daemon, err = r.connect()
 	}
 	if outbox.Unavailable(err) {
-		err = proto.Errorf(proto.CodeUnavailable, "the runner's daemon is not running") // without its home, since this may be shared
+		// The original error names the daemon's home, and this one may be shared.
+		err = proto.Errorf(proto.CodeUnavailable, "the runner's daemon is not running")
 	}
 	return r.daemon, err
 }
@@ -244,8 +260,16 @@ func (r *Runner) project(uid proto.UID) *project {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.projects[uid] == nil {
-		p := &project{r: r, uid: uid, logger: r.logger, jobRosters: map[proto.UID]rosterPosition{}, tasks: map[proto.UID]*task{}, dependents: map[proto.UID][]proto.UID{}}
-		p.claims.p, r.projects[uid] = p, p
+		p := &project{
+			r:          r,
+			uid:        uid,
+			logger:     r.logger,
+			jobRosters: map[proto.UID]rosterPosition{},
+			tasks:      map[proto.UID]*task{},
+			dependents: map[proto.UID][]proto.UID{},
+		}
+		p.claims.p = p
+		r.projects[uid] = p
 	}
 	return r.projects[uid]
 }
@@ -276,7 +300,7 @@ func (r *Runner) spawn(fn func()) bool {
 	return r.accepting
 }
 
-// track says that a fire owns a run's record, and how to end it.
+// track notes how to cancel a run in flight. The outbox leaves the run's record alone until untrack is called.
 func (r *Runner) track(run proto.UID, cancel context.CancelCauseFunc) (untrack func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -21,7 +21,8 @@ func eachPlacement(t *testing.T, test func(t *testing.T, s *site, placed string)
 
 func TestCatchupDecidesWhatDowntimeOwes(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
-		none, last, every := s.job("skip", hourly, placed), s.job("latest", hourly, newest, placed), s.job("all", hourly, all, placed, command(`echo "$KATA_OCCURRENCE" >>order`))
+		none, last := s.job("skip", hourly, placed), s.job("latest", hourly, newest, placed)
+		every := s.job("all", hourly, all, placed, command(`echo "$KATA_OCCURRENCE" >>order`))
 		w := s.run()
 		w.stop()
 		s.Advance(3*time.Hour + 30*time.Minute)
@@ -54,7 +55,8 @@ func TestJobsThatShareOneSlotAllGetTheirTurn(t *testing.T) {
 	s := newSite(t)
 	var jobs []*job
 	for i := range 6 {
-		jobs = append(jobs, s.job(fmt.Sprint("j", i), hourly, all, []string{allow, all}[i%2], command("mkdir busy && rmdir busy")))
+		overlap := []string{allow, `"overlap":"forbid"`}[i%2]
+		jobs = append(jobs, s.job(fmt.Sprint("j", i), hourly, all, overlap, command("mkdir busy && rmdir busy")))
 	}
 	s.Advance(3 * time.Hour)
 	s.run(oneSlot)
@@ -70,12 +72,14 @@ func TestATimerFiresAJobThatNobodyAsksAbout(t *testing.T) {
 	s.run()
 	j := s.job("j", `"trigger":{"kind":"interval","interval_seconds":1}`, all)
 	s.fn.called(1)
-	want(t, "the first occurrence", s.fn.header("X-Kata-Occurrence")[0], j.hour(0).Add(time.Second).Format(time.RFC3339))
+	first := j.hour(0).Add(time.Second).Format(time.RFC3339)
+	want(t, "the first occurrence", s.fn.header("X-Kata-Occurrence")[0], first)
 }
 
 func TestJitterDelaysAFireWithoutMakingItLate(t *testing.T) {
 	s := newSite(t)
-	j, w := s.job("j", `"trigger":{"kind":"interval","interval_seconds":172800}`, `"runner":{"jitter_seconds":86400}`), s.run()
+	j := s.job("j", `"trigger":{"kind":"interval","interval_seconds":172800}`, `"runner":{"jitter_seconds":86400}`)
+	w := s.run()
 	next := w.status(j).NextFireTime
 	want(t, "within the jitter", !next.Before(j.hour(48)) && !next.After(j.hour(72)), true)
 	w.restart()
@@ -130,7 +134,8 @@ func TestIssueScheduledFollowsADateThatMoves(t *testing.T) {
 	w.idle(j)
 	// Only the event tells the runner of this one.
 	s.date(issue, proto.KeyScheduledOn, j.hour(4))
-	want(t, "runs", occurrences(s.ended(j, 2)), []string{"issue-scheduled:" + j.hours(3)[0], "issue-scheduled:" + j.hours(4)[0]})
+	keys := []string{"issue-scheduled:" + j.hours(3)[0], "issue-scheduled:" + j.hours(4)[0]}
+	want(t, "runs", occurrences(s.ended(j, 2)), keys)
 }
 
 func TestADatedJobWaitsForItsIssueToBeReady(t *testing.T) {
@@ -167,7 +172,8 @@ func TestANotifyJobFillsItsRecipientsSlotAndNeedsNoSlot(t *testing.T) {
 	w.advance(time.Hour)
 	s.ended(j, 1)
 	slot := s.Get("projects/p/issues/" + issue)
-	want(t, "the slot", strings.Contains(string(decode[proto.Metadata](slot, "issue.metadata")[proto.SlotKey("worker/adapter")]), "Look."), true)
+	metadata := decode[proto.Metadata](slot, "issue.metadata")
+	want(t, "the slot", strings.Contains(string(metadata[proto.SlotKey("worker/adapter")]), "Look."), true)
 }
 
 func TestNoRunnerTakesANativeAnExternalOrASweptJob(t *testing.T) {
@@ -220,7 +226,8 @@ func TestADefinitionIsRefreshedBeforeNewWork(t *testing.T) {
 			if roster && edited.Swap(true) {
 				return false
 			}
-			if forward(); roster {
+			forward()
+			if roster {
 				j.edit(placed, newest, onceAt(j.Definition.Trigger.At), command("echo new >>ran"))
 			}
 			return true
@@ -246,7 +253,8 @@ func TestASlowRosterDoesNotUndoANewerOne(t *testing.T) {
 
 	read, proceed := make(chan struct{}), make(chan struct{})
 	network.set(func(request string, forward func()) bool {
-		if forward(); strings.Contains(request, "/roster ") {
+		forward()
+		if strings.Contains(request, "/roster ") {
 			network.mend()
 			close(read)
 			<-proceed

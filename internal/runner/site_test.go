@@ -44,7 +44,8 @@ func want(t *testing.T, what string, got, expected any) {
 
 // Members that replace those of the plain job.
 const (
-	plainJob = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"manual"},"action":{"kind":"execute","function":{"name":"fn"}},` +
+	plainJob = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"manual"},` +
+		`"action":{"kind":"execute","function":{"name":"fn"}},` +
 		`"issue":{"kind":"on-failure"},"overlap":"forbid","catchup":"skip"}`
 	hourly  = `"trigger":{"kind":"interval","interval_seconds":3600}`
 	all     = `"catchup":"all"`
@@ -102,7 +103,8 @@ func (s *site) start() {
 
 func (s *site) spoke(name string, grant proto.Grant) *site {
 	spoke := newDaemon(s.t, s.fn)
-	spoke.Do("POST federation/join", `{"code":%q}`, s.Do("POST projects/p/federation/invites", `{"name":%q,"grant":%q}`, name, grant).Text("code"))
+	invite := s.Do("POST projects/p/federation/invites", `{"name":%q,"grant":%q}`, name, grant)
+	spoke.Do("POST federation/join", `{"code":%q}`, invite.Text("code"))
 	spoke.sync()
 	return spoke
 }
@@ -129,7 +131,8 @@ type job struct {
 
 func (s *site) job(name string, members ...string) *job {
 	s.t.Helper()
-	return &job{decode[proto.Job](s.Do("POST projects/p/cron/jobs", `{"name":%q,"definition":%s}`, name, definition(members)), "job"), s}
+	reply := s.Do("POST projects/p/cron/jobs", `{"name":%q,"definition":%s}`, name, definition(members))
+	return &job{decode[proto.Job](reply, "job"), s}
 }
 
 func (j *job) path() string { return "projects/p/cron/jobs/" + j.UID.String() }
@@ -140,7 +143,8 @@ func (j *job) do(method, action, body string, args ...any) {
 }
 
 func (j *job) edit(members ...string) {
-	j.do("PUT", "", `{"name":%q,"definition":%s,"expected_event_uid":%q}`, j.Name, definition(members), j.DefinitionEventUID)
+	const body = `{"name":%q,"definition":%s,"expected_event_uid":%q}`
+	j.do("PUT", "", body, j.Name, definition(members), j.DefinitionEventUID)
 }
 
 func (j *job) pause()   { j.do("POST", "/pause", `{}`) }
@@ -183,6 +187,15 @@ func (s *site) ended(j *job, n int) (runs []proto.Run) {
 	return runs
 }
 
+// awaitUnknown waits until a job has exactly one run on a daemon, and that run is unknown.
+func (s *site) awaitUnknown(j *job) {
+	s.t.Helper()
+	s.await("the run is unknown", func() bool {
+		runs := s.runs(j)
+		return len(runs) == 1 && runs[0].Status == proto.RunUnknown
+	})
+}
+
 func occurrences(runs []proto.Run) (keys []string) {
 	for _, run := range runs {
 		keys = append(keys, run.OccurrenceKey)
@@ -206,5 +219,6 @@ func (s *site) date(issue, key string, at time.Time) {
 }
 
 func (s *site) patch(issue, key, value string) {
-	given(s.project().PatchMetadata(s.t.Context(), issue, proto.MetadataRequest{Patch: proto.Metadata{key: []byte(value)}}))
+	req := proto.MetadataRequest{Patch: proto.Metadata{key: []byte(value)}}
+	given(s.project().PatchMetadata(s.t.Context(), issue, req))
 }

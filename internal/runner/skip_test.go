@@ -28,7 +28,8 @@ func TestSkipSuspendedCoversAPauseAndIsNotCaughtUp(t *testing.T) {
 func TestSkipSuspendedByDefaultHoldsOnlyWhatNobodyReviewed(t *testing.T) {
 	s := newSite(t)
 	const reviewed = `"runner":{"reviewed":true}`
-	unset, yes, no := s.job("unset", hourly), s.job("yes", hourly, reviewed), s.job("no", hourly, reviewed, `"enabled":false`)
+	unset := s.job("unset", hourly)
+	yes, no := s.job("yes", hourly, reviewed), s.job("no", hourly, reviewed, `"enabled":false`)
 	s.Advance(time.Hour)
 	w := s.run(func(c *runner.Config) { c.HoldUnreviewed = true })
 	want(t, "unset", spans(unset, w.through(unset, 1)), "[SuspendedByDefault 1-1]")
@@ -108,20 +109,26 @@ func TestSkipDispatchStartFailedNamesNoPath(t *testing.T) {
 	}
 	status := w.status(j)
 	want(t, "skips on either side of a fire", spans(j, status), "[DispatchStartFailed 1-1 DispatchStartFailed 3-3]")
-	want(t, "spec", status.Conditions[0], "{SpecValid False DispatchStartFailed checkout dir is not a directory on this runner}")
+	const invalidSpec = "{SpecValid False DispatchStartFailed checkout dir is not a directory on this runner}"
+	want(t, "spec", status.Conditions[0], invalidSpec)
 	want(t, "the path is shown", strings.Contains(fmt.Sprint(status)+s.Get(j.path()+"/status").Body, w.dir), false)
 }
 
 // hoursAround returns active hours, in a zone, from and to so many hours after an instant.
 func hoursAround(at time.Time, zone string, from, to time.Duration) *proto.ActiveHours {
 	at = at.In(given(time.LoadLocation(zone)))
-	return &proto.ActiveHours{Start: at.Add(from * time.Hour).Format("15:04"), End: at.Add(to * time.Hour).Format("15:04"), Timezone: zone}
+	return &proto.ActiveHours{
+		Start:    at.Add(from * time.Hour).Format("15:04"),
+		End:      at.Add(to * time.Hour).Format("15:04"),
+		Timezone: zone,
+	}
 }
 
 func TestSkipOutsideActiveHoursSparesAManualFire(t *testing.T) {
 	s := newSite(t)
 	active := func(from, to time.Duration) string {
-		return fmt.Sprintf(`"runner":{"active_hours":%s}`, given(proto.Encode(hoursAround(s.Now(), "Asia/Kolkata", from, to))))
+		hours := hoursAround(s.Now(), "Asia/Kolkata", from, to)
+		return fmt.Sprintf(`"runner":{"active_hours":%s}`, given(proto.Encode(hours)))
 	}
 	asleep, awake := s.job("asleep", hourly, active(3, 23)), s.job("awake", hourly, active(-18, 3))
 	s.Advance(time.Hour)
@@ -136,7 +143,8 @@ func TestSkipBudgetExceededLeavesAHintUntilTheNextDay(t *testing.T) {
 	// Early in the day, so that the next hours are all in it.
 	s.Advance(s.Now().Truncate(24 * time.Hour).Add(25 * time.Hour).Sub(s.Now()))
 	j, w := s.job("j", hourly, prompt), s.worker("a")
-	w.agent("default", runner.Agent{DailyTokenBudget: 100}, `echo '{"input_tokens":70,"output_tokens":30}' >"$KATA_USAGE_FILE"`).start()
+	const script = `echo '{"input_tokens":70,"output_tokens":30}' >"$KATA_USAGE_FILE"`
+	w.agent("default", runner.Agent{DailyTokenBudget: 100}, script).start()
 	summary := w.fire(j, "1").Summary
 	want(t, "tokens", []int64{summary.InputTokens, summary.OutputTokens}, "[70 30]")
 	w.restart()
@@ -146,7 +154,8 @@ func TestSkipBudgetExceededLeavesAHintUntilTheNextDay(t *testing.T) {
 	}
 	want(t, "skips", spans(j, w.status(j)), "[BudgetExceeded 1-2]")
 	want(t, "hints", given(w.Hints(t.Context(), struct{}{})).Hints, []runner.Hint{{
-		Project: "p", Job: "j", JobUID: j.UID, Agent: "default", Prompt: "Look around.", First: j.hour(1), Last: j.hour(2), Count: 2,
+		Project: "p", Job: "j", JobUID: j.UID, Agent: "default", Prompt: "Look around.",
+		First: j.hour(1), Last: j.hour(2), Count: 2,
 	}})
 	w.advance(24 * time.Hour)
 	w.through(j, 26)
@@ -176,12 +185,17 @@ func existing(issue string) string { return fmt.Sprintf(`"issue":{"kind":"existi
 
 func TestSkipNotReadyFollowsTheIssueButNotItsDeadline(t *testing.T) {
 	s := newSite(t)
-	closed, someday, later, due := s.Issue("p", "closed"), s.Issue("p", "someday"), s.Issue("p", "later"), s.Issue("p", "due")
+	closed, someday := s.Issue("p", "closed"), s.Issue("p", "someday")
+	later, due := s.Issue("p", "later"), s.Issue("p", "due")
 	s.Do("POST projects/p/issues/"+closed+"/actions/close", "")
 	s.patch(someday, proto.KeySomeday, "true")
 	s.date(later, proto.KeyScheduledOn, s.Now().Add(90*time.Minute))
 	s.date(due, proto.KeyDeadlineOn, s.Now().Add(48*time.Hour))
-	held := []*job{s.job("closed", hourly, existing(closed)), s.job("someday", hourly, existing(someday)), s.job("later", hourly, existing(later))}
+	held := []*job{
+		s.job("closed", hourly, existing(closed)),
+		s.job("someday", hourly, existing(someday)),
+		s.job("later", hourly, existing(later)),
+	}
 	ready := s.job("due", hourly, existing(due))
 	s.Advance(time.Hour)
 	w := s.run()
@@ -225,7 +239,9 @@ func TestSkipUnmappedNamesWhatTheConfigLacks(t *testing.T) {
 		status := w.through(j, 1)
 		want(t, lacks, spans(j, status), "[Unmapped 1-1]")
 		want(t, lacks+" is named", strings.Contains(status.Skips[0].Detail, lacks), true)
-		want(t, "spec", status.Conditions[0], runner.Condition{Type: "SpecValid", Status: "False", Reason: "Unmapped", Message: status.Skips[0].Detail})
+		want(t, "spec", status.Conditions[0], runner.Condition{
+			Type: "SpecValid", Status: "False", Reason: "Unmapped", Message: status.Skips[0].Detail,
+		})
 		s.Get(j.path()+"/status").Want("fires.skips.0.runner", "a")
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// slots bounds the fires in flight. A freed slot goes to the task that has waited longest.
+// slots bounds the runs in flight. A freed slot goes to the task that has waited longest.
 type slots struct {
 	mu      sync.Mutex
 	free    int
@@ -13,7 +13,7 @@ type slots struct {
 	waiting map[*task]bool // true once it has been handed a slot
 }
 
-// take returns a slot if there is one. Otherwise a task that queues is woken when it has been handed one.
+// take reports whether the task got a slot. If not, a task that queues is woken once it has been handed one.
 func (s *slots) take(t *task, queues bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -25,7 +25,8 @@ func (s *slots) take(t *task, queues bool) bool {
 		s.free--
 		return true
 	case queues && !queued:
-		s.queue, s.waiting[t] = append(s.queue, t), false
+		s.queue = append(s.queue, t)
+		s.waiting[t] = false
 	}
 	return false
 }
@@ -38,7 +39,8 @@ func (s *slots) release() {
 		return
 	}
 	next := s.queue[0]
-	s.queue, s.waiting[next] = s.queue[1:], true
+	s.queue = s.queue[1:]
+	s.waiting[next] = true
 	s.mu.Unlock()
 	next.wake()
 }
@@ -47,7 +49,8 @@ func (s *slots) release() {
 func (s *slots) leaveQueue(t *task) {
 	s.mu.Lock()
 	handed, queued := s.waiting[t]
-	if delete(s.waiting, t); queued && !handed {
+	delete(s.waiting, t)
+	if queued && !handed {
 		s.queue = slices.DeleteFunc(s.queue, func(other *task) bool { return other == t })
 	}
 	s.mu.Unlock()

@@ -21,12 +21,17 @@ const (
 const stateVersion = 1
 
 var (
-	metaTable         = table.Named[meta]("runner.meta")
-	assignedJobsTable = table.Named[assignedJob]("runner.duties")    // project, job: as last seen
-	journalTable      = table.Named[journalRecord]("runner.journal") // run: until the daemon has all of it
-	approvalsTable    = table.Named[approval]("runner.approvals")    // job
-	usageTable        = table.Named[usage]("runner.usage")           // agent
-	hintsTable        = table.Named[Hint]("runner.hints")            // job: its latest prompt that the budget held back
+	metaTable = table.Named[meta]("runner.meta")
+	// assignedJobsTable holds each job as it was last seen, by project and job.
+	assignedJobsTable = table.Named[assignedJob]("runner.duties")
+	// journalTable holds each run until the daemon has been told everything about it.
+	journalTable = table.Named[journalRecord]("runner.journal")
+	// approvalsTable holds each job's approved version.
+	approvalsTable = table.Named[approval]("runner.approvals")
+	// usageTable holds each agent's tokens of the day.
+	usageTable = table.Named[usage]("runner.usage")
+	// hintsTable holds each job's latest prompt that a budget held back.
+	hintsTable = table.Named[Hint]("runner.hints")
 )
 
 var metaKey = []byte("meta")
@@ -38,12 +43,18 @@ type meta struct {
 }
 
 func (r *Runner) view(fn func(ledger.Ledger)) error {
-	return r.state.View(func(tx *eventlog.Tx) error { fn(ledger.Ledger{Tx: tx, Now: r.now()}); return nil })
+	return r.state.View(func(tx *eventlog.Tx) error {
+		fn(ledger.Ledger{Tx: tx, Now: r.now()})
+		return nil
+	})
 }
 
 // update is not cut short by a stop, since it records what has happened.
 func (r *Runner) update(fn func(ledger.Ledger)) error {
-	return r.state.Update(context.Background(), func(tx *eventlog.Tx) error { fn(ledger.Ledger{Tx: tx, Now: r.now()}); return nil })
+	return r.state.Update(context.Background(), func(tx *eventlog.Tx) error {
+		fn(ledger.Ledger{Tx: tx, Now: r.now()})
+		return nil
+	})
 }
 
 // usage is the tokens that an agent has used on one day.

@@ -13,7 +13,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Status is how a runner and its jobs stand. It holds no secret, cursor or path.
+// Status is the state of a runner and its jobs. It holds no secret, cursor or path.
 type Status struct {
 	Label   string `json:"label"`
 	Running bool   `json:"running"`
@@ -25,7 +25,7 @@ type Status struct {
 	Jobs        []JobStatus `json:"jobs"`
 }
 
-// JobStatus is how one job stands.
+// JobStatus is the state of one job.
 type JobStatus struct {
 	Project   string          `json:"project"`
 	Name      string          `json:"name"`
@@ -56,7 +56,7 @@ type Condition struct {
 	Message string `json:"message,omitzero"`
 }
 
-// jobTask is a task with the duty that it had when it was found.
+// jobTask is a task, with the job that it had when it was found.
 type jobTask struct {
 	task *task
 	job  *assignedJob
@@ -65,16 +65,23 @@ type jobTask struct {
 // findJobs returns the jobs with a name or a ULID, or all, in the order of their projects and names.
 func (r *Runner) findJobs(ref string) (found []jobTask, err error) {
 	for _, t := range r.tasks() {
-		if d := t.currentJob(); d != nil && (ref == "" || ref == d.Job.Name || strings.EqualFold(ref, d.Job.UID.String())) {
+		d := t.currentJob()
+		if d != nil && (ref == "" || ref == d.Job.Name || strings.EqualFold(ref, d.Job.UID.String())) {
 			found = append(found, jobTask{t, d})
 		}
 	}
 	if len(found) == 0 && ref != "" {
-		return nil, proto.Errorf(proto.CodeNotFound, "runner %s takes no job with the name or ULID %q", r.cfg.Label, ref).
-			WithHint("`kata runner status` lists those that it takes, and `kata cron job status` says why no runner takes one")
+		const hint = "`kata runner status` lists those that it takes, " +
+			"and `kata cron job status` says why no runner takes one"
+		const message = "runner %s takes no job with the name or ULID %q"
+		return nil, proto.Errorf(proto.CodeNotFound, message, r.cfg.Label, ref).WithHint(hint)
 	}
 	slices.SortFunc(found, func(a, b jobTask) int {
-		return cmp.Or(cmp.Compare(a.job.ProjectName, b.job.ProjectName), cmp.Compare(a.job.Job.Name, b.job.Job.Name), a.job.Job.UID.Compare(b.job.Job.UID))
+		return cmp.Or(
+			cmp.Compare(a.job.ProjectName, b.job.ProjectName),
+			cmp.Compare(a.job.Job.Name, b.job.Job.Name),
+			a.job.Job.UID.Compare(b.job.Job.UID),
+		)
 	})
 	return found, nil
 }
@@ -125,7 +132,7 @@ func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) 
 	return status, err
 }
 
-// inParallel lets the jobs' questions to the hub go in batches.
+// inParallel calls ask for all jobs at once, so that their requests to the hub are batched.
 func inParallel[T any](found []jobTask, ask func(jobTask) T) []T {
 	all := make([]T, len(found))
 	var asking sync.WaitGroup
@@ -139,29 +146,40 @@ func inParallel[T any](found []jobTask, ask func(jobTask) T) []T {
 func (t *task) describe(d *assignedJob) JobStatus {
 	job, r := &d.Job.Definition, t.p.r
 	s := JobStatus{
-		Project: d.ProjectName, Name: d.Job.Name, UID: d.Job.UID, Placement: job.Placement(), Action: d.actionName(), Schedule: job.Trigger.String(),
-		Suspended: !job.Enabled, CreatedAt: d.Job.CreatedAt, ObservedGeneration: d.Job.Revision,
+		Project:            d.ProjectName,
+		Name:               d.Job.Name,
+		UID:                d.Job.UID,
+		Placement:          job.Placement(),
+		Action:             d.actionName(),
+		Schedule:           job.Trigger.String(),
+		Suspended:          !job.Enabled,
+		CreatedAt:          d.Job.CreatedAt,
+		ObservedGeneration: d.Job.Revision,
 	}
 	if d.function() != nil {
 		s.VirtualUserID = d.principal()
 	}
 	due, dated := d.datedOccurrence()
 	done := dated && t.handledLocally(d, due)
-	_ = r.view(func(b ledger.Ledger) { s.FireState = b.State(d.ProjectUID, &d.Job) }) // damage shows in the count of buffered runs
+	// If the state cannot be read, Status fails when it counts the buffered runs.
+	_ = r.view(func(b ledger.Ledger) { s.FireState = b.State(d.ProjectUID, &d.Job) })
 	if d.usesSharedLedger() {
 		peek := &proto.ClaimOp{Kind: proto.OpPeek}
 		if dated {
 			peek.Due = due
 		}
 		result, err := t.p.askLedger(d, peek)
-		if s.Partial = err != nil || result.State == nil; !s.Partial {
-			s.FireState, done = mergeSkips(*result.State, &s.FireState, r.cfg.Label), done || result.Verdict == proto.VerdictTaken
+		s.Partial = err != nil || result.State == nil
+		if !s.Partial {
+			s.FireState = mergeSkips(*result.State, &s.FireState, r.cfg.Label)
+			done = done || result.Verdict == proto.VerdictTaken
 		}
 	}
 	t.addPredictedSkips(d, &s, done)
 	s.Conditions = []Condition{r.specValid(d), ready(&s.FireState)}
 	if s.Partial {
-		s.Cursor, s.Conditions[1].Reason = nil, string(proto.HubUnreachable)
+		s.Cursor = nil
+		s.Conditions[1].Reason = string(proto.HubUnreachable)
 	}
 	return s
 }
@@ -181,7 +199,8 @@ func (d *assignedJob) actionName() string {
 	}
 }
 
-// mergeSkips adds to the hub's record what this runner passed over by itself, which the hub may not have been told.
+// mergeSkips adds to the hub's record the occurrences that this runner skipped by itself, of which the hub may not
+// have been told.
 func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto.FireState {
 	// The hub is told first, so it may also have one that the runner has yet to write.
 	state.Skips = slices.DeleteFunc(state.Skips, func(s proto.FireSkip) bool {
@@ -197,49 +216,58 @@ func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto
 	if own.LastSkipTime.After(state.LastSkipTime) {
 		state.LastSkipTime, state.LastSkipReason = own.LastSkipTime, own.LastSkipReason
 	}
-	state.LastScheduleTime, state.LastManualTrigger = instant.Latest(state.LastScheduleTime, own.LastScheduleTime), cmp.Or(state.LastManualTrigger, own.LastManualTrigger)
+	state.LastScheduleTime = instant.Latest(state.LastScheduleTime, own.LastScheduleTime)
+	state.LastManualTrigger = cmp.Or(state.LastManualTrigger, own.LastManualTrigger)
 	return state
 }
 
-// addPredictedSkips adds what is next, and the skips that are certain but not yet on record: those of a
-// disabled job, and those missed while the hub or every runner is away. done says that a dated trigger has been dealt with.
+// addPredictedSkips adds the next occurrence, and the skips that are certain but not yet recorded: those of a
+// paused job, and those missed while the hub or every runner is away. done says that the occurrence of a dated
+// trigger has been handled.
 func (t *task) addPredictedSkips(d *assignedJob, s *JobStatus, done bool) {
 	now := t.p.r.now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.progress
-	p.handledThrough, s.Waiting = instant.Latest(p.handledThrough, s.LastScheduleTime), p.waiting
+	p.handledThrough = instant.Latest(p.handledThrough, s.LastScheduleTime)
+	s.Waiting = p.waiting
 	for !done {
 		next := t.planScheduled(d, &p, now)
 		if next.skip == nil {
-			if s.NextFireTime = next.wake; next.due != nil {
+			s.NextFireTime = next.wake
+			if next.due != nil {
 				s.NextFireTime = next.due.At
 			}
 			break
 		}
-		if next.skip.Reason == proto.HubUnreachable || !s.Partial && (s.Suspended || next.skip.Reason == proto.MissedDeadline) {
+		reason := next.skip.Reason
+		if reason == proto.HubUnreachable || !s.Partial && (s.Suspended || reason == proto.MissedDeadline) {
 			next.skip.SkippedAt = next.skip.Last
-			s.Skips, s.LastSkipTime, s.LastSkipReason = append(s.Skips, *next.skip), next.skip.Last, next.skip.Reason
+			s.Skips = append(s.Skips, *next.skip)
+			s.LastSkipTime, s.LastSkipReason = next.skip.Last, reason
 		}
-		p.handledThrough, done = next.skip.Last, next.skip.Key != ""
+		p.handledThrough = next.skip.Last
+		done = next.skip.Key != ""
 	}
 	if s.Suspended {
 		s.NextFireTime = time.Time{}
 	}
 }
 
-// specValid checks what the job refers to, as a fire would.
+// specValid checks what the job refers to, as the start of a run would.
 func (r *Runner) specValid(d *assignedJob) Condition {
 	c := Condition{Type: "SpecValid", Status: "False", Reason: string(proto.Unmapped), Message: r.unmapped(d)}
 	if c.Message != "" {
 		return c
 	}
 	run, err := r.project(d.ProjectUID).newRun(d, r.newClaim(d, proto.Due{At: r.now()}))
-	if function := d.function(); err == nil && function != nil && function.State != nil && len(function.State.Initial) > 0 {
+	function := d.function()
+	if err == nil && function != nil && function.State != nil && len(function.State.Initial) > 0 {
 		_, err = run.call.Body(function, nil)
 	}
 	if err != nil {
-		c.Reason, c.Message = string(proto.DispatchStartFailed), err.Error()
+		c.Reason = string(proto.DispatchStartFailed)
+		c.Message = err.Error()
 		return c
 	}
 	return Condition{Type: "SpecValid", Status: "True"}

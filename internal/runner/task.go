@@ -21,15 +21,16 @@ type task struct {
 	mu            sync.Mutex
 	job           *assignedJob // nil once the job is no longer taken
 	progress      progress
-	signals       []proto.Signal  // triggers not yet dealt with, oldest first
-	handledKeys   map[string]bool // keys that have been
+	signals       []proto.Signal  // manual triggers not yet handled, oldest first
+	handledKeys   map[string]bool // occurrence keys already handled
 	inFlight      map[proto.UID]time.Time
 	lastSuccessAt time.Time
 	timer         clock.Timer
-	// deciding says that the goroutine runs, and again that something changed since it last looked.
+	// deciding says that the task's goroutine is running, and changed that something has changed since it last
+	// planned.
 	deciding, changed bool
 
-	// These are the goroutine's own.
+	// Only the task's goroutine uses these, so they need no lock.
 	unconfirmedClaim *proto.ClaimOp // a claim whose answer was lost
 	peeked           proto.Due
 	// retryPauses is nil unless the last attempt to decide an occurrence failed.
@@ -39,7 +40,8 @@ type task struct {
 func (t *task) wake() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.changed = true; !t.deciding {
+	t.changed = true
+	if !t.deciding {
 		t.deciding = t.p.r.spawn(t.decide)
 	}
 }
@@ -47,7 +49,8 @@ func (t *task) wake() {
 // setJob gives the task the job's latest state, or takes it away.
 func (t *task) setJob(d *assignedJob) {
 	t.mu.Lock()
-	if t.job = d; d != nil {
+	t.job = d
+	if d != nil {
 		t.progress.jitter = jitterOf(&d.Job, t.p.r.cfg.Label)
 	}
 	t.mu.Unlock()
@@ -62,14 +65,17 @@ func (t *task) currentJob() *assignedJob {
 
 func (t *task) addTrigger(signal proto.Signal) {
 	t.mu.Lock()
-	if t.job != nil && t.job.responsibleFor(&signal) && !t.handledKeys[proto.ManualKeyPrefix+signal.ID] && !slices.ContainsFunc(t.signals, func(s proto.Signal) bool { return s.UID == signal.UID }) {
+	known := t.handledKeys[proto.ManualKeyPrefix+signal.ID] ||
+		slices.ContainsFunc(t.signals, func(s proto.Signal) bool { return s.UID == signal.UID })
+	if t.job != nil && t.job.responsibleFor(&signal) && !known {
 		t.signals = append(t.signals, signal)
 	}
 	t.mu.Unlock()
 	t.wake()
 }
 
-// markHandled notes what a ledger has said: how far the schedule is, and that a key, if there is one, is done.
+// markHandled notes a ledger's answer: the schedule is handled up to through, and so is the occurrence with the
+// key, if one is given.
 func (t *task) markHandled(through time.Time, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -80,24 +86,27 @@ func (t *task) markHandled(through time.Time, key string) {
 	if t.handledKeys == nil {
 		t.handledKeys = map[string]bool{}
 	}
-	if t.handledKeys[key] = true; len(t.signals) > 0 && key == proto.ManualKeyPrefix+t.signals[0].ID {
+	t.handledKeys[key] = true
+	if len(t.signals) > 0 && key == proto.ManualKeyPrefix+t.signals[0].ID {
 		t.signals = t.signals[1:]
 	}
 }
 
-// plans returns what is next for the oldest manual fire and for the trigger. Neither waits for the other.
+// plans returns what is next for the oldest manual trigger and for the job's own trigger. Neither waits for the
+// other.
 func (t *task) plans(now time.Time) (*assignedJob, []plan) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	d := t.job
-	if t.changed = false; d == nil {
+	t.changed = false
+	if d == nil {
 		return nil, nil
 	}
 	var plans []plan
 	if len(t.signals) > 0 {
 		plans = append(plans, d.planManual(&t.signals[0]))
 	}
-	// A disabled job costs nothing: what it passes over is recorded when it is enabled.
+	// A paused job causes no work. The occurrences that it skips are recorded when it is resumed.
 	if d.Job.Definition.Enabled {
 		plans = append(plans, t.planScheduled(d, &t.progress, now))
 	}
@@ -114,9 +123,9 @@ func (t *task) planScheduled(d *assignedJob, p *progress, now time.Time) plan {
 	return plan{}
 }
 
-// planResult is how far pursuing a plan got.
+// planResult is how far the execution of a plan got.
 type planResult struct {
-	// replan says that something was dealt with or learned, so that it is time to plan again.
+	// replan says that an occurrence was handled or something new was learned, so the task must plan again.
 	replan  bool
 	waiting *Wait
 	wake    time.Time
@@ -146,7 +155,12 @@ func (t *task) executePlans(d *assignedJob, plans []plan) (all planResult) {
 	}
 	for _, p := range plans {
 		s := t.executePlan(d, p)
-		all = planResult{replan: all.replan || s.replan, waiting: cmp.Or(s.waiting, all.waiting), wake: instant.Earliest(all.wake, s.wake), queued: all.queued || s.queued}
+		all = planResult{
+			replan:  all.replan || s.replan,
+			waiting: cmp.Or(s.waiting, all.waiting),
+			wake:    instant.Earliest(all.wake, s.wake),
+			queued:  all.queued || s.queued,
+		}
 		if s.replan || t.unconfirmedClaim != nil {
 			break
 		}
@@ -154,7 +168,7 @@ func (t *task) executePlans(d *assignedJob, plans []plan) (all planResult) {
 	return all
 }
 
-// goIdle reports whether the goroutine should end, having set the timer.
+// goIdle sets the task's timer and reports that its goroutine should end, unless the task must plan again.
 func (t *task) goIdle(s planResult) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -167,20 +181,23 @@ func (t *task) goIdle(s planResult) bool {
 	if t.timer != nil {
 		t.timer.Stop()
 	}
-	if t.deciding = false; !s.wake.IsZero() {
+	t.deciding = false
+	if !s.wake.IsZero() {
 		t.timer = t.p.r.clock.AfterFunc(s.wake.Sub(t.p.r.now()), t.wake)
 	}
 	return true
 }
 
-// handledLocally reports whether this runner's own ledger has dealt with an occurrence, as before a restart.
+// handledLocally reports whether this runner's own ledger has handled an occurrence, as it may have before a
+// restart.
 func (t *task) handledLocally(d *assignedJob, due proto.Due) (done bool) {
-	// A state that cannot be read fails whatever comes next.
+	// If the state cannot be read, the next step fails with that error.
 	_ = t.p.r.view(func(b ledger.Ledger) { done = b.DealtWith(d.Job.UID, due) })
 	return done
 }
 
-// inFlightSince returns when the oldest of the job's fires on this runner began, or zero.
+// inFlightSince returns when the oldest of the job's runs in flight on this runner began, or zero if there is
+// none.
 func (t *task) inFlightSince() (since time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -190,7 +207,7 @@ func (t *task) inFlightSince() (since time.Time) {
 	return since
 }
 
-func (t *task) markInFlight(run proto.UID, since time.Time) (land func()) {
+func (t *task) markInFlight(run proto.UID, since time.Time) (markEnded func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.inFlight == nil {

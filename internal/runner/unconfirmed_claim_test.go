@@ -52,7 +52,10 @@ func TestAClaimWhoseAnswerWasLostIsGivenBackWhenItIsTooLate(t *testing.T) {
 	w.advance(time.Hour)
 	w.waits(j, proto.HubUnreachable)
 	w.advance(10 * time.Minute)
-	want(t, "skips", spans(j, w.until(j, "the claim is given back", func(s runner.JobStatus) bool { return !s.Partial && s.InFlight == nil })), "[HubUnreachable 1-1]")
+	status := w.until(j, "the claim is given back", func(s runner.JobStatus) bool {
+		return !s.Partial && s.InFlight == nil
+	})
+	want(t, "skips", spans(j, status), "[HubUnreachable 1-1]")
 	want(t, "calls", s.fn.inputs(), "[]")
 }
 
@@ -69,7 +72,7 @@ func TestCatchupLatestFiresOnlyTheLatestAfterAnOutage(t *testing.T) {
 	want(t, "calls", s.fn.header("X-Kata-Occurrence"), j.hours(3))
 }
 
-func TestAClaimThatIsUnconfirmedWaitsQuietlyForASlot(t *testing.T) {
+func TestAnUnconfirmedClaimWaitsQuietlyForASlot(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j")
 	w, network := s.runBehindNetwork(oneSlot)
@@ -120,7 +123,7 @@ func TestALostLockEndsTheProcesses(t *testing.T) {
 	want(t, "its process", syscall.Kill(given(strconv.Atoi(strings.TrimSpace(w.read("pid")))), 0), syscall.ESRCH)
 }
 
-// A copy of the state file, made while a fire is in flight, is what a crash would leave.
+// A copy of the state file, made while a run is in flight, is what a crash would leave.
 func TestWhatWasInFlightAtACrashIsUnknownAndNotStartedAgain(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
 		j := s.job("j", placed, patient)
@@ -129,14 +132,15 @@ func TestWhatWasInFlightAtACrashIsUnknownAndNotStartedAgain(t *testing.T) {
 		j.trigger("1")
 		s.fn.called(1)
 		next := s.worker("a")
-		must(t, os.WriteFile(filepath.Join(next.cfg.StateDir, "runner.db"), given(os.ReadFile(filepath.Join(w.cfg.StateDir, "runner.db"))), 0o600))
+		inFlight := given(os.ReadFile(filepath.Join(w.cfg.StateDir, runnerDB)))
+		must(t, os.WriteFile(filepath.Join(next.cfg.StateDir, runnerDB), inFlight, 0o600))
 		network.drop(" ")
 		release()
 		w.stop()
 
 		next.cfg.MetricsListen = "127.0.0.1:0"
 		next.start()
-		s.await("the run is unknown", func() bool { runs := s.runs(j); return len(runs) == 1 && runs[0].Status == proto.RunUnknown })
+		s.awaitUnknown(j)
 		// The function may still be running, so its lock lasts for its timeout.
 		j.trigger("2")
 		next.skipped(j, proto.ConcurrencyForbidden)

@@ -38,8 +38,14 @@ type worker struct {
 func (s *site) worker(label string) *worker {
 	w := &worker{s: s, dir: s.t.TempDir(), stop: func() {}}
 	w.cfg = runner.Config{
-		Label: label, StateDir: s.t.TempDir(), Project: "p", Jobs: []string{"*"}, LockSeconds: proto.MaxLockSeconds, DrainSeconds: 1,
-		Checkouts: map[string]string{"dir": w.dir}, Functions: map[string]runner.Function{"fn": {URL: s.fn.URL}},
+		Label:        label,
+		StateDir:     s.t.TempDir(),
+		Project:      "p",
+		Jobs:         []string{"*"},
+		LockSeconds:  proto.MaxLockSeconds,
+		DrainSeconds: 1,
+		Checkouts:    map[string]string{"dir": w.dir},
+		Functions:    map[string]runner.Function{"fn": {URL: s.fn.URL}},
 	}
 	s.t.Cleanup(func() { w.stop() })
 	return w
@@ -71,7 +77,8 @@ func (w *worker) start() *worker {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- r.Run(ctx) }()
-	w.Runner, w.interrupt = r, cancel
+	w.Runner = r
+	w.interrupt = cancel
 	w.stop = sync.OnceFunc(func() {
 		cancel()
 		if runErr, closeErr := <-ended, r.Close(); runErr != nil || closeErr != nil {
@@ -125,24 +132,32 @@ func (w *worker) until(j *job, what string, done func(runner.JobStatus) bool) (s
 
 func (w *worker) skipped(j *job, reason proto.FireSkipReason) runner.JobStatus {
 	w.s.t.Helper()
-	return w.until(j, "it is skipped as "+string(reason), func(s runner.JobStatus) bool { return s.LastSkipReason == reason })
+	return w.until(j, "it is skipped as "+string(reason), func(s runner.JobStatus) bool {
+		return s.LastSkipReason == reason
+	})
 }
 
 func (w *worker) waits(j *job, reason proto.FireSkipReason) runner.JobStatus {
 	w.s.t.Helper()
-	return w.until(j, "it waits as "+string(reason), func(s runner.JobStatus) bool { return s.Waiting != nil && s.Waiting.Reason == reason })
+	return w.until(j, "it waits as "+string(reason), func(s runner.JobStatus) bool {
+		return s.Waiting != nil && s.Waiting.Reason == reason
+	})
 }
 
-// through waits until an hourly job's occurrences up to the nth are dealt with, and their evidence is delivered.
+// through waits until an hourly job's occurrences up to the nth are handled, and their runs are delivered.
 func (w *worker) through(j *job, n int) runner.JobStatus {
 	w.s.t.Helper()
-	w.until(j, fmt.Sprint("it is through hour ", n), func(s runner.JobStatus) bool { return !s.LastScheduleTime.Before(j.hour(n)) })
+	w.until(j, fmt.Sprint("it is through hour ", n), func(s runner.JobStatus) bool {
+		return !s.LastScheduleTime.Before(j.hour(n))
+	})
 	return w.idle(j)
 }
 
 func (w *worker) idle(j *job) runner.JobStatus {
 	w.s.t.Helper()
-	return w.until(j, "nothing is in flight", func(s runner.JobStatus) bool { return s.InFlight == nil && w.overview().Buffered == 0 })
+	return w.until(j, "nothing is in flight", func(s runner.JobStatus) bool {
+		return s.InFlight == nil && w.overview().Buffered == 0
+	})
 }
 
 // fire triggers a job, and returns its run once the runner is done with it.

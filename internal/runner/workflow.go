@@ -18,7 +18,7 @@ type WorkflowRequest struct {
 	TimeoutSeconds int64             `json:"timeout_seconds,omitzero"`
 }
 
-// WorkflowRun is how that went.
+// WorkflowRun is the outcome of a WorkflowRequest.
 type WorkflowRun struct {
 	RunUID proto.UID `json:"run_uid"`
 	proto.Evidence
@@ -36,7 +36,8 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 		return WorkflowRun{}, invalid("%s", missing)
 	}
 	if left, limited := r.tokensLeft(d, r.now()); limited && left <= 0 {
-		return WorkflowRun{}, proto.Errorf(proto.CodeConflict, "agent %s has used its daily token budget", d.Job.Definition.Agent())
+		agent := d.Job.Definition.Agent()
+		return WorkflowRun{}, proto.Errorf(proto.CodeConflict, "agent %s has used its daily token budget", agent)
 	}
 	claim := r.newClaim(d, proto.Due{At: r.now()})
 	claim.RunUID = req.RunUID
@@ -56,21 +57,30 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 		return WorkflowRun{}, proto.Errorf(proto.CodeUnavailable, "the runner is starting or stopping")
 	}
 	if !serving {
-		// For a cancellation, which a running runner hears of anyway.
+		// A stopped runner must follow the daemon to hear of a cancellation. A running one does so anyway.
 		following, stop := context.WithCancel(r.apiCtx)
 		ended := make(chan struct{})
-		go func() { p.follow(following); close(ended) }()
-		defer func() { stop(); <-ended; r.outbox.Flush() }()
+		go func() {
+			p.follow(following)
+			close(ended)
+		}()
+		defer func() {
+			stop()
+			<-ended
+			r.outbox.Flush()
+		}()
 	}
 	run.operatorCtx = ctx
 	run.execute(r.clock.Now(), nil, func() {})
 	if run.record.Evidence.Status == "" {
-		return WorkflowRun{}, proto.Errorf(proto.CodeInternal, "the runner could not start the workflow; its log says why")
+		const message = "the runner could not start the workflow; its log says why"
+		return WorkflowRun{}, proto.Errorf(proto.CodeInternal, message)
 	}
 	return WorkflowRun{RunUID: req.RunUID, Evidence: run.record.Evidence}, nil
 }
 
-// jobForWorkflow returns a duty whose job has no UID.
+// jobForWorkflow returns a job that runs the workflow as the request says. It has no UID, since no daemon knows
+// it.
 func (p *project) jobForWorkflow(ctx context.Context, req *WorkflowRequest) (*assignedJob, error) {
 	api, err := p.api()
 	if err != nil {
@@ -83,8 +93,12 @@ func (p *project) jobForWorkflow(ctx context.Context, req *WorkflowRequest) (*as
 	found, err := api.Workflow(ctx, req.Workflow)
 	d := &assignedJob{Workflow: &found.Workflow, ProjectUID: p.uid, ProjectName: project.Project.Name}
 	d.Job.Definition = proto.JobDefinition{
-		Action: proto.Action{Kind: proto.ActionExecute, WorkflowUID: req.Workflow}, Overlap: proto.OverlapAllow,
-		CheckoutKey: req.Checkout, SecretRefs: req.Secrets, TimeoutSeconds: &req.TimeoutSeconds, Runner: proto.RunnerOptions{Agent: req.Agent},
+		Action:         proto.Action{Kind: proto.ActionExecute, WorkflowUID: req.Workflow},
+		Overlap:        proto.OverlapAllow,
+		CheckoutKey:    req.Checkout,
+		SecretRefs:     req.Secrets,
+		TimeoutSeconds: &req.TimeoutSeconds,
+		Runner:         proto.RunnerOptions{Agent: req.Agent},
 	}
 	return d, err
 }

@@ -45,8 +45,8 @@ func CompileSchema(path string, text []byte) (*jsonschema.Schema, error) {
 	return compiler.Compile(path)
 }
 
-// check names the rule that a value breaks and nothing of the value, which may hold a cursor.
-func check(schema *jsonschema.Schema, what string, value []byte) error {
+// checkSchema names the rule that a value breaks and nothing of the value, which may hold a cursor.
+func checkSchema(schema *jsonschema.Schema, what string, value []byte) error {
 	if schema == nil {
 		return nil
 	}
@@ -70,7 +70,8 @@ func check(schema *jsonschema.Schema, what string, value []byte) error {
 
 // Body returns a function's input with its cursor in place: the stored one, or else the initial one.
 func (e *Endpoint) Body(f *proto.Function, cursor jsontext.Value) (body jsontext.Value, err error) {
-	if body = f.Input; len(body) == 0 || body.Kind() == 'n' {
+	body = f.Input
+	if len(body) == 0 || body.Kind() == 'n' {
 		body = jsontext.Value("{}")
 	}
 	if f.State != nil && len(cursor) == 0 && f.State.Initial.Kind() != 'n' {
@@ -81,15 +82,21 @@ func (e *Endpoint) Body(f *proto.Function, cursor jsontext.Value) (body jsontext
 			return nil, err
 		}
 	}
-	return body, check(e.Input, "input", body)
+	return body, checkSchema(e.Input, "input", body)
 }
 
 // NewClient returns the client that calls functions. It follows no redirect, and never sends a request twice.
 func NewClient() *http.Client {
 	return &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		// An idle connection goes before any common server would close it, which would fail a call that met the closing.
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Second},
+		Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			ForceAttemptHTTP2:   true,
+			MaxIdleConnsPerHost: 256,
+			// An idle connection is closed before any common server would close it, because a call that
+			// coincides with the server's closing fails.
+			IdleConnTimeout: time.Second,
+		},
 	}
 }
 
@@ -114,7 +121,7 @@ func (c *Call) Do(ctx context.Context, body []byte) (Result, jsontext.Value) {
 	status, output, err := c.post(ctx, body)
 	switch {
 	case err != nil:
-		return Result{Message: "no answer: " + describe(err), Cause: context.Cause(ctx)}, nil
+		return Result{Message: "no answer: " + describeFailure(err), Cause: context.Cause(ctx)}, nil
 	case status != http.StatusOK:
 		return Result{Message: fmt.Sprintf("HTTP %d", status)}, nil
 	case len(output) > maxOutputBytes:
@@ -122,14 +129,15 @@ func (c *Call) Do(ctx context.Context, body []byte) (Result, jsontext.Value) {
 	case !output.IsValid():
 		err = errors.New("the output is not JSON")
 	default:
-		err = check(c.Output, "output", output)
+		err = checkSchema(c.Output, "output", output)
 	}
 	if err != nil {
 		return Result{Message: "HTTP 200, but " + err.Error()}, nil
 	}
 	var cursor jsontext.Value
 	if state := c.Function.State; state != nil {
-		if cursor = resolve(output, state.CursorFrom); len(cursor) > 0 {
+		cursor = resolve(output, state.CursorFrom)
+		if len(cursor) > 0 {
 			_ = cursor.Compact() // it is part of a valid value
 		}
 	}
@@ -153,8 +161,8 @@ func (c *Call) post(ctx context.Context, body []byte) (status int, output jsonte
 	return res.StatusCode, output, err
 }
 
-// describe says what went wrong without the address, which is this installation's own.
-func describe(err error) string {
+// describeFailure says what went wrong without the address, which is this installation's own.
+func describeFailure(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}

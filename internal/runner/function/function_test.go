@@ -19,13 +19,19 @@ func TestFunctionsOutputIsBounded(t *testing.T) {
 			_, err = w.Write(piece)
 		}
 	}
+	tooDeep := strings.Repeat("[", 10_001) + strings.Repeat("]", 10_001)
 	for want, handler := range map[string]http.HandlerFunc{
 		"HTTP 200": sending(strings.Repeat(" ", 8<<20-2) + "{}"),
 		"HTTP 200, but the output is larger than the limit of 8 MiB": endless,
-		"HTTP 200, but the output is not JSON":                       sending(strings.Repeat("[", 10_001) + strings.Repeat("]", 10_001)),
+		"HTTP 200, but the output is not JSON":                       sending(tooDeep),
 	} {
 		server := httptest.NewServer(handler)
-		call := Call{Endpoint: &Endpoint{URL: server.URL}, Function: &proto.Function{}, Header: http.Header{}, Client: NewClient()}
+		call := Call{
+			Endpoint: &Endpoint{URL: server.URL},
+			Function: &proto.Function{},
+			Header:   http.Header{},
+			Client:   NewClient(),
+		}
 		if got, _ := call.Do(t.Context(), []byte("{}")); got.Message != want || got.OK != (want == "HTTP 200") {
 			t.Errorf("got %+v, want %q", got, want)
 		}

@@ -13,8 +13,8 @@ import (
 
 // These work on JSON as it is spelled, so that a number of any size stays exact.
 
-// index reads an array index as RFC 6901 spells one: no sign and no leading zero.
-func index(token string, length int) (int, bool) {
+// arrayIndex reads an array index as RFC 6901 spells one: no sign and no leading zero.
+func arrayIndex(token string, length int) (int, bool) {
 	i, err := strconv.Atoi(token)
 	return i, err == nil && strconv.Itoa(i) == token && i >= 0 && i < length
 }
@@ -28,7 +28,7 @@ func resolve(value jsontext.Value, pointer string) jsontext.Value {
 			value = members[token]
 		} else if value.Kind() != '[' || json.Unmarshal(value, &items) != nil {
 			return nil
-		} else if i, ok := index(token, len(items)); ok {
+		} else if i, ok := arrayIndex(token, len(items)); ok {
 			value = items[i]
 		} else {
 			return nil
@@ -48,17 +48,19 @@ func spliceAt(document jsontext.Value, tokens []string, value jsontext.Value) (_
 	}
 	members := map[string]jsontext.Value{}
 	var items []jsontext.Value
+	absent := len(document) == 0 || document.Kind() == 'n'
 	switch token := tokens[0]; {
-	case len(document) == 0, document.Kind() == 'n', document.Kind() == '{' && json.Unmarshal(document, &members) == nil:
+	case absent, document.Kind() == '{' && json.Unmarshal(document, &members) == nil:
 		if members[token], err = spliceAt(members[token], tokens[1:], value); err != nil {
 			return nil, err
 		}
 		return proto.Encode(members)
 	case document.Kind() == '[' && json.Unmarshal(document, &items) == nil:
 		if token == "-" {
-			token, items = strconv.Itoa(len(items)), append(items, nil)
+			token = strconv.Itoa(len(items))
+			items = append(items, nil)
 		}
-		if i, ok := index(token, len(items)); ok {
+		if i, ok := arrayIndex(token, len(items)); ok {
 			if items[i], err = spliceAt(items[i], tokens[1:], value); err != nil {
 				return nil, err
 			}

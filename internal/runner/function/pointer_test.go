@@ -8,13 +8,15 @@ import (
 
 func TestResolveFollowsRFC6901(t *testing.T) {
 	t.Parallel()
-	const document = `{"foo":["bar","baz"],"":0,"a/b":1,"c%d":2,"e^f":3,"g|h":4,"i\\j":5,"k\"l":6," ":7,"m~n":8,"~1":9,"no":null,"big":{"0":12345678901234567890.10}}`
+	const document = `{"foo":["bar","baz"],"":0,"a/b":1,"c%d":2,"e^f":3,"g|h":4,"i\\j":5,"k\"l":6," ":7,"m~n":8,` +
+		`"~1":9,"no":null,"big":{"0":12345678901234567890.10}}`
 	for pointer, want := range map[string]string{
 		"": document, "/foo": `["bar","baz"]`, "/foo/0": `"bar"`, "/": "0", "/a~1b": "1", "/c%d": "2", "/e^f": "3",
 		"/g|h": "4", `/i\j`: "5", `/k"l`: "6", "/" + " ": "7", "/m~0n": "8",
 		"/~01": "9", "/no": "null", "/big/0": "12345678901234567890.10",
 		// These lead to nothing.
-		"/foo/2": "", "/foo/-": "", "/foo/01": "", "/foo/+1": "", "/foo/-1": "", "/foo/": "", "/foo/0/0": "", "/no/x": "", "/FOO": "", "/gone/x": "",
+		"/foo/2": "", "/foo/-": "", "/foo/01": "", "/foo/+1": "", "/foo/-1": "", "/foo/": "", "/foo/0/0": "",
+		"/no/x": "", "/FOO": "", "/gone/x": "",
 	} {
 		if got := resolve(jsontext.Value(document), pointer); string(got) != want {
 			t.Errorf("%q: got %s, want %s", pointer, got, want)

@@ -50,7 +50,7 @@ func TestAFlushStopsOnlyForADaemonThatIsUnavailable(t *testing.T) {
 		f := NewFlusher(clock.Real{}, hclog.NewNullLogger(), first, second)
 		empty := f.Flush()
 		if empty != (c.failure == nil) || attempts.Load() != c.wantAttempts || f.LastFailure() != c.wantReason {
-			t.Errorf("%v: empty is %v after %d attempts, because %q", c.failure, empty, attempts.Load(), f.LastFailure())
+			t.Errorf("%v: empty is %v after %d attempts: %q", c.failure, empty, attempts.Load(), f.LastFailure())
 		}
 	}
 }

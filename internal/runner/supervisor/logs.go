@@ -58,7 +58,8 @@ func (l *Logs) add(name string, size int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	size = max(size, blockBytes)
-	l.ended, l.total = append(l.ended, logFile{name, size}), l.total+size
+	l.ended = append(l.ended, logFile{name, size})
+	l.total += size
 	for ; l.total > l.keepBytes && len(l.ended) > 1; l.ended = l.ended[1:] {
 		_ = os.Remove(filepath.Join(l.dir, l.ended[0].name)) // someone may have already
 		l.total -= l.ended[0].bytes
@@ -75,7 +76,7 @@ type Log struct {
 	file *os.File
 	room int64
 	end  tail
-	// step is whose line the output is in the middle of.
+	// step is the step that wrote last, and midLine says that its line has not ended.
 	step    string
 	midLine bool
 }
@@ -92,10 +93,18 @@ func (l *Logs) Create(run proto.UID) (*Log, error) {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
-		_, _ = file.Close(), os.Remove(file.Name())
+		_ = file.Close()
+		_ = os.Remove(file.Name())
 		return nil, err
 	}
-	return &Log{logs: l, name: logName(run), file: file, room: l.runBytes - l.runBytes/4, end: tail{limit: int(l.runBytes / 4)}}, nil
+	endBytes := l.runBytes / 4
+	return &Log{
+		logs: l,
+		name: logName(run),
+		file: file,
+		room: l.runBytes - endBytes,
+		end:  tail{limit: int(endBytes)},
+	}, nil
 }
 
 // write marks each line with its step, if there is one, since steps write at once.
@@ -105,16 +114,20 @@ func (l *Log) write(step string, p []byte) {
 	var out []byte
 	for line := range bytes.Lines(p) {
 		if l.midLine && l.step != step {
-			out, l.midLine = append(out, '\n'), false
+			out = append(out, '\n')
+			l.midLine = false
 		}
 		if !l.midLine && step != "" {
 			out = append(append(append(out, '['), step...), "] "...)
 		}
-		out, l.step, l.midLine = append(out, line...), step, line[len(line)-1] != '\n'
+		out = append(out, line...)
+		l.step = step
+		l.midLine = line[len(line)-1] != '\n'
 	}
 	if n := min(l.room, int64(len(out))); n > 0 {
 		_, _ = l.file.Write(out[:n])
-		out, l.room = out[n:], l.room-n
+		out = out[n:]
+		l.room -= n
 	}
 	_, _ = l.end.Write(out)
 }
@@ -129,7 +142,10 @@ type stepWriter struct {
 	step string
 }
 
-func (w stepWriter) Write(p []byte) (int, error) { w.log.write(w.step, p); return len(p), nil }
+func (w stepWriter) Write(p []byte) (int, error) {
+	w.log.write(w.step, p)
+	return len(p), nil
+}
 
 // Close ends the log.
 func (l *Log) Close() {
@@ -139,7 +155,8 @@ func (l *Log) Close() {
 	}
 	_, _ = l.file.Write(end)
 	size, _ := l.file.Seek(0, io.SeekEnd)
-	_ = syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN) // a child that is being started shares the descriptor for a moment
+	// Closing alone may not unlock, because a child that is being started shares the descriptor for a moment.
+	_ = syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN)
 	_ = l.file.Close()
 	l.logs.add(l.name, size)
 }

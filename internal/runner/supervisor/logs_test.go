@@ -43,7 +43,8 @@ func TestLogPastItsBoundKeepsItsStartAndEnd(t *testing.T) {
 		for i := range text {
 			log.write("", []byte{text[i]})
 		}
-		if log.Close(); logged(t, dir, run) != want {
+		log.Close()
+		if logged(t, dir, run) != want {
 			t.Errorf("got %q, want %q", logged(t, dir, run), want)
 		}
 	}

@@ -21,7 +21,8 @@ func newMasker(w io.Writer, values []string) *masker {
 	m := &masker{w: w}
 	for _, value := range values {
 		if value != "" {
-			m.values, m.starts[value[0]] = append(m.values, []byte(value)), true
+			m.values = append(m.values, []byte(value))
+			m.starts[value[0]] = true
 		}
 	}
 	slices.SortFunc(m.values, func(a, b []byte) int { return cmp.Compare(len(b), len(a)) })
@@ -39,9 +40,11 @@ func (m *masker) Write(p []byte) (int, error) {
 // flush ends the stream.
 func (m *masker) flush() { _ = m.writeDecided(true) }
 
-// writeDecided writes all but an end that could yet become a value.
+// writeDecided masks and writes the held text, except for an end that could still become a value. With last, the
+// stream has ended and it holds nothing back.
 func (m *masker) writeDecided(last bool) error {
-	out, i, hiddenTo := make([]byte, 0, len(m.held)), 0, 0
+	out := make([]byte, 0, len(m.held))
+	i, hiddenTo := 0, 0
 	// Where values overlap, each is looked for at its own start, and one mask covers all.
 	for start := 0; i < len(m.held); i++ {
 		if i >= hiddenTo {
@@ -97,7 +100,8 @@ type tail struct {
 
 func (t *tail) Write(p []byte) (int, error) {
 	// Trimming only at twice the size keeps the cost linear.
-	if t.text = append(t.text, p...); len(t.text) > 2*t.limit {
+	t.text = append(t.text, p...)
+	if len(t.text) > 2*t.limit {
 		t.trim()
 	}
 	return len(p), nil
@@ -105,6 +109,7 @@ func (t *tail) Write(p []byte) (int, error) {
 
 func (t *tail) trim() []byte {
 	cut := max(len(t.text)-t.limit, 0)
-	t.text, t.dropped = append(t.text[:0], t.text[cut:]...), t.dropped+int64(cut)
+	t.text = append(t.text[:0], t.text[cut:]...)
+	t.dropped += int64(cut)
 	return t.text
 }

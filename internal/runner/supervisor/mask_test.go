@@ -30,7 +30,8 @@ func TestMaskCoversEveryValue(t *testing.T) {
 		{"one\ntwo", "one\ntwo\none\n", "***\none\n"},
 	} {
 		values := strings.Split(c.values, ",")
-		if whole, split := mask(values, c.text), mask(values, strings.Split(c.text, "")...); whole != c.want || split != c.want {
+		whole, split := mask(values, c.text), mask(values, strings.Split(c.text, "")...)
+		if whole != c.want || split != c.want {
 			t.Errorf("%q in %q: got %q whole and %q byte by byte, want %q", values, c.text, whole, split, c.want)
 		}
 	}
@@ -63,8 +64,10 @@ func TestMaskIsTheSameHoweverTheStreamIsSplit(t *testing.T) {
 			}
 		}
 		got := mask(values, writes...)
-		if whole := mask(values, text); got != whole || strings.ReplaceAll(got, "*", "") != strings.ReplaceAll(string(left), "*", "") {
-			t.Fatalf("seed %d: %q in %q gives %q, and whole %q; want the letters of %q", seed, values, writes, got, whole, left)
+		whole := mask(values, text)
+		if got != whole || strings.ReplaceAll(got, "*", "") != strings.ReplaceAll(string(left), "*", "") {
+			t.Fatalf("seed %d: %q in %q gives %q, and whole %q; want the letters of %q",
+				seed, values, writes, got, whole, left)
 		}
 		for _, value := range values {
 			if strings.Contains(got, value) {
@@ -88,11 +91,13 @@ func TestMaskHoldsAnEndlessOverlapWithinItsBound(t *testing.T) {
 	var out strings.Builder
 	m, block := newMasker(&out, []string{"abab"}), []byte(strings.Repeat("ab", maxHeld/4))
 	for range 5 {
-		if _, _ = m.Write(block); len(m.held) > maxHeld+len(block) {
+		_, _ = m.Write(block)
+		if len(m.held) > maxHeld+len(block) {
 			t.Fatalf("it holds %d bytes", len(m.held))
 		}
 	}
-	if m.flush(); strings.Contains(out.String(), "abab") {
+	m.flush()
+	if strings.Contains(out.String(), "abab") {
 		t.Errorf("the value survives in %.40q", &out)
 	}
 }

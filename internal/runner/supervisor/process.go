@@ -42,10 +42,10 @@ while read -r seconds; do
 done
 kill -s KILL 0`
 
-// ErrLockLost is the cause with which a fire ends that may no longer be the only one.
+// ErrLockLost is the cause with which a run ends when another run of its job may have been allowed to start.
 var ErrLockLost = errors.New("the overlap lock was lost")
 
-// Lease is how long a fire's processes may live. A nil one sets no limit.
+// Lease is how long a run's processes may live. A nil one sets no limit.
 type Lease struct {
 	clock clock.Clock
 
@@ -116,35 +116,54 @@ func (p *process) run(ctx context.Context) (*os.ProcessState, error) {
 	}
 	defer lifeline.Close()
 	watcher := exec.Command(shell, "-c", watcherScript, "kata-watcher") //nolint:noctx // it ends with its group
-	watcher.Stdin, watcher.Env, watcher.SysProcAttr = input, []string{"PATH=" + os.Getenv("PATH")}, &syscall.SysProcAttr{Setpgid: true}
+	watcher.Stdin = input
+	watcher.Env = []string{"PATH=" + os.Getenv("PATH")}
+	watcher.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	err = watcher.Start()
-	if _ = input.Close(); err != nil {
+	_ = input.Close()
+	if err != nil {
 		return nil, err
 	}
 	// The group's ID cannot go to another process before the watcher is waited for.
 	signal := func(s syscall.Signal) { _ = syscall.Kill(-watcher.Process.Pid, s) }
-	defer func() { signal(syscall.SIGKILL); _ = watcher.Wait() }()
+	defer func() {
+		signal(syscall.SIGKILL)
+		_ = watcher.Wait()
+	}()
 	defer p.lease.attach(lifeline)()
 
-	cmd := exec.Command(p.argv[0], p.argv[1:]...) //nolint:gosec,noctx // running the job is the point, and ctx ends the group
+	cmd := exec.Command(p.argv[0], p.argv[1:]...) //nolint:gosec,noctx // this is the job, and ctx ends its group
 	output, writer, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	drained := make(chan struct{})
-	go func() { _, _ = io.Copy(p.output, output); close(drained) }()
-	defer func() { _ = output.Close(); <-drained }()
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.dir, p.env, writer, writer, lingerGrace
+	go func() {
+		_, _ = io.Copy(p.output, output)
+		close(drained)
+	}()
+	defer func() {
+		_ = output.Close()
+		<-drained
+	}()
+	cmd.Dir = p.dir
+	cmd.Env = p.env
+	cmd.Stdout, cmd.Stderr = writer, writer
+	cmd.WaitDelay = lingerGrace
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: watcher.Process.Pid}
 	if p.input != "" {
 		cmd.Stdin = strings.NewReader(p.input)
 	}
 	err = cmd.Start()
-	if _ = writer.Close(); err != nil {
+	_ = writer.Close()
+	if err != nil {
 		return nil, err
 	}
 	exited := make(chan struct{})
-	go func() { _ = cmd.Wait(); close(exited) }() // the state says how it went
+	go func() {
+		_ = cmd.Wait() // the process's state says how it went
+		close(exited)
+	}()
 	select {
 	case <-exited:
 		await(drained, ctx.Done(), time.After(lingerGrace))

@@ -25,7 +25,7 @@ const (
 	maxSummaryBytes  = 16 << 10
 )
 
-// Plan is one fire's processes, with all that is local resolved.
+// Plan is one run's processes, with every portable name resolved to what it means on this machine.
 type Plan struct {
 	// Steps are a workflow's, or one without a key for a command or a prompt.
 	Steps []proto.Step
@@ -36,7 +36,7 @@ type Plan struct {
 	Secrets, Paths []string
 	// ShareTail puts the end of a failure's output in the result.
 	ShareTail bool
-	// MaxTokens ends the fire once its agents report more. Zero sets no limit.
+	// MaxTokens ends the run once its agents report more. Zero sets no limit.
 	MaxTokens int64
 	// UsageDir is where agents' reports are while they run, under the agent's name.
 	UsageDir, AgentName string
@@ -46,9 +46,9 @@ type Plan struct {
 	Clock clock.Clock
 }
 
-// Result is how a fire went, in words that may be shared.
+// Result is how a run went, in words that may be shared.
 type Result struct {
-	// OK says that it succeeded. One that ctx cut short has not.
+	// OK says that the run succeeded. A run that its context cut short never has.
 	OK      bool
 	Message string
 	Usage   Usage
@@ -84,7 +84,8 @@ func (p *Plan) Run(ctx context.Context) Result {
 			result := results[step.Key]
 			defer close(result.done)
 			for _, key := range step.After {
-				if <-results[key].done; !results[key].ok {
+				<-results[key].done
+				if !results[key].ok {
 					result.summary = "skipped, since " + key + " did not succeed"
 					return
 				}
@@ -95,7 +96,8 @@ func (p *Plan) Run(ctx context.Context) Result {
 	running.Wait()
 	result := e.summarize(results)
 	if !result.OK {
-		if result.Cause = context.Cause(ctx); p.Lease.Expired() {
+		result.Cause = context.Cause(ctx)
+		if p.Lease.Expired() {
 			result.Cause = cmp.Or(result.Cause, ErrLockLost)
 		}
 	}
@@ -115,8 +117,13 @@ func (e *execution) runWithRetries(ctx context.Context, step *proto.Step, result
 		<-e.slots
 		// A process that exits cleanly on being told to end has still been cut short.
 		result.ok = result.ok && ctx.Err() == nil
-		if result.summary = status; step.Key != "" {
-			result.summary = fmt.Sprintf("%s (%s, attempt %d)", map[bool]string{true: "succeeded", false: "failed"}[result.ok], status, attempt)
+		result.summary = status
+		if step.Key != "" {
+			outcome := "failed"
+			if result.ok {
+				outcome = "succeeded"
+			}
+			result.summary = fmt.Sprintf("%s (%s, attempt %d)", outcome, status, attempt)
 			e.Log.Note("step %s %s", step.Key, result.summary)
 		}
 		if result.ok || attempt > step.Retries {
@@ -130,7 +137,13 @@ func (e *execution) attempt(ctx context.Context, step *proto.Step, attempt int64
 	end := &tail{limit: tailBytes}
 	shared := newMasker(end, e.Paths)
 	output := newMasker(io.MultiWriter(stepWriter{e.Log, step.Key}, shared), e.Secrets)
-	p := process{argv: []string{shell, "-c", step.Command}, env: slices.Clone(e.Env), dir: e.Dir, output: output, lease: e.Lease}
+	p := process{
+		argv:   []string{shell, "-c", step.Command},
+		env:    slices.Clone(e.Env),
+		dir:    e.Dir,
+		output: output,
+		lease:  e.Lease,
+	}
 	if step.Key != "" {
 		p.env = append(p.env, "KATA_STEP="+step.Key, "KATA_ATTEMPT="+strconv.FormatInt(attempt, 10))
 	}
@@ -140,14 +153,16 @@ func (e *execution) attempt(ctx context.Context, step *proto.Step, attempt int64
 	var state *os.ProcessState
 	var err error
 	if step.Kind == proto.StepPrompt {
-		p.argv, p.input = e.Agent, step.Prompt
+		p.argv = e.Agent
+		p.input = step.Prompt
 		state, err = e.meter.run(ctx, &p, e.UsageDir, e.AgentName, e.Log)
 	} else {
 		state, err = p.run(ctx)
 	}
 	output.flush()
 	shared.flush()
-	result.ok, result.outputTail = err == nil && state.Success(), string(end.trim())
+	result.ok = err == nil && state.Success()
+	result.outputTail = string(end.trim())
 	if err != nil {
 		e.Log.Note("cannot start: %v", err)
 		return "could not start: " + Pathless(err)
@@ -164,29 +179,32 @@ func Pathless(err error) string {
 }
 
 func (e *execution) summarize(results map[string]*stepResult) Result {
-	var accounts strings.Builder
-	var failed, lastText string
+	var summaries strings.Builder
+	var failed, outputTail string
 	ok, unlisted := true, 0
 	for _, step := range e.Steps {
 		result := results[step.Key]
 		if !result.ok && ok {
-			ok, failed, lastText = false, step.Key, result.outputTail
+			ok = false
+			failed = step.Key
+			outputTail = result.outputTail
 		}
 		switch {
 		case step.Key == "":
-			accounts.WriteString(result.summary)
-		case accounts.Len() < maxSummaryBytes || step.Key == failed:
-			fmt.Fprintf(&accounts, "step %s: %s\n", step.Key, result.summary)
+			summaries.WriteString(result.summary)
+		case summaries.Len() < maxSummaryBytes || step.Key == failed:
+			fmt.Fprintf(&summaries, "step %s: %s\n", step.Key, result.summary)
 		default:
 			unlisted++
 		}
 	}
 	if unlisted > 0 {
-		fmt.Fprintf(&accounts, "and %d more steps, which the runner's log lists", unlisted)
+		fmt.Fprintf(&summaries, "and %d more steps, which the runner's log lists", unlisted)
 	}
-	message := strings.TrimSpace(accounts.String())
-	if lastText = strings.TrimSpace(strings.ToValidUTF8(lastText, "\uFFFD")); e.ShareTail && lastText != "" {
-		message += "\n\noutput of " + cmp.Or(failed, "the process") + ":\n" + lastText
+	message := strings.TrimSpace(summaries.String())
+	outputTail = strings.TrimSpace(strings.ToValidUTF8(outputTail, "\uFFFD"))
+	if e.ShareTail && outputTail != "" {
+		message += "\n\noutput of " + cmp.Or(failed, "the process") + ":\n" + outputTail
 	}
 	return Result{OK: ok, Message: message, Usage: e.meter.total()}
 }

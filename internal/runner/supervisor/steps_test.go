@@ -24,7 +24,14 @@ func newPlan(t *testing.T, steps ...proto.Step) *Plan {
 	t.Helper()
 	log := must(must(OpenLogs(t.TempDir(), 1<<20, 1<<20)).Create(runAt(1)))
 	t.Cleanup(log.Close)
-	return &Plan{Steps: steps, Dir: t.TempDir(), UsageDir: t.TempDir(), Env: []string{"PATH=" + os.Getenv("PATH")}, Log: log, Clock: clock.Real{}}
+	return &Plan{
+		Steps:    steps,
+		Dir:      t.TempDir(),
+		UsageDir: t.TempDir(),
+		Env:      []string{"PATH=" + os.Getenv("PATH")},
+		Log:      log,
+		Clock:    clock.Real{},
+	}
 }
 
 func execute(t *testing.T, p *Plan) Result {
@@ -60,7 +67,11 @@ func TestFailedStepIsRetriedAndThenSkipsOnlyItsDependents(t *testing.T) {
 	t.Parallel()
 	flaky, broken := command("flaky", `[ $KATA_ATTEMPT = 2 ]`), command("broken", "echo $KATA_ATTEMPT >>trace; exit 7")
 	flaky.Retries, broken.Retries = 5, 2
-	p := newPlan(t, flaky, broken, command("free", "true", "flaky"), command("child", "echo child >>trace", "free", "broken"), command("grandchild", "true", "child"))
+	p := newPlan(t, flaky, broken,
+		command("free", "true", "flaky"),
+		command("child", "echo child >>trace", "free", "broken"),
+		command("grandchild", "true", "child"),
+	)
 	const want = `step flaky: succeeded (exit status 0, attempt 2)
 step broken: failed (exit status 7, attempt 3)
 step free: succeeded (exit status 0, attempt 1)
@@ -99,7 +110,9 @@ func TestOutputIsSharedOnlyIfAllowedAndOnlyOfAFailure(t *testing.T) {
 		{true, "1", "exit status 1\n\noutput of the process:\n*** in ***/file"},
 	} {
 		p := newPlan(t, command("", "printf hunt; printf 'er2 in /srv/repo/file' >&2; exit "+c.exit))
-		p.ShareTail, p.Secrets, p.Paths = c.share, []string{"hunter2"}, []string{"/srv/repo"}
+		p.ShareTail = c.share
+		p.Secrets = []string{"hunter2"}
+		p.Paths = []string{"/srv/repo"}
 		if got := execute(t, p).Message; got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
@@ -108,10 +121,15 @@ func TestOutputIsSharedOnlyIfAllowedAndOnlyOfAFailure(t *testing.T) {
 
 func TestAgentPastItsBudgetIsEnded(t *testing.T) {
 	t.Parallel()
-	p := newPlan(t, proto.Step{Key: "a", Kind: proto.StepPrompt, Prompt: "exit"}, proto.Step{Key: "b", Kind: proto.StepPrompt, Prompt: "sleep 600", After: []string{"a"}})
+	p := newPlan(t,
+		proto.Step{Key: "a", Kind: proto.StepPrompt, Prompt: "exit"},
+		proto.Step{Key: "b", Kind: proto.StepPrompt, Prompt: "sleep 600", After: []string{"a"}},
+	)
 	p.MaxTokens = 10
-	p.Agent = []string{shell, "-c", `echo $KATA_MAX_TOKENS >>trace; echo '{"input_tokens":4,"output_tokens":2}' >"$KATA_USAGE_FILE"; $(cat)`}
-	if result := execute(t, p); !errors.Is(result.Cause, ErrOverBudget) || result.Usage != (Usage{8, 4}) || traced(p) != "10 4" {
+	const reportUsage = `echo '{"input_tokens":4,"output_tokens":2}' >"$KATA_USAGE_FILE"`
+	p.Agent = []string{shell, "-c", `echo $KATA_MAX_TOKENS >>trace; ` + reportUsage + `; $(cat)`}
+	result := execute(t, p)
+	if !errors.Is(result.Cause, ErrOverBudget) || result.Usage != (Usage{8, 4}) || traced(p) != "10 4" {
 		t.Errorf("got %+v after %q", result, traced(p))
 	}
 }

@@ -25,7 +25,7 @@ const (
 	maxTokens = 1 << 40
 )
 
-// ErrOverBudget is the cause with which a fire ends whose agents used more tokens than it may.
+// ErrOverBudget is the cause with which a run ends when its agents have used more tokens than it may.
 var ErrOverBudget = errors.New("the token budget is used up")
 
 // Usage is what an agent reports, in the file that KATA_USAGE_FILE names.
@@ -37,7 +37,7 @@ type Usage struct {
 // Tokens returns the sum.
 func (u Usage) Tokens() int64 { return u.InputTokens + u.OutputTokens }
 
-// meter adds up the reports of one fire's agents.
+// meter adds up the reports of one run's agents.
 type meter struct {
 	limit int64
 	stop  context.CancelCauseFunc
@@ -66,7 +66,9 @@ func (m *meter) read(path string) error {
 		return err
 	}
 	var usage Usage
-	if json.Unmarshal(text, &usage) != nil || min(usage.InputTokens, usage.OutputTokens) < 0 || max(usage.InputTokens, usage.OutputTokens) > maxTokens {
+	err = json.Unmarshal(text, &usage)
+	inRange := func(tokens int64) bool { return tokens >= 0 && tokens <= maxTokens }
+	if err != nil || !inRange(usage.InputTokens) || !inRange(usage.OutputTokens) {
 		return errors.New(`it must hold one object such as {"input_tokens":10,"output_tokens":5}`)
 	}
 	m.mu.Lock()
@@ -78,7 +80,7 @@ func (m *meter) read(path string) error {
 	return nil
 }
 
-// run runs an agent, and ends the fire if its report goes past the limit while it does.
+// run runs an agent, and cuts the whole run short if the agent's report goes past the limit meanwhile.
 func (m *meter) run(ctx context.Context, p *process, dir, agent string, log *Log) (*os.ProcessState, error) {
 	left := m.limit - m.total().Tokens()
 	if m.limit > 0 && left <= 0 {
@@ -90,7 +92,7 @@ func (m *meter) run(ctx context.Context, p *process, dir, agent string, log *Log
 		return nil, err
 	}
 	path := file.Name()
-	defer os.Remove(path) // the agent may have, and the runner's next start does
+	defer os.Remove(path) // the agent may have removed it, and the runner's next start removes any that are left
 	if err := file.Close(); err != nil {
 		return nil, err
 	}
