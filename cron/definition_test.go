@@ -7,6 +7,7 @@ import (
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -53,7 +54,7 @@ func TestAJobMadeNativeOwesNothingFromBeforeItsBinding(t *testing.T) {
 		d := w.hourly(schedule.CatchupAll)
 		d.Issue = &proto.IssuePolicy{Kind: proto.IssueExisting, UID: w.parent}
 		job := w.newJob(d)
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		w.pass(3 * time.Hour)
 		w.wantHolds(job, proto.HoldNotNative)
 		w.write(w.put(job, w.hourly(schedule.CatchupAll)))

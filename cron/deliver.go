@@ -2,17 +2,13 @@ package cron
 
 import (
 	"cmp"
-	"context"
 	"iter"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -36,12 +32,12 @@ func deliverDue(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
 	if !ok {
 		return nil, nil
 	}
-	s := standingOf(tx.View, project, job)
+	s := StateOf(tx.View, project, job)
 	if ready, err := s.ready(); !ready {
 		return nil, err
 	}
 	limit := min(passChildren, passBodyBytes/max(len(job.Definition.Issue.Body), 1))
-	due, through := s.schedule.Due(s.window(tx.Now(), limit))
+	due, through := s.Schedule.Due(s.window(tx.Now(), limit))
 	if !through.After(s.checkpoint.Progress.Through) {
 		return nil, nil
 	}
@@ -62,7 +58,7 @@ func deliverDue(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
 
 // deliver creates one child. Its UID follows from the job and the occurrence,
 // so a hub that lost its checkpoint makes the same child again, never a second.
-func (s *standing) deliver(tx *fold.Tx, project proto.UID, at time.Time) error {
+func (s *JobState) deliver(tx *fold.Tx, project proto.UID, at time.Time) error {
 	child := proto.DeriveUID(s.job.UID, at)
 	if tx.EverHeld(project, child) {
 		return nil
@@ -87,35 +83,19 @@ func (s *standing) deliver(tx *fold.Tx, project proto.UID, at time.Time) error {
 	}})
 }
 
-// Options says how a daemon's background work runs.
-type Options struct {
-	Logger hclog.Logger
-	// SweepInterval is the longest sleep between looks at the clock; the default is 30 seconds.
-	SweepInterval time.Duration
-	// Delivered, if set, is told how late each child was on disk. It must not block.
-	Delivered func(lateness time.Duration)
+// Delivery is the agenda work that delivers native jobs, each at its due instant.
+type Delivery struct {
+	// Delivered, if set, is told of each child's occurrence once the child is on disk. It must not block.
+	Delivered func(occurrence time.Time)
 }
 
-func (o Options) agenda(store *fold.Store) agenda.Options {
-	return agenda.Options{Store: store, Logger: cmp.Or(o.Logger, hclog.NewNullLogger()), Sweep: cmp.Or(o.SweepInterval, 30*time.Second)}
-}
-
-// RunDelivery delivers the native jobs of every project that the store owns,
-// each at its due instant, until ctx ends.
-func RunDelivery(ctx context.Context, store *fold.Store, opts Options) {
-	agenda.Run(ctx, delivery{store: store, delivered: opts.Delivered}, opts.agenda(store))
-}
-
-type delivery struct {
-	store     *fold.Store
-	delivered func(time.Duration)
-}
-
-func (delivery) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
+// All implements agenda.Work.
+func (Delivery) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
 	return v.NativeJobs(project, proto.UID{})
 }
 
-func (delivery) Hastens(change fold.Change) bool {
+// MayAdvanceDue implements agenda.Work.
+func (Delivery) MayAdvanceDue(change fold.Change) bool {
 	switch change.Type {
 	case proto.JobCreated, proto.JobUpdated, proto.JobRestored:
 		return change.Native
@@ -126,30 +106,32 @@ func (delivery) Hastens(change fold.Change) bool {
 	}
 }
 
-// The subject is a job, or the parent of some.
-func (delivery) Affected(v *fold.View, project, subject proto.UID) iter.Seq[proto.UID] {
+// Affected implements agenda.Work. The subject is a job, or the parent of some.
+func (Delivery) Affected(v *fold.View, project, subject proto.UID) iter.Seq[proto.UID] {
 	return slices.Values(slices.AppendSeq([]proto.UID{subject}, v.NativeJobs(project, subject)))
 }
 
-func (delivery) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
+// Due implements agenda.Work.
+func (Delivery) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 	job, ok := fold.Definition[proto.JobDefinition](v, project, uid)
 	if !ok || !job.Definition.Native() {
 		return time.Time{}, nil
 	}
-	s := standingOf(v, project, job)
+	s := StateOf(v, project, job)
 	if ready, err := s.ready(); !ready {
 		return time.Time{}, err
 	}
-	next, _ := s.schedule.Next(s.checkpoint.Progress.Through)
+	next, _ := s.Schedule.Next(s.checkpoint.Progress.Through)
 	return next, nil
 }
 
-func (d delivery) Do(tx *fold.Tx, project, job proto.UID) (int, error) {
+// Do implements agenda.Work.
+func (d Delivery) Do(tx *fold.Tx, project, job proto.UID) (int, error) {
 	due, err := deliverDue(tx, project, job)
-	if d.delivered != nil {
+	if d.Delivered != nil {
 		tx.OnCommit(func() {
 			for _, at := range due {
-				d.delivered(d.store.Now().Sub(at))
+				d.Delivered(at)
 			}
 		})
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -35,7 +36,7 @@ func TestResumingAppliesTheCatchupPolicyToWhatAPauseMissed(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/%s", reason, catchup), func(t *testing.T) {
 				inWorld(t, epoch, func(w *world) {
 					job := w.newJob(w.hourly(catchup))
-					w.start(cron.Options{})
+					w.start(agenda.Options{})
 					w.pass(time.Hour)
 					pause(w, job, true)
 					w.pass(4*time.Hour + 30*time.Minute)
@@ -61,7 +62,7 @@ func TestDeliveryWakesWhenDueNotAtTheSweep(t *testing.T) {
 	inWorld(t, epoch, func(w *world) {
 		job := w.newJob(w.hourly(schedule.CatchupAll))
 		w.jump(time.Hour - sweep)
-		w.start(cron.Options{SweepInterval: 24 * time.Hour})
+		w.start(agenda.Options{Sweep: 24 * time.Hour})
 		w.wantDelivered(job, nil)
 		w.pass(sweep)
 		w.wantDelivered(job, hours(1))
@@ -85,7 +86,7 @@ func TestOnlyTheEnabledOwnerDelivers(t *testing.T) {
 					})
 				}
 				job := w.newJob(w.hourly(schedule.CatchupAll))
-				w.start(cron.Options{})
+				w.start(agenda.Options{})
 				bind(binding)
 				w.pass(2 * time.Hour)
 				w.wantDelivered(job, nil)
@@ -101,7 +102,7 @@ func TestAChildTakesItsOwnerAndRouteAtDelivery(t *testing.T) {
 	inWorld(t, epoch, func(w *world) {
 		d := w.hourly(schedule.CatchupAll)
 		job := w.newJob(d)
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		w.pass(time.Hour)
 		w.write(func(tx *fold.Tx) error { return errOf(w.issues(tx).Assign(w.parent.String(), "builder")) })
 		w.pass(time.Hour)
@@ -157,7 +158,7 @@ func TestChildRequestAndCheckpointCommitTogether(t *testing.T) {
 		// A watcher runs right after each commit, so it sees every state that a crash could leave.
 		var states [][3]int
 		defer w.store.Watch(func(fold.Change) { states = append(states, counts()) })()
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		if got := slices.Compact(states); !slices.Equal(got, [][3]int{{3, 3, 3}}) {
 			w.Errorf("committed children, requests and hours of progress %v, want all three at once", got)
 		}
@@ -183,7 +184,7 @@ func TestBrokenProgressHoldsThatJobAloneUntilRepaired(t *testing.T) {
 				d.Trigger = proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 3600}
 				before, broken, after := w.newJob(d), w.newJob(d), w.newJob(d)
 				var logged bytes.Buffer
-				w.start(cron.Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &logged})})
+				w.start(agenda.Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &logged})})
 				w.pass(2 * time.Hour)
 				w.must(w.log.Update(t.Context(), func(tx *eventlog.Tx) error {
 					key := slices.Concat(w.project[:], w.parent[:], []byte(proto.ProgressKey(broken)))
@@ -218,7 +219,7 @@ func TestBrokenProgressHoldsThatJobAloneUntilRepaired(t *testing.T) {
 func TestRewindingProgressRemakesNoChild(t *testing.T) {
 	inWorld(t, epoch, func(w *world) {
 		job := w.newJob(w.hourly(schedule.CatchupLatest))
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		w.pass(2 * time.Hour)
 		w.pass(time.Hour)
 		w.transition(proto.DeriveUID(job, hours(2)[0]), proto.IssueDeleted)
@@ -240,7 +241,7 @@ func TestResumeCanDiscardTheBacklog(t *testing.T) {
 		d := w.hourly(schedule.CatchupAll)
 		d.Enabled = false
 		job := w.newJob(d)
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		w.pass(3 * time.Hour)
 		w.write(func(tx *fold.Tx) error { return errOf(cron.Resume(tx, w.at(job), true)) })
 		w.pass(time.Hour)
@@ -254,7 +255,7 @@ func TestResumeCanDiscardTheBacklog(t *testing.T) {
 func TestAJobFollowsItsParentThroughAMergeButNoMove(t *testing.T) {
 	inWorld(t, epoch, func(w *world) {
 		job := w.newJob(w.hourly(schedule.CatchupAll))
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		w.pass(time.Hour)
 		var target proto.Project
 		w.write(func(tx *fold.Tx) (err error) {
@@ -297,7 +298,7 @@ func TestAHugeBacklogStarvesNeitherWritesNorOtherJobs(t *testing.T) {
 				children++
 			}
 		})()
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		w.jump(time.Minute)
 		var writer sync.WaitGroup
 		writer.Go(func() {

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -128,7 +128,7 @@ func followModel(w *world, random *rand.Rand, catchup schedule.Catchup) {
 	anchor := w.now().Truncate(time.Second)
 	m := &model{catchup: catchup, anchor: anchor, through: anchor, held: map[proto.HoldReason]bool{proto.HoldJobDisabled: random.IntN(5) == 0}}
 	job := w.newJob(m.edit(w, random))
-	w.start(cron.Options{})
+	w.start(agenda.Options{})
 	reasons := slices.Sorted(maps.Keys(pauses))
 	check := func() {
 		m.deliver(w)
@@ -147,7 +147,7 @@ func followModel(w *world, random *rand.Rand, catchup schedule.Catchup) {
 		w.close()
 		w.open()
 		if m.down = down; !down {
-			w.start(cron.Options{})
+			w.start(agenda.Options{})
 		}
 		check()
 	}
@@ -193,7 +193,7 @@ func TestEveryTimetableIsFollowedThroughBothClockChanges(t *testing.T) {
 				d := w.hourly(schedule.CatchupAll)
 				d.Trigger = tt.trigger
 				job := w.newJob(d)
-				w.start(cron.Options{})
+				w.start(agenda.Options{})
 				for range 3 * 48 {
 					w.pass(30 * time.Minute)
 				}

@@ -10,23 +10,25 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// standing is all that decides whether a job is delivered. Delivery and status
-// both read it, so what an operator is told is what the daemon does.
-type standing struct {
+// JobState is a job's schedule, with all that decides whether the daemon delivers it. Delivery and
+// status both read it, so what an operator is told is what the daemon does.
+type JobState struct {
+	// Schedule is nil if the job has none, or if it or the job's progress is broken.
+	Schedule *schedule.Schedule
+	Holds    []proto.Hold
+
 	job        proto.Job
 	parent     proto.Issue
 	checkpoint proto.Checkpoint
-	// schedule is nil if the job has none, or if broken is set.
-	schedule *schedule.Schedule
-	holds    []proto.Hold
-	broken   error
+	broken     error
 }
 
-func standingOf(v *fold.View, project proto.UID, job proto.Job) *standing {
-	s := &standing{job: job}
+// StateOf returns the state of a job.
+func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
+	s := &JobState{job: job}
 	hold := func(applies bool, reason proto.HoldReason, format string, args ...any) {
 		if applies {
-			s.holds = append(s.holds, proto.Hold{Reason: reason, Message: fmt.Sprintf(format, args...)})
+			s.Holds = append(s.Holds, proto.Hold{Reason: reason, Message: fmt.Sprintf(format, args...)})
 		}
 	}
 	d := job.Definition
@@ -63,21 +65,21 @@ func standingOf(v *fold.View, project proto.UID, job proto.Job) *standing {
 		}
 		anchor = s.checkpoint.Progress.Anchor
 	}
-	s.schedule, s.broken = d.Trigger.Schedule(anchor)
+	s.Schedule, s.broken = d.Trigger.Schedule(anchor)
 	hold(s.broken != nil, proto.HoldScheduleBroken, "%v; update the job", s.broken)
 	return s
 }
 
 // ready reports whether delivery may go ahead. A job that would, but for broken
 // state, fails closed with an error.
-func (s *standing) ready() (bool, error) {
-	if s.broken != nil && len(s.holds) == 1 {
-		return false, errors.New(s.holds[0].Message)
+func (s *JobState) ready() (bool, error) {
+	if s.broken != nil && len(s.Holds) == 1 {
+		return false, errors.New(s.Holds[0].Message)
 	}
-	return len(s.holds) == 0, nil
+	return len(s.Holds) == 0, nil
 }
 
-func (s *standing) window(now time.Time, limit int) schedule.Window {
+func (s *JobState) window(now time.Time, limit int) schedule.Window {
 	w := schedule.Window{After: s.checkpoint.Progress.Through, Until: now, Catchup: s.job.Definition.Catchup, Limit: limit}
 	if grace := s.job.Definition.GraceSeconds; grace != nil {
 		w.Grace = time.Duration(*grace) * time.Second
@@ -86,18 +88,51 @@ func (s *standing) window(now time.Time, limit int) schedule.Window {
 }
 
 // skipped returns the span of occurrences after the checkpoint and up to until, if there are any.
-func (s *standing) skipped(until time.Time, reason proto.SkipReason) *proto.Skip {
-	through := s.checkpoint.Progress.Through
-	first, ok := s.schedule.Next(through)
-	if !ok || first.After(until) {
+func (s *JobState) skipped(until time.Time, reason proto.SkipReason) *proto.Skip {
+	span := proto.SkipBetween(s.Schedule, s.Through(), until, "", "")
+	if span == nil {
 		return nil
 	}
-	_, last := s.schedule.Due(schedule.Window{After: through, Until: until, Catchup: schedule.CatchupLatest})
-	return &proto.Skip{First: first, Last: last, Reason: reason}
+	return &proto.Skip{First: span.First, Last: span.Last, Reason: reason}
 }
 
-func (s *standing) advance(tx *fold.Tx, project proto.UID, actor string, through time.Time, skipped *proto.Skip) error {
+// The reason and the detail with which each kind of native skip is recorded.
+var nativeSkips = map[proto.SkipReason]proto.SkippedSpan{
+	proto.SkipSuperseded: {Reason: proto.MissedDeadline, Detail: proto.SkipDetailSuperseded},
+	proto.SkipTooLate:    {Reason: proto.MissedDeadline, Detail: proto.SkipDetailPastGrace},
+	proto.SkipDiscarded:  {Reason: proto.Suspended, Detail: "an operator discarded the backlog"},
+}
+
+// advance moves the checkpoint to through, and records the skipped span if there is one.
+func (s *JobState) advance(tx *fold.Tx, project proto.UID, actor string, through time.Time, skipped *proto.Skip) error {
 	checkpoint := s.checkpoint
-	checkpoint.Progress.Through, checkpoint.Skipped = through, skipped
-	return tx.Emit(fold.Draft{Project: project, Issue: s.parent.UID, Type: proto.IssueCheckpointed, Actor: actor, Payload: &checkpoint})
+	checkpoint.Progress.Through = through
+	checkpoint.Skipped = skipped
+	err := tx.Emit(fold.Draft{
+		Project: project, Issue: s.parent.UID, Type: proto.IssueCheckpointed, Actor: actor, Payload: &checkpoint,
+	})
+	if err != nil || skipped == nil {
+		return err
+	}
+	like := nativeSkips[skipped.Reason]
+	span := proto.SkipBetween(s.Schedule, s.checkpoint.Progress.Through, skipped.Last, like.Reason, like.Detail)
+	_, err = RecordSkip(tx, project, actor, span.Of(&s.job))
+	return err
+}
+
+// Through returns the last occurrence of a native job that was delivered or skipped, or when it was bound.
+func (s *JobState) Through() time.Time { return s.checkpoint.Progress.Through }
+
+// LastDelivery returns the occurrence of a native job's latest child, or zero if that is not known.
+func (s *JobState) LastDelivery(v *fold.View, project proto.UID) time.Time {
+	last := s.Through()
+	if skip := s.checkpoint.Skipped; skip != nil && skip.Last.Equal(last) && s.Schedule != nil {
+		_, last = s.Schedule.Due(schedule.Window{
+			After: s.checkpoint.Progress.Anchor, Until: skip.First.Add(-time.Second), Catchup: schedule.CatchupLatest,
+		})
+	}
+	if !v.EverHeld(project, proto.DeriveUID(s.job.UID, last)) {
+		return time.Time{}
+	}
+	return last
 }

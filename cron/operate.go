@@ -20,37 +20,29 @@ func Status(v *fold.View, project, uid proto.UID) (proto.JobStatus, error) {
 	if err != nil {
 		return proto.JobStatus{}, err
 	}
-	s, now := standingOf(v, project, job), v.Now()
-	status := proto.JobStatus{Job: job, Native: job.Definition.Native(), Delivering: len(s.holds) == 0, Holds: s.holds}
-	if trigger := job.Definition.Trigger; trigger.At.After(now) {
-		status.Next = append(status.Next, trigger.At.UTC())
-	}
-	if s.schedule == nil {
-		return status, nil
-	}
+	s, now := StateOf(v, project, job), v.Now()
+	status := proto.JobStatus{Job: job, Native: job.Definition.Native(), Delivering: len(s.Holds) == 0, Holds: s.Holds}
 	after := now
-	if status.Native {
+	if status.Native && s.Schedule != nil {
 		status.Progress, status.LastSkipped, status.Backlog = &s.checkpoint.Progress, s.checkpoint.Skipped, s.backlog(now)
 		if through := s.checkpoint.Progress.Through; through.After(now) {
 			after = through
 		}
 	}
-	for next, ok := s.schedule.Next(after); ok && len(status.Next) < statusOccurrences; next, ok = s.schedule.Next(next) {
-		status.Next = append(status.Next, next)
-	}
+	status.Next = job.Definition.NextOccurrences(s.Schedule, after, statusOccurrences)
 	return status, nil
 }
 
-func (s *standing) backlog(now time.Time) proto.Backlog {
+func (s *JobState) backlog(now time.Time) proto.Backlog {
 	through := s.checkpoint.Progress.Through
-	missed := s.schedule.Count(through, now, maxBacklogCount)
+	missed := s.Schedule.Count(through, now, maxBacklogCount)
 	if missed == 0 {
 		return proto.Backlog{}
 	}
 	backlog := proto.Backlog{Missed: missed, Children: missed, Capped: missed == maxBacklogCount}
-	backlog.Oldest, _ = s.schedule.Next(through)
+	backlog.Oldest, _ = s.Schedule.Next(through)
 	if s.job.Definition.Catchup != schedule.CatchupAll {
-		due, _ := s.schedule.Due(s.window(now, maxBacklogCount))
+		due, _ := s.Schedule.Due(s.window(now, maxBacklogCount))
 		backlog.Children = len(due)
 	}
 	return backlog
@@ -66,12 +58,12 @@ func Resume(tx *fold.Tx, at Target, discardMissed bool) (proto.Job, error) {
 		return job, err
 	}
 	if discardMissed {
-		s, err := nativeStanding(tx.View, at.Project, job)
+		s, err := nativeState(tx.View, at.Project, job)
 		if err != nil {
 			return job, err
 		}
 		if s.broken != nil {
-			return job, conflict(job, "has no backlog to discard: "+s.holds[len(s.holds)-1].Message)
+			return job, conflict(job, "has no backlog to discard: "+s.Holds[len(s.Holds)-1].Message)
 		}
 		if skip := s.skipped(tx.Now(), proto.SkipDiscarded); skip != nil {
 			if err := s.advance(tx, at.Project, at.Actor, skip.Last, skip); err != nil {
@@ -100,11 +92,11 @@ func setEnabled(tx *fold.Tx, at Target, enabled bool) (proto.Job, error) {
 	return write(tx, at, proto.JobUpdated, &job.Document, next)
 }
 
-func nativeStanding(v *fold.View, project proto.UID, job proto.Job) (*standing, error) {
+func nativeState(v *fold.View, project proto.UID, job proto.Job) (*JobState, error) {
 	if !job.Definition.Native() {
 		return nil, proto.Errorf(proto.CodeValidation, "job %s is not native, so the daemon keeps no progress for it", job.UID)
 	}
-	return standingOf(v, project, job), nil
+	return StateOf(v, project, job), nil
 }
 
 // Repair replaces a native job's progress, with an event that says who did.
@@ -114,7 +106,7 @@ func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) 
 	if err != nil {
 		return job, err
 	}
-	s, err := nativeStanding(tx.View, at.Project, job)
+	s, err := nativeState(tx.View, at.Project, job)
 	if err != nil {
 		return job, err
 	}

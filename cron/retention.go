@@ -2,14 +2,11 @@ package cron
 
 import (
 	"cmp"
-	"context"
 	"iter"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -36,7 +33,7 @@ func SetRetention(tx *fold.Tx, project proto.Project, actor string, retention pr
 
 // RetentionStatus counts the runs that this daemon would prune now, under the given retention.
 func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention) (proto.RetentionStatus, error) {
-	status := proto.RetentionStatus{KeepRunsSeconds: retention.KeepRunsSeconds, Pruning: prunes(v, project)}
+	status := proto.RetentionStatus{KeepRunsSeconds: retention.KeepRunsSeconds, Pruning: v.Acts(project)}
 	if err := retention.Validate(); err != nil || !status.Pruning {
 		return status, err
 	}
@@ -50,21 +47,16 @@ func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention)
 			status.Capped = true
 			break
 		}
-		if !event.Run.IsZero() {
+		if event.IsRun {
 			status.Expired++
 		}
 	}
 	return status, nil
 }
 
-func prunes(v *fold.View, uid proto.UID) bool {
-	project, ok := v.Project(uid)
-	return ok && project.ArchivedAt.IsZero() && v.Binding(uid).Owns()
-}
-
 // retentionOf returns the retention that this daemon applies to a project.
 func retentionOf(v *fold.View, uid proto.UID) proto.Retention {
-	if project, _ := v.Project(uid); prunes(v, uid) && slices.Contains(v.Features(), proto.FeatureCron) {
+	if project, _ := v.Project(uid); v.Acts(uid) && slices.Contains(v.Features(), proto.FeatureCron) {
 		return project.Retention
 	}
 	return proto.Retention{}
@@ -72,20 +64,20 @@ func retentionOf(v *fold.View, uid proto.UID) proto.Retention {
 
 // expiry returns when an event is older than the retention. One that was received
 // under a clock far ahead would hold up all behind it, so it is passed at once, and kept.
-func expiry(v *fold.View, event *fold.Aging, retention proto.Retention) time.Time {
+func expiry(v *fold.View, event *fold.PruneCandidate, retention proto.Retention) time.Time {
 	if event.ReceivedAt.After(v.Now().Add(retention.KeepRuns())) {
-		event.Run = proto.UID{}
+		event.IsRun, event.IsSkip = false, false
 		return v.Now().Add(-maxPruneDelay)
 	}
 	return event.ReceivedAt.Add(retention.KeepRuns())
 }
 
-func expired(v *fold.View, project proto.UID, retention proto.Retention) iter.Seq[fold.Aging] {
-	return func(yield func(fold.Aging) bool) {
+func expired(v *fold.View, project proto.UID, retention proto.Retention) iter.Seq[fold.PruneCandidate] {
+	return func(yield func(fold.PruneCandidate) bool) {
 		if retention.KeepRunsSeconds == 0 {
 			return
 		}
-		for event := range v.Aging(project) {
+		for event := range v.PruneCandidates(project) {
 			if at := expiry(v, &event, retention); at.After(v.Now()) || !yield(event) {
 				return
 			}
@@ -93,7 +85,7 @@ func expired(v *fold.View, project proto.UID, retention proto.Retention) iter.Se
 	}
 }
 
-// Prune takes one turn at removing a project's expired runs, and returns how many it removed.
+// Prune takes one turn at removing a project's expired runs and skips, and returns how many runs it removed.
 // It does nothing on a daemon that does not own the project.
 func Prune(tx *fold.Tx, project proto.UID) (runs int, err error) {
 	if until, held := tx.PruneHold(project); held {
@@ -102,23 +94,24 @@ func Prune(tx *fold.Tx, project proto.UID) (runs int, err error) {
 		}
 		return 0, nil
 	}
-	byActor, scanned, last := map[string]*proto.Prune{}, 0, int64(0)
+	var prunable []fold.PruneCandidate
+	var last int64
+	scanned := 0
 	for event := range expired(tx.View, project, retentionOf(tx.View, project)) {
-		if last = event.ID; !event.Run.IsZero() {
-			if byActor[event.Actor] == nil {
-				byActor[event.Actor] = &proto.Prune{Actor: event.Actor, Runs: map[proto.UID]proto.ClockPair{}}
-			}
-			byActor[event.Actor].Runs[event.Run] = proto.ClockPair{event.Clock.PhysicalMS, event.Clock.Counter}
+		last = event.ID
+		if event.IsRun || event.IsSkip {
+			prunable = append(prunable, event)
+		}
+		if event.IsRun {
 			runs++
 		}
-		if scanned++; scanned == maxPruneScan {
+		scanned++
+		if scanned == maxPruneScan {
 			break
 		}
 	}
-	for _, actor := range slices.Sorted(maps.Keys(byActor)) {
-		if err := tx.Emit(fold.Draft{Project: project, Type: proto.RunsPruned, Actor: proto.SystemActor, Payload: byActor[actor]}); err != nil {
-			return 0, err
-		}
+	if err := tx.Prune(project, prunable); err != nil {
+		return 0, err
 	}
 	if last != 0 {
 		tx.SetPruneCursor(project, last)
@@ -126,25 +119,24 @@ func Prune(tx *fold.Tx, project proto.UID) (runs int, err error) {
 	return runs, nil
 }
 
-// RunRetention prunes runs as they expire, until ctx ends.
-func RunRetention(ctx context.Context, store *fold.Store, opts Options) {
-	agenda.Run(ctx, pruning{}, opts.agenda(store))
-}
+// Pruning is the agenda work that prunes runs and skips as they expire. Its one task in a project is the project.
+type Pruning struct{}
 
-// pruning is agenda work with one task in each project: the project.
-type pruning struct{}
-
-func (pruning) All(_ *fold.View, project proto.UID) iter.Seq[proto.UID] {
+// All implements agenda.Work.
+func (Pruning) All(_ *fold.View, project proto.UID) iter.Seq[proto.UID] {
 	return slices.Values([]proto.UID{project})
 }
 
-func (pruning) Hastens(change fold.Change) bool { return change.Type == proto.RetentionSet }
+// MayAdvanceDue implements agenda.Work.
+func (Pruning) MayAdvanceDue(change fold.Change) bool { return change.Type == proto.RetentionSet }
 
-func (p pruning) Affected(v *fold.View, project, _ proto.UID) iter.Seq[proto.UID] {
+// Affected implements agenda.Work.
+func (p Pruning) Affected(v *fold.View, project, _ proto.UID) iter.Seq[proto.UID] {
 	return p.All(v, project)
 }
 
-func (pruning) Due(v *fold.View, project, _ proto.UID) (time.Time, error) {
+// Due implements agenda.Work.
+func (Pruning) Due(v *fold.View, project, _ proto.UID) (time.Time, error) {
 	retention := retentionOf(v, project)
 	if retention.KeepRunsSeconds == 0 {
 		return time.Time{}, nil
@@ -152,10 +144,11 @@ func (pruning) Due(v *fold.View, project, _ proto.UID) (time.Time, error) {
 	if until, held := v.PruneHold(project); held {
 		return cmp.Or(until, v.Now()), nil
 	}
-	for event := range v.Aging(project) {
+	for event := range v.PruneCandidates(project) {
 		return expiry(v, &event, retention).Add(min(retention.KeepRuns()/10, maxPruneDelay)), nil
 	}
 	return v.Now().Add(retention.KeepRuns()), nil // nothing that arrives from now on expires sooner
 }
 
-func (pruning) Do(tx *fold.Tx, project, _ proto.UID) (int, error) { return Prune(tx, project) }
+// Do implements agenda.Work.
+func (Pruning) Do(tx *fold.Tx, project, _ proto.UID) (int, error) { return Prune(tx, project) }

@@ -15,6 +15,7 @@ import (
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -84,7 +85,7 @@ func (w *world) lasting() map[proto.EventType]int {
 func TestOnlyRunsThatFinishedAWholePeriodAgoArePruned(t *testing.T) {
 	inWorld(t, epoch, func(w *world) {
 		job := w.newJob(w.hourly(schedule.CatchupAll))
-		w.start(cron.Options{})
+		w.start(agenda.Options{})
 		w.pass(2 * time.Hour)
 		w.stop()
 		running, unknown, resumed := w.newRun(job, proto.RunRunning), w.newRun(job, proto.RunUnknown), w.newRun(job, proto.RunFailed, proto.RunRunning)
@@ -135,7 +136,7 @@ func TestNothingIsPrunedWithoutAPeriodOrInAProjectThatIsArchivedOrDisabled(t *te
 				w.keepRuns(day)
 				hold(w, true)
 				ctx, cancel := context.WithCancel(w.Context())
-				go cron.RunRetention(ctx, w.store, cron.Options{})
+				go agenda.Run(ctx, agenda.Options{Store: w.store, Kinds: []agenda.Kind{{Work: cron.Pruning{}}}})
 				w.stop = func() { cancel(); synctest.Wait() }
 				w.pass(400 * day)
 				w.prune()

@@ -17,6 +17,7 @@ import (
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -95,12 +96,14 @@ func (w *world) close() {
 	w.must(w.log.Close())
 }
 
-func (w *world) start(opts cron.Options) {
+func (w *world) start(opts agenda.Options) {
 	ctx, cancel := context.WithCancel(w.Context())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		cron.RunDelivery(ctx, w.store, opts)
+		opts.Store = w.store
+		opts.Kinds = []agenda.Kind{{Work: cron.Delivery{}}}
+		agenda.Run(ctx, opts)
 	}()
 	w.stop = func() { cancel(); <-done }
 	synctest.Wait()

@@ -35,11 +35,13 @@ func toAdopt(v *fold.View, code *joinCode) (local proto.Project, last proto.UID,
 	return local, last, nil
 }
 
+func mayGoMissing(t proto.EventType) bool { return t == proto.RunObserved || t.AboutMachine() }
+
 // closeHistory gives a project that is to be adopted a last event that cannot be
-// pruned, since a hub knows that an adoption is over by holding it.
+// pruned or withheld, since a hub knows that an adoption is over by holding it.
 func closeHistory(tx *fold.Tx, code *joinCode) error {
 	local, last, err := toAdopt(tx.View, code)
-	if r, ok := tx.LookupRecord(last); err != nil || !ok || tx.Event(r).Type != proto.RunObserved {
+	if r, ok := tx.LookupRecord(last); err != nil || !ok || !mayGoMissing(tx.Envelope(r).Type) {
 		return err
 	}
 	return tx.Emit(fold.Draft{Project: local.UID, Type: proto.ProjectRenamed, Actor: proto.SystemActor, Payload: &proto.ProjectName{Name: local.Name}})

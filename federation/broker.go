@@ -53,7 +53,7 @@ func startBroker(h *hub, host string, port, connections int, logger hclog.Logger
 	if connections > 0 {
 		connections++ // the hub's own
 	}
-	gate := &gate{store: h.store, hubToken: rand.Text(), clients: map[proto.UID][]uint64{}}
+	gate := &gate{store: h.store, hubToken: rand.Text()}
 	srv, err := server.NewServer(&server.Options{
 		Host: host, Port: port, NoSigs: true, NoSystemAccount: true,
 		TLSConfig: tlsConfig, TLSTimeout: handshakeSeconds, AuthTimeout: handshakeSeconds, MaxSubs: maxSubscriptions,
@@ -105,10 +105,12 @@ type gate struct {
 	server   *server.Server
 	hubToken string
 
-	// mu is held from the look at an enrollment until its client is listed, so
+	// admitting is held from the look at an enrollment until its client is listed, so
 	// that a revocation either refuses a connection or finds it to cut.
-	mu      sync.Mutex
-	clients map[proto.UID][]uint64
+	admitting sync.Mutex
+	// clients holds the IDs of each enrollment's connections. It is read without admitting, whose
+	// holder opens a transaction, so that it can be read from within one.
+	clients sync.Map
 }
 
 // Check implements server.Authentication. A spoke gives its enrollment as the
@@ -125,8 +127,8 @@ func (g *gate) Check(client server.ClientAuthentication) bool {
 	if errors.Join(err, err2, err3, key.UnmarshalText([]byte(opts.Nkey))) != nil || !forConnection.verify(key, signature, client.GetNonce()) {
 		return false
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.admitting.Lock()
+	defer g.admitting.Unlock()
 	if g.store.View(func(v *fold.View) error {
 		if e, ok := v.Enrollment(uid); !ok || !letsIn(&e, key, proof, v.Now()) {
 			return errCodeSpent()
@@ -140,9 +142,9 @@ func (g *gate) Check(client server.ClientAuthentication) bool {
 		Publish:   &server.SubjectPermission{Allow: c.up()},
 		Subscribe: &server.SubjectPermission{Allow: c.down()},
 	}})
-	ids := append(slices.DeleteFunc(g.clients[uid], func(id uint64) bool { return !g.open(id) }), client.GetID())
+	ids := append(slices.DeleteFunc(g.clientsOf(uid), func(id uint64) bool { return !g.open(id) }), client.GetID())
 	g.disconnect(ids[:max(len(ids)-maxConnections, 0)])
-	g.clients[uid] = ids[max(len(ids)-maxConnections, 0):]
+	g.clients.Store(uid, ids[max(len(ids)-maxConnections, 0):])
 	return true
 }
 
@@ -154,16 +156,20 @@ func (g *gate) disconnect(ids []uint64) {
 
 // cut ends an enrollment's connections, which would outlive its revocation.
 func (g *gate) cut(enrollment proto.UID) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.disconnect(g.clients[enrollment])
-	delete(g.clients, enrollment)
+	g.admitting.Lock()
+	defer g.admitting.Unlock()
+	g.disconnect(g.clientsOf(enrollment))
+	g.clients.Delete(enrollment)
 }
 
 func (g *gate) connected(enrollment proto.UID) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.ContainsFunc(g.clients[enrollment], g.open)
+	return slices.ContainsFunc(g.clientsOf(enrollment), g.open)
+}
+
+func (g *gate) clientsOf(enrollment proto.UID) []uint64 {
+	stored, _ := g.clients.Load(enrollment)
+	ids, _ := stored.([]uint64)
+	return slices.Clone(ids)
 }
 
 func (g *gate) open(id uint64) bool { return g.server.GetClient(id) != nil }

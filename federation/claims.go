@@ -39,18 +39,12 @@ func (h *hub) noteRestore(tx *fold.Tx, project proto.UID, out *reply) {
 	}
 }
 
-// Claims does a runner's operations on a project's claims. A spoke asks its hub, and so must be able to reach it.
-func (n *Node) Claims(ctx context.Context, c Command, req proto.ClaimsRequest) (out proto.ClaimsResponse, err error) {
+// ForwardClaims passes a runner's operations from a spoke to its hub, which must be within reach.
+func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsRequest) (proto.ClaimsResponse, error) {
+	var out proto.ClaimsResponse
 	s := n.syncer(c.Project)
-	if s == nil || req.Reports() {
-		err = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
-			actor, err := c.Authorize(tx.View)
-			if err == nil {
-				out, err = dispatch.Apply(tx, c.Project, actor, &req)
-			}
-			return err
-		})
-		return out, err
+	if s == nil {
+		return out, proto.Errorf(proto.CodeUnavailable, "the project's hub was changed, or the daemon is stopping")
 	}
 	var ask request
 	if err := n.opts.Store.View(func(v *fold.View) error {

@@ -1,13 +1,9 @@
 package federation
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"slices"
 	"time"
-
-	"github.com/oklog/ulid/v2"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
@@ -83,7 +79,7 @@ func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request)
 	return out, h.store.View(func(v *fold.View) error {
 		e, err := h.admit(v, spoke, req, out)
 		if err == nil && !out.Diverged {
-			h.page(v, &e, req.After, taken, out)
+			h.page(v, &e, req, taken, out)
 		}
 		return err
 	})
@@ -164,13 +160,15 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 
 // page fills the reply with the events after the spoke's cursor. Its own events
 // are sent too, since it may have been restored, but for those it just pushed.
-func (h *hub) page(v *fold.View, e *proto.Enrollment, after int64, has map[proto.UID]bool, out *reply) {
-	wanted := runFilter(e.Terms)
+func (h *hub) page(v *fold.View, e *proto.Enrollment, req *request, has map[proto.UID]bool, out *reply) {
+	after := req.After
 	var b batch
 	out.Through, out.Head = after, v.Head()
 	scanned := 0
 	for r := range v.ProjectRecords(e.ProjectUID, after) {
-		if scanned++; scanned > maxScan || !has[r.UID] && wanted(r.Data) && !b.add(r, h.keys.tag(e.ProjectUID, r.Hash)) {
+		scanned++
+		wanted := scanned <= maxScan && !has[r.UID] && isFor(v, r, e.Terms, req.MachineEvents)
+		if scanned > maxScan || wanted && !b.add(r, h.keys.tag(e.ProjectUID, r.Hash)) {
 			out.More = true
 			break
 		}
@@ -179,22 +177,20 @@ func (h *hub) page(v *fold.View, e *proto.Enrollment, after int64, has map[proto
 	out.Events = b.events
 }
 
-// runFilter tells whether a spoke is sent an event, without decoding it.
-// Canonical bytes start with the actor and end with the type and the UID, and a
-// prune's payload starts with the actor of its runs.
-func runFilter(terms proto.Terms) func(event []byte) bool {
-	actor, _ := proto.Encode(terms.Actor) // it has passed validation as JSON text
-	own := []byte(`{"actor":` + string(actor) + `,`)
-	ownPrune := slices.Concat([]byte(`,"payload":`), own)
-	run, prune := []byte(`,"type":"`+proto.RunObserved+`","uid":"`), []byte(`,"type":"`+proto.RunsPruned+`","uid":"`)
-	return func(event []byte) bool {
-		switch typed := event[:len(event)-ulid.EncodedSize-len(`"}`)]; {
-		case terms.Runs == proto.RunsAll:
-			return true
-		case bytes.HasSuffix(typed, run):
-			return bytes.HasPrefix(event, own)
-		default:
-			return !bytes.HasSuffix(typed, prune) || bytes.Contains(event, ownPrune)
-		}
+// isFor reports whether a spoke with these terms is sent an event.
+func isFor(v *fold.View, r eventlog.Record, terms proto.Terms, readsMachineEvents bool) bool {
+	switch event := v.Envelope(r); {
+	case event.Type.AboutMachine():
+		return readsMachineEvents && event.Actor == terms.Actor
+	case terms.Runs == proto.RunsAll:
+		return true
+	case event.Type == proto.RunObserved:
+		return event.Actor == terms.Actor
+	case event.Type == proto.RunsPruned:
+		var prune proto.Prune
+		_ = proto.Decode(v.Event(r).Payload, &prune) // the fold has read it
+		return prune.Actor == terms.Actor
+	default:
+		return true
 	}
 }

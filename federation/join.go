@@ -100,6 +100,7 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 			return err
 		}
 		start := fromScratch(tx.View)
+		start.HubReadsMachineEvents = answer.MachineEvents
 		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: answer.Terms.Actor, Payload: &proto.Binding{
 			ProjectUID: code.Project, Role: proto.RoleSpoke, Hub: code.Hub, EnrollmentUID: code.Enrollment, Terms: answer.Terms, AdoptThrough: req.AdoptThrough,
 		}}); err != nil {

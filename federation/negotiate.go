@@ -16,11 +16,14 @@ type hello struct {
 	Protocol int            `json:"protocol"`
 	Features proto.Features `json:"features"`
 	Requires proto.Features `json:"requires"`
+	// MachineEvents says that the sender can read the events that are about a machine. A peer that
+	// cannot is not refused, as for a feature: those events are withheld from it.
+	MachineEvents bool `json:"machine_events,omitzero"`
 }
 
 func helloOf(v *fold.View, project proto.UID) hello {
 	p, _ := v.Project(project)
-	return hello{Protocol: protocolVersion, Features: v.Features(), Requires: p.Requires}
+	return hello{Protocol: protocolVersion, Features: v.Features(), Requires: p.Requires, MachineEvents: true}
 }
 
 // A peer's lists are bounded, since comparing them takes the product of their

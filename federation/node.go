@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -54,6 +55,8 @@ type Node struct {
 	broker    *broker
 	responder *responder
 	address   proto.HubAddress
+	// serving is responder, for those who must not wait for hubMu.
+	serving atomic.Pointer[responder]
 
 	spokesMu sync.Mutex
 	syncers  map[proto.UID]*syncer
@@ -148,9 +151,10 @@ func (n *Node) serve() (proto.HubAddress, error) {
 		n.hangUp(r)
 		return address, err
 	}
+	r.spokes() // so that presence is known from the start
 	n.responder, n.address = r, address
+	n.serving.Store(r)
 	n.tasks.Go(func() { r.run(n.ctx) })
-	n.tasks.Go(n.watchHeld)
 	n.opts.Logger.Info("serving spokes", "address", address.URL)
 	return address, nil
 }

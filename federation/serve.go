@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -22,6 +23,8 @@ type responder struct {
 	gate     *gate // nil on an existing NATS deployment
 	contacts *contacts
 	logger   hclog.Logger
+	// byActor holds the enrollments that have been used, revoked ones too. It is replaced, never changed.
+	byActor atomic.Pointer[map[spokeActor][]proto.Enrollment]
 
 	mu       sync.Mutex
 	stopped  bool
@@ -32,10 +35,16 @@ type responder struct {
 	handlers sync.WaitGroup
 }
 
+type spokeActor struct {
+	project proto.UID
+	actor   string
+}
+
 // news is a kind of event that has been committed since spokes were last woken.
 type news struct {
 	project, origin proto.UID
 	runBy           string // the actor, if the event is a run
+	onlyFor         string // the actor, if the event is about a machine
 	enrollments     bool
 	everyone        bool // wake-ups may have been lost
 }
@@ -146,6 +155,8 @@ func (r *responder) note(change fold.Change) {
 	switch change.Type {
 	case proto.RunObserved:
 		r.announce(news{project: change.Project, origin: change.Origin, runBy: change.Actor})
+	case proto.OccurrenceSkipped, proto.HistorySummarized:
+		r.announce(news{project: change.Project, origin: change.Origin, onlyFor: change.Actor})
 	case proto.FederationJoined, proto.FederationRevoked:
 		r.announce(news{enrollments: true})
 	case proto.FederationBound, proto.FederationReleased:
@@ -207,12 +218,22 @@ func (r *responder) keepContacts(ctx context.Context) {
 	}
 }
 
+func (n news) concerns(spoke *proto.Enrollment) bool {
+	switch {
+	case n.origin == spoke.SpokeInstance:
+		return false
+	case n.onlyFor != "":
+		return n.onlyFor == spoke.Actor
+	default:
+		return n.runBy == "" || n.runBy == spoke.Actor || spoke.Runs == proto.RunsAll
+	}
+}
+
 func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, fresh map[news]bool) {
 	woken := map[proto.UID]bool{}
 	for n := range fresh {
 		for _, e := range spokes[n.project] {
-			wanted := n.origin != e.SpokeInstance && (n.runBy == "" || n.runBy == e.Actor || e.Runs == proto.RunsAll)
-			if wanted && !woken[e.UID] {
+			if n.concerns(&e) && !woken[e.UID] {
 				woken[e.UID] = true
 				// A wake-up that is lost is made good by the spoke's slow poll.
 				_ = r.conn.Publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
@@ -224,9 +245,14 @@ func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, fresh ma
 // spokes returns the live spokes of each project, and cuts off the revoked.
 func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 	byProject := map[proto.UID][]proto.Enrollment{}
+	byActor := map[spokeActor][]proto.Enrollment{}
 	var revoked []proto.UID
 	if err := r.hub.store.View(func(v *fold.View) error {
 		for e := range v.Enrollments() {
+			if e.Joined() {
+				actor := spokeActor{e.ProjectUID, e.Actor}
+				byActor[actor] = append(byActor[actor], e)
+			}
 			if e.Revoked() {
 				revoked = append(revoked, e.UID)
 			} else if e.Joined() {
@@ -237,6 +263,7 @@ func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 	}); err != nil {
 		r.logger.Error("cannot read the enrollments", "error", err)
 	}
+	r.byActor.Store(&byActor)
 	for _, enrollment := range revoked {
 		if r.gate != nil {
 			r.gate.cut(enrollment)

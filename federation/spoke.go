@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"slices"
@@ -25,6 +26,10 @@ type cursor struct {
 	// Horizon is the hub's head when a baseline began, until that is whole.
 	Horizon       int64     `json:"horizon,omitzero"`
 	HubRestoredAt time.Time `json:"hub_restored_at,omitzero"`
+	// HubReadsMachineEvents is what the hub said in its last reply. Until it says so, such events are
+	// passed over, and Withheld is the first of them: the push goes back there once the hub can read it.
+	HubReadsMachineEvents bool  `json:"hub_reads_machine_events,omitzero"`
+	Withheld              int64 `json:"withheld,omitzero"`
 }
 
 // fromScratch relies on nothing that the hub has said before.
@@ -61,6 +66,8 @@ type round struct {
 	// scanned is how far the log holds nothing else to push.
 	scanned int64
 	more    bool
+	// withheld is the first event that was passed over because the hub might not read it.
+	withheld int64
 }
 
 // sync exchanges events until neither side has any left.
@@ -98,6 +105,10 @@ func (s *spoke) plan() (*round, error) {
 		n := 0
 		for record := range v.ProjectRecords(project, r.cursor.Push) {
 			owed := r.cursor.owes(record)
+			if owed && !r.cursor.HubReadsMachineEvents && v.Envelope(record).Type.AboutMachine() {
+				owed = false
+				r.withheld = cmp.Or(r.withheld, record.Seq)
+			}
 			if n++; n > maxScan || owed && !b.add(record, record.Tag) {
 				r.more = true
 				break
@@ -143,6 +154,7 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 				return err
 			}
 			again := fromScratch(tx.View)
+			again.HubReadsMachineEvents = answer.MachineEvents
 			if again.HubRestoredAt = tx.Now(); answer.Unproven {
 				again.HubRestoredAt = r.cursor.HubRestoredAt
 			}
@@ -186,6 +198,13 @@ func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
 			}
 			next.Push = record.Seq
 		}
+	}
+	next.HubReadsMachineEvents = answer.MachineEvents
+	next.Withheld = cmp.Or(next.Withheld, r.withheld)
+	if answer.MachineEvents && next.Withheld != 0 {
+		next.Push = min(next.Push, next.Withheld-1)
+		next.Withheld = 0
+		r.more = true
 	}
 	return next
 }

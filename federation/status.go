@@ -6,6 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -40,8 +41,7 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 		}
 		return nil
 	})
-	// Outside the transaction, since the client holds its lock while it dials,
-	// and the gate opens a transaction while it holds its own.
+	// Outside the transaction, since the client holds its lock while it dials.
 	if status.State == proto.StateServing {
 		r.describeConnection(&status)
 	}
@@ -84,12 +84,12 @@ func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int6
 		return s
 	}
 	s.Connected, s.Quarantined = r.polls(v, e), quarantined
-	wanted, scanned := runFilter(e.Terms), 0
+	scanned := 0
 	for record := range v.ProjectRecords(e.ProjectUID, s.PullCursor) {
 		if scanned++; scanned > maxScan {
 			break
 		}
-		if wanted(record.Data) {
+		if isFor(v, record, e.Terms, true) {
 			s.Lag++
 		}
 	}
@@ -111,30 +111,23 @@ func spokeState(v *fold.View, e *proto.Enrollment) proto.SpokeState {
 	}
 }
 
-// Connected reports, for each actor of a project's live spokes, whether one of them is
-// connected. revoked holds the actors whose spokes have all been revoked.
-func (n *Node) Connected(project proto.UID) (connected, revoked map[string]bool, err error) {
-	n.hubMu.Lock()
-	r := n.responder
-	n.hubMu.Unlock()
-	connected, revoked = map[string]bool{}, map[string]bool{}
-	var live []proto.Enrollment
-	err = n.opts.Store.View(func(v *fold.View) error {
-		for e := range v.Enrollments() {
-			if e.ProjectUID != project || !e.Joined() || r == nil {
-				continue
-			}
-			if revoked[e.Actor] = true; !e.Revoked() {
-				live, connected[e.Actor] = append(live, e), connected[e.Actor] || r.gate == nil && r.polls(v, &e)
-			}
-		}
-		return nil
-	})
-	for _, e := range live {
-		delete(revoked, e.Actor)
-		connected[e.Actor] = connected[e.Actor] || r.gate != nil && r.gate.connected(e.UID)
+// Presence is the dispatch.PresenceOf of this node. It opens no transaction, and waits for none.
+func (n *Node) Presence(v *fold.View, project proto.UID, actor string) dispatch.Presence {
+	presence, r := dispatch.NoSpoke, n.serving.Load()
+	if r == nil {
+		return presence
 	}
-	return connected, revoked, err
+	for _, e := range (*r.byActor.Load())[spokeActor{project, actor}] {
+		switch {
+		case e.Revoked():
+			presence = max(presence, dispatch.Revoked)
+		case r.gate != nil && r.gate.connected(e.UID), r.gate == nil && r.polls(v, &e):
+			return dispatch.Connected
+		default:
+			presence = dispatch.Offline
+		}
+	}
+	return presence
 }
 
 // polls is all that a hub without a broker of its own knows of a spoke's connection.

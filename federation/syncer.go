@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/katacron/katacron/proto"
 )
 
@@ -37,7 +39,14 @@ func (s *syncer) run(ctx context.Context) {
 	defer func() { (<-s.claimLink).close() }()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	wake, retry := s.link.wake, firstRetry
+	wake := s.link.wake
+	// Pauses are spread out, so that a fleet does not return to its hub all at once.
+	retry := &backoff.ExponentialBackOff{
+		InitialInterval:     firstRetry * 3 / 4,
+		MaxInterval:         lastRetry * 3 / 4,
+		Multiplier:          2,
+		RandomizationFactor: 1.0 / 3,
+	}
 	for {
 		var result chan error
 		select {
@@ -54,14 +63,14 @@ func (s *syncer) run(ctx context.Context) {
 		if result != nil {
 			result <- err
 		}
-		pause := slowPoll
-		if err == nil {
-			wake, retry = s.link.wake, firstRetry
-		} else {
-			wake, pause, retry = nil, retry, min(2*retry, lastRetry)
+		if err != nil {
+			wake = nil
+			timer.Reset(retry.NextBackOff())
+			continue
 		}
-		// Spread out, so that a fleet does not return to its hub all at once.
-		timer.Reset(pause/2 + rand.N(pause/2)) //nolint:gosec // not a secret
+		wake = s.link.wake
+		retry.Reset()
+		timer.Reset(slowPoll/2 + rand.N(slowPoll/2)) //nolint:gosec // not a secret
 	}
 }
 

@@ -20,14 +20,26 @@ func (v *View) supports(features proto.Features) error {
 		WithData("missing", missing)
 }
 
+// CheckNotArchived refuses a write to an archived project.
+func (v *View) CheckNotArchived(project proto.UID) error {
+	row := v.projectRow(project)
+	if row.ArchivedAt.Value.IsZero() {
+		return nil
+	}
+	return proto.Errorf(proto.CodeProjectArchived, "project %s is archived and takes no writes", row.Name.Value).
+		WithHint("run `kata projects restore %s` on the daemon that owns it", row.Name.Value)
+}
+
 func (v *View) admit(e *Sealed) error {
 	if e.Type.Private() {
 		return nil
 	}
 	project := e.ProjectUID
-	if row := v.projectRow(project); !row.ArchivedAt.Value.IsZero() && !subject(&e.Content, e.payload).IsZero() {
-		return proto.Errorf(proto.CodeProjectArchived, "project %s is archived and takes no writes", row.Name.Value).
-			WithHint("run `kata projects restore %s` on the daemon that owns it", row.Name.Value)
+	// What was claimed or skipped before a project was archived is still put on record.
+	if !subject(&e.Content, e.payload).IsZero() && !e.Type.AboutMachine() {
+		if err := v.CheckNotArchived(project); err != nil {
+			return err
+		}
 	}
 	if binding := v.Binding(project); binding.Role == proto.RoleSpoke {
 		if err := v.CheckSpokeWrite(project, binding.Terms, e); err != nil {
@@ -79,6 +91,10 @@ func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
 		)
 	case *proto.Signal:
 		return document("job_uid", jobKind, "a job", p.JobUID)
+	case *proto.SkippedSpan:
+		return version("job_uid", "definition_event_uid", jobKind, "a job", p.JobUID, p.DefinitionEventUID)
+	case *proto.HistorySummary:
+		return document("job_uid", jobKind, "a job", p.JobUID)
 	case *proto.IssueCreation:
 		return issue("parent_uid", p.ParentUID)
 	case *proto.Arrival:
@@ -113,6 +129,11 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 	switch p := e.payload.(type) {
 	case *proto.RunDocument:
 		return proto.GrantEvidence, "record runs"
+	case *proto.SkippedSpan:
+		if p.Machine == "" {
+			return "", "skip a job for all machines"
+		}
+		return proto.GrantEvidence, "record skips"
 	case *proto.Document[proto.JobDefinition]:
 		if current, _ := Definition[proto.JobDefinition](v, project, p.UID); p.Definition.Native() || current.Definition.Native() {
 			return "", "create or edit a native job"
@@ -132,7 +153,7 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 		if p.Scheduled() || e.IssueUID.Derived() {
 			return "", "create a scheduled issue"
 		}
-	case *proto.Prune, *proto.Retention:
+	case *proto.Prune, *proto.Retention, *proto.HistorySummary:
 		return "", "prune runs or set their retention"
 	case *proto.Checkpoint:
 		return "", "change a native job's progress"
@@ -239,7 +260,8 @@ func (v *View) SparesOwnRecords(project proto.UID, e *Sealed) bool {
 	if prune, ok := e.payload.(*proto.Prune); ok {
 		for run := range prune.Runs {
 			row, _ := v.runRow(project, run)
-			ids = append(ids, row.ID)
+			skip, _ := v.tx.Lookup(run)
+			ids = append(ids, row.ID, skip.Seq)
 		}
 	}
 	for _, id := range ids {

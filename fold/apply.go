@@ -2,6 +2,7 @@ package fold
 
 import (
 	"slices"
+	"time"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/proto"
@@ -12,8 +13,13 @@ type folded struct {
 	*proto.Content
 	payload proto.Payload
 	// project is the event's stream, which after a merge is not its ProjectUID.
-	project proto.UID
-	seq     int64
+	project  proto.UID
+	seq      int64
+	received time.Time
+}
+
+func newFolded(content *proto.Content, payload proto.Payload, r *eventlog.Record) *folded {
+	return &folded{Content: content, payload: payload, project: r.Stream, seq: r.Seq, received: receivedAt(r)}
 }
 
 func (v *View) unfold(r eventlog.Record) *folded {
@@ -22,7 +28,7 @@ func (v *View) unfold(r eventlog.Record) *folded {
 	if err != nil {
 		v.damaged("event %d cannot be read: %v", r.Seq, err)
 	}
-	return &folded{Content: &event.Content, payload: payload, project: r.Stream, seq: r.Seq}
+	return newFolded(&event.Content, payload, &r)
 }
 
 // subject returns the record that an event changes.
@@ -38,12 +44,36 @@ func subject(c *proto.Content, payload proto.Payload) proto.UID {
 		return p.UID
 	case *proto.Signal:
 		return p.UID
+	case *proto.SkippedSpan:
+		return c.UID
+	case *proto.HistorySummary:
+		return p.Identify()
 	case *proto.TokenDocument:
 		return p.ID
 	case *proto.Enrollment:
 		return p.UID
 	default:
 		return c.IssueUID
+	}
+}
+
+// jobOf returns the job that an event defines, or that its run, skip, signal or checkpoint belongs to.
+func jobOf(payload proto.Payload) proto.UID {
+	switch p := payload.(type) {
+	case *proto.Document[proto.JobDefinition]:
+		return p.UID
+	case *proto.RunDocument:
+		return p.JobUID
+	case *proto.SkippedSpan:
+		return p.JobUID
+	case *proto.HistorySummary:
+		return p.JobUID
+	case *proto.Signal:
+		return p.JobUID
+	case *proto.Checkpoint:
+		return p.JobUID
+	default:
+		return proto.UID{}
 	}
 }
 
@@ -78,7 +108,14 @@ func (v *View) ProjectOf(r eventlog.Record) proto.UID {
 // apply is the fold. It is total: whether an event should have been written
 // was decided before it reached a log, and every replica must take it alike.
 func (t *Tx) apply(e *folded) Change {
-	change := Change{Project: e.project, Type: e.Type, Subject: subject(e.Content, e.payload), Actor: e.Actor, Origin: e.Origin}
+	change := Change{
+		Project: e.project,
+		Type:    e.Type,
+		Subject: subject(e.Content, e.payload),
+		Job:     jobOf(e.payload),
+		Actor:   e.Actor,
+		Origin:  e.Origin,
+	}
 	if e.Type.Private() {
 		change.Project = concerns(e.payload)
 	}
@@ -97,7 +134,11 @@ func (t *Tx) apply(e *folded) Change {
 	case *proto.RecurrenceDocument:
 		t.applyDocument(e, recurrenceKind, p.UID)
 	case *proto.Signal:
-		t.applyDocument(e, signalKind, p.UID)
+		t.applySignal(e, p)
+	case *proto.SkippedSpan:
+		t.applySkip(e, p)
+	case *proto.HistorySummary:
+		t.applySummary(e, p)
 
 	// Private events have one writer, so the last in the log is the latest.
 	case *proto.TokenDocument:
@@ -143,6 +184,9 @@ func (v *View) highestClock(project proto.UID, c *proto.Content, payload proto.P
 		document(recurrenceKind, p.UID)
 	case *proto.Signal:
 		document(signalKind, p.UID)
+	case *proto.HistorySummary:
+		document(summaryKind, p.Identify())
+	case *proto.SkippedSpan: // no later event changes a skip
 	case *proto.Arrival:
 		highest = later(v.issueStamp(project, c.IssueUID), v.issueStamp(p.FromProjectUID, c.IssueUID))
 	default:

@@ -9,7 +9,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Jobs, workflows, recurrences and signals win as whole documents, and keep every version.
+// Jobs, workflows, recurrences, signals and summaries win as whole documents, and keep every version.
 type documentKind byte
 
 const (
@@ -17,6 +17,7 @@ const (
 	workflowKind   documentKind = 'w'
 	recurrenceKind documentKind = 'r'
 	signalKind     documentKind = 's'
+	summaryKind    documentKind = 'h'
 )
 
 func kindOf[D proto.Definition]() documentKind {
@@ -106,6 +107,11 @@ func Definitions[D proto.Definition](v *View, project proto.UID) iter.Seq[proto.
 	return definitions[D](v, project, v.tx.Ascend(documentsTable, kindOf[D]().key(project), nil))
 }
 
+// JobUIDs yields the UIDs of a project's jobs, deleted ones too, without reading the jobs.
+func (v *View) JobUIDs(project proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(documentsTable, jobKind.key(project), nil))
+}
+
 // DefinitionsNamed yields the live jobs or workflows that have the given name.
 func DefinitionsNamed[D proto.Definition](v *View, project proto.UID, name string) iter.Seq[proto.Record[D]] {
 	return definitions[D](v, project, v.tx.Ascend(indexTable, byName.key(project, []byte{byte(kindOf[D]())}, textKey(name)), nil))
@@ -126,11 +132,7 @@ func DefinedAnywhere[D proto.Definition](v *View, uid proto.UID) bool {
 func Versions[D proto.Definition](v *View, project, uid proto.UID) []proto.Event {
 	var events []proto.Event
 	for event := range uids(v.tx.Ascend(versionsTable, kindOf[D]().key(project, uid), nil)) {
-		r, ok := v.tx.Lookup(event)
-		if !ok {
-			v.damaged("version %s of %s is missing", event, uid)
-		}
-		events = append(events, v.Event(r))
+		events = append(events, v.Event(v.recordWithUID(event)))
 	}
 	slices.SortFunc(events, func(a, b proto.Event) int {
 		x, y := stampOf(&a.Content), stampOf(&b.Content)
@@ -181,19 +183,4 @@ func (v *View) LastOccurrence(project, recurrence proto.UID) (proto.UID, time.Ti
 		return lastUID(key), keyTime(key)
 	}
 	return proto.UID{}, time.Time{}
-}
-
-// Signal returns a trigger or a cancellation.
-func (v *View) Signal(project, uid proto.UID) (proto.Signal, bool) {
-	row, ok := v.documentRow(project, signalKind, uid)
-	if !ok {
-		return proto.Signal{}, false
-	}
-	return eventAt[proto.Signal](v, row.Seq).Payload, true
-}
-
-// Signals yields a project's triggers and cancellations, in no useful order.
-func (v *View) Signals(project proto.UID) iter.Seq[proto.Signal] {
-	return each(uids(v.tx.Ascend(documentsTable, signalKind.key(project), nil)),
-		func(uid proto.UID) (proto.Signal, bool) { return v.Signal(project, uid) })
 }

@@ -1,15 +1,16 @@
 package fold
 
 import (
-	"bytes"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/proto"
 )
 
-var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind, signalKind}
+var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind, signalKind, summaryKind}
 
 // Drop takes events that the hub refused out of a spoke's log, and folds the
 // records that they touched again without them. It reads the project's whole
@@ -28,6 +29,10 @@ func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 			continue
 		}
 		e := t.unfold(r)
+		if span, ok := e.payload.(*proto.SkippedSpan); ok {
+			t.removeSkip(r, e, span)
+			continue
+		}
 		if record := subject(e.Content, e.payload); record.IsZero() {
 			ofProject = true
 		} else {
@@ -136,6 +141,8 @@ func (t *Tx) forget(project, uid proto.UID) int64 {
 	revision := t.revision(project, uid)
 	t.forgetIssue(project, uid)
 	t.forgetRun(project, uid)
+	t.forgetSignal(project, uid)
+	t.forgetSummary(project, uid)
 	if job, ok := Definition[proto.JobDefinition](t.View, project, uid); ok {
 		t.reindex(indexTable, definitionKeys(project, &job.Document), nil)
 	}
@@ -163,7 +170,7 @@ func (t *Tx) refold(project proto.UID, subjects map[proto.UID]bool) int {
 	}
 	var events []*folded
 	for r := range t.tx.Stream(project, 0) {
-		if !mentions(r.Data, subjects) {
+		if !t.mayChange(r, subjects) {
 			continue
 		}
 		if e := t.unfold(r); subjects[subject(e.Content, e.payload)] {
@@ -174,6 +181,21 @@ func (t *Tx) refold(project proto.UID, subjects map[proto.UID]bool) int {
 		t.apply(e)
 	}
 	return len(events)
+}
+
+// mayChange reads just enough of an event to tell that it is about none of the given records.
+func (v *View) mayChange(r eventlog.Record, records map[proto.UID]bool) bool {
+	var event struct {
+		Type    proto.EventType `json:"type"`
+		Issue   proto.UID       `json:"issue_uid"`
+		Payload struct {
+			UID proto.UID `json:"uid"`
+		} `json:"payload"`
+	}
+	if err := json.Unmarshal(r.Data, &event); err != nil {
+		v.damaged("event %d cannot be read: %v", r.Seq, err)
+	}
+	return records[event.Issue] || records[event.Payload.UID] || event.Type == proto.HistorySummarized
 }
 
 // refoldProject folds again what is about the project as a whole: its row and its tombstones.
@@ -189,21 +211,5 @@ func (t *Tx) refoldProject(project proto.UID) {
 		} else if subject(e.Content, e.payload).IsZero() {
 			t.applyProject(e)
 		}
-	}
-}
-
-// mentions is a quick test of canonical bytes that spares decoding most of a
-// stream: every event names its subject in a field that ends in "uid".
-func mentions(data []byte, subjects map[proto.UID]bool) bool {
-	for {
-		_, rest, found := bytes.Cut(data, []byte(`uid":"`))
-		if !found {
-			return false
-		}
-		text, _, _ := bytes.Cut(rest, []byte(`"`))
-		if uid, err := proto.ParseUID(string(text)); err == nil && subjects[uid] {
-			return true
-		}
-		data = rest
 	}
 }

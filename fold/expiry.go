@@ -14,34 +14,43 @@ import (
 // only a note of how far it holds none. Without the note, the search starts over.
 var pruneCursorsTable = eventlog.Table{Name: "retention.cursors"} // project -> sequence
 
-// Aging is an event that retention has yet to pass.
-type Aging struct {
+// PruneCandidate is an event that retention has yet to look at.
+type PruneCandidate struct {
 	ID         int64
 	ReceivedAt time.Time
-	// Run is set if the event holds the outcome of a run that may be pruned, with its Actor and Clock.
-	Run   proto.UID
-	Actor string
-	Clock proto.Clock
+	// IsRun says that the event holds the outcome of a run, and IsSkip that it is a skip. No other may be pruned.
+	IsRun, IsSkip bool
+
+	uid   proto.UID
+	actor string
+	clock proto.Clock
+	item  *historyItem
 }
 
-// Aging yields a project's events past its prune cursor, oldest first.
-func (v *View) Aging(project proto.UID) iter.Seq[Aging] {
+// PruneCandidates yields a project's events past its prune cursor, oldest first.
+func (v *View) PruneCandidates(project proto.UID) iter.Seq[PruneCandidate] {
 	var after int64
 	if cursor := v.tx.Get(pruneCursorsTable, project[:]); len(cursor) == 8 {
 		after = int64(binary.BigEndian.Uint64(cursor))
 	}
-	return each(v.tx.Stream(project, after), func(r eventlog.Record) (Aging, bool) {
-		aging, e := Aging{ID: r.Seq, ReceivedAt: time.UnixMilli(r.ReceivedMS).UTC()}, v.unfold(r)
-		if run, ok := e.payload.(*proto.RunDocument); ok && run.Status.Finished() {
-			if row, _ := v.runRow(project, run.UID); row.Seq == r.Seq {
-				aging.Run, aging.Actor, aging.Clock = run.UID, e.Actor, e.Clock()
-			}
+	return each(v.tx.Stream(project, after), func(r eventlog.Record) (PruneCandidate, bool) {
+		e := v.unfold(r)
+		c := PruneCandidate{ID: r.Seq, ReceivedAt: e.received, actor: e.Actor, clock: e.Clock()}
+		c.uid = subject(e.Content, e.payload)
+		switch p := e.payload.(type) {
+		case *proto.RunDocument:
+			row, _ := v.runRow(project, p.UID)
+			c.IsRun = p.Status.Finished() && row.Seq == r.Seq
+			c.item = runItem(project, p, e.CreatedAt, e.received)
+		case *proto.SkippedSpan:
+			c.IsSkip = true
+			c.item = skipItem(e, p)
 		}
-		return aging, true
+		return c, true
 	})
 }
 
-// SetPruneCursor makes Aging go on after the event with the given ID.
+// SetPruneCursor makes PruneCandidates go on after the event with the given ID.
 func (t *Tx) SetPruneCursor(project proto.UID, id int64) {
 	t.tx.Put(pruneCursorsTable, project[:], binary.BigEndian.AppendUint64(nil, uint64(id)))
 }

@@ -194,6 +194,9 @@ func (v *View) issueKeys(s *issueState) [][]byte {
 	if state != stateOpen {
 		return keys
 	}
+	if alert, ok := parseAlertKey(s.base.IdempotencyKey); ok {
+		keys = append(keys, byOpenAlert.key(project, alert.Subject[:], uid))
+	}
 	for key := range v.metadata(s, proto.SlotKey("")) {
 		address, _ := proto.SlotAddress(key)
 		keys = append(keys, byRecipient.key(project, textKey(address), uid))

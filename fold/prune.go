@@ -50,6 +50,7 @@ func (t *Tx) bury(e *folded, p *proto.Prune) []proto.UID {
 
 func (t *Tx) applyPrune(e *folded, p *proto.Prune) {
 	for _, uid := range t.bury(e, p) {
+		t.pruneSkip(e.project, uid)
 		for _, seq := range t.forgetRun(e.project, uid) {
 			r := t.record(seq)
 			observation := t.unfold(r)
@@ -63,6 +64,18 @@ func (t *Tx) applyPrune(e *folded, p *proto.Prune) {
 			row.Revision = t.formerRevision(e.project, uid)
 			t.tx.Put(runsTable, pair(uid, e.project), row.encode())
 		}
+	}
+}
+
+// pruneSkip removes the skip whose event has this UID, if there is one and a tombstone covers it.
+func (t *Tx) pruneSkip(project, uid proto.UID) {
+	r, ok := t.tx.Lookup(uid)
+	if !ok || r.Stream != project {
+		return
+	}
+	e := t.unfold(r)
+	if span, ok := e.payload.(*proto.SkippedSpan); ok && t.covered(project, e.Content, uid) {
+		t.removeSkip(r, e, span)
 	}
 }
 
@@ -82,10 +95,14 @@ func (v *View) covered(project proto.UID, observation *proto.Content, run proto.
 	return row != nil && observation.Clock().Compare(v.decodeTombstone(row).through) <= 0
 }
 
-// Pruned reports whether an event is an observation that a prune has removed for good.
+// Pruned reports whether an event is an observation or a skip that a prune has removed for good.
 func (v *View) Pruned(project proto.UID, e *Sealed) bool {
-	run, ok := e.payload.(*proto.RunDocument)
-	return ok && v.covered(project, &e.Content, run.UID)
+	switch e.payload.(type) {
+	case *proto.RunDocument, *proto.SkippedSpan:
+		return v.covered(project, &e.Content, subject(&e.Content, e.payload))
+	default:
+		return false
+	}
 }
 
 // WasPruned reports whether a prune has ever named the run.
@@ -99,4 +116,12 @@ func (v *View) WasPruned(project, run proto.UID) bool {
 func (v *View) everRan(project, run proto.UID) bool {
 	_, ok := v.runRow(project, run)
 	return ok || v.WasPruned(project, run)
+}
+
+// EverPruned reports whether any of a project's runs or skips has been pruned.
+func (v *View) EverPruned(project proto.UID) bool {
+	for range v.tx.Ascend(prunedTable, project[:], nil) {
+		return true
+	}
+	return false
 }

@@ -28,14 +28,23 @@ func runKeys(project proto.UID, row pointer, run *proto.RunDocument) [][]byte {
 	return keys
 }
 
+func storedRunItem(project proto.UID, event *stored[proto.RunDocument]) *historyItem {
+	if event == nil {
+		return nil
+	}
+	return runItem(project, &event.Payload, event.CreatedAt, event.received)
+}
+
 // applyRun keeps the highest document and, apart from it, the earliest creation
 // time: a retry through a restored spoke is the same run.
 func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
 	old, known := t.runRow(e.project, run.UID)
 	row, winner := old, run
 	var before [][]byte
+	var displaced *stored[proto.RunDocument]
 	if known {
-		winner = &eventAt[proto.RunDocument](t.View, old.Seq).Payload
+		displaced = eventAt[proto.RunDocument](t.View, old.Seq)
+		winner = &displaced.Payload
 		before = runKeys(e.project, old, winner)
 		row.Created = min(row.Created, run.CreatedAt.UnixMilli())
 	} else {
@@ -43,6 +52,7 @@ func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
 	}
 	if s := stampOf(e.Content); s.after(row.Stamp) {
 		row.Seq, row.Stamp, winner = e.seq, s, run
+		t.replaceInHistory(storedRunItem(e.project, displaced), runItem(e.project, run, e.CreatedAt, e.received))
 	}
 	// Most runs have one event or two, which the row itself leads to.
 	for _, seq := range []int64{old.Seq, e.seq} {
@@ -64,7 +74,9 @@ func (t *Tx) forgetRun(project, uid proto.UID) []int64 {
 	if !ok {
 		return nil
 	}
-	t.reindex(runListsTable, runKeys(project, row, &eventAt[proto.RunDocument](t.View, row.Seq).Payload), nil)
+	winner := eventAt[proto.RunDocument](t.View, row.Seq)
+	t.reindex(runListsTable, runKeys(project, row, &winner.Payload), nil)
+	t.replaceInHistory(storedRunItem(project, winner), nil)
 	t.tx.Delete(runsTable, pair(uid, project))
 	seqs := []int64{row.ID, row.Seq}
 	others, _ := t.takePrefix(runEventsTable, pair(project, uid))

@@ -3,76 +3,87 @@ package fold
 import (
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/table"
 )
 
-// SideTable describes a table that is not folded from events. Whatever says what happened belongs
+// sideTable describes a table that is not folded from events. Whatever says what happened belongs
 // in the log instead, where backups and replicas have it.
-type SideTable struct {
+type sideTable struct {
 	Holds   string
-	Backup  BackupPolicy
-	Restore RestorePolicy
-	Cluster ClusterPolicy
+	Backup  backupPolicy
+	Restore restorePolicy
+	Cluster clusterPolicy
 }
 
-// BackupPolicy says what a backup does with a side table.
-type BackupPolicy string
+// backupPolicy says what a backup does with a side table.
+type backupPolicy string
 
-// LeftOut is the policy of a table that no backup holds.
-const LeftOut BackupPolicy = "left out"
+// leftOut is the policy of a table that no backup holds.
+const leftOut backupPolicy = "left out"
 
-// RestorePolicy says how a daemon goes on when it has lost a side table, to a restore or to damage.
-type RestorePolicy string
+// restorePolicy says how a daemon goes on when it has lost a side table, to a restore or to damage.
+type restorePolicy string
 
 // The ways to go on without a side table.
 const (
-	// Fenced means that nothing which was due before the loss is granted, since it may have run.
-	Fenced RestorePolicy = "fenced"
-	// StartsAgain means that the work which the table tracks starts from its beginning.
-	StartsAgain RestorePolicy = "starts again"
-	// StartsNow means that the table is filled from what happens after the loss.
-	StartsNow RestorePolicy = "starts from the present"
+	// fenced means that nothing which was due before the loss is granted, since it may have run.
+	fenced restorePolicy = "fenced"
+	// startsAgain means that the work which the table tracks starts from its beginning.
+	startsAgain restorePolicy = "starts again"
+	// startsNow means that the table is filled from what happens after the loss.
+	startsNow restorePolicy = "starts from the present"
 )
 
-// ClusterPolicy says what daemons that form one hub must do with a side table.
-type ClusterPolicy string
+// clusterPolicy says what daemons that form one hub must do with a side table.
+type clusterPolicy string
 
 // The places of a side table in a cluster.
 const (
-	// Replicated rows commit on every member together with the events of their transaction.
-	Replicated ClusterPolicy = "replicated"
-	// LeaderOnly rows are kept by the leader, and start afresh with the next one.
-	LeaderOnly ClusterPolicy = "leader only"
+	// replicated rows commit on every member together with the events of their transaction.
+	replicated clusterPolicy = "replicated"
+	// leaderOnly rows are kept by the leader, and start afresh with the next one.
+	leaderOnly clusterPolicy = "leader only"
 )
 
 // sideTables is every table that a daemon keeps beside its log. View.Side reaches no other.
-var sideTables = map[string]SideTable{
-	"ledger.jobs":      {"how far each job's schedule has been claimed", LeftOut, Fenced, Replicated},
-	"ledger.keys":      {"the claims on triggers and one-shots", LeftOut, Fenced, Replicated},
-	"ledger.flying":    {"the locks of runs in flight", LeftOut, Fenced, Replicated},
-	"ledger.abandoned": {"the locks that ran out, until their runners answer", LeftOut, Fenced, Replicated},
-	"ledger.fences":    {"the time up to which a project's claims are unknown", LeftOut, Fenced, Replicated},
-	"ledger.cursors":   {"the cursors of functions", LeftOut, StartsAgain, Replicated},
+var sideTables = map[string]sideTable{
+	"ledger.claimed":   {"how far each job's schedule has been claimed", leftOut, fenced, replicated},
+	"ledger.keys":      {"the claims on triggers and one-shots", leftOut, fenced, replicated},
+	"ledger.flying":    {"the locks of runs in flight", leftOut, fenced, replicated},
+	"ledger.abandoned": {"the locks that ran out, until their runners answer", leftOut, fenced, replicated},
+	"ledger.fences":    {"the time up to which a project's claims are unknown", leftOut, fenced, replicated},
+	"ledger.cursors":   {"the cursors of functions", leftOut, startsAgain, replicated},
 
-	"federation.cursors":  {"how far a spoke has synced", LeftOut, StartsAgain, Replicated},
-	"federation.contacts": {"when each spoke was last heard from", LeftOut, StartsNow, LeaderOnly},
-	"webhook.cursors":     {"how far each webhook has been sent", LeftOut, StartsNow, Replicated},
-	"retention.cursors":   {"how far the log holds nothing to prune", LeftOut, StartsAgain, Replicated},
-	"retention.holds":     {"until when pruning waits after a restore", LeftOut, StartsNow, Replicated},
+	"federation.cursors":  {"how far a spoke has synced", leftOut, startsAgain, replicated},
+	"federation.contacts": {"when each spoke was last heard from", leftOut, startsNow, leaderOnly},
+	"webhook.cursors":     {"how far each webhook has been sent", leftOut, startsNow, replicated},
+	"retention.cursors":   {"how far the log holds nothing to prune", leftOut, startsAgain, replicated},
+	"retention.holds":     {"until when pruning waits after a restore", leftOut, startsNow, replicated},
 }
 
 // obsoleteTables are those of format version 1 that held history. The upgrade turns them into events and drops them.
 var obsoleteTables = map[string]bool{
-	"ledger.skips": true, "monitor.watches": true, "monitor.alerts": true, "monitor.jobs": true, "monitor.cursors": true,
+	"ledger.jobs": true, "ledger.skips": true,
+	"monitor.watches": true, "monitor.alerts": true, "monitor.jobs": true, "monitor.cursors": true,
 }
 
-// DescribeSideTable returns what is known of the side table with the given name.
-func DescribeSideTable(name string) (SideTable, bool) {
-	described, ok := sideTables[name]
-	return described, ok
+// HasObsoleteTables reports whether the upgrade from format version 1 has yet to finish.
+func (v *View) HasObsoleteTables() bool {
+	return slices.ContainsFunc(v.tx.Tables(), func(t eventlog.Table) bool { return obsoleteTables[t.Name] })
 }
+
+// DropObsoleteTables finishes that upgrade.
+func (t *Tx) DropObsoleteTables() {
+	for name := range obsoleteTables {
+		t.tx.Drop(eventlog.Table{Name: name})
+	}
+}
+
+// NeedsFence reports whether a daemon that has lost the named table must grant nothing that was due before.
+func NeedsFence(name string) bool { return sideTables[name].Restore == fenced || name == "ledger.jobs" }
 
 // Side returns the view's transaction, confined to the side tables. Only a command's view can write.
 func (v *View) Side() table.Tx { return sideTx{v.tx} }

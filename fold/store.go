@@ -49,6 +49,7 @@ type Store struct {
 	projects memo[projectRow]
 	bindings memo[proto.Binding]
 	tokens   memo[proto.TokenDocument]
+	statuses memo[statusRow]
 
 	mu       sync.Mutex
 	watchers []*func(Change) // replaced, never changed in place
@@ -61,7 +62,7 @@ var (
 )
 
 // foldVersion changes whenever the same events would give other projections.
-var foldVersion = []byte("1")
+var foldVersion = []byte("2")
 
 // Open prepares a log for use, rebuilding its projections if another version
 // of the fold made them. The caller still owns the log and closes it.
@@ -149,8 +150,10 @@ type Change struct {
 	Type    proto.EventType
 	// Subject is the issue, definition, run, token or enrollment that it changed.
 	Subject proto.UID
-	Actor   string
-	Origin  proto.UID
+	// Job is the job that it defines, or that its run, skip, signal or checkpoint belongs to.
+	Job    proto.UID
+	Actor  string
+	Origin proto.UID
 	// Native says that the event is of a native job or its delivery.
 	Native bool
 }

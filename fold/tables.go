@@ -37,12 +37,20 @@ var (
 	metadataTable  = table.Named[entry]("fold.metadata")                                             // project, issue, key -> entry
 	marksTable     = table.Named[register[int64]]("fold.marks")                                      // project, issue, mark, ...
 	indexTable     = eventlog.Table{Name: "fold.index"}                                              // project, index, ...
+
+	// project, job, hash of machine
+	statusTable = table.Named[statusRow]("fold.status")
+	// project, job, hash of machine, kind, occurrence, start, run or skip -> the rest of its entry
+	historyTable = eventlog.Table{Name: "fold.history", Ascending: true}
+	// project, job, hash of machine or zeros, start of the whole span, hash of what it is like, last, skip
+	skipListsTable = eventlog.Table{Name: "fold.skip_lists", Ascending: true}
 )
 
 // projectTables are those whose keys start with a project.
 var projectTables = []eventlog.Table{
 	runListsTable, runEventsTable, prunedTable, documentsTable, versionsTable,
 	issuesTable.Table, metadataTable.Table, marksTable.Table, indexTable,
+	statusTable.Table, historyTable, skipListsTable,
 }
 
 var projections = append([]eventlog.Table{
@@ -63,6 +71,12 @@ const (
 	byDate        index = 'd' // open issue that has a planning date
 	byIdempotency index = 'k' // hash of key, issue
 	byRecurrence  index = 'o' // recurrence, occurrence, issue
+
+	byTrigger        index = 't' // job, trigger
+	byPendingTrigger index = 'q' // trigger that has not been handled
+	byHandledKey     index = 'h' // job, hash of key, the run, skip or summary that names it
+	byCancellation   index = 'c' // cancellation
+	byOpenAlert      index = 'a' // job or project, open issue
 )
 
 func (i index) key(project proto.UID, parts ...[]byte) []byte {

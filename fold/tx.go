@@ -23,9 +23,9 @@ type Draft struct {
 	Type    proto.EventType
 	Actor   string
 	Payload proto.Payload
-	// Yields gives the event the lowest clock that beats what is known here, so
+	// LowestClock gives the event the lowest clock that beats what is known here, so
 	// that it loses to any edit that has not arrived yet.
-	Yields bool
+	LowestClock bool
 }
 
 // NewUID returns an identifier for a new record.
@@ -40,7 +40,7 @@ func (t *Tx) Emit(d Draft) error {
 		ProjectUID: d.Project, Type: d.Type, UID: t.NewUID(),
 	}
 	wall := t.now
-	if d.Yields {
+	if d.LowestClock {
 		wall = time.Time{}
 	}
 	clock := t.highestClock(d.Project, &content, d.Payload).Next(wall)
@@ -167,7 +167,7 @@ func (t *Tx) append(event *Sealed, r *eventlog.Record) (bool, error) {
 	r.UID, r.Hash, r.Data = event.UID, event.hash, event.data
 	added, err := t.tx.Append(r)
 	if added {
-		t.changes = append(t.changes, t.apply(&folded{Content: &event.Content, payload: event.payload, project: r.Stream, seq: r.Seq}))
+		t.changes = append(t.changes, t.apply(newFolded(&event.Content, event.payload, r)))
 	}
 	return added, err
 }

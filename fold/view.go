@@ -56,7 +56,8 @@ func (v *View) Events(project proto.UID, afterID int64) iter.Seq[proto.Event] {
 // stored is an event with its payload decoded in the same pass.
 type stored[P any] struct {
 	proto.Content
-	Payload P `json:"payload"`
+	Payload  P `json:"payload"`
+	received time.Time
 }
 
 // record returns the event that a row points at.
@@ -68,14 +69,26 @@ func (v *View) record(seq int64) eventlog.Record {
 	return r
 }
 
+// recordWithUID returns the event that an index names.
+func (v *View) recordWithUID(uid proto.UID) eventlog.Record {
+	r, ok := v.tx.Lookup(uid)
+	if !ok {
+		v.damaged("an index names event %s, which is missing", uid)
+	}
+	return r
+}
+
+func receivedAt(r *eventlog.Record) time.Time { return time.UnixMilli(r.ReceivedMS).UTC() }
+
 func eventAt[P any](v *View, seq int64) *stored[P] {
 	if seq == v.emittedSeq && seq != 0 {
 		if payload, ok := any(v.emitted.payload).(*P); ok {
-			return &stored[P]{v.emitted.Content, *payload}
+			return &stored[P]{v.emitted.Content, *payload, v.now}
 		}
 	}
-	event := new(stored[P])
-	if err := proto.Decode(v.record(seq).Data, event); err != nil {
+	r := v.record(seq)
+	event := &stored[P]{received: receivedAt(&r)}
+	if err := proto.Decode(r.Data, event); err != nil {
 		v.damaged("event %d cannot be read: %v", seq, err)
 	}
 	return event

@@ -2,6 +2,7 @@ package proto
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -19,6 +20,18 @@ type Due struct {
 
 // ManualKeyPrefix is followed, in a Key, by the ID of a trigger.
 const ManualKeyPrefix = "manual:"
+
+// HandledOnce reports whether an occurrence key is that of a trigger, a one-shot or an issue's date.
+// Such an occurrence is known by its key alone, so that the key must be remembered.
+func HandledOnce(key string) bool {
+	kind, _, found := strings.Cut(key, ":")
+	switch TriggerKind(kind) {
+	case TriggerManual, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline:
+		return found
+	default:
+		return false
+	}
+}
 
 // String returns the occurrence_key of the occurrence's run.
 func (d Due) String() string { return cmp.Or(d.Key, d.At.UTC().Format(time.RFC3339)) }
@@ -46,7 +59,7 @@ const (
 type FireSkip struct {
 	First time.Time `json:"first"`
 	Last  time.Time `json:"last"`
-	// Count stops at 10,000 for one outage.
+	// Count stops at MaxSkipCount for one outage.
 	Count  int64          `json:"count"`
 	Key    string         `json:"key,omitzero"`
 	Reason FireSkipReason `json:"reason"`
@@ -127,7 +140,7 @@ const (
 	OpSettle  ClaimKind = "settle"  // end RunUID with Outcome or, if it never started, with Skip
 	OpSkip    ClaimKind = "skip"    // record Skip, if nothing in it has been dealt with
 	OpPeek    ClaimKind = "peek"    // say whether Due has been dealt with, and give the State
-	OpReport  ClaimKind = "report"  // of a job placed on each runner: keep its on-failure issue in step with Outcome
+	OpReport  ClaimKind = "report"  // does nothing: a job's on-failure issue follows its runs
 )
 
 // ClaimOp is one operation on a job's claims.
@@ -145,6 +158,8 @@ type ClaimOp struct {
 	Outcome     FireOutcome    `json:"outcome,omitzero"`
 	Message     string         `json:"message,omitzero"`
 	Skip        *FireSkip      `json:"skip,omitzero"`
+	// VerdictOnly spares a peek the work of reading the State.
+	VerdictOnly bool `json:"verdict_only,omitzero"`
 }
 
 func (op *ClaimOp) validate() error {

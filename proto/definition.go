@@ -53,6 +53,8 @@ type Record[D Definition] struct {
 	DefinitionHLC      HLC       `json:"definition_hlc"`
 	Revision           int64     `json:"revision"`
 	UpdatedAt          time.Time `json:"updated_at"`
+	// Health is set only in a list of jobs that was asked to include it.
+	Health *Health `json:"health,omitzero"`
 }
 
 // Job is a job as a daemon holds it now.

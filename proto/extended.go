@@ -79,6 +79,11 @@ func (d JobDefinition) Placement() Placement { return cmp.Or(d.Runner.Placement,
 // Agent returns the agent that gets the job's prompts.
 func (d JobDefinition) Agent() string { return cmp.Or(d.Runner.Agent, defaultAgent) }
 
+// Watched reports whether the project's owner raises alerts for the job.
+func (d JobDefinition) Watched() bool {
+	return d.Monitor != nil || d.Issue != nil && d.Issue.Kind == IssueOnFailure
+}
+
 // Swept reports whether the job asks for what the daemon's date sweeper already does.
 func (d JobDefinition) Swept() bool {
 	return d.Action.Recipient == OwnerOrAuthor && d.Trigger.onIssueDate() && d.Trigger.LeadSeconds == 0
@@ -208,3 +213,55 @@ func (h *ActiveHours) Contains(instant time.Time, timezone string) bool {
 	}
 	return start <= minute || minute < end
 }
+
+// timeUntilStart returns how long after an instant outside the hours they next begin, or less.
+func (h *ActiveHours) timeUntilStart(instant time.Time, timezone string) time.Duration {
+	zone, _ := schedule.Zone(cmp.Or(h.Timezone, timezone)) // it has been validated
+	wall := instant.In(zone)
+	start, _ := minuteOfDay(h.Start)
+	minutes := (start - wall.Hour()*60 - wall.Minute() + 24*60) % (24 * 60)
+	wait := time.Duration(minutes)*time.Minute - wall.Sub(wall.Truncate(time.Minute))
+	// The clocks may change before then, and bring the start forward.
+	if _, change := wall.ZoneBounds(); change.After(instant) {
+		return min(wait, change.Sub(instant))
+	}
+	return wait
+}
+
+// maxInactiveDays is how far NextActive looks, since a schedule may never meet its job's hours.
+const maxInactiveDays = 1500
+
+// NextActive returns the first occurrence of s, the job's schedule, that is after the given instant
+// and within the job's active hours.
+func (d JobDefinition) NextActive(s *schedule.Schedule, after time.Time) (time.Time, bool) {
+	hours, timezone := d.Runner.ActiveHours, cmp.Or(d.Trigger.Timezone, s.Timezone())
+	for range maxInactiveDays {
+		next, ok := s.Next(after)
+		if !ok || hours.Contains(next, timezone) {
+			return next, ok
+		}
+		after = next.Add(hours.timeUntilStart(next, timezone) - time.Nanosecond)
+	}
+	return time.Time{}, false
+}
+
+// NextOccurrences returns up to n of the job's occurrences after an instant that are within its active
+// hours. s is its schedule, or nil if it has none.
+func (d JobDefinition) NextOccurrences(s *schedule.Schedule, after time.Time, n int) []time.Time {
+	var all []time.Time
+	if at := d.Trigger.At; at.After(after) && d.Runner.ActiveHours.Contains(at, d.Trigger.Timezone) {
+		all = append(all, at.UTC())
+	}
+	for s != nil && len(all) < n {
+		next, ok := d.NextActive(s, after)
+		if !ok {
+			break
+		}
+		all = append(all, next)
+		after = next
+	}
+	return all
+}
+
+// FunctionPrincipal is who a job's function is called as, and the virtual_user_id of its runs.
+func FunctionPrincipal(project, job string) string { return "system:schedule:" + project + "/" + job }

@@ -36,9 +36,10 @@ type Backlog struct {
 	Capped bool `json:"capped,omitzero"`
 }
 
-// JobStatus says when a job is due and whether this daemon delivers it.
+// JobStatus says how a job is doing, when it is due and, for a native job, whether this daemon delivers it.
 type JobStatus struct {
 	Job        Job         `json:"job"`
+	Health     Health      `json:"health"`
 	Native     bool        `json:"native"`
 	Delivering bool        `json:"delivering"`
 	Holds      []Hold      `json:"holds"`
@@ -47,7 +48,7 @@ type JobStatus struct {
 	Backlog    Backlog     `json:"backlog"`
 	// LastSkipped is the latest span of occurrences that got no child.
 	LastSkipped *Skip `json:"last_skipped,omitzero"`
-	// Fires is what the project's owner knows of a job that one runner at a time fires.
+	// Fires is what the project's owner knows of a job placed on one.
 	Fires *FireState `json:"fires,omitzero"`
 	// Watches is what the owner's monitor knows of it.
 	Watches []Watch `json:"watches,omitempty"`

@@ -27,6 +27,8 @@ const (
 	RunObserved        EventType = "cron.run.observed"
 	RunCancelRequested EventType = "cron.run.cancel_requested"
 	RunsPruned         EventType = "cron.run.pruned"
+	OccurrenceSkipped  EventType = "cron.occurrence.skipped"
+	HistorySummarized  EventType = "cron.history.summarized"
 
 	IssueCreated            EventType = "issue.created"
 	IssueUpdated            EventType = "issue.updated"
@@ -69,6 +71,10 @@ func (t EventType) Private() bool {
 	return strings.HasPrefix(string(t), "token.") || strings.HasPrefix(string(t), "federation.")
 }
 
+// AboutMachine reports whether events of this type go up to the hub, and down only to the machine
+// that they are about. Replicas need not hold them, so they make a project require no feature.
+func (t EventType) AboutMachine() bool { return t == OccurrenceSkipped || t == HistorySummarized }
+
 func (t EventType) ofIssue() bool { return strings.HasPrefix(string(t), "issue.") }
 
 // Payload is the typed body of an event: a pointer to one of this package's
@@ -104,6 +110,10 @@ func emptyPayload(t EventType) Payload {
 		return new(RunDocument)
 	case JobTriggered, JobActorRetired, RunCancelRequested:
 		return new(Signal)
+	case OccurrenceSkipped:
+		return new(SkippedSpan)
+	case HistorySummarized:
+		return new(HistorySummary)
 	case RunsPruned:
 		return new(Prune)
 	case RetentionSet:
@@ -162,7 +172,7 @@ func RequiredFeatures(payload Payload) Features {
 			features = append(features, FeatureExtended)
 		}
 		return features
-	case *Document[WorkflowDefinition], *RunDocument, *Prune, *Signal:
+	case *Document[WorkflowDefinition], *RunDocument, *Prune, *Signal, *SkippedSpan, *HistorySummary:
 		return Features{FeatureCron}
 	case *Checkpoint:
 		return native

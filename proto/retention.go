@@ -47,11 +47,12 @@ type RetentionStatus struct {
 // maxPrunedRuns is how many runs one event may name.
 const maxPrunedRuns = 5000
 
-// Prune is the payload with which a project's owner removes finished runs of one actor.
+// Prune is the payload with which a project's owner removes finished runs and skips of one actor.
 type Prune struct {
 	Actor string `json:"actor"`
 	// Runs gives the clock of each run's last observation. Those up to it are gone for
 	// good; a later one is evidence that the owner had not seen, and brings the run back.
+	// A skip is named by the UID and the clock of its event.
 	Runs map[UID]ClockPair `json:"runs"`
 }
 

@@ -3,6 +3,7 @@ package proto
 import (
 	"cmp"
 	"math"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -34,6 +35,9 @@ type RunIdentity struct {
 	Teammate                   Teammate `json:"teammate,omitzero" nullable:"true"`
 	ExecutorLabel              string   `json:"executor_label,omitzero"`
 }
+
+// Machine returns where the run happened.
+func (i RunIdentity) Machine() Machine { return Machine{Actor: i.Actor, Label: i.ExecutorLabel} }
 
 // Differs returns the name of the first field in which i and other differ, or "".
 func (i RunIdentity) Differs(other RunIdentity) string {
@@ -89,6 +93,28 @@ type Evidence struct {
 	Summary   Summary   `json:"summary"`
 	StartedAt time.Time `json:"started_at,omitzero"`
 	EndedAt   time.Time `json:"ended_at,omitzero"`
+}
+
+// TimedOutLine is the first line of the summary of a run that was ended at its timeout.
+const TimedOutLine = "reason: timed_out"
+
+// Outcome returns how the run ended, or "" while it is running.
+func (e Evidence) Outcome() FireOutcome {
+	switch e.Status {
+	case RunRunning:
+		return ""
+	case RunSucceeded:
+		return FireSucceeded
+	case RunCancelled:
+		return FireCancelled
+	case RunFailed:
+		if strings.HasPrefix(e.Summary.Message, TimedOutLine) {
+			return FireTimedOut
+		}
+		return FireFailed
+	default:
+		return FireUnknown
+	}
 }
 
 // Summary is an executor's account of a run.
@@ -172,6 +198,8 @@ type Run struct {
 	RunDocument
 	Revision  int64     `json:"revision"`
 	UpdatedAt time.Time `json:"updated_at"`
+	// JobName is the present name of its job. The API adds it when it shows or lists runs.
+	JobName string `json:"job_name,omitzero"`
 }
 
 // RunResponse holds one run.

@@ -79,6 +79,9 @@ type Duty struct {
 	Lease *Lease `json:"lease,omitzero"`
 	// Recipient is a notify job's address, with the alias resolved.
 	Recipient string `json:"recipient,omitzero"`
+	// Triggers counts the triggers of a job placed on each, handled or not. When it changes, a runner
+	// asks for them, since one that another machine has handled has left the roster.
+	Triggers int `json:"triggers,omitzero"`
 }
 
 // Roster is one snapshot of what a project has for runners to do.
@@ -93,6 +96,7 @@ type Roster struct {
 	Workflows []Workflow `json:"workflows"`
 	// Deleted names the jobs that are tombstones.
 	Deleted []UID `json:"deleted_job_uids"`
-	// Signals holds every trigger, and the cancellations of runs that have not finished. A roster of one job has none.
+	// Signals holds the triggers that no run or skip names yet, and the cancellations of runs that have
+	// not finished. A roster of one job has only the triggers that were asked for with triggers_since.
 	Signals []Signal `json:"signals"`
 }

@@ -33,7 +33,7 @@ func (*expiry) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
 	return v.Issues(project, fold.IssueQuery{Open: true})
 }
 
-func (*expiry) Hastens(change fold.Change) bool { return change.Type == proto.IssueCreated }
+func (*expiry) MayAdvanceDue(change fold.Change) bool { return change.Type == proto.IssueCreated }
 
 func (*expiry) Affected(_ *fold.View, _, issue proto.UID) iter.Seq[proto.UID] {
 	return slices.Values([]proto.UID{issue})
@@ -67,6 +67,8 @@ type bench struct {
 	store   *fold.Store
 	project proto.UID
 	logged  strings.Builder
+	kind    agenda.Kind
+	chores  []agenda.Chore
 }
 
 func onBench(t *testing.T, test func(b *bench, start func())) {
@@ -84,7 +86,10 @@ func onBench(t *testing.T, test func(b *bench, start func())) {
 		defer cancel()
 		test(b, func() {
 			logger := hclog.New(&hclog.LoggerOptions{Output: &b.logged})
-			go agenda.Run(ctx, &b.expiry, agenda.Options{Store: b.store, Logger: logger, Sweep: sweep})
+			b.kind.Work = &b.expiry
+			go agenda.Run(ctx, agenda.Options{
+				Store: b.store, Logger: logger, Sweep: sweep, Kinds: []agenda.Kind{b.kind}, Chores: b.chores,
+			})
 			synctest.Wait()
 		})
 	})
@@ -167,6 +172,53 @@ func TestAFailingTaskIsLoggedOnceRetriedEachSweepAndHoldsUpNoOther(t *testing.T)
 		b.wantClosedAfter(jams, 10*time.Second+3*sweep)
 		if logged := b.logged.String(); strings.Count(logged, "jammed") != 1 || strings.Count(logged, "not a duration") != 1 {
 			b.Errorf("want each failure logged once, got:\n%s", logged)
+		}
+	})
+}
+
+func TestAHoldPutsOffTasksAndABatchGathersChanges(t *testing.T) {
+	onBench(t, func(b *bench, start func()) {
+		b.kind = agenda.Kind{Hold: 20 * time.Second, Batch: 3 * time.Second}
+		held := b.add("1s", "")
+		start()
+		pass(time.Minute)
+		first := b.add("0s", "")
+		pass(time.Second)
+		second := b.add("0s", "")
+		pass(time.Minute)
+		b.wantClosedAfter(held, 20*time.Second)
+		b.wantClosedAfter(first, 3*time.Second)
+		b.wantClosedAfter(second, 2*time.Second)
+	})
+}
+
+func TestASlowChoreHoldsUpNoTaskAndRunsAgainAfterItsPauseOrAnEvent(t *testing.T) {
+	onBench(t, func(b *bench, start func()) {
+		began := time.Now()
+		starts := make(chan time.Duration, 10)
+		b.chores = []agenda.Chore{{
+			WakeOn: func(change fold.Change) bool { return change.Type == proto.ProjectRenamed },
+			Run: func(context.Context) (time.Duration, error) {
+				starts <- time.Since(began)
+				time.Sleep(10 * time.Second)
+				return 90 * time.Second, errors.New("no room")
+			},
+		}}
+		task := b.add("5s", "")
+		start()
+		pass(150 * time.Second)
+		b.emit(proto.UID{}, proto.ProjectRenamed, &proto.ProjectName{Name: "platform"})
+		pass(20 * time.Second)
+		b.wantClosedAfter(task, 5*time.Second)
+		var got []time.Duration
+		for len(starts) > 0 {
+			got = append(got, <-starts)
+		}
+		if want := []time.Duration{0, 100 * time.Second, 150 * time.Second}; !slices.Equal(got, want) {
+			b.Errorf("the chore ran at %v, want %v", got, want)
+		}
+		if logged := b.logged.String(); strings.Count(logged, "no room") != 1 {
+			b.Errorf("want its failure logged once, got:\n%s", logged)
 		}
 	})
 }

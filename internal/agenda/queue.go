@@ -33,9 +33,9 @@ func (q *queue) next() (time.Time, bool) {
 	return q.items[0].due, true
 }
 
-func (q *queue) takeDue(now time.Time) []key {
+func (q *queue) takeDue(now time.Time, most int) []key {
 	var due []key
-	for len(q.items) > 0 && !q.items[0].due.After(now) {
+	for len(due) < most && len(q.items) > 0 && !q.items[0].due.After(now) {
 		due = append(due, q.items[0].task)
 		heap.Pop(q)
 	}

@@ -22,9 +22,10 @@ func (a *app) cronCommand() *cobra.Command {
 	jobs := &jobCommands{
 		app: a, noun: "job", list: client.Project.Jobs, get: client.Project.Job, put: client.Project.PutJob,
 		delete: client.Project.DeleteJob, restore: client.Project.RestoreJob, history: client.Project.JobHistory,
-		record:  func(r proto.JobResponse) proto.Job { return r.Job },
-		records: func(r proto.JobList) []proto.Job { return r.Jobs },
-		summary: jobSummary, bind: a.bindParent, review: a.reviewEdit,
+		record:   func(r proto.JobResponse) proto.Job { return r.Job },
+		records:  func(r proto.JobList) []proto.Job { return r.Jobs },
+		drawList: drawJobs, listOptions: client.ListOptions{IncludeHealth: true},
+		bind: a.bindParent, review: a.reviewEdit,
 	}
 	capabilities := func(p client.Project, _ []string) error {
 		c, err := p.Capabilities(a.ctx)
@@ -50,17 +51,23 @@ func (a *app) workflowCommands() *workflowCommands {
 		app: a, noun: "workflow",
 		list: client.Project.Workflows, get: client.Project.Workflow, put: client.Project.PutWorkflow,
 		delete: client.Project.DeleteWorkflow, restore: client.Project.RestoreWorkflow,
-		history: client.Project.WorkflowHistory,
-		record:  func(r proto.WorkflowResponse) proto.Workflow { return r.Workflow },
-		records: func(r proto.WorkflowList) []proto.Workflow { return r.Workflows },
-		summary: func(d proto.WorkflowDefinition) string { return fmt.Sprintf("steps: %d", len(d.Steps)) },
+		history:  client.Project.WorkflowHistory,
+		record:   func(r proto.WorkflowResponse) proto.Workflow { return r.Workflow },
+		records:  func(r proto.WorkflowList) []proto.Workflow { return r.Workflows },
+		drawList: drawWorkflows,
 	}
+}
+
+func drawWorkflows(p page, workflows []proto.Workflow) {
+	table(p, workflows, "No workflows.", "UID NAME DEFINITION DELETED", func(w proto.Workflow) []any {
+		return []any{w.UID, w.Name, fmt.Sprintf("steps: %d", len(w.Definition.Steps)), w.DeletedAt}
+	})
 }
 
 func jobSummary(d proto.JobDefinition) string {
 	summary := fmt.Sprintf("%s, %s", d.Action.Kind, d.Trigger)
 	if !d.Enabled {
-		summary += ", disabled"
+		summary += ", paused"
 	}
 	return summary
 }

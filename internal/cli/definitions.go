@@ -25,7 +25,9 @@ type definitions[D proto.Definition, One, Many any] struct {
 	history         func(client.Project, context.Context, proto.UID) (proto.History, error)
 	record          func(One) proto.Record[D]
 	records         func(Many) []proto.Record[D]
-	summary         func(D) string
+	drawList        func(page, []proto.Record[D])
+	// listOptions is what the list command asks for.
+	listOptions client.ListOptions
 	// bind, if set, applies --parent to a definition.
 	bind func(p client.Project, parent string, definition *D) error
 	// review, if set, looks at an update before it is sent.
@@ -95,15 +97,14 @@ func (d *definitions[D, One, Many]) showOne(r One, err error) error {
 }
 
 func (d *definitions[D, One, Many]) commands() []*cobra.Command {
-	var opts client.ListOptions
+	opts := d.listOptions
 	list := d.command("list", "List "+d.noun+"s", 0, 0, d.inProject(nil, func(p client.Project, _ []string) error {
 		r, err := d.list(p, d.ctx, opts)
 		if err != nil {
 			return err
 		}
 		return d.showOrPipe(r, func(p page) {
-			table(p, d.records(r), "No "+d.noun+"s.", "UID NAME DEFINITION DELETED",
-				func(x proto.Record[D]) []any { return []any{x.UID, x.Name, d.summary(x.Definition), x.DeletedAt} })
+			d.drawList(p, d.records(r))
 		})
 	}))
 	list.Flags().BoolVar(&opts.IncludeDeleted, "include-deleted", false, "also list tombstones")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -138,7 +139,7 @@ func (d *doctor) checkDaemon() bool {
 		for _, project := range projects {
 			d.checkJobs(c.Project(project.UID.String()), project.Name)
 		}
-		d.addIfAbsent("jobs", verdictOK, "no enabled native job is held")
+		d.addIfAbsent("jobs", verdictOK, "no job is failing, stuck, blocked or late")
 	}
 	d.checkBackup(status.Backup, status.Now)
 	for _, hook := range status.Webhooks {
@@ -214,28 +215,35 @@ func (d *doctor) checkFederation(p client.Project, project string) {
 	}
 }
 
-// checkJobs ignores the holds that are intended: a paused job, and a spoke that leaves delivery to its hub.
+// maxTroubledJobs is how many jobs of a project get a line of their own.
+const maxTroubledJobs = 20
+
+// checkJobs reports the jobs that the daemon says are in trouble. One that has no monitor and no
+// on-failure issue may belong to an outside adapter that reports nothing, so its lateness is only a warning.
 func (d *doctor) checkJobs(p client.Project, project string) {
 	list, _ := askDaemon(d, "jobs", func(ctx context.Context) (proto.JobList, error) {
-		return p.Jobs(ctx, client.ListOptions{})
+		return p.Jobs(ctx, client.ListOptions{IncludeHealth: true})
 	})
-	for _, job := range list.Jobs {
-		if !job.Definition.Native() || !job.Definition.Enabled {
-			continue
+	troubled := slices.DeleteFunc(list.Jobs, func(job proto.Job) bool {
+		return job.Health == nil || !job.Health.State.Troubled()
+	})
+	verdictOn := func(job proto.Job) verdict {
+		if job.Health.State == proto.HealthLate && !job.Definition.Native() && !job.Definition.Watched() {
+			return verdictWarn
 		}
-		status, ok := askDaemon(d, "jobs", func(ctx context.Context) (proto.JobStatus, error) {
-			return p.JobStatus(ctx, job.UID)
-		})
-		if !ok {
+		return verdictFail
+	}
+	slices.SortStableFunc(troubled, func(a, b proto.Job) int { return cmp.Compare(verdictOn(a), verdictOn(b)) })
+	command := func(words ...string) string {
+		return "`" + shellCommand(slices.Concat([]string{"kata", "cron", "job"}, words, []string{"--project", project})) + "`"
+	}
+	for i, job := range troubled {
+		if i == maxTroubledJobs {
+			d.add("jobs", verdictOn(job), "see "+command("list"), "%s: %d more jobs are in trouble", project, len(troubled)-i)
 			return
 		}
-		for _, hold := range status.Holds {
-			if hold.Reason != proto.HoldNotOwner {
-				pause := shellCommand([]string{"kata", "cron", "job", "pause", job.Name, "--project", project})
-				d.add("jobs", verdictFail, "if that is meant, `"+pause+"`",
-					"%s/%s cannot deliver: %s", project, job.Name, hold.Message)
-			}
-		}
+		fix := "see " + command("status", job.Name) + "; if it should not run, " + command("pause", job.Name)
+		d.add("jobs", verdictOn(job), fix, "%s/%s is %s. %s", project, job.Name, job.Health.State, job.Health.Detail)
 	}
 }
 

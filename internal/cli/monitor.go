@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"cmp"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -59,18 +56,6 @@ func retireCommand(jobs *jobCommands) *cobra.Command {
 		}
 		return a.showOrPipe(r, func(p page) { p.line("Nothing is expected of %s until it reports again.", args[1]) })
 	}
-	const short = "Have a job's monitor stop expecting runs from one actor"
-	return a.command("retire JOB ACTOR", short, 2, 2, a.inProject(nil, run))
-}
-
-func drawWatches(p page, watches []proto.Watch) {
-	for _, w := range watches {
-		state := "last run " + cmp.Or(text(w.LastEvidenceAt), "never")
-		if w.Retired {
-			state = "retired"
-		} else if w.Cause != "" {
-			state = fmt.Sprintf("%s since %s. %s", w.Cause, text(w.Since), w.Detail)
-		}
-		p.field("Monitor", strings.TrimPrefix(w.Actor+": "+state, ": "))
-	}
+	const short = "Stop expecting a job's runs from one machine, or from all of an actor's"
+	return a.command("retire JOB MACHINE", short, 2, 2, a.inProject(nil, run))
 }

@@ -60,8 +60,9 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
 
 	return []*cobra.Command{
-		jobs.on("status", "Say when a job is due, and why it is not delivering", status),
-		resume, repair, triggerCommand(jobs), retireCommand(jobs),
+		jobs.on("status", "Say how a job is doing, and when it is due", status),
+		resume, repair, skipsCommand(jobs),
+		triggerCommand(jobs), retireCommand(jobs),
 		jobs.on("pause", "Pause a job", func(p client.Project, uid proto.UID) error {
 			r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
 			return then(p, r, err)
@@ -113,31 +114,6 @@ func (a *app) ask(question, refusal string) error {
 	case <-a.ctx.Done():
 	}
 	return proto.Errorf(proto.CodeConflict, "%s", refusal)
-}
-
-func drawStatus(p page, s *proto.JobStatus) {
-	p.field("Job", s.Job.Name+" ("+s.Job.UID.String()+")")
-	p.field("Definition", jobSummary(s.Job.Definition))
-	if s.Delivering {
-		p.field("Delivering", "yes")
-	}
-	for _, hold := range s.Holds {
-		p.field("Not delivering", hold.Message)
-	}
-	if s.Progress != nil {
-		p.field("Done through", s.Progress.Through)
-		p.field("Backlog", describeBacklog(s))
-	}
-	if skip := s.LastSkipped; skip != nil {
-		p.field("Last skipped", fmt.Sprintf("%s to %s (%s)", text(skip.First), text(skip.Last), skip.Reason))
-	}
-	if s.Fires != nil {
-		drawFires(p, s.Fires)
-	}
-	drawWatches(p, s.Watches)
-	for _, next := range s.Next {
-		p.field("Next", next)
-	}
 }
 
 func (a *app) daemonTime() (time.Time, error) {

@@ -103,7 +103,7 @@ func drawRunnerJob(p page, j *runner.JobStatus) {
 		p.field(c.Type, strings.TrimSuffix(c.Status+": "+cmp.Or(c.Message, c.Reason), ": "))
 	}
 	p.field("Principal", j.VirtualUserID)
-	p.field("Next fire", j.NextFireTime)
+	p.field("Next run", j.NextFireTime)
 	if w := j.Waiting; w != nil {
 		p.field("Waiting", fmt.Sprintf("since %s, %s: %s", text(w.Due.At), w.Reason, w.Detail))
 	}
@@ -115,10 +115,10 @@ func drawRunnerJob(p page, j *runner.JobStatus) {
 
 func drawFires(p page, s *proto.FireState) {
 	if f := s.InFlight; f != nil {
-		p.field("In flight", fmt.Sprintf("%d; run %s on %s since %s",
+		p.field("Running", fmt.Sprintf("%d; run %s on %s since %s",
 			s.InFlightCount, f.InvocationID, f.Runner, text(f.Since)))
 	}
-	p.field("Last fire", strings.TrimSpace(text(s.LastFireTime)+" "+text(s.LastInvocationID)))
+	p.field("Last run", strings.TrimSpace(text(s.LastFireTime)+" "+text(s.LastInvocationID)))
 	p.field("Last outcome", s.LastOutcome)
 	p.field("Last success", s.LastSuccessTime)
 	if s.ConsecutiveFailures > 0 {

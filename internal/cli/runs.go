@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,7 +16,9 @@ import (
 func drawRun(p page, run *proto.Run) {
 	p.field("Run", run.UID)
 	p.field("Status", run.Status)
-	p.field("Job", run.JobUID)
+	if !run.JobUID.IsZero() {
+		p.field("Job", strings.TrimSpace(run.JobName+" ("+run.JobUID.String()+")"))
+	}
 	p.field("Workflow", run.WorkflowUID)
 	p.field("Occurrence", run.OccurrenceKey)
 	p.field("Issue", run.IssueUID)
@@ -75,7 +78,7 @@ func listRunsCommand(jobs *jobCommands) *cobra.Command {
 		return a.showOrPipe(all, func(p page) {
 			table(p, all.Runs, "No runs.", "UID STATUS CREATED ACTOR EXECUTOR JOB",
 				func(r proto.Run) []any {
-					return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.ExecutorLabel, r.JobUID}
+					return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.ExecutorLabel, cmp.Or(r.JobName, text(r.JobUID))}
 				})
 			if more {
 				p.line("Continue with --before-uid %s", all.NextBeforeUID)
@@ -88,7 +91,7 @@ func listRunsCommand(jobs *jobCommands) *cobra.Command {
 	list.Flags().StringVar(&before, "before-uid", "", "continue after this run")
 	list.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most runs to list, up to 1000; 0 lists all")
 	list.Flags().StringVar(&opts.Status, "status", "", "only runs with one of these statuses, separated by commas")
-	list.Flags().StringVar(&opts.Executor, "executor", "", "only runs with this executor label or actor")
+	list.Flags().StringVar(&opts.Executor, "executor", "", "only runs with this machine's label, this actor, or this function's virtual_user_id")
 	list.Flags().StringVar(&since, "since", "",
 		"only runs created since this RFC 3339 instant, or within a period such as 90m or 7d")
 	list.Flags().StringVar(&until, "until", "",

@@ -63,7 +63,7 @@ func (a *app) serveCommand() *cobra.Command {
 		"features to support; hold some back during a rolling upgrade")
 	flags.DurationVar(&offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
 	flags.StringVar(&cfg.Backups.Dir, "backup-dir", "", "make backups in this directory, best on another disk")
-	flags.StringVar(&cfg.Backups.Schedule, "backup-schedule", "@daily",
+	flags.StringVar(&cfg.Backups.Cron, "backup-schedule", "@daily",
 		"when to make them: a cron expression, in --timezone")
 	flags.IntVar(&cfg.Backups.Keep, "backup-keep", 7, "how many to keep")
 	flags.BoolVar(&cfg.Backups.WithoutKeys, "backup-without-keys", false, "leave the federation key out of them")

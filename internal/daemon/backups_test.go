@@ -19,9 +19,9 @@ import (
 const year = 366 * 24 * time.Hour
 
 // backingUp starts a daemon whose backups are due once a year, so that only the test's clock brings one about.
-func backingUp(t *testing.T, backups daemon.Backups) *daemontest.Daemon {
+func backingUp(t *testing.T, backups backup.Schedule) *daemontest.Daemon {
 	t.Helper()
-	backups.Schedule, backups.Keep = "0 3 1 7 *", 2
+	backups.Cron, backups.Keep = "0 3 1 7 *", 2
 	return daemontest.New(t, daemon.Config{Backups: backups, Settings: settings, SweepInterval: 10 * time.Millisecond})
 }
 
@@ -52,11 +52,11 @@ func rehearse(t *testing.T, path string) (imported backup.Imported) {
 func TestRotationKeepsTheNewestAndTouchesNoOtherFile(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	other := backingUp(t, daemon.Backups{Dir: dir})
+	other := backingUp(t, backup.Schedule{Dir: dir})
 	foreign := awaitBackup(t, other, "")
 	other.Stop()
 
-	d := backingUp(t, daemon.Backups{Dir: dir})
+	d := backingUp(t, backup.Schedule{Dir: dir})
 	d.Do("POST projects", `{"name":"own"}`)
 	made := []string{awaitBackup(t, d, "")}
 	renamed, unfinished := made[0]+".keep", filepath.Join(dir, "."+filepath.Base(made[0])+"123")
@@ -77,7 +77,7 @@ func TestRotationKeepsTheNewestAndTouchesNoOtherFile(t *testing.T) {
 
 func TestStartMakesABackupOnlyIfOneWasMissed(t *testing.T) {
 	t.Parallel()
-	d := backingUp(t, daemon.Backups{Dir: filepath.Join(t.TempDir(), "not", "there")})
+	d := backingUp(t, backup.Schedule{Dir: filepath.Join(t.TempDir(), "not", "there")})
 	first := awaitBackup(t, d, "")
 	next := d.Get("status").Text("backup.next_at")
 	d.Do("POST projects", `{"name":"p"}`)
@@ -99,7 +99,7 @@ func TestFailedBackupShowsInStatusAndIsRetried(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "private-path")
 	succeed(t, os.WriteFile(dir, nil, 0o600))
-	d := backingUp(t, daemon.Backups{Dir: dir})
+	d := backingUp(t, backup.Schedule{Dir: dir})
 	d.Do("POST projects", `{"name":"p"}`)
 	daemontest.Eventually(t, "the failure shows", func() bool { return strings.Contains(d.Get("status").Raw("backup.last_error"), "private-path") })
 	wantHidden := func(fields string) {
@@ -120,7 +120,7 @@ func TestFailedBackupShowsInStatusAndIsRetried(t *testing.T) {
 
 func TestScheduledBackupHoldsKeyAndConfigUnlessToldOtherwise(t *testing.T) {
 	t.Parallel()
-	for _, backups := range []daemon.Backups{{}, {WithoutKeys: true}, {WithoutConfig: true}} {
+	for _, backups := range []backup.Schedule{{}, {WithoutKeys: true}, {WithoutConfig: true}} {
 		backups.Dir = t.TempDir()
 		d := backingUp(t, backups)
 		key, err := d.Config.Home.Key()

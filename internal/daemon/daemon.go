@@ -17,6 +17,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/katacron/katacron/internal/agenda"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/daemon/metrics"
+
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/backup"
@@ -29,7 +34,6 @@ import (
 	"github.com/katacron/katacron/internal/daemon/console"
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
-	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -51,7 +55,7 @@ type Config struct {
 	Logger       hclog.Logger
 	Version      string
 	Limits       httplimit.Limits
-	Backups      Backups
+	Backups      backup.Schedule
 	Webhooks     []notify.Config
 	// Settings is a config.toml that would start the daemon as it is.
 	Settings string
@@ -74,7 +78,7 @@ func (c *Config) validate() error {
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return invalid("--tls-cert and --tls-key must be given together")
 	default:
-		return c.Backups.validate(c.Timezone)
+		return c.Backups.Validate(c.Timezone)
 	}
 }
 
@@ -91,8 +95,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	metrics := newMetrics()
-	log, err := cfg.Home.OpenLog(eventlog.Options{Committed: observer(metrics.commit)})
+	measured := metrics.New()
+	log, err := cfg.Home.OpenLog(eventlog.Options{Committed: measured.Committed, Logger: cfg.Logger})
 	if err != nil {
 		return err
 	}
@@ -100,7 +104,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if info, err := os.Stat(string(cfg.Home)); err == nil && info.Mode().Perm()&0o077 != 0 {
 		cfg.Logger.Warn("other users can enter the home; its files are private, but it should have mode 0700", "home", cfg.Home)
 	}
-	store, err := fold.Open(ctx, log, fold.Options{Now: cfg.Now, Features: cfg.Features})
+	store, err := home.OpenStore(ctx, log, fold.Options{Now: cfg.Now, Features: cfg.Features})
 	if err != nil {
 		return err
 	}
@@ -136,29 +140,46 @@ func run(ctx context.Context, cfg Config) (err error) {
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	background.Go(func() { runScheduled(ctx, &cfg, store, node, metrics) })
+	alerts := alert.Alerts{
+		Rule:    health.Rule{Timezone: cfg.Timezone, Presence: node.Presence},
+		Started: store.Now().Add(cfg.HoldDelivery),
+	}
+	due := dueWork(&cfg, store, node, alerts, measured)
+	due.Chores = append(due.Chores, newSpoolDrainer(&cfg, store, runtime.URL).chore())
 	for _, sender := range senders {
 		background.Go(func() { sender.Run(ctx) })
 	}
-	background.Go(func() { newSpoolDrainer(&cfg, store, runtime.URL).run(ctx) })
-	background.Go(func() { dispatch.Reap(ctx, store, cfg.Logger.Named("claims")) })
 	opts := api.Options{
-		Store: store, Federation: node, Logger: cfg.Logger.Named("http"), OwnerToken: token,
+		Store: store, Federation: node, Alerts: alerts, Logger: cfg.Logger.Named("http"), OwnerToken: token,
 		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
 		Files: backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings}, Responses: cfg.Limits.Responses(),
 	}
-	opts.Metrics, opts.Webhooks = metrics.handler(&opts), func() (all []proto.WebhookStatus) {
+	opts.Webhooks = func() (all []proto.WebhookStatus) {
 		for _, sender := range senders {
 			all = append(all, sender.Status())
 		}
 		return all
 	}
 	if cfg.Backups.Dir != "" {
-		backups := newBackups(&cfg, store, opts.Files)
-		opts.BackupStatus = backups.describe
-		background.Go(func() { backups.run(ctx) })
+		backups := backup.NewScheduler(store, backup.SchedulerOptions{
+			Schedule:   cfg.Backups,
+			Timezone:   cfg.Timezone,
+			Files:      opts.Files,
+			FirstRetry: cfg.SweepInterval,
+			Logger:     cfg.Logger.Named("backup"),
+		})
+		opts.BackupStatus = backups.Status
+		due.Chores = append(due.Chores, backups.Chore())
 	}
-	console := console.New(console.Options{Store: store, OwnerToken: token, Timezone: opts.Timezone})
+	background.Go(func() { agenda.Run(ctx, due) })
+	opts.Metrics = measured.Handler(metrics.Sources{
+		Store:        store,
+		Federation:   node,
+		Health:       alerts.Rule,
+		BackupStatus: opts.BackupStatus,
+		Webhooks:     opts.Webhooks,
+	})
+	console := console.New(console.Options{Store: store, OwnerToken: token, Timezone: opts.Timezone, Alerts: alerts})
 	opts.ConsoleLink = console.Link
 	background.Go(func() { console.Run(ctx) })
 	return serve(ctx, &cfg, listener, runtime, console.Handler(api.New(opts)))

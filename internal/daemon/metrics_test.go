@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
@@ -23,7 +24,7 @@ func awaitMetrics(t *testing.T, d *daemontest.Daemon, patterns ...string) {
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	hub := daemontest.New(t, daemon.Config{
-		Backups: daemon.Backups{Dir: t.TempDir(), Schedule: "@every 1s", Keep: 1}, Webhooks: []notify.Config{daemontest.NewHook(t).Config},
+		Backups: backup.Schedule{Dir: t.TempDir(), Cron: "@every 1s", Keep: 1}, Webhooks: []notify.Config{daemontest.NewHook(t).Config},
 	})
 	spoke := daemontest.New(t, daemon.Config{})
 	hub.Do("POST projects", `{"name":"p"}`)

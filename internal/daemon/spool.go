@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"path/filepath"
 	"time"
@@ -10,6 +9,8 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
+	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
@@ -37,23 +38,10 @@ func (d *spoolDrainer) drain(ctx context.Context) error {
 	})
 }
 
-// run drains the spool until ctx ends. It logs a lasting failure only once.
-func (d *spoolDrainer) run(ctx context.Context) {
-	var lastFailure string
-	for tick := time.Tick(spoolEvery); ; {
-		err := d.drain(ctx)
-		if err == nil {
-			lastFailure = ""
-		} else if ctx.Err() == nil && err.Error() != lastFailure {
-			lastFailure = err.Error()
-			d.logger.Error("cannot drain the spool", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-	}
+func (d *spoolDrainer) chore() agenda.Chore {
+	return agenda.Chore{Name: "spool", Run: func(ctx context.Context) (time.Duration, error) {
+		return spoolEvery, d.drain(ctx)
+	}}
 }
 
 // spoolStore is the outbox's direct way into the store. It applies the rules that the API applies to the owner
@@ -132,9 +120,8 @@ func (p spoolProject) Observe(ctx context.Context, uid proto.UID, o proto.Observ
 		if err != nil {
 			return err
 		}
-		// A spoke's enrollment imposes its name on all that is written there.
-		actor := cmp.Or(tx.Binding(project.UID).Terms.Actor, o.Actor, "owner")
-		if err := proto.CheckCaller("actor", actor); err != nil {
+		actor, err := auth.Caller{}.Actor(tx.View, project.UID, o.Actor)
+		if err != nil {
 			return err
 		}
 		target := cron.Target{Project: project.UID, UID: uid, Actor: actor}

@@ -1,11 +1,11 @@
-// Package dispatch is a daemon's side of its runners' work: it grants their claims
-// from the ledger, keeps on-failure issues, and ends the runs of runners that died.
-// It launches nothing.
+// Package dispatch decides what may run where. It tells runners what there is to do, grants their
+// claims, records what is skipped, and ends the runs of runners that have died. It launches nothing.
 package dispatch
 
 import (
 	"time"
 
+	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
@@ -14,17 +14,26 @@ import (
 // A response must fit a NATS message, with the one result that goes past this.
 const maxResponseBytes = 512 << 10
 
-func book(v *fold.View) ledger.Ledger { return ledger.Ledger{Tx: v.Side(), Now: v.Now()} }
+func ledgerOf(v *fold.View) ledger.Ledger { return ledger.Ledger{Tx: v.Side(), Now: v.Now()} }
+
+// claimable reports whether runners get the job's occurrences from the project's owner.
+func claimable(d *proto.JobDefinition) bool {
+	return ForRunners(d) == nil && d.Placement() == proto.PlaceOne
+}
 
 // Apply does the operations of a valid request, for an actor. All but reports need the project's owner.
 func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsRequest) (proto.ClaimsResponse, error) {
 	var out proto.ClaimsResponse
 	if !req.Reports() && !tx.Binding(project).Owns() {
-		return out, proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled, so no claim can be granted").WithHint("run `kata federation enable`")
+		const disabled = "federation of this project is disabled, so no claim can be granted"
+		return out, proto.Errorf(proto.CodeUnavailable, disabled).WithHint("run `kata federation enable`")
 	}
 	p, _ := tx.Project(project)
 	for i, size := 0, 0; i < len(req.Ops) && size < maxResponseBytes; i++ {
-		result := apply(tx, &p, actor, &req.Ops[i])
+		result, err := apply(tx, &p, actor, &req.Ops[i])
+		if err != nil {
+			return out, err
+		}
 		size += 128 + len(result.Cursor)
 		if result.State != nil {
 			state, _ := proto.Encode(result.State) // it was read from JSON
@@ -35,38 +44,81 @@ func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsReques
 	return out, nil
 }
 
-func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp) proto.ClaimResult {
+func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp) (proto.ClaimResult, error) {
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project.UID, op.JobUID)
-	b, d := book(tx.View), &job.Definition
-	closed := !project.ArchivedAt.IsZero() || d.Native() || d.Placement() != proto.PlaceOne
+	archived := !project.ArchivedAt.IsZero()
+	decides := op.Kind == proto.OpClaim || op.Kind == proto.OpSkip
 	switch {
-	case !ok, closed && (op.Kind == proto.OpClaim || op.Kind == proto.OpSkip):
-		return proto.ClaimResult{Verdict: proto.VerdictStale}
+	case !ok, decides && (archived || !claimable(&job.Definition)):
+		return proto.ClaimResult{Verdict: proto.VerdictStale}, nil
 	case op.Kind == proto.OpReport:
-		health{tx, project.UID, &job, actor, actor + "/" + op.Run.ExecutorLabel}.follow(op)
-		return proto.ClaimResult{Verdict: proto.VerdictDone}
+		return proto.ClaimResult{Verdict: proto.VerdictDone}, nil
+	case op.Kind == proto.OpPeek:
+		return peek(tx.View, project.UID, &job, op), nil
+	case decides:
+		if result, answered, err := skipWhatIsNotOwed(tx, project.UID, &job, op); answered || err != nil {
+			return result, err
+		}
 	}
-	result := b.Apply(project.UID, &job, actor, op)
-	// An outcome that a later fire's has overtaken says nothing of the job's health.
-	if op.Kind == proto.OpSettle && result.Verdict == proto.VerdictDone && b.Failing(job.UID) == (op.Outcome.Status() == proto.RunFailed) {
-		health{tx, project.UID, &job, proto.SystemActor, ""}.follow(op)
+	result := ledgerOf(tx.View).Apply(project.UID, &job, actor, op)
+	// A claim that comes back unused after its lock ran out has been recorded as an unknown run by then.
+	if result.Skipped == nil || op.Kind == proto.OpSettle && tx.RunAnywhere(op.RunUID) {
+		return result.ClaimResult, nil
+	}
+	_, err := cron.RecordSkip(tx, project.UID, actor, *result.Skipped)
+	return result.ClaimResult, err
+}
+
+// skipWhatIsNotOwed comes before each claim and skip. It records what the job's edits and a restore
+// have left behind, and answers the operation itself if that settles its occurrence.
+func skipWhatIsNotOwed(tx *fold.Tx, project proto.UID, job *proto.Job, op *proto.ClaimOp) (result proto.ClaimResult, answered bool, err error) {
+	due := op.Due
+	if op.Kind == proto.OpSkip {
+		due = proto.Due{At: op.Skip.First, Key: op.Skip.Key}
+	}
+	l, fence := ledgerOf(tx.View), fenceOf(tx.View, project)
+	wasHandled := handled(tx.View, project, job.UID, due)
+	if err := recordGivenUp(tx, project, job); err != nil {
+		return result, false, err
+	}
+	result.Through = l.Through(job.UID)
+	switch {
+	case wasHandled && due.Key != "" && !l.Handled(job.UID, due):
+		result.Verdict = proto.VerdictTaken // the log knows it, and a restored ledger does not
+		return result, true, nil
+	case wasHandled || due.At.After(fence) || op.DefinitionEventUID != job.DefinitionEventUID:
+		return result, false, nil
+	case due.Key != "":
+		l.MarkHandled(job.UID, due)
+		span := (&proto.FireSkip{First: due.At, Last: due.At, Count: 1, Key: due.Key}).Of(job)
+		_, err = cron.RecordSkip(tx, project, proto.SystemActor, asGap(span))
+	case op.Kind == proto.OpSkip:
+		return result, false, nil
+	}
+	result.Verdict, result.Fence = proto.VerdictFenced, fence
+	if op.Kind == proto.OpSkip {
+		result.Verdict = proto.VerdictTaken
+	}
+	return result, true, err
+}
+
+// handled reports whether an occurrence has been claimed, run or skipped.
+func handled(v *fold.View, project, job proto.UID, due proto.Due) bool {
+	return ledgerOf(v).Handled(job, due) || due.Key != "" && v.Handled(project, job, due.Key)
+}
+
+func peek(v *fold.View, project proto.UID, job *proto.Job, op *proto.ClaimOp) proto.ClaimResult {
+	result := proto.ClaimResult{Verdict: proto.VerdictDone, Through: ledgerOf(v).Through(job.UID)}
+	if !op.Due.At.IsZero() && handled(v, project, job.UID, op.Due) {
+		result.Verdict = proto.VerdictTaken
+	}
+	if !op.VerdictOnly {
+		result.State = FireState(v, project, job)
 	}
 	return result
 }
 
-// State returns what a project's owner knows of a job's fires, or nil if that is not its to know.
-func State(v *fold.View, project proto.UID, job *proto.Job) *proto.FireState {
-	if v.Binding(project).Role == proto.RoleSpoke || job.Definition.Native() || job.Definition.Placement() != proto.PlaceOne {
-		return nil
-	}
-	return new(book(v).State(project, job))
+// Claimed reports whether the project's owner has granted or skipped an occurrence of a job's schedule.
+func Claimed(v *fold.View, job proto.UID, occurrence time.Time) bool {
+	return ledgerOf(v).Handled(job, proto.Due{At: occurrence})
 }
-
-// Fence makes the daemon grant nothing in a project that was due up to the given
-// time. It is for an owner that lacks the record of those claims.
-func Fence(tx *fold.Tx, project proto.UID, at time.Time) {
-	ledger.Ledger{Tx: tx.Side(), Now: at}.Fence(project)
-}
-
-// Merge follows a merge of projects.
-func Merge(tx *fold.Tx, source, target proto.UID) { book(tx.View).Merge(source, target) }

@@ -10,34 +10,69 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Roster returns what a project has for runners to do: all of it, or one job.
-func Roster(r tracker.Reader, only proto.UID) proto.Roster {
+// RosterQuery narrows a roster.
+type RosterQuery struct {
+	// Job, if set, is the only job to list.
+	Job proto.UID
+	// TriggersSince, if set with Job, asks for that job's triggers from this time on, handled or not.
+	TriggersSince time.Time
+}
+
+// Roster returns what a project has for runners to do.
+func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 	v, project := r.View, r.Project.UID
 	roster := proto.Roster{Project: r.Project, Role: v.Binding(project).Role, Now: v.Now(), AfterID: v.Head().Seq}
 	jobs := fold.Definitions[proto.JobDefinition](v, project)
-	if only.IsZero() {
-		roster.Signals = slices.DeleteFunc(slices.Collect(v.Signals(project)), func(s proto.Signal) bool {
-			run, known := v.Run(project, s.RunUID)
-			return s.Retiree != "" || s.JobUID.IsZero() && (!known || run.Status.Finished())
-		})
-	} else if job, ok := fold.Definition[proto.JobDefinition](v, project, only); ok {
+	if !q.Job.IsZero() {
+		job, ok := fold.Definition[proto.JobDefinition](v, project, q.Job)
+		if !ok {
+			return roster
+		}
 		jobs = slices.Values([]proto.Job{job})
-	} else {
-		return roster
 	}
-	listed := map[proto.UID]bool{{}: true}
+	listedJobs, listedWorkflows := map[proto.UID]bool{}, map[proto.UID]bool{}
 	for job := range jobs {
 		if job.Deleted() {
 			roster.Deleted = append(roster.Deleted, job.UID)
-		} else if ForRunners(&job.Definition) == nil && r.Project.ArchivedAt.IsZero() {
-			roster.Duties = append(roster.Duties, DutyOf(r, job))
-			if uid := job.Definition.Action.WorkflowUID; !listed[uid] {
-				workflow, _ := fold.Definition[proto.WorkflowDefinition](v, project, uid)
-				roster.Workflows, listed[uid] = append(roster.Workflows, workflow), true
-			}
+			continue
+		}
+		if ForRunners(&job.Definition) != nil || !r.Project.ArchivedAt.IsZero() {
+			continue
+		}
+		duty := DutyOf(r, job)
+		if job.Definition.Placement() == proto.PlaceEach && q.Job.IsZero() {
+			duty.Triggers = v.CountTriggers(project, job.UID)
+		}
+		roster.Duties = append(roster.Duties, duty)
+		listedJobs[job.UID] = true
+		if uid := job.Definition.Action.WorkflowUID; !uid.IsZero() && !listedWorkflows[uid] {
+			workflow, _ := fold.Definition[proto.WorkflowDefinition](v, project, uid)
+			roster.Workflows = append(roster.Workflows, workflow)
+			listedWorkflows[uid] = true
 		}
 	}
+	roster.Signals = signalsFor(v, project, q, listedJobs)
 	return roster
+}
+
+func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.UID]bool) []proto.Signal {
+	if !q.Job.IsZero() {
+		if q.TriggersSince.IsZero() {
+			return nil
+		}
+		return slices.DeleteFunc(slices.Collect(v.Triggers(project, q.Job)), func(s proto.Signal) bool {
+			return s.CreatedAt.Before(q.TriggersSince)
+		})
+	}
+	signals := slices.DeleteFunc(slices.Collect(v.PendingTriggers(project)), func(s proto.Signal) bool {
+		return !jobs[s.JobUID]
+	})
+	for cancellation := range v.Cancellations(project) {
+		if run, known := v.Run(project, cancellation.RunUID); known && !run.Status.Finished() {
+			signals = append(signals, cancellation)
+		}
+	}
+	return signals
 }
 
 // ForRunners says why no runner takes a job, if none does.
@@ -57,9 +92,7 @@ func ForRunners(d *proto.JobDefinition) error {
 // DutyOf returns a job with all that decides when it is due.
 func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
 	d := proto.Duty{Job: job, Since: job.CreatedAt, Recipient: job.Definition.Action.Recipient}
-	if !job.UpdatedAt.Equal(job.CreatedAt) {
-		readHistory(r, &d)
-	}
+	readHistory(r, &d)
 	if trigger := job.Definition.Trigger; !trigger.IssueUID.IsZero() {
 		dates, _ := r.PlanningDates(trigger.IssueUID.String()) // an issue that is gone has none
 		key := proto.KeyScheduledOn
@@ -77,24 +110,22 @@ func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
 	return d
 }
 
+// readHistory sets the times at which the job last got another schedule or placement, and was resumed.
 func readHistory(r tracker.Reader, d *proto.Duty) {
-	var before proto.Document[proto.JobDefinition]
-	for i, event := range fold.Versions[proto.JobDefinition](r.View, r.Project.UID, d.Job.UID) {
-		var after proto.Document[proto.JobDefinition]
-		_ = proto.Decode(event.Payload, &after) // the fold has read it
-		was, is := &before.Definition, &after.Definition
-		if was.Trigger.At, is.Trigger.At = was.Trigger.At.UTC(), is.Trigger.At.UTC(); i > 0 {
-			if was.Trigger != is.Trigger || was.Placement() != is.Placement() {
-				d.Former, d.FormerSince, d.Since = new(was.Trigger), d.Since, event.CreatedAt
-			}
-			if was.Placement() != is.Placement() {
-				d.Former, d.FormerSince, d.PlacedAt = nil, time.Time{}, event.CreatedAt
-			}
-			if (!was.Enabled || before.Deleted()) && is.Enabled && !after.Deleted() {
-				d.ResumedAt = event.CreatedAt
-			}
+	versions := versionsOf(r.View, r.Project.UID, &d.Job)
+	for i := 1; i < len(versions); i++ {
+		before, after := &versions[i-1], &versions[i]
+		if !after.sameOccurrences(before) {
+			d.Former, d.FormerSince = new(before.Definition.Trigger), d.Since
+			d.Since = after.UpdatedAt
 		}
-		before = after
+		if after.Definition.Placement() != before.Definition.Placement() {
+			d.Former, d.FormerSince = nil, time.Time{}
+			d.PlacedAt = after.UpdatedAt
+		}
+		if after.active() && !before.active() {
+			d.ResumedAt = after.UpdatedAt
+		}
 	}
 }
 

@@ -257,7 +257,7 @@ func (run *activeRun) outcomeOf(result *supervisor.Result) (proto.FireOutcome, s
 	case result.OK:
 		return proto.FireSucceeded, ""
 	case errors.Is(cause, errTimedOut):
-		return proto.FireTimedOut, "reason: timed_out"
+		return proto.FireTimedOut, proto.TimedOutLine
 	case errors.Is(cause, errCancelled):
 		return proto.FireCancelled, "reason: cancelled"
 	case errors.Is(cause, supervisor.ErrOverBudget):
@@ -319,7 +319,7 @@ func (run *activeRun) storeAndDeliver(settle *proto.ClaimOp, also func(ledger.Le
 		case !rec.HoldUntil.IsZero():
 			markUnknownKeepingLock(b, rec)
 		case run.claimed():
-			rec.Settle = r.settleOwn(b, run.job, settle)
+			r.applyToOwnLedger(b, run.job, settle)
 		}
 		journalTable.Put(b.Tx, rec.RunUID[:], rec)
 		if also != nil {
@@ -340,23 +340,9 @@ func (run *activeRun) storeAndDeliver(settle *proto.ClaimOp, also func(ledger.Le
 // markUnknownKeepingLock ends a run in the runner's own ledger as unknown. Its lock stays until the record's
 // HoldUntil.
 func markUnknownKeepingLock(b ledger.Ledger, rec *journalRecord) {
-	for _, inFlight := range slices.Collect(b.Flying()) {
+	for _, inFlight := range slices.Collect(b.Locks()) {
 		if inFlight.RunUID == rec.RunUID {
 			b.Orphan(&inFlight, rec.HoldUntil)
 		}
 	}
-}
-
-// settleOwn ends a run in the runner's own ledger, and returns the report that the daemon needs of it, if any.
-func (r *Runner) settleOwn(b ledger.Ledger, d *assignedJob, settle *proto.ClaimOp) *proto.ClaimOp {
-	failing := b.Failing(d.Job.UID)
-	b.Apply(d.ProjectUID, &d.Job, r.actor, settle)
-	policy := d.Job.Definition.Issue
-	if policy == nil || policy.Kind != proto.IssueOnFailure || settle.Skip != nil || !failing && !b.Failing(d.Job.UID) {
-		return nil
-	}
-	report := *settle
-	report.Kind = proto.OpReport
-	report.Run.ExecutorLabel = r.cfg.Label
-	return &report
 }

@@ -110,8 +110,3 @@ func (d *assignedJob) timeout() time.Duration {
 	}
 	return min(cmp.Or(timeout, defaultFunctionTimeout), proto.MaxLockSeconds*time.Second-functionLockMargin)
 }
-
-// principal is who a function is called as. It is the same in every run.
-func (d *assignedJob) principal() string {
-	return "system:schedule:" + d.ProjectName + "/" + d.Job.Name
-}

@@ -19,7 +19,7 @@ const (
 	longestRetry = 3 * time.Second
 )
 
-const detailEarlierRun = "it waits for an earlier fire to end"
+const detailEarlierRun = "it waits for an earlier run to end"
 
 func (t *task) executePlan(d *assignedJob, p plan) planResult {
 	var due proto.Due
@@ -60,7 +60,7 @@ func (r *Runner) askOwnLedger(d *assignedJob, op *proto.ClaimOp, also func(ledge
 	op.DefinitionEventUID = d.Job.DefinitionEventUID
 	var result proto.ClaimResult
 	err := r.update(func(b ledger.Ledger) {
-		result = b.Apply(d.ProjectUID, &d.Job, r.actor, op)
+		result = r.applyToOwnLedger(b, d, op)
 		if result.Verdict == proto.VerdictDone && also != nil {
 			also(b)
 		}
@@ -108,12 +108,11 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 		t.markHandled(result.Through, due.Key)
 		return planResult{replan: true}
 	case proto.VerdictFenced:
-		if due.Key != "" {
-			return t.skipEverywhere(d, skipOne(due, proto.MissedDeadline, detailPastGrace))
+		// The hub has recorded it as a gap, and says how far that reaches.
+		if due.Key == "" && result.Through.Before(due.At) {
+			return t.retryLater(due, proto.MissedDeadline, "it was due before the hub was restored")
 		}
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.progress.fence = result.Fence
+		t.markHandled(result.Through, due.Key)
 		return planResult{replan: true}
 	case proto.VerdictBusy:
 		return t.retryLater(due, proto.ConcurrencyForbidden, detailEarlierRun)
@@ -148,13 +147,11 @@ func (t *task) logSkip(d *assignedJob, skip *proto.FireSkip) {
 		"reason", skip.Reason, "detail", skip.Detail)
 }
 
-// skipLocally skips occurrences on this runner alone. The hub is told too, if it can be reached.
+// skipLocally skips occurrences on this runner alone, unless the hub says that another has handled them.
 func (t *task) skipLocally(d *assignedJob, skip *proto.FireSkip) planResult {
 	due := proto.Due{At: skip.First, Key: skip.Key}
 	if d.usesSharedLedger() {
-		note := *skip
-		note.Runner = t.p.r.cfg.Label
-		result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: &note})
+		result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek, Due: due, VerdictOnly: true})
 		if err == nil && result.Verdict == proto.VerdictTaken {
 			return t.applyVerdict(d, due, &result)
 		}
@@ -196,7 +193,7 @@ func (t *task) waitOrSkip(d *assignedJob, due proto.Due, block *blocker) planRes
 func (t *task) wait(d *assignedJob, due proto.Due, block *blocker) planResult {
 	// Another runner may have handled the occurrence, perhaps long ago.
 	if d.usesSharedLedger() && t.peeked != due {
-		result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek, Due: due})
+		result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek, Due: due, VerdictOnly: true})
 		if err == nil && result.Verdict == proto.VerdictTaken {
 			return t.applyVerdict(d, due, &result)
 		}
@@ -217,7 +214,7 @@ func (t *task) waitUntilLate(d *assignedJob, due proto.Due, block *blocker) plan
 
 // handleNoSlot decides what becomes of an occurrence when the runner has no free slot.
 func (t *task) handleNoSlot(d *assignedJob, due proto.Due, queues bool) planResult {
-	const detail = "the runner has as many fires in flight as max_concurrent allows"
+	const detail = "the runner has as many runs in flight as max_concurrent allows"
 	block := &blocker{reason: proto.DispatchCapReached, detail: detail, waits: queues}
 	if t.unconfirmedClaim != nil {
 		return t.handleNoSlotUnconfirmed(d, block)

@@ -45,7 +45,7 @@ const (
 // recoverInFlight marks as unknown the runs that were in flight when the runner last died. Their processes ended
 // with it, but nothing says how far they got.
 func (r *Runner) recoverInFlight(b ledger.Ledger) {
-	for _, inFlight := range slices.Collect(b.Flying()) {
+	for _, inFlight := range slices.Collect(b.Locks()) {
 		if inFlight.Orphan {
 			b.Orphan(&inFlight, inFlight.Until)
 			continue
@@ -193,35 +193,19 @@ func (p *project) deliver(rec *journalRecord) error {
 	return r.update(func(b ledger.Ledger) { journalTable.Delete(b.Tx, rec.RunUID[:]) })
 }
 
-// sendOutcome releases the run's claim on the project's owner. For a run in the runner's own ledger, it instead
-// sends the report that opens or closes the job's alert.
-func (p *project) sendOutcome(rec *journalRecord) (err error) {
-	switch op := rec.Settle; {
-	case op == nil:
+// sendOutcome releases the run's claim on the project's owner, if it has one there.
+func (p *project) sendOutcome(rec *journalRecord) error {
+	if !rec.Shared || rec.Settle == nil {
 		return nil
-	case rec.HoldUntil.After(p.r.now()):
+	}
+	if rec.HoldUntil.After(p.r.now()) {
 		return errFunctionMayBeRunning
-	case op.Kind == proto.OpSettle:
-		_, err = p.claims.do(op)
-		if outbox.Unavailable(err) {
-			return ownerUnavailableError{err}
-		}
-		return err
 	}
-	// If a later run has ended differently, this report would leave the alert in the wrong state.
-	var overtaken bool
-	if err := p.r.view(func(b ledger.Ledger) {
-		overtaken = b.Failing(rec.Run.JobUID) != (rec.Settle.Outcome.Status() == proto.RunFailed)
-	}); err != nil || overtaken {
-		return err
+	_, err := p.claims.do(rec.Settle)
+	if outbox.Unavailable(err) {
+		return ownerUnavailableError{err}
 	}
-	ctx, cancel := context.WithTimeout(p.r.apiCtx, requestTimeout)
-	defer cancel()
-	api, err := p.api()
-	if err == nil {
-		_, err = api.Claims(ctx, proto.ClaimsRequest{Actor: p.r.actor, Ops: []proto.ClaimOp{*rec.Settle}})
-	}
-	return timeoutAsUnavailable(err)
+	return err
 }
 
 // ownerUnavailableError means that the daemon took the run, but could not reach its hub to release the claim. It

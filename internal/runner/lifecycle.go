@@ -90,7 +90,7 @@ func (r *Runner) saveConfig() error {
 
 // LastConfig returns what the stopped runner in a directory last ran with, if it ever ran.
 func LastConfig(dir string) (cfg Config, err error) {
-	state, err := openState(dir)
+	state, err := openState(dir, nil)
 	if err != nil {
 		return cfg, err
 	}

@@ -69,7 +69,7 @@ func (m *metrics) cursorFailed(d *assignedJob) {
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) { descriptions <- m.sinceSuccess }
 
-// Collect implements prometheus.Collector. It asks the ledgers, since another runner may have had the last success.
+// Collect implements prometheus.Collector. It asks the daemon, since another runner may have had the last success.
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	found, _ := m.r.findJobs("")
 	last := map[[2]string]time.Time{} // jobs may share a name
@@ -87,11 +87,11 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 
 // lastSuccess remembers its answer, so that the metric keeps growing while the hub is away.
 func (t *task) lastSuccess(d *assignedJob) time.Time {
-	result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek})
+	state, _, err := t.askForStatus(d)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err == nil && result.State != nil {
-		t.lastSuccessAt = result.State.LastSuccessTime
+	if err == nil {
+		t.lastSuccessAt = state.LastSuccessTime
 	}
 	return t.lastSuccessAt
 }

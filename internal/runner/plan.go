@@ -13,8 +13,6 @@ import (
 
 // This file decides what is next for a job. It does no I/O and reads no clock.
 
-const maxCountedSkips = 10_000
-
 // plan is one of three things: a span to skip, an occurrence to run, or a time to wake. The zero plan is none of
 // them.
 type plan struct {
@@ -27,8 +25,6 @@ type plan struct {
 type progress struct {
 	// handledThrough is the latest occurrence of the schedule that has been run or skipped.
 	handledThrough time.Time
-	// fence is when the project's owner was restored, if it has said so.
-	fence time.Time
 	// waiting is what last kept an occurrence from running. Occurrences that became too late meanwhile are skipped
 	// with this reason.
 	waiting *Wait
@@ -57,13 +53,7 @@ func skipOne(due proto.Due, reason proto.FireSkipReason, detail string) *proto.F
 
 // skipSpan returns the skip of the occurrences in (after, until], or nil if there is none.
 func (d *assignedJob) skipSpan(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.FireSkip {
-	first, ok := d.schedule.Next(after)
-	if !ok || first.After(until) {
-		return nil
-	}
-	_, last := d.schedule.Due(schedule.Window{After: after, Until: until, Catchup: schedule.CatchupLatest})
-	count := int64(d.schedule.Count(after, until, maxCountedSkips))
-	return &proto.FireSkip{First: first, Last: last, Count: count, Reason: reason, Detail: detail}
+	return proto.SkipBetween(d.schedule, after, until, reason, detail)
 }
 
 // responsibleSince returns the time after which the job's occurrences are this runner's to handle.
@@ -82,11 +72,6 @@ func (d *assignedJob) deadline(due proto.Due, jitter time.Duration) time.Time {
 	return due.At.Add(jitter + d.grace())
 }
 
-const (
-	detailPaused    = "the job was disabled before it could fire"
-	detailPastGrace = "it was later than the job's grace"
-)
-
 // skipWithWaitReason gives a span that became too late the reason for which it had to wait.
 func (p *progress) skipWithWaitReason(skip *proto.FireSkip) plan {
 	if w := p.waiting; w != nil && w.Due.Key == skip.Key && !w.Due.At.After(skip.Last) {
@@ -103,9 +88,9 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 		former.Since = d.FormerSince
 		former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt) // the daemon has checked it
 		if former.schedule != nil {
-			const detail = "the job's trigger was changed before it could fire"
 			after := instant.Latest(through, former.responsibleSince())
-			if skip := former.skipSpan(after, d.Since, proto.MissedDeadline, detail); skip != nil {
+			skip := former.skipSpan(after, d.Since, proto.MissedDeadline, proto.SkipDetailChanged)
+			if skip != nil {
 				return skip
 			}
 		}
@@ -127,7 +112,7 @@ func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
 		}
 	}
 	if !job.Enabled {
-		return plan{skip: d.skipSpan(through, now, proto.Suspended, detailPaused)}
+		return plan{skip: d.skipSpan(through, now, proto.Suspended, proto.SkipDetailPaused)}
 	}
 	now = now.Add(-p.jitter)
 	next, ok := d.schedule.Next(through)
@@ -137,25 +122,19 @@ func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
 	if next.After(now) {
 		return plan{wake: next.Add(p.jitter)}
 	}
-	if skip := d.skipSpan(through, p.fence, proto.MissedDeadline, detailPastGrace); skip != nil {
-		return plan{skip: skip}
-	}
-	if skip := d.skipSpan(through, d.ResumedAt, proto.Suspended, detailPaused); skip != nil {
+	if skip := d.skipSpan(through, d.ResumedAt, proto.Suspended, proto.SkipDetailPaused); skip != nil {
 		return plan{skip: skip}
 	}
 	if job.Catchup == schedule.CatchupSkip {
 		lastTooLate := now.Add(-d.grace() - time.Nanosecond)
-		if skip := d.skipSpan(through, lastTooLate, proto.MissedDeadline, detailPastGrace); skip != nil {
+		if skip := d.skipSpan(through, lastTooLate, proto.MissedDeadline, proto.SkipDetailPastGrace); skip != nil {
 			return p.skipWithWaitReason(skip)
 		}
 	}
 	if job.Catchup == schedule.CatchupLatest || job.Catchup == schedule.CatchupSkip && d.forbidsOverlap() {
-		reason, detail := proto.MissedDeadline, "a later occurrence was due, and catchup is latest"
-		if job.Catchup == schedule.CatchupSkip {
-			reason, detail = proto.ConcurrencyForbidden, "a later occurrence was due, and the two would have overlapped"
-		}
 		_, newest := d.schedule.Due(schedule.Window{After: through, Until: now, Catchup: schedule.CatchupLatest})
-		if skip := d.skipSpan(through, newest.Add(-time.Nanosecond), reason, detail); skip != nil {
+		skip := d.skipSpan(through, newest.Add(-time.Nanosecond), proto.MissedDeadline, proto.SkipDetailSuperseded)
+		if skip != nil {
 			return p.skipWithWaitReason(skip)
 		}
 	}
@@ -183,9 +162,9 @@ func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan 
 	case now.Before(due.At.Add(p.jitter)):
 		return plan{wake: due.At.Add(p.jitter)}
 	case !d.Job.Definition.Enabled || !instant.Latest(due.At, d.DatedAt).After(d.ResumedAt):
-		return plan{skip: skipOne(due, proto.Suspended, detailPaused)}
+		return plan{skip: skipOne(due, proto.Suspended, proto.SkipDetailPaused)}
 	case !deadline.IsZero() && now.After(deadline):
-		return p.skipWithWaitReason(skipOne(due, proto.MissedDeadline, detailPastGrace))
+		return p.skipWithWaitReason(skipOne(due, proto.MissedDeadline, proto.SkipDetailPastGrace))
 	default:
 		return plan{due: &due}
 	}
@@ -204,7 +183,7 @@ func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
 func (d *assignedJob) planManual(signal *proto.Signal) plan {
 	due := proto.Due{At: signal.CreatedAt, Key: proto.ManualKeyPrefix + signal.ID}
 	if signal.Suspended || !d.Job.Definition.Enabled {
-		return plan{skip: skipOne(due, proto.Suspended, detailPaused)}
+		return plan{skip: skipOne(due, proto.Suspended, proto.SkipDetailPaused)}
 	}
 	return plan{due: &due}
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
-	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -50,7 +49,7 @@ func TestPlansAtTheirBoundaries(t *testing.T) {
 		{skip, "forbid", 30, 50, 149, "wake 150"},
 		{skip, "forbid", 30, 50, 180, "fire 100"},
 		{skip, "forbid", 30, 50, 181, "MissedDeadline 100 100"},
-		{skip, "forbid", 500, 0, 300, "ConcurrencyForbidden 100 200"},
+		{skip, "forbid", 500, 0, 300, "MissedDeadline 100 200"},
 		{skip, "allow", 500, 0, 300, "fire 100"},
 		{last, "allow", 30, 0, 199, "fire 100"},
 		{last, "allow", 30, 0, 399, "MissedDeadline 100 200"},
@@ -112,8 +111,6 @@ func TestPlansAccountForEveryOccurrenceExactlyOnce(t *testing.T) {
 			switch event := rng.IntN(10); {
 			case event == 0:
 				job.Enabled = false
-			case event == 1:
-				p.fence = now
 			case !job.Enabled:
 				job.Enabled = true
 				d.ResumedAt = now
@@ -138,13 +135,13 @@ func followPlans(d *assignedJob, p *progress, now time.Time) error {
 			if !next.skip.First.Equal(owed) || !next.skip.Last.Equal(p.handledThrough) || p.handledThrough.After(now) {
 				return fmt.Errorf("the span %+v does not cover %v to %v", next.skip, owed, p.handledThrough)
 			}
-			if job.Catchup == schedule.CatchupAll && p.handledThrough.After(instant.Latest(p.fence, d.ResumedAt)) {
+			if job.Catchup == schedule.CatchupAll && p.handledThrough.After(d.ResumedAt) {
 				return fmt.Errorf("catchup is all, and %+v is skipped", next.skip)
 			}
 		case next.due != nil:
 			late := now.Sub(owed) - p.jitter
 			following, _ := d.schedule.Next(owed)
-			afterSkipped := owed.After(instant.Latest(p.fence, d.ResumedAt))
+			afterSkipped := owed.After(d.ResumedAt)
 			tooLate := job.Catchup == schedule.CatchupSkip && late > d.grace()
 			superseded := job.Catchup == schedule.CatchupLatest && !following.Add(p.jitter).After(now)
 			if !next.due.At.Equal(owed) || late < 0 || !afterSkipped || tooLate || superseded {

@@ -64,7 +64,7 @@ func (r *Runner) newCall(d *assignedJob, op *proto.ClaimOp) (*function.Call, err
 	f := d.function()
 	call := &function.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
 		"Content-Type":      {"application/json"},
-		"X-Kata-Principal":  {headerText(d.principal())},
+		"X-Kata-Principal":  {headerText(proto.FunctionPrincipal(d.ProjectName, d.Job.Name))},
 		"X-Kata-Run-Uid":    {op.RunUID.String()},
 		"X-Kata-Occurrence": {headerText(op.Due.String())},
 	}}

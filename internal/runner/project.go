@@ -205,9 +205,47 @@ func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error)
 		p.r.updateSkew(roster.Now, sent, p.r.clock.Now())
 	}
 	p.applyRoster(&roster, only, sent)
-	slices.SortFunc(roster.Signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	for _, s := range roster.Signals {
+	handledElsewhere, counts, err := p.readOwnTriggers(ctx, api, roster.Duties)
+	if err != nil {
+		return 0, timeoutAsUnavailable(err)
+	}
+	signals := append(roster.Signals, handledElsewhere...)
+	slices.SortFunc(signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	for _, s := range signals {
 		p.handleSignal(s)
 	}
+	for t, count := range counts {
+		t.triggersRead.Store(count)
+	}
 	return roster.AfterID, nil
+}
+
+// readOwnTriggers returns the triggers of jobs placed on each that this runner has yet to handle. A
+// trigger leaves the roster once any machine has handled it, so they are asked for whenever a job's
+// count of them has changed. It returns those counts too.
+func (p *project) readOwnTriggers(
+	ctx context.Context, api client.Project, duties []proto.Duty,
+) (signals []proto.Signal, counts map[*task]int64, err error) {
+	counts = map[*task]int64{}
+	for _, duty := range duties {
+		t := p.task(duty.Job.UID)
+		if duty.Triggers == 0 || t == nil || t.triggersRead.Load() == int64(duty.Triggers) {
+			continue
+		}
+		d := t.currentJob()
+		if d == nil {
+			continue
+		}
+		triggers, err := api.Triggers(ctx, d.Job.UID, d.TakenAt.Add(-d.grace()))
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, s := range triggers {
+			if !t.handledLocally(d, proto.Due{Key: proto.ManualKeyPrefix + s.ID}) {
+				signals = append(signals, s)
+			}
+		}
+		counts[t] = int64(duty.Triggers)
+	}
+	return signals, counts, nil
 }

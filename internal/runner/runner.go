@@ -62,7 +62,12 @@ type Runner struct {
 	slots         slots
 	deliverySlots chan struct{}
 	outbox        *outbox.Flusher
-	serving       bool // Run has been called
+	unsentSkips   *skipQueue
+	// statusSlots bounds the requests for a status that are in flight.
+	statusSlots chan struct{}
+	// skipsStored says that the write in hand has stored a skip, of which the outbox is told once that is on disk.
+	skipsStored atomic.Bool
+	serving     bool // Run has been called
 	// skew is how far the daemon's clock is ahead.
 	skew atomic.Int64
 	// skewMu guards skewAskedAt, which is when the daemon was asked for the time that skew was computed from.
@@ -100,11 +105,13 @@ func Open(opts Options) (*Runner, error) {
 		clock:         cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
 		functions:     function.NewClient(),
 		slots:         slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
+		statusSlots:   make(chan struct{}, maxDeliveries),
 		deliverySlots: make(chan struct{}, maxDeliveries),
 		projects:      map[proto.UID]*project{},
 		cancels:       map[proto.UID]context.CancelCauseFunc{},
 	}
-	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.journalQueue())
+	r.unsentSkips = &skipQueue{r: r}
+	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.unsentSkips, r.journalQueue())
 	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
 		r.workDir = os.Getenv("HOME")
 	}
@@ -112,7 +119,7 @@ func Open(opts Options) (*Runner, error) {
 	if r.endpoints, err = cfg.endpoints(); err != nil {
 		return nil, err
 	}
-	if r.state, err = openState(cfg.StateDir); err != nil {
+	if r.state, err = openState(cfg.StateDir, r.logger); err != nil {
 		return nil, err
 	}
 	r.acceptCtx = context.Background()
@@ -124,11 +131,11 @@ func Open(opts Options) (*Runner, error) {
 	return r, nil
 }
 
-func openState(dir string) (*eventlog.Log, error) {
+func openState(dir string, logger hclog.Logger) (*eventlog.Log, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	state, err := eventlog.Open(filepath.Join(dir, stateFile), eventlog.Options{})
+	state, err := eventlog.Open(filepath.Join(dir, stateFile), eventlog.Options{Logger: logger})
 	if errors.Is(err, eventlog.ErrLocked) {
 		return nil, proto.Errorf(proto.CodeConflict, "another runner is using %s", dir).
 			WithHint("give each runner on a machine its own --label")
@@ -166,6 +173,7 @@ func (r *Runner) load() (err error) {
 		}
 		stored.Version = stateVersion
 		metaTable.Put(b.Tx, metaKey, &stored)
+		r.upgradeLedger(b)
 		r.recoverInFlight(b)
 		for agent, tokens := range leftoverTokens {
 			r.addTokensUsed(b, agent, tokens)

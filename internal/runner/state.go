@@ -18,7 +18,7 @@ const (
 	usageDir    = "usage"
 )
 
-const stateVersion = 1
+const stateVersion = 2
 
 var (
 	metaTable = table.Named[meta]("runner.meta")
@@ -53,6 +53,9 @@ func (r *Runner) view(fn func(ledger.Ledger)) error {
 func (r *Runner) update(fn func(ledger.Ledger)) error {
 	return r.state.Update(context.Background(), func(tx *eventlog.Tx) error {
 		fn(ledger.Ledger{Tx: tx, Now: r.now()})
+		if r.skipsStored.Swap(false) {
+			tx.OnCommit(r.outbox.Wake)
+		}
 		return nil
 	})
 }

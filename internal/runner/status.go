@@ -43,7 +43,7 @@ type JobStatus struct {
 	VirtualUserID      string      `json:"virtual_user_id,omitzero"`
 	Conditions         []Condition `json:"conditions"`
 	ObservedGeneration int64       `json:"observed_generation"`
-	// Partial says that the hub could not be asked, so that only this runner's own skips are here.
+	// Partial says that the hub or the runner's daemon could not be asked, so that its part is missing.
 	Partial bool `json:"partial,omitzero"`
 }
 
@@ -108,6 +108,7 @@ func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) 
 	if err := r.readAllRosters(ctx); err != nil {
 		status.Cached = err.Error()
 	}
+	_ = r.unsentSkips.Flush() // what is left is shown as it is stored
 	found, err := r.findJobs(req.Job)
 	if err != nil {
 		return status, err
@@ -157,28 +158,16 @@ func (t *task) describe(d *assignedJob) JobStatus {
 		ObservedGeneration: d.Job.Revision,
 	}
 	if d.function() != nil {
-		s.VirtualUserID = d.principal()
+		s.VirtualUserID = proto.FunctionPrincipal(d.ProjectName, d.Job.Name)
 	}
 	due, dated := d.datedOccurrence()
 	done := dated && t.handledLocally(d, due)
-	// If the state cannot be read, Status fails when it counts the buffered runs.
-	_ = r.view(func(b ledger.Ledger) { s.FireState = b.State(d.ProjectUID, &d.Job) })
-	if d.usesSharedLedger() {
-		peek := &proto.ClaimOp{Kind: proto.OpPeek}
-		if dated {
-			peek.Due = due
-		}
-		result, err := t.p.askLedger(d, peek)
-		s.Partial = err != nil || result.State == nil
-		if !s.Partial {
-			s.FireState = mergeSkips(*result.State, &s.FireState, r.cfg.Label)
-			done = done || result.Verdict == proto.VerdictTaken
-		}
-	}
+	var handledOnHub bool
+	s.FireState, handledOnHub, s.Partial = t.readFireState(d)
+	done = done || handledOnHub
 	t.addPredictedSkips(d, &s, done)
 	s.Conditions = []Condition{r.specValid(d), ready(&s.FireState)}
 	if s.Partial {
-		s.Cursor = nil
 		s.Conditions[1].Reason = string(proto.HubUnreachable)
 	}
 	return s
@@ -199,28 +188,6 @@ func (d *assignedJob) actionName() string {
 	}
 }
 
-// mergeSkips adds to the hub's record the occurrences that this runner skipped by itself, of which the hub may not
-// have been told.
-func mergeSkips(state proto.FireState, own *proto.FireState, label string) proto.FireState {
-	// The hub is told first, so it may also have one that the runner has yet to write.
-	state.Skips = slices.DeleteFunc(state.Skips, func(s proto.FireSkip) bool {
-		return s.Runner == label && slices.ContainsFunc(own.Skips, func(o proto.FireSkip) bool {
-			return o.Key == s.Key && !s.First.Before(o.First) && !s.First.After(o.Last)
-		})
-	})
-	for _, skip := range own.Skips {
-		skip.Runner = label
-		state.Skips = append(state.Skips, skip)
-	}
-	slices.SortStableFunc(state.Skips, func(a, b proto.FireSkip) int { return a.SkippedAt.Compare(b.SkippedAt) })
-	if own.LastSkipTime.After(state.LastSkipTime) {
-		state.LastSkipTime, state.LastSkipReason = own.LastSkipTime, own.LastSkipReason
-	}
-	state.LastScheduleTime = instant.Latest(state.LastScheduleTime, own.LastScheduleTime)
-	state.LastManualTrigger = cmp.Or(state.LastManualTrigger, own.LastManualTrigger)
-	return state
-}
-
 // addPredictedSkips adds the next occurrence, and the skips that are certain but not yet recorded: those of a
 // paused job, and those missed while the hub or every runner is away. done says that the occurrence of a dated
 // trigger has been handled.
@@ -237,6 +204,8 @@ func (t *task) addPredictedSkips(d *assignedJob, s *JobStatus, done bool) {
 			s.NextFireTime = next.wake
 			if next.due != nil {
 				s.NextFireTime = next.due.At
+			} else if d.schedule != nil && !next.wake.IsZero() {
+				s.NextFireTime = nextActiveWake(d, &p, next.wake)
 			}
 			break
 		}
@@ -252,6 +221,15 @@ func (t *task) addPredictedSkips(d *assignedJob, s *JobStatus, done bool) {
 	if s.Suspended {
 		s.NextFireTime = time.Time{}
 	}
+}
+
+// nextActiveWake returns when the first occurrence from a wake time on is due that is within the job's active hours.
+func nextActiveWake(d *assignedJob, p *progress, wake time.Time) time.Time {
+	next, ok := d.Job.Definition.NextActive(d.schedule, wake.Add(-p.jitter-time.Nanosecond))
+	if !ok {
+		return time.Time{}
+	}
+	return next.Add(p.jitter)
 }
 
 // specValid checks what the job refers to, as the start of a run would.

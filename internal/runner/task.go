@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -17,6 +18,8 @@ import (
 // task is one job on this runner. It sleeps on a timer, and has a goroutine only while it has something to decide.
 type task struct {
 	p *project
+	// triggersRead is how many triggers a job placed on each had when the runner last asked for them.
+	triggersRead atomic.Int64
 
 	mu            sync.Mutex
 	job           *assignedJob // nil once the job is no longer taken
@@ -192,7 +195,7 @@ func (t *task) goIdle(s planResult) bool {
 // restart.
 func (t *task) handledLocally(d *assignedJob, due proto.Due) (done bool) {
 	// If the state cannot be read, the next step fails with that error.
-	_ = t.p.r.view(func(b ledger.Ledger) { done = b.DealtWith(d.Job.UID, due) })
+	_ = t.p.r.view(func(b ledger.Ledger) { done = b.Handled(d.Job.UID, due) })
 	return done
 }
 

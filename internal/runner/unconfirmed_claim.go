@@ -23,7 +23,7 @@ func (t *task) resolveUnconfirmedClaim(d *assignedJob, plans []plan) planResult 
 		return t.releaseUnconfirmedClaim(d, proto.HubUnreachable, "the answer to its claim was lost")
 	}
 	// Check that the hub answers before taking a slot. Waiting with one would keep it from jobs that need no hub.
-	if _, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek}); err != nil {
+	if _, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek, VerdictOnly: true}); err != nil {
 		return t.retryAfterError(d, due, err, false)
 	}
 	return t.startRun(d, due)

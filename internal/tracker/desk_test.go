@@ -12,8 +12,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
@@ -50,7 +48,7 @@ func atDesk(t *testing.T, test func(*desk)) {
 		defer cancel()
 		for _, work := range []agenda.Work{tracker.DateSweeper{Timezone: daemonZone}, tracker.Recurrences{}} {
 			agendas.Go(func() {
-				agenda.Run(ctx, work, agenda.Options{Store: d.store, Logger: hclog.NewNullLogger(), Sweep: time.Minute})
+				agenda.Run(ctx, agenda.Options{Store: d.store, Sweep: time.Minute, Kinds: []agenda.Kind{{Work: work}}})
 			})
 		}
 		synctest.Wait()

@@ -92,7 +92,7 @@ func (w Writer) saveRecurrence(event proto.EventType, document proto.RecurrenceD
 func nextIssue(v *fold.View, projectUID, uid proto.UID) (*fold.Draft, error) {
 	project, _ := v.Project(projectUID)
 	series, ok := v.Recurrence(projectUID, uid)
-	if !ok || !series.DeletedAt.IsZero() || !acts(v, project) {
+	if !ok || !series.DeletedAt.IsZero() || !v.Acts(project.UID) {
 		return nil, nil
 	}
 	last, after := v.LastOccurrence(projectUID, uid)
@@ -140,8 +140,8 @@ func (Recurrences) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
 	return slices.Values(uids)
 }
 
-// Hastens implements agenda.Work.
-func (Recurrences) Hastens(change fold.Change) bool {
+// MayAdvanceDue implements agenda.Work.
+func (Recurrences) MayAdvanceDue(change fold.Change) bool {
 	return change.Type == proto.RecurrenceCreated || change.Type == proto.IssueClosed && change.Subject.Derived()
 }
 

@@ -22,8 +22,8 @@ func (DateSweeper) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
 	return v.DatedIssues(project)
 }
 
-// Hastens implements agenda.Work. A native child has no dates when it is made.
-func (DateSweeper) Hastens(change fold.Change) bool {
+// MayAdvanceDue implements agenda.Work. A native child has no dates when it is made.
+func (DateSweeper) MayAdvanceDue(change fold.Change) bool {
 	switch change.Type {
 	case proto.IssueCreated:
 		return change.Actor != proto.SystemActor || !change.Subject.Derived()
@@ -60,7 +60,7 @@ func (s DateSweeper) next(v *fold.View, projectUID, uid proto.UID) (next *proto.
 	project, _ := v.Project(projectUID)
 	issue, ok := v.Issue(projectUID, uid)
 	recipient := cmp.Or(issue.Owner, issue.Author)
-	if !ok || issue.Deleted() || issue.Status != proto.StatusOpen || !acts(v, project) || issue.Metadata[proto.SlotKey(recipient)] != nil {
+	if !ok || issue.Deleted() || issue.Status != proto.StatusOpen || !v.Acts(project.UID) || issue.Metadata[proto.SlotKey(recipient)] != nil {
 		return nil, at, nil
 	}
 	reader := Reader{View: v, Project: project, Timezone: s.Timezone}
@@ -86,9 +86,4 @@ func (s DateSweeper) next(v *fold.View, projectUID, uid proto.UID) (next *proto.
 		}
 	}
 	return next, at, nil
-}
-
-// acts reports whether this daemon does a project's scheduled work.
-func acts(v *fold.View, project proto.Project) bool {
-	return project.ArchivedAt.IsZero() && v.Binding(project.UID).Owns()
 }

@@ -93,6 +93,20 @@ func (p Project) JobStatus(ctx context.Context, uid proto.UID) (proto.JobStatus,
 	return sendInProject[proto.JobStatus](ctx, p, r)
 }
 
+// SkipsOptions selects a page of a job's skips.
+type SkipsOptions struct {
+	// BeforeUID is the NextBeforeUID of the page before.
+	BeforeUID proto.UID
+	Limit     int
+}
+
+// Skips reads a page of the spans of a job's occurrences that did not run, newest first. Only the hub has them all.
+func (p Project) Skips(ctx context.Context, job proto.UID, opts SkipsOptions) (proto.SkipList, error) {
+	query := values("before_uid", opts.BeforeUID, "limit", opts.Limit)
+	r := request{method: http.MethodGet, path: "/cron/jobs/" + job.String() + "/skips", query: query}
+	return sendInProject[proto.SkipList](ctx, p, r)
+}
+
 // PauseJob disables a job.
 func (p Project) PauseJob(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.JobResponse, error) {
 	r := request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/pause", body: req}

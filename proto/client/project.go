@@ -41,10 +41,12 @@ type ListOptions struct {
 	IncludeDeleted bool
 	// Name selects the jobs or workflows of that name.
 	Name string
+	// IncludeHealth has a list of jobs say how each is doing.
+	IncludeHealth bool
 }
 
 func (o ListOptions) query() url.Values {
-	return values("include_deleted", o.IncludeDeleted, "name", o.Name)
+	return values("include_deleted", o.IncludeDeleted, "name", o.Name, "include_health", o.IncludeHealth)
 }
 
 // Get reads the project.

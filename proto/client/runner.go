@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -11,6 +12,25 @@ import (
 func (p Project) Roster(ctx context.Context, job proto.UID) (proto.Roster, error) {
 	r := request{method: http.MethodGet, path: "/cron/roster", query: values("job_uid", job)}
 	return sendInProject[proto.Roster](ctx, p, r)
+}
+
+// Triggers reads a job's triggers from the given time on, whether they have been handled or not.
+func (p Project) Triggers(ctx context.Context, job proto.UID, since time.Time) ([]proto.Signal, error) {
+	query := values("job_uid", job, "triggers_since", since.Format(time.RFC3339Nano))
+	roster, err := sendInProject[proto.Roster](ctx, p, request{method: http.MethodGet, path: "/cron/roster", query: query})
+	return roster.Signals, err
+}
+
+// RecordSkips reports what a machine has skipped. It can be sent again.
+func (p Project) RecordSkips(ctx context.Context, req proto.SkipsRequest) (proto.SkipsResponse, error) {
+	return sendInProject[proto.SkipsResponse](ctx, p, request{method: http.MethodPost, path: "/cron/skips", body: req})
+}
+
+// MachineStatus reads what one machine's runs and skips of a job come to.
+func (p Project) MachineStatus(ctx context.Context, job proto.UID, machine proto.Machine) (proto.FireState, error) {
+	query := values("actor", machine.Actor, "machine", machine.Label)
+	r := request{method: http.MethodGet, path: "/cron/jobs/" + job.String() + "/machine-status", query: query}
+	return sendInProject[proto.FireState](ctx, p, r)
 }
 
 // Claims does operations on the claims that the project's owner keeps.

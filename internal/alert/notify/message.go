@@ -1,7 +1,6 @@
 package notify
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -55,7 +54,7 @@ func slots(event *proto.Event) (proto.Metadata, proto.UID) {
 
 // messages returns what an event has for the endpoint. Only a project's owner sends, so that replicas do not each.
 func (e *Endpoint) messages(v *fold.View, r eventlog.Record) (all []message) {
-	if !bytes.Contains(r.Data, []byte(`,"type":"issue.`)) || v.Binding(r.Stream).Role == proto.RoleSpoke {
+	if v.Binding(r.Stream).Role == proto.RoleSpoke || !strings.HasPrefix(string(v.Envelope(r).Type), "issue.") {
 		return nil
 	}
 	event := v.Event(r)

@@ -7,12 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -92,20 +93,26 @@ func (s *Sender) Run(ctx context.Context) {
 			news <- struct{}{} // the writer is the only one to send
 		}
 	})()
-	for retry := firstRetry; ; {
+	retry := &backoff.ExponentialBackOff{
+		InitialInterval:     firstRetry * 3 / 4,
+		MaxInterval:         lastRetry * 3 / 4,
+		Multiplier:          2,
+		RandomizationFactor: 1.0 / 3,
+	}
+	for {
 		wake, later := news, (<-chan time.Time)(nil)
 		err := s.catchUp(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		if s.note(err); err == nil {
-			retry = firstRetry
+			retry.Reset()
 		} else {
-			pause := retry/2 + rand.N(retry/2) //nolint:gosec // not a secret
+			pause := retry.NextBackOff()
 			if asked, ok := errors.AsType[refused](err); ok {
 				pause = min(max(pause, asked.retryAfter), lastRetry)
 			}
-			wake, later, retry = nil, time.After(pause), min(2*retry, lastRetry)
+			wake, later = nil, time.After(pause)
 		}
 		select {
 		case <-ctx.Done():

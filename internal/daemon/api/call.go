@@ -14,9 +14,6 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// defaultActor writes for an owner token whose request names nobody.
-const defaultActor = "owner"
-
 // call is one request. Its methods that read a parameter work inside a
 // transaction only, which they end with a validation error if it is bad.
 type call struct {
@@ -30,6 +27,8 @@ type call struct {
 	tx      *fold.Tx
 	caller  auth.Caller
 	project proto.Project
+	// jobNames spares a list of runs the reading of one job for each.
+	jobNames map[proto.UID]string
 }
 
 // enter checks the caller against a transaction's state, and finds the project.
@@ -72,14 +71,9 @@ func (c *call) must(err error) {
 	}
 }
 
-// fixedActor is the name that a spoke's enrollment, or else a token, imposes.
-func (c *call) fixedActor() string {
-	return cmp.Or(c.view.Binding(c.project.UID).Terms.Actor, c.caller.Token.Actor)
-}
-
 func (c *call) actor(claimed string) string {
-	actor := cmp.Or(c.fixedActor(), claimed, defaultActor)
-	c.must(proto.CheckCaller("actor", actor))
+	actor, err := c.caller.Actor(c.view, c.project.UID, claimed)
+	c.must(err)
 	return actor
 }
 
@@ -92,7 +86,7 @@ func (c *call) reader() tracker.Reader {
 }
 
 func (c *call) writer(claimedActor string) tracker.Writer {
-	w := tracker.Writer{Reader: c.reader(), Tx: c.tx, Actor: c.actor(claimedActor), Authenticated: c.fixedActor() != ""}
+	w := tracker.Writer{Reader: c.reader(), Tx: c.tx, Actor: c.actor(claimedActor), Authenticated: c.caller.FixedActor(c.view, c.project.UID) != ""}
 	if header := c.r.Header.Get("If-Match"); header != "" && header != "*" {
 		digits, ok := strings.CutPrefix(strings.Trim(header, `"`), "rev-")
 		w.IfRevision, _ = strconv.ParseInt(digits, 10, 64)

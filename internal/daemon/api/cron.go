@@ -8,8 +8,6 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert"
-	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -29,25 +27,26 @@ func (s *server) cronRoutes() {
 		func(c *call) (proto.Capabilities, error) {
 			return proto.Capabilities{ProjectUID: c.project.UID, EventFeatures: c.view.Features()}, nil
 		})
-	definitionRoutes(s, "job", jobResponse, func(jobs []proto.Job) proto.JobList { return proto.JobList{Jobs: jobs} })
+	definitionRoutes(s, "job", jobResponse, jobList, healthParam)
 	definitionRoutes(s, "workflow",
 		func(w proto.Workflow, events []proto.Receipt) proto.WorkflowResponse {
 			return proto.WorkflowResponse{Workflow: w, Events: events}
 		},
-		func(all []proto.Workflow) proto.WorkflowList { return proto.WorkflowList{Workflows: all} })
+		func(_ *call, all []proto.Workflow) proto.WorkflowList { return proto.WorkflowList{Workflows: all} })
 	s.operatorRoutes()
+	s.statusRoutes()
 	s.runRoutes()
 }
 
 // definitionRoutes registers the lifecycle that jobs and workflows share; one
 // and many put records under the right JSON name.
-func definitionRoutes[D proto.Definition, One, Many any](s *server, noun string, one func(proto.Record[D], []proto.Receipt) One, many func([]proto.Record[D]) Many) {
+func definitionRoutes[D proto.Definition, One, Many any](s *server, noun string, one func(proto.Record[D], []proto.Receipt) One, many func(*call, []proto.Record[D]) Many, listParams ...*huma.Param) {
 	all := cronPath + "/" + noun + "s"
 	each, name := all+"/{"+cronUID+"}", "Cron"+title(noun)
 
 	read(s, op{
 		id: "list" + name + "s", path: all, need: readProject, summary: "List " + noun + "s",
-		params: []*huma.Param{deletedParam, query(huma.TypeString, "name", "Only those with this name.")},
+		params: append(listParams, deletedParam, query(huma.TypeString, "name", "Only those with this name.")),
 	}, func(c *call) (Many, error) {
 		deleted, named := c.flag("include_deleted"), c.query("name")
 		candidates := fold.Definitions[D](c.view, c.project.UID)
@@ -60,7 +59,7 @@ func definitionRoutes[D proto.Definition, One, Many any](s *server, noun string,
 				records = append(records, record)
 			}
 		}
-		return many(records), nil
+		return many(c, records), nil
 	})
 	read(s, op{id: "get" + name, path: each, need: readProject, summary: "Read a " + noun + ", live or deleted"}, func(c *call) (One, error) {
 		record, err := cron.Get[D](c.view, c.project.UID, c.pathUID(cronUID))
@@ -96,13 +95,6 @@ func definitionRoutes[D proto.Definition, One, Many any](s *server, noun string,
 
 func (s *server) operatorRoutes() {
 	const job = cronPath + "/jobs/{" + cronUID + "}"
-	read(s, op{id: "getCronJobStatus", path: job + "/status", need: readProject, summary: "Say when a job is due, and why it is not delivering"},
-		func(c *call) (proto.JobStatus, error) {
-			status, err := cron.Status(c.view, c.project.UID, c.pathUID(cronUID))
-			status.Fires = dispatch.State(c.view, c.project.UID, &status.Job)
-			status.Watches = alert.Watches(c.view, c.project.UID, status.Job.UID)
-			return status, err
-		})
 	write(s, op{id: "pauseCronJob", method: http.MethodPost, path: job + "/pause", need: writeProject, summary: "Disable a job"},
 		func(c *call, in *proto.ActorRequest) (proto.JobResponse, error) {
 			record, err := cron.Pause(c.tx, c.target(cronUID, in.Actor))
@@ -130,7 +122,7 @@ func (s *server) runRoutes() {
 	read(s, op{id: "getCronRun", path: run, need: readProject, summary: "Read a run"}, func(c *call) (proto.RunResponse, error) {
 		uid := c.pathUID("run_uid")
 		if record, ok := c.view.Run(c.project.UID, uid); ok {
-			return proto.RunResponse{Run: record}, nil
+			return proto.RunResponse{Run: c.withJobName(record)}, nil
 		}
 		if c.view.WasPruned(c.project.UID, uid) {
 			return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound, "run %s was pruned by the project's retention", uid)

@@ -17,7 +17,7 @@ const maxRunsScanned = 20_000
 var runParams = []*huma.Param{
 	query(huma.TypeString, "job_uid", "Only this job's runs."),
 	query(huma.TypeString, "status", "Only runs with one of these statuses, separated by commas."),
-	query(huma.TypeString, "executor", "Only runs with this executor_label or actor."),
+	query(huma.TypeString, "executor", "Only runs with this executor_label or actor, or of the function with this virtual_user_id."),
 	query(huma.TypeString, "since", "Only runs created at or after this RFC 3339 instant."),
 	query(huma.TypeString, "until", "Only runs created before this one."),
 	query(huma.TypeString, "before_uid", "The next_before_uid of the page before."), limitParam,
@@ -53,13 +53,14 @@ func listRuns(c *call) (page proto.RunList, _ error) {
 		}
 		return page, proto.Errorf(proto.CodeValidation, "before_uid: %s is not a run in this project", q.Before)
 	}
+	isBy := c.executorFilter(executor, &q)
 	var last proto.UID
 	scanned := 0
 	for run := range c.view.Runs(c.project.UID, q) {
 		if run.CreatedAt.Before(since) {
 			break
 		}
-		wanted := (statuses == nil || slices.Contains(statuses, run.Status)) && (executor == "" || executor == run.ExecutorLabel || executor == run.Actor)
+		wanted := (statuses == nil || slices.Contains(statuses, run.Status)) && isBy(&run)
 		if scanned++; scanned > maxRunsScanned {
 			page.NextBeforeUID = last
 			break
@@ -68,8 +69,42 @@ func listRuns(c *call) (page proto.RunList, _ error) {
 			break
 		}
 		if last = run.UID; wanted {
-			page.Runs = append(page.Runs, run)
+			page.Runs = append(page.Runs, c.withJobName(run))
 		}
 	}
 	return page, nil
+}
+
+// executorFilter returns the test of whether a run is an executor's. Where the executor is the
+// principal of one function, it also narrows the query to that job, so that no other run is read.
+func (c *call) executorFilter(executor string, q *fold.RunQuery) func(*proto.Run) bool {
+	functions := map[proto.UID]bool{}
+	if name, ok := strings.CutPrefix(executor, proto.FunctionPrincipal(c.project.Name, "")); ok {
+		// Deleted jobs count too, since their runs stay.
+		for job := range fold.Definitions[proto.JobDefinition](c.view, c.project.UID) {
+			if job.Name == name && job.Definition.Action.Function != nil {
+				functions[job.UID] = true
+			}
+		}
+	}
+	for job := range functions {
+		if len(functions) == 1 && q.Job.IsZero() {
+			q.Job = job
+		}
+	}
+	return func(run *proto.Run) bool {
+		return executor == "" || executor == run.ExecutorLabel || executor == run.Actor || functions[run.JobUID]
+	}
+}
+
+func (c *call) withJobName(run proto.Run) proto.Run {
+	if _, known := c.jobNames[run.JobUID]; !known {
+		if c.jobNames == nil {
+			c.jobNames = map[proto.UID]string{}
+		}
+		job, _ := fold.Definition[proto.JobDefinition](c.view, c.project.UID, run.JobUID)
+		c.jobNames[run.JobUID] = job.Name
+	}
+	run.JobName = c.jobNames[run.JobUID]
+	return run
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
 	"github.com/katacron/katacron/proto"
@@ -22,6 +23,7 @@ import (
 type Options struct {
 	Store      *fold.Store
 	Federation *federation.Node
+	Alerts     alert.Alerts
 	Logger     hclog.Logger
 	OwnerToken string
 	Timezone   string

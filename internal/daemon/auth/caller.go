@@ -1,8 +1,10 @@
 package auth
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -58,4 +60,18 @@ func (c Caller) Identity() proto.Identity {
 		return proto.Identity{Owner: true}
 	}
 	return proto.Identity{Token: &c.Token}
+}
+
+// defaultActor writes for an owner token whose request names nobody.
+const defaultActor = "owner"
+
+// FixedActor returns the name that a spoke's enrollment, or else the caller's token, imposes in a project.
+func (c Caller) FixedActor(v *fold.View, project proto.UID) string {
+	return cmp.Or(v.Binding(project).Terms.Actor, c.Token.Actor)
+}
+
+// Actor returns the name under which the caller writes in a project, given the one that its request claims.
+func (c Caller) Actor(v *fold.View, project proto.UID, claimed string) (string, error) {
+	actor := cmp.Or(c.FixedActor(v, project), claimed, defaultActor)
+	return actor, proto.CheckCaller("actor", actor)
 }

@@ -8,13 +8,11 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/proto"
 )
 
 const (
-	maxAlerts   = 100
-	maxConcerns = 25 // of each other kind
+	maxConcerns = 25 // of each kind
 	latestRuns  = 8
 )
 
@@ -25,10 +23,9 @@ type concern struct {
 }
 
 type attentionPage struct {
-	Concerns   []concern
-	MoreAlerts bool
-	Jobs       int
-	States     map[string]int
+	Concerns []concern
+	Jobs     int
+	States   map[string]int
 	// Unlisted counts, by state, the jobs that there was no room for.
 	Unlisted          map[string]int
 	Spokes, Connected int
@@ -43,22 +40,7 @@ func (v *visit) attention() error {
 		return err
 	}
 	p := attentionPage{Jobs: len(jobs), States: map[string]int{}, Unlisted: map[string]int{}}
-	alerted := map[proto.UID]bool{}
 	if err := v.Store.View(func(view *fold.View) error {
-		for watch := range alert.Alerts(view, v.Project.UID) {
-			if p.MoreAlerts = len(p.Concerns) == maxAlerts; p.MoreAlerts {
-				break
-			}
-			title := jobName(view, v.Project.UID, watch.JobUID)
-			if alerted[watch.JobUID] = true; watch.Actor != "" {
-				title += " on " + watch.Actor
-			}
-			detail := sentence(watch.Detail)
-			if i := slices.IndexFunc(jobs, func(e *entry) bool { return e.UID == watch.JobUID }); i >= 0 && watch.Cause == proto.AlertFailing && watch.Actor == "" && jobs[i].Failure != nil {
-				detail = fmt.Sprintf("%s in a row, the latest on %s", count(watch.Failures, "failure"), jobs[i].Failure)
-			}
-			p.add(string(watch.Cause), title, detail, "jobs/"+watch.JobUID.String(), watch.Since)
-		}
 		p.Runs = runRows(view, v.Project.UID, slices.Collect(atMost(latestRuns, view.Runs(v.Project.UID, fold.RunQuery{}))))
 		slices.SortStableFunc(p.Runs, func(a, b runRow) int { return b.Start.Compare(a.Start) })
 		for i, run := range p.Runs {
@@ -68,7 +50,7 @@ func (v *visit) attention() error {
 	}); err != nil {
 		return err
 	}
-	p.addJobs(jobs, alerted)
+	p.addJobs(jobs)
 	p.addFleet(&fleet)
 	p.addDaemon(&daemon)
 	return v.show("attention", "Attention", &p)
@@ -83,20 +65,23 @@ func (p *attentionPage) add(kind, title, detail, link string, since time.Time) {
 	p.Concerns = append(p.Concerns, concern{kind, title, detail, link, since})
 }
 
-func (p *attentionPage) addJobs(jobs []*entry, alerted map[proto.UID]bool) {
-	listed := map[string]int{}
+// addJobs lists the jobs in trouble, from the state that most needs attention.
+func (p *attentionPage) addJobs(jobs []*entry) {
+	byState := map[proto.HealthState][]*entry{}
 	for _, e := range jobs {
-		state := e.State()
-		if p.States[state]++; alerted[e.UID] || state != "failing" && state != "held" {
-			continue
+		p.States[string(e.State)]++
+		if e.State.Troubled() {
+			byState[e.State] = append(byState[e.State], e)
 		}
-		switch listed[state]++; {
-		case listed[state] > maxConcerns:
-			p.Unlisted[state]++
-		case state == "held":
-			p.add(state, e.Name, "It cannot deliver. "+e.Hold, "jobs/"+e.UID.String(), time.Time{})
-		default:
-			p.add(state, e.Name, "Failed on "+e.Failure.String(), "jobs/"+e.UID.String(), e.Failure.At)
+	}
+	for _, state := range proto.HealthStates() {
+		troubled := byState[state]
+		if len(troubled) > maxConcerns {
+			p.Unlisted[string(state)] = len(troubled) - maxConcerns
+			troubled = troubled[:maxConcerns]
+		}
+		for _, e := range troubled {
+			p.add(string(state), e.Name, e.Trouble, "jobs/"+e.UID.String(), e.Since)
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -34,6 +35,7 @@ var files embed.FS
 type Options struct {
 	Store      *fold.Store
 	OwnerToken string
+	Alerts     alert.Alerts
 	// Timezone is the zone that times are shown in.
 	Timezone string
 }
@@ -58,6 +60,7 @@ func New(opts Options) *Console {
 		c.zone = zone
 	}
 	c.summary.store = opts.Store
+	c.summary.rule = opts.Alerts.Rule
 	c.templates = sync.OnceValue(func() *template.Template {
 		return template.Must(template.New("").Funcs(c.functions()).ParseFS(files, "templates/*.html"))
 	})

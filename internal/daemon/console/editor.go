@@ -103,13 +103,13 @@ func (v *visit) judge(d *draft) (out verdict) {
 	if !current.UID.IsZero() {
 		anchor, out.Changes = current.CreatedAt, jsondiff.Changes(canonical(current.Name, &current.Definition), canonical(req.Name, req.Definition))
 	}
-	e := entry{Enabled: true, once: trigger.At}
-	if e.schedule, _ = trigger.Schedule(anchor); e.schedule != nil && trigger.Kind == proto.TriggerCron {
-		if own, err := time.LoadLocation(e.schedule.Timezone()); err == nil {
+	occurrences, _ := trigger.Schedule(anchor) // it has been validated
+	if trigger.Kind == proto.TriggerCron {
+		if own, err := time.LoadLocation(occurrences.Timezone()); err == nil {
 			zone = own
 		}
 	}
-	for at := e.next(now); !at.IsZero() && len(out.Next) < previewRuns; at = e.next(at) {
+	for _, at := range req.Definition.NextOccurrences(occurrences, now, previewRuns) {
 		out.Next = append(out.Next, at.In(zone).Format("Mon 2 Jan 2006 15:04:05 MST")+", "+relative(at.Sub(now)))
 	}
 	return out

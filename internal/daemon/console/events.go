@@ -1,7 +1,6 @@
 package console
 
 import (
-	"bytes"
 	"math"
 	"strconv"
 	"strings"
@@ -33,19 +32,16 @@ func (v *visit) events() error {
 		Type, Older string
 		Types       []string
 		Rows        []eventRow
-	}{Type: v.query("type"), Types: []string{"cron.job", "cron.run", "cron.workflow", "issue", "recurrence", "project"}}
+	}{Type: v.query("type"), Types: []string{"cron.job", "cron.run", "cron.occurrence", "cron.workflow", "issue", "recurrence", "project"}}
 	if err := v.Store.View(func(view *fold.View) error {
-		names, scanned, needle := originsOf(view, v.Project.UID), 0, []byte(`"type":"`+p.Type)
+		names, scanned := originsOf(view, v.Project.UID), 0
 		for record := range view.NewestRecords(v.Project.UID, before) {
 			if scanned++; scanned > maxEventsScanned || len(p.Rows) == eventsPerPage {
 				p.Older = v.link("before", strconv.FormatInt(record.Seq+1, 10))
 				break
 			}
-			if !bytes.Contains(record.Data, needle) { // spares decoding most of those that are not wanted
-				continue
-			}
-			if event := view.Event(record); strings.HasPrefix(string(event.Type), p.Type) {
-				p.Rows = append(p.Rows, describeEvent(view, v.Project.UID, event, names))
+			if strings.HasPrefix(string(view.Envelope(record).Type), p.Type) {
+				p.Rows = append(p.Rows, describeEvent(view, v.Project.UID, view.Event(record), names))
 			}
 		}
 		return nil

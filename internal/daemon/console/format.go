@@ -7,6 +7,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/katacron/katacron/proto"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 func (c *Console) functions() template.FuncMap {
 	return template.FuncMap{
 		"ago":   func(t time.Time) string { return relative(t.Sub(c.Store.Now())) },
-		"why":   func(reason any) string { return skipReasons[reason] },
+		"why":   func(reason proto.FireSkipReason) string { return skipReasons[reason] },
 		"stamp": c.stamp, "span": span, "sentence": sentence, "firstLine": firstLine, "clip": clip, "count": count,
 	}
 }

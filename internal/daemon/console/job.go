@@ -7,7 +7,6 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
@@ -16,6 +15,8 @@ const (
 	runsPerPage = 20
 	plottedRuns = 60
 	maxVersions = 20
+	maxSkips    = 50
+	maxMachines = 300
 	maxUsers    = 50
 )
 
@@ -84,7 +85,7 @@ type jobPage struct {
 	Runs                 []runRow
 	Older                string
 	Paged                bool
-	Skips                []proto.FireSkip
+	Skips                []proto.ListedSkip
 	Plot                 *plot
 	Workflow             *proto.Workflow
 	Graph                graph
@@ -103,16 +104,12 @@ func (v *visit) job() error {
 			return err
 		}
 		job := &p.Job
-		p.Row, p.Watches = rowOf(view, project, newEntry(view, project, job)), alert.Watches(view, project, uid)
-		for _, watch := range p.Watches {
-			p.Row.entry = p.Row.alerted(watch.Cause)
-		}
+		assessed := v.Alerts.Rule.Assess(view, v.Project, job)
+		p.Row = rowOf(view, project, newEntry(job, assessed), assessed)
+		p.Health = assessed.Health(maxMachines)
 		p.CanWrite = v.CanWrite && !job.Deleted()
 		p.CanTrigger = job.Definition.Enabled && dispatch.ForRunners(&job.Definition) == nil
-		if p.Fires = dispatch.State(view, project, job); p.Fires != nil {
-			p.Skips = slices.Clone(p.Fires.Skips)
-			slices.Reverse(p.Skips)
-		}
+		p.Skips = dispatch.ListSkips(view, project, job, fold.SkipQuery{}, maxSkips).Skips
 		rows := runRows(view, project, slices.Collect(atMost(plottedRuns, view.Runs(project, fold.RunQuery{Job: uid, Before: before}))))
 		if p.Plot, p.Runs = newPlot(rows), rows[:min(len(rows), runsPerPage)]; len(rows) > runsPerPage {
 			p.Older = v.link("before", rows[runsPerPage-1].UID.String())

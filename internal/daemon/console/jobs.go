@@ -1,14 +1,14 @@
 package console
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/katacron/katacron/internal/alert/health"
+
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -21,30 +21,22 @@ const (
 
 // selection is one page of the jobs that a search finds.
 type selection struct {
-	Page, Query, State      string
+	Page, Query             string
+	State                   proto.HealthState
 	All, Found, First, Last int
 	Previous, Next          string
 	entries                 []*entry
 }
 
 // States lists what a search can be narrowed to.
-func (selection) States() []string {
-	return []string{"failing", "late", "offline", "stuck", "held", "active", "paused"}
-}
+func (selection) States() []proto.HealthState { return proto.HealthStates() }
 
 func (v *visit) selectJobs(page string, size int) (selection, error) {
 	all, err := v.summary.jobs(v.Project.UID)
-	s := selection{Page: page, Query: v.query("q"), State: v.query("state"), All: len(all)}
+	s := selection{Page: page, Query: v.query("q"), State: proto.HealthState(v.query("state")), All: len(all)}
 	terms := slices.Collect(atMost(maxTerms, strings.FieldsSeq(strings.ToLower(s.Query))))
-	alerts := map[proto.UID]proto.AlertCause{}
-	err = cmp.Or(err, v.Store.View(func(view *fold.View) error {
-		for watch := range alert.Alerts(view, v.Project.UID) {
-			alerts[watch.JobUID] = watch.Cause
-		}
-		return nil
-	}))
 	for _, e := range all {
-		if e = e.alerted(alerts[e.UID]); (s.State == "" || s.State == e.State()) && !slices.ContainsFunc(terms, func(term string) bool { return !strings.Contains(e.search, term) }) {
+		if (s.State == "" || s.State == e.State) && !slices.ContainsFunc(terms, func(term string) bool { return !strings.Contains(e.search, term) }) {
 			s.entries = append(s.entries, e)
 		}
 	}
@@ -69,8 +61,8 @@ type jobRow struct {
 	Tally string
 }
 
-func rowOf(v *fold.View, project proto.UID, e *entry) jobRow {
-	row, counts := jobRow{entry: e, Next: e.next(v.Now())}, map[string]int{}
+func rowOf(v *fold.View, project proto.UID, e *entry, assessed *health.Assessment) jobRow {
+	row, counts := jobRow{entry: e, Next: assessed.NextAfter(v.Now())}, map[string]int{}
 	for o := range atMost(stripLength, e.outcomes(v, project)) {
 		if o.Status != "" {
 			row.Strip = append(row.Strip, o)
@@ -101,7 +93,7 @@ func (v *visit) jobs() error {
 	}{Selection: found, CanWrite: v.CanWrite}
 	if err := v.Store.View(func(view *fold.View) error {
 		for _, e := range found.entries {
-			p.Rows = append(p.Rows, rowOf(view, v.Project.UID, e))
+			p.Rows = append(p.Rows, rowOf(view, v.Project.UID, e, v.assess(view, e.UID)))
 		}
 		for workflow := range atMost(maxWorkflows, fold.Definitions[proto.WorkflowDefinition](view, v.Project.UID)) {
 			if !workflow.Deleted() {

@@ -2,8 +2,8 @@ package console
 
 import "github.com/katacron/katacron/proto"
 
-// skipReasons explains a proto.FireSkipReason or a proto.SkipReason.
-var skipReasons = map[any]string{
+// skipReasons explains a skip that has no detail of its own.
+var skipReasons = map[proto.FireSkipReason]string{
 	proto.Suspended:            "The job was paused.",
 	proto.SuspendedByDefault:   "The runner holds jobs that nobody has reviewed.",
 	proto.MissedDeadline:       "No runner took it within its grace period.",
@@ -16,7 +16,4 @@ var skipReasons = map[any]string{
 	proto.NotReady:             "Its issue was not ready.",
 	proto.NotApproved:          "This version awaits approval on the runner.",
 	proto.Unmapped:             "It names something that the runner does not have.",
-	proto.SkipSuperseded:       "A newer occurrence was due.",
-	proto.SkipTooLate:          "It was older than the grace period.",
-	proto.SkipDiscarded:        "An operator discarded the backlog.",
 }

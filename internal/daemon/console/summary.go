@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/katacron/katacron/internal/alert/health"
+
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
@@ -22,6 +24,7 @@ const (
 // The writer only notes what changed; refresh does the reading.
 type summary struct {
 	store *fold.Store
+	rule  health.Rule
 
 	mu       sync.Mutex
 	unwatch  func()
@@ -39,8 +42,9 @@ type roll struct {
 }
 
 type changes struct {
-	all, pruned         bool
-	jobs, runs, parents []proto.UID
+	all bool
+	// edited holds the jobs whose definitions changed, and touched those that had any other event.
+	edited, touched, parents []proto.UID
 }
 
 func (s *summary) note(change fold.Change) {
@@ -51,18 +55,16 @@ func (s *summary) note(change fold.Change) {
 		return
 	}
 	switch change.Type {
-	case proto.RunObserved:
-		c.runs = append(c.runs, change.Subject)
+	case proto.RunObserved, proto.OccurrenceSkipped, proto.HistorySummarized, proto.JobActorRetired, proto.IssueCheckpointed:
+		c.touched = append(c.touched, change.Job)
 	case proto.JobCreated, proto.JobUpdated, proto.JobDeleted, proto.JobRestored:
-		c.jobs = append(c.jobs, change.Subject)
+		c.edited = append(c.edited, change.Job)
 	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored, proto.IssueDeparted, proto.IssueArrived, proto.IssueCheckpointRepaired:
 		c.parents = append(c.parents, change.Subject)
-	case proto.RunsPruned:
-		c.pruned = true
-	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged, proto.FederationBound, proto.FederationDropped:
+	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged, proto.FederationBound, proto.FederationDropped, proto.FederationJoined, proto.FederationRevoked:
 		c.all = true
 	}
-	if len(c.jobs)+len(c.runs)+len(c.parents) > maxChanges {
+	if len(c.edited)+len(c.touched)+len(c.parents) > maxChanges {
 		*c = changes{all: true}
 	}
 }
@@ -91,47 +93,48 @@ func (s *summary) jobs(project proto.UID) ([]*entry, error) {
 		r, changed.all = &roll{byUID: map[proto.UID]*entry{}}, true
 	}
 	delete(s.projects, project) // so that one which fails halfway is not kept
-	if err := s.store.View(func(v *fold.View) error { r.refresh(v, project, changed); return nil }); err != nil {
+	if err := s.store.View(func(v *fold.View) error { r.refresh(v, s.rule, project, changed); return nil }); err != nil {
 		return nil, err
 	}
 	s.projects[project] = r
 	return r.sorted, nil
 }
 
-func (r *roll) refresh(v *fold.View, project proto.UID, changed changes) {
-	stale := map[proto.UID]bool{}
-	if changed.all {
-		for job := range fold.Definitions[proto.JobDefinition](v, project) {
-			r.put(v, project, &job)
+func (r *roll) refresh(v *fold.View, rule health.Rule, uid proto.UID, changed changes) {
+	project, _ := v.Project(uid)
+	put := func(job *proto.Job) {
+		if job.Deleted() {
+			delete(r.byUID, job.UID)
+		} else {
+			r.byUID[job.UID] = newEntry(job, rule.Assess(v, project, job))
 		}
 	}
-	for _, job := range changed.jobs {
+	if changed.all {
+		for job := range fold.Definitions[proto.JobDefinition](v, uid) {
+			put(&job)
+		}
+	}
+	stale := map[proto.UID]bool{}
+	for _, job := range slices.Concat(changed.edited, changed.touched) {
 		stale[job] = true
 	}
-	for _, uid := range changed.runs {
-		if run, ok := v.Run(project, uid); ok {
-			stale[run.JobUID] = true
-		}
-	}
 	for _, parent := range changed.parents {
-		for job := range v.NativeJobs(project, parent) {
+		for job := range v.NativeJobs(uid, parent) {
 			stale[job] = true
 		}
 	}
-	if changed.pruned {
-		for _, e := range r.sorted {
-			if e.Failure != nil && v.WasPruned(project, e.Failure.UID) {
-				stale[e.UID] = true
-			}
+	for _, e := range r.sorted {
+		if !e.recheckAt.IsZero() && !e.recheckAt.After(v.Now()) {
+			stale[e.UID] = true
 		}
 	}
-	for uid := range stale {
-		if job, ok := fold.Definition[proto.JobDefinition](v, project, uid); ok {
-			r.put(v, project, &job)
+	for job := range stale {
+		if found, ok := fold.Definition[proto.JobDefinition](v, uid, job); ok {
+			put(&found)
 		}
 	}
 	switch {
-	case changed.all || len(changed.jobs) > 0 || len(r.byUID) != len(r.sorted):
+	case changed.all || len(changed.edited) > 0 || len(r.byUID) != len(r.sorted):
 		r.sorted = slices.SortedFunc(maps.Values(r.byUID), func(a, b *entry) int {
 			return cmp.Or(strings.Compare(a.order, b.order), a.UID.Compare(b.UID))
 		})
@@ -141,14 +144,6 @@ func (r *roll) refresh(v *fold.View, project proto.UID, changed changes) {
 			sorted[i] = cmp.Or(r.byUID[e.UID], e) // one deleted since take goes at the next refresh
 		}
 		r.sorted = sorted
-	}
-}
-
-func (r *roll) put(v *fold.View, project proto.UID, job *proto.Job) {
-	if job.Deleted() {
-		delete(r.byUID, job.UID)
-	} else {
-		r.byUID[job.UID] = newEntry(v, project, job)
 	}
 }
 

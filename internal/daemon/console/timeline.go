@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/internal/alert/health"
+
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
@@ -28,7 +30,8 @@ type mark struct {
 
 type lane struct {
 	*entry
-	Marks []mark
+	assessed *health.Assessment
+	Marks    []mark
 	// Unread is how many slots at the start were not looked at.
 	Unread int
 }
@@ -62,7 +65,7 @@ func (v *visit) timeline() error {
 		}
 		reads := timelineReads
 		for i, e := range found.entries {
-			l := lane{entry: e}
+			l := lane{entry: e, assessed: v.assess(view, e.UID)}
 			reads -= l.draw(view, v.Project.UID, start, reads-laneReads*(len(found.entries)-i-1))
 			for i, m := range l.Marks {
 				if l.Marks[i].Label = m.Status + ", " + v.stamp(m.At); m.Count > 1 {
@@ -100,12 +103,12 @@ func (l *lane) draw(v *fold.View, project proto.UID, start time.Time, most int) 
 			m.outcome = o
 		}
 	}
-	for at := l.next(v.Now()); !at.IsZero() && slotOf(at) < slots; {
+	for at := l.assessed.NextAfter(v.Now()); !at.IsZero() && slotOf(at) < slots; {
 		slot := slotOf(at)
 		if marks[slot].Count == 0 {
 			marks[slot].outcome = outcome{"due", at}
 		}
-		at = l.next(start.Add(time.Duration(slot+1)*slotLength - 1))
+		at = l.assessed.NextAfter(start.Add(time.Duration(slot+1)*slotLength - 1))
 	}
 	for slot, m := range marks {
 		if m.Slot = slot; m.Status != "" {

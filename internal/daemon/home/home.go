@@ -216,7 +216,7 @@ func (h Dir) WithStore(ctx context.Context, fn func(*fold.Store) error) error {
 }
 
 func withStore(ctx context.Context, log *eventlog.Log, fn func(*fold.Store) error) error {
-	store, err := fold.Open(ctx, log, fold.Options{Now: time.Now})
+	store, err := OpenStore(ctx, log, fold.Options{Now: time.Now})
 	if err != nil {
 		return err
 	}

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch"
-	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -34,7 +32,7 @@ type Rebuilt struct {
 
 func (r *Rebuilt) finish(tx *fold.Tx) error {
 	r.Events = tx.EventCount()
-	if slices.ContainsFunc(r.Lost, func(table string) bool { return strings.HasPrefix(table, ledger.TablePrefix) }) {
+	if slices.ContainsFunc(r.Lost, fold.NeedsFence) {
 		for _, project := range slices.Collect(tx.Projects()) {
 			dispatch.Fence(tx, project.UID, tx.Now())
 		}

@@ -3,7 +3,6 @@ package ledger
 import (
 	"bytes"
 	"cmp"
-	"iter"
 	"slices"
 	"time"
 
@@ -37,12 +36,12 @@ func cursorKey(project proto.UID, job *proto.Job) []byte {
 	return append(project[:], store.Name+"/"+store.Key...)
 }
 
-func (b Ledger) cursorPlace(project proto.UID, job *proto.Job) *proto.CursorPlace {
+func (l Ledger) cursorPlace(project proto.UID, job *proto.Job) *proto.CursorPlace {
 	store, ok := storeOf(job)
 	if !ok {
 		return nil
 	}
-	stored, _ := cursorsTable.Get(b.Tx, cursorKey(project, job))
+	stored, _ := cursorsTable.Get(l.Tx, cursorKey(project, job))
 	place := &proto.CursorPlace{Provider: "hub", Ref: cmp.Or(store.Name, job.Name+"-state") + "/" + store.Key, UpdatedAt: stored.UpdatedAt}
 	if job.Definition.Placement() == proto.PlaceEach {
 		place.Provider = "runner"
@@ -50,44 +49,43 @@ func (b Ledger) cursorPlace(project proto.UID, job *proto.Job) *proto.CursorPlac
 	return place
 }
 
-// advance stores a fire's cursor, unless a later fire has stored its own.
-func (e *entry) advance(fire *Fire, op *proto.ClaimOp) proto.Verdict {
-	if fire.Cursor == nil {
+// storeCursor stores a run's cursor, unless a later run has stored its own.
+func (j jobLedger) storeCursor(lock *Lock, op *proto.ClaimOp) proto.Verdict {
+	if lock.Cursor == nil {
 		return proto.VerdictLost
 	}
-	gone := e.job.Deleted() && bytes.HasPrefix(fire.Cursor, e.job.UID[:])
+	storeIsGone := j.job.Deleted() && bytes.HasPrefix(lock.Cursor, j.job.UID[:])
+	stored, _ := cursorsTable.Get(j.Tx, lock.Cursor)
+	row, _ := claimedTable.Get(j.Tx, j.job.UID[:])
 	// A ticket from the future was issued under a clock that has since been set right.
-	stored, _ := cursorsTable.Get(e.Tx, fire.Cursor)
-	if !gone && (fire.Ticket >= stored.Ticket || stored.Ticket > max(e.Issued, e.Now.UnixMicro())) {
-		cursorsTable.Put(e.Tx, fire.Cursor, &cursor{Value: op.Cursor, Ticket: fire.Ticket, UpdatedAt: e.Now})
+	fromTheFuture := stored.Ticket > max(row.LastTicket, j.Now.UnixMicro())
+	if !storeIsGone && (lock.Ticket >= stored.Ticket || fromTheFuture) {
+		cursorsTable.Put(j.Tx, lock.Cursor, &cursor{Value: op.Cursor, Ticket: lock.Ticket, UpdatedAt: j.Now})
 	}
 	return proto.VerdictDone
 }
 
-// CursorOwners yields, for each cursor, the job or the project that it belongs to.
-func (b Ledger) CursorOwners() iter.Seq[proto.UID] {
-	return func(yield func(proto.UID) bool) {
-		for key := range b.Tx.Ascend(cursorsTable.Table, nil, nil) {
-			if !yield(proto.UID(key)) {
-				return
-			}
-		}
+// HasCursors reports whether a job's own store holds a cursor.
+func (l Ledger) HasCursors(job proto.UID) bool {
+	for range l.Tx.Ascend(cursorsTable.Table, job[:], nil) {
+		return true
 	}
+	return false
 }
 
 // DropCursors empties a job's own store.
-func (b Ledger) DropCursors(job proto.UID) { b.moveCursors(job, proto.UID{}) }
+func (l Ledger) DropCursors(job proto.UID) { l.MoveCursors(job, proto.UID{}) }
 
-// moveCursors gives an owner's cursors to another, which keeps those it has, or to none.
-func (b Ledger) moveCursors(from, to proto.UID) {
+// MoveCursors gives an owner's cursors to another, which keeps those it has, or to none.
+func (l Ledger) MoveCursors(from, to proto.UID) {
 	moved := map[string][]byte{}
-	for name, value := range b.Tx.Ascend(cursorsTable.Table, from[:], nil) {
+	for name, value := range l.Tx.Ascend(cursorsTable.Table, from[:], nil) {
 		moved[string(name)] = value
 	}
 	for name, value := range moved {
-		b.Tx.Delete(cursorsTable.Table, slices.Concat(from[:], []byte(name)))
-		if key := slices.Concat(to[:], []byte(name)); !to.IsZero() && b.Tx.Get(cursorsTable.Table, key) == nil {
-			b.Tx.Put(cursorsTable.Table, key, value)
+		l.Tx.Delete(cursorsTable.Table, slices.Concat(from[:], []byte(name)))
+		if key := slices.Concat(to[:], []byte(name)); !to.IsZero() && l.Tx.Get(cursorsTable.Table, key) == nil {
+			l.Tx.Put(cursorsTable.Table, key, value)
 		}
 	}
 }

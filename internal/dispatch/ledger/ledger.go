@@ -1,8 +1,9 @@
-// Package ledger is the record of which occurrences of a job have been dealt
-// with, what is in flight, and where a function's cursor stands.
+// Package ledger decides who may run an occurrence. It holds how far each job's schedule has been
+// claimed, the locks of the runs in flight, and the cursors of functions.
 //
-// A project's owner keeps one for the jobs that a single runner fires, and each
-// runner keeps its own for the rest. It reads no clock, and emits no event.
+// It is no record of what happened: runs and skips are events, and a ledger only keeps an
+// occurrence from being granted twice while its event is on the way. A project's owner has one for
+// the jobs placed on one machine, and each runner has its own for the rest. It reads no clock.
 package ledger
 
 import (
@@ -16,25 +17,17 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// TablePrefix starts the name of each of the ledger's tables.
-const TablePrefix = "ledger."
-
 var (
-	jobsTable      = table.Named[standing](TablePrefix + "jobs")          // job -> standing
-	skipsTable     = table.Named[[]proto.FireSkip](TablePrefix + "skips") // job -> []proto.FireSkip
-	keysTable      = eventlog.Table{Name: TablePrefix + "keys"}           // job, hash of key -> its run, or nothing if skipped
-	flyingTable    = table.Named[Fire](TablePrefix + "flying")            // job, run -> Fire
-	abandonedTable = table.Named[Fire](TablePrefix + "abandoned")         // job, run -> Fire
-	cursorsTable   = table.Named[cursor](TablePrefix + "cursors")         // job or project, name and key -> cursor
-	fencesTable    = table.Named[time.Time](TablePrefix + "fences")       // project -> time
+	claimedTable   = table.Named[jobRow]("ledger.claimed") // job
+	keysTable      = eventlog.Table{Name: "ledger.keys"}   // job, hash of key
+	locksTable     = table.Named[Lock]("ledger.flying")    // job, run
+	abandonedTable = table.Named[Lock]("ledger.abandoned") // job, run
+	cursorsTable   = table.Named[cursor]("ledger.cursors") // job or project, name and key
 )
 
-const (
-	maxSkips = 50
-	// An occurrence may be this far ahead of the ledger's clock. Beyond that, one
-	// runner's wrong clock would use up the occurrences of all.
-	maxEarly = 2 * time.Second
-)
+// An occurrence may be this far ahead of the ledger's clock. Beyond that, one runner's wrong clock
+// would use up the occurrences of all.
+const maxEarly = 2 * time.Second
 
 // Ledger is the ledger within one transaction.
 type Ledger struct {
@@ -42,13 +35,11 @@ type Ledger struct {
 	Now time.Time
 }
 
-// standing is a job's row. Its schedule needs no record for each occurrence:
-// they are dealt with in order, so all up to LastScheduleTime are.
-type standing struct {
-	proto.FireState
-	// Issued is the ticket of the latest fire, and Settled that of the latest with an outcome.
-	Issued  int64 `json:"issued"`
-	Settled int64 `json:"settled"`
+// jobRow is how far a job has been claimed. Occurrences are handled in order, so it holds only the time of the latest.
+type jobRow struct {
+	Through time.Time `json:"through,omitzero"`
+	// LastTicket is the ticket of the job's latest lock.
+	LastTicket int64 `json:"last_ticket,omitzero"`
 }
 
 func keyOf(job proto.UID, key string) []byte {
@@ -56,167 +47,120 @@ func keyOf(job proto.UID, key string) []byte {
 	return slices.Concat(job[:], sum[:16])
 }
 
-// entry is one job's part of the book, during one operation.
-type entry struct {
+// Result is the answer to an operation, with the skip that it led to, if any. The caller records
+// that skip in the same transaction.
+type Result struct {
+	proto.ClaimResult
+	Skipped *proto.SkippedSpan
+}
+
+func verdict(v proto.Verdict) Result { return Result{ClaimResult: proto.ClaimResult{Verdict: v}} }
+
+// jobLedger is one job's part of the ledger, during one operation.
+type jobLedger struct {
 	Ledger
 	project proto.UID
 	job     *proto.Job
-	standing
 }
 
-func (e *entry) commit() { jobsTable.Put(e.Tx, e.job.UID[:], &e.standing) }
-
-// Apply does one operation, other than a report, for an actor.
-func (b Ledger) Apply(project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) proto.ClaimResult {
-	e := &entry{Ledger: b, project: project, job: job}
-	e.standing, _ = jobsTable.Get(b.Tx, job.UID[:])
-	result := proto.ClaimResult{Verdict: proto.VerdictDone}
+// Apply does one operation for an actor. A peek is answered without its State, which is the fold's to know.
+func (l Ledger) Apply(project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) Result {
+	j := jobLedger{l, project, job}
+	var result Result
 	switch op.Kind {
 	case proto.OpClaim:
-		result = e.claim(actor, op)
+		result = j.claim(actor, op)
 	case proto.OpSkip:
-		result.Verdict = e.skip(op)
+		result = j.skip(op)
 	case proto.OpPeek:
-		if result.State = new(b.State(project, job)); !op.Due.At.IsZero() && e.dealtWith(op.Due) {
+		result.Verdict = proto.VerdictDone
+		if !op.Due.At.IsZero() && l.Handled(job.UID, op.Due) {
 			result.Verdict = proto.VerdictTaken
 		}
 	default:
-		result.Verdict = e.onFire(actor, op)
+		result = j.applyToLock(actor, op)
 	}
-	result.Through = e.LastScheduleTime
+	result.Through = l.Through(job.UID)
 	return result
 }
 
-func (e *entry) dealtWith(due proto.Due) bool {
-	if due.Key == "" {
-		return !due.At.After(e.LastScheduleTime)
-	}
-	return e.DealtWith(e.job.UID, due)
-}
-
-func (e *entry) dealWith(due proto.Due, run []byte) {
-	if due.Key == "" {
-		e.LastScheduleTime = due.At.UTC()
-		return
-	}
-	e.Tx.Put(keysTable, keyOf(e.job.UID, due.Key), run)
-	if id, manual := strings.CutPrefix(due.Key, proto.ManualKeyPrefix); manual {
-		e.LastManualTrigger = id
-	}
-}
-
-// check says whether an operation may deal with the occurrences from first to last.
-func (e *entry) check(op *proto.ClaimOp, first proto.Due, last time.Time) proto.Verdict {
+// check says whether an operation may handle the occurrences from first to last.
+func (j jobLedger) check(op *proto.ClaimOp, first proto.Due, last time.Time) proto.Verdict {
 	switch {
-	case e.dealtWith(first):
+	case j.Handled(j.job.UID, first):
 		return proto.VerdictTaken
-	case op.DefinitionEventUID != e.job.DefinitionEventUID || e.job.Deleted():
+	case op.DefinitionEventUID != j.job.DefinitionEventUID || j.job.Deleted():
 		return proto.VerdictStale
-	case last.After(e.Now.Add(maxEarly)) && !strings.HasPrefix(first.Key, proto.ManualKeyPrefix):
+	case last.After(j.Now.Add(maxEarly)) && !strings.HasPrefix(first.Key, proto.ManualKeyPrefix):
 		return proto.VerdictEarly
 	default:
 		return proto.VerdictDone
 	}
 }
 
-func (e *entry) skip(op *proto.ClaimOp) proto.Verdict {
-	span := *op.Skip
-	if verdict := e.check(op, proto.Due{At: span.First, Key: span.Key}, span.Last); verdict != proto.VerdictDone {
-		return verdict
+func (j jobLedger) skip(op *proto.ClaimOp) Result {
+	span := op.Skip.Of(j.job)
+	result := verdict(j.check(op, proto.Due{At: span.First, Key: span.Key}, span.Last))
+	if result.Verdict != proto.VerdictDone {
+		return result
 	}
-	if span.Reason == proto.MissedDeadline && !span.First.After(e.fence(e.project)) {
-		span.Detail = "due before this daemon was restored or took the project over, so it may have run"
+	if !span.LeftToOthers {
+		j.MarkHandled(j.job.UID, proto.Due{At: span.Last, Key: span.Key})
 	}
-	if span.Runner == "" {
-		e.dealWith(proto.Due{At: span.Last, Key: span.Key}, nil)
-	}
-	e.record(span)
-	return proto.VerdictDone
+	result.Skipped = &span
+	return result
 }
 
-// record adds a span to the job's skips, and commits the entry.
-func (e *entry) record(span proto.FireSkip) {
-	span.SkippedAt = e.Now
-	skips, _ := skipsTable.Get(e.Tx, e.job.UID[:])
-	// Each runner's latest span grows for as long as its reason stays and no occurrence comes between.
-	for i, last := range slices.Backward(skips) {
-		if last.Runner != span.Runner {
-			continue
-		}
-		if joined, ok := e.join(last, span); ok {
-			span, skips = joined, slices.Delete(skips, i, i+1)
-		}
-		break
-	}
-	skips = append(skips, span)
-	skipsTable.Put(e.Tx, e.job.UID[:], new(skips[max(len(skips)-maxSkips, 0):]))
-	e.LastSkipTime, e.LastSkipReason = e.Now, span.Reason
-	e.commit()
-}
-
-// join returns one span in place of two, if the later follows on the earlier or was only sent again.
-func (e *entry) join(earlier, later proto.FireSkip) (proto.FireSkip, bool) {
-	if earlier.Key != later.Key || earlier.Reason != later.Reason || earlier.Detail != later.Detail {
-		return later, false
-	}
-	if !later.First.Before(earlier.First) && !later.Last.After(earlier.Last) {
-		return earlier, true
-	}
-	occurrences, _ := e.job.Definition.Trigger.Schedule(e.job.CreatedAt) // it was checked when it was saved
-	if occurrences == nil || later.Key != "" {
-		return later, false
-	}
-	next, _ := occurrences.Next(earlier.Last)
-	follows := next.Equal(later.First)
-	later.First, later.Count = earlier.First, earlier.Count+later.Count
-	return later, follows
-}
-
-// State returns what the book knows of a job.
-func (b Ledger) State(project proto.UID, job *proto.Job) proto.FireState {
-	row, _ := jobsTable.Get(b.Tx, job.UID[:])
-	state := row.FireState
-	state.Skips, _ = skipsTable.Get(b.Tx, job.UID[:])
-	for fire := range flyingTable.Rows(b.Tx, job.UID[:], nil) {
-		if fire.Orphan {
-			continue
-		}
-		if state.InFlightCount++; state.InFlight == nil {
-			state.InFlight = &proto.InFlight{InvocationID: fire.RunUID, Since: fire.Since, Runner: fire.Run.ExecutorLabel}
-		}
-	}
-	state.Cursor = b.cursorPlace(project, job)
-	return state
-}
-
-// DealtWith reports whether an occurrence of a job has been fired or skipped.
-func (b Ledger) DealtWith(job proto.UID, due proto.Due) bool {
+// Handled reports whether an occurrence of a job has been claimed or skipped.
+func (l Ledger) Handled(job proto.UID, due proto.Due) bool {
 	if due.Key == "" {
-		return !due.At.After(b.Through(job))
+		return !due.At.After(l.Through(job))
 	}
-	return b.Tx.Get(keysTable, keyOf(job, due.Key)) != nil
+	return l.Tx.Get(keysTable, keyOf(job, due.Key)) != nil
 }
 
-// Through returns the last occurrence of a job's schedule that has been dealt with.
-func (b Ledger) Through(job proto.UID) time.Time {
-	row, _ := jobsTable.Get(b.Tx, job[:])
-	return row.LastScheduleTime
-}
-
-func (b Ledger) fence(project proto.UID) time.Time {
-	at, _ := fencesTable.Get(b.Tx, project[:])
-	return at
-}
-
-// Fence refuses a project's occurrences up to Now, of which this book may have lost the record.
-func (b Ledger) Fence(project proto.UID) {
-	if b.Now.After(b.fence(project)) {
-		fencesTable.Put(b.Tx, project[:], new(b.Now.UTC()))
+// MarkHandled keeps an occurrence from being granted. For one of a schedule, that goes for all earlier ones too.
+func (l Ledger) MarkHandled(job proto.UID, due proto.Due) {
+	if due.Key != "" {
+		l.Tx.Put(keysTable, keyOf(job, due.Key), nil)
+		return
+	}
+	if row, _ := claimedTable.Get(l.Tx, job[:]); due.At.After(row.Through) {
+		row.Through = due.At.UTC()
+		claimedTable.Put(l.Tx, job[:], &row)
 	}
 }
 
-// Merge follows a merge of projects. Jobs keep their records, which are known by the job alone.
-func (b Ledger) Merge(source, target proto.UID) {
-	Ledger{b.Tx, b.fence(source)}.Fence(target)
-	b.moveCursors(source, target)
+// Through returns the last occurrence of a job's schedule that has been claimed or skipped, or zero.
+func (l Ledger) Through(job proto.UID) time.Time {
+	row, _ := claimedTable.Get(l.Tx, job[:])
+	return row.Through
+}
+
+// EverGranted reports whether this ledger has granted a claim on a job.
+func (l Ledger) EverGranted(job proto.UID) bool {
+	row, _ := claimedTable.Get(l.Tx, job[:])
+	return row.LastTicket != 0
+}
+
+// AddLocksAndCursor adds to a job's state what only the ledger knows: how far it is claimed, what
+// is in flight, and where its cursor is.
+func (l Ledger) AddLocksAndCursor(state *proto.FireState, project proto.UID, job *proto.Job) {
+	if through := l.Through(job.UID); through.After(state.LastScheduleTime) {
+		state.LastScheduleTime = through
+	}
+	for lock := range locksTable.Rows(l.Tx, job.UID[:], nil) {
+		if lock.Orphan {
+			continue
+		}
+		state.InFlightCount++
+		if state.InFlight == nil {
+			state.InFlight = &proto.InFlight{InvocationID: lock.RunUID, Since: lock.Since, Runner: lock.Run.ExecutorLabel}
+		}
+		// A run is reported a moment after it starts.
+		if lock.Since.After(state.LastFireTime) {
+			state.LastFireTime, state.LastInvocationID = lock.Since, lock.RunUID
+		}
+	}
+	state.Cursor = l.cursorPlace(project, job)
 }

@@ -24,6 +24,8 @@ type book struct {
 	t       *testing.T
 	project proto.UID
 	job     proto.Job
+	// skipped holds what the ledger has told its caller to record.
+	skipped []proto.SkippedSpan
 }
 
 func withBook(t *testing.T, test func(b *book)) {
@@ -44,6 +46,7 @@ func withBook(t *testing.T, test func(b *book)) {
 }
 
 func (b *book) newJob() {
+	b.skipped = nil
 	b.Now, b.job.UID, b.job.DefinitionEventUID, b.job.CreatedAt = minute(10), proto.NewUID(created), proto.NewUID(created), created
 	b.job.Definition = proto.JobDefinition{
 		Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60}, Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
@@ -78,7 +81,11 @@ func advance(claim proto.ClaimOp, cursor string) proto.ClaimOp {
 }
 
 func (b *book) as(actor string, op proto.ClaimOp) proto.ClaimResult {
-	return b.Apply(b.project, &b.job, actor, &op)
+	result := b.Apply(b.project, &b.job, actor, &op)
+	if result.Skipped != nil {
+		b.skipped = append(b.skipped, *result.Skipped)
+	}
+	return result.ClaimResult
 }
 
 func (b *book) do(op proto.ClaimOp, verdict proto.Verdict) proto.ClaimResult {
@@ -95,7 +102,11 @@ func (b *book) want(what string, got, want any) {
 	}
 }
 
-func (b *book) state() proto.FireState { return b.State(b.project, &b.job) }
+func (b *book) inFlight() int {
+	var state proto.FireState
+	b.AddLocksAndCursor(&state, b.project, &b.job)
+	return state.InFlightCount
+}
 
 func TestAClaimBindsAnOccurrenceToOneRunAndActor(t *testing.T) {
 	withBook(t, func(b *book) {
@@ -110,11 +121,11 @@ func TestAClaimBindsAnOccurrenceToOneRunAndActor(t *testing.T) {
 		b.do(settle(claim, proto.FireFailed), proto.VerdictDone)
 		b.do(settle(claim, proto.FireFailed), proto.VerdictLost)
 		b.do(claim, proto.VerdictTaken)
-		b.want("failures", b.state().ConsecutiveFailures, 1)
+		b.want("in flight", b.inFlight(), 0)
 	})
 }
 
-func TestNothingEarlyStaleOrFencedIsGranted(t *testing.T) {
+func TestNothingEarlyOrStaleIsGranted(t *testing.T) {
 	withBook(t, func(b *book) {
 		b.do(b.claim(11), proto.VerdictEarly)
 		b.do(b.skip(1, 11, proto.MissedDeadline, ""), proto.VerdictEarly)
@@ -124,9 +135,7 @@ func TestNothingEarlyStaleOrFencedIsGranted(t *testing.T) {
 		b.job.Definition.Enabled = false
 		b.do(b.claim(1), proto.VerdictStale)
 		b.job.Definition.Enabled = true
-		b.Fence(b.project)
 		b.Now = minute(11)
-		b.want("the fence", b.do(b.claim(10), proto.VerdictFenced).Fence, minute(10))
 		b.do(b.claim(11), proto.VerdictDone)
 	})
 }
@@ -149,53 +158,48 @@ func TestALockLastsWhileItIsRenewed(t *testing.T) {
 	})
 }
 
-func TestAnAbandonedFireIsUnknownUntilItsRunnerSaysOtherwise(t *testing.T) {
+func TestAnAbandonedLockIsRememberedUntilItsRunnerSettlesIt(t *testing.T) {
 	withBook(t, func(b *book) {
 		claim := b.claim(1)
 		b.do(claim, proto.VerdictDone)
-		b.Abandon(&slices.Collect(b.Flying())[0])
-		b.want("abandoned", []any{b.state().LastOutcome, b.state().InFlightCount}, "[Unknown 0]")
+		b.Abandon(&slices.Collect(b.Locks())[0])
+		b.want("abandoned", []any{len(slices.Collect(b.Abandoned())), b.inFlight()}, "[1 0]")
 		b.do(on(claim, proto.OpRenew), proto.VerdictLost)
 		b.do(settle(claim, proto.FireSucceeded), proto.VerdictDone)
-		b.want("settled", []any{b.state().LastOutcome, len(slices.Collect(b.Abandoned()))}, "[Succeeded 0]")
+		b.want("settled", len(slices.Collect(b.Abandoned())), 0)
 	})
 }
 
-func TestTheFireThatBeganLastDecidesCursorAndOutcome(t *testing.T) {
+func TestTheRunThatBeganLastDecidesTheCursor(t *testing.T) {
 	withBook(t, func(b *book) {
 		b.job.Definition.Overlap = proto.OverlapAllow
 		older, newer := b.claim(1), b.claim(2)
 		for _, op := range []proto.ClaimOp{older, newer, advance(newer, "2"), settle(newer, proto.FireSucceeded), advance(older, "1"), settle(older, proto.FireFailed)} {
 			b.do(op, proto.VerdictDone)
 		}
-		b.want("state", []any{b.state().LastOutcome, b.Failing(b.job.UID)}, "[Succeeded false]")
 		b.want("the cursor of a refused claim", string(b.do(b.claim(2), proto.VerdictTaken).Cursor), "")
 		b.want("the cursor", string(b.do(b.claim(3), proto.VerdictDone).Cursor), "2")
 	})
 }
 
-func TestANamedCursorAndAFenceFollowAMerge(t *testing.T) {
+func TestANamedCursorFollowsAMerge(t *testing.T) {
 	withBook(t, func(b *book) {
 		b.job.Definition.Action.Function.State.Store.Name = "marks"
 		claim, target := b.claim(1), proto.NewUID(created)
 		for _, op := range []proto.ClaimOp{claim, advance(claim, "7"), settle(claim, proto.FireSucceeded)} {
 			b.do(op, proto.VerdictDone)
 		}
-		b.Fence(b.project)
-		b.Merge(b.project, target)
+		b.MoveCursors(b.project, target)
 		b.project, b.Now = target, minute(11)
-		b.do(b.claim(2), proto.VerdictFenced)
 		b.want("the cursor", string(b.do(b.claim(11), proto.VerdictDone).Cursor), "7")
 	})
 }
 
-func TestOneRunnersSkipLeavesTheOccurrenceToOthersAndCountsOnce(t *testing.T) {
+func TestOneRunnersSkipLeavesTheOccurrenceToOthers(t *testing.T) {
 	withBook(t, func(b *book) {
-		for _, n := range []int{1, 2, 2, 3} {
-			b.do(b.skip(n, n, proto.Unmapped, "edge"), proto.VerdictDone)
-		}
-		skips := b.state().Skips
-		b.want("the span", []any{len(skips), skips[0].First, skips[0].Last, skips[0].Count}, []any{1, minute(1), minute(3), 3})
+		b.do(b.skip(1, 3, proto.Unmapped, "edge"), proto.VerdictDone)
+		span := b.skipped[0]
+		b.want("the span", []any{span.Machine, span.LeftToOthers, span.Count}, "[edge true 3]")
 		b.do(b.claim(1), proto.VerdictDone)
 	})
 }
@@ -234,7 +238,7 @@ func TestEveryOccurrenceIsFiredOnceOrInExactlyOneSpan(t *testing.T) {
 				}
 				*mine = max(int(result.Through.Sub(created).Minutes()), 0)
 			}
-			for _, skip := range b.state().Skips {
+			for _, skip := range b.skipped {
 				b.want("a span's count", skip.Count, skip.Last.Sub(skip.First).Minutes()+1)
 				for at := skip.First; !at.After(skip.Last); at = at.Add(time.Minute) {
 					accounts[int(at.Sub(created).Minutes())]++

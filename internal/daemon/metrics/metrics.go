@@ -1,28 +1,41 @@
-package daemon
+// Package metrics serves a daemon's Prometheus metrics.
+package metrics
 
 import (
 	"net/http"
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/federation"
+	"github.com/katacron/katacron/internal/alert/health"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert"
-	"github.com/katacron/katacron/internal/daemon/api"
 	"github.com/katacron/katacron/proto"
 )
 
-// metrics times what happens, and reads how things stand at each scrape.
-type metrics struct {
-	commit, lateness prometheus.Histogram
-	sources          *api.Options
+// Sources is what a scrape reads.
+type Sources struct {
+	Store      *fold.Store
+	Federation *federation.Node
+	Health     health.Rule
+	// BackupStatus is set if the daemon makes backups by itself.
+	BackupStatus func() proto.BackupStatus
+	Webhooks     func() []proto.WebhookStatus
 }
 
-func newMetrics() *metrics {
-	return &metrics{
+// Metrics times what happens, and reads how things stand at each scrape.
+type Metrics struct {
+	commit, lateness prometheus.Histogram
+	sources          Sources
+}
+
+// New returns metrics that have measured nothing yet.
+func New() *Metrics {
+	return &Metrics{
 		commit: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "kata_commit_duration_seconds", Help: "Time from the start of a write transaction until it is on disk.", Buckets: prometheus.ExponentialBuckets(0.00025, 2, 15),
 		}),
@@ -39,7 +52,7 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 var (
 	eventsGauge      = gauge("events", "Events in the log.")
 	quarantineGauge  = gauge("quarantined_events", "Events that the hub has refused.", "project")
-	alertsGauge      = gauge("monitor_alerts", "Watches that have an alert.", "project")
+	alertsGauge      = gauge("monitor_alerts", "Open alerts of monitors.", "project")
 	lagGauge         = gauge("spoke_lag_events", "On a hub, events that a spoke has yet to be sent, up to 20,000.", "project", "spoke")
 	connectedGauge   = gauge("spoke_connected", "On a hub, whether a spoke is connected.", "project", "spoke")
 	pendingGauge     = gauge("sync_pending_events", "On a spoke, its events that the hub has not acknowledged.", "project")
@@ -49,21 +62,25 @@ var (
 	webhookGauge     = gauge("webhook_failing", "Whether a webhook is not taking its messages.", "webhook")
 )
 
-func (m *metrics) handler(sources *api.Options) http.Handler {
+// Handler returns the handler of scrapes.
+func (m *Metrics) Handler(sources Sources) http.Handler {
 	m.sources = sources
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.commit, m.lateness, m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
 }
 
-func observer(h prometheus.Histogram) func(time.Duration) {
-	return func(d time.Duration) { h.Observe(d.Seconds()) }
-}
+// Committed notes how long a write transaction took.
+func (m *Metrics) Committed(took time.Duration) { m.commit.Observe(took.Seconds()) }
+
+// Delivered notes how long after its occurrence a native job's child was on disk.
+func (m *Metrics) Delivered(lateness time.Duration) { m.lateness.Observe(lateness.Seconds()) }
 
 // Describe implements prometheus.Collector.
-func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		eventsGauge, quarantineGauge, alertsGauge, lagGauge, connectedGauge, pendingGauge, reachGauge, lastBackupGauge, backupFaultGauge, webhookGauge,
+		jobsGauge, jobHealthGauge, jobSuccessGauge, jobsOmittedGauge,
 	} {
 		out <- desc
 	}
@@ -80,7 +97,7 @@ func (s scrape) whether(desc *prometheus.Desc, yes bool, labels ...string) {
 }
 
 // Collect implements prometheus.Collector.
-func (m *metrics) Collect(metrics chan<- prometheus.Metric) {
+func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 	out := scrape(metrics)
 	var events int64
 	var projects []proto.Project
@@ -89,8 +106,10 @@ func (m *metrics) Collect(metrics chan<- prometheus.Metric) {
 		// A spoke may hold two of one name, after a hub's rename.
 		events, projects = v.EventCount(), slices.CompactFunc(slices.Collect(v.Projects()), func(a, b proto.Project) bool { return a.Name == b.Name })
 		for _, p := range projects {
-			for range alert.Alerts(v, p.UID) {
-				alerts[p.UID]++
+			for _, id := range v.OpenAlerts(p.UID, proto.UID{}) {
+				if id.Kind == fold.MonitorAlert {
+					alerts[p.UID]++
+				}
 			}
 		}
 		return nil
@@ -103,6 +122,7 @@ func (m *metrics) Collect(metrics chan<- prometheus.Metric) {
 		out.count(alertsGauge, alerts[p.UID], p.Name)
 		m.collectFederation(out, &p)
 	}
+	m.collectJobs(out, projects)
 	if m.sources.BackupStatus != nil {
 		status := m.sources.BackupStatus()
 		out.count(lastBackupGauge, max(status.LastSuccessAt.Unix(), 0))
@@ -113,7 +133,7 @@ func (m *metrics) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-func (m *metrics) collectFederation(out scrape, p *proto.Project) {
+func (m *Metrics) collectFederation(out scrape, p *proto.Project) {
 	status, err := m.sources.Federation.Status(p.UID)
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(quarantineGauge, err)

@@ -1,0 +1,171 @@
+package fold
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/proto"
+)
+
+// Status is what a job's runs and skips come to, on one machine or on several. It is all that
+// health, alerts and every other account of a job are made from.
+type Status struct {
+	// Machine is empty in the status of the job as a whole, and in a combined one.
+	Machine proto.Machine
+	// Failures counts the failed runs since the last success. Cancelled and unknown ones neither count nor end it.
+	Failures int64
+
+	latest map[proto.HistoryKind]Entry
+}
+
+// Entry is a run or a skip, with the machine whose history it is in.
+type Entry struct {
+	proto.HistoryEntry
+	Machine proto.Machine
+}
+
+var (
+	endedKinds   = []proto.HistoryKind{proto.HistorySucceeded, proto.HistoryFailed, proto.HistoryInterrupted}
+	runKinds     = append([]proto.HistoryKind{proto.HistoryRunning}, endedKinds...)
+	skipKinds    = []proto.HistoryKind{proto.HistoryExcused, proto.HistoryMissed}
+	historyKinds = slices.Concat(runKinds, skipKinds, []proto.HistoryKind{proto.HistoryTriggered})
+)
+
+// Last returns the latest entry that has one of the kinds. It is zero if there is none.
+func (s *Status) Last(kinds ...proto.HistoryKind) Entry {
+	var last Entry
+	for _, kind := range kinds {
+		if entry := s.latest[kind]; entry.After(last.HistoryEntry) {
+			last = entry
+		}
+	}
+	return last
+}
+
+// LastRun returns the latest run, whether it has ended or not.
+func (s *Status) LastRun() Entry { return s.Last(runKinds...) }
+
+// LastEnded returns the latest run that is no longer running.
+func (s *Status) LastEnded() Entry { return s.Last(endedKinds...) }
+
+// LastSkip returns the latest skip.
+func (s *Status) LastSkip() Entry { return s.Last(skipKinds...) }
+
+func (s *Status) note(kind proto.HistoryKind, entry Entry) {
+	if !entry.After(s.latest[kind].HistoryEntry) {
+		return
+	}
+	if s.latest == nil {
+		s.latest = map[proto.HistoryKind]Entry{}
+	}
+	s.latest[kind] = entry
+}
+
+// Status returns a job's status on one machine.
+func (v *View) Status(project, job proto.UID, machine proto.Machine) Status {
+	h := historyID{project, job, machine}
+	row, ok := statusTable.Get(v.tx, h.key())
+	if !ok {
+		return Status{Machine: machine}
+	}
+	return v.status(h, row)
+}
+
+// Statuses returns a job's status on each machine that has run or skipped it, in no useful order.
+// The skips that are about the job as a whole are in a status whose Machine is empty.
+func (v *View) Statuses(project, job proto.UID) []Status {
+	var all []Status
+	for row := range statusTable.Rows(v.tx, pair(project, job), nil) {
+		all = append(all, v.status(historyID{project, job, row.Machine}, row))
+	}
+	return all
+}
+
+func (v *View) status(h historyID, row statusRow) Status {
+	status := Status{Machine: h.machine, Failures: row.Failures}
+	for _, kind := range historyKinds {
+		status.note(kind, Entry{v.lastEntry(h, kind), h.machine})
+	}
+	summary := v.summary(h)
+	if len(summary.Latest) == 0 {
+		return status
+	}
+	heldSuccess := status.Last(proto.HistorySucceeded)
+	for kind, entry := range summary.Latest {
+		status.note(kind, Entry{entry, h.machine})
+	}
+	success := status.Last(proto.HistorySucceeded)
+	if success != heldSuccess {
+		status.Failures = v.countFailuresAfter(h, success.HistoryEntry)
+	}
+	if summary.Latest[proto.HistoryFailed].After(success.HistoryEntry) {
+		status.Failures += summary.Failures
+	}
+	return status
+}
+
+// CombineStatuses returns the status of a job whose machines take turns, so that a success on
+// one ends the failures on all.
+func (v *View) CombineStatuses(project, job proto.UID, statuses []Status) Status {
+	var combined Status
+	for _, status := range statuses {
+		for kind, entry := range status.latest {
+			combined.note(kind, entry)
+		}
+	}
+	success := combined.Last(proto.HistorySucceeded)
+	for _, status := range statuses {
+		if status.Last(proto.HistoryFailed).After(success.HistoryEntry) {
+			combined.Failures += v.failuresAfter(historyID{project, job, status.Machine}, &status, success)
+		}
+	}
+	return combined
+}
+
+// failuresAfter counts a machine's failures after a success that may be another machine's.
+func (v *View) failuresAfter(h historyID, status *Status, success Entry) int64 {
+	if success == status.Last(proto.HistorySucceeded) {
+		return status.Failures
+	}
+	failures := v.countFailuresAfter(h, success.HistoryEntry)
+	// A summary does not say where each of its failures lay, so they count together with the last.
+	if summary := v.summary(h); summary.Latest[proto.HistoryFailed].After(success.HistoryEntry) {
+		failures += summary.Failures
+	}
+	return failures
+}
+
+// RunningAfter yields a job's runs on one machine that are still running, in order, from the first past an entry.
+func (v *View) RunningAfter(project, job proto.UID, machine proto.Machine, after Entry) iter.Seq[proto.HistoryEntry] {
+	return v.entriesAfter(historyID{project, job, machine}, proto.HistoryRunning, entryKey(after.HistoryEntry))
+}
+
+// ScheduledThrough returns the last occurrence of a job's schedule that a run or a skip accounts for, or zero.
+func (v *View) ScheduledThrough(project, job proto.UID) time.Time {
+	var through time.Time
+	for row := range statusTable.Rows(v.tx, pair(project, job), nil) {
+		through = instant.Latest(through, v.scheduledThrough(historyID{project, job, row.Machine}))
+	}
+	return through
+}
+
+func (v *View) scheduledThrough(h historyID) time.Time {
+	// A job that is only ever triggered would be read to its beginning.
+	const maxRead = 1000
+	through := v.summary(h).Through
+	for _, kind := range slices.Concat(runKinds, skipKinds) {
+		read := 0
+		for entry := range v.newestEntries(h, kind) {
+			if entry.Scheduled {
+				through = instant.Latest(through, entry.At)
+			}
+			read++
+			if !entry.At.After(through) || read == maxRead {
+				break
+			}
+		}
+	}
+	return through
+}

@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// A status for people shows this many machines and skips. Its JSON has them all.
+const (
+	shownMachines = 20
+	shownSkips    = 3
+)
+
+// healthSentence returns a job's state and its detail, as in "OK. Last run succeeded 2 minutes ago on web-1."
+func healthSentence(health *proto.Health) string {
+	word := strings.ToUpper(string(health.State))
+	if health.State != proto.HealthOK && word != "" {
+		word = word[:1] + string(health.State[1:])
+	}
+	return word + ". " + health.Detail
+}
+
+func drawStatus(p page, s *proto.JobStatus) {
+	p.line("%s", healthSentence(&s.Health))
+	p.line("")
+	p.field("Job", s.Job.Name+" ("+s.Job.UID.String()+")")
+	p.field("Definition", jobSummary(s.Job.Definition))
+	if s.Native {
+		drawDelivery(p, s)
+	}
+	if s.Fires != nil {
+		fires := *s.Fires
+		fires.Skips = fires.Skips[max(len(fires.Skips)-shownSkips, 0):]
+		drawFires(p, &fires)
+	} else if !s.Native {
+		p.field("Last outcome", s.Health.LastOutcome)
+		p.field("Last success", s.Health.LastSuccessAt)
+	}
+	if s.Fires == nil || len(s.Health.Machines) > 1 {
+		drawMachines(p, s.Health.Machines)
+	}
+	for _, w := range s.Watches {
+		if w.Cause != "" {
+			p.field("Alert", fmt.Sprintf("%s since %s, issue %s", strings.TrimSpace(w.Actor+" "+string(w.Cause)), text(w.Since), w.IssueUID))
+		}
+	}
+	for i := 0; s.Health.State != proto.HealthPaused && i < len(s.Next); i++ {
+		p.field("Next", s.Next[i])
+	}
+}
+
+func drawDelivery(p page, s *proto.JobStatus) {
+	if s.Delivering {
+		p.field("Delivering", "yes")
+	}
+	for _, hold := range s.Holds {
+		p.field("Not delivering", hold.Message)
+	}
+	if s.Progress != nil {
+		p.field("Done through", s.Progress.Through)
+		p.field("Backlog", describeBacklog(s))
+	}
+	if skip := s.LastSkipped; skip != nil {
+		p.field("Last skipped", fmt.Sprintf("%s to %s (%s)", text(skip.First), text(skip.Last), skip.Reason))
+	}
+}
+
+func drawMachines(p page, machines []proto.MachineHealth) {
+	for _, m := range machines[:min(len(machines), shownMachines)] {
+		state := string(m.State)
+		if m.Retired {
+			state = "retired"
+		}
+		p.field("Machine", fmt.Sprintf("%s is %s. %s", m.Name, state, m.Detail))
+	}
+	if more := len(machines) - shownMachines; more > 0 {
+		p.field("Machine", fmt.Sprintf("and %d more, which --json lists", more))
+	}
+}
+
+func drawJobs(p page, jobs []proto.Job) {
+	table(p, jobs, "No jobs.", "NAME HEALTH LAST NEXT DEFINITION UID", func(job proto.Job) []any {
+		health := cmp.Or(job.Health, new(proto.Health))
+		state := string(health.State)
+		if job.Deleted() {
+			state = "deleted"
+		}
+		return []any{job.Name, state, health.LastOutcome, health.NextAt, jobSummary(job.Definition), job.UID}
+	})
+}
+
+func skipsCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
+	var before string
+	var limit int
+	cmd := jobs.on("skips", "List the occurrences that did not run, and why, newest first", func(p client.Project, job proto.UID) (err error) {
+		var all proto.SkipList
+		if all.NextBeforeUID, err = optionalUID("--before-uid", before); err != nil {
+			return err
+		}
+		if limit > proto.MaxPageSize {
+			return invalid("--limit: must be at most %d, or 0 for all, not %d", proto.MaxPageSize, limit)
+		}
+		more, err := pages(limit, func(size int) (int, bool, error) {
+			r, err := p.Skips(a.ctx, job, client.SkipsOptions{BeforeUID: all.NextBeforeUID, Limit: size})
+			all.Skips = append(all.Skips, r.Skips...)
+			all.NextBeforeUID = r.NextBeforeUID
+			return len(r.Skips), !r.NextBeforeUID.IsZero(), err
+		})
+		if err != nil {
+			return err
+		}
+		return a.showOrPipe(all, func(p page) {
+			drawSkips(p, all.Skips)
+			if more {
+				p.line("Continue with --before-uid %s", all.NextBeforeUID)
+			}
+		})
+	})
+	cmd.Flags().StringVar(&before, "before-uid", "", "continue after this span")
+	cmd.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most spans to list, up to 1000; 0 lists all")
+	return cmd
+}
+
+func drawSkips(p page, skips []proto.ListedSkip) {
+	table(p, skips, "Nothing was skipped.", "FIRST LAST COUNT MACHINE REASON DETAIL", func(s proto.ListedSkip) []any {
+		detail := s.Detail
+		switch {
+		case s.Open:
+			detail += ", and still is"
+		case s.LeftToOthers:
+			detail += "; left to other machines"
+		}
+		if s.Key != "" {
+			detail = s.Key + ": " + detail
+		}
+		return []any{s.First, s.Last, s.Count, s.Machine, s.Reason, detail}
+	})
+}

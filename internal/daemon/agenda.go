@@ -1,0 +1,37 @@
+package daemon
+
+import (
+	"time"
+
+	"github.com/katacron/katacron/cron"
+	"github.com/katacron/katacron/federation"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/daemon/metrics"
+	"github.com/katacron/katacron/internal/dispatch"
+	"github.com/katacron/katacron/internal/tracker"
+)
+
+// dueWork lists what a daemon does by itself for its projects.
+func dueWork(cfg *Config, store *fold.Store, node *federation.Node, alerts alert.Alerts, m *metrics.Metrics) agenda.Options {
+	delivery := cron.Delivery{Delivered: func(occurrence time.Time) { m.Delivered(store.Now().Sub(occurrence)) }}
+	kinds := []agenda.Kind{
+		{Name: "delivery", Work: delivery},
+		{Name: "dates", Work: tracker.DateSweeper{Timezone: cfg.Timezone}},
+		{Name: "recurrences", Work: tracker.Recurrences{}},
+		{Name: "skips", Work: dispatch.JobEdits{}},
+		alerts.Kind(),
+		{Name: "retention", Work: cron.Pruning{}},
+	}
+	for i := range kinds {
+		kinds[i].Hold = cfg.HoldDelivery
+	}
+	return agenda.Options{
+		Store:  store,
+		Logger: cfg.Logger,
+		Sweep:  cfg.SweepInterval,
+		Kinds:  kinds,
+		Chores: []agenda.Chore{dispatch.Reaper(store), alerts.Downtime(store), node.HeldEvents()},
+	}
+}

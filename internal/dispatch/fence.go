@@ -1,0 +1,49 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/table"
+	"github.com/katacron/katacron/proto"
+)
+
+var fencesTable = table.Named[time.Time]("ledger.fences") // by project
+
+func fenceOf(v *fold.View, project proto.UID) time.Time {
+	at, _ := fencesTable.Get(v.Side(), project[:])
+	return at
+}
+
+// Fence is for an owner that has lost the record of a project's claims. It will grant nothing that
+// was due up to the given time, and will record what the log does not account for as a gap.
+func Fence(tx *fold.Tx, project proto.UID, at time.Time) {
+	raiseFence(tx, project, at)
+	// A gap starts where the log ends now. Runs that spokes hand back later may leave holes between them.
+	l := ledgerOf(tx.View)
+	for _, uid := range slices.Collect(tx.JobUIDs(project)) {
+		if job, _ := fold.Definition[proto.JobDefinition](tx.View, project, uid); claimable(&job.Definition) {
+			l.MarkHandled(uid, proto.Due{At: handledThrough(tx.View, project, &job)})
+		}
+	}
+}
+
+func raiseFence(tx *fold.Tx, project proto.UID, at time.Time) {
+	if at.After(fenceOf(tx.View, project)) {
+		fencesTable.Put(tx.Side(), project[:], new(at.UTC()))
+	}
+}
+
+func asGap(span proto.SkippedSpan) proto.SkippedSpan {
+	span.Reason = proto.MissedDeadline
+	span.Detail = "due before this daemon was restored or took the project over, so it may have run"
+	span.MayHaveRun = true
+	return span
+}
+
+// Merge follows a merge of projects. Jobs keep their claims, which are known by the job alone.
+func Merge(tx *fold.Tx, source, target proto.UID) {
+	raiseFence(tx, target, fenceOf(tx.View, source))
+	ledgerOf(tx.View).MoveCursors(source, target)
+}

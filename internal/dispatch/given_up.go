@@ -1,0 +1,151 @@
+package dispatch
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/cron"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file finds the occurrences of a job placed on one that will never be granted: those that a
+// pause, an edit or a restore has left behind. The project's owner records them itself, so that
+// they are in the log whether or not a runner ever comes.
+
+// skip returns the span of the version's occurrences in (after, until], or nil if there is none.
+func (v *version) skip(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.SkippedSpan {
+	occurrences, _ := v.Definition.Trigger.Schedule(v.CreatedAt) // it was checked when it was saved
+	if occurrences == nil {
+		return nil
+	}
+	skip := proto.SkipBetween(occurrences, instant.Latest(after, v.UpdatedAt), until, reason, detail)
+	if skip == nil {
+		return nil
+	}
+	return new(skip.Of(&v.Job))
+}
+
+// handledThrough returns how far a job's schedule has been run or skipped.
+func handledThrough(v *fold.View, project proto.UID, job *proto.Job) time.Time {
+	l := ledgerOf(v)
+	through := l.Through(job.UID)
+	if l.EverGranted(job.UID) || !through.IsZero() && through.Before(fenceOf(v, project)) {
+		return through
+	}
+	// No runner has claimed the job here, so only the log can tell. The runs of an outside adapter
+	// may name no occurrence, and then each accounts for all that was due before it.
+	through = instant.Latest(through, v.ScheduledThrough(project, job.UID))
+	for run := range v.Runs(project, fold.RunQuery{Job: job.UID}) {
+		if _, err := time.Parse(time.RFC3339, run.OccurrenceKey); err != nil && !proto.HandledOnce(run.OccurrenceKey) {
+			through = instant.Latest(through, instant.Earliest(run.CreatedAt, v.Now()))
+		}
+		break
+	}
+	return through
+}
+
+// givenUp returns the spans that are due to be recorded, oldest first. The span of a pause that
+// goes on is not among them.
+func givenUp(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpan {
+	fence := fenceOf(v, project)
+	if fence.After(v.Now()) {
+		fence = v.Now() // the backup's clock was ahead
+	}
+	settledAt := instant.Latest(fence, job.UpdatedAt)
+	if neverEdited(job) && !fence.After(job.CreatedAt) || !ledgerOf(v).Through(job.UID).Before(settledAt) {
+		return nil
+	}
+	var spans []proto.SkippedSpan
+	through := handledThrough(v, project, job)
+	add := func(span *proto.SkippedSpan) {
+		if span != nil {
+			spans = append(spans, *span)
+			through = span.Last
+		}
+	}
+	versions := versionsOf(v, project, job)
+	for i := range versions {
+		this := &versions[i]
+		if !claimable(&this.Definition) {
+			continue
+		}
+		if this.active() && !fence.IsZero() {
+			if lost := this.skip(through, instant.Earliest(this.until, fence), "", ""); lost != nil {
+				add(new(asGap(*lost)))
+			}
+		}
+		if reason, detail := whyGivenUp(versions[i:]); reason != "" && !this.until.IsZero() {
+			add(this.skip(through, instant.Earliest(this.until, v.Now()), reason, detail))
+		}
+	}
+	return spans
+}
+
+// whyGivenUp says why the unclaimed occurrences of the first version will never run. It returns no
+// reason if they are still owed.
+func whyGivenUp(versions []version) (proto.FireSkipReason, string) {
+	for i := range versions {
+		switch {
+		case !versions[i].sameOccurrences(&versions[0]):
+			return proto.MissedDeadline, proto.SkipDetailChanged
+		case !versions[i].active():
+			return proto.Suspended, proto.SkipDetailPaused
+		}
+	}
+	return "", ""
+}
+
+func recordGivenUp(tx *fold.Tx, project proto.UID, job *proto.Job) error {
+	for _, span := range givenUp(tx.View, project, job) {
+		if _, err := cron.RecordSkip(tx, project, proto.SystemActor, span); err != nil {
+			return err
+		}
+		ledgerOf(tx.View).MarkHandled(job.UID, proto.Due{At: span.Last})
+	}
+	return nil
+}
+
+// JobEdits is the agenda work that follows each edit of a job, and each restore. It records the
+// occurrences that were left behind, and drops the cursor of a job that was deleted.
+type JobEdits struct{}
+
+// All implements agenda.Work.
+func (JobEdits) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] { return v.JobUIDs(project) }
+
+// MayAdvanceDue implements agenda.Work.
+func (JobEdits) MayAdvanceDue(change fold.Change) bool {
+	return change.Type == proto.JobUpdated || change.Type == proto.JobDeleted || change.Type == proto.JobRestored
+}
+
+// Affected implements agenda.Work.
+func (JobEdits) Affected(_ *fold.View, _, job proto.UID) iter.Seq[proto.UID] {
+	return slices.Values([]proto.UID{job})
+}
+
+// Due implements agenda.Work.
+func (JobEdits) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
+	job, ok := fold.Definition[proto.JobDefinition](v, project, uid)
+	if !ok || !v.Acts(project) {
+		return time.Time{}, nil
+	}
+	if job.Deleted() && ledgerOf(v).HasCursors(uid) || len(givenUp(v, project, &job)) > 0 {
+		return v.Now(), nil
+	}
+	return time.Time{}, nil
+}
+
+// Do implements agenda.Work.
+func (JobEdits) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
+	const cost = 10
+	job, ok := fold.Definition[proto.JobDefinition](tx.View, project, uid)
+	if !ok || !tx.Acts(project) {
+		return 0, nil
+	}
+	if job.Deleted() {
+		ledgerOf(tx.View).DropCursors(uid)
+	}
+	return cost, recordGivenUp(tx, project, &job)
+}

@@ -1,0 +1,56 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// version is a job as it was defined for a time.
+type version struct {
+	proto.Job
+	// until is when the next version was written, or zero for the present one.
+	until time.Time
+}
+
+func (v *version) active() bool { return v.Definition.Enabled && !v.Deleted() }
+
+// sameOccurrences reports whether the two versions are due at the same instants, in the same ledger.
+func (v *version) sameOccurrences(other *version) bool {
+	a, b := v.Definition.Trigger, other.Definition.Trigger
+	a.At, b.At = a.At.UTC(), b.At.UTC()
+	return a == b && v.Definition.Placement() == other.Definition.Placement()
+}
+
+func neverEdited(job *proto.Job) bool { return job.Revision == 1 && job.UpdatedAt.Equal(job.CreatedAt) }
+
+// versionsOf returns a job's versions, oldest first. The UpdatedAt of each is when it was written.
+func versionsOf(v *fold.View, project proto.UID, job *proto.Job) []version {
+	if neverEdited(job) {
+		return []version{{Job: *job}}
+	}
+	events := fold.Versions[proto.JobDefinition](v, project, job.UID)
+	versions := make([]version, len(events))
+	for i, event := range events {
+		_ = proto.Decode(event.Payload, &versions[i].Document) // the fold has read it
+		versions[i].DefinitionEventUID = event.UID
+		versions[i].UpdatedAt = event.CreatedAt
+		if i > 0 {
+			versions[i-1].until = event.CreatedAt
+		}
+	}
+	return versions
+}
+
+// MonitoredSince returns when a job got the monitor that it has.
+func MonitoredSince(v *fold.View, project proto.UID, job *proto.Job) (since time.Time) {
+	for _, version := range slices.Backward(versionsOf(v, project, job)) {
+		if version.Definition.Monitor == nil {
+			break
+		}
+		since = version.UpdatedAt
+	}
+	return since
+}
