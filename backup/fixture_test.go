@@ -26,7 +26,7 @@ import (
 // Released fixtures are never rewritten: they stand for the files that people have.
 // If one no longer opens, mend the code. A new format or event type gets a new directory:
 //
-//	go test ./backup -run Fixture -write-fixtures v2
+//	go test ./backup -run Fixture -write-fixtures v3
 var writeFixtures = flag.String("write-fixtures", "",
 	"write fixtures to this directory of testdata, which must not exist")
 
@@ -189,6 +189,9 @@ func makeFixtures(t *testing.T, dir string) {
 		return hub.Get("projects/p/retention").Text("expired_runs") == "0"
 	})
 	hub.Do("POST projects/p/cron/jobs/"+job.Text("job.uid")+"/trigger", `{"id":"by-hand"}`)
+	hub.Do("POST projects/p/cron/skips", `{"skips":[{"job_uid":%q,"definition_event_uid":%q,`+
+		`"first":%[3]q,"last":%[3]q,"count":1,"reason":"NotApproved","machine":"edge","left_to_others":true}]}`,
+		job.Text("job.uid"), job.Text("job.definition_event_uid"), hub.Now().UTC().Format(time.RFC3339))
 	running := hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job))
 	hub.Do("POST projects/p/cron/runs/"+running.Text("run.uid")+"/cancel", "{}")
 	watched := hub.Do("POST projects/p/cron/jobs",
@@ -237,6 +240,7 @@ func makeFixtures(t *testing.T, dir string) {
 			"projects/p/issues?status=all&include_deleted=true",
 			"projects/p/inbox?for=worker",
 			"projects/p/cron/runs",
+			"projects/p/cron/jobs/" + job.Text("job.uid") + "/skips",
 			"projects/p/cron/jobs?include_deleted=true",
 			"projects/p/cron/workflows?include_deleted=true",
 			"projects/p/recurrences?include_deleted=true",

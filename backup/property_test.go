@@ -148,12 +148,22 @@ func dataOf(text, kind string) (all []string) {
 	return all
 }
 
+// withoutJobName returns a run as a backup has it. The API adds the job's present name for people.
+func withoutJobName(t *testing.T, run string) string {
+	var members map[string]json.RawMessage
+	succeed(t, json.Unmarshal([]byte(run), &members))
+	delete(members, "job_name")
+	encoded, err := json.Marshal(members)
+	succeed(t, err)
+	return canonical(t, string(encoded))
+}
+
 // wantLinesAsTheAPIAnswers compares the lines that are spliced together with records that were encoded.
 func (h *history) wantLinesAsTheAPIAnswers(project, text string) {
 	t, p := h.t, "projects/"+project
 	var runs, events, wantRuns, wantEvents []string
 	for _, run := range h.Get(p+"/cron/runs?limit=100").Each("runs", "") {
-		wantRuns = append(wantRuns, canonical(t, run))
+		wantRuns = append(wantRuns, withoutJobName(t, run))
 	}
 	for _, event := range h.Get(p+"/events?limit=1000").Each("events", "") {
 		wantEvents = append(wantEvents, canonical(t, event))

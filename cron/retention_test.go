@@ -74,7 +74,7 @@ func (w *world) lasting() map[proto.EventType]int {
 	counts := map[proto.EventType]int{}
 	w.read(func(v *fold.View) {
 		for event := range v.Events(w.project, 0) {
-			if !strings.HasPrefix(string(event.Type), "cron.run.") {
+			if !strings.HasPrefix(string(event.Type), "cron.run.") && event.Type != proto.HistorySummarized {
 				counts[event.Type]++
 			}
 		}

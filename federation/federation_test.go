@@ -82,6 +82,21 @@ func (n node) events(field string) (all []string) {
 	}
 }
 
+// sharedEvents returns the hashes of the events that every replica holds. One about a machine goes to that machine only.
+func (n node) sharedEvents() (hashes []string) {
+	n.t.Helper()
+	for _, text := range n.events("") {
+		var event proto.Event
+		if err := proto.Decode([]byte(text), &event); err != nil {
+			n.t.Fatal(err)
+		}
+		if !event.Type.AboutMachine() {
+			hashes = append(hashes, event.ContentHash.String())
+		}
+	}
+	return hashes
+}
+
 func (n node) verify() daemontest.Reply {
 	n.t.Helper()
 	return n.Do("POST verify", "").Want("ok", "true")
@@ -118,10 +133,10 @@ func (n node) converge(spokes ...node) {
 	for _, spoke := range slices.Concat(spokes, spokes) {
 		spoke.sync().WantStatus(200).Want("state", "synced").Want("pending", "0")
 	}
-	digest, hashes := n.verify().Text("projects.0.digest"), slices.Sorted(slices.Values(n.events("content_hash")))
+	digest, hashes := n.verify().Text("projects.0.digest"), slices.Sorted(slices.Values(n.sharedEvents()))
 	for i, spoke := range spokes {
 		spoke.verify().Want("projects.0.digest", digest)
-		if got := slices.Sorted(slices.Values(spoke.events("content_hash"))); !slices.Equal(got, hashes) {
+		if got := slices.Sorted(slices.Values(spoke.sharedEvents())); !slices.Equal(got, hashes) {
 			n.t.Errorf("spoke %d holds %d events that are not the hub's %d", i, len(got), len(hashes))
 		}
 	}

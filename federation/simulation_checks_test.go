@@ -127,6 +127,14 @@ func (s *simulation) checkDigests() {
 	}
 }
 
+// isOwed reports whether a node should hold one of the hub's events.
+func (s *simulation) isOwed(n *simNode, event *proto.Content) bool {
+	if event.Type.AboutMachine() {
+		return event.Actor == n.name
+	}
+	return n.terms.Runs != proto.RunsOwn || cmp.Or(s.runActor(event), n.name) == n.name
+}
+
 // checkNothingIsLost wants each event either in the log of every node that
 // should have it, or in none and quarantined for a reason that the edits can give.
 func (s *simulation) checkNothingIsLost() {
@@ -134,7 +142,7 @@ func (s *simulation) checkNothingIsLost() {
 	for _, n := range s.nodes {
 		log := s.logged(n)
 		for uid, event := range onHub {
-			if _, ok := log[uid]; !ok && (n.terms.Runs != proto.RunsOwn || cmp.Or(s.runActor(&event), n.name) == n.name) {
+			if _, held := log[uid]; !held && s.isOwed(n, &event) {
 				s.t.Errorf("%s lacks the hub's %s %s", n.name, event.Type, uid)
 			}
 		}

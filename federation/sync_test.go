@@ -163,7 +163,8 @@ func TestRunIdentityConflictReplacesNothing(t *testing.T) {
 	spoke.Do("PUT "+path, daemontest.Observation(job, `"occurrence_key":"second"`))
 	spoke.Stop()
 	hub.Start()
-	first := hub.Do("PUT "+path, daemontest.Observation(job, `"actor":"edge"`, `"occurrence_key":"first"`)).Text("run")
+	hub.Do("PUT "+path, daemontest.Observation(job, `"actor":"edge"`, `"occurrence_key":"first"`))
+	first := hub.Get(path).Text("run")
 	later := hub.Issue("p", "later")
 
 	spoke.Start()

@@ -13,12 +13,15 @@ func TestOneSilentSpokeAmongSeveral(t *testing.T) {
 	h := newHub(t)
 	job := h.job("backup", hourly, external, watched)
 	spokes := []node{h.spoke("edge-1"), h.spoke("edge-2"), h.spoke("edge-3")}
-	round := func(reporting ...node) {
-		h.pass(time.Hour)
+	report := func(reporting ...node) {
 		for _, spoke := range reporting {
 			spoke.report(job, "succeeded")
 			spoke.sync()
 		}
+	}
+	round := func(reporting ...node) {
+		h.pass(time.Hour)
+		report(reporting...)
 	}
 	round(spokes...)
 	round(spokes[:2]...)
@@ -26,9 +29,10 @@ func TestOneSilentSpokeAmongSeveral(t *testing.T) {
 	h.alerts()
 	h.pass(2 * time.Minute)
 	h.alerts("backup did not run on edge-3")
-	h.says(job, "is connected, so no evidence is waiting there")
+	h.says(job, "is connected, so no run is waiting there")
 	h.Get("projects/p/inbox?for=ops").Want("requests.0.message", "backup did not run on edge-3")
-	round(spokes[:2]...)
+	h.pass(54 * time.Minute)
+	report(spokes[:2]...)
 	h.alerts("backup did not run on edge-3")
 	round(spokes...)
 	h.alerts()
@@ -103,7 +107,7 @@ func TestFailuresInARow(t *testing.T) {
 	report("failed", "failed")
 	h.reportAt(job, "succeeded", h.Now().Add(-time.Hour))
 	h.alerts("sync is failing")
-	h.says(job, "Failures in a row: 5")
+	h.says(job, "The last 5 runs failed")
 	report("succeeded")
 	h.alerts()
 	report("failed", "failed", "failed")

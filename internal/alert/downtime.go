@@ -111,7 +111,7 @@ func (d *downtime) update(tx *fold.Tx, project proto.UID, overdue []proto.Job) e
 		return nil
 	}
 	id := fold.NewAlertID(fold.DowntimeAlert, project, "")
-	issue, _ := findIssue(tx.View, project, id)
+	issue, _, _ := findIssue(tx.View, project, id)
 	switch {
 	case len(overdue) == 0 && issue.Status == proto.StatusOpen:
 		return resolve(tx, project, issue.UID, "every job has reported since, or has an alert of its own")

@@ -8,21 +8,25 @@ import (
 // An alert is one issue, open while something is wrong. If the job fails again the same issue
 // reopens, so its history stays in one place.
 
-// findIssue returns an alert's issue if there is one, and otherwise the idempotency key to make it
-// with. Of several, which a restore can leave, an open one comes first.
-func findIssue(v *fold.View, project proto.UID, id fold.AlertID) (issue proto.Issue, key string) {
+// findIssue returns an alert's issue. Of several, which a restore can leave, an open one comes first.
+// If there is none, or people have deleted it, the idempotency key to make a new one with is returned
+// too, beside the issue that was deleted last.
+func findIssue(v *fold.View, project proto.UID, id fold.AlertID) (issue, deleted proto.Issue, key string) {
 	for generation := 0; ; generation++ {
 		key = id.Key(generation)
 		made := v.CreatedWithKey(project, key)
 		for _, uid := range made {
 			found, present := v.IssueHead(project, uid)
-			better := issue.UID.IsZero() || issue.Status != proto.StatusOpen && found.Status == proto.StatusOpen
-			if present && !found.Deleted() && better {
+			switch {
+			case !present:
+			case found.Deleted():
+				deleted = found
+			case issue.UID.IsZero(), issue.Status != proto.StatusOpen && found.Status == proto.StatusOpen:
 				issue = found
 			}
 		}
 		if len(made) == 0 || !issue.UID.IsZero() {
-			return issue, key
+			return issue, deleted, key
 		}
 	}
 }
@@ -36,7 +40,7 @@ func emit(tx *fold.Tx, project, issue proto.UID, event proto.EventType, payload 
 
 // raise opens an alert with a request for the recipient. One that is open is left alone, unless its title differs.
 func raise(tx *fold.Tx, project proto.UID, id fold.AlertID, m message) error {
-	issue, key := findIssue(tx.View, project, id)
+	issue, _, key := findIssue(tx.View, project, id)
 	slot, _ := proto.Encode(proto.Slot{From: proto.SystemActor, Message: m.title}) // Emit refuses what has no JSON form
 	request := proto.Metadata{proto.SlotKey(m.recipient): slot}
 	// An author's name need not be an inbox address. The issue must open even so.

@@ -18,7 +18,8 @@ type watch struct {
 	// scope tells it from the job's other watches, and where is what a title calls it.
 	scope, where string
 	findings     []*health.Finding
-	issue        proto.Issue
+	// deleted is the alert's last issue that people have deleted.
+	issue, deleted proto.Issue
 	// problem is what the alert should say, if anything. raised says that its issue has said so.
 	problem *health.Problem
 	raised  bool
@@ -64,7 +65,8 @@ func (a Alerts) review(v *fold.View, project, job proto.UID) *review {
 	}
 	for _, w := range r.watches {
 		wanted[w.id] = w.problem != nil
-		if w.problem != nil && r.mustRaise(w) && r.mayChange(w.issue.UID) {
+		w.raised = w.problem != nil && r.isRaised(w)
+		if w.problem != nil && !w.raised && r.mayChange(w.issue.UID) {
 			r.toRaise = append(r.toRaise, w)
 		}
 	}
@@ -130,7 +132,7 @@ func (r *review) watchOf(machine proto.Machine, byID map[fold.AlertID]*watch) *w
 	id := fold.NewAlertID(kind, r.job.UID, scope)
 	if byID[id] == nil {
 		byID[id] = &watch{id: id, scope: scope, where: where}
-		byID[id].issue, _ = findIssue(r.view, r.project.UID, id)
+		byID[id].issue, byID[id].deleted, _ = findIssue(r.view, r.project.UID, id)
 		r.watches = append(r.watches, byID[id])
 	}
 	return byID[id]
@@ -183,21 +185,25 @@ func (r *review) says(w *watch, state proto.HealthState) bool {
 	return w.issue.Title == r.title(w, state)
 }
 
-// mustRaise sets the watch's raised too.
-func (r *review) mustRaise(w *watch) bool {
-	w.raised = r.says(w, w.problem.State)
-	if !w.raised || w.issue.Status == proto.StatusOpen {
-		return !w.raised
-	}
-	// Whoever closed a monitor's alert has seen it, so it opens again only after a recovery and a
-	// relapse. An on-failure issue opens again at the next failure.
+// isRaised reports whether a watch's problem has been told, so that its issue needs no change.
+func (r *review) isRaised(w *watch) bool {
+	// Whoever closed or deleted a monitor's alert has seen it, so it opens again only after a recovery
+	// and a relapse. An on-failure issue opens again at the next failure.
 	news := w.problem.WellAt
 	if w.id.Kind == fold.OnFailureAlert {
 		news = w.problem.Since
 	}
-	closedByDaemon := r.view.ClosedBy(r.project.UID, w.issue.UID) == proto.SystemActor
-	w.raised = !closedByDaemon && !news.After(w.issue.ClosedAt)
-	return !w.raised
+	switch {
+	case w.issue.UID.IsZero():
+		return w.deleted.Title == r.title(w, w.problem.State) && !news.After(w.deleted.DeletedAt)
+	case !r.says(w, w.problem.State):
+		return false
+	case w.issue.Status == proto.StatusOpen:
+		return true
+	default:
+		closedByDaemon := r.view.ClosedBy(r.project.UID, w.issue.UID) == proto.SystemActor
+		return !closedByDaemon && !news.After(w.issue.ClosedAt)
+	}
 }
 
 func (r *review) title(w *watch, state proto.HealthState) string {

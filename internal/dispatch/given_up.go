@@ -32,7 +32,7 @@ func (v *version) skip(after, until time.Time, reason proto.FireSkipReason, deta
 func handledThrough(v *fold.View, project proto.UID, job *proto.Job) time.Time {
 	l := ledgerOf(v)
 	through := l.Through(job.UID)
-	if l.EverGranted(job.UID) || !through.IsZero() && through.Before(fenceOf(v, project)) {
+	if l.EverGranted(job.UID) {
 		return through
 	}
 	// No runner has claimed the job here, so only the log can tell. The runs of an outside adapter
@@ -59,7 +59,9 @@ func givenUp(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpa
 		return nil
 	}
 	var spans []proto.SkippedSpan
-	through := handledThrough(v, project, job)
+	// A gap starts where Fence left the ledger, whatever runs spokes have handed back since.
+	through := ledgerOf(v).Through(job.UID)
+	ranThrough := handledThrough(v, project, job)
 	add := func(span *proto.SkippedSpan) {
 		if span != nil {
 			spans = append(spans, *span)
@@ -78,7 +80,8 @@ func givenUp(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpa
 			}
 		}
 		if reason, detail := whyGivenUp(versions[i:]); reason != "" && !this.until.IsZero() {
-			add(this.skip(through, instant.Earliest(this.until, v.Now()), reason, detail))
+			after := instant.Latest(through, ranThrough)
+			add(this.skip(after, instant.Earliest(this.until, v.Now()), reason, detail))
 		}
 	}
 	return spans

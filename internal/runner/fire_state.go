@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
@@ -18,6 +19,10 @@ const maxUnsentShown = 50
 // readFireState returns a job's status, whether the hub has handled the occurrence of its dated
 // trigger, and whether a part is missing because a daemon could not be asked.
 func (t *task) readFireState(d *assignedJob) (state proto.FireState, handled, partial bool) {
+	// These are read first, so that one which is sent meanwhile is seen twice rather than not at all.
+	// If the runner's state cannot be read, Status fails when it counts the buffered runs.
+	var unsent []unsentSkip
+	_ = t.p.r.view(func(b ledger.Ledger) { unsent = slices.Collect(unsentSkipsTable.Rows(b.Tx, d.Job.UID[:], nil)) })
 	state, handled, err := t.askForStatus(d)
 	partial = err != nil
 	// A spoke has this runner's own skips before the hub does.
@@ -29,12 +34,14 @@ func (t *task) readFireState(d *assignedJob) (state proto.FireState, handled, pa
 			}
 		}
 	}
-	// If the runner's state cannot be read, Status fails when it counts the buffered runs.
-	_ = t.p.r.view(func(b ledger.Ledger) {
-		unsent := slices.Collect(unsentSkipsTable.Rows(b.Tx, d.Job.UID[:], nil))
-		for _, skip := range unsent[max(len(unsent)-maxUnsentShown, 0):] {
-			addSkip(&state, (&proto.ListedSkip{SkippedSpan: skip.Span}).FireSkip())
+	for _, skip := range unsent[max(len(unsent)-maxUnsentShown, 0):] {
+		addSkip(&state, (&proto.ListedSkip{SkippedSpan: skip.Span}).FireSkip())
+		trigger, isTrigger := strings.CutPrefix(skip.Span.Key, proto.ManualKeyPrefix)
+		if isTrigger && !skip.Span.LeftToOthers && !skip.Span.SkippedAt.Before(state.LastFireTime) {
+			state.LastManualTrigger = trigger
 		}
+	}
+	_ = t.p.r.view(func(b ledger.Ledger) {
 		if d.usesSharedLedger() {
 			state.LastScheduleTime = instant.Latest(state.LastScheduleTime, b.Through(d.Job.UID))
 		} else {

@@ -110,6 +110,12 @@ func TestARestoredHubTakesBackItsUnknownAfterTheRunHasComeWithItsIssue(t *testin
 	}
 }
 
+// awaitOpenIssues waits for the hub's alerts, which follow a run's report.
+func (s *site) awaitOpenIssues(count int) {
+	s.t.Helper()
+	s.await(fmt.Sprint(count, " issues are open"), func() bool { return len(s.issues("open")) == count })
+}
+
 func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
 		j, w := s.job("j", placed), s.run()
@@ -118,8 +124,8 @@ func TestOnFailureIssueIsOpenedOnceClosedAndReopened(t *testing.T) {
 		} {
 			s.fn.answer(step.status, `{}`)
 			w.fire(j, fmt.Sprint(i))
-			counts := []int{len(s.issues("open")), len(s.issues("all"))}
-			want(t, fmt.Sprint("open and all issues after run ", i), counts, []int{step.open, step.all})
+			s.awaitOpenIssues(step.open)
+			want(t, fmt.Sprint("all issues after run ", i), len(s.issues("all")), step.all)
 		}
 	})
 }
@@ -130,6 +136,7 @@ func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
 	backup, w := hub.Get("export").Body, hub.run()
 	hub.fn.answer(http.StatusInternalServerError, `{}`)
 	w.fire(j, "1")
+	hub.awaitOpenIssues(1)
 	spoke.sync()
 	spoke.Stop()
 	w.stop()
@@ -138,29 +145,31 @@ func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
 	hub.Advance(time.Minute) // past the restore's fence
 	hub.start()
 	w.start().fire(j, "2")
+	hub.awaitOpenIssues(1)
 	spoke.start()
 	spoke.sync()
 	want(t, "open issues once the spoke is back", len(hub.issues("open")), 2)
 	hub.fn.answer(http.StatusOK, `{}`)
 	w.fire(j, "3")
-	want(t, "open issues after a success", len(hub.issues("open")), 0)
+	hub.awaitOpenIssues(0)
 }
 
 func TestOnFailureIssueIsPerRunnerForEach(t *testing.T) {
 	s := newSite(t)
 	j, a, b := s.job("j", each, command("test -e well")), s.run(), s.worker("b").start()
-	open := func(id string) (titles []string) {
+	open := func(id string, count int) (titles []string) {
 		a.fire(j, id)
 		b.fire(j, id)
+		s.awaitOpenIssues(count)
 		for _, issue := range s.issues("open") {
 			titles = append(titles, issue.Title)
 		}
 		slices.Sort(titles)
 		return titles
 	}
-	want(t, "both fail", open("1"), "[j is failing on a j is failing on b]")
+	want(t, "both fail", open("1", 2), "[j is failing on a j is failing on b]")
 	a.write("well", "")
-	want(t, "one recovers", open("2"), "[j is failing on b]")
+	want(t, "one recovers", open("2", 1), "[j is failing on b]")
 }
 
 func TestOnFailureIssueThatWasDeletedIsMadeAnew(t *testing.T) {
@@ -168,7 +177,10 @@ func TestOnFailureIssueThatWasDeletedIsMadeAnew(t *testing.T) {
 	j, w := s.job("j"), s.run()
 	s.fn.answer(http.StatusInternalServerError, "")
 	w.fire(j, "1")
+	s.awaitOpenIssues(1)
 	given(s.project().DeleteIssue(t.Context(), s.issues("open")[0].UID.String(), proto.TransitionRequest{}))
+	s.Advance(time.Second)
+	w.advance(time.Second)
 	w.fire(j, "2")
-	want(t, "open issues", len(s.issues("open")), 1)
+	s.awaitOpenIssues(1)
 }

@@ -181,12 +181,12 @@ func TestARestoredHubGrantsNothingThatWasDueBefore(t *testing.T) {
 			spoke.sync()
 
 			fresh := spoke.worker("b").start()
-			status := fresh.until(j, "both are skipped", func(s runner.JobStatus) bool {
-				return s.LastScheduleTime.Equal(j.hour(2)) && len(s.Skips) == 2
+			status := fresh.until(j, "the gap is skipped", func(s runner.JobStatus) bool {
+				return s.LastScheduleTime.Equal(j.hour(2)) && len(s.Skips) > 0
 			})
-			skips := slices.Sorted(slices.Values(spans(j, status)))
-			want(t, "skips", skips, "[MissedDeadline 1-2 MissedDeadline manual:early]")
-			want(t, "they say why", strings.Contains(status.Skips[1].Detail, "may have run"), true)
+			// The trigger is not among them, since the spoke has handed back the run that names it.
+			want(t, "skips", spans(j, status), "[MissedDeadline 1-2]")
+			want(t, "they say why", strings.Contains(status.Skips[0].Detail, "may have run"), true)
 			hub.Advance(time.Hour)
 			fresh.advance(time.Hour)
 			fresh.through(j, 3)

@@ -17,6 +17,9 @@ import (
 )
 
 // rule is what a route asks of a token, and a request that a sufficient one gets through.
+const skippedSpan = `{"job_uid":"$job_uid","definition_event_uid":"$job_event","first":"$now","last":"$now",` +
+	`"count":1,"reason":"MissedDeadline","machine":"edge"}`
+
 type rule struct {
 	route string
 	// role is the least one, and scope the narrowest: daemon, project or subtree.
@@ -73,6 +76,9 @@ var rules = []rule{
 	{"POST P/cron/runs/{run_uid}/cancel", "write", "project", "", 200},
 	{"POST P/cron/jobs/{cron_uid}/trigger", "write", "project", "", 400},
 	{"POST P/cron/jobs/{cron_uid}/retire", "write", "project", `{"retiree":"edge"}`, 404},
+	{"GET P/cron/jobs/{cron_uid}/skips", "read", "project", "", 200},
+	{"GET P/cron/jobs/{cron_uid}/machine-status", "read", "project", "", 200},
+	{"POST P/cron/skips", "write", "project", `{"skips":[` + skippedSpan + `]}`, 200},
 	{"GET P/cron/roster", "read", "project", "", 200},
 	{"POST P/cron/claims", "write", "project", `{"ops":[{"kind":"peek","job_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}]}`, 200},
 	{"GET P/cron/runs", "read", "project", "", 200},
@@ -155,7 +161,7 @@ func (f *fixture) fill(r rule) (route, body string) {
 		"{run_uid}", f.run, "{recurrence_uid}", f.recurrence, "{token_id}", f.token, "{name}", "edge", "{event_uid}", f.run,
 		"$root", f.root, "$native", daemontest.NativeJob(f.root), "$observation", daemontest.Observation(job),
 		"$job_event", job.Text("job.definition_event_uid"), "$workflow_event", workflow.Text("workflow.definition_event_uid"),
-		"$now", f.Now().UTC().Format(time.RFC3339),
+		"$job_uid", f.job, "$now", f.Now().UTC().Format(time.RFC3339),
 	)
 	return filler.Replace(r.template()), filler.Replace(r.body)
 }

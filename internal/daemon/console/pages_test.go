@@ -19,7 +19,7 @@ func TestAttentionFollowsChanges(t *testing.T) {
 	s.run(job, "edge-1", "failed", "disk full")
 	s.run(job, "edge-2", "succeeded", "")
 	s.Do("POST projects/fleet/issues/"+parent+"/actions/close", "")
-	v.get("").says("Failed on edge-1: disk full", "It cannot deliver")
+	v.get("").says("The last run failed on edge-1", "disk full", "It cannot deliver")
 	s.run(job, "edge-1", "succeeded", "")
 	s.Do("POST projects/fleet/issues/"+parent+"/actions/reopen", "")
 	v.get("").says("Nothing needs attention")
@@ -30,13 +30,14 @@ func TestALateJobIsShownAsLate(t *testing.T) {
 	job := s.define("nightly", definition("0 3 * * *", `"command":"true"`, `"monitor":{}`))
 	s.job("unwatched")
 	s.Advance(25 * time.Hour)
+	s.job("recent")
 	daemontest.Eventually(t, "the job has an alert", func() bool {
 		return s.Get("projects/fleet/cron/jobs/"+job.Text("job.uid")+"/status").Raw("watches.0.cause") != ""
 	})
 	v := s.signIn(s.Token)
-	v.get("").says("nightly", "has no evidence")
-	v.get("jobs?state=late").says("nightly").omits("unwatched")
-	v.get("jobs?state=active").says("unwatched").omits("nightly")
+	v.get("").says("nightly", "has no run")
+	v.get("jobs?state=late").says("nightly", "unwatched").omits("recent")
+	v.get("jobs?state=new").says("recent").omits("nightly")
 }
 
 func TestJobsAreSearchedAndPaged(t *testing.T) {
