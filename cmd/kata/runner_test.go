@@ -80,9 +80,7 @@ func (l livenessPipe) held() bool {
 func (l livenessPipe) close() { _ = syscall.Close(int(l)) }
 
 func cmdRunner(ts *testscript.TestScript, _ bool, args []string) {
-	ts.Check(ts.Exec("env"))
-	env := strings.Split(strings.TrimSpace(ts.ReadFile("stdout")), "\n")
-	p, err := spawnRunner(ts.MkAbs("."), args[0], env, args[1:]...)
+	p, err := spawnRunner(ts.MkAbs("."), args[0], scriptEnv(ts), args[1:]...)
 	ts.Check(err)
 	nodes(ts)[args[0]] = p
 	ts.Defer(func() { p.end(syscall.SIGKILL) })

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/creack/pty"
 	"github.com/rogpeppe/go-internal/testscript"
 	bolt "go.etcd.io/bbolt"
 
@@ -45,6 +46,10 @@ import (
 //	pipe NAME...                        make named pipes, for a job's processes to hold open
 //	[!] held NAME                       wait until some process holds a pipe, or none does
 //	function                            serve answer.json at $FUNCTION, and add each request to calls.txt
+//	terminal ARG...                     run kata with its output on a terminal
+//	report JOB MACHINE STATUS INSTANT   record a run, as an outside adapter would
+//	agree JOB STATE                     require that health of the CLI, doctor, the metrics and the console;
+//	                                    stdout is the job's status
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	testscript.Run(t, testscript.Params{
@@ -62,6 +67,7 @@ func TestScripts(t *testing.T) {
 			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
 			"runner": cmdRunner, "signal": cmdSignal, "exits": cmdExits, "until": cmdUntil,
 			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction,
+			"terminal": cmdTerminal, "report": cmdReport, "agree": cmdAgree,
 		},
 	})
 }
@@ -203,6 +209,23 @@ func cmdRefused(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
+func cmdTerminal(ts *testscript.TestScript, _ bool, args []string) {
+	cmd := exec.Command("kata", args...)
+	cmd.Dir = ts.MkAbs(".")
+	cmd.Env = scriptEnv(ts)
+	screen, err := pty.Start(cmd)
+	ts.Check(err)
+	defer screen.Close()
+	shown, _ := io.ReadAll(screen) // on Linux, a terminal ends with an error
+	fmt.Fprint(ts.Stdout(), strings.ReplaceAll(string(shown), "\r\n", "\n"))
+	ts.Check(cmd.Wait())
+}
+
+func scriptEnv(ts *testscript.TestScript) []string {
+	ts.Check(ts.Exec("env"))
+	return strings.Split(strings.TrimSpace(ts.ReadFile("stdout")), "\n")
+}
+
 func cmdAwait(ts *testscript.TestScript, _ bool, args []string) {
 	if !eventually(func() bool {
 		return ts.Exec("kata", append(args[2:], "--json")...) == nil &&
@@ -210,6 +233,14 @@ func cmdAwait(ts *testscript.TestScript, _ bool, args []string) {
 	}) {
 		ts.Fatalf("%s never became %s", args[0], args[1])
 	}
+}
+
+func ownerRequest(ts *testscript.TestScript, method, path, body string) *http.Request {
+	req := must(http.NewRequest(method, ts.Getenv("URL")+path, strings.NewReader(body)))
+	token := strings.TrimSpace(ts.ReadFile(filepath.Join(ts.Getenv("KATA_HOME"), "owner.token")))
+	req.Header.Set("Authorization", "Bearer "+token)
+	req.Close = true
+	return req
 }
 
 func cmdHTTP(ts *testscript.TestScript, _ bool, args []string) {
@@ -220,11 +251,7 @@ func cmdHTTP(ts *testscript.TestScript, _ bool, args []string) {
 			body = ts.ReadFile(body)
 		}
 	}
-	req := must(http.NewRequest(args[1], ts.Getenv("URL")+"/api/v1"+args[2], strings.NewReader(body)))
-	token := strings.TrimSpace(ts.ReadFile(filepath.Join(ts.Getenv("KATA_HOME"), "owner.token")))
-	req.Header.Set("Authorization", "Bearer "+token)
-	req.Close = true
-	res, err := http.DefaultClient.Do(req)
+	res, err := http.DefaultClient.Do(ownerRequest(ts, args[1], "/api/v1"+args[2], body))
 	ts.Check(err)
 	defer res.Body.Close()
 	answer := must(io.ReadAll(res.Body))
