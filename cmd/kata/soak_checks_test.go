@@ -114,7 +114,7 @@ func (s *soak) checkLedger() {
 		log := s.events(d)
 		wrong, excused := s.ledger.audit(log)
 		s.report(d.name+" has each acknowledged write once, no refused one, and none twice", wrong)
-		s.tally["events"] = len(log)
+		s.tally["events"] = max(s.tally["events"], len(log))
 		s.tally["excused"] = excused
 	}
 }

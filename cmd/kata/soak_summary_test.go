@@ -87,7 +87,10 @@ func (s *soak) summarizeLoad() {
 		s.happened("refused write", writes(writeRefused)))
 	printLine("destroyed", "%d acknowledged writes, whose only copy was on a disk that a restore wiped",
 		s.tally["excused"])
-	printLine("events", "%d on each daemon", s.tally["events"])
+	printLine("events", "%d on the hub", s.tally["events"])
 	printLine("children", "%d", s.happened("child", s.tally["children"]))
-	printLine("fires", "%d started; %d runs ended as unknown", s.tally["fires"], s.tally["unknown"])
+	printLine("runs", "%d started; %d ended as unknown", s.tally["fires"], s.tally["unknown"])
+	printLine("fates", "%d occurrences ran, %d were skipped, %d lie in a stated gap, %d lost their record",
+		s.tally["occurrences run"], s.happened("skipped occurrence", s.tally["occurrences skipped"]),
+		s.tally["occurrences in a gap"], s.tally["occurrences destroyed"])
 }

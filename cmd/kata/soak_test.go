@@ -97,5 +97,6 @@ func TestSoak(t *testing.T) {
 	s.checkLedger()
 	s.checkChildren()
 	s.checkStarts()
+	s.checkOccurrences()
 	s.summarize(time.Since(began))
 }
