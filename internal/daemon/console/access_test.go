@@ -36,7 +36,10 @@ func TestASessionHasItsTokensRights(t *testing.T) {
 	reader.get("jobs/"+uid).is(200).omits("Pause", "private")
 	reader.get("../private/jobs").is(404)
 	for path, form := range map[string]url.Values{
-		"jobs/" + uid + "/pause": {}, "jobs/" + uid + "/trigger": {}, "edit": writer.get("edit").form(), "requests/" + issue + "/clear": writer.get("inbox").form(),
+		"jobs/" + uid + "/pause":       {},
+		"jobs/" + uid + "/trigger":     {},
+		"edit":                         writer.get("edit").form(),
+		"requests/" + issue + "/clear": writer.get("inbox").form(),
 	} {
 		reader.send(path, form).is(403)
 		writer.send(path, form).is(200)
@@ -47,7 +50,12 @@ func TestASessionHasItsTokensRights(t *testing.T) {
 func TestOtherSitesAndHostNamesAreRefused(t *testing.T) {
 	s := newSite(t)
 	uid, v := s.job("backup").Text("job.uid"), s.signIn(s.Token)
-	for _, header := range [][]string{{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://127.0.0.1:1"}, {"Origin", "null"}} {
+	for _, header := range [][]string{
+		{"Sec-Fetch-Site", "cross-site"},
+		{"Sec-Fetch-Site", "same-site"},
+		{"Origin", "http://127.0.0.1:1"},
+		{"Origin", "null"},
+	} {
 		v.send("jobs/"+uid+"/pause", url.Values{}, header...).is(403)
 		s.stranger().redeem(s.link(s.Token), header...).is(403)
 	}
@@ -79,9 +87,14 @@ func TestUsersTextStaysText(t *testing.T) {
 	s.run(job, markup, "failed", markup)
 	s.request(markup, "ops", markup)
 	v, uid := s.signIn(s.Token), job.Text("job.uid")
-	for _, path := range []string{"", "jobs", "jobs/" + uid, "edit?job=" + uid, "timeline", "inbox", "events", "inbox?for=" + url.QueryEscape(markup)} {
+	paths := []string{
+		"", "jobs", "jobs/" + uid, "edit?job=" + uid, "timeline", "inbox", "events",
+		"inbox?for=" + url.QueryEscape(markup),
+	}
+	for _, path := range paths {
 		p := v.get(path).is(200).says(markup)
-		if strings.Contains(p.body, "<img src=x") || !strings.HasPrefix(p.header.Get("Content-Security-Policy"), "default-src 'none'") {
+		policy := p.header.Get("Content-Security-Policy")
+		if strings.Contains(p.body, "<img src=x") || !strings.HasPrefix(policy, "default-src 'none'") {
 			t.Errorf("%s has the markup unescaped, or no policy", path)
 		}
 	}

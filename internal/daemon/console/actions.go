@@ -8,18 +8,18 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// reply collects the API's answer.
-type reply struct {
+// responseRecorder is an http.ResponseWriter that keeps the API's response in memory.
+type responseRecorder struct {
 	bytes.Buffer
 	header http.Header
 	status int
 }
 
-func (r *reply) Header() http.Header    { return r.header }
-func (r *reply) WriteHeader(status int) { r.status = status }
+func (r *responseRecorder) Header() http.Header    { return r.header }
+func (r *responseRecorder) WriteHeader(status int) { r.status = status }
 
 // call makes a request of the API with the session's token. It must not be used inside a transaction.
-func (v *visit) call(method, path string, in, out any) error {
+func (v *pageRequest) call(method, path string, in, out any) error {
 	body, err := proto.Encode(in)
 	if err != nil {
 		return proto.Errorf(proto.CodeValidation, "the form holds what is not text: %v", err)
@@ -29,7 +29,7 @@ func (v *visit) call(method, path string, in, out any) error {
 		return err
 	}
 	req.Header.Set("Authorization", v.grant.authorization)
-	answer := &reply{header: http.Header{}, status: http.StatusOK}
+	answer := &responseRecorder{header: http.Header{}, status: http.StatusOK}
 	v.api.ServeHTTP(answer, req)
 	if answer.status >= http.StatusMultipleChoices {
 		var refusal proto.ErrorResponse
@@ -44,9 +44,12 @@ func (v *visit) call(method, path string, in, out any) error {
 	return proto.Decode(answer.Bytes(), out)
 }
 
-func (v *visit) inProject(path string) string { return "/projects/" + v.Project.UID.String() + path }
+func (v *pageRequest) inProject(path string) string {
+	return "/projects/" + v.Project.UID.String() + path
+}
 
-func (v *visit) operate() error {
+// jobAction pauses, resumes or triggers a job.
+func (v *pageRequest) jobAction() error {
 	uid, err := v.uid()
 	if err != nil {
 		return err
@@ -70,8 +73,8 @@ func (v *visit) operate() error {
 	return err
 }
 
-// clear names the request that was shown, so that one which has replaced it stays.
-func (v *visit) clear() error {
+// clear clears an inbox request. It names the request that was shown, so that a newer one is not cleared unseen.
+func (v *pageRequest) clear() error {
 	issue, err := v.uid()
 	if err != nil {
 		return err
@@ -80,7 +83,8 @@ func (v *visit) clear() error {
 	if request.RequestUID, err = proto.ParseUID(v.r.PostFormValue("request")); err != nil {
 		return err
 	}
-	if err = v.call(http.MethodPost, v.inProject("/issues/"+issue.String()+"/actions/clear"), request, nil); err == nil {
+	path := v.inProject("/issues/" + issue.String() + "/actions/clear")
+	if err = v.call(http.MethodPost, path, request, nil); err == nil {
 		redirect(v.w, v.Base+"inbox?done=clear&for="+url.QueryEscape(v.r.PostFormValue("for")))
 	}
 	return err

@@ -32,16 +32,19 @@ type attentionPage struct {
 	Runs              []runRow
 }
 
-func (v *visit) attention() error {
+func (v *pageRequest) attention() error {
 	var daemon proto.DaemonStatus
 	var fleet proto.FederationStatus
 	jobs, err := v.summary.jobs(v.Project.UID)
-	if err = cmp.Or(err, v.call(http.MethodGet, "/status", nil, &daemon), v.call(http.MethodGet, v.inProject("/federation"), nil, &fleet)); err != nil {
+	statusErr := v.call(http.MethodGet, "/status", nil, &daemon)
+	fleetErr := v.call(http.MethodGet, v.inProject("/federation"), nil, &fleet)
+	if err := cmp.Or(err, statusErr, fleetErr); err != nil {
 		return err
 	}
 	p := attentionPage{Jobs: len(jobs), States: map[string]int{}, Unlisted: map[string]int{}}
 	if err := v.Store.View(func(view *fold.View) error {
-		p.Runs = runRows(view, v.Project.UID, slices.Collect(atMost(latestRuns, view.Runs(v.Project.UID, fold.RunQuery{}))))
+		latest := slices.Collect(atMost(latestRuns, view.Runs(v.Project.UID, fold.RunQuery{})))
+		p.Runs = runRows(view, v.Project.UID, latest)
 		slices.SortStableFunc(p.Runs, func(a, b runRow) int { return b.Start.Compare(a.Start) })
 		for i, run := range p.Runs {
 			p.Runs[i].Job = jobName(view, v.Project.UID, run.JobUID)
@@ -65,7 +68,7 @@ func (p *attentionPage) add(kind, title, detail, link string, since time.Time) {
 	p.Concerns = append(p.Concerns, concern{kind, title, detail, link, since})
 }
 
-// addJobs lists the jobs in trouble, from the state that most needs attention.
+// addJobs lists the jobs in trouble, starting with the state that most needs attention.
 func (p *attentionPage) addJobs(jobs []*entry) {
 	byState := map[proto.HealthState][]*entry{}
 	for _, e := range jobs {
@@ -91,16 +94,20 @@ func (p *attentionPage) addFleet(fleet *proto.FederationStatus) {
 		p.add(string(fleet.State), "Federation", sentence(fleet.LastError), "fleet", time.Time{})
 	}
 	if fleet.Quarantined > 0 {
-		p.add("quarantine", count(int(fleet.Quarantined), "event")+" in quarantine", "The hub has not taken these into the project.", "fleet", time.Time{})
+		title := count(int(fleet.Quarantined), "event") + " in quarantine"
+		p.add("quarantine", title, "The hub has not taken these into the project.", "fleet", time.Time{})
 	}
 	for _, spoke := range fleet.Spokes {
 		if spoke.State != proto.SpokeJoined && spoke.State != proto.SpokeAdopting {
 			continue
 		}
-		if p.Spokes++; spoke.Connected {
+		p.Spokes++
+		if spoke.Connected {
 			p.Connected++
 		} else if p.Spokes-p.Connected <= maxConcerns {
-			p.add("offline", "Spoke "+spoke.Name, fmt.Sprintf("It is %s behind, and may hold runs that have not arrived.", count(int(spoke.Lag), "event")), "fleet", spoke.LastSeen)
+			lag := count(int(spoke.Lag), "event")
+			detail := fmt.Sprintf("It is %s behind, and may hold runs that have not arrived.", lag)
+			p.add("offline", "Spoke "+spoke.Name, detail, "fleet", spoke.LastSeen)
 		}
 	}
 }

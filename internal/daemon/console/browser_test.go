@@ -34,10 +34,15 @@ func newBrowser(t *testing.T) browser {
 		t.Skip("there is no Chromium on the PATH")
 	}
 	// With no UserDataDir, chromedp makes a new one and removes it.
-	options := []chromedp.ExecAllocatorOption{chromedp.ExecPath(path), chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(browserPatience),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")}
+	options := []chromedp.ExecAllocatorOption{
+		chromedp.ExecPath(path),
+		chromedp.WindowSize(1280, 800),
+		chromedp.WSURLReadTimeout(browserPatience),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+	}
 	for _, flag := range []string{
-		"headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking", "disable-component-update", "disable-sync", "disable-dev-shm-usage",
+		"headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking",
+		"disable-component-update", "disable-sync", "disable-dev-shm-usage",
 	} {
 		options = append(options, chromedp.Flag(flag, true))
 	}
@@ -86,8 +91,13 @@ func (b browser) sees(selector, text string) {
 func (b browser) click(selector string) {
 	b.t.Helper()
 	b.until("document.querySelector(%q)", selector)
+	const centerOf = `(e => {
+		e.scrollIntoView({block: "center"})
+		const r = e.getClientRects()[0]
+		return (r.x + r.width/2) + " " + (r.y + r.height/2)
+	})(document.querySelector(%q))`
 	var x, y float64
-	if _, err := fmt.Sscan(b.eval(fmt.Sprintf(`(e => { e.scrollIntoView({block: "center"}); const r = e.getClientRects()[0]; return (r.x + r.width/2) + " " + (r.y + r.height/2) })(document.querySelector(%q))`, selector)), &x, &y); err != nil {
+	if _, err := fmt.Sscan(b.eval(fmt.Sprintf(centerOf, selector)), &x, &y); err != nil {
 		b.t.Fatal(err)
 	}
 	b.do(chromedp.MouseClickXY(x, y))
@@ -173,7 +183,9 @@ func TestInABrowser(t *testing.T) {
 			b.do(chromedp.Reload())
 		}
 	})
-	step("another session's address opens in this one", "../../../OTHER/p/fleet/events", func(b browser, _ site) { b.sees("h1", "Events") })
+	step("another session's address opens in this one", "../../../OTHER/p/fleet/events", func(b browser, _ site) {
+		b.sees("h1", "Events")
+	})
 	step("signing out ends the session", "", func(b browser, _ site) {
 		b.click(".account summary")
 		b.click(".account button")

@@ -21,11 +21,12 @@ import (
 
 const (
 	root         = "/ui/"
-	maxFormBytes = 3 * proto.MaxRequestBytes // a form spells a byte with up to three
-	// A sign-in is the only form that is read from a stranger.
+	maxFormBytes = 3 * proto.MaxRequestBytes // form encoding takes up to three bytes for one
+	// The sign-in form is the only one that is read before authentication, so its limit is small.
 	maxSignInBytes = 4 << 10
-	policy         = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-		"form-action 'self'; base-uri 'self'; frame-ancestors 'none'"
+
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+		"connect-src 'self'; form-action 'self'; base-uri 'self'; frame-ancestors 'none'"
 )
 
 //go:embed assets templates
@@ -48,14 +49,14 @@ type Console struct {
 	templates func() *template.Template
 	sessions  sessions
 	summary   summary
-	// wanted wakes Run when someone asks for a link.
-	wanted  chan struct{}
-	stopped chan struct{}
+	// linkMade wakes Run when someone asks for a link.
+	linkMade chan struct{}
+	stopped  chan struct{}
 }
 
 // New returns a console. It reads nothing until someone asks for a link.
 func New(opts Options) *Console {
-	c := &Console{Options: opts, zone: time.UTC, wanted: make(chan struct{}, 1), stopped: make(chan struct{})}
+	c := &Console{Options: opts, zone: time.UTC, linkMade: make(chan struct{}, 1), stopped: make(chan struct{})}
 	if zone, err := schedule.Zone(opts.Timezone); err == nil {
 		c.zone = zone
 	}
@@ -70,19 +71,19 @@ func New(opts Options) *Console {
 // Run keeps the summary fresh for as long as anyone is signed in, and ends the live streams when ctx ends.
 func (c *Console) Run(ctx context.Context) {
 	defer close(c.stopped)
-	defer c.summary.forget()
+	defer c.summary.reset()
 	for {
 		var again <-chan time.Time
 		if c.sessions.inUse(c.Store.Now()) {
 			c.summary.refreshAll()
 			again = time.After(refreshInterval)
 		} else {
-			c.summary.forget()
+			c.summary.reset()
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.wanted:
+		case <-c.linkMade:
 		case <-again:
 		}
 	}
@@ -103,14 +104,19 @@ func (c *Console) Handler(api http.Handler) http.Handler {
 			return
 		}
 		for name, value := range map[string]string{
-			"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff", "Referrer-Policy": "same-origin",
-			"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Resource-Policy": "same-origin", "Cache-Control": "no-store",
+			"Content-Security-Policy":      contentSecurityPolicy,
+			"X-Content-Type-Options":       "nosniff",
+			"Referrer-Policy":              "same-origin",
+			"Cross-Origin-Opener-Policy":   "same-origin",
+			"Cross-Origin-Resource-Policy": "same-origin",
+			"Cache-Control":                "no-store",
 		} {
 			w.Header().Set(name, value)
 		}
 		switch {
-		case !c.sessions.answersTo(r.Host, c.Store.Now()):
-			http.Error(w, "The console does not answer to this host name. Run `kata ui` with KATA_SERVER set to it.", http.StatusMisdirectedRequest)
+		case !c.sessions.allowsHost(r.Host, c.Store.Now()):
+			const message = "The console does not answer to this host name. Run `kata ui` with KATA_SERVER set to it."
+			http.Error(w, message, http.StatusMisdirectedRequest)
 		case origins.Check(r) != nil:
 			http.Error(w, "The console takes no request from another site.", http.StatusForbidden)
 		default:
@@ -136,24 +142,24 @@ func (c *Console) routes() *http.ServeMux {
 	mux.Handle("GET /ui/assets/{name}", http.StripPrefix(root, http.FileServerFS(files)))
 	mux.HandleFunc("GET /ui/{$}", c.signInPage)
 	mux.HandleFunc("POST /ui/{$}", c.signIn)
-	for route, handle := range map[string]func(*visit) error{
-		"GET {$}":                               (*visit).home,
-		"GET live":                              (*visit).live,
-		"POST signout":                          (*visit).signOut,
-		"GET p/{project}/{$}":                   (*visit).attention,
-		"GET p/{project}/jobs":                  (*visit).jobs,
-		"GET p/{project}/jobs/{uid}":            (*visit).job,
-		"POST p/{project}/jobs/{uid}/{verb}":    (*visit).operate,
-		"GET p/{project}/workflows/{uid}":       (*visit).workflow,
-		"GET p/{project}/edit":                  (*visit).editor,
-		"POST p/{project}/edit":                 (*visit).save,
-		"POST p/{project}/preview":              (*visit).preview,
-		"GET p/{project}/timeline":              (*visit).timeline,
-		"GET p/{project}/inbox":                 (*visit).inbox,
-		"POST p/{project}/requests/{uid}/clear": (*visit).clear,
-		"GET p/{project}/fleet":                 (*visit).fleet,
-		"GET p/{project}/events":                (*visit).events,
-		"GET ":                                  func(*visit) error { return proto.Errorf(proto.CodeNotFound, "there is no such page") },
+	for route, handle := range map[string]func(*pageRequest) error{
+		"GET {$}":                               (*pageRequest).home,
+		"GET live":                              (*pageRequest).live,
+		"POST signout":                          (*pageRequest).signOut,
+		"GET p/{project}/{$}":                   (*pageRequest).attention,
+		"GET p/{project}/jobs":                  (*pageRequest).jobs,
+		"GET p/{project}/jobs/{uid}":            (*pageRequest).job,
+		"POST p/{project}/jobs/{uid}/{verb}":    (*pageRequest).jobAction,
+		"GET p/{project}/workflows/{uid}":       (*pageRequest).workflow,
+		"GET p/{project}/edit":                  (*pageRequest).editor,
+		"POST p/{project}/edit":                 (*pageRequest).save,
+		"POST p/{project}/preview":              (*pageRequest).preview,
+		"GET p/{project}/timeline":              (*pageRequest).timeline,
+		"GET p/{project}/inbox":                 (*pageRequest).inbox,
+		"POST p/{project}/requests/{uid}/clear": (*pageRequest).clear,
+		"GET p/{project}/fleet":                 (*pageRequest).fleet,
+		"GET p/{project}/events":                (*pageRequest).events,
+		"GET ":                                  (*pageRequest).notFound,
 	} {
 		method, path, _ := strings.Cut(route, " ")
 		mux.Handle(method+" /ui/s/{key}/"+path, c.signedIn(handle))

@@ -8,7 +8,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A plot has ten units for each run, and is a hundred high.
+// A plot is ten units wide for each run, and a hundred units high.
 const (
 	barPitch   = 10
 	plotHeight = 100
@@ -33,14 +33,16 @@ func newPlot(newestFirst []runRow) *plot {
 	var took []time.Duration
 	for i := range slices.Backward(newestFirst) {
 		if run := &newestFirst[i]; run.Timed {
-			p.Bars, took = append(p.Bars, bar{runRow: run}), append(took, run.Took)
+			p.Bars = append(p.Bars, bar{runRow: run})
+			took = append(took, run.Took)
 		}
 	}
 	if len(took) == 0 {
 		return nil
 	}
 	slices.Sort(took)
-	p.Longest, p.Median, p.Width = took[len(took)-1], took[len(took)/2], max(len(took), minBars)*barPitch
+	p.Longest, p.Median = took[len(took)-1], took[len(took)/2]
+	p.Width = max(len(took), minBars) * barPitch
 	p.From, p.To = p.Bars[0].Start, p.Bars[len(took)-1].Start
 	for i := range p.Bars {
 		b := &p.Bars[i]
@@ -81,7 +83,8 @@ func newGraph(steps []proto.Step) (g graph) {
 		for _, key := range step.After {
 			g.Edges = append(g.Edges, edge(placed[key], n))
 		}
-		placed[step.Key], g.Nodes = n, append(g.Nodes, n)
+		placed[step.Key] = n
+		g.Nodes = append(g.Nodes, n)
 		g.Width, g.Height = max(g.Width, n.X+stepWidth+1), max(g.Height, n.Y+stepHeight+graphMargin)
 	}
 	return g
@@ -94,8 +97,9 @@ func edge(from, to node) string {
 		return fmt.Sprintf("C%d %d %d %d %d %d", x+gap/2, y, x+gap/2, toY, x+gap, toY)
 	}
 	path := fmt.Sprintf("M%d %d", x, y)
-	// Past other columns it runs between their rows, and not behind a box that it has nothing to do with.
-	if lane := from.Y - (rowPitch-stepHeight)/2; to.X-x > gap {
+	// An edge that crosses other columns runs between their rows, so that it passes behind no unrelated box.
+	if to.X-x > gap {
+		lane := from.Y - (rowPitch-stepHeight)/2
 		path += curve(x, y, lane) + fmt.Sprintf("H%d", to.X-gap)
 		y = lane
 	}

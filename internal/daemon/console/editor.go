@@ -24,11 +24,11 @@ type draft struct {
 	Name, Cron, Timezone, Definition string
 	// Refusal is why it was not saved.
 	Refusal string
-	Verdict verdict
+	Preview draftPreview
 }
 
-// verdict is what saving a draft would do.
-type verdict struct {
+// draftPreview is what saving a draft would do.
+type draftPreview struct {
 	Problem *proto.Error
 	Words   string
 	Next    []string
@@ -56,11 +56,15 @@ func newDraft(job *proto.Job) (draft, error) {
 	return d, err
 }
 
-func (v *visit) postedDraft() draft {
+func (v *pageRequest) postedDraft() draft {
 	field := v.r.PostFormValue
 	return draft{
-		UID: field("uid"), Expected: field("expected"), Name: field("name"), Definition: field("definition"),
-		Cron: strings.TrimSpace(field("cron")), Timezone: strings.TrimSpace(field("timezone")),
+		UID:        field("uid"),
+		Expected:   field("expected"),
+		Name:       field("name"),
+		Definition: field("definition"),
+		Cron:       strings.TrimSpace(field("cron")),
+		Timezone:   strings.TrimSpace(field("timezone")),
 	}
 }
 
@@ -75,33 +79,39 @@ func (d *draft) request() (uid proto.UID, req jobRequest, err error) {
 	case *trigger == proto.Trigger{}:
 		*trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: d.Cron, Timezone: d.Timezone}
 	case d.Cron != "" || d.Timezone != "":
-		return uid, req, proto.Errorf(proto.CodeValidation, `the definition has a "trigger"; remove it, or empty the schedule and the time zone`)
+		return uid, req, proto.Errorf(proto.CodeValidation,
+			`the definition has a "trigger"; remove it, or empty the schedule and the time zone`)
 	}
 	return uid, req, req.Validate()
 }
 
-func (v *visit) judge(d *draft) (out verdict) {
+func (v *pageRequest) previewOf(d *draft) (out draftPreview) {
 	uid, req, err := d.request()
 	var current proto.Job
 	if err == nil {
 		err = v.Store.View(func(view *fold.View) error {
 			current, _ = fold.Definition[proto.JobDefinition](view, v.Project.UID, uid)
 			if workflow := req.Definition.Action.WorkflowUID; !workflow.IsZero() {
-				if w, ok := fold.Definition[proto.WorkflowDefinition](view, v.Project.UID, workflow); !ok || w.Deleted() {
-					return proto.Errorf(proto.CodeValidation, "definition.action.workflow_uid: this project has no live workflow %s", workflow)
+				w, ok := fold.Definition[proto.WorkflowDefinition](view, v.Project.UID, workflow)
+				if !ok || w.Deleted() {
+					return proto.Errorf(proto.CodeValidation,
+						"definition.action.workflow_uid: this project has no live workflow %s", workflow)
 				}
 			}
 			return nil
 		})
 	}
 	if err != nil {
-		return verdict{Problem: proto.AsError(err)}
+		return draftPreview{Problem: proto.AsError(err)}
 	}
 	trigger, now, zone := req.Definition.Trigger, v.Store.Now(), v.zone
-	out.Words, out.Paused = inWords(trigger), !req.Definition.Enabled
+	out.Words = inWords(trigger)
+	out.Paused = !req.Definition.Enabled
 	anchor := now
 	if !current.UID.IsZero() {
-		anchor, out.Changes = current.CreatedAt, jsondiff.Changes(canonical(current.Name, &current.Definition), canonical(req.Name, req.Definition))
+		anchor = current.CreatedAt
+		before, after := canonical(current.Name, &current.Definition), canonical(req.Name, req.Definition)
+		out.Changes = jsondiff.Changes(before, after)
 	}
 	occurrences, _ := trigger.Schedule(anchor) // it has been validated
 	if trigger.Kind == proto.TriggerCron {
@@ -121,9 +131,10 @@ func canonical(name string, d *proto.JobDefinition) []byte {
 	return data
 }
 
-func (v *visit) editor() error {
+func (v *pageRequest) editor() error {
 	if !v.CanWrite {
-		return proto.Errorf(proto.CodeForbidden, "editing needs the write role, and this session's token has %s", v.Role)
+		return proto.Errorf(proto.CodeForbidden,
+			"editing needs the write role, and this session's token has %s", v.Role)
 	}
 	uid, err := optionalUID(v.query("job"))
 	if err != nil {
@@ -131,10 +142,17 @@ func (v *visit) editor() error {
 	}
 	var job proto.Job
 	if uid.IsZero() {
-		job.UID, job.Name, job.Definition = proto.NewUID(v.Store.Now()), "new-job", proto.JobDefinition{
-			Version: 1, Kind: "job", Enabled: true, Overlap: proto.OverlapForbid, Catchup: "skip",
+		job.UID = proto.NewUID(v.Store.Now())
+		job.Name = "new-job"
+		job.Definition = proto.JobDefinition{
+			Version: 1,
+			Kind:    "job",
+			Enabled: true,
+			Overlap: proto.OverlapForbid,
+			Catchup: "skip",
 			Trigger: proto.Trigger{Kind: proto.TriggerCron, Cron: "0 3 * * *", Timezone: v.zone.String()},
-			Action:  proto.Action{Kind: proto.ActionExecute, Command: "echo hello"}, Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
+			Action:  proto.Action{Kind: proto.ActionExecute, Command: "echo hello"},
+			Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure},
 		}
 	} else if job, err = v.findJob(uid); err != nil {
 		return err
@@ -146,7 +164,7 @@ func (v *visit) editor() error {
 	return v.showEditor(http.StatusOK, &d)
 }
 
-func (v *visit) findJob(uid proto.UID) (job proto.Job, err error) {
+func (v *pageRequest) findJob(uid proto.UID) (job proto.Job, err error) {
 	err = v.Store.View(func(view *fold.View) (err error) {
 		job, err = cron.Get[proto.JobDefinition](view, v.Project.UID, uid)
 		return err
@@ -154,21 +172,24 @@ func (v *visit) findJob(uid proto.UID) (job proto.Job, err error) {
 	return job, err
 }
 
-func (v *visit) showEditor(status int, d *draft) error {
-	v.Section, v.Still, d.Verdict = "jobs", true, v.judge(d)
+func (v *pageRequest) showEditor(status int, d *draft) error {
+	v.Section = "jobs"
+	v.Static = true
+	d.Preview = v.previewOf(d)
 	return v.page(status, "editor", "Edit "+d.Name, d)
 }
 
-func (v *visit) preview() error {
-	v.render(v.w, http.StatusOK, "verdict", v.judge(new(v.postedDraft())))
+func (v *pageRequest) preview() error {
+	v.render(v.w, http.StatusOK, "verdict", v.previewOf(new(v.postedDraft())))
 	return nil
 }
 
 // save answers a refusal with the editor again, so that nothing typed is lost.
-func (v *visit) save() error {
+func (v *pageRequest) save() error {
 	d := v.postedDraft()
 	uid, req, err := d.request()
-	if req.Actor = v.Actor; err == nil {
+	req.Actor = v.Actor
+	if err == nil {
 		err = v.call(http.MethodPut, v.inProject("/cron/jobs/"+uid.String()), req, nil)
 	}
 	if err == nil {
@@ -177,9 +198,12 @@ func (v *visit) save() error {
 	}
 	refusal := proto.AsError(err)
 	d.Refusal = refusal.Message
-	if job, err := v.findJob(uid); err == nil && refusal.Code == proto.CodeCronConflict && !job.Deleted() && job.DefinitionEventUID != req.ExpectedEventUID {
+	job, err := v.findJob(uid)
+	editedMeanwhile := err == nil && !job.Deleted() && job.DefinitionEventUID != req.ExpectedEventUID
+	if refusal.Code == proto.CodeCronConflict && editedMeanwhile {
 		d.Expected = job.DefinitionEventUID.String()
-		d.Refusal = "the job was changed while you edited it. The preview now compares your text with that version, which saving again replaces."
+		d.Refusal = "the job was changed while you edited it. " +
+			"The preview now compares your text with that version, which saving again replaces."
 	}
 	return v.showEditor(refusal.Code.Status(), &d)
 }

@@ -5,27 +5,26 @@ import (
 	"strings"
 	"time"
 
-	"github.com/katacron/katacron/internal/alert/health"
-
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
 const maxSearchText = 200
 
-// entry is a job's line in the summary. It is never changed once made.
+// entry is what the summary holds about one job. Pages share it, so it is never changed once made.
 type entry struct {
 	UID         proto.UID
 	Name, Words string
 	Native      bool
 	State       proto.HealthState
-	// Trouble is the detail of a state that needs attention, and Since is when that showed.
+	// Trouble is the detail of a state that needs attention, and Since is when the problem began.
 	Trouble string
 	Since   time.Time
 
-	order, search string
-	parent        proto.UID
-	// recheckAt is when State could change with no event, or zero.
+	sortKey, searchText string
+	parent              proto.UID
+	// recheckAt is when State could change through the passing of time alone, or zero if it cannot.
 	recheckAt time.Time
 }
 
@@ -37,12 +36,12 @@ func newEntry(job *proto.Job, assessed *health.Assessment) *entry {
 		Words:     inWords(d.Trigger),
 		Native:    d.Native(),
 		State:     assessed.State(),
-		order:     strings.ToLower(job.Name),
+		sortKey:   strings.ToLower(job.Name),
 		parent:    d.Parent(),
 		recheckAt: assessed.RecheckAt,
 	}
 	searched := []string{job.Name, job.UID.String(), e.Words, clip(maxSearchText, d.Action.Command)}
-	e.search = strings.ToLower(strings.Join(searched, "\n"))
+	e.searchText = strings.ToLower(strings.Join(searched, "\n"))
 	if e.State.Troubled() {
 		e.Trouble = assessed.Health(0).Detail
 		e.Since = assessed.Worst().Problems[0].Since
@@ -50,8 +49,8 @@ func newEntry(job *proto.Job, assessed *health.Assessment) *entry {
 	return e
 }
 
-// assess returns the health of a job as it is now, for a page that shows more than its line in the summary.
-func (v *visit) assess(view *fold.View, uid proto.UID) *health.Assessment {
+// assess returns the health of a job as it is now, for a page that shows more than its entry in the summary.
+func (v *pageRequest) assess(view *fold.View, uid proto.UID) *health.Assessment {
 	job, _ := fold.Definition[proto.JobDefinition](view, v.Project.UID, uid)
 	return v.Alerts.Rule.Assess(view, v.Project, &job)
 }
@@ -62,8 +61,8 @@ type outcome struct {
 	At     time.Time
 }
 
-// outcomes yields from the newest back. A native job's parent may have other
-// children; each gives an outcome with no status, so that callers can bound their reading.
+// outcomes yields the job's outcomes, newest first. A native job's parent may have other children.
+// Each of those yields an outcome with no status, so that callers can bound how much they read.
 func (e *entry) outcomes(v *fold.View, project proto.UID) iter.Seq[outcome] {
 	return func(yield func(outcome) bool) {
 		if !e.Native {
@@ -90,7 +89,8 @@ func atMost[T any](n int, all iter.Seq[T]) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		left := n
 		for item := range all {
-			if left--; !yield(item) || left == 0 {
+			left--
+			if !yield(item) || left == 0 {
 				return
 			}
 		}
@@ -104,7 +104,7 @@ func startOf(run *proto.Run) time.Time {
 	return run.StartedAt
 }
 
-func executorOf(run *proto.Run) string {
+func machineOf(run *proto.Run) string {
 	if run.ExecutorLabel == "" {
 		return run.Actor
 	}

@@ -14,16 +14,21 @@ import (
 
 const (
 	eventsPerPage = 50
-	// A filter looks at this many events. A page may so be empty, and still have an older one.
+	// A filter looks at no more than this many events, so a page may be empty and still link to an older one.
 	maxEventsScanned = 4000
 )
+
+// eventTypeFilters are the prefixes of event types that the page offers as filters.
+var eventTypeFilters = []string{
+	"cron.job", "cron.run", "cron.occurrence", "cron.workflow", "issue", "recurrence", "project",
+}
 
 type eventRow struct {
 	proto.Event
 	From, About, Link, JSON string
 }
 
-func (v *visit) events() error {
+func (v *pageRequest) events() error {
 	before, err := strconv.ParseInt(v.query("before"), 10, 64)
 	if err != nil || before < 1 {
 		before = math.MaxInt64
@@ -32,11 +37,12 @@ func (v *visit) events() error {
 		Type, Older string
 		Types       []string
 		Rows        []eventRow
-	}{Type: v.query("type"), Types: []string{"cron.job", "cron.run", "cron.occurrence", "cron.workflow", "issue", "recurrence", "project"}}
+	}{Type: v.query("type"), Types: eventTypeFilters}
 	if err := v.Store.View(func(view *fold.View) error {
 		names, scanned := originsOf(view, v.Project.UID), 0
 		for record := range view.NewestRecords(v.Project.UID, before) {
-			if scanned++; scanned > maxEventsScanned || len(p.Rows) == eventsPerPage {
+			scanned++
+			if scanned > maxEventsScanned || len(p.Rows) == eventsPerPage {
 				p.Older = v.link("before", strconv.FormatInt(record.Seq+1, 10))
 				break
 			}
@@ -58,13 +64,14 @@ func describeEvent(v *fold.View, project proto.UID, event proto.Event, names ori
 		Name   string    `json:"name"`
 		Status string    `json:"status"`
 	}
-	_ = json.Unmarshal(event.Payload, &about) // a payload of another shape just says less
+	_ = json.Unmarshal(event.Payload, &about) // a payload of another shape leaves these fields empty
 	payload := event.Payload.Clone()
 	_ = payload.Indent(jsontext.WithIndent("  ")) // the log holds only valid JSON
 	row := eventRow{Event: event, From: names.name(event.Origin), About: about.Name, JSON: string(payload)}
 	switch kind := string(event.Type); {
 	case !about.Job.IsZero():
-		row.About, row.Link = strings.TrimSpace(jobName(v, project, about.Job)+" "+about.Status), "jobs/"+about.Job.String()
+		row.About = strings.TrimSpace(jobName(v, project, about.Job) + " " + about.Status)
+		row.Link = "jobs/" + about.Job.String()
 	case strings.HasPrefix(kind, "cron.job."):
 		row.Link = "jobs/" + about.UID.String()
 	case strings.HasPrefix(kind, "cron.workflow."):

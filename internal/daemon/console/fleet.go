@@ -7,7 +7,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-func (v *visit) fleet() error {
+func (v *pageRequest) fleet() error {
 	var p struct {
 		proto.FederationStatus
 		Quarantine proto.QuarantineList
@@ -18,7 +18,9 @@ func (v *visit) fleet() error {
 	if !after.IsZero() {
 		quarantine += "&cursor=" + after.String()
 	}
-	if err = cmp.Or(err, v.call(http.MethodGet, v.inProject("/federation"), nil, &p.FederationStatus), v.call(http.MethodGet, v.inProject(quarantine), nil, &p.Quarantine)); err != nil {
+	statusErr := v.call(http.MethodGet, v.inProject("/federation"), nil, &p.FederationStatus)
+	quarantineErr := v.call(http.MethodGet, v.inProject(quarantine), nil, &p.Quarantine)
+	if err := cmp.Or(err, statusErr, quarantineErr); err != nil {
 		return err
 	}
 	if next := p.Quarantine.NextCursor; !next.IsZero() {

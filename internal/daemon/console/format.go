@@ -18,14 +18,20 @@ const (
 
 func (c *Console) functions() template.FuncMap {
 	return template.FuncMap{
-		"ago":   func(t time.Time) string { return relative(t.Sub(c.Store.Now())) },
-		"why":   func(reason proto.FireSkipReason) string { return skipReasons[reason] },
-		"stamp": c.stamp, "span": span, "sentence": sentence, "firstLine": firstLine, "clip": clip, "count": count,
+		"ago":       func(t time.Time) string { return relative(t.Sub(c.Store.Now())) },
+		"why":       func(reason proto.FireSkipReason) string { return skipReasons[reason] },
+		"stamp":     c.stamp,
+		"span":      span,
+		"sentence":  sentence,
+		"firstLine": firstLine,
+		"clip":      clip,
+		"count":     count,
 	}
 }
 
 func (c *Console) stamp(t time.Time) string {
-	if t = t.In(c.zone); t.Year() != c.Store.Now().Year() {
+	t = t.In(c.zone)
+	if t.Year() != c.Store.Now().Year() {
 		return t.Format("2 Jan 2006 15:04:05 MST")
 	}
 	return t.Format("Mon 2 Jan 15:04:05 MST")
@@ -71,7 +77,7 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-func capital(text string) string {
+func capitalize(text string) string {
 	if text == "" {
 		return ""
 	}
@@ -79,17 +85,18 @@ func capital(text string) string {
 	return string(unicode.ToUpper(first)) + text[size:]
 }
 
-// sentence makes one of a message that was written to follow "error: ".
+// sentence turns a message that was written to follow "error: " into a full sentence.
 func sentence(text string) string {
 	if text == "" {
 		return ""
 	}
-	return capital(strings.TrimSuffix(text, ".")) + "."
+	return capitalize(strings.TrimSuffix(text, ".")) + "."
 }
 
 func clip(runes int, text string) string {
 	for i := range text {
-		if runes--; runes < 0 {
+		runes--
+		if runes < 0 {
 			return text[:i] + "…"
 		}
 	}

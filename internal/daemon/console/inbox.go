@@ -13,7 +13,8 @@ import (
 const (
 	requestsPerPage = 50
 	maxRecipients   = 200
-	// Among several inboxes each shows only its oldest, so that a full one hides no other.
+	// When several inboxes share a page, each shows only its oldest requests, so that a full one hides no other.
+	// Each may show at least minPerInbox.
 	minPerInbox = 3
 )
 
@@ -23,7 +24,7 @@ type requestRow struct {
 	At time.Time
 }
 
-func (v *visit) inbox() error {
+func (v *pageRequest) inbox() error {
 	after, err := optionalUID(v.query("after"))
 	if err != nil {
 		return err
@@ -43,7 +44,8 @@ func (v *visit) inbox() error {
 		for _, to := range shown {
 			room := max(minPerInbox, requestsPerPage/len(shown))
 			for request := range view.Inbox(v.Project.UID, to, after) {
-				if room--; room < 0 {
+				room--
+				if room < 0 {
 					p.More = append(p.More, to)
 					break
 				}

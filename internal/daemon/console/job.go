@@ -12,18 +12,18 @@ import (
 )
 
 const (
-	runsPerPage = 20
-	plottedRuns = 60
-	maxVersions = 20
-	maxSkips    = 50
-	maxMachines = 300
-	maxUsers    = 50
+	runsPerPage          = 20
+	plottedRuns          = 60
+	maxVersions          = 20
+	maxSkips             = 50
+	maxMachines          = 300
+	maxJobsUsingWorkflow = 50
 )
 
 type runRow struct {
 	proto.Run
-	Job, Executor, Origin string
-	Start                 time.Time
+	Job, Machine, Origin string
+	Start                time.Time
 	// Took is set if Timed.
 	Took  time.Duration
 	Timed bool
@@ -49,7 +49,12 @@ func (o origins) name(instance proto.UID) string {
 func runRows(v *fold.View, project proto.UID, runs []proto.Run) []runRow {
 	names, rows := originsOf(v, project), make([]runRow, len(runs))
 	for i, run := range runs {
-		row := runRow{Run: run, Executor: executorOf(&run), Start: startOf(&run), Timed: !run.StartedAt.IsZero() && !run.EndedAt.IsZero()}
+		row := runRow{
+			Run:     run,
+			Machine: machineOf(&run),
+			Start:   startOf(&run),
+			Timed:   !run.StartedAt.IsZero() && !run.EndedAt.IsZero(),
+		}
 		if row.Timed {
 			row.Took = run.EndedAt.Sub(run.StartedAt)
 		}
@@ -92,7 +97,7 @@ type jobPage struct {
 	Versions             []version
 }
 
-func (v *visit) job() error {
+func (v *pageRequest) job() error {
 	uid, err := v.uid()
 	before, badCursor := optionalUID(v.query("before"))
 	if err = cmp.Or(err, badCursor); err != nil {
@@ -110,11 +115,15 @@ func (v *visit) job() error {
 		p.CanWrite = v.CanWrite && !job.Deleted()
 		p.CanTrigger = job.Definition.Enabled && dispatch.ForRunners(&job.Definition) == nil
 		p.Skips = dispatch.ListSkips(view, project, job, fold.SkipQuery{}, maxSkips).Skips
-		rows := runRows(view, project, slices.Collect(atMost(plottedRuns, view.Runs(project, fold.RunQuery{Job: uid, Before: before}))))
-		if p.Plot, p.Runs = newPlot(rows), rows[:min(len(rows), runsPerPage)]; len(rows) > runsPerPage {
+		runs := view.Runs(project, fold.RunQuery{Job: uid, Before: before})
+		rows := runRows(view, project, slices.Collect(atMost(plottedRuns, runs)))
+		p.Plot = newPlot(rows)
+		p.Runs = rows[:min(len(rows), runsPerPage)]
+		if len(rows) > runsPerPage {
 			p.Older = v.link("before", rows[runsPerPage-1].UID.String())
 		}
-		if workflow, ok := fold.Definition[proto.WorkflowDefinition](view, project, job.Definition.Action.WorkflowUID); ok {
+		workflowUID := job.Definition.Action.WorkflowUID
+		if workflow, ok := fold.Definition[proto.WorkflowDefinition](view, project, workflowUID); ok {
 			p.Workflow, p.Graph = &workflow, newGraph(workflow.Definition.Steps)
 		}
 		p.Versions, err = versionsOf[proto.JobDefinition](view, project, uid)
@@ -126,7 +135,7 @@ func (v *visit) job() error {
 	return v.show("job", p.Job.Name, &p)
 }
 
-func (v *visit) workflow() error {
+func (v *pageRequest) workflow() error {
 	uid, err := v.uid()
 	if err != nil {
 		return err
@@ -141,7 +150,8 @@ func (v *visit) workflow() error {
 		if p.Workflow, err = cron.Get[proto.WorkflowDefinition](view, v.Project.UID, uid); err != nil {
 			return err
 		}
-		p.Graph, p.Jobs = newGraph(p.Definition.Steps), slices.Collect(atMost(maxUsers, view.JobsUsing(v.Project.UID, uid)))
+		p.Graph = newGraph(p.Definition.Steps)
+		p.Jobs = slices.Collect(atMost(maxJobsUsingWorkflow, view.JobsUsing(v.Project.UID, uid)))
 		p.Versions, err = versionsOf[proto.WorkflowDefinition](view, v.Project.UID, uid)
 		return err
 	}); err != nil {

@@ -6,9 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/katacron/katacron/internal/alert/health"
-
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -31,20 +30,22 @@ type selection struct {
 // States lists what a search can be narrowed to.
 func (selection) States() []proto.HealthState { return proto.HealthStates() }
 
-func (v *visit) selectJobs(page string, size int) (selection, error) {
+func (v *pageRequest) selectJobs(page string, size int) (selection, error) {
 	all, err := v.summary.jobs(v.Project.UID)
 	s := selection{Page: page, Query: v.query("q"), State: proto.HealthState(v.query("state")), All: len(all)}
 	terms := slices.Collect(atMost(maxTerms, strings.FieldsSeq(strings.ToLower(s.Query))))
 	for _, e := range all {
-		if (s.State == "" || s.State == e.State) && !slices.ContainsFunc(terms, func(term string) bool { return !strings.Contains(e.search, term) }) {
+		lacks := func(term string) bool { return !strings.Contains(e.searchText, term) }
+		if (s.State == "" || s.State == e.State) && !slices.ContainsFunc(terms, lacks) {
 			s.entries = append(s.entries, e)
 		}
 	}
 	s.Found = len(s.entries)
-	number, _ := strconv.Atoi(v.query("page")) // what is no number is the first
+	number, _ := strconv.Atoi(v.query("page")) // anything but a number means the first page
 	number = max(1, min(number, (s.Found+size-1)/size))
 	s.First, s.Last = (number-1)*size+1, min(number*size, s.Found)
-	if s.entries = s.entries[s.First-1 : s.Last]; number > 1 {
+	s.entries = s.entries[s.First-1 : s.Last]
+	if number > 1 {
 		s.Previous = v.link("page", strconv.Itoa(number-1))
 	}
 	if s.Last < s.Found {
@@ -56,7 +57,7 @@ func (v *visit) selectJobs(page string, size int) (selection, error) {
 type jobRow struct {
 	*entry
 	Next time.Time
-	// Strip is oldest first, and Tally says it in words.
+	// Strip holds the latest outcomes, oldest first, and Tally counts them in words.
 	Strip []outcome
 	Tally string
 }
@@ -76,11 +77,11 @@ func rowOf(v *fold.View, project proto.UID, e *entry, assessed *health.Assessmen
 			parts = append(parts, strconv.Itoa(counts[status])+" "+status)
 		}
 	}
-	row.Tally = list(parts)
+	row.Tally = joinWithAnd(parts)
 	return row
 }
 
-func (v *visit) jobs() error {
+func (v *pageRequest) jobs() error {
 	found, err := v.selectJobs("jobs", jobsPerPage)
 	if err != nil {
 		return err

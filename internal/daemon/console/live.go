@@ -11,13 +11,14 @@ import (
 )
 
 const (
-	// A page is redrawn at most every livePause, and at least every liveBeat: clocks and connections change without an event.
-	livePause = time.Second
-	liveBeat  = 10 * time.Second
+	// A page is redrawn at most every minRedrawInterval. It is also redrawn at least every maxRedrawInterval,
+	// because clocks and connections change without an event.
+	minRedrawInterval = time.Second
+	maxRedrawInterval = 10 * time.Second
 )
 
 // live tells a page when to fetch itself again. It carries no data, so the pages alone decide who sees what.
-func (v *visit) live() error {
+func (v *pageRequest) live() error {
 	project, err := optionalUID(v.query("project"))
 	if err != nil {
 		return err
@@ -29,21 +30,22 @@ func (v *visit) live() error {
 	changed := make(chan struct{}, 1)
 	defer v.Store.Watch(func(change fold.Change) {
 		if visible && (change.Project == project || project.IsZero()) || change.Type == proto.TokenRevoked {
-			nudge(changed)
+			wake(changed)
 		}
 	})()
 	v.w.Header().Set("Content-Type", "text/event-stream")
 	control := http.NewResponseController(v.w)
 	for {
-		ended := v.enter() != nil
+		ended := v.authorize() != nil
 		_, err := io.WriteString(v.w, "data: changed\n\n")
-		if cmp.Or(err, control.Flush()) != nil || ended || !v.wait(nil, livePause) || !v.wait(changed, liveBeat) {
-			return nil //nolint:nilerr // the status has gone out
+		failed := cmp.Or(err, control.Flush()) != nil
+		if failed || ended || !v.wait(nil, minRedrawInterval) || !v.wait(changed, maxRedrawInterval) {
+			return nil //nolint:nilerr // the status has already been sent
 		}
 	}
 }
 
-func (v *visit) wait(changed <-chan struct{}, most time.Duration) bool {
+func (v *pageRequest) wait(changed <-chan struct{}, most time.Duration) bool {
 	select {
 	case <-changed:
 	case <-time.After(most):

@@ -17,16 +17,22 @@ import (
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
 
-// furnish gives the site a day in the life of a small fleet, and returns the pages of its jobs.
-func (s site) furnish(runsPerJob int) map[string]string {
+// populate gives the site the jobs and runs of a small fleet, and returns the pages of its jobs.
+func (s site) populate(runsPerJob int) map[string]string {
 	workflow := s.Do("POST projects/fleet/cron/workflows", `{"name":"release","definition":{"version":1,"steps":[
-		{"key":"fetch","kind":"command","command":"git pull"},{"key":"test","kind":"command","command":"make test","after":["fetch"],"retries":2},
-		{"key":"review","kind":"prompt","prompt":"Review the changes.","after":["fetch"]},{"key":"publish","kind":"command","command":"make publish","after":["fetch","test","review"]}]}}`).Text("workflow.uid")
-	backup := s.define("database-backup", definition("0 * * * *", `"command":"restic backup /var/lib/postgresql"`, `"monitor":{"failures":2,"notify":"ops"}`))
-	logs := s.define("rotate-logs", definition("15 */2 * * *", `"command":"logrotate /etc/logrotate.conf"`, `"runner":{"placement":"each"}`))
+		{"key":"fetch","kind":"command","command":"git pull"},
+		{"key":"test","kind":"command","command":"make test","after":["fetch"],"retries":2},
+		{"key":"review","kind":"prompt","prompt":"Review the changes.","after":["fetch"]},
+		{"key":"publish","kind":"command","command":"make publish","after":["fetch","test","review"]}
+	]}}`).Text("workflow.uid")
+	backup := s.define("database-backup", definition("0 * * * *",
+		`"command":"restic backup /var/lib/postgresql"`, `"monitor":{"failures":2,"notify":"ops"}`))
+	logs := s.define("rotate-logs", definition("15 */2 * * *",
+		`"command":"logrotate /etc/logrotate.conf"`, `"runner":{"placement":"each"}`))
 	mirror := s.define("sync-mirror", definition("*/30 * * * *", `"command":"rsync -a mirror:/pub /srv/pub"`))
 	release := s.define("nightly-release", definition("30 2 * * 1-5", `"workflow_uid":"`+workflow+`"`))
-	s.Do("POST projects/fleet/cron/jobs/"+s.define("monthly-invoices", definition("0 8 1 * *", `"command":"invoice --all"`)).Text("job.uid")+"/pause", "")
+	invoices := s.define("monthly-invoices", definition("0 8 1 * *", `"command":"invoice --all"`))
+	s.Do("POST projects/fleet/cron/jobs/"+invoices.Text("job.uid")+"/pause", "")
 	parent := s.Issue("fleet", "On-call checks")
 	s.define("on-call-check", daemontest.NativeJob(parent))
 	s.Do("POST projects/fleet/issues/"+parent+"/actions/close", "")
@@ -43,13 +49,19 @@ func (s site) furnish(runsPerJob int) map[string]string {
 		report(edge.Caller, logs, "edge-1", "succeeded", "", ago(2*time.Hour), 2*time.Second)
 	}
 	edge.Do("POST projects/fleet/federation/sync", "")
-	s.Do("POST projects/fleet/cron/claims", `{"ops":[{"kind":"skip","job_uid":%q,"definition_event_uid":%q,"skip":{"first":%[3]q,"last":%[3]q,"count":1,"reason":"ConcurrencyForbidden"}}]}`,
+	const skip = `{"ops":[{"kind":"skip","job_uid":%q,"definition_event_uid":%q,` +
+		`"skip":{"first":%[3]q,"last":%[3]q,"count":1,"reason":"ConcurrencyForbidden"}}]}`
+	s.Do("POST projects/fleet/cron/claims", skip,
 		release.Text("job.uid"), release.Text("job.definition_event_uid"), s.Now().UTC().Format(time.RFC3339))
-	s.Do("PUT projects/fleet/cron/jobs/"+release.Text("job.uid"), `{"name":"nightly-release","expected_event_uid":%q,"definition":%s}`,
+	s.Do("PUT projects/fleet/cron/jobs/"+release.Text("job.uid"),
+		`{"name":"nightly-release","expected_event_uid":%q,"definition":%s}`,
 		release.Text("job.definition_event_uid"), definition("30 1 * * 1-5", `"workflow_uid":"`+workflow+`"`))
 	s.request("Renew the certificate of the mirror", "security", "It expires in ten days.")
 	return map[string]string{
-		"job": "jobs/" + backup.Text("job.uid"), "job-steps": "jobs/" + release.Text("job.uid"), "workflow": "workflows/" + workflow, "missing": "nowhere",
+		"job":       "jobs/" + backup.Text("job.uid"),
+		"job-steps": "jobs/" + release.Text("job.uid"),
+		"workflow":  "workflows/" + workflow,
+		"missing":   "nowhere",
 	}
 }
 
@@ -67,7 +79,7 @@ func TestEveryPageFitsAPhone(t *testing.T) {
 				t.Errorf("%s, %s, is wider than the screen", name, state)
 			}
 			if dir != "" {
-				b.photograph(filepath.Join(dir, state+"-"+name))
+				b.saveScreenshots(filepath.Join(dir, state+"-"+name))
 			}
 		}
 	}
@@ -78,21 +90,26 @@ func TestEveryPageFitsAPhone(t *testing.T) {
 	} else {
 		s.run(s.job(strings.Repeat("long", 25)), strings.Repeat("long", 25), "failed", strings.Repeat("long", 100))
 	}
-	for name, path := range s.furnish(runs) {
+	for name, path := range s.populate(runs) {
 		pages[name] = path
 	}
 	look("fleet")
 }
 
-func (b browser) photograph(prefix string) {
+func (b browser) saveScreenshots(prefix string) {
 	for _, width := range []int64{375, 1200} {
 		for _, scheme := range []string{"dark", "light"} {
-			b.do(chromedp.EmulateViewport(width, 700), chromedp.Func(func(ctx context.Context, t *chromedp.Target) error {
-				_, err := cdp.Call(ctx, t, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+			media := emulation.SetEmulatedMediaParams{
+				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+			}
+			setScheme := chromedp.Func(func(ctx context.Context, t *chromedp.Target) error {
+				_, err := cdp.Call(ctx, t, emulation.SetEmulatedMedia, media)
 				return err
-			}))
+			})
+			b.do(chromedp.EmulateViewport(width, 700), setScheme)
 			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-			if err = cmp.Or(err, os.WriteFile(fmt.Sprintf("%s-%d-%s.png", prefix, width, scheme), picture, 0o600)); err != nil {
+			path := fmt.Sprintf("%s-%d-%s.png", prefix, width, scheme)
+			if err = cmp.Or(err, os.WriteFile(path, picture, 0o600)); err != nil {
 				b.t.Fatal(err)
 			}
 		}

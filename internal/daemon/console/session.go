@@ -17,14 +17,15 @@ import (
 )
 
 const (
-	linkLife    = 5 * time.Minute
-	sessionLife = 12 * time.Hour
-	// maxPerToken bounds a token's links, and its sessions. One more ends its oldest, and never another token's.
+	linkLifetime    = 5 * time.Minute
+	sessionLifetime = 12 * time.Hour
+	// maxPerToken bounds a token's links, and separately its sessions. At the limit, a new one replaces that
+	// token's oldest, and never another token's.
 	maxPerToken = 32
 	cookieName  = "kata_session"
 )
 
-// grant is a token's rights, lent to a link and then to a session.
+// grant holds the token that a sign-in link, and then its session, acts with.
 type grant struct {
 	authorization string
 	credential    auth.Credential
@@ -36,7 +37,7 @@ type grant struct {
 	cookie [sha256.Size]byte
 }
 
-// grants are found by the hash of their secret, so that a lookup's time tells nothing of it.
+// grants are keyed by the hash of their secret, so that the time a lookup takes reveals nothing about the secret.
 type grants map[[sha256.Size]byte]grant
 
 func hash(secret string) [sha256.Size]byte { return sha256.Sum256([]byte(secret)) }
@@ -49,7 +50,8 @@ func (all *grants) add(g grant) (secret string) {
 	held := 0
 	for key, other := range *all {
 		if other.credential == g.credential {
-			if held++; held == 1 || other.expires.Before((*all)[oldest].expires) {
+			held++
+			if held == 1 || other.expires.Before((*all)[oldest].expires) {
 				oldest = key
 			}
 		}
@@ -72,6 +74,7 @@ type sessions struct {
 	links, open grants
 }
 
+// lock takes the mutex, and drops the links and sessions that have expired.
 func (s *sessions) lock(now time.Time) (unlock func()) {
 	s.mu.Lock()
 	for _, all := range []grants{s.links, s.open} {
@@ -87,13 +90,15 @@ func (s *sessions) inUse(now time.Time) bool {
 
 func hostname(host string) string { return strings.ToLower((&url.URL{Host: host}).Hostname()) }
 
-// fixed reports whether no DNS server can point the name elsewhere.
-func fixed(name string) bool { return name == "localhost" || net.ParseIP(name) != nil }
+// independentOfDNS reports whether no DNS server can point the name elsewhere.
+func independentOfDNS(name string) bool { return name == "localhost" || net.ParseIP(name) != nil }
 
-func (g grant) allows(host string) bool { return fixed(hostname(host)) || hostname(host) == g.host }
+func (g grant) allows(host string) bool {
+	return independentOfDNS(hostname(host)) || hostname(host) == g.host
+}
 
-// answersTo defeats DNS rebinding: a name counts only if a token's holder has asked for a link by it.
-func (s *sessions) answersTo(host string, now time.Time) bool {
+// allowsHost defeats DNS rebinding: a DNS name is allowed only if a token's holder has used it to ask for a link.
+func (s *sessions) allowsHost(host string, now time.Time) bool {
 	defer s.lock(now)()
 	for _, all := range []grants{s.links, s.open} {
 		for _, g := range all {
@@ -102,7 +107,7 @@ func (s *sessions) answersTo(host string, now time.Time) bool {
 			}
 		}
 	}
-	return fixed(hostname(host))
+	return independentOfDNS(hostname(host))
 }
 
 func (s *sessions) redeem(code, host string, now time.Time) (key, cookie string, ok bool) {
@@ -113,7 +118,7 @@ func (s *sessions) redeem(code, host string, now time.Time) (key, cookie string,
 	}
 	delete(s.links, hash(code))
 	cookie = rand.Text()
-	g.cookie, g.expires = hash(cookie), now.Add(sessionLife)
+	g.cookie, g.expires = hash(cookie), now.Add(sessionLifetime)
 	return s.open.add(g), cookie, true
 }
 
@@ -142,16 +147,23 @@ func (c *Console) Link(r *http.Request, actor string) (proto.ConsoleLink, error)
 	if err != nil {
 		return proto.ConsoleLink{}, err
 	}
-	g := grant{authorization: header, credential: credential, actor: actor, host: hostname(r.Host), expires: now.Add(linkLife)}
+	g := grant{
+		authorization: header,
+		credential:    credential,
+		actor:         actor,
+		host:          hostname(r.Host),
+		expires:       now.Add(linkLifetime),
+	}
 	unlock := c.sessions.lock(now)
 	code := c.sessions.links.add(g)
 	unlock()
-	nudge(c.wanted)
+	wake(c.linkMade)
 	// As a fragment, the code reaches no proxy's log, and no link preview uses it up.
 	return proto.ConsoleLink{Path: root + "#" + code, ExpiresAt: g.expires}, nil
 }
 
-func nudge(waiter chan<- struct{}) {
+// wake signals a waiter without blocking.
+func wake(waiter chan<- struct{}) {
 	select {
 	case waiter <- struct{}{}:
 	default:
@@ -160,10 +172,15 @@ func nudge(waiter chan<- struct{}) {
 
 func sessionPath(key string) string { return root + "s/" + url.PathEscape(key) + "/" }
 
-func setCookie(w http.ResponseWriter, r *http.Request, key, value string, life time.Duration) {
+func setCookie(w http.ResponseWriter, r *http.Request, key, value string, lifetime time.Duration) {
 	http.SetCookie(w, &http.Cookie{ //nolint:gosec // a Secure cookie would not come back over plain HTTP
-		Name: cookieName, Value: value, Path: sessionPath(key), MaxAge: int(life.Seconds()),
-		HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https:"),
+		Name:     cookieName,
+		Value:    value,
+		Path:     sessionPath(key),
+		MaxAge:   int(lifetime.Seconds()),
+		HttpOnly: true,
+		SameSite: http.SameSiteLaxMode,
+		Secure:   r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https:"),
 	})
 }
 
@@ -182,7 +199,7 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request) {
 		c.render(w, http.StatusUnauthorized, "signin", "That link has been used, or has expired.")
 		return
 	}
-	setCookie(w, r, key, cookie, sessionLife)
+	setCookie(w, r, key, cookie, sessionLifetime)
 	path := sessionPath(key)
 	if project := r.URL.Query().Get("project"); project != "" {
 		path += "p/" + url.PathEscape(project) + "/"
@@ -190,7 +207,7 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request) {
 	redirect(w, path)
 }
 
-func (v *visit) signOut() error {
+func (v *pageRequest) signOut() error {
 	v.sessions.end(v.r.PathValue("key"), v.Store.Now())
 	setCookie(v.w, v.r, v.r.PathValue("key"), "", -time.Second)
 	redirect(v.w, root)

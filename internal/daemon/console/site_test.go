@@ -33,8 +33,9 @@ func newSite(t *testing.T) site {
 }
 
 func definition(expr, action string, members ...string) string {
-	return fmt.Sprintf(`{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"cron","cron":%q},"action":{"kind":"execute",%s},`+
-		`"issue":{"kind":"on-failure"},"overlap":"forbid","catchup":"skip"%s}`, expr, action, strings.Join(append([]string{""}, members...), ","))
+	const format = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"cron","cron":%q},` +
+		`"action":{"kind":"execute",%s},"issue":{"kind":"on-failure"},"overlap":"forbid","catchup":"skip"%s}`
+	return fmt.Sprintf(format, expr, action, strings.Join(append([]string{""}, members...), ","))
 }
 
 func (s site) define(name, definition string) daemontest.Reply {
@@ -45,10 +46,18 @@ func (s site) job(name string) daemontest.Reply {
 	return s.define(name, definition("0 3 * * *", `"command":"true"`))
 }
 
-func report(on daemontest.Caller, job daemontest.Reply, executor, status, message string, start time.Time, took time.Duration) {
-	on.Do("PUT projects/fleet/cron/runs/"+daemontest.UID(),
-		`{"job_uid":%q,"definition_event_uid":%q,"executor_label":%q,"status":%q,"summary":{"version":1,"message":%q},"started_at":%q,"ended_at":%q}`,
-		job.Text("job.uid"), job.Text("job.definition_event_uid"), executor, status, message, start.UTC().Format(time.RFC3339), start.Add(took).UTC().Format(time.RFC3339))
+func report(
+	on daemontest.Caller,
+	job daemontest.Reply,
+	executor, status, message string,
+	start time.Time,
+	took time.Duration,
+) {
+	const observation = `{"job_uid":%q,"definition_event_uid":%q,"executor_label":%q,"status":%q,` +
+		`"summary":{"version":1,"message":%q},"started_at":%q,"ended_at":%q}`
+	started, ended := start.UTC().Format(time.RFC3339), start.Add(took).UTC().Format(time.RFC3339)
+	on.Do("PUT projects/fleet/cron/runs/"+daemontest.UID(), observation,
+		job.Text("job.uid"), job.Text("job.definition_event_uid"), executor, status, message, started, ended)
 }
 
 func (s site) run(job daemontest.Reply, executor, status, message string) {
@@ -64,7 +73,8 @@ func (s site) request(title, to, message string) (issue string) {
 
 func (s site) spoke(name string) *daemontest.Daemon {
 	spoke := daemontest.New(s.t, daemon.Config{})
-	spoke.Do("POST federation/join", `{"code":%q}`, s.Do("POST projects/fleet/federation/invites", `{"name":%q}`, name).Text("code"))
+	invite := s.Do("POST projects/fleet/federation/invites", `{"name":%q}`, name)
+	spoke.Do("POST federation/join", `{"code":%q}`, invite.Text("code"))
 	spoke.Do("POST projects/fleet/federation/sync", "")
 	return spoke
 }
@@ -91,7 +101,8 @@ type page struct {
 
 func (s site) stranger() visitor {
 	jar, _ := cookiejar.New(nil)
-	return visitor{s.t, &http.Client{Jar: jar, Transport: s.HTTP.Transport, Timeout: daemontest.Patience}, s.URL + "/ui/"}
+	client := &http.Client{Jar: jar, Transport: s.HTTP.Transport, Timeout: daemontest.Patience}
+	return visitor{s.t, client, s.URL + "/ui/"}
 }
 
 func (v visitor) redeem(link string, headers ...string) page {
@@ -172,7 +183,8 @@ func (p page) omits(phrases ...string) page {
 // form returns the page's named inputs and text areas, as they are filled in.
 func (p page) form() url.Values {
 	form := url.Values{}
-	for _, m := range regexp.MustCompile(`name="(\w+)"(?: value="([^"]*)"| rows[^>]*>([^<]*))`).FindAllStringSubmatch(p.body, -1) {
+	field := regexp.MustCompile(`name="(\w+)"(?: value="([^"]*)"| rows[^>]*>([^<]*))`)
+	for _, m := range field.FindAllStringSubmatch(p.body, -1) {
 		form.Set(m[1], html.UnescapeString(m[2]+m[3]))
 	}
 	return form

@@ -8,36 +8,35 @@ import (
 	"sync"
 	"time"
 
-	"github.com/katacron/katacron/internal/alert/health"
-
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
 const (
 	refreshInterval = 250 * time.Millisecond
-	// maxChanges is how many changes wait for a refresh. With more, reading every job again is cheaper.
+	// maxChanges is how many changes may wait for a refresh. With more, reading every job again is cheaper.
 	maxChanges = 20_000
 )
 
-// summary holds a line for every job, so that no page has to decode them all.
-// The writer only notes what changed; refresh does the reading.
+// summary holds an entry for every job, so that no page has to decode them all.
+// The store's writer only records what changed, and refresh reads the jobs later.
 type summary struct {
 	store *fold.Store
 	rule  health.Rule
 
 	mu       sync.Mutex
 	unwatch  func()
-	projects map[proto.UID]*roll
+	projects map[proto.UID]*projectJobs
 
 	changesMu sync.Mutex
 	changes   map[proto.UID]*changes
 }
 
-// roll is the live jobs of one project.
-type roll struct {
+// projectJobs holds the live jobs of one project.
+type projectJobs struct {
 	byUID map[proto.UID]*entry
-	// sorted is by name. Pages keep it, so it is replaced and never changed.
+	// sorted is in order of name. Pages keep it, so it is replaced and never changed.
 	sorted []*entry
 }
 
@@ -47,7 +46,7 @@ type changes struct {
 	edited, touched, parents []proto.UID
 }
 
-func (s *summary) note(change fold.Change) {
+func (s *summary) recordChange(change fold.Change) {
 	s.changesMu.Lock()
 	defer s.changesMu.Unlock()
 	c := s.changes[change.Project]
@@ -55,13 +54,16 @@ func (s *summary) note(change fold.Change) {
 		return
 	}
 	switch change.Type {
-	case proto.RunObserved, proto.OccurrenceSkipped, proto.HistorySummarized, proto.JobActorRetired, proto.IssueCheckpointed:
+	case proto.RunObserved, proto.OccurrenceSkipped, proto.HistorySummarized,
+		proto.JobActorRetired, proto.IssueCheckpointed:
 		c.touched = append(c.touched, change.Job)
 	case proto.JobCreated, proto.JobUpdated, proto.JobDeleted, proto.JobRestored:
 		c.edited = append(c.edited, change.Job)
-	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored, proto.IssueDeparted, proto.IssueArrived, proto.IssueCheckpointRepaired:
+	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored,
+		proto.IssueDeparted, proto.IssueArrived, proto.IssueCheckpointRepaired:
 		c.parents = append(c.parents, change.Subject)
-	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged, proto.FederationBound, proto.FederationDropped, proto.FederationJoined, proto.FederationRevoked:
+	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged,
+		proto.FederationBound, proto.FederationDropped, proto.FederationJoined, proto.FederationRevoked:
 		c.all = true
 	}
 	if len(c.edited)+len(c.touched)+len(c.parents) > maxChanges {
@@ -69,8 +71,9 @@ func (s *summary) note(change fold.Change) {
 	}
 }
 
-// take returns what has changed in a project, and starts a new list. A snapshot opened after it holds all of that.
-func (s *summary) take(project proto.UID) changes {
+// takeChanges returns what has changed in a project, and starts a new list.
+// A snapshot that is opened afterwards includes all of those changes.
+func (s *summary) takeChanges(project proto.UID) changes {
 	s.changesMu.Lock()
 	defer s.changesMu.Unlock()
 	taken := s.changes[project]
@@ -86,21 +89,25 @@ func (s *summary) jobs(project proto.UID) ([]*entry, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unwatch == nil {
-		s.unwatch, s.projects = s.store.Watch(s.note), map[proto.UID]*roll{}
+		s.unwatch, s.projects = s.store.Watch(s.recordChange), map[proto.UID]*projectJobs{}
 	}
-	changed, r := s.take(project), s.projects[project]
+	changed, r := s.takeChanges(project), s.projects[project]
 	if r == nil || changed.all {
-		r, changed.all = &roll{byUID: map[proto.UID]*entry{}}, true
+		r, changed.all = &projectJobs{byUID: map[proto.UID]*entry{}}, true
 	}
-	delete(s.projects, project) // so that one which fails halfway is not kept
-	if err := s.store.View(func(v *fold.View) error { r.refresh(v, s.rule, project, changed); return nil }); err != nil {
+	delete(s.projects, project) // if the refresh fails halfway, its partial result must not be kept
+	err := s.store.View(func(v *fold.View) error {
+		r.refresh(v, s.rule, project, changed)
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
 	s.projects[project] = r
 	return r.sorted, nil
 }
 
-func (r *roll) refresh(v *fold.View, rule health.Rule, uid proto.UID, changed changes) {
+func (r *projectJobs) refresh(v *fold.View, rule health.Rule, uid proto.UID, changed changes) {
 	project, _ := v.Project(uid)
 	put := func(job *proto.Job) {
 		if job.Deleted() {
@@ -136,18 +143,19 @@ func (r *roll) refresh(v *fold.View, rule health.Rule, uid proto.UID, changed ch
 	switch {
 	case changed.all || len(changed.edited) > 0 || len(r.byUID) != len(r.sorted):
 		r.sorted = slices.SortedFunc(maps.Values(r.byUID), func(a, b *entry) int {
-			return cmp.Or(strings.Compare(a.order, b.order), a.UID.Compare(b.UID))
+			return cmp.Or(strings.Compare(a.sortKey, b.sortKey), a.UID.Compare(b.UID))
 		})
 	case len(stale) > 0:
 		sorted := make([]*entry, len(r.sorted))
 		for i, e := range r.sorted {
-			sorted[i] = cmp.Or(r.byUID[e.UID], e) // one deleted since take goes at the next refresh
+			sorted[i] = cmp.Or(r.byUID[e.UID], e) // a job deleted since takeChanges goes at the next refresh
 		}
 		r.sorted = sorted
 	}
 }
 
-// refreshAll does ahead of time what pages would otherwise wait for. They meet any error themselves.
+// refreshAll refreshes every project ahead of time, so that pages need not wait.
+// It ignores errors, because a page refreshes again and reports them.
 func (s *summary) refreshAll() {
 	var projects []proto.Project
 	_ = s.store.View(func(v *fold.View) error { projects = slices.Collect(v.Projects()); return nil })
@@ -156,7 +164,7 @@ func (s *summary) refreshAll() {
 	}
 }
 
-func (s *summary) forget() {
+func (s *summary) reset() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unwatch != nil {

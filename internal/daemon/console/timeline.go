@@ -4,9 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/katacron/katacron/internal/alert/health"
-
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -14,7 +13,7 @@ const (
 	lanesPerPage = 20
 	slotLength   = 15 * time.Minute
 	slots        = int(2 * day / slotLength)
-	// The lanes of a page share timelineReads, and each is sure of laneReads.
+	// A page reads at most timelineReads outcomes, of which laneReads are reserved for each lane.
 	timelineReads = 2000
 	laneReads     = 50
 )
@@ -41,7 +40,7 @@ type tick struct {
 	Label   string
 }
 
-func (v *visit) timeline() error {
+func (v *pageRequest) timeline() error {
 	found, err := v.selectJobs("timeline", lanesPerPage)
 	if err != nil {
 		return err
@@ -66,9 +65,11 @@ func (v *visit) timeline() error {
 		reads := timelineReads
 		for i, e := range found.entries {
 			l := lane{entry: e, assessed: v.assess(view, e.UID)}
-			reads -= l.draw(view, v.Project.UID, start, reads-laneReads*(len(found.entries)-i-1))
+			reserved := laneReads * (len(found.entries) - i - 1)
+			reads -= l.draw(view, v.Project.UID, start, reads-reserved)
 			for i, m := range l.Marks {
-				if l.Marks[i].Label = m.Status + ", " + v.stamp(m.At); m.Count > 1 {
+				l.Marks[i].Label = m.Status + ", " + v.stamp(m.At)
+				if m.Count > 1 {
 					l.Marks[i].Label += ", of " + count(m.Count, "run")
 				}
 			}
@@ -94,12 +95,14 @@ func (l *lane) draw(v *fold.View, project proto.UID, start time.Time, most int) 
 			l.Unread = reached
 			break
 		}
-		if read++; o.Status == "" || slotOf(o.At) == slots {
+		read++
+		if o.Status == "" || slotOf(o.At) == slots {
 			continue
 		}
 		reached = min(reached, slotOf(o.At))
 		m := &marks[slotOf(o.At)]
-		if m.Count++; m.Count == 1 || slices.Index(bySeverity, o.Status) < slices.Index(bySeverity, m.Status) {
+		m.Count++
+		if m.Count == 1 || slices.Index(bySeverity, o.Status) < slices.Index(bySeverity, m.Status) {
 			m.outcome = o
 		}
 	}
@@ -111,7 +114,8 @@ func (l *lane) draw(v *fold.View, project proto.UID, start time.Time, most int) 
 		at = l.assessed.NextAfter(start.Add(time.Duration(slot+1)*slotLength - 1))
 	}
 	for slot, m := range marks {
-		if m.Slot = slot; m.Status != "" {
+		m.Slot = slot
+		if m.Status != "" {
 			l.Marks = append(l.Marks, m)
 		}
 	}

@@ -30,7 +30,7 @@ func inWords(t proto.Trigger) string {
 	return s.Words()
 }
 
-func list(items []string) string {
+func joinWithAnd(items []string) string {
 	if last := len(items) - 1; last > 0 {
 		return strings.Join(items[:last], ", ") + " and " + items[last]
 	}

@@ -19,14 +19,17 @@ var (
 	writeProject = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
 )
 
-// notices are chosen by a word in the address, which so cannot put its own text on a page.
+// notices are chosen by a keyword in the address, so that a crafted link cannot put its own text on a page.
 var notices = map[string]string{
-	"pause": "Paused. It fires nothing until you resume it.", "resume": "Resumed.", "save": "Saved.", "clear": "Request cleared.",
+	"pause":   "Paused. It fires nothing until you resume it.",
+	"resume":  "Resumed.",
+	"save":    "Saved.",
+	"clear":   "Request cleared.",
 	"trigger": "Triggered. Its run appears here once a runner takes it.",
 }
 
-// frame is what stands around every page.
-type frame struct {
+// layout is the data of the layout template, which surrounds every page.
+type layout struct {
 	// Session and Base are the paths of the session and of the project. Links are relative to Base.
 	Session, Base, Path string
 	Project             proto.Project
@@ -35,26 +38,26 @@ type frame struct {
 	CanWrite            bool
 
 	Section, Title, Notice string
-	// Still keeps live updates away from a page that holds unsaved work.
-	Still bool
-	Body  template.HTML
+	// Static turns off live updates, for a page that holds unsaved work.
+	Static bool
+	Body   template.HTML
 }
 
-// visit is one request of a session.
-type visit struct {
+// pageRequest is one request of a session.
+type pageRequest struct {
 	*Console
-	frame
+	layout
 	w     http.ResponseWriter
 	r     *http.Request
 	grant grant
 }
 
-func (c *Console) signedIn(handle func(*visit) error) http.Handler {
+func (c *Console) signedIn(handle func(*pageRequest) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{Console: c, w: w, r: r}
+		v := &pageRequest{Console: c, w: w, r: r}
 		v.Session, v.Path = sessionPath(r.PathValue("key")), r.URL.RequestURI()
 		v.Base, v.Notice = v.Session, notices[v.query("done")]
-		err := v.enter()
+		err := v.authorize()
 		if err == nil && r.Method == http.MethodPost {
 			err = parseForm(w, r, maxFormBytes)
 		}
@@ -69,13 +72,14 @@ func (c *Console) signedIn(handle func(*visit) error) http.Handler {
 			c.render(w, http.StatusUnauthorized, "signin", sentence(e.Message))
 			return
 		}
-		v.Still, v.Notice = true, ""
-		_ = v.page(e.Code.Status(), "error", http.StatusText(e.Code.Status()), e) // that template shows two strings
+		v.Static, v.Notice = true, ""
+		// The error is ignored, because this template only shows two strings.
+		_ = v.page(e.Code.Status(), "error", http.StatusText(e.Code.Status()), e)
 	})
 }
 
-// enter checks the session and its token, as they are now, and finds the project.
-func (v *visit) enter() error {
+// authorize checks the session and its token, as they are now, and finds the project.
+func (v *pageRequest) authorize() error {
 	var ok bool
 	if v.grant, ok = v.sessions.find(v.r, v.Store.Now()); !ok {
 		return proto.Errorf(proto.CodeAuthRequired, "this session has ended, or is another browser's")
@@ -86,7 +90,9 @@ func (v *visit) enter() error {
 			v.sessions.end(v.r.PathValue("key"), view.Now())
 			return err
 		}
-		v.Actor, v.Role, v.CanWrite = v.grant.actor, cmp.Or(string(caller.Token.Role), "owner"), caller.Permit(writeProject) == nil
+		v.Actor = v.grant.actor
+		v.Role = cmp.Or(string(caller.Token.Role), "owner")
+		v.CanWrite = caller.Permit(writeProject) == nil
 		v.Projects = nil
 		for project := range view.Projects() {
 			if caller.Sees(project.UID) {
@@ -104,9 +110,9 @@ func (v *visit) enter() error {
 	})
 }
 
-func (v *visit) query(name string) string { return v.r.URL.Query().Get(name) }
+func (v *pageRequest) query(name string) string { return v.r.URL.Query().Get(name) }
 
-func (v *visit) uid() (proto.UID, error) { return proto.ParseUID(v.r.PathValue("uid")) }
+func (v *pageRequest) uid() (proto.UID, error) { return proto.ParseUID(v.r.PathValue("uid")) }
 
 func optionalUID(text string) (proto.UID, error) {
 	if text == "" {
@@ -116,24 +122,26 @@ func optionalUID(text string) (proto.UID, error) {
 }
 
 // link returns the address of this page with one parameter changed.
-func (v *visit) link(name, value string) string {
+func (v *pageRequest) link(name, value string) string {
 	query := v.r.URL.Query()
 	query.Del("done")
 	query.Set(name, value)
 	return (&url.URL{Path: v.r.URL.Path, RawQuery: query.Encode()}).String()
 }
 
-func (v *visit) show(name, title string, data any) error {
+func (v *pageRequest) show(name, title string, data any) error {
 	return v.page(http.StatusOK, name, title, data)
 }
 
-func (v *visit) page(status int, name, title string, data any) error {
+func (v *pageRequest) page(status int, name, title string, data any) error {
 	var body strings.Builder
 	if err := v.templates().ExecuteTemplate(&body, name, data); err != nil {
 		return err
 	}
-	v.Section, v.Title, v.Body = cmp.Or(v.Section, name), title, template.HTML(body.String()) //nolint:gosec // a template has just escaped it
-	v.render(v.w, status, "layout", &v.frame)
+	v.Section = cmp.Or(v.Section, name)
+	v.Title = title
+	v.Body = template.HTML(body.String()) //nolint:gosec // a template has just escaped it
+	v.render(v.w, status, "layout", &v.layout)
 	return nil
 }
 
@@ -148,8 +156,12 @@ func (c *Console) render(w http.ResponseWriter, status int, name string, data an
 	_, _ = out.WriteTo(w) // a browser that has gone needs no answer
 }
 
+func (v *pageRequest) notFound() error {
+	return proto.Errorf(proto.CodeNotFound, "there is no such page")
+}
+
 // home opens the first project in use, or says how to make one.
-func (v *visit) home() error {
+func (v *pageRequest) home() error {
 	for _, project := range v.Projects {
 		if project.ArchivedAt.IsZero() {
 			redirect(v.w, v.Session+"p/"+project.UID.String()+"/")
