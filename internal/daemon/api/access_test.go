@@ -16,10 +16,10 @@ import (
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
 
-// rule is what a route asks of a token, and a request that a sufficient one gets through.
 const skippedSpan = `{"job_uid":"$job_uid","definition_event_uid":"$job_event","first":"$now","last":"$now",` +
 	`"count":1,"reason":"MissedDeadline","machine":"edge"}`
 
+// rule is what a route asks of a token, and a request that succeeds with a sufficient one.
 type rule struct {
 	route string
 	// role is the least one, and scope the narrowest: daemon, project or subtree.
@@ -58,7 +58,8 @@ var rules = []rule{
 	{"GET P/cron/jobs/{cron_uid}", "read", "project", "", 200},
 	{"GET P/cron/jobs/{cron_uid}/history", "read", "project", "", 200},
 	{"GET P/cron/jobs/{cron_uid}/status", "read", "project", "", 200},
-	{"PUT P/cron/jobs/{cron_uid}", "write", "project", `{"name":"j","expected_event_uid":"$job_event","definition":$native}`, 200},
+	{"PUT P/cron/jobs/{cron_uid}", "write", "project",
+		`{"name":"j","expected_event_uid":"$job_event","definition":$native}`, 200},
 	{"POST P/cron/jobs/{cron_uid}/pause", "write", "project", "", 200},
 	{"POST P/cron/jobs/{cron_uid}/resume", "write", "project", "", 200},
 	{"POST P/cron/jobs/{cron_uid}/repair", "admin", "project", `{"through":"$now","note":"checked"}`, 200},
@@ -68,7 +69,8 @@ var rules = []rule{
 	{"POST P/cron/workflows", "write", "project", `{"name":"w","definition":` + daemontest.Workflow + `}`, 201},
 	{"GET P/cron/workflows/{cron_uid}", "read", "project", "", 200},
 	{"GET P/cron/workflows/{cron_uid}/history", "read", "project", "", 200},
-	{"PUT P/cron/workflows/{cron_uid}", "write", "project", `{"name":"w","expected_event_uid":"$workflow_event","definition":` + daemontest.Workflow + `}`, 200},
+	{"PUT P/cron/workflows/{cron_uid}", "write", "project",
+		`{"name":"w","expected_event_uid":"$workflow_event","definition":` + daemontest.Workflow + `}`, 200},
 	{"DELETE P/cron/workflows/{cron_uid}", "write", "project", `{"expected_event_uid":"$workflow_event"}`, 200},
 	{"POST P/cron/workflows/{cron_uid}/restore", "write", "project", `{"expected_event_uid":"$workflow_event"}`, 200},
 	{"PUT P/cron/runs/{run_uid}", "write", "project", "$observation", 200},
@@ -109,7 +111,8 @@ var rules = []rule{
 	{"GET P/recurrences", "read", "project", "", 200},
 	{"POST P/recurrences", "write", "project", daemontest.Recurrence, 201},
 	{"GET P/recurrences/{recurrence_uid}", "read", "project", "", 200},
-	{"PUT P/recurrences/{recurrence_uid}", "write", "project", strings.Replace(daemontest.Recurrence, "WEEKLY", "DAILY", 1), 200},
+	{"PUT P/recurrences/{recurrence_uid}", "write", "project",
+		strings.Replace(daemontest.Recurrence, "WEEKLY", "DAILY", 1), 200},
 	{"DELETE P/recurrences/{recurrence_uid}", "write", "project", "", 200},
 
 	{"POST P/merge", "admin", "daemon", `{"target":"other"}`, 200},
@@ -129,7 +132,8 @@ var rules = []rule{
 }
 
 func (r rule) template() string {
-	return strings.NewReplacer(" P", " /api/v1/projects/{project_id}", " I", " /api/v1/projects/{project_id}/issues/{ref}").Replace(r.route)
+	const project = "/api/v1/projects/{project_id}"
+	return strings.NewReplacer(" P", " "+project, " I", " "+project+"/issues/{ref}").Replace(r.route)
 }
 
 func (r rule) inProject() bool { return strings.Contains(r.template(), "{project_id}") }
@@ -146,7 +150,8 @@ func newFixture(t *testing.T) *fixture {
 	f.project, f.root = f.Get("projects/main").Text("project.uid"), f.Issue("main", "root")
 	f.issue = f.Do("POST projects/main/issues", `{"title":"leaf","parent":%q}`, f.root).Text("issue.uid")
 	f.job = f.Job("main", daemontest.NativeJob(f.root)).Text("job.uid")
-	f.workflow = f.Do("POST projects/main/cron/workflows", `{"name":"flow","definition":%s}`, daemontest.Workflow).Text("workflow.uid")
+	f.workflow = f.Do("POST projects/main/cron/workflows", `{"name":"flow","definition":%s}`, daemontest.Workflow).
+		Text("workflow.uid")
 	f.recurrence = f.Do("POST projects/main/recurrences", daemontest.Recurrence).Text("recurrence.uid")
 	_, f.token = token(f.Caller, `"role":"read","project":"main"`)
 	return f
@@ -157,11 +162,22 @@ func (f *fixture) fill(r rule) (route, body string) {
 	job := f.Get("projects/" + f.project + "/cron/jobs/" + f.job)
 	workflow := f.Get("projects/" + f.project + "/cron/workflows/" + f.workflow)
 	filler := strings.NewReplacer(
-		"{project_id}", f.project, "{ref}", f.issue, "jobs/{cron_uid}", "jobs/"+f.job, "{cron_uid}", f.workflow,
-		"{run_uid}", f.run, "{recurrence_uid}", f.recurrence, "{token_id}", f.token, "{name}", "edge", "{event_uid}", f.run,
-		"$root", f.root, "$native", daemontest.NativeJob(f.root), "$observation", daemontest.Observation(job),
-		"$job_event", job.Text("job.definition_event_uid"), "$workflow_event", workflow.Text("workflow.definition_event_uid"),
-		"$job_uid", f.job, "$now", f.Now().UTC().Format(time.RFC3339),
+		"{project_id}", f.project,
+		"{ref}", f.issue,
+		"jobs/{cron_uid}", "jobs/"+f.job,
+		"{cron_uid}", f.workflow,
+		"{run_uid}", f.run,
+		"{recurrence_uid}", f.recurrence,
+		"{token_id}", f.token,
+		"{name}", "edge",
+		"{event_uid}", f.run,
+		"$root", f.root,
+		"$native", daemontest.NativeJob(f.root),
+		"$observation", daemontest.Observation(job),
+		"$job_event", job.Text("job.definition_event_uid"),
+		"$workflow_event", workflow.Text("workflow.definition_event_uid"),
+		"$job_uid", f.job,
+		"$now", f.Now().UTC().Format(time.RFC3339),
 	)
 	return filler.Replace(r.template()), filler.Replace(r.body)
 }
@@ -182,7 +198,8 @@ func TestEveryServedRouteHasAnAccessRule(t *testing.T) {
 	}
 	for _, r := range rules {
 		route, _, _ := strings.Cut(r.template(), "?")
-		if listed = append(listed, route); !slices.Contains(served, route) {
+		listed = append(listed, route)
+		if !slices.Contains(served, route) {
 			t.Errorf("%s has a rule and is not served", route)
 		}
 	}
@@ -203,7 +220,8 @@ func TestEveryRouteRefusesATokenThatIsNotLive(t *testing.T) {
 	unchanged(t, f.Daemon, func() {
 		for _, r := range rules {
 			route, body := f.fill(r)
-			if got := f.As("").Try(route, body).Refused(401, "auth_required").Header.Get("WWW-Authenticate"); got != "Bearer" {
+			anonymous := f.As("").Try(route, body).Refused(401, "auth_required")
+			if got := anonymous.Header.Get("WWW-Authenticate"); got != "Bearer" {
 				t.Errorf("%s: WWW-Authenticate is %q", route, got)
 			}
 			f.As("").With("Authorization", "Basic "+f.Token).Try(route, body).Refused(401, "auth_required")
@@ -266,7 +284,10 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 			t.Fatalf("%s believed the request's actor", r.route)
 		}
 		const byActor = `{"kind":"event","data":{"actor":"analyst"`
-		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !strings.HasSuffix(route, "/verify") && !strings.HasSuffix(route, "/claims") && !strings.HasSuffix(route, "/console/links")
+		leavesNoEvent := strings.HasSuffix(route, "/verify") ||
+			strings.HasSuffix(route, "/claims") ||
+			strings.HasSuffix(route, "/console/links")
+		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !leavesNoEvent
 		if wrote := strings.Count(after, byActor) > strings.Count(before, byActor); wrote != writes {
 			t.Errorf("%s left an event by the token's actor: %t, want %t", r.route, wrote, writes)
 		}
@@ -278,7 +299,8 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 }
 
 func TestOwnerTokenTakesTheActorOnTrust(t *testing.T) {
-	start(t).Do("POST projects/main/issues", `{"actor":"builder","title":"t"}`).Want("issue.author", "builder").Want("event.actor", "builder")
+	start(t).Do("POST projects/main/issues", `{"actor":"builder","title":"t"}`).
+		Want("issue.author", "builder").Want("event.actor", "builder")
 }
 
 func TestProjectTokenCannotLearnOfOrReachAnotherProject(t *testing.T) {
@@ -298,7 +320,8 @@ func TestProjectTokenCannotLearnOfOrReachAnotherProject(t *testing.T) {
 		}
 		stranger.Try("DELETE tokens/"+f.token, "").Refused(404, "not_found")
 		stranger.Try("POST tokens", `{"actor":"a","role":"read"}`).Refused(403, "forbidden")
-		stranger.Try("POST tokens", `{"actor":"a","role":"read","project":"main"}`).Refused(400, "validation", "project")
+		stranger.Try("POST tokens", `{"actor":"a","role":"read","project":"main"}`).
+			Refused(400, "validation", "project")
 		stranger.Try("POST projects/other/issues/"+own+"/actions/move", `{"project":"main"}`).Refused(404, "not_found")
 		stranger.Try("GET projects/other/issues/"+f.issue, "").Refused(404, "issue_not_found")
 		stranger.Try("GET projects/other/cron/jobs/"+f.job, "").Refused(404, "not_found")
@@ -321,7 +344,8 @@ func TestSubtreeTokenSeesNothingOutsideItsSubtree(t *testing.T) {
 	})
 	for _, path := range []string{"issues?status=all", "ready", "inbox?for=worker", "events"} {
 		body := scoped.Get("projects/main/" + path).Body
-		if strings.Contains(body, "confidential") || strings.Contains(body, f.issue) || strings.Contains(body, "cron.workflow") {
+		shows := func(text string) bool { return strings.Contains(body, text) }
+		if shows("confidential") || shows(f.issue) || shows("cron.workflow") {
 			t.Errorf("%s shows what lies outside: %s", path, body)
 		}
 	}
@@ -354,13 +378,15 @@ func TestTokenRevokedWhileTheBodyIsSentWritesNothing(t *testing.T) {
 		route, body := f.fill(r)
 		var admitted bool
 		var before string
-		req := caller.With("Expect", "100-continue").Request(route, heldBody{strings.NewReader(body), sync.OnceFunc(func() {
+		revoke := sync.OnceFunc(func() {
 			f.Do("DELETE tokens/"+id, "")
 			before = f.Get("export").Body
-		})})
+		})
+		req := caller.With("Expect", "100-continue").Request(route, heldBody{strings.NewReader(body), revoke})
 		req.ContentLength = int64(len(body))
 		trace := &httptrace.ClientTrace{Got100Continue: func() { admitted = true }}
-		caller.Send(req.WithContext(httptrace.WithClientTrace(t.Context(), trace))).Refused(403, "token_invalid", "revoked")
+		req = req.WithContext(httptrace.WithClientTrace(t.Context(), trace))
+		caller.Send(req).Refused(403, "token_invalid", "revoked")
 		if !admitted || f.Get("export").Body != before {
 			t.Errorf("%s: passed the first check: %t; it must, and then write nothing", r.route, admitted)
 		}

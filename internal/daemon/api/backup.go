@@ -17,50 +17,79 @@ import (
 
 const (
 	mediaJSONLines = "application/jsonl"
-	// An export takes the room of a whole backup until its reader is done, and a verification that of a database.
+	// maxCopies bounds the exports and verifications in progress. An export takes the disk space of a whole
+	// backup until its reader is done, and a verification takes that of a database.
 	maxCopies = 4
-	// A reader must take this much in every exportStall, which leaves time for one that is paused for a while.
-	exportPiece = 256 << 10
-	exportStall = 10 * time.Minute
+	// A client must read exportChunk bytes within each exportChunkTimeout, which allows for one that is paused.
+	exportChunk        = 256 << 10
+	exportChunkTimeout = 10 * time.Minute
 )
 
 func (s *server) backupRoutes() {
 	params := []*huma.Param{
-		query(huma.TypeBoolean, "with_keys", "Include the federation key. Needs an admin token for the whole daemon that does not expire."),
+		query(huma.TypeBoolean, "with_keys",
+			"Include the federation key. Needs an admin token for the whole daemon that does not expire."),
 		query(huma.TypeBoolean, "with_config", "Include the daemon's settings. Needs the same."),
 	}
 	copies := make(chan struct{}, maxCopies)
-	copying := func(work func() error) error {
+	withCopyLimit := func(work func() error) error {
 		select {
 		case copies <- struct{}{}:
 			defer func() { <-copies }()
 			return work()
 		default:
-			return proto.Errorf(proto.CodeUnavailable, "%d exports or verifications are in progress, which is the limit", maxCopies).WithHint("try again when one has ended")
+			return proto.Errorf(proto.CodeUnavailable,
+				"%d exports or verifications are in progress, which is the limit", maxCopies).
+				WithHint("try again when one has ended")
 		}
 	}
-	limited := func(c *call, w http.ResponseWriter) error { return copying(func() error { return export(c, w) }) }
-	s.raw(op{id: "export", method: http.MethodGet, path: root + "/export", need: adminDaemon, produces: mediaJSONLines, params: params, summary: "Export a backup"}, nil, nil, limited)
-	s.raw(op{id: "exportProject", method: http.MethodGet, path: projectPath + "/export", need: adminProject, produces: mediaJSONLines, params: params, summary: "Export a backup of one project"}, nil, nil, limited)
-	act(s, op{id: "verify", method: http.MethodPost, path: root + "/verify", need: adminDaemon, summary: "Check the log against its hashes and projections"},
-		func(c *call, _ *none) (result proto.Verification, err error) {
-			verify := func(dir string) (err error) {
-				result, err = backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: dir})
-				return err
-			}
-			err = copying(func() error { return c.inScratch(verify) })
-			return result, err
-		})
+	limitedExport := func(c *call, w http.ResponseWriter) error {
+		return withCopyLimit(func() error { return export(c, w) })
+	}
+	s.raw(op{
+		id:       "export",
+		method:   http.MethodGet,
+		path:     root + "/export",
+		need:     adminDaemon,
+		produces: mediaJSONLines,
+		params:   params,
+		summary:  "Export a backup",
+	}, nil, nil, limitedExport)
+	s.raw(op{
+		id:       "exportProject",
+		method:   http.MethodGet,
+		path:     projectPath + "/export",
+		need:     adminProject,
+		produces: mediaJSONLines,
+		params:   params,
+		summary:  "Export a backup of one project",
+	}, nil, nil, limitedExport)
+	act(s, op{
+		id:      "verify",
+		method:  http.MethodPost,
+		path:    root + "/verify",
+		need:    adminDaemon,
+		summary: "Check the log against its hashes and projections",
+	}, func(c *call, _ *none) (result proto.Verification, err error) {
+		verify := func(dir string) (err error) {
+			result, err = backup.Verify(c.r.Context(), s.Store, backup.VerifyOptions{ScratchDir: dir})
+			return err
+		}
+		err = withCopyLimit(func() error { return c.withScratchDir(verify) })
+		return result, err
+	})
 }
 
-// inScratch gives fn the home for its files, and then the system's directory if the home's disk is full, which is when a backup is wanted most.
-func (c *call) inScratch(fn func(dir string) error) error {
+// withScratchDir runs fn with the home as the directory for its files. If the home's disk is full, which is when
+// a backup is wanted most, it runs fn again with the system's temporary directory.
+func (c *call) withScratchDir(fn func(dir string) error) error {
 	err := fn(c.ScratchDir)
 	if durable.NoRoom(err) != nil {
 		err = fn(os.TempDir())
 	}
 	if full := durable.NoRoom(err); full != nil {
-		return proto.Errorf(proto.CodeStorageFull, "the disk is full, so there is no room for a temporary copy: %v", full).
+		const message = "the disk is full, so there is no room for a temporary copy: %v"
+		return proto.Errorf(proto.CodeStorageFull, message, full).
 			WithHint("free some space in the daemon's home or in its TMPDIR")
 	}
 	return err
@@ -71,7 +100,8 @@ func (c *call) exportOptions() (opts backup.ExportOptions, err error) {
 		opts.Project = c.project.UID
 		keys, config := c.flag("with_keys"), c.flag("with_config")
 		if (keys || config) && (c.caller.Permit(adminDaemon) != nil || !c.caller.Token.ExpiresAt.IsZero()) {
-			return proto.Errorf(proto.CodeForbidden, "the daemon's keys and settings go only to an admin token for the whole daemon that does not expire")
+			return proto.Errorf(proto.CodeForbidden,
+				"the daemon's keys and settings go only to an admin token for the whole daemon that does not expire")
 		}
 		if keys {
 			opts.Key = c.Files.Key
@@ -84,31 +114,31 @@ func (c *call) exportOptions() (opts backup.ExportOptions, err error) {
 	return opts, err
 }
 
-// export goes by way of a file, so that a slow client holds no transaction.
+// export writes the backup to a file before it sends it, so that a slow client keeps no transaction open.
 func export(c *call, w http.ResponseWriter) error {
 	opts, err := c.exportOptions()
 	if err != nil {
 		return err
 	}
-	return c.inScratch(func(dir string) error { return exportThrough(dir, c, w, opts) })
+	return c.withScratchDir(func(dir string) error { return exportViaFile(dir, c, w, opts) })
 }
 
-// exportThrough has sent nothing if it fails.
-func exportThrough(dir string, c *call, w http.ResponseWriter, opts backup.ExportOptions) error {
-	spool, err := os.CreateTemp(dir, "export-")
+// exportViaFile has sent nothing if it returns an error, so it can be tried again in another directory.
+func exportViaFile(dir string, c *call, w http.ResponseWriter, opts backup.ExportOptions) error {
+	file, err := os.CreateTemp(dir, "export-")
 	if err != nil {
 		return err
 	}
-	defer spool.Close()
-	if err := os.Remove(spool.Name()); err != nil {
+	defer file.Close()
+	if err := os.Remove(file.Name()); err != nil {
 		return err
 	}
-	summary, err := backup.Export(c.r.Context(), c.Store, spool, opts)
+	summary, err := backup.Export(c.r.Context(), c.Store, file, opts)
 	if err != nil {
 		return err
 	}
-	size, err := spool.Seek(0, io.SeekCurrent)
-	_, rewindErr := spool.Seek(0, io.SeekStart)
+	size, err := file.Seek(0, io.SeekCurrent)
+	_, rewindErr := file.Seek(0, io.SeekStart)
 	header, encodeErr := proto.Encode(summary)
 	if err := errors.Join(err, rewindErr, encodeErr); err != nil {
 		return err
@@ -116,9 +146,10 @@ func exportThrough(dir string, c *call, w http.ResponseWriter, opts backup.Expor
 	w.Header().Set("Content-Type", mediaJSONLines)
 	w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 	w.Header().Set(proto.BackupHeader, string(header))
+	control := http.NewResponseController(w)
 	// After a failure the client sees a short body.
-	for control := http.NewResponseController(w); control.SetWriteDeadline(time.Now().Add(exportStall)) == nil; {
-		if _, err := io.CopyN(w, spool, exportPiece); err != nil {
+	for control.SetWriteDeadline(time.Now().Add(exportChunkTimeout)) == nil {
+		if _, err := io.CopyN(w, file, exportChunk); err != nil {
 			break
 		}
 	}

@@ -26,7 +26,7 @@ func (s *server) decodeBody(w http.ResponseWriter, r *http.Request, o op, in any
 		s.decoding <- struct{}{}
 		defer func() { <-s.decoding }()
 		if _, claims := in.(*proto.ClaimsRequest); claims {
-			if err := countOps(body); err != nil {
+			if err := checkOpCount(body); err != nil {
 				return err
 			}
 		}
@@ -34,15 +34,16 @@ func (s *server) decodeBody(w http.ResponseWriter, r *http.Request, o op, in any
 	if err := proto.Decode(body, in); err != nil {
 		return err
 	}
-	// What needs no stored state is refused here, off the writer.
+	// Checks that need no stored state run here, so that they do not hold up the write transaction.
 	if request, ok := in.(interface{ Validate() error }); ok {
 		return request.Validate()
 	}
 	return nil
 }
 
-// countOps takes no memory for an operation, which can be three bytes of JSON and hundreds decoded.
-func countOps(body []byte) error {
+// checkOpCount refuses a claims request with too many operations before it is decoded. It allocates nothing for
+// an operation, which can be three bytes as JSON and hundreds of bytes decoded.
+func checkOpCount(body []byte) error {
 	var request struct {
 		Ops []struct{} `json:"ops"`
 	}
@@ -77,5 +78,6 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 }
 
 func errTooLarge(limit int64) error {
-	return proto.Errorf(proto.CodeTooLarge, "body: is larger than this route's limit of %d bytes (%d KiB)", limit, limit>>10)
+	return proto.Errorf(proto.CodeTooLarge,
+		"body: is larger than this route's limit of %d bytes (%d KiB)", limit, limit>>10)
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// call is one request. Its methods that read a parameter work inside a
-// transaction only, which they end with a validation error if it is bad.
+// call is one request. Its methods that read a parameter work only inside a transaction.
+// If the parameter is bad, they end the transaction with a validation error.
 type call struct {
 	*server
 	r          *http.Request
@@ -27,15 +27,16 @@ type call struct {
 	tx      *fold.Tx
 	caller  auth.Caller
 	project proto.Project
-	// jobNames spares a list of runs the reading of one job for each.
+	// jobNames caches names, so that a list of runs reads each job only once.
 	jobNames map[proto.UID]string
 }
 
-// enter checks the caller against a transaction's state, and finds the project.
-func (c *call) enter(v *fold.View) (err error) {
+// authorize checks the caller against a transaction's state, and finds the project.
+func (c *call) authorize(v *fold.View) (err error) {
 	c.view = v
 	c.caller, err = c.credential.Check(v)
-	if c.recent.Note(c.credential, err == nil); err != nil {
+	c.recent.Note(c.credential, err == nil)
+	if err != nil {
 		return err
 	}
 	if ref := c.r.PathValue("project_id"); ref != "" {
@@ -56,15 +57,17 @@ func (c *call) findProject(ref string) (proto.Project, error) {
 
 func (c *call) read(fn func() error) error {
 	return c.Store.View(func(v *fold.View) error {
-		if err := c.enter(v); err != nil {
+		if err := c.authorize(v); err != nil {
 			return err
 		}
 		return fn()
 	})
 }
 
-func (c *call) admit() error { return c.read(func() error { return nil }) }
+// authorizeNow checks the caller in a read transaction of its own.
+func (c *call) authorizeNow() error { return c.read(func() error { return nil }) }
 
+// must ends the transaction with err, unless it is nil.
 func (c *call) must(err error) {
 	if err != nil {
 		c.view.Fail(err)
@@ -86,7 +89,12 @@ func (c *call) reader() tracker.Reader {
 }
 
 func (c *call) writer(claimedActor string) tracker.Writer {
-	w := tracker.Writer{Reader: c.reader(), Tx: c.tx, Actor: c.actor(claimedActor), Authenticated: c.caller.FixedActor(c.view, c.project.UID) != ""}
+	w := tracker.Writer{
+		Reader:        c.reader(),
+		Tx:            c.tx,
+		Actor:         c.actor(claimedActor),
+		Authenticated: c.caller.FixedActor(c.view, c.project.UID) != "",
+	}
 	if header := c.r.Header.Get("If-Match"); header != "" && header != "*" {
 		digits, ok := strings.CutPrefix(strings.Trim(header, `"`), "rev-")
 		w.IfRevision, _ = strconv.ParseInt(digits, 10, 64)
@@ -99,7 +107,8 @@ func (c *call) writer(claimedActor string) tracker.Writer {
 
 func (c *call) ref() string { return c.r.PathValue("ref") }
 
-// query refuses a malformed query string, where a dropped filter would select everything.
+// query returns a query parameter. It refuses a malformed query string, because silently dropping a filter
+// would select everything.
 func (c *call) query(name string) string {
 	values, err := url.ParseQuery(c.r.URL.RawQuery)
 	if err != nil {
@@ -126,7 +135,8 @@ func (c *call) uid(name, text string) proto.UID {
 func (c *call) number(name, text string, least, most int64) int64 {
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || n < least || n > most {
-		c.must(proto.Errorf(proto.CodeValidation, "%s: %.80q must be a whole number from %d to %d", name, text, least, most))
+		c.must(proto.Errorf(proto.CodeValidation,
+			"%s: %.80q must be a whole number from %d to %d", name, text, least, most))
 	}
 	return n
 }

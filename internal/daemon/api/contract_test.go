@@ -11,9 +11,14 @@ import (
 )
 
 const (
-	definitionFields = "id uid project_id name definition definition_event_uid definition_hlc author revision created_at updated_at"
-	issueFields      = "id uid project_id project_uid short_id qualified_id title body status author metadata revision created_at updated_at"
-	eventFields      = "id uid origin_instance_uid project_id project_uid project_name type actor payload hlc_physical_ms hlc_counter content_hash created_at"
+	definitionFields = "id uid project_id name definition definition_event_uid definition_hlc " +
+		"author revision created_at updated_at"
+	issueFields = "id uid project_id project_uid short_id qualified_id title body status " +
+		"author metadata revision created_at updated_at"
+	eventFields = "id uid origin_instance_uid project_id project_uid project_name type actor payload " +
+		"hlc_physical_ms hlc_counter content_hash created_at"
+	runFields = "id uid project_id revision created_at updated_at actor job_uid definition_event_uid " +
+		"status summary"
 )
 
 func TestProjectIsFoundByIDULIDOrName(t *testing.T) {
@@ -39,21 +44,29 @@ func TestDefinitionLifecycleHasTheContractsStatusesAndShapes(t *testing.T) {
 				Want(noun+".name", "first").Want("events.0.type", "cron."+noun+".created")
 			first := created.Text("events.0.uid")
 			d.Get(one).WantFields("", noun).Want(noun, created.Text(noun)).Want(noun+".definition_event_uid", first)
-			d.Try("PUT "+one, `{"name":"again","definition":%s}`, definition).Refused(409, "cron_conflict").Want("error.data.current", created.Text(noun))
+			d.Try("PUT "+one, `{"name":"again","definition":%s}`, definition).
+				Refused(409, "cron_conflict").
+				Want("error.data.current", created.Text(noun))
 
 			update := `{"name":"second","expected_event_uid":"` + first + `","definition":` + definition + `}`
-			updated := d.Do("PUT "+one, update).WantStatus(200).Want("events.0.type", "cron."+noun+".updated").Want(noun+".revision", "2")
+			updated := d.Do("PUT "+one, update).
+				WantStatus(200).
+				Want("events.0.type", "cron."+noun+".updated").
+				Want(noun+".revision", "2")
 			d.Try("PUT "+one, update).Refused(409, "cron_conflict").Want("error.data.current", updated.Text(noun))
 			d.Try("DELETE "+one, `{"expected_event_uid":%q}`, first).Refused(409, "cron_conflict")
 
-			deleted := d.Do("DELETE "+one, `{"expected_event_uid":%q}`, updated.Text("events.0.uid")).WantFields(noun, definitionFields+" deleted_at")
+			deleted := d.Do("DELETE "+one, `{"expected_event_uid":%q}`, updated.Text("events.0.uid")).
+				WantFields(noun, definitionFields+" deleted_at")
 			d.Get(one).Want(noun, deleted.Text(noun))
 			d.Get(all).Want(noun+"s", "[]")
 			d.Get(all+"?include_deleted=true").Want(noun+"s.0", deleted.Text(noun))
 			d.Do("POST "+one+"/restore", `{"expected_event_uid":%q}`, deleted.Text("events.0.uid")).
 				WantStatus(200).WantFields(noun, definitionFields).Want("events.0.type", "cron."+noun+".restored")
 
-			d.Do("POST "+all, `{"name":"posted","definition":%s}`, definition).WantStatus(201).WantFields("", noun+" events")
+			d.Do("POST "+all, `{"name":"posted","definition":%s}`, definition).
+				WantStatus(201).
+				WantFields("", noun+" events")
 		})
 	}
 }
@@ -80,32 +93,48 @@ func TestObservationReplaysUpdatesAndConflicts(t *testing.T) {
 	d := start(t)
 	job, path := d.Job("main", daemontest.Job), "projects/main/cron/runs/"+daemontest.UID()
 	first := daemontest.Observation(job, `"teammate":null`, `"expected_revision":0`)
-	run := d.Do("PUT "+path, first).WantStatus(200).WantFields("", "run events replayed").Want("replayed", "false").Want("events.0.type", "cron.run.observed").
-		WantFields("run", "id uid project_id revision created_at updated_at actor job_uid definition_event_uid status summary").Text("run")
+	run := d.Do("PUT "+path, first).
+		WantStatus(200).
+		WantFields("", "run events replayed").
+		Want("replayed", "false").
+		Want("events.0.type", "cron.run.observed").
+		WantFields("run", runFields).Text("run")
 	unchanged(t, d, func() {
 		d.Do("PUT "+path, first).Want("replayed", "true").Want("events", "[]").Want("run", run)
-		d.Try("PUT "+path, strings.Replace(first, "running", "failed", 1)).Refused(409, "cron_conflict").Want("error.data.current", run)
-		d.Try("PUT "+path, daemontest.Observation(job, `"occurrence_key":"other"`, `"expected_revision":1`)).Refused(409, "cron_conflict", "occurrence_key")
+		d.Try("PUT "+path, strings.Replace(first, "running", "failed", 1)).
+			Refused(409, "cron_conflict").
+			Want("error.data.current", run)
+		d.Try("PUT "+path, daemontest.Observation(job, `"occurrence_key":"other"`, `"expected_revision":1`)).
+			Refused(409, "cron_conflict", "occurrence_key")
 	})
-	d.Do("PUT "+path, strings.Replace(daemontest.Observation(job, `"expected_revision":1`), "running", "failed", 1)).Want("run.revision", "2")
+	failed := strings.Replace(daemontest.Observation(job, `"expected_revision":1`), "running", "failed", 1)
+	d.Do("PUT "+path, failed).Want("run.revision", "2")
 	d.Get(path).WantFields("", "run").Want("run.status", "failed")
 }
 
 func TestIssueWritesHaveTheContractsShapes(t *testing.T) {
 	d := start(t)
 	created := d.Do("POST projects/main/issues", `{"title":"t"}`).WantStatus(200).
-		WantFields("", "issue event changed").WantFields("issue", issueFields).WantFields("event", eventFields+" issue_uid").Want("issue.metadata", "{}")
+		WantFields("", "issue event changed").
+		WantFields("issue", issueFields).
+		WantFields("event", eventFields+" issue_uid").
+		Want("issue.metadata", "{}")
 	issue := "projects/main/issues/" + created.Text("issue.short_id")
-	d.Get("projects/main/issues/main%23"+created.Text("issue.short_id")).WantFields("", "issue comments").Want("comments", "[]")
+	d.Get("projects/main/issues/main%23"+created.Text("issue.short_id")).
+		WantFields("", "issue comments").
+		Want("comments", "[]")
 	d.Try("GET projects/main/issues/"+daemontest.UID(), "").Refused(404, "issue_not_found")
 
 	d.Do("POST "+issue+"/actions/claim", `{"actor":"builder"}`).Want("issue.owner", "builder").Want("changed", "true")
-	d.Do("POST "+issue+"/actions/claim", `{"actor":"builder"}`).WantFields("", "issue event changed").Want("changed", "false")
+	d.Do("POST "+issue+"/actions/claim", `{"actor":"builder"}`).
+		WantFields("", "issue event changed").
+		Want("changed", "false")
 	d.Try("POST "+issue+"/actions/claim", `{"actor":"editor"}`).Refused(409, "already_claimed", "builder")
 
 	d.Do("POST "+issue+"/metadata", `{"patch":{"scheduled_on":"2100-07-01","timezone":"Europe/Paris"}}`)
 	dates := d.Get(issue+"/planning-dates").WantFields("", "project_id issue_uid revision scheduled_on deadline_on").
-		Want("scheduled_on", `{"field":"scheduled_on","value":"2100-07-01","timezone":"Europe/Paris","instant":"2100-06-30T22:00:00Z"}`)
+		Want("scheduled_on", `{"field":"scheduled_on","value":"2100-07-01",`+
+			`"timezone":"Europe/Paris","instant":"2100-06-30T22:00:00Z"}`)
 	if got := dates.Raw("deadline_on"); got != "null" {
 		t.Errorf("deadline_on is %q, want null", got)
 	}
@@ -113,7 +142,10 @@ func TestIssueWritesHaveTheContractsShapes(t *testing.T) {
 
 	d.Do("POST "+issue+"/actions/notify", `{"actor":"editor","to":"worker/a","message":"look"}`)
 	d.Get("projects/main/inbox?for=worker/a").WantFields("", "recipient requests").
-		Want("requests.0.ref", created.Text("issue.short_id")).Want("requests.0.title", "t").Want("requests.0.from", "editor").Want("requests.0.message", "look")
+		Want("requests.0.ref", created.Text("issue.short_id")).
+		Want("requests.0.title", "t").
+		Want("requests.0.from", "editor").
+		Want("requests.0.message", "look")
 	d.Get("projects/main/inbox?for=worker").Want("requests", "[]")
 }
 
@@ -129,7 +161,8 @@ func TestStaleIfMatchIsRefused(t *testing.T) {
 
 func TestIdempotencyKeyCreatesOneIssueEvenAcrossARestart(t *testing.T) {
 	d := start(t)
-	uid := d.With("Idempotency-Key", "k").Do("POST projects/main/issues", `{"title":"t"}`).Want("changed", "true").Text("issue.uid")
+	uid := d.With("Idempotency-Key", "k").Do("POST projects/main/issues", `{"title":"t"}`).
+		Want("changed", "true").Text("issue.uid")
 	d.Stop()
 	d.Start()
 	keyed := d.With("Idempotency-Key", "k")
@@ -146,7 +179,8 @@ func TestPagesHoldEveryRecordOnceAndInOrder(t *testing.T) {
 	var issues, runs []string
 	for range 6 {
 		issues = slices.Insert(issues, 0, d.Issue("main", "t"))
-		runs = slices.Insert(runs, 0, d.Do("PUT projects/main/cron/runs/"+daemontest.UID(), daemontest.Observation(job)).Text("run.uid"))
+		observed := d.Do("PUT projects/main/cron/runs/"+daemontest.UID(), daemontest.Observation(job))
+		runs = slices.Insert(runs, 0, observed.Text("run.uid"))
 		d.Do("PUT projects/main/cron/runs/"+daemontest.UID(), daemontest.Observation(otherJob))
 	}
 	for _, c := range []struct {
@@ -162,7 +196,8 @@ func TestPagesHoldEveryRecordOnceAndInOrder(t *testing.T) {
 		for cursor := ""; len(got) <= len(c.want); {
 			page := d.Get("projects/main/" + c.path + cursor)
 			uids := page.Each(c.list, "uid")
-			if got = append(got, uids...); len(uids) == 0 || page.Raw(c.next) == "" {
+			got = append(got, uids...)
+			if len(uids) == 0 || page.Raw(c.next) == "" {
 				break
 			}
 			cursor = "&" + c.param + "=" + page.Text(c.next)
@@ -197,10 +232,14 @@ func TestFeatureThatIsHeldBackIsNeitherAdvertisedNorWritten(t *testing.T) {
 	t.Parallel()
 	d := daemontest.New(t, daemon.Config{Features: proto.Features{proto.FeatureCron}})
 	uid := d.Do("POST projects", `{"name":"main"}`).Text("project.uid")
-	r := d.Get("projects/main/cron/capabilities").WantFields("", "project_uid event_features").Want("project_uid", uid).Want("event_features", `["cron_v1"]`)
+	r := d.Get("projects/main/cron/capabilities").
+		WantFields("", "project_uid event_features").
+		Want("project_uid", uid).
+		Want("event_features", `["cron_v1"]`)
 	if got := r.Header.Get("X-Kata-Event-Features"); got != "cron_v1" {
 		t.Errorf("the header is %q", got)
 	}
-	d.Try("POST projects/main/cron/jobs", `{"name":"n","definition":%s}`, daemontest.NativeJob(d.Issue("main", "parent"))).
+	native := daemontest.NativeJob(d.Issue("main", "parent"))
+	d.Try("POST projects/main/cron/jobs", `{"name":"n","definition":%s}`, native).
 		Refused(409, "unsupported_event_features").Want("error.data.missing", `["cron_notify_children_v1"]`)
 }

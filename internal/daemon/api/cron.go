@@ -23,10 +23,14 @@ func jobResponse(job proto.Job, events []proto.Receipt) proto.JobResponse {
 }
 
 func (s *server) cronRoutes() {
-	read(s, op{id: "getCronCapabilities", path: cronPath + "/capabilities", need: readProject, summary: "Read the advertised features"},
-		func(c *call) (proto.Capabilities, error) {
-			return proto.Capabilities{ProjectUID: c.project.UID, EventFeatures: c.view.Features()}, nil
-		})
+	read(s, op{
+		id:      "getCronCapabilities",
+		path:    cronPath + "/capabilities",
+		need:    readProject,
+		summary: "Read the advertised features",
+	}, func(c *call) (proto.Capabilities, error) {
+		return proto.Capabilities{ProjectUID: c.project.UID, EventFeatures: c.view.Features()}, nil
+	})
 	definitionRoutes(s, "job", jobResponse, jobList, healthParam)
 	definitionRoutes(s, "workflow",
 		func(w proto.Workflow, events []proto.Receipt) proto.WorkflowResponse {
@@ -38,15 +42,24 @@ func (s *server) cronRoutes() {
 	s.runRoutes()
 }
 
-// definitionRoutes registers the lifecycle that jobs and workflows share; one
-// and many put records under the right JSON name.
-func definitionRoutes[D proto.Definition, One, Many any](s *server, noun string, one func(proto.Record[D], []proto.Receipt) One, many func(*call, []proto.Record[D]) Many, listParams ...*huma.Param) {
+// definitionRoutes registers the routes that jobs and workflows share. The functions
+// one and many wrap records in the response types, which give them the right JSON names.
+func definitionRoutes[D proto.Definition, One, Many any](
+	s *server,
+	noun string,
+	one func(proto.Record[D], []proto.Receipt) One,
+	many func(*call, []proto.Record[D]) Many,
+	listParams ...*huma.Param,
+) {
 	all := cronPath + "/" + noun + "s"
 	each, name := all+"/{"+cronUID+"}", "Cron"+title(noun)
 
 	read(s, op{
-		id: "list" + name + "s", path: all, need: readProject, summary: "List " + noun + "s",
-		params: append(listParams, deletedParam, query(huma.TypeString, "name", "Only those with this name.")),
+		id:      "list" + name + "s",
+		path:    all,
+		need:    readProject,
+		summary: "List " + noun + "s",
+		params:  append(listParams, deletedParam, query(huma.TypeString, "name", "Only those with this name.")),
 	}, func(c *call) (Many, error) {
 		deleted, named := c.flag("include_deleted"), c.query("name")
 		candidates := fold.Definitions[D](c.view, c.project.UID)
@@ -61,73 +74,142 @@ func definitionRoutes[D proto.Definition, One, Many any](s *server, noun string,
 		}
 		return many(c, records), nil
 	})
-	read(s, op{id: "get" + name, path: each, need: readProject, summary: "Read a " + noun + ", live or deleted"}, func(c *call) (One, error) {
+	read(s, op{
+		id:      "get" + name,
+		path:    each,
+		need:    readProject,
+		summary: "Read a " + noun + ", live or deleted",
+	}, func(c *call) (One, error) {
 		record, err := cron.Get[D](c.view, c.project.UID, c.pathUID(cronUID))
 		return one(record, nil), err
 	})
-	read(s, op{id: "get" + name + "History", path: each + "/history", need: readProject, summary: "List every version of a " + noun},
-		func(c *call) (proto.History, error) {
-			return cron.History[D](c.view, c.project.UID, c.pathUID(cronUID))
-		})
+	read(s, op{
+		id:      "get" + name + "History",
+		path:    each + "/history",
+		need:    readProject,
+		summary: "List every version of a " + noun,
+	}, func(c *call) (proto.History, error) {
+		return cron.History[D](c.view, c.project.UID, c.pathUID(cronUID))
+	})
 
 	put := func(c *call, in *proto.DefinitionRequest[D]) (One, error) {
 		at := c.target(cronUID, in.Actor)
 		if at.UID.IsZero() {
-			if at.UID = c.tx.NewUID(); !in.ExpectedEventUID.IsZero() {
+			at.UID = c.tx.NewUID()
+			if !in.ExpectedEventUID.IsZero() {
 				c.must(proto.Errorf(proto.CodeValidation, "expected_event_uid: applies to an update only"))
 			}
 		}
 		record, err := cron.Put(c.tx, at, *in)
 		return one(record, c.tx.Receipts()), err
 	}
-	write(s, op{id: "create" + name, method: http.MethodPost, path: all, need: writeProject, status: http.StatusCreated, summary: "Create a " + noun}, put)
-	write(s, op{id: "put" + name, method: http.MethodPut, path: each, need: writeProject, summary: "Create a " + noun + " or, with expected_event_uid, update it"}, put)
+	write(s, op{
+		id:      "create" + name,
+		method:  http.MethodPost,
+		path:    all,
+		need:    writeProject,
+		status:  http.StatusCreated,
+		summary: "Create a " + noun,
+	}, put)
+	write(s, op{
+		id:      "put" + name,
+		method:  http.MethodPut,
+		path:    each,
+		need:    writeProject,
+		summary: "Create a " + noun + " or, with expected_event_uid, update it",
+	}, put)
 
-	lifecycle := func(command func(*fold.Tx, cron.Target, proto.UID) (proto.Record[D], error)) func(*call, *proto.LifecycleRequest) (One, error) {
+	type lifecycleCommand = func(*fold.Tx, cron.Target, proto.UID) (proto.Record[D], error)
+	lifecycle := func(command lifecycleCommand) func(*call, *proto.LifecycleRequest) (One, error) {
 		return func(c *call, in *proto.LifecycleRequest) (One, error) {
 			record, err := command(c.tx, c.target(cronUID, in.Actor), in.ExpectedEventUID)
 			return one(record, c.tx.Receipts()), err
 		}
 	}
-	write(s, op{id: "delete" + name, method: http.MethodDelete, path: each, need: writeProject, summary: "Delete a " + noun}, lifecycle(cron.Delete[D]))
-	write(s, op{id: "restore" + name, method: http.MethodPost, path: each + "/restore", need: writeProject, summary: "Restore a " + noun}, lifecycle(cron.Restore[D]))
+	write(s, op{
+		id:      "delete" + name,
+		method:  http.MethodDelete,
+		path:    each,
+		need:    writeProject,
+		summary: "Delete a " + noun,
+	}, lifecycle(cron.Delete[D]))
+	write(s, op{
+		id:      "restore" + name,
+		method:  http.MethodPost,
+		path:    each + "/restore",
+		need:    writeProject,
+		summary: "Restore a " + noun,
+	}, lifecycle(cron.Restore[D]))
 }
 
 func (s *server) operatorRoutes() {
 	const job = cronPath + "/jobs/{" + cronUID + "}"
-	write(s, op{id: "pauseCronJob", method: http.MethodPost, path: job + "/pause", need: writeProject, summary: "Disable a job"},
-		func(c *call, in *proto.ActorRequest) (proto.JobResponse, error) {
-			record, err := cron.Pause(c.tx, c.target(cronUID, in.Actor))
-			return jobResponse(record, c.tx.Receipts()), err
-		})
-	write(s, op{id: "resumeCronJob", method: http.MethodPost, path: job + "/resume", need: writeProject, summary: "Enable a job"},
-		func(c *call, in *proto.ResumeRequest) (proto.JobResponse, error) {
-			record, err := cron.Resume(c.tx, c.target(cronUID, in.Actor), in.DiscardMissed)
-			return jobResponse(record, c.tx.Receipts()), err
-		})
-	write(s, op{id: "repairCronJob", method: http.MethodPost, path: job + "/repair", need: adminProject, summary: "Replace a native job's progress"},
-		func(c *call, in *proto.RepairRequest) (proto.JobResponse, error) {
-			record, err := cron.Repair(c.tx, c.target(cronUID, in.Actor), *in)
-			return jobResponse(record, c.tx.Receipts()), err
-		})
+	write(s, op{
+		id:      "pauseCronJob",
+		method:  http.MethodPost,
+		path:    job + "/pause",
+		need:    writeProject,
+		summary: "Disable a job",
+	}, func(c *call, in *proto.ActorRequest) (proto.JobResponse, error) {
+		record, err := cron.Pause(c.tx, c.target(cronUID, in.Actor))
+		return jobResponse(record, c.tx.Receipts()), err
+	})
+	write(s, op{
+		id:      "resumeCronJob",
+		method:  http.MethodPost,
+		path:    job + "/resume",
+		need:    writeProject,
+		summary: "Enable a job",
+	}, func(c *call, in *proto.ResumeRequest) (proto.JobResponse, error) {
+		record, err := cron.Resume(c.tx, c.target(cronUID, in.Actor), in.DiscardMissed)
+		return jobResponse(record, c.tx.Receipts()), err
+	})
+	write(s, op{
+		id:      "repairCronJob",
+		method:  http.MethodPost,
+		path:    job + "/repair",
+		need:    adminProject,
+		summary: "Replace a native job's progress",
+	}, func(c *call, in *proto.RepairRequest) (proto.JobResponse, error) {
+		record, err := cron.Repair(c.tx, c.target(cronUID, in.Actor), *in)
+		return jobResponse(record, c.tx.Receipts()), err
+	})
 }
 
 func (s *server) runRoutes() {
 	const run = cronPath + "/runs/{run_uid}"
-	write(s, op{id: "observeCronRun", method: http.MethodPut, path: run, need: writeProject, maxBody: proto.MaxObservationBytes, summary: "Record evidence of a run"},
-		func(c *call, in *proto.Observation) (proto.ObserveResponse, error) {
-			record, replayed, err := cron.Observe(c.tx, c.target("run_uid", in.Actor), *in)
-			return proto.ObserveResponse{Run: record, Events: c.tx.Receipts(), Replayed: replayed}, err
-		})
-	read(s, op{id: "getCronRun", path: run, need: readProject, summary: "Read a run"}, func(c *call) (proto.RunResponse, error) {
+	write(s, op{
+		id:      "observeCronRun",
+		method:  http.MethodPut,
+		path:    run,
+		need:    writeProject,
+		maxBody: proto.MaxObservationBytes,
+		summary: "Record evidence of a run",
+	}, func(c *call, in *proto.Observation) (proto.ObserveResponse, error) {
+		record, replayed, err := cron.Observe(c.tx, c.target("run_uid", in.Actor), *in)
+		return proto.ObserveResponse{Run: record, Events: c.tx.Receipts(), Replayed: replayed}, err
+	})
+	read(s, op{
+		id:      "getCronRun",
+		path:    run,
+		need:    readProject,
+		summary: "Read a run",
+	}, func(c *call) (proto.RunResponse, error) {
 		uid := c.pathUID("run_uid")
 		if record, ok := c.view.Run(c.project.UID, uid); ok {
 			return proto.RunResponse{Run: c.withJobName(record)}, nil
 		}
 		if c.view.WasPruned(c.project.UID, uid) {
-			return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound, "run %s was pruned by the project's retention", uid)
+			return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound,
+				"run %s was pruned by the project's retention", uid)
 		}
 		return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound, "this project has no run %s", uid)
 	})
-	read(s, op{id: "listCronRuns", path: cronPath + "/runs", need: readProject, summary: "List runs, newest first", params: runParams}, listRuns)
+	read(s, op{
+		id:      "listCronRuns",
+		path:    cronPath + "/runs",
+		need:    readProject,
+		summary: "List runs, newest first",
+		params:  runParams,
+	}, listRuns)
 }

@@ -12,34 +12,73 @@ import (
 )
 
 func (s *server) daemonRoutes() {
-	read(s, op{id: "getStatus", path: root + "/status", need: readIssues, summary: "Describe the daemon"},
-		func(c *call) (proto.DaemonStatus, error) {
-			return proto.DaemonStatus{
-				Version: s.Version, InstanceUID: c.view.Instance(), Features: c.view.Features(),
-				Timezone: s.Timezone, Now: c.view.Now(), StartedAt: s.started, Backup: c.backupStatus(), Webhooks: c.webhookStatus(),
-			}, nil
-		})
-	read(s, op{id: "whoami", path: root + "/whoami", need: readIssues, summary: "Describe the caller's token"},
-		func(c *call) (proto.Identity, error) { return c.caller.Identity(), nil })
+	read(s, op{
+		id:      "getStatus",
+		path:    root + "/status",
+		need:    readIssues,
+		summary: "Describe the daemon",
+	}, func(c *call) (proto.DaemonStatus, error) {
+		return proto.DaemonStatus{
+			Version:     s.Version,
+			InstanceUID: c.view.Instance(),
+			Features:    c.view.Features(),
+			Timezone:    s.Timezone,
+			Now:         c.view.Now(),
+			StartedAt:   s.started,
+			Backup:      c.backupStatus(),
+			Webhooks:    c.webhookStatus(),
+		}, nil
+	})
+	read(s, op{
+		id:      "whoami",
+		path:    root + "/whoami",
+		need:    readIssues,
+		summary: "Describe the caller's token",
+	}, func(c *call) (proto.Identity, error) {
+		return c.caller.Identity(), nil
+	})
 
 	document := sync.OnceValues(s.api.OpenAPI().MarshalJSON)
-	s.raw(op{id: "getOpenAPI", method: http.MethodGet, path: "/openapi.json", need: readIssues, produces: mediaJSON, summary: "This document"}, nil, nil,
-		func(_ *call, w http.ResponseWriter) error {
-			data, err := document()
-			if err == nil {
-				w.Header().Set("Content-Type", mediaJSON)
-				_, _ = w.Write(data)
-			}
-			return err
-		})
+	s.raw(op{
+		id:       "getOpenAPI",
+		method:   http.MethodGet,
+		path:     "/openapi.json",
+		need:     readIssues,
+		produces: mediaJSON,
+		summary:  "This document",
+	}, nil, nil, func(_ *call, w http.ResponseWriter) error {
+		data, err := document()
+		if err == nil {
+			w.Header().Set("Content-Type", mediaJSON)
+			_, _ = w.Write(data)
+		}
+		return err
+	})
 
-	write(s, op{id: "createToken", method: http.MethodPost, path: root + "/tokens", need: adminProject, summary: "Create a token"}, createToken)
-	read(s, op{id: "listTokens", path: root + "/tokens", need: adminProject, summary: "List tokens"},
-		func(c *call) (proto.TokenList, error) { return auth.List(c.view, c.caller), nil })
-	write(s, op{id: "revokeToken", method: http.MethodDelete, path: root + "/tokens/{token_id}", need: adminProject, summary: "Revoke a token"},
-		func(c *call, _ *none) (proto.TokenResponse, error) {
-			return auth.Revoke(c.tx, c.caller, c.actor(""), c.pathUID("token_id"))
-		})
+	write(s, op{
+		id:      "createToken",
+		method:  http.MethodPost,
+		path:    root + "/tokens",
+		need:    adminProject,
+		summary: "Create a token",
+	}, createToken)
+	read(s, op{
+		id:      "listTokens",
+		path:    root + "/tokens",
+		need:    adminProject,
+		summary: "List tokens",
+	}, func(c *call) (proto.TokenList, error) {
+		return auth.List(c.view, c.caller), nil
+	})
+	write(s, op{
+		id:      "revokeToken",
+		method:  http.MethodDelete,
+		path:    root + "/tokens/{token_id}",
+		need:    adminProject,
+		summary: "Revoke a token",
+	}, func(c *call, _ *none) (proto.TokenResponse, error) {
+		return auth.Revoke(c.tx, c.caller, c.actor(""), c.pathUID("token_id"))
+	})
 }
 
 func createToken(c *call, in *proto.TokenRequest) (proto.TokenResponse, error) {

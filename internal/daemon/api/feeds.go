@@ -22,18 +22,41 @@ const (
 
 func (s *server) feedRoutes() {
 	afterParam := query(huma.TypeInteger, "after_id", "Only events with a higher ID.")
-	read(s, op{id: "listEvents", path: projectPath + "/events", need: readIssues, summary: "List events in the order they arrived", params: []*huma.Param{afterParam, limitParam}},
-		func(c *call) (proto.EventList, error) {
-			return c.reader().Events(c.afterID(), c.limit(proto.DefaultPageSize)), nil
-		})
+	read(s, op{
+		id:      "listEvents",
+		path:    projectPath + "/events",
+		need:    readIssues,
+		summary: "List events in the order they arrived",
+		params:  []*huma.Param{afterParam, limitParam},
+	}, func(c *call) (proto.EventList, error) {
+		return c.reader().Events(c.afterID(), c.limit(proto.DefaultPageSize)), nil
+	})
 	s.raw(op{
-		id: "streamEvents", method: http.MethodGet, path: projectPath + "/events/stream", need: readIssues, produces: "text/event-stream",
-		summary: "Follow events as server-sent events", params: []*huma.Param{afterParam, query(huma.TypeString, "types", "Only events whose type starts with one of these, separated by commas.")},
+		id:       "streamEvents",
+		method:   http.MethodGet,
+		path:     projectPath + "/events/stream",
+		need:     readIssues,
+		produces: "text/event-stream",
+		summary:  "Follow events as server-sent events",
+		params: []*huma.Param{
+			afterParam,
+			query(huma.TypeString, "types",
+				"Only events whose type starts with one of these, separated by commas."),
+		},
 	}, nil, nil, stream)
-	act(s, op{id: "getInbox", method: http.MethodGet, path: projectPath + "/inbox", need: readIssues, summary: "Read an inbox, acknowledging nothing", params: []*huma.Param{
-		query(huma.TypeString, "for", "The exact address."),
-		query(huma.TypeInteger, "wait_seconds", "How long to wait for a request if there is none, at most 300."), limitParam, cursorParam,
-	}}, inbox)
+	act(s, op{
+		id:      "getInbox",
+		method:  http.MethodGet,
+		path:    projectPath + "/inbox",
+		need:    readIssues,
+		summary: "Read an inbox, acknowledging nothing",
+		params: []*huma.Param{
+			query(huma.TypeString, "for", "The exact address."),
+			query(huma.TypeInteger, "wait_seconds", "How long to wait for a request if there is none, at most 300."),
+			limitParam,
+			cursorParam,
+		},
+	}, inbox)
 }
 
 func (c *call) afterID() int64 {
@@ -54,7 +77,7 @@ func (c *call) watch() (wait func(time.Duration) bool, stop func()) {
 			}
 		}
 	})
-	// A rename must not end the request, nor hand it another project of the old name.
+	// A rename must not end the request, nor switch it to another project that takes the old name.
 	c.r.SetPathValue("project_id", project.String())
 	return func(most time.Duration) bool {
 		if expiry := c.caller.Token.ExpiresAt; !expiry.IsZero() {
@@ -76,13 +99,15 @@ func inbox(c *call, _ *none) (page proto.Inbox, err error) {
 	wait, stop := c.watch()
 	defer stop()
 	for start := time.Now(); ; {
-		var patience time.Duration
+		var timeout time.Duration
 		err = c.read(func() (err error) {
-			patience = time.Duration(c.number("wait_seconds", cmp.Or(c.query("wait_seconds"), "0"), 0, maxWaitSeconds)) * time.Second
+			seconds := c.number("wait_seconds", cmp.Or(c.query("wait_seconds"), "0"), 0, maxWaitSeconds)
+			timeout = time.Duration(seconds) * time.Second
 			page, err = c.reader().Inbox(c.query("for"), c.queryUID("cursor"), c.limit(proto.MaxPageSize))
 			return err
 		})
-		if left := patience - time.Since(start); err != nil || len(page.Requests) > 0 || left <= 0 || !wait(left) {
+		left := timeout - time.Since(start)
+		if err != nil || len(page.Requests) > 0 || left <= 0 || !wait(left) {
 			return page, err
 		}
 	}
@@ -94,7 +119,12 @@ func stream(c *call, w http.ResponseWriter) error {
 	defer stop()
 	var after int64
 	var types []string
-	if err := c.read(func() error { after, types = c.afterID(), strings.Split(c.query("types"), ","); return nil }); err != nil {
+	err := c.read(func() error {
+		after = c.afterID()
+		types = strings.Split(c.query("types"), ",")
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
@@ -109,7 +139,7 @@ func stream(c *call, w http.ResponseWriter) error {
 		if err != nil {
 			data, _ := proto.Encode(proto.AsError(err))
 			_, _ = fmt.Fprintf(w, "event: error\ndata: %s\n\n", data)
-			return nil //nolint:nilerr // the status may have gone out, so the error is in the stream
+			return nil //nolint:nilerr // the status may have been sent, so the error is in the stream
 		}
 		_, err = w.Write(page)
 		release()
@@ -119,14 +149,16 @@ func stream(c *call, w http.ResponseWriter) error {
 	}
 }
 
-// eventsAfter returns the next page of a stream, and where it ends. With no news, it is a sign of life.
+// eventsAfter returns the next page of a stream, and the ID at which it ends.
+// If there are no new events, the page is a keep-alive comment.
 func (c *call) eventsAfter(after int64, types []string) (out []byte, through int64) {
 	page := c.reader().Events(after, proto.MaxPageSize)
 	if len(page.Events) == 0 {
 		return []byte(": alive\n\n"), page.NextAfterID
 	}
 	for _, event := range page.Events {
-		if slices.ContainsFunc(types, func(prefix string) bool { return strings.HasPrefix(string(event.Type), prefix) }) {
+		matches := func(prefix string) bool { return strings.HasPrefix(string(event.Type), prefix) }
+		if slices.ContainsFunc(types, matches) {
 			data, err := proto.Encode(&event)
 			c.must(err)
 			out = fmt.Appendf(out, "id: %d\nevent: %s\ndata: %s\n\n", event.ID, event.Type, data)

@@ -13,7 +13,9 @@ func TestEveryBodyIsDecodedStrictly(t *testing.T) {
 	unchanged(t, f.Daemon, func() {
 		for _, r := range rules {
 			route, _ := f.fill(r)
-			takesNone := strings.HasSuffix(route, "/verify") || strings.HasSuffix(route, "/sync") || strings.Contains(route, "/tokens/")
+			takesNone := strings.HasSuffix(route, "/verify") ||
+				strings.HasSuffix(route, "/sync") ||
+				strings.Contains(route, "/tokens/")
 			if strings.HasPrefix(route, "GET") || takesNone {
 				continue
 			}
@@ -56,7 +58,8 @@ func TestBadInputNamesTheFieldAndLeavesNoEvent(t *testing.T) {
 			{"POST cron/jobs", job(`"forbid"`, `"queue"`), "overlap queue forbid"},
 			{"POST cron/jobs", job(`"overlap"`, `"options":{"a":[{"Password":"x"}]},"overlap"`), "options Password"},
 			{"POST cron/jobs", job(`"prompt":"Review."`, `"workflow_uid":"`+absent+`"`), "workflow_uid " + absent},
-			{"POST cron/jobs", `{"expected_event_uid":"` + absent + `",` + job("", "")[1:], "expected_event_uid update"},
+			{"POST cron/jobs", `{"expected_event_uid":"` + absent + `",` + job("", "")[1:],
+				"expected_event_uid update"},
 			{"PUT cron/jobs/01ARZ3NDEKTSV4RRFFQ69G5FAU", job("", ""), "cron_uid ULID"},
 			{"PUT cron/jobs/00000000000000000000000000", job("", ""), "cron_uid ULID"},
 			{"DELETE cron/jobs/" + f.job, ``, "expected_event_uid required"},
@@ -66,7 +69,8 @@ func TestBadInputNamesTheFieldAndLeavesNoEvent(t *testing.T) {
 			{run, observation(`"issue_uid":"` + absent + `"`), "issue_uid " + absent},
 			{run, observation(`"teammate":""`), "teammate"},
 			{run, observation(`"started_at":"today"`), "started_at 3339"},
-			{run, observation(`"started_at":"2026-01-02T00:00:00Z"`, `"ended_at":"2026-01-01T00:00:00Z"`), "ended_at started_at"},
+			{run, observation(`"started_at":"2026-01-02T00:00:00Z"`, `"ended_at":"2026-01-01T00:00:00Z"`),
+				"ended_at started_at"},
 			{run, observation(`"created_at":"2026-01-02T00:00:00Z"`), "created_at unknown"},
 			{run, strings.Replace(observation(), "running", "done", 1), "status done succeeded"},
 			{"GET cron/runs?limit=1001", ``, "limit 1001 1000"},
@@ -85,11 +89,15 @@ func TestBadInputNamesTheFieldAndLeavesNoEvent(t *testing.T) {
 			{"GET events/stream?after_id=x", ``, "after_id"},
 			{"POST federation/invites", `{"name":"edge","grant":"all"}`, "grant all evidence"},
 		} {
-			f.Try(strings.Replace(c.route, " ", " projects/main/", 1), c.body).Refused(400, "validation", strings.Fields(c.words)...)
+			route := strings.Replace(c.route, " ", " projects/main/", 1)
+			f.Try(route, c.body).Refused(400, "validation", strings.Fields(c.words)...)
 		}
-		f.Try("POST tokens", `{"actor":"a","role":"write","issue":"main#%s"}`, f.root).Refused(400, "validation", "must expire")
-		f.With("If-Match", "3").Try("POST projects/main/"+issue+"/actions/close", "").Refused(400, "validation", "If-Match", "rev-")
-		f.Try("PUT projects/main/cron/runs/"+f.run, observation()+strings.Repeat(" ", 96<<10)).Refused(413, "too_large", "96 KiB")
+		f.Try("POST tokens", `{"actor":"a","role":"write","issue":"main#%s"}`, f.root).
+			Refused(400, "validation", "must expire")
+		f.With("If-Match", "3").Try("POST projects/main/"+issue+"/actions/close", "").
+			Refused(400, "validation", "If-Match", "rev-")
+		f.Try("PUT projects/main/cron/runs/"+f.run, observation()+strings.Repeat(" ", 96<<10)).
+			Refused(413, "too_large", "96 KiB")
 	})
 }
 
@@ -101,19 +109,22 @@ func TestBodyFromAnEditorReadsLikeACleanOne(t *testing.T) {
 	for _, r := range clean {
 		utf16 = append(utf16, string([]byte{byte(r & 0xff), 0})...)
 	}
-	for _, body := range []string{"\ufeff" + clean, strings.ReplaceAll(clean, `,"`, ",\r\n\t\"") + "\r\n", string(utf16)} {
+	crlf := strings.ReplaceAll(clean, `,"`, ",\r\n\t\"") + "\r\n"
+	for _, body := range []string{"\ufeff" + clean, crlf, string(utf16)} {
 		d.Do("POST projects/main/cron/jobs", body).Want("job.name", "café").Want("job.definition", want)
 	}
 }
 
 func TestByteOrderMarkDoesNotHideBrokenText(t *testing.T) {
-	start(t).Try("POST projects/main/issues", "\ufeff{\"title\":\"caf\xe9\"}").Refused(400, "validation", "title", "UTF-8")
+	start(t).Try("POST projects/main/issues", "\ufeff{\"title\":\"caf\xe9\"}").
+		Refused(400, "validation", "title", "UTF-8")
 }
 
 func TestUnknownRouteAndMethodAnswerInTheErrorShape(t *testing.T) {
 	d := start(t)
 	d.Try("GET projects/main/cron/nothing", "").Refused(404, "not_found", "cron/nothing")
-	if allow := d.Try("PATCH projects/main/cron/jobs", "").Refused(405, "method_not_allowed").Header.Values("Allow"); strings.Join(allow, " ") != "GET POST" {
+	refusal := d.Try("PATCH projects/main/cron/jobs", "").Refused(405, "method_not_allowed")
+	if allow := refusal.Header.Values("Allow"); strings.Join(allow, " ") != "GET POST" {
 		t.Errorf("Allow is %v", allow)
 	}
 }

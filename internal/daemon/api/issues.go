@@ -16,41 +16,78 @@ const issuePath = projectPath + "/issues/{ref}"
 
 // issueOp is a write to one issue.
 func issueOp(id, suffix, summary string, need auth.Need) op {
-	return op{id: id, method: http.MethodPost, path: issuePath + suffix, need: need, summary: summary, params: []*huma.Param{ifMatchParam}}
+	return op{
+		id:      id,
+		method:  http.MethodPost,
+		path:    issuePath + suffix,
+		need:    need,
+		summary: summary,
+		params:  []*huma.Param{ifMatchParam},
+	}
 }
 
 func (s *server) issueRoutes() {
+	statusParam := query(huma.TypeString, "status", "open (the default), closed or all.")
 	filters := []*huma.Param{
 		query(huma.TypeString, "parent", "Only this issue's children."),
-		query(huma.TypeString, "owner", "Only this owner's issues."), limitParam, cursorParam,
+		query(huma.TypeString, "owner", "Only this owner's issues."),
+		limitParam,
+		cursorParam,
 	}
 	read(s, op{
-		id: "listIssues", path: projectPath + "/issues", need: readIssues, summary: "List issues, newest first",
-		params: append([]*huma.Param{query(huma.TypeString, "status", "open (the default), closed or all."), deletedParam}, filters...),
+		id:      "listIssues",
+		path:    projectPath + "/issues",
+		need:    readIssues,
+		summary: "List issues, newest first",
+		params:  append([]*huma.Param{statusParam, deletedParam}, filters...),
 	}, func(c *call) (proto.IssueList, error) {
 		status := cmp.Or(c.query("status"), "open")
 		f := c.filter()
-		f.Open, f.Closed, f.Deleted = status == "open" || status == "all", status == "closed" || status == "all", c.flag("include_deleted")
+		f.Open = status == "open" || status == "all"
+		f.Closed = status == "closed" || status == "all"
+		f.Deleted = c.flag("include_deleted")
 		if !f.Open && !f.Closed {
-			return proto.IssueList{}, proto.Errorf(proto.CodeValidation, "status: %.80q must be one of open, closed, all", status)
+			return proto.IssueList{}, proto.Errorf(proto.CodeValidation,
+				"status: %.80q must be one of open, closed, all", status)
 		}
 		return c.reader().List(f), nil
 	})
-	read(s, op{id: "listReadyIssues", path: projectPath + "/ready", need: readIssues, summary: "List open issues that nothing defers", params: filters},
-		func(c *call) (proto.IssueList, error) {
-			f := c.filter()
-			f.Open, f.Ready = true, true
-			return c.reader().List(f), nil
-		})
-	read(s, op{id: "getIssue", path: issuePath, need: readIssues, summary: "Read an issue"},
-		func(c *call) (proto.IssueDetail, error) { return c.reader().Show(c.ref()) })
-	read(s, op{id: "getIssuePlanningDates", path: issuePath + "/planning-dates", need: readIssues, summary: "Resolve an issue's dates"},
-		func(c *call) (proto.PlanningDates, error) { return c.reader().PlanningDates(c.ref()) })
+	read(s, op{
+		id:      "listReadyIssues",
+		path:    projectPath + "/ready",
+		need:    readIssues,
+		summary: "List open issues that nothing defers",
+		params:  filters,
+	}, func(c *call) (proto.IssueList, error) {
+		f := c.filter()
+		f.Open, f.Ready = true, true
+		return c.reader().List(f), nil
+	})
+	read(s, op{
+		id:      "getIssue",
+		path:    issuePath,
+		need:    readIssues,
+		summary: "Read an issue",
+	}, func(c *call) (proto.IssueDetail, error) {
+		return c.reader().Show(c.ref())
+	})
+	read(s, op{
+		id:      "getIssuePlanningDates",
+		path:    issuePath + "/planning-dates",
+		need:    readIssues,
+		summary: "Resolve an issue's dates",
+	}, func(c *call) (proto.PlanningDates, error) {
+		return c.reader().PlanningDates(c.ref())
+	})
 	s.issueWrites()
 }
 
 func (c *call) filter() tracker.Filter {
-	f := tracker.Filter{IssueQuery: fold.IssueQuery{Before: c.queryUID("cursor")}, Owner: c.query("owner"), Limit: c.limit(proto.DefaultPageSize)}
+	f := tracker.Filter{
+		IssueQuery: fold.IssueQuery{Before: c.queryUID("cursor")},
+		Owner:      c.query("owner"),
+		Limit:      c.limit(proto.DefaultPageSize),
+	}
 	if ref := c.query("parent"); ref != "" {
 		parent, err := c.reader().Find(ref)
 		c.must(err)
@@ -62,8 +99,14 @@ func (c *call) filter() tracker.Filter {
 func (s *server) issueWrites() {
 	type response = proto.IssueResponse
 	write(s, op{
-		id: "createIssue", method: http.MethodPost, path: projectPath + "/issues", need: writeIssues, summary: "Create an issue",
-		params: []*huma.Param{param("header", huma.TypeString, "Idempotency-Key", "A repeat with this key gets the same issue.")},
+		id:      "createIssue",
+		method:  http.MethodPost,
+		path:    projectPath + "/issues",
+		need:    writeIssues,
+		summary: "Create an issue",
+		params: []*huma.Param{
+			param("header", huma.TypeString, "Idempotency-Key", "A repeat with this key gets the same issue."),
+		},
 	}, func(c *call, in *proto.CreateIssueRequest) (response, error) {
 		return c.writer(in.Actor).Create(*in, c.r.Header.Get("Idempotency-Key"))
 	})
@@ -82,8 +125,11 @@ func (s *server) issueWrites() {
 		})
 
 	for verb, event := range map[string]proto.EventType{
-		"close": proto.IssueClosed, "reopen": proto.IssueReopened, "delete": proto.IssueDeleted,
-		"restore": proto.IssueRestored, "unassign": proto.IssueUnassigned,
+		"close":    proto.IssueClosed,
+		"reopen":   proto.IssueReopened,
+		"delete":   proto.IssueDeleted,
+		"restore":  proto.IssueRestored,
+		"unassign": proto.IssueUnassigned,
 	} {
 		write(s, issueOp(verb+"Issue", "/actions/"+verb, title(verb)+" an issue", writeIssues),
 			func(c *call, in *proto.TransitionRequest) (response, error) {
@@ -103,7 +149,9 @@ func (s *server) issueWrites() {
 			return c.writer(in.Actor).Notify(c.ref(), *in)
 		})
 	write(s, issueOp("clearRequest", "/actions/clear", "Mark an inbox request as handled", writeIssues),
-		func(c *call, in *proto.ClearRequest) (response, error) { return c.writer(in.Actor).Clear(c.ref(), *in) })
+		func(c *call, in *proto.ClearRequest) (response, error) {
+			return c.writer(in.Actor).Clear(c.ref(), *in)
+		})
 	write(s, issueOp("moveIssue", "/actions/move", "Move an issue to another project", writeProject),
 		func(c *call, in *proto.MoveRequest) (response, error) {
 			to, err := c.findProject(in.Project)
@@ -119,28 +167,57 @@ func (s *server) recurrenceRoutes() {
 	const each = all + "/{" + uid + "}"
 	type response = proto.RecurrenceResponse
 	conditional := []*huma.Param{ifMatchParam}
-	read(s, op{id: "listRecurrences", path: all, need: readProject, summary: "List recurrences", params: []*huma.Param{deletedParam}},
-		func(c *call) (list proto.RecurrenceList, _ error) {
-			deleted := c.flag("include_deleted")
-			for series := range c.view.Recurrences(c.project.UID) {
-				if deleted || series.DeletedAt.IsZero() {
-					list.Recurrences = append(list.Recurrences, series)
-				}
+	read(s, op{
+		id:      "listRecurrences",
+		path:    all,
+		need:    readProject,
+		summary: "List recurrences",
+		params:  []*huma.Param{deletedParam},
+	}, func(c *call) (list proto.RecurrenceList, _ error) {
+		deleted := c.flag("include_deleted")
+		for series := range c.view.Recurrences(c.project.UID) {
+			if deleted || series.DeletedAt.IsZero() {
+				list.Recurrences = append(list.Recurrences, series)
 			}
-			return list, nil
-		})
-	read(s, op{id: "getRecurrence", path: each, need: readProject, summary: "Read a recurrence"},
-		func(c *call) (response, error) { return c.reader().Recurrence(c.pathUID(uid)) })
-	write(s, op{id: "createRecurrence", method: http.MethodPost, path: all, need: writeProject, status: http.StatusCreated, summary: "Create a recurrence"},
-		func(c *call, in *proto.RecurrenceRequest) (response, error) {
-			return c.writer(in.Actor).CreateRecurrence(in.Series)
-		})
-	write(s, op{id: "updateRecurrence", method: http.MethodPut, path: each, need: writeProject, summary: "Replace a recurrence", params: conditional},
-		func(c *call, in *proto.RecurrenceRequest) (response, error) {
-			return c.writer(in.Actor).UpdateRecurrence(c.pathUID(uid), in.Series)
-		})
-	write(s, op{id: "deleteRecurrence", method: http.MethodDelete, path: each, need: writeProject, summary: "End a recurrence", params: conditional},
-		func(c *call, in *proto.ActorRequest) (response, error) {
-			return c.writer(in.Actor).DeleteRecurrence(c.pathUID(uid))
-		})
+		}
+		return list, nil
+	})
+	read(s, op{
+		id:      "getRecurrence",
+		path:    each,
+		need:    readProject,
+		summary: "Read a recurrence",
+	}, func(c *call) (response, error) {
+		return c.reader().Recurrence(c.pathUID(uid))
+	})
+	write(s, op{
+		id:      "createRecurrence",
+		method:  http.MethodPost,
+		path:    all,
+		need:    writeProject,
+		status:  http.StatusCreated,
+		summary: "Create a recurrence",
+	}, func(c *call, in *proto.RecurrenceRequest) (response, error) {
+		return c.writer(in.Actor).CreateRecurrence(in.Series)
+	})
+	write(s, op{
+		id:      "updateRecurrence",
+		method:  http.MethodPut,
+		path:    each,
+		need:    writeProject,
+		summary: "Replace a recurrence",
+		params:  conditional,
+	}, func(c *call, in *proto.RecurrenceRequest) (response, error) {
+		return c.writer(in.Actor).UpdateRecurrence(c.pathUID(uid), in.Series)
+	})
+	write(s, op{
+		id:      "deleteRecurrence",
+		method:  http.MethodDelete,
+		path:    each,
+		need:    writeProject,
+		summary: "End a recurrence",
+		params:  conditional,
+	}, func(c *call, in *proto.ActorRequest) (response, error) {
+		return c.writer(in.Actor).DeleteRecurrence(c.pathUID(uid))
+	})
 }

@@ -45,11 +45,13 @@ func TestUnreadResponsesKeepOutOnlyOtherLargeReads(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer res.Body.Close()
-	if text, err := io.ReadAll(res.Body); err != nil || !strings.HasPrefix(string(text), "event: error\ndata: {\"code\":\"unavailable\"") {
+	text, err := io.ReadAll(res.Body)
+	if err != nil || !strings.HasPrefix(string(text), "event: error\ndata: {\"code\":\"unavailable\"") {
 		t.Errorf("a stream got %.200q, %v", text, err)
 	}
 	d.Get("status")
-	d.Do("POST projects/main/issues", `{"title":"a write is answered at any size","body":%q}`, strings.Repeat("x", 200<<10))
+	large := strings.Repeat("x", 200<<10)
+	d.Do("POST projects/main/issues", `{"title":"a write is answered at any size","body":%q}`, large)
 
 	_ = holder.Close()
 	daemontest.Eventually(t, "the room is given back", func() bool { return d.Try(list, "").Status == http.StatusOK })
@@ -64,7 +66,9 @@ func TestFifthExportOrVerificationIsRefused(t *testing.T) {
 	d.Try("GET projects/main/export", "").Refused(503, "unavailable", "4 exports or verifications")
 	d.Try("POST verify", "").Refused(503, "unavailable", "4 exports or verifications")
 	_ = last.Close()
-	daemontest.Eventually(t, "its place is free", func() bool { return d.Try("POST verify", "").Status == http.StatusOK })
+	daemontest.Eventually(t, "its place is free", func() bool {
+		return d.Try("POST verify", "").Status == http.StatusOK
+	})
 }
 
 func TestBodyThatStopsOrNeverEndsIsRefused(t *testing.T) {
@@ -72,7 +76,8 @@ func TestBodyThatStopsOrNeverEndsIsRefused(t *testing.T) {
 	d := daemontest.New(t, daemon.Config{Limits: httplimit.Limits{Request: time.Second}})
 	body, sender := io.Pipe()
 	defer sender.Close()
-	d.Send(d.Request("POST projects", io.MultiReader(strings.NewReader(`{"name":`), body))).Refused(400, "validation", "did not arrive in time")
+	stalled := io.MultiReader(strings.NewReader(`{"name":`), body)
+	d.Send(d.Request("POST projects", stalled)).Refused(400, "validation", "did not arrive in time")
 
 	d.Stop()
 	d.Config.Limits.Request = 0
@@ -85,8 +90,9 @@ func TestNestingIsBoundedInEveryOpaqueValue(t *testing.T) {
 	d := start(t)
 	nest := func(levels int) string { return strings.Repeat(`{"a":`, levels) + "0" + strings.Repeat("}", levels) }
 	issue := d.Issue("main", "issue")
+	job := `{"name":"j","definition":` + daemontest.JobWithOptions("%s") + `}`
 	for route, body := range map[string]string{
-		"POST projects/main/cron/jobs":                     `{"name":"j","definition":` + daemontest.JobWithOptions("%s") + `}`,
+		"POST projects/main/cron/jobs":                     job,
 		"POST projects/main/issues":                        `{"title":"t","metadata":{"k":%s}}`,
 		"POST projects/main/issues/" + issue + "/metadata": `{"patch":{"k":%s}}`,
 	} {
@@ -106,5 +112,6 @@ func TestOperationsAreCountedBeforeTheyAreDecoded(t *testing.T) {
 	if r := d.Try("POST projects/main/cron/claims", peeks(1000)); r.Status != http.StatusOK {
 		t.Errorf("a full request got %.300s", r.Body)
 	}
-	d.Try("POST projects/main/cron/claims", peeks(1001)).Refused(400, "validation", "ops", "more than the limit of 1000")
+	d.Try("POST projects/main/cron/claims", peeks(1001)).
+		Refused(400, "validation", "ops", "more than the limit of 1000")
 }

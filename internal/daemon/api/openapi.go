@@ -30,7 +30,13 @@ func newDocument(version string) *huma.OpenAPI {
 }
 
 func param(in, kind, name, description string) *huma.Param {
-	return &huma.Param{In: in, Name: name, Description: description, Required: in == "path", Schema: &huma.Schema{Type: kind}}
+	return &huma.Param{
+		In:          in,
+		Name:        name,
+		Description: description,
+		Required:    in == "path",
+		Schema:      &huma.Schema{Type: kind},
+	}
 }
 
 func query(kind, name, description string) *huma.Param {
@@ -65,7 +71,10 @@ func (s *server) document(o op, in, out reflect.Type) *huma.Operation {
 		return map[string]*huma.MediaType{mediaJSON: {Schema: doc.Components.Schemas.Schema(t, true, o.id)}}
 	}
 	operation := &huma.Operation{
-		OperationID: o.id, Method: o.method, Path: o.path, Summary: o.summary,
+		OperationID: o.id,
+		Method:      o.method,
+		Path:        o.path,
+		Summary:     o.summary,
 		Description: fmt.Sprintf("Needs the %s role, %s.", o.need.Role, reachHelp[o.need.Reach]),
 		Responses: map[string]*huma.Response{
 			strconv.Itoa(max(o.status, http.StatusOK)): {Description: "Success.", Content: content(out)},
@@ -73,7 +82,8 @@ func (s *server) document(o op, in, out reflect.Type) *huma.Operation {
 		},
 	}
 	for _, match := range pathParams.FindAllStringSubmatch(o.path, -1) {
-		operation.Parameters = append(operation.Parameters, param("path", huma.TypeString, match[1], pathHelp[match[1]]))
+		name := match[1]
+		operation.Parameters = append(operation.Parameters, param("path", huma.TypeString, name, pathHelp[name]))
 	}
 	operation.Parameters = append(operation.Parameters, o.params...)
 	if in != nil {

@@ -82,7 +82,8 @@ func TestOpenAPIGivesTheTypesThatAreOnTheWire(t *testing.T) {
 	} {
 		doc.Want("components.schemas."+field+".type", "string")
 	}
-	if payload := doc.Raw("components.schemas.Event.properties.payload"); payload == "" || strings.Contains(payload, `"string"`) {
+	payload := doc.Raw("components.schemas.Event.properties.payload")
+	if payload == "" || strings.Contains(payload, `"string"`) {
 		t.Errorf("a feed's payload is described as %q", payload)
 	}
 }

@@ -12,17 +12,35 @@ import (
 var readDaemon = auth.Need{Role: proto.RoleRead, Reach: auth.Daemon}
 
 func (s *server) operationsRoutes() {
-	s.raw(op{id: "getMetrics", method: http.MethodGet, path: "/metrics", need: readDaemon, produces: "text/plain", summary: "Read the Prometheus metrics"}, nil, nil,
-		func(c *call, w http.ResponseWriter) error { s.Metrics.ServeHTTP(w, c.r); return nil })
-	write(s, op{id: "retireCronJobActor", method: http.MethodPost, path: cronPath + "/jobs/{" + cronUID + "}/retire", need: writeProject, summary: "Stop expecting a job's runs from one actor"},
-		func(c *call, in *proto.RetireRequest) (proto.SignalResponse, error) {
-			return alert.Retire(c.tx, c.project.UID, c.pathUID(cronUID), c.actor(in.Actor), in.Retiree)
-		})
+	s.raw(op{
+		id:       "getMetrics",
+		method:   http.MethodGet,
+		path:     "/metrics",
+		need:     readDaemon,
+		produces: "text/plain",
+		summary:  "Read the Prometheus metrics",
+	}, nil, nil, func(c *call, w http.ResponseWriter) error {
+		s.Metrics.ServeHTTP(w, c.r)
+		return nil
+	})
+	write(s, op{
+		id:      "retireCronJobActor",
+		method:  http.MethodPost,
+		path:    cronPath + "/jobs/{" + cronUID + "}/retire",
+		need:    writeProject,
+		summary: "Stop expecting a job's runs from one actor",
+	}, func(c *call, in *proto.RetireRequest) (proto.SignalResponse, error) {
+		return alert.Retire(c.tx, c.project.UID, c.pathUID(cronUID), c.actor(in.Actor), in.Retiree)
+	})
 }
 
-// health needs no token, and so says nothing but whether the database can be read.
+// health needs no token, so it reveals only whether the database can be read.
 func (s *server) health(w http.ResponseWriter, _ *http.Request) {
-	status, err := http.StatusOK, s.Store.View(func(v *fold.View) error { v.RecordAt(v.Head().Seq); return nil })
+	err := s.Store.View(func(v *fold.View) error {
+		v.RecordAt(v.Head().Seq)
+		return nil
+	})
+	status := http.StatusOK
 	if err != nil {
 		status = http.StatusServiceUnavailable
 	}

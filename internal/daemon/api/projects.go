@@ -19,8 +19,13 @@ func oneProject(project proto.Project, err error) (proto.ProjectResponse, error)
 
 func (s *server) projectRoutes() {
 	read(s, op{
-		id: "listProjects", path: root + "/projects", need: readIssues, summary: "List projects",
-		params: []*huma.Param{query(huma.TypeBoolean, "include_archived", "Also list archived projects.")},
+		id:      "listProjects",
+		path:    root + "/projects",
+		need:    readIssues,
+		summary: "List projects",
+		params: []*huma.Param{
+			query(huma.TypeBoolean, "include_archived", "Also list archived projects."),
+		},
 	}, func(c *call) (list proto.ProjectList, _ error) {
 		archived := c.flag("include_archived")
 		for project := range c.view.Projects() {
@@ -30,47 +35,86 @@ func (s *server) projectRoutes() {
 		}
 		return list, nil
 	})
-	write(s, op{id: "createProject", method: http.MethodPost, path: root + "/projects", need: adminDaemon, summary: "Create a project"},
-		func(c *call, in *proto.ProjectRequest) (proto.ProjectResponse, error) {
-			return oneProject(tracker.CreateProject(c.tx, c.actor(in.Actor), in.Name))
-		})
-	read(s, op{id: "getProject", path: projectPath, need: readIssues, summary: "Read a project"},
-		func(c *call) (proto.ProjectResponse, error) { return oneProject(c.project, nil) })
-	write(s, op{id: "renameProject", method: http.MethodPatch, path: projectPath, need: adminProject, summary: "Rename a project"},
-		func(c *call, in *proto.ProjectRequest) (proto.ProjectResponse, error) {
-			return oneProject(tracker.RenameProject(c.tx, c.project, c.actor(in.Actor), in.Name))
-		})
+	write(s, op{
+		id:      "createProject",
+		method:  http.MethodPost,
+		path:    root + "/projects",
+		need:    adminDaemon,
+		summary: "Create a project",
+	}, func(c *call, in *proto.ProjectRequest) (proto.ProjectResponse, error) {
+		return oneProject(tracker.CreateProject(c.tx, c.actor(in.Actor), in.Name))
+	})
+	read(s, op{
+		id:      "getProject",
+		path:    projectPath,
+		need:    readIssues,
+		summary: "Read a project",
+	}, func(c *call) (proto.ProjectResponse, error) {
+		return oneProject(c.project, nil)
+	})
+	write(s, op{
+		id:      "renameProject",
+		method:  http.MethodPatch,
+		path:    projectPath,
+		need:    adminProject,
+		summary: "Rename a project",
+	}, func(c *call, in *proto.ProjectRequest) (proto.ProjectResponse, error) {
+		return oneProject(tracker.RenameProject(c.tx, c.project, c.actor(in.Actor), in.Name))
+	})
 	for _, verb := range []string{"archive", "restore"} {
-		write(s, op{id: verb + "Project", method: http.MethodPost, path: projectPath + "/" + verb, need: adminProject, summary: title(verb) + " a project"},
-			func(c *call, in *proto.ActorRequest) (proto.ProjectResponse, error) {
-				return oneProject(tracker.ArchiveProject(c.tx, c.project, c.actor(in.Actor), verb == "archive"))
-			})
+		write(s, op{
+			id:      verb + "Project",
+			method:  http.MethodPost,
+			path:    projectPath + "/" + verb,
+			need:    adminProject,
+			summary: title(verb) + " a project",
+		}, func(c *call, in *proto.ActorRequest) (proto.ProjectResponse, error) {
+			return oneProject(tracker.ArchiveProject(c.tx, c.project, c.actor(in.Actor), verb == "archive"))
+		})
 	}
-	read(s, op{id: "getRetention", path: projectPath + "/retention", need: readProject, summary: "Say how long finished runs are kept", params: []*huma.Param{
-		query(huma.TypeInteger, "keep_runs_seconds", "Count the runs that this setting would prune, instead of the present one."),
-	}}, func(c *call) (proto.RetentionStatus, error) {
+	read(s, op{
+		id:      "getRetention",
+		path:    projectPath + "/retention",
+		need:    readProject,
+		summary: "Say how long finished runs are kept",
+		params: []*huma.Param{
+			query(huma.TypeInteger, "keep_runs_seconds",
+				"Count the runs that this setting would prune, instead of the present one."),
+		},
+	}, func(c *call) (proto.RetentionStatus, error) {
 		retention := c.project.Retention
 		if seconds := c.query("keep_runs_seconds"); seconds != "" {
 			retention.KeepRunsSeconds = c.number("keep_runs_seconds", seconds, 0, math.MaxInt64)
 		}
 		return cron.RetentionStatus(c.view, c.project.UID, retention)
 	})
-	write(s, op{id: "setRetention", method: http.MethodPut, path: projectPath + "/retention", need: adminProject, summary: "Set how long finished runs are kept"},
-		func(c *call, in *proto.RetentionRequest) (proto.ProjectResponse, error) {
-			return oneProject(cron.SetRetention(c.tx, c.project, c.actor(in.Actor), proto.Retention{KeepRunsSeconds: *in.KeepRunsSeconds}))
-		})
-	write(s, op{id: "mergeProject", method: http.MethodPost, path: projectPath + "/merge", need: adminDaemon, summary: "Merge a project into another"},
-		func(c *call, in *proto.MergeRequest) (proto.ProjectResponse, error) {
-			target, err := c.findProject(in.Target)
-			if err != nil {
-				return oneProject(target, err)
-			}
-			actor := c.actor(in.Actor)
-			if target, err = tracker.MergeProjects(c.tx, c.project, target, actor); err == nil {
-				dispatch.Merge(c.tx, c.project.UID, target.UID)
-				// Carried over, they would reach all that the target holds.
-				err = auth.RevokeScoped(c.tx, c.caller, actor, c.project.UID)
-			}
+	write(s, op{
+		id:      "setRetention",
+		method:  http.MethodPut,
+		path:    projectPath + "/retention",
+		need:    adminProject,
+		summary: "Set how long finished runs are kept",
+	}, func(c *call, in *proto.RetentionRequest) (proto.ProjectResponse, error) {
+		retention := proto.Retention{KeepRunsSeconds: *in.KeepRunsSeconds}
+		return oneProject(cron.SetRetention(c.tx, c.project, c.actor(in.Actor), retention))
+	})
+	write(s, op{
+		id:      "mergeProject",
+		method:  http.MethodPost,
+		path:    projectPath + "/merge",
+		need:    adminDaemon,
+		summary: "Merge a project into another",
+	}, func(c *call, in *proto.MergeRequest) (proto.ProjectResponse, error) {
+		target, err := c.findProject(in.Target)
+		if err != nil {
 			return oneProject(target, err)
-		})
+		}
+		actor := c.actor(in.Actor)
+		if target, err = tracker.MergeProjects(c.tx, c.project, target, actor); err == nil {
+			dispatch.Merge(c.tx, c.project.UID, target.UID)
+			// Tokens scoped to the merged project are revoked, because they would otherwise reach the whole target.
+			err = auth.RevokeScoped(c.tx, c.caller, actor, c.project.UID)
+		}
+		return oneProject(target, err)
+	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// build makes the bytes of a read's response, and reserves them until release is called.
+// build makes the bytes of a read's response, and counts them against the response budget until release is called.
 func (s *server) build(produce func() ([]byte, error)) (data []byte, release func(), err error) {
 	s.building <- struct{}{}
 	defer func() { <-s.building }()
@@ -21,10 +21,10 @@ func (s *server) build(produce func() ([]byte, error)) (data []byte, release fun
 	return data, release, err
 }
 
-// answer responds to a read.
-func (s *server) answer(w http.ResponseWriter, look func() (any, error)) error {
+// respondToRead sends what load returns, within the response budget.
+func (s *server) respondToRead(w http.ResponseWriter, load func() (any, error)) error {
 	data, release, err := s.build(func() ([]byte, error) {
-		body, err := look()
+		body, err := load()
 		if err != nil {
 			return nil, err
 		}
@@ -42,7 +42,8 @@ func (s *server) respond(w http.ResponseWriter, status int, body any) {
 	data, err := proto.Encode(body)
 	if err != nil {
 		s.Logger.Error("cannot encode a response", "error", err)
-		status, data = http.StatusInternalServerError, []byte(`{"status":500,"error":{"code":"internal","message":"the response has no JSON form"}}`)
+		status = http.StatusInternalServerError
+		data = []byte(`{"status":500,"error":{"code":"internal","message":"the response has no JSON form"}}`)
 	}
 	send(w, status, data)
 }
@@ -51,7 +52,8 @@ func send(w http.ResponseWriter, status int, data []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(data)+1))
 	w.WriteHeader(status)
-	// Apart, since appending may copy a large response. A client that has gone needs no answer.
+	// The newline is written separately, because appending it might copy a large response.
+	// Write errors are ignored, because they mean that the client has gone.
 	_, _ = w.Write(data)
 	_, _ = io.WriteString(w, "\n")
 }

@@ -36,19 +36,21 @@ type op struct {
 	status                    int    // of success; 200 if zero
 	maxBody                   int64  // proto.MaxRequestBytes if zero
 	produces                  string // a media type other than JSON
-	checksItself              bool
+	checksToken               bool   // the handler checks the token in its own transaction
 }
 
-// raw registers a handler that writes its own response. A token is checked
-// before the handler runs, so that a stranger's body is never read. A known
-// caller's small command is spared that, since its transaction checks again.
+// raw registers a handler that writes its own response. The token is checked before the handler runs, so that
+// the body of an unauthenticated request is never read. A small write with a recently valid token skips that
+// check, because its transaction checks the token anyway.
 func (s *server) raw(o op, in, out reflect.Type, handle func(*call, http.ResponseWriter) error) {
 	s.api.Adapter().Handle(s.document(o, in, out), func(ctx huma.Context) {
 		r, w := humago.Unwrap(ctx)
 		credential, err := auth.Parse(r.Header.Get("Authorization"), s.OwnerToken)
 		c := &call{server: s, r: r, need: o.need, credential: credential}
-		if err == nil && (!o.checksItself || !s.recent.Has(credential) || r.ContentLength < 0 || !httplimit.Small(int(r.ContentLength))) {
-			err = c.admit()
+		smallBody := r.ContentLength >= 0 && httplimit.Small(int(r.ContentLength))
+		checkLater := err == nil && o.checksToken && s.recent.Has(credential) && smallBody
+		if err == nil && !checkLater {
+			err = c.authorizeNow()
 		}
 		if err == nil {
 			err = handle(c, w)
@@ -72,7 +74,7 @@ func act[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
 		in := new(In)
 		if inType != nil {
 			if err := s.decodeBody(w, c.r, o, in); err != nil {
-				return cmp.Or(c.admit(), err)
+				return cmp.Or(c.authorizeNow(), err)
 			}
 		}
 		out, err := handle(c, in)
@@ -80,9 +82,9 @@ func act[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
 			return err
 		}
 		if o.method == http.MethodGet {
-			return s.answer(w, func() (any, error) { return &out, nil })
+			return s.respondToRead(w, func() (any, error) { return &out, nil })
 		}
-		// What is committed is answered, however many responses are held.
+		// A write has been committed by now, so its response is sent even if the response budget is used up.
 		s.respond(w, max(o.status, http.StatusOK), &out)
 		return nil
 	})
@@ -92,7 +94,7 @@ func act[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
 func read[Out any](s *server, o op, handle func(*call) (Out, error)) {
 	o.method = http.MethodGet
 	s.raw(o, nil, reflect.TypeFor[Out](), func(c *call, w http.ResponseWriter) error {
-		return s.answer(w, func() (any, error) {
+		return s.respondToRead(w, func() (any, error) {
 			var out Out
 			return &out, c.read(func() (err error) { out, err = handle(c); return err })
 		})
@@ -101,11 +103,11 @@ func read[Out any](s *server, o op, handle func(*call) (Out, error)) {
 
 // write registers a command. The token is checked again in its transaction.
 func write[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
-	o.checksItself = true
+	o.checksToken = true
 	act(s, o, func(c *call, in *In) (out Out, err error) {
 		err = s.Store.Update(c.r.Context(), func(tx *fold.Tx) (err error) {
 			c.tx = tx
-			if err = c.enter(tx.View); err == nil {
+			if err = c.authorize(tx.View); err == nil {
 				out, err = handle(c, in)
 			}
 			return err

@@ -11,25 +11,47 @@ import (
 )
 
 func (s *server) runnerRoutes() {
-	read(s, op{id: "getCronRoster", path: cronPath + "/roster", need: readProject, summary: "Read what there is for runners to do", params: []*huma.Param{
-		query(huma.TypeString, "job_uid", "Only this job."),
-		query(huma.TypeString, "triggers_since", "With job_uid: also its triggers from this RFC 3339 instant on."),
-	}}, func(c *call) (proto.Roster, error) {
+	read(s, op{
+		id:      "getCronRoster",
+		path:    cronPath + "/roster",
+		need:    readProject,
+		summary: "Read what there is for runners to do",
+		params: []*huma.Param{
+			query(huma.TypeString, "job_uid", "Only this job."),
+			query(huma.TypeString, "triggers_since", "With job_uid: also its triggers from this RFC 3339 instant on."),
+		},
+	}, func(c *call) (proto.Roster, error) {
 		q := dispatch.RosterQuery{Job: c.queryUID("job_uid"), TriggersSince: c.queryTime("triggers_since")}
 		return dispatch.Roster(c.reader(), q), nil
 	})
-	act(s, op{id: "applyCronClaims", method: http.MethodPost, path: cronPath + "/claims", need: writeProject, summary: "Claim, skip and settle occurrences, on the project's owner"}, applyClaims)
-	write(s, op{id: "triggerCronJob", method: http.MethodPost, path: cronPath + "/jobs/{" + cronUID + "}/trigger", need: writeProject, summary: "Have runners fire a job now"},
-		func(c *call, in *proto.TriggerRequest) (proto.SignalResponse, error) {
-			return dispatch.Trigger(c.tx, c.target(cronUID, in.Actor), in.ID)
-		})
-	write(s, op{id: "cancelCronRun", method: http.MethodPost, path: cronPath + "/runs/{run_uid}/cancel", need: writeProject, summary: "Have a run's runner end it"},
-		func(c *call, in *proto.ActorRequest) (proto.SignalResponse, error) {
-			return dispatch.Cancel(c.tx, c.target("run_uid", in.Actor))
-		})
+	act(s, op{
+		id:      "applyCronClaims",
+		method:  http.MethodPost,
+		path:    cronPath + "/claims",
+		need:    writeProject,
+		summary: "Claim, skip and settle occurrences, on the project's owner",
+	}, applyClaims)
+	write(s, op{
+		id:      "triggerCronJob",
+		method:  http.MethodPost,
+		path:    cronPath + "/jobs/{" + cronUID + "}/trigger",
+		need:    writeProject,
+		summary: "Have runners fire a job now",
+	}, func(c *call, in *proto.TriggerRequest) (proto.SignalResponse, error) {
+		return dispatch.Trigger(c.tx, c.target(cronUID, in.Actor), in.ID)
+	})
+	write(s, op{
+		id:      "cancelCronRun",
+		method:  http.MethodPost,
+		path:    cronPath + "/runs/{run_uid}/cancel",
+		need:    writeProject,
+		summary: "Have a run's runner end it",
+	}, func(c *call, in *proto.ActorRequest) (proto.SignalResponse, error) {
+		return dispatch.Cancel(c.tx, c.target("run_uid", in.Actor))
+	})
 }
 
-// applyClaims does a runner's operations here, unless this daemon is a spoke and must ask its hub.
+// applyClaims applies a runner's operations on this daemon, unless it is a spoke and must forward them to its hub.
 func applyClaims(c *call, in *proto.ClaimsRequest) (out proto.ClaimsResponse, err error) {
 	var binding proto.Binding
 	if err := c.read(func() error { binding = c.view.Binding(c.project.UID); return nil }); err != nil {
@@ -39,7 +61,7 @@ func applyClaims(c *call, in *proto.ClaimsRequest) (out proto.ClaimsResponse, er
 		return c.Federation.ForwardClaims(c.r.Context(), c.command(in.Actor), *in)
 	}
 	err = c.Store.Update(c.r.Context(), func(tx *fold.Tx) (err error) {
-		if err = c.enter(tx.View); err == nil {
+		if err = c.authorize(tx.View); err == nil {
 			out, err = dispatch.Apply(tx, c.project.UID, c.actor(in.Actor), in)
 		}
 		return err

@@ -11,16 +11,19 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A page looks at this many runs for those that its filters want. It may so be short, or empty, and still have a next one.
+// A page looks at no more than this many runs for those that match its filters.
+// It may therefore be short, or empty, and still have a next page.
 const maxRunsScanned = 20_000
 
 var runParams = []*huma.Param{
 	query(huma.TypeString, "job_uid", "Only this job's runs."),
 	query(huma.TypeString, "status", "Only runs with one of these statuses, separated by commas."),
-	query(huma.TypeString, "executor", "Only runs with this executor_label or actor, or of the function with this virtual_user_id."),
+	query(huma.TypeString, "executor",
+		"Only runs with this executor_label or actor, or of the function with this virtual_user_id."),
 	query(huma.TypeString, "since", "Only runs created at or after this RFC 3339 instant."),
 	query(huma.TypeString, "until", "Only runs created before this one."),
-	query(huma.TypeString, "before_uid", "The next_before_uid of the page before."), limitParam,
+	query(huma.TypeString, "before_uid", "The next_before_uid of the page before."),
+	limitParam,
 }
 
 func (c *call) queryTime(name string) (at time.Time) {
@@ -37,7 +40,8 @@ func (c *call) queryStatuses() (statuses []proto.RunStatus) {
 	for word := range strings.FieldsFuncSeq(strings.ToLower(c.query("status")), func(r rune) bool { return r == ',' }) {
 		status := proto.RunStatus(word)
 		if !status.Finished() && status != proto.RunRunning && status != proto.RunUnknown {
-			c.must(proto.Errorf(proto.CodeValidation, "status: %.80q must be one of running, succeeded, failed, cancelled, unknown", word))
+			c.must(proto.Errorf(proto.CodeValidation,
+				"status: %.80q must be one of running, succeeded, failed, cancelled, unknown", word))
 		}
 		statuses = append(statuses, status)
 	}
@@ -45,37 +49,42 @@ func (c *call) queryStatuses() (statuses []proto.RunStatus) {
 }
 
 func listRuns(c *call) (page proto.RunList, _ error) {
-	q, limit := fold.RunQuery{Job: c.queryUID("job_uid"), Before: c.queryUID("before_uid"), Until: c.queryTime("until")}, c.limit(proto.DefaultPageSize)
+	q := fold.RunQuery{Job: c.queryUID("job_uid"), Before: c.queryUID("before_uid"), Until: c.queryTime("until")}
+	limit := c.limit(proto.DefaultPageSize)
 	statuses, executor, since := c.queryStatuses(), c.query("executor"), c.queryTime("since")
 	if _, ok := c.view.Run(c.project.UID, q.Before); !ok && !q.Before.IsZero() {
 		if c.view.WasPruned(c.project.UID, q.Before) {
-			return page, proto.Errorf(proto.CodeValidation, "before_uid: run %s has been pruned since; list again from the start", q.Before)
+			return page, proto.Errorf(proto.CodeValidation,
+				"before_uid: run %s has been pruned since; list again from the start", q.Before)
 		}
 		return page, proto.Errorf(proto.CodeValidation, "before_uid: %s is not a run in this project", q.Before)
 	}
-	isBy := c.executorFilter(executor, &q)
+	matchesExecutor := c.executorFilter(executor, &q)
 	var last proto.UID
 	scanned := 0
 	for run := range c.view.Runs(c.project.UID, q) {
 		if run.CreatedAt.Before(since) {
 			break
 		}
-		wanted := (statuses == nil || slices.Contains(statuses, run.Status)) && isBy(&run)
-		if scanned++; scanned > maxRunsScanned {
+		wanted := (statuses == nil || slices.Contains(statuses, run.Status)) && matchesExecutor(&run)
+		scanned++
+		if scanned > maxRunsScanned {
 			page.NextBeforeUID = last
 			break
-		} else if wanted && len(page.Runs) == limit {
+		}
+		if wanted && len(page.Runs) == limit {
 			page.NextBeforeUID = page.Runs[limit-1].UID
 			break
 		}
-		if last = run.UID; wanted {
+		last = run.UID
+		if wanted {
 			page.Runs = append(page.Runs, c.withJobName(run))
 		}
 	}
 	return page, nil
 }
 
-// executorFilter returns the test of whether a run is an executor's. Where the executor is the
+// executorFilter returns a test of whether a run matches the executor parameter. If that is the
 // principal of one function, it also narrows the query to that job, so that no other run is read.
 func (c *call) executorFilter(executor string, q *fold.RunQuery) func(*proto.Run) bool {
 	functions := map[proto.UID]bool{}

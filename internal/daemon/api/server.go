@@ -1,5 +1,5 @@
 // Package api is the daemon's HTTP interface. It authenticates, decodes and
-// routes; every decision is a command's, made inside the write transaction.
+// routes. Every decision is made by a command, inside the write transaction.
 package api
 
 import (
@@ -38,14 +38,14 @@ type Options struct {
 	Metrics      http.Handler
 	// ConsoleLink makes a sign-in link for the token of an authenticated request.
 	ConsoleLink func(r *http.Request, actor string) (proto.ConsoleLink, error)
-	// Responses bounds the answers to reads that wait for their clients.
+	// Responses bounds the memory held by responses to reads that their clients have not yet received.
 	Responses *httplimit.Budget
 	// Stopping is closed when streams and waits should end.
 	Stopping <-chan struct{}
 }
 
-// A large body, decoded, and a response in the making can be many times the size of their JSON.
-// Only this many of each are worked on at once. The rest wait, and never for a client.
+// Decoding a large body, or building a response, can take many times the memory of its JSON, so only this many
+// of each run at once. The rest wait their turn. No turn is held while waiting for a client.
 const (
 	maxDecoding = 2
 	maxBuilding = 16
@@ -63,8 +63,13 @@ type server struct {
 // New returns the handler of every route.
 func New(opts Options) http.Handler {
 	mux := http.NewServeMux()
-	s := &server{Options: opts, api: humago.New(mux, huma.Config{OpenAPI: newDocument(opts.Version)}), started: opts.Store.Now()}
-	s.decoding, s.building = make(chan struct{}, maxDecoding), make(chan struct{}, maxBuilding)
+	s := &server{
+		Options:  opts,
+		api:      humago.New(mux, huma.Config{OpenAPI: newDocument(opts.Version)}),
+		started:  opts.Store.Now(),
+		decoding: make(chan struct{}, maxDecoding),
+		building: make(chan struct{}, maxBuilding),
+	}
 	s.daemonRoutes()
 	s.backupRoutes()
 	s.projectRoutes()
@@ -87,7 +92,8 @@ func New(opts Options) http.Handler {
 }
 
 func noRoute(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
-	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+	methods := []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
+	for _, method := range methods {
 		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
 			w.Header().Add("Allow", method)
 		}
@@ -95,5 +101,6 @@ func noRoute(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
 	if allowed := w.Header().Values("Allow"); len(allowed) > 0 {
 		return proto.Errorf(proto.CodeMethodNotAllowed, "this route takes %v, not %.20q", allowed, r.Method)
 	}
-	return proto.Errorf(proto.CodeNotFound, "there is no route %.200q", r.URL.Path).WithHint("GET /openapi.json lists the routes")
+	return proto.Errorf(proto.CodeNotFound, "there is no route %.200q", r.URL.Path).
+		WithHint("GET /openapi.json lists the routes")
 }

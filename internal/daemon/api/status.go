@@ -12,7 +12,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A list of jobs shows this many machines of each.
+// A list of jobs shows at most this many machines for each job.
 const listedMachines = 10
 
 var healthParam = query(huma.TypeBoolean, "include_health", "Also say how each job is doing.")
@@ -20,11 +20,15 @@ var healthParam = query(huma.TypeBoolean, "include_health", "Also say how each j
 func (s *server) statusRoutes() {
 	const job = cronPath + "/jobs/{" + cronUID + "}"
 	read(s, op{
-		id: "getCronJobStatus", path: job + "/status", need: readProject,
+		id:      "getCronJobStatus",
+		path:    job + "/status",
+		need:    readProject,
 		summary: "Say how a job is doing, and when it is due",
 	}, jobStatus)
 	read(s, op{
-		id: "getCronJobMachineStatus", path: job + "/machine-status", need: readProject,
+		id:      "getCronJobMachineStatus",
+		path:    job + "/machine-status",
+		need:    readProject,
 		summary: "Read one machine's runs and skips of a job, summed up",
 		params: []*huma.Param{
 			query(huma.TypeString, "machine", "The machine's executor_label."),
@@ -32,12 +36,20 @@ func (s *server) statusRoutes() {
 		},
 	}, machineStatus)
 	read(s, op{
-		id: "listCronJobSkips", path: job + "/skips", need: readProject,
+		id:      "listCronJobSkips",
+		path:    job + "/skips",
+		need:    readProject,
 		summary: "List the spans of a job's occurrences that did not run, newest first",
-		params:  []*huma.Param{query(huma.TypeString, "before_uid", "The next_before_uid of the page before."), limitParam},
+		params: []*huma.Param{
+			query(huma.TypeString, "before_uid", "The next_before_uid of the page before."),
+			limitParam,
+		},
 	}, listSkips)
 	write(s, op{
-		id: "recordCronSkips", method: http.MethodPost, path: cronPath + "/skips", need: writeProject,
+		id:      "recordCronSkips",
+		method:  http.MethodPost,
+		path:    cronPath + "/skips",
+		need:    writeProject,
 		summary: "Record what a machine has skipped",
 	}, func(c *call, in *proto.SkipsRequest) (proto.SkipsResponse, error) {
 		return dispatch.RecordSkips(c.tx, c.project.UID, c.actor(in.Actor), in.Skips)

@@ -26,7 +26,8 @@ func selfSigned(t *testing.T) (path string, roots *x509.CertPool) {
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
 	certificate, certificateErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	key, marshalErr := x509.MarshalPKCS8PrivateKey(private)
-	data := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	data := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})
+	data = append(data, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 	path, roots = filepath.Join(t.TempDir(), "tls.pem"), x509.NewCertPool()
 	if err := errors.Join(keyErr, certificateErr, marshalErr, os.WriteFile(path, data, 0o600)); err != nil {
 		t.Fatal(err)
