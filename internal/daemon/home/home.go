@@ -39,7 +39,8 @@ const (
 	KeyFile      = "federation.key"
 	runtimeFile  = "daemon.json"
 	tokenFile    = "owner.token"
-	// spareFile is the runtime file while no daemon runs. It keeps that file's block, for a start on a full disk.
+	// spareFile is the runtime file's name while no daemon runs. The file is renamed instead of removed, so that
+	// its disk block stays allocated and a daemon can start on a full disk.
 	spareFile = ".daemon.json"
 )
 
@@ -70,15 +71,16 @@ func (rt Runtime) Pinned() *tls.Config {
 
 // Owns reports whether a file is one of the home's.
 func (h Dir) Owns(file fs.FileInfo) bool {
-	return slices.ContainsFunc([]string{DatabaseFile, ConfigFile, KeyFile, runtimeFile, tokenFile}, func(name string) bool {
+	names := []string{DatabaseFile, ConfigFile, KeyFile, runtimeFile, tokenFile}
+	return slices.ContainsFunc(names, func(name string) bool {
 		own, err := os.Stat(h.Path(name))
 		return err == nil && os.SameFile(own, file)
 	})
 }
 
-// Running returns the home's daemon, if it is alive. One that was killed leaves
-// its file behind, and its port and PID may be a stranger's by now; only the
-// lock on the database ends with it.
+// Running returns the home's daemon, if it is alive. A daemon that was killed leaves its runtime file
+// behind, and another process may have its port and PID by now. The test is therefore the lock on the
+// database, which ends with the process.
 func (h Dir) Running() (Runtime, bool) {
 	var rt Runtime
 	data, err := os.ReadFile(h.Path(runtimeFile))
@@ -99,7 +101,7 @@ func (h Dir) Publish(rt Runtime) error {
 	if err != nil {
 		return err
 	}
-	// Truncating first would give the block away.
+	// The file is truncated only after the write, because truncating first would free its disk block.
 	spare, err := os.OpenFile(h.Path(spareFile), os.O_WRONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
 	if errors.Is(err, fs.ErrPermission) && os.Remove(h.Path(spareFile)) == nil {
 		return h.Publish(rt) // it was left by a daemon that root started
@@ -113,7 +115,7 @@ func (h Dir) Publish(rt Runtime) error {
 	return os.Rename(h.Path(spareFile), h.Path(runtimeFile))
 }
 
-// Withdraw undoes Publish, if that was done.
+// Withdraw undoes Publish. It does nothing if no address is published.
 func (h Dir) Withdraw() error {
 	if err := os.Rename(h.Path(runtimeFile), h.Path(spareFile)); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -128,10 +130,12 @@ func (h Dir) OwnerToken() (string, error) {
 }
 
 // EnsureOwnerToken returns the owner token, which it makes at the first start.
-func (h Dir) EnsureOwnerToken() (string, error) { return h.secret(tokenFile, auth.NewOwnerToken) }
+func (h Dir) EnsureOwnerToken() (string, error) {
+	return h.readOrCreateSecret(tokenFile, auth.NewOwnerToken)
+}
 
-// secret returns the text of a file, which it makes at the first start.
-func (h Dir) secret(name string, generate func() string) (string, error) {
+// readOrCreateSecret returns the text of a file. If the file is missing, it first fills it from generate.
+func (h Dir) readOrCreateSecret(name string, generate func() string) (string, error) {
 	data, err := os.ReadFile(h.Path(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		data = []byte(generate())
@@ -169,10 +173,11 @@ func (h Dir) Key() (string, error) {
 
 // FederationSecret returns the secret in the key file, which it makes at the first start.
 func (h Dir) FederationSecret() (federation.Secret, error) {
-	text, err := h.secret(KeyFile, newKey)
+	text, err := h.readOrCreateSecret(KeyFile, newKey)
 	secret, ok := parseKey(text)
 	if err == nil && !ok {
-		err = fmt.Errorf("%s must hold 64 hexadecimal digits; restore it, or remove it and have every spoke join again", h.Path(KeyFile))
+		err = fmt.Errorf("%s must hold 64 hexadecimal digits; restore it, or remove it and have every spoke join again",
+			h.Path(KeyFile))
 	}
 	return secret, err
 }
@@ -185,7 +190,8 @@ func (h Dir) Has(name string) bool {
 
 // OpenLog opens the database of a home that is locked.
 func (h Dir) OpenLog(opts eventlog.Options) (*eventlog.Log, error) {
-	// bbolt would take an empty file for a new one. The token is made after the database.
+	// bbolt would treat an empty file as a new database. The owner token is made after the database,
+	// so an empty file beside a token has lost its contents.
 	if info, err := os.Stat(h.Path(DatabaseFile)); err == nil && info.Size() == 0 && h.Has(tokenFile) {
 		return nil, fmt.Errorf("%s: %w: the file is empty", h.Path(DatabaseFile), eventlog.ErrDamaged)
 	}
@@ -199,7 +205,8 @@ func (h Dir) OpenLog(opts eventlog.Options) (*eventlog.Log, error) {
 // withLog runs fn on the database of a stopped daemon.
 func (h Dir) withLog(opts eventlog.Options, fn func(*eventlog.Log) error) error {
 	if !h.Has(DatabaseFile) && !h.Has(pendingDir) {
-		return proto.Errorf(proto.CodeNotFound, "%s holds no database", h).WithHint("set KATA_HOME to the daemon's home")
+		return proto.Errorf(proto.CodeNotFound, "%s holds no database", h).
+			WithHint("set KATA_HOME to the daemon's home")
 	}
 	return h.Locked(func() error {
 		log, err := h.OpenLog(opts)

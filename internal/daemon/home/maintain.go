@@ -12,7 +12,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// withNewLog runs fn on the database in a directory that nobody relies on yet.
+// withNewLog runs fn on the database in a staging directory, which a crash may safely lose.
 func (h Dir) withNewLog(fn func(*eventlog.Log) error) error {
 	log, err := eventlog.Open(h.Path(DatabaseFile), eventlog.Options{Scratch: true})
 	if err != nil {
@@ -40,9 +40,9 @@ func (r *Rebuilt) finish(tx *fold.Tx) error {
 	return nil
 }
 
-// Rebuild makes a stopped daemon's database anew from its events.
+// Rebuild recreates a stopped daemon's database from its events.
 func (h Dir) Rebuild(ctx context.Context) (result Rebuilt, err error) {
-	// Read-only, bbolt does not load its list of free pages, which may be what is damaged.
+	// In read-only mode bbolt does not load its list of free pages, which may be the damaged part.
 	err = h.withLog(eventlog.Options{ReadOnly: true}, func(old *eventlog.Log) error {
 		return h.swap(func(staging Dir) error {
 			if err := staging.withNewLog(func(log *eventlog.Log) (err error) {
@@ -53,13 +53,14 @@ func (h Dir) Rebuild(ctx context.Context) (result Rebuilt, err error) {
 			}); err != nil {
 				return err
 			}
-			result.Replaced, err = h.keep(staging, DatabaseFile)
+			result.Replaced, err = h.keepOld(staging, DatabaseFile)
 			return err
 		})
 	})
 	if errors.Is(err, eventlog.ErrDamaged) {
 		err = proto.Errorf(proto.CodeInternal, "%v", err).
-			WithHint("the events themselves cannot all be read, so nothing was changed; restore a backup with `kata import --force`, and a hub's spokes hand back what came after it")
+			WithHint("the events themselves cannot all be read, so nothing was changed; " +
+				"restore a backup with `kata import --force`, and a hub's spokes hand back what came after it")
 	}
 	return result, err
 }

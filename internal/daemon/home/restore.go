@@ -18,7 +18,7 @@ import (
 type RestoreOptions struct {
 	// Force replaces the data that is there, and Merge adds to it.
 	Force, Merge bool
-	// NewInstance takes the projects alone: no identity, token, spoke, key or setting.
+	// NewInstance restores only the projects: no identity, token, spoke, key or setting.
 	NewInstance bool
 	backup.ImportOptions
 }
@@ -29,31 +29,34 @@ func (h Dir) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (res
 		defer os.Remove(string(h)) // it is empty only after a failure
 	}
 	err = h.Locked(func() error {
-		occupied, err := h.occupied()
+		occupied, err := h.hasData()
 		switch {
 		case err != nil:
 			return err
 		case opts.Merge && !h.Has(DatabaseFile):
-			return proto.Errorf(proto.CodeNotFound, "%s holds no database to merge into", h).WithHint("import without --merge, or set KATA_HOME to the daemon's home")
+			return proto.Errorf(proto.CodeNotFound, "%s holds no database to merge into", h).
+				WithHint("import without --merge, or set KATA_HOME to the daemon's home")
 		case occupied && !opts.Force && !opts.Merge:
 			return proto.Errorf(proto.CodeConflict, "%s already holds data", h).
-				WithHint("import with --force to replace it, which keeps the replaced database, or with --merge to add the backup's projects")
+				WithHint("import with --force to replace it, which keeps the replaced database, " +
+					"or with --merge to add the backup's projects")
 		}
 		return h.swap(func(staging Dir) error {
 			job := restore{RestoreOptions: opts, home: h, staging: staging, result: &result}
 			if err := job.stage(ctx, r); err != nil || !occupied || opts.Merge {
 				return err
 			}
-			result.Removed = h.projectsBeyond(result.Projects)
-			result.Replaced, err = h.keep(staging, DatabaseFile)
+			result.Removed = h.projectsNotIn(result.Projects)
+			result.Replaced, err = h.keepOld(staging, DatabaseFile)
 			return err
 		})
 	})
 	return result, err
 }
 
-// occupied takes a database that it cannot read for one with data. That is what a restore is for.
-func (h Dir) occupied() (occupied bool, err error) {
+// hasData reports whether the home's database holds anything. One that cannot be read counts as holding data
+// and is not an error, because a restore must be able to replace a damaged database.
+func (h Dir) hasData() (occupied bool, err error) {
 	if !h.Has(DatabaseFile) {
 		return false, nil
 	}
@@ -62,13 +65,17 @@ func (h Dir) occupied() (occupied bool, err error) {
 		return true, err
 	}
 	if err == nil {
-		err = errors.Join(log.View(func(tx *eventlog.Tx) error { occupied = tx.Len() > 0 || tx.Head().Seq > 0; return nil }), log.Close())
+		err = log.View(func(tx *eventlog.Tx) error {
+			occupied = tx.Len() > 0 || tx.Head().Seq > 0
+			return nil
+		})
+		err = errors.Join(err, log.Close())
 	}
 	return occupied || err != nil, nil
 }
 
-// projectsBeyond names the home's projects that are not among the given ones, as far as it can be read.
-func (h Dir) projectsBeyond(kept []proto.ProjectDigest) (names []string) {
+// projectsNotIn names the home's projects that are not in kept, as far as the database can be read.
+func (h Dir) projectsNotIn(kept []proto.ProjectDigest) (names []string) {
 	log, err := h.OpenLog(eventlog.Options{ReadOnly: true})
 	if err != nil {
 		return nil
@@ -101,14 +108,14 @@ func (r *restore) stage(ctx context.Context, in io.Reader) error {
 		})
 	}
 	// The backup is checked as a whole first, in a database of its own.
-	aside := Dir(r.staging.Path("aside"))
-	err := os.Mkdir(string(aside), 0o700)
+	scratch := Dir(r.staging.Path("aside"))
+	err := os.Mkdir(string(scratch), 0o700)
 	if err == nil {
-		err = aside.withNewLog(func(log *eventlog.Log) error {
-			return r.read(ctx, in, log, func(from *fold.Store) error { return r.transplant(ctx, from) })
+		err = scratch.withNewLog(func(log *eventlog.Log) error {
+			return r.read(ctx, in, log, func(from *fold.Store) error { return r.copyProjects(ctx, from) })
 		})
 	}
-	return errors.Join(err, os.RemoveAll(string(aside)))
+	return errors.Join(err, os.RemoveAll(string(scratch)))
 }
 
 func (r *restore) read(ctx context.Context, in io.Reader, log *eventlog.Log, then func(*fold.Store) error) error {
@@ -120,8 +127,10 @@ func (r *restore) read(ctx context.Context, in io.Reader, log *eventlog.Log, the
 	return withStore(ctx, log, then)
 }
 
-func (r *restore) transplant(ctx context.Context, from *fold.Store) error {
-	if r.files = (backup.Files{}); r.Merge {
+// copyProjects stages a database with the projects of from: an empty one or, for a merge, a copy of the home's.
+func (r *restore) copyProjects(ctx context.Context, from *fold.Store) error {
+	r.files = backup.Files{}
+	if r.Merge {
 		log, err := r.home.OpenLog(eventlog.Options{ReadOnly: true})
 		if err != nil {
 			return err
@@ -130,7 +139,7 @@ func (r *restore) transplant(ctx context.Context, from *fold.Store) error {
 			return err
 		}
 	} else if r.home.Has(KeyFile) {
-		r.files.Key = newKey() // the one that is there may be the original's
+		r.files.Key = newKey() // the home's current key may be that of the daemon that was backed up
 	}
 	return r.staging.withNewLog(func(log *eventlog.Log) error {
 		return withStore(ctx, log, func(to *fold.Store) error {
@@ -151,7 +160,7 @@ func (r *restore) finish(ctx context.Context, store *fold.Store) error {
 	if err != nil {
 		return err
 	}
-	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.review(tx, key, r.Merge) })
+	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.finish(tx, key, r.Merge) })
 }
 
 // stageKey returns the key that the home will have, or "".
@@ -163,21 +172,24 @@ func (r *restore) stageKey() (string, error) {
 	if _, ok := parseKey(r.files.Key); !ok {
 		return "", proto.Errorf(proto.CodeValidation, "line 2: the key record does not hold 64 hexadecimal digits")
 	}
-	if r.result.KeyRestored = !r.NewInstance; old != "" && old != r.files.Key {
-		if r.result.ReplacedKey, err = r.home.keep(r.staging, KeyFile); err != nil {
+	r.result.KeyRestored = !r.NewInstance
+	if old != "" && old != r.files.Key {
+		if r.result.ReplacedKey, err = r.home.keepOld(r.staging, KeyFile); err != nil {
 			return "", err
 		}
 	}
 	return r.files.Key, durable.WriteFile(r.staging.Path(KeyFile), []byte(r.files.Key+"\n"))
 }
 
-// stageConfig leaves alone a config that is there, which was written for this machine.
+// stageConfig stages the backup's settings. If the home has a different config, that was written for this machine,
+// so it stays and the backup's goes beside it.
 func (r *restore) stageConfig() error {
 	if r.files.Config == "" {
 		return nil
 	}
 	name := ConfigFile
-	if old, _ := os.ReadFile(r.home.Path(name)); r.home.Has(name) && string(old) != r.files.Config {
+	old, _ := os.ReadFile(r.home.Path(name))
+	if r.home.Has(name) && string(old) != r.files.Config {
 		name += ".from-backup"
 	}
 	r.result.Config = r.home.Path(name)

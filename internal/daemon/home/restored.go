@@ -35,7 +35,7 @@ type Restored struct {
 	// Retaining names the projects whose pruning is held for now, and Removed those that the home no longer has.
 	Retaining []string `json:"pruning_held,omitempty"`
 	Removed   []string `json:"removed_projects,omitempty"`
-	// KeyMissing is the role in which peers will not know the daemon, since it lacks its old key.
+	// KeyMissing is set if the daemon lacks its old key. It is the role in which peers will not recognize it.
 	KeyMissing proto.Role `json:"key_missing,omitzero"`
 }
 
@@ -47,18 +47,21 @@ type Member struct {
 	Address string `json:"address"`
 }
 
-// review voids the restored projects' unused invites, and notes who has access to them again.
-func (r *Restored) review(tx *fold.Tx, key string, merged bool) error {
+// finish fences the restored projects, holds their pruning and voids their unused invites.
+// It records in r what it did, and who has access to the projects again.
+func (r *Restored) finish(tx *fold.Tx, key string, merged bool) error {
 	r.InstanceUID = tx.Instance()
 	names := map[proto.UID]string{}
 	var projects []proto.UID
 	for _, project := range r.Projects {
-		names[project.UID], projects = project.Name, append(projects, project.UID)
-		// Its clock may have been ahead of this machine's.
+		names[project.UID] = project.Name
+		projects = append(projects, project.UID)
+		// The clock of the daemon that made the backup may have been ahead of this machine's.
 		dispatch.Fence(tx, project.UID, r.LastEventAt)
 		dispatch.Fence(tx, project.UID, tx.Now())
 		binding := tx.Binding(project.UID)
-		if found, _ := tx.Project(project.UID); found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
+		found, _ := tx.Project(project.UID)
+		if found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
 			tx.HoldPruning(project.UID, time.Time{})
 			r.Retaining = append(r.Retaining, project.Name)
 		}
@@ -66,7 +69,7 @@ func (r *Restored) review(tx *fold.Tx, key string, merged bool) error {
 			r.Disabled = append(r.Disabled, project.Name)
 		}
 		if binding.Role == proto.RoleSpoke && !r.KeyRestored && !merged {
-			r.KeyMissing = proto.RoleSpoke // unless the home has it, which only the hub can tell
+			r.KeyMissing = proto.RoleSpoke // the home may have the old key, but only the hub can tell
 		}
 	}
 	member := func(e *proto.Enrollment) Member {
@@ -79,7 +82,8 @@ func (r *Restored) review(tx *fold.Tx, key string, merged bool) error {
 	secret, _ := parseKey(key)
 	for e := range tx.Enrollments() {
 		if slices.Contains(projects, e.ProjectUID) && e.Joined() && !e.Revoked() {
-			if r.Spokes = append(r.Spokes, member(&e)); e.Hub.Key != secret.PublicKey() {
+			r.Spokes = append(r.Spokes, member(&e))
+			if e.Hub.Key != secret.PublicKey() {
 				r.KeyMissing = proto.RoleHub
 			}
 		}

@@ -13,7 +13,7 @@ import (
 
 // A home's files are replaced together or not at all. The new ones are made in
 // stagingDir, and renaming that to pendingDir commits them. Whoever next locks
-// the home throws away the first, and moves what is in the second into place.
+// the home removes stagingDir, and moves the files in pendingDir into place.
 const (
 	stagingDir = "staging"
 	pendingDir = "pending"
@@ -34,14 +34,17 @@ func (h Dir) Locked(fn func() error) error {
 		return err
 	}
 	defer dir.Close()
-	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+	err = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
 		return h.errInUse()
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	// A child that is being started shares the descriptor for a moment, and would keep the lock.
+	// The unlock is explicit, because a child process that is being started shares the descriptor for a moment
+	// and would keep the lock after the close.
 	defer syscall.Flock(int(dir.Fd()), syscall.LOCK_UN) //nolint:errcheck // closing ends it too
-	// Whoever holds the lock knows that a runtime file is a dead daemon's.
+	// No daemon is running now that the lock is held, so any runtime file is stale.
 	if err := errors.Join(h.Withdraw(), os.RemoveAll(h.Path(stagingDir)), h.finishSwap()); err != nil {
 		return err
 	}
@@ -79,14 +82,15 @@ func (h Dir) finishSwap() error {
 // swap puts the files that stage makes in the place of the home's own. The home must be locked.
 func (h Dir) swap(stage func(staging Dir) error) error {
 	if _, err := os.Readlink(h.Path(DatabaseFile)); err == nil {
-		return proto.Errorf(proto.CodeConflict, "%s is a symbolic link, which replacing it would cut", h.Path(DatabaseFile)).
+		const message = "%s is a symbolic link, which replacing it would cut"
+		return proto.Errorf(proto.CodeConflict, message, h.Path(DatabaseFile)).
 			WithHint("move the database into the home; to keep it on another disk, link the whole home")
 	}
 	staging := Dir(h.Path(stagingDir))
 	err := os.Mkdir(string(staging), 0o700)
 	for _, step := range []func() error{
 		func() error { return stage(staging) },
-		func() error { return h.handOver(staging) },
+		func() error { return h.chownToOwner(staging) },
 		func() error { return durable.SyncDir(string(staging)) },
 		func() error { return os.Rename(string(staging), h.Path(pendingDir)) },
 		func() error { return durable.SyncDir(string(h)) },
@@ -101,8 +105,8 @@ func (h Dir) swap(stage func(staging Dir) error) error {
 	return h.finishSwap()
 }
 
-// handOver gives what root has staged to the home's owner, whose daemon must open it.
-func (h Dir) handOver(staging Dir) error {
+// chownToOwner gives the files that root has staged to the home's owner, whose daemon must open them.
+func (h Dir) chownToOwner(staging Dir) error {
 	info, err := os.Stat(string(h))
 	if err != nil || os.Geteuid() != 0 {
 		return err
@@ -115,8 +119,9 @@ func (h Dir) handOver(staging Dir) error {
 	return errors.Join(err, os.Lchown(string(staging), int(owner.Uid), int(owner.Gid)))
 }
 
-// keep has a swap leave one of the home's present files under another name, and returns its path.
-func (h Dir) keep(staging Dir, name string) (string, error) {
+// keepOld links one of the home's current files into staging under another name, so that it survives the swap.
+// It returns the path that the file will have afterwards.
+func (h Dir) keepOld(staging Dir, name string) (string, error) {
 	kept := name + ".replaced-" + time.Now().UTC().Format("20060102T150405.000Z")
 	return h.Path(kept), os.Link(h.Path(name), staging.Path(kept))
 }

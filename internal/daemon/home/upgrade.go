@@ -117,7 +117,8 @@ func addPrunedOutcomes(known *proto.HistorySummary, inLog *fold.Status, old *pro
 	if !old.LastSuccessTime.IsZero() && inLog.Last(proto.HistorySucceeded).IsZero() {
 		add(proto.FireSucceeded, proto.UID{}, old.LastSuccessTime)
 	}
-	if known.Failures = max(old.ConsecutiveFailures-inLog.Failures, 0); known.Failures > 0 {
+	known.Failures = max(old.ConsecutiveFailures-inLog.Failures, 0)
+	if known.Failures > 0 {
 		add(proto.FireFailed, proto.UID{}, instant.Latest(old.LastSuccessTime, time.Unix(0, 0)).Add(time.Millisecond))
 	}
 	if old.LastOutcome != "" && inLog.LastRun().IsZero() {
@@ -137,12 +138,13 @@ type version1Watch struct {
 	SucceededAt time.Time `json:"succeeded_at"`
 }
 
-// upgradeWatches keeps expecting the actors whose runs have all been pruned. The rest is in the log.
+// upgradeWatches records a summary for each actor whose runs have all been pruned, so that its runs are still
+// expected. For the other actors, the log has all that is needed.
 func upgradeWatches(tx *fold.Tx) (more bool, err error) {
 	watches := map[string]version1Watch{}
 	for key, row := range version1Watches.Entries(tx.Side(), nil, nil) {
 		var watch version1Watch
-		_ = json.Unmarshal(row, &watch) // one that cannot be read has seen nothing
+		_ = json.Unmarshal(row, &watch) // a row that cannot be read counts as one with no runs
 		watches[string(key)] = watch
 		if len(watches) == upgradeJobsPerCommit {
 			break
