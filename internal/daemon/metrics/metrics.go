@@ -6,14 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/katacron/katacron/federation"
-	"github.com/katacron/katacron/internal/alert/health"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -27,7 +26,7 @@ type Sources struct {
 	Webhooks     func() []proto.WebhookStatus
 }
 
-// Metrics times what happens, and reads how things stand at each scrape.
+// Metrics records durations as they are reported, and reads its gauges from the sources at each scrape.
 type Metrics struct {
 	commit, lateness prometheus.Histogram
 	sources          Sources
@@ -37,10 +36,14 @@ type Metrics struct {
 func New() *Metrics {
 	return &Metrics{
 		commit: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "kata_commit_duration_seconds", Help: "Time from the start of a write transaction until it is on disk.", Buckets: prometheus.ExponentialBuckets(0.00025, 2, 15),
+			Name:    "kata_commit_duration_seconds",
+			Help:    "Time from the start of a write transaction until it is on disk.",
+			Buckets: prometheus.ExponentialBuckets(0.00025, 2, 15),
 		}),
 		lateness: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "kata_delivery_lateness_seconds", Help: "Time from a native job's occurrence until its child is on disk.", Buckets: prometheus.ExponentialBuckets(0.005, 4, 12),
+			Name:    "kata_delivery_lateness_seconds",
+			Help:    "Time from a native job's occurrence until its child is on disk.",
+			Buckets: prometheus.ExponentialBuckets(0.005, 4, 12),
 		}),
 	}
 }
@@ -50,23 +53,36 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	eventsGauge      = gauge("events", "Events in the log.")
-	quarantineGauge  = gauge("quarantined_events", "Events that the hub has refused.", "project")
-	alertsGauge      = gauge("monitor_alerts", "Open alerts of monitors.", "project")
-	lagGauge         = gauge("spoke_lag_events", "On a hub, events that a spoke has yet to be sent, up to 20,000.", "project", "spoke")
-	connectedGauge   = gauge("spoke_connected", "On a hub, whether a spoke is connected.", "project", "spoke")
-	pendingGauge     = gauge("sync_pending_events", "On a spoke, its events that the hub has not acknowledged.", "project")
-	reachGauge       = gauge("hub_reachable", "On a spoke, whether its last exchange with the hub went through.", "project")
-	lastBackupGauge  = gauge("last_backup_timestamp_seconds", "When the last scheduled backup was made; 0 if none has been.")
-	backupFaultGauge = gauge("backup_failing", "Whether the latest attempt at a scheduled backup failed.")
-	webhookGauge     = gauge("webhook_failing", "Whether a webhook is not taking its messages.", "webhook")
+	eventsGauge     = gauge("events", "Events in the log.")
+	quarantineGauge = gauge("quarantined_events", "Events that the hub has refused.", "project")
+	alertsGauge     = gauge("monitor_alerts", "Open alerts of monitors.", "project")
+
+	lagGauge = gauge("spoke_lag_events",
+		"On a hub, events that a spoke has yet to be sent, up to 20,000.", "project", "spoke")
+	connectedGauge = gauge("spoke_connected",
+		"On a hub, whether a spoke is connected.", "project", "spoke")
+	pendingGauge = gauge("sync_pending_events",
+		"On a spoke, its events that the hub has not acknowledged.", "project")
+	hubReachableGauge = gauge("hub_reachable",
+		"On a spoke, whether its last exchange with the hub went through.", "project")
+
+	lastBackupGauge = gauge("last_backup_timestamp_seconds",
+		"When the last scheduled backup was made; 0 if none has been.")
+	backupFailingGauge = gauge("backup_failing", "Whether the latest attempt at a scheduled backup failed.")
+	webhookGauge       = gauge("webhook_failing", "Whether a webhook is not taking its messages.", "webhook")
 )
 
 // Handler returns the handler of scrapes.
 func (m *Metrics) Handler(sources Sources) http.Handler {
 	m.sources = sources
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.commit, m.lateness, m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(
+		m.commit,
+		m.lateness,
+		m,
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
 }
 
@@ -79,8 +95,20 @@ func (m *Metrics) Delivered(lateness time.Duration) { m.lateness.Observe(latenes
 // Describe implements prometheus.Collector.
 func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		eventsGauge, quarantineGauge, alertsGauge, lagGauge, connectedGauge, pendingGauge, reachGauge, lastBackupGauge, backupFaultGauge, webhookGauge,
-		jobsGauge, jobHealthGauge, jobSuccessGauge, jobsOmittedGauge,
+		eventsGauge,
+		quarantineGauge,
+		alertsGauge,
+		lagGauge,
+		connectedGauge,
+		pendingGauge,
+		hubReachableGauge,
+		lastBackupGauge,
+		backupFailingGauge,
+		webhookGauge,
+		jobsGauge,
+		jobHealthGauge,
+		jobSuccessGauge,
+		jobsOmittedGauge,
 	} {
 		out <- desc
 	}
@@ -92,8 +120,12 @@ func (s scrape) count(desc *prometheus.Desc, n int64, labels ...string) {
 	s <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(n), labels...)
 }
 
-func (s scrape) whether(desc *prometheus.Desc, yes bool, labels ...string) {
-	s.count(desc, map[bool]int64{true: 1}[yes], labels...)
+func (s scrape) flag(desc *prometheus.Desc, yes bool, labels ...string) {
+	var n int64
+	if yes {
+		n = 1
+	}
+	s.count(desc, n, labels...)
 }
 
 // Collect implements prometheus.Collector.
@@ -103,8 +135,10 @@ func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 	var projects []proto.Project
 	alerts := map[proto.UID]int64{}
 	if err := m.sources.Store.View(func(v *fold.View) error {
-		// A spoke may hold two of one name, after a hub's rename.
-		events, projects = v.EventCount(), slices.CompactFunc(slices.Collect(v.Projects()), func(a, b proto.Project) bool { return a.Name == b.Name })
+		events = v.EventCount()
+		// After a rename on a hub, a spoke may hold two projects of one name. Their series would clash.
+		sameName := func(a, b proto.Project) bool { return a.Name == b.Name }
+		projects = slices.CompactFunc(slices.Collect(v.Projects()), sameName)
 		for _, p := range projects {
 			for _, id := range v.OpenAlerts(p.UID, proto.UID{}) {
 				if id.Kind == fold.MonitorAlert {
@@ -126,10 +160,10 @@ func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 	if m.sources.BackupStatus != nil {
 		status := m.sources.BackupStatus()
 		out.count(lastBackupGauge, max(status.LastSuccessAt.Unix(), 0))
-		out.whether(backupFaultGauge, status.LastError != "")
+		out.flag(backupFailingGauge, status.LastError != "")
 	}
 	for _, status := range m.sources.Webhooks() {
-		out.whether(webhookGauge, status.LastError != "", status.Name)
+		out.flag(webhookGauge, status.LastError != "", status.Name)
 	}
 }
 
@@ -142,12 +176,12 @@ func (m *Metrics) collectFederation(out scrape, p *proto.Project) {
 	out.count(quarantineGauge, status.Quarantined, p.Name)
 	if status.Role == proto.RoleSpoke {
 		out.count(pendingGauge, status.Pending, p.Name)
-		out.whether(reachGauge, status.LastError == "" && status.State != proto.StateDisabled, p.Name)
+		out.flag(hubReachableGauge, status.LastError == "" && status.State != proto.StateDisabled, p.Name)
 	}
 	for _, spoke := range status.Spokes {
 		if spoke.State == proto.SpokeJoined || spoke.State == proto.SpokeAdopting {
 			out.count(lagGauge, spoke.Lag, p.Name, spoke.Name)
-			out.whether(connectedGauge, spoke.Connected, p.Name, spoke.Name)
+			out.flag(connectedGauge, spoke.Connected, p.Name, spoke.Name)
 		}
 	}
 }
