@@ -30,7 +30,8 @@ func (c Caller) As(token string) Caller { c.Token = token; return c }
 
 // With returns a caller that also sends a header.
 func (c Caller) With(name, value string) Caller {
-	if c.header = c.header.Clone(); c.header == nil {
+	c.header = c.header.Clone()
+	if c.header == nil {
 		c.header = http.Header{}
 	}
 	c.header.Set(name, value)
@@ -56,7 +57,7 @@ func (c Caller) Request(route string, body io.Reader) *http.Request {
 	return req
 }
 
-// Try makes a request, and returns whatever it is answered. With arguments, body is a format.
+// Try makes a request, and returns the reply whatever its status. With arguments, body is a format.
 func (c Caller) Try(route, body string, args ...any) Reply {
 	c.t.Helper()
 	if len(args) > 0 {
@@ -65,7 +66,7 @@ func (c Caller) Try(route, body string, args ...any) Reply {
 	return c.Send(c.Request(route, strings.NewReader(body)))
 }
 
-// Send makes a request. Of an event stream it reads the header alone.
+// Send makes a request. If the response is an event stream, it reads only the header.
 func (c Caller) Send(req *http.Request) Reply {
 	c.t.Helper()
 	res, err := c.HTTP.Do(req) //nolint:gosec // the test's own daemon
@@ -79,7 +80,8 @@ func (c Caller) Send(req *http.Request) Reply {
 			c.t.Fatal(err)
 		}
 	}
-	return Reply{Status: res.StatusCode, Header: res.Header, Body: string(body), t: c.t, route: req.Method + " " + req.URL.RequestURI()}
+	route := req.Method + " " + req.URL.RequestURI()
+	return Reply{Status: res.StatusCode, Header: res.Header, Body: string(body), t: c.t, route: route}
 }
 
 // Do is Try for a request that must succeed.
@@ -118,20 +120,20 @@ func (r Reply) Raw(path string) string {
 			value = array[i]
 			continue
 		}
-		_ = json.Unmarshal(value, &object) // what is no object has no members
+		_ = json.Unmarshal(value, &object) // a value that is not an object has no members
 		value = object[name]
 	}
 	return string(value)
 }
 
-// Text returns the string at a path, or any other value's JSON. There must be one.
+// Text returns the string at a path, or any other value's JSON. It fails the test if there is none.
 func (r Reply) Text(path string) string {
 	r.t.Helper()
 	text := r.Raw(path)
 	if text == "" {
 		r.t.Fatalf("%s: no %s in %.2000s", r.route, path, r.Body)
 	}
-	_ = json.Unmarshal([]byte(text), &text) // what is no string stays as it is
+	_ = json.Unmarshal([]byte(text), &text) // a value that is not a string stays as JSON
 	return text
 }
 
@@ -172,8 +174,9 @@ func (r Reply) WantStatus(status int) Reply {
 func (r Reply) WantFields(path, fields string) Reply {
 	r.t.Helper()
 	var object map[string]json.RawMessage
-	_ = json.Unmarshal([]byte(r.Raw(path)), &object) // what is no object has no fields
-	if got, want := slices.Sorted(maps.Keys(object)), slices.Sorted(strings.FieldsSeq(fields)); !slices.Equal(got, want) {
+	_ = json.Unmarshal([]byte(r.Raw(path)), &object) // a value that is not an object has no fields
+	got, want := slices.Sorted(maps.Keys(object)), slices.Sorted(strings.FieldsSeq(fields))
+	if !slices.Equal(got, want) {
 		r.t.Errorf("%s: %q has the fields %v, want %v", r.route, path, got, want)
 	}
 	return r

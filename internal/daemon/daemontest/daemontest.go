@@ -1,5 +1,5 @@
 // Package daemontest runs whole daemons in a test's process, on loopback, and
-// talks to them in plain HTTP and JSON. Only the clock is not the real thing.
+// talks to them in plain HTTP and JSON. Only the clock is simulated.
 package daemontest
 
 import (
@@ -57,7 +57,8 @@ func Launch(cfg daemon.Config) (url string, stop func() error, err error) {
 // New starts a daemon that ends with the test. Its home is a new one unless cfg names one.
 func New(t testing.TB, cfg daemon.Config) *Daemon {
 	t.Helper()
-	d := &Daemon{Config: cfg, Caller: Caller{t: t, HTTP: &http.Client{Transport: new(http.Transport), Timeout: Patience}}}
+	client := &http.Client{Transport: new(http.Transport), Timeout: Patience}
+	d := &Daemon{Config: cfg, Caller: Caller{t: t, HTTP: client}}
 	d.Config.Now = d.Now
 	if cfg.Home == "" {
 		d.Config.Home = home.Dir(t.TempDir())

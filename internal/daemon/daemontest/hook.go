@@ -17,15 +17,16 @@ import (
 type Hook struct {
 	Config notify.Config
 
-	mu           sync.Mutex
-	status       int
-	tried, taken []Reply
+	mu              sync.Mutex
+	status          int
+	tried, accepted []Reply
 }
 
 // NewHook starts an endpoint that ends with the test.
 func NewHook(t testing.TB) *Hook {
 	t.Helper()
-	h := &Hook{status: http.StatusNoContent, Config: notify.Config{Secret: "whsec_a2F0YWNyb24ncyB0ZXN0cyBzaWduIHdpdGggdGhpcw=="}} //nolint:gosec // a test's
+	const secret = "whsec_a2F0YWNyb24ncyB0ZXN0cyBzaWduIHdpdGggdGhpcw==" //nolint:gosec // only tests use it
+	h := &Hook{status: http.StatusNoContent, Config: notify.Config{Secret: secret}}
 	verifier, err := standardwebhooks.NewWebhook(h.Config.Secret)
 	if err != nil {
 		t.Fatal(err)
@@ -41,8 +42,9 @@ func NewHook(t testing.TB) *Hook {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		message := Reply{Header: r.Header, Body: string(body), t: t, route: "the webhook"}
-		if h.tried = append(h.tried, message); h.status/100 == 2 {
-			h.taken = append(h.taken, message)
+		h.tried = append(h.tried, message)
+		if h.status/100 == 2 {
+			h.accepted = append(h.accepted, message)
 		}
 		w.Header().Set("Location", "/elsewhere")
 		w.WriteHeader(h.status)
@@ -60,18 +62,21 @@ func (h *Hook) Answer(status int) {
 }
 
 // Messages returns every attempt so far, and those that were answered with success.
-func (h *Hook) Messages() (tried, taken []Reply) {
+func (h *Hook) Messages() (tried, accepted []Reply) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Clone(h.tried), slices.Clone(h.taken)
+	return slices.Clone(h.tried), slices.Clone(h.accepted)
 }
 
-// Await returns one field of each message taken, once there are at least n.
+// Await returns one field of each accepted message, once there are at least n.
 func (h *Hook) Await(t testing.TB, n int, field string) (values []string) {
 	t.Helper()
-	var taken []Reply
-	Eventually(t, "the webhook has its messages", func() bool { _, taken = h.Messages(); return len(taken) >= n })
-	for _, message := range taken {
+	var accepted []Reply
+	Eventually(t, "the webhook has its messages", func() bool {
+		_, accepted = h.Messages()
+		return len(accepted) >= n
+	})
+	for _, message := range accepted {
 		values = append(values, message.Text(field))
 	}
 	return values

@@ -9,27 +9,33 @@ import (
 
 // Definitions that a daemon accepts.
 const (
-	Job = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"cron","cron":"0 9 * * 1-5","timezone":"America/New_York"},` +
-		`"action":{"kind":"execute","prompt":"Review."},"issue":{"kind":"per-run","title":"Review"},"overlap":"forbid","catchup":"skip"}`
+	Job = `{"version":1,"kind":"job","enabled":true,` +
+		`"trigger":{"kind":"cron","cron":"0 9 * * 1-5","timezone":"America/New_York"},` +
+		`"action":{"kind":"execute","prompt":"Review."},"issue":{"kind":"per-run","title":"Review"},` +
+		`"overlap":"forbid","catchup":"skip"}`
 	Workflow = `{"version":1,"steps":[{"key":"test","kind":"command","command":"make test"}]}`
 )
 
-// Recurrence is a request that creates one.
+// Recurrence is the body of a request that creates a recurrence.
 const Recurrence = `{"rrule":"FREQ=WEEKLY","dtstart":"2100-01-04","timezone":"UTC","template":{"title":"Weekly"}}`
 
 // JobWithOptions returns Job with an options object.
 func JobWithOptions(options string) string { return `{"options":` + options + `,` + Job[1:] }
 
-// NativeJob returns a definition that gives the parent a child every hour, and asks worker to see to it.
+// NativeJob returns a definition that gives the parent a child every hour, and notifies worker.
 func NativeJob(parentUID string) string {
-	return fmt.Sprintf(`{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"interval","interval_seconds":3600},`+
-		`"action":{"kind":"notify","recipient":"worker"},"issue":{"kind":"per-run","title":"Hourly","parent_uid":%q},"overlap":"allow","catchup":"all"}`, parentUID)
+	const format = `{"version":1,"kind":"job","enabled":true,` +
+		`"trigger":{"kind":"interval","interval_seconds":3600},` +
+		`"action":{"kind":"notify","recipient":"worker"},` +
+		`"issue":{"kind":"per-run","title":"Hourly","parent_uid":%q},"overlap":"allow","catchup":"all"}`
+	return fmt.Sprintf(format, parentUID)
 }
 
 // Observation returns a first observation of a run of the job in a reply, with any further members.
 func Observation(job Reply, members ...string) string {
 	job.t.Helper()
-	body := fmt.Sprintf(`{"job_uid":%q,"definition_event_uid":%q,"status":"running","summary":{"version":1}`, job.Text("job.uid"), job.Text("job.definition_event_uid"))
+	body := fmt.Sprintf(`{"job_uid":%q,"definition_event_uid":%q,"status":"running","summary":{"version":1}`,
+		job.Text("job.uid"), job.Text("job.definition_event_uid"))
 	for _, member := range members {
 		body += "," + member
 	}
