@@ -13,8 +13,14 @@ import (
 	"github.com/katacron/katacron/internal/tracker"
 )
 
-// dueWork lists what a daemon does by itself for its projects.
-func dueWork(cfg *Config, store *fold.Store, node *federation.Node, alerts alert.Alerts, m *metrics.Metrics) agenda.Options {
+// dueWork lists the background work that a daemon does for its projects.
+func dueWork(
+	cfg *Config,
+	store *fold.Store,
+	node *federation.Node,
+	alerts alert.Alerts,
+	m *metrics.Metrics,
+) agenda.Options {
 	delivery := cron.Delivery{Delivered: func(occurrence time.Time) { m.Delivered(store.Now().Sub(occurrence)) }}
 	kinds := []agenda.Kind{
 		{Name: "delivery", Work: delivery},

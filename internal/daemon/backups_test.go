@@ -101,10 +101,13 @@ func TestFailedBackupShowsInStatusAndIsRetried(t *testing.T) {
 	succeed(t, os.WriteFile(dir, nil, 0o600))
 	d := backingUp(t, backup.Schedule{Dir: dir})
 	d.Do("POST projects", `{"name":"p"}`)
-	daemontest.Eventually(t, "the failure shows", func() bool { return strings.Contains(d.Get("status").Raw("backup.last_error"), "private-path") })
+	daemontest.Eventually(t, "the failure shows", func() bool {
+		return strings.Contains(d.Get("status").Raw("backup.last_error"), "private-path")
+	})
 	wantHidden := func(fields string) {
 		for _, role := range []string{`"role":"write"`, `"role":"admin","project":"p"`} {
-			status := d.As(d.Do("POST tokens", `{"actor":"analyst",%s}`, role).Text("plaintext")).Get("status").WantFields("backup", fields)
+			token := d.Do("POST tokens", `{"actor":"analyst",%s}`, role).Text("plaintext")
+			status := d.As(token).Get("status").WantFields("backup", fields)
 			if strings.Contains(status.Body, "private-path") {
 				t.Errorf("a token with %s is told %s", role, status.Body)
 			}

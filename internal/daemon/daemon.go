@@ -1,5 +1,5 @@
 // Package daemon wires a home directory, the store, federation, the background
-// work and the HTTP API into one process. It launches no other.
+// work and the HTTP API into one process. It starts no other process.
 package daemon
 
 import (
@@ -17,11 +17,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/katacron/katacron/internal/agenda"
-	"github.com/katacron/katacron/internal/alert"
-	"github.com/katacron/katacron/internal/alert/health"
-	"github.com/katacron/katacron/internal/daemon/metrics"
-
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/backup"
@@ -29,11 +24,15 @@ import (
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon/api"
 	"github.com/katacron/katacron/internal/daemon/console"
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
+	"github.com/katacron/katacron/internal/daemon/metrics"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -48,7 +47,7 @@ type Config struct {
 	NATS                      federation.Fabric
 	Timezone                  string
 	SweepInterval             time.Duration
-	// HoldDelivery puts off the daemon's own scheduled work after its start.
+	// HoldDelivery is how long after its start the daemon waits before it does its own scheduled work.
 	HoldDelivery time.Duration
 	Features     proto.Features
 	Now          func() time.Time
@@ -57,7 +56,7 @@ type Config struct {
 	Limits       httplimit.Limits
 	Backups      backup.Schedule
 	Webhooks     []notify.Config
-	// Settings is a config.toml that would start the daemon as it is.
+	// Settings is the text of a config.toml that would start a daemon with this configuration.
 	Settings string
 	// Ready, if set, is called once requests are being served.
 	Ready func(home.Runtime)
@@ -82,7 +81,7 @@ func (c *Config) validate() error {
 	}
 }
 
-// Run serves until ctx ends, and then finishes the requests in hand.
+// Run serves until ctx ends, and then finishes the requests in progress.
 func Run(ctx context.Context, cfg Config) error {
 	if err := cfg.validate(); err != nil {
 		return err
@@ -95,14 +94,15 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	measured := metrics.New()
-	log, err := cfg.Home.OpenLog(eventlog.Options{Committed: measured.Committed, Logger: cfg.Logger})
+	daemonMetrics := metrics.New()
+	log, err := cfg.Home.OpenLog(eventlog.Options{Committed: daemonMetrics.Committed, Logger: cfg.Logger})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, log.Close()) }()
 	if info, err := os.Stat(string(cfg.Home)); err == nil && info.Mode().Perm()&0o077 != 0 {
-		cfg.Logger.Warn("other users can enter the home; its files are private, but it should have mode 0700", "home", cfg.Home)
+		cfg.Logger.Warn("other users can enter the home; its files are private, but it should have mode 0700",
+			"home", cfg.Home)
 	}
 	store, err := home.OpenStore(ctx, log, fold.Options{Now: cfg.Now, Features: cfg.Features})
 	if err != nil {
@@ -117,7 +117,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	// Before anything can write, so that a new webhook misses nothing.
+	// The senders are opened before anything can write, so that a new webhook misses no event.
 	senders, err := notify.Open(ctx, store, endpoints, cfg.Logger.Named("webhook"))
 	if err != nil {
 		return err
@@ -128,8 +128,14 @@ func run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer listener.Close()
 	node, err := federation.Start(federation.Options{
-		Store: store, Secret: secret, Logger: cfg.Logger.Named("federation"), Listen: cfg.NATSListen, Advertise: cfg.NATSAdvertise,
-		Fabric: cfg.NATS, Version: cfg.Version, MaxConnections: cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
+		Store:          store,
+		Secret:         secret,
+		Logger:         cfg.Logger.Named("federation"),
+		Listen:         cfg.NATSListen,
+		Advertise:      cfg.NATSAdvertise,
+		Fabric:         cfg.NATS,
+		Version:        cfg.Version,
+		MaxConnections: cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
 	})
 	if err != nil {
 		return err
@@ -144,15 +150,23 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Rule:    health.Rule{Timezone: cfg.Timezone, Presence: node.Presence},
 		Started: store.Now().Add(cfg.HoldDelivery),
 	}
-	due := dueWork(&cfg, store, node, alerts, measured)
+	due := dueWork(&cfg, store, node, alerts, daemonMetrics)
 	due.Chores = append(due.Chores, newSpoolDrainer(&cfg, store, runtime.URL).chore())
 	for _, sender := range senders {
 		background.Go(func() { sender.Run(ctx) })
 	}
 	opts := api.Options{
-		Store: store, Federation: node, Alerts: alerts, Logger: cfg.Logger.Named("http"), OwnerToken: token,
-		Timezone: cmp.Or(cfg.Timezone, "UTC"), Version: cfg.Version, ScratchDir: string(cfg.Home), Stopping: ctx.Done(),
-		Files: backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings}, Responses: cfg.Limits.Responses(),
+		Store:      store,
+		Federation: node,
+		Alerts:     alerts,
+		Logger:     cfg.Logger.Named("http"),
+		OwnerToken: token,
+		Timezone:   cmp.Or(cfg.Timezone, "UTC"),
+		Version:    cfg.Version,
+		ScratchDir: string(cfg.Home),
+		Stopping:   ctx.Done(),
+		Files:      backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings},
+		Responses:  cfg.Limits.Responses(),
 	}
 	opts.Webhooks = func() (all []proto.WebhookStatus) {
 		for _, sender := range senders {
@@ -172,7 +186,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		due.Chores = append(due.Chores, backups.Chore())
 	}
 	background.Go(func() { agenda.Run(ctx, due) })
-	opts.Metrics = measured.Handler(metrics.Sources{
+	opts.Metrics = daemonMetrics.Handler(metrics.Sources{
 		Store:        store,
 		Federation:   node,
 		Health:       alerts.Rule,
@@ -198,7 +212,8 @@ func listen(ctx context.Context, cfg *Config) (net.Listener, home.Runtime, error
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
 	if err != nil {
-		return nil, rt, proto.Errorf(proto.CodeUnavailable, "%v", err).WithHint("choose another address with --listen HOST:PORT")
+		return nil, rt, proto.Errorf(proto.CodeUnavailable, "%v", err).
+			WithHint("choose another address with --listen HOST:PORT")
 	}
 	listener = cfg.Limits.Listener(listener.(*net.TCPListener))
 	address := listener.Addr().(*net.TCPAddr)
@@ -209,7 +224,8 @@ func listen(ctx context.Context, cfg *Config) (net.Listener, home.Runtime, error
 	if tlsConfig != nil {
 		listener, scheme = tls.NewListener(listener, tlsConfig), "https"
 	} else if !address.IP.IsLoopback() {
-		cfg.Logger.Warn("serving plain HTTP beyond loopback, where tokens can be overheard; set --tls-cert and --tls-key")
+		cfg.Logger.Warn("serving plain HTTP beyond loopback, where tokens can be overheard; " +
+			"set --tls-cert and --tls-key")
 	}
 	rt.URL = fmt.Sprintf("%s://%s", scheme, net.JoinHostPort(host, strconv.Itoa(address.Port)))
 	return listener, rt, nil
@@ -238,20 +254,23 @@ func serve(ctx context.Context, cfg *Config, listener net.Listener, rt home.Runt
 			cfg.Logger.Warn("cutting off requests that did not finish in time")
 		}
 	}
-	_ = server.Close() // it can only report the listener, which is closed by now
+	_ = server.Close() // its only error is from closing the listener, which is already closed
 	return errors.Join(err, cfg.Home.Withdraw())
 }
 
-// warnOfLostKey speaks up before a federated daemon, most likely a restored one, gets a new key.
+// warnOfLostKey logs a warning if a federated daemon has no key file and is about to get a new key.
+// That is most likely after a restore.
 func warnOfLostKey(cfg *Config, store *fold.Store) {
 	if cfg.Home.Has(home.KeyFile) {
 		return
 	}
-	// A store that cannot be read fails the start a moment later.
+	// The error is ignored, because a store that cannot be read fails the start a moment later.
 	_ = store.View(func(v *fold.View) error {
 		for binding := range v.Bindings() {
 			if binding.Role != proto.RoleLocal {
-				cfg.Logger.Warn("making a new key, which no peer knows; if you have the old one, put it back and restart", "file", cfg.Home.Path(home.KeyFile))
+				const message = "making a new key, which no peer knows; " +
+					"if you have the old one, put it back and restart"
+				cfg.Logger.Warn(message, "file", cfg.Home.Path(home.KeyFile))
 				break
 			}
 		}

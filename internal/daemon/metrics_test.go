@@ -17,28 +17,43 @@ import (
 func awaitMetrics(t *testing.T, d *daemontest.Daemon, patterns ...string) {
 	t.Helper()
 	for _, pattern := range patterns {
-		daemontest.Eventually(t, "the metrics have "+pattern, func() bool { return regexp.MustCompile(`(?m)^` + pattern + `$`).MatchString(d.Get("/metrics").Body) })
+		line := regexp.MustCompile(`(?m)^` + pattern + `$`)
+		daemontest.Eventually(t, "the metrics have "+pattern, func() bool {
+			return line.MatchString(d.Get("/metrics").Body)
+		})
 	}
 }
 
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	hub := daemontest.New(t, daemon.Config{
-		Backups: backup.Schedule{Dir: t.TempDir(), Cron: "@every 1s", Keep: 1}, Webhooks: []notify.Config{daemontest.NewHook(t).Config},
+		Backups:  backup.Schedule{Dir: t.TempDir(), Cron: "@every 1s", Keep: 1},
+		Webhooks: []notify.Config{daemontest.NewHook(t).Config},
 	})
 	spoke := daemontest.New(t, daemon.Config{})
 	hub.Do("POST projects", `{"name":"p"}`)
 	job := hub.Job("p", daemontest.NativeJob(hub.Issue("p", "Parent")))
-	spoke.Do("POST federation/join", `{"code":%q}`, hub.Do("POST projects/p/federation/invites", `{"name":"edge"}`).Text("code"))
+	invite := hub.Do("POST projects/p/federation/invites", `{"name":"edge"}`)
+	spoke.Do("POST federation/join", `{"code":%q}`, invite.Text("code"))
 	awaitMetrics(t, spoke, `kata_hub_reachable{project="p"} 1`)
-	awaitMetrics(t, hub, `kata_spoke_connected{project="p",spoke="edge"} 1`, `kata_spoke_lag_events{project="p",spoke="edge"} 0`, `kata_quarantined_events{project="p"} 0`,
-		`kata_commit_duration_seconds_count [1-9]\d*`, `kata_delivery_lateness_seconds_count 0`, `kata_last_backup_timestamp_seconds [1-9][.\d]*e\+09`, `kata_backup_failing 0`)
+	awaitMetrics(t, hub,
+		`kata_spoke_connected{project="p",spoke="edge"} 1`,
+		`kata_spoke_lag_events{project="p",spoke="edge"} 0`,
+		`kata_quarantined_events{project="p"} 0`,
+		`kata_commit_duration_seconds_count [1-9]\d*`,
+		`kata_delivery_lateness_seconds_count 0`,
+		`kata_last_backup_timestamp_seconds [1-9][.\d]*e\+09`,
+		`kata_backup_failing 0`,
+	)
 
 	spoke.Do("POST projects/p/federation/disable", `{}`)
 	spoke.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job))
 	awaitMetrics(t, spoke, `kata_hub_reachable{project="p"} 0`, `kata_sync_pending_events{project="p"} 1`)
 	hub.Issue("p", "Unseen")
-	awaitMetrics(t, hub, `kata_spoke_connected{project="p",spoke="edge"} 0`, `kata_spoke_lag_events{project="p",spoke="edge"} 1`)
+	awaitMetrics(t, hub,
+		`kata_spoke_connected{project="p",spoke="edge"} 0`,
+		`kata_spoke_lag_events{project="p",spoke="edge"} 1`,
+	)
 
 	hub.Stop()
 	hub.Advance(90 * time.Minute)

@@ -19,7 +19,14 @@ import (
 )
 
 // wantRefusal stops the daemon, and checks that a restore is refused and changes no byte of its home.
-func wantRefusal(t *testing.T, d *daemontest.Daemon, text string, opts home.RestoreOptions, code proto.Code, words string) (hint string) {
+func wantRefusal(
+	t *testing.T,
+	d *daemontest.Daemon,
+	text string,
+	opts home.RestoreOptions,
+	code proto.Code,
+	words string,
+) (hint string) {
 	t.Helper()
 	d.Stop()
 	before := contents(t, d.Config.Home)
@@ -36,7 +43,8 @@ func wantRefusal(t *testing.T, d *daemontest.Daemon, text string, opts home.Rest
 func TestRefusedRestoreLeavesTheHomeUntouched(t *testing.T) {
 	t.Parallel()
 	d, text := start(t, "old"), start(t, "new").Get(everything).Body
-	if _, err := d.Config.Home.Restore(t.Context(), strings.NewReader(text), home.RestoreOptions{Force: true}); err == nil || !strings.Contains(err.Error(), "in use") {
+	_, err := d.Config.Home.Restore(t.Context(), strings.NewReader(text), home.RestoreOptions{Force: true})
+	if err == nil || !strings.Contains(err.Error(), "in use") {
 		t.Errorf("beside a running daemon: got %v", err)
 	}
 	d.Get("projects/old")
@@ -54,13 +62,16 @@ func TestMergeRefusesEveryClashOfIdentity(t *testing.T) {
 		return func(d *daemontest.Daemon, name string) {
 			d.Stop()
 			succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
-				return store.Update(t.Context(), func(tx *fold.Tx) error { return tx.Emit(draft(tx.FindProjects(name)[0].UID)) })
+				return store.Update(t.Context(), func(tx *fold.Tx) error {
+					return tx.Emit(draft(tx.FindProjects(name)[0].UID))
+				})
 			}))
 			d.Start()
 		}
 	}
 	shared, err := proto.ParseUID(uid)
 	succeed(t, err)
+	merge := home.RestoreOptions{Merge: true}
 	for name, give := range map[string]func(d *daemontest.Daemon, project string){
 		"job": func(d *daemontest.Daemon, project string) {
 			d.Do("PUT projects/"+project+"/cron/jobs/"+uid, `{"name":"j","definition":%s}`, daemontest.Job)
@@ -72,24 +83,31 @@ func TestMergeRefusesEveryClashOfIdentity(t *testing.T) {
 			d.Do("PUT projects/"+project+"/cron/runs/"+uid, daemontest.Observation(d.Job(project, daemontest.Job)))
 		},
 		"issue": emitting(func(project proto.UID) fold.Draft {
-			return fold.Draft{Project: project, Issue: shared, Type: proto.IssueCreated, Actor: "owner", Payload: &proto.IssueCreation{Title: "t"}}
+			return fold.Draft{
+				Project: project,
+				Issue:   shared,
+				Type:    proto.IssueCreated,
+				Actor:   "owner",
+				Payload: &proto.IssueCreation{Title: "t"},
+			}
 		}),
 	} {
 		source, target := start(t, "theirs"), start(t, "ours")
 		give(source, "theirs")
 		give(target, "ours")
 		t.Log(name)
-		wantRefusal(t, target, source.Get("export").Body, home.RestoreOptions{Merge: true}, proto.CodeConflict, "the record "+uid)
+		wantRefusal(t, target, source.Get("export").Body, merge, proto.CodeConflict, "the record "+uid)
 	}
 
 	d := start(t, "p", "target")
 	text := d.Get("projects/p/export").Body
 	d.Do("PATCH projects/p", `{"name":"renamed"}`)
-	wantRefusal(t, d, text, home.RestoreOptions{Merge: true}, proto.CodeConflict, "the project renamed")
-	wantRefusal(t, d, start(t, "free", "target").Get("export").Body, home.RestoreOptions{Merge: true}, proto.CodeConflict, "another project named target")
+	wantRefusal(t, d, text, merge, proto.CodeConflict, "the project renamed")
+	sameName := start(t, "free", "target").Get("export").Body
+	wantRefusal(t, d, sameName, merge, proto.CodeConflict, "another project named target")
 	d.Start()
 	d.Do("POST projects/renamed/merge", `{"target":"target"}`)
-	wantRefusal(t, d, text, home.RestoreOptions{Merge: true}, proto.CodeConflict, "already has the event")
+	wantRefusal(t, d, text, merge, proto.CodeConflict, "already has the event")
 }
 
 // hub returns a daemon whose project p has a run, a token, a stopped spoke and an unused invite.
@@ -98,7 +116,8 @@ func hub(t *testing.T) (d *daemontest.Daemon, token string) {
 	d = start(t, "p")
 	d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(d.Job("p", daemontest.Job)))
 	spoke := start(t)
-	spoke.Do("POST federation/join", `{"code":%q}`, d.Do("POST projects/p/federation/invites", `{"name":"edge"}`).Text("code"))
+	invite := d.Do("POST projects/p/federation/invites", `{"name":"edge"}`)
+	spoke.Do("POST federation/join", `{"code":%q}`, invite.Text("code"))
 	spoke.Stop()
 	d.Do("POST projects/p/federation/invites", `{"name":"unused"}`)
 	return d, d.Do("POST tokens", `{"actor":"analyst","role":"read","project":"p"}`).Text("plaintext")
@@ -116,7 +135,9 @@ func TestCopyOrMergeFromAnotherDaemonCannotPassForIt(t *testing.T) {
 	} {
 		instance := d.Get("status").Text("instance_uid")
 		result := restore(t, d, text, opts)
-		if !result.Foreign || result.KeyRestored || result.Config != "" || len(result.Tokens)+len(result.Spokes) > 0 || !slices.Equal(result.Disabled, []string{"p"}) {
+		hasAccess := len(result.Tokens)+len(result.Spokes) > 0
+		hasFiles := result.KeyRestored || result.Config != ""
+		if !result.Foreign || hasFiles || hasAccess || !slices.Equal(result.Disabled, []string{"p"}) {
 			t.Errorf("%+v: got %+v", opts, result)
 		}
 		if kept := d.Get("status").Text("instance_uid") == instance; kept != opts.Merge {
@@ -144,7 +165,8 @@ func TestMergeIntoTheSameDaemonBringsTheProjectsOwnAccessAlone(t *testing.T) {
 	d.As(token).Try("GET projects", "").Refused(403, "token_invalid")
 
 	result := restore(t, d, p, home.RestoreOptions{Merge: true})
-	if result.Foreign || len(result.Tokens) != 1 || len(result.Spokes) != 1 || len(result.VoidedInvites) != 1 || result.KeyMissing != "" {
+	oneOfEach := len(result.Tokens) == 1 && len(result.Spokes) == 1 && len(result.VoidedInvites) == 1
+	if result.Foreign || !oneOfEach || result.KeyMissing != "" {
 		t.Errorf("got %+v", result)
 	}
 	d.Get("projects/other")
@@ -160,7 +182,8 @@ func TestOnlyTrustInTheEventsRestoresABackupOfDamagedProjections(t *testing.T) {
 	sound := exported(t, d.Config.Home)
 	daemontest.Tamper(t, d.Config.Home, func(tx *eventlog.Tx) { tx.Drop(eventlog.Table{Name: "fold.index"}) })
 	text, opts := exported(t, d.Config.Home), home.RestoreOptions{Force: true}
-	if hint := wantRefusal(t, d, text, opts, proto.CodeValidation, "was damaged"); !strings.Contains(hint, "--trust-events") {
+	hint := wantRefusal(t, d, text, opts, proto.CodeValidation, "was damaged")
+	if !strings.Contains(hint, "--trust-events") {
 		t.Errorf("the hint is %q", hint)
 	}
 	opts.TrustEvents = true
@@ -177,7 +200,11 @@ func TestEveryCrashPointOfASwapLeavesTheOldFilesOrTheNew(t *testing.T) {
 		d := start(t, project)
 		d.Stop()
 		files := contents(t, d.Config.Home)
-		return map[string]string{home.DatabaseFile: files[home.DatabaseFile], home.KeyFile: files[home.KeyFile], home.ConfigFile: "# " + project}
+		return map[string]string{
+			home.DatabaseFile: files[home.DatabaseFile],
+			home.KeyFile:      files[home.KeyFile],
+			home.ConfigFile:   "# " + project,
+		}
 	}
 	old, fresh := stopped("old"), stopped("new")
 	names := slices.Sorted(maps.Keys(old))
@@ -198,22 +225,26 @@ func TestEveryCrashPointOfASwapLeavesTheOldFilesOrTheNew(t *testing.T) {
 					inPlace := want[name]
 					if subset>>i&1 == 1 {
 						inPlace = old[name]
-						succeed(t, os.WriteFile(filepath.Join(homeDir.Path(dir), name), []byte(fresh[name]), 0o600))
+						staged := filepath.Join(homeDir.Path(dir), name)
+						succeed(t, os.WriteFile(staged, []byte(fresh[name]), 0o600))
 					}
 					succeed(t, os.WriteFile(homeDir.Path(name), []byte(inPlace), 0o600))
 				}
 				next(homeDir)
 				got := contents(t, homeDir)
-				if _, left := got[dir]; left || got[home.KeyFile] != want[home.KeyFile] || got[home.ConfigFile] != want[home.ConfigFile] ||
-					!strings.Contains(exported(t, homeDir), fmt.Sprintf(`"name":%q`, project)) {
-					t.Errorf("%s after a crash with files %03b in %s: the home is not wholly the %s one", by, subset, dir, project)
+				_, left := got[dir]
+				rightFiles := got[home.KeyFile] == want[home.KeyFile] && got[home.ConfigFile] == want[home.ConfigFile]
+				if left || !rightFiles || !strings.Contains(exported(t, homeDir), fmt.Sprintf(`"name":%q`, project)) {
+					t.Errorf("%s after a crash with files %03b in %s: the home is not wholly the %s one",
+						by, subset, dir, project)
 				}
 			}
 		}
 	}
 
 	homeDir := home.Dir(t.TempDir())
-	succeed(t, os.Mkdir(homeDir.Path("pending"), 0o700), os.WriteFile(homeDir.Path("pending/"+home.DatabaseFile), []byte(fresh[home.DatabaseFile]), 0o600))
+	succeed(t, os.Mkdir(homeDir.Path("pending"), 0o700))
+	succeed(t, os.WriteFile(homeDir.Path("pending/"+home.DatabaseFile), []byte(fresh[home.DatabaseFile]), 0o600))
 	if !strings.Contains(exported(t, homeDir), `"name":"new"`) {
 		t.Error("a committed import into an empty home is lost")
 	}
@@ -233,7 +264,8 @@ func TestRebuildAndCompactKeepTheBookkeeping(t *testing.T) {
 	damaged := contents(t, homeDir)[home.DatabaseFile]
 	rebuilt, err := homeDir.Rebuild(t.Context())
 	succeed(t, err)
-	if kept, _ := os.ReadFile(rebuilt.Replaced); string(kept) != damaged || len(rebuilt.Lost) > 0 || rebuilt.Events != 1 {
+	kept, _ := os.ReadFile(rebuilt.Replaced)
+	if string(kept) != damaged || len(rebuilt.Lost) > 0 || rebuilt.Events != 1 {
 		t.Errorf("got %+v, with %d bytes kept", rebuilt, len(kept))
 	}
 	_, err = homeDir.Compact(t.Context())
@@ -263,7 +295,8 @@ func TestRebuildNamesTheBookkeepingThatItCannotRead(t *testing.T) {
 	clear(file[bytes.Index(file, value)/size*size:][:size])
 	succeed(t, os.WriteFile(homeDir.Path(home.DatabaseFile), file, 0o600))
 	rebuilt, err := homeDir.Rebuild(t.Context())
-	if succeed(t, err); !slices.Equal(rebuilt.Lost, []string{"federation.cursors"}) || exported(t, homeDir) != sound {
+	succeed(t, err)
+	if !slices.Equal(rebuilt.Lost, []string{"federation.cursors"}) || exported(t, homeDir) != sound {
 		t.Errorf("got %+v", rebuilt)
 	}
 }

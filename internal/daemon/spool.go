@@ -16,9 +16,9 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-const spoolEvery = 2 * time.Second
+const spoolInterval = 2 * time.Second
 
-// spoolDrainer takes in the records that `kata cron wrap` has left in the daemon's home.
+// spoolDrainer imports the run records that `kata cron wrap` has left in the daemon's home.
 type spoolDrainer struct {
 	dir   outbox.Dir
 	store *fold.Store
@@ -31,7 +31,7 @@ func newSpoolDrainer(cfg *Config, store *fold.Store, url string) *spoolDrainer {
 	return &spoolDrainer{dir: outbox.In(string(cfg.Home)), store: store, url: url, logger: cfg.Logger.Named("spool")}
 }
 
-// drain takes in the records that are waiting now. After an error, the rest go on waiting.
+// drain imports the records that are in the spool now. After an error, the rest stay there for the next call.
 func (d *spoolDrainer) drain(ctx context.Context) error {
 	return d.dir.Drain(ctx, spoolStore{d.store}, []string{"", d.url}, func(path string, reason error) {
 		d.logger.Warn("set a record aside", "file", filepath.Base(path), "in", d.dir.Refused(), "reason", reason)
@@ -40,11 +40,11 @@ func (d *spoolDrainer) drain(ctx context.Context) error {
 
 func (d *spoolDrainer) chore() agenda.Chore {
 	return agenda.Chore{Name: "spool", Run: func(ctx context.Context) (time.Duration, error) {
-		return spoolEvery, d.drain(ctx)
+		return spoolInterval, d.drain(ctx)
 	}}
 }
 
-// spoolStore is the outbox's direct way into the store. It applies the rules that the API applies to the owner
+// spoolStore lets the outbox write directly to the store. It applies the rules that the API applies to the owner
 // token, since only the home's owner can write to the spool.
 type spoolStore struct{ store *fold.Store }
 
