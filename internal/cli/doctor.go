@@ -235,11 +235,13 @@ func (d *doctor) checkJobs(p client.Project, project string) {
 	}
 	slices.SortStableFunc(troubled, func(a, b proto.Job) int { return cmp.Compare(verdictOn(a), verdictOn(b)) })
 	command := func(words ...string) string {
-		return "`" + shellCommand(slices.Concat([]string{"kata", "cron", "job"}, words, []string{"--project", project})) + "`"
+		args := slices.Concat([]string{"kata", "cron", "job"}, words, []string{"--project", project})
+		return "`" + shellCommand(args) + "`"
 	}
 	for i, job := range troubled {
 		if i == maxTroubledJobs {
-			d.add("jobs", verdictOn(job), "see "+command("list"), "%s: %d more jobs are in trouble", project, len(troubled)-i)
+			unlisted := len(troubled) - i
+			d.add("jobs", verdictOn(job), "see "+command("list"), "%s: %d more jobs are in trouble", project, unlisted)
 			return
 		}
 		fix := "see " + command("status", job.Name) + "; if it should not run, " + command("pause", job.Name)

@@ -47,7 +47,8 @@ func drawStatus(p page, s *proto.JobStatus) {
 	}
 	for _, w := range s.Watches {
 		if w.Cause != "" {
-			p.field("Alert", fmt.Sprintf("%s since %s, issue %s", strings.TrimSpace(w.Actor+" "+string(w.Cause)), text(w.Since), w.IssueUID))
+			what := strings.TrimSpace(w.Actor + " " + string(w.Cause))
+			p.field("Alert", fmt.Sprintf("%s since %s, issue %s", what, text(w.Since), w.IssueUID))
 		}
 	}
 	for i := 0; s.Health.State != proto.HealthPaused && i < len(s.Next); i++ {
@@ -99,7 +100,8 @@ func skipsCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
 	var before string
 	var limit int
-	cmd := jobs.on("skips", "List the occurrences that did not run, and why, newest first", func(p client.Project, job proto.UID) (err error) {
+	const summary = "List the occurrences that did not run, and why, newest first"
+	cmd := jobs.on("skips", summary, func(p client.Project, job proto.UID) (err error) {
 		var all proto.SkipList
 		if all.NextBeforeUID, err = optionalUID("--before-uid", before); err != nil {
 			return err

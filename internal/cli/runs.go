@@ -78,7 +78,8 @@ func listRunsCommand(jobs *jobCommands) *cobra.Command {
 		return a.showOrPipe(all, func(p page) {
 			table(p, all.Runs, "No runs.", "UID STATUS CREATED ACTOR EXECUTOR JOB",
 				func(r proto.Run) []any {
-					return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.ExecutorLabel, cmp.Or(r.JobName, text(r.JobUID))}
+					jobName := cmp.Or(r.JobName, text(r.JobUID))
+					return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.ExecutorLabel, jobName}
 				})
 			if more {
 				p.line("Continue with --before-uid %s", all.NextBeforeUID)
@@ -91,7 +92,8 @@ func listRunsCommand(jobs *jobCommands) *cobra.Command {
 	list.Flags().StringVar(&before, "before-uid", "", "continue after this run")
 	list.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most runs to list, up to 1000; 0 lists all")
 	list.Flags().StringVar(&opts.Status, "status", "", "only runs with one of these statuses, separated by commas")
-	list.Flags().StringVar(&opts.Executor, "executor", "", "only runs with this machine's label, this actor, or this function's virtual_user_id")
+	list.Flags().StringVar(&opts.Executor, "executor", "",
+		"only runs with this machine's label, this actor, or this function's virtual_user_id")
 	list.Flags().StringVar(&since, "since", "",
 		"only runs created since this RFC 3339 instant, or within a period such as 90m or 7d")
 	list.Flags().StringVar(&until, "until", "",
