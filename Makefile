@@ -1,9 +1,10 @@
 GO ?= go
 KILLS ?= 200
+LAST_RELEASE := 90a856c
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: help build install run demo test race lint bench soak fuzz dist
+.PHONY: help build install run demo test race lint bench soak upgrade fuzz dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -41,6 +42,16 @@ bench: build ## Measure the daemon beside its floors and peers; ARGS='-run due' 
 
 soak: ## Kill, cut, fill and restore a fleet under load; KILLS and SEED vary it
 	$(GO) test ./cmd/kata -run '^TestSoak$$' -count=1 -v -timeout 30m -soak.kills=$(KILLS) $(if $(SEED),-soak.seed=$(SEED))
+
+upgrade: bin/$(LAST_RELEASE)/kata ## Check this tree against the last release's files, spokes and runners
+	$(GO) test ./cmd/kata -run '^TestLastRelease$$' -count=1 -release.binary="$(CURDIR)/$<"
+
+bin/$(LAST_RELEASE)/kata:
+	@git cat-file -e '$(LAST_RELEASE)^{commit}' || \
+		{ echo "this clone lacks commit $(LAST_RELEASE); run: git fetch --unshallow"; exit 1; }
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && \
+		git archive $(LAST_RELEASE) | tar -x -C "$$source" && \
+		CGO_ENABLED=0 $(GO) build -C "$$source" -trimpath -o "$(CURDIR)/$@" ./cmd/kata
 
 fuzz: ## Fuzz every parser; ARGS gives the seconds for each, and a pattern
 	sh scripts/fuzz.sh $(ARGS)

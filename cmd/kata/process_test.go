@@ -45,6 +45,10 @@ type process struct {
 }
 
 func startDaemon(homeDir string, flags ...string) (*process, error) {
+	return startDaemonOf("kata", homeDir, flags...)
+}
+
+func startDaemonOf(binary, homeDir string, flags ...string) (*process, error) {
 	log, err := os.Create(homeDir + ".log")
 	if err != nil {
 		return nil, err
@@ -52,7 +56,7 @@ func startDaemon(homeDir string, flags ...string) (*process, error) {
 	defer log.Close()
 	p := &process{homeDir: home.Dir(homeDir), exited: make(chan struct{})}
 	args := []string{"serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}
-	p.cmd = exec.Command("kata", append(args, flags...)...)
+	p.cmd = exec.Command(binary, append(args, flags...)...)
 	p.cmd.Env = append(os.Environ(), "KATA_HOME="+homeDir)
 	p.cmd.Stderr = log
 	if err := p.cmd.Start(); err != nil {

@@ -38,13 +38,13 @@ func (p *process) hasExited() bool {
 }
 
 // spawnRunner returns once the runner is taking work.
-func spawnRunner(dir, name string, env []string, flags ...string) (*process, error) {
+func spawnRunner(binary, dir, name string, env []string, flags ...string) (*process, error) {
 	log, err := os.Create(filepath.Join(dir, name+".log"))
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
-	p := &process{cmd: exec.Command("kata", append([]string{"runner"}, flags...)...), exited: make(chan struct{})}
+	p := &process{cmd: exec.Command(binary, append([]string{"runner"}, flags...)...), exited: make(chan struct{})}
 	p.cmd.Dir = dir
 	p.cmd.Env = env
 	p.cmd.Stderr = log
@@ -80,7 +80,7 @@ func (l livenessPipe) held() bool {
 func (l livenessPipe) close() { _ = syscall.Close(int(l)) }
 
 func cmdRunner(ts *testscript.TestScript, _ bool, args []string) {
-	p, err := spawnRunner(ts.MkAbs("."), args[0], scriptEnv(ts), args[1:]...)
+	p, err := spawnRunner(binaryOf(ts), ts.MkAbs("."), args[0], scriptEnv(ts), args[1:]...)
 	ts.Check(err)
 	nodes(ts)[args[0]] = p
 	ts.Defer(func() { p.end(syscall.SIGKILL) })
@@ -100,6 +100,7 @@ func cmdExits(ts *testscript.TestScript, _ bool, args []string) {
 	if p := nodes(ts)[args[0]]; !eventually(p.hasExited) || strconv.Itoa(p.cmd.ProcessState.ExitCode()) != args[1] {
 		ts.Fatalf("it did not: %s", ts.ReadFile(args[0]+".log"))
 	}
+	delete(nodes(ts), args[0])
 }
 
 func cmdUntil(ts *testscript.TestScript, _ bool, args []string) {
@@ -188,7 +189,7 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 			t.Fatal(err)
 		}
 		env := append(os.Environ(), "KATA_HOME="+home, "WHO="+name)
-		p := must(spawnRunner(dir, name, env, "--config", name+".toml", "--label", name))
+		p := must(spawnRunner("kata", dir, name, env, "--config", name+".toml", "--label", name))
 		t.Cleanup(func() { p.end(syscall.SIGKILL) })
 		runners[name] = p
 	}

@@ -40,8 +40,8 @@ import (
 //	alter FILE OLD NEW                  replace bytes in a file
 //	forget NODE                         empty the table of runs in a stopped daemon's database
 //	runner NAME [FLAG...]               start a runner, with its log in NAME.log; halt stops it too
-//	signal NAME TERM|KILL|STOP|CONT     send a runner that signal
-//	exits NAME CODE                     wait for a runner to end so; -1 is by a signal
+//	signal NAME TERM|KILL|STOP|CONT     send a runner or a daemon that signal
+//	exits NAME CODE                     wait for it to end so; -1 is by a signal
 //	until PATTERN FILE                  wait for a file to match
 //	pipe NAME...                        make named pipes, for a job's processes to hold open
 //	[!] held NAME                       wait until some process holds a pipe, or none does
@@ -52,8 +52,12 @@ import (
 //	                                    stdout is the job's status
 func TestScripts(t *testing.T) {
 	t.Parallel()
-	testscript.Run(t, testscript.Params{
-		Dir: "testdata/script",
+	testscript.Run(t, scriptParams("testdata/script"))
+}
+
+func scriptParams(dir string) testscript.Params {
+	return testscript.Params{
+		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			env.Values["nodes"] = map[string]*process{}
 			env.Values["pipes"] = map[string]livenessPipe{}
@@ -69,7 +73,7 @@ func TestScripts(t *testing.T) {
 			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction,
 			"terminal": cmdTerminal, "report": cmdReport, "agree": cmdAgree,
 		},
-	})
+	}
 }
 
 func TestDemoPassesItsOwnChecks(t *testing.T) {
@@ -97,7 +101,7 @@ func cmdStart(ts *testscript.TestScript, _ bool, args []string) {
 	if len(flags) > 0 && strings.HasPrefix(flags[0], "at=") {
 		flags[0] = "--clock-offset=" + time.Until(must(time.Parse(time.RFC3339, flags[0][3:]))).String()
 	}
-	p, err := startDaemon(ts.MkAbs(name), flags...)
+	p, err := startDaemonOf(binaryOf(ts), ts.MkAbs(name), flags...)
 	ts.Check(err)
 	nodes(ts)[name] = p
 	ts.Defer(func() { p.end(syscall.SIGKILL) })

@@ -128,7 +128,7 @@ func (s *soak) start(m *member, flags ...string) {
 	if m.role == roleRunner {
 		env := append(s.environment(m),
 			"WHO="+m.name, "KATA_SERVER=http://"+m.uplink.address(), "KATA_AUTH_TOKEN="+m.token)
-		p, err := spawnRunner(s.dir, m.name, env, "--config", m.name+".toml", "--label", m.name)
+		p, err := spawnRunner("kata", s.dir, m.name, env, "--config", m.name+".toml", "--label", m.name)
 		s.check(err)
 		m.process = p
 		return
