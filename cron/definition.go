@@ -20,7 +20,7 @@ type Target struct {
 	Actor   string
 }
 
-// lifecycle is the vocabulary of one kind of definition.
+// lifecycle holds the noun and the event types of one kind of definition.
 type lifecycle struct {
 	noun                                string
 	created, updated, deleted, restored proto.EventType
@@ -28,9 +28,21 @@ type lifecycle struct {
 
 func lifecycleOf[D proto.Definition]() lifecycle {
 	if _, ok := any(new(D)).(*proto.JobDefinition); ok {
-		return lifecycle{"job", proto.JobCreated, proto.JobUpdated, proto.JobDeleted, proto.JobRestored}
+		return lifecycle{
+			noun:     "job",
+			created:  proto.JobCreated,
+			updated:  proto.JobUpdated,
+			deleted:  proto.JobDeleted,
+			restored: proto.JobRestored,
+		}
 	}
-	return lifecycle{"workflow", proto.WorkflowCreated, proto.WorkflowUpdated, proto.WorkflowDeleted, proto.WorkflowRestored}
+	return lifecycle{
+		noun:     "workflow",
+		created:  proto.WorkflowCreated,
+		updated:  proto.WorkflowUpdated,
+		deleted:  proto.WorkflowDeleted,
+		restored: proto.WorkflowRestored,
+	}
 }
 
 // Get returns a job or workflow, live or deleted, or a not_found error.
@@ -49,66 +61,79 @@ func Put[D proto.Definition](tx *fold.Tx, at Target, req proto.DefinitionRequest
 	if req.Definition == nil {
 		return proto.Record[D]{}, req.Validate()
 	}
-	next := proto.Document[D]{UID: at.UID, Name: strings.TrimSpace(req.Name), Definition: *req.Definition, Author: at.Actor, CreatedAt: tx.Now()}
+	next := proto.Document[D]{
+		UID:        at.UID,
+		Name:       strings.TrimSpace(req.Name),
+		Definition: *req.Definition,
+		Author:     at.Actor,
+		CreatedAt:  tx.Now(),
+	}
 	if req.ExpectedEventUID.IsZero() {
 		if current, ok := fold.Definition[D](tx.View, at.Project, at.UID); ok {
-			return current, conflict(current, "exists already").
-				WithHint("if your create was answered and the answer lost, this is it; to change it, update with expected_event_uid %s", current.DefinitionEventUID)
+			const hint = "if your create was answered and the answer lost, this is it; " +
+				"to change it, update with expected_event_uid %s"
+			return current, conflict(current, "exists already").WithHint(hint, current.DefinitionEventUID)
 		}
 		if fold.DefinedAnywhere[D](tx.View, at.UID) {
-			return proto.Record[D]{}, proto.Errorf(proto.CodeCronConflict, "uid: %s belongs to a %s in another project", at.UID, kind.noun)
+			return proto.Record[D]{}, proto.Errorf(proto.CodeCronConflict,
+				"uid: %s belongs to a %s in another project", at.UID, kind.noun)
 		}
-		return write(tx, at, kind.created, nil, next)
+		return writeVersion(tx, at, kind.created, nil, next)
 	}
-	current, err := expect[D](tx.View, at, req.ExpectedEventUID, false)
+	current, err := getExpected[D](tx.View, at, req.ExpectedEventUID, false)
 	if err != nil {
 		return current, err
 	}
 	next.Author, next.CreatedAt = current.Author, current.CreatedAt
-	return write(tx, at, kind.updated, &current.Document, next)
+	return writeVersion(tx, at, kind.updated, &current.Document, next)
 }
 
 // Delete turns the expected version of a job or workflow into a tombstone.
 func Delete[D proto.Definition](tx *fold.Tx, at Target, expected proto.UID) (proto.Record[D], error) {
-	current, err := expect[D](tx.View, at, expected, false)
+	current, err := getExpected[D](tx.View, at, expected, false)
 	if err != nil {
 		return current, err
 	}
 	kind := lifecycleOf[D]()
 	if kind.deleted == proto.WorkflowDeleted {
 		for job := range tx.JobsUsing(at.Project, at.UID) {
-			return current, conflict(current, "is used by the live job "+job.UID.String()).WithHint("update or delete the job %q first", job.Name)
+			return current, conflict(current, "is used by the live job "+job.UID.String()).
+				WithHint("update or delete the job %q first", job.Name)
 		}
 	}
 	next := current.Document
 	next.DeletedAt = tx.Now()
-	return write(tx, at, kind.deleted, &current.Document, next)
+	return writeVersion(tx, at, kind.deleted, &current.Document, next)
 }
 
 // Restore brings back the expected tombstone of a job or workflow.
 func Restore[D proto.Definition](tx *fold.Tx, at Target, expected proto.UID) (proto.Record[D], error) {
-	current, err := expect[D](tx.View, at, expected, true)
+	current, err := getExpected[D](tx.View, at, expected, true)
 	if err != nil {
 		return current, err
 	}
 	next := current.Document
 	next.DeletedAt = time.Time{}
-	return write(tx, at, lifecycleOf[D]().restored, &current.Document, next)
+	return writeVersion(tx, at, lifecycleOf[D]().restored, &current.Document, next)
 }
 
-// expect returns the current version if it is the expected one, and deleted or live as required.
-func expect[D proto.Definition](v *fold.View, at Target, expected proto.UID, deleted bool) (proto.Record[D], error) {
+// getExpected returns the current version if it is the expected one, and deleted or live as required.
+func getExpected[D proto.Definition](
+	v *fold.View, at Target, expected proto.UID, deleted bool,
+) (proto.Record[D], error) {
 	noun := lifecycleOf[D]().noun
 	if expected.IsZero() {
-		return proto.Record[D]{}, proto.Errorf(proto.CodeValidation, "expected_event_uid: is required to change a %s", noun).
+		err := proto.Errorf(proto.CodeValidation, "expected_event_uid: is required to change a %s", noun).
 			WithHint("it is the definition_event_uid that `kata cron %s show` prints", noun)
+		return proto.Record[D]{}, err
 	}
 	current, err := Get[D](v, at.Project, at.UID)
 	switch {
 	case err != nil:
 		return current, err
 	case current.DefinitionEventUID != expected:
-		return current, conflict(current, "is at version "+current.DefinitionEventUID.String()+", not the expected "+expected.String()).
+		why := "is at version " + current.DefinitionEventUID.String() + ", not the expected " + expected.String()
+		return current, conflict(current, why).
 			WithHint("read the current definition, and try again with its definition_event_uid")
 	case current.Deleted() && !deleted:
 		return current, conflict(current, "is deleted").WithHint("restore it first")
@@ -120,10 +145,14 @@ func expect[D proto.Definition](v *fold.View, at Target, expected proto.UID, del
 }
 
 func conflict[D proto.Definition](current proto.Record[D], why string) *proto.Error {
-	return proto.Errorf(proto.CodeCronConflict, "%s %s %s", lifecycleOf[D]().noun, current.UID, why).WithData("current", current)
+	noun := lifecycleOf[D]().noun
+	return proto.Errorf(proto.CodeCronConflict, "%s %s %s", noun, current.UID, why).WithData("current", current)
 }
 
-func write[D proto.Definition](tx *fold.Tx, at Target, event proto.EventType, previous *proto.Document[D], next proto.Document[D]) (proto.Record[D], error) {
+// writeVersion emits the next version of a job or workflow, and returns the record. previous is nil for a new one.
+func writeVersion[D proto.Definition](
+	tx *fold.Tx, at Target, event proto.EventType, previous *proto.Document[D], next proto.Document[D],
+) (proto.Record[D], error) {
 	job, isJob := any(&next).(*proto.Document[proto.JobDefinition])
 	var before proto.JobDefinition
 	if isJob {

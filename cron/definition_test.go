@@ -20,7 +20,10 @@ func TestADefinitionChangesOnlyFromTheVersionExpected(t *testing.T) {
 		current := w.status(job).Job.DefinitionEventUID
 		put := func(expected proto.UID) func(*fold.Tx) error {
 			return func(tx *fold.Tx) error {
-				return errOf(cron.Put(tx, w.at(job), proto.DefinitionRequest[proto.JobDefinition]{Name: "other", Definition: &d, ExpectedEventUID: expected}))
+				req := proto.DefinitionRequest[proto.JobDefinition]{
+					Name: "other", Definition: &d, ExpectedEventUID: expected,
+				}
+				return errOf(cron.Put(tx, w.at(job), req))
 			}
 		}
 		remove := func(expected proto.UID) func(*fold.Tx) error {
@@ -67,9 +70,10 @@ func TestALiveJobAlwaysHasALiveWorkflow(t *testing.T) {
 	inWorld(t, epoch, func(w *world) {
 		var workflow proto.Workflow
 		w.write(func(tx *fold.Tx) (err error) {
+			steps := []proto.Step{{Key: "test", Kind: proto.StepCommand, Command: "make test"}}
 			workflow, err = cron.Put(tx, w.at(tx.NewUID()), proto.DefinitionRequest[proto.WorkflowDefinition]{
 				Name:       "test",
-				Definition: &proto.WorkflowDefinition{Version: 1, Steps: []proto.Step{{Key: "test", Kind: proto.StepCommand, Command: "make test"}}},
+				Definition: &proto.WorkflowDefinition{Version: 1, Steps: steps},
 			})
 			return err
 		})
@@ -109,8 +113,10 @@ func TestAnObservationIsAReplayARevisionOrAConflict(t *testing.T) {
 			w.Helper()
 			w.jump(time.Second)
 			w.write(observe)
-			if run.Revision != revision || replayed != replay || events != either(replay, 0, 1) || !run.CreatedAt.Equal(epoch.Add(time.Second)) {
-				w.Errorf("run %+v, replayed %t, %d events; want revision %d, replayed %t", run, replayed, events, revision, replay)
+			keptCreation := run.CreatedAt.Equal(epoch.Add(time.Second))
+			if run.Revision != revision || replayed != replay || events != either(replay, 0, 1) || !keptCreation {
+				w.Errorf("run %+v, replayed %t, %d events; want revision %d, replayed %t",
+					run, replayed, events, revision, replay)
 			}
 		}
 		w.refuses(proto.CodeValidation, "definition_event_uid", observe)

@@ -56,8 +56,8 @@ func deliverDue(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
 	return due, s.advance(tx, project, proto.SystemActor, through, s.skipped(skippedUntil, reason))
 }
 
-// deliver creates one child. Its UID follows from the job and the occurrence,
-// so a hub that lost its checkpoint makes the same child again, never a second.
+// deliver creates one child. Its UID is derived from the job and the occurrence, so a hub that
+// has lost its checkpoint arrives at the same child again and never makes a duplicate.
 func (s *JobState) deliver(tx *fold.Tx, project proto.UID, at time.Time) error {
 	child := proto.DeriveUID(s.job.UID, at)
 	if tx.EverHeld(project, child) {
@@ -72,15 +72,26 @@ func (s *JobState) deliver(tx *fold.Tx, project proto.UID, at time.Time) error {
 	if strings.TrimSpace(message) == "" {
 		message = "Recurring work due: " + when
 	}
-	occurrence, err1 := proto.Encode(proto.Occurrence{Version: 1, JobUID: s.job.UID, DefinitionEventUID: s.job.DefinitionEventUID, ScheduledAt: at})
+	occurrence, err1 := proto.Encode(proto.Occurrence{
+		Version:            1,
+		JobUID:             s.job.UID,
+		DefinitionEventUID: s.job.DefinitionEventUID,
+		ScheduledAt:        at,
+	})
 	request, err2 := proto.Encode(proto.Slot{From: proto.SystemActor, Message: message})
 	if err := cmp.Or(err1, err2); err != nil {
 		return err
 	}
-	return tx.Emit(fold.Draft{Project: project, Issue: child, Type: proto.IssueCreated, Actor: proto.SystemActor, Payload: &proto.IssueCreation{
-		Title: d.Issue.Title + " — " + when, Body: d.Issue.Body, Owner: s.parent.Owner, ParentUID: s.parent.UID,
-		Metadata: proto.Metadata{proto.OccurrenceKey: occurrence, proto.SlotKey(recipient): request},
-	}})
+	creation := &proto.IssueCreation{
+		Title:     d.Issue.Title + " — " + when,
+		Body:      d.Issue.Body,
+		Owner:     s.parent.Owner,
+		ParentUID: s.parent.UID,
+		Metadata:  proto.Metadata{proto.OccurrenceKey: occurrence, proto.SlotKey(recipient): request},
+	}
+	return tx.Emit(fold.Draft{
+		Project: project, Issue: child, Type: proto.IssueCreated, Actor: proto.SystemActor, Payload: creation,
+	})
 }
 
 // Delivery is the agenda work that delivers native jobs, each at its due instant.
@@ -106,7 +117,7 @@ func (Delivery) MayAdvanceDue(change fold.Change) bool {
 	}
 }
 
-// Affected implements agenda.Work. The subject is a job, or the parent of some.
+// Affected implements agenda.Work. The subject is either a job or the parent issue of native jobs.
 func (Delivery) Affected(v *fold.View, project, subject proto.UID) iter.Seq[proto.UID] {
 	return slices.Values(slices.AppendSeq([]proto.UID{subject}, v.NativeJobs(project, subject)))
 }

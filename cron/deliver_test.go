@@ -29,9 +29,15 @@ func TestResumingAppliesTheCatchupPolicyToWhatAPauseMissed(t *testing.T) {
 			children []time.Time
 			skipped  *proto.Skip
 		}{
-			schedule.CatchupAll:    {children: hours(1, 2, 3, 4, 5)},
-			schedule.CatchupLatest: {hours(1, 5), &proto.Skip{First: hours(2)[0], Last: hours(4)[0], Reason: proto.SkipSuperseded}},
-			schedule.CatchupSkip:   {hours(1, 4, 5), &proto.Skip{First: hours(2)[0], Last: hours(3)[0], Reason: proto.SkipTooLate}},
+			schedule.CatchupAll: {children: hours(1, 2, 3, 4, 5)},
+			schedule.CatchupLatest: {
+				children: hours(1, 5),
+				skipped:  &proto.Skip{First: hours(2)[0], Last: hours(4)[0], Reason: proto.SkipSuperseded},
+			},
+			schedule.CatchupSkip: {
+				children: hours(1, 4, 5),
+				skipped:  &proto.Skip{First: hours(2)[0], Last: hours(3)[0], Reason: proto.SkipTooLate},
+			},
 		} {
 			t.Run(fmt.Sprintf("%s/%s", reason, catchup), func(t *testing.T) {
 				inWorld(t, epoch, func(w *world) {
@@ -73,8 +79,10 @@ func TestOnlyTheEnabledOwnerDelivers(t *testing.T) {
 	for reason, binding := range map[proto.HoldReason]proto.Binding{
 		proto.HoldFederationDisabled: {Role: proto.RoleHub, Disabled: true},
 		proto.HoldNotOwner: {
-			Role: proto.RoleSpoke, Hub: proto.HubAddress{Instance: proto.NewUID(epoch), URL: "nats://127.0.0.1:1"}, EnrollmentUID: proto.NewUID(epoch),
-			Terms: proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite, Runs: proto.RunsAll},
+			Role:          proto.RoleSpoke,
+			Hub:           proto.HubAddress{Instance: proto.NewUID(epoch), URL: "nats://127.0.0.1:1"},
+			EnrollmentUID: proto.NewUID(epoch),
+			Terms:         proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite, Runs: proto.RunsAll},
 		},
 	} {
 		t.Run(string(reason), func(t *testing.T) {
@@ -117,8 +125,9 @@ func TestAChildTakesItsOwnerAndRouteAtDelivery(t *testing.T) {
 		} {
 			w.read(func(v *fold.View) {
 				child, _ := v.Issue(w.project, proto.DeriveUID(job, hours(i + 1)[0]))
+				isScheduled := child.Metadata[proto.KeyScheduledOn] != nil
 				if child.Title != want.title || child.Owner != want.owner || child.Body != "Check health." ||
-					child.Author != "system" || child.ParentUID != w.parent || child.Metadata[proto.KeyScheduledOn] != nil {
+					child.Author != "system" || child.ParentUID != w.parent || isScheduled {
 					w.Errorf("child %+v, want %+v", child, want)
 				}
 				inbox := slices.Collect(v.Inbox(w.project, want.recipient, proto.UID{}))
@@ -150,7 +159,9 @@ func TestChildRequestAndCheckpointCommitTogether(t *testing.T) {
 		}
 
 		interrupted := errors.New("interrupted")
-		err := w.try(func(tx *fold.Tx) error { return errors.Join(errOf(cron.Deliver(tx, w.project, job)), interrupted) })
+		err := w.try(func(tx *fold.Tx) error {
+			return errors.Join(errOf(cron.Deliver(tx, w.project, job)), interrupted)
+		})
 		if got := counts(); !errors.Is(err, interrupted) || got != [3]int{} {
 			w.Fatalf("a pass that failed with %v left children, requests and hours of progress %v", err, got)
 		}
@@ -206,7 +217,9 @@ func TestBrokenProgressHoldsThatJobAloneUntilRepaired(t *testing.T) {
 				if n := strings.Count(logged.String(), "kata cron job repair "+broken.String()); n != 1 {
 					w.Errorf("the remedy was logged %d times, want once:\n%s", n, &logged)
 				}
-				w.refuses(proto.CodeCronConflict, "no backlog to discard", func(tx *fold.Tx) error { return errOf(cron.Resume(tx, w.at(broken), true)) })
+				w.refuses(proto.CodeCronConflict, "no backlog to discard", func(tx *fold.Tx) error {
+					return errOf(cron.Resume(tx, w.at(broken), true))
+				})
 
 				w.write(func(tx *fold.Tx) error { return errOf(cron.Repair(tx, w.at(broken), proto.RepairRequest{})) })
 				w.wantDelivered(broken, hours(1, 2, 3, 4))
@@ -246,7 +259,8 @@ func TestResumeCanDiscardTheBacklog(t *testing.T) {
 		w.write(func(tx *fold.Tx) error { return errOf(cron.Resume(tx, w.at(job), true)) })
 		w.pass(time.Hour)
 		w.wantDelivered(job, hours(4))
-		if diff := cmp.Diff(&proto.Skip{First: hours(1)[0], Last: hours(3)[0], Reason: proto.SkipDiscarded}, w.status(job).LastSkipped); diff != "" {
+		want := &proto.Skip{First: hours(1)[0], Last: hours(3)[0], Reason: proto.SkipDiscarded}
+		if diff := cmp.Diff(want, w.status(job).LastSkipped); diff != "" {
 			w.Errorf("skipped span (-want +got):\n%s", diff)
 		}
 	})
@@ -263,7 +277,9 @@ func TestAJobFollowsItsParentThroughAMergeButNoMove(t *testing.T) {
 			return err
 		})
 		pauses[proto.HoldJobDeleted](w, job, true)
-		w.refuses(proto.CodeCronConflict, "cannot move without it", func(tx *fold.Tx) error { return errOf(w.issues(tx).Move(w.parent.String(), target)) })
+		w.refuses(proto.CodeCronConflict, "cannot move without it", func(tx *fold.Tx) error {
+			return errOf(w.issues(tx).Move(w.parent.String(), target))
+		})
 		pauses[proto.HoldJobDeleted](w, job, false)
 		w.write(func(tx *fold.Tx) error {
 			return errOf(tracker.MergeProjects(tx, w.issues(tx).Project, target, "auditor"))
@@ -314,7 +330,8 @@ func TestAHugeBacklogStarvesNeitherWritesNorOtherJobs(t *testing.T) {
 		synctest.Wait()
 
 		if beforeWrite != 1000 || beforePunctual == 0 || beforePunctual > 2000 {
-			w.Errorf("a write waited for %d children and another job for %d, want one pass and at most two", beforeWrite, beforePunctual)
+			w.Errorf("a write waited for %d children and another job for %d, want one pass and at most two",
+				beforeWrite, beforePunctual)
 		}
 		if progress := w.status(behind).Progress; children != missed || !progress.Through.Equal(w.now()) {
 			w.Errorf("%d children through %s, want %d through %s", children, progress.Through, missed, w.now())

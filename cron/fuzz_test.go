@@ -19,27 +19,32 @@ import (
 )
 
 const (
-	fuzzWorkflow = `{"name":"w","definition":{"version":1,"about":"a","input":{"n":1.10},"options":{"k":[1e3]},"steps":[` +
-		`{"key":"a","kind":"command","command":"make","retries":2},{"key":"b","kind":"prompt","prompt":"p","after":["a"],"options":{}}]}}`
-	fuzzJob = `{"name":" j ","definition":{"version":1,"kind":"job","enabled":true,"overlap":"allow","catchup":"all","trigger":%s,"action":%s,"issue":%s%s}}`
+	fuzzWorkflow = `{"name":"w","definition":{"version":1,"about":"a","input":{"n":1.10},"options":{"k":[1e3]},` +
+		`"steps":[{"key":"a","kind":"command","command":"make","retries":2},` +
+		`{"key":"b","kind":"prompt","prompt":"p","after":["a"],"options":{}}]}}`
+	fuzzJob = `{"name":" j ","definition":{"version":1,"kind":"job","enabled":true,"overlap":"allow",` +
+		`"catchup":"all","trigger":%s,"action":%s,"issue":%s%s}}`
 	// Inputs name these records by ULIDs that the fuzzer can read, and that outlast any change to how ULIDs are drawn.
-	anIssue, aWorkflow, itsVersion = "01ARZ3NDEKTSV4RRFFQ69G5FAA", "01ARZ3NDEKTSV4RRFFQ69G5FAB", "01ARZ3NDEKTSV4RRFFQ69G5FAC"
+	anIssue    = "01ARZ3NDEKTSV4RRFFQ69G5FAA"
+	aWorkflow  = "01ARZ3NDEKTSV4RRFFQ69G5FAB"
+	itsVersion = "01ARZ3NDEKTSV4RRFFQ69G5FAC"
 )
 
-// stock is a new store whose project has an issue and a workflow.
-type stock struct {
+// fixture is a new store whose project has an issue and a workflow.
+type fixture struct {
 	*testing.T
 	store *fold.Store
 	at    cron.Target
 	names *strings.Replacer
 }
 
-func newStock(t *testing.T) *stock {
-	s := &stock{T: t, at: cron.Target{Actor: "tester", UID: proto.UID{1}}}
+func newFixture(t *testing.T) *fixture {
+	s := &fixture{T: t, at: cron.Target{Actor: "tester", UID: proto.UID{1}}}
 	log, err := eventlog.Open(filepath.Join(t.TempDir(), "kata.db"), eventlog.Options{Scratch: true})
 	s.must(err)
 	t.Cleanup(func() { s.must(log.Close()) })
-	s.store, err = fold.Open(t.Context(), log, fold.Options{Now: func() time.Time { return epoch }, Entropy: rand.NewChaCha8([32]byte{})})
+	opts := fold.Options{Now: func() time.Time { return epoch }, Entropy: rand.NewChaCha8([32]byte{})}
+	s.store, err = fold.Open(t.Context(), log, opts)
 	s.must(err)
 	s.must(s.store.Update(t.Context(), func(tx *fold.Tx) error {
 		project, err := tracker.CreateProject(tx, "tester", "p")
@@ -47,26 +52,31 @@ func newStock(t *testing.T) *stock {
 			return err
 		}
 		s.at.Project = project.UID
-		issue, err := tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project}, Tx: tx, Actor: "tester"}.Create(proto.CreateIssueRequest{Title: "t"}, "")
+		issues := tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project}, Tx: tx, Actor: "tester"}
+		issue, err := issues.Create(proto.CreateIssueRequest{Title: "t"}, "")
 		if err != nil {
 			return err
 		}
 		req, _ := decodeValid[proto.DefinitionRequest[proto.WorkflowDefinition]](fuzzWorkflow)
 		workflow, err := cron.Put(tx, cron.Target{Project: project.UID, UID: tx.NewUID(), Actor: "tester"}, req)
-		s.names = strings.NewReplacer(anIssue, issue.Issue.UID.String(), aWorkflow, workflow.UID.String(), itsVersion, workflow.DefinitionEventUID.String())
+		s.names = strings.NewReplacer(
+			anIssue, issue.Issue.UID.String(),
+			aWorkflow, workflow.UID.String(),
+			itsVersion, workflow.DefinitionEventUID.String(),
+		)
 		return err
 	}))
 	return s
 }
 
-func (s *stock) must(err error) {
+func (s *fixture) must(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
 	}
 }
 
-func (s *stock) export() []byte {
+func (s *fixture) export() []byte {
 	var out bytes.Buffer
 	_, err := backup.Export(s.Context(), s.store, &out, backup.ExportOptions{})
 	s.must(err)
@@ -74,7 +84,7 @@ func (s *stock) export() []byte {
 }
 
 // try reports whether a command is taken. If so, the store must restore from a backup; if not, be as it was.
-func (s *stock) try(command func(*fold.Tx) error) bool {
+func (s *fixture) try(command func(*fold.Tx) error) bool {
 	s.Helper()
 	before := s.export()
 	err := s.store.Update(s.Context(), command)
@@ -113,14 +123,19 @@ func canonicalOf(t *testing.T, value any) string {
 }
 
 // putDefinition returns the store that has taken the request, or nil.
-func putDefinition[D proto.Definition](t *testing.T, body string) (s *stock, stored proto.Record[D]) {
+func putDefinition[D proto.Definition](t *testing.T, body string) (s *fixture, stored proto.Record[D]) {
 	_, err := decodeValid[proto.DefinitionRequest[D]](body)
-	if testkit.Refusal(t, err); err != nil {
+	testkit.Refusal(t, err)
+	if err != nil {
 		return nil, stored
 	}
-	s = newStock(t)
+	s = newFixture(t)
 	req, err := decodeValid[proto.DefinitionRequest[D]](s.names.Replace(body))
-	if err != nil || !s.try(func(tx *fold.Tx) (err error) { stored, err = cron.Put(tx, s.at, req); return err }) {
+	put := func(tx *fold.Tx) (err error) {
+		stored, err = cron.Put(tx, s.at, req)
+		return err
+	}
+	if err != nil || !s.try(put) {
 		return nil, stored
 	}
 	want := canonicalOf(t, req.Definition)
@@ -128,9 +143,12 @@ func putDefinition[D proto.Definition](t *testing.T, body string) (s *stock, sto
 		t.Fatalf("%s was stored as %s", want, got)
 	}
 	// What a client reads, it can send back.
-	req, err = decodeValid[proto.DefinitionRequest[D]](canonicalOf(t, proto.DefinitionRequest[D]{Name: stored.Name, Definition: &stored.Definition, ExpectedEventUID: stored.DefinitionEventUID}))
+	update := proto.DefinitionRequest[D]{
+		Name: stored.Name, Definition: &stored.Definition, ExpectedEventUID: stored.DefinitionEventUID,
+	}
+	req, err = decodeValid[proto.DefinitionRequest[D]](canonicalOf(t, update))
 	s.must(err)
-	s.must(s.store.Update(t.Context(), func(tx *fold.Tx) (err error) { stored, err = cron.Put(tx, s.at, req); return err }))
+	s.must(s.store.Update(t.Context(), put))
 	if got := canonicalOf(t, stored.Definition); got != want {
 		t.Fatalf("sent back, %s became %s", want, got)
 	}
@@ -140,12 +158,38 @@ func putDefinition[D proto.Definition](t *testing.T, body string) (s *stock, sto
 func FuzzJobDefinition(f *testing.F) {
 	const onFailure = `{"kind":"on-failure"}`
 	for _, parts := range [][]any{
-		{`{"kind":"cron","cron":"30 2 L * *","timezone":"America/New_York","dst":"literal"}`, `{"kind":"execute","command":"true"}`, onFailure,
-			`,"options":{"b":1.10,"a":["\u00e9"]},"secret_refs":{"A":"b"},"runner":{"env":{"B":"c"},"jitter_seconds":5},"monitor":{"failures":2},"timeout_seconds":9`},
-		{`{"kind":"interval","interval_seconds":60}`, `{"kind":"notify","recipient":"a/b"}`, `{"kind":"per-run","title":"t","parent_uid":"` + anIssue + `"}`, `,"grace_seconds":0`},
-		{`{"kind":"once","at":"2030-01-01T00:00:00.5+05:30"}`, `{"kind":"execute","workflow_uid":"` + aWorkflow + `"}`, `{"kind":"existing","uid":"` + anIssue + `"}`, `,"checkout_key":"k"`},
-		{`{"kind":"issue-deadline","issue_uid":"` + anIssue + `","lead_seconds":5}`, `{"kind":"notify","recipient":"a","message":"m"}`, "null", ""},
-		{`{"kind":"manual"}`, `{"kind":"execute","function":{"name":"f","input":{"a":0},"state":{"cursor_from":"/n","cursor_into":"/a","initial":1}}}`, onFailure, ""},
+		{
+			`{"kind":"cron","cron":"30 2 L * *","timezone":"America/New_York","dst":"literal"}`,
+			`{"kind":"execute","command":"true"}`,
+			onFailure,
+			`,"options":{"b":1.10,"a":["\u00e9"]},"secret_refs":{"A":"b"},` +
+				`"runner":{"env":{"B":"c"},"jitter_seconds":5},"monitor":{"failures":2},"timeout_seconds":9`,
+		},
+		{
+			`{"kind":"interval","interval_seconds":60}`,
+			`{"kind":"notify","recipient":"a/b"}`,
+			`{"kind":"per-run","title":"t","parent_uid":"` + anIssue + `"}`,
+			`,"grace_seconds":0`,
+		},
+		{
+			`{"kind":"once","at":"2030-01-01T00:00:00.5+05:30"}`,
+			`{"kind":"execute","workflow_uid":"` + aWorkflow + `"}`,
+			`{"kind":"existing","uid":"` + anIssue + `"}`,
+			`,"checkout_key":"k"`,
+		},
+		{
+			`{"kind":"issue-deadline","issue_uid":"` + anIssue + `","lead_seconds":5}`,
+			`{"kind":"notify","recipient":"a","message":"m"}`,
+			"null",
+			"",
+		},
+		{
+			`{"kind":"manual"}`,
+			`{"kind":"execute","function":{"name":"f","input":{"a":0},` +
+				`"state":{"cursor_from":"/n","cursor_into":"/a","initial":1}}}`,
+			onFailure,
+			"",
+		},
 	} {
 		f.Add(mustBeValid[proto.DefinitionRequest[proto.JobDefinition]](f, fmt.Sprintf(fuzzJob, parts...)))
 	}
@@ -155,7 +199,8 @@ func FuzzJobDefinition(f *testing.F) {
 			return
 		}
 		occurrences, err := job.Definition.Trigger.Schedule(epoch)
-		if s.must(err); occurrences != nil {
+		s.must(err)
+		if occurrences != nil {
 			if next, ok := occurrences.Next(epoch); ok && !next.After(epoch) {
 				t.Fatalf("it is next due at %s", next)
 			}
@@ -188,27 +233,39 @@ func FuzzWorkflowDefinition(f *testing.F) {
 func FuzzObservation(f *testing.F) {
 	const run = `{"workflow_uid":"` + aWorkflow + `","workflow_definition_event_uid":"` + itsVersion + `","status":`
 	f.Add(mustBeValid[proto.Observation](f, run+`"running","summary":{"version":1}}`))
-	f.Add(mustBeValid[proto.Observation](f, run+`"failed","issue_uid":"`+anIssue+`","occurrence_key":"é\n","teammate":"t","executor_label":"<e>","expected_revision":0,`+
-		`"summary":{"version":1,"message":"\u2028","input_tokens":9007199254740993},"started_at":"2026-01-01T09:00:00.123456789+05:30","ended_at":"2026-01-02T00:00:00Z"}`))
+	const failed = run + `"failed","issue_uid":"` + anIssue + `","occurrence_key":"é\n","teammate":"t",` +
+		`"executor_label":"<e>","expected_revision":0,` +
+		`"summary":{"version":1,"message":"\u2028","input_tokens":9007199254740993},` +
+		`"started_at":"2026-01-01T09:00:00.123456789+05:30","ended_at":"2026-01-02T00:00:00Z"}`
+	f.Add(mustBeValid[proto.Observation](f, failed))
 	f.Fuzz(func(t *testing.T, body string) {
 		_, err := decodeValid[proto.Observation](body)
-		if testkit.Refusal(t, err); err != nil {
+		testkit.Refusal(t, err)
+		if err != nil {
 			return
 		}
-		s := newStock(t)
+		s := newFixture(t)
 		o, err := decodeValid[proto.Observation](s.names.Replace(body))
 		s.must(err)
 		var stored proto.Run
-		if !s.try(func(tx *fold.Tx) (err error) { stored, _, err = cron.Observe(tx, s.at, o); return err }) {
+		observe := func(tx *fold.Tx) (err error) {
+			stored, _, err = cron.Observe(tx, s.at, o)
+			return err
+		}
+		if !s.try(observe) {
 			return
 		}
-		if o.Actor = s.at.Actor; stored.RunIdentity != o.RunIdentity || stored.UTC() != o.UTC() {
+		o.Actor = s.at.Actor
+		if stored.RunIdentity != o.RunIdentity || stored.UTC() != o.UTC() {
 			t.Fatalf("%+v was stored as %+v", o, stored)
 		}
 		again, err := decodeValid[proto.Observation](canonicalOf(t, o))
 		s.must(err)
 		var replayed bool
-		s.must(s.store.Update(t.Context(), func(tx *fold.Tx) (err error) { _, replayed, err = cron.Observe(tx, s.at, again); return err }))
+		s.must(s.store.Update(t.Context(), func(tx *fold.Tx) (err error) {
+			_, replayed, err = cron.Observe(tx, s.at, again)
+			return err
+		}))
 		if !replayed {
 			t.Fatal("sent again, it is no replay")
 		}

@@ -22,7 +22,12 @@ func History[D proto.Definition](v *fold.View, project, uid proto.UID) (proto.Hi
 			return c.Field == "uid" || c.Field == "author" || c.Field == "created_at"
 		})
 		history.Versions = append(history.Versions, proto.Version{
-			EventUID: event.UID, Type: event.Type, Author: event.Actor, Origin: event.Origin, CreatedAt: event.CreatedAt, Changes: changes,
+			EventUID:  event.UID,
+			Type:      event.Type,
+			Author:    event.Actor,
+			Origin:    event.Origin,
+			CreatedAt: event.CreatedAt,
+			Changes:   changes,
 		})
 		before = event.Payload
 	}

@@ -8,24 +8,31 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// checkJob holds the rules between a job's next version, the one before it
-// (zero for a new job), and what they name.
-func checkJob(v *fold.View, project proto.UID, before proto.JobDefinition, next *proto.Document[proto.JobDefinition]) error {
+// checkJob checks a job's next version against the one before it, which is zero for a new job,
+// and against the workflow and the issues that it names.
+func checkJob(
+	v *fold.View, project proto.UID, before proto.JobDefinition, next *proto.Document[proto.JobDefinition],
+) error {
 	job := next.Definition
 	switch {
 	case before.Native() && !job.Native():
-		return proto.Errorf(proto.CodeValidation, "definition.action: a native job cannot become an adapter job; delete it and create another")
+		return proto.Errorf(proto.CodeValidation,
+			"definition.action: a native job cannot become an adapter job; delete it and create another")
 	case before.Native() && job.Parent() != before.Parent():
-		return proto.Errorf(proto.CodeValidation, "definition.issue.parent_uid: the job is bound to %s, and a binding cannot change; create another job for %s", before.Parent(), job.Parent())
+		return proto.Errorf(proto.CodeValidation,
+			"definition.issue.parent_uid: the job is bound to %s, and a binding cannot change; "+
+				"create another job for %s", before.Parent(), job.Parent())
 	case next.Deleted():
 		return nil
 	}
 	if uid := job.Action.WorkflowUID; !uid.IsZero() {
 		if workflow, ok := fold.Definition[proto.WorkflowDefinition](v, project, uid); !ok || workflow.Deleted() {
-			return proto.Errorf(proto.CodeValidation, "definition.action.workflow_uid: %s is not a live workflow in this project", uid)
+			return proto.Errorf(proto.CodeValidation,
+				"definition.action.workflow_uid: %s is not a live workflow in this project", uid)
 		}
 	}
-	// An issue that the job already named may be gone, or the job could never be edited again.
+	// Only an issue that this version newly names must be live. Otherwise, deleting an issue would
+	// block every later edit of the jobs that name it.
 	newIssue := func(field string, uid, old proto.UID) error {
 		if uid.IsZero() || uid == old {
 			return nil
@@ -46,8 +53,9 @@ func checkJob(v *fold.View, project proto.UID, before proto.JobDefinition, next 
 // bind starts a native job's progress at the present, so nothing earlier is ever due.
 func bind(tx *fold.Tx, at Target, parent proto.UID) error {
 	anchor := tx.Now().Truncate(time.Second)
+	progress := proto.Progress{Version: 1, Anchor: anchor, Through: anchor}
 	return tx.Emit(fold.Draft{
 		Project: at.Project, Issue: parent, Type: proto.IssueCheckpointed, Actor: at.Actor,
-		Payload: &proto.Checkpoint{JobUID: at.UID, Progress: proto.Progress{Version: 1, Anchor: anchor, Through: anchor}},
+		Payload: &proto.Checkpoint{JobUID: at.UID, Progress: progress},
 	})
 }

@@ -61,7 +61,8 @@ func (tt timetable) between(w *world, anchor, after, until time.Time) (instants 
 		for minute := from; minute <= reading; minute++ {
 			fires = fires || slices.Contains(tt.minutes, int(minute%1440))
 		}
-		if highest = max(highest, reading); fires && at.After(after) {
+		highest = max(highest, reading)
+		if fires && at.After(after) {
 			instants = append(instants, at)
 		}
 	}
@@ -111,7 +112,10 @@ func (m *model) blocked(reason proto.HoldReason) bool {
 var policies = []schedule.Catchup{schedule.CatchupAll, schedule.CatchupLatest, schedule.CatchupSkip}
 
 // Each lies two days before New York's clocks change.
-var beforeClockChanges = []time.Time{time.Date(2026, time.March, 6, 7, 0, 0, 0, time.UTC), time.Date(2026, time.October, 30, 6, 0, 0, 0, time.UTC)}
+var beforeClockChanges = []time.Time{
+	time.Date(2026, time.March, 6, 7, 0, 0, 0, time.UTC),
+	time.Date(2026, time.October, 30, 6, 0, 0, 0, time.UTC),
+}
 
 func TestEveryOccurrenceOwedIsDeliveredExactlyOnce(t *testing.T) {
 	for seed := range uint64(either(testing.Short(), 12, 60)) {
@@ -126,7 +130,8 @@ func TestEveryOccurrenceOwedIsDeliveredExactlyOnce(t *testing.T) {
 
 func followModel(w *world, random *rand.Rand, catchup schedule.Catchup) {
 	anchor := w.now().Truncate(time.Second)
-	m := &model{catchup: catchup, anchor: anchor, through: anchor, held: map[proto.HoldReason]bool{proto.HoldJobDisabled: random.IntN(5) == 0}}
+	held := map[proto.HoldReason]bool{proto.HoldJobDisabled: random.IntN(5) == 0}
+	m := &model{catchup: catchup, anchor: anchor, through: anchor, held: held}
 	job := w.newJob(m.edit(w, random))
 	w.start(agenda.Options{})
 	reasons := slices.Sorted(maps.Keys(pauses))
@@ -146,7 +151,8 @@ func followModel(w *world, random *rand.Rand, catchup schedule.Catchup) {
 		w.Logf("%s: reopened, delivery down: %t", w.now(), down)
 		w.close()
 		w.open()
-		if m.down = down; !down {
+		m.down = down
+		if !down {
 			w.start(agenda.Options{})
 		}
 		check()

@@ -38,29 +38,39 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 	hold(!p.ArchivedAt.IsZero(), proto.HoldProjectArchived, "project %s is archived; restore it", p.Name)
 	switch {
 	case d.Swept():
-		hold(true, proto.HoldNotNative, "no runner takes it, since the daemon already asks the issue's owner when that date is reached")
+		hold(true, proto.HoldNotNative,
+			"no runner takes it, since the daemon already asks the issue's owner when that date is reached")
 	case d.Placement() == proto.PlaceExternal:
-		hold(true, proto.HoldNotNative, "its placement is external: something else runs it and reports, and no runner takes it")
+		hold(true, proto.HoldNotNative,
+			"its placement is external: something else runs it and reports, and no runner takes it")
 	default:
-		hold(!d.Native(), proto.HoldNotNative, "the daemon delivers only notify jobs with a per-run issue; this one is for `kata runner` or another adapter")
+		hold(!d.Native(), proto.HoldNotNative,
+			"the daemon delivers only notify jobs with a per-run issue; "+
+				"this one is for `kata runner` or another adapter")
 	}
 
 	anchor := job.CreatedAt
 	if d.Native() {
 		binding := v.Binding(project)
-		hold(binding.Role == proto.RoleSpoke, proto.HoldNotOwner, "this daemon is a spoke; only the project's hub delivers")
-		hold(binding.Role != proto.RoleSpoke && binding.Disabled, proto.HoldFederationDisabled,
-			"federation is disabled here, or this copy has left its hub; `kata federation enable` makes this daemon deliver")
+		isSpoke := binding.Role == proto.RoleSpoke
+		hold(isSpoke, proto.HoldNotOwner, "this daemon is a spoke; only the project's hub delivers")
+		hold(!isSpoke && binding.Disabled, proto.HoldFederationDisabled,
+			"federation is disabled here, or this copy has left its hub; "+
+				"`kata federation enable` makes this daemon deliver")
 		missing := proto.RequiredFeatures(&job.Document).Without(v.Features())
 		hold(len(missing) > 0, proto.HoldFeatureMissing, "this daemon holds back %s", missing)
 
 		var present bool
 		s.parent, present = v.IssueHead(project, d.Parent())
-		hold(!present || s.parent.Deleted(), proto.HoldParentDeleted, "the parent %s is deleted; restore it", d.Parent())
-		hold(s.parent.Status == proto.StatusClosed, proto.HoldParentClosed, "the parent %s is closed; reopen it", d.Parent())
+		deleted := !present || s.parent.Deleted()
+		hold(deleted, proto.HoldParentDeleted, "the parent %s is deleted; restore it", d.Parent())
+		closed := s.parent.Status == proto.StatusClosed
+		hold(closed, proto.HoldParentClosed, "the parent %s is closed; reopen it", d.Parent())
 
-		if s.checkpoint, s.broken = v.Checkpoint(project, d.Parent(), job.UID); s.broken != nil {
-			hold(true, proto.HoldProgressBroken, "%v; inspect the parent, then run `kata cron job repair %s`", s.broken, job.UID)
+		s.checkpoint, s.broken = v.Checkpoint(project, d.Parent(), job.UID)
+		if s.broken != nil {
+			hold(true, proto.HoldProgressBroken,
+				"%v; inspect the parent, then run `kata cron job repair %s`", s.broken, job.UID)
 			return s
 		}
 		anchor = s.checkpoint.Progress.Anchor
@@ -70,8 +80,8 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 	return s
 }
 
-// ready reports whether delivery may go ahead. A job that would, but for broken
-// state, fails closed with an error.
+// ready reports whether delivery may go ahead. It also returns an error if the only thing that
+// holds the job is its broken progress or schedule.
 func (s *JobState) ready() (bool, error) {
 	if s.broken != nil && len(s.Holds) == 1 {
 		return false, errors.New(s.Holds[0].Message)
@@ -80,7 +90,7 @@ func (s *JobState) ready() (bool, error) {
 }
 
 func (s *JobState) window(now time.Time, limit int) schedule.Window {
-	w := schedule.Window{After: s.checkpoint.Progress.Through, Until: now, Catchup: s.job.Definition.Catchup, Limit: limit}
+	w := schedule.Window{After: s.Through(), Until: now, Catchup: s.job.Definition.Catchup, Limit: limit}
 	if grace := s.job.Definition.GraceSeconds; grace != nil {
 		w.Grace = time.Duration(*grace) * time.Second
 	}
@@ -114,8 +124,8 @@ func (s *JobState) advance(tx *fold.Tx, project proto.UID, actor string, through
 	if err != nil || skipped == nil {
 		return err
 	}
-	like := nativeSkips[skipped.Reason]
-	span := proto.SkipBetween(s.Schedule, s.checkpoint.Progress.Through, skipped.Last, like.Reason, like.Detail)
+	recordAs := nativeSkips[skipped.Reason]
+	span := proto.SkipBetween(s.Schedule, s.Through(), skipped.Last, recordAs.Reason, recordAs.Detail)
 	_, err = RecordSkip(tx, project, actor, span.Of(&s.job))
 	return err
 }

@@ -5,39 +5,46 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Observe records evidence of a run, attributed to at.Actor. Evidence that the
-// run already has is a replay, which emits nothing whatever revision it expects.
+// Observe records a report of a run, attributed to at.Actor. A report that changes nothing is a
+// replay, which emits no event whatever revision it expects.
 func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replayed bool, err error) {
 	o.Actor = at.Actor
 	next := proto.RunDocument{UID: at.UID, RunIdentity: o.RunIdentity, Evidence: o.UTC(), CreatedAt: tx.Now()}
 	current, known := tx.Run(at.Project, at.UID)
 	switch {
 	case !known && tx.RunAnywhere(at.UID):
-		return run, false, proto.Errorf(proto.CodeCronConflict, "run %s belongs to another project; a run's identity cannot change", at.UID)
+		return run, false, proto.Errorf(proto.CodeCronConflict,
+			"run %s belongs to another project; a run's identity cannot change", at.UID)
 	case !known && tx.WasPruned(at.Project, at.UID):
-		return run, false, proto.Errorf(proto.CodeCronConflict, "run %s had finished, and was pruned by the project's retention", at.UID).
+		return run, false, proto.Errorf(proto.CodeCronConflict,
+			"run %s had finished, and was pruned by the project's retention", at.UID).
 			WithHint("give each execution its own run UID")
 	case !known && o.ExpectedRevision != 0:
-		return run, false, proto.Errorf(proto.CodeCronConflict, "expected_revision: run %s is new, so it must be 0, not %d", at.UID, o.ExpectedRevision)
+		return run, false, proto.Errorf(proto.CodeCronConflict,
+			"expected_revision: run %s is new, so it must be 0, not %d", at.UID, o.ExpectedRevision)
 	case !known:
 		if issue := o.IssueUID; !issue.IsZero() {
 			if _, ok := tx.IssueHead(at.Project, issue); !ok {
-				return run, false, proto.Errorf(proto.CodeValidation, "issue_uid: %s is not an issue in this project", issue)
+				return run, false, proto.Errorf(proto.CodeValidation,
+					"issue_uid: %s is not an issue in this project", issue)
 			}
 		}
 	case current.RunIdentity != next.RunIdentity:
 		field := current.Differs(next.RunIdentity)
-		return run, false, proto.Errorf(proto.CodeCronConflict, "%s: run %s was recorded with another value, and a run's identity cannot change", field, at.UID).
+		return run, false, proto.Errorf(proto.CodeCronConflict,
+			"%s: run %s was recorded with another value, and a run's identity cannot change", field, at.UID).
 			WithHint("give each execution its own run UID").WithData("current", current)
 	case current.UTC() == next.Evidence:
 		return current, true, nil
 	case current.Revision != o.ExpectedRevision:
-		return run, false, proto.Errorf(proto.CodeCronConflict, "expected_revision: run %s is at revision %d, not %d", at.UID, current.Revision, o.ExpectedRevision).
+		return run, false, proto.Errorf(proto.CodeCronConflict,
+			"expected_revision: run %s is at revision %d, not %d", at.UID, current.Revision, o.ExpectedRevision).
 			WithData("current", current)
 	default:
 		next.CreatedAt = current.CreatedAt
 	}
-	if err := tx.Emit(fold.Draft{Project: at.Project, Type: proto.RunObserved, Actor: at.Actor, Payload: &next}); err != nil {
+	draft := fold.Draft{Project: at.Project, Type: proto.RunObserved, Actor: at.Actor, Payload: &next}
+	if err := tx.Emit(draft); err != nil {
 		return run, false, err
 	}
 	run, _ = tx.Run(at.Project, at.UID)

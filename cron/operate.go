@@ -24,7 +24,9 @@ func Status(v *fold.View, project, uid proto.UID) (proto.JobStatus, error) {
 	status := proto.JobStatus{Job: job, Native: job.Definition.Native(), Delivering: len(s.Holds) == 0, Holds: s.Holds}
 	after := now
 	if status.Native && s.Schedule != nil {
-		status.Progress, status.LastSkipped, status.Backlog = &s.checkpoint.Progress, s.checkpoint.Skipped, s.backlog(now)
+		status.Progress = &s.checkpoint.Progress
+		status.LastSkipped = s.checkpoint.Skipped
+		status.Backlog = s.backlog(now)
 		if through := s.checkpoint.Progress.Through; through.After(now) {
 			after = through
 		}
@@ -48,12 +50,12 @@ func (s *JobState) backlog(now time.Time) proto.Backlog {
 	return backlog
 }
 
-// Pause disables a job. Pausing a disabled job emits nothing.
+// Pause switches a job off. Pausing a job that is already paused emits nothing.
 func Pause(tx *fold.Tx, at Target) (proto.Job, error) { return setEnabled(tx, at, false) }
 
-// Resume enables a job. With discardMissed, a native job first passes over its backlog.
+// Resume switches a job on. With discardMissed, a native job first skips the occurrences that it has missed.
 func Resume(tx *fold.Tx, at Target, discardMissed bool) (proto.Job, error) {
-	job, err := live(tx.View, at)
+	job, err := getLive(tx.View, at)
 	if err != nil {
 		return job, err
 	}
@@ -74,33 +76,34 @@ func Resume(tx *fold.Tx, at Target, discardMissed bool) (proto.Job, error) {
 	return setEnabled(tx, at, true)
 }
 
-func live(v *fold.View, at Target) (proto.Job, error) {
+func getLive(v *fold.View, at Target) (proto.Job, error) {
 	job, err := Get[proto.JobDefinition](v, at.Project, at.UID)
 	if err != nil {
 		return job, err
 	}
-	return expect[proto.JobDefinition](v, at, job.DefinitionEventUID, false)
+	return getExpected[proto.JobDefinition](v, at, job.DefinitionEventUID, false)
 }
 
 func setEnabled(tx *fold.Tx, at Target, enabled bool) (proto.Job, error) {
-	job, err := live(tx.View, at)
+	job, err := getLive(tx.View, at)
 	if err != nil || job.Definition.Enabled == enabled {
 		return job, err
 	}
 	next := job.Document
 	next.Definition.Enabled = enabled
-	return write(tx, at, proto.JobUpdated, &job.Document, next)
+	return writeVersion(tx, at, proto.JobUpdated, &job.Document, next)
 }
 
 func nativeState(v *fold.View, project proto.UID, job proto.Job) (*JobState, error) {
 	if !job.Definition.Native() {
-		return nil, proto.Errorf(proto.CodeValidation, "job %s is not native, so the daemon keeps no progress for it", job.UID)
+		return nil, proto.Errorf(proto.CodeValidation,
+			"job %s is not native, so the daemon keeps no progress for it", job.UID)
 	}
 	return StateOf(v, project, job), nil
 }
 
-// Repair replaces a native job's progress, with an event that says who did.
-// Wherever it is set, no child that exists is made again.
+// Repair replaces a native job's progress, with an event that records who did it.
+// Even if the progress is moved back, a child that already exists is not made again.
 func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) {
 	job, err := Get[proto.JobDefinition](tx.View, at.Project, at.UID)
 	if err != nil {
@@ -119,13 +122,14 @@ func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) 
 			WithHint("to move it all the same, say where to with --through")
 	}
 	if req.Through.After(tx.Now()) {
-		return job, proto.Errorf(proto.CodeValidation, "through: %s is after the daemon's time, %s; to hold a job, pause it",
+		return job, proto.Errorf(proto.CodeValidation,
+			"through: %s is after the daemon's time, %s; to hold a job, pause it",
 			req.Through.Format(time.RFC3339), tx.Now().Format(time.RFC3339))
 	}
 	if !req.Through.IsZero() {
 		progress.Through = req.Through.UTC().Truncate(time.Second)
 	}
-	// The clock outranks any generation that the broken entry has lost.
+	// A broken entry may have lost its generation. The time in milliseconds is higher than any it can have had.
 	generation := max(s.checkpoint.Generation+1, tx.Now().UnixMilli())
 	return job, tx.Emit(fold.Draft{
 		Project: at.Project, Issue: s.parent.UID, Type: proto.IssueCheckpointRepaired, Actor: at.Actor,
@@ -144,8 +148,8 @@ func bindingTime(v *fold.View, at Target) time.Time {
 	return time.Time{}
 }
 
-// newestDelivery returns the occurrence of the job's newest child, or anchor if
-// it has none. A child's UID starts with its occurrence, so the first found is it.
+// newestDelivery returns the occurrence of the job's newest child, or anchor if it has none. A child's
+// UID starts with its occurrence and issues are listed in descending order, so the first match is the newest.
 func newestDelivery(v *fold.View, at Target, parent proto.UID, anchor time.Time) time.Time {
 	for child := range v.Issues(at.Project, fold.IssueQuery{Open: true, Closed: true, Deleted: true, Parent: parent}) {
 		if occurrence, ok := v.OccurrenceOf(at.Project, child); ok && occurrence.JobUID == at.UID {

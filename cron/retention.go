@@ -11,18 +11,21 @@ import (
 )
 
 const (
-	// One turn looks at this many events, and then other writes get theirs.
+	// One call of Prune looks at no more than this many events, so that it does not hold up other writes.
 	maxPruneScan = 1000
 	maxCountScan = 200_000
-	// Expired runs wait this long at most, or a tenth of the retention, so that one event names many.
+	// Pruning waits this long after a run expires, or a tenth of the retention if that is shorter,
+	// so that one event prunes many runs.
 	maxPruneDelay = time.Hour
-	// A restored retention may have been lengthened since. This gives spokes time to say so, and an admin to notice.
+	// Pruning waits this long after a restore, because the retention may have been lengthened since the backup.
+	// The wait gives spokes time to send that change back, and an admin time to notice.
 	restoreHold = 24 * time.Hour
 )
 
-// SetRetention sets how long a project keeps finished runs, and has all of them looked at again.
+// SetRetention sets how long a project keeps finished runs, and makes pruning start again from the oldest event.
 func SetRetention(tx *fold.Tx, project proto.Project, actor string, retention proto.Retention) (proto.Project, error) {
-	if err := tx.Emit(fold.Draft{Project: project.UID, Type: proto.RetentionSet, Actor: actor, Payload: &retention}); err != nil {
+	draft := fold.Draft{Project: project.UID, Type: proto.RetentionSet, Actor: actor, Payload: &retention}
+	if err := tx.Emit(draft); err != nil {
 		return project, err
 	}
 	tx.SetPruneCursor(project.UID, 0)
@@ -43,7 +46,8 @@ func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention)
 		status.HeldUntil = time.Time{}
 	}
 	for event := range expired(v, project, retention) {
-		if scanned++; scanned > maxCountScan {
+		scanned++
+		if scanned > maxCountScan {
 			status.Capped = true
 			break
 		}
@@ -56,14 +60,16 @@ func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention)
 
 // retentionOf returns the retention that this daemon applies to a project.
 func retentionOf(v *fold.View, uid proto.UID) proto.Retention {
-	if project, _ := v.Project(uid); v.Acts(uid) && slices.Contains(v.Features(), proto.FeatureCron) {
+	project, _ := v.Project(uid)
+	if v.Acts(uid) && slices.Contains(v.Features(), proto.FeatureCron) {
 		return project.Retention
 	}
 	return proto.Retention{}
 }
 
-// expiry returns when an event is older than the retention. One that was received
-// under a clock far ahead would hold up all behind it, so it is passed at once, and kept.
+// expiry returns when an event becomes older than the retention. An event that was received while the
+// clock was far ahead would block the pruning of all later ones. So expiry marks such an event as not
+// prunable and returns a time in the past, which lets the scan move on.
 func expiry(v *fold.View, event *fold.PruneCandidate, retention proto.Retention) time.Time {
 	if event.ReceivedAt.After(v.Now().Add(retention.KeepRuns())) {
 		event.IsRun, event.IsSkip = false, false
@@ -78,14 +84,15 @@ func expired(v *fold.View, project proto.UID, retention proto.Retention) iter.Se
 			return
 		}
 		for event := range v.PruneCandidates(project) {
-			if at := expiry(v, &event, retention); at.After(v.Now()) || !yield(event) {
+			expiresAt := expiry(v, &event, retention)
+			if expiresAt.After(v.Now()) || !yield(event) {
 				return
 			}
 		}
 	}
 }
 
-// Prune takes one turn at removing a project's expired runs and skips, and returns how many runs it removed.
+// Prune removes one batch of a project's expired runs and skips, and returns how many runs it removed.
 // It does nothing on a daemon that does not own the project.
 func Prune(tx *fold.Tx, project proto.UID) (runs int, err error) {
 	if until, held := tx.PruneHold(project); held {
@@ -119,7 +126,8 @@ func Prune(tx *fold.Tx, project proto.UID) (runs int, err error) {
 	return runs, nil
 }
 
-// Pruning is the agenda work that prunes runs and skips as they expire. Its one task in a project is the project.
+// Pruning is the agenda work that prunes runs and skips as they expire. It has one task for each
+// project, which the project's UID names.
 type Pruning struct{}
 
 // All implements agenda.Work.

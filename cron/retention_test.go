@@ -25,7 +25,8 @@ func (w *world) keepRuns(period time.Duration) {
 	w.Helper()
 	w.write(func(tx *fold.Tx) error {
 		project, _ := tx.Project(w.project)
-		return errOf(cron.SetRetention(tx, project, "auditor", proto.Retention{KeepRunsSeconds: int64(period.Seconds())}))
+		retention := proto.Retention{KeepRunsSeconds: int64(period.Seconds())}
+		return errOf(cron.SetRetention(tx, project, "auditor", retention))
 	})
 }
 
@@ -34,8 +35,13 @@ func (w *world) observe(job, run proto.UID, status proto.RunStatus) func(*fold.T
 	return func(tx *fold.Tx) error {
 		current, _ := tx.Run(w.project, run)
 		_, _, err := cron.Observe(tx, w.at(run), proto.Observation{
-			RunIdentity: proto.RunIdentity{JobUID: job, DefinitionEventUID: w.version(tx, job)}, ExpectedRevision: current.Revision,
-			Evidence: proto.Evidence{Status: status, EndedAt: epoch.AddDate(-1, 0, 0), Summary: proto.Summary{Version: 1, Message: strings.Repeat("m", 300)}},
+			RunIdentity:      proto.RunIdentity{JobUID: job, DefinitionEventUID: w.version(tx, job)},
+			ExpectedRevision: current.Revision,
+			Evidence: proto.Evidence{
+				Status:  status,
+				EndedAt: epoch.AddDate(-1, 0, 0),
+				Summary: proto.Summary{Version: 1, Message: strings.Repeat("m", 300)},
+			},
 		})
 		return err
 	}
@@ -64,13 +70,14 @@ func (w *world) wantRuns(want ...proto.UID) {
 		}
 	})
 	slices.SortFunc(got, proto.UID.Compare)
-	if slices.SortFunc(want, proto.UID.Compare); !slices.Equal(got, want) {
+	slices.SortFunc(want, proto.UID.Compare)
+	if !slices.Equal(got, want) {
 		w.Errorf("at %s the runs are %v, want %v", w.now(), got, want)
 	}
 }
 
-// lasting counts the events that are no part of a run.
-func (w *world) lasting() map[proto.EventType]int {
+// countOtherEvents counts the events that are no part of a run.
+func (w *world) countOtherEvents() map[proto.EventType]int {
 	counts := map[proto.EventType]int{}
 	w.read(func(v *fold.View) {
 		for event := range v.Events(w.project, 0) {
@@ -88,11 +95,17 @@ func TestOnlyRunsThatFinishedAWholePeriodAgoArePruned(t *testing.T) {
 		w.start(agenda.Options{})
 		w.pass(2 * time.Hour)
 		w.stop()
-		running, unknown, resumed := w.newRun(job, proto.RunRunning), w.newRun(job, proto.RunUnknown), w.newRun(job, proto.RunFailed, proto.RunRunning)
-		finished := []proto.UID{w.newRun(job, proto.RunSucceeded), w.newRun(job, proto.RunRunning, proto.RunUnknown, proto.RunFailed), w.newRun(job, proto.RunCancelled)}
+		running := w.newRun(job, proto.RunRunning)
+		unknown := w.newRun(job, proto.RunUnknown)
+		resumed := w.newRun(job, proto.RunFailed, proto.RunRunning)
+		finished := []proto.UID{
+			w.newRun(job, proto.RunSucceeded),
+			w.newRun(job, proto.RunRunning, proto.RunUnknown, proto.RunFailed),
+			w.newRun(job, proto.RunCancelled),
+		}
 		slow := w.newRun(job, proto.RunRunning)
 		w.keepRuns(day)
-		before := w.lasting()
+		before := w.countOtherEvents()
 
 		w.jump(day - time.Millisecond)
 		w.write(w.observe(job, slow, proto.RunSucceeded))
@@ -113,7 +126,7 @@ func TestOnlyRunsThatFinishedAWholePeriodAgoArePruned(t *testing.T) {
 				w.Error("a run that is going again lost its earlier outcome")
 			}
 		})
-		if after := w.lasting(); !maps.Equal(before, after) || after[proto.IssueCheckpointed] == 0 {
+		if after := w.countOtherEvents(); !maps.Equal(before, after) || after[proto.IssueCheckpointed] == 0 {
 			w.Errorf("the other events went from %v to %v", before, after)
 		}
 	})
@@ -191,7 +204,8 @@ func TestPruningReusesTheSpaceOfRunsAndACopyGivesItBack(t *testing.T) {
 		}
 		w.wantRuns()
 		compacted := filepath.Join(w.TempDir(), "kata.db")
-		if w.must(w.log.CopyTo(w.Context(), compacted)); used(compacted) > used(w.path)/3 {
+		w.must(w.log.CopyTo(w.Context(), compacted))
+		if used(compacted) > used(w.path)/3 {
 			w.Errorf("%d bytes were compacted to %d", used(w.path), used(compacted))
 		}
 	})

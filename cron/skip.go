@@ -5,7 +5,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// RecordSkip writes that occurrences of a job did not run, and reports whether that is news.
+// RecordSkip records that occurrences of a job did not run. It reports false if they were already recorded.
 // Every skip becomes an event here, whether the daemon or a runner decided on it.
 func RecordSkip(tx *fold.Tx, project proto.UID, actor string, span proto.SkippedSpan) (recorded bool, err error) {
 	span.First, span.Last = span.First.UTC(), span.Last.UTC()
@@ -20,7 +20,7 @@ func RecordSkip(tx *fold.Tx, project proto.UID, actor string, span proto.Skipped
 	return err == nil, err
 }
 
-// earlierSkips returns the span that ends just before the given one and is like it, or nil.
+// earlierSkips returns the span that ends just before the given one and was skipped in the same way, or nil.
 func earlierSkips(v *fold.View, project proto.UID, actor string, span *proto.SkippedSpan) *proto.EarlierSkips {
 	last, ok := v.LastSkipLike(project, actor, span)
 	if !ok || span.Key != "" || last.Key != "" || last.Reason != span.Reason || last.Detail != span.Detail ||

@@ -159,17 +159,27 @@ func (w *world) at(uid proto.UID) cron.Target {
 
 func (w *world) hourly(catchup schedule.Catchup) proto.JobDefinition {
 	return proto.JobDefinition{
-		Version: 1, Kind: "job", Enabled: true, Overlap: proto.OverlapAllow, Catchup: catchup, GraceSeconds: new(int64(5400)),
-		Trigger: proto.Trigger{Kind: proto.TriggerCron, Cron: "0 * * * *"},
-		Action:  proto.Action{Kind: proto.ActionNotify, Recipient: proto.OwnerOrAuthor},
-		Issue:   &proto.IssuePolicy{Kind: proto.IssuePerRun, Title: "Review", Body: "Check health.", ParentUID: w.parent},
+		Version:      1,
+		Kind:         "job",
+		Enabled:      true,
+		Overlap:      proto.OverlapAllow,
+		Catchup:      catchup,
+		GraceSeconds: new(int64(5400)),
+		Trigger:      proto.Trigger{Kind: proto.TriggerCron, Cron: "0 * * * *"},
+		Action:       proto.Action{Kind: proto.ActionNotify, Recipient: proto.OwnerOrAuthor},
+		Issue: &proto.IssuePolicy{
+			Kind: proto.IssuePerRun, Title: "Review", Body: "Check health.", ParentUID: w.parent,
+		},
 	}
 }
 
 // put creates the job, or replaces its current version.
 func (w *world) put(uid proto.UID, d proto.JobDefinition) func(*fold.Tx) error {
 	return func(tx *fold.Tx) error {
-		return errOf(cron.Put(tx, w.at(uid), proto.DefinitionRequest[proto.JobDefinition]{Name: "review", Definition: &d, ExpectedEventUID: w.version(tx, uid)}))
+		req := proto.DefinitionRequest[proto.JobDefinition]{
+			Name: "review", Definition: &d, ExpectedEventUID: w.version(tx, uid),
+		}
+		return errOf(cron.Put(tx, w.at(uid), req))
 	}
 }
 
@@ -255,7 +265,9 @@ var pauses = map[proto.HoldReason]func(w *world, job proto.UID, on bool){
 		w.transition(w.parent, either(on, proto.IssueDeleted, proto.IssueRestored))
 	},
 	proto.HoldProjectArchived: func(w *world, _ proto.UID, on bool) {
-		w.write(func(tx *fold.Tx) error { return errOf(tracker.ArchiveProject(tx, w.issues(tx).Project, "auditor", on)) })
+		w.write(func(tx *fold.Tx) error {
+			return errOf(tracker.ArchiveProject(tx, w.issues(tx).Project, "auditor", on))
+		})
 	},
 }
 
