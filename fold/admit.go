@@ -6,8 +6,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// This file holds the rules on stored state that a command and a hub's ingest
-// must apply alike. They decide what may enter a log; the fold itself has none.
+// This file holds the checks against stored state that both a command and a hub's ingest apply.
+// They decide what may enter a log. The fold itself refuses nothing.
 
 // supports refuses features that this daemon lacks or holds back.
 func (v *View) supports(features proto.Features) error {
@@ -50,13 +50,15 @@ func (v *View) admit(e *Sealed) error {
 }
 
 // CheckReferences refuses an event that cites what the project does not hold.
-// A record that was deleted or moved away still counts: replicas edit at once.
+// A record that was deleted or moved away still counts, because another replica may have cited it
+// before it learned of that.
 func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
 	unresolved := func(field string, uid proto.UID, what string, found bool) error {
 		if uid.IsZero() || found {
 			return nil
 		}
-		return proto.Errorf(proto.CodeValidation, "%s: %s is not %s in this project", field, uid, what).WithData("field", field)
+		return proto.Errorf(proto.CodeValidation, "%s: %s is not %s in this project", field, uid, what).
+			WithData("field", field)
 	}
 	issue := func(field string, uid proto.UID) error {
 		return unresolved(field, uid, "an issue", uid.IsZero() || v.EverHeld(project, uid))
@@ -69,13 +71,17 @@ func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
 		if uid.IsZero() || v.hasVersion(project, kind, uid, event) {
 			return nil
 		}
-		return cmp.Or(document(uidField, kind, noun, uid), unresolved(eventField, event, "a version of "+uid.String(), false))
+		return cmp.Or(
+			document(uidField, kind, noun, uid),
+			unresolved(eventField, event, "a version of "+uid.String(), false),
+		)
 	}
 	switch p := e.payload.(type) {
 	case *proto.RunDocument:
 		return cmp.Or(
 			version("job_uid", "definition_event_uid", jobKind, "a job", p.JobUID, p.DefinitionEventUID),
-			version("workflow_uid", "workflow_definition_event_uid", workflowKind, "a workflow", p.WorkflowUID, p.WorkflowDefinitionEventUID),
+			version("workflow_uid", "workflow_definition_event_uid", workflowKind, "a workflow",
+				p.WorkflowUID, p.WorkflowDefinitionEventUID),
 			issue("issue_uid", p.IssueUID),
 		)
 	case *proto.Document[proto.JobDefinition]:
@@ -114,9 +120,11 @@ func (v *View) CheckSpokeWrite(project proto.UID, terms proto.Terms, e *Sealed) 
 		return proto.Errorf(proto.CodeFederatedReadOnly, "a spoke cannot %s; only the project's hub can", what).
 			WithHint("make this change on the hub")
 	case terms.Grant != proto.GrantWrite && terms.Grant != needs:
-		return proto.Errorf(proto.CodeFederatedReadOnly, "spoke %s has the grant %s, and needs %s to %s", terms.Name, terms.Grant, needs, what).
-			WithHint("make this change on the hub, or have its operator run `kata federation invite %s --grant %s`", terms.Name, needs)
-	case !inOwnName(e, terms.Actor):
+		const hint = "make this change on the hub, or have its operator run `kata federation invite %s --grant %s`"
+		return proto.Errorf(proto.CodeFederatedReadOnly,
+			"spoke %s has the grant %s, and needs %s to %s", terms.Name, terms.Grant, needs, what).
+			WithHint(hint, terms.Name, needs)
+	case !writtenOnlyAs(e, terms.Actor):
 		return proto.Errorf(proto.CodeForbidden, "spoke %s writes as %s and in no other name", terms.Name, terms.Actor)
 	default:
 		return nil
@@ -135,7 +143,8 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 		}
 		return proto.GrantEvidence, "record skips"
 	case *proto.Document[proto.JobDefinition]:
-		if current, _ := Definition[proto.JobDefinition](v, project, p.UID); p.Definition.Native() || current.Definition.Native() {
+		current, _ := Definition[proto.JobDefinition](v, project, p.UID)
+		if p.Definition.Native() || current.Definition.Native() {
 			return "", "create or edit a native job"
 		}
 		return proto.GrantWrite, "change jobs"
@@ -144,8 +153,9 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 	case *proto.RecurrenceDocument:
 		return proto.GrantWrite, "change recurrences"
 	case *proto.Signal:
-		// A run that has been pruned since is nobody's.
-		if run, ok := v.Run(project, p.RunUID); run.Actor == e.Actor || !ok && v.WasPruned(project, p.RunUID) {
+		// The actor of a pruned run is no longer known, so any spoke may cancel one.
+		run, ok := v.Run(project, p.RunUID)
+		if run.Actor == e.Actor || !ok && v.WasPruned(project, p.RunUID) {
 			return proto.GrantEvidence, "cancel its own runs"
 		}
 		return proto.GrantWrite, "trigger jobs or cancel others' runs"
@@ -171,7 +181,8 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 	return proto.GrantEvidence, "change issues"
 }
 
-func inOwnName(e *Sealed, actor string) bool {
+// writtenOnlyAs reports whether an event, and every inbox request in it, names actor as its sole author.
+func writtenOnlyAs(e *Sealed, actor string) bool {
 	var metadata proto.Metadata
 	switch p := e.payload.(type) {
 	case *proto.CommentText:
@@ -186,17 +197,20 @@ func inOwnName(e *Sealed, actor string) bool {
 		metadata = p.Template.Metadata
 	}
 	for key, value := range metadata {
-		// What does not decode never becomes a request.
+		if _, isSlot := proto.SlotAddress(key); !isSlot || value.Kind() != '{' {
+			continue
+		}
+		// A value that does not decode never becomes a request, so its sender does not matter.
 		var slot proto.Slot
-		if _, isSlot := proto.SlotAddress(key); isSlot && value.Kind() == '{' && proto.Decode(value, &slot) == nil && slot.From != actor {
+		if proto.Decode(value, &slot) == nil && slot.From != actor {
 			return false
 		}
 	}
 	return e.Actor == actor
 }
 
-// CheckIdentity refuses a peer's event that would make a record another one, or
-// whose clock would leave no room for later edits.
+// CheckIdentity refuses a peer's event that would change a record's identity or author, or
+// whose clock is so high that no later edit could exceed it.
 func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	if !e.Clock().Reachable(v.highestClock(project, &e.Content, e.payload)) {
 		return proto.Errorf(proto.CodeValidation, "hlc_counter: %d is out of reach of the record's clock", e.HLCCounter)
@@ -214,7 +228,8 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	case *proto.Document[proto.WorkflowDefinition]:
 		author = claimedAuthor(v, project, p, e.Actor)
 	case *proto.RecurrenceDocument:
-		if current, _ := v.Recurrence(project, p.UID); p.Author != current.Author {
+		current, _ := v.Recurrence(project, p.UID)
+		if p.Author != current.Author {
 			author = p.Author
 		}
 	}
@@ -228,7 +243,8 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 func (v *View) CheckRunIdentity(project proto.UID, e *Sealed) error {
 	if p, ok := e.payload.(*proto.RunDocument); ok {
 		if run, ok := v.Run(project, p.UID); ok && run.RunIdentity != p.RunIdentity {
-			return proto.Errorf(proto.CodeCronConflict, "run %s exists with another %s; a run's identity cannot change", p.UID, run.Differs(p.RunIdentity))
+			return proto.Errorf(proto.CodeCronConflict,
+				"run %s exists with another %s; a run's identity cannot change", p.UID, run.Differs(p.RunIdentity))
 		}
 	}
 	return nil
@@ -237,7 +253,8 @@ func (v *View) CheckRunIdentity(project proto.UID, e *Sealed) error {
 // claimedAuthor returns actor, unless the document names an author who has
 // written none of its versions.
 func claimedAuthor[D proto.Definition](v *View, project proto.UID, d *proto.Document[D], actor string) string {
-	if current, _ := Definition[D](v, project, d.UID); d.Author == actor || d.Author == current.Author {
+	current, _ := Definition[D](v, project, d.UID)
+	if d.Author == actor || d.Author == current.Author {
 		return actor
 	}
 	for _, version := range Versions[D](v, project, d.UID) {

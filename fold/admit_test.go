@@ -34,12 +34,15 @@ func TestAFeatureHeldBackIsNeitherWrittenNorTakenIn(t *testing.T) {
 	event := fleet[0].emit(parent, proto.IssueCheckpointed, checkpointAt(1, 0))
 	sealed, err := fold.Unseal(event.Content, event.ContentHash)
 	fleet[0].must(err)
-	old, err := fold.Open(t.Context(), fleet[1].log, fold.Options{Now: fleet[1].Now, Features: proto.Features{proto.FeatureCron}})
+	opts := fold.Options{Now: fleet[1].Now, Features: proto.Features{proto.FeatureCron}}
+	old, err := fold.Open(t.Context(), fleet[1].log, opts)
 	fleet[1].must(err)
 	for name, command := range map[string]func(*fold.Tx) error{
 		"ingest": func(tx *fold.Tx) error { return errOf(tx.Ingest(sealed, fold.Placement{Project: project})) },
 		"emit": func(tx *fold.Tx) error {
-			return tx.Emit(fold.Draft{Project: project, Issue: parent, Type: event.Type, Actor: "auditor", Payload: checkpointAt(1, 0)})
+			return tx.Emit(fold.Draft{
+				Project: project, Issue: parent, Type: event.Type, Actor: "auditor", Payload: checkpointAt(1, 0),
+			})
 		},
 	} {
 		if err := old.Update(t.Context(), command); codeOf(err) != proto.CodeUnsupportedFeatures {
@@ -64,17 +67,32 @@ func TestASpokeWritesOnlyWhatItsGrantAllows(t *testing.T) {
 				Terms: proto.Terms{Name: "edge", Actor: "auditor", Grant: grant, Runs: proto.RunsAll},
 			}})
 		})
+		run := runDocument(proto.NewUID(epoch), version, "", epoch)
+		creation := &proto.IssueCreation{Title: "Own"}
 		for name, c := range map[string]struct {
 			draft fold.Draft
 			needs proto.Grant
 		}{
-			"a run":               {fold.Draft{Type: proto.RunObserved, Payload: runDocument(proto.NewUID(epoch), version, "", epoch)}, proto.GrantEvidence},
-			"an issue":            {fold.Draft{Issue: proto.NewUID(epoch), Type: proto.IssueCreated, Payload: &proto.IssueCreation{Title: "Own"}}, proto.GrantEvidence},
-			"an adapter job":      {fold.Draft{Type: proto.JobCreated, Payload: jobDocument(proto.NewUID(epoch), "own")}, proto.GrantWrite},
-			"a native job":        {draft: fold.Draft{Type: proto.JobUpdated, Payload: native}},
-			"over a native job":   {draft: fold.Draft{Type: proto.JobUpdated, Payload: jobDocument(job, "own")}},
-			"a checkpoint":        {draft: fold.Draft{Issue: parent, Type: proto.IssueCheckpointed, Payload: checkpointAt(1, 0)}},
-			"the UID of a child":  {draft: fold.Draft{Issue: proto.DeriveUID(job, epoch), Type: proto.IssueCreated, Payload: &proto.IssueCreation{Title: "Own"}}},
+			"a run": {
+				draft: fold.Draft{Type: proto.RunObserved, Payload: run},
+				needs: proto.GrantEvidence,
+			},
+			"an issue": {
+				draft: fold.Draft{Issue: proto.NewUID(epoch), Type: proto.IssueCreated, Payload: creation},
+				needs: proto.GrantEvidence,
+			},
+			"an adapter job": {
+				draft: fold.Draft{Type: proto.JobCreated, Payload: jobDocument(proto.NewUID(epoch), "own")},
+				needs: proto.GrantWrite,
+			},
+			"a native job":      {draft: fold.Draft{Type: proto.JobUpdated, Payload: native}},
+			"over a native job": {draft: fold.Draft{Type: proto.JobUpdated, Payload: jobDocument(job, "own")}},
+			"a checkpoint": {
+				draft: fold.Draft{Issue: parent, Type: proto.IssueCheckpointed, Payload: checkpointAt(1, 0)},
+			},
+			"the UID of a child": {
+				draft: fold.Draft{Issue: proto.DeriveUID(job, epoch), Type: proto.IssueCreated, Payload: creation},
+			},
 			"the project's state": {draft: fold.Draft{Type: proto.ProjectArchived, Payload: &proto.Transition{}}},
 		} {
 			want := proto.CodeFederatedReadOnly
@@ -96,7 +114,9 @@ func TestASpokesRecurrenceSpeaksInNoOtherName(t *testing.T) {
 	recurrence := func(uid proto.UID, author, sender string) *proto.RecurrenceDocument {
 		metadata := proto.Metadata{proto.SlotKey("courier"): hub.json(proto.Slot{From: sender, Message: "Look."})}
 		return &proto.RecurrenceDocument{UID: uid, Author: author, CreatedAt: epoch, Series: proto.Series{
-			RRule: "FREQ=DAILY", DTStart: "2026-06-01", Template: proto.IssueTemplate{Title: "Review", Metadata: metadata},
+			RRule:    "FREQ=DAILY",
+			DTStart:  "2026-06-01",
+			Template: proto.IssueTemplate{Title: "Review", Metadata: metadata},
 		}}
 	}
 	known, fresh := proto.NewUID(epoch), proto.NewUID(epoch)
@@ -115,7 +135,8 @@ func TestASpokesRecurrenceSpeaksInNoOtherName(t *testing.T) {
 		sealed, err := fold.Unseal(event.Content, event.ContentHash)
 		hub.must(err)
 		if err := hub.View(func(v *fold.View) error {
-			return errors.Join(v.CheckSpokeWrite(project, proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite}, sealed), v.CheckIdentity(project, sealed))
+			terms := proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite}
+			return errors.Join(v.CheckSpokeWrite(project, terms, sealed), v.CheckIdentity(project, sealed))
 		}); codeOf(err) != c.want {
 			t.Errorf("%s: got error %v, want code %q", name, err, c.want)
 		}

@@ -21,7 +21,7 @@ const (
 	DowntimeAlert  AlertKind = "downtime"
 )
 
-// AlertID tells an alert from all others.
+// AlertID identifies an alert.
 type AlertID struct {
 	Kind AlertKind
 	// Subject is the job, or the project, that the alert is about.
@@ -34,7 +34,8 @@ func NewAlertID(kind AlertKind, subject proto.UID, scope string) AlertID {
 	return AlertID{kind, subject, fmt.Sprintf("%.8x", sha256.Sum256([]byte(scope)))}
 }
 
-// Key returns the idempotency key of the alert's issue. Each issue that is deleted uses up a generation.
+// Key returns the idempotency key of the alert's issue. If that issue is deleted, the next one
+// needs a higher generation.
 func (id AlertID) Key(generation int) string {
 	return fmt.Sprintf("%s:%s:%s:%d", id.Kind, id.Subject, id.scope, generation)
 }

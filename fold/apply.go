@@ -8,8 +8,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// folded is an event on its way into the projections.
-type folded struct {
+// decodedEvent is an event with its payload decoded and its place in the log, ready to be folded.
+type decodedEvent struct {
 	*proto.Content
 	payload proto.Payload
 	// project is the event's stream, which after a merge is not its ProjectUID.
@@ -18,17 +18,17 @@ type folded struct {
 	received time.Time
 }
 
-func newFolded(content *proto.Content, payload proto.Payload, r *eventlog.Record) *folded {
-	return &folded{Content: content, payload: payload, project: r.Stream, seq: r.Seq, received: receivedAt(r)}
+func newDecodedEvent(content *proto.Content, payload proto.Payload, r *eventlog.Record) *decodedEvent {
+	return &decodedEvent{Content: content, payload: payload, project: r.Stream, seq: r.Seq, received: receivedAt(r)}
 }
 
-func (v *View) unfold(r eventlog.Record) *folded {
+func (v *View) decodeEvent(r eventlog.Record) *decodedEvent {
 	event := v.Event(r)
 	payload, err := event.Decode()
 	if err != nil {
 		v.damaged("event %d cannot be read: %v", r.Seq, err)
 	}
-	return newFolded(&event.Content, payload, &r)
+	return newDecodedEvent(&event.Content, payload, &r)
 }
 
 // subject returns the record that an event changes.
@@ -77,8 +77,8 @@ func jobOf(payload proto.Payload) proto.UID {
 	}
 }
 
-// concerns returns the project that a private event is about, if there is one.
-func concerns(payload proto.Payload) proto.UID {
+// privateEventProject returns the project that a private event is about, if there is one.
+func privateEventProject(payload proto.Payload) proto.UID {
 	switch p := payload.(type) {
 	case *proto.TokenDocument:
 		return p.ProjectUID
@@ -100,14 +100,14 @@ func concerns(payload proto.Payload) proto.UID {
 // ProjectOf returns the project that an event is in or, for a private one, about.
 func (v *View) ProjectOf(r eventlog.Record) proto.UID {
 	if r.Stream.IsZero() {
-		return concerns(v.unfold(r).payload)
+		return privateEventProject(v.decodeEvent(r).payload)
 	}
 	return r.Stream
 }
 
-// apply is the fold. It is total: whether an event should have been written
-// was decided before it reached a log, and every replica must take it alike.
-func (t *Tx) apply(e *folded) Change {
+// apply folds one event into the projections. It refuses nothing: whether an event should have been
+// written was decided before it reached a log, and every replica must fold it in the same way.
+func (t *Tx) apply(e *decodedEvent) Change {
 	change := Change{
 		Project: e.project,
 		Type:    e.Type,
@@ -117,7 +117,7 @@ func (t *Tx) apply(e *folded) Change {
 		Origin:  e.Origin,
 	}
 	if e.Type.Private() {
-		change.Project = concerns(e.payload)
+		change.Project = privateEventProject(e.payload)
 	}
 	features := proto.RequiredFeatures(e.payload)
 	change.Native = slices.Contains(features, proto.FeatureNotifyChildren)
@@ -148,7 +148,8 @@ func (t *Tx) apply(e *folded) Change {
 	case *proto.Binding:
 		bindingsTable.Put(t.tx, p.ProjectUID[:], p)
 	case *proto.Quarantined:
-		quarantineTable.Put(t.tx, pair(p.ProjectUID, p.UID), &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
+		entry := &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held}
+		quarantineTable.Put(t.tx, pair(p.ProjectUID, p.UID), entry)
 	case *proto.Release:
 		t.tx.Delete(quarantineTable.Table, pair(p.ProjectUID, p.UID))
 	case *proto.Drop:
@@ -165,7 +166,7 @@ func (t *Tx) apply(e *folded) Change {
 }
 
 // highestClock returns the highest clock on the records that an event changes.
-// Ticking past these alone keeps one wrong clock from spreading to other records.
+// A new event's clock has to exceed only this, so that one wrong clock does not spread to other records.
 func (v *View) highestClock(project proto.UID, c *proto.Content, payload proto.Payload) proto.Clock {
 	var highest stamp
 	document := func(kind documentKind, uid proto.UID) {

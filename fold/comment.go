@@ -3,7 +3,7 @@ package fold
 import "github.com/katacron/katacron/proto"
 
 // A comment has more than one event only if it came back with a moved issue.
-func (t *Tx) applyComment(s *issueState, e *folded, p *proto.CommentText) {
+func (t *Tx) applyComment(s *issueState, e *decodedEvent, p *proto.CommentText) {
 	uid := e.UID
 	if p.Original != nil {
 		uid = p.Original.UID

@@ -27,7 +27,8 @@ func forSeeds(t *testing.T, n uint64, test func(t *testing.T, seed uint64, rando
 
 // editRandomly makes one edit, and checks that it wins over all that r has seen.
 func editRandomly(r *replica, random *rand.Rand, version proto.Event, text string) {
-	issue := pick(random, query(r, func(v *fold.View) []proto.UID { return slices.Collect(v.Issues(project, everyIssue)) })...)
+	issues := query(r, func(v *fold.View) []proto.UID { return slices.Collect(v.Issues(project, everyIssue)) })
+	issue := pick(random, issues...)
 	shared := proto.DeriveUID(job, epoch, strconv.Itoa(random.IntN(2)))
 	address := pick(random, "builder", "courier")
 	wins := func(got, want any) {
@@ -53,7 +54,8 @@ func editRandomly(r *replica, random *rand.Rand, version proto.Event, text strin
 			return run.Summary.Message
 		}), text)
 	case 2:
-		r.emit(issue, proto.IssueUpdated, pick(random, &proto.IssueEdit{Title: &text}, &proto.IssueEdit{Title: &text, Body: &text, Unlink: true}))
+		edit := pick(random, &proto.IssueEdit{Title: &text}, &proto.IssueEdit{Title: &text, Body: &text, Unlink: true})
+		r.emit(issue, proto.IssueUpdated, edit)
 		wins(r.issue(issue).Title, text)
 	case 3:
 		r.emit(issue, proto.IssueAssigned, &proto.Assignment{Owner: text})
@@ -63,7 +65,8 @@ func editRandomly(r *replica, random *rand.Rand, version proto.Event, text strin
 		r.emit(issue, event, &proto.Transition{})
 		wins(r.issue(issue).Status == proto.StatusClosed, event == proto.IssueClosed)
 	case 5:
-		r.emit(issue, pick(random, proto.IssueDeleted, proto.IssueRestored, proto.IssueRestored, proto.IssueUnassigned), &proto.Transition{})
+		event := pick(random, proto.IssueDeleted, proto.IssueRestored, proto.IssueRestored, proto.IssueUnassigned)
+		r.emit(issue, event, &proto.Transition{})
 	case 6:
 		key, value := pick(random, "a", "b"), pick(random, "null", strconv.Quote(text))
 		r.emit(issue, proto.IssueMetadataUpdated, &proto.MetadataPatch{Patch: proto.Metadata{key: []byte(value)}})
@@ -80,10 +83,15 @@ func editRandomly(r *replica, random *rand.Rand, version proto.Event, text strin
 		r.deliver(random.IntN(3), text)
 	case 11:
 		checkpoint := checkpointAt(random.IntN(4), random.Int64N(2))
-		checkpoint.Skipped = pick(random, nil, &proto.Skip{First: epoch, Last: checkpoint.Progress.Through, Reason: pick(random, proto.SkipTooLate, proto.SkipSuperseded)})
+		reason := pick(random, proto.SkipTooLate, proto.SkipSuperseded)
+		skip := &proto.Skip{First: epoch, Last: checkpoint.Progress.Through, Reason: reason}
+		checkpoint.Skipped = pick(random, nil, skip)
 		r.emit(parent, proto.IssueCheckpointed, checkpoint)
 	case 12:
-		r.emit(issue, proto.IssueDateReached, &proto.DateReached{Field: proto.KeyDeadlineOn, Value: "2026-06-01", Recipient: address, Message: text})
+		reached := &proto.DateReached{
+			Field: proto.KeyDeadlineOn, Value: "2026-06-01", Recipient: address, Message: text,
+		}
+		r.emit(issue, proto.IssueDateReached, reached)
 	default:
 		r.emit(issue, proto.IssueCommented, &proto.CommentText{Body: text})
 		r.emit(proto.UID{}, proto.ProjectRenamed, &proto.ProjectName{Name: text})
@@ -103,7 +111,9 @@ func (c causality) send(r *replica, random *rand.Rand, events []proto.Event, n i
 	unknown := func(e proto.Event) bool { return !known[e.UID] }
 	var batch []proto.Event
 	for ; n > 0; n-- {
-		ready := slices.DeleteFunc(slices.Clone(events), func(e proto.Event) bool { return known[e.UID] || slices.ContainsFunc(c[e.UID], unknown) })
+		ready := slices.DeleteFunc(slices.Clone(events), func(e proto.Event) bool {
+			return known[e.UID] || slices.ContainsFunc(c[e.UID], unknown)
+		})
 		if len(ready) == 0 {
 			break
 		}
@@ -200,10 +210,13 @@ func TestConcurrentEditsWinFieldByFieldOnTheirClocks(t *testing.T) {
 	ahead.emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("ahead")})
 	ahead.emit(parent, proto.IssueMetadataUpdated, &proto.MetadataPatch{Patch: proto.Metadata{"a": []byte(`"ahead"`)}})
 	behind.emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("behind"), Body: new("behind")})
-	behind.emit(parent, proto.IssueMetadataUpdated, &proto.MetadataPatch{Patch: proto.Metadata{"a": []byte(`"behind"`), "b": []byte(`"behind"`)}})
+	patch := proto.Metadata{"a": []byte(`"behind"`), "b": []byte(`"behind"`)}
+	behind.emit(parent, proto.IssueMetadataUpdated, &proto.MetadataPatch{Patch: patch})
 	exchange(ahead, behind)
 	for _, r := range fleet {
-		if got := r.issue(parent); got.Title != "ahead" || got.Body != "behind" || got.Metadata.Text("a") != "ahead" || got.Metadata.Text("b") != "behind" {
+		got := r.issue(parent)
+		a, b := got.Metadata.Text("a"), got.Metadata.Text("b")
+		if got.Title != "ahead" || got.Body != "behind" || a != "ahead" || b != "behind" {
 			t.Errorf("got %+v, want the later clock's title and key a, and the other's body and key b", got)
 		}
 	}
@@ -215,7 +228,9 @@ func TestALosingVersionStaysInTheHistory(t *testing.T) {
 	loser := fleet[1].emit(proto.UID{}, proto.JobCreated, jobDocument(job, "behind"))
 	exchange(fleet[0], fleet[1])
 	for _, r := range fleet {
-		versions := query(r, func(v *fold.View) []proto.Event { return fold.Versions[proto.JobDefinition](v, project, job) })
+		versions := query(r, func(v *fold.View) []proto.Event {
+			return fold.Versions[proto.JobDefinition](v, project, job)
+		})
 		if len(versions) != 2 || versions[0].UID != loser.UID || versions[1].UID != winner.UID {
 			t.Errorf("versions %v, want the loser and then the winner", versions)
 		}
@@ -228,10 +243,12 @@ func TestAWrongClockTouchesOnlyTheRecordsItWrote(t *testing.T) {
 	sound, wrong := fleet[0], fleet[1]
 	future := wrong.emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("from the future")})
 	sound.pull(wrong)
-	if other := sound.emit(proto.UID{}, proto.JobCreated, jobDocument(job, "review")); other.Clock() != (proto.Clock{PhysicalMS: sound.now.UnixMilli()}) {
+	other := sound.emit(proto.UID{}, proto.JobCreated, jobDocument(job, "review"))
+	if other.Clock() != (proto.Clock{PhysicalMS: sound.now.UnixMilli()}) {
 		t.Errorf("another record got the clock %+v, want the wall clock", other.Clock())
 	}
-	if same := sound.emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("seen")}); same.Clock() != (proto.Clock{PhysicalMS: future.HLCPhysicalMS, Counter: 1}) {
+	same := sound.emit(parent, proto.IssueUpdated, &proto.IssueEdit{Title: new("seen")})
+	if same.Clock() != (proto.Clock{PhysicalMS: future.HLCPhysicalMS, Counter: 1}) {
 		t.Errorf("the same record got the clock %+v, want one tick past %+v", same.Clock(), future.Clock())
 	}
 }
@@ -249,7 +266,9 @@ func TestARedeliveryUndoesNothing(t *testing.T) {
 		restored.emit(parent, proto.IssueCheckpointed, checkpointAt(1, 0))
 		exchange(hub, restored)
 		for _, r := range fleet {
-			if got := r.issue(child); got.Title != "Edited" || got.Status != proto.StatusClosed || got.Metadata[proto.SlotKey("builder")] != nil {
+			got := r.issue(child)
+			handled := got.Metadata[proto.SlotKey("builder")] == nil
+			if got.Title != "Edited" || got.Status != proto.StatusClosed || !handled {
 				t.Errorf("skew %s: got %+v, want it edited, closed and handled", skew, got)
 			}
 			if diff := cmp.Diff(*checkpointAt(5, 0), r.state()["checkpoint"]); diff != "" {
@@ -283,7 +302,9 @@ func TestARunKeepsItsEarliestCreationTime(t *testing.T) {
 	}
 	exchange(fleet[0], fleet[1])
 	for _, r := range fleet {
-		runs := query(r, func(v *fold.View) []proto.Run { return slices.Collect(v.Runs(project, fold.RunQuery{Job: job})) })
+		runs := query(r, func(v *fold.View) []proto.Run {
+			return slices.Collect(v.Runs(project, fold.RunQuery{Job: job}))
+		})
 		if len(runs) != 1 || runs[0].Summary.Message != "try 1" || !runs[0].CreatedAt.Equal(fleet[0].now) {
 			t.Errorf("runs %+v, want one, with the later evidence and the earlier time", runs)
 		}
@@ -301,11 +322,16 @@ func TestTheDigestChangesWithEveryEdit(t *testing.T) {
 		{Issue: parent, Type: proto.IssueCommented, Payload: &proto.CommentText{Body: "Noted."}},
 		{Issue: parent, Type: proto.IssueCheckpointed, Payload: checkpointAt(1, 0)},
 		{Issue: parent, Type: proto.IssueDeleted, Payload: &proto.Transition{}},
-		{Issue: parent, Type: proto.IssueMetadataUpdated, Payload: &proto.MetadataPatch{Patch: r.request("builder", "Look.")}},
+		{
+			Issue:   parent,
+			Type:    proto.IssueMetadataUpdated,
+			Payload: &proto.MetadataPatch{Patch: r.request("builder", "Look.")},
+		},
 	} {
 		before := r.digest(project)
 		r.emit(edit.Issue, edit.Type, edit.Payload)
-		if after := r.digest(project); after.Digest == before.Digest || (after.State == before.State) != (edit.Type == proto.RunObserved) {
+		after := r.digest(project)
+		if after.Digest == before.Digest || (after.State == before.State) != (edit.Type == proto.RunObserved) {
 			t.Errorf("%s took the digest from %+v to %+v", edit.Type, before, after)
 		}
 	}

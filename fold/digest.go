@@ -15,7 +15,7 @@ func (v *View) Digest(project proto.Project) proto.ProjectDigest {
 	state := sha256.New()
 	add := func(h hash.Hash, record any) { h.Write(append(v.encode(record), '\n')) }
 
-	// What a project requires can rest on runs that a replica is not sent.
+	// The required features are left out, because they can depend on runs that a replica is not sent.
 	project.ID, project.Requires = 0, nil
 	add(state, project)
 	for job := range Definitions[proto.JobDefinition](v, uid) {

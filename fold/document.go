@@ -9,7 +9,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Jobs, workflows, recurrences, signals and summaries win as whole documents, and keep every version.
+// documentKind names a kind of record whose highest event replaces the whole of it: a job, a workflow,
+// a recurrence, a signal or a summary. Every version of such a record is kept.
 type documentKind byte
 
 const (
@@ -40,7 +41,7 @@ func (v *View) documentRow(project proto.UID, kind documentKind, uid proto.UID) 
 }
 
 // applyDocument returns whether the event won, and the event it displaced, if any.
-func (t *Tx) applyDocument(e *folded, kind documentKind, uid proto.UID) (won bool, displaced int64) {
+func (t *Tx) applyDocument(e *decodedEvent, kind documentKind, uid proto.UID) (won bool, displaced int64) {
 	t.tx.Put(versionsTable, kind.key(e.project, uid, e.UID), binary.BigEndian.AppendUint64(nil, uint64(e.seq)))
 	row, ok := t.documentRow(e.project, kind, uid)
 	if !stampOf(e.Content).after(row.Stamp) {
@@ -55,7 +56,7 @@ func (t *Tx) applyDocument(e *folded, kind documentKind, uid proto.UID) (won boo
 	return true, displaced
 }
 
-func applyDefinition[D proto.Definition](t *Tx, e *folded, document *proto.Document[D]) {
+func applyDefinition[D proto.Definition](t *Tx, e *decodedEvent, document *proto.Document[D]) {
 	won, displaced := t.applyDocument(e, kindOf[D](), document.UID)
 	if !won {
 		return
@@ -98,7 +99,9 @@ func Definition[D proto.Definition](v *View, project, uid proto.UID) (proto.Reco
 	}, true
 }
 
-func definitions[D proto.Definition](v *View, project proto.UID, entries iter.Seq2[[]byte, []byte]) iter.Seq[proto.Record[D]] {
+func definitions[D proto.Definition](
+	v *View, project proto.UID, entries iter.Seq2[[]byte, []byte],
+) iter.Seq[proto.Record[D]] {
 	return each(uids(entries), func(uid proto.UID) (proto.Record[D], bool) { return Definition[D](v, project, uid) })
 }
 
@@ -114,7 +117,8 @@ func (v *View) JobUIDs(project proto.UID) iter.Seq[proto.UID] {
 
 // DefinitionsNamed yields the live jobs or workflows that have the given name.
 func DefinitionsNamed[D proto.Definition](v *View, project proto.UID, name string) iter.Seq[proto.Record[D]] {
-	return definitions[D](v, project, v.tx.Ascend(indexTable, byName.key(project, []byte{byte(kindOf[D]())}, textKey(name)), nil))
+	prefix := byName.key(project, []byte{byte(kindOf[D]())}, textKey(name))
+	return definitions[D](v, project, v.tx.Ascend(indexTable, prefix, nil))
 }
 
 // DefinedAnywhere reports whether any project has a job, or a workflow, with this UID.
@@ -147,7 +151,8 @@ func (v *View) hasVersion(project proto.UID, kind documentKind, uid, event proto
 
 // JobsUsing yields the live jobs that invoke a workflow.
 func (v *View) JobsUsing(project, workflow proto.UID) iter.Seq[proto.Job] {
-	return definitions[proto.JobDefinition](v, project, v.tx.Ascend(indexTable, byWorkflow.key(project, workflow[:]), nil))
+	prefix := byWorkflow.key(project, workflow[:])
+	return definitions[proto.JobDefinition](v, project, v.tx.Ascend(indexTable, prefix, nil))
 }
 
 // NativeJobs yields the native jobs, live or deleted, that are bound to parent

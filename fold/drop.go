@@ -18,9 +18,10 @@ var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind, signal
 func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 	drop := &proto.Drop{ProjectUID: project, Requires: t.projectRow(project).Requires, Revisions: map[proto.UID]int64{}}
 	subjects, ofProject := map[proto.UID]bool{}, false
-	forget := func(record proto.UID) {
+	removeOnce := func(record proto.UID) {
 		if !subjects[record] {
-			subjects[record], drop.Revisions[record] = true, t.forget(project, record)
+			subjects[record] = true
+			drop.Revisions[record] = t.removeRecordRows(project, record)
 		}
 	}
 	for _, uid := range events {
@@ -28,7 +29,7 @@ func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 		if !ok || r.Stream != project {
 			continue
 		}
-		e := t.unfold(r)
+		e := t.decodeEvent(r)
 		if span, ok := e.payload.(*proto.SkippedSpan); ok {
 			t.removeSkip(r, e, span)
 			continue
@@ -36,12 +37,12 @@ func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 		if record := subject(e.Content, e.payload); record.IsZero() {
 			ofProject = true
 		} else {
-			forget(record)
+			removeOnce(record)
 		}
 		if prune, ok := e.payload.(*proto.Prune); ok {
 			for run := range prune.Runs {
 				if _, revived := t.runRow(project, run); revived {
-					forget(run)
+					removeOnce(run)
 				}
 			}
 		}
@@ -50,7 +51,8 @@ func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 	if ofProject {
 		t.refoldProject(project)
 	}
-	// Past anything that a fold of what is left can count up to, so that a rebuild agrees.
+	// Each revision is raised above any that folding the remaining events can reach, so that a rebuild
+	// arrives at the same revisions.
 	replayed := int64(t.refold(project, subjects))
 	for record := range drop.Revisions {
 		drop.Revisions[record] += replayed + 1
@@ -60,7 +62,8 @@ func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 
 // Reset empties a spoke's copy of a project, keeping only the project itself.
 func (t *Tx) Reset(project proto.UID, actor string) error {
-	if err := t.Emit(Draft{Type: proto.FederationDropped, Actor: actor, Payload: &proto.Drop{ProjectUID: project, Requires: t.projectRow(project).Requires}}); err != nil {
+	drop := &proto.Drop{ProjectUID: project, Requires: t.projectRow(project).Requires}
+	if err := t.Emit(Draft{Type: proto.FederationDropped, Actor: actor, Payload: drop}); err != nil {
 		return err
 	}
 	var dropped []eventlog.Record
@@ -112,9 +115,9 @@ func (v *View) droppedRevision(project, uid proto.UID) int64 {
 	return revision
 }
 
-// carryDrops follows a merge. The revisions that drops raised are on record for
-// the source alone, where a rebuild would no longer find their records.
-func (t *Tx) carryDrops(source, target proto.UID) error {
+// copyDroppedRevisions records, after a merge, the revisions that drops raised in the source. The source's
+// drop events name only the source, where a rebuild would no longer find their records.
+func (t *Tx) copyDroppedRevisions(source, target proto.UID) error {
 	drop := &proto.Drop{ProjectUID: target, Revisions: map[proto.UID]int64{}}
 	for record := range uids(t.tx.Ascend(droppedTable.Table, source[:], nil)) {
 		drop.Revisions[record] = max(t.revision(target, record), t.droppedRevision(source, record))
@@ -136,13 +139,13 @@ func (v *View) revision(project, uid proto.UID) int64 {
 	return revision
 }
 
-// forget removes the projections of every record with this UID, and returns their highest revision.
-func (t *Tx) forget(project, uid proto.UID) int64 {
+// removeRecordRows removes the projections of every record with this UID, and returns their highest revision.
+func (t *Tx) removeRecordRows(project, uid proto.UID) int64 {
 	revision := t.revision(project, uid)
-	t.forgetIssue(project, uid)
-	t.forgetRun(project, uid)
-	t.forgetSignal(project, uid)
-	t.forgetSummary(project, uid)
+	t.removeIssueRows(project, uid)
+	t.removeRunRows(project, uid)
+	t.removeSignalRows(project, uid)
+	t.removeSummaryRows(project, uid)
 	if job, ok := Definition[proto.JobDefinition](t.View, project, uid); ok {
 		t.reindex(indexTable, definitionKeys(project, &job.Document), nil)
 	}
@@ -156,24 +159,25 @@ func (t *Tx) forget(project, uid proto.UID) int64 {
 	return revision
 }
 
-func (t *Tx) forgetIssue(project, issue proto.UID) {
+func (t *Tx) removeIssueRows(project, issue proto.UID) {
 	t.reindex(indexTable, t.issueKeys(t.issueState(project, issue)), nil)
 	t.tx.Delete(issuesTable.Table, pair(project, issue))
 	t.takePrefix(metadataTable.Table, pair(project, issue))
 	t.takePrefix(marksTable.Table, pair(project, issue))
 }
 
-// refold folds again the events of records that have been forgotten, and returns how many there are.
+// refold folds again the events of records whose rows were removed, and returns how many events there are.
 func (t *Tx) refold(project proto.UID, subjects map[proto.UID]bool) int {
 	if len(subjects) == 0 {
 		return 0
 	}
-	var events []*folded
+	var events []*decodedEvent
 	for r := range t.tx.Stream(project, 0) {
 		if !t.mayChange(r, subjects) {
 			continue
 		}
-		if e := t.unfold(r); subjects[subject(e.Content, e.payload)] {
+		e := t.decodeEvent(r)
+		if subjects[subject(e.Content, e.payload)] {
 			events = append(events, e)
 		}
 	}
@@ -183,7 +187,8 @@ func (t *Tx) refold(project proto.UID, subjects map[proto.UID]bool) int {
 	return len(events)
 }
 
-// mayChange reads just enough of an event to tell that it is about none of the given records.
+// mayChange reports whether an event may be about one of the given records. It decodes only the few
+// fields that can rule that out.
 func (v *View) mayChange(r eventlog.Record, records map[proto.UID]bool) bool {
 	var event struct {
 		Type    proto.EventType `json:"type"`
@@ -201,13 +206,13 @@ func (v *View) mayChange(r eventlog.Record, records map[proto.UID]bool) bool {
 // refoldProject folds again what is about the project as a whole: its row and its tombstones.
 func (t *Tx) refoldProject(project proto.UID) {
 	requires := t.projectRow(project).Requires
-	t.forgetProject(project)
+	t.removeProjectRows(project)
 	t.takePrefix(prunedTable, project[:])
 	t.require(project, requires)
 	for r := range t.tx.Stream(project, 0) {
-		e := t.unfold(r)
+		e := t.decodeEvent(r)
 		if prune, ok := e.payload.(*proto.Prune); ok {
-			t.bury(e, prune)
+			t.writeTombstones(e, prune)
 		} else if subject(e.Content, e.payload).IsZero() {
 			t.applyProject(e)
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// The log is in the order of receipt, so it needs no index to find expired runs:
-// only a note of how far it holds none. Without the note, the search starts over.
+// The log is in the order of receipt, so expired runs are found without an index. A cursor records how
+// far the log has been searched. If the cursor is lost, the search starts from the beginning.
 var pruneCursorsTable = eventlog.Table{Name: "retention.cursors"} // project -> sequence
 
 // PruneCandidate is an event that retention has yet to look at.
@@ -34,7 +34,7 @@ func (v *View) PruneCandidates(project proto.UID) iter.Seq[PruneCandidate] {
 		after = int64(binary.BigEndian.Uint64(cursor))
 	}
 	return each(v.tx.Stream(project, after), func(r eventlog.Record) (PruneCandidate, bool) {
-		e := v.unfold(r)
+		e := v.decodeEvent(r)
 		c := PruneCandidate{ID: r.Seq, ReceivedAt: e.received, actor: e.Actor, clock: e.Clock()}
 		c.uid = subject(e.Content, e.payload)
 		switch p := e.payload.(type) {

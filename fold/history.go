@@ -40,7 +40,7 @@ func (h historyID) key() []byte { return pair(h.project, h.job, machineKey(h.mac
 
 func (h historyID) kindKey(kind proto.HistoryKind) []byte { return append(h.key(), kind[0]) }
 
-// historyItem is a run or a skip, as it is filed.
+// historyItem is a run or a skip, with the history and the kind that it is stored under.
 type historyItem struct {
 	historyID
 	kind  proto.HistoryKind
@@ -49,7 +49,8 @@ type historyItem struct {
 	handledKey string
 }
 
-func plausible(at, received time.Time) time.Time {
+// clampToArrival returns at, or the time of arrival if at is more than maxClockLead after it.
+func clampToArrival(at, received time.Time) time.Time {
 	if at.After(received.Add(maxClockLead)) {
 		at = received
 	}
@@ -62,18 +63,18 @@ func runItem(project proto.UID, run *proto.RunDocument, observed, received time.
 		return nil
 	}
 	item := &historyItem{historyID: historyID{project, run.JobUID, run.Machine()}, kind: run.Status.HistoryKind()}
-	start := plausible(cmp.Or(run.StartedAt, run.EndedAt, run.CreatedAt), received)
+	start := clampToArrival(cmp.Or(run.StartedAt, run.EndedAt, run.CreatedAt), received)
 	item.entry = proto.HistoryEntry{UID: run.UID, At: start, StartedAt: start, Result: string(run.Outcome())}
 	if proto.HandledOnce(run.OccurrenceKey) {
 		item.handledKey = run.OccurrenceKey
 	} else if run.OccurrenceKey != "" {
 		if occurrence, err := time.Parse(time.RFC3339, run.OccurrenceKey); err == nil {
-			item.entry.At = plausible(occurrence, received)
+			item.entry.At = clampToArrival(occurrence, received)
 			item.entry.Scheduled = item.entry.At.Equal(occurrence)
 		}
 	}
 	if run.Status != proto.RunRunning {
-		item.entry.EndedAt = plausible(cmp.Or(run.EndedAt, observed), received)
+		item.entry.EndedAt = clampToArrival(cmp.Or(run.EndedAt, observed), received)
 	}
 	return item
 }
@@ -87,7 +88,7 @@ func entryKey(e proto.HistoryEntry) []byte {
 }
 
 // An entry's value is its end, a byte that says whether it is scheduled, and its result. Every run
-// has one, so it is spared the size and the cost of JSON.
+// has an entry, so the encoding is binary, which is smaller and faster than JSON.
 const (
 	entryKeySize  = 8 + 8 + len(proto.UID{})
 	entryHeadSize = 8 + 1
@@ -208,7 +209,8 @@ func (t *Tx) setFailures(h historyID, failures int64) {
 }
 
 func (t *Tx) dropEmptyStatusRow(h historyID) {
-	// From the newest back, since pruning leaves the oldest entries deleted but not yet gone.
+	// The search goes from the newest entry back. Pruning deletes the oldest entries, and a search from
+	// that end would have to step over those that are deleted but still stored.
 	for range t.tx.Descend(historyTable, h.key(), nil) {
 		return
 	}

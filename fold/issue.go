@@ -6,9 +6,9 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// An issue is its base, the event that created it or last brought it into the
-// project, overlaid with edits, each field by itself. So a creation's values
-// lose to every edit, and a second creation can change nothing that anyone did.
+// issueRow holds an issue's base and the latest edit of each field. The base is the event that created
+// the issue or last moved it into the project. Every edit overrides the values of a creation, so a
+// second creation of the same issue cannot undo an edit.
 type issueRow struct {
 	ID       int64 `json:"id"`
 	Revision int64 `json:"revision"`
@@ -29,16 +29,16 @@ type issueRow struct {
 	Departed  register[bool]        `json:"departed,omitzero"`
 }
 
-// issueState is a row with its base read, enough to answer for any field.
+// issueState is an issueRow with its base event decoded, which together give the value of every field.
 type issueState struct {
 	issueRow
 	project, uid proto.UID
-	base         proto.Arrival // a creation is an arrival from nowhere
+	base         proto.Arrival // a creation is held as an Arrival without a source project
 	baseTime     time.Time
 }
 
-// floor is the stamp that an edit must pass to count: an arrival holds the
-// whole issue, and so ends what an earlier stay in the project left behind.
+// floor is the stamp that an edit must exceed to count. An arrival holds the whole issue, so it
+// overrides the edits from any earlier time that the issue spent in the project.
 func (r *issueRow) floor() stamp {
 	if r.Arrived {
 		return r.Base.Stamp
@@ -92,7 +92,7 @@ func (s *issueState) head() proto.Issue {
 	return issue
 }
 
-func (t *Tx) applyIssue(e *folded) {
+func (t *Tx) applyIssue(e *decodedEvent) {
 	s := t.issueState(e.project, e.IssueUID)
 	before := t.issueKeys(s)
 	if s.ID == 0 {
@@ -124,7 +124,7 @@ func (t *Tx) applyIssue(e *folded) {
 	t.reindex(indexTable, before, t.issueKeys(s))
 }
 
-func (t *Tx) applyEdit(s *issueState, e *folded, at stamp) {
+func (t *Tx) applyEdit(s *issueState, e *decodedEvent, at stamp) {
 	switch p := e.payload.(type) {
 	case *proto.IssueEdit:
 		if p.Title != nil {

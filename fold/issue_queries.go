@@ -33,7 +33,7 @@ func (v *View) IssueValueSetAt(project, uid proto.UID, key string) time.Time {
 	return v.value(v.issueState(project, uid), key).Stamp.time()
 }
 
-// OccurrenceOf returns what a native job's child says of its origin.
+// OccurrenceOf returns the job and the occurrence that a native job's child was delivered for.
 func (v *View) OccurrenceOf(project, child proto.UID) (occurrence proto.Occurrence, ok bool) {
 	ok = proto.Decode(v.value(v.issueState(project, child), proto.OccurrenceKey).Value, &occurrence) == nil
 	return occurrence, ok
@@ -46,7 +46,7 @@ func (v *View) EverHeld(project, issue proto.UID) bool {
 }
 
 // CreatedWithKey returns the issues that were created with an idempotency key, oldest first.
-// There are several if daemons used it without knowing of each other's, as across a restore.
+// There are several if daemons used the same key independently, as can happen across a restore.
 func (v *View) CreatedWithKey(project proto.UID, key string) []proto.UID {
 	return slices.Collect(uids(v.tx.Ascend(indexTable, byIdempotency.key(project, textKey(key)), nil)))
 }
@@ -99,7 +99,8 @@ func (v *View) Issues(project proto.UID, q IssueQuery) iter.Seq[proto.UID] {
 			return uid
 		}
 		heads := map[listState]proto.UID{}
-		for state, wanted := range map[listState]bool{stateOpen: q.Open, stateClosed: q.Closed, stateDeleted: q.Deleted} {
+		selected := map[listState]bool{stateOpen: q.Open, stateClosed: q.Closed, stateDeleted: q.Deleted}
+		for state, wanted := range selected {
 			if wanted {
 				heads[state] = next(state, q.Before)
 			}
@@ -148,7 +149,7 @@ func (v *View) IssuesRequesting(project proto.UID, address string, after proto.U
 	return uids(v.tx.Ascend(indexTable, byRecipient.key(project, textKey(address)), cursorKey(after)))
 }
 
-// Inbox yields those issues' requests.
+// Inbox yields the requests of the issues that IssuesRequesting yields.
 func (v *View) Inbox(project proto.UID, address string, after proto.UID) iter.Seq[proto.InboxRequest] {
 	return each(v.IssuesRequesting(project, address, after),
 		func(issue proto.UID) (proto.InboxRequest, bool) { return v.Request(project, issue, address) })

@@ -8,7 +8,8 @@ import (
 )
 
 // memo remembers what rows decode to, for tables that nearly every request reads and few change.
-// It goes by a row's bytes, so it is never stale. What it returns is shared, and must not be changed.
+// A cached value is used only if the row's bytes are the same, so it is never stale. The values that it
+// returns are shared, and must not be changed.
 type memo[T any] [64]atomic.Pointer[decoded[T]]
 
 type decoded[T any] struct {

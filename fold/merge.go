@@ -9,7 +9,7 @@ import (
 
 // Merge makes the source project's events, unchanged, part of the target's
 // stream. The projections end up as a fold of that stream would leave them,
-// and the source is no more.
+// and the source project no longer exists.
 func (t *Tx) Merge(source, target proto.UID, actor string) error {
 	if err := t.checkDisjoint(source, target); err != nil {
 		return err
@@ -20,18 +20,18 @@ func (t *Tx) Merge(source, target proto.UID, actor string) error {
 	}); err != nil {
 		return err
 	}
-	return t.absorb(source, target)
+	return t.moveProject(source, target)
 }
 
-// Adopt is Merge on a spoke, which writes nothing in its hub's name.
+// Adopt is Merge for a spoke. It emits no project.merged event, since only the hub may write one.
 func (t *Tx) Adopt(source, target proto.UID) error {
 	if err := t.checkDisjoint(source, target); err != nil {
 		return err
 	}
-	return t.absorb(source, target)
+	return t.moveProject(source, target)
 }
 
-func (t *Tx) absorb(source, target proto.UID) error {
+func (t *Tx) moveProject(source, target proto.UID) error {
 	// An issue that once moved between the two has a row in each.
 	shared := map[proto.UID]bool{}
 	for issue := range uids(t.tx.Ascend(issuesTable.Table, source[:], nil)) {
@@ -40,8 +40,8 @@ func (t *Tx) absorb(source, target proto.UID) error {
 		}
 	}
 	for issue := range shared {
-		t.forgetIssue(source, issue)
-		t.forgetIssue(target, issue)
+		t.removeIssueRows(source, issue)
+		t.removeIssueRows(target, issue)
 	}
 
 	for _, run := range slices.Collect(uids(t.tx.Ascend(runListsTable, pair(source, proto.UID{}), nil))) {
@@ -55,19 +55,20 @@ func (t *Tx) absorb(source, target proto.UID) error {
 		}
 	}
 	t.require(target, t.projectRow(source).Requires)
-	t.forgetProject(source)
+	t.removeProjectRows(source)
 	t.tx.Delete(pruneCursorsTable, source[:])
 	t.tx.Delete(pruneCursorsTable, target[:])
 	t.tx.Restream(source, target)
 	t.refold(target, shared)
-	return t.carryDrops(source, target)
+	return t.copyDroppedRevisions(source, target)
 }
 
 // checkDisjoint refuses two projects that hold one UID, which only replicas of
 // different hubs can.
 func (t *Tx) checkDisjoint(source, target proto.UID) error {
 	if uid := t.sharedRecord(target, t.View, source); !uid.IsZero() {
-		return proto.Errorf(proto.CodeCronConflict, "both projects hold a record with the UID %s, and a merge replaces neither", uid)
+		return proto.Errorf(proto.CodeCronConflict,
+			"both projects hold a record with the UID %s, and a merge replaces neither", uid)
 	}
 	return nil
 }
@@ -91,22 +92,23 @@ func (v *View) sharedRecord(project proto.UID, other *View, otherProject proto.U
 	}
 	// An issue that has moved from one to the other is in one only.
 	for issue := range uids(other.tx.Ascend(issuesTable.Table, otherProject[:], nil)) {
-		if v.EverHeld(project, issue) && v.issueState(project, issue).present() && other.issueState(otherProject, issue).present() {
+		presentHere := v.EverHeld(project, issue) && v.issueState(project, issue).present()
+		if presentHere && other.issueState(otherProject, issue).present() {
 			return issue
 		}
 	}
 	return proto.UID{}
 }
 
-func (t *Tx) forgetProject(uid proto.UID) {
+func (t *Tx) removeProjectRows(uid proto.UID) {
 	row := t.projectRow(uid)
 	t.reindex(projectNamesTable, row.nameKeys(uid), nil)
 	t.tx.Delete(projectsTable.Table, uid[:])
 	t.cachedUID, t.cached = uid, projectRow{}
 }
 
-// Clash returns the first thing in a project of another store whose identity this
-// store has given to something already, or "".
+// Clash describes the first UID or name in another store's project that this store
+// already uses. It returns "" if there is none.
 func (v *View) Clash(other *View, project proto.Project) string {
 	if own, ok := v.Project(project.UID); ok {
 		return fmt.Sprintf("the project %s (%s)", own.Name, project.UID)

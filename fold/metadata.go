@@ -14,7 +14,7 @@ import (
 type entry struct {
 	Value jsontext.Value `json:"v,omitzero"`
 	Stamp stamp          `json:"s"`
-	// Request identifies an inbox request that is not simply its event's.
+	// Request is the UID of an inbox request. If it is zero, the request has the UID of the edit's event.
 	Request proto.UID `json:"r,omitzero"`
 	// Generation and Skipped belong to a checkpoint.
 	Generation int64       `json:"g,omitzero"`
@@ -37,7 +37,8 @@ func (s *issueState) markKey(m mark, uid proto.UID, rest ...byte) []byte {
 func (s *issueState) entryKey(key string) []byte { return pair(s.project, s.uid, []byte(key)...) }
 
 func (t *Tx) setEntry(s *issueState, key string, e entry) {
-	if old, _ := metadataTable.Get(t.tx, s.entryKey(key)); e.Stamp.after(old.Stamp) {
+	old, _ := metadataTable.Get(t.tx, s.entryKey(key))
+	if e.Stamp.after(old.Stamp) {
 		metadataTable.Put(t.tx, s.entryKey(key), &e)
 	}
 }
@@ -54,17 +55,17 @@ func (t *Tx) applyPatch(s *issueState, p *proto.MetadataPatch, at stamp) {
 	}
 }
 
-func (t *Tx) applyDateReached(s *issueState, e *folded, p *proto.DateReached) {
+func (t *Tx) applyDateReached(s *issueState, e *decodedEvent, p *proto.DateReached) {
 	request := p.RequestUID(s.uid)
 	slot := t.encode(proto.Slot{From: proto.SystemActor, Message: p.Message})
 	t.setEntry(s, proto.SlotKey(p.Recipient), entry{Value: slot, Stamp: stampOf(e.Content), Request: request})
 	t.tx.Put(marksTable.Table, s.markKey(markAsked, request), nil)
 }
 
-// applyCheckpoint folds by maximum, so that a redelivery never moves progress back.
+// applyCheckpoint keeps the highest checkpoint, so that a redelivery never moves progress back.
 func (t *Tx) applyCheckpoint(s *issueState, p *proto.Checkpoint, at stamp) {
 	key := s.entryKey(proto.ProgressKey(p.JobUID))
-	// What cannot be read counts as nothing, which is how a repair replaces it.
+	// An entry that cannot be read is treated as absent, so that a repair can replace it.
 	var old entry
 	var progress proto.Progress
 	if proto.Decode(t.tx.Get(metadataTable.Table, key), &old) != nil || proto.Decode(old.Value, &progress) != nil {
@@ -97,7 +98,7 @@ func (v *View) overlay(s *issueState, key string, edit entry) entry {
 	case s.Arrived:
 		edit = entry{Value: s.base.Metadata[key], Request: s.Base.Stamp.event()}
 	default:
-		// Both deliveries of one child make the same request.
+		// The request has the issue's UID, so that a child that is delivered twice makes only one request.
 		edit = entry{Value: s.base.Metadata[key], Request: s.uid}
 	}
 	if edit.Value != nil && strings.HasPrefix(key, proto.SlotKey("")) &&

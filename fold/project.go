@@ -44,9 +44,9 @@ func (r *projectRow) nameKeys(uid proto.UID) [][]byte {
 	return [][]byte{append(nameKey(r.Name.Value), uid[:]...)}
 }
 
-func (t *Tx) applyProject(e *folded) {
+func (t *Tx) applyProject(e *decodedEvent) {
 	if e.ProjectUID != e.project {
-		return // the names of a project that was merged away
+		return // the event is about a project that was merged into this one
 	}
 	row := t.projectRow(e.project)
 	before := row.nameKeys(e.project)
@@ -72,7 +72,8 @@ func (t *Tx) require(project proto.UID, features proto.Features) {
 	if len(features) == 0 {
 		return
 	}
-	if row := t.projectRow(project); len(features.Without(row.Requires)) > 0 {
+	row := t.projectRow(project)
+	if len(features.Without(row.Requires)) > 0 {
 		row.Requires = row.Requires.Union(features)
 		t.saveProject(project, row)
 	}

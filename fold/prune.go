@@ -31,8 +31,8 @@ func (v *View) decodeTombstone(b []byte) tombstone {
 	return tombstone{through: proto.Clock{PhysicalMS: n(0), Counter: n(1)}, seq: n(2)}
 }
 
-// bury writes a prune's tombstones, and returns its runs in order.
-func (t *Tx) bury(e *folded, p *proto.Prune) []proto.UID {
+// writeTombstones writes a prune's tombstones, and returns its runs in order.
+func (t *Tx) writeTombstones(e *decodedEvent, p *proto.Prune) []proto.UID {
 	runs := slices.SortedFunc(maps.Keys(p.Runs), proto.UID.Compare)
 	for _, run := range runs {
 		key, through := tombstoneKey(e.project, run, p.Actor), p.Runs[run].Clock()
@@ -48,13 +48,13 @@ func (t *Tx) bury(e *folded, p *proto.Prune) []proto.UID {
 	return runs
 }
 
-func (t *Tx) applyPrune(e *folded, p *proto.Prune) {
-	for _, uid := range t.bury(e, p) {
+func (t *Tx) applyPrune(e *decodedEvent, p *proto.Prune) {
+	for _, uid := range t.writeTombstones(e, p) {
 		t.pruneSkip(e.project, uid)
-		for _, seq := range t.forgetRun(e.project, uid) {
+		for _, seq := range t.removeRunRows(e.project, uid) {
 			r := t.record(seq)
-			observation := t.unfold(r)
-			if t.covered(e.project, observation.Content, uid) {
+			observation := t.decodeEvent(r)
+			if t.coveredByTombstone(e.project, observation.Content, uid) {
 				t.tx.Remove(r)
 			} else {
 				t.apply(observation)
@@ -73,15 +73,14 @@ func (t *Tx) pruneSkip(project, uid proto.UID) {
 	if !ok || r.Stream != project {
 		return
 	}
-	e := t.unfold(r)
-	if span, ok := e.payload.(*proto.SkippedSpan); ok && t.covered(project, e.Content, uid) {
+	e := t.decodeEvent(r)
+	if span, ok := e.payload.(*proto.SkippedSpan); ok && t.coveredByTombstone(project, e.Content, uid) {
 		t.removeSkip(r, e, span)
 	}
 }
 
-// formerRevision is where a run's revisions count from. What a pruned run had
-// reached cannot be told from the events that are left, but it is less than the
-// number of the prune.
+// formerRevision returns the revision that a run's revisions count from. The revision that a pruned run
+// had reached cannot be told from the remaining events, but it is less than the prune's sequence number.
 func (v *View) formerRevision(project, run proto.UID) int64 {
 	var pruned int64
 	for _, row := range v.tx.Ascend(prunedTable, pair(project, run), nil) {
@@ -90,7 +89,7 @@ func (v *View) formerRevision(project, run proto.UID) int64 {
 	return v.droppedRevision(project, run) + pruned
 }
 
-func (v *View) covered(project proto.UID, observation *proto.Content, run proto.UID) bool {
+func (v *View) coveredByTombstone(project proto.UID, observation *proto.Content, run proto.UID) bool {
 	row := v.tx.Get(prunedTable, tombstoneKey(project, run, observation.Actor))
 	return row != nil && observation.Clock().Compare(v.decodeTombstone(row).through) <= 0
 }
@@ -99,7 +98,7 @@ func (v *View) covered(project proto.UID, observation *proto.Content, run proto.
 func (v *View) Pruned(project proto.UID, e *Sealed) bool {
 	switch e.payload.(type) {
 	case *proto.RunDocument, *proto.SkippedSpan:
-		return v.covered(project, &e.Content, subject(&e.Content, e.payload))
+		return v.coveredByTombstone(project, &e.Content, subject(&e.Content, e.payload))
 	default:
 		return false
 	}

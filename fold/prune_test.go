@@ -25,13 +25,15 @@ func TestPrunesAndObservationsConvergeInAnyOrder(t *testing.T) {
 			}
 			var events []proto.Event
 			for i := range versions {
-				events = append(events, runner.emit(proto.UID{}, proto.RunObserved, runDocument(run, version, fmt.Sprint(i), epoch)))
+				document := runDocument(run, version, fmt.Sprint(i), epoch)
+				events = append(events, runner.emit(proto.UID{}, proto.RunObserved, document))
 			}
 			through := -1
 			for range 2 {
 				i := random.IntN(versions)
 				through = max(through, i)
-				prune := &proto.Prune{Actor: "auditor", Runs: map[proto.UID]proto.ClockPair{run: {events[i].HLCPhysicalMS, events[i].HLCCounter}}}
+				clock := proto.ClockPair{events[i].HLCPhysicalMS, events[i].HLCCounter}
+				prune := &proto.Prune{Actor: "auditor", Runs: map[proto.UID]proto.ClockPair{run: clock}}
 				events = append(events, owner.emit(proto.UID{}, proto.RunsPruned, prune))
 			}
 			left := versions - 1 - through
@@ -49,8 +51,10 @@ func TestPrunesAndObservationsConvergeInAnyOrder(t *testing.T) {
 					revision = max(revision, now.Revision)
 				}
 				held := slices.DeleteFunc(r.events(), func(e proto.Event) bool { return e.Type != proto.RunObserved })
-				if len(held) != left || now.UID.IsZero() != (left == 0) || left > 0 && now.Summary.Message != fmt.Sprint(versions-1) {
-					t.Errorf("pruned through observation %d, it holds %d of them and the run %+v", through, len(held), now)
+				showsLatest := now.Summary.Message == fmt.Sprint(versions-1)
+				if len(held) != left || now.UID.IsZero() != (left == 0) || left > 0 && !showsLatest {
+					t.Errorf("pruned through observation %d, it holds %d of them and the run %+v",
+						through, len(held), now)
 				}
 				r.wantRefoldable(project)
 			}

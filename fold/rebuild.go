@@ -13,8 +13,8 @@ import (
 	"github.com/katacron/katacron/eventlog"
 )
 
-// A transaction's pages are split only when it commits, so that scattered
-// inserts cost more the more of them it holds.
+// A replay is cut into transactions of this size. A transaction's pages are split only when it commits,
+// so each scattered insert costs more as the transaction grows.
 const (
 	replayEvents = 2000
 	replayBytes  = 8 << 20
@@ -26,7 +26,8 @@ func nextBatch(tx *eventlog.Tx, after int64) []eventlog.Record {
 	size := 0
 	for r := range tx.Records(after) {
 		batch = append(batch, r)
-		if size += len(r.Data); len(batch) == replayEvents || size >= replayBytes {
+		size += len(r.Data)
+		if len(batch) == replayEvents || size >= replayBytes {
 			break
 		}
 	}
@@ -50,10 +51,11 @@ func (s *Store) Rebuild(ctx context.Context) error {
 		if err := s.Update(ctx, func(tx *Tx) error {
 			batch := nextBatch(tx.tx, start)
 			for _, r := range batch {
-				tx.apply(tx.unfold(r))
+				tx.apply(tx.decodeEvent(r))
 				after = r.Seq
 			}
-			if done = len(batch) == 0; done {
+			done = len(batch) == 0
+			if done {
 				tx.tx.Put(identityTable, versionKey, foldVersion)
 			}
 			return nil
@@ -73,7 +75,7 @@ func (s *Store) replay(ctx context.Context, from *eventlog.Tx) error {
 				if added, _ := tx.tx.Append(&r); !added {
 					tx.damaged("event %d is out of its place", r.Seq)
 				}
-				tx.apply(tx.unfold(r))
+				tx.apply(tx.decodeEvent(r))
 			}
 			return nil
 		}); err != nil {
@@ -99,7 +101,8 @@ func Refold(ctx context.Context, from, to *eventlog.Log) (lost []string, err err
 		if err != nil {
 			return err
 		}
-		tables = slices.DeleteFunc(tx.Tables(), func(table eventlog.Table) bool { return strings.HasPrefix(table.Name, "fold.") })
+		isFoldTable := func(table eventlog.Table) bool { return strings.HasPrefix(table.Name, "fold.") }
+		tables = slices.DeleteFunc(tx.Tables(), isFoldTable)
 		return store.replay(ctx, tx)
 	}); err != nil {
 		return nil, err
@@ -130,8 +133,10 @@ func (v *View) Audit(ctx context.Context, scratch *Store) (problems []string, er
 	}
 	err = scratch.View(func(refolded *View) error {
 		for _, table := range projections {
-			if key, differs := firstDifference(v.tx.Ascend(table, nil, nil), refolded.tx.Ascend(table, nil, nil)); differs {
-				problems = append(problems, fmt.Sprintf("%s differs from what the log folds to, first at key %x", table.Name, key))
+			got, want := v.tx.Ascend(table, nil, nil), refolded.tx.Ascend(table, nil, nil)
+			if key, differs := firstDifference(got, want); differs {
+				problem := fmt.Sprintf("%s differs from what the log folds to, first at key %x", table.Name, key)
+				problems = append(problems, problem)
 			}
 		}
 		return nil

@@ -37,7 +37,9 @@ func (r *replica) holdings() map[proto.UID]holding {
 					r.Errorf("issue %s is in two projects", uid)
 				}
 				issue, _ := v.Issue(p.UID, uid)
-				asks := slices.ContainsFunc(inbox, func(request proto.InboxRequest) bool { return request.IssueUID == uid })
+				asks := slices.ContainsFunc(inbox, func(request proto.InboxRequest) bool {
+					return request.IssueUID == uid
+				})
 				all[uid] = holding{issue, v.Comments(p.UID, uid), v.Asked(p.UID, uid), asks}
 			}
 		}
@@ -46,7 +48,8 @@ func (r *replica) holdings() map[proto.UID]holding {
 }
 
 func TestMovesAndMergesLoseNothingAndRefoldAlike(t *testing.T) {
-	local := cmpopts.IgnoreFields(proto.Issue{}, "ID", "ProjectID", "ProjectUID", "ShortID", "QualifiedID", "Revision", "UpdatedAt")
+	local := cmpopts.IgnoreFields(proto.Issue{},
+		"ID", "ProjectID", "ProjectUID", "ShortID", "QualifiedID", "Revision", "UpdatedAt")
 	forSeeds(t, 20, func(t *testing.T, seed uint64, random *rand.Rand) {
 		r := newReplica(t, seed)
 		var projects []proto.Project
@@ -54,7 +57,8 @@ func TestMovesAndMergesLoseNothingAndRefoldAlike(t *testing.T) {
 		for i := range 4 {
 			r.write(func(tx *fold.Tx) error {
 				p, err1 := tracker.CreateProject(tx, "auditor", fmt.Sprint("project", i))
-				created, err2 := issuesOf(tx, p.UID).Create(proto.CreateIssueRequest{Title: "Issue", Metadata: r.request("builder", "New.")}, "")
+				req := proto.CreateIssueRequest{Title: "Issue", Metadata: r.request("builder", "New.")}
+				created, err2 := issuesOf(tx, p.UID).Create(req, "")
 				projects, issues = append(projects, p), append(issues, created.Issue.UID)
 				document := jobDocument(tx.NewUID(), "review")
 				err3 := tx.Emit(fold.Draft{Project: p.UID, Type: proto.JobCreated, Actor: "auditor", Payload: document})
@@ -84,9 +88,13 @@ func TestMovesAndMergesLoseNothingAndRefoldAlike(t *testing.T) {
 				r.now = r.now.Add(pick(random, 0, time.Second, -time.Second))
 				issue, to := r.holdings()[pick(random, issues...)].Issue, pick(random, projects...)
 				if random.IntN(2) == 0 && to.UID != issue.ProjectUID {
-					keeps("move", func(tx *fold.Tx) error { return errOf(issuesOf(tx, issue.ProjectUID).Move(issue.UID.String(), to)) })
+					keeps("move", func(tx *fold.Tx) error {
+						return errOf(issuesOf(tx, issue.ProjectUID).Move(issue.UID.String(), to))
+					})
 				} else {
-					r.write(func(tx *fold.Tx) error { return editAsUser(issuesOf(tx, issue.ProjectUID), random, issue.UID, step) })
+					r.write(func(tx *fold.Tx) error {
+						return editAsUser(issuesOf(tx, issue.ProjectUID), random, issue.UID, step)
+					})
 				}
 			}
 			random.Shuffle(len(projects), func(i, j int) { projects[i], projects[j] = projects[j], projects[i] })
@@ -153,7 +161,8 @@ func TestOpenRebuildsWhatAnotherFoldVersionMade(t *testing.T) {
 	r := newFleet(t, 0, 0)[0]
 	r.write(func(tx *fold.Tx) error { // more than one batch of a rebuild
 		for range 2100 {
-			if err := errOf(issuesOf(tx, project).Comment(parent.String(), proto.CommentRequest{Body: "Again."})); err != nil {
+			req := proto.CommentRequest{Body: "Again."}
+			if err := errOf(issuesOf(tx, project).Comment(parent.String(), req)); err != nil {
 				return err
 			}
 		}

@@ -11,7 +11,7 @@ import (
 // Recipients yields the addresses whose inboxes hold a request, in no useful order.
 func (v *View) Recipients(project proto.UID) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		// The index holds only an address's hash, so its first issue is asked for the spelling.
+		// The index holds only the hash of an address, so the address is read from the first issue that has it.
 		for after := []byte(nil); ; {
 			var key []byte
 			for key = range v.tx.Ascend(indexTable, byRecipient.key(project), after) {
@@ -23,7 +23,8 @@ func (v *View) Recipients(project proto.UID) iter.Seq[string] {
 			hash := key[:len(key)-len(proto.UID{})]
 			issue, _ := v.Issue(project, lastUID(key))
 			for name := range issue.Metadata {
-				if address, ok := proto.SlotAddress(name); ok && bytes.Equal(textKey(address), hash) && !yield(address) {
+				address, isSlot := proto.SlotAddress(name)
+				if isSlot && bytes.Equal(textKey(address), hash) && !yield(address) {
 					return
 				}
 			}

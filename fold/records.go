@@ -21,7 +21,7 @@ func (v *View) HasPosition(p eventlog.Position) bool { return v.tx.Holds(p) }
 // EventCount returns how many events the log holds.
 func (v *View) EventCount() int64 { return v.tx.Len() }
 
-// CheckEventCount refuses the result of a walk over the whole log that met n events, unless that is all of them.
+// CheckEventCount returns an error unless n, the number of events that a scan of the whole log found, is all of them.
 func (v *View) CheckEventCount(n int64) error { return v.tx.CheckLen(n) }
 
 // CheckLog reads every page and every event of the file, and returns how many events there are.

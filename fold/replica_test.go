@@ -49,7 +49,8 @@ func newFleet(t *testing.T, seed uint64, skews ...time.Duration) []*replica {
 	var fleet []*replica
 	for i, skew := range skews {
 		r := newReplica(t, seed*8+uint64(i))
-		if fleet = append(fleet, r); i == 0 {
+		fleet = append(fleet, r)
+		if i == 0 {
 			r.emit(proto.UID{}, proto.ProjectCreated, &proto.ProjectName{Name: "ops"})
 			r.emit(parent, proto.IssueCreated, &proto.IssueCreation{Title: "Parent"})
 		}
@@ -74,7 +75,8 @@ func (r *replica) write(command func(*fold.Tx) error) {
 func (r *replica) emit(issue proto.UID, event proto.EventType, payload proto.Payload) (emitted proto.Event) {
 	r.Helper()
 	r.write(func(tx *fold.Tx) error {
-		if err := tx.Emit(fold.Draft{Project: project, Issue: issue, Type: event, Actor: "auditor", Payload: payload}); err != nil {
+		draft := fold.Draft{Project: project, Issue: issue, Type: event, Actor: "auditor", Payload: payload}
+		if err := tx.Emit(draft); err != nil {
 			return err
 		}
 		emitted = tx.Receipts()[0].Event
@@ -131,7 +133,9 @@ func (r *replica) issue(uid proto.UID) proto.Issue {
 }
 
 func (r *replica) inbox(address string) []proto.InboxRequest {
-	return query(r, func(v *fold.View) []proto.InboxRequest { return slices.Collect(v.Inbox(project, address, proto.UID{})) })
+	return query(r, func(v *fold.View) []proto.InboxRequest {
+		return slices.Collect(v.Inbox(project, address, proto.UID{}))
+	})
 }
 
 func (r *replica) audit() []string {
@@ -171,14 +175,16 @@ func (r *replica) notify(issue proto.UID, address, message string) {
 }
 
 func (r *replica) clear(address string, request proto.InboxRequest) {
-	r.emit(request.IssueUID, proto.IssueMetadataUpdated, &proto.MetadataPatch{Cleared: map[string]proto.UID{proto.SlotKey(address): request.RequestUID}})
+	cleared := map[string]proto.UID{proto.SlotKey(address): request.RequestUID}
+	r.emit(request.IssueUID, proto.IssueMetadataUpdated, &proto.MetadataPatch{Cleared: cleared})
 }
 
 // deliver creates the child of one occurrence, as each incarnation of a hub would.
 func (r *replica) deliver(hour int, title string) proto.UID {
 	at := epoch.Add(time.Duration(hour) * time.Hour)
 	child, metadata := proto.DeriveUID(job, at), r.request("builder", title)
-	metadata[proto.OccurrenceKey] = r.json(proto.Occurrence{Version: 1, JobUID: job, DefinitionEventUID: job, ScheduledAt: at})
+	occurrence := proto.Occurrence{Version: 1, JobUID: job, DefinitionEventUID: job, ScheduledAt: at}
+	metadata[proto.OccurrenceKey] = r.json(occurrence)
 	r.emit(child, proto.IssueCreated, &proto.IssueCreation{Title: title, ParentUID: parent, Metadata: metadata})
 	return child
 }
@@ -189,12 +195,15 @@ func checkpointAt(hour int, generation int64) *proto.Checkpoint {
 }
 
 func jobDocument(uid proto.UID, name string) *proto.Document[proto.JobDefinition] {
-	return &proto.Document[proto.JobDefinition]{UID: uid, Name: name, Author: "auditor", CreatedAt: epoch, Definition: proto.JobDefinition{
+	definition := proto.JobDefinition{
 		Version: 1, Kind: "job", Overlap: proto.OverlapAllow, Catchup: "all",
 		Trigger: proto.Trigger{Kind: proto.TriggerManual},
 		Action:  proto.Action{Kind: proto.ActionExecute, Prompt: "Review."},
 		Issue:   &proto.IssuePolicy{Kind: proto.IssuePerRun, Title: "Review"},
-	}}
+	}
+	return &proto.Document[proto.JobDefinition]{
+		UID: uid, Name: name, Author: "auditor", CreatedAt: epoch, Definition: definition,
+	}
 }
 
 func runDocument(uid proto.UID, version proto.Event, message string, created time.Time) *proto.RunDocument {

@@ -15,12 +15,12 @@ func (v *View) runRow(project, uid proto.UID) (pointer, bool) {
 	return v.decodePointer(v.tx.Get(runsTable, pair(uid, project)))
 }
 
-func runPlace(row pointer, uid proto.UID) []byte {
+func runSortKey(row pointer, uid proto.UID) []byte {
 	return append(timeKey(time.UnixMilli(row.Created)), uid[:]...)
 }
 
 func runKeys(project proto.UID, row pointer, run *proto.RunDocument) [][]byte {
-	place := runPlace(row, run.UID)
+	place := runSortKey(row, run.UID)
 	keys := [][]byte{pair(project, proto.UID{}, place...)}
 	if !run.JobUID.IsZero() {
 		keys = append(keys, pair(project, run.JobUID, place...))
@@ -37,7 +37,7 @@ func storedRunItem(project proto.UID, event *stored[proto.RunDocument]) *history
 
 // applyRun keeps the highest document and, apart from it, the earliest creation
 // time: a retry through a restored spoke is the same run.
-func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
+func (t *Tx) applyRun(e *decodedEvent, run *proto.RunDocument) {
 	old, known := t.runRow(e.project, run.UID)
 	row, winner := old, run
 	var before [][]byte
@@ -54,7 +54,7 @@ func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
 		row.Seq, row.Stamp, winner = e.seq, s, run
 		t.replaceInHistory(storedRunItem(e.project, displaced), runItem(e.project, run, e.CreatedAt, e.received))
 	}
-	// Most runs have one event or two, which the row itself leads to.
+	// The row names a run's first and winning events, and most runs have no others. Any others are listed here.
 	for _, seq := range []int64{old.Seq, e.seq} {
 		if known && seq != row.ID && seq != row.Seq {
 			t.tx.Put(runEventsTable, binary.BigEndian.AppendUint64(pair(e.project, run.UID), uint64(seq)), nil)
@@ -68,8 +68,8 @@ func (t *Tx) applyRun(e *folded, run *proto.RunDocument) {
 	t.reindex(runListsTable, before, runKeys(e.project, row, winner))
 }
 
-// forgetRun removes a run's projections, and returns the numbers of its events in order.
-func (t *Tx) forgetRun(project, uid proto.UID) []int64 {
+// removeRunRows removes a run's projections, and returns the numbers of its events in order.
+func (t *Tx) removeRunRows(project, uid proto.UID) []int64 {
 	row, ok := t.runRow(project, uid)
 	if !ok {
 		return nil
@@ -124,11 +124,14 @@ func (v *View) Runs(project proto.UID, q RunQuery) iter.Seq[proto.Run] {
 		if !ok {
 			return slices.Values([]proto.Run(nil))
 		}
-		before = runPlace(row, q.Before)
+		before = runSortKey(row, q.Before)
 	}
-	// Creation times are whole milliseconds.
-	if until := timeKey(q.Until.Add(time.Millisecond - 1)); !q.Until.IsZero() && (before == nil || bytes.Compare(until, before) < 0) {
-		before = until
+	if !q.Until.IsZero() {
+		// Creation times are whole milliseconds, so the bound is rounded up to one.
+		until := timeKey(q.Until.Add(time.Millisecond - 1))
+		if before == nil || bytes.Compare(until, before) < 0 {
+			before = until
+		}
 	}
 	return each(uids(v.tx.Descend(runListsTable, pair(project, q.Job), before)),
 		func(uid proto.UID) (proto.Run, bool) { return v.Run(project, uid) })
@@ -143,11 +146,13 @@ type StoredRun struct {
 
 // StoredRuns yields all of a project's runs at a fraction of the cost of Runs: oldest first, as they lie in the file.
 func (v *View) StoredRuns(project proto.UID) iter.Seq[StoredRun] {
-	return each(uids(v.tx.Ascend(runListsTable, pair(project, proto.UID{}), nil)), func(uid proto.UID) (StoredRun, bool) {
+	runs := uids(v.tx.Ascend(runListsTable, pair(project, proto.UID{}), nil))
+	return each(runs, func(uid proto.UID) (StoredRun, bool) {
 		row, ok := v.runRow(project, uid)
 		if !ok {
 			v.damaged("run %s is listed but missing", uid)
 		}
-		return StoredRun{ID: row.ID, Revision: row.Revision, CreatedAt: time.UnixMilli(row.Created).UTC(), Event: v.record(row.Seq)}, true
+		createdAt := time.UnixMilli(row.Created).UTC()
+		return StoredRun{ID: row.ID, Revision: row.Revision, CreatedAt: createdAt, Event: v.record(row.Seq)}, true
 	})
 }

@@ -18,14 +18,15 @@ func reversed(s string) []byte {
 	return b
 }
 
-// shortID returns the shortest end of the ULID that no other issue of the
-// project shares. In the reversed index only its two neighbours can share most.
+// shortID returns the shortest suffix of the ULID that no other issue of the project shares. The index
+// holds ULIDs reversed, so the longest shared suffix is found in one of the issue's two neighbours.
 func (v *View) shortID(project, uid proto.UID) string {
 	text := uid.String()
 	own := append(reversed(text), uid[:]...)
 	length := minShortID
 	prefix := byShortID.key(project)
-	for _, side := range []iter.Seq2[[]byte, []byte]{v.tx.Descend(indexTable, prefix, own), v.tx.Ascend(indexTable, prefix, own)} {
+	below, above := v.tx.Descend(indexTable, prefix, own), v.tx.Ascend(indexTable, prefix, own)
+	for _, side := range []iter.Seq2[[]byte, []byte]{below, above} {
 		for neighbour := range side {
 			for length < len(text) && string(neighbour[:length]) == string(own[:length]) {
 				length++

@@ -29,7 +29,7 @@ func signalKeys(project proto.UID, s *proto.Signal) [][]byte {
 	}
 }
 
-func (t *Tx) applySignal(e *folded, s *proto.Signal) {
+func (t *Tx) applySignal(e *decodedEvent, s *proto.Signal) {
 	t.applyDocument(e, signalKind, s.UID)
 	t.reindex(indexTable, nil, signalKeys(e.project, s))
 	if isTrigger(s) {
@@ -37,8 +37,8 @@ func (t *Tx) applySignal(e *folded, s *proto.Signal) {
 	}
 }
 
-// forgetSignal removes the index entries of the signal with this UID, if there is one.
-func (t *Tx) forgetSignal(project, uid proto.UID) {
+// removeSignalRows removes the index entries of the signal with this UID, if there is one.
+func (t *Tx) removeSignalRows(project, uid proto.UID) {
 	if s, ok := t.Signal(project, uid); ok {
 		t.reindex(indexTable, signalKeys(project, &s), nil)
 		t.tx.Delete(indexTable, byPendingTrigger.key(project, uid[:]))

@@ -10,8 +10,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// SkipMachine returns the machine that a skip by the given actor is about. It is empty for the job as a whole.
-func SkipMachine(actor string, span *proto.SkippedSpan) proto.Machine {
+// skipMachine returns the machine that a skip by the given actor is about. It is empty for the job as a whole.
+func skipMachine(actor string, span *proto.SkippedSpan) proto.Machine {
 	if span.Machine == "" {
 		return proto.Machine{}
 	}
@@ -25,16 +25,16 @@ func skipKind(reason proto.FireSkipReason) proto.HistoryKind {
 	return proto.HistoryMissed
 }
 
-func skipItem(e *folded, span *proto.SkippedSpan) *historyItem {
-	at := plausible(span.Last, e.received)
+func skipItem(e *decodedEvent, span *proto.SkippedSpan) *historyItem {
+	at := clampToArrival(span.Last, e.received)
 	item := &historyItem{
-		historyID: historyID{e.project, span.JobUID, SkipMachine(e.Actor, span)},
+		historyID: historyID{e.project, span.JobUID, skipMachine(e.Actor, span)},
 		kind:      skipKind(span.Reason),
 		entry: proto.HistoryEntry{
 			UID:       e.UID,
 			At:        at,
 			StartedAt: at,
-			EndedAt:   plausible(cmp.Or(span.SkippedAt, e.CreatedAt), e.received),
+			EndedAt:   clampToArrival(cmp.Or(span.SkippedAt, e.CreatedAt), e.received),
 			Scheduled: span.Key == "" && !span.LeftToOthers && at.Equal(span.Last),
 			Result:    string(span.Reason),
 		},
@@ -50,29 +50,29 @@ var allMachines = make([]byte, 8)
 
 // spanKey is shared by the events that continue one another, and by no others.
 func spanKey(actor string, span *proto.SkippedSpan) []byte {
-	alike := fmt.Sprintf("%q %q %q", SkipMachine(actor, span), span.Reason, span.Key)
+	alike := fmt.Sprintf("%q %q %q", skipMachine(actor, span), span.Reason, span.Key)
 	return append(timeKey(span.Whole().First), textKey(alike)[:8]...)
 }
 
 const spanKeySize = 8 + 8
 
-func skipListKeys(e *folded, span *proto.SkippedSpan) [][]byte {
+func skipListKeys(e *decodedEvent, span *proto.SkippedSpan) [][]byte {
 	place := slices.Concat(spanKey(e.Actor, span), timeKey(span.Last), e.UID[:])
 	keys := [][]byte{pair(e.project, span.JobUID, slices.Concat(allMachines, place)...)}
 	if span.Machine != "" {
-		own := machineKey(SkipMachine(e.Actor, span))
+		own := machineKey(skipMachine(e.Actor, span))
 		keys = append(keys, pair(e.project, span.JobUID, slices.Concat(own, place)...))
 	}
 	return keys
 }
 
-func (t *Tx) applySkip(e *folded, span *proto.SkippedSpan) {
+func (t *Tx) applySkip(e *decodedEvent, span *proto.SkippedSpan) {
 	t.reindex(skipListsTable, nil, skipListKeys(e, span))
 	t.addToHistory(skipItem(e, span))
 }
 
 // removeSkip takes a skip out of the log and out of the projections.
-func (t *Tx) removeSkip(r eventlog.Record, e *folded, span *proto.SkippedSpan) {
+func (t *Tx) removeSkip(r eventlog.Record, e *decodedEvent, span *proto.SkippedSpan) {
 	t.reindex(skipListsTable, skipListKeys(e, span), nil)
 	t.replaceInHistory(skipItem(e, span), nil)
 	t.tx.Remove(r)
@@ -84,7 +84,7 @@ func (v *View) Skip(project, uid proto.UID) (proto.ListedSkip, bool) {
 	if !ok || r.Stream != project {
 		return proto.ListedSkip{}, false
 	}
-	e := v.unfold(r)
+	e := v.decodeEvent(r)
 	span, ok := e.payload.(*proto.SkippedSpan)
 	if !ok {
 		return proto.ListedSkip{}, false
@@ -102,7 +102,8 @@ type SkipQuery struct {
 	Before *proto.ListedSkip
 }
 
-// Skips yields spans from the one that began last. Each costs one read, however many events it joins.
+// Skips yields a job's spans, starting with the one that began last. Each costs one read, however
+// many events it joins.
 func (v *View) Skips(project proto.UID, q SkipQuery) iter.Seq[proto.ListedSkip] {
 	prefix := pair(project, q.Job, allMachines...)
 	if q.Machine != (proto.Machine{}) {
@@ -136,7 +137,7 @@ func (v *View) Skips(project proto.UID, q SkipQuery) iter.Seq[proto.ListedSkip] 
 // SkipsEndingWith yields the skips that could repeat a span: those of its job, machine and kind of
 // reason that end where it does.
 func (v *View) SkipsEndingWith(project proto.UID, actor string, span *proto.SkippedSpan) iter.Seq[proto.ListedSkip] {
-	h := historyID{project, span.JobUID, SkipMachine(actor, span)}
+	h := historyID{project, span.JobUID, skipMachine(actor, span)}
 	prefix := append(h.kindKey(skipKind(span.Reason)), timeKey(span.Last)...)
 	return each(uids(v.tx.Ascend(historyTable, prefix, nil)), func(uid proto.UID) (proto.ListedSkip, bool) {
 		return v.Skip(project, uid)
@@ -145,6 +146,6 @@ func (v *View) SkipsEndingWith(project proto.UID, actor string, span *proto.Skip
 
 // LastSkipLike returns the latest skip that a span could continue: one of its job, machine and kind of reason.
 func (v *View) LastSkipLike(project proto.UID, actor string, span *proto.SkippedSpan) (proto.ListedSkip, bool) {
-	h := historyID{project, span.JobUID, SkipMachine(actor, span)}
+	h := historyID{project, span.JobUID, skipMachine(actor, span)}
 	return v.Skip(project, v.lastEntry(h, skipKind(span.Reason)).UID)
 }

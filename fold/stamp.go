@@ -26,7 +26,10 @@ func stampOf(c *proto.Content) (s stamp) {
 func (s stamp) after(other stamp) bool { return bytes.Compare(s[:], other[:]) > 0 }
 
 func (s stamp) clock() proto.Clock {
-	return proto.Clock{PhysicalMS: int64(binary.BigEndian.Uint64(s[0:])), Counter: int64(binary.BigEndian.Uint64(s[8:]))}
+	return proto.Clock{
+		PhysicalMS: int64(binary.BigEndian.Uint64(s[0:])),
+		Counter:    int64(binary.BigEndian.Uint64(s[8:])),
+	}
 }
 
 func (s stamp) event() proto.UID { return proto.UID(s[32:]) }
@@ -58,7 +61,7 @@ func (r *register[T]) or(base T, floor stamp) T {
 	return base
 }
 
-// pointer is the row of a record that wins as a whole document.
+// pointer is the row of a record whose highest event replaces the whole of it. It points at that event.
 type pointer struct {
 	ID       int64
 	Revision int64

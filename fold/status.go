@@ -9,12 +9,13 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Status is what a job's runs and skips come to, on one machine or on several. It is all that
-// health, alerts and every other account of a job are made from.
+// Status sums up a job's runs and skips, on one machine or on several. Health, alerts and every
+// other report on a job are derived from it alone.
 type Status struct {
 	// Machine is empty in the status of the job as a whole, and in a combined one.
 	Machine proto.Machine
-	// Failures counts the failed runs since the last success. Cancelled and unknown ones neither count nor end it.
+	// Failures counts the failed runs since the last success. Cancelled and unknown runs neither add to
+	// the count nor reset it.
 	Failures int64
 
 	latest map[proto.HistoryKind]Entry
@@ -53,7 +54,7 @@ func (s *Status) LastEnded() Entry { return s.Last(endedKinds...) }
 // LastSkip returns the latest skip.
 func (s *Status) LastSkip() Entry { return s.Last(skipKinds...) }
 
-func (s *Status) note(kind proto.HistoryKind, entry Entry) {
+func (s *Status) keepLatest(kind proto.HistoryKind, entry Entry) {
 	if !entry.After(s.latest[kind].HistoryEntry) {
 		return
 	}
@@ -86,7 +87,7 @@ func (v *View) Statuses(project, job proto.UID) []Status {
 func (v *View) status(h historyID, row statusRow) Status {
 	status := Status{Machine: h.machine, Failures: row.Failures}
 	for _, kind := range historyKinds {
-		status.note(kind, Entry{v.lastEntry(h, kind), h.machine})
+		status.keepLatest(kind, Entry{v.lastEntry(h, kind), h.machine})
 	}
 	summary := v.summary(h)
 	if len(summary.Latest) == 0 {
@@ -94,7 +95,7 @@ func (v *View) status(h historyID, row statusRow) Status {
 	}
 	heldSuccess := status.Last(proto.HistorySucceeded)
 	for kind, entry := range summary.Latest {
-		status.note(kind, Entry{entry, h.machine})
+		status.keepLatest(kind, Entry{entry, h.machine})
 	}
 	success := status.Last(proto.HistorySucceeded)
 	if success != heldSuccess {
@@ -112,7 +113,7 @@ func (v *View) CombineStatuses(project, job proto.UID, statuses []Status) Status
 	var combined Status
 	for _, status := range statuses {
 		for kind, entry := range status.latest {
-			combined.note(kind, entry)
+			combined.keepLatest(kind, entry)
 		}
 	}
 	success := combined.Last(proto.HistorySucceeded)
@@ -130,7 +131,7 @@ func (v *View) failuresAfter(h historyID, status *Status, success Entry) int64 {
 		return status.Failures
 	}
 	failures := v.countFailuresAfter(h, success.HistoryEntry)
-	// A summary does not say where each of its failures lay, so they count together with the last.
+	// A summary keeps the time of only its last failure, so all of its failures count if that one does.
 	if summary := v.summary(h); summary.Latest[proto.HistoryFailed].After(success.HistoryEntry) {
 		failures += summary.Failures
 	}
@@ -152,7 +153,7 @@ func (v *View) ScheduledThrough(project, job proto.UID) time.Time {
 }
 
 func (v *View) scheduledThrough(h historyID) time.Time {
-	// A job that is only ever triggered would be read to its beginning.
+	// Without a limit, the whole history of a job that is only ever triggered would be read.
 	const maxRead = 1000
 	through := v.summary(h).Through
 	for _, kind := range slices.Concat(runKinds, skipKinds) {

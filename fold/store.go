@@ -87,7 +87,8 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 		return nil, err
 	}
 	if s.instance.IsZero() {
-		if s.instance = opts.Instance; s.instance.IsZero() {
+		s.instance = opts.Instance
+		if s.instance.IsZero() {
 			s.instance = proto.NewUIDFrom(s.now(), opts.Entropy)
 		}
 		if err := log.Update(ctx, func(tx *eventlog.Tx) error {
@@ -103,7 +104,7 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 	return s, s.Rebuild(ctx)
 }
 
-// No event vouches for the identity, so it is stored with a checksum of its own.
+// The identity is not covered by the hash of any event, so it is stored with a checksum of its own.
 func withChecksum(instance proto.UID) []byte {
 	return binary.BigEndian.AppendUint32(instance[:], crc32.ChecksumIEEE(instance[:]))
 }
@@ -111,7 +112,9 @@ func withChecksum(instance proto.UID) []byte {
 // instanceOf returns a log's identity, which is zero only for a new one.
 func instanceOf(tx *eventlog.Tx) (instance proto.UID, err error) {
 	stored := tx.Get(identityTable, instanceKey)
-	if copy(instance[:], stored); (stored != nil || tx.Len() > 0) && !bytes.Equal(stored, withChecksum(instance)) {
+	copy(instance[:], stored)
+	isNew := stored == nil && tx.Len() == 0
+	if !isNew && !bytes.Equal(stored, withChecksum(instance)) {
 		return instance, fmt.Errorf("%w: its identity cannot be read", eventlog.ErrDamaged)
 	}
 	return instance, nil
@@ -138,7 +141,7 @@ func (s *Store) view(tx *eventlog.Tx) *View { return &View{tx: tx, store: s, now
 func (s *Store) Update(ctx context.Context, command func(*Tx) error) error {
 	return s.log.Update(ctx, func(logTx *eventlog.Tx) error {
 		tx := &Tx{View: s.view(logTx)}
-		logTx.OnCommit(func() { s.announce(tx.changes) })
+		logTx.OnCommit(func() { s.notifyWatchers(tx.changes) })
 		return command(tx)
 	})
 }
@@ -159,7 +162,7 @@ type Change struct {
 }
 
 // Watch calls fn for every event committed from now on, until stop is called.
-// Calls come one at a time, beside later commands. fn must neither block nor write.
+// Calls come one at a time, and may overlap with later commands. fn must neither block nor write.
 func (s *Store) Watch(fn func(Change)) (stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,7 +174,7 @@ func (s *Store) Watch(fn func(Change)) (stop func()) {
 	}
 }
 
-func (s *Store) announce(changes []Change) {
+func (s *Store) notifyWatchers(changes []Change) {
 	s.mu.Lock()
 	watchers := s.watchers
 	s.mu.Unlock()

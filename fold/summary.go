@@ -9,9 +9,9 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A job's status must not change because its runs were pruned: a failing job would turn new, and
-// a trigger would run again. So a prune that takes away what a status rests on is followed by a
-// summary, which keeps just that.
+// A job's status must not change because its runs were pruned: a failing job would look new, and
+// a trigger would run again. So a prune that removes runs or skips which a status depends on is
+// followed by a summary, which keeps just what the status needs of them.
 
 // maxSummaryKeyBytes keeps a summary within the size of an event, even if every byte of its keys is escaped.
 const maxSummaryKeyBytes = 64 << 10
@@ -29,7 +29,7 @@ func (v *View) summary(h historyID) *proto.HistorySummary {
 	return summary
 }
 
-func (t *Tx) applySummary(e *folded, summary *proto.HistorySummary) {
+func (t *Tx) applySummary(e *decodedEvent, summary *proto.HistorySummary) {
 	uid := summary.Identify()
 	t.applyDocument(e, summaryKind, uid)
 	t.ensureStatusRow(historyID{e.project, summary.JobUID, summary.Machine})
@@ -38,8 +38,8 @@ func (t *Tx) applySummary(e *folded, summary *proto.HistorySummary) {
 	}
 }
 
-// forgetSummary removes the projections of the summaries with this UID, if there are any.
-func (t *Tx) forgetSummary(project, uid proto.UID) {
+// removeSummaryRows removes the projections of the summaries with this UID, if there are any.
+func (t *Tx) removeSummaryRows(project, uid proto.UID) {
 	t.tx.Delete(documentsTable, summaryKind.key(project, uid))
 	versions, _ := t.takePrefix(versionsTable, summaryKind.key(project, uid))
 	for _, version := range versions {
@@ -132,7 +132,7 @@ func (t *Tx) keepInSummary(h historyID, known *proto.HistorySummary, lastFailure
 	for kind, entry := range known.Latest {
 		if entry.After(held.Last(kind).HistoryEntry) {
 			next.Latest[kind] = entry
-			held.note(kind, Entry{entry, h.machine})
+			held.keepLatest(kind, Entry{entry, h.machine})
 			changed = true
 		}
 	}
@@ -148,7 +148,8 @@ func (t *Tx) keepInSummary(h historyID, known *proto.HistorySummary, lastFailure
 		next.Through = known.Through
 		changed = true
 	}
-	keys := slices.DeleteFunc(slices.Clone(known.Keys), func(key string) bool { return t.Handled(h.project, h.job, key) })
+	isHandled := func(key string) bool { return t.Handled(h.project, h.job, key) }
+	keys := slices.DeleteFunc(slices.Clone(known.Keys), isHandled)
 	for changed || len(keys) > 0 {
 		n := 0
 		for size := 0; n < len(keys) && size < maxSummaryKeyBytes; n++ {
@@ -157,7 +158,8 @@ func (t *Tx) keepInSummary(h historyID, known *proto.HistorySummary, lastFailure
 		part := next
 		part.Keys, keys = keys[:n], keys[n:]
 		actor := cmp.Or(h.machine.Actor, proto.SystemActor)
-		if err := t.Emit(Draft{Project: h.project, Type: proto.HistorySummarized, Actor: actor, Payload: &part}); err != nil {
+		draft := Draft{Project: h.project, Type: proto.HistorySummarized, Actor: actor, Payload: &part}
+		if err := t.Emit(draft); err != nil {
 			return err
 		}
 		changed = false

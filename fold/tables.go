@@ -16,33 +16,52 @@ import (
 
 // Rows point at the event that holds their document rather than copy it. A
 // record's ID is the sequence number of the event that first made it here.
+// The comment on each table lists the parts of its key and, after an arrow, its value.
 var (
-	projectsTable     = table.Named[projectRow]("fold.projects")          // project -> projectRow
-	projectNamesTable = eventlog.Table{Name: "fold.project_names"}        // name, 0, project
-	bindingsTable     = table.Named[proto.Binding]("fold.bindings")       // project -> proto.Binding
-	enrollmentsTable  = table.Named[proto.Enrollment]("fold.enrollments") // enrollment -> proto.Enrollment
-	quarantineTable   = table.Named[QuarantineEntry]("fold.quarantine")   // project, event -> QuarantineEntry
-	tokensTable       = table.Named[proto.TokenDocument]("fold.tokens")   // token -> proto.TokenDocument
-	droppedTable      = table.Named[int64]("fold.dropped")                // project, record -> its revision after the last drop
+	// project -> projectRow
+	projectsTable = table.Named[projectRow]("fold.projects")
+	// name, 0, project
+	projectNamesTable = eventlog.Table{Name: "fold.project_names"}
+	// project -> proto.Binding
+	bindingsTable = table.Named[proto.Binding]("fold.bindings")
+	// enrollment -> proto.Enrollment
+	enrollmentsTable = table.Named[proto.Enrollment]("fold.enrollments")
+	// project, event -> QuarantineEntry
+	quarantineTable = table.Named[QuarantineEntry]("fold.quarantine")
+	// token -> proto.TokenDocument
+	tokensTable = table.Named[proto.TokenDocument]("fold.tokens")
+	// project, record -> its revision after the last drop
+	droppedTable = table.Named[int64]("fold.dropped")
 
-	// The run comes first, so that one look finds a UID in any project.
-	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true} // run, project -> pointer
+	// run, project -> pointer
+	// The run comes first, so that one lookup finds a UID in any project.
+	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true}
 
-	runListsTable  = eventlog.Table{Name: "fold.run_lists", Ascending: true}                         // project, job or zero, created, run
-	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}                         // project, kind, uid -> pointer
-	versionsTable  = eventlog.Table{Name: "fold.versions", Ascending: true}                          // project, kind, uid, event -> sequence
-	runEventsTable = eventlog.Table{Name: "fold.run_events", Ascending: true}                        // project, run, sequence; but for the two that its row names
-	prunedTable    = eventlog.Table{Name: "fold.pruned", Ascending: true}                            // project, run, hash of actor -> tombstone
-	issuesTable    = table.Of[issueRow]{Table: eventlog.Table{Name: "fold.issues", Ascending: true}} // project, issue -> issueRow
-	metadataTable  = table.Named[entry]("fold.metadata")                                             // project, issue, key -> entry
-	marksTable     = table.Named[register[int64]]("fold.marks")                                      // project, issue, mark, ...
-	indexTable     = eventlog.Table{Name: "fold.index"}                                              // project, index, ...
+	// project, job or zero, created, run
+	runListsTable = eventlog.Table{Name: "fold.run_lists", Ascending: true}
+	// project, kind, uid -> pointer
+	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}
+	// project, kind, uid, event -> sequence
+	versionsTable = eventlog.Table{Name: "fold.versions", Ascending: true}
+	// project, run, sequence
+	// The two events that the run's row names need no entry.
+	runEventsTable = eventlog.Table{Name: "fold.run_events", Ascending: true}
+	// project, run, hash of actor -> tombstone
+	prunedTable = eventlog.Table{Name: "fold.pruned", Ascending: true}
+	// project, issue -> issueRow
+	issuesTable = table.Of[issueRow]{Table: eventlog.Table{Name: "fold.issues", Ascending: true}}
+	// project, issue, key -> entry
+	metadataTable = table.Named[entry]("fold.metadata")
+	// project, issue, mark, ...
+	marksTable = table.Named[register[int64]]("fold.marks")
+	// project, index, ...
+	indexTable = eventlog.Table{Name: "fold.index"}
 
 	// project, job, hash of machine
 	statusTable = table.Named[statusRow]("fold.status")
 	// project, job, hash of machine, kind, occurrence, start, run or skip -> the rest of its entry
 	historyTable = eventlog.Table{Name: "fold.history", Ascending: true}
-	// project, job, hash of machine or zeros, start of the whole span, hash of what it is like, last, skip
+	// project, job, hash of machine or zeros, start of the whole span, hash of machine and reason and key, last, skip
 	skipListsTable = eventlog.Table{Name: "fold.skip_lists", Ascending: true}
 )
 
@@ -136,7 +155,8 @@ func first[T any](items iter.Seq[T]) (item T, ok bool) {
 func each[K, V any](keys iter.Seq[K], load func(K) (V, bool)) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		for key := range keys {
-			if value, ok := load(key); ok && !yield(value) {
+			value, ok := load(key)
+			if ok && !yield(value) {
 				return
 			}
 		}

@@ -52,13 +52,14 @@ func (t *Tx) Emit(d Draft) error {
 	if content.Payload, err = proto.Encode(d.Payload); err != nil {
 		return proto.Errorf(proto.CodeValidation, "payload: has no JSON form: %v", err)
 	}
-	// The fold sees the payload as a replica will, decoded from its canonical bytes. Of
-	// the commonest it keeps nothing that has more than one spelling, so they skip that.
+	// The fold must see the payload as a replica will, decoded from its canonical bytes. For the most
+	// common events decoding would change nothing that the fold keeps, so it is skipped.
 	event := &Sealed{Content: content}
-	if hasOneSpelling(d) {
+	if canSkipDecoding(d) {
 		event.payload = d.Payload
 	}
-	if event.data, event.hash, err = event.Seal(); err == nil && event.payload == nil {
+	event.data, event.hash, err = event.Seal()
+	if err == nil && event.payload == nil {
 		event.payload, err = event.Decode()
 	}
 	if err != nil {
@@ -72,11 +73,11 @@ func (t *Tx) Emit(d Draft) error {
 		return err
 	}
 	t.emitted, t.emittedSeq = event, r.Seq
-	t.receipts = append(t.receipts, t.present(&event.Content, r))
+	t.receipts = append(t.receipts, t.toEvent(&event.Content, r))
 	return nil
 }
 
-func hasOneSpelling(d Draft) bool {
+func canSkipDecoding(d Draft) bool {
 	switch p := d.Payload.(type) {
 	case *proto.Document[proto.JobDefinition]:
 		return d.Type == proto.JobCreated && p.Definition.Options == nil && p.Definition.Action.Function == nil
@@ -119,14 +120,16 @@ func Unseal(content proto.Content, hash proto.Hash) (*Sealed, error) {
 		return nil, err
 	}
 	event := &Sealed{Content: content, payload: payload}
-	if event.data, event.hash, err = event.Seal(); err == nil && !bytes.Equal(content.Payload, event.Payload) {
+	event.data, event.hash, err = event.Seal()
+	if err == nil && !bytes.Equal(content.Payload, event.Payload) {
 		event.payload, err = event.Decode()
 	}
 	if err != nil {
 		return nil, err
 	}
 	if event.hash != hash {
-		return nil, proto.Errorf(proto.CodeValidation, "content_hash: event %s does not match its hash; it was altered", content.UID)
+		return nil, proto.Errorf(proto.CodeValidation,
+			"content_hash: event %s does not match its hash; it was altered", content.UID)
 	}
 	return event, nil
 }
@@ -153,13 +156,21 @@ type Placement struct {
 // right to write it is for the caller to check.
 func (t *Tx) Ingest(event *Sealed, at Placement) (added bool, err error) {
 	if event.Type.Private() != at.Project.IsZero() {
-		return false, proto.Errorf(proto.CodeValidation, "type: a %s event does not belong here: private events have no project, and all others have one", event.Type)
+		return false, proto.Errorf(proto.CodeValidation,
+			"type: a %s event does not belong here: private events have no project, and all others have one",
+			event.Type)
 	}
-	if err := t.supports(event.Requires()); err != nil || t.Pruned(at.Project, event) {
+	if err := t.supports(event.Requires()); err != nil {
 		return false, err
 	}
+	if t.Pruned(at.Project, event) {
+		return false, nil
+	}
 	return t.append(event, &eventlog.Record{
-		Stream: at.Project, Tag: at.Tag, Position: eventlog.Position{Seq: at.ID}, ReceivedMS: cmp.Or(at.ReceivedAt, t.now).UnixMilli(),
+		Stream:     at.Project,
+		Tag:        at.Tag,
+		Position:   eventlog.Position{Seq: at.ID},
+		ReceivedMS: cmp.Or(at.ReceivedAt, t.now).UnixMilli(),
 	})
 }
 
@@ -167,7 +178,7 @@ func (t *Tx) append(event *Sealed, r *eventlog.Record) (bool, error) {
 	r.UID, r.Hash, r.Data = event.UID, event.hash, event.data
 	added, err := t.tx.Append(r)
 	if added {
-		t.changes = append(t.changes, t.apply(newFolded(&event.Content, event.payload, r)))
+		t.changes = append(t.changes, t.apply(newDecodedEvent(&event.Content, event.payload, r)))
 	}
 	return added, err
 }

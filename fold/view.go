@@ -17,7 +17,7 @@ type View struct {
 
 	cachedUID proto.UID
 	cached    projectRow
-	// A command mostly reads back the last event that it emitted.
+	// The last event that the command emitted is cached, since that is the one it most often reads back.
 	emitted    *Sealed
 	emittedSeq int64
 }
@@ -40,12 +40,18 @@ func (v *View) Event(r eventlog.Record) proto.Event {
 	if err := proto.Decode(r.Data, &content); err != nil {
 		v.damaged("event %d cannot be read: %v", r.Seq, err)
 	}
-	return v.present(&content, r)
+	return v.toEvent(&content, r)
 }
 
-func (v *View) present(content *proto.Content, r eventlog.Record) proto.Event {
+func (v *View) toEvent(content *proto.Content, r eventlog.Record) proto.Event {
 	project := v.projectRow(r.Stream)
-	return proto.Event{ID: r.Seq, Content: *content, ProjectID: project.ID, ProjectName: project.Name.Value, ContentHash: r.Hash}
+	return proto.Event{
+		ID:          r.Seq,
+		Content:     *content,
+		ProjectID:   project.ID,
+		ProjectName: project.Name.Value,
+		ContentHash: r.Hash,
+	}
 }
 
 // Events yields a project's events after the given ID, in the order they arrived.
