@@ -155,7 +155,7 @@ func send[Out any](ctx context.Context, c *Client, r request) (out Out, err erro
 	return out, nil
 }
 
-// segment escapes a ref for a path. Dots too, since "." and ".." would mean another path.
+// segment escapes a ref for a path. It escapes dots too, since "." and ".." would mean another path.
 func segment(ref string) string { return strings.ReplaceAll(url.PathEscape(ref), ".", "%2E") }
 
 // values builds a query from names and values in turn, leaving out zero values.

@@ -107,13 +107,13 @@ func (p Project) Skips(ctx context.Context, job proto.UID, opts SkipsOptions) (p
 	return sendInProject[proto.SkipList](ctx, p, r)
 }
 
-// PauseJob disables a job.
+// PauseJob switches a job off until it is resumed.
 func (p Project) PauseJob(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.JobResponse, error) {
 	r := request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/pause", body: req}
 	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
-// ResumeJob enables a job.
+// ResumeJob switches a paused job on again.
 func (p Project) ResumeJob(ctx context.Context, uid proto.UID, req proto.ResumeRequest) (proto.JobResponse, error) {
 	r := request{method: http.MethodPost, path: "/cron/jobs/" + uid.String() + "/resume", body: req}
 	return sendInProject[proto.JobResponse](ctx, p, r)
@@ -125,7 +125,7 @@ func (p Project) RepairJob(ctx context.Context, uid proto.UID, req proto.RepairR
 	return sendInProject[proto.JobResponse](ctx, p, r)
 }
 
-// Observe records evidence of a run. Keep uid across retries.
+// Observe reports a run. Keep uid across retries.
 func (p Project) Observe(ctx context.Context, uid proto.UID, o proto.Observation) (proto.ObserveResponse, error) {
 	r := request{method: http.MethodPut, path: "/cron/runs/" + uid.String(), body: o}
 	return sendInProject[proto.ObserveResponse](ctx, p, r)

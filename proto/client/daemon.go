@@ -60,7 +60,7 @@ type ExportOptions struct {
 	WithKeys, WithConfig bool
 }
 
-// Backup is an export on its way. Read it to its end, and close it.
+// Backup is an export that is being downloaded. Read it to its end, and close it.
 type Backup struct {
 	io.ReadCloser
 	Summary proto.BackupSummary

@@ -48,7 +48,8 @@ func (p Project) Stream(ctx context.Context, afterID int64, types ...string) ite
 			if !ok {
 				continue
 			}
-			if refusal := new(proto.Error); failed && json.Unmarshal(data, refusal) == nil {
+			refusal := new(proto.Error)
+			if failed && json.Unmarshal(data, refusal) == nil {
 				yield(proto.Event{}, refusal)
 				return
 			}

@@ -70,7 +70,7 @@ func (p Project) Restore(ctx context.Context, req proto.ActorRequest) (proto.Pro
 }
 
 // Retention says how long finished runs are kept, and how many are past that.
-// With a proposal, it says so of that instead.
+// If proposal is not nil, it answers for that retention instead of the project's own.
 func (p Project) Retention(ctx context.Context, proposal *proto.Retention) (proto.RetentionStatus, error) {
 	r := request{method: http.MethodGet, path: "/retention"}
 	if proposal != nil {

@@ -17,7 +17,8 @@ func (p Project) Roster(ctx context.Context, job proto.UID) (proto.Roster, error
 // Triggers reads a job's triggers from the given time on, whether they have been handled or not.
 func (p Project) Triggers(ctx context.Context, job proto.UID, since time.Time) ([]proto.Signal, error) {
 	query := values("job_uid", job, "triggers_since", since.Format(time.RFC3339Nano))
-	roster, err := sendInProject[proto.Roster](ctx, p, request{method: http.MethodGet, path: "/cron/roster", query: query})
+	r := request{method: http.MethodGet, path: "/cron/roster", query: query}
+	roster, err := sendInProject[proto.Roster](ctx, p, r)
 	return roster.Signals, err
 }
 
@@ -26,7 +27,7 @@ func (p Project) RecordSkips(ctx context.Context, req proto.SkipsRequest) (proto
 	return sendInProject[proto.SkipsResponse](ctx, p, request{method: http.MethodPost, path: "/cron/skips", body: req})
 }
 
-// MachineStatus reads what one machine's runs and skips of a job come to.
+// MachineStatus reads a job's status on one machine, which sums up that machine's runs and skips.
 func (p Project) MachineStatus(ctx context.Context, job proto.UID, machine proto.Machine) (proto.FireState, error) {
 	query := values("actor", machine.Actor, "machine", machine.Label)
 	r := request{method: http.MethodGet, path: "/cron/jobs/" + job.String() + "/machine-status", query: query}
@@ -39,7 +40,7 @@ func (p Project) Claims(ctx context.Context, req proto.ClaimsRequest) (proto.Cla
 	return sendInProject[proto.ClaimsResponse](ctx, p, r)
 }
 
-// TriggerJob has runners fire a job now, once for each distinct ID.
+// TriggerJob asks runners to run a job now, once for each distinct ID.
 func (p Project) TriggerJob(
 	ctx context.Context, uid proto.UID, req proto.TriggerRequest,
 ) (proto.SignalResponse, error) {
@@ -47,7 +48,7 @@ func (p Project) TriggerJob(
 	return sendInProject[proto.SignalResponse](ctx, p, r)
 }
 
-// CancelRun has a run's runner end it.
+// CancelRun asks a run's runner to end it.
 func (p Project) CancelRun(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.SignalResponse, error) {
 	r := request{method: http.MethodPost, path: "/cron/runs/" + uid.String() + "/cancel", body: req}
 	return sendInProject[proto.SignalResponse](ctx, p, r)
