@@ -8,11 +8,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Claims are how runners agree on who fires what. They are bookkeeping on the
+// Claims are how runners agree on which of them runs an occurrence. They are bookkeeping on the
 // project's owner: no event, no replica and no backup holds them.
 
 // Due is one occurrence of a job. Those of a cron or interval trigger have no
-// Key, and are dealt with in order; any other is known by its Key.
+// Key, and are handled in order. Any other is identified by its Key.
 type Due struct {
 	At  time.Time `json:"at"`
 	Key string    `json:"key,omitzero"`
@@ -36,10 +36,10 @@ func HandledOnce(key string) bool {
 // String returns the occurrence_key of the occurrence's run.
 func (d Due) String() string { return cmp.Or(d.Key, d.At.UTC().Format(time.RFC3339)) }
 
-// FireSkipReason says why a runner did not fire an occurrence.
+// FireSkipReason says why an occurrence was skipped.
 type FireSkipReason string
 
-// The reasons for not firing.
+// The reasons for skipping an occurrence.
 const (
 	Suspended            FireSkipReason = "Suspended"
 	SuspendedByDefault   FireSkipReason = "SuspendedByDefault"
@@ -55,7 +55,7 @@ const (
 	Unmapped             FireSkipReason = "Unmapped"
 )
 
-// FireSkip is a span of occurrences, both ends included, that did not fire.
+// FireSkip is a span of skipped occurrences, both ends included.
 type FireSkip struct {
 	First time.Time `json:"first"`
 	Last  time.Time `json:"last"`
@@ -64,15 +64,15 @@ type FireSkip struct {
 	Key    string         `json:"key,omitzero"`
 	Reason FireSkipReason `json:"reason"`
 	Detail string         `json:"detail,omitzero"`
-	// Runner is set if only that runner passed them over, and left them to others.
+	// Runner is set if only that runner skipped them, so that another may have run them.
 	Runner    string    `json:"runner,omitzero"`
 	SkippedAt time.Time `json:"skipped_at,omitzero"`
 }
 
-// FireOutcome is how a fire ended.
+// FireOutcome is how a run ended.
 type FireOutcome string
 
-// The outcomes of a fire.
+// The outcomes of a run.
 const (
 	FireSucceeded FireOutcome = "Succeeded"
 	FireFailed    FireOutcome = "Failed"
@@ -81,7 +81,7 @@ const (
 	FireUnknown   FireOutcome = "Unknown"
 )
 
-// Status returns the status of a run that ended so.
+// Status returns the status of a run that ended with this outcome.
 func (o FireOutcome) Status() RunStatus {
 	switch o {
 	case FireSucceeded:
@@ -95,9 +95,9 @@ func (o FireOutcome) Status() RunStatus {
 	}
 }
 
-// FireState is what is known of a job's fires.
+// FireState is what is known of a job's runs and skips.
 type FireState struct {
-	// LastScheduleTime is the last occurrence of its schedule that was fired or skipped.
+	// LastScheduleTime is the last occurrence of its schedule that was run or skipped.
 	LastScheduleTime    time.Time      `json:"last_schedule_time,omitzero"`
 	LastFireTime        time.Time      `json:"last_fire_time,omitzero"`
 	LastSuccessTime     time.Time      `json:"last_success_time,omitzero"`
@@ -107,7 +107,7 @@ type FireState struct {
 	LastSkipReason      FireSkipReason `json:"last_skip_reason,omitzero"`
 	ConsecutiveFailures int64          `json:"consecutive_failures"`
 	LastManualTrigger   string         `json:"last_manual_trigger,omitzero"`
-	// InFlight is the oldest fire that has not ended, of InFlightCount.
+	// InFlight is the oldest run that has not ended, and InFlightCount is how many such runs there are.
 	InFlight      *InFlight    `json:"in_flight,omitzero"`
 	InFlightCount int          `json:"in_flight_count,omitzero"`
 	Cursor        *CursorPlace `json:"state,omitzero"`
@@ -115,14 +115,14 @@ type FireState struct {
 	Skips []FireSkip `json:"skips,omitempty"`
 }
 
-// InFlight is a fire that has not ended.
+// InFlight is a run that has not ended.
 type InFlight struct {
 	InvocationID UID       `json:"invocation_id"`
 	Since        time.Time `json:"since"`
 	Runner       string    `json:"runner,omitzero"`
 }
 
-// CursorPlace says where a function's cursor is, and never what it is.
+// CursorPlace says where a function's cursor is stored. It never holds the cursor's value.
 type CursorPlace struct {
 	Provider  string    `json:"provider" enum:"hub,runner"`
 	Ref       string    `json:"ref"`
@@ -138,8 +138,8 @@ const (
 	OpRenew   ClaimKind = "renew"   // keep RunUID's lock
 	OpAdvance ClaimKind = "advance" // store the Cursor that RunUID returned
 	OpSettle  ClaimKind = "settle"  // end RunUID with Outcome or, if it never started, with Skip
-	OpSkip    ClaimKind = "skip"    // record Skip, if nothing in it has been dealt with
-	OpPeek    ClaimKind = "peek"    // say whether Due has been dealt with, and give the State
+	OpSkip    ClaimKind = "skip"    // record Skip, if none of its occurrences has been run or skipped
+	OpPeek    ClaimKind = "peek"    // say whether Due has been claimed or skipped, and give the State
 	OpReport  ClaimKind = "report"  // does nothing: a job's on-failure issue follows its runs
 )
 
@@ -167,17 +167,25 @@ func (op *ClaimOp) validate() error {
 		oneOf("kind", op.Kind, OpClaim, OpRenew, OpAdvance, OpSettle, OpSkip, OpPeek, OpReport),
 		required("job_uid", !op.JobUID.IsZero()),
 		required("run_uid", op.Kind == OpSkip || op.Kind == OpPeek || !op.RunUID.IsZero()),
-		checkInstant("due.at", op.Due.At), checkBytes("due.key", op.Due.Key, maxMessageBytes),
-		checkBytes("message", op.Message, maxMessageBytes), checkBytes("run.executor_label", op.Run.ExecutorLabel, maxNameBytes),
-		checkCursor("cursor", op.Cursor), op.Skip.validate(),
+		checkInstant("due.at", op.Due.At),
+		checkBytes("due.key", op.Due.Key, maxMessageBytes),
+		checkBytes("message", op.Message, maxMessageBytes),
+		checkBytes("run.executor_label", op.Run.ExecutorLabel, maxNameBytes),
+		checkCursor("cursor", op.Cursor),
+		op.Skip.validate(),
 	); err != nil {
 		return err
 	}
 	lock := checkRange("lock_seconds", op.LockSeconds, 1, MaxLockSeconds)
 	switch {
 	case op.Kind == OpClaim:
-		return cmp.Or(required("due.at", !op.Due.At.IsZero()), lock, op.Run.validate(),
-			refused("run", op.Run.JobUID != op.JobUID || op.Run.DefinitionEventUID != op.DefinitionEventUID, "to be of another job or version"))
+		mismatched := op.Run.JobUID != op.JobUID || op.Run.DefinitionEventUID != op.DefinitionEventUID
+		return cmp.Or(
+			required("due.at", !op.Due.At.IsZero()),
+			lock,
+			op.Run.validate(),
+			refused("run", mismatched, "to be of another job or version"),
+		)
 	case op.Kind == OpRenew:
 		return lock
 	case op.Kind == OpAdvance:
@@ -196,10 +204,15 @@ func (s *FireSkip) validate() error {
 		return nil
 	}
 	return cmp.Or(
-		required("skip.first", !s.First.IsZero()), checkInstant("skip.first", s.First), checkInstant("skip.last", s.Last),
-		refused("skip.last", s.Last.Before(s.First), "to precede skip.first"), checkRange("skip.count", s.Count, 1, maxFreeCount),
-		checkPortable("skip.reason", string(s.Reason)), checkBytes("skip.key", s.Key, maxMessageBytes),
-		checkBytes("skip.detail", s.Detail, maxMessageBytes), checkBytes("skip.runner", s.Runner, maxNameBytes),
+		required("skip.first", !s.First.IsZero()),
+		checkInstant("skip.first", s.First),
+		checkInstant("skip.last", s.Last),
+		refused("skip.last", s.Last.Before(s.First), "to precede skip.first"),
+		checkRange("skip.count", s.Count, 1, maxFreeCount),
+		checkPortable("skip.reason", string(s.Reason)),
+		checkBytes("skip.key", s.Key, maxMessageBytes),
+		checkBytes("skip.detail", s.Detail, maxMessageBytes),
+		checkBytes("skip.runner", s.Runner, maxNameBytes),
 	)
 }
 
@@ -212,14 +225,17 @@ type ClaimsRequest struct {
 // Validate checks every operation.
 func (r *ClaimsRequest) Validate() error {
 	for i := range r.Ops {
-		if err := cmp.Or(r.Ops[i].validate(), refused("kind", (r.Ops[i].Kind == OpReport) != r.Reports(), "to mix reports with other operations")); err != nil {
+		op := &r.Ops[i]
+		mixed := (op.Kind == OpReport) != r.Reports()
+		err := cmp.Or(op.validate(), refused("kind", mixed, "to mix reports with other operations"))
+		if err != nil {
 			return Errorf(CodeValidation, "ops[%d].%v", i, err)
 		}
 	}
 	return cmp.Or(checkRange("ops", int64(len(r.Ops)), 1, MaxClaimOps), checkEncodedSize("ops", r.Ops, MaxClaimBytes))
 }
 
-// Reports says whether the request is one of reports, which a spoke deals with by itself.
+// Reports says whether the request holds reports, which a spoke answers without asking its hub.
 func (r *ClaimsRequest) Reports() bool { return len(r.Ops) > 0 && r.Ops[0].Kind == OpReport }
 
 // Verdict is how a ClaimOp went.
@@ -227,10 +243,10 @@ type Verdict string
 
 // The verdicts.
 const (
-	VerdictDone      Verdict = "done"      // for a claim: fire it
-	VerdictTaken     Verdict = "taken"     // the occurrence has been dealt with
-	VerdictForbidden Verdict = "forbidden" // another fire is in flight, so the occurrence is now skipped
-	VerdictBusy      Verdict = "busy"      // another fire is in flight, and the occurrence waits its turn
+	VerdictDone      Verdict = "done"      // for a claim: run it
+	VerdictTaken     Verdict = "taken"     // the occurrence has already been claimed or skipped
+	VerdictForbidden Verdict = "forbidden" // another run is in flight, so the occurrence is now skipped
+	VerdictBusy      Verdict = "busy"      // another run is in flight, and the occurrence waits for it to end
 	VerdictEarly     Verdict = "early"     // by the owner's clock it is not due yet
 	VerdictStale     Verdict = "stale"     // the owner has another version of the job
 	VerdictFenced    Verdict = "fenced"    // it was due before the owner was restored, and may have run

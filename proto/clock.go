@@ -31,9 +31,9 @@ func (c Clock) Next(now time.Time) Clock {
 	return Clock{PhysicalMS: c.PhysicalMS, Counter: c.Counter + 1}
 }
 
-// Reachable reports whether an honest peer that had seen the clock seen could
-// have written c. A high counter can only be climbed one tick at a time, so no
-// peer can use up the ticks that later edits need.
+// Reachable reports whether an honest peer could have written c, if seen was the highest clock that it knew.
+// Above maxFreeCount a counter may rise by only one at a time, so that no peer can use up the values
+// that later edits need.
 func (c Clock) Reachable(seen Clock) bool {
 	return c.Counter <= maxFreeCount || c.Compare(seen.Next(time.Time{})) <= 0
 }

@@ -28,17 +28,20 @@ type PlanningDates struct {
 // its own offset needs no zone, and resolves to UTC.
 func ResolveDate(field, value, timezone string) (PlanningDate, error) {
 	if instant, err := time.Parse(time.RFC3339, value); err == nil {
-		return PlanningDate{Field: field, Value: value, Timezone: "UTC", Instant: instant.UTC()}, checkInstant(field, instant)
+		date := PlanningDate{Field: field, Value: value, Timezone: "UTC", Instant: instant.UTC()}
+		return date, checkInstant(field, instant)
 	}
 	civil, ok := parseCivil(value)
 	if !ok {
-		return PlanningDate{}, invalid(field, "%s must be a real date, as YYYY-MM-DD, YYYY-MM-DDTHH:MM[:SS] or an RFC 3339 instant", quote(value))
+		return PlanningDate{}, invalid(field,
+			"%s must be a real date, as YYYY-MM-DD, YYYY-MM-DDTHH:MM[:SS] or an RFC 3339 instant", quote(value))
 	}
 	zone, err := schedule.Zone(timezone)
 	if err != nil {
 		return PlanningDate{}, invalid(KeyTimezone, "%v", err)
 	}
-	return PlanningDate{Field: field, Value: value, Timezone: cmp.Or(timezone, "UTC"), Instant: schedule.Instant(civil, zone).UTC()}, nil
+	instant := schedule.Instant(civil, zone).UTC()
+	return PlanningDate{Field: field, Value: value, Timezone: cmp.Or(timezone, "UTC"), Instant: instant}, nil
 }
 
 // parseCivil returns a wall-clock reading, carried in UTC. The first and last

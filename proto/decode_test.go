@@ -34,7 +34,8 @@ func set(t *testing.T, document, path, value string) string {
 	t.Helper()
 	var members map[string]jsontext.Value
 	must(t, proto.Decode([]byte(document), &members))
-	switch name, rest, nested := strings.Cut(path, "/"); {
+	name, rest, nested := strings.Cut(path, "/")
+	switch {
 	case nested:
 		members[name] = []byte(set(t, string(members[name]), rest, value))
 	case value == "":
@@ -54,7 +55,8 @@ func wantRefusal(t *testing.T, err error, want string) {
 		return
 	}
 	start, rest, _ := strings.Cut(want, "…")
-	if err == nil || proto.AsError(err).Code != proto.CodeValidation || !strings.HasPrefix(err.Error(), start) || !strings.Contains(err.Error(), rest) {
+	isValidation := err != nil && proto.AsError(err).Code == proto.CodeValidation
+	if !isValidation || !strings.HasPrefix(err.Error(), start) || !strings.Contains(err.Error(), rest) {
 		t.Fatalf("got error %v, want a validation error like %q", err, want)
 	}
 	if n := len(err.Error()); n > 1000 {
@@ -79,7 +81,9 @@ func checkRules(t *testing.T, accept func(string) error, sound string, rules []r
 	t.Helper()
 	must(t, accept(sound))
 	for _, r := range rules {
-		t.Run(fmt.Sprintf("%s=%.40s", r.path, r.value), func(t *testing.T) { wantRefusal(t, accept(set(t, sound, r.path, r.value)), r.want) })
+		t.Run(fmt.Sprintf("%s=%.40s", r.path, r.value), func(t *testing.T) {
+			wantRefusal(t, accept(set(t, sound, r.path, r.value)), r.want)
+		})
 	}
 }
 
@@ -99,11 +103,15 @@ const (
 		"issue":{"kind":"per-run","title":"Review","deadline_offset_seconds":28800},
 		"checkout_key":"main-repo","timeout_seconds":3600,"secret_refs":{"GITHUB_TOKEN":"github-review"}}`
 	notifyJob = `{"version":1,"kind":"job","overlap":"forbid","catchup":"skip","trigger":{"kind":"manual"},
-		"action":{"kind":"notify","recipient":"worker/consumer","message":"Look."},"issue":{"kind":"existing","uid":` + uidA + `}}`
-	nativeJob = `{"version":1,"kind":"job","overlap":"allow","catchup":"all","trigger":{"kind":"cron","cron":"0 9 1 * *"},
-		"action":{"kind":"notify","recipient":"worker"},"issue":{"kind":"per-run","title":"Review","parent_uid":` + uidA + `}}`
+		"action":{"kind":"notify","recipient":"worker/consumer","message":"Look."},
+		"issue":{"kind":"existing","uid":` + uidA + `}}`
+	nativeJob = `{"version":1,"kind":"job","overlap":"allow","catchup":"all",
+		"trigger":{"kind":"cron","cron":"0 9 1 * *"},
+		"action":{"kind":"notify","recipient":"worker"},
+		"issue":{"kind":"per-run","title":"Review","parent_uid":` + uidA + `}}`
 	workflow    = `{"version":1,"about":"Test.","steps":[{"key":"test","kind":"command","command":"make test"}]}`
-	observation = `{"job_uid":` + uidA + `,"definition_event_uid":` + uidB + `,"status":"running","summary":{"version":1},
+	observation = `{"job_uid":` + uidA + `,"definition_event_uid":` + uidB + `,
+		"status":"running","summary":{"version":1},
 		"started_at":"2026-10-06T09:00:00Z","expected_revision":0}`
 )
 
@@ -129,7 +137,8 @@ func TestMalformedJSONIsRefusedWithItsPlace(t *testing.T) {
 }
 
 func TestRulesOfADefinitionRequest(t *testing.T) {
-	checkRules(t, accept[proto.DefinitionRequest[proto.WorkflowDefinition]], `{"name":"review","definition":`+workflow+`}`, []rule{
+	sound := `{"name":"review","definition":` + workflow + `}`
+	checkRules(t, accept[proto.DefinitionRequest[proto.WorkflowDefinition]], sound, []rule{
 		{"name", `" \t"`, "name: …blank"},
 		{"name", `" ` + strings.Repeat("é", 128) + ` "`, ""},
 		{"name", text("x", 257), "name: is 257 bytes; the limit is 256"},
@@ -172,16 +181,21 @@ func TestRulesOfEveryJob(t *testing.T) {
 		{"options", `{"tokens":"path","list":["token","cwd"]}`, ""},
 		{"options", `{"\u0074oken":1}`, "definition.options.token: …not allowed"},
 		{"options", strings.Repeat(`{"a":`, 64) + "1" + strings.Repeat("}", 64), ""},
-		{"options", strings.Repeat(`{"a":`, 65) + "1" + strings.Repeat("}", 65), "definition.options: nests deeper than 64"},
+		{
+			"options", strings.Repeat(`{"a":`, 65) + "1" + strings.Repeat("}", 65),
+			"definition.options: nests deeper than 64",
+		},
 	})
 }
 
 func TestOptionsRefuseLocalKeysInAnyCaseAtAnyDepth(t *testing.T) {
-	for key := range strings.FieldsSeq("TOKEN api_token Api_Key password secret credentials Authorization cwd PATH checkout_path local_path") {
+	const keys = "TOKEN api_token Api_Key password secret credentials Authorization cwd PATH checkout_path local_path"
+	for key := range strings.FieldsSeq(keys) {
 		options, want := `{"a":[{},{"b":{},`+strconv.Quote(key)+`:null}]}`, "options.a[1]."+key+": …is not allowed"
 		wantRefusal(t, acceptJob(set(t, executeJob, "options", options)), "definition."+want)
 		wantRefusal(t, acceptWorkflow(set(t, workflow, "options", options)), "definition."+want)
-		wantRefusal(t, acceptWorkflow(set(t, workflow, "steps", `[{"key":"a","kind":"prompt","prompt":"Go.","options":`+options+`}]`)), "definition.steps[0]."+want)
+		steps := `[{"key":"a","kind":"prompt","prompt":"Go.","options":` + options + `}]`
+		wantRefusal(t, acceptWorkflow(set(t, workflow, "steps", steps)), "definition.steps[0]."+want)
 	}
 }
 
@@ -243,7 +257,10 @@ func TestRulesOfAnExecuteJob(t *testing.T) {
 	checkRules(t, acceptJob, executeJob, []rule{
 		{"action", "", "definition.action.kind: is required…execute, notify"},
 		{"action", `{"kind":"execute","workflow_uid":` + uidA + `}`, ""},
-		{"action", `{"kind":"execute","prompt":" ","workflow_uid":` + uidA + `}`, "definition.action.prompt: is not allowed"},
+		{
+			"action", `{"kind":"execute","prompt":" ","workflow_uid":` + uidA + `}`,
+			"definition.action.prompt: is not allowed",
+		},
 		{"action/prompt", `" "`, "definition.action: needs exactly one"},
 		{"action/workflow_uid", uidA, "definition.action: needs exactly one"},
 		{"action/recipient", `"worker"`, "definition.action.recipient: is not allowed"},
@@ -297,11 +314,20 @@ func TestRulesOfANativeJob(t *testing.T) {
 		{"issue/title", text("é", 991), ""},
 		{"issue/title", text("é", 992), "definition.issue.title: is 992 characters; the limit is 991"},
 		{"issue/uid", uidB, "definition.issue.uid: is not allowed"},
-		{"issue/scheduled_offset_seconds", "0", "definition.issue.scheduled_offset_seconds: is not allowed on a native job"},
-		{"issue/deadline_offset_seconds", "60", "definition.issue.deadline_offset_seconds: is not allowed on a native job"},
+		{
+			"issue/scheduled_offset_seconds", "0",
+			"definition.issue.scheduled_offset_seconds: is not allowed on a native job",
+		},
+		{
+			"issue/deadline_offset_seconds", "60",
+			"definition.issue.deadline_offset_seconds: is not allowed on a native job",
+		},
 		{"trigger", `{"kind":"manual"}`, "definition.trigger.kind: must be cron or interval"},
 		{"trigger", `{"kind":"interval","interval_seconds":60}`, ""},
-		{"trigger", `{"kind":"interval","interval_seconds":59}`, "definition.trigger.interval_seconds: must be at least 60"},
+		{
+			"trigger", `{"kind":"interval","interval_seconds":59}`,
+			"definition.trigger.interval_seconds: must be at least 60",
+		},
 		{"trigger/cron", `"@EVERY 2h"`, "definition.trigger.cron: @every is not allowed"},
 		{"trigger/cron", `"TZ=UTC @every 2h"`, "definition.trigger.cron: @every is not allowed"},
 		{"overlap", `"forbid"`, "definition.overlap: must be allow"},
@@ -322,7 +348,8 @@ func TestRulesOfAWorkflow(t *testing.T) {
 		{"input", `{"branch":"main"}`, ""},
 	})
 	asSecondStep := func(step string) error {
-		return acceptWorkflow(`{"version":1,"steps":[{"key":"review","kind":"prompt","prompt":"Review."},` + step + `]}`)
+		const first = `{"key":"review","kind":"prompt","prompt":"Review."}`
+		return acceptWorkflow(`{"version":1,"steps":[` + first + `,` + step + `]}`)
 	}
 	const step = "definition.steps[1]."
 	checkRules(t, asSecondStep, `{"key":"test","kind":"command","command":"make test","after":["review"]}`, []rule{
@@ -376,7 +403,8 @@ func TestRulesOfAnObservation(t *testing.T) {
 		{"expected_revision", "-1", "expected_revision: -1 is out of range"},
 	})
 	wantRefusal(t, acceptObservation(`{"status":"running","summary":{"version":1}}`), "job_uid: a run needs")
-	must(t, acceptObservation(`{"status":"unknown","summary":{"version":1},"workflow_uid":`+uidA+`,"workflow_definition_event_uid":`+uidB+`}`))
+	const workflowPair = `"workflow_uid":` + uidA + `,"workflow_definition_event_uid":` + uidB
+	must(t, acceptObservation(`{"status":"unknown","summary":{"version":1},`+workflowPair+`}`))
 }
 
 func TestRulesOfMetadata(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Definition is what jobs and workflows differ in; they share one lifecycle.
+// Definition is the content of a job or of a workflow. The two are created, updated and deleted in the same way.
 type Definition interface {
 	JobDefinition | WorkflowDefinition
 	Validate() error

@@ -29,8 +29,8 @@ func (o *Occurrence) validate() error {
 	)
 }
 
-// Progress is how far a native job has got: every occurrence up to Through is
-// dealt with. Intervals count from Anchor, the time of binding.
+// Progress is how far a native job has got: every occurrence up to Through has been
+// delivered or skipped. Intervals count from Anchor, the time of binding.
 type Progress struct {
 	Version int       `json:"version"`
 	Anchor  time.Time `json:"anchor"`
@@ -51,7 +51,7 @@ func (p Progress) Validate() error {
 // SkipReason says why occurrences got no child.
 type SkipReason string
 
-// The reasons for passing over an occurrence.
+// The reasons for skipping an occurrence of a native job.
 const (
 	SkipSuperseded SkipReason = "superseded" // catchup latest: a newer occurrence was due
 	SkipTooLate    SkipReason = "too_late"   // catchup skip: older than the grace

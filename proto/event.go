@@ -70,7 +70,8 @@ func (c *Content) Seal() ([]byte, Hash, error) {
 		most = maxQuarantineBytes
 	}
 	if len(data) > most {
-		return nil, Hash{}, Errorf(CodeTooLarge, "the %s event would be %d bytes; the limit is %d", c.Type, len(data), most)
+		return nil, Hash{}, Errorf(CodeTooLarge,
+			"the %s event would be %d bytes; the limit is %d", c.Type, len(data), most)
 	}
 	return data, sha256.Sum256(data), nil
 }

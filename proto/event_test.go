@@ -13,7 +13,8 @@ import (
 
 // spelledEvent is testdata/event.json as a daemon shows it, respelled by some other tool.
 const spelledEvent = `{
-	"id": 7, "project_id": 1, "project_name": "ops", "content_hash": "bf64372b53a655e4cc2f83f76298666e2d09d3aa9b8d1e8ad3beec8b2d13f884",
+	"id": 7, "project_id": 1, "project_name": "ops",
+	"content_hash": "bf64372b53a655e4cc2f83f76298666e2d09d3aa9b8d1e8ad3beec8b2d13f884",
 	"uid": "01arz3ndektsv4rrffq69g5fad", "type": "issue.metadata_updated", "actor": "zo\u00eb",
 	"project_uid": "01ARZ3NDEKTSV4RRFFQ69G5FAC", "origin_instance_uid": "01ARZ3NDEKTSV4RRFFQ69G5FAB",
 	"issue_uid": "01ARZ3NDEKTSV4RRFFQ69G5FAA", "hlc_physical_ms": 1791277200120, "hlc_counter": 3,
@@ -40,8 +41,16 @@ func TestTheCanonicalFormOfAnEventNeverChanges(t *testing.T) {
 func TestSealGivesTheCanonicalFormOfTheEncodedContent(t *testing.T) {
 	at := time.Date(2026, time.October, 6, 11, 0, 0, 120_000_000, time.UTC)
 	full := proto.Content{
-		Actor: "zo\u00eb \"<\\\u2028\x7f\n", CreatedAt: at, HLCCounter: 3, HLCPhysicalMS: at.UnixMilli(), Type: proto.IssueCreated,
-		IssueUID: proto.NewUID(at), Origin: proto.NewUID(at), ProjectUID: proto.NewUID(at), UID: proto.NewUID(at), Payload: []byte(`{"b": 1.0, "a": "\u0041"}`),
+		Actor:         "zo\u00eb \"<\\\u2028\x7f\n",
+		CreatedAt:     at,
+		HLCCounter:    3,
+		HLCPhysicalMS: at.UnixMilli(),
+		Type:          proto.IssueCreated,
+		IssueUID:      proto.NewUID(at),
+		Origin:        proto.NewUID(at),
+		ProjectUID:    proto.NewUID(at),
+		UID:           proto.NewUID(at),
+		Payload:       []byte(`{"b": 1.0, "a": "\u0041"}`),
 	}
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {
 		if reflect.ValueOf(full).FieldByIndex(field.Index).IsZero() {

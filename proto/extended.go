@@ -17,17 +17,17 @@ import (
 // Function is an action that posts JSON to an endpoint which a runner maps its name to.
 type Function struct {
 	Name string `json:"name"`
-	// Input is an object, sent as it stands but for the cursor.
+	// Input is an object, which is sent unchanged except that the cursor is put into it.
 	Input jsontext.Value `json:"input,omitzero"`
 	State *FunctionState `json:"state,omitzero"`
 }
 
-// FunctionState carries a cursor from one fire's output into the next one's input.
+// FunctionState carries a cursor from one run's output into the next run's input.
 type FunctionState struct {
 	// CursorFrom and CursorInto are JSON Pointers (RFC 6901).
 	CursorFrom string `json:"cursor_from"`
 	CursorInto string `json:"cursor_into"`
-	// Initial is the cursor until a fire has stored one.
+	// Initial is the cursor until a run has stored one.
 	Initial jsontext.Value `json:"initial,omitzero"`
 	Store   CursorStore    `json:"store,omitzero"`
 }
@@ -39,13 +39,13 @@ type CursorStore struct {
 	Key string `json:"key,omitzero"`
 }
 
-// Placement says which runners fire a job.
+// Placement says which runners run a job.
 type Placement string
 
 // The placements.
 const (
-	PlaceOne      Placement = "one"      // exactly one runner fires each occurrence
-	PlaceEach     Placement = "each"     // every runner that takes the job fires it
+	PlaceOne      Placement = "one"      // exactly one runner runs each occurrence
+	PlaceEach     Placement = "each"     // every runner that takes the job runs it
 	PlaceExternal Placement = "external" // no runner takes it
 )
 
@@ -91,18 +91,23 @@ func (d JobDefinition) Swept() bool {
 
 // IsZero reports whether no option is set.
 func (r RunnerOptions) IsZero() bool {
-	return r.Placement == "" && r.Agent == "" && !r.Heartbeat && r.MaxTokenBudget == 0 && r.ActiveHours == nil && len(r.Env) == 0 && r.JitterSeconds == 0 && !r.Reviewed
+	return r.Placement == "" && r.Agent == "" && !r.Heartbeat && r.MaxTokenBudget == 0 &&
+		r.ActiveHours == nil && len(r.Env) == 0 && r.JitterSeconds == 0 && !r.Reviewed
 }
 
 func (d JobDefinition) extended() bool {
-	return d.Trigger.DST != "" || schedule.Extended(d.Trigger.Cron) || d.Action.Command != "" || d.Action.Function != nil ||
-		d.Issue != nil && d.Issue.Kind == IssueOnFailure || !d.Runner.IsZero() || d.Monitor != nil
+	trigger := d.Trigger.DST != "" || schedule.Extended(d.Trigger.Cron)
+	action := d.Action.Command != "" || d.Action.Function != nil
+	onFailure := d.Issue != nil && d.Issue.Kind == IssueOnFailure
+	return trigger || action || onFailure || !d.Runner.IsZero() || d.Monitor != nil
 }
 
 func (d JobDefinition) validateRunner() error {
 	const path = "definition.runner."
 	r, prompts := d.Runner, d.Action.Prompt != "" || !d.Action.WorkflowUID.IsZero()
 	const noPrompt = "on a job without a prompt or a workflow"
+	misplacedHeartbeat := r.Heartbeat && (d.Action.Prompt == "" || !d.Trigger.hasInterval())
+	startsNoProcess := d.Action.Kind == ActionNotify || d.Action.Function != nil
 	return cmp.Or(
 		refused("definition.runner", d.Native() && !r.IsZero(), "on a native job, which no runner takes"),
 		oneOf(path+"placement", d.Placement(), PlaceOne, PlaceEach, PlaceExternal),
@@ -110,20 +115,22 @@ func (d JobDefinition) validateRunner() error {
 		refused(path+"agent", r.Agent != "" && !prompts, noPrompt),
 		checkRange(path+"max_token_budget", r.MaxTokenBudget, 0, maxCounter),
 		refused(path+"max_token_budget", r.MaxTokenBudget != 0 && !prompts, noPrompt),
-		refused(path+"heartbeat", r.Heartbeat && (d.Action.Prompt == "" || d.Trigger.Kind != TriggerInterval && !d.Trigger.usesEvery()), "except on a prompt job with an interval"),
+		refused(path+"heartbeat", misplacedHeartbeat, "except on a prompt job with an interval"),
 		checkRange(path+"jitter_seconds", r.JitterSeconds, 0, maxJitterSeconds),
 		r.ActiveHours.Validate(path+"active_hours"),
-		refused(path+"env", len(r.Env) > 0 && (d.Action.Kind == ActionNotify || d.Action.Function != nil), "on a job that starts no process"),
+		refused(path+"env", len(r.Env) > 0 && startsNoProcess, "on a job that starts no process"),
 		d.validateEnv(),
 	)
 }
 
 func (d JobDefinition) validateEnv() error {
+	const field = "definition.runner.env"
 	for _, name := range slices.Sorted(maps.Keys(d.Runner.Env)) {
 		_, secret := d.SecretRefs[name]
-		switch field := "definition.runner.env"; {
+		switch {
 		case name == "" || len(name) > maxNameBytes || !asciiWord(name, "_") || name[0] <= '9':
-			return invalid(field, "%s must be a variable's name: letters, digits and _, not starting with a digit", quote(name))
+			return invalid(field,
+				"%s must be a variable's name: letters, digits and _, not starting with a digit", quote(name))
 		case strings.HasPrefix(name, "KATA_"):
 			return invalid(field+"."+name, "names that start with KATA_ are the runner's own")
 		case secret:
@@ -143,7 +150,8 @@ func (f *Function) validate() error {
 	if !absent(f.Input) && f.Input.Kind() != '{' {
 		return invalid(path+"input", "must be an object, not %s", kindName(f.Input.Kind()))
 	}
-	if err := cmp.Or(checkPortable(path+"name", f.Name), checkOpaque(path+"input", f.Input, nil)); err != nil || f.State == nil {
+	err := cmp.Or(checkPortable(path+"name", f.Name), checkOpaque(path+"input", f.Input, nil))
+	if err != nil || f.State == nil {
 		return err
 	}
 	s := f.State
@@ -158,7 +166,9 @@ func (f *Function) validate() error {
 
 func checkPointer(field, pointer string) error {
 	if pointer == "" || len(pointer) > maxMessageBytes || !jsontext.Pointer(pointer).IsValid() {
-		return invalid(field, "%s must be a JSON Pointer of at most %d bytes, such as /next/page, with ~0 for ~ and ~1 for / in a name", quote(pointer), maxMessageBytes)
+		return invalid(field,
+			"%s must be a JSON Pointer of at most %d bytes, such as /next/page, with ~0 for ~ and ~1 for / in a name",
+			quote(pointer), maxMessageBytes)
 	}
 	return nil
 }
@@ -214,7 +224,8 @@ func (h *ActiveHours) Contains(instant time.Time, timezone string) bool {
 	return start <= minute || minute < end
 }
 
-// timeUntilStart returns how long after an instant outside the hours they next begin, or less.
+// timeUntilStart returns how long after an instant outside the hours they next begin. If the zone's
+// offset changes before then, it returns the time until that change instead.
 func (h *ActiveHours) timeUntilStart(instant time.Time, timezone string) time.Duration {
 	zone, _ := schedule.Zone(cmp.Or(h.Timezone, timezone)) // it has been validated
 	wall := instant.In(zone)

@@ -7,8 +7,10 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-const functionJob = `{"version":1,"kind":"job","overlap":"forbid","catchup":"skip","trigger":{"kind":"manual"},"issue":{"kind":"on-failure"},"runner":{},
-	"action":{"kind":"execute","function":{"name":"digest","state":{"cursor_from":"/next","cursor_into":"/from","store":{}}}}}`
+const functionJob = `{"version":1,"kind":"job","overlap":"forbid","catchup":"skip","trigger":{"kind":"manual"},
+	"issue":{"kind":"on-failure"},"runner":{},
+	"action":{"kind":"execute","function":{"name":"digest",
+		"state":{"cursor_from":"/next","cursor_into":"/from","store":{}}}}}`
 
 func TestRulesOfAFunctionJob(t *testing.T) {
 	const state, field = "action/function/state/", "definition.action.function."
@@ -64,7 +66,8 @@ func TestRulesOfRunnerOptions(t *testing.T) {
 	})
 	must(t, acceptJob(set(t, set(t, sound, "trigger/cron", `"@every 30m"`), "runner/heartbeat", "true")))
 	wantRefusal(t, acceptJob(set(t, nativeJob, "runner", `{"reviewed":true}`)), "definition.runner: is not allowed")
-	wantRefusal(t, acceptJob(set(t, notifyJob, "issue", `{"kind":"on-failure"}`)), "definition.issue.kind: is not allowed")
+	notifyOnFailure := set(t, notifyJob, "issue", `{"kind":"on-failure"}`)
+	wantRefusal(t, acceptJob(notifyOnFailure), "definition.issue.kind: is not allowed")
 }
 
 func TestActiveHoursHoldTheirStartAndNotTheirEnd(t *testing.T) {
@@ -95,7 +98,8 @@ func TestActiveHoursHoldTheirStartAndNotTheirEnd(t *testing.T) {
 func TestRulesOfAClaim(t *testing.T) {
 	const pair = `"job_uid":` + uidA + `,"definition_event_uid":` + uidB
 	acceptOp := func(op string) error { return accept[proto.ClaimsRequest](`{"ops":[` + op + `]}`) }
-	claim := `{"kind":"claim",` + pair + `,"run":{` + pair + `},"run_uid":` + uidA + `,"due":{"at":"2026-01-01T00:00:00Z"},"lock_seconds":30}`
+	claim := `{"kind":"claim",` + pair + `,"run":{` + pair + `},"run_uid":` + uidA +
+		`,"due":{"at":"2026-01-01T00:00:00Z"},"lock_seconds":30}`
 	checkRules(t, acceptOp, claim, []rule{
 		{"run_uid", "", "ops[0].run_uid: is required"},
 		{"due", "", "ops[0].due.at: is required"},
@@ -105,8 +109,12 @@ func TestRulesOfAClaim(t *testing.T) {
 		{"kind", `"advance"`, "ops[0].cursor: is required"},
 		{"kind", `"skip"`, "ops[0].skip: is required"},
 		{"kind", `"settle"`, "ops[0].outcome"},
-		{"skip", `{"first":"2026-01-02T00:00:00Z","last":"2026-01-01T00:00:00Z","count":1,"reason":"Unmapped"}`, "ops[0].skip.last"},
+		{
+			"skip", `{"first":"2026-01-02T00:00:00Z","last":"2026-01-01T00:00:00Z","count":1,"reason":"Unmapped"}`,
+			"ops[0].skip.last",
+		},
 	})
 	wantRefusal(t, acceptOp(""), "ops")
-	wantRefusal(t, acceptOp(claim+","+set(t, set(t, claim, "kind", `"report"`), "outcome", `"Failed"`)), "ops[1].kind: is not allowed")
+	report := set(t, set(t, claim, "kind", `"report"`), "outcome", `"Failed"`)
+	wantRefusal(t, acceptOp(claim+","+report), "ops[1].kind: is not allowed")
 }

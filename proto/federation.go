@@ -135,9 +135,17 @@ func (b Binding) Owns() bool { return b.Role != RoleSpoke && !b.Disabled }
 func (b *Binding) validate(*Content) error {
 	var spoke error
 	if b.Role == RoleSpoke {
-		spoke = cmp.Or(required("hub.url", b.Hub.URL != ""), required("enrollment_uid", !b.EnrollmentUID.IsZero()), b.Terms.check())
+		spoke = cmp.Or(
+			required("hub.url", b.Hub.URL != ""),
+			required("enrollment_uid", !b.EnrollmentUID.IsZero()),
+			b.Terms.check(),
+		)
 	}
-	return cmp.Or(required("project_uid", !b.ProjectUID.IsZero()), oneOf("role", b.Role, RoleLocal, RoleHub, RoleSpoke), spoke)
+	return cmp.Or(
+		required("project_uid", !b.ProjectUID.IsZero()),
+		oneOf("role", b.Role, RoleLocal, RoleHub, RoleSpoke),
+		spoke,
+	)
 }
 
 // InviteRequest invites a spoke. Actor is the spoke's, and defaults to Name.
@@ -151,7 +159,7 @@ type InviteRequest struct {
 	Adopt bool `json:"adopt,omitzero"`
 }
 
-// Validate checks what the enrollment cannot.
+// Validate checks the expiry. The other fields are checked when the Enrollment is made from them.
 func (r *InviteRequest) Validate() error {
 	return checkRange("expires_in_seconds", r.ExpiresInSeconds, 0, maxSeconds)
 }

@@ -16,8 +16,17 @@ import (
 // Every stored hash depends on this spelling, so it is held to the library's, however it is made.
 func FuzzCanonicalJSON(f *testing.F) {
 	for _, seed := range []string{
-		`{"a":1,"b":[true,null,{"c":"d"}]}`, ` { "b" : 1.10 , "a" : [-0, 1E+999] } `, `{"\ud83d\ude00":1,"\uffff":2,"😁":3,"ﬁ":4,"":5}`,
-		`"\u0041\/\u2028\u001f\n<é"`, `{"a":1,"\u0061":2}`, `{"a":1,"a":1}`, `{"a!":1,"a":2,"a\"":3}`, `"\ud800"`, "\"\xff\"", `1 2`, `[01]`,
+		`{"a":1,"b":[true,null,{"c":"d"}]}`,
+		` { "b" : 1.10 , "a" : [-0, 1E+999] } `,
+		`{"\ud83d\ude00":1,"\uffff":2,"😁":3,"ﬁ":4,"":5}`,
+		`"\u0041\/\u2028\u001f\n<é"`,
+		`{"a":1,"\u0061":2}`,
+		`{"a":1,"a":1}`,
+		`{"a!":1,"a":2,"a\"":3}`,
+		`"\ud800"`,
+		"\"\xff\"",
+		`1 2`,
+		`[01]`,
 	} {
 		f.Add([]byte(seed))
 	}
@@ -31,7 +40,8 @@ func FuzzCanonicalJSON(f *testing.F) {
 		if err != nil {
 			return
 		}
-		escaped, err := jsontext.AppendFormat(nil, data, jsontext.SpaceAfterComma(true), jsontext.EscapeForHTML(true), jsontext.EscapeForJS(true))
+		escaped, err := jsontext.AppendFormat(nil, data,
+			jsontext.SpaceAfterComma(true), jsontext.EscapeForHTML(true), jsontext.EscapeForJS(true))
 		must(t, err)
 		for _, respelled := range [][]byte{want, escaped} {
 			if again, err := proto.Canonical(bytes.Clone(respelled)); err != nil || !bytes.Equal(again, want) {
@@ -50,10 +60,12 @@ func FuzzEventSealsTheSameAgain(f *testing.F) {
 	f.Add(data)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		sealed, hash, err := seal(data)
-		if testkit.Refusal(t, err); err != nil {
+		testkit.Refusal(t, err)
+		if err != nil {
 			return
 		}
-		if want, err := jsontext.AppendFormat(nil, sealed, jsontext.ReorderRawObjects(true)); err != nil || !bytes.Equal(sealed, want) {
+		want, err := jsontext.AppendFormat(nil, sealed, jsontext.ReorderRawObjects(true))
+		if err != nil || !bytes.Equal(sealed, want) {
 			t.Fatalf("%s is not canonical, as %s is: %v", sealed, want, err)
 		}
 		if again, hashAgain, err := seal(sealed); err != nil || hashAgain != hash {
@@ -78,17 +90,28 @@ func seal(data []byte) ([]byte, proto.Hash, error) {
 }
 
 func FuzzRecurrenceRuleMovesForward(f *testing.F) {
-	for _, rule := range []string{"FREQ=WEEKLY;BYDAY=MO,FR;INTERVAL=2", "FREQ=MONTHLY;BYDAY=-1SU;BYSETPOS=1;COUNT=3", "FREQ=YEARLY;BYWEEKNO=53;BYYEARDAY=-1;WKST=SU", "FREQ=DAILY;BYMONTH=2;BYMONTHDAY=29;UNTIL=20400101"} {
+	for _, rule := range []string{
+		"FREQ=WEEKLY;BYDAY=MO,FR;INTERVAL=2",
+		"FREQ=MONTHLY;BYDAY=-1SU;BYSETPOS=1;COUNT=3",
+		"FREQ=YEARLY;BYWEEKNO=53;BYYEARDAY=-1;WKST=SU",
+		"FREQ=DAILY;BYMONTH=2;BYMONTHDAY=29;UNTIL=20400101",
+	} {
 		f.Add(rule, "2026-01-31")
 	}
 	f.Fuzz(func(t *testing.T, rule, start string) {
-		body, err := json.Marshal(map[string]any{"rrule": rule, "dtstart": start, "timezone": "America/New_York", "template": map[string]string{"title": "t"}})
+		body, err := json.Marshal(map[string]any{
+			"rrule":    rule,
+			"dtstart":  start,
+			"timezone": "America/New_York",
+			"template": map[string]string{"title": "t"},
+		})
 		var series proto.Series
 		if err != nil || proto.Decode(body, &series) != nil {
 			return
 		}
 		err = series.Validate()
-		if testkit.Refusal(t, err); err != nil {
+		testkit.Refusal(t, err)
+		if err != nil {
 			return
 		}
 		first, _, _ := series.Next(time.Time{})

@@ -14,7 +14,7 @@ const (
 	HealthFailing HealthState = "failing" // too many runs in a row have failed
 	HealthStuck   HealthState = "stuck"   // a run is going on past the job's timeout
 	HealthBlocked HealthState = "blocked" // it cannot start until someone mends the cause
-	HealthOffline HealthState = "offline" // as late or stuck, but its spoke is away and may hold the answer
+	HealthOffline HealthState = "offline" // it looks late or stuck, but its spoke is offline and may have unsent runs
 )
 
 // HealthStates lists every state, from the one that most needs attention.

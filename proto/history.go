@@ -42,7 +42,7 @@ func (s RunStatus) HistoryKind() HistoryKind {
 	}
 }
 
-// HistoryEntry is what a job's status needs of one run or skip.
+// HistoryEntry is the part of one run or skip that a job's status depends on.
 type HistoryEntry struct {
 	// UID is that of the run, or of the skip's event.
 	UID UID `json:"uid"`
@@ -57,10 +57,10 @@ type HistoryEntry struct {
 	Result string `json:"result,omitzero"`
 }
 
-// IsZero reports whether the entry is none.
+// IsZero reports whether the entry names no run or skip.
 func (e HistoryEntry) IsZero() bool { return e.UID.IsZero() }
 
-// After reports whether e comes later in a job's history than other. Every entry is after none.
+// After reports whether e comes later in a job's history than other. Every entry is after the zero entry.
 func (e HistoryEntry) After(other HistoryEntry) bool {
 	if e.IsZero() || other.IsZero() {
 		return !e.IsZero()
@@ -90,9 +90,10 @@ func (s *HistorySummary) Identify() UID {
 }
 
 func (s *HistorySummary) validate(event *Content) error {
+	actor := cmp.Or(s.Machine.Actor, SystemActor)
 	return cmp.Or(
 		required("job_uid", !s.JobUID.IsZero()),
-		refused("machine.actor", cmp.Or(s.Machine.Actor, SystemActor) != event.Actor, "to differ from the event's actor"),
+		refused("machine.actor", actor != event.Actor, "to differ from the event's actor"),
 		checkBytes("machine.executor_label", s.Machine.Label, maxNameBytes),
 		checkRange("failures", s.Failures, 0, maxCounter),
 	)

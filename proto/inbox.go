@@ -23,8 +23,8 @@ func SlotKey(address string) string {
 	return slotPrefix + base64.RawURLEncoding.EncodeToString([]byte(address))
 }
 
-// SlotAddress returns the address whose slot key is, if it is one. Any actor's
-// name is a valid one here, since requests are routed to owners and authors.
+// SlotAddress returns the address that a metadata key is the slot of, and whether the key is a slot.
+// Any actor's name is a valid address here, since requests are routed to owners and authors.
 func SlotAddress(key string) (string, bool) {
 	encoded, ok := strings.CutPrefix(key, slotPrefix)
 	if !ok {

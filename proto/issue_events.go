@@ -25,13 +25,14 @@ func (c *IssueCreation) Scheduled() bool {
 }
 
 func (c *IssueCreation) validate(event *Content) error {
+	unpaired := c.RecurrenceUID.IsZero() != c.Occurrence.IsZero()
 	return cmp.Or(
 		checkTitle("title", c.Title, maxTitleChars),
 		checkBytes("body", c.Body, maxBodyBytes),
 		checkOptionalActor("owner", c.Owner),
 		checkBytes("idempotency_key", c.IdempotencyKey, maxNameBytes),
 		refused("parent_uid", c.ParentUID == event.IssueUID, "to be the issue itself"),
-		refused("occurrence", c.RecurrenceUID.IsZero() != c.Occurrence.IsZero(), "without recurrence_uid, nor that without it"),
+		refused("occurrence", unpaired, "without recurrence_uid, nor that without it"),
 		c.Metadata.validate("metadata", metadataOfCreation),
 	)
 }

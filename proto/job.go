@@ -100,6 +100,7 @@ func (d JobDefinition) Parent() UID {
 
 // Validate checks every rule that needs no stored state.
 func (d JobDefinition) Validate() error {
+	monitorsNoRuns := d.Monitor != nil && (d.Native() || d.Swept())
 	return cmp.Or(
 		checkVersion("definition.version", d.Version),
 		oneOf("definition.kind", d.Kind, "job"),
@@ -115,7 +116,7 @@ func (d JobDefinition) Validate() error {
 		d.validateNative(),
 		d.validateRunner(),
 		d.Monitor.validate(),
-		refused("definition.monitor", d.Monitor != nil && (d.Native() || d.Swept()), "on a job that the daemon delivers itself, which has no runs"),
+		refused("definition.monitor", monitorsNoRuns, "on a job that the daemon delivers itself, which has no runs"),
 		checkEncodedSize("definition", d, MaxDefinitionBytes),
 	)
 }
@@ -125,29 +126,35 @@ func (d JobDefinition) validateAction() error {
 	switch a.Kind {
 	case ActionExecute:
 		const context = "on an execute job"
-		if choices := slices.DeleteFunc([]bool{!blank(a.Prompt), !a.WorkflowUID.IsZero(), !blank(a.Command), a.Function != nil}, func(b bool) bool { return !b }); len(choices) != 1 {
-			return invalid("definition.action", "needs exactly one of a non-blank prompt, a workflow_uid, a command and a function")
+		if countTrue(!blank(a.Prompt), !a.WorkflowUID.IsZero(), !blank(a.Command), a.Function != nil) != 1 {
+			return invalid("definition.action",
+				"needs exactly one of a non-blank prompt, a workflow_uid, a command and a function")
 		}
 		if d.Issue == nil {
 			return invalid("definition.issue", "is required %s", context)
 		}
+		badCommand := a.Command != "" && blank(a.Command) || strings.ContainsRune(a.Command, 0)
 		return cmp.Or(
 			refused("definition.action.prompt", a.Prompt != "" && blank(a.Prompt), "to be blank"),
-			refused("definition.action.command", a.Command != "" && blank(a.Command) || strings.ContainsRune(a.Command, 0), "to be blank or to hold a NUL character"),
+			refused("definition.action.command", badCommand, "to be blank or to hold a NUL character"),
 			a.Function.validate(),
 			refused("definition.checkout_key", a.Function != nil && d.CheckoutKey != "", "on a function job"),
-			refused("definition.secret_refs", a.Function != nil && len(d.SecretRefs) > 0, "on a function job, whose token is in the runner's config"),
+			refused("definition.secret_refs", a.Function != nil && len(d.SecretRefs) > 0,
+				"on a function job, whose token is in the runner's config"),
 			refused("definition.action.recipient", a.Recipient != "", context),
 			refused("definition.action.message", a.Message != "", context),
-			refused("definition.trigger.kind", d.Trigger.Kind == TriggerIssueDeadline, "to be issue-deadline "+context+": a deadline can only notify"),
+			refused("definition.trigger.kind", d.Trigger.Kind == TriggerIssueDeadline,
+				"to be issue-deadline "+context+": a deadline can only notify"),
 		)
 	case ActionNotify:
 		const context = "on a notify job"
 		if blank(a.Message) && a.Recipient != OwnerOrAuthor && a.Recipient != "" && !d.Native() {
-			return invalid("definition.action.message", "is required unless the recipient is %s or the job is native", OwnerOrAuthor)
+			return invalid("definition.action.message",
+				"is required unless the recipient is %s or the job is native", OwnerOrAuthor)
 		}
 		if d.Issue == nil && !d.Trigger.onIssueDate() {
-			return invalid("definition.issue", "is required %s, unless its trigger is issue-scheduled or issue-deadline", context)
+			return invalid("definition.issue",
+				"is required %s, unless its trigger is issue-scheduled or issue-deadline", context)
 		}
 		return cmp.Or(
 			CheckAddress("definition.action.recipient", a.Recipient),
@@ -189,17 +196,22 @@ func (d JobDefinition) validateIssue() error {
 			checkTitle("definition.issue.title", p.Title, titleChars),
 			refused("definition.issue.uid", !p.UID.IsZero(), "in a per-run issue policy"),
 			refused("definition.issue.parent_uid", !d.Native() && !p.ParentUID.IsZero(), "on an execute job"),
-			checkOptionalRange("definition.issue.scheduled_offset_seconds", p.ScheduledOffsetSeconds, -maxSeconds, maxSeconds),
-			checkOptionalRange("definition.issue.deadline_offset_seconds", p.DeadlineOffsetSeconds, -maxSeconds, maxSeconds),
+			checkOffset("definition.issue.scheduled_offset_seconds", p.ScheduledOffsetSeconds),
+			checkOffset("definition.issue.deadline_offset_seconds", p.DeadlineOffsetSeconds),
 		)
 	case IssueOnFailure:
+		hasOtherFields := *p != IssuePolicy{Kind: IssueOnFailure}
 		return cmp.Or(
 			refused("definition.issue.kind", d.Action.Kind == ActionNotify, "to be on-failure on a notify job"),
-			refused("definition.issue", *p != IssuePolicy{Kind: IssueOnFailure}, "to have any field but kind in an on-failure issue policy"),
+			refused("definition.issue", hasOtherFields, "to have any field but kind in an on-failure issue policy"),
 		)
 	default:
 		return oneOf("definition.issue.kind", p.Kind, IssueExisting, IssuePerRun, IssueOnFailure)
 	}
+}
+
+func checkOffset(field string, seconds *int64) error {
+	return checkOptionalRange(field, seconds, -maxSeconds, maxSeconds)
 }
 
 func (p *IssuePolicy) refuseOffsets(context string) error {
@@ -230,19 +242,22 @@ func (d JobDefinition) validateNative() error {
 		return nil
 	}
 	const context = "on a native job (notify with a per-run issue)"
-	switch t := d.Trigger; {
+	t := d.Trigger
+	switch {
 	case d.Issue.ParentUID.IsZero():
 		return invalid("definition.issue.parent_uid", "is required %s; with the CLI, pass --parent REF", context)
 	case t.Kind != TriggerCron && t.Kind != TriggerInterval:
 		return invalid("definition.trigger.kind", "must be cron or interval %s, not %s", context, quote(t.Kind))
 	case t.Kind == TriggerInterval && t.IntervalSeconds < minNativeInterval:
-		return invalid("definition.trigger.interval_seconds", "must be at least %d %s, not %d", minNativeInterval, context, t.IntervalSeconds)
+		return invalid("definition.trigger.interval_seconds",
+			"must be at least %d %s, not %d", minNativeInterval, context, t.IntervalSeconds)
 	case t.usesEvery():
 		return invalid("definition.trigger.cron", "@every is not allowed %s; use an interval trigger", context)
 	case d.Overlap != OverlapAllow:
 		return invalid("definition.overlap", "must be allow %s, not %s", context, quote(d.Overlap))
 	case d.Catchup == schedule.CatchupSkip && !positive(d.GraceSeconds):
-		return invalid("definition.grace_seconds", "must be positive %s when catchup is skip, or every occurrence would be too old to deliver", context)
+		return invalid("definition.grace_seconds",
+			"must be positive %s when catchup is skip, or every occurrence would be too old to deliver", context)
 	}
 	return cmp.Or(
 		d.Issue.refuseOffsets(context),
@@ -253,3 +268,12 @@ func (d JobDefinition) validateNative() error {
 }
 
 func positive(n *int64) bool { return n != nil && *n > 0 }
+
+func countTrue(conditions ...bool) (n int) {
+	for _, condition := range conditions {
+		if condition {
+			n++
+		}
+	}
+	return n
+}

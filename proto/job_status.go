@@ -26,7 +26,7 @@ type Hold struct {
 	Message string     `json:"message"`
 }
 
-// Backlog is what a native job has missed and not yet dealt with.
+// Backlog counts the occurrences of a native job that are due, and neither delivered nor skipped yet.
 type Backlog struct {
 	Missed int `json:"missed"`
 	// Children is how many of those its catch-up policy would deliver now.
@@ -48,13 +48,13 @@ type JobStatus struct {
 	Backlog    Backlog     `json:"backlog"`
 	// LastSkipped is the latest span of occurrences that got no child.
 	LastSkipped *Skip `json:"last_skipped,omitzero"`
-	// Fires is what the project's owner knows of a job placed on one.
+	// Fires is what the project's owner knows of the runs of a job whose placement is one.
 	Fires *FireState `json:"fires,omitzero"`
 	// Watches is what the owner's monitor knows of it.
 	Watches []Watch `json:"watches,omitempty"`
 }
 
-// ResumeRequest enables a job. DiscardMissed first passes over its backlog.
+// ResumeRequest resumes a paused job. DiscardMissed first skips the occurrences in its backlog.
 type ResumeRequest struct {
 	Actor         string `json:"actor,omitzero"`
 	DiscardMissed bool   `json:"discard_missed,omitzero"`

@@ -52,7 +52,8 @@ const (
 func (m Metadata) validate(field string, use metadataUse) error {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		if key == "" || len(key) > maxMetadataKeyBytes || strings.ContainsFunc(key, unicode.IsControl) {
-			return invalid(field, "the key %s must be 1 to %d bytes without control characters", quote(key), maxMetadataKeyBytes)
+			return invalid(field,
+				"the key %s must be 1 to %d bytes without control characters", quote(key), maxMetadataKeyBytes)
 		}
 		if err := checkMetadata(field+"."+key, key, m[key], use); err != nil {
 			return err
@@ -67,7 +68,8 @@ func checkMetadata(field, key string, value jsontext.Value, use metadataUse) err
 		var occurrence Occurrence
 		return cmp.Or(decodeAt(field, value, &occurrence), occurrence.validate())
 	case strings.HasPrefix(key, systemKeyPrefix):
-		return invalid(field, "keys that start with %s belong to native delivery and cannot be written or deleted", systemKeyPrefix)
+		return invalid(field,
+			"keys that start with %s belong to native delivery and cannot be written or deleted", systemKeyPrefix)
 	case absent(value):
 		return refused(field, use != metadataOfPatch, "to be null here")
 	case len(value) > maxMetadataValueBytes:

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Monitor has a project's owner raise an alert when a job's evidence is late, stuck or failing.
+// Monitor makes a project's owner raise an alert when a job's runs are late, stuck or failing.
 type Monitor struct {
-	// LateAfterSeconds is how long after an occurrence its evidence may come; the default is 300.
+	// LateAfterSeconds is how long after an occurrence its run may be reported; the default is 300.
 	LateAfterSeconds int64 `json:"late_after_seconds,omitzero"`
 	// Failures is how many in a row raise the alert; the default is 1.
 	Failures int64 `json:"failures,omitzero"`
@@ -35,8 +35,8 @@ type AlertCause string
 
 // The causes of an alert.
 const (
-	AlertLate    AlertCause = "late"    // an occurrence has no evidence, and nothing says that any is waiting
-	AlertOffline AlertCause = "offline" // the same, but its spoke is offline and may hold some
+	AlertLate    AlertCause = "late"    // no run has been reported for an occurrence
+	AlertOffline AlertCause = "offline" // the same, but its spoke is offline and may have unsent runs
 	AlertStuck   AlertCause = "stuck"   // a run is still running past the job's timeout
 	AlertFailing AlertCause = "failing" // too many failures in a row
 )
@@ -56,7 +56,7 @@ type Watch struct {
 	IssueUID UID        `json:"issue_uid,omitzero"`
 }
 
-// RetireRequest ends the watch on one actor, until it reports again.
+// RetireRequest stops a monitor from expecting runs from one actor, until that actor reports again.
 type RetireRequest struct {
 	Actor   string `json:"actor,omitzero"`
 	Retiree string `json:"retiree"`

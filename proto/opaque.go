@@ -50,13 +50,15 @@ func checkOpaque(field string, value jsontext.Value, forbidden []string) error {
 			return invalid(field, "nests deeper than %d levels", maxOpaqueDepth)
 		}
 		container, length := decoder.StackIndex(depth)
-		if isKey := container == '{' && length%2 == 1 && token.Kind() == '"'; !isKey {
+		isKey := container == '{' && length%2 == 1 && token.Kind() == '"'
+		if !isKey {
 			continue
 		}
 		key := token.String()
 		if slices.ContainsFunc(forbidden, func(f string) bool { return strings.EqualFold(f, key) }) {
 			return invalid(field+"."+fieldPath(decoder.StackPointer()),
-				"the key %s is not allowed: credentials and host paths stay out of shared definitions (name them with secret_refs or checkout_key)", quote(key))
+				"the key %s is not allowed: credentials and host paths stay out of shared definitions "+
+					"(name them with secret_refs or checkout_key)", quote(key))
 		}
 	}
 }

@@ -124,7 +124,8 @@ func emptyPayload(t EventType) Payload {
 		return new(IssueEdit)
 	case IssueAssigned:
 		return new(Assignment)
-	case IssueUnassigned, IssueClosed, IssueReopened, IssueDeleted, IssueRestored, IssueLeaseReleased, ProjectArchived, ProjectRestored:
+	case IssueUnassigned, IssueClosed, IssueReopened, IssueDeleted, IssueRestored, IssueLeaseReleased,
+		ProjectArchived, ProjectRestored:
 		return new(Transition)
 	case IssueCommented:
 		return new(CommentText)

@@ -53,9 +53,13 @@ type ProjectName struct {
 // A name stands in paths and refs, where it must not read as an ID or a ULID.
 func (p *ProjectName) validate(*Content) error {
 	if !portable(p.Name) || len(p.Name) > maxProjectNameBytes {
-		return invalid("name", "%s must be 1 to %d letters, digits, -, _ or ., and not . or ..", quote(p.Name), maxProjectNameBytes)
+		return invalid("name",
+			"%s must be 1 to %d letters, digits, -, _ or ., and not . or ..", quote(p.Name), maxProjectNameBytes)
 	}
-	if _, err := ParseUID(p.Name); err == nil || strings.Trim(p.Name, "0123456789") == "" {
+	_, err := ParseUID(p.Name)
+	isULID := err == nil
+	isNumber := strings.Trim(p.Name, "0123456789") == ""
+	if isULID || isNumber {
 		return invalid("name", "%s would read as a project's ID or ULID; choose a name that is neither", quote(p.Name))
 	}
 	return nil

@@ -19,14 +19,18 @@ type Quarantined struct {
 	Tag    [16]byte `json:"tag,omitzero"`
 	Spoke  string   `json:"spoke"`
 	Reason *Error   `json:"reason"`
-	// Held says that the event only cites something that the hub lacks, or meets a
-	// lease. The hub takes it by itself when it can.
+	// Held says that the event was refused only because it cites something that the hub lacks, or
+	// edits a leased issue. The hub accepts it automatically once that is no longer so.
 	Held bool      `json:"held"`
 	At   time.Time `json:"at"`
 }
 
 func (q *Quarantined) validate(*Content) error {
-	return cmp.Or(required("project_uid", !q.ProjectUID.IsZero()), required("uid", !q.UID.IsZero()), required("reason", q.Reason != nil))
+	return cmp.Or(
+		required("project_uid", !q.ProjectUID.IsZero()),
+		required("uid", !q.UID.IsZero()),
+		required("reason", q.Reason != nil),
+	)
 }
 
 // QuarantineList holds quarantined events, without their text, in UID order.
@@ -46,8 +50,8 @@ func (r *Release) validate(*Content) error {
 	return cmp.Or(required("project_uid", !r.ProjectUID.IsZero()), required("uid", !r.UID.IsZero()))
 }
 
-// Drop is the payload that records that a spoke took events out of its log. It
-// keeps what those events had raised, and what must never fall.
+// Drop is the payload that records that a spoke took events out of its log. It keeps the required
+// features and the revisions that those events had raised, since neither may ever go down.
 type Drop struct {
 	ProjectUID UID      `json:"project_uid"`
 	Requires   Features `json:"requires,omitempty"`

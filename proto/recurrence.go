@@ -56,7 +56,8 @@ func (s *Series) Next(after time.Time) (occurrence time.Time, date string, ok bo
 func (s *Series) rule() (rule *rrule.RRule, until time.Time, err error) {
 	start, ok := parseCivil(s.DTStart)
 	if !ok || start.Year() < firstSeriesYear || start.Year() > lastSeriesYear {
-		return nil, until, invalid("dtstart", "%s must be YYYY-MM-DD or YYYY-MM-DDTHH:MM[:SS], in the years %d to %d", quote(s.DTStart), firstSeriesYear, lastSeriesYear)
+		return nil, until, invalid("dtstart", "%s must be YYYY-MM-DD or YYYY-MM-DDTHH:MM[:SS], in the years %d to %d",
+			quote(s.DTStart), firstSeriesYear, lastSeriesYear)
 	}
 	text := strings.ToUpper(strings.TrimSuffix(strings.TrimSpace(s.RRule), ";"))
 	option, err := rrule.StrToROption(text)
@@ -71,7 +72,8 @@ func (s *Series) rule() (rule *rrule.RRule, until time.Time, err error) {
 		rule, err = rrule.NewRRule(*option)
 	}
 	if err != nil {
-		return nil, until, invalid("rrule", "%s is not a usable rule, such as FREQ=WEEKLY;BYDAY=MO: %v", quote(s.RRule), err)
+		return nil, until, invalid("rrule",
+			"%s is not a usable rule, such as FREQ=WEEKLY;BYDAY=MO: %v", quote(s.RRule), err)
 	}
 	return rule, until, nil
 }
@@ -96,9 +98,11 @@ func checkRuleParts(text string, o *rrule.ROption) error {
 	inMonth := o.Freq == rrule.MONTHLY || len(o.Bymonth) > 0
 	switch {
 	case o.Freq > rrule.DAILY:
-		return Errorf(CodeValidation, "FREQ must be DAILY, WEEKLY, MONTHLY or YEARLY; use a native job for more than one issue a day")
+		return Errorf(CodeValidation,
+			"FREQ must be DAILY, WEEKLY, MONTHLY or YEARLY; use a native job for more than one issue a day")
 	case !o.Dtstart.IsZero() || len(o.Byhour)+len(o.Byminute)+len(o.Bysecond) > 0:
-		return Errorf(CodeValidation, "the start and the time of day come from dtstart, not from DTSTART, BYHOUR, BYMINUTE or BYSECOND")
+		return Errorf(CodeValidation,
+			"the start and the time of day come from dtstart, not from DTSTART, BYHOUR, BYMINUTE or BYSECOND")
 	case len(o.Byeaster) > 0:
 		return Errorf(CodeValidation, "BYEASTER is not part of RFC 5545")
 	case o.Interval > maxRuleInterval || notPositive("INTERVAL", o.Interval) || notPositive("COUNT", o.Count):
@@ -118,7 +122,8 @@ func (s *Series) Validate() error {
 	if _, _, ok := s.Next(time.Time{}); !ok {
 		return invalid("rrule", "%s never occurs on or after dtstart %s", quote(s.RRule), s.DTStart)
 	}
-	return refused("template.metadata."+KeyScheduledOn, s.Template.Metadata[KeyScheduledOn] != nil, "in a template: the rule sets it")
+	hasDate := s.Template.Metadata[KeyScheduledOn] != nil
+	return refused("template.metadata."+KeyScheduledOn, hasDate, "in a template: the rule sets it")
 }
 
 // checkShape leaves out the template's keys. A stored template may predate a

@@ -24,7 +24,8 @@ func TestARuleOccursOnItsDates(t *testing.T) {
 		{"FREQ=DAILY;UNTIL=20261006T235959Z", "2026-10-06T09:00", "Asia/Tokyo", "2026-10-06T09:00"},
 	} {
 		t.Run(c.rule, func(t *testing.T) {
-			series := proto.Series{RRule: c.rule, DTStart: c.start, Timezone: c.zone, Template: proto.IssueTemplate{Title: "Review"}}
+			template := proto.IssueTemplate{Title: "Review"}
+			series := proto.Series{RRule: c.rule, DTStart: c.start, Timezone: c.zone, Template: template}
 			must(t, series.Validate())
 			var dates []string
 			for at, date, ok := series.Next(time.Time{}); ok && len(dates) < 3; at, date, ok = series.Next(at) {
@@ -38,7 +39,8 @@ func TestARuleOccursOnItsDates(t *testing.T) {
 }
 
 func TestRulesOfARecurrence(t *testing.T) {
-	checkRules(t, accept[proto.Series], `{"rrule":"FREQ=DAILY","dtstart":"2026-10-06","template":{"title":"Review"}}`, []rule{
+	const sound = `{"rrule":"FREQ=DAILY","dtstart":"2026-10-06","template":{"title":"Review"}}`
+	checkRules(t, accept[proto.Series], sound, []rule{
 		{"rrule", "", "rrule: is required"},
 		{"rrule", `"every day"`, "rrule: …not a usable rule"},
 		{"rrule", `"BYDAY=MO"`, "rrule: …FREQ"},
@@ -69,13 +71,18 @@ func TestNoWeekdayNumberMakesARulePanic(t *testing.T) {
 	for _, frequency := range []string{"YEARLY", "YEARLY;BYMONTH=1,12", "MONTHLY", "WEEKLY"} {
 		for _, nth := range []string{"5", "-5", "52", "-52", "53", "-53", "54"} {
 			for day := range strings.FieldsSeq("MO TH SU") {
-				series := proto.Series{RRule: "FREQ=" + frequency + ";BYDAY=" + nth + day, DTStart: "2026-10-06", Template: proto.IssueTemplate{Title: "Review"}}
+				series := proto.Series{
+					RRule:    "FREQ=" + frequency + ";BYDAY=" + nth + day,
+					DTStart:  "2026-10-06",
+					Template: proto.IssueTemplate{Title: "Review"},
+				}
 				t.Run(series.RRule, func(t *testing.T) {
 					if series.Validate() != nil {
 						return
 					}
 					after := time.Date(2060, time.January, 1, 0, 0, 0, 0, time.UTC)
-					if at, _, ok := series.Next(after); !ok || !at.After(after) || !strings.EqualFold(at.Weekday().String()[:2], day) {
+					at, _, ok := series.Next(after)
+					if !ok || !at.After(after) || !strings.EqualFold(at.Weekday().String()[:2], day) {
 						t.Errorf("the next after %s is %s (%t)", after, at, ok)
 					}
 				})

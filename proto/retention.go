@@ -50,13 +50,14 @@ const maxPrunedRuns = 5000
 // Prune is the payload with which a project's owner removes finished runs and skips of one actor.
 type Prune struct {
 	Actor string `json:"actor"`
-	// Runs gives the clock of each run's last observation. Those up to it are gone for
-	// good; a later one is evidence that the owner had not seen, and brings the run back.
+	// Runs gives the clock of each run's last observation. Observations up to that clock are removed
+	// permanently. A later one is a report that the owner had not seen, and brings the run back.
 	// A skip is named by the UID and the clock of its event.
 	Runs map[UID]ClockPair `json:"runs"`
 }
 
-// ClockPair is a Clock written as [physical_ms, counter], where thousands are kept for good.
+// ClockPair is a Clock written as [physical_ms, counter]. The short form saves space in a Prune, which
+// may hold thousands and is never removed.
 type ClockPair [2]int64
 
 // Clock returns the clock that the pair spells.
@@ -64,7 +65,8 @@ func (p ClockPair) Clock() Clock { return Clock{PhysicalMS: p[0], Counter: p[1]}
 
 func (p *Prune) validate(*Content) error {
 	for _, clock := range p.Runs {
-		if err := cmp.Or(checkRange("runs", clock[0], 0, maxPhysicalMS), checkRange("runs", clock[1], 0, maxCounter)); err != nil {
+		err := cmp.Or(checkRange("runs", clock[0], 0, maxPhysicalMS), checkRange("runs", clock[1], 0, maxCounter))
+		if err != nil {
 			return err
 		}
 	}

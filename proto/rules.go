@@ -64,8 +64,10 @@ func CheckAddress(field, address string) error {
 		return err
 	}
 	actor, teammate, slash := strings.Cut(address, "/")
-	if strings.ContainsFunc(address, unicode.IsSpace) || actor == "" || slash && (teammate == "" || strings.Contains(teammate, "/")) {
-		return invalid(field, "%s must be an address like worker or worker/consumer: no white space and at most one slash, between two names", quote(address))
+	badTeammate := slash && (teammate == "" || strings.Contains(teammate, "/"))
+	if strings.ContainsFunc(address, unicode.IsSpace) || actor == "" || badTeammate {
+		return invalid(field, "%s must be an address like worker or worker/consumer: "+
+			"no white space and at most one slash, between two names", quote(address))
 	}
 	return CheckActor(field, address)
 }

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 )
 
-// RunStatus is what an executor reports of a run. Any status may follow any other.
+// RunStatus is what a machine reports of a run. Any status may follow any other.
 type RunStatus string
 
 // The statuses of a run.
@@ -63,8 +63,11 @@ func (i RunIdentity) Differs(other RunIdentity) string {
 }
 
 func (i RunIdentity) validate() error {
-	if i.JobUID.IsZero() && i.DefinitionEventUID.IsZero() && i.WorkflowUID.IsZero() && i.WorkflowDefinitionEventUID.IsZero() {
-		return invalid("job_uid", "a run needs job_uid with definition_event_uid, or workflow_uid with workflow_definition_event_uid, or both pairs")
+	noJob := i.JobUID.IsZero() && i.DefinitionEventUID.IsZero()
+	noWorkflow := i.WorkflowUID.IsZero() && i.WorkflowDefinitionEventUID.IsZero()
+	if noJob && noWorkflow {
+		return invalid("job_uid", "a run needs job_uid with definition_event_uid, "+
+			"or workflow_uid with workflow_definition_event_uid, or both pairs")
 	}
 	return cmp.Or(
 		checkPair("job_uid", i.JobUID, "definition_event_uid", i.DefinitionEventUID),
@@ -117,7 +120,7 @@ func (e Evidence) Outcome() FireOutcome {
 	}
 }
 
-// Summary is an executor's account of a run.
+// Summary is what a machine reports about the result of a run.
 type Summary struct {
 	Version      int    `json:"version"`
 	Message      string `json:"message,omitzero"`
@@ -142,7 +145,8 @@ func (e Evidence) UTC() Evidence {
 
 func (e Evidence) validate() error {
 	if !e.StartedAt.IsZero() && !e.EndedAt.IsZero() && e.EndedAt.Before(e.StartedAt) {
-		return invalid("ended_at", "%s is before started_at, %s", e.EndedAt.Format(time.RFC3339Nano), e.StartedAt.Format(time.RFC3339Nano))
+		return invalid("ended_at", "%s is before started_at, %s",
+			e.EndedAt.Format(time.RFC3339Nano), e.StartedAt.Format(time.RFC3339Nano))
 	}
 	return cmp.Or(
 		oneOf("status", e.Status, RunRunning, RunSucceeded, RunFailed, RunCancelled, RunUnknown),
@@ -156,7 +160,7 @@ func (e Evidence) validate() error {
 }
 
 // Observation reports a run. ExpectedRevision is 0 for a new run, and the
-// run's current revision for changed evidence.
+// run's current revision for a report that changes it.
 type Observation struct {
 	RunIdentity
 	Evidence

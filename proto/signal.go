@@ -5,14 +5,14 @@ import (
 	"time"
 )
 
-// Signal asks runners to fire a job once or to end a run, or a monitor to stop
+// Signal asks runners to run a job once or to end a run, or a monitor to stop
 // watching an actor. It is also the payload of the event that does so.
 type Signal struct {
-	// UID follows from what is asked, so that asking twice is one signal.
+	// UID is derived from what is asked, so that asking twice makes one signal.
 	UID    UID    `json:"uid"`
 	JobUID UID    `json:"job_uid,omitzero"`
 	ID     string `json:"id,omitzero"`
-	// Suspended says that the job was disabled then, so that the trigger is handled by being ignored.
+	// Suspended says that the job was paused when it was triggered, so that the trigger does not run.
 	Suspended bool      `json:"suspended,omitzero"`
 	Retiree   string    `json:"retiree,omitzero"`
 	RunUID    UID       `json:"run_uid,omitzero"`
@@ -44,7 +44,7 @@ func (s *Signal) validate(event *Content) error {
 	)
 }
 
-// TriggerRequest fires a job once for each distinct ID. Without one, each request is new.
+// TriggerRequest runs a job once for each distinct ID. Without one, each request is new.
 type TriggerRequest struct {
 	Actor string `json:"actor,omitzero"`
 	ID    string `json:"id,omitzero"`
@@ -60,27 +60,29 @@ type SignalResponse struct {
 // Duty is a job that a runner may take, with all that decides when it is due.
 type Duty struct {
 	Job Job `json:"job"`
-	// Since is when the job got its present trigger and placement. No earlier occurrence is owed.
+	// Since is when the job got its present trigger and placement. Their occurrences before then do not run.
 	Since time.Time `json:"since"`
 	// Former is the trigger that it had from FormerSince until Since, if its placement was the same.
 	Former      *Trigger  `json:"former_trigger,omitzero"`
 	FormerSince time.Time `json:"former_since,omitzero"`
-	// PlacedAt is when its placement last changed, if it ever did. Another ledger knows what became of all that was due before.
+	// PlacedAt is when its placement last changed, if it ever did. Occurrences that were due before
+	// then are recorded in the ledger of the former placement.
 	PlacedAt time.Time `json:"placed_at,omitzero"`
 	// ResumedAt is when it was last enabled or restored, if it ever was.
 	ResumedAt time.Time `json:"resumed_at,omitzero"`
 	// DateAt is the instant of the issue date that it is triggered by, if that is set, and DatedAt is when it was set.
 	DateAt  time.Time `json:"date_at,omitzero"`
 	DatedAt time.Time `json:"dated_at,omitzero"`
-	// Unready says why an issue that it names holds it back, and ReadyAt until when a date does.
+	// Unready says why an issue that the job names keeps it from running. If the cause is a date,
+	// ReadyAt is when that date is reached.
 	Unready string    `json:"unready,omitzero"`
 	ReadyAt time.Time `json:"ready_at,omitzero"`
 	// Lease is on the issue of a notify job, which only the holder can then notify.
 	Lease *Lease `json:"lease,omitzero"`
 	// Recipient is a notify job's address, with the alias resolved.
 	Recipient string `json:"recipient,omitzero"`
-	// Triggers counts the triggers of a job placed on each, handled or not. When it changes, a runner
-	// asks for them, since one that another machine has handled has left the roster.
+	// Triggers counts the triggers of a job whose placement is each, handled or not. When it changes, a
+	// runner asks for them, since the roster leaves out a trigger that another machine has handled.
 	Triggers int `json:"triggers,omitzero"`
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/katacron/katacron/cron/schedule"
 )
 
-// SkippedSpan is a run of a job's occurrences, both ends included, that did not run. It is the
+// SkippedSpan is a span of a job's occurrences, both ends included, that did not run. It is the
 // payload of the event that records them.
 type SkippedSpan struct {
 	JobUID UID `json:"job_uid"`
@@ -34,7 +34,8 @@ type SkippedSpan struct {
 	Continues *EarlierSkips `json:"continues,omitzero"`
 }
 
-// The details of the skips that both a project's owner and a runner record. Spans are joined only if their details agree.
+// The details of the skips that both a project's owner and a runner record. They share these texts
+// because spans are joined only if their details agree.
 const (
 	SkipDetailPaused     = "the job was paused"
 	SkipDetailChanged    = "the job's schedule or placement was changed before it could run"

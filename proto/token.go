@@ -37,7 +37,8 @@ type TokenDocument struct {
 func (d *TokenDocument) validate(*Content) error {
 	subtree := !d.IssueUID.IsZero()
 	if subtree && d.ExpiresAt.IsZero() {
-		return invalid("expires_in_seconds", "is required: a token for an issue subtree must expire (with the CLI, pass --expires)")
+		return invalid("expires_in_seconds",
+			"is required: a token for an issue subtree must expire (with the CLI, pass --expires)")
 	}
 	return cmp.Or(
 		required("id", !d.ID.IsZero()),
@@ -57,7 +58,7 @@ type TokenRequest struct {
 	ExpiresInSeconds int64     `json:"expires_in_seconds,omitzero"`
 }
 
-// Validate checks what the token's document cannot.
+// Validate checks the expiry. The other fields are checked when the TokenDocument is made from them.
 func (r *TokenRequest) Validate() error {
 	return checkRange("expires_in_seconds", r.ExpiresInSeconds, 0, maxSeconds)
 }

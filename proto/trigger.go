@@ -58,6 +58,8 @@ func (t Trigger) usesEvery() bool {
 	return t.Kind == TriggerCron && err == nil && s.Interval() > 0
 }
 
+func (t Trigger) hasInterval() bool { return t.Kind == TriggerInterval || t.usesEvery() }
+
 func (t Trigger) validate() error {
 	const path = "definition.trigger."
 	context := "on a trigger of kind " + string(t.Kind)
@@ -65,7 +67,8 @@ func (t Trigger) validate() error {
 		return refused(path+name, present && !belongs, context)
 	}
 	if err := cmp.Or(
-		oneOf(path+"kind", t.Kind, TriggerManual, TriggerCron, TriggerInterval, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline),
+		oneOf(path+"kind", t.Kind,
+			TriggerManual, TriggerCron, TriggerInterval, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline),
 		checkZone(path+"timezone", t.Timezone),
 		only("cron", t.Cron != "", t.Kind == TriggerCron),
 		only("dst", t.DST != "", t.Kind == TriggerCron),
@@ -89,7 +92,10 @@ func (t Trigger) validate() error {
 	case TriggerOnce:
 		return cmp.Or(required(path+"at", !t.At.IsZero()), checkInstant(path+"at", t.At))
 	case TriggerIssueScheduled, TriggerIssueDeadline:
-		return cmp.Or(required(path+"issue_uid", !t.IssueUID.IsZero()), checkRange(path+"lead_seconds", t.LeadSeconds, 0, maxSeconds))
+		return cmp.Or(
+			required(path+"issue_uid", !t.IssueUID.IsZero()),
+			checkRange(path+"lead_seconds", t.LeadSeconds, 0, maxSeconds),
+		)
 	default:
 		return nil
 	}

@@ -14,7 +14,7 @@ import (
 // UID is a ULID. The zero value means "none" and is never a valid identifier.
 type UID [16]byte
 
-// The first bit after the timestamp tells derived identifiers from drawn ones,
+// The first bit after the timestamp tells derived identifiers from random ones,
 // so that a hub can refuse a spoke that takes the UID of a future child.
 const (
 	entropyStart = 6
@@ -75,7 +75,9 @@ func (u UID) MarshalText() ([]byte, error) { return u.AppendText(nil) }
 func (u *UID) UnmarshalText(text []byte) error {
 	parsed, err := ulid.ParseStrict(string(text))
 	if err != nil || parsed.IsZero() {
-		return Errorf(CodeValidation, "%s is not a ULID (26 characters of Crockford base32, such as 01ARZ3NDEKTSV4RRFFQ69G5FAV)", quote(string(text)))
+		return Errorf(CodeValidation,
+			"%s is not a ULID (26 characters of Crockford base32, such as 01ARZ3NDEKTSV4RRFFQ69G5FAV)",
+			quote(string(text)))
 	}
 	*u = UID(parsed)
 	return nil
