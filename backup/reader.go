@@ -98,7 +98,7 @@ func (l *line) unseal() {
 	var e event
 	err := proto.Decode(l.data, &e)
 	if err == nil {
-		l.event, err = fold.Unseal(e.Content, e.ContentHash)
+		l.event, err = fold.VerifyEvent(e.Content, e.ContentHash)
 	}
 	if err != nil {
 		l.err = refuseLine(l.number, "this is not an event as kata writes it, so the file was altered: %v", err)

@@ -49,7 +49,7 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 			if !foreign {
 				at.Tag = r.Tag
 			}
-			event, err := fold.Unseal(source.Event(r).Content, r.Hash)
+			event, err := fold.VerifyEvent(source.Event(r).Content, r.Hash)
 			if err == nil {
 				err = b.add(ctx, placedEvent{event: event, at: at}, len(r.Data))
 			}

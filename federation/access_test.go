@@ -103,7 +103,7 @@ func (n node) plant(event proto.Content, payload string, tag eventlog.Tag) {
 			event.UID, event.CreatedAt, event.HLCPhysicalMS, event.Payload = tx.NewUID(), tx.Now(), tx.Now().UnixMilli(), []byte(payload)
 			event.Actor, event.Origin, event.ProjectUID = cmp.Or(event.Actor, "edge"), cmp.Or(event.Origin, tx.Instance()), cmp.Or(event.ProjectUID, project)
 			_, hash, sealErr := event.Seal()
-			sealed, err := fold.Unseal(event, hash)
+			sealed, err := fold.VerifyEvent(event, hash)
 			if err == nil {
 				_, err = tx.Ingest(sealed, fold.Placement{Project: project, Tag: tag})
 			}

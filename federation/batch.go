@@ -26,7 +26,7 @@ func (w wireEvent) unseal() (*fold.Sealed, error) {
 	if err := proto.Decode(w.Event, &content); err != nil {
 		return nil, err
 	}
-	return fold.Unseal(content, w.Hash)
+	return fold.VerifyEvent(content, w.Hash)
 }
 
 // appendEvents writes the JSON of events from the log, whose bytes the encoder would parse once more.

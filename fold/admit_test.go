@@ -23,7 +23,7 @@ func TestUnsealTakesAnySpellingAndNoAlteration(t *testing.T) {
 		`{"body":"b","title":"A"}`:           proto.CodeValidation,
 	} {
 		event.Payload = []byte(payload)
-		if _, err := fold.Unseal(event.Content, event.ContentHash); codeOf(err) != want {
+		if _, err := fold.VerifyEvent(event.Content, event.ContentHash); codeOf(err) != want {
 			t.Errorf("%s: got error %v, want code %q", payload, err, want)
 		}
 	}
@@ -32,7 +32,7 @@ func TestUnsealTakesAnySpellingAndNoAlteration(t *testing.T) {
 func TestAFeatureHeldBackIsNeitherWrittenNorTakenIn(t *testing.T) {
 	fleet := newFleet(t, 0, 0, 0)
 	event := fleet[0].emit(parent, proto.IssueCheckpointed, checkpointAt(1, 0))
-	sealed, err := fold.Unseal(event.Content, event.ContentHash)
+	sealed, err := fold.VerifyEvent(event.Content, event.ContentHash)
 	fleet[0].must(err)
 	opts := fold.Options{Now: fleet[1].Now, Features: proto.Features{proto.FeatureCron}}
 	old, err := fold.Open(t.Context(), fleet[1].log, opts)
@@ -132,7 +132,7 @@ func TestASpokesRecurrenceSpeaksInNoOtherName(t *testing.T) {
 		"another request's sender": {recurrence(fresh, "auditor", "builder"), proto.CodeForbidden},
 	} {
 		event := spoke.emit(proto.UID{}, proto.RecurrenceUpdated, c.document)
-		sealed, err := fold.Unseal(event.Content, event.ContentHash)
+		sealed, err := fold.VerifyEvent(event.Content, event.ContentHash)
 		hub.must(err)
 		if err := hub.View(func(v *fold.View) error {
 			terms := proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite}

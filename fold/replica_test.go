@@ -99,7 +99,7 @@ func (r *replica) ingest(events ...proto.Event) {
 	r.Helper()
 	r.write(func(tx *fold.Tx) error {
 		for _, event := range events {
-			sealed, err := fold.Unseal(event.Content, event.ContentHash)
+			sealed, err := fold.VerifyEvent(event.Content, event.ContentHash)
 			if err != nil {
 				return err
 			}

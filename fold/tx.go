@@ -109,9 +109,9 @@ type Sealed struct {
 	hash    proto.Hash
 }
 
-// Unseal checks an event from outside against its rules and its hash. The
+// VerifyEvent checks an event from outside against its rules and its hash. The
 // content may be spelled in any way; what is kept is its canonical form.
-func Unseal(content proto.Content, hash proto.Hash) (*Sealed, error) {
+func VerifyEvent(content proto.Content, hash proto.Hash) (*Sealed, error) {
 	payload, err := content.Decode()
 	if err != nil {
 		return nil, err
