@@ -36,7 +36,7 @@ func SetRetention(tx *fold.Tx, project proto.Project, actor string, retention pr
 
 // RetentionStatus counts the runs that this daemon would prune now, under the given retention.
 func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention) (proto.RetentionStatus, error) {
-	status := proto.RetentionStatus{KeepRunsSeconds: retention.KeepRunsSeconds, Pruning: v.Acts(project)}
+	status := proto.RetentionStatus{KeepRunsSeconds: retention.KeepRunsSeconds, Pruning: v.IsActiveOwner(project)}
 	if err := retention.Validate(); err != nil || !status.Pruning {
 		return status, err
 	}
@@ -61,7 +61,7 @@ func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention)
 // retentionOf returns the retention that this daemon applies to a project.
 func retentionOf(v *fold.View, uid proto.UID) proto.Retention {
 	project, _ := v.Project(uid)
-	if v.Acts(uid) && slices.Contains(v.Features(), proto.FeatureCron) {
+	if v.IsActiveOwner(uid) && slices.Contains(v.Features(), proto.FeatureCron) {
 		return project.Retention
 	}
 	return proto.Retention{}

@@ -63,8 +63,8 @@ func (v *View) Quarantined(project, uid proto.UID) (proto.Quarantined, bool) {
 	return eventAt[proto.Quarantined](v, entry.ID).Payload, true
 }
 
-// Acts reports whether this daemon does a project's scheduled work: it owns the project, which is not archived.
-func (v *View) Acts(project proto.UID) bool {
+// IsActiveOwner reports whether this daemon does a project's scheduled work: it owns the project, which is not archived.
+func (v *View) IsActiveOwner(project proto.UID) bool {
 	row := v.projectRow(project)
 	return row.ID != 0 && row.ArchivedAt.Value.IsZero() && v.Binding(project).Owns()
 }

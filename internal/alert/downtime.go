@@ -71,7 +71,7 @@ func (d *downtime) run(ctx context.Context) (time.Duration, error) {
 func everyJob(v *fold.View) map[proto.UID][]proto.UID {
 	jobs := map[proto.UID][]proto.UID{}
 	for project := range v.Projects() {
-		if v.Acts(project.UID) {
+		if v.IsActiveOwner(project.UID) {
 			jobs[project.UID] = slices.Collect(v.JobUIDs(project.UID))
 		}
 	}
@@ -107,7 +107,7 @@ func isLateness(problem health.Problem) bool {
 }
 
 func (d *downtime) update(tx *fold.Tx, project proto.UID, overdue []proto.Job) error {
-	if !tx.Acts(project) {
+	if !tx.IsActiveOwner(project) {
 		return nil
 	}
 	id := fold.NewAlertID(fold.DowntimeAlert, project, "")

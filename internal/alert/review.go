@@ -56,7 +56,7 @@ func (a Alerts) review(v *fold.View, project, job proto.UID) *review {
 	var known bool
 	r.project, _ = v.Project(project)
 	r.job, known = fold.Definition[proto.JobDefinition](v, project, job)
-	if !known || !v.Acts(project) {
+	if !known || !v.IsActiveOwner(project) {
 		return r
 	}
 	wanted := map[fold.AlertID]bool{}

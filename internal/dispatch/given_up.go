@@ -131,7 +131,7 @@ func (JobEdits) Affected(_ *fold.View, _, job proto.UID) iter.Seq[proto.UID] {
 // Due implements agenda.Work.
 func (JobEdits) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 	job, ok := fold.Definition[proto.JobDefinition](v, project, uid)
-	if !ok || !v.Acts(project) {
+	if !ok || !v.IsActiveOwner(project) {
 		return time.Time{}, nil
 	}
 	if job.Deleted() && ledgerOf(v).HasCursors(uid) || len(givenUp(v, project, &job)) > 0 {
@@ -144,7 +144,7 @@ func (JobEdits) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 func (JobEdits) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	const cost = 10
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project, uid)
-	if !ok || !tx.Acts(project) {
+	if !ok || !tx.IsActiveOwner(project) {
 		return 0, nil
 	}
 	if job.Deleted() {

@@ -92,7 +92,7 @@ func (w Writer) saveRecurrence(event proto.EventType, document proto.RecurrenceD
 func nextIssue(v *fold.View, projectUID, uid proto.UID) (*fold.Draft, error) {
 	project, _ := v.Project(projectUID)
 	series, ok := v.Recurrence(projectUID, uid)
-	if !ok || !series.DeletedAt.IsZero() || !v.Acts(project.UID) {
+	if !ok || !series.DeletedAt.IsZero() || !v.IsActiveOwner(project.UID) {
 		return nil, nil
 	}
 	last, after := v.LastOccurrence(projectUID, uid)

@@ -60,7 +60,7 @@ func (s DateSweeper) next(v *fold.View, projectUID, uid proto.UID) (next *proto.
 	project, _ := v.Project(projectUID)
 	issue, ok := v.Issue(projectUID, uid)
 	recipient := cmp.Or(issue.Owner, issue.Author)
-	if !ok || issue.Deleted() || issue.Status != proto.StatusOpen || !v.Acts(project.UID) || issue.Metadata[proto.SlotKey(recipient)] != nil {
+	if !ok || issue.Deleted() || issue.Status != proto.StatusOpen || !v.IsActiveOwner(project.UID) || issue.Metadata[proto.SlotKey(recipient)] != nil {
 		return nil, at, nil
 	}
 	reader := Reader{View: v, Project: project, Timezone: s.Timezone}
