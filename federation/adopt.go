@@ -82,7 +82,7 @@ func checkAdopted(v *fold.View, e *proto.Enrollment, event *fold.Sealed) error {
 		return errNativeHistory()
 	case ours || event.Origin == v.Instance() || event.Type.Private():
 		return proto.Errorf(proto.CodeForbidden, "spoke %s cannot bring along events of this hub or its projects", e.Name)
-	case !v.SparesOwnRecords(e.ProjectUID, event):
+	case !v.KeepsOwnRecordsIntact(e.ProjectUID, event):
 		return proto.Errorf(proto.CodeConflict, "adopted history cannot change a record that the hub's project made")
 	default:
 		return nil

@@ -265,9 +265,9 @@ func claimedAuthor[D proto.Definition](v *View, project proto.UID, d *proto.Docu
 	return d.Author
 }
 
-// SparesOwnRecords reports whether an event that was first written in another
+// KeepsOwnRecordsIntact reports whether an event that was first written in another
 // project leaves alone the issues and definitions made in this one, and prunes none of its runs.
-func (v *View) SparesOwnRecords(project proto.UID, e *Sealed) bool {
+func (v *View) KeepsOwnRecordsIntact(project proto.UID, e *Sealed) bool {
 	uid := subject(&e.Content, e.payload)
 	ids := []int64{v.issueState(project, uid).ID}
 	for _, kind := range documentKinds {
