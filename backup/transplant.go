@@ -70,7 +70,7 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 
 func checkClashes(v, source *fold.View, projects []proto.Project) error {
 	for _, project := range projects {
-		if what := v.Clash(source, project); what != "" {
+		if what := v.FindIdentityConflict(source, project); what != "" {
 			return errClash(what).WithHint("rename a project that only shares its name; " +
 				"to look at an older state of one, import into another KATA_HOME with --new-instance")
 		}

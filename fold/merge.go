@@ -107,9 +107,9 @@ func (t *Tx) removeProjectRows(uid proto.UID) {
 	t.cachedUID, t.cached = uid, projectRow{}
 }
 
-// Clash describes the first UID or name in another store's project that this store
+// FindIdentityConflict describes the first UID or name in another store's project that this store
 // already uses. It returns "" if there is none.
-func (v *View) Clash(other *View, project proto.Project) string {
+func (v *View) FindIdentityConflict(other *View, project proto.Project) string {
 	if own, ok := v.Project(project.UID); ok {
 		return fmt.Sprintf("the project %s (%s)", own.Name, project.UID)
 	}
