@@ -60,7 +60,7 @@ func deliverDue(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
 // has lost its checkpoint arrives at the same child again and never makes a duplicate.
 func (s *JobState) deliver(tx *fold.Tx, project proto.UID, at time.Time) error {
 	child := proto.DeriveUID(s.job.UID, at)
-	if tx.EverHeld(project, child) {
+	if tx.EverHadIssue(project, child) {
 		return nil
 	}
 	d, when := s.job.Definition, at.Format(time.RFC3339)

@@ -338,7 +338,7 @@ func TestAHugeBacklogStarvesNeitherWritesNorOtherJobs(t *testing.T) {
 		}
 		w.read(func(v *fold.View) {
 			for n := 1; n <= missed; n++ {
-				if !v.EverHeld(w.project, proto.DeriveUID(behind, epoch.Add(time.Duration(n)*time.Minute))) {
+				if !v.EverHadIssue(w.project, proto.DeriveUID(behind, epoch.Add(time.Duration(n)*time.Minute))) {
 					w.Fatalf("occurrence %d has no child", n)
 				}
 			}

@@ -141,7 +141,7 @@ func (s *JobState) LastDelivery(v *fold.View, project proto.UID) time.Time {
 			After: s.checkpoint.Progress.Anchor, Until: skip.First.Add(-time.Second), Catchup: schedule.CatchupLatest,
 		})
 	}
-	if !v.EverHeld(project, proto.DeriveUID(s.job.UID, last)) {
+	if !v.EverHadIssue(project, proto.DeriveUID(s.job.UID, last)) {
 		return time.Time{}
 	}
 	return last

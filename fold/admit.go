@@ -61,7 +61,7 @@ func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
 			WithData("field", field)
 	}
 	issue := func(field string, uid proto.UID) error {
-		return unresolved(field, uid, "an issue", uid.IsZero() || v.EverHeld(project, uid))
+		return unresolved(field, uid, "an issue", uid.IsZero() || v.EverHadIssue(project, uid))
 	}
 	document := func(field string, kind documentKind, noun string, uid proto.UID) error {
 		_, found := v.documentRow(project, kind, uid)
@@ -220,7 +220,7 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	case *proto.RunDocument:
 		return v.CheckRunIdentity(project, e)
 	case *proto.IssueCreation:
-		if v.EverHeld(project, e.IssueUID) {
+		if v.EverHadIssue(project, e.IssueUID) {
 			return proto.Errorf(proto.CodeConflict, "issue %s exists already", e.IssueUID)
 		}
 	case *proto.Document[proto.JobDefinition]:

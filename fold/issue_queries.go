@@ -39,8 +39,8 @@ func (v *View) OccurrenceOf(project, child proto.UID) (occurrence proto.Occurren
 	return occurrence, ok
 }
 
-// EverHeld reports whether the issue is in the project or has been.
-func (v *View) EverHeld(project, issue proto.UID) bool {
+// EverHadIssue reports whether the issue is in the project or has been.
+func (v *View) EverHadIssue(project, issue proto.UID) bool {
 	row, _ := issuesTable.Get(v.tx, pair(project, issue))
 	return row.Base.Value != 0
 }

@@ -35,7 +35,7 @@ func (t *Tx) moveProject(source, target proto.UID) error {
 	// An issue that once moved between the two has a row in each.
 	shared := map[proto.UID]bool{}
 	for issue := range uids(t.tx.Ascend(issuesTable.Table, source[:], nil)) {
-		if t.EverHeld(target, issue) {
+		if t.EverHadIssue(target, issue) {
 			shared[issue] = true
 		}
 	}
@@ -92,7 +92,7 @@ func (v *View) sharedRecord(project proto.UID, other *View, otherProject proto.U
 	}
 	// An issue that has moved from one to the other is in one only.
 	for issue := range uids(other.tx.Ascend(issuesTable.Table, otherProject[:], nil)) {
-		presentHere := v.EverHeld(project, issue) && v.issueState(project, issue).present()
+		presentHere := v.EverHadIssue(project, issue) && v.issueState(project, issue).present()
 		if presentHere && other.issueState(otherProject, issue).present() {
 			return issue
 		}

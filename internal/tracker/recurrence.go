@@ -101,7 +101,7 @@ func nextIssue(v *fold.View, projectUID, uid proto.UID) (*fold.Draft, error) {
 	}
 	occurrence, date, ok := series.Next(after)
 	issue := proto.DeriveUID(uid, occurrence)
-	if !ok || v.EverHeld(projectUID, issue) {
+	if !ok || v.EverHadIssue(projectUID, issue) {
 		return nil, nil
 	}
 	// A stored template is checked again: it may be older than a key's reservation.
