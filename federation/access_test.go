@@ -39,7 +39,8 @@ func TestCodeExpiresAndAnEnrollmentDoesNot(t *testing.T) {
 func TestJoinThatIsRefusedLocallySparesTheCode(t *testing.T) {
 	hub, spoke := newHub(t), newNode(t)
 	code := hub.invite(`{"name":"edge"}`)
-	if r := spoke.join(code[:len(code)-9]).Refused(400, "validation", "whole join code"); strings.Contains(r.Body, code[10:40]) {
+	r := spoke.join(code[:len(code)-9]).Refused(400, "validation", "whole join code")
+	if strings.Contains(r.Body, code[10:40]) {
 		t.Errorf("the error shows the code: %s", r.Body)
 	}
 	hub.join(code).Refused(409, "conflict", "owns")
@@ -71,7 +72,10 @@ func TestSpokeRefusesLocallyWhatItsGrantForbids(t *testing.T) {
 		for _, c := range []struct{ needs, route, body string }{
 			{"evidence", "PUT cron/runs/" + daemontest.UID(), daemontest.Observation(job, `"actor":"mimic"`)},
 			{"evidence", "POST issues", `{"actor":"mimic","title":"t"}`},
-			{"evidence", "POST issues/" + parent + "/actions/notify", `{"actor":"mimic","to":"` + grant + `","message":"m"}`},
+			{
+				"evidence", "POST issues/" + parent + "/actions/notify",
+				`{"actor":"mimic","to":"` + grant + `","message":"m"}`,
+			},
 			{"write", "POST cron/jobs", `{"actor":"mimic","name":"j","definition":` + daemontest.Job + `}`},
 			{"write", "POST cron/workflows", `{"actor":"mimic","name":"w","definition":` + daemontest.Workflow + `}`},
 			{"write", "POST recurrences", daemontest.Recurrence},
@@ -84,7 +88,10 @@ func TestSpokeRefusesLocallyWhatItsGrantForbids(t *testing.T) {
 			route := strings.Replace(c.route, " ", " projects/p/", 1)
 			if rank < slices.Index(grants, c.needs) {
 				spoke.Try(route, c.body).Refused(409, "federated_read_only")
-			} else if r := spoke.Do(route, c.body); strings.Contains(r.Body, "mimic") || !strings.Contains(r.Body, `"actor":"enrolled"`) {
+				continue
+			}
+			r := spoke.Do(route, c.body)
+			if strings.Contains(r.Body, "mimic") || !strings.Contains(r.Body, `"actor":"enrolled"`) {
 				t.Errorf("%s was not written as the enrolled actor: %s", route, r.Body)
 			}
 		}
@@ -100,8 +107,13 @@ func (n node) plant(event proto.Content, payload string, tag eventlog.Tag) {
 	if err := n.Config.Home.WithStore(n.t.Context(), func(store *fold.Store) error {
 		return store.Update(n.t.Context(), func(tx *fold.Tx) error {
 			project := tx.FindProjects("p")[0].UID
-			event.UID, event.CreatedAt, event.HLCPhysicalMS, event.Payload = tx.NewUID(), tx.Now(), tx.Now().UnixMilli(), []byte(payload)
-			event.Actor, event.Origin, event.ProjectUID = cmp.Or(event.Actor, "edge"), cmp.Or(event.Origin, tx.Instance()), cmp.Or(event.ProjectUID, project)
+			event.UID = tx.NewUID()
+			event.CreatedAt = tx.Now()
+			event.HLCPhysicalMS = tx.Now().UnixMilli()
+			event.Payload = []byte(payload)
+			event.Actor = cmp.Or(event.Actor, "edge")
+			event.Origin = cmp.Or(event.Origin, tx.Instance())
+			event.ProjectUID = cmp.Or(event.ProjectUID, project)
 			_, hash, sealErr := event.Seal()
 			sealed, err := fold.VerifyEvent(event, hash)
 			if err == nil {
@@ -132,7 +144,8 @@ func TestHubChecksAgainWhatASpokePushes(t *testing.T) {
 	hubInstance := parseUID(t, hub.Get("status").Text("instance_uid"))
 	other := parseUID(t, hub.Do("POST projects", `{"name":"q"}`).Text("project.uid"))
 	document := func(uid, author, definition string) string {
-		return fmt.Sprintf(`{"uid":%q,"name":"j","author":%q,"created_at":"2026-01-01T00:00:00Z","definition":%s}`, uid, author, definition)
+		const format = `{"uid":%q,"name":"j","author":%q,"created_at":"2026-01-01T00:00:00Z","definition":%s}`
+		return fmt.Sprintf(format, uid, author, definition)
 	}
 	const title = `{"title":"planted"}`
 	type event = proto.Content
@@ -143,17 +156,50 @@ func TestHubChecksAgainWhatASpokePushes(t *testing.T) {
 		payload, refusal string
 	}{
 		{"beyond pull", "pull", event{Type: proto.IssueCreated, IssueUID: fresh}, title, "needs evidence"},
-		{"beyond evidence", "evidence", event{Type: proto.JobCreated}, document(fresh.String(), "edge", daemontest.Job), "needs write"},
-		{"another actor", "write", event{Type: proto.IssueCreated, IssueUID: fresh, Actor: "analyst"}, title, "no other name"},
-		{"another author", "write", event{Type: proto.JobCreated}, document(fresh.String(), "analyst", daemontest.Job), "author"},
-		{"another sender", "write", event{Type: proto.IssueMetadataUpdated, IssueUID: parent}, `{"patch":{"` + proto.SlotKey("worker") + `":{"from":"analyst","message":"m"}}}`, "no other name"},
-		{"another origin", "write", event{Type: proto.IssueCreated, IssueUID: fresh, Origin: hubInstance}, title, "only its own events"},
-		{"another project", "write", event{Type: proto.IssueCreated, IssueUID: fresh, ProjectUID: other}, title, "only its own events"},
+		{
+			"beyond evidence", "evidence", event{Type: proto.JobCreated},
+			document(fresh.String(), "edge", daemontest.Job), "needs write",
+		},
+		{
+			"another actor", "write", event{Type: proto.IssueCreated, IssueUID: fresh, Actor: "analyst"},
+			title, "no other name",
+		},
+		{
+			"another author", "write", event{Type: proto.JobCreated},
+			document(fresh.String(), "analyst", daemontest.Job), "author",
+		},
+		{
+			"another sender", "write", event{Type: proto.IssueMetadataUpdated, IssueUID: parent},
+			`{"patch":{"` + proto.SlotKey("worker") + `":{"from":"analyst","message":"m"}}}`, "no other name",
+		},
+		{
+			"another origin", "write", event{Type: proto.IssueCreated, IssueUID: fresh, Origin: hubInstance},
+			title, "only its own events",
+		},
+		{
+			"another project", "write", event{Type: proto.IssueCreated, IssueUID: fresh, ProjectUID: other},
+			title, "only its own events",
+		},
 		{"an issue again", "write", event{Type: proto.IssueCreated, IssueUID: parent}, title, "exists already"},
-		{"a native job", "write", event{Type: proto.JobCreated}, document(fresh.String(), "edge", daemontest.NativeJob(parentText)), "native job"},
-		{"a native job made ordinary", "write", event{Type: proto.JobUpdated}, document(job, "owner", daemontest.Job), "native job"},
-		{"a future child's UID", "write", event{Type: proto.IssueCreated, IssueUID: proto.DeriveUID(parent, time.Now())}, title, "scheduled issue"},
-		{"a checkpoint", "write", event{Type: proto.IssueCheckpointed, IssueUID: parent}, `{"job_uid":"` + job + `","progress":{"version":1,"anchor":"2026-01-01T00:00:00Z","through":"2100-01-01T00:00:00Z"}}`, "progress"},
+		{
+			"a native job", "write", event{Type: proto.JobCreated},
+			document(fresh.String(), "edge", daemontest.NativeJob(parentText)), "native job",
+		},
+		{
+			"a native job made ordinary", "write", event{Type: proto.JobUpdated},
+			document(job, "owner", daemontest.Job), "native job",
+		},
+		{
+			"a future child's UID", "write",
+			event{Type: proto.IssueCreated, IssueUID: proto.DeriveUID(parent, time.Now())},
+			title, "scheduled issue",
+		},
+		{
+			"a checkpoint", "write", event{Type: proto.IssueCheckpointed, IssueUID: parent},
+			`{"job_uid":"` + job + `",` +
+				`"progress":{"version":1,"anchor":"2026-01-01T00:00:00Z","through":"2100-01-01T00:00:00Z"}}`,
+			"progress",
+		},
 		{"the project itself", "write", event{Type: proto.ProjectArchived}, `{}`, "project itself"},
 	} {
 		spoke := hub.spoke(fmt.Sprintf(`{"name":"edge","grant":%q}`, c.grant))
@@ -161,7 +207,8 @@ func TestHubChecksAgainWhatASpokePushes(t *testing.T) {
 		spoke.sync().Want("quarantined", "1")
 		uid := spoke.Get("projects/p/federation/quarantine").Text("events.0.uid")
 		for _, side := range []node{hub, spoke} {
-			if reason := side.Get("projects/p/federation/quarantine/" + uid).Text("reason.message"); !strings.Contains(reason, c.refusal) {
+			reason := side.Get("projects/p/federation/quarantine/" + uid).Text("reason.message")
+			if !strings.Contains(reason, c.refusal) {
 				t.Errorf("%s: got %q, want a refusal with %q", c.name, reason, c.refusal)
 			}
 		}

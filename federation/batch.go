@@ -21,7 +21,7 @@ type wireEvent struct {
 	Tag   eventlog.Tag   `json:"tag,omitzero"`
 }
 
-func (w wireEvent) unseal() (*fold.Sealed, error) {
+func (w wireEvent) decode() (*fold.Sealed, error) {
 	var content proto.Content
 	if err := proto.Decode(w.Event, &content); err != nil {
 		return nil, err
@@ -29,7 +29,8 @@ func (w wireEvent) unseal() (*fold.Sealed, error) {
 	return fold.VerifyEvent(content, w.Hash)
 }
 
-// appendEvents writes the JSON of events from the log, whose bytes the encoder would parse once more.
+// appendEvents writes events as a JSON array. They come from the log and are known to be valid, so
+// this avoids the encoder, which would parse their bytes again.
 func appendEvents(b []byte, events []wireEvent) []byte {
 	size := 0
 	for i := range events {
@@ -37,7 +38,9 @@ func appendEvents(b []byte, events []wireEvent) []byte {
 	}
 	b = append(slices.Grow(b, size), '[')
 	for _, e := range events {
-		if b = append(append(b, `{"event":`...), e.Event...); len(e.Event) == 0 {
+		b = append(b, `{"event":`...)
+		b = append(b, e.Event...)
+		if len(e.Event) == 0 {
 			b = append(b, "null"...)
 		}
 		b = hex.AppendEncode(append(b, `,"hash":"`...), e.Hash[:])
@@ -61,66 +64,69 @@ func (b *batch) add(r eventlog.Record, tag eventlog.Tag) bool {
 	if len(b.events) == maxBatchEvents || size > maxBatchBytes {
 		return false
 	}
-	b.events, b.bytes = append(b.events, wireEvent{Event: slices.Clone(r.Data), Hash: r.Hash, Tag: tag}), size
+	b.events = append(b.events, wireEvent{Event: slices.Clone(r.Data), Hash: r.Hash, Tag: tag})
+	b.bytes = size
 	return true
 }
 
-const unsealChunk = 32
+const decodeChunkSize = 32
 
-// unsealing is the events of one message, which spare cores check ahead of their reader.
-type unsealing struct {
-	wire   []wireEvent
-	events []*fold.Sealed
-	errs   []error
-	taken  atomic.Int64 // how many chunks have been begun
-	done   []sync.WaitGroup
+// batchDecoder decodes the events of one message and checks their hashes. Spare cores work through them
+// in chunks, ahead of the goroutine that reads the results.
+type batchDecoder struct {
+	wire    []wireEvent
+	events  []*fold.Sealed
+	errs    []error
+	started atomic.Int64 // how many chunks have been started
+	done    []sync.WaitGroup
 }
 
-func unsealAhead(wire []wireEvent) *unsealing {
-	u := &unsealing{wire: wire, events: make([]*fold.Sealed, len(wire)), errs: make([]error, len(wire))}
-	u.done = make([]sync.WaitGroup, (len(wire)+unsealChunk-1)/unsealChunk)
-	for i := range u.done {
-		u.done[i].Add(1)
+func startDecoding(wire []wireEvent) *batchDecoder {
+	d := &batchDecoder{wire: wire, events: make([]*fold.Sealed, len(wire)), errs: make([]error, len(wire))}
+	d.done = make([]sync.WaitGroup, (len(wire)+decodeChunkSize-1)/decodeChunkSize)
+	for i := range d.done {
+		d.done[i].Add(1)
 	}
-	for range min(runtime.GOMAXPROCS(0), len(u.done)) - 1 {
+	for range min(runtime.GOMAXPROCS(0), len(d.done)) - 1 {
 		go func() {
 			for more := true; more; {
-				more = u.unsealNext()
+				more = d.decodeNextChunk()
 			}
 		}()
 	}
-	return u
+	return d
 }
 
-func (u *unsealing) unsealNext() bool {
-	chunk := int(u.taken.Add(1) - 1)
-	if chunk >= len(u.done) {
+func (d *batchDecoder) decodeNextChunk() bool {
+	chunk := int(d.started.Add(1) - 1)
+	if chunk >= len(d.done) {
 		return false
 	}
-	defer u.done[chunk].Done()
-	for i := chunk * unsealChunk; i < min((chunk+1)*unsealChunk, len(u.wire)); i++ {
-		u.events[i], u.errs[i] = u.wire[i].unseal()
+	defer d.done[chunk].Done()
+	for i := chunk * decodeChunkSize; i < min((chunk+1)*decodeChunkSize, len(d.wire)); i++ {
+		d.events[i], d.errs[i] = d.wire[i].decode()
 	}
 	return true
 }
 
-// at returns an event, or what is wrong with it. Rather than wait for its chunk, it works on the next.
-func (u *unsealing) at(i int) (*fold.Sealed, error) {
-	chunk := i / unsealChunk
-	for int(u.taken.Load()) <= chunk+1 && u.unsealNext() {
+// at returns an event, or what is wrong with it. Rather than wait idle while another goroutine checks
+// that event's chunk, it checks the next chunk.
+func (d *batchDecoder) at(i int) (*fold.Sealed, error) {
+	chunk := i / decodeChunkSize
+	for int(d.started.Load()) <= chunk+1 && d.decodeNextChunk() {
 		continue
 	}
-	u.done[chunk].Wait()
-	return u.events[i], u.errs[i]
+	d.done[chunk].Wait()
+	return d.events[i], d.errs[i]
 }
 
-// unsealAll returns the events, or the first thing that is wrong with one.
-func unsealAll(wire []wireEvent) ([]*fold.Sealed, error) {
-	u := unsealAhead(wire)
+// decodeEvents returns the decoded events, or the error of the first one that is invalid.
+func decodeEvents(wire []wireEvent) ([]*fold.Sealed, error) {
+	d := startDecoding(wire)
 	for i := range wire {
-		if _, err := u.at(i); err != nil {
+		if _, err := d.at(i); err != nil {
 			return nil, err
 		}
 	}
-	return u.events, nil
+	return d.events, nil
 }

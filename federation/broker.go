@@ -28,8 +28,9 @@ const (
 	// A spoke needs one connection, and has a dead one or two after a network fault.
 	maxConnections  = 4
 	maxMessageBytes = 1 << 20
-	// A client is cut off once this much waits for it, or a write to it takes this long. The
-	// hub's own connection carries every spoke's requests, and a stop waits for a write.
+	// A client is disconnected once this many bytes wait for it, or a write to it takes this long. The
+	// first is large because the hub's own connection carries every spoke's requests. The second is
+	// short because a shutdown waits for the write.
 	maxPendingBytes = 64 << 20
 	writeTimeout    = 10 * time.Second
 )
@@ -39,7 +40,7 @@ type broker struct {
 	server *server.Server
 	conn   *nats.Conn
 	port   int
-	gate   *gate
+	auth   *authenticator
 }
 
 func startBroker(h *hub, host string, port, connections int, logger hclog.Logger) (*broker, error) {
@@ -53,32 +54,34 @@ func startBroker(h *hub, host string, port, connections int, logger hclog.Logger
 	if connections > 0 {
 		connections++ // the hub's own
 	}
-	gate := &gate{store: h.store, hubToken: rand.Text()}
+	auth := &authenticator{store: h.store, hubToken: rand.Text()}
 	srv, err := server.NewServer(&server.Options{
 		Host: host, Port: port, NoSigs: true, NoSystemAccount: true,
 		TLSConfig: tlsConfig, TLSTimeout: handshakeSeconds, AuthTimeout: handshakeSeconds, MaxSubs: maxSubscriptions,
 		MaxConn: connections, MaxPayload: maxMessageBytes, MaxPending: maxPendingBytes, WriteDeadline: writeTimeout,
-		CustomClientAuthentication: gate, AlwaysEnableNonce: true,
+		CustomClientAuthentication: auth, AlwaysEnableNonce: true,
 	})
 	if err != nil {
 		return nil, err
 	}
-	gate.server = srv
+	auth.server = srv
 	log := &brokerLog{logger: logger}
 	srv.SetLogger(log, false, false)
 	srv.Start()
-	b := &broker{server: srv, gate: gate}
+	b := &broker{server: srv, auth: auth}
 	if fatal := log.fatal.Load(); fatal != nil {
 		err = errors.New(*fatal)
 	} else if !srv.ReadyForConnections(brokerStartTimeout) {
 		err = errors.New("it did not become ready")
 	} else {
 		b.port = srv.Addr().(*net.TCPAddr).Port
-		b.conn, err = nats.Connect("", nats.InProcessServer(srv), nats.Token(gate.hubToken), nats.MaxReconnects(-1), logErrors(logger))
+		b.conn, err = nats.Connect("",
+			nats.InProcessServer(srv), nats.Token(auth.hubToken), nats.MaxReconnects(-1), logErrors(logger))
 	}
 	if err != nil {
 		b.stop()
-		return nil, proto.Errorf(proto.CodeUnavailable, "cannot listen for spokes on %s: %v", net.JoinHostPort(host, strconv.Itoa(port)), err).
+		address := net.JoinHostPort(host, strconv.Itoa(port))
+		return nil, proto.Errorf(proto.CodeUnavailable, "cannot listen for spokes on %s: %v", address, err).
 			WithHint("start the daemon with another --nats-listen address")
 	}
 	return b, nil
@@ -99,80 +102,85 @@ func logErrors(logger hclog.Logger) nats.Option {
 	})
 }
 
-// gate lets each spoke in by its key, to its own subjects only.
-type gate struct {
+// authenticator admits each spoke by its key, and limits it to its own subjects.
+type authenticator struct {
 	store    *fold.Store
 	server   *server.Server
 	hubToken string
 
-	// admitting is held from the look at an enrollment until its client is listed, so
-	// that a revocation either refuses a connection or finds it to cut.
+	// admitting is held from reading an enrollment until its client is listed, so that a revocation
+	// either refuses a connection or finds it in the list and closes it.
 	admitting sync.Mutex
-	// clients holds the IDs of each enrollment's connections. It is read without admitting, whose
-	// holder opens a transaction, so that it can be read from within one.
+	// clients holds the IDs of each enrollment's connections. It is read from within transactions, so
+	// reading it must not need admitting, whose holder opens a transaction.
 	clients sync.Map
 }
 
 // Check implements server.Authentication. A spoke gives its enrollment as the
 // user, its key as the nkey and, to join, its proof as the password.
-func (g *gate) Check(client server.ClientAuthentication) bool {
+func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	opts := client.GetOpts()
-	if subtle.ConstantTimeCompare([]byte(opts.Token), []byte(g.hubToken)) == 1 {
+	if subtle.ConstantTimeCompare([]byte(opts.Token), []byte(a.hubToken)) == 1 {
 		return true
 	}
 	var key proto.PublicKey
-	uid, err := proto.ParseUID(opts.Username)
-	signature, err2 := base64.RawURLEncoding.DecodeString(opts.Sig)
-	proof, err3 := base64.RawURLEncoding.DecodeString(opts.Password)
-	if errors.Join(err, err2, err3, key.UnmarshalText([]byte(opts.Nkey))) != nil || !forConnection.verify(key, signature, client.GetNonce()) {
+	keyErr := key.UnmarshalText([]byte(opts.Nkey))
+	uid, uidErr := proto.ParseUID(opts.Username)
+	signature, signatureErr := base64.RawURLEncoding.DecodeString(opts.Sig)
+	proof, proofErr := base64.RawURLEncoding.DecodeString(opts.Password)
+	if errors.Join(keyErr, uidErr, signatureErr, proofErr) != nil {
 		return false
 	}
-	g.admitting.Lock()
-	defer g.admitting.Unlock()
-	if g.store.View(func(v *fold.View) error {
-		if e, ok := v.Enrollment(uid); !ok || !letsIn(&e, key, proof, v.Now()) {
-			return errCodeSpent()
+	if !forConnection.verify(key, signature, client.GetNonce()) {
+		return false
+	}
+	a.admitting.Lock()
+	defer a.admitting.Unlock()
+	if a.store.View(func(v *fold.View) error {
+		if e, ok := v.Enrollment(uid); !ok || !acceptsKey(&e, key, proof, v.Now()) {
+			return errCodeRefused()
 		}
 		return nil
 	}) != nil {
 		return false
 	}
-	c := channelOf(g.store.Instance(), key, uid)
+	c := channelOf(a.store.Instance(), key, uid)
 	client.RegisterUser(&server.User{Username: opts.Username, Permissions: &server.Permissions{
-		Publish:   &server.SubjectPermission{Allow: c.up()},
-		Subscribe: &server.SubjectPermission{Allow: c.down()},
+		Publish:   &server.SubjectPermission{Allow: c.toHub()},
+		Subscribe: &server.SubjectPermission{Allow: c.toSpoke()},
 	}})
-	ids := append(slices.DeleteFunc(g.clientsOf(uid), func(id uint64) bool { return !g.open(id) }), client.GetID())
-	g.disconnect(ids[:max(len(ids)-maxConnections, 0)])
-	g.clients.Store(uid, ids[max(len(ids)-maxConnections, 0):])
+	ids := append(slices.DeleteFunc(a.clientsOf(uid), func(id uint64) bool { return !a.isOpen(id) }), client.GetID())
+	excess := max(len(ids)-maxConnections, 0)
+	a.disconnect(ids[:excess])
+	a.clients.Store(uid, ids[excess:])
 	return true
 }
 
-func (g *gate) disconnect(ids []uint64) {
+func (a *authenticator) disconnect(ids []uint64) {
 	for _, id := range ids {
-		_ = g.server.DisconnectClientByID(id) // it may have gone already
+		_ = a.server.DisconnectClientByID(id) // it may have gone already
 	}
 }
 
-// cut ends an enrollment's connections, which would outlive its revocation.
-func (g *gate) cut(enrollment proto.UID) {
-	g.admitting.Lock()
-	defer g.admitting.Unlock()
-	g.disconnect(g.clientsOf(enrollment))
-	g.clients.Delete(enrollment)
+// disconnectEnrollment closes an enrollment's connections, which would otherwise outlive its revocation.
+func (a *authenticator) disconnectEnrollment(enrollment proto.UID) {
+	a.admitting.Lock()
+	defer a.admitting.Unlock()
+	a.disconnect(a.clientsOf(enrollment))
+	a.clients.Delete(enrollment)
 }
 
-func (g *gate) connected(enrollment proto.UID) bool {
-	return slices.ContainsFunc(g.clientsOf(enrollment), g.open)
+func (a *authenticator) connected(enrollment proto.UID) bool {
+	return slices.ContainsFunc(a.clientsOf(enrollment), a.isOpen)
 }
 
-func (g *gate) clientsOf(enrollment proto.UID) []uint64 {
-	stored, _ := g.clients.Load(enrollment)
+func (a *authenticator) clientsOf(enrollment proto.UID) []uint64 {
+	stored, _ := a.clients.Load(enrollment)
 	ids, _ := stored.([]uint64)
 	return slices.Clone(ids)
 }
 
-func (g *gate) open(id uint64) bool { return g.server.GetClient(id) != nil }
+func (a *authenticator) isOpen(id uint64) bool { return a.server.GetClient(id) != nil }
 
 // brokerLog is the embedded server's server.Logger.
 type brokerLog struct {

@@ -39,7 +39,8 @@ func hubOfTwo(t *testing.T) (n *Node, a, b *link) {
 	succeed(t, err)
 	project := proto.NewUID(time.Now())
 	succeed(t, store.Update(t.Context(), func(tx *fold.Tx) error {
-		return tx.Emit(fold.Draft{Project: project, Type: proto.ProjectCreated, Actor: "owner", Payload: &proto.ProjectName{Name: "p"}})
+		name := &proto.ProjectName{Name: "p"}
+		return tx.Emit(fold.Draft{Project: project, Type: proto.ProjectCreated, Actor: "owner", Payload: name})
 	}))
 	n, err = Start(Options{Store: store, Secret: Secret{'h'}, Listen: "127.0.0.1:0"})
 	succeed(t, err)
@@ -80,8 +81,15 @@ func TestBrokerKeepsASpokeToItsOwnSubjects(t *testing.T) {
 	}
 	own, other := a.channel(), b.channel()
 	for subject, allowed := range map[string]bool{
-		own.wake(): true, own.replies() + ".1": true,
-		own.sync(): false, other.wake(): false, other.sync(): false, other.replies() + ".>": false, "_INBOX.>": false, "kata.>": false, ">": false,
+		own.wake():             true,
+		own.replies() + ".1":   true,
+		own.sync():             false,
+		other.wake():           false,
+		other.sync():           false,
+		other.replies() + ".>": false,
+		"_INBOX.>":             false,
+		"kata.>":               false,
+		">":                    false,
 	} {
 		if denied(func() error { _, err := a.conn.SubscribeSync(subject); return err }) == allowed {
 			t.Errorf("subscribing to %s: want allowed to be %t", subject, allowed)
@@ -120,18 +128,21 @@ func TestHubDoesNotRelyOnTheBrokerForIdentity(t *testing.T) {
 		}
 		var answer reply
 		_, err = unpack(forReply, data, message, &answer)
-		if succeed(t, err); answer.Error != nil {
+		succeed(t, err)
+		if answer.Error != nil {
 			return answer.Error
 		}
 		return nil
 	}
-	intact := strings.NewReplacer()
+	intact, altered := strings.NewReplacer(), strings.NewReplacer(`"nonce":""`, `"nonce":"x"`)
+	other := b.channel()
 	succeed(t, send(syncRequest(a), own.sync(), own.sync(), own.replies(), intact))
-	wantForbidden(t, "another's subject", send(syncRequest(b), b.channel().sync(), b.channel().sync(), b.channel().replies(), intact))
-	wantForbidden(t, "another's enrollment", send(syncRequest(b), borrowed.sync(), borrowed.sync(), borrowed.replies(), intact))
-	wantForbidden(t, "another's reply subject", send(syncRequest(a), own.sync(), own.sync(), b.channel().replies(), intact))
+	wantForbidden(t, "another's subject", send(syncRequest(b), other.sync(), other.sync(), other.replies(), intact))
+	wantForbidden(t, "another's enrollment",
+		send(syncRequest(b), borrowed.sync(), borrowed.sync(), borrowed.replies(), intact))
+	wantForbidden(t, "another's reply subject", send(syncRequest(a), own.sync(), own.sync(), other.replies(), intact))
 	wantForbidden(t, "signed for another subject", send(syncRequest(a), own.join(), own.sync(), own.replies(), intact))
-	wantForbidden(t, "altered on the way", send(syncRequest(a), own.sync(), own.sync(), own.replies(), strings.NewReplacer(`"nonce":""`, `"nonce":"x"`)))
+	wantForbidden(t, "altered on the way", send(syncRequest(a), own.sync(), own.sync(), own.replies(), altered))
 }
 
 func TestSpokeBelievesOnlyRepliesSignedByItsHub(t *testing.T) {
@@ -145,7 +156,8 @@ func TestAnotherProtocolVersionIsRefusedByNumber(t *testing.T) {
 	_, a, _ := hubOfTwo(t)
 	req := syncRequest(a)
 	req.Protocol = 99
-	if _, err := a.to(a.channel().sync())(t.Context(), req); err == nil || proto.AsError(err).Code != proto.CodeUnsupportedFeatures || !strings.Contains(err.Error(), "99") {
+	_, err := a.to(a.channel().sync())(t.Context(), req)
+	if err == nil || proto.AsError(err).Code != proto.CodeUnsupportedFeatures || !strings.Contains(err.Error(), "99") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -160,7 +172,8 @@ func TestRequestThatOvertakesAnAbandonedOneIsAnswered(t *testing.T) {
 	answers, err := a.conn.SubscribeSync(replies + ".awaited")
 	succeed(t, err)
 	for range 20 {
-		succeed(t, a.conn.PublishRequest(subject, replies+".abandoned", message), a.conn.PublishRequest(subject, answers.Subject, message))
+		succeed(t, a.conn.PublishRequest(subject, replies+".abandoned", message))
+		succeed(t, a.conn.PublishRequest(subject, answers.Subject, message))
 		_, err := answers.NextMsg(dialTimeout)
 		succeed(t, err)
 	}

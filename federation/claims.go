@@ -10,7 +10,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A lock runs out while its renewal waits, so a claim does not get a sync's patience.
+// A lock can expire while its renewal waits, so a claim has a shorter timeout than a sync.
 const claimTimeout = 5 * time.Second
 
 func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
@@ -22,7 +22,8 @@ func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (
 			return err
 		}
 		if e.Grant == proto.GrantPull || ask.Reports() {
-			return proto.Errorf(proto.CodeFederatedReadOnly, "spoke %s needs the evidence grant to claim an occurrence, and keeps its reports to itself", e.Name)
+			return proto.Errorf(proto.CodeFederatedReadOnly,
+				"spoke %s needs the evidence grant to claim an occurrence, and keeps its reports to itself", e.Name)
 		}
 		h.noteRestore(tx, e.ProjectUID, out)
 		answer, err := dispatch.Apply(tx, e.ProjectUID, e.Actor, &ask)
@@ -31,8 +32,9 @@ func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (
 	})
 }
 
-// noteRestore is how a hub that was put back from a copied file learns that it
-// has forgotten claims. That can only have been before it started.
+// noteRestore fences a project when a spoke proves that the hub has lost history. That is how a hub
+// which was restored from a copied file learns that it has forgotten claims. The restore can only
+// have happened before the hub started, so the fence is set at that time.
 func (h *hub) noteRestore(tx *fold.Tx, project proto.UID, out *reply) {
 	if out.Diverged && !out.Unproven {
 		dispatch.Fence(tx, project, h.started)

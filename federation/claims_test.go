@@ -9,18 +9,22 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// claim asks for a job's manual fire, under a new run.
+// claim asks for a job's manual occurrence, under a new run.
 func (n node) claim(job daemontest.Reply, id string) daemontest.Reply {
 	n.t.Helper()
-	pair := fmt.Sprintf(`"job_uid":%q,"definition_event_uid":%q`, job.Text("job.uid"), job.Text("job.definition_event_uid"))
-	return n.Try("POST projects/p/cron/claims", `{"ops":[{"kind":"claim",%s,"run":{%[1]s},"run_uid":%q,"due":{"at":%q,"key":"manual:%s"},"lock_seconds":600}]}`,
-		pair, daemontest.UID(), job.Text("job.created_at"), id)
+	const body = `{"ops":[{"kind":"claim",%s,"run":{%[1]s},"run_uid":%q,` +
+		`"due":{"at":%q,"key":"manual:%s"},"lock_seconds":600}]}`
+	uid, version := job.Text("job.uid"), job.Text("job.definition_event_uid")
+	pair := fmt.Sprintf(`"job_uid":%q,"definition_event_uid":%q`, uid, version)
+	return n.Try("POST projects/p/cron/claims", body, pair, daemontest.UID(), job.Text("job.created_at"), id)
 }
 
 func TestAPullSpokeCannotClaimAndAnEvidenceSpokeCannotTrigger(t *testing.T) {
 	hub := newHub(t)
 	job := hub.Job("p", daemontest.Job)
-	reader, worker, writer := hub.spoke(`{"name":"reader","grant":"pull"}`), hub.spoke(`{"name":"worker"}`), hub.spoke(`{"name":"writer","grant":"write"}`)
+	reader := hub.spoke(`{"name":"reader","grant":"pull"}`)
+	worker := hub.spoke(`{"name":"worker"}`)
+	writer := hub.spoke(`{"name":"writer","grant":"write"}`)
 	hub.converge(reader, worker, writer)
 	reader.claim(job, "1").Refused(409, "federated_read_only")
 	worker.claim(job, "1").Want("results.0.verdict", "done")

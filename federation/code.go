@@ -32,8 +32,9 @@ func (c *joinCode) proof(spoke proto.PublicKey) []byte {
 	return forInvite.sign(c.key(), c.Enrollment[:], spoke[:])
 }
 
-func (c *joinCode) whole() bool {
-	return c.Hub.URL != "" && !c.Hub.Instance.IsZero() && c.Hub.Key != proto.PublicKey{} && !c.Enrollment.IsZero() && !c.Project.IsZero()
+func (c *joinCode) complete() bool {
+	hasHub := c.Hub.URL != "" && !c.Hub.Instance.IsZero() && c.Hub.Key != proto.PublicKey{}
+	return hasHub && !c.Enrollment.IsZero() && !c.Project.IsZero()
 }
 
 func (c *joinCode) encode() (string, error) {
@@ -47,8 +48,9 @@ func parseCode(text string) (*joinCode, error) {
 	encoded, ok := strings.CutPrefix(strings.Join(strings.Fields(text), ""), codePrefix)
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	var code joinCode
-	if !ok || err != nil || json.Unmarshal(data, &code) != nil || !code.whole() {
-		return nil, proto.Errorf(proto.CodeValidation, "code: this is not a whole join code; one starts with %s", codePrefix).
+	if !ok || err != nil || json.Unmarshal(data, &code) != nil || !code.complete() {
+		return nil, proto.Errorf(proto.CodeValidation,
+			"code: this is not a whole join code; one starts with %s", codePrefix).
 			WithHint("copy all of what `kata federation invite` printed on the hub")
 	}
 	return &code, nil

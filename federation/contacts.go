@@ -15,7 +15,7 @@ import (
 var contactsTable = table.Named[proto.Contact]("federation.contacts") // by enrollment
 
 const (
-	keepContactsEvery = 5 * time.Minute
+	saveContactsEvery = 5 * time.Minute
 	maxVersionBytes   = 64
 	maxFeatures       = 32
 )
@@ -38,11 +38,13 @@ func (c *contacts) of(v *fold.View, enrollment proto.UID) proto.Contact {
 	return contact
 }
 
-// clip bounds a peer's text without leaving half a character.
-func clip(s string, most int) string { return strings.ToValidUTF8(s[:min(len(s), most)], "") }
+// truncateUTF8 shortens a peer's text to at most maxBytes, without leaving half a character.
+func truncateUTF8(s string, maxBytes int) string {
+	return strings.ToValidUTF8(s[:min(len(s), maxBytes)], "")
+}
 
 func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time, out *reply, outcome error) {
-	// Damage has failed the exchange already, and is reported there.
+	// If the store is damaged, the exchange has already failed and reported it.
 	_ = c.store.View(func(v *fold.View) error {
 		if e, ok := v.Enrollment(req.Enrollment); !ok || e.SpokeKey != spoke {
 			return nil
@@ -52,13 +54,19 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 		if req.After < contact.Acknowledged && (outcome != nil || !out.Diverged) {
 			contact.RestoredAt = arrived
 		}
-		contact.LastSeen, contact.Version, contact.ClockSkewMS = arrived, clip(req.Version, maxVersionBytes), req.Now.Sub(arrived).Milliseconds()
-		contact.Acknowledged, contact.PullCursor, contact.Negotiation, contact.Features = req.After, req.After, negotiationOf(outcome), nil
+		contact.LastSeen = arrived
+		contact.Version = truncateUTF8(req.Version, maxVersionBytes)
+		contact.ClockSkewMS = req.Now.Sub(arrived).Milliseconds()
+		contact.Acknowledged = req.After
+		contact.PullCursor = req.After
+		contact.Negotiation = negotiationOf(outcome)
+		contact.Features = nil
 		for _, feature := range req.Features[:min(len(req.Features), maxFeatures)] {
-			contact.Features = append(contact.Features, proto.Feature(clip(string(feature), maxVersionBytes)))
+			contact.Features = append(contact.Features, proto.Feature(truncateUTF8(string(feature), maxVersionBytes)))
 		}
 		if outcome == nil {
-			if contact.PullCursor = out.Through; out.Diverged {
+			contact.PullCursor = out.Through
+			if out.Diverged {
 				contact.Acknowledged = 0
 			}
 		}
@@ -69,7 +77,7 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 	})
 }
 
-func (c *contacts) keep(ctx context.Context) error {
+func (c *contacts) save(ctx context.Context) error {
 	c.mu.Lock()
 	fresh := maps.Clone(c.fresh)
 	c.mu.Unlock()

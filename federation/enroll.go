@@ -15,7 +15,9 @@ import (
 const defaultInviteLife = 24 * time.Hour
 
 // invite makes this daemon the project's hub, and records an invite.
-func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address proto.HubAddress, req proto.InviteRequest) (proto.Invite, error) {
+func (h *hub) invite(
+	tx *fold.Tx, project proto.Project, actor string, address proto.HubAddress, req proto.InviteRequest,
+) (proto.Invite, error) {
 	code := joinCode{
 		Hub: address, Adopt: req.Adopt, Enrollment: tx.NewUID(), Project: project.UID, ProjectName: project.Name,
 	}
@@ -36,7 +38,8 @@ func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address p
 		if old.Disabled {
 			dispatch.Fence(tx, project.UID, tx.Now())
 		}
-		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: actor, Payload: &proto.Binding{ProjectUID: project.UID, Role: proto.RoleHub}}); err != nil {
+		binding := &proto.Binding{ProjectUID: project.UID, Role: proto.RoleHub}
+		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: actor, Payload: binding}); err != nil {
 			return proto.Invite{}, err
 		}
 	}
@@ -44,8 +47,8 @@ func (h *hub) invite(tx *fold.Tx, project proto.Project, actor string, address p
 	return proto.Invite{Code: text, Terms: e.Terms, Address: address.URL, ExpiresAt: e.ExpiresAt}, err
 }
 
-// letsIn reports whether a key is the enrolled spoke's, or may still become it.
-func letsIn(e *proto.Enrollment, spoke proto.PublicKey, proof []byte, now time.Time) bool {
+// acceptsKey reports whether a key is the enrolled spoke's, or comes with proof of an invite that is still open.
+func acceptsKey(e *proto.Enrollment, spoke proto.PublicKey, proof []byte, now time.Time) bool {
 	if e.Joined() {
 		return !e.Revoked() && e.SpokeKey == spoke
 	}
@@ -58,50 +61,60 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 	out := new(reply)
 	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
 		e, ok := tx.Enrollment(req.Enrollment)
-		if !ok || !letsIn(&e, spoke, req.Proof, tx.Now()) {
-			return errCodeSpent()
+		if !ok || !acceptsKey(&e, spoke, req.Proof, tx.Now()) {
+			return errCodeRefused()
 		}
 		out.hello, out.Terms = helloOf(tx.View, e.ProjectUID), e.Terms
-		if err := cmp.Or(checkEnabled(tx.View, e.ProjectUID), negotiate(out.hello, req.hello), checkAdoption(tx.View, &e, req)); err != nil {
+		err := cmp.Or(
+			checkEnabled(tx.View, e.ProjectUID),
+			negotiate(out.hello, req.hello),
+			checkAdoption(tx.View, &e, req),
+		)
+		if err != nil {
 			return err
 		}
 		if !tx.HasPosition(req.Seen) {
-			return proto.Errorf(proto.CodeConflict, "the hub has lost history that this spoke holds, and has another key than the one that vouched for it").
-				WithHint("put the hub's old federation.key back; or join with --force, and what the hub cannot verify is quarantined")
+			return proto.Errorf(proto.CodeConflict,
+				"the hub has lost history that this spoke holds, and has another key than the one that vouched for it").
+				WithHint("put the hub's old federation.key back; " +
+					"or join with --force, and what the hub cannot verify is quarantined")
 		}
 		project, _ := tx.Project(e.ProjectUID)
 		creation, _ := tx.RecordAt(project.ID)
 		var b batch
 		b.add(creation, h.keys.tag(project.UID, creation.Hash))
 		out.Events = b.events
-		// Asked again, it may name a later end to an adoption that has yet to begin.
+		// A repeated join changes nothing, except that it may name a later last event for an unfinished adoption.
 		if e.Joined() && (req.AdoptThrough.IsZero() || !adopting(tx.View, e.ProjectUID, e.AdoptThrough)) {
 			return nil
 		}
 		e.SpokeInstance, e.SpokeKey, e.JoinedAt, e.AdoptThrough = req.Instance, spoke, tx.Now(), req.AdoptThrough
 		if !req.AdoptThrough.IsZero() {
-			dispatch.Fence(tx, e.ProjectUID, tx.Now()) // the spoke has granted its own so far
+			dispatch.Fence(tx, e.ProjectUID, tx.Now()) // until now, the spoke has granted its own claims
 		}
 		return enroll(tx, &e)
 	})
 }
 
-func errCodeSpent() error {
-	return proto.Errorf(proto.CodeForbidden, "the hub refused the join code: it was used before, has expired or was revoked").
+func errCodeRefused() error {
+	return proto.Errorf(proto.CodeForbidden,
+		"the hub refused the join code: it was used before, has expired or was revoked").
 		WithHint("run `kata federation invite` on the hub for a new one")
 }
 
 // enroll records the spoke, and ends the project's other enrollments of its name or instance.
 func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 	if e.SpokeInstance.IsZero() || e.SpokeInstance == tx.Instance() {
-		return proto.Errorf(proto.CodeConflict, "a spoke needs an identity of its own, and this one is the hub or a copy of it")
+		return proto.Errorf(proto.CodeConflict,
+			"a spoke needs an identity of its own, and this one is the hub or a copy of it")
 	}
 	replaced := slices.DeleteFunc(liveEnrollments(tx.View, e.ProjectUID), func(other proto.Enrollment) bool {
 		return other.UID == e.UID || other.Name != e.Name && other.SpokeInstance != e.SpokeInstance
 	})
 	for _, other := range replaced {
 		if other.Name != e.Name && other.SpokeKey != e.SpokeKey {
-			return proto.Errorf(proto.CodeConflict, "instance %s is enrolled as %s with another key", e.SpokeInstance, other.Name).
+			return proto.Errorf(proto.CodeConflict,
+				"instance %s is enrolled as %s with another key", e.SpokeInstance, other.Name).
 				WithHint("a restored spoke rejoins with an invite of its old name")
 		}
 	}
@@ -123,7 +136,9 @@ func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error 
 
 // liveEnrollments returns a project's spokes and unused invites.
 func liveEnrollments(v *fold.View, project proto.UID) []proto.Enrollment {
-	return slices.DeleteFunc(slices.Collect(v.Enrollments()), func(e proto.Enrollment) bool { return e.ProjectUID != project || e.Revoked() })
+	return slices.DeleteFunc(slices.Collect(v.Enrollments()), func(e proto.Enrollment) bool {
+		return e.ProjectUID != project || e.Revoked()
+	})
 }
 
 // VoidInvites ends the invites that could still be used in the given projects, and

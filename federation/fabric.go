@@ -37,9 +37,10 @@ func (f Fabric) address() (string, error) {
 	var servers []string
 	for server := range strings.SplitSeq(f.URL, ",") {
 		u, err := url.Parse(strings.TrimSpace(server))
-		// After a bare /, ? or # in a secret, what precedes it would pass for the host.
+		// If a secret holds an unescaped /, ? or #, the part before it is parsed as the host, and would be shown.
 		if err != nil || u.Host == "" || strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
-			return "", proto.Errorf(proto.CodeValidation, "--nats-url: must be URLs such as tls://nats.example:4222, separated by commas").
+			return "", proto.Errorf(proto.CodeValidation,
+				"--nats-url: must be URLs such as tls://nats.example:4222, separated by commas").
 				WithHint("percent-encode any punctuation in a password or token")
 		}
 		servers = append(servers, u.Scheme+"://"+u.Host)
@@ -47,8 +48,8 @@ func (f Fabric) address() (string, error) {
 	return strings.Join(servers, ","), nil
 }
 
-// connect makes a hub's connection. It never gives up, buffers nothing while it
-// is away, and calls back each time it is there.
+// connect makes a hub's connection. It reconnects forever, buffers nothing while it is disconnected,
+// and calls connected each time it connects.
 func (f Fabric) connect(logger hclog.Logger, connected func()) (*nats.Conn, error) {
 	back := func(*nats.Conn) { logger.Info("connected to NATS"); connected() }
 	conn, err := nats.Connect(f.URL, append(f.options(),
@@ -71,7 +72,7 @@ func (f Fabric) connect(logger hclog.Logger, connected func()) (*nats.Conn, erro
 func (n *Node) Permissions() proto.Permissions {
 	hub, spoke := hubChannels(n.opts.Store.Instance()), channel("kata.*."+keyID(public(n.hub.keys.signing))+".*")
 	return proto.Permissions{
-		Hub:   proto.Subjects{Publish: hub.down(), Subscribe: hub.up()},
-		Spoke: proto.Subjects{Publish: spoke.up(), Subscribe: spoke.down()},
+		Hub:   proto.Subjects{Publish: hub.toSpoke(), Subscribe: hub.toHub()},
+		Spoke: proto.Subjects{Publish: spoke.toHub(), Subscribe: spoke.toSpoke()},
 	}
 }

@@ -61,7 +61,8 @@ func runCluster(t *testing.T) (nodes []*server.Server) {
 			ServerName: fmt.Sprint("n", i), NoSystemAccount: true, Routes: slices.Clone(routes),
 			Cluster: server.ClusterOpts{Name: "fabric", Host: "127.0.0.1", Port: server.RANDOM_PORT, PoolSize: -1},
 		})
-		nodes, routes = append(nodes, srv), append(routes, &url.URL{Scheme: "nats-route", Host: srv.ClusterAddr().String()})
+		nodes = append(nodes, srv)
+		routes = append(routes, &url.URL{Scheme: "nats-route", Host: srv.ClusterAddr().String()})
 	}
 	daemontest.Eventually(t, "the cluster has formed", func() bool {
 		return !slices.ContainsFunc(nodes, func(srv *server.Server) bool { return srv.NumRemotes() < 2 })
@@ -131,7 +132,10 @@ func (d *doorway) carry(client net.Conn, target string) {
 	var sent atomic.Int64
 	go func() {
 		defer upstream.Close()
-		_, _ = io.Copy(writerFunc(func(p []byte) (int, error) { sent.Add(int64(len(p))); return upstream.Write(p) }), client)
+		_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
+			sent.Add(int64(len(p)))
+			return upstream.Write(p)
+		}), client)
 	}()
 	_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
 		if d.lossy.Load() && sent.Load() > 1<<20 {
@@ -162,7 +166,8 @@ func TestClusterOfTwoHubsLosesANodeDuringAPush(t *testing.T) {
 	// The hub of p is on the node that will fail, and learns of the others from
 	// it. The hub of q is on another, which its second spoke has from the join code.
 	projects := []string{"p", "q"}
-	hubs, readers := map[string]node{}, map[string]node{"p": nodeOn(t, federation.Fabric{URL: cluster[2].ClientURL()}), "q": newNode(t)}
+	hubs := map[string]node{}
+	readers := map[string]node{"p": nodeOn(t, federation.Fabric{URL: cluster[2].ClientURL()}), "q": newNode(t)}
 	for i, project := range projects {
 		hubs[project] = nodeOn(t, federation.Fabric{URL: cluster[i].ClientURL()})
 		hubs[project].Do("POST projects", `{"name":%q}`, project)
@@ -179,7 +184,8 @@ func TestClusterOfTwoHubsLosesANodeDuringAPush(t *testing.T) {
 	written := map[string][]string{}
 	for _, project := range projects {
 		for range 9 {
-			r := both.Do("POST projects/"+project+"/issues", `{"title":"large","body":%q}`, strings.Repeat(`"`, 110<<10))
+			body := strings.Repeat(`"`, 110<<10)
+			r := both.Do("POST projects/"+project+"/issues", `{"title":"large","body":%q}`, body)
 			written[project] = append(written[project], r.Text("event.uid"))
 		}
 	}
@@ -204,16 +210,23 @@ func TestClusterOfTwoHubsLosesANodeDuringAPush(t *testing.T) {
 
 	for _, project := range projects {
 		hub, status := hubs[project], "projects/"+project+"/federation"
-		daemontest.Eventually(t, "the push ends by itself", func() bool { return both.Get(status).Text("state") == "synced" })
-		written[project] = append(written[project], hub.Do("POST projects/"+project+"/issues", `{"title":"after"}`).Text("event.uid"))
-		last := "GET projects/" + project + "/issues/" + hub.Get("projects/"+project+"/events?limit=1000").Text("events.10.issue_uid")
+		daemontest.Eventually(t, "the push ends by itself", func() bool {
+			return both.Get(status).Text("state") == "synced"
+		})
+		after := hub.Do("POST projects/"+project+"/issues", `{"title":"after"}`)
+		written[project] = append(written[project], after.Text("event.uid"))
+		lastIssue := hub.Get("projects/" + project + "/events?limit=1000").Text("events.10.issue_uid")
+		last := "GET projects/" + project + "/issues/" + lastIssue
 		digest := hub.verify().Text("projects.0.digest")
 		for _, n := range []node{hub, both, readers[project]} {
-			daemontest.Eventually(t, "a wake-up crosses what is left", func() bool { return n.Try(last, "").Status == 200 })
+			daemontest.Eventually(t, "a wake-up crosses what is left", func() bool {
+				return n.Try(last, "").Status == 200
+			})
 			if got := created(n, project); !slices.Equal(got, written[project]) {
 				t.Errorf("%s holds %v, want %v", project, got, written[project])
 			}
-			if digests := n.verify().Each("projects", "digest"); !slices.Contains(digests, digest) || n != both && len(digests) != 1 {
+			digests := n.verify().Each("projects", "digest")
+			if !slices.Contains(digests, digest) || n != both && len(digests) != 1 {
 				t.Errorf("%s: the digests are %v, and the hub's is %s", project, digests, digest)
 			}
 			n.Get(status).Want("quarantined", "0")
@@ -233,7 +246,12 @@ func secretFile(t *testing.T, data []byte) string {
 
 func loopbackTLS(t *testing.T) (config *tls.Config, caFile string) {
 	key := ed25519.NewKeyFromSeed([]byte(rand.Text() + rand.Text())[:ed25519.SeedSize])
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
+	template := &x509.Certificate{
+		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotAfter:              time.Now().Add(time.Hour),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+	}
 	der := given(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
 	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}},
 		secretFile(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
@@ -241,8 +259,9 @@ func loopbackTLS(t *testing.T) (config *tls.Config, caFile string) {
 
 func (n node) subjects(role string) (subjects proto.Subjects) {
 	n.t.Helper()
+	err := json.Unmarshal([]byte(n.Get("federation/permissions").Raw(role)), &subjects)
 	// NATS takes an empty list to allow everything.
-	if err := json.Unmarshal([]byte(n.Get("federation/permissions").Raw(role)), &subjects); err != nil || len(subjects.Publish) == 0 || len(subjects.Subscribe) == 0 {
+	if err != nil || len(subjects.Publish) == 0 || len(subjects.Subscribe) == 0 {
 		n.t.Fatalf("the %s's subjects are %v: %v", role, subjects, err)
 	}
 	return subjects
@@ -252,7 +271,8 @@ const natsPassword = "open-sesame"
 
 func limitedUser(name string, subjects proto.Subjects) *server.User {
 	return &server.User{Username: name, Password: natsPassword, Permissions: &server.Permissions{
-		Publish: &server.SubjectPermission{Allow: subjects.Publish}, Subscribe: &server.SubjectPermission{Allow: subjects.Subscribe},
+		Publish:   &server.SubjectPermission{Allow: subjects.Publish},
+		Subscribe: &server.SubjectPermission{Allow: subjects.Subscribe},
 	}}
 }
 
@@ -269,7 +289,8 @@ func useEverySubject(hub, spoke node, code string) {
 func TestFabricWithTLSAndThePrintedPermissions(t *testing.T) {
 	hub, spoke := newHub(t), newNode(t)
 	config, ca := loopbackTLS(t)
-	srv := runNATS(t, &server.Options{TLSConfig: config, Users: []*server.User{limitedUser("hub", hub.subjects("hub")), limitedUser("spoke", spoke.subjects("spoke"))}})
+	users := []*server.User{limitedUser("hub", hub.subjects("hub")), limitedUser("spoke", spoke.subjects("spoke"))}
+	srv := runNATS(t, &server.Options{TLSConfig: config, Users: users})
 	as := func(user, password string) federation.Fabric {
 		return federation.Fabric{URL: fmt.Sprintf("tls://%s:%s@%s", user, password, srv.Addr()), CAFile: ca}
 	}
@@ -282,7 +303,8 @@ func TestFabricWithTLSAndThePrintedPermissions(t *testing.T) {
 		}
 	}
 	hub.moveTo(as("hub", natsPassword))
-	invite := hub.Do("POST projects/p/federation/invites", `{"name":"edge"}`).Want("address", "tls://"+srv.Addr().String())
+	invite := hub.Do("POST projects/p/federation/invites", `{"name":"edge"}`).
+		Want("address", "tls://"+srv.Addr().String())
 	code := invite.Text("code")
 	discreet(invite.Body, string(given(base64.RawURLEncoding.DecodeString(strings.TrimPrefix(code, "kata1_")))))
 
@@ -308,13 +330,16 @@ func TestFabricWithTLSAndThePrintedPermissions(t *testing.T) {
 		})
 	}
 	srv.Shutdown()
-	discreet(spoke.Try("POST projects/p/federation/sync", "").Refused(503, "unavailable").Body, spoke.status().Body, hub.status().Body)
+	refusal := spoke.Try("POST projects/p/federation/sync", "").Refused(503, "unavailable")
+	discreet(refusal.Body, spoke.status().Body, hub.status().Body)
 }
 
 func TestFabricURLThatWouldShowItsSecretIsRefused(t *testing.T) {
 	t.Parallel()
-	for _, secret := range []string{"user:open,sesame", "user:open%sesame", "user:4711/sesame", "sesame#1", "sesame?1"} {
-		_, stop, err := daemontest.Launch(daemon.Config{Home: home.Dir(t.TempDir()), NATS: federation.Fabric{URL: "nats://" + secret + "@127.0.0.1:1"}})
+	secrets := []string{"user:open,sesame", "user:open%sesame", "user:4711/sesame", "sesame#1", "sesame?1"}
+	for _, secret := range secrets {
+		fabric := federation.Fabric{URL: "nats://" + secret + "@127.0.0.1:1"}
+		_, stop, err := daemontest.Launch(daemon.Config{Home: home.Dir(t.TempDir()), NATS: fabric})
 		if err == nil {
 			t.Errorf("%s was taken: %v", secret, stop())
 		} else if !strings.Contains(err.Error(), "--nats-url") || strings.Contains(err.Error(), "sesame") {

@@ -82,7 +82,8 @@ func (n node) events(field string) (all []string) {
 	}
 }
 
-// sharedEvents returns the hashes of the events that every replica holds. One about a machine goes to that machine only.
+// sharedEvents returns the hashes of the events that every replica holds. An event about a machine goes
+// to that machine only.
 func (n node) sharedEvents() (hashes []string) {
 	n.t.Helper()
 	for _, text := range n.events("") {

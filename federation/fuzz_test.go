@@ -22,8 +22,13 @@ import (
 func FuzzJoinCode(f *testing.F) {
 	key := Secret{'h'}.PublicKey()
 	sample, err := json.Marshal(joinCode{
-		Hub: proto.HubAddress{Instance: proto.UID{1}, Key: key, Pin: key, URL: "tls://hub.example:7422"}, Enrollment: proto.UID{2}, Project: proto.UID{3},
-		ProjectName: "p", Terms: proto.Terms{Name: "edge", Actor: "edge", Grant: proto.GrantWrite, Runs: proto.RunsOwn}, Adopt: true, Seed: [32]byte{4},
+		Hub:         proto.HubAddress{Instance: proto.UID{1}, Key: key, Pin: key, URL: "tls://hub.example:7422"},
+		Enrollment:  proto.UID{2},
+		Project:     proto.UID{3},
+		ProjectName: "p",
+		Terms:       proto.Terms{Name: "edge", Actor: "edge", Grant: proto.GrantWrite, Runs: proto.RunsOwn},
+		Adopt:       true,
+		Seed:        [32]byte{4},
 	})
 	if err != nil {
 		f.Fatal(err)
@@ -58,8 +63,11 @@ func FuzzJoinCode(f *testing.F) {
 
 func FuzzMessage(f *testing.F) {
 	const uid = `"01ARZ3NDEKTSV4RRFFQ69G5FAA"`
-	f.Add([]byte(`{"protocol":1,"features":["cron_v1"],"requires":[],"enrollment_uid":`+uid+`,"nonce":"n","now":"2026-06-01T00:00:00Z","proof":"AA==","after":7,`+
-		`"lease":{"ttl_seconds":5},"claims":[{"kind":"peek","job_uid":`+uid+`}],"events":[{"event":{"uid":`+uid+`},"hash":"`+strings.Repeat("0", 64)+`"}]}`), uint16(100))
+	sample := `{"protocol":1,"features":["cron_v1"],"requires":[],"enrollment_uid":` + uid + `,` +
+		`"nonce":"n","now":"2026-06-01T00:00:00Z","proof":"AA==","after":7,` +
+		`"lease":{"ttl_seconds":5},"claims":[{"kind":"peek","job_uid":` + uid + `}],` +
+		`"events":[{"event":{"uid":` + uid + `},"hash":"` + strings.Repeat("0", 64) + `"}]}`
+	f.Add([]byte(sample), uint16(100))
 	key, subject := Secret{'s'}.keys().signing, []byte("subject")
 	f.Fuzz(func(t *testing.T, body []byte, at uint16) {
 		if _, err := unpack(forRequest, body, subject, new(request)); err == nil {
@@ -69,15 +77,17 @@ func FuzzMessage(f *testing.F) {
 		message := slices.Concat(sender[:], forRequest.sign(key, subject, body), body)
 		var req, again request
 		_, err := unpack(forRequest, message, subject, &req)
-		if testkit.Refusal(t, err); err != nil {
+		testkit.Refusal(t, err)
+		if err != nil {
 			return
 		}
-		_, malformed := unsealAll(req.Events)
+		_, malformed := decodeEvents(req.Events)
 		for _, err := range []error{malformed, negotiate(req.hello, req.hello)} {
 			testkit.Refusal(t, err)
 		}
 		// A hub goes on to refuse a request that lacks a ULID, and no ULID spells the lack of one.
-		if req.Enrollment.IsZero() || slices.ContainsFunc(req.Claims, func(op proto.ClaimOp) bool { return op.JobUID.IsZero() }) {
+		lacksJob := func(op proto.ClaimOp) bool { return op.JobUID.IsZero() }
+		if req.Enrollment.IsZero() || slices.ContainsFunc(req.Claims, lacksJob) {
 			return
 		}
 		first, err := pack(forRequest, key, subject, &req)
@@ -110,7 +120,9 @@ func edited(t *testing.T) (s *simulation, editor, other *simNode) {
 	s.spokes = []*simNode{other}
 	s.syncFully(editor)
 	s.must(editor.store.Update(t.Context(), func(tx *fold.Tx) error {
-		for _, change := range append(slices.Repeat([]func(*simNode, *fold.Tx) error{s.editIssue}, 10), s.observe, s.editJob, s.editJob, s.clearRequest) {
+		changes := slices.Repeat([]func(*simNode, *fold.Tx) error{s.editIssue}, 10)
+		changes = append(changes, s.observe, s.editJob, s.editJob, s.clearRequest)
+		for _, change := range changes {
 			if err := change(editor, tx); err != nil {
 				return err
 			}
@@ -143,7 +155,8 @@ func rehash(events []wireEvent) {
 	}
 }
 
-// Whatever well-formed request an enrolled spoke sends, the hub answers, stays sound, and takes nothing that would stop another spoke.
+// Whatever well-formed request an enrolled spoke sends, the hub answers, stays sound, and takes nothing
+// that would stop another spoke.
 func FuzzRequestToHub(f *testing.F) {
 	testkit.Seed(f)
 	f.Fuzz(func(t *testing.T, at, from uint16, text string) {
@@ -153,21 +166,28 @@ func FuzzRequestToHub(f *testing.F) {
 		s.read(s.hub, func(v *fold.View) {
 			job, _ := fold.Definition[proto.JobDefinition](v, s.project, s.jobs[1])
 			req.Claims = []proto.ClaimOp{{
-				Kind: proto.OpClaim, JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID, Due: proto.Due{At: s.now}, RunUID: s.runs[0], LockSeconds: 60,
-				Run: proto.RunIdentity{JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID},
+				Kind:               proto.OpClaim,
+				JobUID:             job.UID,
+				DefinitionEventUID: job.DefinitionEventUID,
+				Due:                proto.Due{At: s.now},
+				RunUID:             s.runs[0],
+				LockSeconds:        60,
+				Run:                proto.RunIdentity{JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID},
 			}, {Kind: proto.OpSettle, JobUID: job.UID, RunUID: s.runs[0], Outcome: proto.FireFailed, Message: "m"}}
 		})
 		c := channelOf(s.hub.store.Instance(), public(editor.keys.signing), req.Enrollment)
 		var altered request
-		if json.Unmarshal(testkit.Graft(s.toWire(&req), at, from, text), &altered) != nil || altered.Enrollment != req.Enrollment {
+		grafted := testkit.Graft(s.toWire(&req), at, from, text)
+		if json.Unmarshal(grafted, &altered) != nil || altered.Enrollment != req.Enrollment {
 			return
 		}
 		rehash(altered.Events)
+		unaltered := at == 0 && from == 0 && text == ""
 		r := newResponder(s.hubCore(), hclog.NewNullLogger())
 		for _, subject := range []string{c.claims(), c.sync(), c.lease(), c.join()} {
 			message, err := pack(forRequest, editor.keys.signing, []byte(subject), &altered)
 			s.must(err)
-			if _, err := unpack(forRequest, message, []byte(subject), new(request)); err != nil && (at != 0 || from != 0 || text != "") {
+			if _, err := unpack(forRequest, message, []byte(subject), new(request)); err != nil && !unaltered {
 				testkit.Refusal(t, err) // a UID that was left out has been written as zero, which is malformed
 				return
 			}
@@ -183,7 +203,8 @@ func FuzzRequestToHub(f *testing.F) {
 			if answer.Error == nil {
 				continue
 			}
-			if testkit.Refusal(t, answer.Error); !bytes.Equal(s.exported(s.hub), before) || at == 0 && from == 0 && text == "" {
+			testkit.Refusal(t, answer.Error)
+			if !bytes.Equal(s.exported(s.hub), before) || unaltered {
 				t.Fatalf("%s: a refusal changed the hub, or was of the unaltered request: %v", subject, answer.Error)
 			}
 		}
@@ -210,8 +231,9 @@ func FuzzReplyToSpoke(f *testing.F) {
 		}
 		rehash(altered.Events)
 		before := s.exported(other)
-		err = s.spokeCore(other).settle(t.Context(), round, &altered)
-		if testkit.Refusal(t, err); err != nil && !bytes.Equal(s.exported(other), before) {
+		err = s.spokeCore(other).applyReply(t.Context(), round, &altered)
+		testkit.Refusal(t, err)
+		if err != nil && !bytes.Equal(s.exported(other), before) {
 			t.Fatalf("a refusal changed the spoke: %v", err)
 		}
 		s.checkProjections(other)

@@ -24,7 +24,8 @@ func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *repl
 		return e, errNotEnrolled()
 	}
 	out.hello = helloOf(v, e.ProjectUID)
-	if out.Diverged = !v.HasPosition(req.Seen); out.Diverged {
+	out.Diverged = !v.HasPosition(req.Seen)
+	if out.Diverged {
 		_, other := v.RecordAt(req.Seen.Seq)
 		out.Unproven = !other && req.Seen.Seq < v.Head().Seq
 	}
@@ -32,13 +33,16 @@ func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *repl
 }
 
 func errNotEnrolled() error {
-	return proto.Errorf(proto.CodeForbidden, "the hub has no live enrollment for this spoke: it was revoked or replaced, or one side was restored without it").
+	return proto.Errorf(proto.CodeForbidden,
+		"the hub has no live enrollment for this spoke: "+
+			"it was revoked or replaced, or one side was restored without it").
 		WithHint("get a new invite, and run `kata federation join --replace`; unpushed work is kept")
 }
 
 func checkEnabled(v *fold.View, project proto.UID) error {
 	if v.Binding(project).Disabled {
-		return proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled on the hub").WithHint("run `kata federation enable` there")
+		return proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled on the hub").
+			WithHint("run `kata federation enable` there")
 	}
 	return nil
 }
@@ -61,15 +65,15 @@ func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request)
 	admitted := func(v *fold.View) error { _, err := h.admit(v, spoke, req, out); return err }
 	var taken map[proto.UID]bool
 	if len(req.Events) > 0 {
-		// A stranger's events are not even read.
+		// Events are not decoded until their sender is known to be enrolled.
 		if err := h.store.View(admitted); err != nil || out.Diverged {
 			return out, err
 		}
-		p := unsealAhead(req.Events[:min(len(req.Events), maxBatchEvents)])
+		pushed := startDecoding(req.Events[:min(len(req.Events), maxBatchEvents)])
 		if err := h.store.Update(ctx, func(tx *fold.Tx) error {
 			e, err := h.admit(tx.View, spoke, req, out)
 			if err == nil && !out.Diverged {
-				taken, err = h.takeAll(tx, &e, p, out)
+				taken, err = h.acceptPush(tx, &e, pushed, out)
 			}
 			return err
 		}); err != nil {
@@ -79,22 +83,26 @@ func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request)
 	return out, h.store.View(func(v *fold.View) error {
 		e, err := h.admit(v, spoke, req, out)
 		if err == nil && !out.Diverged {
-			h.page(v, &e, req, taken, out)
+			h.fillPage(v, &e, req, taken, out)
 		}
 		return err
 	})
 }
 
-// takeAll settles as much of a push as one reply can account for, and returns what is now in the log.
-func (h *hub) takeAll(tx *fold.Tx, e *proto.Enrollment, p *unsealing, out *reply) (taken map[proto.UID]bool, err error) {
+// acceptPush accepts or rejects as many pushed events as one reply can account for. It returns the UIDs
+// of those that are now in the log.
+func (h *hub) acceptPush(
+	tx *fold.Tx, e *proto.Enrollment, pushed *batchDecoder, out *reply,
+) (taken map[proto.UID]bool, err error) {
 	q := quarantineOf(tx, e.ProjectUID)
-	taken, out.Refused = make(map[proto.UID]bool, len(p.wire)), nil
-	for out.Taken = 0; out.Taken < len(p.wire) && len(out.Refused) < maxVerdicts; out.Taken++ {
+	taken = make(map[proto.UID]bool, len(pushed.wire))
+	out.Refused = nil
+	for out.Taken = 0; out.Taken < len(pushed.wire) && len(out.Refused) < maxRejections; out.Taken++ {
 		i := out.Taken
-		event, malformed := p.at(i)
-		v := verdictOf(malformed)
+		event, malformed := pushed.at(i)
+		v := rejectionOf(malformed)
 		if v == nil {
-			v = h.take(tx, e, event, p.wire[i].Tag)
+			v = h.acceptEvent(tx, e, event, pushed.wire[i].Tag)
 		}
 		if v == nil {
 			taken[event.UID] = true
@@ -102,7 +110,7 @@ func (h *hub) takeAll(tx *fold.Tx, e *proto.Enrollment, p *unsealing, out *reply
 		} else {
 			v.Index = i
 			out.Refused = append(out.Refused, *v)
-			err = q.keepFor(e.Name, p.wire[i], v)
+			err = q.keepFor(e.Name, pushed.wire[i], v)
 		}
 		if err != nil {
 			return nil, err
@@ -111,16 +119,16 @@ func (h *hub) takeAll(tx *fold.Tx, e *proto.Enrollment, p *unsealing, out *reply
 	return taken, h.retryHeld(q)
 }
 
-func verdictOf(err error) *verdict {
+func rejectionOf(err error) *rejection {
 	if err == nil {
 		return nil
 	}
 	e := proto.AsError(err)
-	return &verdict{Reason: &proto.Error{Code: e.Code, Message: clip(e.Message, maxReasonBytes)}}
+	return &rejection{Reason: &proto.Error{Code: e.Code, Message: truncateUTF8(e.Message, maxReasonBytes)}}
 }
 
-// take folds one pushed event, or returns why not.
-func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eventlog.Tag) *verdict {
+// acceptEvent folds one pushed event, or returns why not.
+func (h *hub) acceptEvent(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eventlog.Tag) *rejection {
 	project := e.ProjectUID
 	_, known := tx.LookupRecord(event.UID)
 	var refusal, leased error
@@ -128,46 +136,50 @@ func (h *hub) take(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, tag eve
 	case tx.Pruned(project, event):
 		return nil
 	case known, tag != eventlog.Tag{} && h.keys.tagged(project, event.Hash(), tag):
-		// A retry, or what this hub held before it was restored. Either passes
-		// whatever the spoke may write by now, and Ingest compares the hash.
-		// But since the restore, the UID of a lost run may have gone to another.
-		// An event without a time is this hub's stand-in for a run that it had
-		// not seen: it lacks the run's issue, and loses to all evidence anyway.
+		// This is a retry, or an event that this hub held before it was restored. Either is accepted
+		// whatever the spoke's present terms are, and Ingest compares the hash.
+		//
+		// Since the restore, the UID of a lost run may have been given to another run, so that is checked.
+		// The exception is an event without a time, which this hub wrote in place of a run that it had
+		// not seen. It lacks the run's issue, and any real report of the run overrides it.
 		if !known && event.HLCPhysicalMS != 0 {
 			if err := tx.CheckRunIdentity(project, event); err != nil {
-				return verdictOf(err)
+				return rejectionOf(err)
 			}
 		}
 		_, err := tx.Ingest(event, fold.Placement{Project: project})
-		return verdictOf(err)
+		return rejectionOf(err)
 	case event.ProjectUID != project && adopting(tx.View, project, e.AdoptThrough):
 		refusal = checkAdopted(tx.View, e, event)
 	case event.Origin != e.SpokeInstance || event.ProjectUID != project:
-		refusal = proto.Errorf(proto.CodeForbidden, "spoke %s may push only its own events of the project it is enrolled in, and those that this hub's present key vouches for", e.Name)
+		refusal = proto.Errorf(proto.CodeForbidden,
+			"spoke %s may push only its own events of the project it is enrolled in, "+
+				"and those that this hub's present key vouches for", e.Name)
 	default:
 		refusal, leased = tx.CheckSpokeWrite(project, e.Terms, event), tx.CheckLease(project, event)
 	}
-	if refusal = cmp.Or(refusal, tx.CheckIdentity(project, event)); refusal != nil {
-		return verdictOf(refusal)
+	refusal = cmp.Or(refusal, tx.CheckIdentity(project, event))
+	if refusal != nil {
+		return rejectionOf(refusal)
 	}
-	if v := verdictOf(cmp.Or(tx.CheckReferences(project, event), leased)); v != nil {
+	if v := rejectionOf(cmp.Or(tx.CheckReferences(project, event), leased)); v != nil {
 		v.Held = true
 		return v
 	}
 	_, err := tx.Ingest(event, fold.Placement{Project: project})
-	return verdictOf(err)
+	return rejectionOf(err)
 }
 
-// page fills the reply with the events after the spoke's cursor. Its own events
-// are sent too, since it may have been restored, but for those it just pushed.
-func (h *hub) page(v *fold.View, e *proto.Enrollment, req *request, has map[proto.UID]bool, out *reply) {
+// fillPage fills the reply with the events after the spoke's cursor. The spoke's own events are included,
+// since it may have been restored, except for those that it has just pushed.
+func (h *hub) fillPage(v *fold.View, e *proto.Enrollment, req *request, justPushed map[proto.UID]bool, out *reply) {
 	after := req.After
 	var b batch
 	out.Through, out.Head = after, v.Head()
 	scanned := 0
 	for r := range v.ProjectRecords(e.ProjectUID, after) {
 		scanned++
-		wanted := scanned <= maxScan && !has[r.UID] && isFor(v, r, e.Terms, req.MachineEvents)
+		wanted := scanned <= maxScan && !justPushed[r.UID] && isSentTo(v, r, e.Terms, req.MachineEvents)
 		if scanned > maxScan || wanted && !b.add(r, h.keys.tag(e.ProjectUID, r.Hash)) {
 			out.More = true
 			break
@@ -177,8 +189,8 @@ func (h *hub) page(v *fold.View, e *proto.Enrollment, req *request, has map[prot
 	out.Events = b.events
 }
 
-// isFor reports whether a spoke with these terms is sent an event.
-func isFor(v *fold.View, r eventlog.Record, terms proto.Terms, readsMachineEvents bool) bool {
+// isSentTo reports whether a spoke with these terms is sent an event.
+func isSentTo(v *fold.View, r eventlog.Record, terms proto.Terms, readsMachineEvents bool) bool {
 	switch event := v.Envelope(r); {
 	case event.Type.AboutMachine():
 		return readsMachineEvents && event.Actor == terms.Actor

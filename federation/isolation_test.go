@@ -48,7 +48,8 @@ func newTenancy(t *testing.T, embedded bool) *tenancy {
 	t.Parallel()
 	var fabric Fabric
 	if !embedded {
-		srv, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true})
+		options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}
+		srv, err := server.NewServer(options)
 		succeed(t, err)
 		srv.Start()
 		t.Cleanup(func() { srv.Shutdown(); srv.WaitForShutdown() })
@@ -78,9 +79,13 @@ func onEitherBroker(t *testing.T, test func(*testing.T, *tenancy)) {
 // enroll makes a project and a spoke of one name.
 func (y *tenancy) enroll(name string) tenant {
 	t, ctx := y.t, y.t.Context()
-	owner := Command{Project: proto.NewUID(time.Now()), Authorize: func(*fold.View) (string, error) { return "owner", nil }}
+	owner := Command{
+		Project:   proto.NewUID(time.Now()),
+		Authorize: func(*fold.View) (string, error) { return "owner", nil },
+	}
 	succeed(t, y.hub.opts.Store.Update(ctx, func(tx *fold.Tx) error {
-		return tx.Emit(fold.Draft{Project: owner.Project, Type: proto.ProjectCreated, Actor: "owner", Payload: &proto.ProjectName{Name: name}})
+		payload := &proto.ProjectName{Name: name}
+		return tx.Emit(fold.Draft{Project: owner.Project, Type: proto.ProjectCreated, Actor: "owner", Payload: payload})
 	}))
 	invite, err := y.hub.Invite(ctx, owner, proto.InviteRequest{Name: name})
 	succeed(t, err)
@@ -107,8 +112,15 @@ func (s tenant) ask(ctx context.Context, req *request) (*reply, error) {
 func (y *tenancy) push(s tenant, actor string, project proto.UID) (req *request, issue proto.UID) {
 	now := y.hub.opts.Store.Now()
 	event := proto.Content{
-		UID: proto.NewUID(now), Type: proto.IssueCreated, ProjectUID: project, IssueUID: proto.NewUID(now), Origin: s.instance,
-		Actor: actor, CreatedAt: now, HLCPhysicalMS: now.UnixMilli(), Payload: []byte(`{"title":"pushed"}`),
+		UID:           proto.NewUID(now),
+		Type:          proto.IssueCreated,
+		ProjectUID:    project,
+		IssueUID:      proto.NewUID(now),
+		Origin:        s.instance,
+		Actor:         actor,
+		CreatedAt:     now,
+		HLCPhysicalMS: now.UnixMilli(),
+		Payload:       []byte(`{"title":"pushed"}`),
 	}
 	data, hash, err := event.Seal()
 	succeed(y.t, err)
@@ -122,8 +134,8 @@ func (y *tenancy) holds(project, issue proto.UID) (held bool) {
 	return held
 }
 
-// settle waits until the hub is through with all that a spoke has published.
-func (y *tenancy) settle(s tenant) {
+// awaitHandled waits until the hub is through with all that a spoke has published.
+func (y *tenancy) awaitHandled(s tenant) {
 	_, err := s.ask(y.t.Context(), syncRequest(s.link))
 	succeed(y.t, err)
 	r := y.hub.responder
@@ -154,7 +166,8 @@ func TestSpokeIsKeptOutOfAnotherProject(t *testing.T) {
 		}
 		lease := syncRequest(y.own.link)
 		lease.Issue = issue
-		if _, err := y.own.to(y.own.channel().lease())(ctx, lease); err == nil || proto.AsError(err).Code != proto.CodeIssueNotFound {
+		askLease := y.own.to(y.own.channel().lease())
+		if _, err := askLease(ctx, lease); err == nil || proto.AsError(err).Code != proto.CodeIssueNotFound {
 			t.Errorf("a lease in another project: got %v", err)
 		}
 	})
@@ -176,7 +189,7 @@ func TestOpenFabricLetsNobodyAskForAnother(t *testing.T) {
 		key := public(sender.key)
 		copy(message, key[:])
 		succeed(t, y.own.conn.PublishRequest(subject, replyTo, message))
-		y.settle(y.own)
+		y.awaitHandled(y.own)
 		if y.holds(y.own.owner.Project, myIssue) || y.holds(y.next.owner.Project, theirIssue) {
 			t.Fatalf("a push on %s with replies to %s was taken", subject, replyTo)
 		}
@@ -200,7 +213,8 @@ func TestOpenFabricLetsNobodyAskForAnother(t *testing.T) {
 	msg, err := replies.NextMsg(isolationPatience)
 	succeed(t, err)
 	var answer reply
-	if _, err := unpack(forReply, msg.Data, message, &answer); err != nil || answer.Error == nil || answer.Error.Code != proto.CodeForbidden || len(answer.Events) > 0 {
+	_, err = unpack(forReply, msg.Data, message, &answer)
+	if err != nil || answer.Error == nil || answer.Error.Code != proto.CodeForbidden || len(answer.Events) > 0 {
 		t.Errorf("another's enrollment: got %+v, %v", answer, err)
 	}
 }
@@ -248,7 +262,7 @@ func TestRevokedSpokeIsCutOffForGood(t *testing.T) {
 		}
 		req, issue := y.push(y.own, "own", y.own.owner.Project)
 		req.Instance = y.own.instance
-		for _, subject := range y.own.channel().up() {
+		for _, subject := range y.own.channel().toHub() {
 			_, err := y.own.to(subject)(ctx, req)
 			wantForbidden(t, subject, err)
 		}
@@ -256,10 +270,12 @@ func TestRevokedSpokeIsCutOffForGood(t *testing.T) {
 			t.Error("the revoked spoke has written")
 		}
 		status, err := y.hub.Status(y.own.owner.Project)
-		if succeed(t, err); status.Spokes[0].State != proto.SpokeRevoked || status.Spokes[0].Connected {
+		succeed(t, err)
+		if status.Spokes[0].State != proto.SpokeRevoked || status.Spokes[0].Connected {
 			t.Errorf("the hub shows %+v", status.Spokes[0])
 		}
-		if y.settle(y.next); bystander.IsClosed() {
+		y.awaitHandled(y.next)
+		if bystander.IsClosed() {
 			t.Error("the other spoke was cut off too")
 		}
 	})
@@ -296,7 +312,7 @@ func TestFloodFromOneSpokeStarvesNoOther(t *testing.T) {
 		answers, err := flooder.conn.SubscribeSync(flooder.channel().replies() + ".flood")
 		succeed(t, err)
 
-		y.settle(flooder)
+		y.awaitHandled(flooder)
 
 		// With the writer held, whatever the hub takes in hand stays there.
 		held, done := make(chan struct{}), make(chan error, 1)
@@ -314,11 +330,11 @@ func TestFloodFromOneSpokeStarvesNoOther(t *testing.T) {
 				succeed(t, flooder.conn.PublishRequest(subject, c.replies()+".flood", message))
 			}
 		}
-		flood(flooder.channel(), flooder.channel().sync(), 2*maxInHand)
-		inHand := func() int { r.mu.Lock(); defer r.mu.Unlock(); return r.inHand[keyID(public(flooder.key))] }
-		waitUntil(t, "the flood has arrived", func() bool { return inHand() > 0 })
+		flood(flooder.channel(), flooder.channel().sync(), 2*maxInProgress)
+		inProgress := func() int { r.mu.Lock(); defer r.mu.Unlock(); return r.inProgress[keyID(public(flooder.key))] }
+		waitUntil(t, "the flood has arrived", func() bool { return inProgress() > 0 })
 		if !flooder.embedded() { // a fabric's permissions leave the enrollment open
-			for range maxInHand + 1 {
+			for range maxInProgress + 1 {
 				req.Enrollment = proto.NewUID(time.Now())
 				c := channelOf(flooder.hub.Instance, public(flooder.key), req.Enrollment)
 				flood(c, c.join(), 1)
@@ -328,7 +344,7 @@ func TestFloodFromOneSpokeStarvesNoOther(t *testing.T) {
 		if answer, err := y.next.ask(ctx, syncRequest(y.next.link)); err != nil || len(answer.Events) != 1 {
 			t.Fatalf("a pull behind the flood: got %+v, %v", answer, err)
 		}
-		if got := inHand(); got > maxInHandPerKey {
+		if got := inProgress(); got > maxInProgressPerKey {
 			t.Errorf("the hub has %d of the flood in hand", got)
 		}
 
@@ -337,7 +353,7 @@ func TestFloodFromOneSpokeStarvesNoOther(t *testing.T) {
 		if _, err := y.next.ask(ctx, push); errors.Join(err, <-done) != nil || !y.holds(y.next.owner.Project, issue) {
 			t.Errorf("a push behind the flood: %v", err)
 		}
-		y.settle(y.next)
+		y.awaitHandled(y.next)
 		succeed(t, flooder.conn.Flush())
 		if got, _, err := answers.Pending(); got != 2 {
 			t.Errorf("the hub answered %d of the flood, want the first and the last: %v", got, err)
@@ -352,14 +368,16 @@ func TestEndlessListsOfFeaturesAreNotCompared(t *testing.T) {
 	for i := range 1000 {
 		many = append(many, proto.Feature(fmt.Sprint("f", i)))
 	}
-	for name, list := range map[string]proto.Features{"many": many, "long": {proto.Feature(strings.Repeat("f", 1000))}} {
+	long := proto.Features{proto.Feature(strings.Repeat("f", 1000))}
+	for name, list := range map[string]proto.Features{"many": many, "long": long} {
 		req := syncRequest(y.own.link)
 		req.Features, req.Requires = list, list
 		if _, err := y.own.ask(t.Context(), req); err == nil || proto.AsError(err).Code != proto.CodeValidation {
 			t.Errorf("%s: got %.200v", name, err)
 		}
 		status, err := y.hub.Status(y.own.owner.Project)
-		if succeed(t, err); len(status.Spokes[0].Negotiation.Missing) > 0 {
+		succeed(t, err)
+		if len(status.Spokes[0].Negotiation.Missing) > 0 {
 			t.Errorf("%s: the hub keeps the list", name)
 		}
 	}

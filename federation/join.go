@@ -10,7 +10,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-type joining struct {
+type joinParams struct {
 	key            proto.PublicKey
 	code           *joinCode
 	replace, force bool
@@ -24,14 +24,16 @@ func checkJoin(v *fold.View, code *joinCode, replace bool) error {
 	_, held := v.Project(code.Project)
 	switch {
 	case held && binding.Hub.URL == "":
-		return proto.Errorf(proto.CodeConflict, "this daemon owns project %.80q, so it cannot be its spoke", code.ProjectName).
+		return proto.Errorf(proto.CodeConflict,
+			"this daemon owns project %.80q, so it cannot be its spoke", code.ProjectName).
 			WithHint("run the join against the spoke's daemon")
 	case binding.Role == proto.RoleSpoke && !replace && binding.EnrollmentUID != code.Enrollment:
 		return proto.Errorf(proto.CodeConflict, "this daemon is already a spoke of project %.80q", code.ProjectName).
 			WithHint("join with --replace to use the new code; unpushed work is kept")
 	case !held && !code.Adopt && len(v.FindProjects(code.ProjectName)) > 0:
 		return proto.Errorf(proto.CodeConflict, "this daemon has another project named %.80q", code.ProjectName).
-			WithHint("rename it with `kata projects rename`, and join with the same code; or get an invite made with --adopt")
+			WithHint("rename it with `kata projects rename`, and join with the same code; " +
+				"or get an invite made with --adopt")
 	default:
 		return nil
 	}
@@ -43,11 +45,13 @@ func checkUnpushed(v *fold.View, code *joinCode) error {
 		if r.Tag != (eventlog.Tag{}) {
 			continue
 		}
-		event, err := wireEvent{Event: r.Data, Hash: r.Hash}.unseal()
+		event, err := wireEvent{Event: r.Data, Hash: r.Hash}.decode()
 		if err == nil && event.ProjectUID == code.Project {
 			if err := v.CheckSpokeWrite(code.Project, code.Terms, event); err != nil {
-				return proto.Errorf(proto.CodeConflict, "the invite's terms do not cover the unpushed event %s by %s: %v", event.UID, event.Actor, err).
-					WithHint("get an invite with a fitting --actor and --grant; or join with --force, and such events are quarantined")
+				return proto.Errorf(proto.CodeConflict,
+					"the invite's terms do not cover the unpushed event %s by %s: %v", event.UID, event.Actor, err).
+					WithHint("get an invite with a fitting --actor and --grant; " +
+						"or join with --force, and such events are quarantined")
 			}
 		}
 	}
@@ -55,19 +59,24 @@ func checkUnpushed(v *fold.View, code *joinCode) error {
 }
 
 // join enrolls with the hub and binds the project. Its history follows by sync.
-func join(ctx context.Context, store *fold.Store, j joining, send exchange) error {
+func join(ctx context.Context, store *fold.Store, j joinParams, send exchange) error {
 	code, replace := j.code, j.replace
-	req := &request{Enrollment: code.Enrollment, Nonce: rand.Text(), Instance: store.Instance(), Proof: code.proof(j.key)}
+	req := &request{
+		Enrollment: code.Enrollment,
+		Nonce:      rand.Text(),
+		Instance:   store.Instance(),
+		Proof:      code.proof(j.key),
+	}
 	if err := store.Update(ctx, func(tx *fold.Tx) error {
 		v := tx.View
 		if err := cmp.Or(checkJoin(v, code, replace), j.authorize(v)); err != nil {
 			return err
 		}
-		if err := closeHistory(tx, code); err != nil {
+		if err := markEndOfHistory(tx, code); err != nil {
 			return err
 		}
 		req.hello = helloOf(v, code.Project)
-		local, last, err := toAdopt(v, code)
+		local, last, err := projectToAdopt(v, code)
 		old := v.Binding(code.Project)
 		req.AdoptThrough, req.AdoptRequires = cmp.Or(last, old.AdoptThrough), local.Requires
 		if err != nil || j.force {
@@ -84,30 +93,45 @@ func join(ctx context.Context, store *fold.Store, j joining, send exchange) erro
 	if err != nil {
 		return err
 	}
-	events, err := unsealAll(answer.Events)
+	events, err := decodeEvents(answer.Events)
 	if err != nil {
 		return err
 	}
 	return store.Update(ctx, func(tx *fold.Tx) error {
-		local, last, err := toAdopt(tx.View, code)
-		if err := cmp.Or(j.authorize(tx.View), checkJoin(tx.View, code, replace), err, negotiate(answer.hello, helloOf(tx.View, code.Project))); err != nil {
+		local, last, adoptErr := projectToAdopt(tx.View, code)
+		err := cmp.Or(
+			j.authorize(tx.View),
+			checkJoin(tx.View, code, replace),
+			adoptErr,
+			negotiate(answer.hello, helloOf(tx.View, code.Project)),
+		)
+		if err != nil {
 			return err
 		}
 		if !last.IsZero() && last != req.AdoptThrough {
-			return proto.Errorf(proto.CodeConflict, "project %s was written to during its adoption", local.Name).WithHint("join again, with the same code")
+			return proto.Errorf(proto.CodeConflict, "project %s was written to during its adoption", local.Name).
+				WithHint("join again, with the same code")
 		}
 		if err := quarantineOf(tx, code.Project).putBackHeld(); err != nil {
 			return err
 		}
-		start := fromScratch(tx.View)
+		start := initialCursor(tx.View)
 		start.HubReadsMachineEvents = answer.MachineEvents
-		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: answer.Terms.Actor, Payload: &proto.Binding{
-			ProjectUID: code.Project, Role: proto.RoleSpoke, Hub: code.Hub, EnrollmentUID: code.Enrollment, Terms: answer.Terms, AdoptThrough: req.AdoptThrough,
-		}}); err != nil {
+		binding := &proto.Binding{
+			ProjectUID:    code.Project,
+			Role:          proto.RoleSpoke,
+			Hub:           code.Hub,
+			EnrollmentUID: code.Enrollment,
+			Terms:         answer.Terms,
+			AdoptThrough:  req.AdoptThrough,
+		}
+		bound := fold.Draft{Type: proto.FederationBound, Actor: answer.Terms.Actor, Payload: binding}
+		if err := tx.Emit(bound); err != nil {
 			return err
 		}
 		for i, event := range events {
-			if _, err := tx.Ingest(event, fold.Placement{Project: code.Project, Tag: answer.Events[i].Tag}); err != nil {
+			placement := fold.Placement{Project: code.Project, Tag: answer.Events[i].Tag}
+			if _, err := tx.Ingest(event, placement); err != nil {
 				return err
 			}
 		}

@@ -92,7 +92,8 @@ func (k keys) serverTLS() (*tls.Config, error) {
 		KeyUsage: x509.KeyUsageDigitalSignature,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, k.tls.Public(), k.tls)
-	return &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: k.tls}}}, err
+	certificate := tls.Certificate{Certificate: [][]byte{der}, PrivateKey: k.tls}
+	return &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{certificate}}, err
 }
 
 var errPin = errors.New("the server's certificate is not the one that the join code pinned")

@@ -9,7 +9,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// changeLease runs on the project's owner, whose one writer makes a lease exclusive.
+// changeLease runs on the project's owner. A lease is exclusive because the owner has a single writer.
 func changeLease(tx *fold.Tx, project, uid proto.UID, actor string, req proto.LeaseRequest) (*proto.Lease, error) {
 	if issue, ok := tx.IssueHead(project, uid); !ok || issue.Deleted() && !req.Release {
 		return nil, proto.Errorf(proto.CodeIssueNotFound, "the project's owner has no live issue %s", uid)
@@ -27,7 +27,8 @@ func changeLease(tx *fold.Tx, project, uid proto.UID, actor string, req proto.Le
 		return nil, nil
 	case current.Holder != actor && !req.Force:
 		return nil, proto.Errorf(proto.CodeLeased, "the lease on issue %s is %s's", uid, current.Holder).
-			WithHint("an admin on the hub can end it with `kata federation lease release --force`").WithData("lease", current)
+			WithHint("an admin on the hub can end it with `kata federation lease release --force`").
+			WithData("lease", current)
 	default:
 		draft.Type, draft.Payload = proto.IssueLeaseReleased, &proto.Transition{}
 		return nil, tx.Emit(draft)
@@ -42,7 +43,8 @@ func (h *hub) lease(ctx context.Context, spoke proto.PublicKey, req *request) (*
 			return err
 		}
 		if e.Grant == proto.GrantPull || req.Lease.Force {
-			return proto.Errorf(proto.CodeFederatedReadOnly, "a spoke needs the evidence grant to hold a lease, and cannot end another's")
+			return proto.Errorf(proto.CodeFederatedReadOnly,
+				"a spoke needs the evidence grant to hold a lease, and cannot end another's")
 		}
 		out.Lease, err = changeLease(tx, e.ProjectUID, req.Issue, e.Actor, req.Lease)
 		return err
@@ -50,21 +52,25 @@ func (h *hub) lease(ctx context.Context, spoke proto.PublicKey, req *request) (*
 }
 
 // Lease takes, renews or releases an issue's lease. A spoke asks its hub, and so must be able to reach it.
-func (n *Node) Lease(ctx context.Context, c Command, issue proto.UID, req proto.LeaseRequest) (proto.LeaseResponse, error) {
+func (n *Node) Lease(
+	ctx context.Context, c Command, issue proto.UID, req proto.LeaseRequest,
+) (proto.LeaseResponse, error) {
 	out := proto.LeaseResponse{IssueUID: issue}
 	s := n.syncer(c.Project)
 	if s == nil {
 		_, err := n.run(ctx, c, func(tx *fold.Tx, actor string) (err error) {
 			if binding := tx.Binding(c.Project); !binding.Owns() && (!req.Release || binding.Role == proto.RoleSpoke) {
-				return proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled, so no lease can be granted").WithHint("run `kata federation enable`")
+				return proto.Errorf(proto.CodeUnavailable,
+					"federation of this project is disabled, so no lease can be granted").
+					WithHint("run `kata federation enable`")
 			}
 			out.Lease, err = changeLease(tx, c.Project, issue, actor, req)
 			return err
 		})
 		return out, err
 	}
-	// First the hub gets the issue and the holder's edits; afterwards the spoke gets the lease.
-	if err := s.now(ctx); err != nil {
+	// The first sync gives the hub the issue and the holder's edits. The second brings the lease to the spoke.
+	if err := s.syncNow(ctx); err != nil {
 		return out, err
 	}
 	var ask request
@@ -83,5 +89,5 @@ func (n *Node) Lease(ctx context.Context, c Command, issue proto.UID, req proto.
 		return out, err
 	}
 	out.Lease = answer.Lease
-	return out, s.now(ctx)
+	return out, s.syncNow(ctx)
 }

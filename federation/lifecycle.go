@@ -17,7 +17,9 @@ type Command struct {
 }
 
 // run commits a command, and brings the project's syncer in line with its binding.
-func (n *Node) run(ctx context.Context, c Command, command func(tx *fold.Tx, actor string) error) (proto.FederationStatus, error) {
+func (n *Node) run(
+	ctx context.Context, c Command, command func(tx *fold.Tx, actor string) error,
+) (proto.FederationStatus, error) {
 	if err := n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
 		actor, err := c.Authorize(tx.View)
 		if err != nil {
@@ -27,7 +29,7 @@ func (n *Node) run(ctx context.Context, c Command, command func(tx *fold.Tx, act
 	}); err != nil {
 		return proto.FederationStatus{}, err
 	}
-	if err := n.follow(c.Project); err != nil {
+	if err := n.updateSyncer(c.Project); err != nil {
 		return proto.FederationStatus{}, err
 	}
 	return n.Status(c.Project)
@@ -41,15 +43,19 @@ func rebind(tx *fold.Tx, actor string, binding proto.Binding) error {
 }
 
 func errRole(binding proto.Binding, verb string) error {
-	return proto.Errorf(proto.CodeConflict, "this daemon's role in the project is %s, so there is nothing to %s", binding.Role, verb)
+	return proto.Errorf(proto.CodeConflict,
+		"this daemon's role in the project is %s, so there is nothing to %s", binding.Role, verb)
 }
 
-// Revoke ends the enrollment and the unused invites of a name, and cuts its connection.
+// Revoke ends the enrollment and the unused invites of a name, and closes its connections.
 func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.FederationStatus, error) {
 	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
-		named := slices.DeleteFunc(liveEnrollments(tx.View, c.Project), func(e proto.Enrollment) bool { return e.Name != name })
+		named := slices.DeleteFunc(liveEnrollments(tx.View, c.Project), func(e proto.Enrollment) bool {
+			return e.Name != name
+		})
 		if len(named) == 0 {
-			return proto.Errorf(proto.CodeNotFound, "this daemon has no live spoke or invite named %.80q in the project", name).
+			return proto.Errorf(proto.CodeNotFound,
+				"this daemon has no live spoke or invite named %.80q in the project", name).
 				WithHint("`kata federation status` on the hub lists them")
 		}
 		return revokeAll(tx, actor, named)
@@ -66,11 +72,12 @@ func (n *Node) SetEnabled(ctx context.Context, c Command, enabled bool) (proto.F
 			return errRole(binding, "disable")
 		}
 		if binding.Role == proto.RoleLocal && binding.Disabled {
-			dispatch.Fence(tx, c.Project, tx.Now()) // what was due so far was its hub's to grant
+			dispatch.Fence(tx, c.Project, tx.Now()) // the old hub may have granted what was due until now
 		}
 		binding.Disabled = !enabled
 		if binding.Role == proto.RoleLocal {
-			binding = proto.Binding{ProjectUID: c.Project, Role: proto.RoleLocal} // from here on it has a history of its own, and cannot rejoin
+			// From here on the project has a history of its own, and cannot rejoin its hub.
+			binding = proto.Binding{ProjectUID: c.Project, Role: proto.RoleLocal}
 		}
 		return rebind(tx, actor, binding)
 	})
@@ -96,7 +103,7 @@ func (n *Node) Leave(ctx context.Context, c Command) (proto.FederationStatus, er
 
 // Reset drops a spoke's copy of a project, which it then takes anew from the hub.
 func (n *Node) Reset(ctx context.Context, c Command, force bool) (proto.FederationStatus, error) {
-	// Only a sync shows that the hub has not been restored to before what it acknowledged.
+	// The hub may have been restored, and lost events that it had acknowledged. Only a sync can rule that out.
 	var unsynced error
 	if !force {
 		_, unsynced = n.Sync(ctx, c.Project)
@@ -106,11 +113,13 @@ func (n *Node) Reset(ctx context.Context, c Command, force bool) (proto.Federati
 			return errRole(binding, "reset")
 		}
 		if unpushed := pending(tx.View, c.Project, loadCursor(tx.View, c.Project)); unpushed > 0 && !force {
-			return proto.Errorf(proto.CodeConflict, "a reset would drop %d events that the hub has not acknowledged", unpushed).
+			return proto.Errorf(proto.CodeConflict,
+				"a reset would drop %d events that the hub has not acknowledged", unpushed).
 				WithHint("run `kata federation sync` first, or reset with --force to drop them")
 		}
 		if unsynced != nil {
-			return proto.Errorf(proto.CodeConflict, "a reset needs a sync first, to be sure that the hub holds all that this copy does: %v", unsynced).
+			return proto.Errorf(proto.CodeConflict,
+				"a reset needs a sync first, to be sure that the hub holds all that this copy does: %v", unsynced).
 				WithHint("reset with --force to drop the copy regardless")
 		}
 		if err := tx.Reset(c.Project, actor); err != nil {
@@ -120,7 +129,7 @@ func (n *Node) Reset(ctx context.Context, c Command, force bool) (proto.Federati
 		return nil
 	})
 	if s := n.syncer(c.Project); s != nil {
-		nudge(s.link.wake)
+		wakeUp(s.link.wake)
 	}
 	return status, err
 }

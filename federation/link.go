@@ -16,16 +16,15 @@ import (
 
 const (
 	dialTimeout = 10 * time.Second
-	// A lost message is noticed soon, and each timeout doubles the next, up to
-	// what a full batch each way needs on a slow line.
+	// The first timeout is short, so that a lost message is noticed soon. It doubles each time it is
+	// reached, up to what a full batch in each direction needs on a slow line.
 	firstTimeout = 5 * time.Second
 	lastTimeout  = 160 * time.Second
 	pingInterval = 30 * time.Second
 )
 
-// link is a spoke's connection to one hub. It does not reconnect or buffer: a
-// broken one is dialled again by whoever next has something to exchange, so
-// that each failure has its own cause.
+// link is a spoke's connection to one hub. It does not reconnect or buffer. The next exchange dials
+// again if the connection is broken, so that each failure is reported with its own cause.
 type link struct {
 	key        ed25519.PrivateKey
 	hub        proto.HubAddress
@@ -33,12 +32,12 @@ type link struct {
 	proof      []byte // while joining
 	fabric     Fabric
 	logger     hclog.Logger
-	// wake is nudged when the hub has news, and when the connection ends.
+	// wake is signalled when the hub has new events, and when the connection ends.
 	wake chan struct{}
 
 	timeout time.Duration
 	conn    *nats.Conn
-	gone    context.Context // ends with conn
+	connCtx context.Context // ends with conn
 }
 
 func (l *link) channel() channel { return channelOf(l.hub.Instance, public(l.key), l.enrollment) }
@@ -52,24 +51,25 @@ func (l *link) dial() error {
 	url, options := cmp.Or(l.fabric.URL, l.hub.URL), l.fabric.options()
 	if l.embedded() {
 		name, _ := public(l.key).MarshalText()
+		sign := func(nonce []byte) ([]byte, error) { return forConnection.sign(l.key, nonce), nil }
 		url, options = l.hub.URL, []nats.Option{
 			nats.Secure(pinnedTLS(l.hub.Pin)),
 			nats.UserInfo(l.enrollment.String(), base64.RawURLEncoding.EncodeToString(l.proof)),
-			nats.Nkey(string(name), func(nonce []byte) ([]byte, error) { return forConnection.sign(l.key, nonce), nil }),
+			nats.Nkey(string(name), sign),
 		}
 	}
-	gone, end := context.WithCancel(context.Background())
+	connCtx, cancel := context.WithCancel(context.Background())
 	conn, err := nats.Connect(url, append(options,
 		nats.CustomInboxPrefix(l.channel().replies()),
 		nats.NoReconnect(), nats.Timeout(dialTimeout), nats.PingInterval(pingInterval), logErrors(l.logger),
-		nats.ClosedHandler(func(*nats.Conn) { end(); nudge(l.wake) }),
+		nats.ClosedHandler(func(*nats.Conn) { cancel(); wakeUp(l.wake) }),
 	)...)
 	if err != nil {
-		end()
+		cancel()
 		return l.explain(err)
 	}
-	l.conn, l.gone = conn, gone
-	if _, err := conn.Subscribe(l.channel().wake(), func(*nats.Msg) { nudge(l.wake) }); err != nil {
+	l.conn, l.connCtx = conn, connCtx
+	if _, err := conn.Subscribe(l.channel().wake(), func(*nats.Msg) { wakeUp(l.wake) }); err != nil {
 		l.close()
 		return l.explain(err)
 	}
@@ -79,18 +79,21 @@ func (l *link) dial() error {
 func (l *link) explain(err error) error {
 	switch {
 	case errors.Is(err, nats.ErrAuthorization) && !l.embedded():
-		return proto.Errorf(proto.CodeForbidden, "the NATS deployment refuses this daemon's credentials").WithHint("check --nats-url and --nats-creds")
+		return proto.Errorf(proto.CodeForbidden, "the NATS deployment refuses this daemon's credentials").
+			WithHint("check --nats-url and --nats-creds")
 	case errors.Is(err, nats.ErrPermissionViolation):
-		return proto.Errorf(proto.CodeForbidden, "%v", err).WithHint("`kata federation permissions` prints the subjects that this daemon needs")
+		return proto.Errorf(proto.CodeForbidden, "%v", err).
+			WithHint("`kata federation permissions` prints the subjects that this daemon needs")
 	case errors.Is(err, nats.ErrAuthorization) && l.proof != nil:
-		return errCodeSpent()
+		return errCodeRefused()
 	case errors.Is(err, nats.ErrAuthorization):
 		return errNotEnrolled()
 	case errors.Is(err, context.DeadlineExceeded):
 		return proto.Errorf(proto.CodeUnavailable, "the hub at %s did not answer in time", l.hub.URL)
 	case errors.Is(err, errPin):
 		return proto.Errorf(proto.CodeForbidden, "%s: %v", l.hub.URL, errPin).
-			WithHint("if the hub was restored without its key, get a new invite and run `kata federation join --replace`")
+			WithHint("if the hub was restored without its key, " +
+				"get a new invite and run `kata federation join --replace`")
 	default:
 		return proto.Errorf(proto.CodeUnavailable, "cannot reach the hub at %s: %v", l.hub.URL, err)
 	}
@@ -116,14 +119,14 @@ func (l *link) to(subject string) exchange {
 		l.timeout = max(l.timeout, firstTimeout)
 		ctx, cancel := context.WithTimeout(ctx, l.timeout)
 		defer cancel()
-		defer context.AfterFunc(l.gone, cancel)()
+		defer context.AfterFunc(l.connCtx, cancel)()
 		start := time.Now()
 		msg, err := l.conn.RequestWithContext(ctx, subject, message)
 		if err != nil {
-			// A publish that the broker denies is dropped, and reported on the side.
+			// The broker drops a publish that it denies, and reports that only as the connection's last error.
 			if denied := l.conn.LastError(); errors.Is(denied, nats.ErrPermissionViolation) {
 				err = denied
-			} else if l.gone.Err() != nil {
+			} else if l.connCtx.Err() != nil {
 				err = nats.ErrConnectionClosed
 			} else if errors.Is(err, context.DeadlineExceeded) {
 				l.timeout = min(2*l.timeout, lastTimeout)
@@ -132,7 +135,7 @@ func (l *link) to(subject string) exchange {
 			return nil, l.explain(err)
 		}
 		if len(message)+len(msg.Data) > maxBatchBytes/2 {
-			l.timeout = min(4*time.Since(start), lastTimeout) // the line is as fast as this
+			l.timeout = min(4*time.Since(start), lastTimeout) // a large exchange shows how fast the line is
 		}
 		answer := new(reply)
 		sender, err := unpack(forReply, msg.Data, message, answer)
@@ -140,9 +143,11 @@ func (l *link) to(subject string) exchange {
 		case err != nil:
 			return nil, err
 		case sender != l.hub.Key:
-			return nil, proto.Errorf(proto.CodeForbidden, "the reply from %s is not signed by this project's hub", l.hub.URL)
+			return nil, proto.Errorf(proto.CodeForbidden,
+				"the reply from %s is not signed by this project's hub", l.hub.URL)
 		case answer.Error != nil && answer.Error.Code == proto.CodeStorageFull:
-			answer.Error.Message = "on the hub, " + answer.Error.Message // lest it be taken for this daemon's disk
+			// Without the prefix, a reader would think that this daemon's disk is full.
+			answer.Error.Message = "on the hub, " + answer.Error.Message
 			return nil, answer.Error
 		case answer.Error != nil:
 			return nil, answer.Error

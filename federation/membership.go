@@ -18,11 +18,13 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 	ip := net.ParseIP(host)
 	if embedded && (host == "" || ip.IsUnspecified()) {
 		return invite, proto.Errorf(proto.CodeValidation, "a spoke cannot dial the wildcard address %s", advertised).
-			WithHint("start the daemon with --nats-advertise HOST:PORT, the address at which spokes reach its --nats-listen")
+			WithHint("start the daemon with --nats-advertise HOST:PORT, " +
+				"the address at which spokes reach its --nats-listen")
 	}
 	check := func(v *fold.View) error {
 		if v.Binding(c.Project).Hub.URL != "" {
-			return proto.Errorf(proto.CodeFederatedReadOnly, "this daemon holds a spoke's copy of the project, and only its hub can invite").
+			return proto.Errorf(proto.CodeFederatedReadOnly,
+				"this daemon holds a spoke's copy of the project, and only its hub can invite").
 				WithHint("to make this copy the owner, run `kata federation leave` and then `kata federation enable`")
 		}
 		return req.Validate()
@@ -45,7 +47,9 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 	})
 	if embedded && (ip.IsLoopback() || host == "localhost") {
 		port := address.URL[strings.LastIndexByte(address.URL, ':')+1:]
-		invite.Warning = fmt.Sprintf("%s is a loopback address, which only spokes on this machine can reach; for others, start the daemon with --nats-listen 0.0.0.0:%s --nats-advertise HOST:%[2]s", host, port)
+		const warning = "%s is a loopback address, which only spokes on this machine can reach; " +
+			"for others, start the daemon with --nats-listen 0.0.0.0:%s --nats-advertise HOST:%[2]s"
+		invite.Warning = fmt.Sprintf(warning, host, port)
 	}
 	return invite, err
 }
@@ -53,7 +57,9 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 // Join makes this node a spoke of the project in the code, and takes its
 // baseline. If that is cut short, the node stays a spoke and resumes by itself.
 // authorize runs in the transaction that makes it one.
-func (n *Node) Join(ctx context.Context, req proto.JoinRequest, authorize func(*fold.View) error) (proto.FederationStatus, error) {
+func (n *Node) Join(
+	ctx context.Context, req proto.JoinRequest, authorize func(*fold.View) error,
+) (proto.FederationStatus, error) {
 	code, err := parseCode(req.Code)
 	if err := cmp.Or(n.opts.Store.View(authorize), err); err != nil {
 		return proto.FederationStatus{}, err
@@ -61,9 +67,10 @@ func (n *Node) Join(ctx context.Context, req proto.JoinRequest, authorize func(*
 	key := public(n.hub.keys.signing)
 	l := n.link(code.Hub, code.Enrollment)
 	l.proof = code.proof(key)
-	err = join(ctx, n.opts.Store, joining{key: key, code: code, replace: req.Replace, force: req.Force, authorize: authorize}, l.to(l.channel().join()))
+	params := joinParams{key: key, code: code, replace: req.Replace, force: req.Force, authorize: authorize}
+	err = join(ctx, n.opts.Store, params, l.to(l.channel().join()))
 	l.close()
-	if err := cmp.Or(err, n.follow(code.Project)); err != nil {
+	if err := cmp.Or(err, n.updateSyncer(code.Project)); err != nil {
 		return proto.FederationStatus{}, err
 	}
 	if req.NoWait {
@@ -76,10 +83,11 @@ func (n *Node) Join(ctx context.Context, req proto.JoinRequest, authorize func(*
 func (n *Node) Sync(ctx context.Context, project proto.UID) (proto.FederationStatus, error) {
 	s := n.syncer(project)
 	if s == nil {
-		return proto.FederationStatus{}, proto.Errorf(proto.CodeConflict, "this daemon is not an enabled spoke of the project, so it has no hub to sync with").
+		return proto.FederationStatus{}, proto.Errorf(proto.CodeConflict,
+			"this daemon is not an enabled spoke of the project, so it has no hub to sync with").
 			WithHint("`kata federation status` shows its role")
 	}
-	if err := s.now(ctx); err != nil {
+	if err := s.syncNow(ctx); err != nil {
 		return proto.FederationStatus{}, err
 	}
 	return n.Status(project)

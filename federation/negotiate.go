@@ -9,9 +9,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// hello opens every message. Features is what the sender supports, and Requires
-// what its copy of the project has used. An empty list is an advertisement; no
-// list is none.
+// hello opens every message. Features is what the sender supports, and Requires is what its copy of the
+// project has used. An empty Features says that it supports none; a nil one means that it did not say.
 type hello struct {
 	Protocol int            `json:"protocol"`
 	Features proto.Features `json:"features"`
@@ -35,26 +34,31 @@ const (
 
 func (h hello) bounded() bool {
 	long := func(f proto.Feature) bool { return len(f) > maxFeatureBytes }
-	return max(len(h.Features), len(h.Requires)) <= maxListedFeatures && !slices.ContainsFunc(h.Features, long) && !slices.ContainsFunc(h.Requires, long)
+	return max(len(h.Features), len(h.Requires)) <= maxListedFeatures &&
+		!slices.ContainsFunc(h.Features, long) &&
+		!slices.ContainsFunc(h.Requires, long)
 }
 
 // negotiate refuses an exchange in which either side would be sent what it cannot read.
 func negotiate(hub, spoke hello) error {
 	refuse := func(n proto.Negotiation, format string, args ...any) error {
-		err := proto.Errorf(proto.CodeUnsupportedFeatures, format, args...).
-			WithHint("upgrade the %s, or stop holding the feature back with --features; nothing was exchanged, and sync resumes by itself", n.Upgrade)
+		const hint = "upgrade the %s, or stop holding the feature back with --features; " +
+			"nothing was exchanged, and sync resumes by itself"
+		err := proto.Errorf(proto.CodeUnsupportedFeatures, format, args...).WithHint(hint, n.Upgrade)
 		err.Data, _ = proto.Encode(n) // it holds only names that were read as JSON
 		return err
 	}
 	if !hub.bounded() || !spoke.bounded() {
-		return proto.Errorf(proto.CodeValidation, "a list of features may hold %d names of up to %d bytes", maxListedFeatures, maxFeatureBytes)
+		return proto.Errorf(proto.CodeValidation,
+			"a list of features may hold %d names of up to %d bytes", maxListedFeatures, maxFeatureBytes)
 	}
 	required := hub.Requires.Union(spoke.Requires)
 	for _, side := range []struct {
 		role proto.Role
 		hello
 	}{{proto.RoleSpoke, spoke}, {proto.RoleHub, hub}} {
-		n := proto.Negotiation{Outcome: proto.OutcomeUnsupported, Missing: required.Without(side.Features), Upgrade: side.role}
+		missing := required.Without(side.Features)
+		n := proto.Negotiation{Outcome: proto.OutcomeUnsupported, Missing: missing, Upgrade: side.role}
 		switch {
 		case side.Features == nil:
 			n.Outcome = proto.OutcomeMissing
@@ -72,13 +76,14 @@ func negotiate(hub, spoke hello) error {
 	return nil
 }
 
-// negotiationOf tells, from how an exchange ended, how it began.
+// negotiationOf returns the outcome of an exchange's negotiation, given the error that it ended with.
 func negotiationOf(err error) proto.Negotiation {
 	if err == nil {
 		return proto.Negotiation{Outcome: proto.OutcomeAgreed}
 	}
 	var n proto.Negotiation
-	if e := proto.AsError(err); e.Code != proto.CodeUnsupportedFeatures || json.Unmarshal(e.Data, &n) != nil || n.Outcome == "" {
+	e := proto.AsError(err)
+	if e.Code != proto.CodeUnsupportedFeatures || json.Unmarshal(e.Data, &n) != nil || n.Outcome == "" {
 		n.Outcome = proto.OutcomeFailed
 	}
 	return n

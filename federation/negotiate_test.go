@@ -36,13 +36,15 @@ func (n node) restate(message []byte, d dialect, purpose string, boundTo []byte)
 		n.t.Error(err)
 	}
 	for name, value := range d {
-		if members[name] = json.RawMessage(value); value == "" {
+		members[name] = json.RawMessage(value)
+		if value == "" {
 			delete(members, name)
 		}
 	}
 	body := given(json.Marshal(members))
 	boundSum, bodySum := sha256.Sum256(boundTo), sha256.Sum256(body)
-	signature := ed25519.Sign(ed25519.NewKeyFromSeed(seed.Sum(nil)), slices.Concat([]byte(purpose), boundSum[:], bodySum[:]))
+	key := ed25519.NewKeyFromSeed(seed.Sum(nil))
+	signature := ed25519.Sign(key, slices.Concat([]byte(purpose), boundSum[:], bodySum[:]))
 	return slices.Concat(message[:ed25519.PublicKeySize], signature, body)
 }
 
@@ -60,7 +62,11 @@ func interpreted(t *testing.T) (hub, spoke node, speak *atomic.Pointer[dialects]
 	given(toSpoke.Subscribe("kata.*.*.*.*", func(msg *nats.Msg) {
 		d := speak.Load()
 		replies, err := toHub.SubscribeSync(msg.Reply)
-		if err != nil || toHub.PublishRequest(msg.Subject, msg.Reply, spoke.restate(msg.Data, d.spoke, "kata request\x00", []byte(msg.Subject))) != nil {
+		if err != nil {
+			return
+		}
+		restated := spoke.restate(msg.Data, d.spoke, "kata request\x00", []byte(msg.Subject))
+		if toHub.PublishRequest(msg.Subject, msg.Reply, restated) != nil {
 			return
 		}
 		if answer, err := replies.NextMsg(daemontest.Patience); err == nil {
@@ -97,13 +103,35 @@ func TestNegotiationWithAnotherVersion(t *testing.T) {
 		dialects
 		want, says string
 	}{
-		{dialects{spoke: dialect{"features": ""}}, `{"outcome":"missing","missing":["cron_v1"],"upgrade":"spoke"}`, "the spoke does not say"},
-		{dialects{hub: dialect{"features": ""}}, `{"outcome":"missing","missing":["cron_v1"],"upgrade":"hub"}`, "the hub does not say"},
-		{dialects{spoke: dialect{"features": "[]"}}, `{"outcome":"unsupported","missing":["cron_v1"],"upgrade":"spoke"}`, "cron_v1, which the spoke does not support"},
-		{dialects{spoke: later}, `{"outcome":"unknown","missing":["cron_v9"],"upgrade":"hub"}`, "cron_v9, which the hub does not know"},
-		{dialects{hub: later}, `{"outcome":"unknown","missing":["cron_v9"],"upgrade":"spoke"}`, "cron_v9, which the spoke does not know"},
-		{dialects{spoke: dialect{"protocol": "2"}}, `{"outcome":"unknown","upgrade":"hub"}`, "protocol 1 and the spoke 2"},
-		{dialects{hub: dialect{"protocol": "2"}}, `{"outcome":"unknown","upgrade":"spoke"}`, "protocol 2 and the spoke 1"},
+		{
+			dialects{spoke: dialect{"features": ""}},
+			`{"outcome":"missing","missing":["cron_v1"],"upgrade":"spoke"}`, "the spoke does not say",
+		},
+		{
+			dialects{hub: dialect{"features": ""}},
+			`{"outcome":"missing","missing":["cron_v1"],"upgrade":"hub"}`, "the hub does not say",
+		},
+		{
+			dialects{spoke: dialect{"features": "[]"}},
+			`{"outcome":"unsupported","missing":["cron_v1"],"upgrade":"spoke"}`,
+			"cron_v1, which the spoke does not support",
+		},
+		{
+			dialects{spoke: later},
+			`{"outcome":"unknown","missing":["cron_v9"],"upgrade":"hub"}`, "cron_v9, which the hub does not know",
+		},
+		{
+			dialects{hub: later},
+			`{"outcome":"unknown","missing":["cron_v9"],"upgrade":"spoke"}`, "cron_v9, which the spoke does not know",
+		},
+		{
+			dialects{spoke: dialect{"protocol": "2"}},
+			`{"outcome":"unknown","upgrade":"hub"}`, "protocol 1 and the spoke 2",
+		},
+		{
+			dialects{hub: dialect{"protocol": "2"}},
+			`{"outcome":"unknown","upgrade":"spoke"}`, "protocol 2 and the spoke 1",
+		},
 	} {
 		cursor := spoke.sync().WantStatus(200).Text("pull_cursor")
 		speak.Store(&c.dialects)

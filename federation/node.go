@@ -49,13 +49,13 @@ type Node struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	// hubMu and followMu may be held across a transaction; spokesMu, which the writer takes, may not.
-	followMu  sync.Mutex
+	// hubMu and updateMu may be held across a transaction; spokesMu, which the writer takes, may not.
+	updateMu  sync.Mutex
 	hubMu     sync.Mutex
 	broker    *broker
 	responder *responder
 	address   proto.HubAddress
-	// serving is responder, for those who must not wait for hubMu.
+	// serving holds responder too, for callers that must not wait for hubMu.
 	serving atomic.Pointer[responder]
 
 	spokesMu sync.Mutex
@@ -66,7 +66,11 @@ type Node struct {
 // Start takes up every role that the store records.
 func Start(opts Options) (*Node, error) {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
-	n := &Node{opts: opts, hub: &hub{store: opts.Store, keys: opts.Secret.keys(), started: opts.Store.Now()}, syncers: map[proto.UID]*syncer{}}
+	n := &Node{
+		opts:    opts,
+		hub:     &hub{store: opts.Store, keys: opts.Secret.keys(), started: opts.Store.Now()},
+		syncers: map[proto.UID]*syncer{},
+	}
 	var err error
 	if n.host, n.port, err = splitAddress("--nats-listen", opts.Listen); err != nil {
 		return nil, err
@@ -80,14 +84,14 @@ func Start(opts Options) (*Node, error) {
 		}
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.unwatch = opts.Store.Watch(n.note)
+	n.unwatch = opts.Store.Watch(n.noteChange)
 	var bindings []proto.Binding
 	err = opts.Store.View(func(v *fold.View) error { bindings = slices.Collect(v.Bindings()); return nil })
 	for _, binding := range bindings {
 		if err == nil && binding.Role == proto.RoleHub {
 			_, err = n.serve()
 		} else if err == nil {
-			err = n.follow(binding.ProjectUID)
+			err = n.updateSyncer(binding.ProjectUID)
 		}
 	}
 	if err != nil {
@@ -115,10 +119,10 @@ func (n *Node) Close() {
 	n.cancel()
 	n.spokesMu.Unlock()
 	n.tasks.Wait()
-	n.hangUp(n.responder)
+	n.closeConnection(n.responder)
 }
 
-func (n *Node) hangUp(r *responder) {
+func (n *Node) closeConnection(r *responder) {
 	if n.broker != nil {
 		n.broker.stop()
 		n.broker = nil
@@ -139,16 +143,20 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	var err error
 	if n.opts.Fabric.URL != "" {
 		address.URL, _ = n.opts.Fabric.address() // checked at the start
-		r.conn, err = n.opts.Fabric.connect(n.opts.Logger, func() { r.announce(news{everyone: true}) })
-	} else if n.broker, err = n.embed(); err == nil {
-		address.URL = "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(n.broker.port)))
-		address.Pin, r.conn, r.gate = public(n.hub.keys.tls), n.broker.conn, n.broker.gate
+		r.conn, err = n.opts.Fabric.connect(n.opts.Logger, func() { r.queueWake(wakeReason{everyone: true}) })
+	} else {
+		n.broker, err = n.startEmbeddedBroker()
 	}
 	if err != nil {
 		return address, err
 	}
+	if n.broker != nil {
+		address.URL = "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(n.broker.port)))
+		address.Pin = public(n.hub.keys.tls)
+		r.conn, r.auth = n.broker.conn, n.broker.auth
+	}
 	if err := r.subscribe(n.ctx); err != nil {
-		n.hangUp(r)
+		n.closeConnection(r)
 		return address, err
 	}
 	r.spokes() // so that presence is known from the start
@@ -159,7 +167,7 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	return address, nil
 }
 
-func (n *Node) embed() (*broker, error) {
+func (n *Node) startEmbeddedBroker() (*broker, error) {
 	port := n.port
 	if err := n.opts.Store.View(func(v *fold.View) error {
 		for e := range v.Enrollments() {
@@ -181,13 +189,20 @@ func (n *Node) embed() (*broker, error) {
 }
 
 func (n *Node) link(hub proto.HubAddress, enrollment proto.UID) link {
-	return link{key: n.hub.keys.signing, hub: hub, enrollment: enrollment, fabric: n.opts.Fabric, logger: n.opts.Logger, wake: make(chan struct{}, 1)}
+	return link{
+		key:        n.hub.keys.signing,
+		hub:        hub,
+		enrollment: enrollment,
+		fabric:     n.opts.Fabric,
+		logger:     n.opts.Logger,
+		wake:       make(chan struct{}, 1),
+	}
 }
 
-// follow gives a project the syncer that its binding calls for: a new one, the same, or none.
-func (n *Node) follow(project proto.UID) error {
-	n.followMu.Lock()
-	defer n.followMu.Unlock()
+// updateSyncer gives a project the syncer that its binding calls for: a new one, the same, or none.
+func (n *Node) updateSyncer(project proto.UID) error {
+	n.updateMu.Lock()
+	defer n.updateMu.Unlock()
 	var binding proto.Binding
 	if err := n.opts.Store.View(func(v *fold.View) error { binding = v.Binding(project); return nil }); err != nil {
 		return err
@@ -206,8 +221,12 @@ func (n *Node) follow(project proto.UID) error {
 	}
 	ctx, stop := context.WithCancel(n.ctx)
 	s := &syncer{
-		spoke: spoke{store: n.opts.Store, binding: binding, version: n.opts.Version}, link: n.link(binding.Hub, binding.EnrollmentUID),
-		stop: stop, ended: ctx.Done(), asked: make(chan chan error), claimLink: make(chan *link, 1),
+		spoke:        spoke{store: n.opts.Store, binding: binding, version: n.opts.Version},
+		link:         n.link(binding.Hub, binding.EnrollmentUID),
+		claimLink:    make(chan *link, 1),
+		stop:         stop,
+		ended:        ctx.Done(),
+		syncRequests: make(chan chan error),
 	}
 	s.claimLink <- new(n.link(binding.Hub, binding.EnrollmentUID))
 	s.link.logger = s.link.logger.With("project", project)
@@ -222,11 +241,11 @@ func (n *Node) syncer(project proto.UID) *syncer {
 	return n.syncers[project]
 }
 
-func (n *Node) note(change fold.Change) {
+func (n *Node) noteChange(change fold.Change) {
 	if change.Origin != n.opts.Store.Instance() {
 		return
 	}
 	if s := n.syncer(change.Project); s != nil {
-		nudge(s.link.wake)
+		wakeUp(s.link.wake)
 	}
 }

@@ -28,10 +28,11 @@ func quarantineOf(tx *fold.Tx, project proto.UID) quarantine {
 }
 
 func (q quarantine) entries() []fold.QuarantineEntry {
-	return slices.SortedFunc(q.tx.Quarantine(q.project, proto.UID{}), func(a, b fold.QuarantineEntry) int { return cmp.Compare(a.ID, b.ID) })
+	byID := func(a, b fold.QuarantineEntry) int { return cmp.Compare(a.ID, b.ID) }
+	return slices.SortedFunc(q.tx.Quarantine(q.project, proto.UID{}), byID)
 }
 
-func (q quarantine) describe(spoke string, event wireEvent, v *verdict) *proto.Quarantined {
+func (q quarantine) describe(spoke string, event wireEvent, v *rejection) *proto.Quarantined {
 	var head struct {
 		UID  proto.UID       `json:"uid"`
 		Type proto.EventType `json:"type"`
@@ -40,8 +41,16 @@ func (q quarantine) describe(spoke string, event wireEvent, v *verdict) *proto.Q
 		head.UID, head.Type = proto.DeriveUID(q.project, time.Unix(0, 0), string(event.Event)), ""
 	}
 	return &proto.Quarantined{
-		ProjectUID: q.project, UID: head.UID, Type: head.Type, Event: string(event.Event), Hash: event.Hash, Tag: event.Tag,
-		Spoke: spoke, Reason: v.Reason, Held: v.Held, At: q.tx.Now(),
+		ProjectUID: q.project,
+		UID:        head.UID,
+		Type:       head.Type,
+		Event:      string(event.Event),
+		Hash:       event.Hash,
+		Tag:        event.Tag,
+		Spoke:      spoke,
+		Reason:     v.Reason,
+		Held:       v.Held,
+		At:         q.tx.Now(),
 	}
 }
 
@@ -49,8 +58,9 @@ func (q quarantine) keep(entry *proto.Quarantined) error {
 	return q.tx.Emit(fold.Draft{Type: proto.FederationQuarantined, Actor: proto.SystemActor, Payload: entry})
 }
 
-// keepFor is the hub's side. Pushing an event again, or too many, adds nothing to its log.
-func (q quarantine) keepFor(spoke string, event wireEvent, v *verdict) error {
+// keepFor quarantines an event on the hub. An event that is pushed again, or that is past the spoke's
+// limit, adds nothing to the log.
+func (q quarantine) keepFor(spoke string, event wireEvent, v *rejection) error {
 	entry := q.describe(spoke, event, v)
 	if _, kept := q.tx.Quarantined(q.project, entry.UID); kept || len(event.Event) > proto.MaxEventBytes {
 		return nil
@@ -60,19 +70,20 @@ func (q quarantine) keepFor(spoke string, event wireEvent, v *verdict) error {
 			q.kept[other.Spoke]++
 		}
 	}
-	if q.kept[spoke]++; q.kept[spoke] > maxKeptPerSpoke {
+	q.kept[spoke]++
+	if q.kept[spoke] > maxKeptPerSpoke {
 		return nil
 	}
 	return q.keep(entry)
 }
 
-// withdraw is the spoke's side: it moves refused events out of its fold.
-func (q quarantine) withdraw(spoke string, pushed []wireEvent, verdicts []verdict) error {
-	if len(verdicts) == 0 {
+// withdraw quarantines refused events on the spoke, and drops them from its fold.
+func (q quarantine) withdraw(spoke string, pushed []wireEvent, rejections []rejection) error {
+	if len(rejections) == 0 {
 		return nil
 	}
 	var uids []proto.UID
-	for _, v := range verdicts {
+	for _, v := range rejections {
 		entry := q.describe(spoke, pushed[v.Index], &v)
 		if err := q.keep(entry); err != nil {
 			return err
@@ -83,7 +94,8 @@ func (q quarantine) withdraw(spoke string, pushed []wireEvent, verdicts []verdic
 }
 
 func (q quarantine) release(uid proto.UID, actor string, discarded bool) error {
-	return q.tx.Emit(fold.Draft{Type: proto.FederationReleased, Actor: actor, Payload: &proto.Release{ProjectUID: q.project, UID: uid, Discarded: discarded}})
+	release := &proto.Release{ProjectUID: q.project, UID: uid, Discarded: discarded}
+	return q.tx.Emit(fold.Draft{Type: proto.FederationReleased, Actor: actor, Payload: release})
 }
 
 // accepted ends the quarantine of an event that has reached the log after all.
@@ -97,7 +109,7 @@ func (q quarantine) accepted(event *fold.Sealed) error {
 	}
 	for _, e := range q.entries() {
 		entry, _ := q.tx.Quarantined(q.project, e.UID)
-		if kept, err := unsealKept(&entry); err == nil && q.tx.Pruned(q.project, kept) {
+		if kept, err := decodeQuarantined(&entry); err == nil && q.tx.Pruned(q.project, kept) {
 			if err := q.release(e.UID, proto.SystemActor, false); err != nil {
 				return err
 			}
@@ -106,13 +118,13 @@ func (q quarantine) accepted(event *fold.Sealed) error {
 	return nil
 }
 
-func unsealKept(entry *proto.Quarantined) (*fold.Sealed, error) {
-	return wireEvent{Event: []byte(entry.Event), Hash: entry.Hash}.unseal()
+func decodeQuarantined(entry *proto.Quarantined) (*fold.Sealed, error) {
+	return wireEvent{Event: []byte(entry.Event), Hash: entry.Hash}.decode()
 }
 
 // putBack returns an event to a spoke's log, from where it is pushed like any other.
 func (q quarantine) putBack(entry *proto.Quarantined, actor string) error {
-	event, err := unsealKept(entry)
+	event, err := decodeQuarantined(entry)
 	if err == nil {
 		_, err = q.tx.Ingest(event, fold.Placement{Project: q.project, Tag: entry.Tag})
 	}
@@ -121,13 +133,14 @@ func (q quarantine) putBack(entry *proto.Quarantined, actor string) error {
 	}
 	cursor := loadCursor(q.tx.View, q.project)
 	if entry.Tag != (eventlog.Tag{}) {
-		cursor.HandBack = q.tx.Head().Seq
+		cursor.ResendThrough = q.tx.Head().Seq
 	}
 	cursor.save(q.tx, q.project)
 	return q.release(entry.UID, actor, false)
 }
 
-// putBackHeld is for a hub that was restored, and may have forgotten what it was holding.
+// putBackHeld returns the held events to a spoke's log, so that they are pushed again. A hub that was
+// restored may have forgotten that it was holding them.
 func (q quarantine) putBackHeld() error {
 	for _, e := range q.entries() {
 		if entry, _ := q.tx.Quarantined(q.project, e.UID); entry.Held {
@@ -140,22 +153,23 @@ func (q quarantine) putBackHeld() error {
 }
 
 // retry judges a kept event again, under its spoke's present terms.
-func (h *hub) retry(q quarantine, entry *proto.Quarantined, spokes []proto.Enrollment) (*verdict, error) {
-	event, err := unsealKept(entry)
+func (h *hub) retry(q quarantine, entry *proto.Quarantined, spokes []proto.Enrollment) (*rejection, error) {
+	event, err := decodeQuarantined(entry)
 	i := slices.IndexFunc(spokes, func(e proto.Enrollment) bool { return e.Name == entry.Spoke && e.Joined() })
 	if err == nil && i < 0 {
 		err = proto.Errorf(proto.CodeForbidden, "spoke %s is no longer enrolled", entry.Spoke)
 	}
 	if err != nil {
-		return verdictOf(err), nil
+		return rejectionOf(err), nil
 	}
-	if v := h.take(q.tx, &spokes[i], event, entry.Tag); v != nil {
+	if v := h.acceptEvent(q.tx, &spokes[i], event, entry.Tag); v != nil {
 		return v, nil
 	}
 	return nil, q.accepted(event)
 }
 
-// retryHeld takes the held events whose references now resolve. Each may be what another waits for.
+// retryHeld accepts the held events whose references now resolve. It repeats until none is accepted,
+// since one held event may be waiting for another.
 func (h *hub) retryHeld(q quarantine) error {
 	held := slices.DeleteFunc(q.entries(), func(e fold.QuarantineEntry) bool { return !e.Held })
 	if len(held) == 0 {
@@ -207,7 +221,7 @@ func GetQuarantined(v *fold.View, project, uid proto.UID) (proto.Quarantined, er
 	return entry, nil
 }
 
-// Discard gives up on a quarantined event, on this daemon.
+// Discard drops an event from this daemon's quarantine.
 func (n *Node) Discard(ctx context.Context, c Command, uid proto.UID) (proto.FederationStatus, error) {
 	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
 		if _, err := GetQuarantined(tx.View, c.Project, uid); err != nil {

@@ -18,7 +18,8 @@ func (n node) export() (putBack func()) {
 	backup := n.Get("export").Body
 	return func() {
 		n.Stop()
-		if _, err := n.Config.Home.Restore(n.t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}); err != nil {
+		force := home.RestoreOptions{Force: true}
+		if _, err := n.Config.Home.Restore(n.t.Context(), strings.NewReader(backup), force); err != nil {
 			n.t.Fatal(err)
 		}
 	}
@@ -64,7 +65,8 @@ func TestRestoredHubIsHealedByItsSpokesAndDeliversNoChildTwice(t *testing.T) {
 		if got := hub.children(parent); !slices.Equal(got, children) {
 			t.Errorf("the children are %v, want %v", got, children)
 		}
-		if got := hub.Get("projects/p/inbox?for=worker").Each("requests", "issue_uid"); !slices.Equal(got, children[2:]) {
+		inbox := hub.Get("projects/p/inbox?for=worker")
+		if got := inbox.Each("requests", "issue_uid"); !slices.Equal(got, children[2:]) {
 			t.Errorf("the inbox holds %v, want only the unhandled %v", got, children[2:])
 		}
 		worker.Start()
@@ -80,7 +82,9 @@ func TestRestoredHubGetsAgainWhatItHadAcknowledged(t *testing.T) {
 	hub.converge(spoke)
 	putBack()
 	hub.Start()
-	daemontest.Eventually(t, "the spoke has pushed again by itself", func() bool { return hub.Try("GET projects/p/issues/"+acknowledged, "").Status == 200 })
+	daemontest.Eventually(t, "the spoke has pushed again by itself", func() bool {
+		return hub.Try("GET projects/p/issues/"+acknowledged, "").Status == 200
+	})
 	hub.converge(spoke)
 }
 
@@ -116,7 +120,8 @@ func TestSpokeCannotInventARestoredHubsPast(t *testing.T) {
 	hub.converge(spoke)
 	origin := parseUID(t, hub.Get("status").Text("instance_uid"))
 	putBack()
-	spoke.plant(proto.Content{Type: proto.IssueCreated, IssueUID: proto.NewUID(time.Now()), Actor: "owner", Origin: origin}, `{"title":"invented"}`, eventlog.Tag{1})
+	event := proto.Content{Type: proto.IssueCreated, IssueUID: proto.NewUID(time.Now()), Actor: "owner", Origin: origin}
+	spoke.plant(event, `{"title":"invented"}`, eventlog.Tag{1})
 	hub.Start()
 	spoke.sync()
 	if titles := hub.Get("projects/p/issues").Each("issues", "title"); !slices.Equal(titles, []string{"real"}) {

@@ -36,12 +36,15 @@ func (n node) age() {
 	n.Stop()
 	n.Advance(2 * time.Hour)
 	n.Start()
-	daemontest.Eventually(n.t, "the runs are pruned", func() bool { return n.Get("projects/p/retention").Text("expired_runs") == "0" })
+	daemontest.Eventually(n.t, "the runs are pruned", func() bool {
+		return n.Get("projects/p/retention").Text("expired_runs") == "0"
+	})
 }
 
 func (n node) wantRuns(want ...string) {
 	n.t.Helper()
-	if got := n.Get("projects/p/cron/runs").Each("runs", "uid"); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+	got := n.Get("projects/p/cron/runs").Each("runs", "uid")
+	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 		n.t.Errorf("the runs are %v, want %v", got, want)
 	}
 }
@@ -108,7 +111,8 @@ func TestLongAbsentSpokesEvidenceCountsFromItsArrival(t *testing.T) {
 	hub.Get("projects/p/retention").Want("expired_runs", "0")
 	for _, n := range []node{hub, spoke} {
 		n.wantRuns(revived, unpushed)
-		if now := n.Get(runsPath+revived).Want("run.status", "failed").Text("run.revision"); len(now) == len(revision) && now < revision {
+		now := n.Get(runsPath+revived).Want("run.status", "failed").Text("run.revision")
+		if len(now) == len(revision) && now < revision {
 			t.Errorf("the revision fell from %s to %s", revision, now)
 		}
 	}
@@ -165,7 +169,9 @@ func TestRestoredHubDoesNotPruneByARetentionThatWasSinceLifted(t *testing.T) {
 	putBack()
 	hub.Advance(72 * time.Hour)
 	hub.Start()
-	daemontest.Eventually(t, "pruning is held", func() bool { return hub.Get("projects/p/retention").Raw("held_until") != "" })
+	daemontest.Eventually(t, "pruning is held", func() bool {
+		return hub.Get("projects/p/retention").Raw("held_until") != ""
+	})
 	spoke.Start()
 	hub.converge(spoke)
 	hub.wantRuns(run)

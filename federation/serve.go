@@ -20,19 +20,19 @@ import (
 type responder struct {
 	hub      *hub
 	conn     *nats.Conn
-	gate     *gate // nil on an existing NATS deployment
+	auth     *authenticator // nil on an existing NATS deployment
 	contacts *contacts
 	logger   hclog.Logger
 	// byActor holds the enrollments that have been used, revoked ones too. It is replaced, never changed.
 	byActor atomic.Pointer[map[spokeActor][]proto.Enrollment]
 
-	mu       sync.Mutex
-	stopped  bool
-	busy     map[string]*nats.Msg // subjects with a request in hand, and the one that waits
-	inHand   map[string]int       // by the key that a subject names
-	news     map[news]bool
-	wake     chan struct{}
-	handlers sync.WaitGroup
+	mu          sync.Mutex
+	stopped     bool
+	busy        map[string]*nats.Msg // subjects with a request in progress, and the request that waits behind it
+	inProgress  map[string]int       // requests in progress, by the key that their subject names
+	wakeReasons map[wakeReason]bool
+	wake        chan struct{}
+	handlers    sync.WaitGroup
 }
 
 type spokeActor struct {
@@ -40,8 +40,8 @@ type spokeActor struct {
 	actor   string
 }
 
-// news is a kind of event that has been committed since spokes were last woken.
-type news struct {
+// wakeReason is a kind of event that has been committed since spokes were last woken.
+type wakeReason struct {
 	project, origin proto.UID
 	runBy           string // the actor, if the event is a run
 	onlyFor         string // the actor, if the event is about a machine
@@ -49,24 +49,29 @@ type news struct {
 	everyone        bool // wake-ups may have been lost
 }
 
-// One spoke has at most this many requests in hand, across its projects, and all
-// spokes together at most maxInHand. The rest go unanswered, and are sent again.
+// One spoke has at most this many requests in progress, across its projects, and all spokes together
+// at most maxInProgress. The rest go unanswered, and are sent again.
 const (
-	maxInHandPerKey = 16
-	maxInHand       = 2048
+	maxInProgressPerKey = 16
+	maxInProgress       = 2048
 )
 
 func newResponder(h *hub, logger hclog.Logger) *responder {
 	return &responder{
-		hub: h, logger: logger, contacts: &contacts{store: h.store, fresh: map[proto.UID]proto.Contact{}}, wake: make(chan struct{}, 1),
-		busy: map[string]*nats.Msg{}, inHand: map[string]int{}, news: map[news]bool{},
+		hub:         h,
+		logger:      logger,
+		contacts:    &contacts{store: h.store, fresh: map[proto.UID]proto.Contact{}},
+		busy:        map[string]*nats.Msg{},
+		inProgress:  map[string]int{},
+		wakeReasons: map[wakeReason]bool{},
+		wake:        make(chan struct{}, 1),
 	}
 }
 
 func hubChannels(hub proto.UID) channel { return channel("kata." + hub.String() + ".*.*") }
 
 func (r *responder) subscribe(ctx context.Context) error {
-	for _, subject := range hubChannels(r.hub.store.Instance()).up() {
+	for _, subject := range hubChannels(r.hub.store.Instance()).toHub() {
 		if _, err := r.conn.Subscribe(subject, func(msg *nats.Msg) { r.accept(ctx, msg) }); err != nil {
 			return err
 		}
@@ -79,9 +84,9 @@ func (r *responder) subscribe(ctx context.Context) error {
 
 func keyOf(subject string) string { return strings.Split(subject, ".")[2] }
 
-// accept takes one request at a time from each spoke, so that a flood takes
-// nothing from the others. Only the newest waits behind it: a spoke that lost
-// its connection asks again, and has given up on the earlier ones.
+// accept handles one request at a time from each spoke, so that a flood from one does not slow the
+// others. Only the newest request waits behind it, because a spoke that asks again after losing its
+// connection no longer waits for the earlier answers.
 func (r *responder) accept(ctx context.Context, msg *nats.Msg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -92,10 +97,10 @@ func (r *responder) accept(ctx context.Context, msg *nats.Msg) {
 		r.busy[msg.Subject] = msg
 		return
 	}
-	if len(r.busy) >= maxInHand || r.inHand[keyOf(msg.Subject)] >= maxInHandPerKey {
+	if len(r.busy) >= maxInProgress || r.inProgress[keyOf(msg.Subject)] >= maxInProgressPerKey {
 		return
 	}
-	r.inHand[keyOf(msg.Subject)]++
+	r.inProgress[keyOf(msg.Subject)]++
 	r.busy[msg.Subject] = nil
 	r.handlers.Go(func() {
 		for ; msg != nil; msg = r.next(msg.Subject) {
@@ -117,8 +122,10 @@ func (r *responder) next(subject string) *nats.Msg {
 	waiting := r.busy[subject]
 	if waiting == nil || r.stopped {
 		delete(r.busy, subject)
-		if r.inHand[keyOf(subject)]--; r.inHand[keyOf(subject)] == 0 {
-			delete(r.inHand, keyOf(subject))
+		key := keyOf(subject)
+		r.inProgress[key]--
+		if r.inProgress[key] == 0 {
+			delete(r.inProgress, key)
 		}
 		return nil
 	}
@@ -132,7 +139,8 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The hub may publish anywhere, so a reply subject must not make it speak for the spoke.
+	// The hub may publish on any subject, so the reply subject must be the spoke's own. Otherwise a spoke
+	// could have the hub publish where the spoke itself may not.
 	c := channelOf(r.hub.store.Instance(), spoke, req.Enrollment)
 	handle := map[string]func(context.Context, proto.PublicKey, *request) (*reply, error){
 		c.join(): r.hub.join, c.sync(): r.hub.sync, c.lease(): r.hub.lease, c.claims(): r.hub.claims,
@@ -146,103 +154,104 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 		r.contacts.record(spoke, &req, arrived, out, err)
 	}
 	if err != nil {
-		out = &reply{hello: hello{Protocol: protocolVersion, Features: r.hub.store.Features()}, Error: proto.AsError(err)}
+		hubHello := hello{Protocol: protocolVersion, Features: r.hub.store.Features()}
+		out = &reply{hello: hubHello, Error: proto.AsError(err)}
 	}
 	return pack(forReply, r.hub.keys.signing, msg.Data, out)
 }
 
-func (r *responder) note(change fold.Change) {
+func (r *responder) noteChange(change fold.Change) {
 	switch change.Type {
 	case proto.RunObserved:
-		r.announce(news{project: change.Project, origin: change.Origin, runBy: change.Actor})
+		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, runBy: change.Actor})
 	case proto.OccurrenceSkipped, proto.HistorySummarized:
-		r.announce(news{project: change.Project, origin: change.Origin, onlyFor: change.Actor})
+		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, onlyFor: change.Actor})
 	case proto.FederationJoined, proto.FederationRevoked:
-		r.announce(news{enrollments: true})
+		r.queueWake(wakeReason{enrollments: true})
 	case proto.FederationBound, proto.FederationReleased:
-		// An event that leaves quarantine is news to the spoke that wrote it, too.
-		r.announce(news{project: change.Project})
+		// The origin is left out, so that the spoke which wrote an event is also woken when it leaves quarantine.
+		r.queueWake(wakeReason{project: change.Project})
 	default:
 		if !change.Type.Private() {
-			r.announce(news{project: change.Project, origin: change.Origin})
+			r.queueWake(wakeReason{project: change.Project, origin: change.Origin})
 		}
 	}
 }
 
-func (r *responder) announce(n news) {
+func (r *responder) queueWake(reason wakeReason) {
 	r.mu.Lock()
-	r.news[n] = true
+	r.wakeReasons[reason] = true
 	r.mu.Unlock()
-	nudge(r.wake)
+	wakeUp(r.wake)
 }
 
-// run wakes spokes until ctx ends, and then waits for the requests in hand.
+// run wakes spokes until ctx ends, and then waits for the requests in progress.
 func (r *responder) run(ctx context.Context) {
-	defer r.hub.store.Watch(r.note)()
-	r.announce(news{everyone: true})
+	defer r.hub.store.Watch(r.noteChange)()
+	r.queueWake(wakeReason{everyone: true})
 	spokes := r.spokes()
-	keep := time.NewTicker(keepContactsEvery)
-	defer keep.Stop()
+	saveTicker := time.NewTicker(saveContactsEvery)
+	defer saveTicker.Stop()
 	for {
 		select {
 		case <-r.wake:
-		case <-keep.C:
-			r.keepContacts(ctx)
+		case <-saveTicker.C:
+			r.saveContacts(ctx)
 		case <-ctx.Done():
 			r.mu.Lock()
 			r.stopped = true
 			r.mu.Unlock()
 			r.handlers.Wait()
-			r.keepContacts(context.WithoutCancel(ctx))
+			r.saveContacts(context.WithoutCancel(ctx))
 			return
 		}
 		r.mu.Lock()
-		fresh := r.news
-		r.news = map[news]bool{}
+		reasons := r.wakeReasons
+		r.wakeReasons = map[wakeReason]bool{}
 		r.mu.Unlock()
-		if fresh[news{enrollments: true}] {
+		if reasons[wakeReason{enrollments: true}] {
 			spokes = r.spokes()
 		}
-		if fresh[news{everyone: true}] {
+		if reasons[wakeReason{everyone: true}] {
 			for project := range spokes {
-				fresh[news{project: project}] = true
+				reasons[wakeReason{project: project}] = true
 			}
 		}
-		r.wakeSpokes(spokes, fresh)
+		r.wakeSpokes(spokes, reasons)
 	}
 }
 
-func (r *responder) keepContacts(ctx context.Context) {
-	if err := r.contacts.keep(ctx); err != nil {
+func (r *responder) saveContacts(ctx context.Context) {
+	if err := r.contacts.save(ctx); err != nil {
 		r.logger.Warn("cannot store when spokes were last seen", "error", err)
 	}
 }
 
-func (n news) concerns(spoke *proto.Enrollment) bool {
+func (reason wakeReason) concerns(spoke *proto.Enrollment) bool {
 	switch {
-	case n.origin == spoke.SpokeInstance:
+	case reason.origin == spoke.SpokeInstance:
 		return false
-	case n.onlyFor != "":
-		return n.onlyFor == spoke.Actor
+	case reason.onlyFor != "":
+		return reason.onlyFor == spoke.Actor
 	default:
-		return n.runBy == "" || n.runBy == spoke.Actor || spoke.Runs == proto.RunsAll
+		return reason.runBy == "" || reason.runBy == spoke.Actor || spoke.Runs == proto.RunsAll
 	}
 }
 
-func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, fresh map[news]bool) {
+func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, reasons map[wakeReason]bool) {
 	woken := map[proto.UID]bool{}
-	for n := range fresh {
-		for _, e := range spokes[n.project] {
-			if n.concerns(&e) && !woken[e.UID] {
+	for reason := range reasons {
+		for _, e := range spokes[reason.project] {
+			if reason.concerns(&e) && !woken[e.UID] {
 				woken[e.UID] = true
-				// A wake-up that is lost is made good by the spoke's slow poll.
+				// If a wake-up is lost, the spoke's slow poll finds the events.
 				_ = r.conn.Publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
 			}
 		}
 	}
 }
 
-// spokes returns the live spokes of each project, and cuts off the revoked.
+// spokes returns the live spokes of each project. It also refreshes byActor, and disconnects revoked spokes.
 func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 	byProject := map[proto.UID][]proto.Enrollment{}
 	byActor := map[spokeActor][]proto.Enrollment{}
@@ -265,14 +274,14 @@ func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 	}
 	r.byActor.Store(&byActor)
 	for _, enrollment := range revoked {
-		if r.gate != nil {
-			r.gate.cut(enrollment)
+		if r.auth != nil {
+			r.auth.disconnectEnrollment(enrollment)
 		}
 	}
 	return byProject
 }
 
-func nudge(c chan<- struct{}) {
+func wakeUp(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

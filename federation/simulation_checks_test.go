@@ -72,7 +72,7 @@ func (s *simulation) heldAnywhere() map[proto.UID]proto.Content {
 	for _, n := range s.nodes {
 		maps.Copy(held, s.logged(n))
 		for _, entry := range s.quarantined(n) {
-			event, err := unsealKept(&entry)
+			event, err := decodeQuarantined(&entry)
 			s.must(err)
 			held[entry.UID] = event.Content
 		}

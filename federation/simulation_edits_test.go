@@ -20,10 +20,13 @@ var (
 const (
 	simAddress = "oncall"
 
-	simAdapterJob = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"manual"},"overlap":"forbid","catchup":"skip",
+	simAdapterJob = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"manual"},
+		"overlap":"forbid","catchup":"skip",
 		"action":{"kind":"execute","prompt":%q},"issue":{"kind":"per-run","title":"Review"}}`
-	simNativeJob = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"interval","interval_seconds":3600},"overlap":"allow","catchup":"all",
-		"action":{"kind":"notify","recipient":"` + simAddress + `"},"issue":{"kind":"per-run","title":"Hourly","parent_uid":%q}}`
+	simNativeJob = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"interval","interval_seconds":3600},
+		"overlap":"allow","catchup":"all",
+		"action":{"kind":"notify","recipient":"` + simAddress + `"},
+		"issue":{"kind":"per-run","title":"Hourly","parent_uid":%q}}`
 )
 
 // write runs a command on a node, and counts its events as evidence.
@@ -43,7 +46,8 @@ func (s *simulation) write(n *simNode, command func(*fold.Tx) error) {
 
 func (s *simulation) tracker(n *simNode, tx *fold.Tx) tracker.Writer {
 	project, _ := tx.Project(s.project)
-	return tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project}, Tx: tx, Actor: n.name, Authenticated: true}
+	reader := tracker.Reader{View: tx.View, Project: project}
+	return tracker.Writer{Reader: reader, Tx: tx, Actor: n.name, Authenticated: true}
 }
 
 func (s *simulation) createProject() {
@@ -80,7 +84,12 @@ func (s *simulation) deliverChildren() {
 
 // edit makes one change that is valid as far as the node knows.
 func (s *simulation) edit(n *simNode) {
-	change := anyOf(s, []func(*simNode, *fold.Tx) error{s.observe, s.observe, s.observe, s.editIssue, s.editIssue, s.editIssue, s.clearRequest, s.editJob, s.editJob})
+	change := anyOf(s, []func(*simNode, *fold.Tx) error{
+		s.observe, s.observe, s.observe,
+		s.editIssue, s.editIssue, s.editIssue,
+		s.clearRequest,
+		s.editJob, s.editJob,
+	})
 	s.write(n, func(tx *fold.Tx) error { return change(n, tx) })
 }
 
@@ -124,7 +133,8 @@ func (s *simulation) clearRequest(n *simNode, tx *fold.Tx) error {
 	}
 	request := anyOf(s, inbox)
 	s.note(n, requestCleared)
-	_, err := s.tracker(n, tx).Clear(request.IssueUID.String(), proto.ClearRequest{To: simAddress, RequestUID: request.RequestUID})
+	req := proto.ClearRequest{To: simAddress, RequestUID: request.RequestUID}
+	_, err := s.tracker(n, tx).Clear(request.IssueUID.String(), req)
 	return err
 }
 
@@ -179,8 +189,11 @@ func (s *simulation) editJob(n *simNode, tx *fold.Tx) error {
 
 func (s *simulation) putJob(n *simNode, tx *fold.Tx, uid proto.UID, format, detail string) error {
 	current, _ := fold.Definition[proto.JobDefinition](tx.View, s.project, uid)
-	_, err := cron.Put(tx, cron.Target{Project: s.project, UID: uid, Actor: n.name}, proto.DefinitionRequest[proto.JobDefinition]{
-		Name: uid.String(), Definition: fromWire[proto.JobDefinition](s, fmt.Appendf(nil, format, detail)), ExpectedEventUID: current.DefinitionEventUID,
+	target := cron.Target{Project: s.project, UID: uid, Actor: n.name}
+	_, err := cron.Put(tx, target, proto.DefinitionRequest[proto.JobDefinition]{
+		Name:             uid.String(),
+		Definition:       fromWire[proto.JobDefinition](s, fmt.Appendf(nil, format, detail)),
+		ExpectedEventUID: current.DefinitionEventUID,
 	})
 	return err
 }

@@ -66,7 +66,8 @@ func (s *simulation) carry() {
 		i = s.rng.IntN(len(s.inFlight))
 	}
 	m := s.inFlight[i]
-	if slices.ContainsFunc(s.inFlight[:i], func(earlier *simMessage) bool { return earlier.spoke == m.spoke && earlier.isReply == m.isReply }) {
+	sameRoute := func(earlier *simMessage) bool { return earlier.spoke == m.spoke && earlier.isReply == m.isReply }
+	if slices.ContainsFunc(s.inFlight[:i], sameRoute) {
 		s.note(m.spoke, messageReordered)
 	}
 	if s.oneIn(6) {
@@ -82,7 +83,7 @@ func (s *simulation) carry() {
 	case lost:
 		s.note(m.spoke, requestLost)
 	case m.isReply:
-		s.settle(m)
+		s.deliverReply(m)
 	default:
 		s.inFlight = append(s.inFlight, s.serve(m))
 	}
@@ -90,7 +91,7 @@ func (s *simulation) carry() {
 
 // exchange is a round that nothing comes between. It reports whether the spoke found nothing more to do.
 func (s *simulation) exchange(n *simNode) (done bool) {
-	return !n.partitioned && s.settle(s.serve(s.plan(n)))
+	return !n.partitioned && s.deliverReply(s.serve(s.plan(n)))
 }
 
 func (s *simulation) togglePartition(n *simNode) {
@@ -109,7 +110,9 @@ func (s *simulation) serve(m *simMessage) *simMessage {
 		req.Events = req.Events[:1+s.rng.IntN(len(req.Events)-1)]
 		s.note(m.spoke, shortPush)
 	}
-	tagged := slices.DeleteFunc(slices.Clone(req.Events), func(e wireEvent) bool { return e.Tag == eventlog.Tag{} || s.placeOnHub(e) != 0 })
+	tagged := slices.DeleteFunc(slices.Clone(req.Events), func(e wireEvent) bool {
+		return e.Tag == eventlog.Tag{} || s.placeOnHub(e) != 0
+	})
 	answer, err := s.hubCore().sync(s.t.Context(), public(m.spoke.keys.signing), req)
 	s.must(err)
 	if slices.ContainsFunc(tagged, func(e wireEvent) bool { return s.placeOnHub(e) != 0 }) {
@@ -120,7 +123,8 @@ func (s *simulation) serve(m *simMessage) *simMessage {
 		answer.Through, answer.More, answer.Events = s.placeOnHub(answer.Events[keep])-1, true, answer.Events[:keep]
 		s.note(m.spoke, shortPage)
 	}
-	s.trace(s.hub, "takes %d of %s, refuses %d, sends %d through %d", answer.Taken, m.spoke.name, len(answer.Refused), len(answer.Events), answer.Through)
+	s.trace(s.hub, "takes %d of %s, refuses %d, sends %d through %d",
+		answer.Taken, m.spoke.name, len(answer.Refused), len(answer.Events), answer.Through)
 	if answer.Taken > 0 {
 		s.checkNode(s.hub)
 	}
@@ -137,7 +141,7 @@ func (s *simulation) placeOnHub(e wireEvent) (seq int64) {
 	return seq
 }
 
-func (s *simulation) settle(m *simMessage) (done bool) {
+func (s *simulation) deliverReply(m *simMessage) (done bool) {
 	n := m.spoke
 	if m.round != n.round {
 		s.note(n, staleReply)
@@ -145,8 +149,8 @@ func (s *simulation) settle(m *simMessage) (done bool) {
 	}
 	n.round = nil
 	answer := fromWire[reply](s, m.body)
-	s.trace(n, "settles through %d", answer.Through)
-	s.must(s.spokeCore(n).settle(s.t.Context(), m.round, answer))
+	s.trace(n, "applies a reply through %d", answer.Through)
+	s.must(s.spokeCore(n).applyReply(s.t.Context(), m.round, answer))
 	if answer.Diverged {
 		s.note(n, divergenceNoticed)
 	}

@@ -104,7 +104,7 @@ func (s *simulation) enroll(n *simNode, req proto.InviteRequest) {
 	code, err := parseCode(invite.Code)
 	s.must(err)
 	n.terms = invite.Terms
-	j := joining{key: public(n.keys.signing), code: code, authorize: func(*fold.View) error { return nil }}
+	j := joinParams{key: public(n.keys.signing), code: code, authorize: func(*fold.View) error { return nil }}
 	s.must(join(s.t.Context(), n.store, j, func(ctx context.Context, req *request) (*reply, error) {
 		answer, err := s.hubCore().join(ctx, j.key, fromWire[request](s, s.toWire(req)))
 		return fromWire[reply](s, s.toWire(answer)), err
@@ -120,7 +120,8 @@ func (s *simulation) openLog(n *simNode) {
 // open starts a node, which knows nothing of any round that it had begun.
 func (s *simulation) open(n *simNode) {
 	s.openLog(n)
-	store, err := fold.Open(s.t.Context(), n.log, fold.Options{Now: func() time.Time { return s.now.Add(n.skew) }, Entropy: n.entropy})
+	now := func() time.Time { return s.now.Add(n.skew) }
+	store, err := fold.Open(s.t.Context(), n.log, fold.Options{Now: now, Entropy: n.entropy})
 	s.must(err)
 	n.store, n.round = store, nil
 }

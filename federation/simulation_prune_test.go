@@ -45,7 +45,8 @@ func (s *simulation) prunedBy(events map[proto.UID]proto.Content) func(*proto.Co
 		}
 		run := fromWire[proto.RunDocument](s, event.Payload).UID
 		for _, prune := range prunes {
-			if through, named := prune.Runs[run]; named && prune.Actor == event.Actor && event.Clock().Compare(through.Clock()) <= 0 {
+			through, named := prune.Runs[run]
+			if named && prune.Actor == event.Actor && event.Clock().Compare(through.Clock()) <= 0 {
 				return true
 			}
 		}

@@ -62,7 +62,8 @@ func TestSimulation(t *testing.T) {
 
 func TestSimulationRepeatsItself(t *testing.T) {
 	first, second := simulate(t, 1), simulate(t, 1)
-	if first.digest(first.hub).Digest != second.digest(second.hub).Digest || !maps.Equal(first.happened, second.happened) {
+	sameDigest := first.digest(first.hub).Digest == second.digest(second.hub).Digest
+	if !sameDigest || !maps.Equal(first.happened, second.happened) {
 		t.Errorf("one seed took two courses:\n%v\n%v", first.happened, second.happened)
 	}
 }
@@ -106,7 +107,8 @@ func simulate(t *testing.T, seed uint64) *simulation {
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("seed %d failed; replay it with: go test ./federation -run 'TestSimulation$' -sim.seed=%d", seed, seed)
+			t.Logf("seed %d failed; replay it with: go test ./federation -run 'TestSimulation$' -sim.seed=%d",
+				seed, seed)
 		}
 	})
 	s.found()

@@ -20,33 +20,36 @@ type cursor struct {
 	Push int64             `json:"push"` // in this log
 	Pull int64             `json:"pull"` // in the hub's
 	Seen eventlog.Position `json:"seen"`
-	// HandBack is how far in this log the hub's own events are pushed too,
+	// ResendThrough is how far in this log the hub's own events are pushed too,
 	// because the hub may have lost them.
-	HandBack int64 `json:"hand_back"`
-	// Horizon is the hub's head when a baseline began, until that is whole.
-	Horizon       int64     `json:"horizon,omitzero"`
-	HubRestoredAt time.Time `json:"hub_restored_at,omitzero"`
+	ResendThrough int64 `json:"hand_back"`
+	// BaselineThrough is the hub's head when a baseline began. It is zero once the baseline is complete.
+	BaselineThrough int64     `json:"horizon,omitzero"`
+	HubRestoredAt   time.Time `json:"hub_restored_at,omitzero"`
 	// HubReadsMachineEvents is what the hub said in its last reply. Until it says so, such events are
-	// passed over, and Withheld is the first of them: the push goes back there once the hub can read it.
+	// not pushed, and Withheld is the first of them: the push goes back there once the hub can read it.
 	HubReadsMachineEvents bool  `json:"hub_reads_machine_events,omitzero"`
 	Withheld              int64 `json:"withheld,omitzero"`
 }
 
-// fromScratch relies on nothing that the hub has said before.
-func fromScratch(v *fold.View) cursor { return cursor{HandBack: v.Head().Seq} }
+// initialCursor returns a cursor that pulls and pushes everything, and so relies on nothing that the hub has said.
+func initialCursor(v *fold.View) cursor { return cursor{ResendThrough: v.Head().Seq} }
 
-// loadCursor finds none after an import, which keeps events but no side table.
+// loadCursor returns a project's cursor. After an import there is none, since an import keeps events
+// but no side table, and the sync then starts over.
 func loadCursor(v *fold.View, project proto.UID) cursor {
 	if c, ok := cursorsTable.GetIfReadable(v.Side(), project[:]); ok {
 		return c
 	}
-	return fromScratch(v)
+	return initialCursor(v)
 }
 
 func (c cursor) save(tx *fold.Tx, project proto.UID) { cursorsTable.Put(tx.Side(), project[:], &c) }
 
-// owes reports whether the hub should be sent an event that lies past the push cursor.
-func (c cursor) owes(r eventlog.Record) bool { return r.Tag == eventlog.Tag{} || r.Seq <= c.HandBack }
+// mustPush reports whether the hub should be sent an event that lies past the push cursor.
+func (c cursor) mustPush(r eventlog.Record) bool {
+	return r.Tag == eventlog.Tag{} || r.Seq <= c.ResendThrough
+}
 
 // exchange carries one request to the hub, and returns its reply.
 type exchange func(context.Context, *request) (*reply, error)
@@ -63,10 +66,10 @@ type round struct {
 	request
 	cursor cursor
 	seqs   []int64 // of the pushed events
-	// scanned is how far the log holds nothing else to push.
+	// scanned is how far the log was read. Up to there, it holds nothing to push but the events in seqs.
 	scanned int64
 	more    bool
-	// withheld is the first event that was passed over because the hub might not read it.
+	// withheld is the first event that was left out because the hub might not be able to read it.
 	withheld int64
 }
 
@@ -81,7 +84,7 @@ func (s *spoke) sync(ctx context.Context, send exchange) error {
 		if err != nil {
 			return err
 		}
-		if err := s.settle(ctx, r, answer); err != nil || r.done(answer) {
+		if err := s.applyReply(ctx, r, answer); err != nil || r.done(answer) {
 			return err
 		}
 	}
@@ -91,8 +94,31 @@ func (r *round) done(answer *reply) bool {
 	return !answer.Diverged && !answer.More && !r.more && answer.Taken == len(r.seqs)
 }
 
+// accountedFor reports whether a reply's count and rejections fit the events that were pushed.
+func (r *round) accountedFor(answer *reply) bool {
+	if answer.Taken > len(r.seqs) || answer.Taken < min(len(r.seqs), 1) {
+		return false
+	}
+	return !slices.ContainsFunc(answer.Refused, func(v rejection) bool {
+		return v.Index < 0 || v.Index >= answer.Taken || v.Reason == nil
+	})
+}
+
+// outdatedBy reports whether the stored cursor has been moved or reset since the round was planned.
+func (r *round) outdatedBy(stored cursor) bool {
+	moved := stored.Push != r.cursor.Push || stored.Pull != r.cursor.Pull || stored.Seen != r.cursor.Seen
+	moreToResend := stored.ResendThrough > r.cursor.ResendThrough && stored.Pull != 0
+	return moved || moreToResend
+}
+
 func (s *spoke) request(v *fold.View) request {
-	return request{hello: helloOf(v, s.binding.ProjectUID), Enrollment: s.binding.EnrollmentUID, Nonce: rand.Text(), Version: s.version, Now: v.Now()}
+	return request{
+		hello:      helloOf(v, s.binding.ProjectUID),
+		Enrollment: s.binding.EnrollmentUID,
+		Nonce:      rand.Text(),
+		Version:    s.version,
+		Now:        v.Now(),
+	}
 }
 
 func (s *spoke) plan() (*round, error) {
@@ -104,16 +130,18 @@ func (s *spoke) plan() (*round, error) {
 		var b batch
 		n := 0
 		for record := range v.ProjectRecords(project, r.cursor.Push) {
-			owed := r.cursor.owes(record)
-			if owed && !r.cursor.HubReadsMachineEvents && v.Envelope(record).Type.AboutMachine() {
-				owed = false
+			push := r.cursor.mustPush(record)
+			if push && !r.cursor.HubReadsMachineEvents && v.Envelope(record).Type.AboutMachine() {
+				push = false
 				r.withheld = cmp.Or(r.withheld, record.Seq)
 			}
-			if n++; n > maxScan || owed && !b.add(record, record.Tag) {
+			n++
+			if n > maxScan || push && !b.add(record, record.Tag) {
 				r.more = true
 				break
 			}
-			if r.scanned = record.Seq; owed {
+			r.scanned = record.Seq
+			if push {
 				r.seqs = append(r.seqs, record.Seq)
 			}
 		}
@@ -123,17 +151,16 @@ func (s *spoke) plan() (*round, error) {
 	})
 }
 
-// settle commits the reply's events together with the cursors that cover them.
-func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
+// applyReply commits the reply's events together with the cursors that cover them.
+func (s *spoke) applyReply(ctx context.Context, r *round, answer *reply) error {
 	if err := negotiate(answer.hello, r.hello); err != nil {
 		return err
 	}
-	events, err := unsealAll(answer.Events)
+	events, err := decodeEvents(answer.Events)
 	if err != nil {
 		return err
 	}
-	stray := func(v verdict) bool { return v.Index < 0 || v.Index >= answer.Taken || v.Reason == nil }
-	if !answer.Diverged && (answer.Taken > len(r.seqs) || answer.Taken < min(len(r.seqs), 1) || slices.ContainsFunc(answer.Refused, stray)) {
+	if !answer.Diverged && !r.accountedFor(answer) {
 		return proto.Errorf(proto.CodeValidation, "the hub's reply does not account for the events pushed")
 	}
 	project := s.binding.ProjectUID
@@ -144,8 +171,8 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 		if err := negotiate(answer.hello, helloOf(tx.View, project)); err != nil {
 			return err
 		}
-		if stored := loadCursor(tx.View, project); stored.Push != r.cursor.Push || stored.HandBack > r.cursor.HandBack && stored.Pull != 0 || stored.Pull != r.cursor.Pull || stored.Seen != r.cursor.Seen {
-			r.more = true // the reply is to a state that has been reset since
+		if r.outdatedBy(loadCursor(tx.View, project)) {
+			r.more = true // drop the reply, and plan another round
 			return nil
 		}
 		q := quarantineOf(tx, project)
@@ -153,9 +180,10 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 			if err := q.putBackHeld(); err != nil {
 				return err
 			}
-			again := fromScratch(tx.View)
+			again := initialCursor(tx.View)
 			again.HubReadsMachineEvents = answer.MachineEvents
-			if again.HubRestoredAt = tx.Now(); answer.Unproven {
+			again.HubRestoredAt = tx.Now()
+			if answer.Unproven {
 				again.HubRestoredAt = r.cursor.HubRestoredAt
 			}
 			again.save(tx, project)
@@ -181,19 +209,19 @@ func (s *spoke) settle(ctx context.Context, r *round, answer *reply) error {
 
 func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
 	next := r.cursor
-	// Seen follows the hub's head even when nothing else moves, lest the event there be pruned.
+	// Seen follows the hub's head even when nothing else moves, because an older event could be pruned.
 	next.Pull, next.Push, next.Seen = answer.Through, r.scanned, answer.Head
-	if !answer.More || next.Horizon != 0 && next.Pull >= next.Horizon {
-		next.Horizon = 0
+	if !answer.More || next.BaselineThrough != 0 && next.Pull >= next.BaselineThrough {
+		next.BaselineThrough = 0
 	} else if r.After == 0 {
-		next.Horizon = answer.Head.Seq
+		next.BaselineThrough = answer.Head.Seq
 	}
 	if answer.Taken < len(r.seqs) {
 		next.Push = r.seqs[answer.Taken] - 1
 	} else if !r.more {
 		// What was just pulled needs no pushing.
 		for record := range v.ProjectRecords(project, next.Push) {
-			if next.owes(record) {
+			if next.mustPush(record) {
 				break
 			}
 			next.Push = record.Seq

@@ -19,7 +19,12 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 	err = n.opts.Store.View(func(v *fold.View) error {
 		project, _ := v.Project(uid)
 		binding := v.Binding(uid)
-		status = proto.FederationStatus{ProjectUID: uid, ProjectName: project.Name, Role: binding.Role, State: proto.StateLocal}
+		status = proto.FederationStatus{
+			ProjectUID:  uid,
+			ProjectName: project.Name,
+			Role:        binding.Role,
+			State:       proto.StateLocal,
+		}
 		quarantined := map[string]int64{}
 		for entry := range v.Quarantine(uid, proto.UID{}) {
 			status.Quarantined++
@@ -32,7 +37,8 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 			status.State, status.Address = proto.StateServing, address
 			for e := range v.Enrollments() {
 				if e.ProjectUID == uid {
-					status.Spokes, enrollments = append(status.Spokes, r.describe(v, &e, quarantined[e.Name])), append(enrollments, e.UID)
+					status.Spokes = append(status.Spokes, r.describe(v, &e, quarantined[e.Name]))
+					enrollments = append(enrollments, e.UID)
 				}
 			}
 		}
@@ -41,13 +47,13 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 		}
 		return nil
 	})
-	// Outside the transaction, since the client holds its lock while it dials.
+	// This is done outside the transaction, because the NATS client holds its lock while it dials.
 	if status.State == proto.StateServing {
 		r.describeConnection(&status)
 	}
 	for i, enrollment := range enrollments {
-		if r.gate != nil {
-			status.Spokes[i].Connected = r.gate.connected(enrollment)
+		if r.auth != nil {
+			status.Spokes[i].Connected = r.auth.connected(enrollment)
 		}
 	}
 	return status, err
@@ -61,7 +67,8 @@ func (r *responder) describeConnection(status *proto.FederationStatus) {
 			status.LastError += ": " + err.Error()
 		}
 	case errors.Is(err, nats.ErrPermissionViolation):
-		status.State, status.LastError = proto.StateRefused, err.Error()+"; allow the subjects that `kata federation permissions` prints, and restart the daemon"
+		const advice = "allow the subjects that `kata federation permissions` prints, and restart the daemon"
+		status.State, status.LastError = proto.StateRefused, err.Error()+"; "+advice
 	}
 }
 
@@ -69,8 +76,8 @@ func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.
 	c := loadCursor(v, binding.ProjectUID)
 	status.State, status.Address, status.Enrollment = proto.StateSyncing, binding.Hub.URL, binding.Terms
 	status.Pending, status.PushCursor, status.PullCursor = pending(v, binding.ProjectUID, c), c.Push, c.Pull
-	status.BaselineThrough, status.HubRestoredAt = c.Horizon, c.HubRestoredAt
-	if c.Pull == 0 || c.Horizon != 0 {
+	status.BaselineThrough, status.HubRestoredAt = c.BaselineThrough, c.HubRestoredAt
+	if c.Pull == 0 || c.BaselineThrough != 0 {
 		status.State = proto.StateBaseline
 	}
 	if s := n.syncer(binding.ProjectUID); s != nil {
@@ -79,17 +86,23 @@ func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.
 }
 
 func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int64) proto.SpokeStatus {
-	s := proto.SpokeStatus{Terms: e.Terms, State: spokeState(v, e), Instance: e.SpokeInstance, Contact: r.contacts.of(v, e.UID)}
+	s := proto.SpokeStatus{
+		Terms:    e.Terms,
+		State:    spokeState(v, e),
+		Instance: e.SpokeInstance,
+		Contact:  r.contacts.of(v, e.UID),
+	}
 	if !e.Joined() || e.Revoked() {
 		return s
 	}
-	s.Connected, s.Quarantined = r.polls(v, e), quarantined
+	s.Connected, s.Quarantined = r.polledRecently(v, e), quarantined
 	scanned := 0
 	for record := range v.ProjectRecords(e.ProjectUID, s.PullCursor) {
-		if scanned++; scanned > maxScan {
+		scanned++
+		if scanned > maxScan {
 			break
 		}
-		if isFor(v, record, e.Terms, true) {
+		if isSentTo(v, record, e.Terms, true) {
 			s.Lag++
 		}
 	}
@@ -121,7 +134,7 @@ func (n *Node) Presence(v *fold.View, project proto.UID, actor string) dispatch.
 		switch {
 		case e.Revoked():
 			presence = max(presence, dispatch.Revoked)
-		case r.gate != nil && r.gate.connected(e.UID), r.gate == nil && r.polls(v, &e):
+		case r.auth != nil && r.auth.connected(e.UID), r.auth == nil && r.polledRecently(v, &e):
 			return dispatch.Connected
 		default:
 			presence = dispatch.Offline
@@ -130,7 +143,8 @@ func (n *Node) Presence(v *fold.View, project proto.UID, actor string) dispatch.
 	return presence
 }
 
-// polls is all that a hub without a broker of its own knows of a spoke's connection.
-func (r *responder) polls(v *fold.View, e *proto.Enrollment) bool {
+// polledRecently reports whether a spoke has synced lately. A hub without a broker of its own cannot see
+// connections, and goes by this instead.
+func (r *responder) polledRecently(v *fold.View, e *proto.Enrollment) bool {
 	return v.Now().Sub(r.contacts.of(v, e.UID).LastSeen) < 2*slowPoll
 }

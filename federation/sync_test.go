@@ -43,7 +43,8 @@ func TestSpokeIsSentNothingButItsProject(t *testing.T) {
 	spoke.Do("POST projects", `{"name":"personal"}`)
 	spoke.Do("POST tokens", `{"actor":"personal","role":"read","project":"p"}`)
 	spoke.sync().WantStatus(200)
-	if strings.Contains(spoke.Get("export").Body, "confidential") || strings.Contains(hub.Get("export").Body, "personal") {
+	onSpoke, onHub := spoke.Get("export").Body, hub.Get("export").Body
+	if strings.Contains(onSpoke, "confidential") || strings.Contains(onHub, "personal") {
 		t.Error("another project's event, or a private one, has crossed")
 	}
 }
@@ -76,9 +77,12 @@ func TestOfflineWorkIsPushedLaterAsItWasWritten(t *testing.T) {
 	spoke.status().Want("state", "offline").Want("pending", "10")
 
 	hub.Start()
-	daemontest.Eventually(t, "the spoke has pushed by itself", func() bool { return spoke.status().Text("state") == "synced" })
+	daemontest.Eventually(t, "the spoke has pushed by itself", func() bool {
+		return spoke.status().Text("state") == "synced"
+	})
 	feed := hub.Get("projects/p/events").Want("events.2.origin_instance_uid", spoke.Get("status").Text("instance_uid"))
-	for _, field := range []string{"uid", "content_hash", "actor", "created_at", "hlc_physical_ms", "hlc_counter", "payload"} {
+	fields := []string{"uid", "content_hash", "actor", "created_at", "hlc_physical_ms", "hlc_counter", "payload"}
+	for _, field := range fields {
 		feed.Want("events.2."+field, written.Text("events.0."+field))
 	}
 	hub.converge(spoke)
@@ -114,7 +118,8 @@ func TestConcurrentEditsGoToTheHighestClockAndALaterEditBeatsIt(t *testing.T) {
 	hub := newHub(t)
 	path := "projects/p/cron/jobs/" + hub.Job("p", daemontest.Job).Text("job.uid")
 	rename := func(n node, name string) {
-		n.Do("PUT "+path, `{"name":%q,"expected_event_uid":%q,"definition":%s}`, name, n.Get(path).Text("job.definition_event_uid"), daemontest.Job)
+		current := n.Get(path).Text("job.definition_event_uid")
+		n.Do("PUT "+path, `{"name":%q,"expected_event_uid":%q,"definition":%s}`, name, current, daemontest.Job)
 	}
 	fast, slow := hub.spoke(`{"name":"fast","grant":"write"}`), hub.spoke(`{"name":"slow","grant":"write"}`)
 	fast.Advance(72 * time.Hour)
@@ -134,19 +139,22 @@ func TestSpokeWithOwnRunsIsSentNoOthers(t *testing.T) {
 	hub := newHub(t)
 	job := hub.Job("p", daemontest.Job)
 	observe := func(n node, actor string) string {
-		return n.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job, `"actor":"`+actor+`"`)).Text("run.uid")
+		body := daemontest.Observation(job, `"actor":"`+actor+`"`)
+		return n.Do("PUT projects/p/cron/runs/"+daemontest.UID(), body).Text("run.uid")
 	}
 	observe(hub, "edge2")
 	want := []string{observe(hub, "edge")}
 	own, all := hub.spoke(`{"name":"edge","runs":"own"}`), hub.spoke(`{"name":"all"}`)
 	want = append(want, observe(own, "edge"))
 	observe(all, "all")
-	hub.Do("POST projects/p/issues", `{"title":"looks like a run","metadata":{"k":{"a":1,"type":"cron.run.observed","uid":%q}}}`, daemontest.UID())
+	const lookalike = `{"title":"looks like a run","metadata":{"k":{"a":1,"type":"cron.run.observed","uid":%q}}}`
+	hub.Do("POST projects/p/issues", lookalike, daemontest.UID())
 	own.sync()
 	hub.converge(all)
 	own.sync().Want("pull_cursor", all.status().Text("pull_cursor"))
 
-	if got := own.Get("projects/p/cron/runs").Each("runs", "uid"); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+	got := own.Get("projects/p/cron/runs").Each("runs", "uid")
+	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 		t.Errorf("the spoke holds the runs %v, want %v", got, want)
 	}
 	for _, part := range []string{"projects.0.state_digest", "projects.0.run_digests.edge"} {
@@ -196,11 +204,13 @@ func TestFeatureGapAtJoinMovesNothingAndSparesTheCode(t *testing.T) {
 			hub, spoke := newHub(t), newNode(t)
 			// What the history once used stays required.
 			job := hub.Job("p", daemontest.NativeJob(hub.Issue("p", "parent")))
-			hub.Do("DELETE projects/p/cron/jobs/"+job.Text("job.uid"), `{"expected_event_uid":%q}`, job.Text("job.definition_event_uid"))
+			path := "projects/p/cron/jobs/" + job.Text("job.uid")
+			hub.Do("DELETE "+path, `{"expected_event_uid":%q}`, job.Text("job.definition_event_uid"))
 			code, old := hub.invite(`{"name":"edge"}`), map[string]node{"spoke": spoke, "hub": hub}[side]
 			old.restart(proto.FeatureCron)
 
-			spoke.join(code).Refused(409, "unsupported_event_features", "the "+side).Want("error.data.missing", `["cron_notify_children_v1"]`)
+			spoke.join(code).Refused(409, "unsupported_event_features", "the "+side).
+				Want("error.data.missing", `["cron_notify_children_v1"]`)
 			spoke.verify().Want("events", "0")
 			hub.status().Want("spokes.0.state", "invited")
 
@@ -230,8 +240,11 @@ func TestFeatureGapInMidStreamMovesNoEventOrCursor(t *testing.T) {
 				}
 			}
 			spoke.Start()
-			spoke.sync().Refused(409, "unsupported_event_features", "the "+side).Want("error.data.missing", `["cron_v1"]`)
-			spoke.status().Want("state", "refused").Want("push_cursor", before.Text("push_cursor")).Want("pull_cursor", before.Text("pull_cursor"))
+			spoke.sync().Refused(409, "unsupported_event_features", "the "+side).
+				Want("error.data.missing", `["cron_v1"]`)
+			spoke.status().Want("state", "refused").
+				Want("push_cursor", before.Text("push_cursor")).
+				Want("pull_cursor", before.Text("pull_cursor"))
 			for _, n := range []node{hub, spoke} {
 				if issues := n.Get("projects/p/issues").Each("issues", "author"); len(issues) != 1 {
 					t.Errorf("a side holds issues by %v, want its own alone", issues)

@@ -22,18 +22,18 @@ type syncer struct {
 	spoke spoke
 	link  link
 	// claimLink holds a second connection while nobody uses it, so that no claim waits for a sync.
-	claimLink chan *link
-	stop      context.CancelFunc
-	ended     <-chan struct{}
-	asked     chan chan error
+	claimLink    chan *link
+	stop         context.CancelFunc
+	ended        <-chan struct{}
+	syncRequests chan chan error
 
 	mu      sync.Mutex
 	tried   bool
 	lastErr error
 }
 
-// run syncs whenever either side has news. After a failure it waits out its
-// pause whatever is written meanwhile, unless an operator asks.
+// run syncs whenever either side has new events. After a failure it waits for the whole backoff, whatever
+// is written meanwhile, unless an operator asks for a sync.
 func (s *syncer) run(ctx context.Context) {
 	defer s.link.close()
 	defer func() { (<-s.claimLink).close() }()
@@ -52,7 +52,7 @@ func (s *syncer) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case result = <-s.asked:
+		case result = <-s.syncRequests:
 		case <-wake:
 		case <-timer.C:
 		}
@@ -86,11 +86,11 @@ func (s *syncer) record(err error) {
 	s.tried, s.lastErr = true, err
 }
 
-// now makes a whole sync that starts after the call, and returns how it ended.
-func (s *syncer) now(ctx context.Context) error {
+// syncNow makes a whole sync that starts after the call, and returns how it ended.
+func (s *syncer) syncNow(ctx context.Context) error {
 	result := make(chan error, 1)
 	select {
-	case s.asked <- result:
+	case s.syncRequests <- result:
 	case <-s.ended:
 		return proto.Errorf(proto.CodeUnavailable, "the project's hub was changed, or the daemon is stopping")
 	case <-ctx.Done():
@@ -109,7 +109,9 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 	defer s.mu.Unlock()
 	switch {
 	case s.lastErr != nil:
-		status.State, status.LastError, status.Negotiation = proto.StateRefused, s.lastErr.Error(), negotiationOf(s.lastErr)
+		status.State = proto.StateRefused
+		status.LastError = s.lastErr.Error()
+		status.Negotiation = negotiationOf(s.lastErr)
 		if code := proto.AsError(s.lastErr).Code; code == proto.CodeUnavailable || code == proto.CodeStorageFull {
 			status.State = proto.StateOffline
 		}

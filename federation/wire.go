@@ -24,8 +24,8 @@ const (
 	maxBatchBytes  = 768 << 10
 	eventOverhead  = 160
 	maxScan        = 20_000
-	// A reply gives at most this many verdicts, each with a message of bounded length.
-	maxVerdicts    = 100
+	// A reply gives at most this many rejections, each with a message of bounded length.
+	maxRejections  = 100
 	maxReasonBytes = 600
 )
 
@@ -49,9 +49,9 @@ func (c channel) claims() string  { return string(c) + ".claims" }
 func (c channel) wake() string    { return string(c) + ".wake" }
 func (c channel) replies() string { return string(c) + ".reply" }
 
-// up is the subjects from a spoke to its hub, and down those back.
-func (c channel) up() []string   { return []string{c.join(), c.sync(), c.lease(), c.claims()} }
-func (c channel) down() []string { return []string{c.wake(), c.replies() + ".>"} }
+// toHub returns the subjects on which a spoke publishes, and toSpoke those on which its hub does.
+func (c channel) toHub() []string   { return []string{c.join(), c.sync(), c.lease(), c.claims()} }
+func (c channel) toSpoke() []string { return []string{c.wake(), c.replies() + ".>"} }
 
 type request struct {
 	hello
@@ -72,20 +72,20 @@ type request struct {
 	Issue proto.UID          `json:"issue_uid,omitzero"`
 	Lease proto.LeaseRequest `json:"lease,omitzero"`
 
-	Claims clipped[proto.ClaimOp] `json:"claims,omitempty"`
+	Claims boundedList[proto.ClaimOp] `json:"claims,omitempty"`
 
-	// A sync pushes Events and asks for the hub's after After. Seen is the
+	// A sync pushes Events, and asks for the hub's events that follow After. Seen is the
 	// furthest place in the hub's history that the spoke relies on.
-	Seen   eventlog.Position  `json:"seen,omitzero"`
-	After  int64              `json:"after,omitzero"`
-	Events clipped[wireEvent] `json:"events,omitempty"`
+	Seen   eventlog.Position      `json:"seen,omitzero"`
+	After  int64                  `json:"after,omitzero"`
+	Events boundedList[wireEvent] `json:"events,omitempty"`
 }
 
-// clipped is a list of which a hub decodes one item more than it would take. An
-// item can be three bytes of JSON and hundreds decoded.
-type clipped[T any] []T
+// boundedList is a list that stops decoding one item past the most that a hub accepts, and skips the rest.
+// That bounds memory, since an item can be three bytes of JSON and hundreds of bytes once decoded.
+type boundedList[T any] []T
 
-func (c *clipped[T]) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+func (c *boundedList[T]) UnmarshalJSONFrom(d *jsontext.Decoder) error {
 	if d.PeekKind() != '[' {
 		return json.UnmarshalDecode(d, (*[]T)(c))
 	}
@@ -118,9 +118,9 @@ type reply struct {
 	Lease  *proto.Lease        `json:"lease,omitzero"`
 	Claims []proto.ClaimResult `json:"claims,omitempty"`
 
-	// Taken counts the pushed events that are settled: in the log, or in Refused.
-	Taken   int       `json:"taken,omitzero"`
-	Refused []verdict `json:"refused,omitempty"`
+	// Taken counts the pushed events that the hub has handled: each is in its log, or in Refused.
+	Taken   int         `json:"taken,omitzero"`
+	Refused []rejection `json:"refused,omitempty"`
 
 	// Events is all that the spoke should have up to Through.
 	Events  []wireEvent       `json:"events,omitempty"`
@@ -129,8 +129,8 @@ type reply struct {
 	Head    eventlog.Position `json:"head,omitzero"`
 }
 
-// verdict is why the hub did not take the pushed event at Index.
-type verdict struct {
+// rejection is why the hub did not take the pushed event at Index.
+type rejection struct {
 	Index  int          `json:"index"`
 	Reason *proto.Error `json:"reason"`
 	Held   bool         `json:"held,omitzero"`
@@ -163,7 +163,9 @@ func unpack(use purpose, message, context []byte, body any) (proto.PublicKey, er
 	if len(message) < messageHeader {
 		return proto.PublicKey{}, proto.Errorf(proto.CodeValidation, "the message is too short to be signed")
 	}
-	sender, signature, data := proto.PublicKey(message), message[ed25519.PublicKeySize:messageHeader], message[messageHeader:]
+	sender := proto.PublicKey(message)
+	signature := message[ed25519.PublicKeySize:messageHeader]
+	data := message[messageHeader:]
 	if !use.verify(sender, signature, context, data) {
 		return sender, proto.Errorf(proto.CodeForbidden, "the message's signature is wrong")
 	}
