@@ -16,7 +16,11 @@ func (r Reader) PlanningDates(ref string) (proto.PlanningDates, error) {
 	scheduled, err1 := r.date(&issue, proto.KeyScheduledOn)
 	deadline, err2 := r.date(&issue, proto.KeyDeadlineOn)
 	return proto.PlanningDates{
-		ProjectID: issue.ProjectID, IssueUID: issue.UID, Revision: issue.Revision, ScheduledOn: scheduled, DeadlineOn: deadline,
+		ProjectID:   issue.ProjectID,
+		IssueUID:    issue.UID,
+		Revision:    issue.Revision,
+		ScheduledOn: scheduled,
+		DeadlineOn:  deadline,
 	}, cmp.Or(err1, err2)
 }
 
@@ -31,7 +35,8 @@ func (r Reader) date(issue *proto.Issue, field string) (*proto.PlanningDate, err
 	if field == proto.KeyScheduledOn {
 		series, _ = r.View.Recurrence(r.Project.UID, issue.RecurrenceUID)
 	}
-	date, err := proto.ResolveDate(field, value, cmp.Or(issue.Metadata.Text(proto.KeyTimezone), series.Timezone, r.Timezone))
+	zone := cmp.Or(issue.Metadata.Text(proto.KeyTimezone), series.Timezone, r.Timezone)
+	date, err := proto.ResolveDate(field, value, zone)
 	return &date, err
 }
 

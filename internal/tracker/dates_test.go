@@ -38,7 +38,8 @@ func TestDatesWaitForAnOccupiedSlotEarliestFirst(t *testing.T) {
 		ref := d.create("scheduled_on", "2026-06-02", "deadline_on", "2026-06-03")
 		do(d, notifying(ref, "auditor", "Call me."))
 		d.passTo("2026-06-10T00:00:00Z")
-		for _, message := range []string{"Call me.", "Scheduled date reached: 2026-06-02", "Deadline reached: 2026-06-03"} {
+		messages := []string{"Call me.", "Scheduled date reached: 2026-06-02", "Deadline reached: 2026-06-03"}
+		for _, message := range messages {
 			d.wantInbox("auditor", message)
 			do(d, clearing(ref, "auditor"))
 		}
@@ -69,7 +70,8 @@ func TestADateWaitsUntilTheIssueIsOpenInAProjectOwnedHere(t *testing.T) {
 				ref := d.create("deadline_on", "2026-06-02")
 				hold(d, ref, true)
 				d.passTo("2026-06-10T00:00:00Z")
-				if held := d.list(tracker.Filter{IssueQuery: fold.IssueQuery{Open: true, Closed: true, Deleted: true}})[0]; len(held.Metadata) != 1 {
+				all := tracker.Filter{IssueQuery: fold.IssueQuery{Open: true, Closed: true, Deleted: true}}
+				if held := d.list(all)[0]; len(held.Metadata) != 1 {
 					d.Errorf("the issue was asked about while held: %s", held.Metadata)
 				}
 				hold(d, ref, false)

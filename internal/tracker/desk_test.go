@@ -38,7 +38,8 @@ func atDesk(t *testing.T, test func(*desk)) {
 		log, err := eventlog.Open(filepath.Join(t.TempDir(), "kata.db"), eventlog.Options{Scratch: true})
 		d.must(err)
 		defer func() { d.must(log.Close()) }()
-		d.store, err = fold.Open(t.Context(), log, fold.Options{Now: func() time.Time { return time.Unix(d.clock.Load(), 0) }})
+		now := func() time.Time { return time.Unix(d.clock.Load(), 0) }
+		d.store, err = fold.Open(t.Context(), log, fold.Options{Now: now})
 		d.must(err)
 		d.project = d.newProject("ops").UID
 
@@ -76,7 +77,8 @@ func try[T any](d *desk, command func(tracker.Writer) (T, error)) (result T, err
 	defer synctest.Wait()
 	err = d.store.Update(d.Context(), func(tx *fold.Tx) (err error) {
 		project, _ := tx.Project(d.project)
-		result, err = command(tracker.Writer{Reader: tracker.Reader{View: tx.View, Project: project, Timezone: daemonZone}, Tx: tx, Actor: "auditor"})
+		reader := tracker.Reader{View: tx.View, Project: project, Timezone: daemonZone}
+		result, err = command(tracker.Writer{Reader: reader, Tx: tx, Actor: "auditor"})
 		return err
 	})
 	return result, err
@@ -94,7 +96,8 @@ type change = func(tracker.Writer) (proto.IssueResponse, error)
 
 func (d *desk) refuses(code proto.Code, words string, command change) {
 	d.Helper()
-	if _, err := try(d, command); err == nil || proto.AsError(err).Code != code || !strings.Contains(err.Error(), words) {
+	_, err := try(d, command)
+	if err == nil || proto.AsError(err).Code != code || !strings.Contains(err.Error(), words) {
 		d.Errorf("got error %v, want %s with %q", err, code, words)
 	}
 }
@@ -119,7 +122,8 @@ func creating(req proto.CreateIssueRequest, key string) change {
 
 func (d *desk) create(metadata ...string) (ref string) {
 	d.Helper()
-	return do(d, creating(proto.CreateIssueRequest{Title: "Review", Metadata: texts(metadata...)}, "")).Issue.UID.String()
+	req := proto.CreateIssueRequest{Title: "Review", Metadata: texts(metadata...)}
+	return do(d, creating(req, "")).Issue.UID.String()
 }
 
 func patching(ref string, patch proto.Metadata) change {
@@ -151,7 +155,8 @@ func (d *desk) bind(role proto.Role) {
 	binding := &proto.Binding{ProjectUID: d.project, Role: role}
 	if role == proto.RoleSpoke {
 		binding.Hub = proto.HubAddress{Instance: d.project, URL: "nats://127.0.0.1:1"}
-		binding.EnrollmentUID, binding.Terms = d.project, proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite, Runs: proto.RunsAll}
+		binding.EnrollmentUID = d.project
+		binding.Terms = proto.Terms{Name: "edge", Actor: "auditor", Grant: proto.GrantWrite, Runs: proto.RunsAll}
 	}
 	d.emit(fold.Draft{Type: proto.FederationBound, Payload: binding})
 }

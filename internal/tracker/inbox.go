@@ -13,7 +13,7 @@ func (r Reader) Inbox(address string, after proto.UID, limit int) (proto.Inbox, 
 	if err := proto.CheckActor("for", address); err != nil {
 		return inbox, err
 	}
-	sees := r.seesMany()
+	sees := r.visibilityFilter()
 	for issue := range r.View.IssuesRequesting(r.Project.UID, address, after) {
 		if !sees(issue) {
 			continue
@@ -53,22 +53,23 @@ func (w Writer) Clear(ref string, req proto.ClearRequest) (proto.IssueResponse, 
 	})
 }
 
-// sign returns the metadata with an authenticated caller as the sender of its requests.
-func (w Writer) sign(metadata proto.Metadata) (proto.Metadata, error) {
+// withSender returns the metadata with the caller as the sender of each request in it, if the caller is authenticated.
+func (w Writer) withSender(metadata proto.Metadata) (proto.Metadata, error) {
 	if !w.Authenticated {
 		return metadata, nil
 	}
-	signed := maps.Clone(metadata)
+	updated := maps.Clone(metadata)
 	for key, value := range metadata {
 		var slot proto.Slot
 		// What does not decode is left for validation to explain.
 		if _, isSlot := proto.SlotAddress(key); isSlot && value.Kind() == '{' && proto.Decode(value, &slot) == nil {
 			slot.From = w.Actor
 			var err error
-			if signed[key], err = proto.Encode(slot); err != nil {
+			updated[key], err = proto.Encode(slot)
+			if err != nil {
 				return nil, err
 			}
 		}
 	}
-	return signed, nil
+	return updated, nil
 }

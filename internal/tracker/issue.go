@@ -12,23 +12,34 @@ import (
 // issue that the key made, provided it asks for the same.
 func (w Writer) Create(req proto.CreateIssueRequest, idempotencyKey string) (proto.IssueResponse, error) {
 	uid := w.Tx.NewUID()
-	creation := proto.IssueCreation{Title: strings.TrimSpace(req.Title), Body: req.Body, Owner: req.Owner, IdempotencyKey: idempotencyKey}
-	var err error
-	if creation.Metadata, err = w.sign(req.Metadata); err == nil {
-		err = creation.Metadata.CheckOrdinary("metadata")
-	}
-	if err == nil {
-		creation.ParentUID, err = w.findParent(req.Parent, uid)
-	}
+	metadata, err := w.withSender(req.Metadata)
 	if err != nil {
 		return proto.IssueResponse{}, err
+	}
+	if err := metadata.CheckOrdinary("metadata"); err != nil {
+		return proto.IssueResponse{}, err
+	}
+	parent, err := w.findParent(req.Parent, uid)
+	if err != nil {
+		return proto.IssueResponse{}, err
+	}
+	creation := proto.IssueCreation{
+		Title:          strings.TrimSpace(req.Title),
+		Body:           req.Body,
+		Owner:          req.Owner,
+		ParentUID:      parent,
+		Metadata:       metadata,
+		IdempotencyKey: idempotencyKey,
 	}
 	if all := w.View.CreatedWithKey(w.Project.UID, idempotencyKey); len(all) > 0 {
 		made := all[0]
 		original := w.View.CreatedAs(w.Project.UID, made)
-		if _, present := w.View.IssueHead(w.Project.UID, made); !present || !w.Sees(made) || !sameJSON(original, creation) {
-			return proto.IssueResponse{}, proto.Errorf(proto.CodeIdempotencyMismatch,
-				"Idempotency-Key: %q was used for an issue with other content, or one that is no longer here", idempotencyKey).WithHint("use a new key for a new issue")
+		_, present := w.View.IssueHead(w.Project.UID, made)
+		if !present || !w.Sees(made) || !sameJSON(original, creation) {
+			const mismatch = "Idempotency-Key: %q was used for an issue with other content, " +
+				"or one that is no longer here"
+			return proto.IssueResponse{}, proto.Errorf(proto.CodeIdempotencyMismatch, mismatch, idempotencyKey).
+				WithHint("use a new key for a new issue")
 		}
 		return w.respond(made), nil
 	}
@@ -61,9 +72,11 @@ func (w Writer) findParent(ref string, child proto.UID) (proto.UID, error) {
 		return proto.UID{}, proto.Errorf(proto.CodeValidation, "parent: issue %s is deleted", ref)
 	}
 	depth := 0
-	for ancestor := range w.lineage(parent.UID) {
-		if depth++; ancestor == child {
-			return proto.UID{}, proto.Errorf(proto.CodeValidation, "parent: %s is the issue itself or one of its descendants", ref)
+	for ancestor := range w.selfAndAncestors(parent.UID) {
+		depth++
+		if ancestor == child {
+			return proto.UID{}, proto.Errorf(proto.CodeValidation,
+				"parent: %s is the issue itself or one of its descendants", ref)
 		}
 	}
 	if depth == maxDepth {
@@ -126,7 +139,7 @@ func (w Writer) Transition(ref string, event proto.EventType, reason string) (pr
 	if err != nil || event != proto.IssueClosed {
 		return response, err
 	}
-	return response, continueIfSound(w.Tx, w.Project.UID, response.Issue.RecurrenceUID)
+	return response, createNextIssue(w.Tx, w.Project.UID, response.Issue.RecurrenceUID)
 }
 
 // Assign sets an issue's owner.
@@ -142,7 +155,8 @@ func (w Writer) Assign(ref, owner string) (proto.IssueResponse, error) {
 // Claim makes the caller an issue's owner, if it has no other or force is set.
 func (w Writer) Claim(ref string, force bool) (proto.IssueResponse, error) {
 	if issue, err := w.Find(ref); err == nil && cmp.Or(issue.Owner, w.Actor) != w.Actor && !force {
-		return proto.IssueResponse{}, proto.Errorf(proto.CodeAlreadyClaimed, "issue %s is owned by %s", ref, issue.Owner).
+		return proto.IssueResponse{}, proto.Errorf(proto.CodeAlreadyClaimed,
+			"issue %s is owned by %s", ref, issue.Owner).
 			WithHint("claim with --force to take it over").WithData("owner", issue.Owner)
 	}
 	return w.Assign(ref, w.Actor)
@@ -160,20 +174,31 @@ func (w Writer) Move(ref string, to proto.Project) (proto.IssueResponse, error) 
 	from := w.Project.UID
 	origin := w.View.CreatedAs(from, issue.UID)
 	w.Project = to
-	if err := w.emit(issue.UID, proto.IssueArrived, &proto.Arrival{
+	arrival := &proto.Arrival{
 		IssueCreation: proto.IssueCreation{
-			Title: issue.Title, Body: issue.Body, Owner: issue.Owner, ParentUID: issue.ParentUID, Metadata: issue.Metadata,
-			// These follow the issue, so that a move back or a merge finds them still taken.
-			IdempotencyKey: origin.IdempotencyKey, RecurrenceUID: origin.RecurrenceUID, Occurrence: origin.Occurrence,
+			Title:     issue.Title,
+			Body:      issue.Body,
+			Owner:     issue.Owner,
+			ParentUID: issue.ParentUID,
+			Metadata:  issue.Metadata,
+			// These move with the issue, so that they are still in use after a move back or a merge.
+			IdempotencyKey: origin.IdempotencyKey,
+			RecurrenceUID:  origin.RecurrenceUID,
+			Occurrence:     origin.Occurrence,
 		},
-		FromProjectUID: from, ClosedAt: issue.ClosedAt, Revision: issue.Revision + 1, Asked: w.View.Asked(from, issue.UID),
-		Original: proto.Authorship{UID: issue.UID, Author: issue.Author, CreatedAt: issue.CreatedAt},
-	}); err != nil {
+		FromProjectUID: from,
+		ClosedAt:       issue.ClosedAt,
+		Revision:       issue.Revision + 1,
+		Asked:          w.View.Asked(from, issue.UID),
+		Original:       proto.Authorship{UID: issue.UID, Author: issue.Author, CreatedAt: issue.CreatedAt},
+	}
+	if err := w.emit(issue.UID, proto.IssueArrived, arrival); err != nil {
 		return proto.IssueResponse{}, err
 	}
 	for _, c := range w.View.Comments(from, issue.UID) {
 		original := &proto.Authorship{UID: c.UID, Author: c.Author, CreatedAt: c.CreatedAt}
-		if err := w.emit(issue.UID, proto.IssueCommented, &proto.CommentText{Body: c.Body, Teammate: c.Teammate, Original: original}); err != nil {
+		comment := &proto.CommentText{Body: c.Body, Teammate: c.Teammate, Original: original}
+		if err := w.emit(issue.UID, proto.IssueCommented, comment); err != nil {
 			return proto.IssueResponse{}, err
 		}
 	}
@@ -182,12 +207,15 @@ func (w Writer) Move(ref string, to proto.Project) (proto.IssueResponse, error) 
 
 func (w Writer) checkMove(issue *proto.Issue, to proto.Project) error {
 	for job := range w.View.NativeJobs(w.Project.UID, issue.UID) {
-		return proto.Errorf(proto.CodeCronConflict, "issue %s is the parent of the native job %s, and cannot move without it, even if the job is disabled or deleted", issue.ShortID, job).
+		return proto.Errorf(proto.CodeCronConflict,
+			"issue %s is the parent of the native job %s, and cannot move without it, "+
+				"even if the job is disabled or deleted", issue.ShortID, job).
 			WithHint("`kata projects merge %s %s` moves both", w.Project.Name, to.Name)
 	}
 	if series, ok := w.View.Recurrence(w.Project.UID, issue.RecurrenceUID); ok && series.DeletedAt.IsZero() &&
 		series.CurrentIssueUID == issue.UID && issue.Status == proto.StatusOpen {
-		return proto.Errorf(proto.CodeConflict, "issue %s is the current one of recurrence %s, which waits for it to close", issue.ShortID, series.UID).
+		return proto.Errorf(proto.CodeConflict,
+			"issue %s is the current one of recurrence %s, which waits for it to close", issue.ShortID, series.UID).
 			WithHint("close the issue or delete the recurrence first")
 	}
 	return checkTransfer(w.View, "move", w.Project, to)

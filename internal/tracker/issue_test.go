@@ -9,12 +9,18 @@ import (
 
 func TestOrdinaryWritesCannotTouchSystemKeys(t *testing.T) {
 	atDesk(t, func(d *desk) {
-		provenance, err := proto.Encode(proto.Occurrence{Version: 1, JobUID: d.project, DefinitionEventUID: d.project, ScheduledAt: d.store.Now()})
+		provenance, err := proto.Encode(proto.Occurrence{
+			Version:            1,
+			JobUID:             d.project,
+			DefinitionEventUID: d.project,
+			ScheduledAt:        d.store.Now(),
+		})
 		d.must(err)
 		ref := d.create()
+		metadata := proto.Metadata{proto.OccurrenceKey: provenance}
 		for _, command := range []change{
-			creating(proto.CreateIssueRequest{Title: "Review", Metadata: proto.Metadata{proto.OccurrenceKey: provenance}}, ""),
-			patching(ref, proto.Metadata{proto.OccurrenceKey: provenance}),
+			creating(proto.CreateIssueRequest{Title: "Review", Metadata: metadata}, ""),
+			patching(ref, metadata),
 			patching(ref, proto.Metadata{proto.ProgressKey(d.project): []byte("null")}),
 		} {
 			d.refuses(proto.CodeValidation, "belong to native delivery", command)
@@ -75,7 +81,8 @@ func TestAWriteHonoursRevisionClaimAndAncestry(t *testing.T) {
 		}
 		do(d, assign)
 		d.refuses(proto.CodeRevisionConflict, "is at revision 2", assign)
-		d.refuses(proto.CodeAlreadyClaimed, "is owned by builder", func(w tracker.Writer) (proto.IssueResponse, error) { return w.Claim(ref, false) })
+		claim := func(w tracker.Writer) (proto.IssueResponse, error) { return w.Claim(ref, false) }
+		d.refuses(proto.CodeAlreadyClaimed, "is owned by builder", claim)
 	})
 }
 
@@ -93,7 +100,8 @@ func TestACallerConfinedToASubtreeReachesNothingOutsideIt(t *testing.T) {
 		do(d, confined(notifying(child.ShortID, "builder", "Inside.")))
 		do(d, notifying(outside, "builder", "Outside."))
 		d.refuses(proto.CodeIssueNotFound, "has no issue", confined(clearing(outside, "builder")))
-		d.refuses(proto.CodeScopedForbidden, "outside its subtree", confined(creating(proto.CreateIssueRequest{Title: "Stray"}, "")))
+		withoutParent := creating(proto.CreateIssueRequest{Title: "Stray"}, "")
+		d.refuses(proto.CodeScopedForbidden, "outside its subtree", confined(withoutParent))
 		inbox := do(d, func(w tracker.Writer) (proto.Inbox, error) {
 			w.Root = root.UID
 			return w.Inbox("builder", proto.UID{}, 1)
@@ -108,6 +116,7 @@ func TestAFederatedProjectTakesPartInNoMove(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		ref, other := d.create(), d.newProject("other")
 		d.bind(proto.RoleHub)
-		d.refuses(proto.CodeFederatedReadOnly, "is federated", func(w tracker.Writer) (proto.IssueResponse, error) { return w.Move(ref, other) })
+		move := func(w tracker.Writer) (proto.IssueResponse, error) { return w.Move(ref, other) }
+		d.refuses(proto.CodeFederatedReadOnly, "is federated", move)
 	})
 }

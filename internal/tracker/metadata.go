@@ -10,7 +10,7 @@ import (
 // are left out of the event, so that they overwrite no edit made elsewhere.
 func (w Writer) Patch(ref string, patch proto.Metadata) (proto.IssueResponse, error) {
 	return w.change(ref, proto.IssueMetadataUpdated, func(issue *proto.Issue) (proto.Payload, error) {
-		patch, err := w.sign(patch)
+		patch, err := w.withSender(patch)
 		if err == nil {
 			err = patch.CheckPatch("patch")
 		}

@@ -12,7 +12,8 @@ import (
 
 // NoProject is the answer for a project that does not exist, or that the caller may not see.
 func NoProject(ref string) error {
-	return proto.Errorf(proto.CodeNotFound, "there is no project %.80q", ref).WithHint("`kata projects list` shows them")
+	return proto.Errorf(proto.CodeNotFound, "there is no project %.80q", ref).
+		WithHint("`kata projects list` shows them")
 }
 
 // FindProject returns the project that ref, an ID, a ULID or a name, means.
@@ -48,7 +49,8 @@ func nameProject(tx *fold.Tx, uid proto.UID, event proto.EventType, actor, name 
 			return proto.Project{}, proto.Errorf(proto.CodeConflict, "name: there is already a project %s", name)
 		}
 	}
-	return changeProject(tx, fold.Draft{Project: uid, Type: event, Actor: actor, Payload: &proto.ProjectName{Name: name}})
+	payload := &proto.ProjectName{Name: name}
+	return changeProject(tx, fold.Draft{Project: uid, Type: event, Actor: actor, Payload: payload})
 }
 
 // ArchiveProject makes a project read-only and pauses its jobs, or undoes that.
@@ -76,7 +78,9 @@ func MergeProjects(tx *fold.Tx, source, target proto.Project, actor string) (pro
 	}
 	if keep := target.KeepRunsSeconds; keep > 0 && (source.KeepRunsSeconds == 0 || source.KeepRunsSeconds > keep) {
 		for range tx.StoredRuns(source.UID) {
-			return target, proto.Errorf(proto.CodeConflict, "project %s keeps finished runs for %s only, so the merge would prune runs that %s keeps", target.Name, target.KeepRuns(), source.Name).
+			return target, proto.Errorf(proto.CodeConflict,
+				"project %s keeps finished runs for %s only, so the merge would prune runs that %s keeps",
+				target.Name, target.KeepRuns(), source.Name).
 				WithHint("first give both the same retention, with `kata retention set`")
 		}
 	}
@@ -92,10 +96,12 @@ func checkTransfer(v *fold.View, verb string, from, to proto.Project) error {
 	}
 	for _, project := range []proto.Project{from, to} {
 		if role := v.Binding(project.UID).Role; role != proto.RoleLocal {
-			return proto.Errorf(proto.CodeFederatedReadOnly, "project %s is federated (this daemon is its %s), so it takes part in no %s", project.Name, role, verb)
+			return proto.Errorf(proto.CodeFederatedReadOnly,
+				"project %s is federated (this daemon is its %s), so it takes part in no %s", project.Name, role, verb)
 		}
 		if !project.ArchivedAt.IsZero() {
-			return proto.Errorf(proto.CodeProjectArchived, "project %s is archived, so it takes part in no %s", project.Name, verb).
+			return proto.Errorf(proto.CodeProjectArchived,
+				"project %s is archived, so it takes part in no %s", project.Name, verb).
 				WithHint("run `kata projects restore %s`", project.Name)
 		}
 	}

@@ -26,8 +26,8 @@ type Reader struct {
 	Timezone string
 }
 
-// lineage yields an issue and its ancestors, as far as they are in the project.
-func (r Reader) lineage(uid proto.UID) iter.Seq[proto.UID] {
+// selfAndAncestors yields an issue and its ancestors, as far as they are in the project.
+func (r Reader) selfAndAncestors(uid proto.UID) iter.Seq[proto.UID] {
 	return func(yield func(proto.UID) bool) {
 		for range maxDepth {
 			issue, ok := r.View.IssueHead(r.Project.UID, uid)
@@ -44,7 +44,7 @@ func (r Reader) Sees(issue proto.UID) bool {
 	if r.Root.IsZero() {
 		return true
 	}
-	for uid := range r.lineage(issue) {
+	for uid := range r.selfAndAncestors(issue) {
 		if uid == r.Root {
 			return true
 		}
@@ -52,8 +52,8 @@ func (r Reader) Sees(issue proto.UID) bool {
 	return false
 }
 
-// subtree returns the issues of a confined caller. Walking down from its root
-// costs what the caller may see, not what the project holds.
+// subtree returns the issues that a confined caller may see. It walks down from the root, so that its
+// cost depends on the size of the subtree and not of the project.
 func (r Reader) subtree() map[proto.UID]bool {
 	if _, present := r.View.IssueHead(r.Project.UID, r.Root); !present {
 		return map[proto.UID]bool{}
@@ -62,9 +62,11 @@ func (r Reader) subtree() map[proto.UID]bool {
 	for depth := 1; depth < maxDepth && len(level) > 0; depth++ {
 		var below []proto.UID
 		for _, parent := range level {
-			for child := range r.View.Issues(r.Project.UID, fold.IssueQuery{Open: true, Closed: true, Deleted: true, Parent: parent}) {
+			query := fold.IssueQuery{Open: true, Closed: true, Deleted: true, Parent: parent}
+			for child := range r.View.Issues(r.Project.UID, query) {
 				if !seen[child] {
-					seen[child], below = true, append(below, child)
+					seen[child] = true
+					below = append(below, child)
 				}
 			}
 		}
@@ -73,8 +75,8 @@ func (r Reader) subtree() map[proto.UID]bool {
 	return seen
 }
 
-// seesMany is Sees for a scan.
-func (r Reader) seesMany() func(proto.UID) bool {
+// visibilityFilter returns a function that answers as Sees does, and is cheaper when many issues are tested.
+func (r Reader) visibilityFilter() func(proto.UID) bool {
 	if r.Root.IsZero() {
 		return func(proto.UID) bool { return true }
 	}
@@ -88,9 +90,10 @@ func (r Reader) Find(ref string) (proto.Issue, error) {
 	notFound := proto.Errorf(proto.CodeIssueNotFound, "project %s has no issue %.80q", r.Project.Name, ref)
 	short := ref
 	if project, rest, qualified := strings.Cut(ref, "#"); qualified {
-		if short = rest; project != r.Project.Name {
+		if project != r.Project.Name {
 			return proto.Issue{}, notFound.WithHint("the ref names another project")
 		}
+		short = rest
 	}
 	var matches int
 	var visible []proto.Issue
@@ -98,7 +101,8 @@ func (r Reader) Find(ref string) (proto.Issue, error) {
 		if issue, ok := r.View.IssueHead(r.Project.UID, uid); ok && r.Sees(uid) {
 			visible = append(visible, issue)
 		}
-		if matches++; len(visible) == maxCandidates {
+		matches++
+		if len(visible) == maxCandidates {
 			break
 		}
 	}
@@ -113,7 +117,8 @@ func (r Reader) Find(ref string) (proto.Issue, error) {
 	for i, issue := range visible {
 		candidates[i] = r.Issue(issue.UID).ShortID
 	}
-	return proto.Issue{}, proto.Errorf(proto.CodeValidation, "the ref %q has become ambiguous; use the longer form: %s", ref, strings.Join(candidates, ", ")).
+	return proto.Issue{}, proto.Errorf(proto.CodeValidation,
+		"the ref %q has become ambiguous; use the longer form: %s", ref, strings.Join(candidates, ", ")).
 		WithData("candidates", candidates)
 }
 
@@ -129,7 +134,8 @@ func (r Reader) Show(ref string) (proto.IssueDetail, error) {
 	if err != nil {
 		return proto.IssueDetail{}, err
 	}
-	children := r.List(Filter{IssueQuery: fold.IssueQuery{Open: true, Closed: true, Parent: issue.UID}, Limit: proto.DefaultPageSize})
+	query := fold.IssueQuery{Open: true, Closed: true, Parent: issue.UID}
+	children := r.List(Filter{IssueQuery: query, Limit: proto.DefaultPageSize})
 	detail := proto.IssueDetail{
 		Issue: r.Issue(issue.UID), Children: children.Issues, NextChildCursor: children.NextCursor,
 		Comments: r.View.Comments(r.Project.UID, issue.UID), Lease: r.View.Lease(r.Project.UID, issue.UID),
@@ -155,7 +161,7 @@ func (r Reader) List(f Filter) proto.IssueList {
 	// Whoever may see a parent may see its children.
 	sees := func(proto.UID) bool { return true }
 	if f.Parent.IsZero() {
-		sees = r.seesMany()
+		sees = r.visibilityFilter()
 	}
 	owned := func(uid proto.UID) bool {
 		head, _ := r.View.IssueHead(r.Project.UID, uid)
@@ -190,7 +196,8 @@ func (r Reader) Events(afterID int64, limit int) proto.EventList {
 			continue
 		}
 		page.Events = append(page.Events, event)
-		if size += len(event.Payload); len(page.Events) == limit || size >= pageBytes {
+		size += len(event.Payload)
+		if len(page.Events) == limit || size >= pageBytes {
 			break
 		}
 	}

@@ -22,8 +22,12 @@ func (r Reader) Recurrence(uid proto.UID) (proto.RecurrenceResponse, error) {
 	response := proto.RecurrenceResponse{Recurrence: series}
 	if _, err := nextIssue(r.View, r.Project.UID, uid); err != nil {
 		response.Problem = err.Error()
-	} else if current, _ := r.View.IssueHead(r.Project.UID, series.CurrentIssueUID); current.Deleted() && current.Status == proto.StatusOpen {
-		response.Problem = fmt.Sprintf("the current issue %s was deleted while open; restore and close it to go on", current.UID)
+		return response, nil
+	}
+	current, _ := r.View.IssueHead(r.Project.UID, series.CurrentIssueUID)
+	if current.Deleted() && current.Status == proto.StatusOpen {
+		response.Problem = fmt.Sprintf(
+			"the current issue %s was deleted while open; restore and close it to go on", current.UID)
 	}
 	return response, nil
 }
@@ -33,11 +37,13 @@ func (w Writer) CreateRecurrence(series proto.Series) (proto.RecurrenceResponse,
 	if err := series.Validate(); err != nil {
 		return proto.RecurrenceResponse{}, err
 	}
-	// Its issues would pass for native children, which the date sweeper does not look at.
+	// Issues by that author would be mistaken for native children, which the date sweeper ignores.
 	if w.Actor == proto.SystemActor {
-		return proto.RecurrenceResponse{}, proto.Errorf(proto.CodeValidation, "actor: %s is the daemon's own name and cannot be a recurrence's author", w.Actor)
+		return proto.RecurrenceResponse{}, proto.Errorf(proto.CodeValidation,
+			"actor: %s is the daemon's own name and cannot be a recurrence's author", w.Actor)
 	}
-	return w.saveRecurrence(proto.RecurrenceCreated, proto.RecurrenceDocument{UID: w.Tx.NewUID(), Series: series, Author: w.Actor, CreatedAt: w.Tx.Now()})
+	document := proto.RecurrenceDocument{UID: w.Tx.NewUID(), Series: series, Author: w.Actor, CreatedAt: w.Tx.Now()}
+	return w.saveRecurrence(proto.RecurrenceCreated, document)
 }
 
 // UpdateRecurrence replaces a recurrence's rule and template. Issues already made stay as they are.
@@ -65,21 +71,25 @@ func (w Writer) liveRecurrence(uid proto.UID) (proto.RecurrenceDocument, error) 
 	switch series := current.Recurrence; {
 	case err != nil:
 	case w.IfRevision != 0 && w.IfRevision != series.Revision:
-		err = proto.Errorf(proto.CodeRevisionConflict, "recurrence %s is at revision %d, not the %d in If-Match", uid, series.Revision, w.IfRevision)
+		err = proto.Errorf(proto.CodeRevisionConflict,
+			"recurrence %s is at revision %d, not the %d in If-Match", uid, series.Revision, w.IfRevision)
 	case !series.DeletedAt.IsZero():
 		err = proto.Errorf(proto.CodeConflict, "recurrence %s is deleted", uid)
 	}
 	return current.Recurrence.RecurrenceDocument, err
 }
 
-func (w Writer) saveRecurrence(event proto.EventType, document proto.RecurrenceDocument) (response proto.RecurrenceResponse, err error) {
-	if document.Template.Metadata, err = w.sign(document.Template.Metadata); err != nil {
+func (w Writer) saveRecurrence(
+	event proto.EventType, document proto.RecurrenceDocument,
+) (response proto.RecurrenceResponse, err error) {
+	document.Template.Metadata, err = w.withSender(document.Template.Metadata)
+	if err != nil {
 		return response, err
 	}
 	if err := w.emit(proto.UID{}, event, &document); err != nil {
 		return response, err
 	}
-	if err := continueIfSound(w.Tx, w.Project.UID, document.UID); err != nil {
+	if err := createNextIssue(w.Tx, w.Project.UID, document.UID); err != nil {
 		return response, err
 	}
 	response, err = w.Recurrence(document.UID)
@@ -104,7 +114,7 @@ func nextIssue(v *fold.View, projectUID, uid proto.UID) (*fold.Draft, error) {
 	if !ok || v.EverHadIssue(projectUID, issue) {
 		return nil, nil
 	}
-	// A stored template is checked again: it may be older than a key's reservation.
+	// A stored template is checked again, because one of its keys may have been reserved since it was saved.
 	template := series.Template
 	if err := template.Metadata.CheckOrdinary("template.metadata"); err != nil {
 		return nil, err
@@ -112,15 +122,27 @@ func nextIssue(v *fold.View, projectUID, uid proto.UID) (*fold.Draft, error) {
 	metadata := proto.Metadata{}
 	maps.Copy(metadata, template.Metadata)
 	metadata[proto.KeyScheduledOn] = []byte(strconv.Quote(date))
-	return &fold.Draft{Project: projectUID, Issue: issue, Type: proto.IssueCreated, Actor: series.Author, Payload: &proto.IssueCreation{
-		Title: template.Title, Body: template.Body, Owner: template.Owner, Metadata: metadata, RecurrenceUID: uid, Occurrence: occurrence,
-	}}, nil
+	creation := &proto.IssueCreation{
+		Title:         template.Title,
+		Body:          template.Body,
+		Owner:         template.Owner,
+		Metadata:      metadata,
+		RecurrenceUID: uid,
+		Occurrence:    occurrence,
+	}
+	return &fold.Draft{
+		Project: projectUID,
+		Issue:   issue,
+		Type:    proto.IssueCreated,
+		Actor:   series.Author,
+		Payload: creation,
+	}, nil
 }
 
-// continueIfSound makes the next issue in the command that called for it. A
-// template that cannot be used does not fail that command: the recurrence
-// shows the problem, and Recurrences logs it.
-func continueIfSound(tx *fold.Tx, project, recurrence proto.UID) error {
+// createNextIssue creates a recurrence's next issue, if one is due, within the command that made it due.
+// A template that cannot be used does not fail that command: the recurrence shows the problem, and
+// Recurrences logs it.
+func createNextIssue(tx *fold.Tx, project, recurrence proto.UID) error {
 	if draft, _ := nextIssue(tx.View, project, recurrence); draft != nil {
 		return tx.Emit(*draft)
 	}

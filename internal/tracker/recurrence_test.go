@@ -73,7 +73,12 @@ func TestAStoredTemplateWithASystemKeyIsRefusedWhenMaterialized(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		document := d.recur(weekly("2026-07-01")).Recurrence.RecurrenceDocument
 		// Of all system keys, this is the one that an issue's creation may carry.
-		provenance, err := proto.Encode(proto.Occurrence{Version: 1, JobUID: document.UID, DefinitionEventUID: document.UID, ScheduledAt: document.CreatedAt})
+		provenance, err := proto.Encode(proto.Occurrence{
+			Version:            1,
+			JobUID:             document.UID,
+			DefinitionEventUID: document.UID,
+			ScheduledAt:        document.CreatedAt,
+		})
 		d.must(err)
 		document.Template.Metadata = proto.Metadata{proto.OccurrenceKey: provenance}
 		d.emit(fold.Draft{Project: d.project, Type: proto.RecurrenceUpdated, Payload: &document})

@@ -27,7 +27,8 @@ func (DateSweeper) MayAdvanceDue(change fold.Change) bool {
 	switch change.Type {
 	case proto.IssueCreated:
 		return change.Actor != proto.SystemActor || !change.Subject.Derived()
-	case proto.IssueMetadataUpdated, proto.IssueAssigned, proto.IssueUnassigned, proto.IssueReopened, proto.IssueRestored, proto.IssueArrived:
+	case proto.IssueMetadataUpdated, proto.IssueAssigned, proto.IssueUnassigned,
+		proto.IssueReopened, proto.IssueRestored, proto.IssueArrived:
 		return true
 	default:
 		return false
@@ -51,16 +52,25 @@ func (s DateSweeper) Do(tx *fold.Tx, project, issue proto.UID) (int, error) {
 	if request == nil || at.After(tx.Now()) {
 		return 0, err
 	}
-	return 1, tx.Emit(fold.Draft{Project: project, Issue: issue, Type: proto.IssueDateReached, Actor: proto.SystemActor, Payload: request})
+	return 1, tx.Emit(fold.Draft{
+		Project: project,
+		Issue:   issue,
+		Type:    proto.IssueDateReached,
+		Actor:   proto.SystemActor,
+		Payload: request,
+	})
 }
 
-// next returns the earliest request not yet made. While the recipient's slot is
-// occupied there is none: the event that clears it brings the issue back.
+// next returns the earliest request not yet made. It returns none while the recipient's slot is occupied,
+// and the event that clears the slot makes the agenda look at the issue again.
 func (s DateSweeper) next(v *fold.View, projectUID, uid proto.UID) (next *proto.DateReached, at time.Time, err error) {
 	project, _ := v.Project(projectUID)
 	issue, ok := v.Issue(projectUID, uid)
+	if !ok || issue.Deleted() || issue.Status != proto.StatusOpen || !v.IsActiveOwner(project.UID) {
+		return nil, at, nil
+	}
 	recipient := cmp.Or(issue.Owner, issue.Author)
-	if !ok || issue.Deleted() || issue.Status != proto.StatusOpen || !v.IsActiveOwner(project.UID) || issue.Metadata[proto.SlotKey(recipient)] != nil {
+	if issue.Metadata[proto.SlotKey(recipient)] != nil {
 		return nil, at, nil
 	}
 	reader := Reader{View: v, Project: project, Timezone: s.Timezone}
@@ -76,7 +86,12 @@ func (s DateSweeper) next(v *fold.View, projectUID, uid proto.UID) (next *proto.
 		if date == nil {
 			continue
 		}
-		request := &proto.DateReached{Field: field.key, Value: date.Value, Recipient: recipient, Message: field.words + date.Value}
+		request := &proto.DateReached{
+			Field:     field.key,
+			Value:     date.Value,
+			Recipient: recipient,
+			Message:   field.words + date.Value,
+		}
 		if !slices.Contains(asked, request.RequestUID(uid)) && (next == nil || date.Instant.Before(at)) {
 			// The zero time would read as "never".
 			next, at = request, date.Instant

@@ -19,17 +19,22 @@ type Writer struct {
 
 // change runs decide on the live issue that ref means, and emits the payload
 // it returns. A nil payload means that the issue is already as asked.
-func (w Writer) change(ref string, event proto.EventType, decide func(issue *proto.Issue) (proto.Payload, error)) (proto.IssueResponse, error) {
+func (w Writer) change(
+	ref string, event proto.EventType, decide func(issue *proto.Issue) (proto.Payload, error),
+) (proto.IssueResponse, error) {
 	issue, err := w.Find(ref)
 	if err != nil {
 		return proto.IssueResponse{}, err
 	}
 	if w.IfRevision != 0 && w.IfRevision != issue.Revision {
-		return proto.IssueResponse{}, proto.Errorf(proto.CodeRevisionConflict, "issue %s is at revision %d, not the %d in If-Match", ref, issue.Revision, w.IfRevision).
-			WithHint("read the issue again; each delivery to a parent also changes its revision").WithData("revision", issue.Revision)
+		return proto.IssueResponse{}, proto.Errorf(proto.CodeRevisionConflict,
+			"issue %s is at revision %d, not the %d in If-Match", ref, issue.Revision, w.IfRevision).
+			WithHint("read the issue again; each delivery to a parent also changes its revision").
+			WithData("revision", issue.Revision)
 	}
 	if issue.Deleted() && event != proto.IssueDeleted && event != proto.IssueRestored {
-		return proto.IssueResponse{}, proto.Errorf(proto.CodeConflict, "issue %s is deleted", ref).WithHint("run `kata restore %s` first", issue.UID)
+		return proto.IssueResponse{}, proto.Errorf(proto.CodeConflict, "issue %s is deleted", ref).
+			WithHint("run `kata restore %s` first", issue.UID)
 	}
 	payload, err := decide(&issue)
 	if err == nil && payload != nil {
