@@ -53,7 +53,13 @@ func (e *expiry) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	if due, err := e.Due(tx.View, project, uid); err != nil || due.IsZero() || due.After(tx.Now()) {
 		return 0, err
 	}
-	err := tx.Emit(fold.Draft{Project: project, Issue: uid, Type: proto.IssueClosed, Actor: proto.SystemActor, Payload: &proto.Transition{}})
+	err := tx.Emit(fold.Draft{
+		Project: project,
+		Issue:   uid,
+		Type:    proto.IssueClosed,
+		Actor:   proto.SystemActor,
+		Payload: &proto.Transition{},
+	})
 	if issue, _ := tx.IssueHead(project, uid); issue.Body == "jams" && e.jammed.Load() {
 		return 1, errors.New("jammed")
 	}
@@ -127,7 +133,8 @@ func (b *bench) wantClosedAfter(uid proto.UID, want time.Duration) {
 	var issue proto.Issue
 	b.must(b.store.View(func(v *fold.View) error { issue, _ = v.IssueHead(b.project, uid); return nil }))
 	if got := issue.ClosedAt.Sub(issue.CreatedAt); got != want || issue.Revision != 2 {
-		b.Errorf("%s is %s after %s at revision %d, want it closed once, after %s", issue.Title, issue.Status, got, issue.Revision, want)
+		b.Errorf("%s is %s after %s at revision %d, want it closed once, after %s",
+			issue.Title, issue.Status, got, issue.Revision, want)
 	}
 }
 
@@ -170,7 +177,8 @@ func TestAFailingTaskIsLoggedOnceRetriedEachSweepAndHoldsUpNoOther(t *testing.T)
 		b.wantClosedAfter(before, 10*time.Second)
 		b.wantClosedAfter(after, 10*time.Second)
 		b.wantClosedAfter(jams, 10*time.Second+3*sweep)
-		if logged := b.logged.String(); strings.Count(logged, "jammed") != 1 || strings.Count(logged, "not a duration") != 1 {
+		logged := b.logged.String()
+		if strings.Count(logged, "jammed") != 1 || strings.Count(logged, "not a duration") != 1 {
 			b.Errorf("want each failure logged once, got:\n%s", logged)
 		}
 	})

@@ -32,8 +32,10 @@ type choreState struct {
 	lastError string
 }
 
-// startIfDue returns how long it is until the chore is due.
-func (c *choreState) startIfDue(ctx context.Context, running *sync.WaitGroup, now time.Time, clockWentBack bool) time.Duration {
+// startIfDue starts the chore if it is due. It returns how long the agenda may sleep on its account.
+func (c *choreState) startIfDue(
+	ctx context.Context, running *sync.WaitGroup, now time.Time, clockWentBack bool,
+) time.Duration {
 	c.agenda.mu.Lock()
 	defer c.agenda.mu.Unlock()
 	switch {

@@ -28,7 +28,7 @@ type Work interface {
 	// Affected yields the tasks that depend on the subject of such an event: its job if it has one,
 	// and otherwise the record that it changed.
 	Affected(v *fold.View, project, subject proto.UID) iter.Seq[proto.UID]
-	// Due returns when a task next needs Do, or the zero time if no time would make it.
+	// Due returns when a task next needs Do, or the zero time if only an event can make it due.
 	Due(v *fold.View, project, task proto.UID) (time.Time, error)
 	// Do does what is due, and returns its cost: roughly how many events could be written in that time.
 	Do(tx *fold.Tx, project, task proto.UID) (int, error)
@@ -122,7 +122,7 @@ func (k *kindState) turn(ctx context.Context) {
 	}
 	k.unplanned = k.unplanned[n:]
 	if len(k.unplanned) == 0 {
-		k.unplanned, k.isUnplanned = nil, nil // a whole project's tasks may have been there
+		k.unplanned, k.isUnplanned = nil, nil // free the memory, which may have held a whole project's tasks
 	}
 	k.do(ctx, k.queue.takeDue(k.agenda.Store.Now(), tasksPerTurn))
 }
@@ -163,7 +163,8 @@ func (k *kindState) findAffected(changed key) {
 	}
 }
 
-// plan has a transaction to itself, so that damage stops one task only.
+// plan queues a task at its due time. It has a transaction to itself, so that a damaged record stops
+// only its own task.
 func (k *kindState) plan(task key) {
 	var due time.Time
 	err := k.agenda.Store.View(func(v *fold.View) (err error) {
@@ -212,7 +213,8 @@ func (k *kindState) do(ctx context.Context, tasks []key) {
 	}
 }
 
-// commit does the first n tasks in one transaction, or none if one fails.
+// commit does as many tasks as fit the budget in one transaction, and returns how many it tried. If one
+// of them fails, none takes effect.
 func (k *kindState) commit(ctx context.Context, tasks []key) (n int, err error) {
 	err = k.agenda.Store.Update(ctx, func(tx *fold.Tx) error {
 		n = 0
