@@ -19,7 +19,7 @@ import (
 
 // Config is one endpoint. Its URL may be a secret too, as a chat tool's is, and is never shown.
 type Config struct {
-	// Name keeps the endpoint's place in the log when its URL changes.
+	// Name identifies the endpoint's cursor, so that it keeps its place in the log when its URL changes.
 	Name       string `toml:"name"`
 	URL        string `toml:"url"`
 	Secret     string `toml:"secret"`
@@ -30,8 +30,8 @@ type Config struct {
 }
 
 const (
-	secretPrefix                = "whsec_"
-	leastKeyBytes, mostKeyBytes = 24, 64
+	secretPrefix             = "whsec_"
+	minKeyBytes, maxKeyBytes = 24, 64
 )
 
 // Endpoint is a Config that has been checked.
@@ -75,8 +75,10 @@ func (c *Config) key() ([]byte, error) {
 		secret = string(text)
 	}
 	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(secret), secretPrefix))
-	if err != nil || len(key) < leastKeyBytes || len(key) > mostKeyBytes || c.Secret != "" && c.SecretFile != "" {
-		return nil, proto.Errorf(proto.CodeValidation, "needs either secret or secret_file, with %s and %d to %d bytes in base64", secretPrefix, leastKeyBytes, mostKeyBytes).
+	if err != nil || len(key) < minKeyBytes || len(key) > maxKeyBytes || c.Secret != "" && c.SecretFile != "" {
+		return nil, proto.Errorf(proto.CodeValidation,
+			"needs either secret or secret_file, with %s and %d to %d bytes in base64",
+			secretPrefix, minKeyBytes, maxKeyBytes).
 			WithHint(`make one with: echo "%s$(head -c 32 /dev/urandom | base64)"`, secretPrefix)
 	}
 	return key, nil
@@ -84,11 +86,13 @@ func (c *Config) key() ([]byte, error) {
 
 func (e *Endpoint) sign(id string, timestamp int64, body []byte) string {
 	mac := hmac.New(sha256.New, e.key)
-	_, _ = fmt.Fprintf(mac, "%s.%d.%s", id, timestamp, body) // a hash takes all
+	_, _ = fmt.Fprintf(mac, "%s.%d.%s", id, timestamp, body) // writing to a hash cannot fail
 	return "v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))
 }
 
 func (e *Endpoint) wants(project *proto.Project, address string) bool {
-	return (len(e.Projects) == 0 || slices.Contains(e.Projects, project.Name) || slices.Contains(e.Projects, project.UID.String())) &&
-		(len(e.For) == 0 || slices.Contains(e.For, address))
+	listed := slices.Contains(e.Projects, project.Name) || slices.Contains(e.Projects, project.UID.String())
+	wantsProject := len(e.Projects) == 0 || listed
+	wantsAddress := len(e.For) == 0 || slices.Contains(e.For, address)
+	return wantsProject && wantsAddress
 }

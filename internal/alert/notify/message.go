@@ -34,11 +34,11 @@ func (m *message) id() string {
 	return "msg_" + proto.DeriveUID(m.Data.RequestUID, time.Unix(0, 0), m.Data.Recipient).String()
 }
 
-// plain keeps users' text from becoming a mention or a link in a chat tool.
-var plain = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "](", "]\u200b(")
+// chatEscaper keeps users' text from becoming a mention or a link in a chat tool.
+var chatEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "](", "]\u200b(")
 
-// slots returns the requests that an event makes, by metadata key, and their UID.
-func slots(event *proto.Event) (proto.Metadata, proto.UID) {
+// requestsOf returns the requests that an event makes, by metadata key, and their UID.
+func requestsOf(event *proto.Event) (proto.Metadata, proto.UID) {
 	switch payload, _ := event.Decode(); p := payload.(type) {
 	case *proto.IssueCreation:
 		return p.Metadata, event.IssueUID
@@ -52,14 +52,15 @@ func slots(event *proto.Event) (proto.Metadata, proto.UID) {
 	}
 }
 
-// messages returns what an event has for the endpoint. Only a project's owner sends, so that replicas do not each.
+// messages returns the messages that an event makes for the endpoint. A spoke sends none, so that a
+// request is not posted once by each replica.
 func (e *Endpoint) messages(v *fold.View, r eventlog.Record) (all []message) {
 	if v.Binding(r.Stream).Role == proto.RoleSpoke || !strings.HasPrefix(string(v.Envelope(r).Type), "issue.") {
 		return nil
 	}
 	event := v.Event(r)
 	project, _ := v.Project(r.Stream)
-	made, uid := slots(&event)
+	made, uid := requestsOf(&event)
 	for _, key := range slices.Sorted(maps.Keys(made)) {
 		var slot proto.Slot
 		address, ok := proto.SlotAddress(key)
@@ -71,10 +72,23 @@ func (e *Endpoint) messages(v *fold.View, r eventlog.Record) (all []message) {
 		if issue.Title != slot.Message && issue.Title != "" {
 			text += " (" + issue.Title + ")"
 		}
-		all = append(all, message{Type: "inbox.request", Timestamp: event.CreatedAt, Text: plain.Replace(text), Data: request{
-			Project: project.Name, ProjectUID: project.UID, Recipient: address,
-			InboxRequest: proto.InboxRequest{Ref: issue.ShortID, Title: issue.Title, Slot: slot, IssueUID: event.IssueUID, RequestUID: uid},
-		}})
+		all = append(all, message{
+			Type:      "inbox.request",
+			Timestamp: event.CreatedAt,
+			Text:      chatEscaper.Replace(text),
+			Data: request{
+				Project:    project.Name,
+				ProjectUID: project.UID,
+				Recipient:  address,
+				InboxRequest: proto.InboxRequest{
+					Ref:        issue.ShortID,
+					Title:      issue.Title,
+					Slot:       slot,
+					IssueUID:   event.IssueUID,
+					RequestUID: uid,
+				},
+			},
+		})
 	}
 	return all
 }

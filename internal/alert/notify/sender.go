@@ -22,16 +22,16 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-var cursorsTable = eventlog.Table{Name: "webhook.cursors"} // name -> the last event that is dealt with
+var cursorsTable = eventlog.Table{Name: "webhook.cursors"} // name -> the last event that has been handled
 
 const (
 	postTimeout           = 15 * time.Second
 	firstRetry, lastRetry = 500 * time.Millisecond, 5 * time.Minute
-	// One look reads this many events, and ends early once it has this many messages.
+	// One scan of the log reads this many events, and ends early once this many of them have messages.
 	maxScan, maxMessages = 5000, 100
 )
 
-// Sender serves one endpoint. A message that is not taken holds up those behind it, and none is dropped.
+// Sender serves one endpoint. A message that the endpoint refuses holds up those behind it, and none is dropped.
 type Sender struct {
 	endpoint Endpoint
 	store    *fold.Store
@@ -43,29 +43,35 @@ type Sender struct {
 	status proto.WebhookStatus
 }
 
-// Open returns a sender for each endpoint. A new one starts from the present; the places of those that are gone are forgotten.
-func Open(ctx context.Context, store *fold.Store, endpoints []Endpoint, logger hclog.Logger) (senders []*Sender, err error) {
+// Open returns a sender for each endpoint. A new endpoint starts from the present, and the cursors of
+// endpoints that are no longer configured are deleted.
+func Open(
+	ctx context.Context, store *fold.Store, endpoints []Endpoint, logger hclog.Logger,
+) (senders []*Sender, err error) {
 	err = store.Update(ctx, func(tx *fold.Tx) error {
-		gone := map[string]bool{}
+		removed := map[string]bool{}
 		for name := range tx.Side().Ascend(cursorsTable, nil, nil) {
-			gone[string(name)] = true
+			removed[string(name)] = true
 		}
 		senders = nil
 		for _, e := range endpoints {
-			s := &Sender{endpoint: e, store: store, logger: logger.With("webhook", e.Name), after: tx.Head().Seq, status: proto.WebhookStatus{Name: e.Name}}
-			s.client = &http.Client{
-				Timeout: postTimeout, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute},
-				CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+			s := &Sender{
+				endpoint: e,
+				store:    store,
+				logger:   logger.With("webhook", e.Name),
+				client:   newClient(),
+				after:    tx.Head().Seq,
+				status:   proto.WebhookStatus{Name: e.Name},
 			}
 			if cursor := tx.Side().Get(cursorsTable, []byte(e.Name)); len(cursor) == 8 {
 				s.after = int64(binary.BigEndian.Uint64(cursor))
 			} else {
-				s.put(tx, s.after)
+				s.saveCursor(tx, s.after)
 			}
 			senders = append(senders, s)
-			delete(gone, e.Name)
+			delete(removed, e.Name)
 		}
-		for name := range gone {
+		for name := range removed {
 			tx.Side().Delete(cursorsTable, []byte(name))
 		}
 		return nil
@@ -73,11 +79,23 @@ func Open(ctx context.Context, store *fold.Store, endpoints []Endpoint, logger h
 	return senders, err
 }
 
-func (s *Sender) put(tx *fold.Tx, after int64) {
+func newClient() *http.Client {
+	return &http.Client{
+		Timeout: postTimeout,
+		Transport: &http.Transport{
+			Proxy:             http.ProxyFromEnvironment,
+			ForceAttemptHTTP2: true,
+			IdleConnTimeout:   time.Minute,
+		},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+func (s *Sender) saveCursor(tx *fold.Tx, after int64) {
 	tx.Side().Put(cursorsTable, []byte(s.endpoint.Name), binary.BigEndian.AppendUint64(nil, uint64(after)))
 }
 
-// Status says how the endpoint stands.
+// Status says when the endpoint last took a message, and whether it is failing.
 func (s *Sender) Status() proto.WebhookStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -87,10 +105,13 @@ func (s *Sender) Status() proto.WebhookStatus {
 // Run sends until ctx ends.
 func (s *Sender) Run(ctx context.Context) {
 	defer s.client.CloseIdleConnections()
-	news := make(chan struct{}, 1)
+	changed := make(chan struct{}, 1)
 	defer s.store.Watch(func(change fold.Change) {
-		if len(news) == 0 && (change.Type == proto.IssueCreated || change.Type == proto.IssueMetadataUpdated || change.Type == proto.IssueDateReached) {
-			news <- struct{}{} // the writer is the only one to send
+		switch change.Type {
+		case proto.IssueCreated, proto.IssueMetadataUpdated, proto.IssueDateReached:
+			if len(changed) == 0 {
+				changed <- struct{}{} // this cannot block, because only the store's writer sends
+			}
 		}
 	})()
 	retry := &backoff.ExponentialBackOff{
@@ -100,16 +121,17 @@ func (s *Sender) Run(ctx context.Context) {
 		RandomizationFactor: 1.0 / 3,
 	}
 	for {
-		wake, later := news, (<-chan time.Time)(nil)
+		wake, later := changed, (<-chan time.Time)(nil)
 		err := s.catchUp(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		if s.note(err); err == nil {
+		s.recordResult(err)
+		if err == nil {
 			retry.Reset()
 		} else {
 			pause := retry.NextBackOff()
-			if asked, ok := errors.AsType[refused](err); ok {
+			if asked, ok := errors.AsType[statusError](err); ok {
 				pause = min(max(pause, asked.retryAfter), lastRetry)
 			}
 			wake, later = nil, time.After(pause)
@@ -123,7 +145,7 @@ func (s *Sender) Run(ctx context.Context) {
 	}
 }
 
-func (s *Sender) note(err error) {
+func (s *Sender) recordResult(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil {
@@ -149,14 +171,17 @@ func (s *Sender) catchUp(ctx context.Context) error {
 		through, scanned, more := s.after, 0, false
 		if err := s.store.View(func(v *fold.View) error {
 			for r := range v.Records(s.after) {
-				if scanned++; scanned > maxScan || len(batches) == maxMessages {
+				scanned++
+				if scanned > maxScan || len(batches) == maxMessages {
 					more = true
 					break
 				}
-				if through = r.Seq; !r.Stream.IsZero() {
-					if messages := s.endpoint.messages(v, r); len(messages) > 0 {
-						batches = append(batches, batch{r.Seq, messages})
-					}
+				through = r.Seq
+				if r.Stream.IsZero() {
+					continue
+				}
+				if messages := s.endpoint.messages(v, r); len(messages) > 0 {
+					batches = append(batches, batch{r.Seq, messages})
 				}
 			}
 			return nil
@@ -168,8 +193,10 @@ func (s *Sender) catchUp(ctx context.Context) error {
 				return err
 			}
 		}
-		// Without a message, the place is stored only after a long stretch, which a restart would otherwise read again.
-		if s.after = through; !more {
+		// Events without messages move the stored cursor only after a full scan, which a restart would
+		// otherwise repeat.
+		s.after = through
+		if !more {
 			return nil
 		}
 		if err := s.advance(ctx, through); err != nil {
@@ -181,7 +208,7 @@ func (s *Sender) catchUp(ctx context.Context) error {
 
 func (s *Sender) advance(ctx context.Context, after int64) error {
 	s.after = after
-	return s.store.Update(context.WithoutCancel(ctx), func(tx *fold.Tx) error { s.put(tx, after); return nil })
+	return s.store.Update(context.WithoutCancel(ctx), func(tx *fold.Tx) error { s.saveCursor(tx, after); return nil })
 }
 
 func (s *Sender) deliver(ctx context.Context, b batch) error {
@@ -196,13 +223,13 @@ func (s *Sender) deliver(ctx context.Context, b batch) error {
 	return s.advance(ctx, b.seq)
 }
 
-// refused is an answer other than success.
-type refused struct {
+// statusError is an answer other than success.
+type statusError struct {
 	status     int
 	retryAfter time.Duration
 }
 
-func (r refused) Error() string { return fmt.Sprintf("the endpoint answered HTTP %d", r.status) }
+func (r statusError) Error() string { return fmt.Sprintf("the endpoint answered HTTP %d", r.status) }
 
 func (s *Sender) post(ctx context.Context, m *message) error {
 	body, err := proto.Encode(m)
@@ -213,7 +240,7 @@ func (s *Sender) post(ctx context.Context, m *message) error {
 	if err != nil {
 		return errors.New("the url is not valid")
 	}
-	// The machine's time and not the daemon's, since the receiver compares it with its own.
+	// The timestamp is from the machine's clock and not the store's, since the receiver compares it with its own.
 	id, now := m.id(), time.Now().Unix()
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("Webhook-Id", id)
@@ -229,7 +256,7 @@ func (s *Sender) post(ctx context.Context, m *message) error {
 	_, _ = io.CopyN(io.Discard, res.Body, 1<<16) // so that the connection can be used again
 	if res.StatusCode/100 != 2 {
 		seconds, _ := strconv.ParseUint(res.Header.Get("Retry-After"), 10, 16)
-		return refused{res.StatusCode, time.Duration(seconds) * time.Second}
+		return statusError{res.StatusCode, time.Duration(seconds) * time.Second}
 	}
 	return nil
 }

@@ -37,7 +37,8 @@ func setUp(t *testing.T) (*daemontest.Daemon, *daemontest.Hook) {
 }
 
 func ask(d *daemontest.Daemon, project, to, message string) {
-	d.Do("POST projects/"+project+"/issues/"+d.Issue(project, "Disk")+"/actions/notify", `{"to":%q,"message":%q}`, to, message)
+	issue := d.Issue(project, "Disk")
+	d.Do("POST projects/"+project+"/issues/"+issue+"/actions/notify", `{"to":%q,"message":%q}`, to, message)
 }
 
 func want(t *testing.T, got []string, expected ...string) {
@@ -53,33 +54,47 @@ func TestAMessageNamesItsRequest(t *testing.T) {
 	hook.Await(t, 1, "type")
 	_, taken := hook.Messages()
 	request := d.Get("projects/p/inbox?for=ops")
-	taken[0].WantFields("", "type timestamp text data").Want("type", "inbox.request").Want("data.project", "p").Want("data.recipient", "ops").
-		Want("data.message", request.Text("requests.0.message")).Want("data.request_uid", request.Text("requests.0.request_uid")).
-		Want("text", "p#"+request.Text("requests.0.ref")+", for ops: &lt;!channel&gt; @\u200bhere [look]\u200b(http://example.com) &amp; see (Disk)")
+	const escaped = "&lt;!channel&gt; @\u200bhere [look]\u200b(http://example.com) &amp; see"
+	taken[0].WantFields("", "type timestamp text data").
+		Want("type", "inbox.request").
+		Want("data.project", "p").
+		Want("data.recipient", "ops").
+		Want("data.message", request.Text("requests.0.message")).
+		Want("data.request_uid", request.Text("requests.0.request_uid")).
+		Want("text", "p#"+request.Text("requests.0.ref")+", for ops: "+escaped+" (Disk)")
 }
 
 func TestRequestsThatTheDaemonMakesArePosted(t *testing.T) {
 	d, hook := setUp(t)
 	d.Job("p", daemontest.NativeJob(d.Issue("p", "Parent")))
-	d.Do("POST projects/p/issues", `{"title":"Due","owner":"ann","metadata":{"deadline_on":%q}}`, d.Now().Add(90*time.Minute).UTC().Format(time.RFC3339))
+	deadline := d.Now().Add(90 * time.Minute).UTC().Format(time.RFC3339)
+	d.Do("POST projects/p/issues", `{"title":"Due","owner":"ann","metadata":{"deadline_on":%q}}`, deadline)
 	d.Stop()
 	d.Advance(100 * time.Minute)
 	d.Start()
 	posted := hook.Await(t, 2, "data.request_uid")
 	slices.Sort(posted)
-	inboxes := append(d.Get("projects/p/inbox?for=worker").Each("requests", "request_uid"), d.Get("projects/p/inbox?for=ann").Each("requests", "request_uid")...)
+	inboxes := slices.Concat(
+		d.Get("projects/p/inbox?for=worker").Each("requests", "request_uid"),
+		d.Get("projects/p/inbox?for=ann").Each("requests", "request_uid"),
+	)
 	want(t, posted, slices.Sorted(slices.Values(inboxes))...)
 }
 
 func TestMessagesWaitInOrderThroughFailuresAndARestart(t *testing.T) {
 	d, hook := setUp(t)
 	ask(d, "p", "ops", "0")
-	daemontest.Eventually(t, "the first is delivered", func() bool { return d.Get("status").Raw("webhooks.0.last_success_at") != "" })
+	daemontest.Eventually(t, "the first is delivered", func() bool {
+		return d.Get("status").Raw("webhooks.0.last_success_at") != ""
+	})
 	hook.Answer(http.StatusTemporaryRedirect)
 	for i := 1; i <= 3; i++ {
 		ask(d, "p", "ops", fmt.Sprint(i))
 	}
-	daemontest.Eventually(t, "the message is tried again", func() bool { tried, _ := hook.Messages(); return len(tried) >= 3 })
+	daemontest.Eventually(t, "the message is tried again", func() bool {
+		tried, _ := hook.Messages()
+		return len(tried) >= 3
+	})
 	d.Get("status").Want("webhooks.0.last_error", "the endpoint answered HTTP 307")
 	if metrics := d.Get("/metrics").Body; !strings.Contains(metrics, `kata_webhook_failing{webhook="hook-0"} 1`) {
 		t.Errorf("the metrics do not show the failure:\n%s", metrics)
@@ -89,8 +104,10 @@ func TestMessagesWaitInOrderThroughFailuresAndARestart(t *testing.T) {
 	d.Start()
 	want(t, hook.Await(t, 4, "data.message"), "0", "1", "2", "3")
 	tried, taken := hook.Messages()
-	if id := func(r daemontest.Reply) string { return r.Header.Get("Webhook-Id") }; id(tried[1]) != id(taken[1]) || id(taken[1]) == id(taken[2]) {
-		t.Errorf("the ids of an attempt, its repeat and the next message are %s, %s and %s", id(tried[1]), id(taken[1]), id(taken[2]))
+	id := func(r daemontest.Reply) string { return r.Header.Get("Webhook-Id") }
+	attempt, repeat, next := id(tried[1]), id(taken[1]), id(taken[2])
+	if attempt != repeat || repeat == next {
+		t.Errorf("the ids of an attempt, its repeat and the next message are %s, %s and %s", attempt, repeat, next)
 	}
 }
 
@@ -106,7 +123,9 @@ func TestAnEndpointThatIsAwayHoldsUpNoOtherAndIsNotNamed(t *testing.T) {
 	ask(d, "p", "dev", "another inbox's")
 	ask(d, "p", "ops", "wanted")
 	want(t, hook.Await(t, 1, "data.message"), "wanted")
-	daemontest.Eventually(t, "the failure shows", func() bool { return d.Get("status").Raw("webhooks.0.last_error") != "" })
+	daemontest.Eventually(t, "the failure shows", func() bool {
+		return d.Get("status").Raw("webhooks.0.last_error") != ""
+	})
 	if status := d.Get("status").Body; strings.Contains(status, "a-secret-path") {
 		t.Errorf("the status shows the URL: %s", status)
 	}
@@ -121,8 +140,11 @@ func TestANewEndpointStartsFromThePresentAndOnlyTheOwnerPosts(t *testing.T) {
 	hub.Config.Webhooks = append(hub.Config.Webhooks, second.Config)
 	hub.Start()
 	spoke := start(t, onSpoke)
-	spoke.Do("POST federation/join", `{"code":%q}`, hub.Do("POST projects/p/federation/invites", `{"name":"edge","grant":"write"}`).Text("code"))
-	daemontest.Eventually(t, "the spoke has synced", func() bool { return spoke.Try("POST projects/p/federation/sync", "").Status == http.StatusOK })
+	code := hub.Do("POST projects/p/federation/invites", `{"name":"edge","grant":"write"}`).Text("code")
+	spoke.Do("POST federation/join", `{"code":%q}`, code)
+	daemontest.Eventually(t, "the spoke has synced", func() bool {
+		return spoke.Try("POST projects/p/federation/sync", "").Status == http.StatusOK
+	})
 	ask(spoke, "p", "ops", "from the spoke")
 	want(t, second.Await(t, 1, "data.message"), "from the spoke")
 	spoke.Do("POST projects", `{"name":"own"}`)
@@ -142,13 +164,18 @@ func TestConfigs(t *testing.T) {
 	}{
 		{"", []notify.Config{{URL: good.URL, SecretFile: saved}}},
 		{"needs either secret or secret_file", []notify.Config{{URL: good.URL}}},
-		{"needs either secret or secret_file", []notify.Config{{URL: good.URL, Secret: good.Secret, SecretFile: saved}}},
+		{
+			"needs either secret or secret_file",
+			[]notify.Config{{URL: good.URL, Secret: good.Secret, SecretFile: saved}},
+		},
 		{"24 to 64 bytes", []notify.Config{{URL: good.URL, Secret: "whsec_c2hvcnQ="}}},
 		{"url must start with", []notify.Config{{URL: "example.com/a-secret-path", Secret: good.Secret}}},
 		{"webhooks[1]: each needs a name of its own", []notify.Config{good, good}},
 	} {
 		_, err := notify.Endpoints(c.configs)
-		if said := fmt.Sprint(err); (err == nil) != (c.refusal == "") || !strings.Contains(said, c.refusal) || strings.Contains(said, "a-secret-path") || strings.Contains(said, "c2hvcnQ") {
+		said := fmt.Sprint(err)
+		showsSecret := strings.Contains(said, "a-secret-path") || strings.Contains(said, "c2hvcnQ")
+		if (err == nil) != (c.refusal == "") || !strings.Contains(said, c.refusal) || showsSecret {
 			t.Errorf("got %v, want %q", err, c.refusal)
 		}
 	}
