@@ -63,7 +63,10 @@ func TestASpokeThatReturnsWithNothingIsLateAndStaysSo(t *testing.T) {
 	job, spoke := h.job("backup", hourly, external, watched), h.spoke("edge")
 	spoke.report(job, "succeeded")
 	spoke.sync()
-	const offline, late = "backup has not reported on edge: the spoke is offline, and evidence may be waiting", "backup did not run on edge"
+	const (
+		offline = "backup has not reported on edge: the spoke is offline, and evidence may be waiting"
+		late    = "backup did not run on edge"
+	)
 	for _, away := range []string{offline, late} {
 		spoke.Do("POST projects/p/federation/disable", `{}`)
 		h.awaitOffline(0)
@@ -178,7 +181,9 @@ func TestTheHubsDowntimeRaisesOneAlertForAll(t *testing.T) {
 
 func TestARestartRepeatsNoAlert(t *testing.T) {
 	h := newHub(t)
-	late, failing, stuck := h.job("a", hourly, watched), h.job("b", manual, watched), h.job("c", manual, watched, `"timeout_seconds":60`)
+	late := h.job("a", hourly, watched)
+	failing := h.job("b", manual, watched)
+	stuck := h.job("c", manual, watched, `"timeout_seconds":60`)
 	h.report(failing, "failed")
 	h.alerts("b is failing")
 	h.report(stuck, "running")
@@ -203,7 +208,8 @@ func TestWhatEndsAnAlertWithoutARun(t *testing.T) {
 	h.alerts("a did not run", "b did not run", "c did not run")
 	h.Do("POST "+path(paused)+"/pause", `{}`)
 	h.Do("DELETE "+path(deleted), `{"expected_event_uid":%q}`, deleted.Text("job.definition_event_uid"))
-	h.Do("PUT "+path(edited), `{"name":"c","definition":%s,"expected_event_uid":%q}`, definition([]string{hourly}), edited.Text("job.definition_event_uid"))
+	h.Do("PUT "+path(edited), `{"name":"c","definition":%s,"expected_event_uid":%q}`,
+		definition([]string{hourly}), edited.Text("job.definition_event_uid"))
 	h.alerts()
 	// What fell due during a pause is not owed.
 	h.pass(5 * time.Hour)
@@ -259,7 +265,9 @@ func TestAClockAheadDoesNotSilenceAMonitor(t *testing.T) {
 func TestOccurrencesOutsideActiveHoursAreNotExpected(t *testing.T) {
 	h := newHub(t)
 	from := h.Now().UTC().Add(3*time.Hour + 30*time.Minute)
-	h.job("night", hourly, watched, fmt.Sprintf(`"runner":{"active_hours":{"start":%q,"end":%q,"timezone":"UTC"}}`, from.Format("15:04"), from.Add(time.Hour).Format("15:04")))
+	start, end := from.Format("15:04"), from.Add(time.Hour).Format("15:04")
+	activeHours := fmt.Sprintf(`"runner":{"active_hours":{"start":%q,"end":%q,"timezone":"UTC"}}`, start, end)
+	h.job("night", hourly, watched, activeHours)
 	h.pass(3*time.Hour + 10*time.Minute)
 	h.alerts()
 	h.pass(time.Hour)

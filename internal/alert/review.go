@@ -39,7 +39,8 @@ type review struct {
 	recheckAt   time.Time
 }
 
-// kindOf returns the kind of a job's alerts, or "" if it is not watched. A job with a monitor opens no on-failure issue.
+// kindOf returns the kind of a job's alerts, or "" if it is not watched. A job with a monitor opens no
+// on-failure issue.
 func kindOf(job *proto.Job) fold.AlertKind {
 	switch d := &job.Definition; {
 	case job.Deleted() || !d.Watched():

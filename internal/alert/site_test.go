@@ -57,15 +57,17 @@ func definition(members []string) string {
 	if !strings.Contains(strings.Join(members, ""), `"overlap"`) {
 		members = append(members, `"overlap":"allow"`)
 	}
-	return `{"version":1,"kind":"job","enabled":true,"action":{"kind":"execute","command":"true"},"issue":{"kind":"on-failure"},"catchup":"skip",` +
-		strings.Join(members, ",") + "}"
+	const common = `"version":1,"kind":"job","enabled":true,"action":{"kind":"execute","command":"true"},` +
+		`"issue":{"kind":"on-failure"},"catchup":"skip"`
+	return "{" + common + "," + strings.Join(members, ",") + "}"
 }
 
 func path(job daemontest.Reply) string { return "projects/p/cron/jobs/" + job.Text("job.uid") }
 
 func (h *hub) spoke(name string) node {
 	spoke := node{daemontest.New(h.t, daemon.Config{}), h.t}
-	spoke.Do("POST federation/join", `{"code":%q}`, h.Do("POST projects/p/federation/invites", `{"name":%q}`, name).Text("code"))
+	code := h.Do("POST projects/p/federation/invites", `{"name":%q}`, name).Text("code")
+	spoke.Do("POST federation/join", `{"code":%q}`, code)
 	spoke.sync()
 	h.spokes = append(h.spokes, spoke)
 	return spoke
@@ -80,7 +82,9 @@ func (h *hub) pass(d time.Duration) {
 
 func (n node) sync() {
 	n.t.Helper()
-	daemontest.Eventually(n.t, "the spoke has synced", func() bool { return n.Try("POST projects/p/federation/sync", "").Status == 200 })
+	daemontest.Eventually(n.t, "the spoke has synced", func() bool {
+		return n.Try("POST projects/p/federation/sync", "").Status == 200
+	})
 }
 
 // run is evidence of a run that started at one time, whatever is said of it later.
@@ -105,7 +109,9 @@ func (n node) reportAt(job daemontest.Reply, status string, started time.Time) *
 
 func (r *run) becomes(status string) {
 	r.t.Helper()
-	r.Do("PUT projects/p/cron/runs/"+r.uid, `{"job_uid":%q,"definition_event_uid":%q,"status":%q,"summary":{"version":1},"started_at":%q,"expected_revision":%d}`,
+	const body = `{"job_uid":%q,"definition_event_uid":%q,"status":%q,"summary":{"version":1},` +
+		`"started_at":%q,"expected_revision":%d}`
+	r.Do("PUT projects/p/cron/runs/"+r.uid, body,
 		r.job.Text("job.uid"), r.job.Text("job.definition_event_uid"), status, r.started, r.revision)
 	r.revision++
 }
@@ -145,8 +151,12 @@ func (h *hub) posted(want ...string) {
 	last := h.Do("POST projects/p/issues", `{"title":"last"}`).Text("issue.uid")
 	h.Do("POST projects/p/issues/"+last+"/actions/notify", `{"to":"ops","message":"last"}`)
 	var got []string
-	daemontest.Eventually(h.t, "the last message is posted", func() bool { got = h.hook.Await(h.t, 1, "data.message"); return slices.Contains(got, "last") })
-	if got = got[:len(got)-1]; !slices.Equal(got, want) {
+	daemontest.Eventually(h.t, "the last message is posted", func() bool {
+		got = h.hook.Await(h.t, 1, "data.message")
+		return slices.Contains(got, "last")
+	})
+	got = got[:len(got)-1]
+	if !slices.Equal(got, want) {
 		h.t.Errorf("the webhook got %q, want %q", got, want)
 	}
 }

@@ -84,7 +84,8 @@ func (r Rule) AssessFrom(v *fold.View, project proto.Project, job *proto.Job, fr
 		return a
 	}
 	a.duty = dispatch.DutyOf(tracker.Reader{View: v, Project: project, Timezone: r.Timezone}, *job)
-	if policy := job.Definition.Issue; !job.Definition.Trigger.IssueUID.IsZero() || policy != nil && !policy.UID.IsZero() {
+	policy := job.Definition.Issue
+	if !job.Definition.Trigger.IssueUID.IsZero() || policy != nil && !policy.UID.IsZero() {
 		a.recheckAt(v.Now().Add(recheckEvery))
 	}
 	statuses := v.Statuses(project.UID, job.UID)

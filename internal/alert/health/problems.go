@@ -77,7 +77,8 @@ func (a *Assessment) late(f *Finding, from time.Time) *Problem {
 		return nil
 	}
 	run := f.Status.LastRun()
-	covered := instant.Latest(a.duty.Since, a.duty.ResumedAt, run.At, run.StartedAt, f.Status.Last(proto.HistoryExcused).At)
+	excused := f.Status.Last(proto.HistoryExcused)
+	covered := instant.Latest(a.duty.Since, a.duty.ResumedAt, run.At, run.StartedAt, excused.At)
 	if a.forbidsOverlap() {
 		// What fell due during a run was rightly skipped. A run that outlasts its timeout is stuck instead.
 		if a.timeout() > 0 && !run.IsZero() && run == f.Status.Last(proto.HistoryRunning) {

@@ -76,7 +76,11 @@ func (a *Assessment) NextAfter(after time.Time) time.Time {
 // Health returns the assessment as the API shows it, with at most the given number of machines.
 func (a *Assessment) Health(maxMachines int) proto.Health {
 	worst := a.Worst()
-	health := proto.Health{Condition: a.conditionOf(worst), NextAt: a.NextAfter(a.view.Now()), MachineCount: len(a.machines)}
+	health := proto.Health{
+		Condition:    a.conditionOf(worst),
+		NextAt:       a.NextAfter(a.view.Now()),
+		MachineCount: len(a.machines),
+	}
 	lastEnded, troubled := worst.Status.LastEnded(), 0
 	for i := range a.Findings {
 		f := &a.Findings[i]
@@ -188,9 +192,11 @@ func (a *Assessment) detailOf(f *Finding) string {
 	case ended.IsZero():
 		return "It has not run yet."
 	}
-	detail := "Last run " + outcomeVerbs[proto.FireOutcome(ended.Result)] + " " + ago(now, ended.EndedAt) + a.on(ended.Machine)
+	verb := outcomeVerbs[proto.FireOutcome(ended.Result)]
+	detail := "Last run " + verb + " " + ago(now, ended.EndedAt) + a.on(ended.Machine)
 	if f.Status.Failures > 0 {
-		detail += fmt.Sprintf(" (%d of the %d failures in a row that make it failing)", f.Status.Failures, a.failuresAllowed()+1)
+		threshold := a.failuresAllowed() + 1
+		detail += fmt.Sprintf(" (%d of the %d failures in a row that make it failing)", f.Status.Failures, threshold)
 	}
 	return detail + "."
 }
