@@ -42,7 +42,11 @@ func (l Ledger) cursorPlace(project proto.UID, job *proto.Job) *proto.CursorPlac
 		return nil
 	}
 	stored, _ := cursorsTable.Get(l.Tx, cursorKey(project, job))
-	place := &proto.CursorPlace{Provider: "hub", Ref: cmp.Or(store.Name, job.Name+"-state") + "/" + store.Key, UpdatedAt: stored.UpdatedAt}
+	place := &proto.CursorPlace{
+		Provider:  "hub",
+		Ref:       cmp.Or(store.Name, job.Name+"-state") + "/" + store.Key,
+		UpdatedAt: stored.UpdatedAt,
+	}
 	if job.Definition.Placement() == proto.PlaceEach {
 		place.Provider = "runner"
 	}
@@ -76,7 +80,8 @@ func (l Ledger) HasCursors(job proto.UID) bool {
 // DropCursors empties a job's own store.
 func (l Ledger) DropCursors(job proto.UID) { l.MoveCursors(job, proto.UID{}) }
 
-// MoveCursors gives an owner's cursors to another, which keeps those it has, or to none.
+// MoveCursors moves the cursors of one job or project to another. Where both have a cursor of one name,
+// the target's stays. A zero target drops them all.
 func (l Ledger) MoveCursors(from, to proto.UID) {
 	moved := map[string][]byte{}
 	for name, value := range l.Tx.Ascend(cursorsTable.Table, from[:], nil) {

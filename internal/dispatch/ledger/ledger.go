@@ -63,7 +63,7 @@ type jobLedger struct {
 	job     *proto.Job
 }
 
-// Apply does one operation for an actor. A peek is answered without its State, which is the fold's to know.
+// Apply does one operation for an actor. The answer to a peek has no State, which the caller reads from the fold.
 func (l Ledger) Apply(project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) Result {
 	j := jobLedger{l, project, job}
 	var result Result
@@ -155,7 +155,11 @@ func (l Ledger) AddLocksAndCursor(state *proto.FireState, project proto.UID, job
 		}
 		state.InFlightCount++
 		if state.InFlight == nil {
-			state.InFlight = &proto.InFlight{InvocationID: lock.RunUID, Since: lock.Since, Runner: lock.Run.ExecutorLabel}
+			state.InFlight = &proto.InFlight{
+				InvocationID: lock.RunUID,
+				Since:        lock.Since,
+				Runner:       lock.Run.ExecutorLabel,
+			}
 		}
 		// A run is reported a moment after it starts.
 		if lock.Since.After(state.LastFireTime) {

@@ -18,8 +18,8 @@ var created = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func minute(n int) time.Time { return created.Add(time.Duration(n) * time.Minute) }
 
-// book is a ledger with one job, which is due every minute and carries a cursor.
-type book struct {
+// fixture is a ledger with one job, which is due every minute and carries a cursor.
+type fixture struct {
 	ledger.Ledger
 	t       *testing.T
 	project proto.UID
@@ -28,7 +28,7 @@ type book struct {
 	skipped []proto.SkippedSpan
 }
 
-func withBook(t *testing.T, test func(b *book)) {
+func withFixture(t *testing.T, test func(b *fixture)) {
 	t.Parallel()
 	log, err := eventlog.Open(filepath.Join(t.TempDir(), "db"), eventlog.Options{Scratch: true})
 	if err != nil {
@@ -36,7 +36,7 @@ func withBook(t *testing.T, test func(b *book)) {
 	}
 	defer log.Close()
 	if err := log.Update(t.Context(), func(tx *eventlog.Tx) error {
-		b := &book{Ledger: ledger.Ledger{Tx: tx}, t: t, project: proto.NewUID(created)}
+		b := &fixture{Ledger: ledger.Ledger{Tx: tx}, t: t, project: proto.NewUID(created)}
 		b.newJob()
 		test(b)
 		return nil
@@ -45,26 +45,38 @@ func withBook(t *testing.T, test func(b *book)) {
 	}
 }
 
-func (b *book) newJob() {
+func (b *fixture) newJob() {
 	b.skipped = nil
-	b.Now, b.job.UID, b.job.DefinitionEventUID, b.job.CreatedAt = minute(10), proto.NewUID(created), proto.NewUID(created), created
+	b.Now = minute(10)
+	b.job.UID = proto.NewUID(created)
+	b.job.DefinitionEventUID = proto.NewUID(created)
+	b.job.CreatedAt = created
 	b.job.Definition = proto.JobDefinition{
-		Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60}, Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
-		Action: proto.Action{Function: &proto.Function{State: new(proto.FunctionState)}},
+		Enabled: true,
+		Trigger: proto.Trigger{Kind: proto.TriggerInterval, IntervalSeconds: 60},
+		Overlap: proto.OverlapForbid,
+		Catchup: schedule.CatchupSkip,
+		Action:  proto.Action{Function: &proto.Function{State: new(proto.FunctionState)}},
 	}
 }
 
-func (b *book) claim(n int) proto.ClaimOp {
+func (b *fixture) claim(n int) proto.ClaimOp {
 	return proto.ClaimOp{
 		Kind: proto.OpClaim, DefinitionEventUID: b.job.DefinitionEventUID, Due: proto.Due{At: minute(n)},
 		RunUID: proto.NewUID(b.Now), Run: proto.RunIdentity{JobUID: b.job.UID}, LockSeconds: 30,
 	}
 }
 
-func (b *book) skip(first, last int, reason proto.FireSkipReason, runner string) proto.ClaimOp {
+func (b *fixture) skip(first, last int, reason proto.FireSkipReason, runner string) proto.ClaimOp {
 	return proto.ClaimOp{
 		Kind: proto.OpSkip, DefinitionEventUID: b.job.DefinitionEventUID,
-		Skip: &proto.FireSkip{First: minute(first), Last: minute(last), Count: int64(last - first + 1), Reason: reason, Runner: runner},
+		Skip: &proto.FireSkip{
+			First:  minute(first),
+			Last:   minute(last),
+			Count:  int64(last - first + 1),
+			Reason: reason,
+			Runner: runner,
+		},
 	}
 }
 
@@ -80,7 +92,7 @@ func advance(claim proto.ClaimOp, cursor string) proto.ClaimOp {
 	return claim
 }
 
-func (b *book) as(actor string, op proto.ClaimOp) proto.ClaimResult {
+func (b *fixture) as(actor string, op proto.ClaimOp) proto.ClaimResult {
 	result := b.Apply(b.project, &b.job, actor, &op)
 	if result.Skipped != nil {
 		b.skipped = append(b.skipped, *result.Skipped)
@@ -88,34 +100,35 @@ func (b *book) as(actor string, op proto.ClaimOp) proto.ClaimResult {
 	return result.ClaimResult
 }
 
-func (b *book) do(op proto.ClaimOp, verdict proto.Verdict) proto.ClaimResult {
+func (b *fixture) do(op proto.ClaimOp, verdict proto.Verdict) proto.ClaimResult {
 	b.t.Helper()
 	result := b.as("a", op)
 	b.want("the verdict on "+string(op.Kind), result.Verdict, verdict)
 	return result
 }
 
-func (b *book) want(what string, got, want any) {
+func (b *fixture) want(what string, got, want any) {
 	b.t.Helper()
 	if fmt.Sprint(got) != fmt.Sprint(want) {
 		b.t.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }
 
-func (b *book) inFlight() int {
+func (b *fixture) inFlight() int {
 	var state proto.FireState
 	b.AddLocksAndCursor(&state, b.project, &b.job)
 	return state.InFlightCount
 }
 
 func TestAClaimBindsAnOccurrenceToOneRunAndActor(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		claim := b.claim(1)
 		b.do(claim, proto.VerdictDone)
 		b.do(claim, proto.VerdictDone)
 		b.do(b.claim(1), proto.VerdictTaken)
 		b.want("another actor's claim", b.as("b", claim).Verdict, proto.VerdictTaken)
-		for _, op := range []proto.ClaimOp{on(claim, proto.OpRenew), advance(claim, "1"), settle(claim, proto.FireFailed)} {
+		ops := []proto.ClaimOp{on(claim, proto.OpRenew), advance(claim, "1"), settle(claim, proto.FireFailed)}
+		for _, op := range ops {
 			b.want("another actor's "+string(op.Kind), b.as("b", op).Verdict, proto.VerdictLost)
 		}
 		b.do(settle(claim, proto.FireFailed), proto.VerdictDone)
@@ -126,7 +139,7 @@ func TestAClaimBindsAnOccurrenceToOneRunAndActor(t *testing.T) {
 }
 
 func TestNothingEarlyOrStaleIsGranted(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		b.do(b.claim(11), proto.VerdictEarly)
 		b.do(b.skip(1, 11, proto.MissedDeadline, ""), proto.VerdictEarly)
 		old := b.claim(1)
@@ -141,7 +154,7 @@ func TestNothingEarlyOrStaleIsGranted(t *testing.T) {
 }
 
 func TestALockLastsWhileItIsRenewed(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		first := b.claim(1)
 		b.do(first, proto.VerdictDone)
 		b.Now = b.Now.Add(29 * time.Second)
@@ -159,7 +172,7 @@ func TestALockLastsWhileItIsRenewed(t *testing.T) {
 }
 
 func TestAnAbandonedLockIsRememberedUntilItsRunnerSettlesIt(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		claim := b.claim(1)
 		b.do(claim, proto.VerdictDone)
 		b.Abandon(&slices.Collect(b.Locks())[0])
@@ -171,10 +184,14 @@ func TestAnAbandonedLockIsRememberedUntilItsRunnerSettlesIt(t *testing.T) {
 }
 
 func TestTheRunThatBeganLastDecidesTheCursor(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		b.job.Definition.Overlap = proto.OverlapAllow
 		older, newer := b.claim(1), b.claim(2)
-		for _, op := range []proto.ClaimOp{older, newer, advance(newer, "2"), settle(newer, proto.FireSucceeded), advance(older, "1"), settle(older, proto.FireFailed)} {
+		for _, op := range []proto.ClaimOp{
+			older, newer,
+			advance(newer, "2"), settle(newer, proto.FireSucceeded),
+			advance(older, "1"), settle(older, proto.FireFailed),
+		} {
 			b.do(op, proto.VerdictDone)
 		}
 		b.want("the cursor of a refused claim", string(b.do(b.claim(2), proto.VerdictTaken).Cursor), "")
@@ -183,7 +200,7 @@ func TestTheRunThatBeganLastDecidesTheCursor(t *testing.T) {
 }
 
 func TestANamedCursorFollowsAMerge(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		b.job.Definition.Action.Function.State.Store.Name = "marks"
 		claim, target := b.claim(1), proto.NewUID(created)
 		for _, op := range []proto.ClaimOp{claim, advance(claim, "7"), settle(claim, proto.FireSucceeded)} {
@@ -196,7 +213,7 @@ func TestANamedCursorFollowsAMerge(t *testing.T) {
 }
 
 func TestOneRunnersSkipLeavesTheOccurrenceToOthers(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		b.do(b.skip(1, 3, proto.Unmapped, "edge"), proto.VerdictDone)
 		span := b.skipped[0]
 		b.want("the span", []any{span.Machine, span.LeftToOthers, span.Count}, "[edge true 3]")
@@ -206,7 +223,7 @@ func TestOneRunnersSkipLeavesTheOccurrenceToOthers(t *testing.T) {
 
 // Three runners, each with its own idea of how far the schedule is, work within the same instant and across many.
 func TestEveryOccurrenceIsFiredOnceOrInExactlyOneSpan(t *testing.T) {
-	withBook(t, func(b *book) {
+	withFixture(t, func(b *fixture) {
 		const last = 40
 		for seed := range uint64(100) {
 			rng := rand.New(rand.NewPCG(seed, 0))
