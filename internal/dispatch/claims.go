@@ -11,7 +11,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A response must fit a NATS message, with the one result that goes past this.
+// A response must fit a NATS message, even with the one result that takes it past this size.
 const maxResponseBytes = 512 << 10
 
 func ledgerOf(v *fold.View) ledger.Ledger { return ledger.Ledger{Tx: v.Side(), Now: v.Now()} }
@@ -56,7 +56,7 @@ func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp)
 	case op.Kind == proto.OpPeek:
 		return peek(tx.View, project.UID, &job, op), nil
 	case decides:
-		if result, answered, err := skipWhatIsNotOwed(tx, project.UID, &job, op); answered || err != nil {
+		if result, answered, err := skipUnclaimable(tx, project.UID, &job, op); answered || err != nil {
 			return result, err
 		}
 	}
@@ -69,16 +69,18 @@ func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp)
 	return result.ClaimResult, err
 }
 
-// skipWhatIsNotOwed comes before each claim and skip. It records what the job's edits and a restore
-// have left behind, and answers the operation itself if that settles its occurrence.
-func skipWhatIsNotOwed(tx *fold.Tx, project proto.UID, job *proto.Job, op *proto.ClaimOp) (result proto.ClaimResult, answered bool, err error) {
+// skipUnclaimable runs before each claim and skip. It records as skipped the occurrences that an edit,
+// a pause or a restore has made unclaimable. If that decides the operation, it also answers it.
+func skipUnclaimable(
+	tx *fold.Tx, project proto.UID, job *proto.Job, op *proto.ClaimOp,
+) (result proto.ClaimResult, answered bool, err error) {
 	due := op.Due
 	if op.Kind == proto.OpSkip {
 		due = proto.Due{At: op.Skip.First, Key: op.Skip.Key}
 	}
 	l, fence := ledgerOf(tx.View), fenceOf(tx.View, project)
 	wasHandled := handled(tx.View, project, job.UID, due)
-	if err := recordGivenUp(tx, project, job); err != nil {
+	if err := recordUnclaimable(tx, project, job); err != nil {
 		return result, false, err
 	}
 	result.Through = l.Through(job.UID)

@@ -42,7 +42,8 @@ func asGap(span proto.SkippedSpan) proto.SkippedSpan {
 	return span
 }
 
-// Merge follows a merge of projects. Jobs keep their claims, which are known by the job alone.
+// Merge moves the fence and the cursors of a project to the one that it was merged into. Claims are
+// stored by job, so they need no moving.
 func Merge(tx *fold.Tx, source, target proto.UID) {
 	raiseFence(tx, target, fenceOf(tx.View, source))
 	ledgerOf(tx.View).MoveCursors(source, target)

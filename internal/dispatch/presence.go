@@ -5,7 +5,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Presence is how an actor's spoke stands with the hub.
+// Presence is the state of the connection between an actor's spoke and the hub.
 type Presence int
 
 // The presences. Of an actor's spokes, the one with the highest counts.
@@ -16,5 +16,5 @@ const (
 	Connected
 )
 
-// PresenceOf tells how the spoke that writes as an actor stands with this daemon.
+// PresenceOf returns the presence of the spoke that writes as an actor.
 type PresenceOf func(v *fold.View, project proto.UID, actor string) Presence

@@ -14,7 +14,7 @@ import (
 
 const (
 	reapEvery = time.Second
-	// Abandoned locks are looked at less often, and only for so long, in case a spoke brings their runs.
+	// An abandoned lock is kept for a while, in case a spoke pushes its run. It is checked less often.
 	reapsPerRecheck = 15
 	keepAbandoned   = 7 * 24 * time.Hour
 )
@@ -25,7 +25,7 @@ func Reaper(store *fold.Store) agenda.Chore {
 	return agenda.Chore{Name: "locks", Run: func(ctx context.Context) (time.Duration, error) {
 		recheck := reaps%reapsPerRecheck == 0
 		reaps++
-		// Looking comes apart from writing, so that the writer is left alone while all is well.
+		// The check is a read of its own, so that the store's writer is not taken unless there is work.
 		var found bool
 		err := store.View(func(v *fold.View) error {
 			found = len(expiredLocks(v)) > 0 || recheck && len(abandonedLocksToEnd(v)) > 0
@@ -44,7 +44,8 @@ func expiredLocks(v *fold.View) []ledger.Lock {
 	})
 }
 
-// abandonedLocksToEnd returns those whose runs have arrived as running, and those that are too old to keep.
+// abandonedLocksToEnd returns the abandoned locks whose runs have since arrived as running, and those
+// that are too old to keep.
 func abandonedLocksToEnd(v *fold.View) []ledger.Lock {
 	return slices.DeleteFunc(slices.Collect(ledgerOf(v).Abandoned()), func(lock ledger.Lock) bool {
 		run, _ := v.Run(lock.Project, lock.RunUID)
@@ -67,8 +68,8 @@ func reap(tx *fold.Tx) error {
 	return nil
 }
 
-// recordUnknown writes what a lock's runner no longer can. It lets a refusal pass, as of an
-// archived project, since a run that is left running is looked at again.
+// recordUnknown records a lock's run as unknown, since its runner can no longer report it. It ignores a
+// refusal, such as that of an archived project, because a run that is left running is checked again.
 func recordUnknown(tx *fold.Tx, lock *ledger.Lock) {
 	run, known := tx.Run(lock.Project, lock.RunUID)
 	switch {
@@ -100,7 +101,7 @@ func recordUnknown(tx *fold.Tx, lock *ledger.Lock) {
 }
 
 // mayHaveAnotherIdentity reports whether a spoke may hold the run with an issue that was made after
-// the claim. If the run were recorded without that issue, the spoke's own account would be refused.
+// the claim. If the run were recorded without that issue, the spoke's own report would be refused.
 func mayHaveAnotherIdentity(v *fold.View, lock *ledger.Lock) bool {
 	var version proto.Document[proto.JobDefinition]
 	r, ok := v.LookupRecord(lock.Run.DefinitionEventUID)

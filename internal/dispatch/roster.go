@@ -79,9 +79,11 @@ func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.U
 func ForRunners(d *proto.JobDefinition) error {
 	switch {
 	case d.Native():
-		return proto.Errorf(proto.CodeValidation, "no runner takes a native job, which the daemon delivers by its schedule")
+		return proto.Errorf(proto.CodeValidation,
+			"no runner takes a native job, which the daemon delivers by its schedule")
 	case d.Swept():
-		return proto.Errorf(proto.CodeValidation, "no runner takes this job, since the daemon already asks the issue's owner when that date is reached")
+		return proto.Errorf(proto.CodeValidation,
+			"no runner takes this job, since the daemon already asks the issue's owner when that date is reached")
 	case d.Placement() == proto.PlaceExternal:
 		return proto.Errorf(proto.CodeValidation, "no runner takes a job whose placement is external")
 	default:
@@ -100,7 +102,8 @@ func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
 			dates.ScheduledOn, key = dates.DeadlineOn, proto.KeyDeadlineOn
 		}
 		if dates.ScheduledOn != nil {
-			d.DateAt, d.DatedAt = dates.ScheduledOn.Instant, r.View.IssueValueSetAt(r.Project.UID, trigger.IssueUID, key)
+			d.DateAt = dates.ScheduledOn.Instant
+			d.DatedAt = r.View.IssueValueSetAt(r.Project.UID, trigger.IssueUID, key)
 		}
 		readIssue(r, &d, trigger.IssueUID)
 	}
@@ -129,7 +132,8 @@ func readHistory(r tracker.Reader, d *proto.Duty) {
 	}
 }
 
-// readIssue applies an issue's readiness. A date or someday defers work, but no notification.
+// readIssue sets whether and when the job's issue is ready. A scheduled date or the someday flag defers
+// a job that does work, but not one that only notifies.
 func readIssue(r tracker.Reader, d *proto.Duty, uid proto.UID) {
 	issue, ok := r.View.Issue(r.Project.UID, uid)
 	switch {
@@ -138,13 +142,15 @@ func readIssue(r tracker.Reader, d *proto.Duty, uid proto.UID) {
 	case issue.Status == proto.StatusClosed:
 		d.Unready = "its issue " + issue.QualifiedID + " is closed"
 	case d.Job.Definition.Action.Kind == proto.ActionNotify:
-		if d.Lease = r.View.Lease(r.Project.UID, uid); d.Recipient == proto.OwnerOrAuthor {
+		d.Lease = r.View.Lease(r.Project.UID, uid)
+		if d.Recipient == proto.OwnerOrAuthor {
 			d.Recipient = cmp.Or(issue.Owner, issue.Author)
 		}
 	case issue.Metadata[proto.KeySomeday].Kind() == 't':
 		d.Unready = "its issue " + issue.QualifiedID + " is put off until someday"
 	default:
-		if dates, _ := r.PlanningDates(uid.String()); dates.ScheduledOn != nil && dates.ScheduledOn.Instant.After(d.ReadyAt) {
+		dates, _ := r.PlanningDates(uid.String())
+		if dates.ScheduledOn != nil && dates.ScheduledOn.Instant.After(d.ReadyAt) {
 			d.ReadyAt = dates.ScheduledOn.Instant
 		}
 	}

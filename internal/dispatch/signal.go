@@ -8,7 +8,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Trigger asks runners to fire a job, once for each distinct id.
+// Trigger asks runners to run a job, once for each distinct id.
 func Trigger(tx *fold.Tx, at cron.Target, id string) (proto.SignalResponse, error) {
 	job, err := cron.Get[proto.JobDefinition](tx.View, at.Project, at.UID)
 	if err == nil && job.Deleted() {
@@ -17,7 +17,8 @@ func Trigger(tx *fold.Tx, at cron.Target, id string) (proto.SignalResponse, erro
 	if err := cmp.Or(err, ForRunners(&job.Definition)); err != nil {
 		return proto.SignalResponse{}, err
 	}
-	return signal(tx, at, proto.JobTriggered, proto.Signal{JobUID: at.UID, ID: cmp.Or(id, tx.NewUID().String()), Suspended: !job.Definition.Enabled})
+	request := proto.Signal{JobUID: at.UID, ID: cmp.Or(id, tx.NewUID().String()), Suspended: !job.Definition.Enabled}
+	return signal(tx, at, proto.JobTriggered, request)
 }
 
 // Cancel asks the runner of a run to end it.
@@ -28,7 +29,9 @@ func Cancel(tx *fold.Tx, at cron.Target) (proto.SignalResponse, error) {
 	case !ok:
 		return proto.SignalResponse{}, proto.Errorf(proto.CodeNotFound, "this project has no run %s", at.UID)
 	case run.Status.Finished() && !asked:
-		return proto.SignalResponse{}, proto.Errorf(proto.CodeCronConflict, "run %s has ended, as %s", at.UID, run.Status).WithData("current", run)
+		return proto.SignalResponse{}, proto.Errorf(proto.CodeCronConflict,
+			"run %s has ended, as %s", at.UID, run.Status).
+			WithData("current", run)
 	default:
 		return signal(tx, at, proto.RunCancelRequested, request)
 	}

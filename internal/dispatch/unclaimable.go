@@ -11,9 +11,9 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// This file finds the occurrences of a job placed on one that will never be granted: those that a
-// pause, an edit or a restore has left behind. The project's owner records them itself, so that
-// they are in the log whether or not a runner ever comes.
+// This file finds the occurrences of a job placed on one that will never be granted, because of a
+// pause, an edit or a restore. The project's owner records them itself, so that they are in the
+// log whether or not a runner ever asks for the job.
 
 // skip returns the span of the version's occurrences in (after, until], or nil if there is none.
 func (v *version) skip(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.SkippedSpan {
@@ -47,15 +47,15 @@ func handledThrough(v *fold.View, project proto.UID, job *proto.Job) time.Time {
 	return through
 }
 
-// givenUp returns the spans that are due to be recorded, oldest first. The span of a pause that
+// unclaimableSpans returns the spans that are due to be recorded, oldest first. The span of a pause that
 // goes on is not among them.
-func givenUp(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpan {
+func unclaimableSpans(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpan {
 	fence := fenceOf(v, project)
 	if fence.After(v.Now()) {
 		fence = v.Now() // the backup's clock was ahead
 	}
-	settledAt := instant.Latest(fence, job.UpdatedAt)
-	if neverEdited(job) && !fence.After(job.CreatedAt) || !ledgerOf(v).Through(job.UID).Before(settledAt) {
+	lastChange := instant.Latest(fence, job.UpdatedAt)
+	if neverEdited(job) && !fence.After(job.CreatedAt) || !ledgerOf(v).Through(job.UID).Before(lastChange) {
 		return nil
 	}
 	var spans []proto.SkippedSpan
@@ -79,7 +79,7 @@ func givenUp(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpa
 				add(new(asGap(*lost)))
 			}
 		}
-		if reason, detail := whyGivenUp(versions[i:]); reason != "" && !this.until.IsZero() {
+		if reason, detail := whyUnclaimable(versions[i:]); reason != "" && !this.until.IsZero() {
 			after := instant.Latest(through, ranThrough)
 			add(this.skip(after, instant.Earliest(this.until, v.Now()), reason, detail))
 		}
@@ -87,9 +87,9 @@ func givenUp(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpa
 	return spans
 }
 
-// whyGivenUp says why the unclaimed occurrences of the first version will never run. It returns no
-// reason if they are still owed.
-func whyGivenUp(versions []version) (proto.FireSkipReason, string) {
+// whyUnclaimable says why the unclaimed occurrences of the first version will never run. It returns no
+// reason if they may still run.
+func whyUnclaimable(versions []version) (proto.FireSkipReason, string) {
 	for i := range versions {
 		switch {
 		case !versions[i].sameOccurrences(&versions[0]):
@@ -101,8 +101,8 @@ func whyGivenUp(versions []version) (proto.FireSkipReason, string) {
 	return "", ""
 }
 
-func recordGivenUp(tx *fold.Tx, project proto.UID, job *proto.Job) error {
-	for _, span := range givenUp(tx.View, project, job) {
+func recordUnclaimable(tx *fold.Tx, project proto.UID, job *proto.Job) error {
+	for _, span := range unclaimableSpans(tx.View, project, job) {
 		if _, err := cron.RecordSkip(tx, project, proto.SystemActor, span); err != nil {
 			return err
 		}
@@ -112,7 +112,7 @@ func recordGivenUp(tx *fold.Tx, project proto.UID, job *proto.Job) error {
 }
 
 // JobEdits is the agenda work that follows each edit of a job, and each restore. It records the
-// occurrences that were left behind, and drops the cursor of a job that was deleted.
+// occurrences that can no longer be claimed, and drops the cursor of a job that was deleted.
 type JobEdits struct{}
 
 // All implements agenda.Work.
@@ -134,7 +134,7 @@ func (JobEdits) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 	if !ok || !v.IsActiveOwner(project) {
 		return time.Time{}, nil
 	}
-	if job.Deleted() && ledgerOf(v).HasCursors(uid) || len(givenUp(v, project, &job)) > 0 {
+	if job.Deleted() && ledgerOf(v).HasCursors(uid) || len(unclaimableSpans(v, project, &job)) > 0 {
 		return v.Now(), nil
 	}
 	return time.Time{}, nil
@@ -150,5 +150,5 @@ func (JobEdits) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	if job.Deleted() {
 		ledgerOf(tx.View).DropCursors(uid)
 	}
-	return cost, recordGivenUp(tx, project, &job)
+	return cost, recordUnclaimable(tx, project, &job)
 }
