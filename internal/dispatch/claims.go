@@ -18,7 +18,7 @@ func ledgerOf(v *fold.View) ledger.Ledger { return ledger.Ledger{Tx: v.Side(), N
 
 // claimable reports whether runners get the job's occurrences from the project's owner.
 func claimable(d *proto.JobDefinition) bool {
-	return ForRunners(d) == nil && d.Placement() == proto.PlaceOne
+	return CheckRunnable(d) == nil && d.Placement() == proto.PlaceOne
 }
 
 // Apply does the operations of a valid request, for an actor. All but reports need the project's owner.

@@ -36,7 +36,7 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 			roster.Deleted = append(roster.Deleted, job.UID)
 			continue
 		}
-		if ForRunners(&job.Definition) != nil || !r.Project.ArchivedAt.IsZero() {
+		if CheckRunnable(&job.Definition) != nil || !r.Project.ArchivedAt.IsZero() {
 			continue
 		}
 		duty := DutyOf(r, job)
@@ -75,8 +75,8 @@ func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.U
 	return signals
 }
 
-// ForRunners says why no runner takes a job, if none does.
-func ForRunners(d *proto.JobDefinition) error {
+// CheckRunnable returns an error that says why no runner takes a job, or nil if runners do.
+func CheckRunnable(d *proto.JobDefinition) error {
 	switch {
 	case d.Native():
 		return proto.Errorf(proto.CodeValidation,

@@ -14,7 +14,7 @@ func Trigger(tx *fold.Tx, at cron.Target, id string) (proto.SignalResponse, erro
 	if err == nil && job.Deleted() {
 		err = proto.Errorf(proto.CodeCronConflict, "job %s is deleted", at.UID).WithHint("restore it first")
 	}
-	if err := cmp.Or(err, ForRunners(&job.Definition)); err != nil {
+	if err := cmp.Or(err, CheckRunnable(&job.Definition)); err != nil {
 		return proto.SignalResponse{}, err
 	}
 	request := proto.Signal{JobUID: at.UID, ID: cmp.Or(id, tx.NewUID().String()), Suspended: !job.Definition.Enabled}

@@ -30,7 +30,7 @@ func RecordSkips(tx *fold.Tx, project proto.UID, actor string, spans []proto.Ski
 // openPause returns the occurrences that a paused job has skipped so far, or nil. They follow from
 // the event that paused it, and become an event of their own when the pause ends.
 func openPause(v *fold.View, project proto.UID, job *proto.Job) *proto.ListedSkip {
-	if job.Definition.Enabled || job.Deleted() || ForRunners(&job.Definition) != nil {
+	if job.Definition.Enabled || job.Deleted() || CheckRunnable(&job.Definition) != nil {
 		return nil
 	}
 	versions := versionsOf(v, project, job)

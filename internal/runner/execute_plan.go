@@ -220,10 +220,10 @@ func (t *task) handleNoSlot(d *assignedJob, due proto.Due, queues bool) planResu
 		return t.handleNoSlotUnconfirmed(d, block)
 	}
 	if since := t.inFlightSince(); d.forbidsOverlap() && !since.IsZero() {
-		if ledger.Queues(&d.Job.Definition, due, since) {
+		if ledger.WaitsForRun(&d.Job.Definition, due, since) {
 			return t.wait(d, due, &blocker{reason: proto.ConcurrencyForbidden, detail: detailEarlierRun})
 		}
-		return t.skipEverywhere(d, new(ledger.Overlapped(due)))
+		return t.skipEverywhere(d, new(ledger.OverlapSkip(due)))
 	}
 	s := t.waitOrSkip(d, due, block)
 	s.queued = queues
@@ -285,7 +285,7 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		return t.retryAfterError(d, due, err, !d.usesSharedLedger()), false
 	}
 	if result.Verdict == proto.VerdictForbidden {
-		t.logSkip(d, new(ledger.Overlapped(due)))
+		t.logSkip(d, new(ledger.OverlapSkip(due)))
 	}
 	started = result.Verdict == proto.VerdictDone
 	if started {

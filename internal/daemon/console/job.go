@@ -113,7 +113,7 @@ func (v *pageRequest) job() error {
 		p.Row = rowOf(view, project, newEntry(job, assessed), assessed)
 		p.Health = assessed.Health(maxMachines)
 		p.CanWrite = v.CanWrite && !job.Deleted()
-		p.CanTrigger = job.Definition.Enabled && dispatch.ForRunners(&job.Definition) == nil
+		p.CanTrigger = job.Definition.Enabled && dispatch.CheckRunnable(&job.Definition) == nil
 		p.Skips = dispatch.ListSkips(view, project, job, fold.SkipQuery{}, maxSkips).Skips
 		runs := view.Runs(project, fold.RunQuery{Job: uid, Before: before})
 		rows := runRows(view, project, slices.Collect(atMost(plottedRuns, runs)))

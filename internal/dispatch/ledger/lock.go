@@ -94,13 +94,13 @@ func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
 		return verdict(proto.VerdictStale)
 	}
 	holder := j.lockHolder()
-	if holder != nil && Queues(&j.job.Definition, op.Due, holder.Since) {
+	if holder != nil && WaitsForRun(&j.job.Definition, op.Due, holder.Since) {
 		return verdict(proto.VerdictBusy)
 	}
 	j.MarkHandled(j.job.UID, op.Due)
 	if holder != nil {
 		result := verdict(proto.VerdictForbidden)
-		result.Skipped = new(new(Overlapped(op.Due)).Of(j.job))
+		result.Skipped = new(new(OverlapSkip(op.Due)).Of(j.job))
 		return result
 	}
 	row, _ := claimedTable.Get(j.Tx, j.job.UID[:])
@@ -110,14 +110,14 @@ func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
 	return j.grant(&lock, op)
 }
 
-// Queues reports whether an occurrence waits for a run that has been in flight since the given
+// WaitsForRun reports whether an occurrence waits for a run that has been in flight since the given
 // time, rather than being skipped. It does if it belongs to a backlog that must all be run.
-func Queues(job *proto.JobDefinition, due proto.Due, since time.Time) bool {
+func WaitsForRun(job *proto.JobDefinition, due proto.Due, since time.Time) bool {
 	return job.Catchup == schedule.CatchupAll && due.Key == "" && !due.At.After(since)
 }
 
-// Overlapped returns the skip of an occurrence that met a run in flight.
-func Overlapped(due proto.Due) proto.FireSkip {
+// OverlapSkip returns the skip of an occurrence that met a run in flight.
+func OverlapSkip(due proto.Due) proto.FireSkip {
 	return proto.FireSkip{
 		First:  due.At,
 		Last:   due.At,
