@@ -49,9 +49,11 @@ type historyItem struct {
 	handledKey string
 }
 
+func isDatedAhead(at, received time.Time) bool { return at.After(received.Add(maxClockLead)) }
+
 // clampToArrival returns at, or the time of arrival if at is more than maxClockLead after it.
 func clampToArrival(at, received time.Time) time.Time {
-	if at.After(received.Add(maxClockLead)) {
+	if isDatedAhead(at, received) {
 		at = received
 	}
 	return at.UTC().Truncate(time.Millisecond)

@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"iter"
@@ -63,7 +64,19 @@ func skipListKeys(e *decodedEvent, span *proto.SkippedSpan) [][]byte {
 		own := machineKey(skipMachine(e.Actor, span))
 		keys = append(keys, pair(e.project, span.JobUID, slices.Concat(own, place)...))
 	}
+	if isDatedAhead(span.Last, e.received) {
+		keys = append(keys, append(datedAheadPrefix(e.project, e.Actor, span), e.UID[:]...))
+	}
 	return keys
+}
+
+// A skip that is dated ahead is filed in its history at its arrival. So that a repeat of it can
+// still be found by its end, it is also listed under this, in the place of a machine's key.
+var datedAhead = bytes.Repeat([]byte{0xff}, 8)
+
+func datedAheadPrefix(project proto.UID, actor string, span *proto.SkippedSpan) []byte {
+	machine := machineKey(skipMachine(actor, span))
+	return pair(project, span.JobUID, slices.Concat(datedAhead, machine, timeKey(span.Last))...)
 }
 
 func (t *Tx) applySkip(e *decodedEvent, span *proto.SkippedSpan) {
@@ -139,9 +152,9 @@ func (v *View) Skips(project proto.UID, q SkipQuery) iter.Seq[proto.ListedSkip] 
 func (v *View) SkipsEndingWith(project proto.UID, actor string, span *proto.SkippedSpan) iter.Seq[proto.ListedSkip] {
 	h := historyID{project, span.JobUID, skipMachine(actor, span)}
 	prefix := append(h.kindKey(skipKind(span.Reason)), timeKey(span.Last)...)
-	return each(uids(v.tx.Ascend(historyTable, prefix, nil)), func(uid proto.UID) (proto.ListedSkip, bool) {
-		return v.Skip(project, uid)
-	})
+	found := slices.Collect(uids(v.tx.Ascend(historyTable, prefix, nil)))
+	found = slices.AppendSeq(found, uids(v.tx.Ascend(skipListsTable, datedAheadPrefix(project, actor, span), nil)))
+	return each(slices.Values(found), func(uid proto.UID) (proto.ListedSkip, bool) { return v.Skip(project, uid) })
 }
 
 // LastSkipLike returns the latest skip that a span could continue: one of its job, machine and kind of reason.
