@@ -34,7 +34,7 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 	d := job.Definition
 	p, _ := v.Project(project)
 	hold(job.Deleted(), proto.HoldJobDeleted, "the job is deleted; restore it")
-	hold(!d.Enabled, proto.HoldJobDisabled, "the job is disabled; resume it")
+	hold(!d.Enabled, proto.HoldJobDisabled, "the job is paused; resume it")
 	hold(!p.ArchivedAt.IsZero(), proto.HoldProjectArchived, "project %s is archived; restore it", p.Name)
 	switch {
 	case d.Swept():

@@ -34,11 +34,11 @@ func (s *soak) requireRecovery() {
 	}
 	for name := range s.runnerJobs {
 		if name != manualJob {
-			s.await(name+" to fire again", since(name, ""))
+			s.await(name+" to run again", since(name, ""))
 		}
 	}
 	for _, r := range s.runners {
-		s.await(r.name+" to fire again", since(eachJob, r.name))
+		s.await(r.name+" to run again", since(eachJob, r.name))
 	}
 	for _, job := range s.native {
 		s.await(job.Name+" to catch up", func() bool {
@@ -169,7 +169,7 @@ func (s *soak) checkStarts() {
 	occurrences, started := map[jobStart]bool{}, map[string]jobStart{}
 	for _, start := range s.starts() {
 		occurrence := jobStart{job: start.job, occurrence: start.occurrence}
-		s.tally["fired "+start.job]++
+		s.tally["runs of "+start.job]++
 		if start.job == eachJob {
 			occurrence.runner = start.runner
 		}
@@ -180,7 +180,7 @@ func (s *soak) checkStarts() {
 		started[start.run] = start
 	}
 	s.report("no occurrence starts twice", doubled)
-	s.tally["fires"] = len(started)
+	s.tally["runs"] = len(started)
 
 	for name, job := range s.runnerJobs {
 		for _, run := range s.runsOf(job) {

@@ -79,7 +79,7 @@ func (s *soak) summarizeLoad() {
 		s.happened("acknowledged "+string(event), s.ledger.count(acknowledged))
 	}
 	for _, job := range slices.Sorted(maps.Keys(s.runnerJobs)) {
-		s.happened("fire of "+job, s.tally["fired "+job])
+		s.happened("run of "+job, s.tally["runs of "+job])
 	}
 	printLine("writes", "%d acknowledged, %d in doubt, %d refused",
 		writes(writeAcknowledged),
@@ -89,7 +89,7 @@ func (s *soak) summarizeLoad() {
 		s.tally["excused"])
 	printLine("events", "%d on the hub", s.tally["events"])
 	printLine("children", "%d", s.happened("child", s.tally["children"]))
-	printLine("runs", "%d started; %d ended as unknown", s.tally["fires"], s.tally["unknown"])
+	printLine("runs", "%d started; %d ended as unknown", s.tally["runs"], s.tally["unknown"])
 	printLine("fates", "%d occurrences ran, %d were skipped, %d lie in a stated gap, %d lost their record",
 		s.tally["occurrences run"], s.happened("skipped occurrence", s.tally["occurrences skipped"]),
 		s.tally["occurrences in a gap"], s.tally["occurrences destroyed"])

@@ -76,7 +76,7 @@ func (a *app) runnerCommand() *cobra.Command {
 		"run a new or changed job only after kata runner approve")
 	shared.BoolVar(&f.set.HoldUnreviewed, "hold-unreviewed-schedules", false,
 		"skip jobs that do not have runner.reviewed")
-	cmd.Flags().IntVar(&f.set.MaxConcurrent, "max-concurrent", 0, "most fires in flight (default 10)")
+	cmd.Flags().IntVar(&f.set.MaxConcurrent, "max-concurrent", 0, "most runs in flight (default 10)")
 	cmd.Flags().StringVar(&f.set.MetricsListen, "metrics-listen", "", "serve /metrics at this HOST:PORT")
 	cmd.Flags().StringVar(&level, "log-level", "info", "debug, info, warn or error")
 	cmd.AddCommand(

@@ -71,7 +71,7 @@ func whyNot(job *runner.JobStatus) string {
 	}
 }
 
-const partial = "The hub could not be asked, so fires and the skips of other runners are missing."
+const partial = "The hub could not be asked, so the runs and skips of other runners are missing."
 
 func drawRunnerJobs(p page, jobs []runner.JobStatus) {
 	const header = "NAME READY FUNCTION SCHEDULE SUSPENDED LAST NEXT AGE SKIPPED"

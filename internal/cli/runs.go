@@ -24,7 +24,7 @@ func drawRun(p page, run *proto.Run) {
 	p.field("Issue", run.IssueUID)
 	p.field("Actor", run.Actor)
 	p.field("Teammate", run.Teammate)
-	p.field("Executor", run.ExecutorLabel)
+	p.field("Machine", run.ExecutorLabel)
 	p.field("Started", run.StartedAt)
 	p.field("Ended", run.EndedAt)
 	p.field("Revision", run.Revision)
@@ -33,7 +33,7 @@ func drawRun(p page, run *proto.Run) {
 
 func runCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
-	return group("run", "Record and read run evidence",
+	return group("run", "Record and read runs",
 		listRunsCommand(jobs), observeCommand(jobs), a.cancelRunCommand(), a.showRunCommand())
 }
 
@@ -76,7 +76,7 @@ func listRunsCommand(jobs *jobCommands) *cobra.Command {
 			return err
 		}
 		return a.showOrPipe(all, func(p page) {
-			table(p, all.Runs, "No runs.", "UID STATUS CREATED ACTOR EXECUTOR JOB",
+			table(p, all.Runs, "No runs.", "UID STATUS CREATED ACTOR MACHINE JOB",
 				func(r proto.Run) []any {
 					jobName := cmp.Or(r.JobName, text(r.JobUID))
 					return []any{r.UID, r.Status, r.CreatedAt, r.Actor, r.ExecutorLabel, jobName}
@@ -164,7 +164,7 @@ func observeCommand(jobs *jobCommands) *cobra.Command {
 		return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
 	}
 	const use = "observe [UID] (--json-input FILE | --job JOB --status STATUS)"
-	cmd := a.command(use, "Record evidence of a run", 0, 1, a.inProject(nil, observe))
+	cmd := a.command(use, "Record a run", 0, 1, a.inProject(nil, observe))
 	cmd.Flags().StringVar(&file, "json-input", "", "a whole observation as JSON; - reads standard input")
 	cmd.Flags().StringVar(&job, "job", "", "the job's name or ULID")
 	cmd.Flags().StringVar(&status, "status", "", "running, succeeded, failed, cancelled or unknown")

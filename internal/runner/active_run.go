@@ -290,7 +290,7 @@ func (run *activeRun) finishRun(result *supervisor.Result, ended time.Time) {
 	if run.plan != nil && reason != "" {
 		run.plan.Log.Note("%s", reason)
 	}
-	run.p.logger.Info("fired", "job", cmp.Or(run.job.Job.Name, "-"), "run", run.claim.RunUID, "outcome", outcome)
+	run.p.logger.Info("run ended", "job", cmp.Or(run.job.Job.Name, "-"), "run", run.claim.RunUID, "outcome", outcome)
 	r.metrics.runEnded(run.job, outcome, evidence.EndedAt.Sub(evidence.StartedAt))
 	run.storeAndDeliver(&proto.ClaimOp{Outcome: outcome, Message: clipDetail(withoutOutput)}, func(b ledger.Ledger) {
 		r.addTokensUsed(b, run.job.Job.Definition.Agent(), result.Usage.Tokens())

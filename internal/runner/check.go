@@ -65,7 +65,7 @@ func (r *Runner) decision(d *assignedJob, minute time.Time) Decision {
 	if !due.At.Before(minute.Add(time.Minute)) {
 		return decision
 	}
-	block := &blocker{reason: proto.Suspended, detail: "the job is disabled"}
+	block := &blocker{reason: proto.Suspended, detail: "the job is paused"}
 	if d.Job.Definition.Enabled {
 		block = r.findBlocker(d, due, due.At)
 	}

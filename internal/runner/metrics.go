@@ -27,15 +27,15 @@ func newMetrics(r *Runner) *metrics {
 		r: r,
 		runs: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "kata_runner_fires_total",
-			Help: "Fires that have ended on this runner, but for those with an unknown outcome.",
+			Help: "Runs that have ended on this runner, but for those with an unknown outcome.",
 		}, append(labels, "outcome")),
 		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "kata_runner_fire_duration_seconds",
-			Help: "Time from a fire's claim to its outcome.",
+			Help: "Time from a run's claim to its outcome.",
 		}, labels),
 		cursorFailures: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "kata_runner_cursor_write_failures_total",
-			Help: "Fires that failed because their cursor could not be stored.",
+			Help: "Runs that failed because their cursor could not be stored.",
 		}, labels),
 		sinceSuccess: prometheus.NewDesc(
 			"kata_runner_seconds_since_last_success",

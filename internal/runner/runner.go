@@ -148,7 +148,7 @@ func explainDamage(dir string, err error) error {
 		return err
 	}
 	const hint = "move %s away to start afresh; " +
-		"that loses approvals, unsent evidence, and the progress and cursors of jobs placed on each runner"
+		"that loses approvals, unsent runs and skips, and the progress and cursors of jobs placed on each runner"
 	return proto.Errorf(proto.CodeInternal, "%v", err).WithHint(hint, filepath.Join(dir, stateFile))
 }
 

@@ -209,7 +209,7 @@ func (w Writer) checkMove(issue *proto.Issue, to proto.Project) error {
 	for job := range w.View.NativeJobs(w.Project.UID, issue.UID) {
 		return proto.Errorf(proto.CodeCronConflict,
 			"issue %s is the parent of the native job %s, and cannot move without it, "+
-				"even if the job is disabled or deleted", issue.ShortID, job).
+				"even if the job is paused or deleted", issue.ShortID, job).
 			WithHint("`kata projects merge %s %s` moves both", w.Project.Name, to.Name)
 	}
 	if series, ok := w.View.Recurrence(w.Project.UID, issue.RecurrenceUID); ok && series.DeletedAt.IsZero() &&

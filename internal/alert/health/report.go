@@ -153,7 +153,8 @@ func (a *Assessment) conditionOf(f *Finding) proto.Condition {
 		ConsecutiveFailures: f.Status.Failures,
 	}
 	if a.native != nil {
-		if c.LastSuccessAt = a.lastDelivery(); !c.LastSuccessAt.IsZero() {
+		c.LastSuccessAt = a.lastDelivery()
+		if !c.LastSuccessAt.IsZero() {
 			c.LastOutcome = proto.FireSucceeded
 		}
 	}

@@ -149,7 +149,7 @@ func (s *server) operatorRoutes() {
 		method:  http.MethodPost,
 		path:    job + "/pause",
 		need:    writeProject,
-		summary: "Disable a job",
+		summary: "Pause a job",
 	}, func(c *call, in *proto.ActorRequest) (proto.JobResponse, error) {
 		record, err := cron.Pause(c.tx, c.target(cronUID, in.Actor))
 		return jobResponse(record, c.tx.Receipts()), err
@@ -159,7 +159,7 @@ func (s *server) operatorRoutes() {
 		method:  http.MethodPost,
 		path:    job + "/resume",
 		need:    writeProject,
-		summary: "Enable a job",
+		summary: "Resume a job",
 	}, func(c *call, in *proto.ResumeRequest) (proto.JobResponse, error) {
 		record, err := cron.Resume(c.tx, c.target(cronUID, in.Actor), in.DiscardMissed)
 		return jobResponse(record, c.tx.Receipts()), err
@@ -184,7 +184,7 @@ func (s *server) runRoutes() {
 		path:    run,
 		need:    writeProject,
 		maxBody: proto.MaxObservationBytes,
-		summary: "Record evidence of a run",
+		summary: "Record an observation of a run",
 	}, func(c *call, in *proto.Observation) (proto.ObserveResponse, error) {
 		record, replayed, err := cron.Observe(c.tx, c.target("run_uid", in.Actor), *in)
 		return proto.ObserveResponse{Run: record, Events: c.tx.Receipts(), Replayed: replayed}, err

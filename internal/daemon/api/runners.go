@@ -29,14 +29,14 @@ func (s *server) runnerRoutes() {
 		method:  http.MethodPost,
 		path:    cronPath + "/claims",
 		need:    writeProject,
-		summary: "Claim, skip and settle occurrences, on the project's owner",
+		summary: "Claim, skip and finish occurrences, on the project's owner",
 	}, applyClaims)
 	write(s, op{
 		id:      "triggerCronJob",
 		method:  http.MethodPost,
 		path:    cronPath + "/jobs/{" + cronUID + "}/trigger",
 		need:    writeProject,
-		summary: "Have runners fire a job now",
+		summary: "Have runners run a job now",
 	}, func(c *call, in *proto.TriggerRequest) (proto.SignalResponse, error) {
 		return dispatch.Trigger(c.tx, c.target(cronUID, in.Actor), in.ID)
 	})

@@ -8,7 +8,7 @@ var skipReasons = map[proto.FireSkipReason]string{
 	proto.SuspendedByDefault:   "The runner holds jobs that nobody has reviewed.",
 	proto.MissedDeadline:       "No runner took it within its grace period.",
 	proto.ConcurrencyForbidden: "An earlier run had not ended.",
-	proto.DispatchCapReached:   "The runner had no free slot.",
+	proto.DispatchCapReached:   "The runner already had as many runs as it allows.",
 	proto.DispatchStartFailed:  "The runner could not start it.",
 	proto.OutsideActiveHours:   "It fell outside the active hours.",
 	proto.BudgetExceeded:       "The token budget was spent.",

@@ -21,7 +21,7 @@ var (
 
 // notices are chosen by a keyword in the address, so that a crafted link cannot put its own text on a page.
 var notices = map[string]string{
-	"pause":   "Paused. It fires nothing until you resume it.",
+	"pause":   "Paused. It does not run until you resume it.",
 	"resume":  "Resumed.",
 	"save":    "Saved.",
 	"clear":   "Request cleared.",
