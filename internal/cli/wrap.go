@@ -24,7 +24,7 @@ type quietExit int
 func (s quietExit) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func (a *app) wrapCommand() *cobra.Command {
-	var homeDir string
+	var homeDir, label string
 	const summary = "Run a command unchanged, and record the run"
 	cmd := a.command("wrap JOB -- COMMAND...", summary, 2, math.MaxInt, func(args []string) error {
 		if a.cmd.ArgsLenAtDash() != 1 {
@@ -37,21 +37,22 @@ func (a *app) wrapCommand() *cobra.Command {
 				return err
 			}
 		}
-		return a.wrap(args[0], args[1:], env)
+		return a.wrap(args[0], label, args[1:], env)
 	})
 	cmd.Long = "Run a command with its input, output, environment, signals and exit status unchanged, " +
 		"and record the run.\n" +
 		"What the daemon does not take at once waits in the home's spool. No shell reads the command."
 	cmd.Flags().StringVar(&homeDir, "home", "", "use this KATA_HOME, without setting it for the command")
+	cmd.Flags().StringVar(&label, "label", "", "the name of this machine in the run (default the host's name)")
 	return cmd
 }
 
-func (a *app) wrap(job string, argv, env []string) error {
+func (a *app) wrap(job, label string, argv, env []string) error {
 	began := time.Now()
 	child := a.startChild(argv, env)
 
 	// The wrapper does nothing before the command has started, not even reading a file.
-	w := &runReporter{app: a, record: outbox.Record{UID: proto.NewUID(began), Job: job}}
+	w := &runReporter{app: a, record: outbox.Record{UID: proto.NewUID(began), Job: job, Executor: label}}
 	evidence := proto.Evidence{
 		Status:    proto.RunRunning,
 		Summary:   proto.Summary{Version: 1},
@@ -104,7 +105,7 @@ func (w *runReporter) prepare() {
 	w.timeout = localSendTimeout
 	w.record.Actor = w.actor()
 	w.record.Teammate = w.inheritedTeammate()
-	w.record.Executor = hostName()
+	w.record.Executor = cmp.Or(w.record.Executor, hostName())
 	w.record.Project, _ = w.selectedProject() // without one, only a daemon with one project takes the run
 	if server := w.remote(); server != "" {
 		w.record.Server = origin(server)
