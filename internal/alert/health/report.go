@@ -84,7 +84,8 @@ func (a *Assessment) Health(maxMachines int) proto.Health {
 	lastEnded, troubled := worst.Status.LastEnded(), 0
 	for i := range a.Findings {
 		f := &a.Findings[i]
-		if ended := f.Status.LastEnded(); ended.After(lastEnded.HistoryEntry) {
+		// Of the machines that ran the same occurrence, the one that is doing worst speaks for the job.
+		if ended := f.Status.LastEnded(); ended.At.After(lastEnded.At) {
 			lastEnded = ended
 			health.LastOutcome, health.LastRunUID = proto.FireOutcome(ended.Result), ended.UID
 		}
