@@ -2,7 +2,7 @@ version: "2"
 
 linters:
   default: standard
-  enable: [bodyclose, depguard, errorlint, gocritic, gosec, nolintlint, revive, unconvert]
+  enable: [bodyclose, depguard, errorlint, gocritic, gosec, lll, nolintlint, revive, unconvert]
   settings:
     depguard:
       # Imports point one way. Each layer lists the packages of this module that it may use.
@@ -161,6 +161,9 @@ linters:
           deny:
             - {pkg: github.com/katacron/katacron/internal/cli, desc: imports point one way}
             - {pkg: github.com/katacron/katacron/proto/client, desc: the daemon never calls itself over HTTP}
+    lll:
+      line-length: 120
+      tab-width: 4
     gosec:
       excludes:
         - G104 # errcheck has it

@@ -125,7 +125,7 @@ func (r *replica) emitAs(actor string, event proto.EventType, payload proto.Payl
 		if err := tx.Emit(fold.Draft{Project: project, Type: event, Actor: actor, Payload: payload}); err != nil {
 			return err
 		}
-		uid = tx.Receipts()[0].Event.UID
+		uid = tx.Receipts()[0].UID
 		return nil
 	})
 	return uid

@@ -111,7 +111,7 @@ func (d *drill) useUpFreePages(c *client.Client) (runs int) {
 			Evidence:    proto.Evidence{Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1}},
 		})
 		if err == nil {
-			runs = runs + 1
+			runs++
 			refusals = 0
 		}
 		if err != nil && proto.AsError(err).Code != proto.CodeStorageFull || runs > 90 {

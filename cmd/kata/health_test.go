@@ -48,7 +48,7 @@ func readBody(ts *testscript.TestScript, res *http.Response, err error) string {
 }
 
 func callAsOwner(ts *testscript.TestScript, method, path, body string) string {
-	res, err := http.DefaultClient.Do(ownerRequest(ts, method, path, body)) //nolint:bodyclose // readBody closes it
+	res, err := http.DefaultClient.Do(ownerRequest(ts, method, path, body))
 	return readBody(ts, res, err)
 }
 
@@ -57,10 +57,11 @@ func signInToConsole(ts *testscript.TestScript) func(path string) string {
 	browser := &http.Client{Jar: must(cookiejar.New(nil)), Transport: &http.Transport{DisableKeepAlives: true}}
 	link := callAsOwner(ts, http.MethodPost, "/api/v1/console/links", `{"actor":"ops"}`)
 	_, code, _ := strings.Cut(lookup(parseJSON(ts, link), "path"), "#")
-	first, err := browser.PostForm(ts.Getenv("URL")+"/ui/", url.Values{"code": {code}}) //nolint:bodyclose // as above
+	//nolint:bodyclose // readBody closes it
+	first, err := browser.PostForm(ts.Getenv("URL")+"/ui/", url.Values{"code": {code}})
 	readBody(ts, first, err)
 	return func(path string) string {
-		res, err := browser.Get(first.Request.URL.String() + path) //nolint:bodyclose // as above
+		res, err := browser.Get(first.Request.URL.String() + path)
 		return readBody(ts, res, err)
 	}
 }

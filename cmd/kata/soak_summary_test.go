@@ -34,7 +34,7 @@ func (s *soak) summarizeFaults() {
 		total, parts := 0, []string(nil)
 		for _, r := range roles {
 			n := s.happened(fmt.Sprint(fault, " of a ", r), s.tally[fault+" "+string(r)])
-			total = total + n
+			total += n
 			parts = append(parts, fmt.Sprint(r, " ", n))
 		}
 		return fmt.Sprintf("%d (%s)", total, strings.Join(parts, ", "))

@@ -218,18 +218,23 @@ func TestWhatEndsAnAlertWithoutARun(t *testing.T) {
 	h.alerts()
 }
 
-func TestAnAlertClosedByHandStaysClosedUntilARelapse(t *testing.T) {
-	h := newHub(t)
-	job := h.job("sync", manual, watched)
-	h.report(job, "failed")
-	h.alerts("sync is failing")
-	h.Do("POST projects/p/issues/"+h.Get(path(job)+"/status").Text("watches.0.issue_uid")+"/actions/close", `{}`)
-	h.report(job, "failed")
-	h.alerts()
-	h.report(job, "succeeded")
-	h.settle()
-	h.report(job, "failed")
-	h.alerts("sync is failing")
+func TestAnAlertClosedOrDeletedByHandStaysAwayUntilARelapse(t *testing.T) {
+	for _, action := range []string{"close", "delete"} {
+		t.Run(action, func(t *testing.T) {
+			h := newHub(t)
+			job := h.job("sync", manual, watched)
+			h.report(job, "failed")
+			h.alerts("sync is failing")
+			alert := h.Get(path(job) + "/status").Text("watches.0.issue_uid")
+			h.Do("POST projects/p/issues/"+alert+"/actions/"+action, `{}`)
+			h.report(job, "failed")
+			h.alerts()
+			h.report(job, "succeeded")
+			h.settle()
+			h.report(job, "failed")
+			h.alerts("sync is failing")
+		})
+	}
 }
 
 func TestRetiredAndRevokedActorsAreNotExpected(t *testing.T) {

@@ -30,6 +30,22 @@ func TestManualFireIsNotRepeatedByAnotherRunnerAndIsNeverTooLate(t *testing.T) {
 	want(t, "calls", s.fn.header("X-Kata-Occurrence"), "[manual:a manual:b]")
 }
 
+func TestATriggerOfAJobOnEachReachesARunnerThatWasDownWhenItLeftTheRoster(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", `"runner":{"placement":"each"}`)
+	a, b := s.run(), s.worker("b").start()
+	b.status(j)
+	b.stop()
+	a.fire(j, "once")
+	s.ended(j, 1)
+	s.Get("projects/p/cron/roster").Want("signals", "[]")
+	s.Advance(24 * time.Hour)
+	b.start()
+	runs := s.ended(j, 2)
+	want(t, "they ran on two machines", runs[0].ExecutorLabel != runs[1].ExecutorLabel, true)
+	want(t, "calls", s.fn.header("X-Kata-Occurrence"), "[manual:once manual:once]")
+}
+
 func TestManualFireOfASuspendedJobIsIgnoredAndNotReplayed(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
 		j, w := s.job("j", placed, `"enabled":false`), s.run()

@@ -209,7 +209,7 @@ func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error)
 	if err != nil {
 		return 0, timeoutAsUnavailable(err)
 	}
-	signals := append(roster.Signals, handledElsewhere...)
+	signals := slices.Concat(roster.Signals, handledElsewhere)
 	slices.SortFunc(signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, s := range signals {
 		p.handleSignal(s)

@@ -9,7 +9,10 @@ import (
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// net/http sleeps for half a second before it closes a connection whose body it has refused.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*conn).closeWriteAndWait"))
+}
 
 // start returns a daemon with the projects main and other.
 func start(t *testing.T) *daemontest.Daemon {

@@ -17,7 +17,10 @@ import (
 	"github.com/katacron/katacron/internal/daemon/httplimit"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// net/http sleeps for half a second before it closes a connection whose body it has refused.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*conn).closeWriteAndWait"))
+}
 
 const (
 	patience = 30 * time.Second

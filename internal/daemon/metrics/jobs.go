@@ -48,15 +48,22 @@ func (m *Metrics) collectJobs(out scrape, projects []proto.Project) {
 		}
 		jobs = append(jobs, own...)
 	}
+	shown, omitted := withinBound(jobs)
+	out.count(jobsOmittedGauge, int64(omitted))
+	for _, job := range shown {
+		out.count(jobHealthGauge, 1, job.project, job.name, job.uid.String(), string(job.state))
+		out.count(jobSuccessGauge, max(job.lastSuccess.Unix(), 0), job.project, job.name, job.uid.String())
+	}
+}
+
+// withinBound returns the jobs that get series of their own, and how many do not.
+func withinBound(jobs []jobSeries) (shown []jobSeries, omitted int) {
 	states := proto.HealthStates()
 	slices.SortStableFunc(jobs, func(a, b jobSeries) int {
 		return cmp.Compare(slices.Index(states, a.state), slices.Index(states, b.state))
 	})
-	out.count(jobsOmittedGauge, int64(max(len(jobs)-maxJobs, 0)))
-	for _, job := range jobs[:min(len(jobs), maxJobs)] {
-		out.count(jobHealthGauge, 1, job.project, job.name, job.uid.String(), string(job.state))
-		out.count(jobSuccessGauge, max(job.lastSuccess.Unix(), 0), job.project, job.name, job.uid.String())
-	}
+	shown = jobs[:min(len(jobs), maxJobs)]
+	return shown, len(jobs) - len(shown)
 }
 
 // jobsOf returns a project's live jobs.
