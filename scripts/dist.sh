@@ -34,7 +34,7 @@ for platform; do
 	name=kata_${version}_${os}_$arch
 	mkdir "$work/$name"
 	mv "$work/kata" "$work/$name"
-	cp -R README.md docs examples "$work/$name"
+	cp -R README.md CHANGELOG.md docs examples "$work/$name"
 	pack "$name"
 	echo "dist/$name.tar.gz"
 done

@@ -12,6 +12,11 @@ groups:
         expr: kata_monitor_alerts > 0
         annotations:
           summary: "Jobs of {{ $labels.project }} are late, stuck or failing"
+      - alert: KataJobInTrouble
+        expr: kata_job_health{state=~"failing|stuck|blocked|late|offline"} == 1
+        for: 10m
+        annotations:
+          summary: "{{ $labels.project }}/{{ $labels.job_name }} is {{ $labels.state }}"
       - alert: KataSlowCommits
         expr: histogram_quantile(0.99, rate(kata_commit_duration_seconds_bucket[10m])) > 0.5
         for: 10m
