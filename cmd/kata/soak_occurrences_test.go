@@ -21,7 +21,17 @@ type occurrence struct {
 func timeKey(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 
 // account is what a set of runs and skips says of one occurrence.
-type account struct{ runs, skips, gaps int }
+type account struct {
+	runs, skips, gaps int
+	// leftBy names each machine that left the occurrence to the others, once for each span that says so.
+	leftBy []string
+}
+
+func (a account) isEmpty() bool { return a.runs+a.skips+a.gaps+len(a.leftBy) == 0 }
+
+func (a account) wasLeftTwiceByOneMachine() bool {
+	return len(slices.Compact(slices.Sorted(slices.Values(a.leftBy)))) < len(a.leftBy)
+}
 
 // accounts sorts the runs and skips of one job by occurrence.
 type accounts struct {
@@ -65,7 +75,8 @@ func (a accounts) addSkip(span *proto.SkippedSpan) int {
 		o := a.occurrence(span.Machine, key)
 		sum := a.of[o]
 		switch {
-		case span.LeftToOthers: // it says only that one machine stood back
+		case span.LeftToOthers:
+			sum.leftBy = append(sum.leftBy, span.Machine)
 		case span.MayHaveRun:
 			sum.gaps++
 		default:
@@ -155,13 +166,17 @@ func (s *soak) checkOccurrences() {
 		}
 		for _, o := range s.dueOccurrences(held, runs) {
 			switch sum := held.of[o]; {
+			case sum.wasLeftTwiceByOneMachine():
+				wrong = append(wrong, fmt.Sprintf("%s at %s was left to others by %v", name, o.key, sum.leftBy))
 			case sum.runs == 1 && sum.skips == 0:
 				s.tally["occurrences run"]++
 			case sum.runs == 0 && sum.skips == 1:
 				s.tally["occurrences skipped"]++
 			case sum.runs == 0 && sum.skips == 0 && sum.gaps > 0:
 				s.tally["occurrences in a gap"]++
-			case sum == account{} && destroyed.of[o] != account{}:
+			case sum.runs == 0 && sum.skips == 0 && len(sum.leftBy) > 0:
+				s.tally["occurrences skipped"]++ // no other machine took it, so that span is its record
+			case sum.isEmpty() && !destroyed.of[o].isEmpty():
 				s.tally["occurrences destroyed"]++
 			default:
 				wrong = append(wrong, fmt.Sprintf("%s at %s %s has %+v", name, o.key, o.machine, sum))
