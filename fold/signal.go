@@ -76,8 +76,13 @@ func (v *View) Cancellations(project proto.UID) iter.Seq[proto.Signal] {
 
 // Handled reports whether a run or a skip names the key of a trigger or a one-shot, or once did.
 func (v *View) Handled(project, job proto.UID, key string) bool {
-	_, handled := first(uids(v.tx.Ascend(indexTable, byHandledKey.key(project, job[:], textKey(key)), nil)))
+	_, handled := first(v.handlersOf(project, job, key))
 	return handled
+}
+
+// handlersOf yields the UIDs of the runs, skips and summaries that name a key.
+func (v *View) handlersOf(project, job proto.UID, key string) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(indexTable, byHandledKey.key(project, job[:], textKey(key)), nil))
 }
 
 // markHandled notes that a run, a skip or a summary names a key. It does nothing for the empty key.

@@ -48,6 +48,12 @@ func (s *Status) Last(kinds ...proto.HistoryKind) Entry {
 // LastRun returns the latest run, whether it has ended or not.
 func (s *Status) LastRun() Entry { return s.Last(runKinds...) }
 
+// IsRunning reports whether there is a latest run, and it has not ended.
+func (s *Status) IsRunning() bool {
+	run := s.LastRun()
+	return !run.IsZero() && run == s.Last(proto.HistoryRunning)
+}
+
 // LastEnded returns the latest run that is no longer running.
 func (s *Status) LastEnded() Entry { return s.Last(endedKinds...) }
 
@@ -150,6 +156,30 @@ func (v *View) ScheduledThrough(project, job proto.UID) time.Time {
 		through = instant.Latest(through, v.scheduledThrough(historyID{project, job, row.Machine}))
 	}
 	return through
+}
+
+// MachineProgress returns how far one machine has got with a job, and whether it has handled an occurrence key.
+func (v *View) MachineProgress(project, job proto.UID, machine proto.Machine, key string) proto.MachineProgress {
+	h := historyID{project, job, machine}
+	progress := proto.MachineProgress{Through: v.scheduledThrough(h)}
+	for handler := range v.handlersOf(project, job, key) {
+		if v.isInHistory(h, handler) {
+			progress.KeyHandled = true
+			break
+		}
+	}
+	return progress
+}
+
+// isInHistory reports whether the run, skip or summary with this UID is of the history's machine.
+func (v *View) isInHistory(h historyID, uid proto.UID) bool {
+	if run, ok := v.Run(h.project, uid); ok {
+		return run.Machine() == h.machine
+	}
+	if skip, ok := v.Skip(h.project, uid); ok {
+		return skipMachine(skip.Actor, &skip.SkippedSpan) == h.machine
+	}
+	return uid == h.emptySummary().Identify()
 }
 
 func (v *View) scheduledThrough(h historyID) time.Time {

@@ -115,6 +115,15 @@ type FireState struct {
 	Skips []FireSkip `json:"skips,omitempty"`
 }
 
+// MachineProgress is how far one machine has got with a job, as its runs and skips show. A runner
+// that has lost its state goes on from there.
+type MachineProgress struct {
+	// Through is the last occurrence of the job's schedule that the machine ran or skipped.
+	Through time.Time `json:"through,omitzero"`
+	// KeyHandled says that it ran or skipped the trigger or one-shot whose key was asked about.
+	KeyHandled bool `json:"key_handled,omitzero"`
+}
+
 // InFlight is a run that has not ended.
 type InFlight struct {
 	InvocationID UID       `json:"invocation_id"`

@@ -278,3 +278,44 @@ func TestOccurrencesOutsideActiveHoursAreNotExpected(t *testing.T) {
 	h.pass(time.Hour)
 	h.alerts("night did not run")
 }
+
+// skip reports that a machine skipped the present occurrence of a job.
+func (h *hub) skip(job daemontest.Reply, reason string) {
+	const body = `{"skips":[{"job_uid":%q,"definition_event_uid":%q,"first":%[3]q,"last":%[3]q,"count":1,` +
+		`"reason":%q,"machine":"web-1"}]}`
+	now := h.Now().UTC().Format(time.RFC3339)
+	h.Do("POST projects/p/cron/skips", body, job.Text("job.uid"), job.Text("job.definition_event_uid"), now, reason)
+}
+
+func TestASkipThatWasAskedForExcusesNoEarlierMiss(t *testing.T) {
+	h := newHub(t)
+	missed, excused := h.job("missed", hourly, watched), h.job("excused", hourly, watched)
+	h.Advance(time.Hour + time.Second)
+	h.skip(missed, "MissedDeadline")
+	h.skip(excused, "OutsideActiveHours")
+	h.pass(10 * time.Minute)
+	h.alerts("missed did not run")
+	h.Advance(time.Hour)
+	h.skip(missed, "OutsideActiveHours")
+	h.skip(excused, "OutsideActiveHours")
+	h.pass(10 * time.Minute)
+	h.alerts("missed did not run")
+}
+
+func TestAMachineThatStandsBackDuringAnothersRunIsNoTrouble(t *testing.T) {
+	h := newHub(t)
+	job := h.job("long", hourly, watched, `"overlap":"forbid"`)
+	h.report(job, "running")
+	h.Advance(time.Hour + time.Second)
+	h.skip(job, "Unmapped")
+	h.Advance(time.Hour)
+	h.skip(job, "ConcurrencyForbidden")
+	h.pass(10 * time.Minute)
+	h.alerts()
+	h.Get(path(job)+"/status").Want("health.state", "new")
+
+	// Without a timeout, only such skips show that the run is still alive.
+	h.pass(time.Hour)
+	h.alerts("long did not run")
+	h.says(job, "has not ended", "has no timeout")
+}

@@ -94,6 +94,8 @@ func whyUnclaimable(versions []version) (proto.FireSkipReason, string) {
 		switch {
 		case !versions[i].sameOccurrences(&versions[0]):
 			return proto.MissedDeadline, proto.SkipDetailChanged
+		case versions[i].Deleted():
+			return proto.Suspended, "the job was deleted"
 		case !versions[i].active():
 			return proto.Suspended, proto.SkipDetailPaused
 		}

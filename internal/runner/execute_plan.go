@@ -35,6 +35,9 @@ func (t *task) executePlan(d *assignedJob, p plan) planResult {
 		t.markHandled(time.Time{}, due.Key)
 		return planResult{replan: true}
 	}
+	if s, interrupted := t.recoverProgress(d, due); interrupted {
+		return s
+	}
 	if p.skip != nil {
 		return t.skipEverywhere(d, p.skip)
 	}

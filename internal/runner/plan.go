@@ -102,6 +102,35 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	return d.skipSpan(instant.Latest(through, d.Since), d.responsibleSince(), proto.Suspended, detail)
 }
 
+// skipLeftBehind skips what this version of a job leaves unhandled in the runner's own ledger, now that
+// next replaces it. next is nil if the runner no longer has the job. It covers a pause and a change of
+// placement, which the next version no longer shows; skipAbandoned covers the rest.
+func (d *assignedJob) skipLeftBehind(next *assignedJob, through, now time.Time) *proto.FireSkip {
+	if d.usesSharedLedger() || d.schedule == nil {
+		return nil
+	}
+	until := now
+	if next != nil {
+		if !next.Since.After(d.Since) {
+			return nil
+		}
+		for _, change := range []time.Time{next.Since, next.FormerSince, next.PlacedAt} {
+			if change.After(d.Since) {
+				until = instant.Earliest(until, change)
+			}
+		}
+	}
+	after := instant.Latest(through, d.responsibleSince())
+	switch {
+	case !d.Job.Definition.Enabled:
+		return d.skipSpan(after, until, proto.Suspended, proto.SkipDetailPaused)
+	case next != nil && next.PlacedAt.After(d.Since):
+		return d.skipSpan(after, until, proto.MissedDeadline, proto.SkipDetailChanged)
+	default:
+		return nil
+	}
+}
+
 // planPeriodic plans a cron or interval trigger.
 func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
 	job := &d.Job.Definition

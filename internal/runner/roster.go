@@ -112,9 +112,13 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 func (p *project) storeJobs(changed, dropped []*assignedJob, deleted []proto.UID) error {
 	return p.r.update(func(b ledger.Ledger) {
 		for _, d := range changed {
+			if former, ok := assignedJobsTable.Get(b.Tx, d.key()); ok {
+				p.r.recordLeftBehind(b, former.compileSchedule(), d)
+			}
 			assignedJobsTable.Put(b.Tx, d.key(), d)
 		}
 		for _, d := range dropped {
+			p.r.recordLeftBehind(b, d, nil)
 			assignedJobsTable.Delete(b.Tx, d.key())
 			hintsTable.Delete(b.Tx, d.Job.UID[:])
 		}

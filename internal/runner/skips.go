@@ -42,6 +42,14 @@ func (r *Runner) applyToOwnLedger(b ledger.Ledger, d *assignedJob, op *proto.Cla
 	return result.ClaimResult
 }
 
+// recordLeftBehind stores the skip of what a version of a job leaves unhandled, if anything.
+func (r *Runner) recordLeftBehind(b ledger.Ledger, former, next *assignedJob) {
+	if skip := former.skipLeftBehind(next, b.Through(former.Job.UID), b.Now); skip != nil {
+		op := proto.ClaimOp{Kind: proto.OpSkip, DefinitionEventUID: former.Job.DefinitionEventUID, Skip: skip}
+		r.applyToOwnLedger(b, former, &op)
+	}
+}
+
 func (r *Runner) storeSkip(b ledger.Ledger, d *assignedJob, span proto.SkippedSpan) {
 	span.Machine = r.cfg.Label
 	span.LeftToOthers = d.usesSharedLedger()

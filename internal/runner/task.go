@@ -109,8 +109,8 @@ func (t *task) plans(now time.Time) (*assignedJob, []plan) {
 	if len(t.signals) > 0 {
 		plans = append(plans, d.planManual(&t.signals[0]))
 	}
-	// A paused job causes no work. The occurrences that it skips are recorded when it is resumed.
-	if d.Job.Definition.Enabled {
+	// A paused schedule causes no work. Its occurrences become one span when the pause ends.
+	if d.Job.Definition.Enabled || d.schedule == nil {
 		plans = append(plans, t.planScheduled(d, &t.progress, now))
 	}
 	return d, plans

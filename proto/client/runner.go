@@ -34,6 +34,15 @@ func (p Project) MachineStatus(ctx context.Context, job proto.UID, machine proto
 	return sendInProject[proto.FireState](ctx, p, r)
 }
 
+// MachineProgress reads how far one machine has got with a job. The occurrence key may be empty.
+func (p Project) MachineProgress(
+	ctx context.Context, job proto.UID, machine proto.Machine, key string,
+) (proto.MachineProgress, error) {
+	query := values("actor", machine.Actor, "machine", machine.Label, "key", key)
+	r := request{method: http.MethodGet, path: "/cron/jobs/" + job.String() + "/machine-progress", query: query}
+	return sendInProject[proto.MachineProgress](ctx, p, r)
+}
+
 // Claims does operations on the claims that the project's owner keeps.
 func (p Project) Claims(ctx context.Context, req proto.ClaimsRequest) (proto.ClaimsResponse, error) {
 	r := request{method: http.MethodPost, path: "/cron/claims", body: req}

@@ -77,14 +77,20 @@ func (a *Assessment) late(f *Finding, from time.Time) *Problem {
 		return nil
 	}
 	run := f.Status.LastRun()
-	excused := f.Status.Last(proto.HistoryExcused)
-	covered := instant.Latest(a.duty.Since, a.duty.ResumedAt, run.At, run.StartedAt, excused.At)
+	covered := instant.Latest(a.duty.Since, a.duty.ResumedAt, run.At, run.StartedAt)
 	if a.forbidsOverlap() {
 		// What fell due during a run was rightly skipped. A run that outlasts its timeout is stuck instead.
-		if a.timeout() > 0 && !run.IsZero() && run == f.Status.Last(proto.HistoryRunning) {
+		if a.timeout() > 0 && f.Status.IsRunning() {
 			return nil
 		}
 		covered = instant.Latest(covered, f.Status.LastEnded().EndedAt)
+	}
+	// A skip that was asked for excuses its own occurrences, but none that was missed before them.
+	// An overlap is different, since it shows that a run is under way.
+	excused, missed := f.Status.Last(proto.HistoryExcused), f.Status.Last(proto.HistoryMissed)
+	overlapped := excused.Result == string(proto.ConcurrencyForbidden)
+	if overlapped || !missed.At.After(covered) || missed.At.After(excused.At) {
+		covered = instant.Latest(covered, excused.At)
 	}
 	f.Expected = a.expectedAfter(instant.Latest(covered, from))
 	if f.Expected.IsZero() || !a.passed(f.Expected.Add(a.patience())) {
@@ -118,6 +124,10 @@ func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 		markOffline(problem, actor)
 	case skipped:
 		problem.Detail += " It was skipped: " + a.describeSkip(skip)
+	case a.forbidsOverlap() && f.Status.IsRunning():
+		running := f.Status.LastRun()
+		problem.Detail += fmt.Sprintf(" Run %s has not ended%s, and the job has no timeout.",
+			running.UID, a.on(running.Machine))
 	case claimed:
 		problem.Detail += " A runner claimed it, and has not reported the run."
 	case placedOnOne && presence == dispatch.Offline:
@@ -155,6 +165,9 @@ func (a *Assessment) blocked(f *Finding) *Problem {
 	skip, run := f.Status.Last(proto.HistoryMissed), f.Status.LastRun()
 	if !slices.Contains(blockingReasons, proto.FireSkipReason(skip.Result)) || !skip.At.After(run.At) {
 		return nil
+	}
+	if a.forbidsOverlap() && f.Status.IsRunning() {
+		return nil // one machine stands back while another is still at work
 	}
 	return &Problem{
 		State:  proto.HealthBlocked,

@@ -191,6 +191,8 @@ func (a *Assessment) detailOf(f *Finding) string {
 		return "Last delivery was " + ago(now, a.lastDelivery()) + "."
 	case ended.IsZero() && !f.Status.LastRun().IsZero():
 		return "Its first run is under way" + a.on(f.Status.LastRun().Machine) + "."
+	case ended.IsZero() && a.schedule == nil && !f.Status.LastSkip().IsZero():
+		return "It has not run, and was skipped: " + a.describeSkip(f.Status.LastSkip())
 	case ended.IsZero():
 		return "It has not run yet."
 	}

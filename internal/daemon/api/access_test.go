@@ -80,6 +80,7 @@ var rules = []rule{
 	{"POST P/cron/jobs/{cron_uid}/retire", "write", "project", `{"retiree":"edge"}`, 404},
 	{"GET P/cron/jobs/{cron_uid}/skips", "read", "project", "", 200},
 	{"GET P/cron/jobs/{cron_uid}/machine-status", "read", "project", "", 200},
+	{"GET P/cron/jobs/{cron_uid}/machine-progress", "read", "project", "", 200},
 	{"POST P/cron/skips", "write", "project", `{"skips":[` + skippedSpan + `]}`, 200},
 	{"GET P/cron/roster", "read", "project", "", 200},
 	{"POST P/cron/claims", "write", "project", `{"ops":[{"kind":"peek","job_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}]}`, 200},

@@ -15,7 +15,12 @@ import (
 // A list of jobs shows at most this many machines for each job.
 const listedMachines = 10
 
-var healthParam = query(huma.TypeBoolean, "include_health", "Also say how each job is doing.")
+var (
+	healthParam       = query(huma.TypeBoolean, "include_health", "Also say how each job is doing.")
+	machineParam      = query(huma.TypeString, "machine", "The machine's executor_label.")
+	machineActorParam = query(huma.TypeString, "actor",
+		"The actor that it reports as, unless the token or the spoke has one.")
+)
 
 func (s *server) statusRoutes() {
 	const job = cronPath + "/jobs/{" + cronUID + "}"
@@ -30,11 +35,19 @@ func (s *server) statusRoutes() {
 		path:    job + "/machine-status",
 		need:    readProject,
 		summary: "Read one machine's runs and skips of a job, summed up",
-		params: []*huma.Param{
-			query(huma.TypeString, "machine", "The machine's executor_label."),
-			query(huma.TypeString, "actor", "The actor that it reports as, unless the token or the spoke has one."),
-		},
+		params:  []*huma.Param{machineParam, machineActorParam},
 	}, machineStatus)
+	read(s, op{
+		id:      "getCronJobMachineProgress",
+		path:    job + "/machine-progress",
+		need:    readProject,
+		summary: "Say how far one machine has got with a job",
+		params: []*huma.Param{
+			machineParam,
+			machineActorParam,
+			query(huma.TypeString, "key", "The occurrence key of a trigger or a one-shot to ask about."),
+		},
+	}, machineProgress)
 	read(s, op{
 		id:      "listCronJobSkips",
 		path:    job + "/skips",
@@ -82,9 +95,16 @@ func jobStatus(c *call) (proto.JobStatus, error) {
 	return status, nil
 }
 
+func (c *call) machine() proto.Machine {
+	return proto.Machine{Actor: c.actor(c.query("actor")), Label: c.query("machine")}
+}
+
 func machineStatus(c *call) (proto.FireState, error) {
-	machine := proto.Machine{Actor: c.actor(c.query("actor")), Label: c.query("machine")}
-	return *dispatch.MachineFireState(c.view, c.project.UID, new(c.job()), machine), nil
+	return *dispatch.MachineFireState(c.view, c.project.UID, new(c.job()), c.machine()), nil
+}
+
+func machineProgress(c *call) (proto.MachineProgress, error) {
+	return c.view.MachineProgress(c.project.UID, c.job().UID, c.machine(), c.query("key")), nil
 }
 
 func listSkips(c *call) (proto.SkipList, error) {

@@ -1,0 +1,83 @@
+package runner_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/katacron/katacron/proto"
+)
+
+func TestARunnerThatLostItsStateGoesOnWhereItsMachineHadGot(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", hourly, `"grace_seconds":86400`, allow, each)
+	once := s.job("once", onceAt(s.Now()), newest, each)
+	w := s.run()
+	s.ended(once, 1)
+	w.advance(time.Hour)
+	w.through(j, 1)
+	w.fire(j, "old")
+	s.ended(j, 2)
+	w.stop()
+
+	j.trigger("new")
+	s.Advance(time.Hour)
+	rebuilt := s.run()
+	s.ended(j, 4)
+	want(t, "skips", spans(j, rebuilt.through(j, 2)), "[]")
+	rebuilt.fire(j, "last")
+	want(t, "runs", len(s.ended(j, 5)), 5)
+	want(t, "runs of the one-shot", len(s.runs(once)), 1)
+
+	// What one machine has done does not count for another.
+	s.worker("b").start()
+	s.ended(once, 2)
+	s.ended(j, 10)
+}
+
+func TestWhatFellDueWhileARunnerHadNoStateIsSkipped(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", hourly, each), s.run()
+	w.advance(time.Hour)
+	w.through(j, 1)
+	s.ended(j, 1)
+	w.stop()
+	s.Advance(3 * time.Hour)
+	want(t, "skips", spans(j, s.run().through(j, 4)), "[Suspended 2-3]")
+	want(t, "runs", occurrences(s.ended(j, 2)), j.hours(1, 4))
+}
+
+func TestAPauseOfAJobOnEachIsRecordedHoweverItEnds(t *testing.T) {
+	const paused = `"enabled":false`
+	for name, end := range map[string]func(*job){
+		"another placement": func(j *job) { j.edit(hourly, paused) },
+		"another trigger":   func(j *job) { j.edit(each, paused) },
+		"deletion":          (*job).delete,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			j, w := s.job("j", hourly, each, paused), s.run()
+			w.advance(2 * time.Hour)
+			end(j)
+			var skips []proto.ListedSkip
+			s.await("the pause is recorded", func() bool {
+				skips = decode[[]proto.ListedSkip](s.Get(j.path()+"/skips"), "skips")
+				return len(skips) > 0
+			})
+			want(t, "the span", []any{len(skips), skips[0].Reason, skips[0].Count, skips[0].Machine}, "[1 Suspended 2 a]")
+		})
+	}
+}
+
+func TestAPausedOneShotIsSkippedWhenItFallsDue(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		j, w := s.job("j", onceAt(s.Now().Add(time.Hour)), placed, `"enabled":false`), s.run()
+		w.advance(time.Hour)
+		w.skipped(j, proto.Suspended)
+		j.resume()
+		s.await("its status says so", func() bool {
+			detail := s.Get(j.path() + "/status").Text("health.detail")
+			return detail == "It has not run, and was skipped: Suspended, the job was paused."
+		})
+		want(t, "runs", len(s.runs(j)), 0)
+	})
+}
