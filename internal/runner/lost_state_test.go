@@ -63,7 +63,8 @@ func TestAPauseOfAJobOnEachIsRecordedHoweverItEnds(t *testing.T) {
 				skips = decode[[]proto.ListedSkip](s.Get(j.path()+"/skips"), "skips")
 				return len(skips) > 0
 			})
-			want(t, "the span", []any{len(skips), skips[0].Reason, skips[0].Count, skips[0].Machine}, "[1 Suspended 2 a]")
+			want(t, "spans", len(skips), 1)
+			want(t, "the span", []any{skips[0].Reason, skips[0].Count, skips[0].Machine}, "[Suspended 2 a]")
 		})
 	}
 }
