@@ -20,14 +20,9 @@ const (
 
 // Deliver makes one pass over a native job: it creates the children that are
 // due, each with its inbox request, and advances the checkpoint on the parent.
-// It returns how many occurrences it delivered, and does nothing for a job that
+// It returns the occurrences that it delivered, and does nothing for a job that
 // is held.
-func Deliver(tx *fold.Tx, project, uid proto.UID) (int, error) {
-	due, err := deliverDue(tx, project, uid)
-	return len(due), err
-}
-
-func deliverDue(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
+func Deliver(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project, uid)
 	if !ok {
 		return nil, nil
@@ -138,7 +133,7 @@ func (Delivery) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 
 // Do implements agenda.Work.
 func (d Delivery) Do(tx *fold.Tx, project, job proto.UID) (int, error) {
-	due, err := deliverDue(tx, project, job)
+	due, err := Deliver(tx, project, job)
 	if d.Delivered != nil {
 		tx.OnCommit(func() {
 			for _, at := range due {

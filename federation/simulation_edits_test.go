@@ -77,7 +77,7 @@ func (s *simulation) words() string { return fmt.Sprint("text ", s.rng.Uint32())
 func (s *simulation) deliverChildren() {
 	s.write(s.hub, func(tx *fold.Tx) error {
 		delivered, err := cron.Deliver(tx, s.project, s.nativeJob)
-		s.happened[childDelivered] += delivered
+		s.happened[childDelivered] += len(delivered)
 		return err
 	})
 }
