@@ -52,6 +52,14 @@ func (a *app) tail(p client.Project, after int64) error {
 	return nil
 }
 
+// checkPageLimit refuses a --limit beyond one page.
+func checkPageLimit(limit int) error {
+	if limit > proto.MaxPageSize {
+		return invalid("--limit: must be at most %d, or 0 for all, not %d", proto.MaxPageSize, limit)
+	}
+	return nil
+}
+
 // pages calls fetch until it has got limit items, or all of them if limit is 0.
 // It returns whether more may follow.
 func pages(limit int, fetch func(size int) (got int, more bool, err error)) (bool, error) {

@@ -106,8 +106,8 @@ func skipsCommand(jobs *jobCommands) *cobra.Command {
 		if all.NextBeforeUID, err = optionalUID("--before-uid", before); err != nil {
 			return err
 		}
-		if limit > proto.MaxPageSize {
-			return invalid("--limit: must be at most %d, or 0 for all, not %d", proto.MaxPageSize, limit)
+		if err := checkPageLimit(limit); err != nil {
+			return err
 		}
 		more, err := pages(limit, func(size int) (int, bool, error) {
 			r, err := p.Skips(a.ctx, job, client.SkipsOptions{BeforeUID: all.NextBeforeUID, Limit: size})

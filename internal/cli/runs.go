@@ -57,8 +57,8 @@ func listRunsCommand(jobs *jobCommands) *cobra.Command {
 		if err == nil {
 			opts.Until, err = a.moment("--until", until)
 		}
-		if err == nil && limit > proto.MaxPageSize {
-			err = invalid("--limit: must be at most %d, or 0 for all, not %d", proto.MaxPageSize, limit)
+		if err == nil {
+			err = checkPageLimit(limit)
 		}
 		if err != nil {
 			return err
