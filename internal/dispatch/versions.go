@@ -44,8 +44,11 @@ func versionsOf(v *fold.View, project proto.UID, job *proto.Job) []version {
 	return versions
 }
 
-// MonitoredSince returns when a job got the monitor that it has.
+// MonitoredSince returns when a job got the monitor that it has, or zero if it has none.
 func MonitoredSince(v *fold.View, project proto.UID, job *proto.Job) (since time.Time) {
+	if job.Definition.Monitor == nil {
+		return since
+	}
 	for _, version := range slices.Backward(versionsOf(v, project, job)) {
 		if version.Definition.Monitor == nil {
 			break
