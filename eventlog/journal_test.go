@@ -54,11 +54,10 @@ func TestATableBehavesAsAMapThroughCheckpointsFailuresAndCrashes(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			l := open(t, tempPath(t))
 			kept := map[string]string{}
-			var overfilled, recovered int
+			var overfilled, recovered, lastSize int
 			for round := range 400 {
 				next := maps.Clone(kept)
 				refuse := random.IntN(6) == 0
-				before := l.overlay.Load().size
 				err := l.Update(t.Context(), func(tx *Tx) error {
 					if random.IntN(200) == 0 {
 						tx.Drop(notes)
@@ -83,9 +82,13 @@ func TestATableBehavesAsAMapThroughCheckpointsFailuresAndCrashes(t *testing.T) {
 					must(t, err)
 					kept = next
 				}
-				if before > fullBytes*3/4 && l.overlay.Load().size < before {
+				// A checkpoint ends in the background, at any moment. Each reading
+				// is compared with the one before it, so none can end unseen.
+				size := l.overlay.Load().size
+				if lastSize > fullBytes*3/4 && size < lastSize {
 					overfilled++
 				}
+				lastSize = size
 				if round%130 == 129 {
 					l = open(t, crashed(t, l))
 					if l.overlay.Load().size > 0 {
