@@ -52,9 +52,11 @@ func serve(t *testing.T, limits httplimit.Limits, handler http.HandlerFunc) func
 	go server.Serve(limits.Listener(listener)) //nolint:errcheck // it ends with the test
 	t.Cleanup(func() { _ = server.Close() })
 	return func(text string) client {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
+		conn, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
 		succeed(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
+		// Unless its size is set, Linux grows the buffer of a fast reader until it can hold a whole large response.
+		succeed(t, conn.SetReadBuffer(256<<10))
 		succeed(t, conn.SetDeadline(time.Now().Add(patience)))
 		return client{conn, t, bufio.NewReader(conn)}.send(text)
 	}
