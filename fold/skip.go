@@ -20,10 +20,14 @@ func skipMachine(actor string, span *proto.SkippedSpan) proto.Machine {
 }
 
 func skipKind(reason proto.FireSkipReason) proto.HistoryKind {
-	if reason.AskedFor() {
+	switch {
+	case reason.AskedFor():
 		return proto.HistoryExcused
+	case reason.Blocks():
+		return proto.HistoryBlocked
+	default:
+		return proto.HistoryMissed
 	}
-	return proto.HistoryMissed
 }
 
 func skipItem(e *decodedEvent, span *proto.SkippedSpan) *historyItem {

@@ -30,7 +30,8 @@ type Entry struct {
 var (
 	endedKinds   = []proto.HistoryKind{proto.HistorySucceeded, proto.HistoryFailed, proto.HistoryInterrupted}
 	runKinds     = append([]proto.HistoryKind{proto.HistoryRunning}, endedKinds...)
-	skipKinds    = []proto.HistoryKind{proto.HistoryExcused, proto.HistoryMissed}
+	missKinds    = []proto.HistoryKind{proto.HistoryBlocked, proto.HistoryMissed}
+	skipKinds    = append([]proto.HistoryKind{proto.HistoryExcused}, missKinds...)
 	historyKinds = slices.Concat(runKinds, skipKinds, []proto.HistoryKind{proto.HistoryTriggered})
 )
 
@@ -59,6 +60,9 @@ func (s *Status) LastEnded() Entry { return s.Last(endedKinds...) }
 
 // LastSkip returns the latest skip.
 func (s *Status) LastSkip() Entry { return s.Last(skipKinds...) }
+
+// LastMiss returns the latest skip that was not asked for.
+func (s *Status) LastMiss() Entry { return s.Last(missKinds...) }
 
 func (s *Status) keepLatest(kind proto.HistoryKind, entry Entry) {
 	if !entry.After(s.latest[kind].HistoryEntry) {
@@ -147,6 +151,24 @@ func (v *View) failuresAfter(h historyID, status *Status, success Entry) int64 {
 // RunningAfter yields a job's runs on one machine that are still running, in order, from the first past an entry.
 func (v *View) RunningAfter(project, job proto.UID, machine proto.Machine, after Entry) iter.Seq[proto.HistoryEntry] {
 	return v.entriesAfter(historyID{project, job, machine}, proto.HistoryRunning, entryKey(after.HistoryEntry))
+}
+
+// MissedBetween reports whether a skip that was not asked for ends in (after, until], in the
+// history that one machine's status sums up.
+func (v *View) MissedBetween(project, job proto.UID, status *Status, after, until time.Time) bool {
+	h := historyID{project, job, status.Machine}
+	return slices.ContainsFunc(missKinds, func(kind proto.HistoryKind) bool {
+		// The latest may have been pruned, and is then in the status alone.
+		if last := status.Last(kind).At; !last.After(until) {
+			return last.After(after)
+		}
+		for entry := range v.entriesAfter(h, kind, timeKey(after)) {
+			if entry.At.After(after) {
+				return !entry.At.After(until)
+			}
+		}
+		return false
+	})
 }
 
 // ScheduledThrough returns the last occurrence of a job's schedule that a run or a skip accounts for, or zero.

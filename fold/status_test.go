@@ -47,7 +47,13 @@ type jobFacts struct {
 
 var fateKinds = []proto.HistoryKind{
 	proto.HistorySucceeded, proto.HistoryFailed, proto.HistoryInterrupted,
-	proto.HistoryRunning, proto.HistoryExcused, proto.HistoryMissed,
+	proto.HistoryRunning, proto.HistoryExcused, proto.HistoryBlocked, proto.HistoryMissed,
+}
+
+var skipReasons = map[proto.HistoryKind]proto.FireSkipReason{
+	proto.HistoryExcused: proto.Suspended,
+	proto.HistoryBlocked: proto.Unmapped,
+	proto.HistoryMissed:  proto.MissedDeadline,
 }
 
 // expectedStatus is the model. It walks the fates in the order of their occurrences.
@@ -135,10 +141,7 @@ func (r *replica) recordSkip(f *fate, random *rand.Rand, version proto.UID) {
 	span := &proto.SkippedSpan{
 		JobUID: job, DefinitionEventUID: version,
 		First: f.at, Last: f.at, Count: 1, Key: f.key,
-		Reason: proto.MissedDeadline, Machine: f.machine.Label,
-	}
-	if f.kind == proto.HistoryExcused {
-		span.Reason = proto.Suspended
+		Reason: skipReasons[f.kind], Machine: f.machine.Label,
 	}
 	actor := f.machine.Actor
 	if random.IntN(3) == 0 {
@@ -189,7 +192,7 @@ func (r *replica) recordFates(random *rand.Rand) []fate {
 		if random.IntN(5) == 0 {
 			f.key = fmt.Sprint(proto.ManualKeyPrefix, i)
 		}
-		if f.kind == proto.HistoryExcused || f.kind == proto.HistoryMissed {
+		if skipReasons[f.kind] != "" {
 			r.recordSkip(f, random, version)
 		} else {
 			r.recordRun(f, random, version)

@@ -24,6 +24,7 @@ const (
 	HistoryInterrupted HistoryKind = "interrupted" // a run that was cancelled, or whose outcome is unknown
 	HistoryRunning     HistoryKind = "running"
 	HistoryExcused     HistoryKind = "excused"   // a skip that was asked for
+	HistoryBlocked     HistoryKind = "blocked"   // a skip whose cause lasts until someone mends it
 	HistoryMissed      HistoryKind = "missed"    // any other skip
 	HistoryTriggered   HistoryKind = "triggered" // a run or a skip of a trigger, which has one of the other kinds too
 )

@@ -38,6 +38,7 @@ type SkippedSpan struct {
 // because spans are joined only if their details agree.
 const (
 	SkipDetailPaused     = "the job was paused"
+	SkipDetailDeleted    = "the job was deleted"
 	SkipDetailChanged    = "the job's schedule or placement was changed before it could run"
 	SkipDetailPastGrace  = "it was later than the job's grace"
 	SkipDetailSuperseded = "a later occurrence was due, and only the newest runs"
@@ -92,6 +93,12 @@ func (s *SkippedSpan) validate(*Content) error {
 // AskedFor reports whether the job's own definition or its issue called for the skip, so that nothing is wrong.
 func (r FireSkipReason) AskedFor() bool {
 	return r == Suspended || r == OutsideActiveHours || r == ConcurrencyForbidden || r == NotReady
+}
+
+// Blocks reports whether skips for this reason go on until someone changes a runner or its load.
+func (r FireSkipReason) Blocks() bool {
+	return r == Unmapped || r == DispatchStartFailed || r == NotApproved ||
+		r == SuspendedByDefault || r == BudgetExceeded || r == DispatchCapReached
 }
 
 // SkipsRequest reports what one machine has skipped, oldest first. It can be sent again.

@@ -302,6 +302,34 @@ func TestASkipThatWasAskedForExcusesNoEarlierMiss(t *testing.T) {
 	h.alerts("missed did not run")
 }
 
+func TestALaterMissHidesNoEarlierOne(t *testing.T) {
+	h := newHub(t)
+	missed, excused := h.job("missed", hourly, watched), h.job("excused", hourly, watched)
+	h.Advance(time.Hour + time.Second)
+	h.skip(missed, "MissedDeadline")
+	h.skip(excused, "OutsideActiveHours")
+	for _, reason := range []string{"OutsideActiveHours", "MissedDeadline"} {
+		h.Advance(time.Hour)
+		h.skip(missed, reason)
+		h.skip(excused, reason)
+	}
+	h.Get(path(missed)+"/status").Want("health.state", "late")
+	h.Get(path(excused)+"/status").Want("health.state", "new") // its only miss is not overdue yet
+}
+
+func TestASkipForAnotherReasonEndsNoBlock(t *testing.T) {
+	h := newHub(t)
+	job := h.job("j", hourly, `"monitor":{"late_after_seconds":86400}`)
+	h.Advance(time.Hour + time.Second)
+	h.skip(job, "Unmapped")
+	h.Advance(time.Hour)
+	h.skip(job, "MissedDeadline")
+	h.Get(path(job)+"/status").Want("health.state", "blocked")
+	h.Advance(time.Second)
+	h.report(job, "succeeded")
+	h.Get(path(job)+"/status").Want("health.state", "ok")
+}
+
 func TestAMachineThatStandsBackDuringAnothersRunIsNoTrouble(t *testing.T) {
 	h := newHub(t)
 	job := h.job("long", hourly, watched, `"overlap":"forbid"`)

@@ -62,8 +62,8 @@ type Assessment struct {
 	duty     proto.Duty
 	schedule *schedule.Schedule
 	native   *cron.JobState
-	// machines holds the status of each machine that has run or skipped the job.
-	machines []fold.Status
+	// statuses holds all of the job's statuses, and machines only those of machines that have run or skipped it.
+	statuses, machines []fold.Status
 	// sharedNames counts the machines that go by each name.
 	sharedNames map[string]int
 }
@@ -88,13 +88,13 @@ func (r Rule) AssessFrom(v *fold.View, project proto.Project, job *proto.Job, fr
 	if !job.Definition.Trigger.IssueUID.IsZero() || policy != nil && !policy.UID.IsZero() {
 		a.recheckAt(v.Now().Add(recheckEvery))
 	}
-	statuses := v.Statuses(project.UID, job.UID)
-	a.machines = slices.DeleteFunc(slices.Clone(statuses), func(s fold.Status) bool {
+	a.statuses = v.Statuses(project.UID, job.UID)
+	a.machines = slices.DeleteFunc(slices.Clone(a.statuses), func(s fold.Status) bool {
 		return s.Machine == proto.Machine{} || s.Machine.Actor == proto.SystemActor
 	})
 	// Until some machine reports, the job is judged as a whole: one that never runs must not pass for healthy.
 	if job.Definition.Placement() == proto.PlaceOne || len(a.machines) == 0 {
-		a.Findings = []Finding{a.find(v.CombineStatuses(project.UID, job.UID, statuses), a.machines, from)}
+		a.Findings = []Finding{a.find(v.CombineStatuses(project.UID, job.UID, a.statuses), a.machines, from)}
 		return a
 	}
 	for i, status := range a.machines {
@@ -131,7 +131,7 @@ func (a *Assessment) find(status fold.Status, machines []fold.Status, from time.
 	late, blocked := a.late(&f, from), a.blocked(&f)
 	// A job stays blocked for as long as its machine goes on saying so. Once that falls silent too, it is late.
 	ordered := []*Problem{blocked, late}
-	if late != nil && blocked != nil && a.overdueAfter(status.Last(proto.HistoryMissed).At) {
+	if late != nil && blocked != nil && a.overdueAfter(status.Last(proto.HistoryBlocked).At) {
 		ordered = []*Problem{late, blocked}
 	}
 	// Stuck comes last, so that a run whose end was never reported hides nothing newer.

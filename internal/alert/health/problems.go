@@ -87,10 +87,10 @@ func (a *Assessment) late(f *Finding, from time.Time) *Problem {
 	}
 	// A skip that was asked for excuses its own occurrences, but none that was missed before them.
 	// An overlap is different, since it shows that a run is under way.
-	excused, missed := f.Status.Last(proto.HistoryExcused), f.Status.Last(proto.HistoryMissed)
+	excused := f.Status.Last(proto.HistoryExcused)
 	overlapped := excused.Result == string(proto.ConcurrencyForbidden)
-	if overlapped || !missed.At.After(covered) || missed.At.After(excused.At) {
-		covered = instant.Latest(covered, excused.At)
+	if excused.At.After(covered) && (overlapped || !a.missedBetween(f, covered, excused.At)) {
+		covered = excused.At
 	}
 	f.Expected = a.expectedAfter(instant.Latest(covered, from))
 	if f.Expected.IsZero() || !a.passed(f.Expected.Add(a.patience())) {
@@ -107,6 +107,15 @@ func (a *Assessment) late(f *Finding, from time.Time) *Problem {
 	return problem
 }
 
+// missedBetween reports whether any of the histories that a finding is made of has a miss in (after, until].
+func (a *Assessment) missedBetween(f *Finding, after, until time.Time) bool {
+	missed := func(s fold.Status) bool { return a.view.MissedBetween(a.project.UID, a.job.UID, &s, after, until) }
+	if f.Status.Machine != (proto.Machine{}) {
+		return missed(f.Status)
+	}
+	return slices.ContainsFunc(a.statuses, missed)
+}
+
 // explainLateness adds what this daemon knows of why a run is missing.
 func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 	actor := cmp.Or(f.Status.Machine.Actor, f.Status.LastRun().Machine.Actor)
@@ -114,7 +123,7 @@ func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 	if presence != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
 	}
-	skip := f.Status.Last(proto.HistoryMissed)
+	skip := f.Status.LastMiss()
 	skipped := !skip.At.Before(f.Expected)
 	placedOnOne := a.job.Definition.Placement() == proto.PlaceOne
 	// A job placed on one cannot start without a claim, so no run of it can be waiting unless there was one.
@@ -155,15 +164,9 @@ func (a *Assessment) describeSkip(entry fold.Entry) string {
 	return entry.Result + ", " + strings.TrimSuffix(firstLine(skip.Detail), ".") + "."
 }
 
-// blockingReasons are those that go on until someone changes a runner or its load.
-var blockingReasons = []proto.FireSkipReason{
-	proto.Unmapped, proto.DispatchStartFailed, proto.NotApproved,
-	proto.SuspendedByDefault, proto.BudgetExceeded, proto.DispatchCapReached,
-}
-
 func (a *Assessment) blocked(f *Finding) *Problem {
-	skip, run := f.Status.Last(proto.HistoryMissed), f.Status.LastRun()
-	if !slices.Contains(blockingReasons, proto.FireSkipReason(skip.Result)) || !skip.At.After(run.At) {
+	skip, run := f.Status.Last(proto.HistoryBlocked), f.Status.LastRun()
+	if !skip.At.After(run.At) {
 		return nil
 	}
 	if a.forbidsOverlap() && f.Status.IsRunning() {
