@@ -62,6 +62,8 @@ type Duty struct {
 	Job Job `json:"job"`
 	// Since is when the job got its present trigger and placement. Their occurrences before then do not run.
 	Since time.Time `json:"since"`
+	// ChangedWhilePaused says that the job was paused or deleted just before Since.
+	ChangedWhilePaused bool `json:"changed_while_paused,omitzero"`
 	// Former is the trigger that it had from FormerSince until Since, if its placement was the same.
 	Former      *Trigger  `json:"former_trigger,omitzero"`
 	FormerSince time.Time `json:"former_since,omitzero"`

@@ -23,7 +23,8 @@ func Fence(tx *fold.Tx, project proto.UID, at time.Time) {
 	// A gap starts where the log ends now. Runs that spokes hand back later may leave holes between them.
 	l := ledgerOf(tx.View)
 	for _, uid := range slices.Collect(tx.JobUIDs(project)) {
-		if job, _ := fold.Definition[proto.JobDefinition](tx.View, project, uid); claimable(&job.Definition) {
+		job, _ := fold.Definition[proto.JobDefinition](tx.View, project, uid)
+		if everClaimable(tx.View, project, &job) {
 			l.MarkHandled(uid, proto.Due{At: handledThrough(tx.View, project, &job)})
 		}
 	}

@@ -121,6 +121,7 @@ func readHistory(r tracker.Reader, d *proto.Duty) {
 		if !after.sameOccurrences(before) {
 			d.Former, d.FormerSince = new(before.Definition.Trigger), d.Since
 			d.Since = after.UpdatedAt
+			d.ChangedWhilePaused = !before.active()
 		}
 		if after.Definition.Placement() != before.Definition.Placement() {
 			d.Former, d.FormerSince = nil, time.Time{}

@@ -95,7 +95,7 @@ func whyUnclaimable(versions []version) (proto.FireSkipReason, string) {
 		case !versions[i].sameOccurrences(&versions[0]):
 			return proto.MissedDeadline, proto.SkipDetailChanged
 		case versions[i].Deleted():
-			return proto.Suspended, "the job was deleted"
+			return proto.Suspended, proto.SkipDetailDeleted
 		case !versions[i].active():
 			return proto.Suspended, proto.SkipDetailPaused
 		}

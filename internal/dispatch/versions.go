@@ -44,6 +44,12 @@ func versionsOf(v *fold.View, project proto.UID, job *proto.Job) []version {
 	return versions
 }
 
+// everClaimable reports whether any version of a job was claimable. Gaps are looked for in all of those.
+func everClaimable(v *fold.View, project proto.UID, job *proto.Job) bool {
+	return claimable(&job.Definition) ||
+		slices.ContainsFunc(versionsOf(v, project, job), func(old version) bool { return claimable(&old.Definition) })
+}
+
 // MonitoredSince returns when a job got the monitor that it has, or zero if it has none.
 func MonitoredSince(v *fold.View, project proto.UID, job *proto.Job) (since time.Time) {
 	if job.Definition.Monitor == nil {

@@ -6,11 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
@@ -57,7 +55,7 @@ func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 				must(t, os.WriteFile(state, inFlight, 0o600))
 			}
 
-			given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
+			hub.restore(backup)
 			hub.start()
 			w.start()
 			hub.await("the runner has tried", func() bool {
@@ -96,7 +94,7 @@ func TestARestoredHubTakesBackItsUnknownAfterTheRunHasComeWithItsIssue(t *testin
 	spoke.await("the spoke has the unknown run", func() bool { return len(spoke.runs(j)) == 1 })
 	spoke.Stop()
 	hub.Stop()
-	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
+	hub.restore(backup)
 	hub.start()
 	network.mend()
 	w.start()
@@ -141,7 +139,7 @@ func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
 	spoke.Stop()
 	w.stop()
 	hub.Stop()
-	given(hub.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
+	hub.restore(backup)
 	hub.Advance(time.Minute) // past the restore's fence
 	hub.start()
 	w.start().fire(j, "2")

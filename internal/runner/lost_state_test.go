@@ -48,6 +48,11 @@ func TestWhatFellDueWhileARunnerHadNoStateIsSkipped(t *testing.T) {
 
 func TestAPauseOfAJobOnEachIsRecordedHoweverItEnds(t *testing.T) {
 	const paused = `"enabled":false`
+	wantOnlyThePause := func(t *testing.T, j *job) {
+		skips := j.awaitSkips(1)
+		want(t, "spans", len(skips), 1)
+		want(t, "the span", []any{skips[0].Reason, skips[0].Count, skips[0].Machine}, "[Suspended 2 a]")
+	}
 	for name, end := range map[string]func(*job){
 		"another placement": func(j *job) { j.edit(hourly, paused) },
 		"another trigger":   func(j *job) { j.edit(each, paused) },
@@ -58,13 +63,18 @@ func TestAPauseOfAJobOnEachIsRecordedHoweverItEnds(t *testing.T) {
 			j, w := s.job("j", hourly, each, paused), s.run()
 			w.advance(2 * time.Hour)
 			end(j)
-			var skips []proto.ListedSkip
-			s.await("the pause is recorded", func() bool {
-				skips = decode[[]proto.ListedSkip](s.Get(j.path()+"/skips"), "skips")
-				return len(skips) > 0
-			})
-			want(t, "spans", len(skips), 1)
-			want(t, "the span", []any{skips[0].Reason, skips[0].Count, skips[0].Machine}, "[Suspended 2 a]")
+			wantOnlyThePause(t, j)
+		})
+		t.Run(name+", with the runner down throughout", func(t *testing.T) {
+			s := newSite(t)
+			j, w := s.job("j", hourly, each), s.run()
+			w.idle(j)
+			w.stop()
+			j.pause()
+			s.Advance(2 * time.Hour)
+			end(j)
+			w.start()
+			wantOnlyThePause(t, j)
 		})
 	}
 }

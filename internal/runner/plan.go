@@ -89,8 +89,7 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 		former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt) // the daemon has checked it
 		if former.schedule != nil {
 			after := instant.Latest(through, former.responsibleSince())
-			skip := former.skipSpan(after, d.Since, proto.MissedDeadline, proto.SkipDetailChanged)
-			if skip != nil {
+			if skip := former.skipUntilChange(after, d.Since, d.ChangedWhilePaused); skip != nil {
 				return skip
 			}
 		}
@@ -102,30 +101,45 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	return d.skipSpan(instant.Latest(through, d.Since), d.responsibleSince(), proto.Suspended, detail)
 }
 
-// skipLeftBehind skips what this version of a job leaves unhandled in the runner's own ledger, now that
-// next replaces it. next is nil if the runner no longer has the job. It covers a pause and a change of
-// placement, which the next version no longer shows; skipAbandoned covers the rest.
-func (d *assignedJob) skipLeftBehind(next *assignedJob, through, now time.Time) *proto.FireSkip {
-	if d.usesSharedLedger() || d.schedule == nil {
+// skipUntilChange skips the occurrences that were left when the job got another trigger or placement.
+func (d *assignedJob) skipUntilChange(after, changed time.Time, wasPaused bool) *proto.FireSkip {
+	if wasPaused {
+		return d.skipSpan(after, changed, proto.Suspended, proto.SkipDetailPaused)
+	}
+	return d.skipSpan(after, changed, proto.MissedDeadline, proto.SkipDetailChanged)
+}
+
+func (d *assignedJob) hasScheduleInOwnLedger() bool {
+	return !d.usesSharedLedger() && d.schedule != nil
+}
+
+// skipWhenReplaced skips what this version of a job leaves unhandled in the runner's own ledger, if
+// next has another trigger or placement. skipAbandoned covers a trigger that the runner never saw.
+func (d *assignedJob) skipWhenReplaced(next *assignedJob, through time.Time) *proto.FireSkip {
+	if !d.hasScheduleInOwnLedger() || !next.Since.After(d.Since) {
 		return nil
 	}
-	until := now
-	if next != nil {
-		if !next.Since.After(d.Since) {
-			return nil
-		}
-		for _, change := range []time.Time{next.Since, next.FormerSince, next.PlacedAt} {
-			if change.After(d.Since) {
-				until = instant.Earliest(until, change)
-			}
+	changed := next.Since
+	for _, earlier := range []time.Time{next.FormerSince, next.PlacedAt} {
+		if earlier.After(d.Since) {
+			changed = instant.Earliest(changed, earlier)
 		}
 	}
+	wasPaused := !d.Job.Definition.Enabled || next.ChangedWhilePaused && changed.Equal(next.Since)
+	return d.skipUntilChange(instant.Latest(through, d.responsibleSince()), changed, wasPaused)
+}
+
+// skipWhenDropped skips what a paused or deleted job leaves unhandled in the runner's own ledger, now that
+// the runner no longer has it. Any other job may come back in time to run those occurrences.
+func (d *assignedJob) skipWhenDropped(deleted bool, through, now time.Time) *proto.FireSkip {
 	after := instant.Latest(through, d.responsibleSince())
 	switch {
+	case !d.hasScheduleInOwnLedger():
+		return nil
 	case !d.Job.Definition.Enabled:
-		return d.skipSpan(after, until, proto.Suspended, proto.SkipDetailPaused)
-	case next != nil && next.PlacedAt.After(d.Since):
-		return d.skipSpan(after, until, proto.MissedDeadline, proto.SkipDetailChanged)
+		return d.skipSpan(after, now, proto.Suspended, proto.SkipDetailPaused)
+	case deleted:
+		return d.skipSpan(after, now, proto.Suspended, proto.SkipDetailDeleted)
 	default:
 		return nil
 	}

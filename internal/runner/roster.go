@@ -113,12 +113,14 @@ func (p *project) storeJobs(changed, dropped []*assignedJob, deleted []proto.UID
 	return p.r.update(func(b ledger.Ledger) {
 		for _, d := range changed {
 			if former, ok := assignedJobsTable.Get(b.Tx, d.key()); ok {
-				p.r.recordLeftBehind(b, former.compileSchedule(), d)
+				former.compileSchedule()
+				p.r.recordLeftBehind(b, &former, former.skipWhenReplaced(d, b.Through(d.Job.UID)))
 			}
 			assignedJobsTable.Put(b.Tx, d.key(), d)
 		}
 		for _, d := range dropped {
-			p.r.recordLeftBehind(b, d, nil)
+			isDeleted := slices.Contains(deleted, d.Job.UID)
+			p.r.recordLeftBehind(b, d, d.skipWhenDropped(isDeleted, b.Through(d.Job.UID), b.Now))
 			assignedJobsTable.Delete(b.Tx, d.key())
 			hintsTable.Delete(b.Tx, d.Job.UID[:])
 		}

@@ -42,9 +42,9 @@ func (r *Runner) applyToOwnLedger(b ledger.Ledger, d *assignedJob, op *proto.Cla
 	return result.ClaimResult
 }
 
-// recordLeftBehind stores the skip of what a version of a job leaves unhandled, if anything.
-func (r *Runner) recordLeftBehind(b ledger.Ledger, former, next *assignedJob) {
-	if skip := former.skipLeftBehind(next, b.Through(former.Job.UID), b.Now); skip != nil {
+// recordLeftBehind stores the skip of what a version of a job leaves unhandled. The skip may be nil.
+func (r *Runner) recordLeftBehind(b ledger.Ledger, former *assignedJob, skip *proto.FireSkip) {
+	if skip != nil {
 		op := proto.ClaimOp{Kind: proto.OpSkip, DefinitionEventUID: former.Job.DefinitionEventUID, Skip: skip}
 		r.applyToOwnLedger(b, former, &op)
 	}
