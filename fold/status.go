@@ -190,6 +190,12 @@ func (v *View) MachineProgress(project, job proto.UID, machine proto.Machine, ke
 			break
 		}
 	}
+	for run := range v.RunningAfter(project, job, machine, Entry{}) {
+		if len(progress.Running) == proto.MaxPageSize {
+			break
+		}
+		progress.Running = append(progress.Running, run.UID)
+	}
 	return progress
 }
 

@@ -122,6 +122,8 @@ type MachineProgress struct {
 	Through time.Time `json:"through,omitzero"`
 	// KeyHandled says that it ran or skipped the trigger or one-shot whose key was asked about.
 	KeyHandled bool `json:"key_handled,omitzero"`
+	// Running holds the machine's runs that have not ended, oldest first, up to MaxPageSize.
+	Running []UID `json:"running,omitempty"`
 }
 
 // InFlight is a run that has not ended.

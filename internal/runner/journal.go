@@ -70,11 +70,7 @@ func (r *Runner) recoverInFlight(b ledger.Ledger) {
 		}
 	}
 	for _, rec := range unfinished {
-		rec.Evidence.Status = proto.RunUnknown
-		rec.Evidence.Summary = proto.Summary{
-			Version: 1,
-			Message: "reason: runner_lost\nIts runner ended without seeing the outcome.",
-		}
+		markLost(&rec.Evidence)
 		if rec.Shared {
 			rec.Settle = &proto.ClaimOp{
 				Kind:    proto.OpSettle,
@@ -84,6 +80,14 @@ func (r *Runner) recoverInFlight(b ledger.Ledger) {
 			}
 		}
 		journalTable.Put(b.Tx, rec.RunUID[:], &rec)
+	}
+}
+
+func markLost(evidence *proto.Evidence) {
+	evidence.Status = proto.RunUnknown
+	evidence.Summary = proto.Summary{
+		Version: 1,
+		Message: "reason: runner_lost\nIts runner ended without seeing the outcome.",
 	}
 }
 
@@ -216,23 +220,10 @@ func (e ownerUnavailableError) Error() string { return e.cause.Error() }
 
 // journalQueue returns the journal as a queue for the outbox to flush.
 func (r *Runner) journalQueue() outbox.Queue {
-	return outbox.PagedQueue[journalRecord]{ReadPage: r.readJournalPage, Deliver: r.deliverIfEnded}
-}
-
-func (r *Runner) readJournalPage(after *journalRecord, limit int) (page []journalRecord, err error) {
-	var afterKey []byte
-	if after != nil {
-		afterKey = after.RunUID[:]
+	return outbox.PagedQueue[journalRecord]{
+		ReadPage: pageReader(r, journalTable, func(rec *journalRecord) []byte { return rec.RunUID[:] }),
+		Deliver:  r.deliverIfEnded,
 	}
-	err = r.view(func(b ledger.Ledger) {
-		for rec := range journalTable.Rows(b.Tx, nil, afterKey) {
-			page = append(page, rec)
-			if len(page) == limit {
-				break
-			}
-		}
-	})
-	return page, err
 }
 
 // deliverIfEnded leaves alone the record of a run that was in flight when its page was read, or still is. Such a

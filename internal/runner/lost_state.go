@@ -2,15 +2,18 @@ package runner
 
 import (
 	"context"
+	"slices"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/runner/outbox"
+	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
 // A machine can lose its runner's state and keep its name, as a rebuilt container does. Its own
 // ledger is then empty, and it would run or skip again what it has reported before. So it first
-// asks its daemon how far it had got.
+// asks its daemon how far it had got. It also ends the runs that were in flight when the state was
+// lost, since nothing else would.
 
 // mayPredateLedger reports whether an earlier state of this runner could have handled an occurrence.
 func (t *task) mayPredateLedger(d *assignedJob, due proto.Due) bool {
@@ -31,7 +34,7 @@ func (t *task) recoverProgress(d *assignedJob, due proto.Due) (s planResult, int
 	if !t.mayPredateLedger(d, due) {
 		return s, false
 	}
-	known, err := t.askForProgress(d, due.Key)
+	known, err := t.p.askForProgress(d.Job.UID, due.Key)
 	if outbox.Unavailable(err) && !due.At.After(d.TakenAt) {
 		return t.retryAfterError(d, due, err, false), true
 	}
@@ -51,14 +54,65 @@ func (t *task) recoverProgress(d *assignedJob, due proto.Due) (s planResult, int
 	return planResult{replan: true}, true
 }
 
-func (t *task) askForProgress(d *assignedJob, key string) (proto.MachineProgress, error) {
-	r := t.p.r
-	api, err := t.p.api()
+func (p *project) askForProgress(job proto.UID, key string) (proto.MachineProgress, error) {
+	r := p.r
+	api, err := p.api()
 	if err != nil {
 		return proto.MachineProgress{}, err
 	}
 	ctx, cancel := context.WithTimeout(r.apiCtx, requestTimeout)
 	defer cancel()
-	progress, err := api.MachineProgress(ctx, d.Job.UID, proto.Machine{Actor: r.actor, Label: r.cfg.Label}, key)
+	progress, err := api.MachineProgress(ctx, job, proto.Machine{Actor: r.actor, Label: r.cfg.Label}, key)
 	return progress, timeoutAsUnavailable(err)
+}
+
+// uncheckedJobsTable holds, by job, each newly taken job on each until the runner has looked for its lost runs.
+var uncheckedJobsTable = table.Named[uncheckedJob]("runner.unchecked")
+
+type uncheckedJob struct {
+	Project proto.UID `json:"project"`
+	Job     proto.UID `json:"job"`
+}
+
+// uncheckedJobQueue lets the outbox keep trying for as long as the daemon is away.
+func (r *Runner) uncheckedJobQueue() outbox.Queue {
+	return outbox.PagedQueue[uncheckedJob]{
+		ReadPage: pageReader(r, uncheckedJobsTable, func(row *uncheckedJob) []byte { return row.Job[:] }),
+		Deliver:  r.endLostRuns,
+	}
+}
+
+// endLostRuns reports as unknown the job's runs that the daemon has as running on this machine, but this runner does
+// not. If such a run is alive after all, its outcome still replaces that.
+func (r *Runner) endLostRuns(row *uncheckedJob) error {
+	r.deliverySlots <- struct{}{}
+	defer func() { <-r.deliverySlots }()
+	p := r.project(row.Project)
+	known, err := p.askForProgress(row.Job, "")
+	if err != nil && proto.AsError(err).Code != proto.CodeNotFound {
+		return err
+	}
+	for _, run := range slices.DeleteFunc(known.Running, r.tracked) {
+		if err := p.reportLost(run); err != nil {
+			return timeoutAsUnavailable(err)
+		}
+	}
+	return r.update(func(b ledger.Ledger) { uncheckedJobsTable.Delete(b.Tx, row.Job[:]) })
+}
+
+func (p *project) reportLost(uid proto.UID) error {
+	api, err := p.api()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(p.r.apiCtx, requestTimeout)
+	defer cancel()
+	found, err := api.Run(ctx, uid)
+	if err != nil {
+		return err
+	}
+	// Without a revision, Send first learns what the daemon holds, and leaves an outcome alone.
+	report := outbox.Report{UID: uid, Identity: found.Run.RunIdentity, Evidence: found.Run.Evidence}
+	markLost(&report.Evidence)
+	return report.Send(ctx, api)
 }

@@ -34,6 +34,32 @@ func TestARunnerThatLostItsStateGoesOnWhereItsMachineHadGot(t *testing.T) {
 	s.ended(j, 10)
 }
 
+func TestARunThatDiedWithItsRunnersStateBecomesUnknown(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", each)
+	reportRunning := func(label string) proto.UID {
+		uid := proto.DeriveUID(j.UID, s.Now(), label)
+		var run proto.Observation
+		run.JobUID, run.DefinitionEventUID, run.ExecutorLabel = j.UID, j.DefinitionEventUID, label
+		run.Evidence = proto.Evidence{Status: proto.RunRunning, StartedAt: s.Now(), Summary: proto.Summary{Version: 1}}
+		given(s.project().Observe(t.Context(), uid, run))
+		return uid
+	}
+	lost, elsewhere := reportRunning("a"), reportRunning("b")
+	status := func(uid proto.UID) proto.RunStatus { return given(s.project().Run(t.Context(), uid)).Run.Status }
+
+	// The new runner has a run of its own in flight by the time that it looks.
+	j.edit(each, command(untilGo))
+	j.trigger("1")
+	w := s.run()
+	w.started(1)
+	s.await("the lost run is unknown", func() bool { return status(lost) == proto.RunUnknown })
+	s.await("the new run is reported", func() bool { return len(s.runs(j)) == 3 })
+	want(t, "the other machine's run", status(elsewhere), proto.RunRunning)
+	want(t, "the new run", s.runs(j)[2].Status, proto.RunRunning)
+	w.write("go", "")
+}
+
 func TestWhatFellDueWhileARunnerHadNoStateIsSkipped(t *testing.T) {
 	s := newSite(t)
 	j, w := s.job("j", hourly, each), s.run()

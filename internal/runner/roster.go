@@ -115,6 +115,9 @@ func (p *project) storeJobs(changed, dropped []*assignedJob, deleted []proto.UID
 			if former, ok := assignedJobsTable.Get(b.Tx, d.key()); ok {
 				former.compileSchedule()
 				p.r.recordLeftBehind(b, &former, former.skipWhenReplaced(d, b.Through(d.Job.UID)))
+			} else if !d.usesSharedLedger() {
+				uncheckedJobsTable.Put(b.Tx, d.Job.UID[:], &uncheckedJob{Project: d.ProjectUID, Job: d.Job.UID})
+				p.r.queuedForOutbox.Store(true)
 			}
 			assignedJobsTable.Put(b.Tx, d.key(), d)
 		}

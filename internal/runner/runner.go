@@ -65,9 +65,9 @@ type Runner struct {
 	unsentSkips   *skipQueue
 	// statusSlots bounds the requests for a status that are in flight.
 	statusSlots chan struct{}
-	// skipsStored says that the write in hand has stored a skip, of which the outbox is told once that is on disk.
-	skipsStored atomic.Bool
-	serving     bool // Run has been called
+	// queuedForOutbox says that the write in hand has added to a queue. The outbox is told once that is on disk.
+	queuedForOutbox atomic.Bool
+	serving         bool // Run has been called
 	// skew is how far the daemon's clock is ahead.
 	skew atomic.Int64
 	// skewMu guards skewAskedAt, which is when the daemon was asked for the time that skew was computed from.
@@ -111,7 +111,7 @@ func Open(opts Options) (*Runner, error) {
 		cancels:       map[proto.UID]context.CancelCauseFunc{},
 	}
 	r.unsentSkips = &skipQueue{r: r}
-	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.unsentSkips, r.journalQueue())
+	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.unsentSkips, r.journalQueue(), r.uncheckedJobQueue())
 	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
 		r.workDir = os.Getenv("HOME")
 	}

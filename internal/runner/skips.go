@@ -56,7 +56,7 @@ func (r *Runner) storeSkip(b ledger.Ledger, d *assignedJob, span proto.SkippedSp
 	span.SkippedAt = cmp.Or(span.SkippedAt, b.Now)
 	skip := unsentSkip{Project: d.ProjectUID, Span: span}
 	unsentSkipsTable.Put(b.Tx, skip.key(), &skip)
-	r.skipsStored.Store(true)
+	r.queuedForOutbox.Store(true)
 }
 
 // skipQueue is the outbox's queue of unsent skips.

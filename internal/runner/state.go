@@ -53,11 +53,30 @@ func (r *Runner) view(fn func(ledger.Ledger)) error {
 func (r *Runner) update(fn func(ledger.Ledger)) error {
 	return r.state.Update(context.Background(), func(tx *eventlog.Tx) error {
 		fn(ledger.Ledger{Tx: tx, Now: r.now()})
-		if r.skipsStored.Swap(false) {
+		if r.queuedForOutbox.Swap(false) {
 			tx.OnCommit(r.outbox.Wake)
 		}
 		return nil
 	})
+}
+
+// pageReader returns the ReadPage of an outbox.PagedQueue over a table. key gives the key of a row.
+func pageReader[T any](r *Runner, rows table.Of[T], key func(*T) []byte) func(*T, int) ([]T, error) {
+	return func(after *T, limit int) (page []T, err error) {
+		var afterKey []byte
+		if after != nil {
+			afterKey = key(after)
+		}
+		err = r.view(func(b ledger.Ledger) {
+			for row := range rows.Rows(b.Tx, nil, afterKey) {
+				page = append(page, row)
+				if len(page) == limit {
+					break
+				}
+			}
+		})
+		return page, err
+	}
 }
 
 // usage is the tokens that an agent has used on one day.
