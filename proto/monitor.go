@@ -30,17 +30,6 @@ func (m *Monitor) validate() error {
 	)
 }
 
-// AlertCause is what a monitor found.
-type AlertCause string
-
-// The causes of an alert.
-const (
-	AlertLate    AlertCause = "late"    // no run has been reported for an occurrence
-	AlertOffline AlertCause = "offline" // the same, but its spoke is offline and may have unsent runs
-	AlertStuck   AlertCause = "stuck"   // a run is still running past the job's timeout
-	AlertFailing AlertCause = "failing" // too many failures in a row
-)
-
 // Watch is what a monitor knows of a job, on one actor or, for placement one, on all.
 type Watch struct {
 	JobUID UID    `json:"job_uid"`
@@ -50,7 +39,7 @@ type Watch struct {
 	Failures       int       `json:"consecutive_failures"`
 	Retired        bool      `json:"retired,omitzero"`
 	// Cause is set while there is an alert, which IssueUID holds.
-	Cause    AlertCause `json:"cause,omitzero" enum:"late,offline,stuck,failing"`
+	Cause    AlertCause `json:"cause,omitzero" enum:"late,offline,stuck,failing,blocked"`
 	Detail   string     `json:"detail,omitzero"`
 	Since    time.Time  `json:"since,omitzero"`
 	IssueUID UID        `json:"issue_uid,omitzero"`
