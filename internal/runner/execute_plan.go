@@ -228,9 +228,23 @@ func (t *task) handleNoSlot(d *assignedJob, due proto.Due, queues bool) planResu
 		}
 		return t.skipEverywhere(d, new(ledger.OverlapSkip(due)))
 	}
+	if !queues && d.schedule != nil {
+		if next, ok := d.schedule.Next(due.At); ok {
+			t.p.r.slots.reserve(t, t.p.r.now(), next.Add(jitterOf(&d.Job, t.p.r.cfg.Label)))
+		}
+	}
 	s := t.waitOrSkip(d, due, block)
 	s.queued = queues
 	return s
+}
+
+func (t *task) takeSlot(d *assignedJob, due proto.Due, queues bool) bool {
+	r := t.p.r
+	if queues {
+		return r.slots.takeOrQueue(t)
+	}
+	dueAt := due.At.Add(jitterOf(&d.Job, r.cfg.Label))
+	return r.slots.takeTurn(t, dueAt, r.now().Add(time.Duration(t.lastRunTime.Load())))
 }
 
 func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
@@ -239,7 +253,7 @@ func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
 	if !d.notifies() {
 		// A scheduled function is skipped, never queued.
 		queues := d.function() == nil || isManual(due)
-		if !r.slots.take(t, queues) {
+		if !t.takeSlot(d, due, queues) {
 			return t.handleNoSlot(d, due, queues)
 		}
 		release = r.slots.release
@@ -295,7 +309,10 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		markEnded := t.markInFlight(op.RunUID, t.p.r.now())
 		t.p.r.runs.Go(func() {
 			defer markEnded()
-			run.execute(sent, result.Cursor, release)
+			run.execute(sent, result.Cursor, func() {
+				t.lastRunTime.Store(int64(t.p.r.clock.Now().Sub(sent)))
+				release()
+			})
 		})
 	}
 	return t.applyVerdict(d, due, &result), started

@@ -104,7 +104,7 @@ func Open(opts Options) (*Runner, error) {
 		connect:       opts.Connect,
 		clock:         cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
 		functions:     function.NewClient(),
-		slots:         slots{free: cfg.MaxConcurrent, waiting: map[*task]bool{}},
+		slots:         newSlots(cfg.MaxConcurrent),
 		statusSlots:   make(chan struct{}, maxDeliveries),
 		deliverySlots: make(chan struct{}, maxDeliveries),
 		projects:      map[proto.UID]*project{},

@@ -245,3 +245,30 @@ func TestSkipUnmappedNamesWhatTheConfigLacks(t *testing.T) {
 		s.Get(j.path()+"/status").Want("fires.skips.0.runner", "a")
 	}
 }
+
+func TestFunctionsThatAreShortOfSlotsTakeTurns(t *testing.T) {
+	s := newSite(t)
+	jobs := []*job{s.job("a", hourly), s.job("b", hourly), s.job("c", hourly)}
+	w := s.run(oneSlot)
+	for hour := 1; hour <= 2*len(jobs); hour++ {
+		release := s.fn.hold()
+		w.advance(time.Hour)
+		s.fn.called(hour)
+		s.await("the other two are skipped", func() bool {
+			skipped := 0
+			for _, j := range jobs {
+				for _, skip := range decode[[]proto.ListedSkip](s.Get(j.path()+"/skips"), "skips") {
+					skipped += int(skip.Count)
+				}
+			}
+			return skipped == 2*hour
+		})
+		release()
+		for _, j := range jobs {
+			w.idle(j)
+		}
+	}
+	for _, j := range jobs {
+		want(t, "the runs of "+j.Name, len(s.runs(j)), 2)
+	}
+}

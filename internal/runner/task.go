@@ -20,6 +20,8 @@ type task struct {
 	p *project
 	// triggersRead is how many triggers a job placed on each had when the runner last asked for them.
 	triggersRead atomic.Int64
+	// lastRunTime is for how long the job's last run here held its slot, as a time.Duration.
+	lastRunTime atomic.Int64
 
 	mu            sync.Mutex
 	job           *assignedJob // nil once the job is no longer taken
