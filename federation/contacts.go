@@ -1,8 +1,10 @@
 package federation
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -25,17 +27,42 @@ const (
 type contacts struct {
 	store *fold.Store
 	mu    sync.Mutex
-	fresh map[proto.UID]proto.Contact
+	fresh map[proto.UID]contact
 }
 
-func (c *contacts) of(v *fold.View, enrollment proto.UID) proto.Contact {
+// contact is a spoke's latest request. Only its proto.Contact is stored, so presence starts afresh with the hub.
+type contact struct {
+	proto.Contact
+	// heard is on the monotonic clock, so that no step of the wall clock makes a spoke look away.
+	heard time.Time
+	// held is how far the spoke is known to hold the log: what it has acknowledged, and any stretch
+	// after that which had nothing for it.
+	held int64
+	// connectedAt is when the spoke came back, and zero once it has been seen to be away.
+	connectedAt time.Time
+	// stalledAt is when it first asked again for what it had been sent.
+	stalledAt time.Time
+}
+
+func (c *contacts) of(v *fold.View, enrollment proto.UID) contact {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	contact, ok := c.fresh[enrollment]
+	known, ok := c.fresh[enrollment]
 	if !ok {
-		contact, _ = contactsTable.GetIfReadable(v.Side(), enrollment[:]) // none, if never seen
+		known.Contact, _ = contactsTable.GetIfReadable(v.Side(), enrollment[:]) // none, if never seen
+		known.held = known.Acknowledged
 	}
-	return contact
+	return known
+}
+
+// markAway notes that a spoke is not connected, so that its next request counts as its return.
+func (c *contacts) markAway(enrollment proto.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if known, ok := c.fresh[enrollment]; ok {
+		known.connectedAt = time.Time{}
+		c.fresh[enrollment] = known
+	}
 }
 
 // truncateUTF8 shortens a peer's text to at most maxBytes, without leaving half a character.
@@ -54,6 +81,14 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 		if req.After < contact.Acknowledged && (outcome != nil || !out.Diverged) {
 			contact.RestoredAt = arrived
 		}
+		askedAgain := req.After == contact.held && contact.PullCursor > contact.held
+		if !askedAgain || outcome != nil {
+			contact.stalledAt = time.Time{}
+		} else if contact.stalledAt.IsZero() {
+			contact.stalledAt = arrived
+		}
+		contact.heard = time.Now()
+		contact.connectedAt = cmp.Or(contact.connectedAt, arrived)
 		contact.LastSeen = arrived
 		contact.Version = truncateUTF8(req.Version, maxVersionBytes)
 		contact.ClockSkewMS = req.Now.Sub(arrived).Milliseconds()
@@ -64,17 +99,32 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 		for _, feature := range req.Features[:min(len(req.Features), maxFeatures)] {
 			contact.Features = append(contact.Features, proto.Feature(truncateUTF8(string(feature), maxVersionBytes)))
 		}
-		if outcome == nil {
-			contact.PullCursor = out.Through
-			if out.Diverged {
-				contact.Acknowledged = 0
+		contact.Troubles = nil
+		for _, cause := range []proto.AlertCause{proto.AlertDisk, proto.AlertBackup} {
+			if slices.Contains(req.Troubles, cause) {
+				contact.Troubles = append(contact.Troubles, cause)
 			}
 		}
+		contact.noteOutcome(out, outcome)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.fresh[req.Enrollment] = contact
 		return nil
 	})
+}
+
+func (c *contact) noteOutcome(out *reply, outcome error) {
+	c.held, c.LastError = c.Acknowledged, ""
+	switch {
+	case outcome != nil:
+		c.LastError = truncateUTF8(proto.AsError(outcome).Message, maxReasonBytes)
+	case out.Diverged:
+		c.PullCursor, c.Acknowledged, c.held = 0, 0, 0
+	case len(out.Events) == 0:
+		c.PullCursor, c.held = out.Through, out.Through
+	default:
+		c.PullCursor = out.Through
+	}
 }
 
 func (c *contacts) save(ctx context.Context) error {
@@ -83,7 +133,7 @@ func (c *contacts) save(ctx context.Context) error {
 	c.mu.Unlock()
 	return c.store.Update(ctx, func(tx *fold.Tx) error {
 		for enrollment, contact := range fresh {
-			contactsTable.Put(tx.Side(), enrollment[:], &contact)
+			contactsTable.Put(tx.Side(), enrollment[:], &contact.Contact)
 		}
 		return nil
 	})

@@ -37,6 +37,8 @@ type Options struct {
 	Fabric         Fabric
 	// Version is what a spoke tells its hub.
 	Version string
+	// Troubles, if set, returns the causes of this daemon's own alerts, which a spoke tells its hub too.
+	Troubles func() []proto.AlertCause
 }
 
 // Node is one daemon's part in federation: hub of some projects, spoke of others.
@@ -221,7 +223,7 @@ func (n *Node) updateSyncer(project proto.UID) error {
 	}
 	ctx, stop := context.WithCancel(n.ctx)
 	s := &syncer{
-		spoke:        spoke{store: n.opts.Store, binding: binding, version: n.opts.Version},
+		spoke:        spoke{store: n.opts.Store, binding: binding, version: n.opts.Version, troubles: n.opts.Troubles},
 		link:         n.link(binding.Hub, binding.EnrollmentUID),
 		claimLink:    make(chan *link, 1),
 		stop:         stop,

@@ -25,6 +25,8 @@ type responder struct {
 	logger   hclog.Logger
 	// byActor holds the enrollments that have been used, revoked ones too. It is replaced, never changed.
 	byActor atomic.Pointer[map[spokeActor][]proto.Enrollment]
+	// byProject holds those that are live, and is replaced with it.
+	byProject atomic.Pointer[map[proto.UID][]proto.Enrollment]
 
 	mu          sync.Mutex
 	stopped     bool
@@ -60,7 +62,7 @@ func newResponder(h *hub, logger hclog.Logger) *responder {
 	return &responder{
 		hub:         h,
 		logger:      logger,
-		contacts:    &contacts{store: h.store, fresh: map[proto.UID]proto.Contact{}},
+		contacts:    &contacts{store: h.store, fresh: map[proto.UID]contact{}},
 		busy:        map[string]*nats.Msg{},
 		inProgress:  map[string]int{},
 		wakeReasons: map[wakeReason]bool{},
@@ -192,9 +194,13 @@ func (r *responder) run(ctx context.Context) {
 	spokes := r.spokes()
 	saveTicker := time.NewTicker(saveContactsEvery)
 	defer saveTicker.Stop()
+	probeTicker, probed := time.NewTicker(probeTick), map[proto.UID]time.Time{}
+	defer probeTicker.Stop()
 	for {
 		select {
 		case <-r.wake:
+		case <-probeTicker.C:
+			r.probe(spokes, probed)
 		case <-saveTicker.C:
 			r.saveContacts(ctx)
 		case <-ctx.Done():
@@ -244,14 +250,18 @@ func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, reasons 
 		for _, e := range spokes[reason.project] {
 			if reason.concerns(&e) && !woken[e.UID] {
 				woken[e.UID] = true
-				// If a wake-up is lost, the spoke's slow poll finds the events.
-				_ = r.conn.Publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
+				r.wakeSpoke(&e)
 			}
 		}
 	}
 }
 
-// spokes returns the live spokes of each project. It also refreshes byActor, and disconnects revoked spokes.
+func (r *responder) wakeSpoke(e *proto.Enrollment) {
+	// If a wake-up is lost, the next probe makes up for it.
+	_ = r.conn.Publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
+}
+
+// spokes returns the live spokes of each project. It also stores them for presence, and disconnects revoked spokes.
 func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 	byProject := map[proto.UID][]proto.Enrollment{}
 	byActor := map[spokeActor][]proto.Enrollment{}
@@ -273,6 +283,7 @@ func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 		r.logger.Error("cannot read the enrollments", "error", err)
 	}
 	r.byActor.Store(&byActor)
+	r.byProject.Store(&byProject)
 	for _, enrollment := range revoked {
 		if r.auth != nil {
 			r.auth.disconnectEnrollment(enrollment)

@@ -59,6 +59,8 @@ type spoke struct {
 	store   *fold.Store
 	binding proto.Binding
 	version string
+	// troubles may be nil.
+	troubles func() []proto.AlertCause
 }
 
 // round is one exchange as the spoke planned it.
@@ -124,6 +126,10 @@ func (s *spoke) request(v *fold.View) request {
 func (s *spoke) plan() (*round, error) {
 	project := s.binding.ProjectUID
 	r := new(round)
+	var troubles []proto.AlertCause
+	if s.troubles != nil {
+		troubles = s.troubles()
+	}
 	return r, s.store.View(func(v *fold.View) error {
 		r.cursor = loadCursor(v, project)
 		r.scanned = r.cursor.Push
@@ -147,6 +153,7 @@ func (s *spoke) plan() (*round, error) {
 		}
 		r.request = s.request(v)
 		r.Seen, r.After, r.Events = r.cursor.Seen, r.cursor.Pull, b.events
+		r.Troubles = troubles
 		return nil
 	})
 }

@@ -15,7 +15,6 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 	n.hubMu.Lock()
 	r, address := n.responder, n.address.URL
 	n.hubMu.Unlock()
-	var enrollments []proto.UID
 	err = n.opts.Store.View(func(v *fold.View) error {
 		project, _ := v.Project(uid)
 		binding := v.Binding(uid)
@@ -38,7 +37,6 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 			for e := range v.Enrollments() {
 				if e.ProjectUID == uid {
 					status.Spokes = append(status.Spokes, r.describe(v, &e, quarantined[e.Name]))
-					enrollments = append(enrollments, e.UID)
 				}
 			}
 		}
@@ -50,11 +48,6 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 	// This is done outside the transaction, because the NATS client holds its lock while it dials.
 	if status.State == proto.StateServing {
 		r.describeConnection(&status)
-	}
-	for i, enrollment := range enrollments {
-		if r.auth != nil {
-			status.Spokes[i].Connected = r.auth.connected(enrollment)
-		}
 	}
 	return status, err
 }
@@ -86,18 +79,20 @@ func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.
 }
 
 func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int64) proto.SpokeStatus {
+	contact := r.contacts.of(v, e.UID)
 	s := proto.SpokeStatus{
 		Terms:    e.Terms,
 		State:    spokeState(v, e),
 		Instance: e.SpokeInstance,
-		Contact:  r.contacts.of(v, e.UID),
+		Contact:  contact.Contact,
 	}
 	if !e.Joined() || e.Revoked() {
 		return s
 	}
-	s.Connected, s.Quarantined = r.polledRecently(v, e), quarantined
+	s.Connected = r.presence(v, e).State == dispatch.Connected
+	s.Quarantined = quarantined
 	scanned := 0
-	for record := range v.ProjectRecords(e.ProjectUID, s.PullCursor) {
+	for record := range v.ProjectRecords(e.ProjectUID, contact.held) {
 		scanned++
 		if scanned > maxScan {
 			break
@@ -122,29 +117,4 @@ func spokeState(v *fold.View, e *proto.Enrollment) proto.SpokeState {
 	default:
 		return proto.SpokeExpired
 	}
-}
-
-// Presence is the dispatch.PresenceOf of this node. It opens no transaction, and waits for none.
-func (n *Node) Presence(v *fold.View, project proto.UID, actor string) dispatch.Presence {
-	presence, r := dispatch.NoSpoke, n.serving.Load()
-	if r == nil {
-		return presence
-	}
-	for _, e := range (*r.byActor.Load())[spokeActor{project, actor}] {
-		switch {
-		case e.Revoked():
-			presence = max(presence, dispatch.Revoked)
-		case r.auth != nil && r.auth.connected(e.UID), r.auth == nil && r.polledRecently(v, &e):
-			return dispatch.Connected
-		default:
-			presence = dispatch.Offline
-		}
-	}
-	return presence
-}
-
-// polledRecently reports whether a spoke has synced lately. A hub without a broker of its own cannot see
-// connections, and goes by this instead.
-func (r *responder) polledRecently(v *fold.View, e *proto.Enrollment) bool {
-	return v.Now().Sub(r.contacts.of(v, e.UID).LastSeen) < 2*slowPoll
 }

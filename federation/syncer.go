@@ -56,7 +56,12 @@ func (s *syncer) run(ctx context.Context) {
 		case <-wake:
 		case <-timer.C:
 		}
-		err := s.spoke.sync(ctx, s.link.to(s.link.channel().sync()))
+		send := s.link.to(s.link.channel().sync())
+		err := s.spoke.sync(ctx, send)
+		if err == nil && result != nil {
+			// A request acknowledges the reply before it. With one more, the operator finds no lag on the hub.
+			err = s.spoke.sync(ctx, send)
+		}
 		if ctx.Err() == nil {
 			s.record(err)
 		}

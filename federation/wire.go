@@ -79,6 +79,8 @@ type request struct {
 	Seen   eventlog.Position      `json:"seen,omitzero"`
 	After  int64                  `json:"after,omitzero"`
 	Events boundedList[wireEvent] `json:"events,omitempty"`
+	// A sync also tells of the spoke's own troubles, since people listen to the hub's channels.
+	Troubles boundedList[proto.AlertCause] `json:"troubles,omitempty"`
 }
 
 // boundedList is a list that stops decoding one item past the most that a hub accepts, and skips the rest.

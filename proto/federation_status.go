@@ -60,7 +60,7 @@ type SpokeStatus struct {
 	Instance  UID        `json:"instance_uid,omitzero"`
 	Connected bool       `json:"connected"`
 	Contact
-	// Lag counts the events that the spoke has yet to be sent, up to 20,000.
+	// Lag counts the events that the spoke has not acknowledged, up to 20,000.
 	Lag         int64 `json:"lag"`
 	Quarantined int64 `json:"quarantined"`
 }
@@ -78,6 +78,10 @@ type Contact struct {
 	Negotiation  Negotiation `json:"negotiation,omitzero"`
 	// RestoredAt is when the spoke last asked for events that it once had.
 	RestoredAt time.Time `json:"restored_at,omitzero"`
+	// LastError is why the request failed, if it did.
+	LastError string `json:"last_error,omitzero"`
+	// Troubles holds the causes of the spoke's alerts about its own disk and backups.
+	Troubles []AlertCause `json:"troubles,omitempty"`
 }
 
 // Outcome is how a comparison of features ended.

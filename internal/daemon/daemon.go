@@ -147,7 +147,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	alerts := alert.Alerts{
-		Rule:    health.Rule{Timezone: cfg.Timezone, Presence: node.Presence},
+		Rule:    health.Rule{Timezone: cfg.Timezone, Presences: node},
 		Started: store.Now().Add(cfg.HoldDelivery),
 	}
 	due := dueWork(&cfg, store, node, alerts, daemonMetrics)

@@ -1,20 +1,45 @@
 package dispatch
 
 import (
+	"time"
+
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
-// Presence is the state of the connection between an actor's spoke and the hub.
-type Presence int
+// PresenceState is the state of the connection between a spoke and its hub.
+type PresenceState int
 
-// The presences. Of an actor's spokes, the one with the highest counts.
+// The states of a presence. Of an actor's spokes, the one with the highest counts.
 const (
-	NoSpoke Presence = iota
+	NoSpoke PresenceState = iota
 	Revoked
 	Offline
 	Connected
 )
 
-// PresenceOf returns the presence of the spoke that writes as an actor.
-type PresenceOf func(v *fold.View, project proto.UID, actor string) Presence
+// Presence is what a hub knows of one spoke.
+type Presence struct {
+	State       PresenceState
+	Name, Actor string
+	// LastSeen is when it last asked to sync or, if it never has, when it joined.
+	LastSeen time.Time
+	// ConnectedAt is when it last came back. It is set while the spoke is connected.
+	ConnectedAt time.Time
+	// LastError is why its latest request failed, if it did and the spoke is still asking.
+	LastError string
+	// Refused says that the failure was a refusal, because one side lacks a feature.
+	Refused bool
+	// StalledAt is set if the spoke has been asking for the same events since then, and so cannot store them.
+	StalledAt time.Time
+	// Troubles are those of its own daemon.
+	Troubles []proto.AlertCause
+}
+
+// Presences tells which of a hub's spokes are there. Its methods open no transaction, and wait for none.
+type Presences interface {
+	// PresenceOf returns the presence of the spoke that writes as an actor.
+	PresenceOf(v *fold.View, project proto.UID, actor string) Presence
+	// Spokes returns the presence of each spoke that has joined a project and is not revoked.
+	Spokes(v *fold.View, project proto.UID) []Presence
+}

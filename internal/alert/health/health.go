@@ -23,8 +23,8 @@ const recheckEvery = 15 * time.Second
 // Rule is the rule, with what it needs to know of the daemon.
 type Rule struct {
 	// Timezone is the daemon's default, in which an issue's dates are read.
-	Timezone string
-	Presence dispatch.PresenceOf
+	Timezone  string
+	Presences dispatch.Presences
 }
 
 // Problem is one thing that is wrong.
@@ -119,7 +119,7 @@ func (a *Assessment) paused() bool {
 }
 
 func (a *Assessment) presence(actor string) dispatch.Presence {
-	return a.rule.Presence(a.view, a.project.UID, actor)
+	return a.rule.Presences.PresenceOf(a.view, a.project.UID, actor)
 }
 
 // find looks for the problems in a status, which is made of the given machines' histories.
@@ -149,7 +149,7 @@ func (a *Assessment) retired(status *fold.Status) bool {
 	if machine == (proto.Machine{}) {
 		return false
 	}
-	if a.presence(machine.Actor) == dispatch.Revoked {
+	if a.presence(machine.Actor).State == dispatch.Revoked {
 		return true
 	}
 	run, skip := status.LastRun(), status.LastSkip()

@@ -119,7 +119,7 @@ func (a *Assessment) missedBetween(f *Finding, after, until time.Time) bool {
 // explainLateness adds what this daemon knows of why a run is missing.
 func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 	actor := cmp.Or(f.Status.Machine.Actor, f.Status.LastRun().Machine.Actor)
-	presence := a.presence(actor)
+	presence := a.presence(actor).State
 	if presence != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
 	}
@@ -231,7 +231,7 @@ func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
 		Since:  deadline,
 		WellAt: oldest.StartedAt,
 	}
-	presence := a.presence(oldest.Machine.Actor)
+	presence := a.presence(oldest.Machine.Actor).State
 	if presence != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
 	}

@@ -1,0 +1,105 @@
+package federation
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
+	"github.com/katacron/katacron/proto"
+)
+
+// A connection proves nothing: it stays open for minutes after its spoke has frozen or lost its link, and
+// on an existing NATS deployment the hub cannot see it. So the hub wakes each spoke that has been quiet,
+// and a spoke is connected only while it answers with a sync that succeeds.
+
+const (
+	probeAfter = 8 * time.Second
+	// This leaves room for one lost probe.
+	awayAfter = 24 * time.Second
+	// Probes are sent this often, and one goes out this soon for a reply that has not been acknowledged.
+	probeTick = time.Second
+)
+
+// probe wakes the spokes that have been quiet. probed holds when each was last woken for that reason.
+func (r *responder) probe(spokes map[proto.UID][]proto.Enrollment, probed map[proto.UID]time.Time) {
+	var quiet []proto.Enrollment
+	// If the store is damaged, the next exchange reports it.
+	_ = r.hub.store.View(func(v *fold.View) error {
+		for _, enrollments := range spokes {
+			for _, e := range enrollments {
+				if r.presence(v, &e).State != dispatch.Connected {
+					r.contacts.markAway(e.UID)
+				}
+				if needsProbe(r.contacts.of(v, e.UID), probed[e.UID], v.Now()) {
+					quiet = append(quiet, e)
+				}
+			}
+		}
+		return nil
+	})
+	for _, e := range quiet {
+		probed[e.UID] = time.Now()
+		r.wakeSpoke(&e)
+	}
+}
+
+func needsProbe(c contact, probed, now time.Time) bool {
+	if probed.After(c.heard) {
+		return time.Since(probed) >= probeAfter
+	}
+	// The store's clock counts too, since alerts wait to hear from a spoke after a deadline on that clock.
+	quietFor := max(time.Since(c.heard), now.Sub(c.LastSeen))
+	return quietFor >= probeAfter || c.held < c.PullCursor && quietFor >= probeTick
+}
+
+func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presence {
+	c := r.contacts.of(v, e.UID)
+	p := dispatch.Presence{
+		State:    dispatch.Offline,
+		Name:     e.Name,
+		Actor:    e.Actor,
+		LastSeen: cmp.Or(c.LastSeen, e.JoinedAt),
+		Troubles: c.Troubles,
+	}
+	switch {
+	case e.Revoked():
+		p.State = dispatch.Revoked
+	case c.heard.IsZero() || time.Since(c.heard) >= awayAfter:
+	case c.LastError != "":
+		p.LastError = c.LastError
+		p.Refused = c.Negotiation.Outcome != proto.OutcomeFailed
+	case v.Binding(e.ProjectUID).Disabled:
+	case r.auth == nil || r.auth.connected(e.UID):
+		p.State = dispatch.Connected
+		p.ConnectedAt = cmp.Or(c.connectedAt, c.LastSeen)
+		p.StalledAt = c.stalledAt
+	}
+	return p
+}
+
+// PresenceOf implements dispatch.Presences.
+func (n *Node) PresenceOf(v *fold.View, project proto.UID, actor string) (best dispatch.Presence) {
+	r := n.serving.Load()
+	if r == nil {
+		return best
+	}
+	for _, e := range (*r.byActor.Load())[spokeActor{project, actor}] {
+		if p := r.presence(v, &e); p.State > best.State {
+			best = p
+		}
+	}
+	return best
+}
+
+// Spokes implements dispatch.Presences.
+func (n *Node) Spokes(v *fold.View, project proto.UID) (all []dispatch.Presence) {
+	r := n.serving.Load()
+	if r == nil {
+		return nil
+	}
+	for _, e := range (*r.byProject.Load())[project] {
+		all = append(all, r.presence(v, &e))
+	}
+	return all
+}
