@@ -64,6 +64,13 @@ func New(config Config, dir string) ([]*Channel, error) {
 		}
 		all = append(all, c)
 	}
+	for i, entry := range config.Mail {
+		c := &Channel{Name: cmp.Or(entry.Name, "mail"), Projects: entry.Projects, For: entry.For}
+		if err := cmp.Or(checkName(c.Name, all), c.setUpMail(entry, dir)); err != nil {
+			return nil, entryError("mail", i, err)
+		}
+		all = append(all, c)
+	}
 	return all, nil
 }
 

@@ -47,3 +47,10 @@ func connectionError(ctx context.Context, err error, secrets *redactor) *Error {
 	}
 	return errorf(Transient, "%s", secrets.quote(err.Error()))
 }
+
+func kindOf(err error) ErrorKind {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Kind
+	}
+	return Transient
+}

@@ -12,7 +12,7 @@ const (
 	maxQuoteCharacters = 200
 	// A secret shorter than this is blanked only as a whole word, or a header such as "Priority: 5" would
 	// make every error code unreadable.
-	shortSecretBytes = 6
+	shortSecretBytes = 4
 	// anyEscape matches one character as a URL, JSON or HTML escapes it.
 	anyEscape = `(?:%[0-9a-f]{2})+|(?:\\u[0-9a-f]{4})+|&#?\w+;|\+`
 )
@@ -47,7 +47,8 @@ func secretPattern(secret string) string {
 			pattern.WriteString(`(?:\\?` + regexp.QuoteMeta(string(r)) + "|" + anyEscape + ")")
 		}
 	}
-	if len(secret) < shortSecretBytes && !strings.ContainsFunc(secret, func(r rune) bool { return !isAlphanumeric(r) }) {
+	isWord := !strings.ContainsFunc(secret, func(r rune) bool { return !isAlphanumeric(r) })
+	if isWord && len(secret) < shortSecretBytes {
 		return `\b` + pattern.String() + `\b`
 	}
 	return pattern.String()

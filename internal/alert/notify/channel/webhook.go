@@ -1,6 +1,7 @@
 package channel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/url"
@@ -22,10 +23,42 @@ func (w webhook) send(ctx context.Context, m *Message) (string, error) {
 	return w.post(ctx, m.ID, p)
 }
 
+// plainFormats are those that need nothing from the config but the endpoint.
+var plainFormats = map[string]func(*Message) (post, error){
+	"slack":      slackPost,
+	"discord":    discordPost,
+	"teams":      teamsPost,
+	"googlechat": googleChatPost,
+	"mattermost": mattermostPost,
+}
+
 func (c *Channel) setUpWebhook(config Webhook, dir string) error {
-	e, err := newEndpoint(config, dir, true)
-	c.service, c.PerRecipient = webhook{e, standardPost}, true
-	return err
+	format := cmp.Or(keyword(config.Format), "standard")
+	switch {
+	case config.Template != "" && format != "standard":
+		return errors.New("needs either format or template, not both")
+	case (config.RoutingKey != "" || config.RoutingKeyFile != "") && format != "pagerduty":
+		return errors.New(`a routing key is only for format = "pagerduty"`)
+	case config.Template != "":
+		return c.setUpTemplate(config, dir)
+	case format == "standard":
+		e, err := newEndpoint(config, dir, true)
+		c.service, c.PerRecipient = webhook{e, standardPost}, true
+		return err
+	case format == "ntfy":
+		return c.setUpNtfy(config, dir)
+	case format == "alertmanager":
+		return c.setUpAlertmanager(config, dir)
+	case format == "pagerduty":
+		return c.setUpPagerDuty(config, dir)
+	case plainFormats[format] != nil:
+		e, err := newEndpoint(config, dir, false)
+		c.service = webhook{e, plainFormats[format]}
+		return err
+	default:
+		return errors.New(
+			"format must be standard, slack, discord, teams, googlechat, mattermost, ntfy, alertmanager or pagerduty")
+	}
 }
 
 // newEndpoint checks what all formats have in common. The further secrets are those in the format's bodies.

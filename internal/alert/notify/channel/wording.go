@@ -3,6 +3,7 @@ package channel
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"strings"
 )
 
@@ -149,4 +150,26 @@ func (w wording) fit(fits func(wording) bool) wording {
 // render returns the longest text that layout makes of the wording within the limit.
 func (w wording) render(layout func(wording) string, limit int, size func(string) int) string {
 	return layout(w.fit(func(shorter wording) bool { return size(layout(shorter)) <= limit }))
+}
+
+// pagerDetails returns an alert's parts by name, for a service that lays them out itself.
+func pagerDetails(a *Alert, maxBytes int) map[string]string {
+	w := alertWording(a)
+	details := map[string]string{
+		"ref":         a.Ref,
+		"cause":       string(a.Cause),
+		"description": cut(w.detail, maxBytes, utf8Bytes),
+		"machines":    listNames(a.Machines, a.MachineCount),
+		"jobs":        listNames(a.Jobs, a.JobCount),
+		"command":     cut(w.command, maxBytes, utf8Bytes),
+	}
+	if !a.RunUID.IsZero() {
+		details["run"] = a.RunUID.String()
+	}
+	return withoutEmpty(details)
+}
+
+func withoutEmpty(fields map[string]string) map[string]string {
+	maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
+	return fields
 }
