@@ -111,7 +111,7 @@ linters:
             - github.com/katacron/katacron/fold$
             - github.com/katacron/katacron/cron$
             - github.com/katacron/katacron/internal/agenda$
-            - github.com/katacron/katacron/internal/alert/
+            - github.com/katacron/katacron/internal/alert
             - github.com/katacron/katacron/internal/dispatch$
             - github.com/katacron/katacron/internal/instant$
             - github.com/katacron/katacron/internal/table$

@@ -178,6 +178,7 @@ func makeFixtures(t *testing.T, dir string) {
 	hub.Do("POST projects/merged/issues/"+hub.Issue("merged", "moved")+"/actions/move", `{"project":"p"}`)
 	hub.Do("PATCH projects/merged", `{"name":"renamed"}`)
 	hub.Do("POST projects/renamed/merge", `{"target":"p"}`)
+	hub.Do("POST alerts/silences", `{"project":"p","job":"backup-*","for_seconds":3600}`)
 	hub.Do("POST tokens", `{"actor":"analyst","role":"write","project":"p"}`)
 	hub.Do("DELETE tokens/"+hub.Do("POST tokens", `{"actor":"auditor","role":"read"}`).Text("token.id"), "")
 	job := hub.Do("POST projects/p/cron/jobs", `{"name":"review","definition":%s}`, daemontest.Job)

@@ -75,16 +75,18 @@ func (f Files) config() string {
 	if f.Key != "" {
 		return f.Config
 	}
-	// A webhook's URL may be as secret as its key.
+	// A channel's URL or password may be as secret as the key.
 	config := f.Config
 	var settings map[string]any
 	if toml.Unmarshal([]byte(config), &settings) != nil {
 		return "# These settings could not be read, and are " + Withheld + ".\n"
 	}
 	if all := len(settings); all > 0 {
-		maps.DeleteFunc(settings, func(key string, _ any) bool { return strings.EqualFold(key, "webhooks") })
+		maps.DeleteFunc(settings, func(key string, _ any) bool {
+			return strings.EqualFold(key, "webhooks") || strings.EqualFold(key, "mail")
+		})
 		if rest, _ := toml.Marshal(settings); len(settings) < all {
-			config = "# Its webhooks are " + Withheld + ".\n" + string(rest)
+			config = "# Its webhooks and mail are " + Withheld + ".\n" + string(rest)
 		}
 	}
 	return credentials.ReplaceAllString(config, "://"+Withheld+"@")

@@ -26,7 +26,7 @@ import (
 func smallBackup(t *testing.T) string {
 	t.Helper()
 	t.Parallel()
-	d := daemontest.New(t, daemon.Config{Settings: "timezone = 'UTC'\n"})
+	d := daemontest.New(t, daemon.Config{Reloadable: daemon.Reloadable{Settings: "timezone = 'UTC'\n"}})
 	d.Do("POST projects", `{"name":"p"}`)
 	job := d.Job("p", daemontest.JobWithOptions(options))
 	d.Do("PUT projects/p/cron/runs/"+daemontest.UID(), daemontest.Observation(job))

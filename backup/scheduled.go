@@ -59,7 +59,7 @@ const (
 type Scheduler struct {
 	Schedule
 	store  *fold.Store
-	files  Files
+	files  func() Files
 	when   *schedule.Schedule
 	retry  *backoff.ExponentialBackOff
 	logger hclog.Logger
@@ -75,7 +75,8 @@ type Scheduler struct {
 type SchedulerOptions struct {
 	Schedule Schedule
 	Timezone string
-	Files    Files
+	// Files is called for each backup, since the settings can be reloaded.
+	Files func() Files
 	// FirstRetry is the pause after a first failure.
 	FirstRetry time.Duration
 	Logger     hclog.Logger
@@ -87,12 +88,6 @@ func NewScheduler(store *fold.Store, opts SchedulerOptions) *Scheduler {
 	b.retry = &backoff.ExponentialBackOff{InitialInterval: opts.FirstRetry, MaxInterval: maxBackupRetry, Multiplier: 2}
 	b.when, _ = b.parse(opts.Timezone)
 	b.prefix = "kata-" + store.Instance().String() + "-"
-	if b.WithoutKeys {
-		b.files.Key = ""
-	}
-	if b.WithoutConfig {
-		b.files.Config = ""
-	}
 	b.status = proto.BackupStatus{Dir: b.Dir, Schedule: b.Cron, Keep: b.Keep, NextAt: store.Now()}
 	// A directory that cannot be read fails the first backup, which says so.
 	if made, _ := b.list(); len(made) > 0 {
@@ -194,8 +189,15 @@ func (b *Scheduler) write(ctx context.Context, at time.Time) error {
 	if err != nil {
 		return err
 	}
+	files := b.files()
+	if b.WithoutKeys {
+		files.Key = ""
+	}
+	if b.WithoutConfig {
+		files.Config = ""
+	}
 	return WriteFile(b.path(at), func(w io.Writer) error {
-		_, err := Export(ctx, b.store, w, ExportOptions{Files: b.files})
+		_, err := Export(ctx, b.store, w, ExportOptions{Files: files})
 		return err
 	})
 }

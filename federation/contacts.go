@@ -40,7 +40,7 @@ type contact struct {
 	held int64
 	// connectedAt is when the spoke came back, and zero once it has been seen to be away.
 	connectedAt time.Time
-	// stalledAt is when it first asked again for what it had been sent.
+	// stalledAt is when its requests began to fail, or to ask again for what it had been sent.
 	stalledAt time.Time
 }
 
@@ -82,7 +82,7 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 			contact.RestoredAt = arrived
 		}
 		askedAgain := req.After == contact.held && contact.PullCursor > contact.held
-		if !askedAgain || outcome != nil {
+		if !askedAgain && outcome == nil {
 			contact.stalledAt = time.Time{}
 		} else if contact.stalledAt.IsZero() {
 			contact.stalledAt = arrived

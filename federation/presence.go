@@ -67,7 +67,7 @@ func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presenc
 		p.State = dispatch.Revoked
 	case c.heard.IsZero() || time.Since(c.heard) >= awayAfter:
 	case c.LastError != "":
-		p.LastError = c.LastError
+		p.LastError, p.StalledAt = c.LastError, c.stalledAt
 		p.Refused = c.Negotiation.Outcome != proto.OutcomeFailed
 	case v.Binding(e.ProjectUID).Disabled:
 	case r.auth == nil || r.auth.connected(e.UID):

@@ -127,3 +127,17 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 		}
 	}
 }
+
+// SyncFailures returns why the latest sync failed, for each project in which this node is a spoke and it did.
+func (n *Node) SyncFailures() map[proto.UID]proto.FederationStatus {
+	n.spokesMu.Lock()
+	defer n.spokesMu.Unlock()
+	failures := map[proto.UID]proto.FederationStatus{}
+	for project, s := range n.syncers {
+		var status proto.FederationStatus
+		if s.describe(&status); status.LastError != "" {
+			failures[project] = status
+		}
+	}
+	return failures
+}

@@ -11,14 +11,17 @@ import (
 
 // An alert is an ordinary issue, which is known by the idempotency key that it was created with.
 
-// AlertKind says what raised an alert.
+// AlertKind says what an alert is about. It is stored in the keys of alerts' issues.
 type AlertKind string
 
 // The kinds of alert.
 const (
-	MonitorAlert   AlertKind = "monitor"
-	OnFailureAlert AlertKind = "on-failure"
-	DowntimeAlert  AlertKind = "downtime"
+	// JobAlert is a job's own.
+	JobAlert AlertKind = "monitor"
+	// ProjectAlert is about machines, or about several of a project's jobs at once.
+	ProjectAlert AlertKind = "downtime"
+	// onFailureAlert is a job's own too, in a log of format version 1.
+	onFailureAlert AlertKind = "on-failure"
 )
 
 // AlertID identifies an alert.
@@ -34,28 +37,40 @@ func NewAlertID(kind AlertKind, subject proto.UID, scope string) AlertID {
 	return AlertID{kind, subject, fmt.Sprintf("%.8x", sha256.Sum256([]byte(scope)))}
 }
 
+func (id AlertID) String() string { return fmt.Sprintf("%s:%s:%s", id.Kind, id.Subject, id.scope) }
+
 // Key returns the idempotency key of the alert's issue. If that issue is deleted, the next one
 // needs a higher generation.
 func (id AlertID) Key(generation int) string {
-	return fmt.Sprintf("%s:%s:%s:%d", id.Kind, id.Subject, id.scope, generation)
+	return fmt.Sprintf("%s:%d", id, generation)
 }
 
 func parseAlertKey(key string) (AlertID, bool) {
 	kind, rest, _ := strings.Cut(key, ":")
 	id := AlertID{Kind: AlertKind(kind)}
-	if id.Kind != MonitorAlert && id.Kind != OnFailureAlert && id.Kind != DowntimeAlert {
+	if id.Kind != JobAlert && id.Kind != ProjectAlert && id.Kind != onFailureAlert {
 		return id, false
 	}
 	subject, rest, _ := strings.Cut(rest, ":")
 	id.scope, _, _ = strings.Cut(rest, ":")
-	return id, id.Subject.UnmarshalText([]byte(subject)) == nil
+	err := id.Subject.UnmarshalText([]byte(subject))
+	if id.Kind != ProjectAlert {
+		// Format version 1 had an alert for each of a job's actors. They all count as the job's one alert.
+		id = NewAlertID(JobAlert, id.Subject, "")
+	}
+	return id, err == nil
+}
+
+// AlertOf returns the ID of the alert that an issue is, if it is one.
+func (v *View) AlertOf(project, issue proto.UID) (AlertID, bool) {
+	return parseAlertKey(v.CreatedAs(project, issue).IdempotencyKey)
 }
 
 // OpenAlerts yields the issue and the ID of each open alert about a subject or, if that is zero, in the project.
 func (v *View) OpenAlerts(project, subject proto.UID) iter.Seq2[proto.UID, AlertID] {
 	return func(yield func(proto.UID, AlertID) bool) {
 		for issue := range uids(v.tx.Ascend(indexTable, byOpenAlert.key(project, cursorKey(subject)), nil)) {
-			id, _ := parseAlertKey(v.CreatedAs(project, issue).IdempotencyKey)
+			id, _ := v.AlertOf(project, issue)
 			if !yield(issue, id) {
 				return
 			}
@@ -70,4 +85,18 @@ func (v *View) ClosedBy(project, issue proto.UID) string {
 		return ""
 	}
 	return v.Envelope(r).Actor
+}
+
+func (t *Tx) applySilence(s *proto.Silence) {
+	silencesTable.Put(t.tx, append(s.ProjectUID[:], textKey(s.Job+"\x00"+s.Machine)...), s)
+}
+
+// Silences returns the silences that have not ended, in every project.
+func (v *View) Silences() (all []proto.Silence) {
+	for s := range silencesTable.Rows(v.tx, nil, nil) {
+		if s.Until.After(v.now) {
+			all = append(all, s)
+		}
+	}
+	return all
 }

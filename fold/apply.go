@@ -92,6 +92,8 @@ func privateEventProject(payload proto.Payload) proto.UID {
 		return p.ProjectUID
 	case *proto.Drop:
 		return p.ProjectUID
+	case *proto.Silence:
+		return p.ProjectUID
 	default:
 		return proto.UID{}
 	}
@@ -154,6 +156,8 @@ func (t *Tx) apply(e *decodedEvent) Change {
 		t.tx.Delete(quarantineTable.Table, pair(p.ProjectUID, p.UID))
 	case *proto.Drop:
 		t.applyDrop(p)
+	case *proto.Silence:
+		t.applySilence(p)
 
 	default:
 		if e.IssueUID.IsZero() {

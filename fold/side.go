@@ -59,7 +59,9 @@ var sideTables = map[string]sideTable{
 
 	"federation.cursors":  {"how far a spoke has synced", leftOut, startsAgain, replicated},
 	"federation.contacts": {"when each spoke was last heard from", leftOut, startsNow, leaderOnly},
-	"webhook.cursors":     {"how far each webhook has been sent", leftOut, startsNow, replicated},
+	"webhook.cursors":     {"how far each channel has been sent", leftOut, startsNow, replicated},
+	"webhook.waiting":     {"what a channel has refused, or a silence holds back", leftOut, startsNow, replicated},
+	"webhook.told":        {"the daemon's own alerts that a channel knows of", leftOut, startsNow, replicated},
 	"retention.cursors":   {"how far the log holds nothing to prune", leftOut, startsAgain, replicated},
 	"retention.holds":     {"until when pruning waits after a restore", leftOut, startsNow, replicated},
 }

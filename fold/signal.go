@@ -41,7 +41,7 @@ func (t *Tx) applySignal(e *decodedEvent, s *proto.Signal) {
 func (t *Tx) removeSignalRows(project, uid proto.UID) {
 	if s, ok := t.Signal(project, uid); ok {
 		t.reindex(indexTable, signalKeys(project, &s), nil)
-		t.tx.Delete(indexTable, byPendingTrigger.key(project, uid[:]))
+		t.tx.Delete(indexTable, byPendingTrigger.key(project, s.JobUID[:], uid[:]))
 	}
 }
 
@@ -64,9 +64,10 @@ func (v *View) CountTriggers(project, job proto.UID) (n int) {
 	return n
 }
 
-// PendingTriggers yields a project's triggers that have not been handled, in no useful order.
-func (v *View) PendingTriggers(project proto.UID) iter.Seq[proto.Signal] {
-	return v.signals(project, byPendingTrigger.key(project))
+// PendingTriggers yields the triggers that have not been handled, in no useful order. They are those
+// of one job or, if that is zero, of the project.
+func (v *View) PendingTriggers(project, job proto.UID) iter.Seq[proto.Signal] {
+	return v.signals(project, byPendingTrigger.key(project, cursorKey(job)))
 }
 
 // Cancellations yields a project's requests to end a run, in no useful order.
@@ -106,8 +107,8 @@ func (t *Tx) refreshPendingTrigger(project, job proto.UID, key string) {
 	}
 	uid := (&proto.Signal{JobUID: job, ID: id}).Identify()
 	if _, exists := t.documentRow(project, signalKind, uid); exists && !t.Handled(project, job, key) {
-		t.tx.Put(indexTable, byPendingTrigger.key(project, uid[:]), nil)
+		t.tx.Put(indexTable, byPendingTrigger.key(project, job[:], uid[:]), nil)
 	} else {
-		t.tx.Delete(indexTable, byPendingTrigger.key(project, uid[:]))
+		t.tx.Delete(indexTable, byPendingTrigger.key(project, job[:], uid[:]))
 	}
 }

@@ -153,6 +153,27 @@ func (v *View) RunningAfter(project, job proto.UID, machine proto.Machine, after
 	return v.entriesAfter(historyID{project, job, machine}, proto.HistoryRunning, entryKey(after.HistoryEntry))
 }
 
+// NewestInterrupted yields a job's runs on one machine that were cancelled or are unknown, from the latest back.
+func (v *View) NewestInterrupted(project, job proto.UID, machine proto.Machine) iter.Seq[proto.HistoryEntry] {
+	return v.newestEntries(historyID{project, job, machine}, proto.HistoryInterrupted)
+}
+
+// CountRunsBetween returns how many of a job's occurrences from first to last have a run, on any machine.
+func (v *View) CountRunsBetween(project, job proto.UID, first, last time.Time) int64 {
+	occurrences := map[int64]bool{}
+	for row := range statusTable.Rows(v.tx, pair(project, job), nil) {
+		for _, kind := range runKinds {
+			for entry := range v.entriesAfter(historyID{project, job, row.Machine}, kind, timeKey(first)) {
+				if entry.At.After(last) {
+					break
+				}
+				occurrences[entry.At.UnixMilli()] = true
+			}
+		}
+	}
+	return int64(len(occurrences))
+}
+
 // MissedBetween reports whether a skip that was not asked for ends in (after, until], in the
 // history that one machine's status sums up.
 func (v *View) MissedBetween(project, job proto.UID, status *Status, after, until time.Time) bool {

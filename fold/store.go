@@ -62,7 +62,7 @@ var (
 )
 
 // foldVersion changes whenever the same events would give other projections.
-var foldVersion = []byte("2")
+var foldVersion = []byte("3")
 
 // Open prepares a log for use, rebuilding its projections if another version
 // of the fold made them. The caller still owns the log and closes it.

@@ -30,6 +30,8 @@ var (
 	quarantineTable = table.Named[QuarantineEntry]("fold.quarantine")
 	// token -> proto.TokenDocument
 	tokensTable = table.Named[proto.TokenDocument]("fold.tokens")
+	// project or zero, hash of job pattern and machine -> proto.Silence
+	silencesTable = table.Named[proto.Silence]("fold.silences")
 	// project, record -> its revision after the last drop
 	droppedTable = table.Named[int64]("fold.dropped")
 
@@ -74,7 +76,7 @@ var projectTables = []eventlog.Table{
 
 var projections = append([]eventlog.Table{
 	projectsTable.Table, projectNamesTable, bindingsTable.Table, enrollmentsTable.Table, quarantineTable.Table,
-	tokensTable.Table, droppedTable.Table, runsTable,
+	tokensTable.Table, silencesTable.Table, droppedTable.Table, runsTable,
 }, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
@@ -92,7 +94,7 @@ const (
 	byRecurrence  index = 'o' // recurrence, occurrence, issue
 
 	byTrigger        index = 't' // job, trigger
-	byPendingTrigger index = 'q' // trigger that has not been handled
+	byPendingTrigger index = 'q' // job, trigger that has not been handled
 	byHandledKey     index = 'h' // job, hash of key, the run, skip or summary that names it
 	byCancellation   index = 'c' // cancellation
 	byOpenAlert      index = 'a' // job or project, open issue

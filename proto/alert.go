@@ -2,7 +2,6 @@ package proto
 
 import (
 	"cmp"
-	"path"
 	"time"
 )
 
@@ -75,12 +74,10 @@ type Silence struct {
 }
 
 func (s *Silence) validate(*Content) error {
-	_, badPattern := path.Match(s.Job, "")
 	return cmp.Or(
 		required("job or machine", s.Job != "" || s.Machine != ""),
 		refused("machine", s.Job != "" && s.Machine != "", "beside job"),
 		checkBytes("job", s.Job, maxNameBytes),
-		refused("job", badPattern != nil, "to be a malformed pattern"),
 		checkBytes("machine", s.Machine, 2*maxNameBytes),
 		checkInstant("until", s.Until),
 	)

@@ -60,10 +60,12 @@ type BackupStatus struct {
 	LastError string `json:"last_error,omitzero"`
 }
 
-// WebhookStatus is how one webhook has fared since the daemon started.
+// WebhookStatus is how one channel, a webhook or mail, has fared since the daemon started.
 type WebhookStatus struct {
 	Name          string    `json:"name"`
 	LastSuccessAt time.Time `json:"last_success_at,omitzero"`
 	FailingSince  time.Time `json:"failing_since,omitzero"`
 	LastError     string    `json:"last_error,omitzero"`
+	// SetAside counts the messages that it has refused, and that are tried again from time to time.
+	SetAside int `json:"set_aside,omitzero"`
 }

@@ -64,11 +64,12 @@ const (
 	FederationQuarantined EventType = "federation.quarantined"
 	FederationReleased    EventType = "federation.released"
 	FederationDropped     EventType = "federation.dropped"
+	AlertsSilenced        EventType = "alerts.silenced"
 )
 
 // Private reports whether events of this type stay on the daemon that wrote them.
 func (t EventType) Private() bool {
-	return strings.HasPrefix(string(t), "token.") || strings.HasPrefix(string(t), "federation.")
+	return strings.HasPrefix(string(t), "token.") || strings.HasPrefix(string(t), "federation.") || t == AlertsSilenced
 }
 
 // AboutMachine reports whether events of this type go up to the hub, and down only to the machine
@@ -151,6 +152,8 @@ func emptyPayload(t EventType) Payload {
 		return new(Release)
 	case FederationDropped:
 		return new(Drop)
+	case AlertsSilenced:
+		return new(Silence)
 	case FederationBound:
 		return new(Binding)
 	case FederationInvited, FederationJoined, FederationRevoked:

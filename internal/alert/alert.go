@@ -1,124 +1,174 @@
-// Package alert turns the health of jobs into alerts, on the daemon that owns their project.
+// Package alert holds the one rule that turns what is wrong into alerts, on the daemon that owns a project.
 //
-// It keeps no state. What is wrong comes from package health, and what has been said is in the
-// alerts, which are ordinary issues. So a restart or a restore repeats no alert and loses none.
+// A pass has three steps. It reads what is wrong with each job from package health, and with each spoke
+// from its presence (job.go, spoke.go). It sorts those troubles into alerts, so that one cause makes one
+// alert (group.go). It then brings the alerts' issues in line (issue.go). What has been said is stored
+// in those issues alone, so a restart repeats no alert and loses none.
 package alert
 
 import (
-	"cmp"
-	"iter"
-	"slices"
+	"context"
+	"errors"
+	"sync"
 	"time"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
 const (
 	// Runs that arrive within this time are judged together.
 	batchTime = 250 * time.Millisecond
+	// After a pass, the watcher rests this many times as long as the pass took to decide, up to idlePass.
+	restFactor = 4
 	// After its start, the daemon gives spokes and runners this long to come back.
 	settleTime = 30 * time.Second
-	// An open alert is looked at this often, since a spoke's revocation or a lease's end is no event of its job.
-	recheckEvery = 15 * time.Second
-	// Judging a job takes about as long as writing this many events.
-	reviewCost = 20
+	// Presence changes with no event, so a project with spokes or troubles is looked at this often.
+	lookEvery = time.Second
+	// The watcher makes a pass this often even if it has nothing to do. A gap much longer than that
+	// shows that the daemon was frozen or its machine asleep, and counts as downtime.
+	idlePass, longestGap = 5 * time.Second, 30 * time.Second
 )
 
-// Alerts keeps each watched job's alerts in line with its health.
-type Alerts struct {
-	Rule health.Rule
-	// Started is when the daemon begins to watch: at its start, or when the hold on its scheduled work ends.
-	Started time.Time
+// Watcher keeps the alerts of the projects that the daemon owns in line with what is wrong.
+type Watcher struct {
+	store *fold.Store
+	rule  health.Rule
+
+	// started is when the daemon began to watch: at its start, at the end of a hold, or after a gap.
+	started time.Time
+	// restUntil is on the monotonic clock, and lastPass on the machine's wall clock.
+	restUntil, lastPass time.Time
+	projects            map[proto.UID]*project
+
+	mu      sync.Mutex
+	changes map[proto.UID]*changes
 }
 
-// Kind returns the agenda work, whose tasks are jobs.
-func (a Alerts) Kind() agenda.Kind {
-	return agenda.Kind{Name: "alerts", Work: a, Batch: batchTime}
+// changes is what has been committed in a project since the last pass.
+type changes struct {
+	created, everything, quarantine bool
+	jobs, issues                    map[proto.UID]bool
 }
 
-// All implements agenda.Work.
-func (Alerts) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] { return v.JobUIDs(project) }
-
-// MayAdvanceDue implements agenda.Work.
-func (Alerts) MayAdvanceDue(change fold.Change) bool {
-	return !change.Job.IsZero() && change.Type != proto.IssueCheckpointed
-}
-
-// Affected implements agenda.Work.
-func (Alerts) Affected(_ *fold.View, _, job proto.UID) iter.Seq[proto.UID] {
-	return slices.Values([]proto.UID{job})
-}
-
-// Due implements agenda.Work.
-func (a Alerts) Due(v *fold.View, project, job proto.UID) (time.Time, error) {
-	r := a.review(v, project, job)
-	if len(r.toRaise)+len(r.toResolve) > 0 {
-		return v.Now(), nil
+// NewWatcher returns a watcher that raises nothing until the hold has passed.
+func NewWatcher(store *fold.Store, rule health.Rule, hold time.Duration) *Watcher {
+	return &Watcher{
+		store:     store,
+		rule:      rule,
+		started:   store.Now().Add(hold),
+		restUntil: time.Now().Add(hold),
+		changes:   map[proto.UID]*changes{},
 	}
-	return r.recheckAt, nil
 }
 
-// Do implements agenda.Work.
-func (a Alerts) Do(tx *fold.Tx, project, job proto.UID) (int, error) {
-	r := a.review(tx.View, project, job)
-	for _, issue := range r.toResolve {
-		if err := resolve(tx, project, issue, r.whyResolved); err != nil {
-			return 0, err
+// Chore returns the agenda's chore that makes the passes.
+func (w *Watcher) Chore() agenda.Chore {
+	return agenda.Chore{Name: "alerts", Run: w.pass, WakeOn: w.note}
+}
+
+// note reports whether a change may matter to an alert.
+func (w *Watcher) note(change fold.Change) bool {
+	var record func(*changes)
+	switch change.Type {
+	case proto.IssueCheckpointed:
+		return false // a delivery, which makes nothing wrong
+	case proto.ProjectCreated:
+		record = func(c *changes) { c.created = true }
+	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged, proto.FederationBound,
+		proto.FederationJoined, proto.FederationRevoked, proto.FederationDropped:
+		record = func(c *changes) { c.everything = true }
+	case proto.FederationQuarantined, proto.FederationReleased:
+		record = func(c *changes) { c.quarantine = true }
+	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored, proto.IssueDeparted,
+		proto.IssueArrived, proto.IssueUpdated:
+		record = func(c *changes) { c.issues[change.Subject] = true }
+	default:
+		if change.Job.IsZero() {
+			return false
 		}
+		record = func(c *changes) { c.jobs[change.Job] = true }
 	}
-	for _, w := range r.toRaise {
-		if err := raise(tx, project, w.id, r.messageFor(w)); err != nil {
-			return 0, err
-		}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	first := len(w.changes) == 0
+	if w.changes[change.Project] == nil {
+		w.changes[change.Project] = &changes{jobs: map[proto.UID]bool{}, issues: map[proto.UID]bool{}}
 	}
-	return reviewCost, nil
+	record(w.changes[change.Project])
+	return first
 }
 
-// Watches returns what a job's monitor knows, or nothing if this daemon keeps no monitor for it.
-func (a Alerts) Watches(v *fold.View, project proto.UID, job *proto.Job) []proto.Watch {
-	if job.Definition.Monitor == nil {
-		return nil
+func (w *Watcher) takeChanges() map[proto.UID]*changes {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	taken := w.changes
+	w.changes = map[proto.UID]*changes{}
+	return taken
+}
+
+func (w *Watcher) pass(ctx context.Context) (time.Duration, error) {
+	select {
+	case <-time.After(time.Until(w.restUntil)):
+	case <-ctx.Done():
+		return agenda.Never, nil
 	}
-	var all []proto.Watch
-	for _, w := range a.review(v, project, job.UID).watches {
-		shown := proto.Watch{JobUID: job.UID, Actor: w.scope, Retired: true}
-		for _, f := range w.findings {
-			if start := f.Status.LastRun().StartedAt; start.After(shown.LastEvidenceAt) {
-				shown.LastEvidenceAt = start
+	began := time.Now()
+	if !w.lastPass.IsZero() && began.Round(0).Sub(w.lastPass) > longestGap {
+		w.started, w.projects = w.store.Now(), nil
+	}
+	changed := w.takeChanges()
+	if err := w.findProjects(changed); err != nil {
+		w.projects = nil
+		return idlePass, err
+	}
+	var edits []edit
+	var errs []error
+	next := w.store.Now().Add(idlePass)
+	for uid, p := range w.projects {
+		found, err := p.review(changed[uid])
+		edits, errs = append(edits, found...), append(errs, err)
+		next = instant.Earliest(next, p.lookAt, p.assessAt)
+	}
+	rest := max(batchTime, restFactor*time.Since(began))
+	for _, e := range edits {
+		errs = append(errs, w.store.Update(ctx, e.apply))
+	}
+	w.restUntil, w.lastPass = time.Now().Add(min(rest, idlePass)), time.Now().Round(0)
+	return next.Sub(w.store.Now()), errors.Join(errs...)
+}
+
+// findProjects starts to watch the projects that the daemon has come to own, and stops watching the others.
+func (w *Watcher) findProjects(changed map[proto.UID]*changes) error {
+	return w.store.View(func(v *fold.View) error {
+		watch := func(uid proto.UID) {
+			if !v.IsActiveOwner(uid) {
+				delete(w.projects, uid)
+			} else if w.projects[uid] == nil {
+				w.projects[uid] = newProject(w, uid)
 			}
-			shown.Failures = max(shown.Failures, int(f.Status.Failures))
-			shown.Retired = shown.Retired && f.Retired
 		}
-		if w.raised {
-			shown.Cause = proto.AlertCause(w.problem.State)
-			shown.Detail = w.problem.Detail
-			shown.Since = w.problem.Since
-			shown.IssueUID = w.issue.UID
+		if w.projects == nil {
+			w.projects = map[proto.UID]*project{}
+			for p := range v.Projects() {
+				watch(p.UID)
+			}
 		}
-		all = append(all, shown)
-	}
-	slices.SortFunc(all, func(x, y proto.Watch) int { return cmp.Compare(x.Actor, y.Actor) })
-	return all
-}
-
-// Retire ends what is expected of a machine, or of all an actor's machines, until it reports again.
-func Retire(tx *fold.Tx, project, job proto.UID, actor, retiree string) (proto.SignalResponse, error) {
-	if !tx.Binding(project).Owns() {
-		err := proto.Errorf(proto.CodeFederatedReadOnly, "only the daemon that owns a project watches its jobs")
-		return proto.SignalResponse{}, err.WithHint("make this change on the hub")
-	}
-	found, _ := fold.Definition[proto.JobDefinition](tx.View, project, job)
-	named := func(s fold.Status) bool { return slices.Contains(health.NamesOf(s.Machine), retiree) }
-	takesTurns := found.Definition.Placement() == proto.PlaceOne
-	if retiree == "" || takesTurns || !slices.ContainsFunc(tx.Statuses(project, job), named) {
-		err := proto.Errorf(proto.CodeNotFound, "this job expects no runs of a machine or actor named %.80q", retiree)
-		return proto.SignalResponse{}, err.WithHint("`kata cron job status` lists its machines")
-	}
-	s := proto.Signal{JobUID: job, Retiree: retiree, CreatedAt: tx.Now()}
-	s.UID = s.Identify()
-	err := tx.Emit(fold.Draft{Project: project, Type: proto.JobActorRetired, Actor: actor, Payload: &s})
-	return proto.SignalResponse{Signal: s, Events: tx.Receipts()}, err
+		for uid := range w.projects {
+			watch(uid)
+		}
+		for uid, c := range changed {
+			if w.projects[uid] != nil {
+				continue
+			}
+			watch(uid)
+			if p := w.projects[uid]; p != nil && !c.created {
+				p.started = v.Now() // nobody could report while it was archived or switched off
+			}
+		}
+		return nil
+	})
 }

@@ -29,14 +29,14 @@ func TestOneSilentSpokeAmongSeveral(t *testing.T) {
 	h.alerts()
 	h.pass(2 * time.Minute)
 	h.alerts("backup did not run on edge-3")
-	h.says(job, "is connected, so no run is waiting there")
+	h.says(job, "has synced since, so no run is waiting there")
 	h.Get("projects/p/inbox?for=ops").Want("requests.0.message", "backup did not run on edge-3")
 	h.pass(54 * time.Minute)
 	report(spokes[:2]...)
 	h.alerts("backup did not run on edge-3")
 	round(spokes...)
 	h.alerts()
-	h.posted("backup did not run on edge-3")
+	h.posted("backup did not run on edge-3", over("backup did not run on edge-3"))
 	h.Get("projects/p/inbox?for=ops").Want("requests.0.message", "last")
 }
 
@@ -50,12 +50,13 @@ func TestAnOfflineSpokeIsToldFromAJobThatDidNotRun(t *testing.T) {
 	h.pass(time.Hour)
 	spoke.report(job, "succeeded")
 	h.pass(10 * time.Minute)
-	const offline = "backup has not reported on edge: the spoke is offline, and evidence may be waiting"
+	const offline = "edge is offline"
 	h.alerts(offline)
+	h.says(job, `"cause":"offline"`)
 	spoke.Do("POST projects/p/federation/enable", `{}`)
 	spoke.sync()
 	h.alerts()
-	h.posted(offline)
+	h.posted(offline, over(offline))
 }
 
 func TestASpokeThatReturnsWithNothingIsLateAndStaysSo(t *testing.T) {
@@ -63,21 +64,23 @@ func TestASpokeThatReturnsWithNothingIsLateAndStaysSo(t *testing.T) {
 	job, spoke := h.job("backup", hourly, external, watched), h.spoke("edge")
 	spoke.report(job, "succeeded")
 	spoke.sync()
-	const (
-		offline = "backup has not reported on edge: the spoke is offline, and evidence may be waiting"
-		late    = "backup did not run on edge"
-	)
-	for _, away := range []string{offline, late} {
+	const offline, late = "edge is offline", "backup did not run on edge"
+	away := func(alerts ...string) {
 		spoke.Do("POST projects/p/federation/disable", `{}`)
 		h.awaitOffline(0)
 		h.pass(70 * time.Minute)
-		h.alerts(away)
+		h.alerts(alerts...)
 		spoke.Do("POST projects/p/federation/enable", `{}`)
 		spoke.sync()
+		h.settle()
 		h.pass(time.Minute)
 		h.alerts(late)
 	}
-	h.posted(offline, late)
+	away(offline)
+	h.posted(offline, over(offline), late)
+	// The job's alert turns offline with its spoke, and is not sent again for that.
+	away("backup has not reported on edge, and its spoke is offline", offline)
+	h.posted(offline, over(offline), late, offline, over(offline))
 }
 
 func TestARunThatNeverEndsHidesNoLaterFailure(t *testing.T) {
@@ -89,7 +92,7 @@ func TestARunThatNeverEndsHidesNoLaterFailure(t *testing.T) {
 	h.Do("POST projects/p/issues/"+h.Get(path(job)+"/status").Text("watches.0.issue_uid")+"/actions/close", `{}`)
 	h.report(job, "failed")
 	h.alerts("report is failing")
-	h.posted("report is stuck", "report is failing")
+	h.posted("report is stuck", over("report is stuck"), "report is failing")
 }
 
 func TestFailuresInARow(t *testing.T) {
@@ -101,7 +104,7 @@ func TestFailuresInARow(t *testing.T) {
 			h.report(job, status)
 		}
 	}
-	report("failed", "failed", "succeeded", "failed", "cancelled", "unknown", "failed")
+	report("failed", "failed", "succeeded", "failed", "failed")
 	// Evidence that comes late takes its place by its start.
 	h.reportAt(job, "failed", h.Now().Add(-time.Hour))
 	h.alerts()
@@ -118,7 +121,7 @@ func TestFailuresInARow(t *testing.T) {
 	if all := slices.DeleteFunc(h.titles("all"), isCanary); len(all) != 1 {
 		t.Errorf("a relapse made another issue: %q", all)
 	}
-	h.posted("sync is failing", "sync is failing")
+	h.posted("sync is failing", over("sync is failing"), "sync is failing")
 }
 
 func TestAStuckRun(t *testing.T) {
@@ -136,7 +139,7 @@ func TestAStuckRun(t *testing.T) {
 	}
 	run.becomes("succeeded")
 	h.alerts()
-	h.posted("report is stuck")
+	h.posted("report is stuck", over("report is stuck"))
 }
 
 func TestALongRunThatForbidsOverlapIsNotLate(t *testing.T) {
@@ -166,7 +169,7 @@ func TestTheHubsDowntimeRaisesOneAlertForAll(t *testing.T) {
 		h.report(job, "succeeded")
 	}
 	h.pass(5 * time.Minute)
-	const summary = "Jobs have no evidence from before the daemon's start"
+	const summary = "30 jobs did not run while the daemon was down"
 	h.alerts(summary)
 	// All but one come back, and that one gets its own alert with its next miss.
 	h.pass(45 * time.Minute)
@@ -176,7 +179,9 @@ func TestTheHubsDowntimeRaisesOneAlertForAll(t *testing.T) {
 	h.pass(5 * time.Minute)
 	late := "job-59 did not run on " + h.Get(path(jobs[59])+"/status").Text("watches.0.actor")
 	h.alerts(late)
-	h.posted(summary, late)
+	if told := h.told(); len(told) != 3 || told[0] != summary || told[2] != late && told[1] != late {
+		t.Errorf("the webhook got %q, want the summary, its recovery and %q", told, late)
+	}
 }
 
 func TestARestartRepeatsNoAlert(t *testing.T) {
@@ -209,7 +214,7 @@ func TestWhatEndsAnAlertWithoutARun(t *testing.T) {
 	h.Do("POST "+path(paused)+"/pause", `{}`)
 	h.Do("DELETE "+path(deleted), `{"expected_event_uid":%q}`, deleted.Text("job.definition_event_uid"))
 	h.Do("PUT "+path(edited), `{"name":"c","definition":%s,"expected_event_uid":%q}`,
-		definition([]string{hourly}), edited.Text("job.definition_event_uid"))
+		daemontest.Job, edited.Text("job.definition_event_uid"))
 	h.alerts()
 	// What fell due during a pause is not owed.
 	h.pass(5 * time.Hour)
@@ -246,7 +251,7 @@ func TestRetiredAndRevokedActorsAreNotExpected(t *testing.T) {
 		spoke.sync()
 	}
 	h.pass(70 * time.Minute)
-	h.alerts("backup did not run on old", "backup did not run on stolen")
+	h.alerts("backup did not run on 2 machines")
 	h.Try("POST "+path(job)+"/retire", `{"retiree":"unheard-of"}`).Refused(404, "not_found", "unheard-of")
 	old.Try("POST "+path(job)+"/retire", `{"retiree":"old"}`).WantStatus(409)
 	h.Do("POST "+path(job)+"/retire", `{"retiree":"old"}`)
@@ -277,14 +282,6 @@ func TestOccurrencesOutsideActiveHoursAreNotExpected(t *testing.T) {
 	h.alerts()
 	h.pass(time.Hour)
 	h.alerts("night did not run")
-}
-
-// skip reports that a machine skipped the present occurrence of a job.
-func (h *hub) skip(job daemontest.Reply, reason string) {
-	const body = `{"skips":[{"job_uid":%q,"definition_event_uid":%q,"first":%[3]q,"last":%[3]q,"count":1,` +
-		`"reason":%q,"machine":"web-1"}]}`
-	now := h.Now().UTC().Format(time.RFC3339)
-	h.Do("POST projects/p/cron/skips", body, job.Text("job.uid"), job.Text("job.definition_event_uid"), now, reason)
 }
 
 func TestASkipThatWasAskedForExcusesNoEarlierMiss(t *testing.T) {
@@ -341,9 +338,4 @@ func TestAMachineThatStandsBackDuringAnothersRunIsNoTrouble(t *testing.T) {
 	h.pass(10 * time.Minute)
 	h.alerts()
 	h.Get(path(job)+"/status").Want("health.state", "new")
-
-	// Without a timeout, only such skips show that the run is still alive.
-	h.pass(time.Hour)
-	h.alerts("long did not run")
-	h.says(job, "has not ended", "has no timeout")
 }

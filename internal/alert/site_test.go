@@ -1,6 +1,7 @@
 package alert_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,9 +10,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/proto"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -30,7 +31,7 @@ type node struct {
 	t *testing.T
 }
 
-// hub owns p, and posts the requests for ops to its hook.
+// hub owns p, and posts all but its canary's messages to its hook.
 type hub struct {
 	node
 	hook   *daemontest.Hook
@@ -38,11 +39,15 @@ type hub struct {
 	spokes []node
 }
 
-func newHub(t *testing.T) *hub {
+func newHub(t *testing.T, changes ...func(*daemon.Config)) *hub {
 	t.Parallel()
 	h := &hub{hook: daemontest.NewHook(t)}
-	h.hook.Config.For = []string{"ops"}
-	h.node = node{daemontest.New(t, daemon.Config{Webhooks: []notify.Config{h.hook.Config}}), t}
+	h.hook.Config.For = []string{"ops", "owner"}
+	cfg := daemontest.WithHooks(h.hook)
+	for _, change := range changes {
+		change(&cfg)
+	}
+	h.node = node{daemontest.New(t, cfg), t}
 	h.Do("POST projects", `{"name":"p"}`)
 	h.canary = h.job("canary", manual, external, `"monitor":{"notify":"nobody"}`)
 	return h
@@ -64,8 +69,12 @@ func definition(members []string) string {
 
 func path(job daemontest.Reply) string { return "projects/p/cron/jobs/" + job.Text("job.uid") }
 
-func (h *hub) spoke(name string) node {
-	spoke := node{daemontest.New(h.t, daemon.Config{}), h.t}
+func (h *hub) spoke(name string, changes ...func(*daemon.Config)) node {
+	var cfg daemon.Config
+	for _, change := range changes {
+		change(&cfg)
+	}
+	spoke := node{daemontest.New(h.t, cfg), h.t}
 	code := h.Do("POST projects/p/federation/invites", `{"name":%q}`, name).Text("code")
 	spoke.Do("POST federation/join", `{"code":%q}`, code)
 	spoke.sync()
@@ -73,10 +82,13 @@ func (h *hub) spoke(name string) node {
 	return spoke
 }
 
-// pass moves every clock ahead.
+// pass moves every clock ahead. The spokes that can then sync, as they would have meanwhile.
 func (h *hub) pass(d time.Duration) {
 	for _, n := range append(h.spokes, h.node) {
 		n.Advance(d)
+	}
+	for _, spoke := range h.spokes {
+		spoke.Try("POST projects/p/federation/sync", "")
 	}
 }
 
@@ -92,7 +104,9 @@ type run struct {
 	node
 	job          daemontest.Reply
 	uid, started string
-	revision     int
+	// label is its machine's, and message its summary's.
+	label, message string
+	revision       int
 }
 
 func (n node) report(job daemontest.Reply, status string) *run {
@@ -107,12 +121,20 @@ func (n node) reportAt(job daemontest.Reply, status string, started time.Time) *
 	return r
 }
 
+func (n node) reportOn(machine string, job daemontest.Reply, status, message string) *run {
+	n.t.Helper()
+	r := &run{node: n, job: job, uid: daemontest.UID(), label: machine, message: message}
+	r.started = n.Now().UTC().Format(time.RFC3339Nano)
+	r.becomes(status)
+	return r
+}
+
 func (r *run) becomes(status string) {
 	r.t.Helper()
-	const body = `{"job_uid":%q,"definition_event_uid":%q,"status":%q,"summary":{"version":1},` +
-		`"started_at":%q,"expected_revision":%d}`
+	const body = `{"job_uid":%q,"definition_event_uid":%q,"status":%q,"executor_label":%q,` +
+		`"summary":{"version":1,"message":%q},"started_at":%q,"expected_revision":%d}`
 	r.Do("PUT projects/p/cron/runs/"+r.uid, body,
-		r.job.Text("job.uid"), r.job.Text("job.definition_event_uid"), status, r.started, r.revision)
+		r.job.Text("job.uid"), r.job.Text("job.definition_event_uid"), status, r.label, r.message, r.started, r.revision)
 	r.revision++
 }
 
@@ -122,57 +144,106 @@ func (h *hub) titles(status string) (titles []string) {
 	return titles
 }
 
-// settle returns once the monitors have looked at all that has happened: they
-// have by the time that a job which failed afterwards has had its alert.
+// settle returns once the watcher has looked at all that has happened. It has by the time that a job
+// which failed afterwards has had its alert.
 func (h *hub) settle() {
 	h.t.Helper()
 	for _, status := range []string{"failed", "succeeded"} {
 		h.report(h.canary, status)
 		daemontest.Eventually(h.t, "the canary has been seen to have "+status, func() bool {
-			return slices.ContainsFunc(h.titles("open"), isCanary) == (status == "failed")
+			return slices.ContainsFunc(h.open(), isCanary) == (status == "failed")
 		})
 	}
 }
 
 func isCanary(title string) bool { return strings.HasPrefix(title, "canary") }
 
-// alerts checks the titles of the open issues, once the monitors have settled.
+func (n node) open() []string {
+	return slices.Sorted(slices.Values(n.Get("alerts").Each("alerts", "title")))
+}
+
+// alerts waits until these are the titles of the open alerts, and checks that they stay so.
 func (h *hub) alerts(want ...string) {
 	h.t.Helper()
+	for deadline := time.Now().Add(daemontest.Patience); !slices.Equal(h.open(), want) && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
 	h.settle()
-	if got := h.titles("open"); !slices.Equal(got, want) {
+	if got := h.open(); !slices.Equal(got, want) {
 		h.t.Fatalf("the open alerts are %q, want %q", got, want)
 	}
 }
 
-// posted checks all that the hook has been told, once a request made now has reached it.
+// alert returns the only open alert.
+func (n node) alert() (alert proto.Alert) {
+	n.t.Helper()
+	list := n.Get("alerts")
+	if err := json.Unmarshal([]byte(list.Raw("alerts.0")), &alert); err != nil || list.Raw("alerts.1") != "" {
+		n.t.Fatalf("want one alert, got %s (%v)", list.Body, err)
+	}
+	return alert
+}
+
+// over and update give the forms in which posted shows a recovery and an update.
+func over(title string) string   { return "resolved: " + title }
+func update(title string) string { return "updated: " + title }
+
+// told returns all that the hook has been told of alerts, once a request made now has reached it.
+func (h *hub) told() (all []string) {
+	h.t.Helper()
+	last := h.Issue("p", "last")
+	h.Do("POST projects/p/issues/"+last+"/actions/notify", `{"to":"ops","message":"last"}`)
+	var taken []daemontest.Reply
+	daemontest.Eventually(h.t, "the last message is posted", func() bool {
+		_, taken = h.hook.Messages()
+		return slices.ContainsFunc(taken, func(m daemontest.Reply) bool { return strings.Contains(m.Body, last) })
+	})
+	for _, m := range taken {
+		if m.Raw("data.alert") != "" {
+			all = append(all, strings.TrimPrefix(m.Text("data.alert.status")+": "+m.Text("data.alert.title"), "raised: "))
+		}
+	}
+	return all
+}
+
 func (h *hub) posted(want ...string) {
 	h.t.Helper()
-	last := h.Do("POST projects/p/issues", `{"title":"last"}`).Text("issue.uid")
-	h.Do("POST projects/p/issues/"+last+"/actions/notify", `{"to":"ops","message":"last"}`)
-	var got []string
-	daemontest.Eventually(h.t, "the last message is posted", func() bool {
-		got = h.hook.Await(h.t, 1, "data.message")
-		return slices.Contains(got, "last")
-	})
-	got = got[:len(got)-1]
-	if !slices.Equal(got, want) {
+	if got := h.told(); !slices.Equal(got, want) {
 		h.t.Errorf("the webhook got %q, want %q", got, want)
+	}
+}
+
+// awaitPosted is posted for the messages that no event brings about, which may come after a later request.
+func (h *hub) awaitPosted(want ...string) {
+	h.t.Helper()
+	daemontest.Eventually(h.t, "the webhook has its messages", func() bool { return len(h.told()) >= len(want) })
+	h.posted(want...)
+}
+
+func contains(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q is missing from: %s", word, text)
+		}
 	}
 }
 
 func (h *hub) says(job daemontest.Reply, words ...string) {
 	h.t.Helper()
-	status := h.Get(path(job) + "/status").Raw("watches")
-	for _, word := range words {
-		if !strings.Contains(status, word) {
-			h.t.Errorf("the monitor does not say %q: %s", word, status)
-		}
-	}
+	contains(h.t, h.Get(path(job)+"/status").Raw("watches"), words...)
 }
 
 func (h *hub) awaitOffline(spoke int) {
 	daemontest.Eventually(h.t, "the hub misses its spoke", func() bool {
 		return h.Get("projects/p/federation").Raw(fmt.Sprintf("spokes.%d.connected", spoke)) != "true"
 	})
+}
+
+// skip reports that a machine skipped the present occurrence of a job.
+func (h *hub) skip(job daemontest.Reply, reason string) {
+	const body = `{"skips":[{"job_uid":%q,"definition_event_uid":%q,"first":%[3]q,"last":%[3]q,"count":1,` +
+		`"reason":%q,"machine":"web-1"}]}`
+	now := h.Now().UTC().Format(time.RFC3339)
+	h.Do("POST projects/p/cron/skips", body, job.Text("job.uid"), job.Text("job.definition_event_uid"), now, reason)
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -180,20 +180,11 @@ func assignments(flag, form string, list []string) (map[string]string, error) {
 	return values, nil
 }
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
 func shellCommand(args []string) string {
 	if len(args) == 1 {
 		return args[0]
 	}
-	words := slices.Clone(args)
-	for i, word := range words {
-		// A shell takes a first word with = in it for an assignment.
-		if !plainWord.MatchString(word) || i == 0 && strings.Contains(word, "=") {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
+	return textio.ShellLine(args...)
 }
 
 // asFlags respells the fields in a definition's error as the flags that set them.

@@ -75,7 +75,7 @@ func (a *app) root() *cobra.Command {
 	)
 	jobs := []*cobra.Command{
 		a.initCommand(), a.projectsCommand(), a.retentionCommand(),
-		a.cronCommand(), a.applyCommand(), a.eventsCommand(),
+		a.cronCommand(), a.applyCommand(), a.alertsCommand(), a.eventsCommand(),
 	}
 	issues := slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands())
 	issues = append(issues, a.recurrenceCommand())
@@ -101,7 +101,7 @@ func (a *app) root() *cobra.Command {
 // would pick other records than were meant.
 var selectors = []string{
 	"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key",
-	"executor", "since", "until", "id", "label", "state-dir",
+	"executor", "since", "until", "id", "label", "state-dir", "machine",
 }
 
 const mayBeEmpty = "may be empty"

@@ -14,8 +14,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
-	"github.com/katacron/katacron/internal/alert/notify"
-	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -61,13 +60,13 @@ func (a *app) applyConfig(path string) (string, error) {
 	}
 	settings := map[string]any{}
 	for _, key := range slices.Sorted(maps.Keys(inFile)) {
-		if flagName(key) == "webhooks" {
-			settings["webhooks"] = inFile[key]
+		if isChannels(key) {
+			settings[flagName(key)] = inFile[key]
 			continue
 		}
 		flag := a.cmd.LocalFlags().Lookup(flagName(key))
 		if flag == nil {
-			return "", invalid("%s: %q is not a flag of `kata serve`", path, key)
+			return "", errNotAFlag(path, key)
 		}
 		value := fmt.Sprint(inFile[key])
 		if _, list := inFile[key].([]any); list {
@@ -96,31 +95,60 @@ func (a *app) applyConfig(path string) (string, error) {
 	return string(data), err
 }
 
-// readWebhooks reads the webhooks, which are the only part of the daemon's settings without a flag.
-func readWebhooks(h home.Dir, settings string) ([]notify.Config, error) {
-	var all map[string]any
-	var config struct {
-		Webhooks []notify.Config `toml:"webhooks"`
+// isChannels reports whether a setting lists channels, which are the only settings without a flag.
+func isChannels(key string) bool { return flagName(key) == "webhooks" || flagName(key) == "mail" }
+
+// reloadChannels returns the settings with the channels that the config file has now.
+func (a *app) reloadChannels(path, settings string) (daemon.Reloadable, error) {
+	var inFile, all map[string]any
+	if _, err := a.readTOML(path, &inFile); err != nil {
+		return daemon.Reloadable{}, err
 	}
-	if err := toml.Unmarshal([]byte(settings), &all); err != nil || all["webhooks"] == nil {
-		return nil, err
+	if err := toml.Unmarshal([]byte(settings), &all); err != nil {
+		return daemon.Reloadable{}, err
 	}
-	only, err := toml.Marshal(map[string]any{"webhooks": all["webhooks"]})
-	if err == nil {
-		err = toml.NewDecoder(strings.NewReader(string(only))).DisallowUnknownFields().Decode(&config)
-	}
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		key := strings.Join(unknown.Errors[0].Key(), ".")
-		return nil, invalid("%s: %s is not a setting", h.Path(home.ConfigFile), key)
-	} else if err != nil {
-		return nil, invalid("%s: each webhook is a [[webhooks]] table, "+
-			"whose projects and for are lists and the rest text",
-			h.Path(home.ConfigFile))
-	}
-	for i, c := range config.Webhooks {
-		if c.SecretFile != "" && !filepath.IsAbs(c.SecretFile) {
-			config.Webhooks[i].SecretFile = h.Path(c.SecretFile)
+	next := map[string]any{}
+	for key, value := range all {
+		if !isChannels(key) {
+			next[key] = value
 		}
 	}
-	return config.Webhooks, nil
+	for key, value := range inFile {
+		if isChannels(key) {
+			next[flagName(key)] = value
+		} else if a.cmd.LocalFlags().Lookup(flagName(key)) == nil {
+			return daemon.Reloadable{}, errNotAFlag(path, key)
+		}
+	}
+	data, err := toml.Marshal(next)
+	if err != nil {
+		return daemon.Reloadable{}, err
+	}
+	return withChannels(path, string(data))
+}
+
+func errNotAFlag(path, key string) error {
+	return invalid("%s: %q is not a flag of `kata serve`", path, key)
+}
+
+// withChannels reads the channels in the settings.
+func withChannels(path, settings string) (daemon.Reloadable, error) {
+	config := daemon.Reloadable{Settings: settings}
+	var all map[string]any
+	if err := toml.Unmarshal([]byte(settings), &all); err != nil {
+		return config, err
+	}
+	maps.DeleteFunc(all, func(key string, _ any) bool { return !isChannels(key) })
+	only, err := toml.Marshal(all)
+	if err == nil {
+		err = toml.NewDecoder(bytes.NewReader(only)).DisallowUnknownFields().Decode(&config.Channels)
+	}
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		return config, invalid("%s: %s is not a setting", path, strings.Join(unknown.Errors[0].Key(), "."))
+	} else if err != nil {
+		// The cause is left out, since it may quote a secret.
+		return config, invalid("%s: each channel is a [[webhooks]] or [[mail]] table, in which projects, for and to "+
+			"are lists, headers is a table of text, port is a number, and the rest is text", path)
+	}
+	return config, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -61,7 +62,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		}
 		return err
 	}
-	cmd := a.command("doctor", "Check the clock, disk, permissions, federation, jobs and backups", 0, 0, run)
+	cmd := a.command("doctor", "Check the clock, disk, permissions, federation, jobs, alerts and backups", 0, 0, run)
 	cmd.Long = "Check this machine and its daemon, and say what to do about each fault. " +
 		"It changes nothing, looks at\nevery project unless --project names one, " +
 		"and exits 1 if a check fails."
@@ -121,7 +122,7 @@ func (d *doctor) checkDaemon() bool {
 		return c.Status(ctx)
 	})
 	if !ok {
-		for _, name := range []string{"clock", "federation", "jobs", "backup"} {
+		for _, name := range []string{"clock", "federation", "jobs", "alerts", "backup"} {
 			d.add(name, verdictSkipped, "", "it needs the daemon")
 		}
 		return false
@@ -141,10 +142,11 @@ func (d *doctor) checkDaemon() bool {
 		}
 		d.addIfAbsent("jobs", verdictOK, "no job is failing, stuck, blocked or late")
 	}
+	d.checkAlerts(c)
 	d.checkBackup(status.Backup, status.Now)
 	for _, hook := range status.Webhooks {
 		if !hook.FailingSince.IsZero() {
-			d.add("webhooks", verdictFail, "check its receiver, and its url in config.toml",
+			d.add("webhooks", verdictFail, "check its receiver and its settings, then `"+textio.ShellLine("kata", "alerts", "test", hook.Name)+"`",
 				"%s has been failing since %s: %s", hook.Name, text(hook.FailingSince), hook.LastError)
 		}
 	}
@@ -247,6 +249,23 @@ func (d *doctor) checkJobs(p client.Project, project string) {
 		fix := "see " + command("status", job.Name) + "; if it should not run, " + command("pause", job.Name)
 		d.add("jobs", verdictOn(job), fix, "%s/%s is %s. %s", project, job.Name, job.Health.State, job.Health.Detail)
 	}
+}
+
+// maxListedAlerts is how many alerts get a line of their own.
+const maxListedAlerts = 20
+
+func (d *doctor) checkAlerts(c *client.Client) {
+	list, _ := askDaemon(d, "alerts", func(ctx context.Context) (proto.AlertList, error) {
+		return c.Alerts(ctx, d.projectFlag)
+	})
+	for i, alert := range list.Alerts {
+		if i == maxListedAlerts {
+			d.add("alerts", verdictFail, "see `kata alerts`", "%d more alerts are open", len(list.Alerts)-i)
+			return
+		}
+		d.add("alerts", verdictFail, "see `"+cmp.Or(alert.Command, "kata alerts")+"`", "%s: %s", alert.Ref, alert.Title)
+	}
+	d.addIfAbsent("alerts", verdictOK, "no alert is open")
 }
 
 func (d *doctor) checkBackup(b *proto.BackupStatus, now time.Time) {

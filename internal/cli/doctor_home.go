@@ -12,12 +12,8 @@ import (
 	"github.com/katacron/katacron/internal/runner/outbox"
 )
 
-const (
-	// The database grows by up to 16 MiB at a time.
-	minFreeBytes = 64 << 20
-	// A daemon that is up drains the spool within seconds.
-	staleSpool = 5 * time.Minute
-)
+// A daemon that is up drains the spool within seconds.
+const staleSpool = 5 * time.Minute
 
 // checkHome looks at this machine's home, which a client of a remote daemon may have for its spool alone.
 func (d *doctor) checkHome(daemonUp bool) {
@@ -39,30 +35,20 @@ func (d *doctor) checkHome(daemonUp bool) {
 }
 
 func (d *doctor) checkDisk(h home.Dir) {
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(string(h), &disk); err != nil {
+	room, err := h.Room()
+	if err != nil {
 		d.add("disk", verdictFail, "", "%s: %v", h, err)
 		return
 	}
-	var size int64
-	if info, err := os.Stat(h.Path(home.DatabaseFile)); err == nil {
-		size = info.Size()
-	}
-	free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // the types differ between systems
-	d.add("disk", roomVerdict(free, size),
-		"make room: a backup, a restore or a compaction needs up to the database's size again",
-		"%d MiB are free in %s, and the database there has %.1f MiB", free>>20, h, float64(size)/(1<<20))
-}
-
-func roomVerdict(free, database int64) verdict {
+	status := verdictOK
 	switch {
-	case free < minFreeBytes:
-		return verdictFail
-	case free < minFreeBytes+database:
-		return verdictWarn
-	default:
-		return verdictOK
+	case room.Free < home.MinFreeBytes:
+		status = verdictFail
+	case room.Free < room.Wanted():
+		status = verdictWarn
 	}
+	d.add("disk", status, "make room: a backup, a restore or a compaction needs up to the database's size again",
+		"%d MiB are free in %s, and the database there has %.1f MiB", room.Free>>20, h, float64(room.Database)/(1<<20))
 }
 
 func (d *doctor) checkPermissions(h home.Dir) {

@@ -21,7 +21,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/katacron/katacron/internal/alert/notify"
+	"github.com/katacron/katacron/internal/alert/notify/channel"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 	"github.com/katacron/katacron/internal/runner"
@@ -121,10 +121,10 @@ func (s surface) addCommand(cmd *cobra.Command, parentShown bool) {
 	}
 }
 
-// addConfigKeys adds the keys of runner.toml and config.toml. The latter takes the webhooks and each flag of serve.
+// addConfigKeys adds the keys of runner.toml and config.toml. The latter takes the channels and each flag of serve.
 func (s surface) addConfigKeys(t *testing.T) {
 	new(app).serveCommand().Flags().VisitAll(func(f *pflag.Flag) { s["config.toml "+f.Name] = !f.Hidden })
-	s.addTOMLKeys("config.toml webhooks.", reflect.TypeFor[notify.Config](), namesShownIn(t, "monitoring.md"))
+	s.addTOMLKeys("config.toml ", reflect.TypeFor[channel.Config](), namesShownIn(t, "channels.md"))
 	s.addTOMLKeys("runner.toml ", reflect.TypeFor[runner.Config](), namesShownIn(t, "runner.md", "runner-reference.md"))
 }
 

@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,18 +19,25 @@ func (a *app) serveCommand() *cobra.Command {
 	var features, level string
 	var offset time.Duration
 	cmd := a.command("serve", "Run the daemon", 0, 0, func([]string) (err error) {
+		hangups := make(chan os.Signal, 1)
+		signal.Notify(hangups, syscall.SIGHUP)
+		defer signal.Stop(hangups)
 		if cfg.Home, err = homeDir(); err != nil {
 			return err
 		}
 		if err := cfg.Home.FinishInterruptedSwap(); err != nil {
 			return err
 		}
-		if cfg.Settings, err = a.applyConfig(cfg.Home.Path(home.ConfigFile)); err != nil {
+		path := cfg.Home.Path(home.ConfigFile)
+		settings, err := a.applyConfig(path)
+		if err != nil {
 			return err
 		}
-		if cfg.Webhooks, err = readWebhooks(cfg.Home, cfg.Settings); err != nil {
+		if cfg.Reloadable, err = withChannels(path, settings); err != nil {
 			return err
 		}
+		cfg.ReloadSignals = hangups
+		cfg.Reload = func() (daemon.Reloadable, error) { return a.reloadChannels(path, settings) }
 		if cfg.Logger, err = a.logger(level); err != nil {
 			return err
 		}
@@ -40,7 +50,7 @@ func (a *app) serveCommand() *cobra.Command {
 		return daemon.Run(a.ctx, cfg)
 	})
 	cmd.Long = "Run the daemon, with its state in KATA_HOME (default ~/.kata). " +
-		"config.toml there may hold any of these flags."
+		"config.toml there may hold any of these flags,\nand the channels that alerts are sent to. SIGHUP reloads those channels."
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:7477", "address of the HTTP API")
 	flags.StringVar(&cfg.TLSCert, "tls-cert", "", "PEM certificate chain, to serve HTTPS")

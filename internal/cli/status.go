@@ -71,6 +71,6 @@ func drawWebhooks(p page, webhooks []proto.WebhookStatus) {
 		if w.LastError != "" {
 			state = fmt.Sprintf("failing since %s: %s", text(w.FailingSince), w.LastError)
 		}
-		p.field("Webhook "+w.Name, state)
+		p.field("Channel "+w.Name, state)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/daemon/metrics"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/internal/tracker"
@@ -18,7 +19,7 @@ func dueWork(
 	cfg *Config,
 	store *fold.Store,
 	node *federation.Node,
-	alerts alert.Alerts,
+	rule health.Rule,
 	m *metrics.Metrics,
 ) agenda.Options {
 	delivery := cron.Delivery{Delivered: func(occurrence time.Time) { m.Delivered(store.Now().Sub(occurrence)) }}
@@ -27,7 +28,6 @@ func dueWork(
 		{Name: "dates", Work: tracker.DateSweeper{Timezone: cfg.Timezone}},
 		{Name: "recurrences", Work: tracker.Recurrences{}},
 		{Name: "skips", Work: dispatch.JobEdits{}},
-		alerts.Kind(),
 		{Name: "retention", Work: cron.Pruning{}},
 	}
 	for i := range kinds {
@@ -38,6 +38,10 @@ func dueWork(
 		Logger: cfg.Logger,
 		Sweep:  cfg.SweepInterval,
 		Kinds:  kinds,
-		Chores: []agenda.Chore{dispatch.Reaper(store), alerts.Downtime(store), node.HeldEvents()},
+		Chores: []agenda.Chore{
+			dispatch.Reaper(store),
+			alert.NewWatcher(store, rule, cfg.HoldDelivery).Chore(),
+			node.HeldEvents(),
+		},
 	}
 }

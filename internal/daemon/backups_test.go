@@ -22,7 +22,9 @@ const year = 366 * 24 * time.Hour
 func backingUp(t *testing.T, backups backup.Schedule) *daemontest.Daemon {
 	t.Helper()
 	backups.Cron, backups.Keep = "0 3 1 7 *", 2
-	return daemontest.New(t, daemon.Config{Backups: backups, Settings: settings, SweepInterval: 10 * time.Millisecond})
+	return daemontest.New(t, daemon.Config{
+		Backups: backups, Reloadable: daemon.Reloadable{Settings: settings}, SweepInterval: 10 * time.Millisecond,
+	})
 }
 
 // awaitBackup returns the path of the newest backup, once that is not the given one.

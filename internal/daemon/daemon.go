@@ -28,6 +28,7 @@ import (
 	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/alert/notify"
+	"github.com/katacron/katacron/internal/alert/notify/channel"
 	"github.com/katacron/katacron/internal/daemon/api"
 	"github.com/katacron/katacron/internal/daemon/console"
 	"github.com/katacron/katacron/internal/daemon/home"
@@ -55,9 +56,10 @@ type Config struct {
 	Version      string
 	Limits       httplimit.Limits
 	Backups      backup.Schedule
-	Webhooks     []notify.Config
-	// Settings is the text of a config.toml that would start a daemon with this configuration.
-	Settings string
+	Reloadable
+	// Reload is called for each value from ReloadSignals, and returns the configuration as it is then.
+	Reload        func() (Reloadable, error)
+	ReloadSignals <-chan os.Signal
 	// Ready, if set, is called once requests are being served.
 	Ready func(home.Runtime)
 }
@@ -90,7 +92,7 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func run(ctx context.Context, cfg Config) (err error) {
-	endpoints, err := notify.Endpoints(cfg.Webhooks)
+	channels, err := channel.New(cfg.Channels, string(cfg.Home))
 	if err != nil {
 		return err
 	}
@@ -117,9 +119,11 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	// The senders are opened before anything can write, so that a new webhook misses no event.
-	senders, err := notify.Open(ctx, store, endpoints, cfg.Logger.Named("webhook"))
-	if err != nil {
+	// The channels are set up before anything can write, so that a new one misses no event.
+	own := new(alert.Own)
+	notifier := notify.New(store, own, cfg.Logger.Named("notify"))
+	defer notifier.Close()
+	if err := notifier.Configure(ctx, channels); err != nil {
 		return err
 	}
 	listener, runtime, err := listen(ctx, &cfg)
@@ -135,6 +139,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Advertise:      cfg.NATSAdvertise,
 		Fabric:         cfg.NATS,
 		Version:        cfg.Version,
+		Troubles:       own.Causes,
 		MaxConnections: cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
 	})
 	if err != nil {
@@ -146,33 +151,28 @@ func run(ctx context.Context, cfg Config) (err error) {
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	alerts := alert.Alerts{
-		Rule:    health.Rule{Timezone: cfg.Timezone, Presences: node},
-		Started: store.Now().Add(cfg.HoldDelivery),
-	}
-	due := dueWork(&cfg, store, node, alerts, daemonMetrics)
+	rule := health.Rule{Timezone: cfg.Timezone, Presences: node}
+	due := dueWork(&cfg, store, node, rule, daemonMetrics)
 	due.Chores = append(due.Chores, newSpoolDrainer(&cfg, store, runtime.URL).chore())
-	for _, sender := range senders {
-		background.Go(func() { sender.Run(ctx) })
-	}
+	reloads := &reloader{cfg: &cfg, notifier: notifier, settings: cfg.Settings}
+	background.Go(func() { reloads.run(ctx) })
+	checks := []check{checkDisk(cfg.Home), checkSync(store, node), notifier.Troubles, reloads.troubles}
 	opts := api.Options{
 		Store:      store,
 		Federation: node,
-		Alerts:     alerts,
+		Health:     rule,
+		OwnAlerts:  own,
+		Notifier:   notifier,
 		Logger:     cfg.Logger.Named("http"),
 		OwnerToken: token,
 		Timezone:   cmp.Or(cfg.Timezone, "UTC"),
 		Version:    cfg.Version,
 		ScratchDir: string(cfg.Home),
 		Stopping:   ctx.Done(),
-		Files:      backup.Files{Key: hex.EncodeToString(secret[:]), Config: cfg.Settings},
-		Responses:  cfg.Limits.Responses(),
-	}
-	opts.Webhooks = func() (all []proto.WebhookStatus) {
-		for _, sender := range senders {
-			all = append(all, sender.Status())
-		}
-		return all
+		Files: func() backup.Files {
+			return backup.Files{Key: hex.EncodeToString(secret[:]), Config: reloads.currentSettings()}
+		},
+		Responses: cfg.Limits.Responses(),
 	}
 	if cfg.Backups.Dir != "" {
 		backups := backup.NewScheduler(store, backup.SchedulerOptions{
@@ -184,16 +184,18 @@ func run(ctx context.Context, cfg Config) (err error) {
 		})
 		opts.BackupStatus = backups.Status
 		due.Chores = append(due.Chores, backups.Chore())
+		checks = append(checks, checkBackups(backups.Status, store.Now))
 	}
+	due.Chores = append(due.Chores, own.Chore(store.Now, checks...))
 	background.Go(func() { agenda.Run(ctx, due) })
 	opts.Metrics = daemonMetrics.Handler(metrics.Sources{
 		Store:        store,
 		Federation:   node,
-		Health:       alerts.Rule,
+		Health:       rule,
 		BackupStatus: opts.BackupStatus,
-		Webhooks:     opts.Webhooks,
+		Webhooks:     notifier.Status,
 	})
-	console := console.New(console.Options{Store: store, OwnerToken: token, Timezone: opts.Timezone, Alerts: alerts})
+	console := console.New(console.Options{Store: store, OwnerToken: token, Timezone: opts.Timezone, Health: rule})
 	opts.ConsoleLink = console.Link
 	background.Go(func() { console.Run(ctx) })
 	return serve(ctx, &cfg, listener, runtime, console.Handler(api.New(opts)))

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/backup"
-	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
@@ -27,8 +26,8 @@ func awaitMetrics(t *testing.T, d *daemontest.Daemon, patterns ...string) {
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	hub := daemontest.New(t, daemon.Config{
-		Backups:  backup.Schedule{Dir: t.TempDir(), Cron: "@every 1s", Keep: 1},
-		Webhooks: []notify.Config{daemontest.NewHook(t).Config},
+		Backups:    backup.Schedule{Dir: t.TempDir(), Cron: "@every 1s", Keep: 1},
+		Reloadable: daemontest.WithHooks(daemontest.NewHook(t)).Reloadable,
 	})
 	spoke := daemontest.New(t, daemon.Config{})
 	hub.Do("POST projects", `{"name":"p"}`)

@@ -30,7 +30,7 @@ type Presence struct {
 	LastError string
 	// Refused says that the failure was a refusal, because one side lacks a feature.
 	Refused bool
-	// StalledAt is set if the spoke has been asking for the same events since then, and so cannot store them.
+	// StalledAt is set if its syncs have got nowhere since then: they fail, or it cannot store what it is sent.
 	StalledAt time.Time
 	// Troubles are those of its own daemon.
 	Troubles []proto.AlertCause

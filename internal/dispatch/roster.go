@@ -64,7 +64,7 @@ func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.U
 			return s.CreatedAt.Before(q.TriggersSince)
 		})
 	}
-	signals := slices.DeleteFunc(slices.Collect(v.PendingTriggers(project)), func(s proto.Signal) bool {
+	signals := slices.DeleteFunc(slices.Collect(v.PendingTriggers(project, proto.UID{})), func(s proto.Signal) bool {
 		return !jobs[s.JobUID]
 	})
 	for cancellation := range v.Cancellations(project) {

@@ -50,13 +50,14 @@ func everClaimable(v *fold.View, project proto.UID, job *proto.Job) bool {
 		slices.ContainsFunc(versionsOf(v, project, job), func(old version) bool { return claimable(&old.Definition) })
 }
 
-// MonitoredSince returns when a job got the monitor that it has, or zero if it has none.
-func MonitoredSince(v *fold.View, project proto.UID, job *proto.Job) (since time.Time) {
-	if job.Definition.Monitor == nil {
+// WatchedSince returns when a job got the monitor that it has or, without one, the on-failure policy.
+// It is zero for a job that has neither.
+func WatchedSince(v *fold.View, project proto.UID, job *proto.Job) (since time.Time) {
+	if !job.Definition.Watched() {
 		return since
 	}
 	for _, version := range slices.Backward(versionsOf(v, project, job)) {
-		if version.Definition.Monitor == nil {
+		if !version.Definition.Watched() || version.Definition.Monitor == nil && job.Definition.Monitor != nil {
 			break
 		}
 		since = version.UpdatedAt

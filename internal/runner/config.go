@@ -230,10 +230,8 @@ func checkPatterns(field string, patterns []string) error {
 
 // matches treats a slash in a name like any other character.
 func matches(patterns []string, job *proto.Job) bool {
-	flat := strings.NewReplacer("/", "\x00").Replace
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(flat(pattern), flat(job.Name))
-		return matched || pattern == job.Name || strings.EqualFold(pattern, job.UID.String())
+		return textio.Matches(pattern, job.Name) || strings.EqualFold(pattern, job.UID.String())
 	})
 }
 

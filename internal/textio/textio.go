@@ -1,4 +1,4 @@
-// Package textio reads text as people save it.
+// Package textio reads text as people save it, and writes and matches it as they type it.
 package textio
 
 import (

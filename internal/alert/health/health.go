@@ -36,6 +36,23 @@ type Problem struct {
 	// Since is when it showed. WellAt is the last time at which it is known to have been absent,
 	// which tells a relapse from a problem that has gone on.
 	Since, WellAt time.Time
+	// SureAt is set if news that would clear the job may be on its way until then.
+	SureAt time.Time
+	// Machine is where it happened or, for a job that takes turns, where it last ran. It may be empty.
+	Machine proto.Machine
+	// Run is the run that Detail speaks of, and Skipped the reason of the skip that it speaks of.
+	Run     proto.UID
+	Skipped proto.FireSkipReason
+	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it.
+	Missed time.Time
+	NoMore bool
+	// AwaitsReport says that a report from Machine would clear the job, and so could be waiting on its spoke.
+	AwaitsReport bool
+}
+
+// IsLate reports whether an occurrence is overdue, whether its spoke is connected or not.
+func (p *Problem) IsLate() bool {
+	return p.State == proto.HealthLate || p.WhenConnected == proto.HealthLate
 }
 
 // Finding is how a job is doing on one machine or, for a job placed on one, on all together.
@@ -46,6 +63,9 @@ type Finding struct {
 	Retired  bool
 	// Expected is the first occurrence that has no run yet, whether it is overdue or not.
 	Expected time.Time
+
+	// unsuccessful counts the runs that have failed, died or been cut short since the last success.
+	unsuccessful int64
 }
 
 // Assessment is how a job is doing at one instant.
@@ -135,7 +155,7 @@ func (a *Assessment) find(status fold.Status, machines []fold.Status, from time.
 		ordered = []*Problem{late, blocked}
 	}
 	// Stuck comes last, so that a run whose end was never reported hides nothing newer.
-	for _, problem := range append(ordered, a.failing(&f), a.stuck(&f, machines)) {
+	for _, problem := range append(ordered, a.failing(&f, machines), a.stuck(&f, machines)) {
 		if problem != nil {
 			f.Problems = append(f.Problems, *problem)
 		}
@@ -176,8 +196,8 @@ func NamesOf(machine proto.Machine) []string {
 
 func qualifiedName(machine proto.Machine) string { return machine.Actor + "/" + machine.Label }
 
-// nameOf returns the shortest name that tells a machine from the job's others.
-func (a *Assessment) nameOf(machine proto.Machine) string {
+// NameOf returns the shortest name that tells a machine from the job's others.
+func (a *Assessment) NameOf(machine proto.Machine) string {
 	if a.sharedNames == nil {
 		a.sharedNames = map[string]int{}
 		for _, status := range a.machines {

@@ -17,6 +17,13 @@ const (
 	defaultLateAfter = 300 * time.Second
 	// A runner needs a moment to end a run that has timed out, and to say so.
 	stuckMargin = 30 * time.Second
+	// A run without a timeout is stuck once it has kept its job from running for this long.
+	longestUntimedRun = 24 * time.Hour
+	// When one machine leaves an occurrence to the others, they have this long to start it. The second
+	// applies if the machine that ran the job last has not skipped it, and may be waiting for a slot.
+	takeoverTime, usualTakeoverTime = 2 * time.Second, 30 * time.Second
+	// Whether functions are still taking turns shows within this time.
+	longestTurn = 10 * time.Minute
 )
 
 // monitor returns the job's monitor. A job without one is judged by the defaults.
@@ -31,8 +38,10 @@ func (a *Assessment) lateAfter() time.Duration {
 }
 
 // patience is how long after an occurrence its run may be reported.
-func (a *Assessment) patience() time.Duration {
-	return a.lateAfter() + time.Duration(a.job.Definition.Runner.JitterSeconds)*time.Second
+func (a *Assessment) patience() time.Duration { return a.lateAfter() + a.jitter() }
+
+func (a *Assessment) jitter() time.Duration {
+	return time.Duration(a.job.Definition.Runner.JitterSeconds) * time.Second
 }
 
 func (a *Assessment) timeout() time.Duration {
@@ -70,98 +79,27 @@ func (a *Assessment) hearsFrom(machine proto.Machine) bool {
 	return binding.Role != proto.RoleSpoke || machine.Actor == binding.Terms.Actor
 }
 
-// late sets the finding's Expected too. A run counts for every occurrence up to its start.
-func (a *Assessment) late(f *Finding, from time.Time) *Problem {
-	takesTurns := a.job.Definition.Placement() == proto.PlaceOne && f.Status.Machine != proto.Machine{}
-	if takesTurns || a.duty.Unready != "" || !a.hearsFrom(f.Status.Machine) {
-		return nil
-	}
-	run := f.Status.LastRun()
-	covered := instant.Latest(a.duty.Since, a.duty.ResumedAt, run.At, run.StartedAt)
-	if a.forbidsOverlap() {
-		// What fell due during a run was rightly skipped. A run that outlasts its timeout is stuck instead.
-		if a.timeout() > 0 && f.Status.IsRunning() {
-			return nil
-		}
-		covered = instant.Latest(covered, f.Status.LastEnded().EndedAt)
-	}
-	// A skip that was asked for excuses its own occurrences, but none that was missed before them.
-	// An overlap is different, since it shows that a run is under way.
-	excused := f.Status.Last(proto.HistoryExcused)
-	overlapped := excused.Result == string(proto.ConcurrencyForbidden)
-	if excused.At.After(covered) && (overlapped || !a.missedBetween(f, covered, excused.At)) {
-		covered = excused.At
-	}
-	f.Expected = a.expectedAfter(instant.Latest(covered, from))
-	if f.Expected.IsZero() || !a.passed(f.Expected.Add(a.patience())) {
-		return nil
-	}
-	problem := &Problem{
-		State: proto.HealthLate,
-		Detail: fmt.Sprintf("The occurrence of %s has no run%s, and is more than %s overdue.",
-			stamp(f.Expected), a.on(f.Status.Machine), a.patience()),
-		Since:  f.Expected.Add(a.patience()),
-		WellAt: covered,
-	}
-	a.explainLateness(problem, f)
-	return problem
-}
-
-// missedBetween reports whether any of the histories that a finding is made of has a miss in (after, until].
-func (a *Assessment) missedBetween(f *Finding, after, until time.Time) bool {
-	missed := func(s fold.Status) bool { return a.view.MissedBetween(a.project.UID, a.job.UID, &s, after, until) }
-	if f.Status.Machine != (proto.Machine{}) {
-		return missed(f.Status)
-	}
-	return slices.ContainsFunc(a.statuses, missed)
-}
-
-// explainLateness adds what this daemon knows of why a run is missing.
-func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
-	actor := cmp.Or(f.Status.Machine.Actor, f.Status.LastRun().Machine.Actor)
-	presence := a.presence(actor).State
-	if presence != dispatch.NoSpoke {
-		a.recheckAt(a.view.Now().Add(recheckEvery))
-	}
-	skip := f.Status.LastMiss()
-	skipped := !skip.At.Before(f.Expected)
-	placedOnOne := a.job.Definition.Placement() == proto.PlaceOne
-	// A job placed on one cannot start without a claim, so no run of it can be waiting unless there was one.
-	claimed := placedOnOne && !skipped && dispatch.Claimed(a.view, a.job.UID, f.Expected)
-	switch {
-	case presence == dispatch.Offline && (claimed || !placedOnOne):
-		markOffline(problem, actor)
-	case skipped:
-		problem.Detail += " It was skipped: " + a.describeSkip(skip)
-	case a.forbidsOverlap() && f.Status.IsRunning():
-		running := f.Status.LastRun()
-		problem.Detail += fmt.Sprintf(" Run %s has not ended%s, and the job has no timeout.",
-			running.UID, a.on(running.Machine))
-	case claimed:
-		problem.Detail += " A runner claimed it, and has not reported the run."
-	case placedOnOne && presence == dispatch.Offline:
-		problem.Detail += " No runner claimed it, and the spoke of " + actor + ", where it last ran, is offline."
-	case placedOnOne:
-		problem.Detail += " No runner claimed it."
-	case presence == dispatch.Connected:
-		problem.Detail += " The spoke of " + actor + " is connected, so no run is waiting there."
-	case len(a.machines) == 0:
-		problem.Detail += " Nothing has ever reported a run of this job."
-	}
-}
-
-func markOffline(problem *Problem, actor string) {
-	problem.WhenConnected = problem.State
-	problem.State = proto.HealthOffline
-	problem.Detail += " The spoke of " + actor + " is offline, so its report may be waiting there."
-}
-
 func (a *Assessment) describeSkip(entry fold.Entry) string {
 	skip, _ := a.view.Skip(a.project.UID, entry.UID) // it may have been pruned
 	if skip.Detail == "" {
 		return entry.Result + "."
 	}
 	return entry.Result + ", " + strings.TrimSuffix(firstLine(skip.Detail), ".") + "."
+}
+
+// checkSpoke turns a problem offline if the spoke that should report is away. It returns that spoke's presence.
+func (a *Assessment) checkSpoke(problem *Problem) dispatch.Presence {
+	problem.AwaitsReport = true
+	presence := a.presence(problem.Machine.Actor)
+	if presence.State != dispatch.NoSpoke {
+		a.recheckAt(a.view.Now().Add(recheckEvery))
+	}
+	if presence.State == dispatch.Offline {
+		problem.WhenConnected = problem.State
+		problem.State = proto.HealthOffline
+		problem.Detail += " The spoke " + presence.Name + " is offline, so its report may be waiting there."
+	}
+	return presence
 }
 
 func (a *Assessment) blocked(f *Finding) *Problem {
@@ -172,45 +110,90 @@ func (a *Assessment) blocked(f *Finding) *Problem {
 	if a.forbidsOverlap() && f.Status.IsRunning() {
 		return nil // one machine stands back while another is still at work
 	}
-	return &Problem{
-		State:  proto.HealthBlocked,
-		Detail: fmt.Sprintf("It could not start%s at %s: %s", a.on(skip.Machine), stamp(skip.At), a.describeSkip(skip)),
-		Since:  skip.EndedAt,
-		WellAt: run.StartedAt,
+	problem := &Problem{
+		State:   proto.HealthBlocked,
+		Detail:  fmt.Sprintf("It could not start%s at %s: %s", a.on(skip.Machine), stamp(skip.At), a.describeSkip(skip)),
+		Since:   skip.EndedAt,
+		WellAt:  run.StartedAt,
+		Machine: skip.Machine,
+		Skipped: proto.FireSkipReason(skip.Result),
 	}
+	if a.job.Definition.Placement() == proto.PlaceOne && !skip.Scheduled {
+		wait := takeoverTime
+		if !run.IsZero() && !a.isBlockedOn(run.Machine) {
+			wait = usualTakeoverTime
+		}
+		problem.SureAt = instant.Earliest(skip.At, f.Expected).Add(a.jitter() + wait)
+	}
+	return problem
 }
 
-func (a *Assessment) failing(f *Finding) *Problem {
-	if f.Status.Failures <= a.failuresAllowed() {
-		return nil
+func (a *Assessment) isBlockedOn(machine proto.Machine) bool {
+	return slices.ContainsFunc(a.machines, func(s fold.Status) bool {
+		return s.Machine == machine && s.Last(proto.HistoryBlocked).At.After(s.LastRun().At)
+	})
+}
+
+// TookItsTurn returns the machine of a job that was skipped for want of a slot, and has had just its next
+// occurrence run. That proves little, since functions take turns. The doubt ends at the time returned.
+func (a *Assessment) TookItsTurn(f *Finding) (machine proto.Machine, until time.Time) {
+	skip, run := f.Status.Last(proto.HistoryBlocked), f.Status.LastRun()
+	short := skip.Result == string(proto.DispatchCapReached) && a.schedule != nil && !a.paused() && !f.Retired
+	if !short || !run.At.After(skip.At) || !run.At.Before(a.expectedAfter(a.expectedAfter(skip.At))) {
+		return machine, until
 	}
-	last := f.Status.Last(proto.HistoryFailed)
-	detail := fmt.Sprintf("The last %d runs failed, the latest", f.Status.Failures)
-	if f.Status.Failures == 1 {
-		detail = "The last run failed"
+	if until = run.StartedAt.Add(longestTurn); a.passed(until) {
+		return machine, time.Time{}
 	}
-	detail += fmt.Sprintf("%s at %s", a.on(last.Machine), stamp(last.EndedAt))
-	if run, _ := a.view.Run(a.project.UID, last.UID); run.Summary.Message != "" {
-		detail += ": " + strings.TrimSuffix(firstLine(run.Summary.Message), ".")
-	}
-	return &Problem{
-		State:  proto.HealthFailing,
-		Detail: fmt.Sprintf("%s (run %s).", detail, last.UID),
-		Since:  last.EndedAt,
-		WellAt: f.Status.Last(proto.HistorySucceeded).EndedAt,
-	}
+	return skip.Machine, until
 }
 
 func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
-	if a.timeout() == 0 {
+	oldest := a.oldestRunning(f, machines)
+	if oldest.IsZero() {
 		return nil
+	}
+	deadline := oldest.StartedAt.Add(a.timeout()).Add(min(a.lateAfter(), stuckMargin))
+	limit := "the job's timeout is " + a.timeout().String()
+	if a.timeout() == 0 {
+		// Without a timeout a run may take its time, but it must not keep the job from running for ever.
+		next := a.expectedAfter(oldest.StartedAt)
+		if next.IsZero() {
+			return nil
+		}
+		deadline = instant.Latest(oldest.StartedAt.Add(longestUntimedRun), next.Add(a.patience()))
+		limit = "no other can start beside it; if it needs more than a day, give the job a timeout"
+	}
+	if !a.passed(deadline) {
+		return nil
+	}
+	problem := &Problem{
+		State: proto.HealthStuck,
+		Detail: fmt.Sprintf("Run %[1]s has been running%[2]s since %[3]s, and %[4]s. "+
+			"If it is over, its actor can say so with `kata cron run observe %[1]s --job %[5]s --status unknown`.",
+			oldest.UID, a.on(oldest.Machine), stamp(oldest.StartedAt), limit, a.job.UID),
+		Since:   deadline,
+		WellAt:  oldest.StartedAt,
+		Machine: oldest.Machine,
+		Run:     oldest.UID,
+	}
+	a.checkSpoke(problem)
+	return problem
+}
+
+// oldestRunning returns the oldest run that could be stuck, or zero.
+func (a *Assessment) oldestRunning(f *Finding, machines []fold.Status) (oldest fold.Entry) {
+	if a.timeout() == 0 {
+		if a.forbidsOverlap() && f.Status.IsRunning() {
+			return f.Status.LastRun()
+		}
+		return oldest
 	}
 	// Where runs cannot overlap, a later success shows that a run is over, whatever it says.
 	var over fold.Entry
 	if a.forbidsOverlap() {
 		over = f.Status.Last(proto.HistorySucceeded)
 	}
-	var oldest fold.Entry
 	for _, status := range machines {
 		for run := range a.view.RunningAfter(a.project.UID, a.job.UID, status.Machine, over) {
 			if oldest.IsZero() || run.StartedAt.Before(oldest.StartedAt) {
@@ -219,26 +202,7 @@ func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
 			break
 		}
 	}
-	deadline := oldest.StartedAt.Add(a.timeout()).Add(min(a.lateAfter(), stuckMargin))
-	if oldest.IsZero() || !a.passed(deadline) {
-		return nil
-	}
-	problem := &Problem{
-		State: proto.HealthStuck,
-		Detail: fmt.Sprintf("Run %[1]s has been running%[2]s since %[3]s, and the job's timeout is %[4]s. "+
-			"If it is over, its actor can say so with `kata cron run observe %[1]s --job %[5]s --status unknown`.",
-			oldest.UID, a.on(oldest.Machine), stamp(oldest.StartedAt), a.timeout(), a.job.UID),
-		Since:  deadline,
-		WellAt: oldest.StartedAt,
-	}
-	presence := a.presence(oldest.Machine.Actor).State
-	if presence != dispatch.NoSpoke {
-		a.recheckAt(a.view.Now().Add(recheckEvery))
-	}
-	if presence == dispatch.Offline {
-		markOffline(problem, oldest.Machine.Actor)
-	}
-	return problem
+	return oldest
 }
 
 // findNative judges a job that the daemon delivers itself. It has no runs: it is blocked while
@@ -254,7 +218,12 @@ func (a *Assessment) findNative() Finding {
 		if issue, ok := a.view.Issue(a.project.UID, parent); ok {
 			message = strings.ReplaceAll(message, parent.String(), issue.QualifiedID)
 		}
-		f.Problems = []Problem{{State: proto.HealthBlocked, Detail: "It cannot deliver: " + message + "."}}
+		f.Problems = []Problem{{
+			State:  proto.HealthBlocked,
+			Detail: "It cannot deliver: " + message + ".",
+			WellAt: a.lastDelivery(),
+		}}
+		a.recheckAt(a.view.Now().Add(recheckEvery))
 		return f
 	}
 	f.Expected = a.expectedAfter(a.native.Through())
@@ -263,7 +232,15 @@ func (a *Assessment) findNative() Finding {
 			State:  proto.HealthLate,
 			Detail: fmt.Sprintf("The occurrence of %s has not been delivered yet.", stamp(f.Expected)),
 			Since:  f.Expected.Add(a.patience()),
+			WellAt: a.native.Through(),
+			Missed: f.Expected,
 		}}
+		a.recheckAt(a.view.Now().Add(recheckEvery))
 	}
 	return f
+}
+
+// HeldOnPurpose reports whether a native job is held because its parent is closed, which is one way to pause it.
+func (a *Assessment) HeldOnPurpose() bool {
+	return a.native != nil && len(a.native.Holds) > 0 && a.native.Holds[0].Reason == proto.HoldParentClosed
 }

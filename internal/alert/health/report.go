@@ -137,7 +137,7 @@ func (a *Assessment) machineHealths(most int) []proto.MachineHealth {
 	for _, f := range findings[:min(len(findings), most)] {
 		machine := f.Status.Machine
 		healths = append(healths, proto.MachineHealth{
-			Name: a.nameOf(machine), Machine: machine, Condition: a.conditionOf(&f), Retired: f.Retired,
+			Name: a.NameOf(machine), Machine: machine, Condition: a.conditionOf(&f), Retired: f.Retired,
 		})
 	}
 	return healths
@@ -180,7 +180,7 @@ func (a *Assessment) detailOf(f *Finding) string {
 	case a.paused():
 		return "It does not run until it is resumed."
 	case f.Retired:
-		return "Nothing is expected of " + a.nameOf(f.Status.Machine) + " until it reports again."
+		return "Nothing is expected of " + a.NameOf(f.Status.Machine) + " until it reports again."
 	case len(f.Problems) > 0:
 		return f.Problems[0].Detail
 	case a.job.Definition.Swept():
@@ -198,9 +198,9 @@ func (a *Assessment) detailOf(f *Finding) string {
 	}
 	verb := outcomeVerbs[proto.FireOutcome(ended.Result)]
 	detail := "Last run " + verb + " " + ago(now, ended.EndedAt) + a.on(ended.Machine)
-	if f.Status.Failures > 0 {
+	if f.unsuccessful > 0 {
 		threshold := a.failuresAllowed() + 1
-		detail += fmt.Sprintf(" (%d of the %d failures in a row that make it failing)", f.Status.Failures, threshold)
+		detail += fmt.Sprintf(" (%d of the %d failures in a row that make it failing)", f.unsuccessful, threshold)
 	}
 	return detail + "."
 }
@@ -210,7 +210,7 @@ func (a *Assessment) on(machine proto.Machine) string {
 	if machine == (proto.Machine{}) {
 		return ""
 	}
-	return " on " + a.nameOf(machine)
+	return " on " + a.NameOf(machine)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -1,117 +1,105 @@
 package notify
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/notify/channel"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
-var cursorsTable = eventlog.Table{Name: "webhook.cursors"} // name -> the last event that has been handled
+// This file decides when a channel is tried, and says how it is doing.
 
 const (
-	postTimeout           = 15 * time.Second
 	firstRetry, lastRetry = 500 * time.Millisecond, 5 * time.Minute
-	// One scan of the log reads this many events, and ends early once this many of them have messages.
-	maxScan, maxMessages = 5000, 100
+	// A channel may ask for a pause of up to this long.
+	longestPause = time.Hour
+	// The daemon's own alerts, and the end of a silence, come with no event. They are looked for this often.
+	lookEvery = time.Second
+	// A channel that does not answer is reported through the others after this long.
+	failurePatience = 30 * time.Second
 )
 
-// Sender serves one endpoint. A message that the endpoint refuses holds up those behind it, and none is dropped.
-type Sender struct {
-	endpoint Endpoint
-	store    *fold.Store
-	logger   hclog.Logger
-	client   *http.Client
-	after    int64
+// sender serves one channel. While the channel takes nothing, its messages wait in the log, in order.
+type sender struct {
+	*Notifier
+	name    string
+	logger  hclog.Logger
+	channel atomic.Pointer[channel.Channel]
+	// retryNow ends any pause, and has the messages that were set aside tried again.
+	retryNow chan struct{}
+	stop     func()
 
-	mu     sync.Mutex
-	status proto.WebhookStatus
+	// Only the sender's goroutine uses these.
+	progress  *progress
+	startedAt time.Time
+	// silences are those that the held notices were last checked against.
+	silences  []proto.Silence
+	repeatAt  time.Time
+	repeatErr error
+	saveErr   error
+
+	statusMu sync.Mutex
+	state    proto.WebhookStatus
+	// lasting says that the failure will not end by waiting.
+	lasting bool
 }
 
-// Open returns a sender for each endpoint. A new endpoint starts from the present, and the cursors of
-// endpoints that are no longer configured are deleted.
-func Open(
-	ctx context.Context, store *fold.Store, endpoints []Endpoint, logger hclog.Logger,
-) (senders []*Sender, err error) {
-	err = store.Update(ctx, func(tx *fold.Tx) error {
-		removed := map[string]bool{}
-		for name := range tx.Side().Ascend(cursorsTable, nil, nil) {
-			removed[string(name)] = true
-		}
-		senders = nil
-		for _, e := range endpoints {
-			s := &Sender{
-				endpoint: e,
-				store:    store,
-				logger:   logger.With("webhook", e.Name),
-				client:   newClient(),
-				after:    tx.Head().Seq,
-				status:   proto.WebhookStatus{Name: e.Name},
-			}
-			if cursor := tx.Side().Get(cursorsTable, []byte(e.Name)); len(cursor) == 8 {
-				s.after = int64(binary.BigEndian.Uint64(cursor))
-			} else {
-				s.saveCursor(tx, s.after)
-			}
-			senders = append(senders, s)
-			delete(removed, e.Name)
-		}
-		for name := range removed {
-			tx.Side().Delete(cursorsTable, []byte(name))
-		}
-		return nil
-	})
-	return senders, err
-}
-
-func newClient() *http.Client {
-	return &http.Client{
-		Timeout: postTimeout,
-		Transport: &http.Transport{
-			Proxy:             http.ProxyFromEnvironment,
-			ForceAttemptHTTP2: true,
-			IdleConnTimeout:   time.Minute,
-		},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+func newSender(n *Notifier, name string, p *progress) *sender {
+	return &sender{
+		Notifier:  n,
+		name:      name,
+		logger:    n.logger.With("channel", name),
+		retryNow:  make(chan struct{}, 1),
+		progress:  p,
+		startedAt: n.store.Now(),
+		state:     proto.WebhookStatus{Name: name},
 	}
 }
 
-func (s *Sender) saveCursor(tx *fold.Tx, after int64) {
-	tx.Side().Put(cursorsTable, []byte(s.endpoint.Name), binary.BigEndian.AppendUint64(nil, uint64(after)))
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }
 
-// Status says when the endpoint last took a message, and whether it is failing.
-func (s *Sender) Status() proto.WebhookStatus {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.status
+// use gives the sender new settings, unless c is nil, and has it try again at once.
+func (s *sender) use(c *channel.Channel) {
+	if c != nil {
+		if old := s.channel.Swap(c); old != nil {
+			old.Close()
+		}
+	}
+	signal(s.retryNow)
 }
 
-// Run sends until ctx ends.
-func (s *Sender) Run(ctx context.Context) {
-	defer s.client.CloseIdleConnections()
+func (s *sender) start() {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { s.run(ctx) })
+	s.stop = func() {
+		cancel()
+		running.Wait()
+		s.channel.Load().Close()
+	}
+}
+
+func (s *sender) run(ctx context.Context) {
 	changed := make(chan struct{}, 1)
 	defer s.store.Watch(func(change fold.Change) {
-		switch change.Type {
-		case proto.IssueCreated, proto.IssueMetadataUpdated, proto.IssueDateReached:
-			if len(changed) == 0 {
-				changed <- struct{}{} // this cannot block, because only the store's writer sends
-			}
+		if makesNotices(change.Type) {
+			signal(changed)
 		}
 	})()
 	retry := &backoff.ExponentialBackOff{
@@ -120,143 +108,92 @@ func (s *Sender) Run(ctx context.Context) {
 		Multiplier:          2,
 		RandomizationFactor: 1.0 / 3,
 	}
+	wake, later := changed, (<-chan time.Time)(nil)
 	for {
-		wake, later := changed, (<-chan time.Time)(nil)
-		err := s.catchUp(ctx)
+		var why wakeReason
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.retryNow:
+			why = wakeReason{retry: true, change: true}
+			retry.Reset()
+		case <-wake:
+			why.change = true
+		case <-later:
+			why.change = wake == nil
+		}
+		err := s.sendAll(ctx, s.channel.Load(), why)
 		if ctx.Err() != nil {
 			return
 		}
 		s.recordResult(err)
-		if err == nil {
+		switch failure := asChannelError(err); {
+		case err == nil:
 			retry.Reset()
-		} else {
-			pause := retry.NextBackOff()
-			if asked, ok := errors.AsType[statusError](err); ok {
-				pause = min(max(pause, asked.retryAfter), lastRetry)
-			}
-			wake, later = nil, time.After(pause)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-wake:
-		case <-later:
+			wake, later = changed, time.After(lookEvery)
+		case failure.Kind == channel.Gone:
+			wake, later = nil, nil
+		default:
+			wake, later = nil, time.After(max(retry.NextBackOff(), min(failure.RetryAfter, longestPause)))
 		}
 	}
 }
 
-func (s *Sender) recordResult(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err == nil {
-		s.status.LastError, s.status.FailingSince = "", time.Time{}
-		return
-	}
-	if s.status.LastError == "" {
-		s.status.FailingSince = s.store.Now()
-		s.logger.Warn("cannot deliver, and will keep trying", "error", err)
-	}
-	s.status.LastError = err.Error()
+// wakeReason says what may have happened since the sender last looked.
+type wakeReason struct{ retry, change bool }
+
+func (s *sender) recordSuccess() {
+	s.statusMu.Lock()
+	defer s.statusMu.Unlock()
+	s.state.LastSuccessAt = s.store.Now()
 }
 
-// batch is the messages of one event.
-type batch struct {
-	seq      int64
-	messages []message
+func (s *sender) recordResult(err error) {
+	setAside, latest := s.progress.setAside()
+	var failure string
+	lasting := asChannelError(err).Kind == channel.Gone
+	switch {
+	case lasting:
+		failure = fmt.Sprintf("%v, so nothing more is sent until the settings are reloaded", err)
+	case err != nil || s.repeatErr != nil:
+		failure = cmp.Or(err, s.repeatErr).Error()
+	case setAside > 0:
+		failure = fmt.Sprintf("%s; messages set aside: %d", latest.Refusal, setAside)
+		lasting = true
+	}
+	s.statusMu.Lock()
+	defer s.statusMu.Unlock()
+	switch {
+	case failure == "":
+		s.state.FailingSince = time.Time{}
+	case s.state.LastError == "":
+		s.state.FailingSince = s.store.Now()
+		s.logger.Warn("cannot deliver", "error", failure)
+	}
+	s.state.LastError, s.state.SetAside, s.lasting = failure, setAside, lasting
 }
 
-func (s *Sender) catchUp(ctx context.Context) error {
-	for ctx.Err() == nil {
-		var batches []batch
-		through, scanned, more := s.after, 0, false
-		if err := s.store.View(func(v *fold.View) error {
-			for r := range v.Records(s.after) {
-				scanned++
-				if scanned > maxScan || len(batches) == maxMessages {
-					more = true
-					break
-				}
-				through = r.Seq
-				if r.Stream.IsZero() {
-					continue
-				}
-				if messages := s.endpoint.messages(v, r); len(messages) > 0 {
-					batches = append(batches, batch{r.Seq, messages})
-				}
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
-		for _, b := range batches {
-			if err := s.deliver(ctx, b); err != nil {
-				return err
-			}
-		}
-		// Events without messages move the stored cursor only after a full scan, which a restart would
-		// otherwise repeat.
-		s.after = through
-		if !more {
-			return nil
-		}
-		if err := s.advance(ctx, through); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
+func (s *sender) status() proto.WebhookStatus {
+	s.statusMu.Lock()
+	defer s.statusMu.Unlock()
+	return s.state
 }
 
-func (s *Sender) advance(ctx context.Context, after int64) error {
-	s.after = after
-	return s.store.Update(context.WithoutCancel(ctx), func(tx *fold.Tx) error { s.saveCursor(tx, after); return nil })
-}
+// troubleRef returns the ref of the alert that says that a channel is failing.
+func troubleRef(name string) string { return "daemon/channel/" + name }
 
-func (s *Sender) deliver(ctx context.Context, b batch) error {
-	for i := range b.messages {
-		if err := s.post(ctx, &b.messages[i]); err != nil {
-			return err
-		}
+func (s *sender) trouble() (alert.OwnTrouble, bool) {
+	s.statusMu.Lock()
+	defer s.statusMu.Unlock()
+	t := alert.OwnTrouble{Alert: proto.Alert{
+		Ref:     troubleRef(s.name),
+		Cause:   proto.AlertChannel,
+		Title:   "The channel " + s.name + " does not take its messages",
+		Detail:  "It has been failing since " + s.state.FailingSince.UTC().Format(time.RFC3339) + ": " + s.state.LastError,
+		Command: textio.ShellLine("kata", "alerts", "test", s.name),
+	}}
+	if !s.lasting {
+		t.Patience = failurePatience
 	}
-	s.mu.Lock()
-	s.status.LastSuccessAt, s.status.LastError, s.status.FailingSince = s.store.Now(), "", time.Time{}
-	s.mu.Unlock()
-	return s.advance(ctx, b.seq)
-}
-
-// statusError is an answer other than success.
-type statusError struct {
-	status     int
-	retryAfter time.Duration
-}
-
-func (r statusError) Error() string { return fmt.Sprintf("the endpoint answered HTTP %d", r.status) }
-
-func (s *Sender) post(ctx context.Context, m *message) error {
-	body, err := proto.Encode(m)
-	if err != nil {
-		return err
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.endpoint.URL, bytes.NewReader(body))
-	if err != nil {
-		return errors.New("the url is not valid")
-	}
-	// The timestamp is from the machine's clock and not the store's, since the receiver compares it with its own.
-	id, now := m.id(), time.Now().Unix()
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Webhook-Id", id)
-	req.Header.Set("Webhook-Timestamp", strconv.FormatInt(now, 10))
-	req.Header.Set("Webhook-Signature", s.endpoint.sign(id, now, body))
-	res, err := s.client.Do(req)
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		return withURL.Err
-	} else if err != nil {
-		return err
-	}
-	defer res.Body.Close()
-	_, _ = io.CopyN(io.Discard, res.Body, 1<<16) // so that the connection can be used again
-	if res.StatusCode/100 != 2 {
-		seconds, _ := strconv.ParseUint(res.Header.Get("Retry-After"), 10, 16)
-		return statusError{res.StatusCode, time.Duration(seconds) * time.Second}
-	}
-	return nil
+	return t, s.state.LastError != ""
 }

@@ -3,8 +3,6 @@ package notify_test
 import (
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -12,20 +10,16 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/katacron/katacron/internal/alert/notify"
-	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func start(t *testing.T, hooks ...*daemontest.Hook) *daemontest.Daemon {
-	var cfg daemon.Config
 	for i, hook := range hooks {
 		hook.Config.Name = fmt.Sprint("hook-", i)
-		cfg.Webhooks = append(cfg.Webhooks, hook.Config)
 	}
-	return daemontest.New(t, cfg)
+	return daemontest.New(t, daemontest.WithHooks(hooks...))
 }
 
 func setUp(t *testing.T) (*daemontest.Daemon, *daemontest.Hook) {
@@ -137,7 +131,7 @@ func TestANewEndpointStartsFromThePresentAndOnlyTheOwnerPosts(t *testing.T) {
 	first.Await(t, 1, "type")
 	hub.Stop()
 	second, onSpoke := daemontest.NewHook(t), daemontest.NewHook(t)
-	hub.Config.Webhooks = append(hub.Config.Webhooks, second.Config)
+	hub.Config.Channels.Webhooks = append(hub.Config.Channels.Webhooks, second.Config)
 	hub.Start()
 	spoke := start(t, onSpoke)
 	code := hub.Do("POST projects/p/federation/invites", `{"name":"edge","grant":"write"}`).Text("code")
@@ -150,33 +144,4 @@ func TestANewEndpointStartsFromThePresentAndOnlyTheOwnerPosts(t *testing.T) {
 	spoke.Do("POST projects", `{"name":"own"}`)
 	ask(spoke, "own", "ops", "its own")
 	want(t, onSpoke.Await(t, 1, "data.message"), "its own")
-}
-
-func TestConfigs(t *testing.T) {
-	good := daemontest.NewHook(t).Config
-	saved := filepath.Join(t.TempDir(), "secret")
-	if err := os.WriteFile(saved, []byte("\ufeff"+good.Secret+"\r\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	for _, c := range []struct {
-		refusal string
-		configs []notify.Config
-	}{
-		{"", []notify.Config{{URL: good.URL, SecretFile: saved}}},
-		{"needs either secret or secret_file", []notify.Config{{URL: good.URL}}},
-		{
-			"needs either secret or secret_file",
-			[]notify.Config{{URL: good.URL, Secret: good.Secret, SecretFile: saved}},
-		},
-		{"24 to 64 bytes", []notify.Config{{URL: good.URL, Secret: "whsec_c2hvcnQ="}}},
-		{"url must start with", []notify.Config{{URL: "example.com/a-secret-path", Secret: good.Secret}}},
-		{"webhooks[1]: each needs a name of its own", []notify.Config{good, good}},
-	} {
-		_, err := notify.Endpoints(c.configs)
-		said := fmt.Sprint(err)
-		showsSecret := strings.Contains(said, "a-secret-path") || strings.Contains(said, "c2hvcnQ")
-		if (err == nil) != (c.refusal == "") || !strings.Contains(said, c.refusal) || showsSecret {
-			t.Errorf("got %v, want %q", err, c.refusal)
-		}
-	}
 }

@@ -104,10 +104,10 @@ func (c *call) exportOptions() (opts backup.ExportOptions, err error) {
 				"the daemon's keys and settings go only to an admin token for the whole daemon that does not expire")
 		}
 		if keys {
-			opts.Key = c.Files.Key
+			opts.Key = c.Files().Key
 		}
 		if config {
-			opts.Config = c.Files.Config
+			opts.Config = c.Files().Config
 		}
 		return nil
 	})

@@ -51,5 +51,5 @@ func (c *call) webhookStatus() []proto.WebhookStatus {
 	if c.caller.Permit(adminDaemon) != nil {
 		return nil
 	}
-	return c.Webhooks()
+	return c.Notifier.Status()
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
 	"github.com/katacron/katacron/proto"
@@ -23,7 +25,9 @@ import (
 type Options struct {
 	Store      *fold.Store
 	Federation *federation.Node
-	Alerts     alert.Alerts
+	Health     health.Rule
+	OwnAlerts  *alert.Own
+	Notifier   *notify.Notifier
 	Logger     hclog.Logger
 	OwnerToken string
 	Timezone   string
@@ -31,10 +35,9 @@ type Options struct {
 	// ScratchDir holds an export or a verification while it is made.
 	ScratchDir string
 	// Files is what an export may be asked to hold beside the database.
-	Files backup.Files
+	Files func() backup.Files
 	// BackupStatus is set if the daemon makes backups by itself.
 	BackupStatus func() proto.BackupStatus
-	Webhooks     func() []proto.WebhookStatus
 	Metrics      http.Handler
 	// ConsoleLink makes a sign-in link for the token of an authenticated request.
 	ConsoleLink func(r *http.Request, actor string) (proto.ConsoleLink, error)
@@ -80,6 +83,7 @@ func New(opts Options) http.Handler {
 	s.feedRoutes()
 	s.federationRoutes()
 	s.operationsRoutes()
+	s.alertRoutes()
 	s.consoleRoutes()
 	mux.HandleFunc("GET /healthz", s.health)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, noRoute(mux, w, r)) })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
@@ -78,7 +79,7 @@ func (c *call) job() proto.Job {
 func jobList(c *call, jobs []proto.Job) proto.JobList {
 	if c.flag("include_health") {
 		for i := range jobs {
-			jobs[i].Health = new(c.Alerts.Rule.Assess(c.view, c.project, &jobs[i]).Health(listedMachines))
+			jobs[i].Health = new(c.Health.Assess(c.view, c.project, &jobs[i]).Health(listedMachines))
 		}
 	}
 	return proto.JobList{Jobs: jobs}
@@ -89,9 +90,9 @@ func jobStatus(c *call) (proto.JobStatus, error) {
 	if err != nil {
 		return status, err
 	}
-	status.Health = c.Alerts.Rule.Assess(c.view, c.project, &status.Job).Health(math.MaxInt)
+	status.Health = c.Health.Assess(c.view, c.project, &status.Job).Health(math.MaxInt)
 	status.Fires = dispatch.FireState(c.view, c.project.UID, &status.Job)
-	status.Watches = c.Alerts.Watches(c.view, c.project.UID, &status.Job)
+	status.Watches = alert.Watches(c.view, c.Health, c.project.UID, &status.Job)
 	return status, nil
 }
 

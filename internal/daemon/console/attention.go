@@ -118,7 +118,7 @@ func (p *attentionPage) addDaemon(daemon *proto.DaemonStatus) {
 	}
 	for _, hook := range daemon.Webhooks {
 		if hook.LastError != "" {
-			p.add("failing", "Webhook "+hook.Name, sentence(hook.LastError), "", hook.FailingSince)
+			p.add("failing", "Channel "+hook.Name, sentence(hook.LastError), "", hook.FailingSince)
 		}
 	}
 }

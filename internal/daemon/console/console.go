@@ -15,7 +15,7 @@ import (
 
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -36,7 +36,7 @@ var files embed.FS
 type Options struct {
 	Store      *fold.Store
 	OwnerToken string
-	Alerts     alert.Alerts
+	Health     health.Rule
 	// Timezone is the zone that times are shown in.
 	Timezone string
 }
@@ -61,7 +61,7 @@ func New(opts Options) *Console {
 		c.zone = zone
 	}
 	c.summary.store = opts.Store
-	c.summary.rule = opts.Alerts.Rule
+	c.summary.rule = opts.Health
 	c.templates = sync.OnceValue(func() *template.Template {
 		return template.Must(template.New("").Funcs(c.functions()).ParseFS(files, "templates/*.html"))
 	})

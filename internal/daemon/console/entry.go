@@ -52,7 +52,7 @@ func newEntry(job *proto.Job, assessed *health.Assessment) *entry {
 // assess returns the health of a job as it is now, for a page that shows more than its entry in the summary.
 func (v *pageRequest) assess(view *fold.View, uid proto.UID) *health.Assessment {
 	job, _ := fold.Definition[proto.JobDefinition](view, v.Project.UID, uid)
-	return v.Alerts.Rule.Assess(view, v.Project, &job)
+	return v.Health.Assess(view, v.Project, &job)
 }
 
 // outcome is a run, or a native job's delivery.

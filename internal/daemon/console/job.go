@@ -109,7 +109,7 @@ func (v *pageRequest) job() error {
 			return err
 		}
 		job := &p.Job
-		assessed := v.Alerts.Rule.Assess(view, v.Project, job)
+		assessed := v.Health.Assess(view, v.Project, job)
 		p.Row = rowOf(view, project, newEntry(job, assessed), assessed)
 		p.Health = assessed.Health(maxMachines)
 		p.CanWrite = v.CanWrite && !job.Deleted()

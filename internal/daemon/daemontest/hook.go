@@ -10,12 +10,13 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/katacron/katacron/internal/alert/notify"
+	"github.com/katacron/katacron/internal/alert/notify/channel"
+	"github.com/katacron/katacron/internal/daemon"
 )
 
 // Hook is a webhook endpoint. It checks each signature with the specification's own library.
 type Hook struct {
-	Config notify.Config
+	Config channel.Webhook
 
 	mu              sync.Mutex
 	status          int
@@ -26,7 +27,7 @@ type Hook struct {
 func NewHook(t testing.TB) *Hook {
 	t.Helper()
 	const secret = "whsec_a2F0YWNyb24ncyB0ZXN0cyBzaWduIHdpdGggdGhpcw==" //nolint:gosec // only tests use it
-	h := &Hook{status: http.StatusNoContent, Config: notify.Config{Secret: secret}}
+	h := &Hook{status: http.StatusNoContent, Config: channel.Webhook{Secret: secret}}
 	verifier, err := standardwebhooks.NewWebhook(h.Config.Secret)
 	if err != nil {
 		t.Fatal(err)
@@ -80,4 +81,12 @@ func (h *Hook) Await(t testing.TB, n int, field string) (values []string) {
 		values = append(values, message.Text(field))
 	}
 	return values
+}
+
+// WithHooks returns the config of a daemon that posts to the hooks.
+func WithHooks(hooks ...*Hook) (cfg daemon.Config) {
+	for _, hook := range hooks {
+		cfg.Channels.Webhooks = append(cfg.Channels.Webhooks, hook.Config)
+	}
+	return cfg
 }

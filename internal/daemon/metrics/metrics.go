@@ -55,10 +55,10 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 var (
 	eventsGauge     = gauge("events", "Events in the log.")
 	quarantineGauge = gauge("quarantined_events", "Events that the hub has refused.", "project")
-	alertsGauge     = gauge("monitor_alerts", "Open alerts of monitors.", "project")
+	alertsGauge     = gauge("monitor_alerts", "Open alerts.", "project")
 
 	lagGauge = gauge("spoke_lag_events",
-		"On a hub, events that a spoke has yet to be sent, up to 20,000.", "project", "spoke")
+		"On a hub, events that a spoke has not acknowledged, up to 20,000.", "project", "spoke")
 	connectedGauge = gauge("spoke_connected",
 		"On a hub, whether a spoke is connected.", "project", "spoke")
 	pendingGauge = gauge("sync_pending_events",
@@ -69,7 +69,7 @@ var (
 	lastBackupGauge = gauge("last_backup_timestamp_seconds",
 		"When the last scheduled backup was made; 0 if none has been.")
 	backupFailingGauge = gauge("backup_failing", "Whether the latest attempt at a scheduled backup failed.")
-	webhookGauge       = gauge("webhook_failing", "Whether a webhook is not taking its messages.", "webhook")
+	webhookGauge       = gauge("webhook_failing", "Whether a channel is not taking its messages.", "webhook")
 )
 
 // Handler returns the handler of scrapes.
@@ -140,10 +140,8 @@ func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 		sameName := func(a, b proto.Project) bool { return a.Name == b.Name }
 		projects = slices.CompactFunc(slices.Collect(v.Projects()), sameName)
 		for _, p := range projects {
-			for _, id := range v.OpenAlerts(p.UID, proto.UID{}) {
-				if id.Kind == fold.MonitorAlert {
-					alerts[p.UID]++
-				}
+			for range v.OpenAlerts(p.UID, proto.UID{}) {
+				alerts[p.UID]++
 			}
 		}
 		return nil

@@ -1,0 +1,321 @@
+package alert
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
+	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file decides which alert each trouble belongs to. A trouble that an open alert has told of stays
+// with it, since a move would read as one recovery and one new failure.
+
+const (
+	// More machines than this with one kind of trouble share an alert, and so do more late jobs without a machine.
+	crowd = 5
+	// The alert for the daemon's downtime waits this long after its start, for runners to catch up.
+	downtimeWait = 5 * time.Minute
+)
+
+// never is the raiseAt of a trouble that only keeps an alert open.
+var never = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// trouble is one thing that an alert tells of.
+type trouble struct {
+	cause proto.AlertCause
+	// job is nil for a spoke's trouble, and machine is empty if the trouble is on none.
+	job            *jobReport
+	machine, actor string
+	detail         string
+	run            proto.UID
+	// noMore says that the job will not run again by itself.
+	noMore bool
+
+	since time.Time
+	// raiseAt is when it may open an alert. Until then it only keeps one open.
+	raiseAt time.Time
+	// renewedAt reopens an alert that somebody closed before that time.
+	renewedAt time.Time
+}
+
+// family is a kind of alert. Its value is part of the stored key of an alert.
+type family string
+
+const (
+	familyJob        family = "job"        // a job's own
+	familyLink       family = "link"       // a spoke is away or cannot sync, with the jobs that are overdue there
+	familyLate       family = "late"       // several jobs are late on one machine
+	familySlots      family = "slots"      // a runner has too few slots
+	familyQuarantine family = "quarantine" // a spoke has events in quarantine
+	familyDisk       family = "disk"       // a spoke's disk is nearly full
+	familyBackup     family = "backup"     // a spoke's backups fail
+	familyRestore    family = "restore"    // a restore has dropped occurrences
+	familyDowntime   family = ""           // jobs missed occurrences before the daemon started
+)
+
+// everyMachine takes the place of a machine in the ID of an alert that a crowd of them share.
+const everyMachine = "\x00"
+
+// wantedAlert is an alert that should be open, once one of its troubles is due.
+type wantedAlert struct {
+	family   family
+	troubles []trouble
+}
+
+type grouping struct {
+	view    *fold.View
+	project *project
+	now     time.Time
+	spokes  []dispatch.Presence
+
+	byJob map[proto.UID][]trouble
+	// shared holds the other troubles, by their machine. The empty name stands for the project.
+	shared map[family]map[string][]trouble
+	// missed counts, for each machine, the jobs that have missed an occurrence there. It is nil until it is needed.
+	missed map[proto.Machine]int
+}
+
+func newGrouping(v *fold.View, p *project) *grouping {
+	return &grouping{
+		view:    v,
+		project: p,
+		now:     v.Now(),
+		spokes:  p.watcher.rule.Presences.Spokes(v, p.uid),
+		byJob:   map[proto.UID][]trouble{},
+		shared:  map[family]map[string][]trouble{},
+	}
+}
+
+func jobAlertID(job proto.UID) fold.AlertID { return fold.NewAlertID(fold.JobAlert, job, "") }
+
+func sharedAlertID(project proto.UID, f family, machine string) fold.AlertID {
+	if machine == "" {
+		return fold.NewAlertID(fold.ProjectAlert, project, string(f))
+	}
+	return fold.NewAlertID(fold.ProjectAlert, project, string(f)+" "+machine)
+}
+
+func (g *grouping) isOpen(f family, machine string) bool {
+	return g.project.issues.open[sharedAlertID(g.project.uid, f, machine)] != nil
+}
+
+func (g *grouping) add(f family, machine string, t trouble) {
+	if g.shared[f] == nil {
+		g.shared[f] = map[string][]trouble{}
+	}
+	g.shared[f][machine] = append(g.shared[f][machine], t)
+}
+
+// dayAgo is the renewedAt of a trouble that leaves no trace of when it was last absent. Its alert,
+// if somebody closes it, stays closed for a day.
+func (g *grouping) dayAgo() time.Time { return g.now.Add(-24 * time.Hour) }
+
+// alerts returns every alert that has a trouble.
+func (g *grouping) alerts() map[fold.AlertID]*wantedAlert {
+	wanted := map[fold.AlertID]*wantedAlert{}
+	for job, troubles := range g.byJob {
+		wanted[jobAlertID(job)] = &wantedAlert{familyJob, troubles}
+	}
+	for f, byMachine := range g.shared {
+		crowded := len(byMachine) > crowd || g.isOpen(f, everyMachine)
+		for machine, troubles := range byMachine {
+			if crowded && machine != "" && !g.isOpen(f, machine) {
+				machine = everyMachine
+			}
+			id := sharedAlertID(g.project.uid, f, machine)
+			if wanted[id] == nil {
+				wanted[id] = &wantedAlert{family: f}
+			}
+			wanted[id].troubles = append(wanted[id].troubles, troubles...)
+		}
+	}
+	return wanted
+}
+
+func (g *grouping) addJobs() {
+	for _, job := range g.project.troubled {
+		for _, problems := range job.findings {
+			g.addFinding(job, problems)
+		}
+		g.addGap(job)
+	}
+}
+
+// addFinding sorts the problems of a job on one machine. The job's own alert takes the first that no other does.
+func (g *grouping) addFinding(job *jobReport, problems []problem) {
+	own := g.project.issues.open[jobAlertID(job.uid)]
+	var hasOwn, blocked, lateElsewhere bool
+	for i := range problems {
+		p := &problems[i]
+		t := g.troubleOf(job, p)
+		switch {
+		case p.IsLate() && blocked:
+			// The skips say why it is late.
+		case p.Skipped == proto.DispatchCapReached && p.State != proto.HealthOffline:
+			t.cause, t.renewedAt = proto.AlertOverloaded, g.dayAgo()
+			g.add(familySlots, qualified(p.Machine), t)
+		case p.State == proto.HealthBlocked && lateElsewhere && own == nil:
+			// Its machine has fallen silent since, and another alert says so.
+		case !own.hasToldOf(job, p) && g.addToShared(job, p, t):
+			lateElsewhere = lateElsewhere || p.IsLate()
+		case !hasOwn || !g.isDue(g.byJob[job.uid][len(g.byJob[job.uid])-1]):
+			g.byJob[job.uid] = append(g.byJob[job.uid], t)
+			hasOwn = true
+		}
+		blocked = blocked || p.State == proto.HealthBlocked
+	}
+}
+
+func (g *grouping) isDue(t trouble) bool { return !t.raiseAt.After(g.now) }
+
+func qualified(machine proto.Machine) string {
+	if machine == (proto.Machine{}) {
+		return ""
+	}
+	return machine.Actor + "/" + machine.Label
+}
+
+func (g *grouping) presenceOf(machine proto.Machine) dispatch.Presence {
+	return g.project.watcher.rule.Presences.PresenceOf(g.view, g.project.uid, machine.Actor)
+}
+
+func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
+	t := trouble{
+		cause:     proto.AlertCause(p.State),
+		job:       job,
+		machine:   p.machineName,
+		actor:     p.Machine.Actor,
+		detail:    p.Detail,
+		run:       p.Run,
+		noMore:    p.NoMore,
+		since:     p.Since,
+		raiseAt:   instant.Latest(p.SureAt, g.reportExpectedUntil(p)),
+		renewedAt: p.WellAt,
+	}
+	if p.unproven {
+		t.raiseAt = never
+	}
+	// The on-failure policy promises an open issue after each failure.
+	if !job.hasMonitor && p.State == proto.HealthFailing {
+		t.renewedAt = p.Since
+	}
+	return t
+}
+
+// reportExpectedUntil returns until when a report that would clear a problem may simply be on its way.
+func (g *grouping) reportExpectedUntil(p *problem) (until time.Time) {
+	if !p.AwaitsReport {
+		return until
+	}
+	if p.WellAt.Before(g.project.started) {
+		until = g.project.started.Add(settleTime)
+	}
+	switch spoke := g.presenceOf(p.Machine); {
+	case spoke.State == dispatch.Offline:
+		return instant.Latest(until, g.awayUntil(&spoke, spokePatienceWhenLate))
+	case spoke.State != dispatch.Connected:
+		return until
+	case !spoke.LastSeen.After(p.Since):
+		// It may have frozen. Within seconds it answers a probe, or shows as away.
+		return never
+	case spoke.ConnectedAt.After(instant.Earliest(p.Missed, p.Since)):
+		return instant.Latest(until, spoke.ConnectedAt.Add(settleTime))
+	default:
+		return until
+	}
+}
+
+// addToShared gives a problem to the alert of its machine or of the project, and reports whether one took it.
+func (g *grouping) addToShared(job *jobReport, p *problem, t trouble) bool {
+	machine := p.Machine
+	if p.NoMore {
+		machine = proto.Machine{} // it stays late whatever becomes of its machine
+	}
+	name := qualified(machine)
+	switch {
+	case p.IsLate() && g.isOpen(familyLate, name):
+		g.addLate(name, t)
+	case p.State == proto.HealthOffline:
+		spoke := g.presenceOf(machine)
+		t.machine, t.since, t.renewedAt = spoke.Name, time.Time{}, time.Time{}
+		g.add(familyLink, spoke.Name, t)
+	case !p.IsLate():
+		return false
+	case name != "" && g.isOpen(familyLate, everyMachine):
+		g.addLate(name, t)
+	case p.onlyBeforeStart && job.gap != nil:
+		// The restore's alert tells of it.
+	case p.onlyBeforeStart:
+		t.cause = proto.AlertDowntime
+		t.raiseAt = instant.Latest(t.raiseAt, g.project.started.Add(downtimeWait))
+		g.add(familyDowntime, "", t)
+	case name != "" && g.missedOn(machine) > 1, name == "" && g.missedOn(machine) > crowd:
+		g.addLate(name, t)
+	default:
+		return false
+	}
+	return true
+}
+
+func (g *grouping) addLate(machine string, t trouble) {
+	t.cause = proto.AlertLate
+	if machine == "" {
+		t.machine, t.actor = "", ""
+	}
+	g.add(familyLate, machine, t)
+}
+
+// missedOn counts the jobs that have missed an occurrence on a machine. Those that are not overdue yet count
+// too, or the first job to be so would get an alert of its own.
+func (g *grouping) missedOn(machine proto.Machine) int {
+	if g.missed != nil {
+		return g.missed[machine]
+	}
+	g.missed = map[proto.Machine]int{}
+	for _, job := range g.project.reports {
+		missedOn := map[proto.Machine]bool{}
+		for _, e := range job.expected {
+			if e.missedAt.Before(g.now) {
+				missedOn[e.machine] = true
+			}
+		}
+		for _, p := range slices.Concat(job.findings...) {
+			if p.NoMore {
+				clear(missedOn)
+				missedOn[proto.Machine{}] = true
+			} else if p.IsLate() && !p.Skipped.Blocks() {
+				missedOn[p.Machine] = true
+			}
+		}
+		for machine := range missedOn {
+			g.missed[machine]++
+		}
+	}
+	return g.missed[machine]
+}
+
+// addGap tells of a gap even if the job has succeeded since, because its occurrences stay dropped.
+func (g *grouping) addGap(job *jobReport) {
+	if job.gap == nil {
+		return
+	}
+	issues := g.project.issues
+	if !job.gap.SkippedAt.After(issues.restoreToldThrough()) {
+		job.gap = nil
+		return
+	}
+	if open := issues.restore; job.gap.mended && open.isOpen() && g.now.Sub(open.record.ToldAt) >= settleTime {
+		return
+	}
+	t := trouble{cause: proto.AlertRestore, job: job, since: job.gap.SkippedAt, renewedAt: job.gap.SkippedAt}
+	t.detail = fmt.Sprintf("%s from %s to %s may not have run, and will not run now.",
+		count(int(job.gap.Count), "occurrence"), stamp(job.gap.First), stamp(job.gap.Last))
+	if len(g.spokes) > 0 {
+		t.raiseAt = g.project.started.Add(settleTime) // they may hand back the runs
+	}
+	g.add(familyRestore, "", t)
+}

@@ -1,0 +1,116 @@
+package health
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file finds the runs that ended without succeeding.
+
+// cancelledLine starts the summary of a run that its runner ended because somebody asked.
+const cancelledLine = "reason: cancelled"
+
+// interruptions counts the runs since the last success that died or were cut short, and returns the latest.
+// A run that somebody cancelled is no trouble, and is left out.
+func (a *Assessment) interruptions(f *Finding, machines []fold.Status) (n int64, last fold.Entry) {
+	success := f.Status.Last(proto.HistorySucceeded).HistoryEntry
+	count := func(entry proto.HistoryEntry, machine proto.Machine) {
+		if a.wasCancelledOnRequest(entry) {
+			return
+		}
+		n++
+		if entry.After(last.HistoryEntry) {
+			last = fold.Entry{HistoryEntry: entry, Machine: machine}
+		}
+	}
+	for _, status := range machines {
+		// The latest is read from the status, which keeps it when the run is pruned.
+		latest := status.Last(proto.HistoryInterrupted).HistoryEntry
+		if !latest.After(success) {
+			continue
+		}
+		count(latest, status.Machine)
+		for entry := range a.view.NewestInterrupted(a.project.UID, a.job.UID, status.Machine) {
+			if !entry.After(success) || n >= proto.MaxMonitorFailures {
+				break
+			}
+			if entry.UID != latest.UID {
+				count(entry, status.Machine)
+			}
+		}
+	}
+	return n, last
+}
+
+func (a *Assessment) wasCancelledOnRequest(entry proto.HistoryEntry) bool {
+	if entry.Result != string(proto.FireCancelled) {
+		return false
+	}
+	if _, asked := a.view.Signal(a.project.UID, (&proto.Signal{RunUID: entry.UID}).Identify()); asked {
+		return true
+	}
+	run, _ := a.view.Run(a.project.UID, entry.UID)
+	return strings.HasPrefix(run.Summary.Message, cancelledLine)
+}
+
+func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
+	interrupted, last := a.interruptions(f, machines)
+	f.unsuccessful = f.Status.Failures + interrupted
+	if f.unsuccessful <= a.failuresAllowed() {
+		return nil
+	}
+	if failure := f.Status.Last(proto.HistoryFailed); f.Status.Failures > 0 && failure.After(last.HistoryEntry) {
+		last = failure
+	}
+	verb := outcomeVerbs[proto.FireOutcome(last.Result)]
+	detail := "The last run " + verb
+	switch {
+	case f.unsuccessful == 1:
+	case interrupted == 0:
+		detail = fmt.Sprintf("The last %d runs failed, the latest", f.unsuccessful)
+	default:
+		detail = fmt.Sprintf("The last %d runs did not succeed, and the latest %s", f.unsuccessful, verb)
+	}
+	detail += fmt.Sprintf("%s at %s", a.on(last.Machine), stamp(last.EndedAt))
+	if run, _ := a.view.Run(a.project.UID, last.UID); run.Summary.Message != "" {
+		detail += ": " + strings.TrimSuffix(whyItEnded(run.Summary.Message), ".")
+	}
+	problem := &Problem{
+		State:   proto.HealthFailing,
+		Detail:  fmt.Sprintf("%s (run %s).", detail, last.UID),
+		Since:   last.EndedAt,
+		WellAt:  f.Status.Last(proto.HistorySucceeded).EndedAt,
+		Machine: last.Machine,
+		Run:     last.UID,
+	}
+	// The hub calls a run unknown when its lock runs out, and the true outcome may still come.
+	if last.Result == string(proto.FireUnknown) && f.unsuccessful == a.failuresAllowed()+1 {
+		a.checkSpoke(problem)
+	}
+	return problem
+}
+
+// whyItEnded returns the part of a run's summary that gives the cause and the exit status.
+func whyItEnded(summary string) string {
+	reason, isReason := strings.CutPrefix(summary, "reason: ")
+	if !isReason {
+		return failedStep(summary)
+	}
+	reason, rest, _ := strings.Cut(reason, "\n")
+	return strings.TrimSuffix(firstLine(reason)+", "+failedStep(rest), ", ")
+}
+
+// failedStep returns the line of a workflow's summary that tells of its first failed step, and otherwise
+// the summary's first line.
+func failedStep(summary string) string {
+	steps, _, _ := strings.Cut(summary, "\n\n") // the output may follow
+	for line := range strings.Lines(steps) {
+		if strings.HasPrefix(line, "step ") && strings.Contains(line, ": failed (") {
+			return firstLine(line)
+		}
+	}
+	return firstLine(summary)
+}

@@ -1,0 +1,121 @@
+package alert
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
+	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file finds what is wrong with a hub's spokes.
+
+const (
+	// A spoke may be away, or fail to sync, for this long without an alert, as it is during a restart.
+	spokePatience = time.Minute
+	// If a job is overdue there, this much is enough.
+	spokePatienceWhenLate = 20 * time.Second
+)
+
+func (g *grouping) addSpokes() {
+	for _, spoke := range g.spokes {
+		if t, ok := g.linkTrouble(&spoke); ok {
+			g.add(familyLink, spoke.Name, t)
+		}
+		g.addOwnTrouble(familyDisk, proto.AlertDisk, &spoke)
+		g.addOwnTrouble(familyBackup, proto.AlertBackup, &spoke)
+	}
+	for _, t := range g.project.quarantine {
+		g.add(familyQuarantine, t.machine, t)
+	}
+}
+
+// awayUntil returns when a spoke has been silent for the given time. One that has not been heard from
+// since the daemon began to watch gets longer, since it must first notice that its hub is back.
+func (g *grouping) awayUntil(spoke *dispatch.Presence, patience time.Duration) time.Time {
+	if spoke.LastSeen.Before(g.project.started) {
+		return g.project.started.Add(settleTime + spokePatience)
+	}
+	return spoke.LastSeen.Add(patience)
+}
+
+func (g *grouping) linkTrouble(spoke *dispatch.Presence) (trouble, bool) {
+	t := trouble{machine: spoke.Name, actor: spoke.Actor, since: spoke.StalledAt, renewedAt: spoke.StalledAt}
+	t.raiseAt = spoke.StalledAt.Add(spokePatience)
+	switch {
+	case spoke.Refused:
+		t.cause, t.raiseAt = proto.AlertRefused, time.Time{}
+		t.detail = fmt.Sprintf("The hub refuses the spoke %s: %s.", spoke.Name, spoke.LastError)
+	case spoke.LastError != "":
+		t.cause = proto.AlertSync
+		t.detail = fmt.Sprintf("The syncs of the spoke %s fail: %s.", spoke.Name, spoke.LastError)
+	case spoke.State == dispatch.Offline:
+		t.cause, t.raiseAt = proto.AlertOffline, g.awayUntil(spoke, spokePatience)
+		t.since, t.renewedAt = spoke.LastSeen, spoke.LastSeen
+		t.detail = fmt.Sprintf("The spoke %s was last heard from at %s. It may hold runs that have not arrived.",
+			spoke.Name, stamp(spoke.LastSeen))
+	case !spoke.StalledAt.IsZero():
+		t.cause = proto.AlertSync
+		t.detail = fmt.Sprintf("The spoke %s keeps asking for the same events, so it cannot store them. "+
+			"`kata doctor` there says why.", spoke.Name)
+	default:
+		return t, false
+	}
+	return t, true
+}
+
+// addOwnTrouble adds a trouble that a spoke has reported of its own daemon.
+func (g *grouping) addOwnTrouble(f family, cause proto.AlertCause, spoke *dispatch.Presence) {
+	t := trouble{
+		cause:     cause,
+		machine:   spoke.Name,
+		actor:     spoke.Actor,
+		detail:    fmt.Sprintf("The spoke %s reports this of itself. `kata doctor` there says more.", spoke.Name),
+		renewedAt: g.dayAgo(),
+	}
+	// A spoke that is away, or has only just started, cannot say that the trouble is over.
+	settled := spoke.State == dispatch.Connected && g.now.Sub(spoke.ConnectedAt) >= settleTime
+	switch {
+	case slices.Contains(spoke.Troubles, cause):
+	case !settled && g.isOpen(f, spoke.Name):
+		t.raiseAt = never
+	default:
+		return
+	}
+	g.add(f, spoke.Name, t)
+}
+
+// quarantineTroubles returns one trouble for each spoke that has events in quarantine. It is never nil.
+func quarantineTroubles(v *fold.View, project proto.UID) []trouble {
+	bySpoke, counts := map[string]*trouble{}, map[string]int{}
+	for entry := range v.Quarantine(project, proto.UID{}) {
+		record, _ := v.RecordAt(entry.ID)
+		at := time.UnixMilli(record.ReceivedMS).UTC()
+		t := bySpoke[entry.Spoke]
+		if t == nil {
+			t = &trouble{cause: proto.AlertQuarantine, machine: entry.Spoke, raiseAt: never}
+			if event, _ := v.Quarantined(project, entry.UID); event.Reason != nil {
+				t.detail = fmt.Sprintf(" The reason for one is: %.300s.", event.Reason.Message)
+			}
+			bySpoke[entry.Spoke] = t
+		}
+		counts[entry.Spoke]++
+		t.since, t.renewedAt = instant.Earliest(t.since, at), instant.Latest(t.renewedAt, at)
+		// An event that is held waits for another, or for a lease to end, and often leaves by itself.
+		if entry.Held {
+			at = at.Add(spokePatience)
+		}
+		t.raiseAt = instant.Earliest(t.raiseAt, at)
+	}
+	troubles := []trouble{}
+	for spoke, t := range bySpoke {
+		t.detail = fmt.Sprintf("The hub has not taken %s of %s.", count(counts[spoke], "event"), spoke) + t.detail
+		troubles = append(troubles, *t)
+	}
+	slices.SortFunc(troubles, func(a, b trouble) int { return cmp.Compare(a.machine, b.machine) })
+	return troubles
+}

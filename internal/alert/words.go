@@ -1,0 +1,294 @@
+package alert
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/textio"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file says what an alert is about, in the words that people are sent.
+
+const (
+	// A record lists this many machines and jobs at most, and fewer if it would not fit its metadata value.
+	maxListed      = 1000
+	maxRecordBytes = 60 << 10
+	maxRecipients  = 50
+	// The body of an alert's issue gives the details of this many troubles.
+	maxDetailed = 20
+)
+
+// causes lists those that one alert can mix, from the one that it gives first.
+var causes = []proto.AlertCause{
+	proto.AlertRefused, proto.AlertSync,
+	proto.AlertFailing, proto.AlertStuck, proto.AlertBlocked, proto.AlertLate, proto.AlertOffline,
+}
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// listed returns the troubles that an alert tells of, starting with the one that speaks for it. A job's alert
+// leaves out those that are not due. A shared one names them all, since they have one cause.
+func (g *grouping) listed(w *wantedAlert) []trouble {
+	troubles := slices.DeleteFunc(slices.Clone(w.troubles), func(t trouble) bool {
+		return w.family == familyJob && !g.isDue(t)
+	})
+	rank := func(t *trouble) (n int) {
+		switch {
+		case w.family == familyLink && t.job != nil:
+			return 2
+		case w.family != familyLink && !g.isDue(*t):
+			return 1
+		default:
+			return 0
+		}
+	}
+	slices.SortFunc(troubles, func(a, b trouble) int {
+		return cmp.Or(
+			cmp.Compare(rank(&a), rank(&b)),
+			cmp.Compare(slices.Index(causes, a.cause), slices.Index(causes, b.cause)),
+			cmp.Compare(a.machine, b.machine),
+			cmp.Compare(a.jobName(), b.jobName()),
+		)
+	})
+	return troubles
+}
+
+func (t *trouble) jobName() string {
+	if t.job == nil {
+		return ""
+	}
+	return t.job.name
+}
+
+func distinct(troubles []trouble, of func(*trouble) string) []string {
+	names := []string{}
+	for i := range troubles {
+		if name := of(&troubles[i]); name != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// outline returns the part of an alert's record that says who and where, which is what an edit depends on.
+func outline(f family, troubles []trouble) *Record {
+	r := &Record{Alert: proto.Alert{Cause: troubles[0].cause}}
+	r.Machines = distinct(troubles, func(t *trouble) string { return t.machine })
+	if f == familyJob {
+		r.Job = troubles[0].job.name
+	} else {
+		r.Jobs = distinct(troubles, (*trouble).jobName)
+	}
+	r.Recipients = distinct(troubles, func(t *trouble) string {
+		// An author's name need not be an inbox address.
+		if t.job == nil || proto.CheckAddress("recipient", t.job.recipient) != nil {
+			return ""
+		}
+		return t.job.recipient
+	})
+	r.MachineCount, r.JobCount = len(r.Machines), len(r.Jobs)
+	r.Recipients = r.Recipients[:min(len(r.Recipients), maxRecipients)]
+	return r
+}
+
+// describe fills in the rest of an outline, and returns the body of the alert's issue.
+func (g *grouping) describe(r *Record, f family, troubles []trouble) (body string) {
+	first := &troubles[0]
+	project, _ := g.view.Project(g.project.uid)
+	r.Title = title(r, f, first)
+	r.Detail, r.RunUID = g.detail(r, f, first), first.run
+	r.Command = textio.ShellLine(slices.Concat([]string{"kata"}, command(f, first), []string{"--project", project.Name})...)
+	r.Aliases = g.aliases(f, troubles)
+	r.shorten()
+
+	lines := []string{r.Detail}
+	if len(troubles) > 1 {
+		lines = append(lines, "")
+		for _, t := range troubles[:min(len(troubles), maxDetailed)] {
+			subject := t.machine
+			if f != familyJob {
+				subject = cmp.Or(t.jobName(), t.machine)
+			}
+			lines = append(lines, strings.TrimSuffix("- "+subject+": "+t.detail, ": "))
+		}
+	}
+	if len(troubles) > maxDetailed {
+		lines = append(lines, fmt.Sprintf("- and %d more, which `kata alerts --json` lists", len(troubles)-maxDetailed))
+	}
+	lines = append(lines, "", "To go on: `"+r.Command+"`", "", "This issue closes by itself when the trouble is over.")
+	return strings.Join(lines, "\n")
+}
+
+func (r *Record) shorten() {
+	for most := maxListed; ; most /= 2 {
+		for _, name := range r.Machines[min(len(r.Machines), most):] {
+			delete(r.Aliases, name)
+		}
+		r.Machines, r.Jobs = r.Machines[:min(len(r.Machines), most)], r.Jobs[:min(len(r.Jobs), most)]
+		if encoded, _ := proto.Encode(r); len(encoded) <= maxRecordBytes || most == 0 {
+			return
+		}
+	}
+}
+
+func (g *grouping) aliases(f family, troubles []trouble) map[string][]string {
+	aliases := map[string][]string{}
+	add := func(machine, alias string) {
+		if machine != "" && alias != "" && alias != machine && !slices.Contains(aliases[machine], alias) {
+			aliases[machine] = append(aliases[machine], alias)
+		}
+	}
+	spokeOf := map[string]string{}
+	for _, t := range troubles {
+		add(t.machine, t.actor)
+		if f == familyLink || t.job == nil {
+			spokeOf[t.actor] = t.machine
+		} else {
+			add(t.machine, strings.TrimPrefix(t.machine, t.actor+"/"))
+			add(t.machine, g.presenceOf(proto.Machine{Actor: t.actor}).Name)
+		}
+	}
+	// A spoke also goes by the names of the runners behind it.
+	if len(spokeOf) > 0 {
+		for _, job := range g.project.reports {
+			for _, e := range job.expected {
+				add(spokeOf[e.machine.Actor], e.machine.Label)
+			}
+		}
+	}
+	return aliases
+}
+
+func title(r *Record, f family, first *trouble) string {
+	var where, on string
+	switch {
+	case r.MachineCount == 1:
+		where = r.Machines[0]
+	case r.MachineCount > 1:
+		where = count(r.MachineCount, "machine")
+	}
+	if where != "" && (f != familyJob || !first.job.takesTurns) {
+		on = " on " + where
+	}
+	is, has := " is ", " has "
+	if r.MachineCount > 1 {
+		is, has = " are ", " have "
+	}
+	jobs := r.Job
+	if f != familyJob {
+		jobs = count(r.JobCount, "job")
+	}
+	switch r.Cause {
+	case proto.AlertLate:
+		return jobs + " did not run" + on
+	case proto.AlertBlocked:
+		return jobs + " cannot start" + on
+	case proto.AlertOffline:
+		if f == familyJob {
+			return jobs + " has not reported" + on + ", and its spoke is offline"
+		}
+		return where + is + "offline"
+	case proto.AlertRefused:
+		return where + is + "refused by the hub"
+	case proto.AlertSync:
+		return where + " cannot sync"
+	case proto.AlertOverloaded:
+		return cmp.Or(where, "A runner") + has + "too few slots for " + jobs
+	case proto.AlertQuarantine:
+		return where + has + "events in quarantine"
+	case proto.AlertDisk:
+		return "The disk is nearly full" + on
+	case proto.AlertBackup:
+		return "The scheduled backup fails" + on
+	case proto.AlertDowntime:
+		return jobs + " did not run while the daemon was down"
+	case proto.AlertRestore:
+		return "A restore has dropped occurrences of " + jobs
+	default:
+		return jobs + " is " + string(r.Cause) + on
+	}
+}
+
+func (g *grouping) detail(r *Record, f family, first *trouble) string {
+	switch f {
+	case familyLate, familyRestore:
+		return first.jobName() + ": " + first.detail
+	case familySlots:
+		return "Occurrences are skipped because as many runs are in flight as max_concurrent allows. " +
+			"Raise it, add a runner, or spread the jobs with jitter."
+	case familyDowntime:
+		return "They were due before this daemon started, at " + stamp(g.project.started) + ", and have not run " +
+			"since. Each gets its own alert if it misses another occurrence."
+	case familyLink:
+		if r.JobCount > 0 {
+			return first.detail + " The reports of " + count(r.JobCount, "job") + " are overdue."
+		}
+	}
+	return first.detail
+}
+
+// command returns the words of the kata command that says more about an alert, or that mends it.
+func command(f family, first *trouble) []string {
+	job := first.jobName()
+	if strings.HasPrefix(job, "-") {
+		job = first.job.uid.String()
+	}
+	switch {
+	case f == familyQuarantine:
+		return []string{"federation", "quarantine", "list"}
+	case f == familyLink, f == familyDisk, f == familyBackup:
+		return []string{"federation", "status"}
+	case f == familyRestore, f == familySlots:
+		return []string{"cron", "job", "skips", job}
+	case f != familyJob:
+		return []string{"cron", "job", "list"}
+	case first.noMore:
+		return []string{"cron", "job", "trigger", job}
+	case !first.run.IsZero():
+		return []string{"cron", "run", "show", first.run.String()}
+	default:
+		return []string{"cron", "job", "status", job}
+	}
+}
+
+// whyResolved returns the reason with which an alert that has no trouble left is closed.
+func (g *grouping) whyResolved(id fold.AlertID, record *Record) string {
+	job := g.project.reports[id.Subject]
+	switch {
+	case id.Kind == fold.JobAlert && job == nil:
+		return "The job is deleted, or no longer watched."
+	case id.Kind == fold.JobAlert && job.paused:
+		return "The job was paused."
+	case id.Kind == fold.JobAlert && len(job.findings) > 0:
+		return "What is still wrong with the job is part of a machine's alert."
+	case id.Kind == fold.JobAlert:
+		return "The job has recovered, or its machine is no longer expected."
+	case record == nil:
+		return "The trouble is over."
+	}
+	switch record.Cause {
+	case proto.AlertOffline, proto.AlertRefused, proto.AlertSync:
+		return "The spoke syncs again, or was revoked."
+	case proto.AlertOverloaded:
+		return "No occurrence is skipped for want of a slot any more."
+	case proto.AlertQuarantine:
+		return "The events have left quarantine."
+	case proto.AlertLate, proto.AlertDowntime, proto.AlertRestore:
+		return "Each of the jobs has run since, is no longer expected to, or has another alert."
+	default:
+		return "The trouble is over."
+	}
+}

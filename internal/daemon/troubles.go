@@ -1,0 +1,86 @@
+package daemon
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/katacron/katacron/federation"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/textio"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file holds the checks that a daemon makes of itself.
+
+// A hub may be out of a spoke's reach for this long, as during a restart.
+const hubPatience = time.Minute
+
+type check = func() []alert.OwnTrouble
+
+func checkDisk(h home.Dir) check {
+	return func() []alert.OwnTrouble {
+		room, err := h.Room()
+		// The alert ends only with some room to spare, so that a disk at the limit does not flap.
+		if err != nil || room.Total == 0 || room.Free >= room.Wanted()+room.Wanted()/4 {
+			return nil
+		}
+		return []alert.OwnTrouble{{
+			Alert: proto.Alert{
+				Ref:   "daemon/disk",
+				Cause: proto.AlertDisk,
+				Title: "The daemon's disk is nearly full",
+				Detail: fmt.Sprintf("%d MiB are free, and it should have %d MiB. On a full disk, no run is recorded.",
+					room.Free>>20, (room.Wanted()+room.Wanted()/4)>>20),
+				Command: "kata doctor",
+			},
+			Unproven: room.Free >= room.Wanted(),
+		}}
+	}
+}
+
+func checkBackups(status func() proto.BackupStatus, now func() time.Time) check {
+	return func() []alert.OwnTrouble {
+		s := status()
+		underWay := !s.NextAt.IsZero() && !s.NextAt.After(now())
+		if s.LastError == "" && !underWay {
+			return nil
+		}
+		return []alert.OwnTrouble{{
+			Alert: proto.Alert{
+				Ref:     "daemon/backup",
+				Cause:   proto.AlertBackup,
+				Title:   "The scheduled backup has failed",
+				Detail:  "It failed with: " + s.LastError,
+				Command: "kata status",
+			},
+			Unproven: s.LastError == "",
+		}}
+	}
+}
+
+// checkSync finds the projects in which this daemon is a spoke that cannot sync. Its hub may be down, and
+// then nobody else can say so.
+func checkSync(store *fold.Store, node *federation.Node) check {
+	return func() (found []alert.OwnTrouble) {
+		for uid, failure := range node.SyncFailures() {
+			var project proto.Project
+			// If the store is damaged, the sync's own error says so.
+			_ = store.View(func(v *fold.View) error { project, _ = v.Project(uid); return nil })
+			t := alert.OwnTrouble{ProjectUID: uid, Patience: hubPatience, Alert: proto.Alert{
+				Ref:     "daemon/sync/" + uid.String(),
+				Project: project.Name,
+				Cause:   proto.AlertSync,
+				Title:   "This spoke cannot sync with its hub",
+				Detail:  "Its latest sync failed with: " + failure.LastError,
+				Command: textio.ShellLine("kata", "federation", "status", "--project", project.Name),
+			}}
+			if failure.State == proto.StateRefused {
+				t.Cause, t.Title, t.Patience = proto.AlertRefused, "This spoke and its hub refuse each other", 0
+			}
+			found = append(found, t)
+		}
+		return found
+	}
+}
