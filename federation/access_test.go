@@ -214,8 +214,9 @@ func TestHubChecksAgainWhatASpokePushes(t *testing.T) {
 		}
 		spoke.Stop()
 	}
-	if after := hub.events("uid"); !slices.Equal(after, before) {
-		t.Errorf("the hub went from %d events to %d", len(before), len(after))
+	// The hub's own alert of the quarantine is all that may have been added.
+	if added := hub.events("actor")[len(before):]; slices.ContainsFunc(added, isNotSystem) {
+		t.Errorf("the hub has taken events of %q", added)
 	}
 
 	honest := hub.spoke(`{"name":"edge"}`)
@@ -223,3 +224,5 @@ func TestHubChecksAgainWhatASpokePushes(t *testing.T) {
 	hub.converge(honest)
 	hub.Get("projects/p/issues/"+fresh.String()).Want("issue.title", "planted")
 }
+
+func isNotSystem(actor string) bool { return actor != proto.SystemActor }

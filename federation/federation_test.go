@@ -131,14 +131,26 @@ func (n node) copyFile() (putBack func()) {
 // converge syncs the spokes, and checks that each has the hub's events and state.
 func (n node) converge(spokes ...node) {
 	n.t.Helper()
-	for _, spoke := range slices.Concat(spokes, spokes) {
-		spoke.sync().WantStatus(200).Want("state", "synced").Want("pending", "0")
+	state := func(n node) []string {
+		return append(slices.Sorted(slices.Values(n.sharedEvents())), n.verify().Text("projects.0.digest"))
 	}
-	digest, hashes := n.verify().Text("projects.0.digest"), slices.Sorted(slices.Values(n.sharedEvents()))
-	for i, spoke := range spokes {
-		spoke.verify().Want("projects.0.digest", digest)
-		if got := slices.Sorted(slices.Values(spoke.sharedEvents())); !slices.Equal(got, hashes) {
-			n.t.Errorf("spoke %d holds %d events that are not the hub's %d", i, len(got), len(hashes))
+	var onHub []string
+	var onSpokes [][]string
+	// The hub may open or close an alert at any time, and the comparison is then made again.
+	daemontest.Eventually(n.t, "the hub stands still", func() bool {
+		for _, spoke := range spokes {
+			spoke.sync().WantStatus(200)
+		}
+		onHub, onSpokes = state(n), nil
+		for _, spoke := range spokes {
+			spoke.sync().WantStatus(200).Want("state", "synced").Want("pending", "0")
+			onSpokes = append(onSpokes, state(spoke))
+		}
+		return slices.Equal(onHub, state(n))
+	})
+	for i, got := range onSpokes {
+		if !slices.Equal(got, onHub) {
+			n.t.Errorf("spoke %d has %d events and a digest, which are not the hub's %d", i, len(got)-1, len(onHub)-1)
 		}
 	}
 }

@@ -3,12 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/katacron/katacron/internal/alert/notify/channel/channeltest"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/outbox/remote"
 	"github.com/katacron/katacron/proto"
@@ -36,6 +38,36 @@ func TestAFullFileSystemStopsOnlyWritesAndOnlyForNow(t *testing.T) {
 			d.on("hub", "kata cron run list")
 		}
 	})
+}
+
+func TestAFullDiskAlertsThoughNothingCanBeWritten(t *testing.T) {
+	t.Parallel()
+	if ranIsolated(t, nil) {
+		return
+	}
+	d := newDrill(t)
+	disk := newDisk(t, d.path("hub"))
+	if !disk.mounted {
+		t.Skip("this system lets the test mount no file system of its own")
+	}
+	chat := channeltest.NewService(t, "slack")
+	config := fmt.Appendf(nil, "[[webhooks]]\nformat = 'slack'\nurl = '%s'\n", chat.Webhook.URL)
+	d.check(os.WriteFile(d.path("hub", "config.toml"), config, 0o600))
+	d.start("hub")
+	d.on("hub", "kata projects create fleet && kata cron job create --file weekday-review.json")
+	d.check(disk.setFull(true, d.running["hub"]))
+	d.useUpFreePages(d.client("hub"))
+	d.await("the alert is sent", func() bool { return len(chat.Accepted()) > 0 })
+	if cause := d.ask("hub", "alerts", "alerts/*/cause"); cause != string(proto.AlertDisk) {
+		d.Errorf("the open alerts are of %q", cause)
+	}
+	d.check(disk.setFull(false, d.running["hub"]))
+	d.await("the recovery is sent", func() bool { return len(chat.Accepted()) > 1 })
+	posts := chat.Accepted()
+	raised, resolved := strings.Contains(posts[0].Text, "nearly full"), strings.Contains(posts[1].Text, "RESOLVED")
+	if len(posts) != 2 || !raised || !resolved {
+		d.Errorf("the channel got %+v, want one alert and its recovery", posts)
+	}
 }
 
 func TestALimitOnFilesStopsOnlyWritesAndOnlyForNow(t *testing.T) {

@@ -92,6 +92,7 @@ func cmdSignal(ts *testscript.TestScript, _ bool, args []string) {
 		"KILL": syscall.SIGKILL,
 		"STOP": syscall.SIGSTOP,
 		"CONT": syscall.SIGCONT,
+		"HUP":  syscall.SIGHUP,
 	}
 	ts.Check(nodes(ts)[args[0]].cmd.Process.Signal(signals[args[1]]))
 }

@@ -18,7 +18,7 @@ func (s *soak) report(rule string, wrong []string) {
 	}
 }
 
-// requireRecovery requires that all work goes on by itself once the faults end, and then stops the work.
+// requireRecovery requires that all work goes on by itself once the faults end.
 func (s *soak) requireRecovery() {
 	for _, m := range slices.Concat(s.spokes, s.runners) {
 		m.uplink.clearFaults()
@@ -53,6 +53,9 @@ func (s *soak) requireRecovery() {
 			s.await(spoke.name+" to be in sync again", synced)
 		}
 	}
+}
+
+func (s *soak) stopWork() {
 	must(s.hub.project().CloseIssue(s.Context(), s.parent.String(), proto.TransitionRequest{}))
 	for _, r := range s.runners {
 		s.stop(r, syscall.SIGTERM)

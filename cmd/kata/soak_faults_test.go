@@ -30,6 +30,9 @@ func (s *soak) plan(kills int) (faults []func()) {
 	add(kills/3, roles[1:], s.cut)
 	add(kills/4, roles[1:], s.stall)
 	add(kills/12, roles[:2], s.backUp)
+	for range kills / 8 {
+		faults = append(faults, func() { s.setFailing(s.oneIn(2)) })
+	}
 	add(kills/20, roles[:2], s.restore)
 	if canFillDisks {
 		add(kills/12, roles, s.fill)
@@ -103,6 +106,10 @@ func (s *soak) stall(m *member) {
 
 func (s *soak) fill(m *member) {
 	s.note("fill", m)
+	if m == s.hub {
+		s.watch.hubIsFull.Store(true)
+		defer s.watch.hubIsFull.Store(false)
+	}
 	s.check(m.disk.setFull(true, m.process))
 	if m.role == roleRunner {
 		s.awaitDiskComplaint(m)

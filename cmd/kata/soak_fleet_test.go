@@ -133,6 +133,9 @@ func (s *soak) start(m *member, flags ...string) {
 		m.process = p
 		return
 	}
+	if m == s.hub {
+		s.writeChannels()
+	}
 	var broker string
 	var err error
 	// Something else may take the port between its choice and its use.

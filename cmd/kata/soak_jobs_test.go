@@ -62,10 +62,13 @@ func (s *soak) addRunnerJobs() {
 	function := proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "record", State: state}}
 	s.runnerJobs = map[string]proto.Job{}
 	for name, d := range map[string]proto.JobDefinition{
-		"run-quick":       {Action: command("true"), Overlap: proto.OverlapForbid, Catchup: "all"},
+		"run-quick": {
+			Action: command("true"), Overlap: proto.OverlapForbid, Catchup: "all",
+			Monitor: &proto.Monitor{LateAfterSeconds: soakLateAfter},
+		},
 		"run-slow":        {Action: command("sleep 0.7"), Overlap: proto.OverlapForbid, Catchup: "latest"},
 		"run-overlapping": {Action: command("sleep 1.5"), Overlap: proto.OverlapAllow, Catchup: "all"},
-		"run-failing":     {Action: command("false"), Overlap: proto.OverlapAllow, Catchup: "skip"},
+		"run-failing":     {Action: command("test -e " + mendedFile), Overlap: proto.OverlapAllow, Catchup: "skip"},
 		"run-with-issue": {
 			Action: command("sleep 0.4"), Overlap: proto.OverlapAllow, Catchup: "all",
 			Issue: &proto.IssuePolicy{Kind: proto.IssuePerRun, Title: "A run"},
@@ -78,7 +81,8 @@ func (s *soak) addRunnerJobs() {
 		},
 		eachJob: {
 			Action: command("sleep 0.4"), Overlap: proto.OverlapForbid, Catchup: "latest",
-			Runner: proto.RunnerOptions{Placement: proto.PlaceEach},
+			Runner:  proto.RunnerOptions{Placement: proto.PlaceEach},
+			Monitor: &proto.Monitor{LateAfterSeconds: soakLateAfter},
 		},
 		manualJob: {Action: command("true"), Overlap: proto.OverlapAllow, Catchup: "all"},
 	} {

@@ -90,6 +90,9 @@ func (s *soak) summarizeLoad() {
 	printLine("events", "%d on the hub", s.tally["events"])
 	printLine("children", "%d", s.happened("child", s.tally["children"]))
 	printLine("runs", "%d started; %d ended as unknown", s.tally["runs"], s.tally["unknown"])
+	printLine("alerts", "%d stretches of failures and %d without a run were each alerted; %d messages were sent",
+		s.happened("stretch of failures", s.tally[stretchOfFailures]),
+		s.happened("stretch without a run", s.tally[stretchWithoutRuns]), s.tally["messages"])
 	printLine("fates", "%d occurrences ran, %d were skipped, %d lie in a stated gap, %d lost their record",
 		s.tally["occurrences run"], s.happened("skipped occurrence", s.tally["occurrences skipped"]),
 		s.tally["occurrences in a gap"], s.tally["occurrences destroyed"])

@@ -26,6 +26,7 @@ type soak struct {
 	random *rand.Rand
 	tally  map[string]int
 	ledger ackLedger
+	watch  alertWatch
 
 	hub             *member
 	spokes, runners []*member
@@ -78,7 +79,10 @@ func TestSoak(t *testing.T) {
 			s.check(os.RemoveAll(s.dir))
 		}
 	})
+	s.listenForAlerts()
 	s.assemble()
+	stopWatching := s.startWatching()
+	defer stopWatching()
 	stopLoad := s.startLoad()
 	defer stopLoad()
 	for _, d := range s.daemons() {
@@ -93,6 +97,10 @@ func TestSoak(t *testing.T) {
 	}
 	stopLoad()
 	s.requireRecovery()
+	s.provokeAlerts()
+	stopWatching()
+	s.checkAlerts()
+	s.stopWork()
 	s.checkReplicas()
 	s.checkLedger()
 	s.checkChildren()

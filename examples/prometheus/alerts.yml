@@ -2,7 +2,7 @@
 groups:
   - name: katacron
     rules:
-      # A hub's monitors watch the jobs. Only something outside it can watch the hub.
+      # A hub watches the jobs. Only something outside it can watch the hub.
       - alert: KataDown
         expr: up{job="kata"} == 0
         for: 2m
@@ -11,7 +11,7 @@ groups:
       - alert: KataJobAlert
         expr: kata_monitor_alerts > 0
         annotations:
-          summary: "Jobs of {{ $labels.project }} are late, stuck or failing"
+          summary: "{{ $labels.project }} has open alerts, which `kata alerts` lists"
       - alert: KataJobInTrouble
         expr: kata_job_health{state=~"failing|stuck|blocked|late|offline"} == 1
         for: 10m
@@ -56,4 +56,4 @@ groups:
         expr: kata_webhook_failing == 1
         for: 10m
         annotations:
-          summary: "Webhook {{ $labels.webhook }} does not take its messages"
+          summary: "Channel {{ $labels.webhook }} does not take its messages"

@@ -260,7 +260,8 @@ func TestABackupThatFailsAlertsOnceAcrossARestart(t *testing.T) {
 	h.awaitPosted(title)
 	for role, want := range map[string]string{`"role":"read"`: title, `"role":"admin","project":"p"`: ""} {
 		list := h.As(h.Do("POST tokens", `{"actor":"analyst",%s}`, role).Text("plaintext")).Get("alerts")
-		if got := strings.Join(list.Each("alerts", "title"), ""); got != want || strings.Contains(list.Body, "private") {
+		got := strings.Join(list.Each("alerts", "title"), "")
+		if got != want || strings.Contains(list.Body, "private") {
 			t.Errorf("a token with %s is told %s", role, list.Body)
 		}
 	}
@@ -309,6 +310,8 @@ func TestASpokeThatIsRefusedAlertsOnBothSides(t *testing.T) {
 		cfg.Features = proto.Features{proto.FeatureCron, proto.FeatureExtended}
 	})
 	h.Job("p", daemontest.NativeJob(h.Issue("p", "Parent")))
+	h.pass(0)
+	h.pass(time.Minute)
 	daemontest.Eventually(t, "the spoke says so", func() bool {
 		return slices.Contains(spoke.open(), "This spoke and its hub refuse each other")
 	})
@@ -350,7 +353,7 @@ func TestEventsInQuarantineAlert(t *testing.T) {
 		if got := spoke.alert(); got.Cause != proto.AlertQuarantine || got.Ref != h.alert().Ref {
 			t.Errorf("the spoke lists %+v", got)
 		}
-		h.Do("POST projects/p/issues/"+issue+"/lease/release", `{}`)
+		h.Do("POST projects/p/issues/"+issue+"/lease", `{"release":true}`)
 	})
 	contains(t, alert.Detail, "1 event of edge", "lease")
 }

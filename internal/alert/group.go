@@ -208,10 +208,10 @@ func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
 
 // reportExpectedUntil returns until when a report that would clear a problem may simply be on its way.
 func (g *grouping) reportExpectedUntil(p *problem) (until time.Time) {
-	if !p.AwaitsReport {
+	if p.AwaitedSince.IsZero() {
 		return until
 	}
-	if p.WellAt.Before(g.project.started) {
+	if p.AwaitedSince.Before(g.project.started) {
 		until = g.project.started.Add(settleTime)
 	}
 	switch spoke := g.presenceOf(p.Machine); {

@@ -168,7 +168,7 @@ func (r *jobReport) noteStall(before *jobReport) {
 }
 
 func (p *project) spokeNewsOf(v *fold.View, problem *health.Problem) spokeNews {
-	if !problem.AwaitsReport {
+	if problem.AwaitedSince.IsZero() {
 		return spokeNews{}
 	}
 	presence := p.watcher.rule.Presences.PresenceOf(v, p.uid, problem.Machine.Actor)

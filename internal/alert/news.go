@@ -102,7 +102,8 @@ func (g *grouping) prepareUpdate(e *edit, f family, troubles []trouble) bool {
 	}
 	// The functions that are short of a slot differ at each turn, which is not worth an edit.
 	sameJobs := f == familySlots && r.JobCount <= old.JobCount || sameNames(old.Jobs, r.Jobs, old.JobCount)
-	same := r.Cause == old.Cause && r.Job == old.Job && sameJobs && sameNames(old.Machines, r.Machines, old.MachineCount)
+	sameMachines := sameNames(old.Machines, r.Machines, old.MachineCount)
+	same := r.Cause == old.Cause && r.Job == old.Job && sameJobs && sameMachines
 	wait = editWait + time.Duration(r.MachineCount+r.JobCount)*editWaitPerName
 	return !same && g.hasWaited(e.issue.UpdatedAt, wait)
 }

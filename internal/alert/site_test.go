@@ -165,7 +165,8 @@ func (n node) open() []string {
 // alerts waits until these are the titles of the open alerts, and checks that they stay so.
 func (h *hub) alerts(want ...string) {
 	h.t.Helper()
-	for deadline := time.Now().Add(daemontest.Patience); !slices.Equal(h.open(), want) && time.Now().Before(deadline); {
+	deadline := time.Now().Add(daemontest.Patience)
+	for !slices.Equal(h.open(), want) && time.Now().Before(deadline) {
 		time.Sleep(10 * time.Millisecond)
 	}
 	h.settle()
@@ -200,7 +201,8 @@ func (h *hub) told() (all []string) {
 	})
 	for _, m := range taken {
 		if m.Raw("data.alert") != "" {
-			all = append(all, strings.TrimPrefix(m.Text("data.alert.status")+": "+m.Text("data.alert.title"), "raised: "))
+			news := m.Text("data.alert.status") + ": " + m.Text("data.alert.title")
+			all = append(all, strings.TrimPrefix(news, "raised: "))
 		}
 	}
 	return all

@@ -19,6 +19,8 @@ const (
 	spokePatience = time.Minute
 	// If a job is overdue there, this much is enough.
 	spokePatienceWhenLate = 20 * time.Second
+	// A refusal is told of after this long, by when the rest of a push, or of the fleet, has met it too.
+	refusalPatience = 10 * time.Second
 )
 
 func (g *grouping) addSpokes() {
@@ -48,7 +50,7 @@ func (g *grouping) linkTrouble(spoke *dispatch.Presence) (trouble, bool) {
 	t.raiseAt = spoke.StalledAt.Add(spokePatience)
 	switch {
 	case spoke.Refused:
-		t.cause, t.raiseAt = proto.AlertRefused, time.Time{}
+		t.cause, t.raiseAt = proto.AlertRefused, spoke.StalledAt.Add(refusalPatience)
 		t.detail = fmt.Sprintf("The hub refuses the spoke %s: %s.", spoke.Name, spoke.LastError)
 	case spoke.LastError != "":
 		t.cause = proto.AlertSync
@@ -106,10 +108,11 @@ func quarantineTroubles(v *fold.View, project proto.UID) []trouble {
 		counts[entry.Spoke]++
 		t.since, t.renewedAt = instant.Earliest(t.since, at), instant.Latest(t.renewedAt, at)
 		// An event that is held waits for another, or for a lease to end, and often leaves by itself.
+		wait := refusalPatience
 		if entry.Held {
-			at = at.Add(spokePatience)
+			wait = spokePatience
 		}
-		t.raiseAt = instant.Earliest(t.raiseAt, at)
+		t.raiseAt = instant.Earliest(t.raiseAt, at.Add(wait))
 	}
 	troubles := []trouble{}
 	for spoke, t := range bySpoke {

@@ -110,7 +110,7 @@ func (g *grouping) describe(r *Record, f family, troubles []trouble) (body strin
 	project, _ := g.view.Project(g.project.uid)
 	r.Title = title(r, f, first)
 	r.Detail, r.RunUID = g.detail(r, f, first), first.run
-	r.Command = textio.ShellLine(slices.Concat([]string{"kata"}, command(f, first), []string{"--project", project.Name})...)
+	r.Command = "kata " + textio.ShellLine(append(command(f, first), "--project", project.Name)...)
 	r.Aliases = g.aliases(f, troubles)
 	r.shorten()
 

@@ -146,7 +146,8 @@ func (d *doctor) checkDaemon() bool {
 	d.checkBackup(status.Backup, status.Now)
 	for _, hook := range status.Webhooks {
 		if !hook.FailingSince.IsZero() {
-			d.add("webhooks", verdictFail, "check its receiver and its settings, then `"+textio.ShellLine("kata", "alerts", "test", hook.Name)+"`",
+			trial := textio.ShellLine("kata", "alerts", "test", hook.Name)
+			d.add("webhooks", verdictFail, "check its receiver and its settings, then `"+trial+"`",
 				"%s has been failing since %s: %s", hook.Name, text(hook.FailingSince), hook.LastError)
 		}
 	}

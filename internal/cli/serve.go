@@ -50,7 +50,8 @@ func (a *app) serveCommand() *cobra.Command {
 		return daemon.Run(a.ctx, cfg)
 	})
 	cmd.Long = "Run the daemon, with its state in KATA_HOME (default ~/.kata). " +
-		"config.toml there may hold any of these flags,\nand the channels that alerts are sent to. SIGHUP reloads those channels."
+		"config.toml there may hold any of these flags,\n" +
+		"and the channels that alerts are sent to. SIGHUP reloads those channels."
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:7477", "address of the HTTP API")
 	flags.StringVar(&cfg.TLSCert, "tls-cert", "", "PEM certificate chain, to serve HTTPS")

@@ -29,7 +29,7 @@ func succeed(t *testing.T, errs ...error) {
 
 func start(t *testing.T, projects ...string) *daemontest.Daemon {
 	t.Helper()
-	d := daemontest.New(t, daemon.Config{Settings: settings})
+	d := daemontest.New(t, daemon.Config{Reloadable: daemon.Reloadable{Settings: settings}})
 	for _, name := range projects {
 		d.Do("POST projects", `{"name":%q}`, name)
 	}

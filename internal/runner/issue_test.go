@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -146,28 +145,28 @@ func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
 	hub.awaitOpenIssues(1)
 	spoke.start()
 	spoke.sync()
-	want(t, "open issues once the spoke is back", len(hub.issues("open")), 2)
+	// The spoke hands the first issue back, and one of the two is closed.
+	hub.await("both issues are there", func() bool { return len(hub.issues("all")) == 2 })
+	hub.awaitOpenIssues(1)
 	hub.fn.answer(http.StatusOK, `{}`)
 	w.fire(j, "3")
 	hub.awaitOpenIssues(0)
 }
 
-func TestOnFailureIssueIsPerRunnerForEach(t *testing.T) {
+func TestOnFailureIssueListsTheRunnersOfEach(t *testing.T) {
 	s := newSite(t)
 	j, a, b := s.job("j", each, command("test -e well")), s.run(), s.worker("b").start()
-	open := func(id string, count int) (titles []string) {
+	leavesOpen := func(id, title string) {
 		a.fire(j, id)
 		b.fire(j, id)
-		s.awaitOpenIssues(count)
-		for _, issue := range s.issues("open") {
-			titles = append(titles, issue.Title)
-		}
-		slices.Sort(titles)
-		return titles
+		s.await("the one open issue is "+title, func() bool {
+			open := s.issues("open")
+			return len(open) == 1 && open[0].Title == title
+		})
 	}
-	want(t, "both fail", open("1", 2), "[j is failing on a j is failing on b]")
+	leavesOpen("1", "j is failing on 2 machines")
 	a.write("well", "")
-	want(t, "one recovers", open("2", 1), "[j is failing on b]")
+	leavesOpen("2", "j is failing on b")
 }
 
 func TestOnFailureIssueThatWasDeletedIsMadeAnew(t *testing.T) {

@@ -88,7 +88,7 @@ func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
 	}
 	// The hub calls a run unknown when its lock runs out, and the true outcome may still come.
 	if last.Result == string(proto.FireUnknown) && f.unsuccessful == a.failuresAllowed()+1 {
-		a.checkSpoke(problem)
+		a.awaitReport(problem, last.StartedAt)
 	}
 	return problem
 }

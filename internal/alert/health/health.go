@@ -46,8 +46,9 @@ type Problem struct {
 	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it.
 	Missed time.Time
 	NoMore bool
-	// AwaitsReport says that a report from Machine would clear the job, and so could be waiting on its spoke.
-	AwaitsReport bool
+	// AwaitedSince is set if a report from Machine could clear the job, and so may be waiting on its spoke. It is
+	// when the job was last heard of.
+	AwaitedSince time.Time
 }
 
 // IsLate reports whether an occurrence is overdue, whether its spoke is connected or not.

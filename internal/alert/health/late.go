@@ -161,7 +161,7 @@ func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
 	problem := a.overdue(f, "trigger", oldest)
 	problem.WellAt = covered
 	problem.Detail += " No runner has started it."
-	a.checkSpoke(problem)
+	a.awaitReport(problem, problem.WellAt)
 	return problem
 }
 
@@ -197,7 +197,7 @@ func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 	case len(a.machines) == 0:
 		problem.Detail += " Nothing has ever reported a run of this job."
 	}
-	spoke := a.checkSpoke(problem)
+	spoke := a.awaitReport(problem, problem.WellAt)
 	if spoke.State == dispatch.Connected && spoke.LastSeen.After(problem.Since) && !placedOnOne {
 		problem.Detail += " The spoke " + spoke.Name + " has synced since, so no run is waiting there."
 	}

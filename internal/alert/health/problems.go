@@ -87,9 +87,10 @@ func (a *Assessment) describeSkip(entry fold.Entry) string {
 	return entry.Result + ", " + strings.TrimSuffix(firstLine(skip.Detail), ".") + "."
 }
 
-// checkSpoke turns a problem offline if the spoke that should report is away. It returns that spoke's presence.
-func (a *Assessment) checkSpoke(problem *Problem) dispatch.Presence {
-	problem.AwaitsReport = true
+// awaitReport notes that a report could clear a problem, and turns it offline if the spoke that should send one
+// is away. It returns that spoke's presence.
+func (a *Assessment) awaitReport(problem *Problem, lastHeard time.Time) dispatch.Presence {
+	problem.AwaitedSince = instant.Latest(lastHeard, a.job.CreatedAt)
 	presence := a.presence(problem.Machine.Actor)
 	if presence.State != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
@@ -110,9 +111,10 @@ func (a *Assessment) blocked(f *Finding) *Problem {
 	if a.forbidsOverlap() && f.Status.IsRunning() {
 		return nil // one machine stands back while another is still at work
 	}
+	detail := fmt.Sprintf("It could not start%s at %s: %s", a.on(skip.Machine), stamp(skip.At), a.describeSkip(skip))
 	problem := &Problem{
 		State:   proto.HealthBlocked,
-		Detail:  fmt.Sprintf("It could not start%s at %s: %s", a.on(skip.Machine), stamp(skip.At), a.describeSkip(skip)),
+		Detail:  detail,
 		Since:   skip.EndedAt,
 		WellAt:  run.StartedAt,
 		Machine: skip.Machine,
@@ -177,7 +179,7 @@ func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
 		Machine: oldest.Machine,
 		Run:     oldest.UID,
 	}
-	a.checkSpoke(problem)
+	a.awaitReport(problem, oldest.StartedAt)
 	return problem
 }
 

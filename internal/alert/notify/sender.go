@@ -189,7 +189,7 @@ func (s *sender) trouble() (alert.OwnTrouble, bool) {
 		Ref:     troubleRef(s.name),
 		Cause:   proto.AlertChannel,
 		Title:   "The channel " + s.name + " does not take its messages",
-		Detail:  "It has been failing since " + s.state.FailingSince.UTC().Format(time.RFC3339) + ": " + s.state.LastError,
+		Detail:  "Its last error was: " + s.state.LastError,
 		Command: textio.ShellLine("kata", "alerts", "test", s.name),
 	}}
 	if !s.lasting {

@@ -15,6 +15,7 @@ func TestEveryBodyIsDecodedStrictly(t *testing.T) {
 			route, _ := f.fill(r)
 			takesNone := strings.HasSuffix(route, "/verify") ||
 				strings.HasSuffix(route, "/sync") ||
+				strings.HasSuffix(route, "/test") ||
 				strings.Contains(route, "/tokens/")
 			if strings.HasPrefix(route, "GET") || takesNone {
 				continue
