@@ -29,7 +29,7 @@ const (
 	// Presence changes with no event, so a project with spokes or troubles is looked at this often.
 	lookEvery = time.Second
 	// The watcher makes a pass this often even if it has nothing to do. A gap much longer than that
-	// shows that the daemon was frozen or its machine asleep, and counts as downtime.
+	// shows that the daemon was frozen, its machine asleep or its clock reset, and counts as downtime.
 	idlePass, longestGap = 5 * time.Second, 30 * time.Second
 )
 
@@ -117,7 +117,7 @@ func (w *Watcher) pass(ctx context.Context) (time.Duration, error) {
 		return agenda.Never, nil
 	}
 	began := time.Now()
-	if !w.lastPass.IsZero() && began.Round(0).Sub(w.lastPass) > longestGap {
+	if !w.lastPass.IsZero() && began.Round(0).Sub(w.lastPass).Abs() > longestGap {
 		w.started, w.projects = w.store.Now(), nil
 	}
 	changed := w.takeChanges()

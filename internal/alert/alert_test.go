@@ -169,7 +169,7 @@ func TestTheHubsDowntimeRaisesOneAlertForAll(t *testing.T) {
 		h.report(job, "succeeded")
 	}
 	h.pass(5 * time.Minute)
-	const summary = "30 jobs did not run while the daemon was down"
+	const summary = "30 jobs due before the daemon's start did not run"
 	h.alerts(summary)
 	// All but one come back, and that one gets its own alert with its next miss.
 	h.pass(45 * time.Minute)

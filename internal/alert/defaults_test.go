@@ -400,3 +400,50 @@ func TestARunnerThatStopsReportingOverlapsHasDiedWithItsRun(t *testing.T) {
 	h.pass(20 * time.Minute)
 	h.alerts("slow did not run on web-1")
 }
+
+func TestATriggerThatLaterWorkHasOvertakenIsNotLate(t *testing.T) {
+	h := newHub(t)
+	job := h.job("backup", manual)
+	trigger := func(id string) {
+		h.pass(time.Second)
+		h.Do("POST "+path(job)+"/trigger", `{"id":%q}`, id)
+	}
+	run := func(id string) {
+		h.pass(time.Second)
+		body := daemontest.Observation(job, fmt.Sprintf(`"occurrence_key":"%s%s"`, proto.ManualKeyPrefix, id))
+		h.Do("PUT projects/p/cron/runs/"+daemontest.UID(), "%s", strings.Replace(body, "running", "succeeded", 1))
+	}
+	trigger("left to others")
+	trigger("second")
+	trigger("third")
+	run("second")
+	h.pass(10 * time.Minute)
+	h.mends("backup did not run", proto.AlertLate, func() {
+		run("third")
+		h.pass(time.Hour)
+	})
+}
+
+func TestARunnerThatFallsSilentIsNoLongerShortOfSlots(t *testing.T) {
+	h := newHub(t)
+	job := h.job("a", hourly)
+	h.pass(time.Hour + time.Second)
+	h.skip(job, "DispatchCapReached")
+	h.pass(10 * time.Minute)
+	h.alerts("web-1 has too few slots for 1 job")
+	h.pass(time.Hour)
+	h.alerts("a did not run")
+}
+
+func TestArchivingAProjectEndsItsAlertsUntilItIsRestored(t *testing.T) {
+	h := newHub(t)
+	const title = "backup is failing"
+	h.report(h.job("backup", manual), "failed")
+	h.alerts(title)
+	h.posted(title)
+	h.Do("POST projects/p/archive", "")
+	h.Get("alerts").Want("alerts", "[]")
+	h.Do("POST projects/p/restore", "")
+	h.alerts(title)
+	h.posted(title, over(title), title)
+}

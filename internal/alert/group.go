@@ -148,25 +148,25 @@ func (g *grouping) addJobs() {
 // addFinding sorts the problems of a job on one machine. The job's own alert takes the first that no other does.
 func (g *grouping) addFinding(job *jobReport, problems []problem) {
 	own := g.project.issues.open[jobAlertID(job.uid)]
-	var hasOwn, blocked, lateElsewhere bool
+	var hasOwn, blocked, late bool
 	for i := range problems {
 		p := &problems[i]
 		t := g.troubleOf(job, p)
 		switch {
 		case p.IsLate() && blocked:
 			// The skips say why it is late.
-		case p.Skipped == proto.DispatchCapReached && p.State != proto.HealthOffline:
+		case p.State == proto.HealthBlocked && late && (own == nil || p.Skipped == proto.DispatchCapReached):
+			// Its machine has fallen silent since.
+		case p.Skipped == proto.DispatchCapReached:
 			t.cause, t.renewedAt = proto.AlertOverloaded, g.dayAgo()
 			g.add(familySlots, qualified(p.Machine), t)
-		case p.State == proto.HealthBlocked && lateElsewhere && own == nil:
-			// Its machine has fallen silent since, and another alert says so.
 		case !own.hasToldOf(job, p) && g.addToShared(job, p, t):
-			lateElsewhere = lateElsewhere || p.IsLate()
 		case !hasOwn || !g.isDue(g.byJob[job.uid][len(g.byJob[job.uid])-1]):
 			g.byJob[job.uid] = append(g.byJob[job.uid], t)
 			hasOwn = true
 		}
 		blocked = blocked || p.State == proto.HealthBlocked
+		late = late || p.IsLate()
 	}
 }
 

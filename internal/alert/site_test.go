@@ -134,7 +134,8 @@ func (r *run) becomes(status string) {
 	const body = `{"job_uid":%q,"definition_event_uid":%q,"status":%q,"executor_label":%q,` +
 		`"summary":{"version":1,"message":%q},"started_at":%q,"expected_revision":%d}`
 	r.Do("PUT projects/p/cron/runs/"+r.uid, body,
-		r.job.Text("job.uid"), r.job.Text("job.definition_event_uid"), status, r.label, r.message, r.started, r.revision)
+		r.job.Text("job.uid"), r.job.Text("job.definition_event_uid"),
+		status, r.label, r.message, r.started, r.revision)
 	r.revision++
 }
 

@@ -214,7 +214,7 @@ func title(r *Record, f family, first *trouble) string {
 	case proto.AlertBackup:
 		return "The scheduled backup fails" + on
 	case proto.AlertDowntime:
-		return jobs + " did not run while the daemon was down"
+		return jobs + " due before the daemon's start did not run"
 	case proto.AlertRestore:
 		return "A restore has dropped occurrences of " + jobs
 	default:

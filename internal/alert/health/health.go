@@ -40,7 +40,7 @@ type Problem struct {
 	SureAt time.Time
 	// Machine is where it happened or, for a job that takes turns, where it last ran. It may be empty.
 	Machine proto.Machine
-	// Run is the run that Detail speaks of, and Skipped the reason of the skip that it speaks of.
+	// Run is the run that Detail speaks of, and Skipped the reason of the skip that accounts for the problem.
 	Run     proto.UID
 	Skipped proto.FireSkipReason
 	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it.

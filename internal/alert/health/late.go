@@ -142,16 +142,17 @@ func (a *Assessment) overdue(f *Finding, what string, due time.Time) *Problem {
 }
 
 func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
-	// A later run shows that the job is being taken, and that its triggers are only waiting their turn.
+	// A trigger may have been waiting its turn behind the last run.
 	lastRun := f.Status.LastRun()
 	covered := instant.Latest(a.duty.PlacedAt, lastRun.StartedAt, lastRun.EndedAt)
 	var oldest time.Time
-	read := 0
+	read, overtakenUntil := 0, a.triggersOvertakenUntil(f)
 	for trigger := range a.view.PendingTriggers(a.project.UID, a.job.UID) {
-		if !trigger.Suspended && trigger.CreatedAt.After(a.duty.PlacedAt) && !trigger.CreatedAt.Before(from) {
+		if !trigger.Suspended && trigger.CreatedAt.After(overtakenUntil) && !trigger.CreatedAt.Before(from) {
 			oldest = instant.Earliest(oldest, instant.Latest(trigger.CreatedAt, a.duty.ResumedAt, covered))
 		}
-		if read++; read == maxTriggersRead {
+		read++
+		if read == maxTriggersRead {
 			break
 		}
 	}
@@ -163,6 +164,17 @@ func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
 	problem.Detail += " No runner has started it."
 	a.awaitReport(problem, problem.WellAt)
 	return problem
+}
+
+// triggersOvertakenUntil returns the time up to which triggers need no run. Runners take them oldest first, so
+// one that is still waiting after later work has run was skipped by its runner, and that run has made up for it.
+func (a *Assessment) triggersOvertakenUntil(f *Finding) time.Time {
+	run, triggered := f.Status.LastRun(), f.Status.Last(proto.HistoryTriggered)
+	if run.IsZero() || run.UID != triggered.UID {
+		return instant.Latest(a.duty.PlacedAt, run.StartedAt)
+	}
+	trigger, _ := a.view.Signal(a.project.UID, (&proto.Signal{JobUID: a.job.UID, ID: triggered.Result}).Identify())
+	return instant.Latest(a.duty.PlacedAt, trigger.CreatedAt)
 }
 
 // missedBetween reports whether any of the histories that a finding is made of has a miss in (after, until].
@@ -181,10 +193,10 @@ func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 	placedOnOne := a.job.Definition.Placement() == proto.PlaceOne
 	switch {
 	case skipped:
-		problem.Skipped = proto.FireSkipReason(skip.Result)
 		problem.Machine = cmp.Or(skip.Machine, problem.Machine)
 		problem.Detail += " It was skipped: " + a.describeSkip(skip)
 		if !a.overdueAfter(skip.At) {
+			problem.Skipped = proto.FireSkipReason(skip.Result)
 			return // nothing is missing but what is known to be skipped
 		}
 	case a.forbidsOverlap() && f.Status.IsRunning():

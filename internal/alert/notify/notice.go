@@ -84,6 +84,7 @@ func metadataOf(event *proto.Event) (proto.Metadata, proto.UID) {
 func makesNotices(t proto.EventType) bool {
 	return slices.Contains([]proto.EventType{
 		proto.IssueCreated, proto.IssueMetadataUpdated, proto.IssueDateReached, proto.IssueClosed, proto.IssueDeleted,
+		proto.ProjectArchived, proto.ProjectRestored,
 	}, t)
 }
 
@@ -98,6 +99,9 @@ func noticesOf(v *fold.View, c *channel.Channel, r eventlog.Record) []notice {
 		return nil
 	}
 	event := v.Event(r)
+	if event.IssueUID.IsZero() {
+		return archiveNotices(v, c, &project, &event)
+	}
 	metadata, request := metadataOf(&event)
 	record := alert.RecordIn(metadata)
 	var n *notice
@@ -211,6 +215,30 @@ func recoveryNotice(v *fold.View, c *channel.Channel, project *proto.Project, ev
 		m.Alert.Resolution = strings.TrimSpace(by + " " + transition.Reason)
 	}
 	return n
+}
+
+// archiveNotices ends a project's open alerts for a channel when it is archived, and raises them again when it
+// is restored. Their issues stay open, since an archived project takes no writes.
+func archiveNotices(v *fold.View, c *channel.Channel, project *proto.Project, event *proto.Event) (all []notice) {
+	status := channel.Raised
+	if event.Type == proto.ProjectArchived {
+		status = channel.Resolved
+	}
+	for issue := range v.OpenAlerts(project.UID, proto.UID{}) {
+		n := presentNotice(v, c, project.UID, issue, status)
+		if n == nil {
+			continue
+		}
+		for i := range n.Messages {
+			m := &n.Messages[i]
+			m.ID, m.Time = messageID(m.ID, event.UID), event.CreatedAt
+			if status == channel.Resolved {
+				m.Alert.Resolution = "The project was archived."
+			}
+		}
+		all = append(all, *n)
+	}
+	return all
 }
 
 // presentNotice returns a notice of an alert as it is now, or nil if that is not open or not wanted.
