@@ -2,6 +2,7 @@ package alert_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,7 +16,13 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait for the watcher's next pass, so more can run at once than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	hourly = `"trigger":{"kind":"interval","interval_seconds":3600}`
@@ -241,6 +248,7 @@ func (h *hub) awaitOffline(spoke int) {
 	daemontest.Eventually(h.t, "the hub misses its spoke", func() bool {
 		return h.Get("projects/p/federation").Raw(fmt.Sprintf("spokes.%d.connected", spoke)) != "true"
 	})
+	h.settle() // its last request may still be on its way, and must arrive before the clock is moved
 }
 
 // skip reports that a machine skipped the present occurrence of a job.
