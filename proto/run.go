@@ -98,8 +98,14 @@ type Evidence struct {
 	EndedAt   time.Time `json:"ended_at,omitzero"`
 }
 
-// TimedOutLine is the first line of the summary of a run that was ended at its timeout.
-const TimedOutLine = "reason: timed_out"
+// The first lines of the summaries of runs that did not end by themselves.
+const (
+	TimedOutLine      = "reason: timed_out"      // it was ended at its timeout
+	CancelledLine     = "reason: cancelled"      // somebody asked for its end
+	LockLostLine      = "reason: lock_lost"      // its runner could not renew its lock
+	RunnerStoppedLine = "reason: runner_stopped" // its runner was shut down
+	RunnerLostLine    = "reason: runner_lost"    // its runner died, or fell silent
+)
 
 // Outcome returns how the run ended, or "" while it is running.
 func (e Evidence) Outcome() FireOutcome {

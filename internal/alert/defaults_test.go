@@ -313,7 +313,7 @@ func TestASpokeThatIsRefusedAlertsOnBothSides(t *testing.T) {
 	h.pass(0)
 	h.pass(time.Minute)
 	daemontest.Eventually(t, "the spoke says so", func() bool {
-		return slices.Contains(spoke.open(), "This spoke and its hub refuse each other")
+		return slices.Contains(spoke.open(), "This spoke cannot sync with its hub")
 	})
 	alert := h.mends("edge is refused by the hub", proto.AlertRefused, func() {
 		spoke.Stop()
@@ -446,4 +446,26 @@ func TestArchivingAProjectEndsItsAlertsUntilItIsRestored(t *testing.T) {
 	h.Do("POST projects/p/restore", "")
 	h.alerts(title)
 	h.posted(title, over(title), title)
+}
+
+func TestAnOpenAlertFollowsTheLatestRunQuietly(t *testing.T) {
+	h := newHub(t)
+	job := h.job("backup", manual)
+	h.reportOn("web-1", job, "failed", "exit status 3")
+	h.alerts("backup is failing")
+	h.pass(2 * time.Minute)
+	run := h.reportOn("web-1", job, "failed", "exit status 4")
+	h.settle()
+	contains(t, fmt.Sprint(h.alert().Detail, h.alert().Command), "exit status 4", "run show "+run.uid)
+	h.posted("backup is failing")
+}
+
+func TestAOneShotThatCannotStartSaysWhyAndHowToRunIt(t *testing.T) {
+	h := newHub(t)
+	job := h.job("migrate", onceAt(h.Now().Add(time.Minute)))
+	h.pass(2 * time.Minute)
+	h.skip(job, "Unmapped")
+	h.pass(3 * time.Second)
+	alert := h.mends("migrate cannot start", proto.AlertBlocked, func() { h.report(job, "succeeded") })
+	contains(t, alert.Command, "kata cron job trigger migrate")
 }

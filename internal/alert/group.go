@@ -2,7 +2,6 @@ package alert
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/katacron/katacron/fold"
@@ -48,7 +47,7 @@ type family string
 const (
 	familyJob        family = "job"        // a job's own
 	familyLink       family = "link"       // a spoke is away or cannot sync, with the jobs that are overdue there
-	familyLate       family = "late"       // several jobs are late on one machine
+	familyMachine    family = "machine"    // several jobs are late, or were cut short, on one machine
 	familySlots      family = "slots"      // a runner has too few slots
 	familyQuarantine family = "quarantine" // a spoke has events in quarantine
 	familyDisk       family = "disk"       // a spoke's disk is nearly full
@@ -75,8 +74,11 @@ type grouping struct {
 	byJob map[proto.UID][]trouble
 	// shared holds the other troubles, by their machine. The empty name stands for the project.
 	shared map[family]map[string][]trouble
-	// missed counts, for each machine, the jobs that have missed an occurrence there. It is nil until it is needed.
-	missed map[proto.Machine]int
+	// missed and cutShort are nil until they are needed.
+	missed   map[proto.Machine]int
+	cutShort *cutShortJobs
+	// waits becomes the project's, for the next pass.
+	waits map[wait]time.Time
 }
 
 func newGrouping(v *fold.View, p *project) *grouping {
@@ -87,6 +89,7 @@ func newGrouping(v *fold.View, p *project) *grouping {
 		spokes:  p.watcher.rule.Presences.Spokes(v, p.uid),
 		byJob:   map[proto.UID][]trouble{},
 		shared:  map[family]map[string][]trouble{},
+		waits:   map[wait]time.Time{},
 	}
 }
 
@@ -101,6 +104,12 @@ func sharedAlertID(project proto.UID, f family, machine string) fold.AlertID {
 
 func (g *grouping) isOpen(f family, machine string) bool {
 	return g.project.issues.open[sharedAlertID(g.project.uid, f, machine)] != nil
+}
+
+// isInCrowd reports whether the alert that a crowd of machines share is open, and lists a trouble's machine.
+func (g *grouping) isInCrowd(f family, t trouble) bool {
+	crowdAlert := g.project.issues.open[sharedAlertID(g.project.uid, f, everyMachine)]
+	return crowdAlert != nil && crowdAlert.record != nil && crowdAlert.record.listsMachine(t.machine)
 }
 
 func (g *grouping) add(f family, machine string, t trouble) {
@@ -121,8 +130,8 @@ func (g *grouping) alerts() map[fold.AlertID]*wantedAlert {
 		wanted[jobAlertID(job)] = &wantedAlert{familyJob, troubles}
 	}
 	for f, byMachine := range g.shared {
-		crowded := len(byMachine) > crowd || g.isOpen(f, everyMachine)
 		for machine, troubles := range byMachine {
+			crowded := len(byMachine) > crowd || g.isInCrowd(f, troubles[0])
 			if crowded && machine != "" && !g.isOpen(f, machine) {
 				machine = everyMachine
 			}
@@ -193,7 +202,7 @@ func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
 		run:       p.Run,
 		noMore:    p.NoMore,
 		since:     p.Since,
-		raiseAt:   instant.Latest(p.SureAt, g.reportExpectedUntil(p)),
+		raiseAt:   instant.Latest(p.SureAt, g.waitForReport(job, p), g.waitForOtherRuns(job, p)),
 		renewedAt: p.WellAt,
 	}
 	if p.unproven {
@@ -204,98 +213,6 @@ func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
 		t.renewedAt = p.Since
 	}
 	return t
-}
-
-// reportExpectedUntil returns until when a report that would clear a problem may simply be on its way.
-func (g *grouping) reportExpectedUntil(p *problem) (until time.Time) {
-	if p.AwaitedSince.IsZero() {
-		return until
-	}
-	if p.AwaitedSince.Before(g.project.started) {
-		until = g.project.started.Add(settleTime)
-	}
-	switch spoke := g.presenceOf(p.Machine); {
-	case spoke.State == dispatch.Offline:
-		return instant.Latest(until, g.awayUntil(&spoke, spokePatienceWhenLate))
-	case spoke.State != dispatch.Connected:
-		return until
-	case !spoke.LastSeen.After(p.Since):
-		// It may have frozen. Within seconds it answers a probe, or shows as away.
-		return never
-	case spoke.ConnectedAt.After(instant.Earliest(p.Missed, p.Since)):
-		return instant.Latest(until, spoke.ConnectedAt.Add(settleTime))
-	default:
-		return until
-	}
-}
-
-// addToShared gives a problem to the alert of its machine or of the project, and reports whether one took it.
-func (g *grouping) addToShared(job *jobReport, p *problem, t trouble) bool {
-	machine := p.Machine
-	if p.NoMore {
-		machine = proto.Machine{} // it stays late whatever becomes of its machine
-	}
-	name := qualified(machine)
-	switch {
-	case p.IsLate() && g.isOpen(familyLate, name):
-		g.addLate(name, t)
-	case p.State == proto.HealthOffline:
-		spoke := g.presenceOf(machine)
-		t.machine, t.since, t.renewedAt = spoke.Name, time.Time{}, time.Time{}
-		g.add(familyLink, spoke.Name, t)
-	case !p.IsLate():
-		return false
-	case name != "" && g.isOpen(familyLate, everyMachine):
-		g.addLate(name, t)
-	case p.onlyBeforeStart && job.gap != nil:
-		// The restore's alert tells of it.
-	case p.onlyBeforeStart:
-		t.cause = proto.AlertDowntime
-		t.raiseAt = instant.Latest(t.raiseAt, g.project.started.Add(downtimeWait))
-		g.add(familyDowntime, "", t)
-	case name != "" && g.missedOn(machine) > 1, name == "" && g.missedOn(machine) > crowd:
-		g.addLate(name, t)
-	default:
-		return false
-	}
-	return true
-}
-
-func (g *grouping) addLate(machine string, t trouble) {
-	t.cause = proto.AlertLate
-	if machine == "" {
-		t.machine, t.actor = "", ""
-	}
-	g.add(familyLate, machine, t)
-}
-
-// missedOn counts the jobs that have missed an occurrence on a machine. Those that are not overdue yet count
-// too, or the first job to be so would get an alert of its own.
-func (g *grouping) missedOn(machine proto.Machine) int {
-	if g.missed != nil {
-		return g.missed[machine]
-	}
-	g.missed = map[proto.Machine]int{}
-	for _, job := range g.project.reports {
-		missedOn := map[proto.Machine]bool{}
-		for _, e := range job.expected {
-			if e.missedAt.Before(g.now) {
-				missedOn[e.machine] = true
-			}
-		}
-		for _, p := range slices.Concat(job.findings...) {
-			if p.NoMore {
-				clear(missedOn)
-				missedOn[proto.Machine{}] = true
-			} else if p.IsLate() && !p.Skipped.Blocks() {
-				missedOn[p.Machine] = true
-			}
-		}
-		for machine := range missedOn {
-			g.missed[machine]++
-		}
-	}
-	return g.missed[machine]
 }
 
 // addGap tells of a gap even if the job has succeeded since, because its occurrences stay dropped.

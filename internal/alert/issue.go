@@ -33,7 +33,7 @@ func (i *alertIssue) hasToldOf(job *jobReport, p *problem) bool {
 		return i != nil
 	}
 	r := i.record
-	here := job.takesTurns || slices.Contains(r.Machines, p.machineName) || len(r.Machines) < max(r.MachineCount, 1)
+	here := job.takesTurns || r.MachineCount == 0 || r.listsMachine(p.machineName)
 	return here && (!p.IsLate() || slices.Contains(r.ToldCauses, proto.AlertLate))
 }
 

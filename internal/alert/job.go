@@ -23,6 +23,8 @@ type jobReport struct {
 	hasMonitor      bool
 	takesTurns      bool
 	paused          bool
+	// running says that a run is under way on some machine, and retired that one is no longer expected.
+	running, retired bool
 
 	// findings holds the problems of each machine that has any, starting with the one that gives its state.
 	findings [][]problem
@@ -116,6 +118,8 @@ func (p *project) reportOn(v *fold.View, uid proto.UID) *jobReport {
 			report.findings = append(report.findings, problems)
 		}
 		report.noteExpected(&job, &a.Findings[i])
+		report.running = report.running || a.Findings[i].Status.IsRunning()
+		report.retired = report.retired || a.Findings[i].Retired
 	}
 	if job.Definition.Native() {
 		report.noteStall(p.reports[uid])

@@ -19,6 +19,9 @@ var updateWaits = []time.Duration{time.Minute, 5 * time.Minute, 30 * time.Minute
 // since every spoke is sent it.
 const editWait, editWaitPerName = time.Second, 30 * time.Millisecond
 
+// An alert's detail follows the latest run at growing pauses within these bounds, since edits are never pruned.
+const firstRefresh, lastRefresh = time.Minute, time.Hour
+
 func (p *project) editsFor(g *grouping, wanted map[fold.AlertID]*wantedAlert) (edits []edit) {
 	// Whoever holds a lease on an open alert's issue is at work on it, and it stays as it is until then.
 	leased := func(issue *alertIssue) bool { return g.view.Lease(p.uid, issue.UID) != nil }
@@ -36,14 +39,15 @@ func (p *project) editsFor(g *grouping, wanted map[fold.AlertID]*wantedAlert) (e
 		if !slices.ContainsFunc(w.troubles, g.isDue) {
 			continue
 		}
-		troubles := g.listed(w)
-		e := edit{project: p.uid, issue: p.issues.open[id], record: outline(w.family, troubles)}
+		e := edit{project: p.uid, issue: p.issues.open[id]}
+		troubles := g.listed(w, e.issue)
+		e.record = outline(w.family, troubles)
 		var needed bool
 		if e.issue == nil {
 			e.issue = findIssue(g.view, p.uid, id)
 			needed = g.prepareRaise(&e, troubles)
 		} else {
-			needed = g.prepareUpdate(&e, w.family, troubles) && !leased(e.issue)
+			needed = g.prepareUpdate(&e, id, w.family, troubles) && !leased(e.issue)
 		}
 		if needed {
 			e.body = g.describe(e.record, w.family, troubles)
@@ -82,7 +86,7 @@ func (g *grouping) prepareRaise(e *edit, troubles []trouble) bool {
 }
 
 // prepareUpdate reports whether an open alert needs an edit now.
-func (g *grouping) prepareUpdate(e *edit, f family, troubles []trouble) bool {
+func (g *grouping) prepareUpdate(e *edit, id fold.AlertID, f family, troubles []trouble) bool {
 	r, old := e.record, e.issue.record
 	if old == nil {
 		// An earlier version has told of it.
@@ -91,21 +95,31 @@ func (g *grouping) prepareUpdate(e *edit, f family, troubles []trouble) bool {
 		return true
 	}
 	r.Since, r.ToldAt, r.Updates = old.Since, old.ToldAt, old.Updates
-	r.ToldCauses = old.ToldCauses
+	r.ToldTitle, r.ToldCauses = old.ToldTitle, old.ToldCauses
 	r.Untold = old.Untold || hasSpread(old, r, troubles)
-	wait := updateWaits[max(min(old.Updates, len(updateWaits)-1), 0)]
-	if hasNewCause(old, troubles) || isNew(old.Recipients, r.Recipients) || r.Untold && g.hasWaited(old.ToldAt, wait) {
+	mayEdit := g.hasWaited(e.issue.UpdatedAt, editWait+time.Duration(r.MachineCount+r.JobCount)*editWaitPerName)
+	mayTell := g.hasWaited(old.ToldAt, updateWaits[max(min(old.Updates, len(updateWaits)-1), 0)])
+	// News that a silence holds back bothers nobody. If it waited its turn, it would repeat what is sent at the end.
+	silenced := !old.HeldUntil(g.view.Silences(), g.project.uid, id).IsZero()
+	if silenced {
+		mayTell = mayEdit
+	}
+	if hasNewCause(old, troubles) || isNew(old.Recipients, r.Recipients) || r.Untold && mayTell {
 		r.News, r.Untold, r.ToldAt = NewsUpdated, false, g.now
 		r.ToldCauses = slices.Compact(slices.Sorted(slices.Values(append(causesOf(troubles), old.ToldCauses...))))
-		r.Updates++
+		if !silenced {
+			r.Updates++
+		}
 		return true
 	}
 	// The functions that are short of a slot differ at each turn, which is not worth an edit.
 	sameJobs := f == familySlots && r.JobCount <= old.JobCount || sameNames(old.Jobs, r.Jobs, old.JobCount)
 	sameMachines := sameNames(old.Machines, r.Machines, old.MachineCount)
-	same := r.Cause == old.Cause && r.Job == old.Job && sameJobs && sameMachines
-	wait = editWait + time.Duration(r.MachineCount+r.JobCount)*editWaitPerName
-	return !same && g.hasWaited(e.issue.UpdatedAt, wait)
+	if r.Cause != old.Cause || r.Job != old.Job || !sameJobs || !sameMachines {
+		return mayEdit
+	}
+	refresh := min(max(e.issue.UpdatedAt.Sub(old.ToldAt), firstRefresh), lastRefresh)
+	return g.hasWaited(e.issue.UpdatedAt, refresh) && g.detail(r, f, troubles) != old.Detail
 }
 
 // hasWaited is also true of a time that lies ahead, so that a clock which was set back holds nothing up.

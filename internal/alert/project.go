@@ -22,6 +22,8 @@ type project struct {
 	// issues and quarantine are nil until they have been read.
 	issues     *issues
 	quarantine []trouble
+	// waits says since when each problem has been waiting for news.
+	waits map[wait]time.Time
 
 	// assessAt is when some report may next change by itself, and lookAt when the alerts may.
 	assessAt, lookAt time.Time
@@ -153,7 +155,7 @@ func (p *project) decide(v *fold.View) []edit {
 	g.addSpokes()
 	g.addJobs()
 	wanted := g.alerts()
-	p.lookAt = time.Time{}
+	p.waits, p.lookAt = g.waits, time.Time{}
 	if v.Binding(p.uid).Role == proto.RoleHub || len(p.troubled)+len(p.quarantine)+len(p.issues.open) > 0 {
 		p.lookAt = v.Now().Add(lookEvery)
 	}

@@ -35,6 +35,7 @@ type Record struct {
 	News News `json:"news,omitzero"`
 	// The rest says what has been told since the alert opened. Untold is set while news waits for its turn.
 	ToldAt     time.Time          `json:"told_at"`
+	ToldTitle  string             `json:"told_title,omitzero"`
 	ToldCauses []proto.AlertCause `json:"told_causes,omitempty"`
 	Updates    int                `json:"updates,omitzero"`
 	Untold     bool               `json:"untold,omitzero"`
@@ -48,6 +49,15 @@ func RecordIn(metadata proto.Metadata) *Record {
 		return nil
 	}
 	return record
+}
+
+// listsMachine and listsJob are true of any name once their list has been shortened.
+func (r *Record) listsMachine(name string) bool {
+	return len(r.Machines) < r.MachineCount || !isNew(r.Machines, []string{name})
+}
+
+func (r *Record) listsJob(name string) bool {
+	return len(r.Jobs) < r.JobCount || !isNew(r.Jobs, []string{name})
 }
 
 // Shown returns the alert as the API and the channels show it.

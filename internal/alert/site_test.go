@@ -252,9 +252,9 @@ func (h *hub) awaitOffline(spoke int) {
 }
 
 // skip reports that a machine skipped the present occurrence of a job.
-func (h *hub) skip(job daemontest.Reply, reason string) {
+func (n node) skip(job daemontest.Reply, reason string) {
 	const body = `{"skips":[{"job_uid":%q,"definition_event_uid":%q,"first":%[3]q,"last":%[3]q,"count":1,` +
 		`"reason":%q,"machine":"web-1"}]}`
-	now := h.Now().UTC().Format(time.RFC3339)
-	h.Do("POST projects/p/cron/skips", body, job.Text("job.uid"), job.Text("job.definition_event_uid"), now, reason)
+	now := n.Now().UTC().Format(time.RFC3339)
+	n.Do("POST projects/p/cron/skips", body, job.Text("job.uid"), job.Text("job.definition_event_uid"), now, reason)
 }

@@ -47,10 +47,12 @@ func (g *grouping) awayUntil(spoke *dispatch.Presence, patience time.Duration) t
 
 func (g *grouping) linkTrouble(spoke *dispatch.Presence) (trouble, bool) {
 	t := trouble{machine: spoke.Name, actor: spoke.Actor, since: spoke.StalledAt, renewedAt: spoke.StalledAt}
-	t.raiseAt = spoke.StalledAt.Add(spokePatience)
+	// What failed before the daemon began to watch, as while it was switched off, may have been its own doing.
+	stalledAt := instant.Latest(spoke.StalledAt, g.project.started)
+	t.raiseAt = stalledAt.Add(spokePatience)
 	switch {
 	case spoke.Refused:
-		t.cause, t.raiseAt = proto.AlertRefused, spoke.StalledAt.Add(refusalPatience)
+		t.cause, t.raiseAt = proto.AlertRefused, stalledAt.Add(refusalPatience)
 		t.detail = fmt.Sprintf("The hub refuses the spoke %s: %s.", spoke.Name, spoke.LastError)
 	case spoke.LastError != "":
 		t.cause = proto.AlertSync
@@ -68,6 +70,18 @@ func (g *grouping) linkTrouble(spoke *dispatch.Presence) (trouble, bool) {
 		return t, false
 	}
 	return t, true
+}
+
+// allSyncAgain reports whether each of the named spokes is connected.
+func (g *grouping) allSyncAgain(names []string) bool {
+	var connected []string
+	for _, spoke := range g.spokes {
+		if spoke.State == dispatch.Connected {
+			connected = append(connected, spoke.Name)
+		}
+	}
+	slices.Sort(connected)
+	return !isNew(connected, names)
 }
 
 // addOwnTrouble adds a trouble that a spoke has reported of its own daemon.

@@ -2,12 +2,12 @@ package alert_test
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/proto"
 )
 
 func (h *hub) jobs(n int, members ...string) (all []daemontest.Reply) {
@@ -47,7 +47,7 @@ func TestABadDeployToManyMachinesIsOneMessageAndAFewUpdates(t *testing.T) {
 		h.reportOn(fmt.Sprintf("web-%03d", i), job, "succeeded", "")
 	}
 	h.alerts()
-	if after := h.told()[len(told):]; len(after) != 1 || !strings.HasPrefix(after[0], over("deploy is failing")) {
+	if after := h.told()[len(told):]; len(after) != 1 || after[0] != over(title) {
 		t.Errorf("then it got %q, want one recovery", after)
 	}
 }
@@ -94,7 +94,7 @@ func TestARunnerThatIsDownIsOneAlertForAllItsJobs(t *testing.T) {
 		h.pass(20 * time.Second)
 	}
 	h.pass(62*time.Minute + 30*time.Second)
-	h.alerts("1 job did not run on web-1")
+	h.alerts("job-0 did not run on web-1")
 	h.pass(5 * time.Minute)
 	const all = "8 jobs did not run on web-1"
 	h.alerts(all)
@@ -103,7 +103,7 @@ func TestARunnerThatIsDownIsOneAlertForAllItsJobs(t *testing.T) {
 	h.alerts(all)
 	h.pass(2 * time.Hour)
 	h.alerts(all)
-	h.posted("1 job did not run on web-1", update(all))
+	h.posted("job-0 did not run on web-1", update(all))
 }
 
 func TestManyJobsThatNoRunnerHasEverTakenShareAnAlert(t *testing.T) {
@@ -148,67 +148,72 @@ func TestManySpokesThatAreAwayShareAnAlertAndAHubsRestartRaisesNone(t *testing.T
 	h.posted("7 machines are offline")
 }
 
-func (h *hub) silence(selector string, length time.Duration) {
-	h.t.Helper()
-	h.Do("POST alerts/silences", `{%s,"for_seconds":%d}`, selector, int(length.Seconds()))
-}
-
-func TestASilenceHoldsMessagesBackAndSendsWhatIsStillWrong(t *testing.T) {
-	h := newHub(t)
-	lasting, passing, other := h.job("db-a", manual), h.job("db-b", manual), h.job("web", manual)
-	h.silence(`"job":"db-*"`, 2*time.Hour)
-	for _, job := range []daemontest.Reply{lasting, passing, other} {
-		h.report(job, "failed")
+func TestRunsThatDieWithOneRunnerAreOneAlert(t *testing.T) {
+	for reason, status := range map[string]string{
+		proto.RunnerLostLine: "unknown", proto.RunnerStoppedLine: "cancelled", proto.LockLostLine: "failed",
+	} {
+		t.Run(status, func(t *testing.T) {
+			h := newHub(t)
+			jobs := h.jobs(4, manual)
+			var runs []*run
+			for _, job := range jobs {
+				runs = append(runs, h.reportOn("web-1", job, "running", ""))
+			}
+			// The hub hears of them one by one.
+			for _, run := range runs {
+				h.alerts()
+				run.message = reason
+				run.becomes(status)
+			}
+			alert := h.mends("4 jobs died on web-1", proto.AlertFailing, func() {
+				for _, job := range jobs {
+					h.reportOn("web-1", job, "succeeded", "")
+				}
+			})
+			contains(t, alert.Detail, runs[0].uid, strings.TrimPrefix(reason, "reason: "))
+		})
 	}
-	h.alerts("db-a is failing", "db-b is failing", "web is failing")
-	if held := strings.Count(h.Get("alerts").Body, "silenced_until"); held != 2 {
-		t.Errorf("%d alerts are listed as silenced, want 2", held)
-	}
-	h.report(passing, "succeeded")
-	h.alerts("db-a is failing", "web is failing")
-	h.posted("web is failing")
-	h.Stop()
-	h.Start()
-	h.pass(time.Hour)
-	h.posted("web is failing")
-	h.pass(time.Hour)
-	h.awaitPosted("web is failing", "db-a is failing")
-
-	// The recovery of what people were told is not held back, or its incident would stay open.
-	h.silence(`"job":"*"`, time.Hour)
-	h.report(lasting, "succeeded")
-	h.alerts("web is failing")
-	h.posted("web is failing", "db-a is failing", over("db-a is failing"))
 }
 
-func TestAMachinesSilenceEndsWhereAnotherMachineFails(t *testing.T) {
+func TestARunThatDiesBesideAHealthyOneHasItsOwnAlert(t *testing.T) {
 	h := newHub(t)
-	job, spoke := h.job("deploy", manual, external), h.spoke("edge")
-	spoke.Try("POST alerts/silences", `{"job":"*","for_seconds":60}`).Refused(409, "federated_read_only")
-	h.silence(`"machine":"edge"`, time.Hour)
-	spoke.reportOn("edge-runner", job, "failed", "")
-	h.alerts("deploy is failing on edge-runner")
-	spoke.Do("POST projects/p/federation/disable", `{}`)
-	h.awaitOffline(0)
-	h.pass(2 * time.Minute)
-	h.alerts("deploy is failing on edge-runner", "edge is offline")
-	h.posted()
-	h.reportOn("web-1", job, "failed", "")
-	h.awaitPosted("deploy is failing on 2 machines")
-	h.silence(`"machine":"edge"`, 0)
-	h.awaitPosted("deploy is failing on 2 machines", "edge is offline")
-}
-
-func TestATokenSeesAndSilencesOnlyItsOwnProject(t *testing.T) {
-	h := newHub(t)
-	h.Do("POST projects", `{"name":"q"}`)
-	confined := h.As(h.Do("POST tokens", `{"actor":"analyst","role":"write","project":"q"}`).Text("plaintext"))
-	confined.Do("POST alerts/silences", `{"job":"*","for_seconds":3600}`)
-	confined.Try("POST alerts/silences", `{"project":"p","job":"*","for_seconds":3600}`).WantStatus(404)
-	h.report(h.job("backup", manual), "failed")
+	h.reportOn("web-1", h.job("long", manual), "running", "")
+	h.reportOn("web-1", h.job("backup", manual), "unknown", proto.RunnerLostLine)
+	h.settle()
+	h.pass(16 * time.Second)
 	h.alerts("backup is failing")
-	h.posted("backup is failing")
-	if titles := confined.Get("alerts").Each("alerts", "title"); slices.Contains(titles, "backup is failing") {
-		t.Errorf("a token for another project sees %q", titles)
+}
+
+func TestARunnerThatDiesWithItsRunsAndStaysDownIsOneAlert(t *testing.T) {
+	h := newHub(t)
+	jobs := h.jobs(3, hourly)
+	h.reportOn("web-1", jobs[0], "succeeded", "")
+	runs := []*run{h.reportOn("web-1", jobs[1], "running", ""), h.reportOn("web-1", jobs[2], "running", "")}
+	for _, run := range runs {
+		run.message = proto.RunnerLostLine
+		run.becomes("unknown")
 	}
+	const died, down = "2 jobs died on web-1", "3 jobs died or did not run on web-1"
+	h.alerts(died)
+	h.pass(70 * time.Minute)
+	h.alerts(down)
+	contains(t, h.alert().Detail, "Check that the runner there is up")
+	h.posted(died, update(down))
+}
+
+func TestRunsThatLoseTheirLocksOnManyMachinesAreOneAlert(t *testing.T) {
+	h := newHub(t)
+	var runs []*run
+	for i, job := range h.jobs(8, manual) {
+		runs = append(runs, h.reportOn(fmt.Sprint("web-", i), job, "running", ""))
+	}
+	h.Stop()
+	h.pass(time.Minute)
+	h.Start()
+	for _, run := range runs {
+		run.message = proto.LockLostLine
+		run.becomes("failed")
+	}
+	h.alerts("8 jobs died on 8 machines")
+	h.posted("8 jobs died on 8 machines")
 }

@@ -39,10 +39,21 @@ func count(n int, noun string) string {
 }
 
 // listed returns the troubles that an alert tells of, starting with the one that speaks for it. A job's alert
-// leaves out those that are not due. A shared one names them all, since they have one cause.
-func (g *grouping) listed(w *wantedAlert) []trouble {
+// leaves out those that are not due. A shared one opens with them all, since they have one cause, and later
+// takes in only those that are due. open is nil for an alert that is not.
+func (g *grouping) listed(w *wantedAlert, open *alertIssue) []trouble {
 	troubles := slices.DeleteFunc(slices.Clone(w.troubles), func(t trouble) bool {
-		return w.family == familyJob && !g.isDue(t)
+		switch {
+		case g.isDue(t):
+			return false
+		case w.family == familyJob:
+			return true
+		case open == nil || open.record == nil || w.family == familySlots:
+			return false
+		default:
+			onListedMachine := t.machine == "" || open.record.listsMachine(t.machine)
+			return !onListedMachine || t.job != nil && !open.record.listsJob(t.job.name)
+		}
 	})
 	rank := func(t *trouble) (n int) {
 		switch {
@@ -108,8 +119,11 @@ func outline(f family, troubles []trouble) *Record {
 func (g *grouping) describe(r *Record, f family, troubles []trouble) (body string) {
 	first := &troubles[0]
 	project, _ := g.view.Project(g.project.uid)
-	r.Title = title(r, f, first)
-	r.Detail, r.RunUID = g.detail(r, f, first), first.run
+	r.Title = title(r, f, troubles)
+	if r.News != "" {
+		r.ToldTitle = r.Title
+	}
+	r.Detail, r.RunUID = g.detail(r, f, troubles), first.run
 	r.Command = "kata " + textio.ShellLine(append(command(f, first), "--project", project.Name)...)
 	r.Aliases = g.aliases(f, troubles)
 	r.shorten()
@@ -172,7 +186,12 @@ func (g *grouping) aliases(f family, troubles []trouble) map[string][]string {
 	return aliases
 }
 
-func title(r *Record, f family, first *trouble) string {
+func hasCause(troubles []trouble, cause proto.AlertCause) bool {
+	return slices.ContainsFunc(troubles, func(t trouble) bool { return t.cause == cause })
+}
+
+func title(r *Record, f family, troubles []trouble) string {
+	first := &troubles[0]
 	var where, on string
 	switch {
 	case r.MachineCount == 1:
@@ -190,6 +209,15 @@ func title(r *Record, f family, first *trouble) string {
 	jobs := r.Job
 	if f != familyJob {
 		jobs = count(r.JobCount, "job")
+	}
+	if f == familyMachine && r.JobCount == 1 {
+		jobs = r.Jobs[0]
+	}
+	if f == familyMachine && hasCause(troubles, proto.AlertFailing) {
+		if hasCause(troubles, proto.AlertLate) {
+			return jobs + " died or did not run" + on
+		}
+		return jobs + " died" + on
 	}
 	switch r.Cause {
 	case proto.AlertLate:
@@ -222,9 +250,16 @@ func title(r *Record, f family, first *trouble) string {
 	}
 }
 
-func (g *grouping) detail(r *Record, f family, first *trouble) string {
+func (g *grouping) detail(r *Record, f family, troubles []trouble) string {
+	first := &troubles[0]
 	switch f {
-	case familyLate, familyRestore:
+	case familyMachine:
+		var hint string
+		if first.machine != "" && hasCause(troubles, proto.AlertLate) {
+			hint = " Check that the runner there is up."
+		}
+		return first.jobName() + ": " + first.detail + hint
+	case familyRestore:
 		return first.jobName() + ": " + first.detail
 	case familySlots:
 		return "Occurrences are skipped because as many runs are in flight as max_concurrent allows. " +
@@ -274,19 +309,24 @@ func (g *grouping) whyResolved(id fold.AlertID, record *Record) string {
 		return "The job was paused."
 	case id.Kind == fold.JobAlert && len(job.findings) > 0:
 		return "What is still wrong with the job is part of a machine's alert."
-	case id.Kind == fold.JobAlert:
+	case id.Kind == fold.JobAlert && job.retired:
 		return "The job has recovered, or its machine is no longer expected."
+	case id.Kind == fold.JobAlert:
+		return "The job has recovered."
 	case record == nil:
 		return "The trouble is over."
 	}
 	switch record.Cause {
 	case proto.AlertOffline, proto.AlertRefused, proto.AlertSync:
-		return "The spoke syncs again, or was revoked."
+		if g.allSyncAgain(record.Machines) {
+			return "Syncing works again."
+		}
+		return "Each spoke syncs again, was revoked, or has another alert."
 	case proto.AlertOverloaded:
 		return "No occurrence is skipped for want of a slot any more."
 	case proto.AlertQuarantine:
 		return "The events have left quarantine."
-	case proto.AlertLate, proto.AlertDowntime, proto.AlertRestore:
+	case proto.AlertFailing, proto.AlertLate, proto.AlertDowntime, proto.AlertRestore:
 		return "Each of the jobs has run since, is no longer expected to, or has another alert."
 	default:
 		return "The trouble is over."

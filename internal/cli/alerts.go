@@ -70,10 +70,11 @@ func silenced(s *proto.Silence) string {
 
 func (a *app) silenceCommand() *cobra.Command {
 	var req proto.SilenceRequest
-	var length time.Duration
+	var period string
 	run := func(c *client.Client, _ []string) error {
-		if length < 0 || length%time.Second != 0 || length > proto.MaxSilenceSeconds*time.Second {
-			return invalid("--for: must be a whole number of seconds, from 0 up to a year, not %s", length)
+		length, err := parsePeriod(period)
+		if err != nil || length < 0 || length%time.Second != 0 || length > proto.MaxSilenceSeconds*time.Second {
+			return invalid("--for: must be a period such as 2h or 3d, in whole seconds up to a year, not %q", period)
 		}
 		req.Actor, req.Project, req.ForSeconds = a.actor(), a.projectFlag, int64(length/time.Second)
 		r, err := c.Silence(a.ctx, req)
@@ -100,7 +101,7 @@ func (a *app) silenceCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&req.Job, "job", "", "the jobs' names, in which * stands for any text")
 	flags.StringVar(&req.Machine, "machine", "", "the name of a machine or of a spoke")
-	flags.DurationVar(&length, "for", 0, "how long, as in 2h; 0 ends the silence")
+	flags.StringVar(&period, "for", "", "how long, as in 2h or 3d; 0 ends the silence")
 	require(cmd, "for")
 	cmd.MarkFlagsOneRequired("job", "machine")
 	cmd.MarkFlagsMutuallyExclusive("job", "machine")

@@ -264,7 +264,8 @@ func (d *doctor) checkAlerts(c *client.Client) {
 			d.add("alerts", verdictFail, "see `kata alerts`", "%d more alerts are open", len(list.Alerts)-i)
 			return
 		}
-		d.add("alerts", verdictFail, "see `"+cmp.Or(alert.Command, "kata alerts")+"`", "%s: %s", alert.Ref, alert.Title)
+		fix := "go on with `" + cmp.Or(alert.Command, "kata alerts") + "`"
+		d.add("alerts", verdictFail, fix, "%s: %s", alert.Ref, alert.Title)
 	}
 	d.addIfAbsent("alerts", verdictOK, "no alert is open")
 }

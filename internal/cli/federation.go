@@ -190,6 +190,8 @@ func spokeCells(s proto.SpokeStatus) []any {
 	seen, features := text(s.LastSeen), s.Features.String()
 	if s.Connected {
 		seen = "connected"
+	} else if s.State == proto.SpokeJoined && !s.LastSeen.IsZero() {
+		seen += " (not connected)"
 	}
 	if n := s.Negotiation; n.Upgrade != "" {
 		features += fmt.Sprintf(" (upgrade the %s for %s)", n.Upgrade, n.Missing)

@@ -14,17 +14,21 @@ import (
 
 const day = 24 * time.Hour
 
-func parseRetention(period string) (proto.Retention, error) {
+// parsePeriod reads a duration such as 90m, or a whole number of days such as 7d.
+func parsePeriod(period string) (time.Duration, error) {
 	lower := strings.ToLower(period)
-	if lower == "forever" {
+	if digits, inDays := strings.CutSuffix(lower, "d"); inDays {
+		days, err := strconv.ParseUint(digits, 10, 16)
+		return time.Duration(days) * day, err
+	}
+	return time.ParseDuration(lower)
+}
+
+func parseRetention(period string) (proto.Retention, error) {
+	if strings.EqualFold(period, "forever") {
 		return proto.Retention{}, nil
 	}
-	keep, err := time.ParseDuration(lower)
-	if digits, inDays := strings.CutSuffix(lower, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(digits, 10, 16)
-		keep = time.Duration(days) * day
-	}
+	keep, err := parsePeriod(period)
 	if err != nil || keep < time.Second {
 		return proto.Retention{}, invalid("%q must be a period of at least a second, "+
 			"such as 30d or 12h, or forever", period)

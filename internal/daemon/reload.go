@@ -2,6 +2,8 @@ package daemon
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"sync"
 
 	"github.com/katacron/katacron/internal/alert"
@@ -79,6 +81,6 @@ func (r *reloader) troubles() []alert.OwnTrouble {
 		Cause:   proto.AlertChannel,
 		Title:   "The channels could not be reloaded",
 		Detail:  "The old ones are still in use. The daemon's log says what is wrong; mend it, and send SIGHUP again.",
-		Command: "kata status",
+		Command: fmt.Sprint("kill -HUP ", os.Getpid()),
 	}}}
 }

@@ -77,7 +77,7 @@ func checkSync(store *fold.Store, node *federation.Node) check {
 				Command: textio.ShellLine("kata", "federation", "status", "--project", project.Name),
 			}}
 			if failure.State == proto.StateRefused {
-				t.Cause, t.Title, t.Patience = proto.AlertRefused, "This spoke and its hub refuse each other", 0
+				t.Cause, t.Patience = proto.AlertRefused, 0
 			}
 			found = append(found, t)
 		}

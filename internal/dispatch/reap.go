@@ -92,7 +92,7 @@ func recordUnknown(tx *fold.Tx, lock *ledger.Lock) {
 	run.Status = proto.RunUnknown
 	run.Summary = proto.Summary{
 		Version: 1,
-		Message: "reason: runner_lost\nIts runner stopped renewing its claim, and reported no outcome.",
+		Message: proto.RunnerLostLine + "\nIts runner stopped renewing its claim, and reported no outcome.",
 	}
 	// With the lowest clock, it loses to an outcome that is still on its way from a spoke.
 	_ = tx.Emit(fold.Draft{

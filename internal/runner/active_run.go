@@ -259,15 +259,15 @@ func (run *activeRun) outcomeOf(result *supervisor.Result) (proto.FireOutcome, s
 	case errors.Is(cause, errTimedOut):
 		return proto.FireTimedOut, proto.TimedOutLine
 	case errors.Is(cause, errCancelled):
-		return proto.FireCancelled, "reason: cancelled"
+		return proto.FireCancelled, proto.CancelledLine
 	case errors.Is(cause, supervisor.ErrOverBudget):
 		return proto.FireFailed, "reason: budget_exceeded"
 	}
 	reason, outcome := "", proto.FireFailed
 	if errors.Is(result.Cause, supervisor.ErrLockLost) {
-		reason = "reason: lock_lost"
+		reason = proto.LockLostLine
 	} else if result.Cause != nil {
-		reason, outcome = "reason: runner_stopped", proto.FireCancelled
+		reason, outcome = proto.RunnerStoppedLine, proto.FireCancelled
 	}
 	if reason != "" && run.call != nil {
 		outcome = proto.FireUnknown // the function may still be running

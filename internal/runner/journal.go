@@ -87,7 +87,7 @@ func markLost(evidence *proto.Evidence) {
 	evidence.Status = proto.RunUnknown
 	evidence.Summary = proto.Summary{
 		Version: 1,
-		Message: "reason: runner_lost\nIts runner ended without seeing the outcome.",
+		Message: proto.RunnerLostLine + "\nIts runner ended without seeing the outcome.",
 	}
 }
 

@@ -10,9 +10,6 @@ import (
 
 // This file finds the runs that ended without succeeding.
 
-// cancelledLine starts the summary of a run that its runner ended because somebody asked.
-const cancelledLine = "reason: cancelled"
-
 // interruptions counts the runs since the last success that died or were cut short, and returns the latest.
 // A run that somebody cancelled is no trouble, and is left out.
 func (a *Assessment) interruptions(f *Finding, machines []fold.Status) (n int64, last fold.Entry) {
@@ -53,7 +50,7 @@ func (a *Assessment) wasCancelledOnRequest(entry proto.HistoryEntry) bool {
 		return true
 	}
 	run, _ := a.view.Run(a.project.UID, entry.UID)
-	return strings.HasPrefix(run.Summary.Message, cancelledLine)
+	return strings.HasPrefix(run.Summary.Message, proto.CancelledLine)
 }
 
 func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
@@ -75,7 +72,8 @@ func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
 		detail = fmt.Sprintf("The last %d runs did not succeed, and the latest %s", f.unsuccessful, verb)
 	}
 	detail += fmt.Sprintf("%s at %s", a.on(last.Machine), stamp(last.EndedAt))
-	if run, _ := a.view.Run(a.project.UID, last.UID); run.Summary.Message != "" {
+	run, _ := a.view.Run(a.project.UID, last.UID) // it may have been pruned
+	if run.Summary.Message != "" {
 		detail += ": " + strings.TrimSuffix(whyItEnded(run.Summary.Message), ".")
 	}
 	problem := &Problem{
@@ -85,6 +83,10 @@ func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
 		WellAt:  f.Status.Last(proto.HistorySucceeded).EndedAt,
 		Machine: last.Machine,
 		Run:     last.UID,
+	}
+	switch reason, _, _ := strings.Cut(run.Summary.Message, "\n"); reason {
+	case proto.LockLostLine, proto.RunnerStoppedLine, proto.RunnerLostLine:
+		problem.CutShort = true
 	}
 	// The hub calls a run unknown when its lock runs out, and the true outcome may still come.
 	if last.Result == string(proto.FireUnknown) && f.unsuccessful == a.failuresAllowed()+1 {

@@ -43,7 +43,10 @@ type Problem struct {
 	// Run is the run that Detail speaks of, and Skipped the reason of the skip that accounts for the problem.
 	Run     proto.UID
 	Skipped proto.FireSkipReason
-	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it.
+	// CutShort says that Run was ended by what became of its runner, and not by a fault of the job.
+	CutShort bool
+	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it,
+	// or for the one that a blocked job has skipped.
 	Missed time.Time
 	NoMore bool
 	// AwaitedSince is set if a report from Machine could clear the job, and so may be waiting on its spoke. It is

@@ -99,6 +99,10 @@ func (a *Assessment) overdueOccurrence(f *Finding, from time.Time) *Problem {
 	}
 	problem := a.overdue(f, "occurrence", f.Expected)
 	problem.WellAt = covered
+	if a.schedule == nil {
+		// By default a one-shot that cannot start waits just this long. Its skip, which says why, follows at once.
+		problem.SureAt = problem.Since.Add(takeoverTime)
+	}
 	a.explainLateness(problem, f)
 	return problem
 }
@@ -196,8 +200,9 @@ func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 		problem.Machine = cmp.Or(skip.Machine, problem.Machine)
 		problem.Detail += " It was skipped: " + a.describeSkip(skip)
 		if !a.overdueAfter(skip.At) {
-			problem.Skipped = proto.FireSkipReason(skip.Result)
-			return // nothing is missing but what is known to be skipped
+			// Nothing is missing but what is known to be skipped, so only the next run can clear it.
+			problem.Skipped, problem.AwaitedSince = proto.FireSkipReason(skip.Result), a.awaitedSince(problem.WellAt)
+			return
 		}
 	case a.forbidsOverlap() && f.Status.IsRunning():
 		problem.Run = f.Status.LastRun().UID

@@ -87,10 +87,14 @@ func (a *Assessment) describeSkip(entry fold.Entry) string {
 	return entry.Result + ", " + strings.TrimSuffix(firstLine(skip.Detail), ".") + "."
 }
 
+func (a *Assessment) awaitedSince(lastHeard time.Time) time.Time {
+	return instant.Latest(lastHeard, a.job.CreatedAt)
+}
+
 // awaitReport notes that a report could clear a problem, and turns it offline if the spoke that should send one
 // is away. It returns that spoke's presence.
 func (a *Assessment) awaitReport(problem *Problem, lastHeard time.Time) dispatch.Presence {
-	problem.AwaitedSince = instant.Latest(lastHeard, a.job.CreatedAt)
+	problem.AwaitedSince = a.awaitedSince(lastHeard)
 	presence := a.presence(problem.Machine.Actor)
 	if presence.State != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
@@ -119,6 +123,7 @@ func (a *Assessment) blocked(f *Finding) *Problem {
 		WellAt:  run.StartedAt,
 		Machine: skip.Machine,
 		Skipped: proto.FireSkipReason(skip.Result),
+		NoMore:  a.schedule == nil,
 	}
 	if a.job.Definition.Placement() == proto.PlaceOne && !skip.Scheduled {
 		wait := takeoverTime

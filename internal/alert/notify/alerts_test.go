@@ -187,3 +187,31 @@ func TestAChannelThatIsGoneOrAsksForAPauseIsLeftAloneUntilAReload(t *testing.T) 
 		})
 	}
 }
+
+func TestANewChannelIsSentTheAlertsThatAreOpen(t *testing.T) {
+	t.Parallel()
+	chat := channeltest.NewService(t, "slack")
+	s := newSite(t, channel.Config{})
+	s.run("failed")
+	s.reload(webhooks(chat.Webhook))
+	s.hears(chat, "ALERT")
+	s.reload(webhooks(chat.Webhook))
+	s.run("succeeded")
+	s.hears(chat, "ALERT", "RESOLVED")
+}
+
+func TestARecipientWhoGetsNoMailIsReportedThroughTheOthers(t *testing.T) {
+	t.Parallel()
+	mail, chat := channeltest.NewMailServer(t, "none"), channeltest.NewService(t, "slack")
+	mail.Mail.To = []string{"gone@example.com", "ops@example.com"}
+	mail.Refuse("gone@example.com", 550)
+	s := newSite(t, channel.Config{Mail: []channel.Mail{mail.Mail}, Webhooks: []channel.Webhook{chat.Webhook}})
+	s.run("failed")
+	s.hears(chat, "job is failing", "550 for gone@example.com")
+	mail.Refuse("gone@example.com", 0)
+	ask(s.Daemon, "p", "ops", "later")
+	s.hears(chat, "job is failing", "550 for gone@example.com", "later", "RESOLVED")
+	if n := len(mail.Accepted()); n != 2 {
+		t.Errorf("the server took %d mails, want 2", n)
+	}
+}

@@ -31,6 +31,9 @@ const (
 
 // sendAll returns an error if the channel takes nothing now.
 func (s *sender) sendAll(ctx context.Context, c *channel.Channel, why wakeReason) error {
+	if why.retry {
+		s.repeatAt, s.repeatErr, s.partErr = time.Time{}, nil, nil
+	}
 	if err := s.sendOwnAlerts(ctx, c); err != nil {
 		return err
 	}
@@ -42,9 +45,6 @@ func (s *sender) sendAll(ctx context.Context, c *channel.Channel, why wakeReason
 	}
 	if err := s.retrySetAside(ctx, c, why.retry); err != nil {
 		return err
-	}
-	if why.retry {
-		s.repeatAt, s.repeatErr = time.Time{}, nil
 	}
 	return s.repeat(ctx, c)
 }
@@ -87,6 +87,11 @@ func (s *sender) scan(v *fold.View, c *channel.Channel) (batches []batch, throug
 		}
 	}
 	return batches, through, false
+}
+
+func (s *sender) isCaughtUp(v *fold.View, c *channel.Channel) bool {
+	pending, _, more := s.scan(v, c)
+	return len(pending) == 0 && !more
 }
 
 func (s *sender) catchUp(ctx context.Context, c *channel.Channel) error {
@@ -147,7 +152,8 @@ func (s *sender) deliver(ctx context.Context, c *channel.Channel, n *notice) err
 func (s *sender) sendOrSetAside(ctx context.Context, c *channel.Channel, n *notice) error {
 	for i := range n.Messages {
 		_, err := c.Send(ctx, &n.Messages[i])
-		if err == nil {
+		if err == nil || asChannelError(err).Kind == channel.Partial {
+			s.partErr = err
 			s.recordSuccess()
 			continue
 		}
@@ -232,13 +238,17 @@ func (s *sender) releaseHeld(ctx context.Context, c *channel.Channel, changed bo
 		if !changed && len(silences) > 0 && slices.Equal(silences, s.silences) {
 			return nil
 		}
-		pending, _, more := s.scan(v, c)
+		// News that is still in the log would repeat what is released here, so it goes first.
+		if !s.isCaughtUp(v, c) {
+			silences = nil
+			return nil
+		}
 		for _, w := range held {
 			n := presentNotice(v, c, w.Notice.Project, w.Notice.Issue, w.Notice.status())
-			if n != nil && !n.silenced {
-				released = append(released, n)
-			} else if n == nil && len(pending) == 0 && !more {
+			if n == nil {
 				s.progress.setWaiting(w.Notice.Topic, nil) // it has ended, and no recovery is on its way
+			} else if !n.silenced {
+				released = append(released, n)
 			}
 		}
 		return nil
@@ -306,8 +316,8 @@ func (s *sender) repeat(ctx context.Context, c *channel.Channel) error {
 	var caughtUp bool
 	if err := s.store.View(func(v *fold.View) error {
 		// Otherwise an alert could be repeated before the silence that holds it has been seen.
-		pending, _, more := s.scan(v, c)
-		if caughtUp = len(pending) == 0 && !more; caughtUp {
+		caughtUp = s.isCaughtUp(v, c)
+		if caughtUp {
 			open = s.openAlerts(v, c)
 		}
 		return nil
@@ -335,15 +345,8 @@ func (s *sender) openAlerts(v *fold.View, c *channel.Channel) (open []channel.Al
 	for _, told := range s.progress.told {
 		add(new(ownNotice(v.Instance(), told, channel.Raised, v.Now())))
 	}
-	for project := range v.Projects() {
-		if !v.IsActiveOwner(project.UID) {
-			continue
-		}
-		for issue := range v.OpenAlerts(project.UID, proto.UID{}) {
-			if n := presentNotice(v, c, project.UID, issue, channel.Raised); n != nil {
-				add(n)
-			}
-		}
+	for _, n := range openNotices(v, c) {
+		add(n)
 	}
 	return open
 }

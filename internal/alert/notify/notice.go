@@ -203,6 +203,8 @@ func recoveryNotice(v *fold.View, c *channel.Channel, project *proto.Project, ev
 	if record == nil || endedBefore || transition.Reason == alert.DuplicateReason {
 		return nil
 	}
+	// An alert shrinks quietly as its machines recover. People know it by the title that they were sent.
+	record.Title = cmp.Or(record.ToldTitle, record.Title)
 	n := alertNotice(v, c, project, event.IssueUID, record, event.UID, channel.Resolved)
 	if n == nil {
 		return nil
@@ -256,6 +258,21 @@ func presentNotice(v *fold.View, c *channel.Channel, project, uid proto.UID, sta
 		news = cmp.Or(request.RequestUID, news)
 	}
 	return alertNotice(v, c, &p, uid, record, news, status)
+}
+
+// openNotices returns a notice of each open alert that this daemon is to tell a channel of.
+func openNotices(v *fold.View, c *channel.Channel) (all []*notice) {
+	for project := range v.Projects() {
+		if !v.IsActiveOwner(project.UID) {
+			continue
+		}
+		for issue := range v.OpenAlerts(project.UID, proto.UID{}) {
+			if n := presentNotice(v, c, project.UID, issue, channel.Raised); n != nil {
+				all = append(all, n)
+			}
+		}
+	}
+	return all
 }
 
 // ownNotice returns the notice of an alert about the daemon itself.

@@ -49,7 +49,7 @@ func (n *Notifier) sender(name string) *sender {
 }
 
 // Configure replaces the channels. One that keeps its name keeps its place and what waits for it, and tries that
-// again at once. A new one starts from the present. What was stored for any other is deleted.
+// again at once. A new one is sent the open alerts. What was stored for any other is deleted.
 func (n *Notifier) Configure(ctx context.Context, channels []*channel.Channel) error {
 	n.configuring.Lock()
 	defer n.configuring.Unlock()
@@ -59,7 +59,7 @@ func (n *Notifier) Configure(ctx context.Context, channels []*channel.Channel) e
 		for _, c := range channels {
 			s := n.sender(c.Name)
 			if s == nil {
-				s = newSender(n, c.Name, loadProgress(tx, c.Name))
+				s = newSender(n, c.Name, loadProgress(tx, c))
 			}
 			senders = append(senders, s)
 		}

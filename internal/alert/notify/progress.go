@@ -7,6 +7,7 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/notify/channel"
 	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
@@ -23,7 +24,7 @@ var (
 // waitingNotice is one that the cursor has passed, and the channel has not taken.
 type waitingNotice struct {
 	Notice notice `json:"notice"`
-	// Refusal is why the channel refused it. Without one, a silence holds it back.
+	// Refusal is why the channel refused it. Without one, it is sent once no silence holds it back.
 	Refusal   string    `json:"refusal,omitzero"`
 	RefusedAt time.Time `json:"refused_at,omitzero"`
 	RetryAt   time.Time `json:"retry_at,omitzero"`
@@ -41,10 +42,11 @@ type progress struct {
 	unsavedTopics, unsavedRefs map[string]bool
 }
 
-func rowKey(channel, row string) []byte { return []byte(channel + "\x00" + row) }
+func rowKey(name, row string) []byte { return []byte(name + "\x00" + row) }
 
-// loadProgress starts a channel that has none from the present.
-func loadProgress(tx *fold.Tx, name string) *progress {
+// loadProgress starts a channel that has none from the present, with the alerts that are open.
+func loadProgress(tx *fold.Tx, c *channel.Channel) *progress {
+	name := c.Name
 	p := &progress{
 		after:         tx.Head().Seq,
 		waiting:       map[string]*waitingNotice{},
@@ -54,6 +56,9 @@ func loadProgress(tx *fold.Tx, name string) *progress {
 	}
 	cursor := tx.Side().Get(cursorsTable, []byte(name))
 	if len(cursor) != 8 {
+		for _, n := range openNotices(tx.View, c) {
+			p.setWaiting(n.Topic, &waitingNotice{Notice: *n})
+		}
 		p.save(tx, name)
 		return p
 	}

@@ -48,6 +48,8 @@ type sender struct {
 	repeatAt  time.Time
 	repeatErr error
 	saveErr   error
+	// partErr names a recipient who did not get the last message, although others did.
+	partErr error
 
 	statusMu sync.Mutex
 	state    proto.WebhookStatus
@@ -160,6 +162,8 @@ func (s *sender) recordResult(err error) {
 	case setAside > 0:
 		failure = fmt.Sprintf("%s; messages set aside: %d", latest.Refusal, setAside)
 		lasting = true
+	case s.partErr != nil:
+		failure, lasting = s.partErr.Error(), true
 	}
 	s.statusMu.Lock()
 	defer s.statusMu.Unlock()

@@ -16,6 +16,7 @@ type ErrorKind int
 const (
 	Transient ErrorKind = iota // the service takes nothing now, whatever the message
 	Refused                    // the service refuses this message, and may take others
+	Partial                    // the message was delivered, but one of its recipients is refused for good
 	Gone                       // the endpoint says that it has been removed for good
 )
 

@@ -39,7 +39,7 @@ type mailer struct {
 }
 
 // send delivers to every recipient that the server takes. Once somebody has the message, a recipient
-// that is refused for good is only named in the answer. One that is put off makes the error Refused and
+// that is refused for good makes the error Partial. One that is put off makes it Refused and
 // not Transient, so that one full mailbox does not hold up everybody's later mail.
 func (m *mailer) send(ctx context.Context, message *Message) (string, error) {
 	text, err := m.compose(message)
@@ -76,12 +76,13 @@ func (m *mailer) send(ctx context.Context, message *Message) (string, error) {
 	case refusal != nil && refusal.Kind == Transient:
 		m.remember(message.ID, delivered)
 		return "", errorf(Refused, "%d of %d recipients have it, but %s", len(delivered), len(m.to), refusal)
-	case refusal != nil:
-		answer = fmt.Sprintf("%s; %d of %d recipients have it, but %s", answer, len(delivered), len(m.to), refusal)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.delivered, message.ID)
+	if refusal != nil {
+		return "", errorf(Partial, "%d of %d recipients have it, but %s", len(delivered), len(m.to), refusal)
+	}
 	return answer, nil
 }
 

@@ -78,7 +78,7 @@ func TestOneBadRecipientNeitherStopsNorRepeatsTheOthersMail(t *testing.T) {
 		wantAll(t, sendFails(t, c, request(), channel.Refused).Error(), "1 of 3", "452 for full@example.com")
 	}
 	server.Refuse("full@example.com", 0)
-	wantAll(t, send(t, c, request()), "2 of 3", "550 for gone@example.com")
+	wantAll(t, sendFails(t, c, request(), channel.Partial).Error(), "2 of 3", "550 for gone@example.com")
 	var got []string
 	for _, letter := range server.Accepted() {
 		got = append(got, letter.To...)

@@ -75,8 +75,8 @@ func alertWording(a *Alert) wording {
 		}
 		w.detail = joinLines(oneLine(a.Resolution), w.detail)
 	}
-	if !a.RunUID.IsZero() {
-		w.facts = joinLines("Run: "+a.RunUID.String(), w.facts)
+	if run := a.RunUID.String(); !a.RunUID.IsZero() && !strings.Contains(w.command, run) {
+		w.facts = joinLines("Run: "+run, w.facts)
 	}
 	w.detail = cut(w.detail, maxDetailCharacters, characters)
 	return w
