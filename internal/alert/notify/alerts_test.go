@@ -215,3 +215,22 @@ func TestARecipientWhoGetsNoMailIsReportedThroughTheOthers(t *testing.T) {
 		t.Errorf("the server took %d mails, want 2", n)
 	}
 }
+
+func TestARefusedAlertIsKeptHoweverLongItsChannelIsBroken(t *testing.T) {
+	t.Parallel()
+	chat := channeltest.NewService(t, "slack")
+	s := newSite(t, webhooks(chat.Webhook))
+	chat.Fail(http.StatusForbidden, nil)
+	s.run("failed")
+	s.await("it is set aside", func() bool { return s.Get("status").Raw("webhooks.0.set_aside") == "1" })
+	for range 2 {
+		before := len(chat.Refusals())
+		s.await("it is tried again", func() bool {
+			s.Advance(7 * 24 * time.Hour)
+			return len(chat.Refusals()) > before
+		})
+	}
+	chat.Fail(0, nil)
+	s.reload(webhooks(chat.Webhook))
+	s.hears(chat, "job is failing")
+}

@@ -19,8 +19,6 @@ const (
 	maxScan, maxBatches = 5000, 100
 	// A refused message is tried again after as long as it has been refused, within these bounds.
 	firstAsideRetry, lastAsideRetry = 5 * time.Second, time.Hour
-	// It is given up after this long, or one message would keep its channel failing for ever.
-	keepAside = 72 * time.Hour
 	// While this many notices wait, a refusal stops the channel instead, and the rest wait in the log.
 	maxWaiting = 10_000
 	// An own alert that was told before a restart is not called resolved until the checks have had this long.
@@ -210,11 +208,6 @@ func (s *sender) retrySetAside(ctx context.Context, c *channel.Channel, all bool
 		}
 		if err := s.sendOrSetAside(ctx, c, &w.Notice); err != nil {
 			return err
-		}
-		if s.progress.waiting[w.Notice.Topic] != nil && now.Sub(w.RefusedAt) > keepAside {
-			s.logger.Error("giving up a message that is still refused",
-				"id", w.Notice.Messages[0].ID, "refused_since", w.RefusedAt, "error", w.Refusal)
-			s.progress.setWaiting(w.Notice.Topic, nil)
 		}
 		s.save(ctx)
 		// News does not wait for a long list of old refusals.
