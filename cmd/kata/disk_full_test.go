@@ -17,16 +17,23 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
+// mountHubDisk gives the hub a file system of its own, or skips the test.
+func mountHubDisk(t *testing.T, d *drill) *disk {
+	t.Helper()
+	disk := newDisk(t, d.path("hub"))
+	if !disk.mounted {
+		t.Skip("this system lets the test mount no file system of its own")
+	}
+	return disk
+}
+
 func TestAFullFileSystemStopsOnlyWritesAndOnlyForNow(t *testing.T) {
 	t.Parallel()
 	if ranIsolated(t, nil) {
 		return
 	}
 	d := newDrill(t)
-	disk := newDisk(t, d.path("hub"))
-	if !disk.mounted {
-		t.Skip("this system lets the test mount no file system of its own")
-	}
+	disk := mountHubDisk(t, d)
 	d.runOutOfRoom(disk, func() {
 		d.on("hub", "kata verify && kata export --output "+d.path("backup.jsonl"))
 		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
@@ -46,10 +53,7 @@ func TestAFullDiskAlertsThoughNothingCanBeWritten(t *testing.T) {
 		return
 	}
 	d := newDrill(t)
-	disk := newDisk(t, d.path("hub"))
-	if !disk.mounted {
-		t.Skip("this system lets the test mount no file system of its own")
-	}
+	disk := mountHubDisk(t, d)
 	chat := channeltest.NewService(t, "slack")
 	config := fmt.Appendf(nil, "[[webhooks]]\nformat = 'slack'\nurl = '%s'\n", chat.Webhook.URL)
 	d.check(os.WriteFile(d.path("hub", "config.toml"), config, 0o600))

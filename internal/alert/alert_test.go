@@ -45,8 +45,7 @@ func TestAnOfflineSpokeIsToldFromAJobThatDidNotRun(t *testing.T) {
 	job, spoke := h.job("backup", hourly, external, watched), h.spoke("edge")
 	spoke.report(job, "succeeded")
 	spoke.sync()
-	spoke.Do("POST projects/p/federation/disable", `{}`)
-	h.awaitOffline(0)
+	h.disconnect(0)
 	h.pass(time.Hour)
 	spoke.report(job, "succeeded")
 	h.pass(10 * time.Minute)
@@ -66,8 +65,7 @@ func TestASpokeThatReturnsWithNothingIsLateAndStaysSo(t *testing.T) {
 	spoke.sync()
 	const offline, late = "edge is offline", "backup did not run on edge"
 	away := func(alerts ...string) {
-		spoke.Do("POST projects/p/federation/disable", `{}`)
-		h.awaitOffline(0)
+		h.disconnect(0)
 		h.pass(70 * time.Minute)
 		h.alerts(alerts...)
 		spoke.Do("POST projects/p/federation/enable", `{}`)

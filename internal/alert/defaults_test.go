@@ -293,8 +293,7 @@ func TestASpokesFailingBackupAlertsOnItsHub(t *testing.T) {
 func TestASpokeThatIsAwayAlertsWithoutAnyJob(t *testing.T) {
 	h := newHub(t)
 	spoke := h.spoke("edge")
-	spoke.Do("POST projects/p/federation/disable", `{}`)
-	h.awaitOffline(0)
+	h.disconnect(0)
 	h.pass(30 * time.Second)
 	h.alerts()
 	h.pass(31 * time.Second)

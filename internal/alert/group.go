@@ -66,10 +66,11 @@ type wantedAlert struct {
 }
 
 type grouping struct {
-	view    *fold.View
-	project *project
-	now     time.Time
-	spokes  []dispatch.Presence
+	view     *fold.View
+	project  *project
+	now      time.Time
+	spokes   []dispatch.Presence
+	silences []proto.Silence
 
 	byJob map[proto.UID][]trouble
 	// shared holds the other troubles, by their machine. The empty name stands for the project.
@@ -83,13 +84,14 @@ type grouping struct {
 
 func newGrouping(v *fold.View, p *project) *grouping {
 	return &grouping{
-		view:    v,
-		project: p,
-		now:     v.Now(),
-		spokes:  p.watcher.rule.Presences.Spokes(v, p.uid),
-		byJob:   map[proto.UID][]trouble{},
-		shared:  map[family]map[string][]trouble{},
-		waits:   map[wait]time.Time{},
+		view:     v,
+		project:  p,
+		now:      v.Now(),
+		spokes:   p.watcher.rule.Presences.Spokes(v, p.uid),
+		silences: v.Silences(),
+		byJob:    map[proto.UID][]trouble{},
+		shared:   map[family]map[string][]trouble{},
+		waits:    map[wait]time.Time{},
 	}
 }
 

@@ -100,7 +100,7 @@ func (g *grouping) prepareUpdate(e *edit, id fold.AlertID, f family, troubles []
 	mayEdit := g.hasWaited(e.issue.UpdatedAt, editWait+time.Duration(r.MachineCount+r.JobCount)*editWaitPerName)
 	mayTell := g.hasWaited(old.ToldAt, updateWaits[max(min(old.Updates, len(updateWaits)-1), 0)])
 	// News that a silence holds back bothers nobody. If it waited its turn, it would repeat what is sent at the end.
-	silenced := !old.HeldUntil(g.view.Silences(), g.project.uid, id).IsZero()
+	silenced := !old.HeldUntil(g.silences, g.project.uid, id).IsZero()
 	if silenced {
 		mayTell = mayEdit
 	}
@@ -163,10 +163,12 @@ func hasSpread(old, r *Record, troubles []trouble) bool {
 
 // isNew reports whether now has a name that before, which is sorted, lacks.
 func isNew(before, now []string) bool {
-	return slices.ContainsFunc(now, func(name string) bool {
-		_, found := slices.BinarySearch(before, name)
-		return !found
-	})
+	return slices.ContainsFunc(now, func(name string) bool { return !isAmong(before, name) })
+}
+
+func isAmong(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
 }
 
 // sameNames compares a stored list, which may have been shortened, with a whole one.

@@ -53,11 +53,11 @@ func RecordIn(metadata proto.Metadata) *Record {
 
 // listsMachine and listsJob are true of any name once their list has been shortened.
 func (r *Record) listsMachine(name string) bool {
-	return len(r.Machines) < r.MachineCount || !isNew(r.Machines, []string{name})
+	return len(r.Machines) < r.MachineCount || isAmong(r.Machines, name)
 }
 
 func (r *Record) listsJob(name string) bool {
-	return len(r.Jobs) < r.JobCount || !isNew(r.Jobs, []string{name})
+	return len(r.Jobs) < r.JobCount || isAmong(r.Jobs, name)
 }
 
 // Shown returns the alert as the API and the channels show it.

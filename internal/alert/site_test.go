@@ -244,7 +244,9 @@ func (h *hub) says(job daemontest.Reply, words ...string) {
 	contains(h.t, h.Get(path(job)+"/status").Raw("watches"), words...)
 }
 
-func (h *hub) awaitOffline(spoke int) {
+// disconnect switches a spoke's federation off, and waits until the hub has noticed.
+func (h *hub) disconnect(spoke int) {
+	h.spokes[spoke].Do("POST projects/p/federation/disable", `{}`)
 	daemontest.Eventually(h.t, "the hub misses its spoke", func() bool {
 		return h.Get("projects/p/federation").Raw(fmt.Sprintf("spokes.%d.connected", spoke)) != "true"
 	})

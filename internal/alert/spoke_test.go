@@ -15,16 +15,12 @@ func TestWhatIsLeftOfACrowdTakesInNoNewOutage(t *testing.T) {
 	for i := range 6 {
 		h.spoke(fmt.Sprint("edge-", i))
 	}
-	leave := func(i int) {
-		h.spokes[i].Do("POST projects/p/federation/disable", `{}`)
-		h.awaitOffline(i)
-	}
 	comeBack := func(i int) {
 		h.spokes[i].Do("POST projects/p/federation/enable", `{}`)
 		h.spokes[i].sync()
 	}
 	for i := range h.spokes {
-		leave(i)
+		h.disconnect(i)
 	}
 	h.pass(2 * time.Minute)
 	const crowd = "6 machines are offline"
@@ -35,9 +31,9 @@ func TestWhatIsLeftOfACrowdTakesInNoNewOutage(t *testing.T) {
 	h.pass(time.Hour)
 	h.alerts("edge-0 is offline")
 	// A restart is no news.
-	leave(1)
+	h.disconnect(1)
 	comeBack(1)
-	leave(2)
+	h.disconnect(2)
 	h.pass(2 * time.Minute)
 	h.alerts("edge-0 is offline", "edge-2 is offline")
 	comeBack(0)
@@ -50,14 +46,13 @@ func TestARestartOfOneSpokeIsNoNewsWhileACrowdIsAway(t *testing.T) {
 	for i := range 7 {
 		h.spoke(fmt.Sprint("edge-", i))
 	}
-	for i, spoke := range h.spokes {
+	for i := range h.spokes {
 		if i == 6 {
 			h.pass(time.Hour)
 			h.alerts("6 machines are offline")
 			h.pass(time.Hour)
 		}
-		spoke.Do("POST projects/p/federation/disable", `{}`)
-		h.awaitOffline(i)
+		h.disconnect(i)
 	}
 	h.pass(10 * time.Second)
 	h.alerts("6 machines are offline")
@@ -70,8 +65,7 @@ func TestASpokeThatReturnsWithSkipsHasTimeToRunThoseJobs(t *testing.T) {
 	spoke := h.spoke("edge")
 	spoke.reportOn("web-1", job, "succeeded", "")
 	spoke.sync()
-	spoke.Do("POST projects/p/federation/disable", `{}`)
-	h.awaitOffline(0)
+	h.disconnect(0)
 	h.pass(10*time.Minute + time.Second)
 	h.mends("edge is offline", proto.AlertOffline, func() {
 		spoke.skip(job, "HubUnreachable")
@@ -95,8 +89,7 @@ func TestASpokeThatKeepsRestartingPutsNoAlertOffForEver(t *testing.T) {
 		if i == 20 {
 			t.Fatal("no alert has opened")
 		}
-		spoke.Do("POST projects/p/federation/disable", `{}`)
-		h.awaitOffline(0)
+		h.disconnect(0)
 		spoke.Do("POST projects/p/federation/enable", `{}`)
 		spoke.sync()
 		h.pass(25 * time.Second)

@@ -63,8 +63,7 @@ func TestASpokeThatIsAwayIsOneAlertForAllItsJobs(t *testing.T) {
 		spoke.sync()
 	}
 	reportAll()
-	spoke.Do("POST projects/p/federation/disable", `{}`)
-	h.awaitOffline(0)
+	h.disconnect(0)
 	h.pass(70 * time.Minute)
 	h.alerts("edge is offline")
 	daemontest.Eventually(t, "it lists the jobs", func() bool { return h.alert().JobCount == len(jobs) })
@@ -139,9 +138,8 @@ func TestManySpokesThatAreAwayShareAnAlertAndAHubsRestartRaisesNone(t *testing.T
 	h.pass(10 * time.Minute)
 	h.alerts()
 
-	for i, spoke := range h.spokes {
-		spoke.Do("POST projects/p/federation/disable", `{}`)
-		h.awaitOffline(i)
+	for i := range h.spokes {
+		h.disconnect(i)
 	}
 	h.pass(2 * time.Hour)
 	h.alerts("7 machines are offline")
