@@ -29,6 +29,7 @@ func TestABadDeployToManyMachinesIsOneMessageAndAFewUpdates(t *testing.T) {
 			h.pass(90 * time.Second)
 		}
 	}
+	h.settle()
 	h.pass(30 * time.Minute)
 	const title = "deploy is failing on 300 machines"
 	h.alerts(title)

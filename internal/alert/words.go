@@ -50,6 +50,8 @@ func (g *grouping) listed(w *wantedAlert, open *alertIssue) []trouble {
 			return true
 		case open == nil || open.record == nil || w.family == familySlots:
 			return false
+		case hasNewCause(open.record, []trouble{t}):
+			return true // a spoke that has just come back may ask once more for what it was sent
 		default:
 			onListedMachine := t.machine == "" || open.record.listsMachine(t.machine)
 			return !onListedMachine || t.job != nil && !open.record.listsJob(t.job.name)
