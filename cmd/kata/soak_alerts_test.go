@@ -212,6 +212,14 @@ func (s *soak) provokeAlerts() {
 		s.stop(r, syscall.SIGKILL)
 	}
 	s.awaitStretch(eachJob, stretchWithoutRuns, began)
+	// A job that joins its machine's alert is named by the next update, which may be a minute away.
+	s.awaitLong("a message to name each job that has stopped", func() bool {
+		s.watch.mu.Lock()
+		defer s.watch.mu.Unlock()
+		return !slices.ContainsFunc(s.watch.stretches, func(st *stretch) bool {
+			return st.kind == stretchWithoutRuns && st.until.After(began) && !s.watch.told[st.job]
+		})
+	})
 	for _, r := range s.runners {
 		s.start(r)
 	}

@@ -104,10 +104,11 @@ func (g *grouping) prepareUpdate(e *edit, id fold.AlertID, f family, troubles []
 	if silenced {
 		mayTell = mayEdit
 	}
-	if hasNewCause(old, troubles) || isNew(old.Recipients, r.Recipients) || r.Untold && mayTell {
+	tellsOfSpread := r.Untold && mayTell
+	if tellsOfSpread || hasNewCause(old, troubles) || isNew(old.Recipients, r.Recipients) {
 		r.News, r.Untold, r.ToldAt = NewsUpdated, false, g.now
 		r.ToldCauses = slices.Compact(slices.Sorted(slices.Values(append(causesOf(troubles), old.ToldCauses...))))
-		if !silenced {
+		if tellsOfSpread && !silenced {
 			r.Updates++
 		}
 		return true
