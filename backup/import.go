@@ -30,7 +30,7 @@ type Imported struct {
 	proto.Verification
 	// SourceUID is the instance that made it.
 	SourceUID proto.UID `json:"source_instance_uid,omitzero"`
-	// LastEventAt is when its daemon last add in an event.
+	// LastEventAt is when its daemon last took in an event.
 	LastEventAt time.Time `json:"last_event_at,omitzero"`
 	// Partial says that it holds one project, and not the whole daemon.
 	Partial bool `json:"partial,omitzero"`

@@ -41,6 +41,8 @@ var scenarios = []struct {
 	{"live", liveObservation},
 	{"spokes", manySpokes},
 	{"functions", functionsAtOnce},
+	{"commands", commandsAtOnce},
+	{"supervisor", supervisorCost},
 	{"runner", idleRunner},
 	{"console", consolePages},
 }

@@ -49,8 +49,10 @@ func (p *process) requireAlive() {
 
 // memory returns the anonymous resident memory in MiB, or 0 once the process has ended.
 // That leaves out a database's mapped pages, which the kernel takes back at need.
-func (p *process) memory() float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+func (p *process) memory() float64 { return memoryOf(p.cmd.Process.Pid) }
+
+func memoryOf(pid int) float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, rest, _ := strings.Cut(string(status), "RssAnon:")
 	var kibibytes float64
 	_, _ = fmt.Sscan(rest, &kibibytes)

@@ -22,17 +22,25 @@ func (b *bench) functionRunner(n int, trigger func(int) proto.Trigger, called fu
 	}))
 	b.cleanup(endpoint.Close)
 	k := b.newHub()
-	b.putJobs(k, n, func(i int) *proto.JobDefinition {
-		return &proto.JobDefinition{
-			Version: 1, Kind: "job", Enabled: true, Trigger: trigger(i),
-			Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
-			Action: proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "f"}},
-			Issue:  &proto.IssuePolicy{Kind: proto.IssueOnFailure},
-		}
-	})
+	b.putJobs(k, n, func(i int) *proto.JobDefinition { return runnerJob(trigger(i), callF) })
+	return b.startRunner(k, n, endpoint.URL)
+}
+
+var callF = proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "f"}}
+
+func runnerJob(trigger proto.Trigger, action proto.Action) *proto.JobDefinition {
+	return &proto.JobDefinition{
+		Version: 1, Kind: "job", Enabled: true, Trigger: trigger, Action: action,
+		Overlap: proto.OverlapForbid, Catchup: schedule.CatchupSkip,
+		Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
+	}
+}
+
+// startRunner returns a runner process that has taken a daemon's n jobs, and has the function f at a URL.
+func (b *bench) startRunner(k *kata, n int, functionURL string) *process {
 	config := filepath.Join(b.tempDir(), "runner.toml")
 	const settings = "jobs = ['*']\nstate_dir = 'state'\nmax_concurrent = 1000\n[functions.f]\nurl = %q\n"
-	check(os.WriteFile(config, fmt.Appendf(nil, settings, endpoint.URL), 0o600))
+	check(os.WriteFile(config, fmt.Appendf(nil, settings, functionURL), 0o600))
 	p := b.command(k.homeDir, "runner", "--config", config)
 	b.await("the runner", 10*time.Millisecond, func() bool {
 		p.requireAlive()

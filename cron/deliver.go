@@ -124,7 +124,7 @@ func (Delivery) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 		return time.Time{}, nil
 	}
 	s := StateOf(v, project, job)
-	if ready, err := s.ready(); !ready {
+	if ready, err := s.ready(); !ready && !s.WaitsForClock() {
 		return time.Time{}, err
 	}
 	next, _ := s.Schedule.Next(s.checkpoint.Progress.Through)

@@ -49,7 +49,6 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 				"this one is for `kata runner` or another adapter")
 	}
 
-	anchor := job.CreatedAt
 	if d.Native() {
 		binding := v.Binding(project)
 		isSpoke := binding.Role == proto.RoleSpoke
@@ -73,9 +72,14 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 				"%v; inspect the parent, then run `kata cron job repair %s`", s.broken, job.UID)
 			return s
 		}
-		anchor = s.checkpoint.Progress.Anchor
+		// Moving the progress back is a person's decision, since it may be this clock that is wrong.
+		hold(!isSpoke && v.IsAhead(s.Through()), proto.HoldProgressAhead,
+			"its progress is at %s, ahead of the clock; if the clock is right now, run `kata cron job repair %s`",
+			s.Through().Format(time.RFC3339), job.UID)
+		s.Schedule, s.broken = d.Trigger.Schedule(s.checkpoint.Progress.Anchor)
+	} else {
+		s.Schedule, s.broken = d.Trigger.Cadence(job.CreatedAt)
 	}
-	s.Schedule, s.broken = d.Trigger.Schedule(anchor)
 	hold(s.broken != nil, proto.HoldScheduleBroken, "%v; update the job", s.broken)
 	return s
 }
@@ -87,6 +91,11 @@ func (s *JobState) ready() (bool, error) {
 		return false, errors.New(s.Holds[0].Message)
 	}
 	return len(s.Holds) == 0, nil
+}
+
+// WaitsForClock reports whether nothing holds the job but its progress, which lies ahead of the clock.
+func (s *JobState) WaitsForClock() bool {
+	return len(s.Holds) == 1 && s.Holds[0].Reason == proto.HoldProgressAhead
 }
 
 func (s *JobState) window(now time.Time, limit int) schedule.Window {

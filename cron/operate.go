@@ -5,6 +5,7 @@ import (
 
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -117,7 +118,7 @@ func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) 
 	if _, broken := tx.Checkpoint(at.Project, s.parent.UID, job.UID); broken != nil {
 		progress = proto.Progress{Version: 1, Anchor: bindingTime(tx.View, at)}
 		progress.Through = newestDelivery(tx.View, at, s.parent.UID, progress.Anchor)
-	} else if req.Through.IsZero() {
+	} else if req.Through.IsZero() && !tx.IsAhead(progress.Through) {
 		return job, conflict(job, "has sound progress, through "+progress.Through.Format(time.RFC3339)).
 			WithHint("to move it all the same, say where to with --through")
 	}
@@ -128,6 +129,12 @@ func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) 
 	}
 	if !req.Through.IsZero() {
 		progress.Through = req.Through.UTC().Truncate(time.Second)
+	}
+	// A clock that ran ahead may have dated the binding too.
+	now := tx.Now().Truncate(time.Second)
+	progress.Through = instant.Earliest(progress.Through, now)
+	if progress.Anchor.After(now) {
+		progress.Anchor = progress.Through
 	}
 	// A broken entry may have lost its generation. The time in milliseconds is higher than any it can have had.
 	generation := max(s.checkpoint.Generation+1, tx.Now().UnixMilli())

@@ -29,7 +29,7 @@ func TestAPullSpokeCannotClaimAndAnEvidenceSpokeCannotTrigger(t *testing.T) {
 	reader.claim(job, "1").Refused(409, "federated_read_only")
 	worker.claim(job, "1").Want("results.0.verdict", "done")
 	hub.claim(job, "1").Want("results.0.verdict", "taken")
-	writer.claim(job, "2").Want("results.0.verdict", "forbidden")
+	writer.claim(job, "2").Want("results.0.verdict", "busy")
 
 	trigger := "POST projects/p/cron/jobs/" + job.Text("job.uid") + "/trigger"
 	worker.Try(trigger, `{}`).Refused(409, "federated_read_only")

@@ -100,7 +100,7 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 			contact.Features = append(contact.Features, proto.Feature(truncateUTF8(string(feature), maxVersionBytes)))
 		}
 		contact.Troubles = nil
-		for _, cause := range []proto.AlertCause{proto.AlertDisk, proto.AlertBackup} {
+		for _, cause := range []proto.AlertCause{proto.AlertDisk, proto.AlertBackup, proto.AlertClock} {
 			if slices.Contains(req.Troubles, cause) {
 				contact.Troubles = append(contact.Troubles, cause)
 			}

@@ -1,7 +1,9 @@
 package federation
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -87,4 +89,38 @@ func negotiationOf(err error) proto.Negotiation {
 		n.Outcome = proto.OutcomeFailed
 	}
 	return n
+}
+
+// CheckSpokesSupport refuses a feature that would shut one of a project's spokes out.
+func (n *Node) CheckSpokesSupport(v *fold.View, project proto.UID, feature proto.Feature) error {
+	const maxNamed = 20
+	refuse := func(format string, args ...any) *proto.Error {
+		return proto.Errorf(proto.CodeUnsupportedFeatures, "this job would make the project require %s, %s",
+			feature, fmt.Sprintf(format, args...)).WithData("missing", proto.Features{feature})
+	}
+	if v.Binding(project).Role == proto.RoleSpoke {
+		return refuse("and only the hub can tell whether every spoke supports that").
+			WithHint("write the first such job on the hub, or pass --force")
+	}
+	// If no project is served, nothing has been heard since what is stored.
+	known := &contacts{}
+	if r := n.serving.Load(); r != nil {
+		known = r.contacts
+	}
+	var lacking []string
+	for e := range v.Enrollments() {
+		enrolled := e.ProjectUID == project && !e.JoinedAt.IsZero() && !e.Revoked()
+		if enrolled && !slices.Contains(known.of(v, e.UID).Features, feature) {
+			lacking = append(lacking, e.Name)
+		}
+	}
+	if len(lacking) == 0 {
+		return nil
+	}
+	slices.Sort(lacking)
+	if len(lacking) > maxNamed {
+		lacking = append(lacking[:maxNamed], fmt.Sprintf("and %d more", len(lacking)-maxNamed))
+	}
+	return refuse("and shut out the spokes that are not known to support it: %s", strings.Join(lacking, ", ")).
+		WithHint("upgrade them and let them sync, or revoke them; with --force they are refused until they are upgraded")
 }

@@ -56,11 +56,12 @@ func needsProbe(c contact, probed, now time.Time) bool {
 func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presence {
 	c := r.contacts.of(v, e.UID)
 	p := dispatch.Presence{
-		State:    dispatch.Offline,
-		Name:     e.Name,
-		Actor:    e.Actor,
-		LastSeen: cmp.Or(c.LastSeen, e.JoinedAt),
-		Troubles: c.Troubles,
+		State:     dispatch.Offline,
+		Name:      e.Name,
+		Actor:     e.Actor,
+		LastSeen:  cmp.Or(c.LastSeen, e.JoinedAt),
+		Troubles:  c.Troubles,
+		ClockSkew: time.Duration(c.ClockSkewMS) * time.Millisecond,
 	}
 	switch {
 	case e.Revoked():

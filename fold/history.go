@@ -129,6 +129,12 @@ func (v *View) newestEntries(h historyID, kind proto.HistoryKind) iter.Seq[proto
 	return v.decodeEntries(v.tx.Descend(historyTable, h.kindKey(kind), nil))
 }
 
+// entriesUpToNow is newestEntries without those that are filed in the future.
+func (v *View) entriesUpToNow(h historyID, kind proto.HistoryKind) iter.Seq[proto.HistoryEntry] {
+	bound := timeKey(v.now.Add(maxClockLead + time.Millisecond))
+	return v.decodeEntries(v.tx.Descend(historyTable, h.kindKey(kind), bound))
+}
+
 func (v *View) entriesAfter(h historyID, kind proto.HistoryKind, after []byte) iter.Seq[proto.HistoryEntry] {
 	return v.decodeEntries(v.tx.Ascend(historyTable, h.kindKey(kind), after))
 }

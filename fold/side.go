@@ -57,6 +57,7 @@ var sideTables = map[string]sideTable{
 	"ledger.fences":    {"the time up to which a project's claims are unknown", leftOut, fenced, replicated},
 	"ledger.cursors":   {"the cursors of functions", leftOut, startsAgain, replicated},
 
+	"clock.readings":      {"the clock at the last start, and its last step back", leftOut, startsNow, leaderOnly},
 	"federation.cursors":  {"how far a spoke has synced", leftOut, startsAgain, replicated},
 	"federation.contacts": {"when each spoke was last heard from", leftOut, startsNow, leaderOnly},
 	"webhook.cursors":     {"how far each channel has been sent", leftOut, startsNow, replicated},

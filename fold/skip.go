@@ -164,5 +164,5 @@ func (v *View) SkipsEndingWith(project proto.UID, actor string, span *proto.Skip
 // LastSkipLike returns the latest skip that a span could continue: one of its job, machine and kind of reason.
 func (v *View) LastSkipLike(project proto.UID, actor string, span *proto.SkippedSpan) (proto.ListedSkip, bool) {
 	h := historyID{project, span.JobUID, skipMachine(actor, span)}
-	return v.Skip(project, v.lastEntry(h, skipKind(span.Reason)).UID)
+	return v.Skip(project, v.latestEntry(h, skipKind(span.Reason)).UID)
 }

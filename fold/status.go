@@ -25,6 +25,8 @@ type Status struct {
 type Entry struct {
 	proto.HistoryEntry
 	Machine proto.Machine
+	// AsDated is set if the entry was dated by a clock that has since been set back. It has those dates.
+	AsDated *proto.HistoryEntry
 }
 
 var (
@@ -97,24 +99,31 @@ func (v *View) Statuses(project, job proto.UID) []Status {
 func (v *View) status(h historyID, row statusRow) Status {
 	status := Status{Machine: h.machine, Failures: row.Failures}
 	for _, kind := range historyKinds {
-		status.keepLatest(kind, Entry{v.lastEntry(h, kind), h.machine})
+		status.keepLatest(kind, v.latestEntry(h, kind))
 	}
 	summary := v.summary(h)
-	if len(summary.Latest) == 0 {
-		return status
-	}
-	heldSuccess := status.Last(proto.HistorySucceeded)
 	for kind, entry := range summary.Latest {
-		status.keepLatest(kind, Entry{entry, h.machine})
+		status.keepLatest(kind, v.redate(h, entry))
 	}
-	success := status.Last(proto.HistorySucceeded)
-	if success != heldSuccess {
-		status.Failures = v.countFailuresAfter(h, success.HistoryEntry)
+	// The stored count goes by the order in which entries are filed, and knows no summary.
+	success := status.Last(proto.HistorySucceeded).HistoryEntry
+	lastFailure := status.Last(proto.HistoryFailed)
+	if !lastFailure.After(success) {
+		status.Failures = 0
+	} else if success != v.lastEntry(h, proto.HistorySucceeded) || v.clock.wasSetBack() {
+		status.Failures = v.failuresSince(h, success)
 	}
-	if summary.Latest[proto.HistoryFailed].After(success.HistoryEntry) {
-		status.Failures += summary.Failures
-	}
+	status.Failures += v.summarizedFailures(h, summary, success)
 	return status
+}
+
+// summarizedFailures counts the pruned failures after a success. A summary keeps the time of only its last
+// failure, so all of its failures count if that one does.
+func (v *View) summarizedFailures(h historyID, summary *proto.HistorySummary, success proto.HistoryEntry) int64 {
+	if v.redate(h, summary.Latest[proto.HistoryFailed]).After(success) {
+		return summary.Failures
+	}
+	return 0
 }
 
 // CombineStatuses returns the status of a job whose machines take turns, so that a success on
@@ -140,22 +149,26 @@ func (v *View) failuresAfter(h historyID, status *Status, success Entry) int64 {
 	if success == status.Last(proto.HistorySucceeded) {
 		return status.Failures
 	}
-	failures := v.countFailuresAfter(h, success.HistoryEntry)
-	// A summary keeps the time of only its last failure, so all of its failures count if that one does.
-	if summary := v.summary(h); summary.Latest[proto.HistoryFailed].After(success.HistoryEntry) {
-		failures += summary.Failures
-	}
-	return failures
+	return v.failuresSince(h, success.HistoryEntry) + v.summarizedFailures(h, v.summary(h), success.HistoryEntry)
 }
 
 // RunningAfter yields a job's runs on one machine that are still running, in order, from the first past an entry.
 func (v *View) RunningAfter(project, job proto.UID, machine proto.Machine, after Entry) iter.Seq[proto.HistoryEntry] {
-	return v.entriesAfter(historyID{project, job, machine}, proto.HistoryRunning, entryKey(after.HistoryEntry))
+	h := historyID{project, job, machine}
+	running := v.entriesAfter(h, proto.HistoryRunning, entryKey(after.HistoryEntry))
+	return each(running, func(stored proto.HistoryEntry) (proto.HistoryEntry, bool) {
+		entry := v.redate(h, stored)
+		return entry.HistoryEntry, entry.After(after.HistoryEntry)
+	})
 }
 
 // NewestInterrupted yields a job's runs on one machine that were cancelled or are unknown, from the latest back.
+// It leaves out those that are misdated, whose order is not known.
 func (v *View) NewestInterrupted(project, job proto.UID, machine proto.Machine) iter.Seq[proto.HistoryEntry] {
-	return v.newestEntries(historyID{project, job, machine}, proto.HistoryInterrupted)
+	h := historyID{project, job, machine}
+	return each(v.entriesUpToNow(h, proto.HistoryInterrupted), func(e proto.HistoryEntry) (proto.HistoryEntry, bool) {
+		return e, v.redate(h, e).AsDated == nil
+	})
 }
 
 // CountRunsBetween returns how many of a job's occurrences from first to last have a run, on any machine.
@@ -201,6 +214,16 @@ func (v *View) ScheduledThrough(project, job proto.UID) time.Time {
 	return through
 }
 
+// ScheduledThroughAsDated is ScheduledThrough without allowing for a clock that was set back. It is for a
+// ledger, which has its own rule for that.
+func (v *View) ScheduledThroughAsDated(project, job proto.UID) time.Time {
+	trusting := *v
+	trusting.now, trusting.clock = endOfTime, clockState{}
+	return trusting.ScheduledThrough(project, job)
+}
+
+var endOfTime = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+
 // MachineProgress returns how far one machine has got with a job, and whether it has handled an occurrence key.
 func (v *View) MachineProgress(project, job proto.UID, machine proto.Machine, key string) proto.MachineProgress {
 	h := historyID{project, job, machine}
@@ -235,10 +258,13 @@ func (v *View) scheduledThrough(h historyID) time.Time {
 	// Without a limit, the whole history of a job that is only ever triggered would be read.
 	const maxRead = 1000
 	through := v.summary(h).Through
+	if v.IsAhead(through) {
+		through = v.SteadySince()
+	}
 	for _, kind := range slices.Concat(runKinds, skipKinds) {
 		read := 0
-		for entry := range v.newestEntries(h, kind) {
-			if entry.Scheduled {
+		for entry := range v.entriesUpToNow(h, kind) {
+			if v.redate(h, entry).Scheduled {
 				through = instant.Latest(through, entry.At)
 			}
 			read++

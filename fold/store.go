@@ -45,6 +45,7 @@ type Store struct {
 	entropy  io.Reader // read on the log's writer only
 	features proto.Features
 	instance proto.UID
+	clock    clockWatch
 
 	projects memo[projectRow]
 	bindings memo[proto.Binding]
@@ -81,6 +82,7 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 	var current bool
 	if err := log.View(func(tx *eventlog.Tx) (err error) {
 		current = bytes.Equal(tx.Get(identityTable, versionKey), foldVersion)
+		s.clock.start(tx, s.now())
 		s.instance, err = instanceOf(tx)
 		return err
 	}); err != nil {
@@ -134,7 +136,11 @@ func (s *Store) View(fn func(*View) error) error {
 	return s.log.View(func(tx *eventlog.Tx) error { return fn(s.view(tx)) })
 }
 
-func (s *Store) view(tx *eventlog.Tx) *View { return &View{tx: tx, store: s, now: s.Now()} }
+func (s *Store) view(tx *eventlog.Tx) *View {
+	v := &View{tx: tx, store: s}
+	v.now, v.clock = s.clock.read(tx, s.now)
+	return v
+}
 
 // Update runs a command, and returns once its events are on disk. If it returns
 // an error, none is kept.

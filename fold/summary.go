@@ -132,7 +132,7 @@ func (t *Tx) keepInSummary(h historyID, known *proto.HistorySummary, lastFailure
 	for kind, entry := range known.Latest {
 		if entry.After(held.Last(kind).HistoryEntry) {
 			next.Latest[kind] = entry
-			held.keepLatest(kind, Entry{entry, h.machine})
+			held.keepLatest(kind, Entry{HistoryEntry: entry, Machine: h.machine})
 			changed = true
 		}
 	}

@@ -14,6 +14,7 @@ type View struct {
 	tx    *eventlog.Tx
 	store *Store
 	now   time.Time
+	clock clockState
 
 	cachedUID proto.UID
 	cached    projectRow

@@ -151,13 +151,15 @@ const (
 	OpSettle  ClaimKind = "settle"  // end RunUID with Outcome or, if it never started, with Skip
 	OpSkip    ClaimKind = "skip"    // record Skip, if none of its occurrences has been run or skipped
 	OpPeek    ClaimKind = "peek"    // say whether Due has been claimed or skipped, and give the State
+	OpHeld    ClaimKind = "held"    // list the locks that are kept for the machine Run.ExecutorLabel, of any job
+	OpAbandon ClaimKind = "abandon" // free RunUID's lock if it is not being renewed, since the run's processes are gone
 	OpReport  ClaimKind = "report"  // does nothing: a job's on-failure issue follows its runs
 )
 
 // ClaimOp is one operation on a job's claims.
 type ClaimOp struct {
-	Kind   ClaimKind `json:"kind" enum:"claim,renew,advance,settle,skip,peek,report"`
-	JobUID UID       `json:"job_uid"`
+	Kind   ClaimKind `json:"kind" enum:"claim,renew,advance,settle,skip,peek,held,abandon,report"`
+	JobUID UID       `json:"job_uid,omitzero"`
 	// DefinitionEventUID is the version that a claim or a skip was decided on.
 	DefinitionEventUID UID `json:"definition_event_uid,omitzero"`
 	Due                Due `json:"due,omitzero"`
@@ -169,15 +171,19 @@ type ClaimOp struct {
 	Outcome     FireOutcome    `json:"outcome,omitzero"`
 	Message     string         `json:"message,omitzero"`
 	Skip        *FireSkip      `json:"skip,omitzero"`
+	// GoesOn says of a claim or a renewal that the work goes on when its runner cannot renew the lock. The owner
+	// then keeps the lock of a job that forbids overlap. A renewal that has Run and Due too takes the lock again,
+	// if the owner has given it up or lost it.
+	GoesOn bool `json:"goes_on,omitzero"`
 	// VerdictOnly spares a peek the work of reading the State.
 	VerdictOnly bool `json:"verdict_only,omitzero"`
 }
 
 func (op *ClaimOp) validate() error {
 	if err := cmp.Or(
-		oneOf("kind", op.Kind, OpClaim, OpRenew, OpAdvance, OpSettle, OpSkip, OpPeek, OpReport),
-		required("job_uid", !op.JobUID.IsZero()),
-		required("run_uid", op.Kind == OpSkip || op.Kind == OpPeek || !op.RunUID.IsZero()),
+		oneOf("kind", op.Kind, OpClaim, OpRenew, OpAdvance, OpSettle, OpSkip, OpPeek, OpHeld, OpAbandon, OpReport),
+		required("job_uid", op.Kind == OpHeld || !op.JobUID.IsZero()),
+		required("run_uid", op.Kind == OpSkip || op.Kind == OpPeek || op.Kind == OpHeld || !op.RunUID.IsZero()),
 		checkInstant("due.at", op.Due.At),
 		checkBytes("due.key", op.Due.Key, maxMessageBytes),
 		checkBytes("message", op.Message, maxMessageBytes),
@@ -189,7 +195,7 @@ func (op *ClaimOp) validate() error {
 	}
 	lock := checkRange("lock_seconds", op.LockSeconds, 1, MaxLockSeconds)
 	switch {
-	case op.Kind == OpClaim:
+	case op.Kind == OpClaim, op.Kind == OpRenew && op.GoesOn:
 		mismatched := op.Run.JobUID != op.JobUID || op.Run.DefinitionEventUID != op.DefinitionEventUID
 		return cmp.Or(
 			required("due.at", !op.Due.At.IsZero()),
@@ -273,6 +279,28 @@ type ClaimResult struct {
 	// Cursor goes to the holder of a claim alone.
 	Cursor jsontext.Value `json:"cursor,omitzero"`
 	State  *FireState     `json:"state,omitzero"`
+	// Held answers OpHeld, with up to MaxPageSize locks.
+	Held []HeldLock `json:"held,omitempty"`
+}
+
+// HeldLock is a lock that the owner keeps even if it is not renewed.
+type HeldLock struct {
+	JobUID UID `json:"job_uid"`
+	RunUID UID `json:"run_uid"`
+	// Silent says that its renewal is overdue.
+	Silent bool `json:"silent,omitzero"`
+}
+
+// ReleaseResponse answers the release of a run's lock.
+type ReleaseResponse struct {
+	RunUID  UID    `json:"run_uid"`
+	JobUID  UID    `json:"job_uid"`
+	Machine string `json:"machine"`
+	// StillReporting says that the run's runner was renewing the lock, so that the run is known to go on.
+	StillReporting bool `json:"still_reporting"`
+	// Replayed says that the lock had been released before.
+	Replayed bool      `json:"replayed"`
+	Events   []Receipt `json:"events"`
 }
 
 // ClaimsResponse holds a result for each operation that was done. If it is

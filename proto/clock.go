@@ -44,3 +44,10 @@ type HLC struct {
 	Clock
 	Origin UID `json:"origin_instance_uid"`
 }
+
+// ClockStep is a step of a daemon's wall clock.
+type ClockStep struct {
+	// From is the last time that the clock is known to have shown before the step, and To the first after it.
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}

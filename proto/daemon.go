@@ -10,6 +10,8 @@ type DaemonStatus struct {
 	Timezone    string    `json:"timezone"`
 	Now         time.Time `json:"now"`
 	StartedAt   time.Time `json:"started_at"`
+	// ClockSetBack is the clock's last step back, until the clock has reached the time that it came from.
+	ClockSetBack *ClockStep `json:"clock_set_back,omitzero"`
 	// Backup is set if the daemon makes backups. Only an admin of the whole daemon is told of paths and errors.
 	Backup *BackupStatus `json:"backup,omitzero"`
 	// Webhooks is for such an admin alone.

@@ -69,6 +69,8 @@ type DefinitionRequest[D Definition] struct {
 	Name             string `json:"name"`
 	Definition       *D     `json:"definition"`
 	ExpectedEventUID UID    `json:"expected_event_uid,omitzero"`
+	// Force writes a job even if it makes the project require FeatureFleet, and a spoke lacks that.
+	Force bool `json:"force,omitzero"`
 }
 
 // Validate checks the request. White space around the name does not count.

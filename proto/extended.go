@@ -64,7 +64,16 @@ type RunnerOptions struct {
 	JitterSeconds  int64             `json:"jitter_seconds,omitzero"`
 	// Reviewed says that someone has decided that the job should run.
 	Reviewed bool `json:"reviewed,omitzero"`
+
+	// TakeoverSeconds ends a run whose runner has not reached the hub for this long, so that another may start.
+	// Without it the run goes on, and keeps its lock. It needs FeatureFleet.
+	TakeoverSeconds int64 `json:"takeover_seconds,omitzero"`
+	// Detach ends a run when its command does, and leaves alone what that has started. It needs FeatureFleet.
+	Detach bool `json:"detach,omitzero"`
 }
+
+// MinLockSeconds is the shortest lock that leaves a runner the time to renew it.
+const MinLockSeconds = 2
 
 // ActiveHours is a part of each day, from Start up to End, as HH:MM. It may cross midnight.
 type ActiveHours struct {
@@ -92,8 +101,16 @@ func (d JobDefinition) Swept() bool {
 // IsZero reports whether no option is set.
 func (r RunnerOptions) IsZero() bool {
 	return r.Placement == "" && r.Agent == "" && !r.Heartbeat && r.MaxTokenBudget == 0 &&
-		r.ActiveHours == nil && len(r.Env) == 0 && r.JitterSeconds == 0 && !r.Reviewed
+		r.ActiveHours == nil && len(r.Env) == 0 && r.JitterSeconds == 0 && !r.Reviewed &&
+		r.TakeoverSeconds == 0 && !r.Detach
 }
+
+// StartsProcesses reports whether the job's action is a command, a prompt or a workflow.
+func (d JobDefinition) StartsProcesses() bool {
+	return d.Action.Kind != ActionNotify && d.Action.Function == nil
+}
+
+func (d JobDefinition) needsFleet() bool { return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach }
 
 func (d JobDefinition) extended() bool {
 	trigger := d.Trigger.DST != "" || schedule.Extended(d.Trigger.Cron)
@@ -107,7 +124,6 @@ func (d JobDefinition) validateRunner() error {
 	r, prompts := d.Runner, d.Action.Prompt != "" || !d.Action.WorkflowUID.IsZero()
 	const noPrompt = "on a job without a prompt or a workflow"
 	misplacedHeartbeat := r.Heartbeat && (d.Action.Prompt == "" || !d.Trigger.hasInterval())
-	startsNoProcess := d.Action.Kind == ActionNotify || d.Action.Function != nil
 	return cmp.Or(
 		refused("definition.runner", d.Native() && !r.IsZero(), "on a native job, which no runner takes"),
 		oneOf(path+"placement", d.Placement(), PlaceOne, PlaceEach, PlaceExternal),
@@ -118,8 +134,25 @@ func (d JobDefinition) validateRunner() error {
 		refused(path+"heartbeat", misplacedHeartbeat, "except on a prompt job with an interval"),
 		checkRange(path+"jitter_seconds", r.JitterSeconds, 0, maxJitterSeconds),
 		r.ActiveHours.Validate(path+"active_hours"),
-		refused(path+"env", len(r.Env) > 0 && startsNoProcess, "on a job that starts no process"),
+		refused(path+"env", len(r.Env) > 0 && !d.StartsProcesses(), noProcess),
+		refused(path+"detach", r.Detach && !d.StartsProcesses(), noProcess),
+		d.validateTakeover(),
 		d.validateEnv(),
+	)
+}
+
+const noProcess = "on a job that starts no process"
+
+func (d JobDefinition) validateTakeover() error {
+	const field = "definition.runner.takeover_seconds"
+	if d.Runner.TakeoverSeconds == 0 {
+		return nil
+	}
+	hasLockOnHub := d.Overlap == OverlapForbid && d.Placement() == PlaceOne
+	return cmp.Or(
+		checkRange(field, d.Runner.TakeoverSeconds, MinLockSeconds, MaxLockSeconds),
+		refused(field, !d.StartsProcesses(), noProcess),
+		refused(field, !hasLockOnHub, "except on a job that forbids overlap and is placed on one machine"),
 	)
 }
 
@@ -239,6 +272,14 @@ func (h *ActiveHours) timeUntilStart(instant time.Time, timezone string) time.Du
 	return wait
 }
 
+// FirstWithin returns the first instant from the given one on that is within the hours.
+func (h *ActiveHours) FirstWithin(instant time.Time, timezone string) time.Time {
+	for i := 0; i < maxInactiveDays && !h.Contains(instant, timezone); i++ {
+		instant = instant.Add(h.timeUntilStart(instant, timezone))
+	}
+	return instant
+}
+
 // maxInactiveDays is how far NextActive looks, since a schedule may never meet its job's hours.
 const maxInactiveDays = 1500
 
@@ -256,12 +297,21 @@ func (d JobDefinition) NextActive(s *schedule.Schedule, after time.Time) (time.T
 	return time.Time{}, false
 }
 
+// OneShotStart returns when a one-shot that is due at the given instant is to start. Outside the job's
+// active hours it waits for them. It reports false if there is no such instant.
+func (d JobDefinition) OneShotStart(due time.Time) (time.Time, bool) {
+	if due.IsZero() {
+		return due, false
+	}
+	return d.Runner.ActiveHours.FirstWithin(due, d.Trigger.Timezone).UTC(), true
+}
+
 // NextOccurrences returns up to n of the job's occurrences after an instant that are within its active
 // hours. s is its schedule, or nil if it has none.
 func (d JobDefinition) NextOccurrences(s *schedule.Schedule, after time.Time, n int) []time.Time {
 	var all []time.Time
-	if at := d.Trigger.At; at.After(after) && d.Runner.ActiveHours.Contains(at, d.Trigger.Timezone) {
-		all = append(all, at.UTC())
+	if at, ok := d.OneShotStart(d.Trigger.At); ok && at.After(after) {
+		all = append(all, at)
 	}
 	for s != nil && len(all) < n {
 		next, ok := d.NextActive(s, after)

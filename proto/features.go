@@ -14,6 +14,7 @@ const (
 	FeatureCron           Feature = "cron_v1"                 // jobs, workflows and runs
 	FeatureNotifyChildren Feature = "cron_notify_children_v1" // native delivery
 	FeatureExtended       Feature = "cron_extended_v1"        // job fields beyond the cron contract
+	FeatureFleet          Feature = "cron_fleet_v1"           // job fields that the first release does not know
 )
 
 // FeaturesHeader is the HTTP header in which a daemon advertises its features.
@@ -24,7 +25,7 @@ type Features []Feature
 
 // SupportedFeatures returns every feature of this version.
 func SupportedFeatures() Features {
-	return Features{FeatureCron, FeatureNotifyChildren, FeatureExtended}
+	return Features{FeatureCron, FeatureNotifyChildren, FeatureExtended, FeatureFleet}
 }
 
 // ParseFeatures reads a comma-separated list, keeping names it does not know.

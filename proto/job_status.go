@@ -17,6 +17,7 @@ const (
 	HoldFederationDisabled HoldReason = "federation_disabled"
 	HoldFeatureMissing     HoldReason = "feature_missing"
 	HoldProgressBroken     HoldReason = "progress_broken"
+	HoldProgressAhead      HoldReason = "progress_ahead"
 	HoldScheduleBroken     HoldReason = "schedule_broken"
 )
 
@@ -61,7 +62,8 @@ type ResumeRequest struct {
 }
 
 // RepairRequest replaces a native job's progress. Without Through, it goes on
-// after the newest child, and is refused unless the progress is broken.
+// after the newest child, and is refused unless the progress is broken. Progress that lies
+// ahead of the clock goes on from the present.
 type RepairRequest struct {
 	Actor   string    `json:"actor,omitzero"`
 	Through time.Time `json:"through,omitzero"`

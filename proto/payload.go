@@ -175,6 +175,9 @@ func RequiredFeatures(payload Payload) Features {
 		if p.Definition.extended() {
 			features = append(features, FeatureExtended)
 		}
+		if p.Definition.needsFleet() {
+			features = append(features, FeatureFleet)
+		}
 		return features
 	case *Document[WorkflowDefinition], *RunDocument, *Prune, *Signal, *SkippedSpan, *HistorySummary:
 		return Features{FeatureCron}

@@ -55,6 +55,8 @@ type SignalResponse struct {
 	Signal   Signal    `json:"signal"`
 	Events   []Receipt `json:"events"`
 	Replayed bool      `json:"replayed"`
+	// Detail says, in a sentence for people, what becomes of a trigger.
+	Detail string `json:"detail,omitzero"`
 }
 
 // Duty is a job that a runner may take, with all that decides when it is due.

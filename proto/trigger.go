@@ -49,6 +49,17 @@ func (t Trigger) Schedule(anchor time.Time) (*schedule.Schedule, error) {
 	}
 }
 
+// Cadence is Schedule for a job that runners take. An interval keeps in step with the job's creation, but
+// also reaches back before it, so that a job which was made under a clock that ran ahead is due all the same.
+// The caller leaves out what was due before the job.
+func (t Trigger) Cadence(created time.Time) (*schedule.Schedule, error) {
+	s, err := t.Schedule(created)
+	if s == nil || s.Interval() == 0 {
+		return s, err
+	}
+	return s.From(time.Unix(created.Unix()%int64(s.Interval()/time.Second), 0)), nil
+}
+
 func (t Trigger) onIssueDate() bool {
 	return t.Kind == TriggerIssueScheduled || t.Kind == TriggerIssueDeadline
 }

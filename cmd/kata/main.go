@@ -9,9 +9,13 @@ import (
 	"syscall"
 
 	"github.com/katacron/katacron/internal/cli"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 )
 
 func main() {
+	if supervisor.Invoked() {
+		os.Exit(supervisor.Main())
+	}
 	// The state is in the file, so the live heap is a few MiB, and at Go's
 	// default a busy daemon would collect it hundreds of times a second.
 	if os.Getenv("GOGC") == "" {

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/katacron/katacron/internal/runner/supervisor/supervisortest"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -93,6 +95,7 @@ func cmdSignal(ts *testscript.TestScript, _ bool, args []string) {
 		"STOP": syscall.SIGSTOP,
 		"CONT": syscall.SIGCONT,
 		"HUP":  syscall.SIGHUP,
+		"USR1": syscall.SIGUSR1,
 	}
 	ts.Check(nodes(ts)[args[0]].cmd.Process.Signal(signals[args[1]]))
 }
@@ -108,6 +111,17 @@ func cmdUntil(ts *testscript.TestScript, _ bool, args []string) {
 	pattern, path := regexp.MustCompile("(?m)"+args[0]), ts.MkAbs(args[1])
 	if !eventually(func() bool { return pattern.MatchString(contents(path)) }) {
 		ts.Fatalf("it holds %q", contents(path))
+	}
+}
+
+func cmdGoesOn(ts *testscript.TestScript, _ bool, args []string) {
+	from, until := timeKey(time.Now()), timeKey(time.Now().Add(time.Minute))
+	if !eventually(func() bool {
+		ts.Check(ts.Exec("kata", "cron", "run", "list", "--json", "--job", args[0], "--executor", args[1]))
+		keys := strings.Split(lookup(parseJSON(ts, ts.ReadFile("stdout")), "runs/*/occurrence_key"), ",")
+		return slices.ContainsFunc(keys, func(key string) bool { return from < key && key < until })
+	}) {
+		ts.Fatalf("it has stopped")
 	}
 }
 
@@ -152,6 +166,7 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 	midway := created.Add(time.Duration(hours/2)*time.Hour + 30*time.Minute).Format(time.RFC3339)
 	line := must(newLivenessPipe(filepath.Join(dir, "line")))
 	defer line.close()
+	t.Cleanup(func() { supervisortest.EndAll(dir) })
 	hubAt := func(now time.Time) (*process, *client.Client) {
 		p := must(startDaemon(home, "--clock-offset", time.Until(now).String()))
 		c := must(client.New(client.Options{URL: p.url, Token: must(p.homeDir.OwnerToken())}))
@@ -182,10 +197,9 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 	hub.end(syscall.SIGTERM)
 	_, c = hubAt(created.Add(time.Duration(hours) * time.Hour))
 	runners := map[string]*process{}
-	for name, lock := range map[string]int{"a": 60, "b": 60, victim: 6} {
-		const settings = "jobs = ['*']\nmax_concurrent = %d\nlock_seconds = %d\n" +
-			"pass_env = ['WHO']\ncheckouts.here = '.'\n"
-		config := fmt.Appendf(nil, settings, slots, lock)
+	for _, name := range []string{"a", "b", victim} {
+		const settings = "jobs = ['*']\nmax_concurrent = %d\npass_env = ['WHO']\ncheckouts.here = '.'\n"
+		config := fmt.Appendf(nil, settings, slots)
 		if err := os.WriteFile(filepath.Join(dir, name+".toml"), config, 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -224,8 +238,14 @@ func TestThreeRunnersStartNoOccurrenceTwiceThoughOneIsKilled(t *testing.T) {
 		t.Fatal("the victim has no process")
 	}
 	runners[victim].end(syscall.SIGKILL)
-	if !eventually(func() bool { return !line.held() }) {
-		t.Fatal("the victim's processes outlive it")
+	// Its machine goes down with it, and an operator frees its locks.
+	supervisortest.EndAll(filepath.Join(home, "runners", victim))
+	if line.held() {
+		t.Fatal("the victim's processes outlive their supervisors")
+	}
+	ofVictim := client.RunsOptions{Executor: victim, Status: string(proto.RunRunning)}
+	for _, run := range must(c.Project("fleet").Runs(t.Context(), ofVictim)).Runs {
+		must(c.Project("fleet").ReleaseRun(t.Context(), run.UID, proto.ActorRequest{}))
 	}
 	if err := os.WriteFile(filepath.Join(dir, "killed"), nil, 0o600); err != nil {
 		t.Fatal(err)

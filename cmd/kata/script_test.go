@@ -22,6 +22,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/runner/supervisor/supervisortest"
 )
 
 // TestScripts runs testdata/script, where each file states one part of the manual.
@@ -40,9 +41,10 @@ import (
 //	alter FILE OLD NEW                  replace bytes in a file
 //	forget NODE                         empty the table of runs in a stopped daemon's database
 //	runner NAME [FLAG...]               start a runner, with its log in NAME.log; halt stops it too
-//	signal NAME TERM|KILL|STOP|CONT     send a runner or a daemon that signal
+//	signal NAME SIGNAL                  send a runner or a daemon TERM, KILL, STOP, CONT, HUP or USR1
 //	exits NAME CODE                     wait for it to end so; -1 is by a signal
 //	until PATTERN FILE                  wait for a file to match
+//	goes-on JOB MACHINE                 wait for a run of an occurrence between now and a minute from now
 //	pipe NAME...                        make named pipes, for a job's processes to hold open
 //	[!] held NAME                       wait until some process holds a pipe, or none does
 //	function                            serve answer.json at $FUNCTION, and add each request to calls.txt
@@ -59,6 +61,7 @@ func scriptParams(dir string) testscript.Params {
 	return testscript.Params{
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
+			env.Defer(func() { supervisortest.EndAll(env.WorkDir) })
 			env.Values["nodes"] = map[string]*process{}
 			env.Values["pipes"] = map[string]livenessPipe{}
 			env.Setenv("KATA_AUTHOR", "ops")
@@ -71,7 +74,7 @@ func scriptParams(dir string) testscript.Params {
 			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
 			"runner": cmdRunner, "signal": cmdSignal, "exits": cmdExits, "until": cmdUntil,
 			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction,
-			"terminal": cmdTerminal, "report": cmdReport, "agree": cmdAgree,
+			"terminal": cmdTerminal, "goes-on": cmdGoesOn, "report": cmdReport, "agree": cmdAgree,
 		},
 	}
 }

@@ -57,8 +57,16 @@ func (s *soak) requireRecovery() {
 
 func (s *soak) stopWork() {
 	must(s.hub.project().CloseIssue(s.Context(), s.parent.String(), proto.TransitionRequest{}))
+	s.stopRunners()
+}
+
+func (s *soak) stopRunners() {
 	for _, r := range s.runners {
-		s.stop(r, syscall.SIGTERM)
+		s.check(r.process.cmd.Process.Signal(syscall.SIGTERM))
+	}
+	for _, r := range s.runners {
+		s.retire(r, r.process, true, ".log")
+		r.process = nil
 	}
 }
 
@@ -173,7 +181,7 @@ func (s *soak) checkStarts() {
 	for _, start := range s.starts() {
 		occurrence := jobStart{job: start.job, occurrence: start.occurrence}
 		s.tally["runs of "+start.job]++
-		if start.job == eachJob {
+		if s.runnerJobs[start.job].Definition.Placement() == proto.PlaceEach {
 			occurrence.runner = start.runner
 		}
 		if occurrences[occurrence] {
@@ -198,6 +206,8 @@ func (s *soak) checkStarts() {
 			case run.Status == proto.RunRunning && !s.ledger.lostRun(uid):
 				problem := fmt.Sprintf("run %s of %s on %s is still running", uid, name, run.ExecutorLabel)
 				untrue = append(untrue, problem)
+			case did && strings.HasPrefix(name, longJob) && run.Status != proto.RunSucceeded && !s.ledger.lostRun(uid):
+				untrue = append(untrue, fmt.Sprintf("run %s of %s is %s: %s", uid, name, run.Status, run.Summary.Message))
 			case run.Status == proto.RunUnknown:
 				s.tally["unknown"]++
 			}

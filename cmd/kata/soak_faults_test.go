@@ -29,6 +29,8 @@ func (s *soak) plan(kills int) (faults []func()) {
 	add(kills, roles, s.crash)
 	add(kills/3, roles[1:], s.cut)
 	add(kills/4, roles[1:], s.stall)
+	add(kills/20, roles, s.outage)
+	add(kills/8, roles[2:], s.restart)
 	add(kills/12, roles[:2], s.backUp)
 	for range kills / 8 {
 		faults = append(faults, func() { s.setFailing(s.oneIn(2)) })
@@ -102,6 +104,36 @@ func (s *soak) stall(m *member) {
 		longest = 10 * time.Second
 	}
 	m.uplink.stall(s.upTo(longest), s.oneIn(2))
+}
+
+// outage keeps the hub down, or a link cut, for longer than a lock lasts.
+func (s *soak) outage(m *member) {
+	s.note("outage", m)
+	length := soakLock + time.Second + s.upTo(2*time.Second)
+	if m != s.hub {
+		m.uplink.cut(length)
+		time.Sleep(length)
+		return
+	}
+	s.stop(m, syscall.SIGTERM)
+	time.Sleep(length)
+	s.start(m)
+}
+
+// restart replaces a runner as systemd does, or with a new one beside it while it drains.
+func (s *soak) restart(r *member) {
+	s.note("restart", r)
+	if s.oneIn(2) {
+		s.stop(r, syscall.SIGUSR1)
+		s.start(r)
+		return
+	}
+	old := r.process
+	s.check(old.cmd.Process.Signal(syscall.SIGTERM))
+	// The new runner's log must not replace this one's.
+	s.check(os.Rename(s.path(r.name+".log"), s.path(r.name+".draining")))
+	s.start(r)
+	s.retire(r, old, true, ".draining")
 }
 
 func (s *soak) fill(m *member) {
@@ -190,6 +222,9 @@ func (s *soak) restore(d *member) {
 	}
 	s.kill(d)
 	s.note("restore", d)
+	if d == s.hub {
+		s.appendTo(spansFile, "restore - - -\n")
+	}
 	only := s.eventsOnDisk(d)
 	for _, file := range must(os.ReadDir(d.disk.path)) {
 		s.check(os.RemoveAll(filepath.Join(d.disk.path, file.Name())))

@@ -11,13 +11,18 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/runner/supervisor/supervisortest"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
 
-const soakProject = "fleet"
+const (
+	soakProject = "fleet"
+	soakLock    = 3 * time.Second
+)
 
 type role string
 
@@ -76,6 +81,7 @@ func (s *soak) newMember(name string, role role, upstream *member) *member {
 		if m.process != nil {
 			s.stop(m, syscall.SIGKILL)
 		}
+		supervisortest.EndAll(m.disk.path)
 		// A tmpfs ends with the test.
 		if s.Failed() && m.disk.mounted {
 			s.check(os.CopyFS(s.path(name+".home"), os.DirFS(m.disk.path)))
@@ -110,9 +116,9 @@ func (s *soak) assemble() {
 		r := s.newMember(fmt.Sprintf("runner%d", i+1), roleRunner, d)
 		req := proto.TokenRequest{Actor: r.name, Role: "write"}
 		r.token = must(d.client.Load().CreateToken(s.Context(), req)).Plaintext
-		const settings = "jobs = ['run-*']\nlock_seconds = 3\npass_env = ['WHO']\ncheckouts.here = '.'\n" +
+		const settings = "jobs = ['run-*']\nlock_seconds = %d\npass_env = ['WHO']\ncheckouts.here = '.'\n" +
 			"functions.record.url = '%s/%s'\n"
-		config := fmt.Sprintf(settings, s.function.URL, r.name)
+		config := fmt.Sprintf(settings, soakLock/time.Second, s.function.URL, r.name)
 		s.check(os.WriteFile(s.path(r.name+".toml"), []byte(config), 0o600))
 		s.runners = append(s.runners, r)
 	}
@@ -186,10 +192,18 @@ func (s *soak) stop(m *member, signal syscall.Signal) {
 	if m.apiProxy != nil {
 		s.setTargets(m, "", "")
 	}
-	if code := p.end(signal); signal == syscall.SIGTERM && code != 0 {
+	p.end(signal)
+	s.retire(m, p, signal != syscall.SIGKILL, ".log")
+}
+
+// retire waits for the end of a process that has been sent a signal.
+func (s *soak) retire(m *member, p *process, wasAsked bool, logSuffix string) {
+	s.Helper()
+	<-p.exited
+	if code := p.cmd.ProcessState.ExitCode(); wasAsked && code != 0 {
 		s.Errorf("%s was asked to stop, and exited with %d", m.name, code)
 	}
-	said := contents(s.path(m.name + ".log"))
+	said := contents(s.path(m.name + logSuffix))
 	if line := alarming.FindString(said); line != "" {
 		s.Errorf("%s logged: %s", m.name, line)
 	}

@@ -19,6 +19,11 @@ const (
 
 	startsFile  = "starts"
 	recordStart = `echo "$KATA_JOB $KATA_OCCURRENCE $KATA_RUN_UID $WHO" >>` + startsFile
+	// Each command says in this file when it begins and ends, and so do restores.
+	spansFile  = "spans"
+	recordSpan = `echo "%s $KATA_JOB $WHO $KATA_RUN_UID" >>` + spansFile
+	// These last for more than two locks.
+	longJob, longEachJob, longCommand = "run-long", "run-long-each", "sleep 7"
 	// Every runner runs eachJob, and the writers trigger manualJob.
 	eachJob, manualJob = "run-each", "run-manual"
 )
@@ -56,7 +61,10 @@ func (s *soak) addRunnerJobs() {
 	}))
 	s.Cleanup(s.function.Close)
 	command := func(then string) proto.Action {
-		return proto.Action{Kind: proto.ActionExecute, Command: recordStart + " && " + then}
+		lines := []string{
+			recordStart, fmt.Sprintf(recordSpan, "begin"), then, "status=$?", fmt.Sprintf(recordSpan, "end"), "exit $status",
+		}
+		return proto.Action{Kind: proto.ActionExecute, Command: strings.Join(lines, "\n")}
 	}
 	state := &proto.FunctionState{CursorFrom: "/next", CursorInto: "/after"}
 	function := proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "record", State: state}}
@@ -83,6 +91,11 @@ func (s *soak) addRunnerJobs() {
 			Action: command("sleep 0.4"), Overlap: proto.OverlapForbid, Catchup: "latest",
 			Runner:  proto.RunnerOptions{Placement: proto.PlaceEach},
 			Monitor: &proto.Monitor{LateAfterSeconds: soakLateAfter},
+		},
+		longJob: {Action: command(longCommand), Overlap: proto.OverlapForbid, Catchup: "skip"},
+		longEachJob: {
+			Action: command(longCommand), Overlap: proto.OverlapForbid, Catchup: "skip",
+			Runner: proto.RunnerOptions{Placement: proto.PlaceEach},
 		},
 		manualJob: {Action: command("true"), Overlap: proto.OverlapAllow, Catchup: "all"},
 	} {

@@ -49,6 +49,9 @@ func (s *soak) summarizeFaults() {
 		faults("cut", roleSpoke, roleRunner), s.happened("dropped connection", dropped))
 	printLine("stalls", "%s, which held data back %d times",
 		faults("stall", roleSpoke, roleRunner), s.happened("data held back", delayed))
+	printLine("outages", "%s, each longer than a lock", faults("outage", roleHub, roleSpoke, roleRunner))
+	printLine("restarts", "%s", faults("restart", roleRunner))
+	printLine("clocks", "%s were wrong for some seconds", faults("clock", roleHub, roleSpoke))
 	switch {
 	case s.hub.disk.mounted:
 		printLine("fills", "%s, with ENOSPC on a tmpfs; a runner ran out of room in %d",
@@ -90,6 +93,8 @@ func (s *soak) summarizeLoad() {
 	printLine("events", "%d on the hub", s.tally["events"])
 	printLine("children", "%d", s.happened("child", s.tally["children"]))
 	printLine("runs", "%d started; %d ended as unknown", s.tally["runs"], s.tally["unknown"])
+	printLine("commands", "%d ran to their end, %d of them long ones; %d overlapped across a restore",
+		s.tally["commands"], s.happened("long run", s.tally["long commands"]), s.tally["overlaps across a restore"])
 	printLine("alerts", "%d stretches of failures and %d without a run were each alerted; %d messages were sent",
 		s.happened("stretch of failures", s.tally[stretchOfFailures]),
 		s.happened("stretch without a run", s.tally[stretchWithoutRuns]), s.tally["messages"])

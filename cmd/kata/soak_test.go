@@ -106,5 +106,8 @@ func TestSoak(t *testing.T) {
 	s.checkChildren()
 	s.checkStarts()
 	s.checkOccurrences()
+	// A job that goes back with the clock repeats occurrences, so this comes after those are counted.
+	s.stepClocks(*soakKills / 30)
+	s.checkSpans()
 	s.summarize(time.Since(began))
 }

@@ -46,6 +46,22 @@ func (s *Schedule) Interval() time.Duration { return time.Duration(s.every) * ti
 // reports the zone it was parsed with, though no zone moves its occurrences.
 func (s *Schedule) Timezone() string { return s.zone.String() }
 
+// RepeatsAfterSetBack reports whether occurrences that have run are due again
+// after the clock was set back by step. The rule is that of Debian's cron: after
+// three hours or more the new time is simply right. After less, an expression
+// with a fixed time is not repeated, and any other goes on. An interval goes on
+// if it is shorter than the step.
+func (s *Schedule) RepeatsAfterSetBack(step time.Duration) bool {
+	switch {
+	case step >= 3*time.Hour:
+		return true
+	case s.calendar != nil:
+		return !s.calendar.fixedTime
+	default:
+		return step > s.Interval()
+	}
+}
+
 // Next returns the first occurrence strictly after the given instant, or false
 // when there is none.
 func (s *Schedule) Next(after time.Time) (time.Time, bool) {

@@ -33,6 +33,8 @@ type trouble struct {
 	run            proto.UID
 	// noMore says that the job will not run again by itself.
 	noMore bool
+	// holdsLock and needsRepair are as in a health.Problem.
+	holdsLock, needsRepair bool
 
 	since time.Time
 	// raiseAt is when it may open an alert. Until then it only keeps one open.
@@ -47,11 +49,12 @@ type family string
 const (
 	familyJob        family = "job"        // a job's own
 	familyLink       family = "link"       // a spoke is away or cannot sync, with the jobs that are overdue there
-	familyMachine    family = "machine"    // several jobs are late, or were cut short, on one machine
+	familyMachine    family = "machine"    // several jobs are late, cut short or held on one machine
 	familySlots      family = "slots"      // a runner has too few slots
 	familyQuarantine family = "quarantine" // a spoke has events in quarantine
 	familyDisk       family = "disk"       // a spoke's disk is nearly full
 	familyBackup     family = "backup"     // a spoke's backups fail
+	familyClock      family = "clock"      // a spoke's clock was set back
 	familyRestore    family = "restore"    // a restore has dropped occurrences
 	familyDowntime   family = ""           // jobs missed occurrences before the daemon started
 )
@@ -196,16 +199,18 @@ func (g *grouping) presenceOf(machine proto.Machine) dispatch.Presence {
 
 func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
 	t := trouble{
-		cause:     proto.AlertCause(p.State),
-		job:       job,
-		machine:   p.machineName,
-		actor:     p.Machine.Actor,
-		detail:    p.Detail,
-		run:       p.Run,
-		noMore:    p.NoMore,
-		since:     p.Since,
-		raiseAt:   instant.Latest(p.SureAt, g.waitForReport(job, p), g.waitForOtherRuns(job, p)),
-		renewedAt: p.WellAt,
+		cause:       proto.AlertCause(p.State),
+		job:         job,
+		machine:     p.machineName,
+		actor:       p.Machine.Actor,
+		detail:      p.Detail,
+		run:         p.Run,
+		noMore:      p.NoMore,
+		holdsLock:   p.HoldsLock,
+		needsRepair: p.NeedsRepair,
+		since:       p.Since,
+		raiseAt:     instant.Latest(p.SureAt, g.waitForReport(job, p), g.waitForOtherRuns(job, p)),
+		renewedAt:   p.WellAt,
 	}
 	if p.unproven {
 		t.raiseAt = never

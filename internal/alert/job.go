@@ -85,21 +85,18 @@ func assessWatched(
 	return rule.AssessFrom(v, p, job, instant.Latest(dispatch.WatchedSince(v, project, job), from))
 }
 
-// reportOn returns nil for a job that is not watched.
+// reportOn returns nil for a job that is not watched, unless the hub keeps a lock of it. A lock whose runner
+// falls silent stops any job for good, so that one problem is told of even then.
 func (p *project) reportOn(v *fold.View, uid proto.UID) *jobReport {
 	job, known := fold.Definition[proto.JobDefinition](v, p.uid, uid)
-	if !known || !isWatched(&job) {
+	if !known {
 		return nil
 	}
-	a := assessWatched(v, p.watcher.rule, p.uid, &job, time.Time{})
-	report := &jobReport{
-		uid:        uid,
-		name:       job.Name,
-		recipient:  recipientOf(&job),
-		hasMonitor: job.Definition.Monitor != nil,
-		takesTurns: job.Definition.Placement() == proto.PlaceOne,
-		paused:     !job.Definition.Enabled,
+	if !isWatched(&job) {
+		return p.reportOnLock(v, &job)
 	}
+	a := assessWatched(v, p.watcher.rule, p.uid, &job, time.Time{})
+	report := newJobReport(&job)
 	if a.HeldOnPurpose() {
 		report.paused = true
 		return report
@@ -129,6 +126,31 @@ func (p *project) reportOn(v *fold.View, uid proto.UID) *jobReport {
 		report.gap = &gap{ListedSkip: span, mended: lastSuccess.At.After(span.Last)}
 	}
 	report.recheckAt = instant.Earliest(a.RecheckAt, sinceStart.RecheckAt)
+	return report
+}
+
+func newJobReport(job *proto.Job) *jobReport {
+	return &jobReport{
+		uid:        job.UID,
+		name:       job.Name,
+		recipient:  recipientOf(job),
+		hasMonitor: job.Definition.Monitor != nil,
+		takesTurns: job.Definition.Placement() == proto.PlaceOne,
+		paused:     !job.Definition.Enabled,
+	}
+}
+
+func (p *project) reportOnLock(v *fold.View, job *proto.Job) *jobReport {
+	_, locked := dispatch.KeptLockOf(v, job.UID)
+	if job.Deleted() || !locked {
+		return nil
+	}
+	a := assessWatched(v, p.watcher.rule, p.uid, job, time.Time{})
+	report := newJobReport(job)
+	if f := a.Worst(); len(f.Problems) > 0 && f.Problems[0].HoldsLock {
+		report.findings = [][]problem{p.problemsOf(v, a, f, f)}
+	}
+	report.recheckAt = a.RecheckAt
 	return report
 }
 

@@ -17,7 +17,7 @@ func (g *grouping) addToShared(job *jobReport, p *problem, t trouble) bool {
 		machine = proto.Machine{} // it stays late whatever becomes of its machine
 	}
 	name := qualified(machine)
-	ofMachine := p.IsLate() || p.CutShort
+	ofMachine := p.IsLate() || p.lostItsRunner()
 	switch {
 	case ofMachine && g.isOpen(familyMachine, name):
 		g.addToMachine(name, p, t)
@@ -45,7 +45,7 @@ func (g *grouping) addToShared(job *jobReport, p *problem, t trouble) bool {
 
 func (g *grouping) isOneOfSeveral(p *problem, machine proto.Machine) bool {
 	switch {
-	case p.CutShort:
+	case p.lostItsRunner():
 		counted := g.countCutShort()
 		return counted.on[machine] > 1 || counted.anywhere > crowd
 	case machine == proto.Machine{}:
@@ -59,6 +59,8 @@ func (g *grouping) addToMachine(machine string, p *problem, t trouble) {
 	t.cause = proto.AlertLate
 	if p.CutShort {
 		t.cause = proto.AlertFailing
+	} else if p.HoldsLock {
+		t.cause = proto.AlertStuck
 	}
 	if machine == "" {
 		t.machine, t.actor = "", ""
@@ -97,7 +99,10 @@ func (g *grouping) missedOn(machine proto.Machine) int {
 	return g.missed[machine]
 }
 
-// cutShortJobs counts the jobs whose last run was cut short, without those whose own alert has told of it.
+// lostItsRunner reports whether the problem is a run whose runner has died, stopped or fallen silent.
+func (p *problem) lostItsRunner() bool { return p.CutShort || p.HoldsLock }
+
+// cutShortJobs counts the jobs whose last run lost its runner, without those whose own alert has told of it.
 type cutShortJobs struct {
 	on       map[proto.Machine]int
 	anywhere int
@@ -116,7 +121,7 @@ func (g *grouping) countCutShort() *cutShortJobs {
 		}
 		found := false
 		for _, p := range slices.Concat(job.findings...) {
-			if p.CutShort && !g.project.issues.open[jobAlertID(job.uid)].hasToldOf(job, &p) {
+			if p.lostItsRunner() && !g.project.issues.open[jobAlertID(job.uid)].hasToldOf(job, &p) {
 				g.cutShort.on[p.Machine]++
 				found = true
 			}

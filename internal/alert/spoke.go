@@ -30,6 +30,7 @@ func (g *grouping) addSpokes() {
 		}
 		g.addOwnTrouble(familyDisk, proto.AlertDisk, &spoke)
 		g.addOwnTrouble(familyBackup, proto.AlertBackup, &spoke)
+		g.addOwnTrouble(familyClock, proto.AlertClock, &spoke)
 	}
 	for _, t := range g.project.quarantine {
 		g.add(familyQuarantine, t.machine, t)

@@ -66,9 +66,9 @@ func (g *grouping) reportExpectedUntil(p *problem) (until time.Time) {
 	}
 }
 
-// waitForOtherRuns returns until when a run that was cut short waits to see whether other jobs' runs were too.
+// waitForOtherRuns returns until when a run that lost its runner waits to see whether other jobs' runs did too.
 func (g *grouping) waitForOtherRuns(job *jobReport, p *problem) time.Time {
-	if !p.CutShort {
+	if !p.lostItsRunner() {
 		return time.Time{}
 	}
 	since := g.waitingSince(wait{job: job.uid, machine: p.Machine, forRuns: true})

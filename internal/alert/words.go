@@ -221,6 +221,9 @@ func title(r *Record, f family, troubles []trouble) string {
 		}
 		return jobs + " died" + on
 	}
+	if first.holdsLock && r.Cause == proto.AlertStuck {
+		return cmp.Or(where, "A machine") + " is silent, and holds the lock of " + jobs
+	}
 	switch r.Cause {
 	case proto.AlertLate:
 		return jobs + " did not run" + on
@@ -243,6 +246,8 @@ func title(r *Record, f family, troubles []trouble) string {
 		return "The disk is nearly full" + on
 	case proto.AlertBackup:
 		return "The scheduled backup fails" + on
+	case proto.AlertClock:
+		return "The clock was set back" + on
 	case proto.AlertDowntime:
 		return jobs + " due before the daemon's start did not run"
 	case proto.AlertRestore:
@@ -252,7 +257,16 @@ func title(r *Record, f family, troubles []trouble) string {
 	}
 }
 
+// detail always gives the way to free a lock, since no other alert would.
 func (g *grouping) detail(r *Record, f family, troubles []trouble) string {
+	detail := g.mainDetail(r, f, troubles)
+	if i := slices.IndexFunc(troubles, func(t trouble) bool { return t.holdsLock }); i > 0 {
+		detail += " " + troubles[i].jobName() + ": " + troubles[i].detail
+	}
+	return detail
+}
+
+func (g *grouping) mainDetail(r *Record, f family, troubles []trouble) string {
 	first := &troubles[0]
 	switch f {
 	case familyMachine:
@@ -284,9 +298,13 @@ func command(f family, first *trouble) []string {
 		job = first.job.uid.String()
 	}
 	switch {
+	case first.holdsLock:
+		return []string{"cron", "run", "release", first.run.String()}
+	case first.needsRepair:
+		return []string{"cron", "job", "repair", job}
 	case f == familyQuarantine:
 		return []string{"federation", "quarantine", "list"}
-	case f == familyLink, f == familyDisk, f == familyBackup:
+	case f == familyLink, f == familyDisk, f == familyBackup, f == familyClock:
 		return []string{"federation", "status"}
 	case f == familyRestore, f == familySlots:
 		return []string{"cron", "job", "skips", job}
@@ -306,7 +324,7 @@ func (g *grouping) whyResolved(id fold.AlertID, record *Record) string {
 	job := g.project.reports[id.Subject]
 	switch {
 	case id.Kind == fold.JobAlert && job == nil:
-		return "The job is deleted, or no longer watched."
+		return "The job is deleted or not watched, and no lock of it is held."
 	case id.Kind == fold.JobAlert && job.paused:
 		return "The job was paused."
 	case id.Kind == fold.JobAlert && len(job.findings) > 0:
@@ -328,7 +346,7 @@ func (g *grouping) whyResolved(id fold.AlertID, record *Record) string {
 		return "No occurrence is skipped for want of a slot any more."
 	case proto.AlertQuarantine:
 		return "The events have left quarantine."
-	case proto.AlertFailing, proto.AlertLate, proto.AlertDowntime, proto.AlertRestore:
+	case proto.AlertFailing, proto.AlertStuck, proto.AlertLate, proto.AlertDowntime, proto.AlertRestore:
 		return "Each of the jobs has run since, is no longer expected to, or has another alert."
 	default:
 		return "The trouble is over."

@@ -23,9 +23,10 @@ type jobFlags struct {
 	agent, checkout                   string
 	overlap, catchup, placement       string
 	every, grace, timeout, jitter     time.Duration
+	takeover                          time.Duration
 	secrets, env                      []string
 	monitor                           monitorFlags
-	manual, disabled                  bool
+	manual, disabled, detach, force   bool
 }
 
 func addCommand(jobs *jobCommands) *cobra.Command {
@@ -46,6 +47,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 			Actor:      a.actor(),
 			Name:       strings.TrimSpace(args[0]),
 			Definition: d,
+			Force:      f.force,
 		}
 		add := func(p client.Project, _ []string) error { return addJob(jobs, p, req, f.workflow) }
 		return a.inProject(nil, add)(args)
@@ -68,10 +70,13 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringVar(&f.agent, "agent", "", "the agent that gets the prompts")
 	flags.StringVar(&f.overlap, "overlap", string(proto.OverlapForbid),
 		"forbid or allow a start while an earlier run is going")
-	flags.StringVar(&f.catchup, "catchup", string(schedule.CatchupSkip),
-		"which missed occurrences run: skip, latest or all")
+	flags.StringVar(&f.catchup, "catchup", "",
+		"which missed occurrences run: skip, latest or all (default skip; latest for --at without --grace)")
 	flags.DurationVar(&f.grace, "grace", 0, "how late an occurrence may start")
 	flags.DurationVar(&f.timeout, "timeout", 0, "how long a run may take")
+	flags.DurationVar(&f.takeover, "takeover", 0,
+		"end a run whose runner has not reached the hub for this long, so that another can start")
+	flags.BoolVar(&f.detach, "detach", false, "end a run when its command exits, and leave what it started running")
 	flags.StringVar(&f.checkout, "checkout", "", "the key that a runner maps to the working directory")
 	flags.StringArrayVar(&f.secrets, "secret", nil, "`VAR=NAME` sets VAR to the runner's secret NAME; repeatable")
 	flags.StringArrayVar(&f.env, "env", nil, "`VAR=VALUE` sets a variable that the whole project can read; repeatable")
@@ -79,6 +84,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.DurationVar(&f.jitter, "jitter", 0, "delay each runner's start by a stable part of this")
 	f.monitor.register(flags)
 	flags.BoolVar(&f.disabled, "disabled", false, "create it paused")
+	flags.BoolVar(&f.force, "force", false, forceHelp)
 	return cmd
 }
 
@@ -124,6 +130,14 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 		Overlap: proto.Overlap(strings.ToLower(f.overlap)), Catchup: schedule.Catchup(strings.ToLower(f.catchup)),
 		Runner: proto.RunnerOptions{Agent: f.agent, Placement: proto.Placement(strings.ToLower(f.placement))},
 	}
+	d.Runner.Detach = f.detach
+	if !a.given("catchup") {
+		d.Catchup = schedule.CatchupSkip
+		// No later occurrence makes up for a one-shot, so it runs however late.
+		if a.given("at") && !a.given("grace") {
+			d.Catchup = schedule.CatchupLatest
+		}
+	}
 	var failed error
 	seconds := func(flag string, value time.Duration) *int64 {
 		n, err := a.seconds(flag, value)
@@ -133,6 +147,7 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 	d.GraceSeconds = seconds("grace", f.grace)
 	d.TimeoutSeconds = seconds("timeout", f.timeout)
 	d.Runner.JitterSeconds = *cmp.Or(seconds("jitter", f.jitter), new(int64))
+	d.Runner.TakeoverSeconds = *cmp.Or(seconds("takeover", f.takeover), new(int64))
 	switch {
 	case a.given("cron"):
 		d.Trigger.Kind = proto.TriggerCron
@@ -201,6 +216,7 @@ var asFlags = strings.NewReplacer(
 	"definition.grace_seconds", "--grace",
 	"definition.timeout_seconds", "--timeout",
 	"definition.runner.jitter_seconds", "--jitter",
+	"definition.runner.takeover_seconds", "--takeover",
 	"definition.secret_refs.", "--secret ",
 	"definition.secret_refs", "--secret",
 	"in secret_refs", "in --secret",
@@ -270,6 +286,8 @@ func drawAdded(p page, job *proto.Job) {
 	case !due && d.Placement() == proto.PlaceExternal:
 	case !due:
 		p.line("It is due only when you run `%s`.", how("trigger"))
+	case next.Before(job.CreatedAt) && d.Catchup != schedule.CatchupSkip:
+		p.line("It was due at %s, which has passed, so it runs at once.", text(next))
 	case next.Before(job.CreatedAt):
 		p.line("It was due at %s, which has passed, so it may never run by itself.", text(next))
 	case d.Trigger.Timezone == "":

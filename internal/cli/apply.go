@@ -16,8 +16,8 @@ import (
 // applyRun is one run of `kata apply`.
 type applyRun struct {
 	*app
-	dryRun, prune bool
-	outcome       applyOutcome
+	dryRun, prune, force bool
+	outcome              applyOutcome
 }
 
 // destination is a project that the files address.
@@ -39,6 +39,7 @@ func (a *app) applyCommand() *cobra.Command {
 	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil,
 		"a file, a directory of .json, .yaml and .yml files, or - for standard input; repeatable")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
+	cmd.Flags().BoolVar(&r.force, "force", false, forceHelp)
 	cmd.Flags().BoolVar(&r.prune, "prune", false,
 		"delete every other job and workflow in the projects that the files address")
 	cmd.MarkFlagsOneRequired("file")

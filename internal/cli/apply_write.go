@@ -103,7 +103,7 @@ func (r *applyRun) write(to *destination, step *jobfile.Step) (err error) {
 		err = r.remove(to, step.Kind, step.UID, step.Expected)
 	case step.Kind == jobfile.Job:
 		req := proto.DefinitionRequest[proto.JobDefinition]{
-			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected,
+			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected, Force: r.force,
 		}
 		_, err = to.PutJob(r.ctx, step.UID, req)
 	default:

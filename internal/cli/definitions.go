@@ -119,7 +119,10 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 	}
 }
 
-const expectedHelp = "the definition_event_uid of the version to change"
+const (
+	expectedHelp = "the definition_event_uid of the version to change"
+	forceHelp    = "write a job even if it needs a feature that shuts a spoke out"
+)
 
 func (d *definitions[D, One, Many]) needExpected() error {
 	return invalid("expected_event_uid: is required to change a %s", d.noun).
@@ -173,8 +176,10 @@ func (d *definitions[D, One, Many]) readRequest(
 
 func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
 	var file, uidFlag, expected, parent string
+	var force bool
 	run := d.inProject(&parent, func(p client.Project, args []string) error {
 		req, err := d.readRequest(file, expected, update)
+		req.Force = req.Force || force
 		if err == nil && parent != "" {
 			err = d.bind(p, parent, req.Definition)
 		}
@@ -206,6 +211,7 @@ func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
 	require(cmd, "file")
 	if d.bind != nil {
 		cmd.Flags().StringVar(&parent, "parent", "", "the issue under which a native job makes its children")
+		cmd.Flags().BoolVar(&force, "force", false, forceHelp)
 	}
 	return cmd
 }

@@ -130,6 +130,11 @@ func (d *doctor) checkDaemon() bool {
 	// The daemon read its clock at some moment of the request, so only what lies outside that is skew.
 	skew := max(time.Until(status.Now), 0) + min(status.Now.Sub(asked), 0)
 	d.add("daemon", verdictOK, "", "version %s, up since %s", status.Version, text(status.StartedAt))
+	if step := status.ClockSetBack; step != nil {
+		d.add("clock", verdictWarn, "keep the daemon's machine on NTP; this ends when the clock reaches the earlier time",
+			"the daemon's clock was set back from %s to %s, so some events are dated in the future",
+			text(step.From), text(step.To))
+	}
 	d.checkSkew("the daemon's clock", "this machine's", skew)
 	list := func(ctx context.Context) ([]proto.Project, error) { return d.projects(ctx, c) }
 	if projects, ok := askDaemon(d, "jobs", list); ok {

@@ -54,9 +54,9 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 		r, err := p.RepairJob(a.ctx, uid, proto.RepairRequest{Actor: a.actor(), Through: at, Note: note})
 		return then(p, r, err)
 	}
-	repair := jobs.on("repair", "Replace a native job's broken progress, with a logged event", runRepair)
+	repair := jobs.on("repair", "Replace a native job's progress if it is broken or ahead of the clock", runRepair)
 	repair.Flags().StringVar(&through, "through", "",
-		"go on after this instant, or now; the default is the newest child")
+		"go on after this instant, or now; the default is the newest child, but no later than now")
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
 
 	return []*cobra.Command{
@@ -80,16 +80,7 @@ func triggerCommand(jobs *jobCommands) *cobra.Command {
 		if err != nil {
 			return unknownOutcome(err, "trigger it again with --id %s; a repeat is harmless", id)
 		}
-		return a.showOrPipe(r, func(p page) {
-			switch {
-			case r.Replayed:
-				p.line("Trigger %s was given at %s, and starts no second run.", id, text(r.Signal.CreatedAt))
-			case r.Signal.Suspended:
-				p.line("The job is paused, so trigger %s is ignored, also once it is resumed.", id)
-			default:
-				p.line("Trigger %s waits for a runner that takes the job.", id)
-			}
-		})
+		return a.showOrPipe(r, func(p page) { p.line("%s", cmp.Or(r.Detail, "Trigger "+id+" was given.")) })
 	})
 	cmd.Flags().StringVar(&id, "id", "", "run once for each distinct value (default a new one)")
 	return cmd

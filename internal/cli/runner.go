@@ -37,31 +37,11 @@ func (a *app) runnerCommand() *cobra.Command {
 	f := &runnerFlags{app: a}
 	var level string
 	const summary = "Run jobs: commands, workflows, agent prompts and functions"
-	cmd := a.command("runner", summary, 0, 0, func([]string) error {
-		logger, err := a.logger(level)
-		if err != nil {
-			return err
-		}
-		cfg, _, err := f.resolve(false)
-		if err != nil {
-			return err
-		}
-		if len(cfg.Jobs)+len(cfg.OnlyAgents) == 0 {
-			// This is checked before the state is made, which would later be mistaken for that of a real runner.
-			return invalid("this runner would take no job").
-				WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
-		}
-		return awaitState(a.ctx, func() (begun bool, err error) {
-			_, begun = runner.Running(cfg.StateDir) // a running runner will not release the state, so do not wait
-			err = f.withRunner(cfg, logger, func(r *runner.Runner) error {
-				begun = true
-				return r.Run(a.ctx)
-			})
-			return begun, err
-		})
-	})
+	cmd := a.command("runner", summary, 0, 0, func([]string) error { return f.serve(level) })
 	cmd.Long = "Run the jobs that this installation takes, until SIGTERM or an interrupt; " +
 		"then wait for those in flight.\n" +
+		"A new runner can start meanwhile, and takes over. SIGUSR1 stops without waiting for commands, which go on\n" +
+		"and are adopted by the next runner. SIGHUP reloads the config.\n" +
 		"The config maps the names in jobs to checkouts, secrets, functions and agents. " +
 		"The default is " + runnerConfigFile + " in KATA_HOME."
 	shared := cmd.PersistentFlags()
@@ -189,21 +169,17 @@ func (f *runnerFlags) apply(cfg *runner.Config) (err error) {
 	return err
 }
 
-func (f *runnerFlags) withRunner(cfg runner.Config, logger hclog.Logger, use func(*runner.Runner) error) error {
+func (f *runnerFlags) withRunner(opts runner.Options, use func(*runner.Runner) error) error {
 	actorErr := proto.CheckCaller("actor", cmp.Or(f.actor(), "owner"))
 	if err := cmp.Or(actorErr, f.inheritedTeammate().Validate()); err != nil {
 		return err
 	}
-	r, err := runner.Open(runner.Options{
-		Config:   cfg,
-		Actor:    f.actor(),
-		Teammate: f.inheritedTeammate(),
-		Logger:   logger,
-		Connect: func() (*client.Client, error) {
-			f.connected = nil
-			return f.connect()
-		},
-	})
+	opts.Actor, opts.Teammate = f.actor(), f.inheritedTeammate()
+	opts.Connect = func() (*client.Client, error) {
+		f.connected = nil
+		return f.connect()
+	}
+	r, err := runner.Open(opts)
 	if err != nil {
 		return err
 	}
@@ -263,7 +239,7 @@ func askRunnerAt[In, Out any](
 		if err != nil {
 			return false, err
 		}
-		err = f.withRunner(stopped, nil, func(r *runner.Runner) (err error) {
+		err = f.withRunner(runner.Options{Config: stopped}, func(r *runner.Runner) (err error) {
 			begun = true
 			out, err = command.Do(r, f.ctx, in)
 			return err

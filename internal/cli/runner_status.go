@@ -28,9 +28,7 @@ func (f *runnerFlags) statusCommand() *cobra.Command {
 			for i := 0; len(args) > 0 && i < len(s.Jobs); i++ {
 				drawRunnerJob(p, &s.Jobs[i])
 			}
-			if !s.Running {
-				p.line("Runner %s is not running.", s.Label)
-			}
+			drawRunnerState(p, &s)
 			drawCached(p, s.Cached)
 			if s.Buffered > 0 {
 				p.line("The daemon has yet to be told all of %s. %s", count(s.Buffered, "run"), s.BufferError)
@@ -38,6 +36,21 @@ func (f *runnerFlags) statusCommand() *cobra.Command {
 		})
 	}
 	return f.command("status [JOB]", "Say what ran, what was skipped and why, and what is next", 0, 1, run)
+}
+
+func drawRunnerState(p page, s *runner.Status) {
+	switch {
+	case s.Draining:
+		p.line("Runner %s is draining: it starts nothing, and waits for %s. A new runner can take over now.",
+			s.Label, count(s.InFlight, "run"))
+	case !s.Running && s.InFlight > 0:
+		p.line("Runner %s is not running. Its next start adopts %s in flight.", s.Label, count(s.InFlight, "run"))
+	case !s.Running:
+		p.line("Runner %s is not running.", s.Label)
+	}
+	if s.ConfigError != "" {
+		p.line("It could not reload its config, and keeps the old one: %s", s.ConfigError)
+	}
 }
 
 func drawCached(p page, cause string) {

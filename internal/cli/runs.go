@@ -34,7 +34,7 @@ func drawRun(p page, run *proto.Run) {
 func runCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
 	return group("run", "Record and read runs",
-		listRunsCommand(jobs), observeCommand(jobs), a.cancelRunCommand(), a.showRunCommand())
+		listRunsCommand(jobs), observeCommand(jobs), a.cancelRunCommand(), a.releaseRunCommand(), a.showRunCommand())
 }
 
 func listRunsCommand(jobs *jobCommands) *cobra.Command {
@@ -115,6 +115,29 @@ func (a *app) cancelRunCommand() *cobra.Command {
 		return a.showOrPipe(r, func(p page) { p.line("Its runner has been asked to end run %s.", uid) })
 	}
 	return a.command("cancel UID", "Have a run's runner end it, with all its processes", 1, 1, a.inProject(nil, cancel))
+}
+
+func (a *app) releaseRunCommand() *cobra.Command {
+	release := func(p client.Project, args []string) error {
+		uid, err := requiredUID("run", args[0])
+		if err != nil {
+			return err
+		}
+		r, err := p.ReleaseRun(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
+		if err != nil {
+			return err
+		}
+		return a.showOrPipe(r, func(p page) {
+			p.line("Run %s on %s holds no lock any more, so its job can run again.", uid, r.Machine)
+			if r.StillReporting {
+				p.line("That run is still going on. `kata cron run cancel %s` ends it.", uid)
+			}
+		})
+	}
+	cmd := a.command("release RUN", "Free the lock of a run whose machine is gone", 1, 1, a.inProject(nil, release))
+	cmd.Long = "Free a run's lock on the hub, so that its job can run again. No process is ended: if the run is\n" +
+		"still going on, the next one may overlap it. The run is unknown until its runner reports it."
+	return cmd
 }
 
 func (a *app) showRunCommand() *cobra.Command {

@@ -37,6 +37,7 @@ func (a *app) serveCommand() *cobra.Command {
 			return err
 		}
 		cfg.ReloadSignals = hangups
+		cfg.Ready = func(home.Runtime) { notifyReady() }
 		cfg.Reload = func() (daemon.Reloadable, error) { return a.reloadChannels(path, settings) }
 		if cfg.Logger, err = a.logger(level); err != nil {
 			return err

@@ -25,6 +25,9 @@ func (a *app) daemonCommands() []*cobra.Command {
 				p.field("Features", status.Features)
 				p.field("Time zone", status.Timezone)
 				p.field("Clock", status.Now)
+				if step := status.ClockSetBack; step != nil {
+					p.field("Clock set back", "from "+text(step.From)+" to "+text(step.To))
+				}
 				p.field("Started", status.StartedAt)
 				drawBackups(p, status.Backup)
 				drawWebhooks(p, status.Webhooks)

@@ -39,6 +39,7 @@ func dueWork(
 		Sweep:  cfg.SweepInterval,
 		Kinds:  kinds,
 		Chores: []agenda.Chore{
+			saveClock(store),
 			dispatch.Reaper(store),
 			alert.NewWatcher(store, rule, cfg.HoldDelivery).Chore(),
 			node.HeldEvents(),

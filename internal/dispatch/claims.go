@@ -14,7 +14,9 @@ import (
 // A response must fit a NATS message, even with the one result that takes it past this size.
 const maxResponseBytes = 512 << 10
 
-func ledgerOf(v *fold.View) ledger.Ledger { return ledger.Ledger{Tx: v.Side(), Now: v.Now()} }
+func ledgerOf(v *fold.View) ledger.Ledger {
+	return ledger.Ledger{Tx: v.Side(), Now: v.Now(), SteadySince: v.SteadySince()}
+}
 
 // claimable reports whether runners get the job's occurrences from the project's owner.
 func claimable(d *proto.JobDefinition) bool {
@@ -34,7 +36,7 @@ func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsReques
 		if err != nil {
 			return out, err
 		}
-		size += 128 + len(result.Cursor)
+		size += 128*(1+len(result.Held)) + len(result.Cursor)
 		if result.State != nil {
 			state, _ := proto.Encode(result.State) // it was read from JSON
 			size += len(state)
@@ -48,19 +50,34 @@ func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp)
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project.UID, op.JobUID)
 	archived := !project.ArchivedAt.IsZero()
 	decides := op.Kind == proto.OpClaim || op.Kind == proto.OpSkip
+	if ok && (decides || op.Kind == proto.OpPeek) {
+		ledgerOf(tx.View).FollowClock(&job)
+	}
 	switch {
+	case op.Kind == proto.OpHeld:
+		return keptLocksOf(tx.View, project.UID, proto.Machine{Actor: actor, Label: op.Run.ExecutorLabel}), nil
 	case !ok, decides && (archived || !claimable(&job.Definition)):
 		return proto.ClaimResult{Verdict: proto.VerdictStale}, nil
 	case op.Kind == proto.OpReport:
 		return proto.ClaimResult{Verdict: proto.VerdictDone}, nil
 	case op.Kind == proto.OpPeek:
 		return peek(tx.View, project.UID, &job, op), nil
+	case op.Kind == proto.OpAbandon:
+		return abandon(tx, actor, op), nil
+	case op.Kind == proto.OpRenew && hasOutcome(tx.View, project.UID, op.RunUID):
+		op.GoesOn = false // the renewal was delayed, and must not bring back a lock that nobody would release
 	case decides:
 		if result, answered, err := skipUnclaimable(tx, project.UID, &job, op); answered || err != nil {
 			return result, err
 		}
+		if op.Kind == proto.OpClaim && awaitsLostLock(tx.View, project.UID, &job, actor, op) {
+			return proto.ClaimResult{Verdict: proto.VerdictBusy, Through: ledgerOf(tx.View).Through(job.UID)}, nil
+		}
 	}
 	result := ledgerOf(tx.View).Apply(project.UID, &job, actor, op)
+	if result.Regained {
+		recordRunningAgain(tx, project.UID, op.RunUID)
+	}
 	// A claim that comes back unused after its lock ran out has been recorded as an unknown run by then.
 	if result.Skipped == nil || op.Kind == proto.OpSettle && tx.RunAnywhere(op.RunUID) {
 		return result.ClaimResult, nil
@@ -78,7 +95,7 @@ func skipUnclaimable(
 	if op.Kind == proto.OpSkip {
 		due = proto.Due{At: op.Skip.First, Key: op.Skip.Key}
 	}
-	l, fence := ledgerOf(tx.View), fenceOf(tx.View, project)
+	l, fence := ledgerOf(tx.View), fenceFor(tx.View, project, job)
 	wasHandled := handled(tx.View, project, job.UID, due)
 	if err := recordUnclaimable(tx, project, job); err != nil {
 		return result, false, err
@@ -122,5 +139,6 @@ func peek(v *fold.View, project proto.UID, job *proto.Job, op *proto.ClaimOp) pr
 
 // Claimed reports whether the project's owner has granted or skipped an occurrence of a job's schedule.
 func Claimed(v *fold.View, job proto.UID, occurrence time.Time) bool {
-	return ledgerOf(v).Handled(job, proto.Due{At: occurrence})
+	through := ledgerOf(v).Through(job)
+	return !occurrence.After(through) && !ledger.IsAhead(through, v.Now())
 }

@@ -16,6 +16,22 @@ func fenceOf(v *fold.View, project proto.UID) time.Time {
 	return at
 }
 
+// fenceFor returns the fence as it applies to a job. One that was set by a clock which ran ahead would stop
+// the job until then, so it follows the rule for a clock that is set back.
+func fenceFor(v *fold.View, project proto.UID, job *proto.Job) time.Time {
+	fence, setBackTo := fenceOf(v, project), v.SteadySince()
+	if step, setBack := v.ClockSetBack(); setBack && fence.After(step.To) {
+		setBackTo = step.To
+	} else if !v.IsAhead(fence) {
+		return fence
+	}
+	occurrences, _ := job.Definition.Trigger.Cadence(job.CreatedAt) // it was checked when it was saved
+	if occurrences != nil && !occurrences.RepeatsAfterSetBack(fence.Sub(setBackTo)) {
+		return fence
+	}
+	return setBackTo
+}
+
 // Fence is for an owner that has lost the record of a project's claims. It will grant nothing that
 // was due up to the given time, and will record what the log does not account for as a gap.
 func Fence(tx *fold.Tx, project proto.UID, at time.Time) {
@@ -28,6 +44,25 @@ func Fence(tx *fold.Tx, project proto.UID, at time.Time) {
 			l.MarkHandled(uid, proto.Due{At: handledThrough(tx.View, project, &job)})
 		}
 	}
+}
+
+// A runner that cannot renew a lock tries again each second, so this leaves it time to find its hub too.
+const lostLockTime = 10 * time.Second
+
+// awaitsLostLock reports whether a claim must wait because another machine may have a run in flight whose lock a
+// restore has lost. That run's next renewal brings the lock back. A claimant renews its own locks first.
+func awaitsLostLock(v *fold.View, project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) bool {
+	wait := min(lostLockTime, time.Duration(op.LockSeconds)*time.Second)
+	if job.Definition.Overlap != proto.OverlapForbid || !v.Now().Before(v.SteadySince().Add(wait)) {
+		return false
+	}
+	if fenceOf(v, project).IsZero() || ledgerOf(v).EverGranted(job.UID) || handled(v, project, job.UID, op.Due) {
+		return false
+	}
+	claimant := proto.Machine{Actor: actor, Label: op.Run.ExecutorLabel}
+	return slices.ContainsFunc(v.Statuses(project, job.UID), func(s fold.Status) bool {
+		return s.Machine != claimant && !s.LastRun().IsZero()
+	})
 }
 
 func raiseFence(tx *fold.Tx, project proto.UID, at time.Time) {

@@ -32,6 +32,8 @@ type Presence struct {
 	Refused bool
 	// StalledAt is set if its syncs have got nowhere since then: they fail, or it cannot store what it is sent.
 	StalledAt time.Time
+	// ClockSkew is how far its clock was ahead of the hub's at LastSeen.
+	ClockSkew time.Duration
 	// Troubles are those of its own daemon.
 	Troubles []proto.AlertCause
 }

@@ -19,7 +19,14 @@ const (
 	keepAbandoned   = 7 * 24 * time.Hour
 )
 
-// Reaper returns the chore that frees the locks which have run out, and records their runs as unknown.
+// These are the summaries of the runs that the hub gives up.
+const (
+	silentSummary  = proto.RunnerLostLine + "\nIts runner stopped renewing its claim, and reported no outcome."
+	goneSummary    = proto.RunnerLostLine + "\nIts machine has neither its processes nor its outcome."
+	releaseSummary = proto.ReleasedLine + "\nIts lock was freed by "
+)
+
+// Reaper returns the chore that frees the locks which no longer hold, and records their runs as unknown.
 func Reaper(store *fold.Store) agenda.Chore {
 	reaps := 0
 	return agenda.Chore{Name: "locks", Run: func(ctx context.Context) (time.Duration, error) {
@@ -39,8 +46,9 @@ func Reaper(store *fold.Store) agenda.Chore {
 }
 
 func expiredLocks(v *fold.View) []ledger.Lock {
-	return slices.DeleteFunc(slices.Collect(ledgerOf(v).Locks()), func(lock ledger.Lock) bool {
-		return lock.Until.After(v.Now())
+	l := ledgerOf(v)
+	return slices.DeleteFunc(slices.Collect(l.Locks()), func(lock ledger.Lock) bool {
+		return !l.IsSilent(&lock) || isStillKept(v, &lock)
 	})
 }
 
@@ -56,21 +64,21 @@ func abandonedLocksToEnd(v *fold.View) []ledger.Lock {
 func reap(tx *fold.Tx) error {
 	l := ledgerOf(tx.View)
 	for _, lock := range abandonedLocksToEnd(tx.View) {
-		recordUnknown(tx, &lock)
+		recordUnknown(tx, &lock, silentSummary)
 		if tx.Now().Sub(lock.Until) >= keepAbandoned {
 			l.Forget(&lock)
 		}
 	}
 	for _, lock := range expiredLocks(tx.View) {
 		l.Abandon(&lock)
-		recordUnknown(tx, &lock)
+		recordUnknown(tx, &lock, silentSummary)
 	}
 	return nil
 }
 
 // recordUnknown records a lock's run as unknown, since its runner can no longer report it. It ignores a
 // refusal, such as that of an archived project, because a run that is left running is checked again.
-func recordUnknown(tx *fold.Tx, lock *ledger.Lock) {
+func recordUnknown(tx *fold.Tx, lock *ledger.Lock, summary string) {
 	run, known := tx.Run(lock.Project, lock.RunUID)
 	switch {
 	case !tx.Binding(lock.Project).Owns():
@@ -89,14 +97,22 @@ func recordUnknown(tx *fold.Tx, lock *ledger.Lock) {
 		run.RunDocument = proto.RunDocument{UID: lock.RunUID, RunIdentity: lock.Run, CreatedAt: tx.Now()}
 		run.StartedAt = lock.Since
 	}
-	run.Status = proto.RunUnknown
-	run.Summary = proto.Summary{
-		Version: 1,
-		Message: proto.RunnerLostLine + "\nIts runner stopped renewing its claim, and reported no outcome.",
+	guessStatus(tx, lock.Project, run.RunDocument, proto.RunUnknown, summary)
+}
+
+// recordRunningAgain takes back the hub's guess that a run has died, now that its runner has been heard from.
+func recordRunningAgain(tx *fold.Tx, project, uid proto.UID) {
+	if run, _ := tx.Run(project, uid); run.Status == proto.RunUnknown && run.Summary.Message == silentSummary {
+		guessStatus(tx, project, run.RunDocument, proto.RunRunning, "")
 	}
-	// With the lowest clock, it loses to an outcome that is still on its way from a spoke.
+}
+
+// guessStatus writes with the lowest clock, so that it loses to an outcome that is still on its way from a spoke.
+func guessStatus(tx *fold.Tx, project proto.UID, run proto.RunDocument, status proto.RunStatus, summary string) {
+	run.Status = status
+	run.Summary = proto.Summary{Version: 1, Message: summary}
 	_ = tx.Emit(fold.Draft{
-		Project: lock.Project, Type: proto.RunObserved, Actor: run.Actor, Payload: &run.RunDocument, LowestClock: true,
+		Project: project, Type: proto.RunObserved, Actor: run.Actor, Payload: &run, LowestClock: true,
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -93,7 +94,7 @@ func CheckRunnable(d *proto.JobDefinition) error {
 
 // DutyOf returns a job with all that decides when it is due.
 func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
-	d := proto.Duty{Job: job, Since: job.CreatedAt, Recipient: job.Definition.Action.Recipient}
+	d := proto.Duty{Job: job, Recipient: job.Definition.Action.Recipient}
 	readHistory(r, &d)
 	if trigger := job.Definition.Trigger; !trigger.IssueUID.IsZero() {
 		dates, _ := r.PlanningDates(trigger.IssueUID.String()) // an issue that is gone has none
@@ -116,6 +117,7 @@ func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
 // readHistory sets the times at which the job last got another schedule or placement, and was resumed.
 func readHistory(r tracker.Reader, d *proto.Duty) {
 	versions := versionsOf(r.View, r.Project.UID, &d.Job)
+	d.Since = instant.Earliest(d.Job.CreatedAt, versions[0].UpdatedAt)
 	for i := 1; i < len(versions); i++ {
 		before, after := &versions[i-1], &versions[i]
 		if !after.sameOccurrences(before) {

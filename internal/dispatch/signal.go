@@ -2,9 +2,12 @@ package dispatch
 
 import (
 	"cmp"
+	"slices"
+	"time"
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -18,7 +21,44 @@ func Trigger(tx *fold.Tx, at cron.Target, id string) (proto.SignalResponse, erro
 		return proto.SignalResponse{}, err
 	}
 	request := proto.Signal{JobUID: at.UID, ID: cmp.Or(id, tx.NewUID().String()), Suspended: !job.Definition.Enabled}
-	return signal(tx, at, proto.JobTriggered, request)
+	outlook := outlookOf(tx.View, at.Project, &job)
+	out, err := signal(tx, at, proto.JobTriggered, request)
+	if out.Replayed {
+		outlook = "was given at " + out.Signal.CreatedAt.Format(time.RFC3339) + ", and starts no second run."
+	}
+	out.Detail = "Trigger " + request.ID + " " + outlook
+	return out, err
+}
+
+// outlookOf says what becomes of a trigger that is given now.
+func outlookOf(v *fold.View, project proto.UID, job *proto.Job) string {
+	const waits = "waits for a runner that takes the job"
+	switch d := &job.Definition; {
+	case !d.Enabled:
+		return "is ignored, since the job is paused. It does not run once the job is resumed either."
+	case d.Overlap == proto.OverlapAllow:
+		return waits + "."
+	case ledger.TriggersWait(d) && isBusy(v, project, job):
+		return "waits its turn behind an earlier run or trigger, since the job forbids overlap."
+	case ledger.TriggersWait(d):
+		return waits + "."
+	case isBusy(v, project, job):
+		return "is consumed, and skipped, unless the call before it has ended when a runner takes it. " +
+			"The triggers of a function that forbids overlap do not wait their turn."
+	default:
+		return waits + ". It is skipped if another call is in flight by then."
+	}
+}
+
+// isBusy reports whether a job has a run in flight, or a trigger that is yet to run.
+func isBusy(v *fold.View, project proto.UID, job *proto.Job) bool {
+	for range ledgerOf(v).LocksOf(job.UID) {
+		return true
+	}
+	for range v.PendingTriggers(project, job.UID) {
+		return true
+	}
+	return slices.ContainsFunc(v.Statuses(project, job.UID), func(s fold.Status) bool { return s.IsRunning() })
 }
 
 // Cancel asks the runner of a run to end it.

@@ -17,7 +17,7 @@ import (
 
 // skip returns the span of the version's occurrences in (after, until], or nil if there is none.
 func (v *version) skip(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.SkippedSpan {
-	occurrences, _ := v.Definition.Trigger.Schedule(v.CreatedAt) // it was checked when it was saved
+	occurrences, _ := v.Definition.Trigger.Cadence(v.CreatedAt) // it was checked when it was saved
 	if occurrences == nil {
 		return nil
 	}
@@ -37,7 +37,7 @@ func handledThrough(v *fold.View, project proto.UID, job *proto.Job) time.Time {
 	}
 	// No runner has claimed the job here, so only the log can tell. The runs of an outside adapter
 	// may name no occurrence, and then each accounts for all that was due before it.
-	through = instant.Latest(through, v.ScheduledThrough(project, job.UID))
+	through = instant.Latest(through, v.ScheduledThroughAsDated(project, job.UID))
 	for run := range v.Runs(project, fold.RunQuery{Job: job.UID}) {
 		if _, err := time.Parse(time.RFC3339, run.OccurrenceKey); err != nil && !proto.HandledOnce(run.OccurrenceKey) {
 			through = instant.Latest(through, instant.Earliest(run.CreatedAt, v.Now()))
@@ -50,7 +50,7 @@ func handledThrough(v *fold.View, project proto.UID, job *proto.Job) time.Time {
 // unclaimableSpans returns the spans that are due to be recorded, oldest first. The span of a pause that
 // goes on is not among them.
 func unclaimableSpans(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpan {
-	fence := fenceOf(v, project)
+	fence := fenceFor(v, project, job)
 	if fence.After(v.Now()) {
 		fence = v.Now() // the backup's clock was ahead
 	}

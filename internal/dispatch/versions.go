@@ -29,16 +29,18 @@ func neverEdited(job *proto.Job) bool { return job.Revision == 1 && job.UpdatedA
 // versionsOf returns a job's versions, oldest first. The UpdatedAt of each is when it was written.
 func versionsOf(v *fold.View, project proto.UID, job *proto.Job) []version {
 	if neverEdited(job) {
-		return []version{{Job: *job}}
+		only := version{Job: *job}
+		only.UpdatedAt = v.WrittenAt(job.DefinitionEventUID, job.UpdatedAt)
+		return []version{only}
 	}
 	events := fold.Versions[proto.JobDefinition](v, project, job.UID)
 	versions := make([]version, len(events))
 	for i, event := range events {
 		_ = proto.Decode(event.Payload, &versions[i].Document) // the fold has read it
 		versions[i].DefinitionEventUID = event.UID
-		versions[i].UpdatedAt = event.CreatedAt
+		versions[i].UpdatedAt = v.WrittenAt(event.UID, event.CreatedAt)
 		if i > 0 {
-			versions[i-1].until = event.CreatedAt
+			versions[i-1].until = versions[i].UpdatedAt
 		}
 	}
 	return versions

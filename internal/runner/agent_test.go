@@ -103,7 +103,7 @@ func TestAStopDrainsWhatIsInFlightAndTakesNothingNew(t *testing.T) {
 	s.ended(j, 2)
 }
 
-func TestAStopEndsWhatOutlastsItsPatience(t *testing.T) {
+func TestTheEndOfADrainCutsOnlyCallsShort(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
 		process, call, w := s.job("process", placed, command(untilGo)), s.job("call", placed, patient), s.run()
 		s.fn.hold()
@@ -112,12 +112,13 @@ func TestAStopEndsWhatOutlastsItsPatience(t *testing.T) {
 		w.started(1)
 		s.fn.called(1)
 		w.stop()
-		stopped := s.runs(process)[0]
-		want(t, "a process", []any{stopped.Status, reason(stopped)}, "[cancelled reason: runner_stopped]")
+		want(t, "a process", s.runs(process)[0].Status, proto.RunRunning)
 		want(t, "a function", s.runs(call)[0].Status, proto.RunUnknown)
 
 		// The function may go on, so nothing overlaps it.
 		call.trigger("2")
 		w.start().skipped(call, proto.ConcurrencyForbidden)
+		w.write("go", "")
+		want(t, "the process, once it is adopted", s.ended(process, 1)[0].Status, proto.RunSucceeded)
 	})
 }

@@ -47,7 +47,7 @@ func (r *Runner) lastApproved(d *assignedJob) (last approval) {
 }
 
 func (r *Runner) approved(d *assignedJob) bool {
-	return !r.cfg.RequireApproval || r.lastApproved(d).covers(d.approvalDocument())
+	return !r.config().RequireApproval || r.lastApproved(d).covers(d.approvalDocument())
 }
 
 // ApproveRequest shows how a job differs from its approved version or, with that answer's Fingerprint, approves it.

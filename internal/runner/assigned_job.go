@@ -35,7 +35,7 @@ type assignedJob struct {
 func (d *assignedJob) key() []byte { return slices.Concat(d.ProjectUID[:], d.Job.UID[:]) }
 
 func (d *assignedJob) compileSchedule() *assignedJob {
-	d.schedule, _ = d.Job.Definition.Trigger.Schedule(d.Job.CreatedAt) // the daemon has checked it
+	d.schedule, _ = d.Job.Definition.Trigger.Cadence(d.Job.CreatedAt) // the daemon has checked it
 	return d
 }
 
@@ -47,7 +47,9 @@ func (d *assignedJob) sameVersion(other *assignedJob) bool {
 	sameDates := d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.DatedAt.Equal(other.DatedAt)
 	sameIssue := d.Unready == other.Unready && d.Recipient == other.Recipient && reflect.DeepEqual(d.Lease, other.Lease)
 	sameProject := d.ProjectName == other.ProjectName && d.Role == other.Role
-	return sameDefinition && sameDates && sameIssue && sameProject
+	// These change when a clock is set back.
+	sameHistory := d.Since.Equal(other.Since) && d.ResumedAt.Equal(other.ResumedAt) && d.TakenAt.Equal(other.TakenAt)
+	return sameDefinition && sameHistory && sameDates && sameIssue && sameProject
 }
 
 func (d *assignedJob) workflowVersion() proto.UID {

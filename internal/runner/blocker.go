@@ -31,11 +31,11 @@ func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *bloc
 	job := &d.Job.Definition
 	// A once or issue-date trigger has no later occurrence, so its only one waits where others would be skipped.
 	dated := due.Key != "" && !isManual(due)
-	if r.cfg.HoldUnreviewed && !job.Runner.Reviewed {
+	if r.config().HoldUnreviewed && !job.Runner.Reviewed {
 		const detail = "the runner holds jobs that nobody has marked as reviewed"
 		return &blocker{reason: proto.SuspendedByDefault, detail: detail, skipsOverdue: true}
 	}
-	if missing := r.unmapped(d); missing != "" {
+	if missing := r.config().unmapped(d); missing != "" {
 		return &blocker{reason: proto.Unmapped, detail: missing, waits: dated, skipsOverdue: true}
 	}
 	if !r.approved(d) {
@@ -59,17 +59,18 @@ func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *bloc
 	}
 	if left, limited := r.tokensLeft(d, now); limited && left <= 0 {
 		detail := fmt.Sprintf("agent %s has used its daily token budget", job.Agent())
-		return &blocker{reason: proto.BudgetExceeded, detail: detail, skipsOverdue: true}
+		tomorrow := r.nextBudgetDay(job.Agent(), now)
+		return &blocker{reason: proto.BudgetExceeded, detail: detail, waits: dated, until: tomorrow, skipsOverdue: true}
 	}
 	return nil
 }
 
 // outsideHours blocks an occurrence unless both it and the present are within the active hours of the job and of
-// its agent. A manual trigger is never blocked, since somebody wants it to run now.
+// its agent. A manual trigger is never blocked, since somebody wants it to run now, and a one-shot waits for them.
 func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
 	outside := func(hours *proto.ActiveHours, timezone string) bool {
-		return !isManual(due) && (!hours.Contains(due.At, timezone) || !hours.Contains(now, timezone))
+		return !isManual(due) && (!hours.Contains(now, timezone) || due.Key == "" && !hours.Contains(due.At, timezone))
 	}
 	timezone := job.Trigger.Timezone
 	if timezone == "" && d.schedule != nil {
@@ -77,34 +78,38 @@ func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blo
 	}
 	if hours := job.Runner.ActiveHours; outside(hours, timezone) {
 		detail := fmt.Sprintf("the job is active from %s to %s", hours.Start, hours.End)
-		return &blocker{reason: proto.OutsideActiveHours, detail: detail, everywhere: true}
+		block := &blocker{reason: proto.OutsideActiveHours, detail: detail, everywhere: true}
+		block.waits, block.until = due.Key != "", hours.FirstWithin(now, timezone)
+		return block
 	}
-	if hours := r.cfg.Agents[job.Agent()].ActiveHours; d.usesAgent() && outside(hours, "") {
+	if hours := r.config().Agents[job.Agent()].ActiveHours; d.usesAgent() && outside(hours, "") {
 		detail := fmt.Sprintf("agent %s is active from %s to %s", job.Agent(), hours.Start, hours.End)
-		return &blocker{reason: proto.OutsideActiveHours, detail: detail}
+		block := &blocker{reason: proto.OutsideActiveHours, detail: detail}
+		block.waits, block.until = due.Key != "", hours.FirstWithin(now, "")
+		return block
 	}
 	return nil
 }
 
 // unmapped names the first thing that the job needs and the config lacks.
-func (r *Runner) unmapped(d *assignedJob) string {
+func (cfg *settings) unmapped(d *assignedJob) string {
 	job := &d.Job.Definition
 	lacks := func(what, name string) string { return fmt.Sprintf("the runner's config maps no %s %s", what, name) }
-	if _, ok := r.cfg.Checkouts[job.CheckoutKey]; !ok && job.CheckoutKey != "" {
+	if _, ok := cfg.Checkouts[job.CheckoutKey]; !ok && job.CheckoutKey != "" {
 		return lacks("checkout", job.CheckoutKey)
 	}
 	for _, variable := range slices.Sorted(maps.Keys(job.SecretRefs)) {
 		name := job.SecretRefs[variable]
-		secret, mapped := r.cfg.Secrets[name]
+		secret, mapped := cfg.Secrets[name]
 		allowed := mapped && (len(secret.Jobs) == 0 || matches(secret.Jobs, &d.Job))
 		if !allowed && !d.notifies() {
 			return lacks("secret", name) + " for this job"
 		}
 	}
-	if f := d.function(); f != nil && r.endpoints[f.Name] == nil {
+	if f := d.function(); f != nil && cfg.endpoints[f.Name] == nil {
 		return lacks("function", f.Name)
 	}
-	if _, ok := r.cfg.Agents[job.Agent()]; !ok && d.usesAgent() {
+	if _, ok := cfg.Agents[job.Agent()]; !ok && d.usesAgent() {
 		return lacks("agent", job.Agent())
 	}
 	return ""
@@ -113,7 +118,7 @@ func (r *Runner) unmapped(d *assignedJob) string {
 // tokensLeft returns what the job's agent may still use today, if it has a daily budget.
 func (r *Runner) tokensLeft(d *assignedJob, now time.Time) (left int64, limited bool) {
 	agent := d.Job.Definition.Agent()
-	budget := r.cfg.Agents[agent].DailyTokenBudget
+	budget := r.config().Agents[agent].DailyTokenBudget
 	if budget == 0 || !d.usesAgent() {
 		return 0, false
 	}
@@ -141,6 +146,9 @@ func keepHint(b ledger.Ledger, d *assignedJob, skip *proto.FireSkip) {
 		prompt = "workflow " + d.Workflow.Name
 	}
 	old, _ := hintsTable.Get(b.Tx, d.Job.UID[:])
+	if old.Last.Equal(skip.Last) {
+		return // a one-shot is held again each time that the runner looks at it
+	}
 	hintsTable.Put(b.Tx, d.Job.UID[:], &Hint{
 		Project: d.ProjectName, Job: d.Job.Name, JobUID: d.Job.UID, Agent: d.Job.Definition.Agent(), Prompt: prompt,
 		First: cmp.Or(old.First, skip.First), Last: skip.Last, Count: old.Count + skip.Count,

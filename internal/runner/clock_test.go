@@ -101,14 +101,15 @@ func TestTheClocksTimerStartsAnOccurrenceAtItsInstant(t *testing.T) {
 	})
 }
 
-func TestAJobsTimeoutRunsOnTheClock(t *testing.T) {
+func TestAFunctionsTimeoutRunsOnTheClock(t *testing.T) {
 	s := newSite(t)
 	fake := s.useFakeClock()
-	j, w := s.job("j", command(untilGo), `"timeout_seconds":1800`), s.worker("a")
+	j, w := s.job("j", `"timeout_seconds":1800`), s.worker("a")
 	w.clock = fake
 	w.start()
+	s.fn.hold()
 	j.trigger("1")
-	w.started(1)
+	s.fn.called(1)
 	fake.advance(30 * time.Minute)
 	run := s.ended(j, 1)[0]
 	want(t, "run", []any{run.Status, reason(run)}, []any{proto.RunFailed, "reason: timed_out"})

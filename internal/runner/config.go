@@ -157,7 +157,7 @@ func (c *Config) validate() error {
 	return cmp.Or(
 		proto.CheckActor("label", c.Label),
 		checkPatterns("jobs", c.Jobs),
-		checkRange("lock_seconds", c.LockSeconds, 2, proto.MaxLockSeconds),
+		checkRange("lock_seconds", c.LockSeconds, proto.MinLockSeconds, proto.MaxLockSeconds),
 		checkRange("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
 		checkRange("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30),
 		checkRange("all_log_bytes", c.AllLogBytes, 1<<10, 1<<50),
@@ -167,6 +167,15 @@ func (c *Config) validate() error {
 		checkEach("functions", c.Functions, c.checkFunction),
 		checkEach("agents", c.Agents, c.checkAgent),
 	)
+}
+
+// CheckTakesJobs refuses a config with which a runner would have nothing to do.
+func (c *Config) CheckTakesJobs() error {
+	if len(c.Jobs)+len(c.OnlyAgents) > 0 {
+		return nil
+	}
+	return invalid("this runner would take no job").
+		WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
 }
 
 func checkCheckout(dir string) error { return require(dir != "", "must name a directory") }
@@ -272,7 +281,7 @@ func (c *Config) secret(name string) (string, error) {
 	return value, nil
 }
 
-func (c *Config) endpoints() (map[string]*function.Endpoint, error) {
+func (c *Config) compileEndpoints() (map[string]*function.Endpoint, error) {
 	compile := func(field, schema string) (_ *jsonschema.Schema, err error) {
 		if schema == "" {
 			return nil, nil

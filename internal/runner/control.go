@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -38,6 +39,7 @@ var (
 	HintsCommand    = Command[struct{}, Hints]{"hints", (*Runner).Hints}
 	ApproveCommand  = Command[ApproveRequest, Approval]{"approve", (*Runner).Approve}
 	WorkflowCommand = Command[WorkflowRequest, WorkflowRun]{"workflow", (*Runner).RunWorkflow}
+	ReplaceCommand  = Command[struct{}, struct{}]{"replace", (*Runner).Replace}
 )
 
 // Remote is how to reach a running runner.
@@ -140,11 +142,11 @@ func listen(address string, handler http.Handler) (url string, stop func(), err 
 // serve answers the operator's commands and, if it is asked to, Prometheus.
 func (r *Runner) serve() (stop func(), err error) {
 	var stops []func()
-	stopAll := func() {
+	stopAll := sync.OnceFunc(func() {
 		for _, stop := range slices.Backward(stops) {
 			stop()
 		}
-	}
+	})
 	defer func() {
 		if err != nil {
 			stopAll()
@@ -153,9 +155,9 @@ func (r *Runner) serve() (stop func(), err error) {
 	r.serving = true
 	remote := Remote{Token: rand.Text(), PID: os.Getpid()}
 	mux := http.NewServeMux()
-	if r.cfg.MetricsListen != "" {
+	if r.config().MetricsListen != "" {
 		r.metrics = newMetrics(r)
-		if remote.MetricsURL, stop, err = listen(r.cfg.MetricsListen, r.metrics.handler()); err != nil {
+		if remote.MetricsURL, stop, err = listen(r.config().MetricsListen, r.metrics.handler()); err != nil {
 			return nil, proto.Errorf(proto.CodeUnavailable, "--metrics-listen: %v", err)
 		}
 		stops = append(stops, stop)
@@ -168,6 +170,7 @@ func (r *Runner) serve() (stop func(), err error) {
 		HintsCommand.register,
 		ApproveCommand.register,
 		WorkflowCommand.register,
+		ReplaceCommand.register,
 	} {
 		register(mux, r, remote.Token)
 	}
@@ -175,7 +178,7 @@ func (r *Runner) serve() (stop func(), err error) {
 		return nil, err
 	}
 	stops = append(stops, stop)
-	path := filepath.Join(r.cfg.StateDir, controlFile)
+	path := filepath.Join(r.config().StateDir, controlFile)
 	if err := durable.Write(path, func(w io.Writer) error { return json.MarshalWrite(w, &remote) }); err != nil {
 		return nil, err
 	}

@@ -172,6 +172,10 @@ func (t *task) skipLocally(d *assignedJob, skip *proto.FireSkip) planResult {
 }
 
 func (t *task) waitOrSkip(d *assignedJob, due proto.Due, block *blocker) planResult {
+	if block.waits && block.reason == proto.BudgetExceeded {
+		// The hint is for people, and the one-shot waits whether or not it can be written.
+		_ = t.p.r.update(func(b ledger.Ledger) { keepHint(b, d, skipOne(due, block.reason, block.detail)) })
+	}
 	if block.waits {
 		return t.wait(d, due, block)
 	}
@@ -183,7 +187,7 @@ func (t *task) waitOrSkip(d *assignedJob, due proto.Due, block *blocker) planRes
 	}
 	skip := skipOne(due, block.reason, block.detail)
 	if block.skipsOverdue && due.Key == "" {
-		overdueUntil := t.p.r.now().Add(-jitterOf(&d.Job, t.p.r.cfg.Label))
+		overdueUntil := t.p.r.now().Add(-jitterOf(&d.Job, t.p.r.config().Label))
 		skip = cmp.Or(d.skipSpan(due.At.Add(-time.Nanosecond), overdueUntil, block.reason, block.detail), skip)
 	}
 	if block.everywhere {
@@ -208,7 +212,7 @@ func (t *task) wait(d *assignedJob, due proto.Due, block *blocker) planResult {
 func (t *task) waitUntilLate(d *assignedJob, due proto.Due, block *blocker) planResult {
 	waiting := &Wait{Due: t.waitingSince(due, block.reason), Reason: block.reason, Detail: block.detail}
 	s := planResult{waiting: waiting, wake: block.until}
-	deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.cfg.Label))
+	deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.config().Label), t.p.r.lastDrain())
 	if !deadline.IsZero() && (block.until.IsZero() || deadline.Before(block.until)) {
 		s.wake = deadline.Add(time.Millisecond)
 	}
@@ -230,7 +234,7 @@ func (t *task) handleNoSlot(d *assignedJob, due proto.Due, queues bool) planResu
 	}
 	if !queues && d.schedule != nil {
 		if next, ok := d.schedule.Next(due.At); ok {
-			t.p.r.slots.reserve(t, t.p.r.now(), next.Add(jitterOf(&d.Job, t.p.r.cfg.Label)))
+			t.p.r.slots.reserve(t, t.p.r.now(), next.Add(jitterOf(&d.Job, t.p.r.config().Label)))
 		}
 	}
 	s := t.waitOrSkip(d, due, block)
@@ -243,7 +247,7 @@ func (t *task) takeSlot(d *assignedJob, due proto.Due, queues bool) bool {
 	if queues {
 		return r.slots.takeOrQueue(t)
 	}
-	dueAt := due.At.Add(jitterOf(&d.Job, r.cfg.Label))
+	dueAt := due.At.Add(jitterOf(&d.Job, r.config().Label))
 	return r.slots.takeTurn(t, dueAt, r.now().Add(time.Duration(t.lastRunTime.Load())))
 }
 
@@ -256,7 +260,7 @@ func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
 		if !t.takeSlot(d, due, queues) {
 			return t.handleNoSlot(d, due, queues)
 		}
-		release = r.slots.release
+		release = func() { r.slots.add(1) }
 	}
 	s, started := t.claimAndStart(d, due, release)
 	if !started {
@@ -292,27 +296,40 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		block := &blocker{reason: proto.DispatchStartFailed, detail: clipDetail(err.Error())}
 		return t.waitOrSkip(d, due, block), false
 	}
+	if d.forbidsOverlap() {
+		if err := t.confirmLocks(); err != nil {
+			return t.retryAfterError(d, due, err, false), false
+		}
+	}
 	sent := t.p.r.clock.Now()
+	t.p.r.setClaiming(op.RunUID, true)
 	result, err := t.p.askLedger(d, op)
 	t.unconfirmedClaim = nil
+	if err != nil && d.usesSharedLedger() {
+		t.unconfirmedClaim = op
+	} else if result.Verdict != proto.VerdictDone || err != nil {
+		t.p.r.setClaiming(op.RunUID, false)
+	}
 	if err != nil {
-		if d.usesSharedLedger() {
-			t.unconfirmedClaim = op
-		}
 		return t.retryAfterError(d, due, err, !d.usesSharedLedger()), false
 	}
 	if result.Verdict == proto.VerdictForbidden {
 		t.logSkip(d, new(ledger.OverlapSkip(due)))
 	}
+	metLock := result.Verdict == proto.VerdictForbidden || result.Verdict == proto.VerdictBusy
+	if metLock && t.inFlightSince().IsZero() {
+		t.p.mayHoldStaleLocks.Store(true)
+	}
 	started = result.Verdict == proto.VerdictDone
 	if started {
-		markEnded := t.markInFlight(op.RunUID, t.p.r.now())
+		markEnded := t.markInFlight(run, t.p.r.now())
+		run.freeSlot = func() {
+			t.lastRunTime.Store(int64(t.p.r.clock.Now().Sub(sent)))
+			release()
+		}
 		t.p.r.runs.Go(func() {
 			defer markEnded()
-			run.execute(sent, result.Cursor, func() {
-				t.lastRunTime.Store(int64(t.p.r.clock.Now().Sub(sent)))
-				release()
-			})
+			run.execute(sent, result.Cursor)
 		})
 	}
 	return t.applyVerdict(d, due, &result), started

@@ -86,7 +86,7 @@ func (t *task) askForOwnStatus(d *assignedJob) (proto.FireState, error) {
 	case <-ctx.Done():
 		return proto.FireState{}, ctx.Err()
 	}
-	return api.MachineStatus(ctx, d.Job.UID, proto.Machine{Actor: r.actor, Label: r.cfg.Label})
+	return api.MachineStatus(ctx, d.Job.UID, proto.Machine{Actor: r.actor, Label: r.config().Label})
 }
 
 // addSkip puts a span among a state's, in place of a shorter account of itself.

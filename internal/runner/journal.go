@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
@@ -30,10 +29,45 @@ type journalRecord struct {
 	Settle *proto.ClaimOp `json:"settle,omitzero"`
 	// HoldUntil is how long a function may go on after its runner has died.
 	HoldUntil time.Time `json:"hold_until,omitzero"`
+	// Work is what a runner needs to adopt the run.
+	Work runTerms `json:"work,omitzero"`
 
 	// revision is the daemon's revision of the run as last seen. It is not stored.
 	revision int64
 }
+
+// runTerms is what it takes to see a run to its end. The job may have been changed or deleted by then.
+type runTerms struct {
+	JobName     string    `json:"job_name,omitzero"`
+	ProjectName string    `json:"project_name,omitzero"`
+	Agent       string    `json:"agent,omitzero"`
+	Due         proto.Due `json:"due,omitzero"`
+	// Supervised says that the work is processes, and Calls that it is a function. Otherwise it is a notification.
+	Supervised bool `json:"supervised,omitzero"`
+	Calls      bool `json:"calls,omitzero"`
+	// Each of these is zero for none.
+	TimeoutSeconds  int64 `json:"timeout_seconds,omitzero"`
+	TakeoverSeconds int64 `json:"takeover_seconds,omitzero"`
+}
+
+func termsOf(d *assignedJob, due proto.Due) runTerms {
+	job := &d.Job.Definition
+	return runTerms{
+		JobName:         d.Job.Name,
+		ProjectName:     d.ProjectName,
+		Agent:           job.Agent(),
+		Due:             due,
+		Supervised:      job.StartsProcesses(),
+		Calls:           d.function() != nil,
+		TimeoutSeconds:  int64(d.timeout() / time.Second),
+		TakeoverSeconds: job.Runner.TakeoverSeconds,
+	}
+}
+
+func (w *runTerms) timeout() time.Duration { return time.Duration(w.TimeoutSeconds) * time.Second }
+
+// goesOn reports whether the work goes on if its lock cannot be renewed.
+func (w *runTerms) goesOn() bool { return w.Calls || w.Supervised && w.TakeoverSeconds == 0 }
 
 const (
 	maxDeliveries = 16
@@ -41,55 +75,6 @@ const (
 	// issue, and a report without the issue would conflict with the run's identity.
 	missingIssueTimeout = 10 * time.Minute
 )
-
-// recoverInFlight marks as unknown the runs that were in flight when the runner last died. Their processes ended
-// with it, but nothing says how far they got.
-func (r *Runner) recoverInFlight(b ledger.Ledger) {
-	for _, inFlight := range slices.Collect(b.Locks()) {
-		if inFlight.Orphan {
-			b.Orphan(&inFlight, inFlight.Until)
-			continue
-		}
-		rec, ok := journalTable.Get(b.Tx, inFlight.RunUID[:])
-		if !ok {
-			inFlight.Run.Actor = ""
-			rec = journalRecord{
-				Project:  inFlight.Project,
-				RunUID:   inFlight.RunUID,
-				Run:      inFlight.Run,
-				Evidence: proto.Evidence{Status: proto.RunRunning, StartedAt: inFlight.Since},
-			}
-			journalTable.Put(b.Tx, rec.RunUID[:], &rec)
-		}
-		b.Orphan(&inFlight, rec.HoldUntil)
-	}
-	var unfinished []journalRecord
-	for rec := range journalTable.Rows(b.Tx, nil, nil) {
-		if rec.Evidence.Status == proto.RunRunning {
-			unfinished = append(unfinished, rec)
-		}
-	}
-	for _, rec := range unfinished {
-		markLost(&rec.Evidence)
-		if rec.Shared {
-			rec.Settle = &proto.ClaimOp{
-				Kind:    proto.OpSettle,
-				JobUID:  rec.Run.JobUID,
-				RunUID:  rec.RunUID,
-				Outcome: proto.FireUnknown,
-			}
-		}
-		journalTable.Put(b.Tx, rec.RunUID[:], &rec)
-	}
-}
-
-func markLost(evidence *proto.Evidence) {
-	evidence.Status = proto.RunUnknown
-	evidence.Summary = proto.Summary{
-		Version: 1,
-		Message: proto.RunnerLostLine + "\nIts runner ended without seeing the outcome.",
-	}
-}
 
 func isValidationError(err error) bool {
 	return err != nil && proto.AsError(err).Code == proto.CodeValidation

@@ -8,44 +8,43 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
 
 const (
-	// A sweep finds new projects, and notices a wall clock that has moved against the timers, as after a suspend.
+	// A sweep finds new projects, and notices a clock that has moved against the timers, as after a suspend.
 	sweepEvery = 5 * time.Second
 	// At a stop, the daemon has this long to take what is left.
 	flushTimeout = 5 * time.Second
 )
 
-// Run takes work until ctx ends, and then waits for the runs in flight.
+// Run takes work until it is told to stop, and then drains.
 func (r *Runner) Run(ctx context.Context) error {
-	if len(r.cfg.Jobs)+len(r.cfg.OnlyAgents) == 0 {
-		return invalid("this runner would take no job").
-			WithHint("pass --all, --job NAME or --agent NAME, or set jobs in its config")
-	}
-	if err := r.saveConfig(); err != nil {
+	if err := r.config().CheckTakesJobs(); err != nil {
 		return err
 	}
-	// A daemon that is away may come back, but only the operator can put a refusal right.
-	projects, err := r.findProjects(ctx)
-	if err != nil && !outbox.Unavailable(err) {
+	if err := r.saveConfig(&r.config().Config); err != nil {
 		return err
-	} else if err != nil {
-		r.logger.Warn("waiting for the daemon", "error", err)
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	stopServing, err := r.serve()
 	if err != nil {
 		return err
 	}
 	defer stopServing()
-
+	if err := r.adoptRuns(); err != nil {
+		return err
+	}
 	// The daemon is followed during the drain too, so that a run can still be cancelled.
 	following, stopFollowing := context.WithCancel(context.Background())
 	var background sync.WaitGroup
+	defer background.Wait()
+	defer stopFollowing()
+	background.Go(func() { r.stopOnRestartSignal(following, stop) })
 	follow := func(projects []proto.UID) {
 		for _, uid := range projects {
 			if p := r.project(uid); !p.following {
@@ -54,10 +53,11 @@ func (r *Runner) Run(ctx context.Context) error {
 			}
 		}
 	}
-	for _, uid := range projects {
-		// This keeps the runner from acting on a stored job that is out of date. If it fails, follow tries again.
-		_, _ = r.project(uid).readRoster(ctx, proto.UID{})
+	projects, err := r.readFirstRosters(ctx)
+	if err != nil {
+		return err
 	}
+	r.drained.Store(&drainSpan{r.lastDrain().From, instant.Earliest(r.lastDrain().Until, r.now())})
 	r.mu.Lock()
 	r.acceptCtx = ctx
 	r.accepting = true
@@ -65,11 +65,22 @@ func (r *Runner) Run(ctx context.Context) error {
 	follow(projects)
 	r.wakeAll()
 	background.Go(func() { r.outbox.Run(following) })
-	r.logger.Info("ready", "label", r.cfg.Label, "jobs", len(r.tasks()))
+	background.Go(func() { r.reloadOnSignal(following) })
+	background.Go(func() { r.freeStaleLocks(following) })
+	r.logger.Info("ready", "label", r.config().Label, "jobs", len(r.tasks()))
+	if r.opts.Ready != nil {
+		r.opts.Ready()
+	}
 	r.sweep(ctx, len(projects) > 0, follow)
 
-	r.drain()
+	stopLimits := r.drain()
+	defer stopLimits()
 	stopFollowing()
+	if r.isReplaced() {
+		r.cancelAPI()
+		background.Wait()
+		return r.giveWay(stopServing)
+	}
 	defer r.clock.AfterFunc(flushTimeout, r.cancelAPI).Stop()
 	background.Wait()
 	if !r.outbox.Flush() {
@@ -78,14 +89,27 @@ func (r *Runner) Run(ctx context.Context) error {
 	return nil
 }
 
-func (r *Runner) saveConfig() error {
-	text, err := toml.Marshal(&r.cfg)
-	if err != nil {
-		return err
+// readFirstRosters keeps the runner from acting on a stored job that is out of date. It returns the projects.
+func (r *Runner) readFirstRosters(ctx context.Context) ([]proto.UID, error) {
+	// A daemon that is away may come back, but only the operator can put a refusal right.
+	projects, err := r.findProjects(ctx)
+	if outbox.Unavailable(err) {
+		r.logger.Warn("waiting for the daemon", "error", err)
+		err = nil
 	}
-	return r.update(func(b ledger.Ledger) {
-		metaTable.Put(b.Tx, metaKey, &meta{Version: stateVersion, Config: string(text)})
-	})
+	for _, uid := range projects {
+		_, _ = r.project(uid).readRoster(ctx, proto.UID{}) // if it fails, follow tries again
+	}
+	return projects, err
+}
+
+// freeStaleLocks has each project look for them, for as long as there may be any.
+func (r *Runner) freeStaleLocks(ctx context.Context) {
+	for live := true; live; live = r.sleep(ctx, sweepEvery) {
+		for _, p := range r.allProjects() {
+			p.freeStaleLocks()
+		}
+	}
 }
 
 // LastConfig returns what the stopped runner in a directory last ran with, if it ever ran.
@@ -110,11 +134,11 @@ func (r *Runner) findProjects(ctx context.Context) ([]proto.UID, error) {
 		return nil, err
 	}
 	var list proto.ProjectList
-	if r.cfg.Project == "" {
+	if r.config().Project == "" {
 		list, err = c.Projects(ctx, client.ListOptions{IncludeDeleted: true})
 	} else {
 		var one proto.ProjectResponse
-		one, err = c.Project(r.cfg.Project).Get(ctx)
+		one, err = c.Project(r.config().Project).Get(ctx)
 		list.Projects = []proto.Project{one.Project}
 	}
 	if err != nil {
@@ -143,28 +167,15 @@ func (r *Runner) sweep(ctx context.Context, found bool, follow func([]proto.UID)
 			r.wakeAll()
 		}
 		last = now
-		if r.cfg.Project == "" || !found {
+		// No event tells that the daemon's clock was set.
+		if known := r.allProjects(); len(known) > 0 {
+			known[0].noticeLocalStep()
+			known[0].askForTime(ctx)
+		}
+		if r.config().Project == "" || !found {
 			projects, _ := r.findProjects(ctx) // a project that is followed logs the failure
 			follow(projects)
 			found = found || len(projects) > 0
-		}
-	}
-}
-
-// drain waits for the runs in flight, and ends those that take too long.
-func (r *Runner) drain() {
-	r.mu.Lock()
-	r.accepting = false
-	inFlight := len(r.cancels)
-	r.mu.Unlock()
-	drainTimeout := time.Duration(r.cfg.DrainSeconds) * time.Second
-	r.logger.Info("stopping", "in_flight", inFlight, "waiting_at_most", drainTimeout)
-	defer r.clock.AfterFunc(drainTimeout, func() { r.cancelWork(errStopped) }).Stop()
-	r.deciding.Wait()
-	r.runs.Wait()
-	for _, t := range r.tasks() {
-		if t.timer != nil {
-			t.timer.Stop()
 		}
 	}
 }

@@ -2,65 +2,177 @@ package runner
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"time"
 
-	"github.com/katacron/katacron/internal/runner/clock"
+	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
 
-// renewLock renews the run's claim on the project's owner until stop is called.
-//
-// Where overlap is forbidden, the run must end before the owner lets another one begin. The owner counts the lock's
-// length from when it got a request. The runner counts from when it sent that request, on monotonic time, and takes
-// off a margin.
-func (run *activeRun) renewLock(sent time.Time, cancel context.CancelCauseFunc) (lease *supervisor.Lease, stop func()) {
-	if !run.record.Shared {
-		return nil, func() {}
+// This file keeps the locks that runs hold on the project's owner. Losing one ends no work, unless the job asks
+// for a takeover.
+
+// A hub that has just started waits three times as long as this for a renewal.
+const longestRenewalPause = 10 * time.Second
+
+// renewal is the state of a run's renewals.
+type renewal struct {
+	// sending is held while one is on its way. A renewal can take a lock again, so none may follow the release.
+	sending sync.Mutex
+
+	mu sync.Mutex
+	// op is nil unless the lock is being renewed.
+	op *proto.ClaimOp
+}
+
+func (n *renewal) set(op *proto.ClaimOp) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.op = op
+}
+
+func (n *renewal) get() *proto.ClaimOp {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.op
+}
+
+func (n *renewal) awaitLast() {
+	n.sending.Lock()
+	defer n.sending.Unlock()
+}
+
+func (run *activeRun) lockSeconds() int64 {
+	if seconds := run.record.Work.TakeoverSeconds; seconds > 0 {
+		return seconds
 	}
-	r := run.p.r
-	length := time.Duration(run.claim.LockSeconds) * time.Second
-	margin := min(length/10, functionLockMargin/2)
-	var expiry clock.Timer
-	if run.job.forbidsOverlap() {
-		deadline := sent.Add(length - margin)
-		lease = supervisor.NewLease(r.clock)
-		lease.Extend(deadline)
-		expiry = r.clock.AfterFunc(deadline.Sub(r.clock.Now()), func() { cancel(supervisor.ErrLockLost) })
+	return run.p.r.config().LockSeconds
+}
+
+func (run *activeRun) renewalPause() time.Duration {
+	return min(time.Duration(run.lockSeconds())*time.Second/6, longestRenewalPause)
+}
+
+// lockLeft returns for how long a lock is sure to hold. The owner counts its length from when it got the request.
+// The runner counts from when it sent that, on monotonic time, and takes off a margin.
+func (run *activeRun) lockLeft(sent time.Time, seconds int64) time.Duration {
+	length := time.Duration(seconds) * time.Second
+	return length - min(length/10, functionLockMargin/2) - run.p.r.clock.Now().Sub(sent)
+}
+
+// leaseEnd reads the uptime first, so that a freeze between the two readings can only shorten the lease.
+func (run *activeRun) leaseEnd(sent time.Time) time.Duration {
+	uptime := supervisor.Uptime()
+	return uptime + run.lockLeft(sent, run.record.Work.TakeoverSeconds)
+}
+
+// renewLock renews the run's lock on the project's owner, first after the given pause, until stop is called.
+func (run *activeRun) renewLock(pause time.Duration) (stop func()) {
+	rec, r := &run.record, run.p.r
+	if !rec.Shared {
+		return func() {}
 	}
-	ctx, stopRenewing := context.WithCancel(context.Background())
-	renew := func() {
-		for pause := length / 6; r.sleep(ctx, pause); {
-			deadline := r.clock.Now().Add(length - margin)
-			result, err := run.p.claims.do(&proto.ClaimOp{
-				Kind:        proto.OpRenew,
-				JobUID:      run.job.Job.UID,
-				RunUID:      run.claim.RunUID,
-				LockSeconds: run.claim.LockSeconds,
-			})
-			pause = length / 6
-			switch {
-			case err != nil:
-				pause = min(length/20, time.Second)
-			case result.Verdict != proto.VerdictDone:
-				if lease != nil {
-					cancel(supervisor.ErrLockLost)
-				}
-				return
-			case lease != nil && !lease.Expired() && expiry.Stop():
-				lease.Extend(deadline)
-				expiry.Reset(deadline.Sub(r.clock.Now()))
+	run.renewal.set(&proto.ClaimOp{
+		Kind:               proto.OpRenew,
+		JobUID:             rec.Run.JobUID,
+		DefinitionEventUID: rec.Run.DefinitionEventUID,
+		Due:                rec.Work.Due,
+		RunUID:             rec.RunUID,
+		Run:                rec.Run,
+		GoesOn:             rec.Work.goesOn(),
+	})
+	ctx, cancel := context.WithCancel(context.Background())
+	r.runs.Go(func() {
+		for r.sleep(ctx, pause) {
+			pause = run.renewalPause()
+			if run.renewOnce() != nil {
+				pause = min(pause/3, time.Second)
 			}
 		}
+	})
+	return func() {
+		run.renewal.set(nil)
+		cancel()
 	}
-	// A function's lock needs no renewal if it already lasts for as long as the function may.
-	if run.call == nil || length < run.job.timeout()+functionLockMargin {
-		r.runs.Go(renew)
+}
+
+func (run *activeRun) renewOnce() error {
+	run.renewal.sending.Lock()
+	defer run.renewal.sending.Unlock()
+	template := run.renewal.get()
+	if template == nil {
+		return nil
 	}
-	return lease, func() {
-		stopRenewing()
-		if expiry != nil {
-			expiry.Stop()
+	op, r, work := *template, run.p.r, &run.record.Work
+	op.LockSeconds = run.lockSeconds()
+	if work.Calls {
+		// A call is over by its timeout, so its lock need not outlast that.
+		left := work.timeout() + functionLockMargin - r.now().Sub(run.record.Evidence.StartedAt)
+		op.LockSeconds = max(min(op.LockSeconds, int64(left/time.Second)), proto.MinLockSeconds)
+	}
+	sent := r.clock.Now()
+	result, err := run.p.claims.do(&op)
+	switch held := result.Verdict == proto.VerdictDone; {
+	case err != nil:
+		return err
+	case work.TakeoverSeconds == 0:
+	case held:
+		run.handle.ExtendLease(run.leaseEnd(sent))
+	default:
+		run.cancel(supervisor.LockLost)
+	}
+	return nil
+}
+
+// confirmLocks renews the locks of the job's runs in flight here. A hub that was restored has forgotten them, and
+// would otherwise grant a claim beside them.
+func (t *task) confirmLocks() error {
+	for _, run := range t.runsInFlight() {
+		if err := run.renewOnce(); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+// freeStaleLocks gives up the locks that the owner keeps for this machine, but whose runs it does not have. The
+// last runner may have died with a claim on its way, or the machine may have lost its state.
+func (p *project) freeStaleLocks() {
+	needsLocks := func(t *task) bool {
+		d := t.currentJob()
+		return d != nil && d.usesSharedLedger() && d.Job.Definition.StartsProcesses()
+	}
+	if !p.mayHoldStaleLocks.Load() || !slices.ContainsFunc(p.allTasks(), needsLocks) {
+		return
+	}
+	p.mayHoldStaleLocks.Store(false)
+	machine := proto.RunIdentity{ExecutorLabel: p.r.config().Label}
+	result, err := p.claims.do(&proto.ClaimOp{Kind: proto.OpHeld, Run: machine})
+	lookAgain := outbox.Unavailable(err)
+	for _, lock := range result.Held {
+		if p.r.hasRun(lock.RunUID) {
+			continue
+		}
+		lookAgain = true
+		if lock.Silent && !supervisor.HasProcesses(lock.RunUID) {
+			// The next look shows whether this was done.
+			_, _ = p.claims.do(&proto.ClaimOp{Kind: proto.OpAbandon, JobUID: lock.JobUID, RunUID: lock.RunUID})
+		}
+	}
+	if lookAgain {
+		p.mayHoldStaleLocks.Store(true)
+	}
+}
+
+// hasRun reports whether this runner will release a run's lock in due course.
+func (r *Runner) hasRun(run proto.UID) bool {
+	if r.tracked(run) {
+		return true
+	}
+	recorded := true // if the state cannot be read, nothing is given up
+	_ = r.view(func(b ledger.Ledger) { _, recorded = journalTable.Get(b.Tx, run[:]) })
+	return recorded
 }

@@ -62,7 +62,7 @@ func (p *project) askForProgress(job proto.UID, key string) (proto.MachineProgre
 	}
 	ctx, cancel := context.WithTimeout(r.apiCtx, requestTimeout)
 	defer cancel()
-	progress, err := api.MachineProgress(ctx, job, proto.Machine{Actor: r.actor, Label: r.cfg.Label}, key)
+	progress, err := api.MachineProgress(ctx, job, proto.Machine{Actor: r.actor, Label: r.config().Label}, key)
 	return progress, timeoutAsUnavailable(err)
 }
 

@@ -9,7 +9,7 @@ import (
 
 func TestARunnerThatLostItsStateGoesOnWhereItsMachineHadGot(t *testing.T) {
 	s := newSite(t)
-	j := s.job("j", hourly, `"grace_seconds":86400`, allow, each)
+	j := s.job("j", hourly, `"grace_seconds":86400`, allow, all, each)
 	once := s.job("once", onceAt(s.Now()), newest, each)
 	w := s.run()
 	s.ended(once, 1)

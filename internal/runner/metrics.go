@@ -53,16 +53,16 @@ func (m *metrics) handler() http.Handler {
 	return mux
 }
 
-func (m *metrics) runEnded(d *assignedJob, outcome proto.FireOutcome, took time.Duration) {
-	if m != nil && outcome != proto.FireUnknown && !d.Job.UID.IsZero() {
-		m.runs.WithLabelValues(d.Job.Name, d.ProjectName, string(outcome)).Inc()
-		m.duration.WithLabelValues(d.Job.Name, d.ProjectName).Observe(took.Seconds())
+func (m *metrics) runEnded(w *runTerms, outcome proto.FireOutcome, took time.Duration) {
+	if m != nil && outcome != proto.FireUnknown && w.JobName != "" {
+		m.runs.WithLabelValues(w.JobName, w.ProjectName, string(outcome)).Inc()
+		m.duration.WithLabelValues(w.JobName, w.ProjectName).Observe(took.Seconds())
 	}
 }
 
-func (m *metrics) cursorFailed(d *assignedJob) {
+func (m *metrics) cursorFailed(w *runTerms) {
 	if m != nil {
-		m.cursorFailures.WithLabelValues(d.Job.Name, d.ProjectName).Inc()
+		m.cursorFailures.WithLabelValues(w.JobName, w.ProjectName).Inc()
 	}
 }
 

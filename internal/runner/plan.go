@@ -29,6 +29,8 @@ type progress struct {
 	// with this reason.
 	waiting *Wait
 	jitter  time.Duration
+	// drain does not count against a grace, since the runner was up and chose to start nothing.
+	drain drainSpan
 }
 
 // Wait is why an occurrence that is due has not run yet.
@@ -65,11 +67,11 @@ func (d *assignedJob) responsibleSince() time.Time {
 }
 
 // deadline returns when an occurrence becomes too late to run, or zero if it never does.
-func (d *assignedJob) deadline(due proto.Due, jitter time.Duration) time.Time {
+func (d *assignedJob) deadline(due proto.Due, jitter time.Duration, drain drainSpan) time.Time {
 	if d.Job.Definition.Catchup != schedule.CatchupSkip || isManual(due) {
 		return time.Time{}
 	}
-	return due.At.Add(jitter + d.grace())
+	return drain.after(due.At.Add(jitter), d.grace())
 }
 
 // skipWithWaitReason gives a span that became too late the reason for which it had to wait.
@@ -86,7 +88,7 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	if d.Former != nil {
 		former := *d
 		former.Since = d.FormerSince
-		former.schedule, _ = d.Former.Schedule(d.Job.CreatedAt) // the daemon has checked it
+		former.schedule, _ = d.Former.Cadence(d.Job.CreatedAt) // the daemon has checked it
 		if former.schedule != nil {
 			after := instant.Latest(through, former.responsibleSince())
 			if skip := former.skipUntilChange(after, d.Since, d.ChangedWhilePaused); skip != nil {
@@ -116,7 +118,8 @@ func (d *assignedJob) hasScheduleInOwnLedger() bool {
 // skipWhenReplaced skips what this version of a job leaves unhandled in the runner's own ledger, if
 // next has another trigger or placement. skipAbandoned covers a trigger that the runner never saw.
 func (d *assignedJob) skipWhenReplaced(next *assignedJob, through time.Time) *proto.FireSkip {
-	if !d.hasScheduleInOwnLedger() || !next.Since.After(d.Since) {
+	if !d.hasScheduleInOwnLedger() || !next.Since.After(d.Since) ||
+		next.Job.DefinitionEventUID == d.Job.DefinitionEventUID {
 		return nil
 	}
 	changed := next.Since
@@ -169,12 +172,14 @@ func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
 		return plan{skip: skip}
 	}
 	if job.Catchup == schedule.CatchupSkip {
-		lastTooLate := now.Add(-d.grace() - time.Nanosecond)
+		lastTooLate := p.drain.before(now.Add(p.jitter), d.grace()).Add(-p.jitter - time.Nanosecond)
 		if skip := d.skipSpan(through, lastTooLate, proto.MissedDeadline, proto.SkipDetailPastGrace); skip != nil {
 			return p.skipWithWaitReason(skip)
 		}
 	}
-	if job.Catchup == schedule.CatchupLatest || job.Catchup == schedule.CatchupSkip && d.forbidsOverlap() {
+	// Calls of a function that were all due at once would all be sent the same cursor.
+	oneIsEnough := d.forbidsOverlap() || d.function() != nil
+	if job.Catchup == schedule.CatchupLatest || job.Catchup == schedule.CatchupSkip && oneIsEnough {
 		_, newest := d.schedule.Due(schedule.Window{After: through, Until: now, Catchup: schedule.CatchupLatest})
 		skip := d.skipSpan(through, newest.Add(-time.Nanosecond), proto.MissedDeadline, proto.SkipDetailSuperseded)
 		if skip != nil {
@@ -201,7 +206,7 @@ func (d *assignedJob) datedOccurrence() (proto.Due, bool) {
 
 // planDated plans the one occurrence of a once or issue-date trigger.
 func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan {
-	switch deadline := d.deadline(due, p.jitter); {
+	switch deadline := d.deadline(due, p.jitter, p.drain); {
 	case now.Before(due.At.Add(p.jitter)):
 		return plan{wake: due.At.Add(p.jitter)}
 	case !d.Job.Definition.Enabled || !instant.Latest(due.At, d.DatedAt).After(d.ResumedAt):

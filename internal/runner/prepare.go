@@ -29,7 +29,7 @@ func (r *Runner) identity(d *assignedJob, due proto.Due) proto.RunIdentity {
 		JobUID:             d.Job.UID,
 		DefinitionEventUID: d.Job.DefinitionEventUID,
 		IssueUID:           d.issue(),
-		ExecutorLabel:      r.cfg.Label,
+		ExecutorLabel:      r.config().Label,
 		Teammate:           r.teammate,
 	}
 	if !id.JobUID.IsZero() {
@@ -48,28 +48,29 @@ func (r *Runner) newClaim(d *assignedJob, due proto.Due) *proto.ClaimOp {
 		Due:         due,
 		RunUID:      proto.NewUID(r.now()),
 		Run:         r.identity(d, due),
-		LockSeconds: r.cfg.LockSeconds,
+		LockSeconds: cmp.Or(d.Job.Definition.Runner.TakeoverSeconds, r.config().LockSeconds),
+		GoesOn:      d.usesSharedLedger() && new(termsOf(d, due)).goesOn(),
 	}
 	switch whole := d.timeout() + functionLockMargin; {
-	case d.function() != nil && (d.forbidsOverlap() || !d.usesSharedLedger() || whole < r.cfg.lock()):
+	case d.function() != nil && (d.forbidsOverlap() || !d.usesSharedLedger() || whole < r.config().lock()):
 		// A function goes on when its runner dies, so its lock must last for as long as it may.
 		op.LockSeconds = int64(whole / time.Second)
 	case !d.usesSharedLedger():
-		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the run, or at its next start
+		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the run
 	}
 	return op
 }
 
-func (r *Runner) newCall(d *assignedJob, op *proto.ClaimOp) (*function.Call, error) {
+func (r *Runner) newCall(cfg *settings, d *assignedJob, op *proto.ClaimOp) (*function.Call, error) {
 	f := d.function()
-	call := &function.Call{Endpoint: r.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
+	call := &function.Call{Endpoint: cfg.endpoints[f.Name], Function: f, Client: r.functions, Header: http.Header{
 		"Content-Type":      {"application/json"},
 		"X-Kata-Principal":  {headerText(proto.FunctionPrincipal(d.ProjectName, d.Job.Name))},
 		"X-Kata-Run-Uid":    {op.RunUID.String()},
 		"X-Kata-Occurrence": {headerText(op.Due.String())},
 	}}
-	if name := r.cfg.Functions[f.Name].Token; name != "" {
-		token, err := r.cfg.secret(name)
+	if name := cfg.Functions[f.Name].Token; name != "" {
+		token, err := cfg.secret(name)
 		if err != nil {
 			return nil, err
 		}
@@ -98,17 +99,20 @@ func headerText(s string) string {
 	return out.String()
 }
 
-func (r *Runner) newPlan(d *assignedJob, op *proto.ClaimOp) (*supervisor.Plan, error) {
+func (r *Runner) newPlan(cfg *settings, d *assignedJob, op *proto.ClaimOp) (*supervisor.Plan, error) {
 	job := &d.Job.Definition
 	plan := &supervisor.Plan{
+		Run:       op.RunUID,
+		StateDir:  r.supervisors,
 		Steps:     []proto.Step{{Kind: proto.StepCommand, Command: job.Action.Command}},
-		Dir:       r.cfg.Checkouts[job.CheckoutKey],
-		Env:       r.environment(d, op),
-		Paths:     r.paths,
-		ShareTail: r.cfg.ShareOutputTail,
-		UsageDir:  filepath.Join(r.cfg.StateDir, usageDir),
+		Dir:       cfg.Checkouts[job.CheckoutKey],
+		Env:       cfg.environment(d, op),
+		Paths:     cfg.paths,
+		ShareTail: cfg.ShareOutputTail,
+		UsageDir:  r.usageDir(),
 		AgentName: job.Agent(),
-		Clock:     r.clock,
+		Detach:    job.Runner.Detach,
+		LogBytes:  cfg.RunLogBytes,
 	}
 	if job.CheckoutKey == "" {
 		plan.Dir = r.workDir
@@ -123,30 +127,30 @@ func (r *Runner) newPlan(d *assignedJob, op *proto.ClaimOp) (*supervisor.Plan, e
 	}
 	secrets := map[string]string{}
 	if d.usesAgent() {
-		if err := r.addAgent(plan, d); err != nil {
+		if err := r.addAgent(cfg, plan, d); err != nil {
 			return nil, err
 		}
-		maps.Copy(secrets, r.cfg.Agents[job.Agent()].Secrets)
+		maps.Copy(secrets, cfg.Agents[job.Agent()].Secrets)
 	}
 	maps.Copy(secrets, job.SecretRefs)
 	for variable, name := range secrets {
-		value, err := r.cfg.secret(name)
+		value, err := cfg.secret(name)
 		if err != nil {
 			return nil, err
 		}
 		plan.Env = append(plan.Env, variable+"="+value)
 	}
-	plan.Secrets = r.secretValues()
+	plan.Secrets = cfg.secretValues()
 	return plan, nil
 }
 
 // secretValues returns every secret that the runner can read, since a job's output may hold another job's secret.
 // A secret of several lines is also masked line by line, because a tool may print it that way.
-func (r *Runner) secretValues() []string {
+func (cfg *settings) secretValues() []string {
 	const leastLine = 8
 	var values []string
-	for name := range r.cfg.Secrets {
-		value, _ := r.cfg.secret(name)
+	for name := range cfg.Secrets {
+		value, _ := cfg.secret(name)
 		values = append(values, value)
 		for line := range strings.Lines(value) {
 			line = strings.TrimSpace(line)
@@ -158,9 +162,9 @@ func (r *Runner) secretValues() []string {
 	return append(values, os.Getenv("KATA_AUTH_TOKEN"))
 }
 
-func (r *Runner) addAgent(plan *supervisor.Plan, d *assignedJob) error {
+func (r *Runner) addAgent(cfg *settings, plan *supervisor.Plan, d *assignedJob) error {
 	job := &d.Job.Definition
-	agent := r.cfg.Agents[job.Agent()]
+	agent := cfg.Agents[job.Agent()]
 	program, err := exec.LookPath(agent.Command[0])
 	if err != nil {
 		return fmt.Errorf("the command of agent %s cannot be run: %s", job.Agent(), supervisor.Pathless(err))
@@ -188,8 +192,8 @@ func (r *Runner) addAgent(plan *supervisor.Plan, d *assignedJob) error {
 	return nil
 }
 
-func (r *Runner) environment(d *assignedJob, op *proto.ClaimOp) (env []string) {
-	for _, name := range slices.Concat(baseEnv, r.cfg.PassEnv) {
+func (cfg *settings) environment(d *assignedJob, op *proto.ClaimOp) (env []string) {
+	for _, name := range slices.Concat(baseEnv, cfg.PassEnv) {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -22,8 +23,7 @@ const (
 	// This is longer than a spoke waits for its hub, so that the spoke's answer says which of the two is away.
 	requestTimeout = 8 * time.Second
 	rosterTimeout  = 2 * time.Minute
-	// The roster is read again this often, because no event tells of a definition that a spoke's hub refused, or
-	// of a clock that was set.
+	// The roster is read again this often, because no event tells of a definition that a spoke's hub refused.
 	rereadEvery = 10 * time.Minute
 )
 
@@ -51,6 +51,8 @@ type project struct {
 	uid    proto.UID
 	logger hclog.Logger
 	claims batcher
+	// mayHoldStaleLocks says that the owner may keep a lock for a run that this machine does not have.
+	mayHoldStaleLocks atomic.Bool
 
 	// applying is held from a roster's arrival until its tasks have it.
 	applying sync.Mutex
@@ -63,6 +65,8 @@ type project struct {
 	tasks      map[proto.UID]*task
 	dependents map[proto.UID][]proto.UID
 	following  bool
+	// endRound ends the present reading of the roster and its changes, if one is under way.
+	endRound context.CancelFunc
 }
 
 func (p *project) api() (client.Project, error) {
@@ -97,6 +101,7 @@ func (p *project) follow(ctx context.Context) {
 	var lastErr string
 	pauses := clock.DoublingPauses(firstRetry, longestRetry)
 	for ctx.Err() == nil {
+		round := p.startRound(ctx)
 		after, err := p.readRoster(ctx, proto.UID{})
 		if err == nil {
 			if lastErr != "" {
@@ -105,7 +110,7 @@ func (p *project) follow(ctx context.Context) {
 			lastErr = ""
 			pauses.Reset()
 			p.r.outbox.Wake()
-			err = p.streamEvents(ctx, after)
+			err = p.streamEvents(round, after)
 		}
 		switch {
 		case err == nil || ctx.Err() != nil:
@@ -119,6 +124,23 @@ func (p *project) follow(ctx context.Context) {
 		}
 		p.r.disconnect()
 		p.r.sleep(ctx, pauses.NextBackOff())
+	}
+}
+
+func (p *project) startRound(ctx context.Context) context.Context {
+	p.reread()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ctx, p.endRound = context.WithCancel(ctx)
+	return ctx
+}
+
+// reread has the whole roster read again.
+func (p *project) reread() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.endRound != nil {
+		p.endRound()
 	}
 }
 
@@ -201,8 +223,8 @@ func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error)
 	if err != nil {
 		return 0, timeoutAsUnavailable(err)
 	}
-	if only.IsZero() {
-		p.r.updateSkew(roster.Now, sent, p.r.clock.Now())
+	if p.r.updateSkew(roster.Now, sent, p.r.clock.Now()) {
+		defer p.r.rereadRosters()
 	}
 	p.applyRoster(&roster, only, sent)
 	handledElsewhere, counts, err := p.readOwnTriggers(ctx, api, roster.Duties)

@@ -124,8 +124,8 @@ func TestTheHubsUnknownLosesToTheOutcomeFromASpoke(t *testing.T) {
 	spoke.Stop()
 
 	// By its clock, the hub's word is the later one.
-	hub.Advance(2 * time.Hour)
 	hub.start()
+	hub.Advance(2 * time.Hour)
 	hub.awaitUnknown(j)
 	hub.Get(j.path()+"/status").Want("fires.last_outcome", "Unknown")
 	spoke.Advance(2 * time.Hour)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -68,13 +69,30 @@ func (p *project) applyRoster(roster *proto.Roster, only proto.UID, sent time.Ti
 	if len(changed)+len(dropped) == 0 && (len(roster.Deleted) == 0 || !only.IsZero()) {
 		return
 	}
-	if err := p.storeJobs(changed, dropped, roster.Deleted); err != nil {
+	p.changeJobs(changed, dropped, roster.Deleted)
+}
+
+func (p *project) changeJobs(changed, dropped []*assignedJob, deleted []proto.UID) {
+	if err := p.storeJobs(changed, dropped, deleted); err != nil {
 		p.logger.Error("cannot write to the runner's state", "error", err)
 	}
 	for _, d := range dropped {
 		p.task(d.Job.UID).setJob(nil)
 	}
 	p.assignToTasks(changed)
+}
+
+// dropJobsNotTaken lets go of the jobs that the config no longer takes, even if the daemon is away.
+func (p *project) dropJobsNotTaken() {
+	p.applying.Lock()
+	defer p.applying.Unlock()
+	var dropped []*assignedJob
+	for _, t := range p.allTasks() {
+		if d := t.currentJob(); d != nil && !p.r.config().takes(d) {
+			dropped = append(dropped, d)
+		}
+	}
+	p.changeJobs(nil, dropped, nil)
 }
 
 // selectJobs returns the jobs that the runner takes from a roster, and those among them that are new or changed.
@@ -93,13 +111,13 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 			Role:        roster.Role,
 			TakenAt:     p.r.now(),
 		}
-		if !p.r.cfg.takes(d) {
+		if !p.r.config().takes(d) {
 			p.watchDependencies(d) // a change to its workflow may make it an agent's job
 			continue
 		}
 		taken[d.Job.UID] = true
 		if t := p.task(d.Job.UID); t != nil && t.currentJob() != nil {
-			d.TakenAt = t.currentJob().TakenAt
+			d.TakenAt = instant.Earliest(t.currentJob().TakenAt, d.TakenAt)
 			if d.sameVersion(t.currentJob()) {
 				continue
 			}

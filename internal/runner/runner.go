@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"os"
@@ -17,12 +16,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/internal/runner/function"
 	"github.com/katacron/katacron/internal/runner/outbox"
@@ -40,23 +37,32 @@ type Options struct {
 	Teammate proto.Teammate
 	Logger   hclog.Logger
 	// Clock is the real one by default. Only timeouts of I/O and waits for processes to end do not follow it.
+	// Supervisors keep real time.
 	Clock clock.Clock
+	// Reload is called for each value from ReloadSignals, and returns the config as it is then.
+	Reload        func() (Config, error)
+	ReloadSignals <-chan os.Signal
+	// RestartSignals begin a stop that does not wait for the runs which supervisors carry on.
+	RestartSignals <-chan os.Signal
+	// Ready, if set, is called once the runner takes work.
+	Ready func()
 }
 
 // Runner is one installation's state, opened.
 type Runner struct {
-	cfg       Config
-	endpoints map[string]*function.Endpoint
-	paths     []string
-	workDir   string
-	actor     string
-	teammate  proto.Teammate
-	logger    hclog.Logger
-	clock     clock.Clock
-	connect   func() (*client.Client, error)
+	opts     Options
+	settings atomic.Pointer[settings]
+	// reloadFailure says why the last reload was refused, if it was.
+	reloadFailure atomic.Pointer[string]
+	workDir       string
+	actor         string
+	teammate      proto.Teammate
+	logger        hclog.Logger
+	clock         clock.Clock
 
 	state         *eventlog.Log
 	logs          *supervisor.Logs
+	supervisors   supervisor.Dir
 	functions     *http.Client
 	metrics       *metrics
 	slots         slots
@@ -68,40 +74,43 @@ type Runner struct {
 	// queuedForOutbox says that the write in hand has added to a queue. The outbox is told once that is on disk.
 	queuedForOutbox atomic.Bool
 	serving         bool // Run has been called
-	// skew is how far the daemon's clock is ahead.
-	skew atomic.Int64
-	// skewMu guards skewAskedAt, which is when the daemon was asked for the time that skew was computed from.
-	skewMu      sync.Mutex
-	skewAskedAt time.Time
+	time            timeKeeper
+	// drained is when the runner before this one was draining.
+	drained atomic.Pointer[drainSpan]
 
-	// A stop ends these in turn: accepting new work, the runs in flight, and requests to the daemon.
-	acceptCtx, workCtx, apiCtx context.Context
-	cancelWork                 context.CancelCauseFunc
-	cancelAPI                  context.CancelFunc
-	deciding, runs             sync.WaitGroup
+	// A stop ends these in turn: accepting new work, waiting for supervisors, the work that no supervisor
+	// carries on, and requests to the daemon.
+	acceptCtx, watchCtx, workCtx, apiCtx context.Context
+	stopWatching, cancelWork, cancelAPI  context.CancelFunc
+	// replaced is closed when a new runner has asked for the state.
+	replaced chan struct{}
+	replace  func()
+	// standIns counts the calls that go on here for a runner that has replaced this one.
+	deciding, runs, standIns sync.WaitGroup
 
 	mu        sync.Mutex
 	accepting bool // tasks may decide
+	draining  bool
 	daemon    *client.Client
 	projects  map[proto.UID]*project
 	cancels   map[proto.UID]context.CancelCauseFunc
+	// claiming holds the runs whose claims have been sent, until they are refused, given back or tracked.
+	claiming map[proto.UID]bool
 }
 
 // Open opens a runner's state, and starts nothing.
 func Open(opts Options) (*Runner, error) {
-	cfg := opts.Config
-	cfg.setDefaults()
-	if err := cfg.validate(); err != nil {
+	cfg, err := newSettings(opts.Config)
+	if err != nil {
 		return nil, err
 	}
 	r := &Runner{
-		cfg:           cfg,
-		paths:         cfg.localPaths(),
+		opts:          opts,
+		supervisors:   supervisor.Dir(filepath.Join(cfg.StateDir, runsDir)),
 		workDir:       "/",
 		actor:         opts.Actor,
 		teammate:      opts.Teammate,
 		logger:        cmp.Or(opts.Logger, hclog.NewNullLogger()),
-		connect:       opts.Connect,
 		clock:         cmp.Or[clock.Clock](opts.Clock, clock.Real{}),
 		functions:     function.NewClient(),
 		slots:         newSlots(cfg.MaxConcurrent),
@@ -109,21 +118,23 @@ func Open(opts Options) (*Runner, error) {
 		deliverySlots: make(chan struct{}, maxDeliveries),
 		projects:      map[proto.UID]*project{},
 		cancels:       map[proto.UID]context.CancelCauseFunc{},
+		claiming:      map[proto.UID]bool{},
+		replaced:      make(chan struct{}),
 	}
+	r.settings.Store(cfg)
+	r.time.start(r.clock.Now())
+	r.replace = sync.OnceFunc(func() { close(r.replaced) })
 	r.unsentSkips = &skipQueue{r: r}
 	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.unsentSkips, r.journalQueue(), r.uncheckedJobQueue())
 	if info, err := os.Stat(os.Getenv("HOME")); err == nil && info.IsDir() {
 		r.workDir = os.Getenv("HOME")
 	}
-	var err error
-	if r.endpoints, err = cfg.endpoints(); err != nil {
-		return nil, err
-	}
 	if r.state, err = openState(cfg.StateDir, r.logger); err != nil {
 		return nil, err
 	}
 	r.acceptCtx = context.Background()
-	r.workCtx, r.cancelWork = context.WithCancelCause(context.Background())
+	r.watchCtx, r.stopWatching = context.WithCancel(context.Background())
+	r.workCtx, r.cancelWork = context.WithCancel(context.Background())
 	r.apiCtx, r.cancelAPI = context.WithCancel(context.Background())
 	if err := r.load(); err != nil {
 		return nil, errors.Join(explainDamage(cfg.StateDir, err), r.Close())
@@ -138,7 +149,7 @@ func openState(dir string, logger hclog.Logger) (*eventlog.Log, error) {
 	state, err := eventlog.Open(filepath.Join(dir, stateFile), eventlog.Options{Logger: logger})
 	if errors.Is(err, eventlog.ErrLocked) {
 		return nil, proto.Errorf(proto.CodeConflict, "another runner is using %s", dir).
-			WithHint("give each runner on a machine its own --label")
+			WithHint("stop that one with SIGTERM first, or give each runner on a machine its own --label")
 	}
 	return state, explainDamage(dir, err)
 }
@@ -152,101 +163,25 @@ func explainDamage(dir string, err error) error {
 	return proto.Errorf(proto.CodeInternal, "%v", err).WithHint(hint, filepath.Join(dir, stateFile))
 }
 
-// load recovers from a crash, and takes up the jobs as they were last seen.
-func (r *Runner) load() (err error) {
-	usage := filepath.Join(r.cfg.StateDir, usageDir)
-	leftoverTokens := supervisor.LeftoverUsage(usage)
-	if err := cmp.Or(os.RemoveAll(usage), os.Mkdir(usage, 0o700)); err != nil {
-		return err
-	}
-	r.logs, err = supervisor.OpenLogs(LogDir(r.cfg.StateDir), r.cfg.RunLogBytes, r.cfg.AllLogBytes)
-	if err != nil {
-		return err
-	}
-	var stored meta
-	byProject := map[proto.UID][]*assignedJob{}
-	if err := r.update(func(b ledger.Ledger) {
-		stored, _ = metaTable.Get(b.Tx, metaKey)
-		if stored.Version > stateVersion {
-			const tooNew = "the runner's state has format version %d and this kata reads version %d; upgrade kata"
-			b.Tx.Fail(fmt.Errorf(tooNew, stored.Version, stateVersion))
-		}
-		stored.Version = stateVersion
-		metaTable.Put(b.Tx, metaKey, &stored)
-		r.upgradeLedger(b)
-		r.recoverInFlight(b)
-		for agent, tokens := range leftoverTokens {
-			r.addTokensUsed(b, agent, tokens)
-		}
-		clear(byProject)
-		for d := range assignedJobsTable.Rows(b.Tx, nil, nil) {
-			inProject := r.cfg.Project == "" || r.cfg.Project == d.ProjectName || r.cfg.Project == d.ProjectUID.String()
-			if r.cfg.takes(&d) && inProject {
-				byProject[d.ProjectUID] = append(byProject[d.ProjectUID], d.compileSchedule())
-			}
-		}
-	}); err != nil {
-		return err
-	}
-	for uid, jobs := range byProject {
-		r.project(uid).assignToTasks(jobs)
-	}
-	return nil
-}
-
 // LogDir returns where a runner with the given state directory keeps its runs' output.
 func LogDir(stateDir string) string { return filepath.Join(stateDir, logsDir) }
 
-// Close releases the state.
+// Close releases the state. Runs that have a supervisor go on.
 func (r *Runner) Close() error {
-	r.cancelWork(errStopped)
+	r.stopWatching()
+	r.cancelWork()
 	r.cancelAPI()
+	r.runs.Wait()
 	r.disconnect()
 	r.functions.CloseIdleConnections()
 	return r.state.Close()
-}
-
-// now reads the daemon's clock, so that the runner agrees with it on what is due.
-func (r *Runner) now() time.Time {
-	return r.clock.Now().Add(time.Duration(r.skew.Load())).UTC().Truncate(time.Millisecond)
-}
-
-// sleep waits until d has passed or ctx has ended, and reports whether ctx is still live.
-func (r *Runner) sleep(ctx context.Context, d time.Duration) bool {
-	return clock.Sleep(ctx, r.clock, d)
-}
-
-// updateSkew takes a reading of the daemon's clock that was made between sent and answered. It ignores a
-// difference that the duration of the request could explain, give or take a second.
-func (r *Runner) updateSkew(reading, sent, answered time.Time) {
-	const tolerance = time.Second
-	r.skewMu.Lock()
-	defer r.skewMu.Unlock()
-	// A slow answer must not undo a later one.
-	if sent.Before(r.skewAskedAt) {
-		return
-	}
-	r.skewAskedAt = sent
-	within := func(skew time.Duration) bool {
-		return reading.After(sent.Add(skew-tolerance)) && reading.Before(answered.Add(skew+tolerance))
-	}
-	skew := reading.Sub(sent.Round(0))
-	if within(time.Duration(r.skew.Load())) {
-		return
-	} else if within(0) {
-		skew = 0
-	}
-	r.skew.Store(int64(skew))
-	r.logger.Warn("the daemon's clock differs from this machine's, and is the one followed",
-		"ahead_by", skew.Round(time.Second))
-	r.wakeAll()
 }
 
 func (r *Runner) client() (_ *client.Client, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.daemon == nil {
-		r.daemon, err = r.connect()
+		r.daemon, err = r.opts.Connect()
 	}
 	if outbox.Unavailable(err) {
 		// The original error names the daemon's home, and this one may be shared.
@@ -277,16 +212,20 @@ func (r *Runner) project(uid proto.UID) *project {
 			dependents: map[proto.UID][]proto.UID{},
 		}
 		p.claims.p = p
+		p.mayHoldStaleLocks.Store(true)
 		r.projects[uid] = p
 	}
 	return r.projects[uid]
 }
 
-func (r *Runner) tasks() (all []*task) {
+func (r *Runner) allProjects() []*project {
 	r.mu.Lock()
-	projects := slices.Collect(maps.Values(r.projects))
-	r.mu.Unlock()
-	for _, p := range projects {
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.projects))
+}
+
+func (r *Runner) tasks() (all []*task) {
+	for _, p := range r.allProjects() {
 		all = append(all, p.allTasks()...)
 	}
 	return all
@@ -313,6 +252,7 @@ func (r *Runner) track(run proto.UID, cancel context.CancelCauseFunc) (untrack f
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.cancels[run] = cancel
+	delete(r.claiming, run)
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -320,16 +260,26 @@ func (r *Runner) track(run proto.UID, cancel context.CancelCauseFunc) (untrack f
 	}
 }
 
+func (r *Runner) setClaiming(run proto.UID, claiming bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.claiming, run)
+	if claiming {
+		r.claiming[run] = true
+	}
+}
+
+// tracked reports whether a run is in flight here, or about to be.
 func (r *Runner) tracked(run proto.UID) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.cancels[run] != nil
+	return r.cancels[run] != nil || r.claiming[run]
 }
 
 func (r *Runner) cancel(run proto.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if cancel := r.cancels[run]; cancel != nil {
-		cancel(errCancelled)
+		cancel(supervisor.Cancelled)
 	}
 }

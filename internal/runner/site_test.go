@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,11 +15,17 @@ import (
 
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if supervisor.Invoked() {
+		syscall.Exit(supervisor.Main()) // os.Exit sleeps for a second under the race detector
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func given[T any](value T, err error) T {
 	if err != nil {

@@ -35,7 +35,12 @@ func (s *unsentSkip) key() []byte {
 
 // applyToOwnLedger does an operation on the runner's own ledger, and stores the skip that it leads to, if any.
 func (r *Runner) applyToOwnLedger(b ledger.Ledger, d *assignedJob, op *proto.ClaimOp) proto.ClaimResult {
-	result := b.Apply(d.ProjectUID, &d.Job, r.actor, op)
+	b.FollowClock(&d.Job)
+	return r.applyToOwnLedgerAs(b, r.actor, d, op)
+}
+
+func (r *Runner) applyToOwnLedgerAs(b ledger.Ledger, actor string, d *assignedJob, op *proto.ClaimOp) proto.ClaimResult {
+	result := b.Apply(d.ProjectUID, &d.Job, actor, op)
 	if result.Skipped != nil {
 		r.storeSkip(b, d, *result.Skipped)
 	}
@@ -51,7 +56,7 @@ func (r *Runner) recordLeftBehind(b ledger.Ledger, former *assignedJob, skip *pr
 }
 
 func (r *Runner) storeSkip(b ledger.Ledger, d *assignedJob, span proto.SkippedSpan) {
-	span.Machine = r.cfg.Label
+	span.Machine = r.config().Label
 	span.LeftToOthers = d.usesSharedLedger()
 	span.SkippedAt = cmp.Or(span.SkippedAt, b.Now)
 	skip := unsentSkip{Project: d.ProjectUID, Span: span}

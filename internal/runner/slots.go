@@ -88,18 +88,19 @@ func (s *slots) reserve(t *task, now, dueAt time.Time) {
 	s.reserved[t] = r
 }
 
-func (s *slots) release() {
+// add frees n slots, or takes them away if n is negative. There may then be fewer than none, while runs that were
+// adopted, or started under a higher limit, are in flight.
+func (s *slots) add(n int) {
 	s.mu.Lock()
-	if len(s.queue) == 0 {
-		s.free++
-		s.mu.Unlock()
-		return
+	var handed []*task
+	for s.free += n; s.free > 0 && len(s.queue) > 0; s.free-- {
+		s.waiting[s.queue[0]] = true
+		handed, s.queue = append(handed, s.queue[0]), s.queue[1:]
 	}
-	next := s.queue[0]
-	s.queue = s.queue[1:]
-	s.waiting[next] = true
 	s.mu.Unlock()
-	next.wake()
+	for _, t := range handed {
+		t.wake()
+	}
 }
 
 // leaveQueue takes a task out of the queue, and passes on a slot that it was handed and has not used.
@@ -112,6 +113,6 @@ func (s *slots) leaveQueue(t *task) {
 	}
 	s.mu.Unlock()
 	if handed {
-		s.release()
+		s.add(1)
 	}
 }

@@ -2,11 +2,13 @@ package runner
 
 import (
 	"context"
+	"path/filepath"
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/table"
 )
 
@@ -16,6 +18,7 @@ const (
 	controlFile = "runner.json"
 	logsDir     = "logs"
 	usageDir    = "usage"
+	runsDir     = "runs"
 )
 
 const stateVersion = 2
@@ -39,12 +42,13 @@ var metaKey = []byte("meta")
 type meta struct {
 	Version int `json:"version"`
 	// Config is the TOML of what the runner last ran with, for commands that are given none.
-	Config string `json:"config"`
+	Config    string    `json:"config"`
+	LastDrain drainSpan `json:"last_drain,omitzero"`
 }
 
 func (r *Runner) view(fn func(ledger.Ledger)) error {
 	return r.state.View(func(tx *eventlog.Tx) error {
-		fn(ledger.Ledger{Tx: tx, Now: r.now()})
+		fn(r.ledgerIn(tx))
 		return nil
 	})
 }
@@ -52,7 +56,7 @@ func (r *Runner) view(fn func(ledger.Ledger)) error {
 // update is not cut short by a stop, since it records what has happened.
 func (r *Runner) update(fn func(ledger.Ledger)) error {
 	return r.state.Update(context.Background(), func(tx *eventlog.Tx) error {
-		fn(ledger.Ledger{Tx: tx, Now: r.now()})
+		fn(r.ledgerIn(tx))
 		if r.queuedForOutbox.Swap(false) {
 			tx.OnCommit(r.outbox.Wake)
 		}
@@ -85,18 +89,32 @@ type usage struct {
 	Tokens int64  `json:"tokens"`
 }
 
-func (r *Runner) usedToday(tx table.Tx, agent string, now time.Time) usage {
+// budgetZone returns the zone in which an agent's days are counted.
+func (r *Runner) budgetZone(agent string) *time.Location {
 	var timezone string
-	if hours := r.cfg.Agents[agent].ActiveHours; hours != nil {
+	if hours := r.config().Agents[agent].ActiveHours; hours != nil {
 		timezone = hours.Timezone
 	}
 	zone, _ := schedule.Zone(timezone) // checked at the start
-	today := now.In(zone).Format(time.DateOnly)
+	return zone
+}
+
+func (r *Runner) nextBudgetDay(agent string, now time.Time) time.Time {
+	local := now.In(r.budgetZone(agent))
+	midnight := time.Date(local.Year(), local.Month(), local.Day()+1, 0, 0, 0, 0, local.Location())
+	// Where the clocks skip midnight, that may be read as the hour before.
+	return instant.Latest(midnight, now.Add(time.Second))
+}
+
+func (r *Runner) usedToday(tx table.Tx, agent string, now time.Time) usage {
+	today := now.In(r.budgetZone(agent)).Format(time.DateOnly)
 	if used, _ := usageTable.Get(tx, []byte(agent)); used.Day == today {
 		return used
 	}
 	return usage{Day: today}
 }
+
+func (r *Runner) usageDir() string { return filepath.Join(r.config().StateDir, usageDir) }
 
 func (r *Runner) addTokensUsed(b ledger.Ledger, agent string, tokens int64) {
 	if tokens > 0 {

@@ -17,6 +17,11 @@ import (
 type Status struct {
 	Label   string `json:"label"`
 	Running bool   `json:"running"`
+	// Draining says that it was told to stop, and starts nothing more. InFlight counts its runs that have not ended.
+	Draining bool `json:"draining"`
+	InFlight int  `json:"in_flight"`
+	// ConfigError says why the last reload was refused, if it was.
+	ConfigError string `json:"config_error,omitzero"`
 	// Cached says why the jobs are as they were last seen, rather than as the daemon has them.
 	Cached string `json:"cached,omitzero"`
 	// Buffered counts the runs that the daemon has not been told all of, and BufferError says why.
@@ -74,7 +79,7 @@ func (r *Runner) findJobs(ref string) (found []jobTask, err error) {
 		const hint = "`kata runner status` lists those that it takes, " +
 			"and `kata cron job status` says why no runner takes one"
 		const message = "runner %s takes no job with the name or ULID %q"
-		return nil, proto.Errorf(proto.CodeNotFound, message, r.cfg.Label, ref).WithHint(hint)
+		return nil, proto.Errorf(proto.CodeNotFound, message, r.config().Label, ref).WithHint(hint)
 	}
 	slices.SortFunc(found, func(a, b jobTask) int {
 		return cmp.Or(
@@ -104,7 +109,7 @@ type StatusRequest struct {
 
 // Status describes the runner.
 func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) {
-	status := Status{Label: r.cfg.Label}
+	status := Status{Label: r.config().Label}
 	if err := r.readAllRosters(ctx); err != nil {
 		status.Cached = err.Error()
 	}
@@ -120,12 +125,15 @@ func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) 
 		}
 	}
 	r.mu.Lock()
-	status.Running = r.serving
+	status.Running, status.Draining = r.serving, r.draining
 	r.mu.Unlock()
+	status.ConfigError = *cmp.Or(r.reloadFailure.Load(), new(""))
 	status.BufferError = r.outbox.LastFailure()
 	err = r.view(func(b ledger.Ledger) {
 		for rec := range journalTable.Rows(b.Tx, nil, nil) {
-			if rec.Evidence.Status != proto.RunRunning {
+			if rec.Evidence.Status == proto.RunRunning && (r.tracked(rec.RunUID) || r.supervisors.IsAtWork(rec.RunUID)) {
+				status.InFlight++
+			} else {
 				status.Buffered++
 			}
 		}
@@ -196,13 +204,16 @@ func (t *task) addPredictedSkips(d *assignedJob, s *JobStatus, done bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.progress
+	p.drain = t.p.r.lastDrain()
 	p.handledThrough = instant.Latest(p.handledThrough, s.LastScheduleTime)
 	s.Waiting = p.waiting
 	for !done {
 		next := t.planScheduled(d, &p, now)
 		if next.skip == nil {
 			s.NextFireTime = next.wake
-			if next.due != nil {
+			if due, dated := d.datedOccurrence(); dated && (next.due != nil || !next.wake.IsZero()) {
+				s.NextFireTime, _ = d.Job.Definition.OneShotStart(cmp.Or(next.wake, due.At))
+			} else if next.due != nil {
 				s.NextFireTime = next.due.At
 			} else if d.schedule != nil && !next.wake.IsZero() {
 				s.NextFireTime = nextActiveWake(d, &p, next.wake)
@@ -234,7 +245,7 @@ func nextActiveWake(d *assignedJob, p *progress, wake time.Time) time.Time {
 
 // specValid checks what the job refers to, as the start of a run would.
 func (r *Runner) specValid(d *assignedJob) Condition {
-	c := Condition{Type: "SpecValid", Status: "False", Reason: string(proto.Unmapped), Message: r.unmapped(d)}
+	c := Condition{Type: "SpecValid", Status: "False", Reason: string(proto.Unmapped), Message: r.config().unmapped(d)}
 	if c.Message != "" {
 		return c
 	}

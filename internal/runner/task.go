@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -28,7 +29,7 @@ type task struct {
 	progress      progress
 	signals       []proto.Signal  // manual triggers not yet handled, oldest first
 	handledKeys   map[string]bool // occurrence keys already handled
-	inFlight      map[proto.UID]time.Time
+	inFlight      map[*activeRun]time.Time
 	lastSuccessAt time.Time
 	timer         clock.Timer
 	// deciding says that the task's goroutine is running, and changed that something has changed since it last
@@ -56,7 +57,7 @@ func (t *task) setJob(d *assignedJob) {
 	t.mu.Lock()
 	t.job = d
 	if d != nil {
-		t.progress.jitter = jitterOf(&d.Job, t.p.r.cfg.Label)
+		t.progress.jitter = jitterOf(&d.Job, t.p.r.config().Label)
 	}
 	t.mu.Unlock()
 	t.wake()
@@ -107,6 +108,7 @@ func (t *task) plans(now time.Time) (*assignedJob, []plan) {
 	if d == nil {
 		return nil, nil
 	}
+	t.progress.drain = t.p.r.lastDrain()
 	var plans []plan
 	if len(t.signals) > 0 {
 		plans = append(plans, d.planManual(&t.signals[0]))
@@ -140,6 +142,7 @@ type planResult struct {
 func (t *task) decide() {
 	r := t.p.r
 	for {
+		t.p.noticeLocalStep()
 		d, plans := t.plans(r.now())
 		var all planResult
 		if r.acceptCtx.Err() == nil && d != nil {
@@ -157,6 +160,9 @@ func (t *task) decide() {
 func (t *task) executePlans(d *assignedJob, plans []plan) (all planResult) {
 	if t.unconfirmedClaim != nil {
 		return t.resolveUnconfirmedClaim(d, plans)
+	}
+	if all = t.followClock(d); all.replan {
+		return all
 	}
 	for _, p := range plans {
 		s := t.executePlan(d, p)
@@ -212,11 +218,17 @@ func (t *task) inFlightSince() (since time.Time) {
 	return since
 }
 
-func (t *task) markInFlight(run proto.UID, since time.Time) (markEnded func()) {
+func (t *task) runsInFlight() []*activeRun {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.inFlight))
+}
+
+func (t *task) markInFlight(run *activeRun, since time.Time) (markEnded func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.inFlight == nil {
-		t.inFlight = map[proto.UID]time.Time{}
+		t.inFlight = map[*activeRun]time.Time{}
 	}
 	t.inFlight[run] = since
 	return func() {

@@ -3,6 +3,7 @@ package runner
 import (
 	"slices"
 
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -15,8 +16,9 @@ func (t *task) resolveUnconfirmedClaim(d *assignedJob, plans []plan) planResult 
 	planned := slices.ContainsFunc(plans, func(p plan) bool {
 		return p.due != nil && p.due.Key == due.Key && p.due.At.Equal(due.At)
 	})
-	// The clock was set back, and the occurrence will be due again.
-	if at := due.At.Add(jitterOf(&d.Job, r.cfg.Label)); !planned && r.now().Before(at) {
+	// The clock was set back a little, and the occurrence will be due again.
+	at := due.At.Add(jitterOf(&d.Job, r.config().Label))
+	if !planned && r.now().Before(at) && !ledger.IsAhead(due.At, r.now()) {
 		return planResult{wake: at}
 	}
 	if !planned || t.unconfirmedClaim.Run != r.identity(d, due) || r.findBlocker(d, due, r.now()) != nil {
@@ -52,6 +54,7 @@ func (t *task) releaseUnconfirmedClaim(d *assignedJob, reason proto.FireSkipReas
 	if err != nil {
 		return t.retryAfterError(d, due, err, false)
 	}
+	t.p.r.setClaiming(t.unconfirmedClaim.RunUID, false)
 	t.unconfirmedClaim = nil
 	if result.Verdict == proto.VerdictDone {
 		return t.applyVerdict(d, due, &result)

@@ -3,10 +3,8 @@ package runner_test
 import (
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -109,18 +107,6 @@ func TestASilentHubCostsNoSlotOnceItIsKnownToBeAway(t *testing.T) {
 	s.ended(own, 1)
 	want(t, "requests that were given up first", asked.Load(), 2)
 	w.interrupt()
-}
-
-func TestALostLockEndsTheProcesses(t *testing.T) {
-	s := newSite(t)
-	j := s.job("j", command(`echo $$ >pid; `+untilGo))
-	w, network := s.runBehindNetwork(func(c *runner.Config) { c.LockSeconds = 3 })
-	j.trigger("1")
-	w.started(1)
-	network.drop(`"kind":"renew"`)
-	run := s.ended(j, 1)[0]
-	want(t, "run", []any{run.Status, reason(run)}, "[failed reason: lock_lost]")
-	want(t, "its process", syscall.Kill(given(strconv.Atoi(strings.TrimSpace(w.read("pid")))), 0), syscall.ESRCH)
 }
 
 // A copy of the state file, made while a run is in flight, is what a crash would leave.

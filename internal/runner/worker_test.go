@@ -12,6 +12,7 @@ import (
 
 	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/internal/runner/clock"
+	"github.com/katacron/katacron/internal/runner/supervisor/supervisortest"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -47,7 +48,7 @@ func (s *site) worker(label string) *worker {
 		Checkouts:    map[string]string{"dir": w.dir},
 		Functions:    map[string]runner.Function{"fn": {URL: s.fn.URL}},
 	}
-	s.t.Cleanup(func() { w.stop() })
+	s.t.Cleanup(func() { w.stop(); supervisortest.EndAll(w.cfg.StateDir) })
 	return w
 }
 

@@ -32,7 +32,7 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 	if err != nil {
 		return WorkflowRun{}, err
 	}
-	if missing := r.unmapped(d); missing != "" {
+	if missing := r.config().unmapped(d); missing != "" {
 		return WorkflowRun{}, invalid("%s", missing)
 	}
 	if left, limited := r.tokensLeft(d, r.now()); limited && left <= 0 {
@@ -71,10 +71,14 @@ func (r *Runner) RunWorkflow(ctx context.Context, req WorkflowRequest) (Workflow
 		}()
 	}
 	run.operatorCtx = ctx
-	run.execute(r.clock.Now(), nil, func() {})
+	run.execute(r.clock.Now(), nil)
 	if run.record.Evidence.Status == "" {
 		const message = "the runner could not start the workflow; its log says why"
 		return WorkflowRun{}, proto.Errorf(proto.CodeInternal, message)
+	}
+	if run.record.Evidence.Status == proto.RunRunning {
+		return WorkflowRun{}, proto.Errorf(proto.CodeUnavailable, "the runner has stopped, and the workflow goes on").
+			WithHint("the next runner records it; `kata runner logs %s --follow` has its output", req.RunUID)
 	}
 	return WorkflowRun{RunUID: req.RunUID, Evidence: run.record.Evidence}, nil
 }

@@ -57,6 +57,12 @@ func (p Project) TriggerJob(
 	return sendInProject[proto.SignalResponse](ctx, p, r)
 }
 
+// ReleaseRun frees a run's lock on the project's owner, so that its job can run again. It ends no process.
+func (p Project) ReleaseRun(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.ReleaseResponse, error) {
+	r := request{method: http.MethodPost, path: "/cron/runs/" + uid.String() + "/release", body: req}
+	return sendInProject[proto.ReleaseResponse](ctx, p, r)
+}
+
 // CancelRun asks a run's runner to end it.
 func (p Project) CancelRun(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.SignalResponse, error) {
 	r := request{method: http.MethodPost, path: "/cron/runs/" + uid.String() + "/cancel", body: req}

@@ -11,11 +11,11 @@ import (
 // This file finds the runs that ended without succeeding.
 
 // interruptions counts the runs since the last success that died or were cut short, and returns the latest.
-// A run that somebody cancelled is no trouble, and is left out.
+// A run that somebody cancelled or released is no trouble, and is left out.
 func (a *Assessment) interruptions(f *Finding, machines []fold.Status) (n int64, last fold.Entry) {
 	success := f.Status.Last(proto.HistorySucceeded).HistoryEntry
 	count := func(entry proto.HistoryEntry, machine proto.Machine) {
-		if a.wasCancelledOnRequest(entry) {
+		if a.wasEndedOnRequest(entry) {
 			return
 		}
 		n++
@@ -42,15 +42,13 @@ func (a *Assessment) interruptions(f *Finding, machines []fold.Status) (n int64,
 	return n, last
 }
 
-func (a *Assessment) wasCancelledOnRequest(entry proto.HistoryEntry) bool {
+func (a *Assessment) wasEndedOnRequest(entry proto.HistoryEntry) bool {
+	run, _ := a.view.Run(a.project.UID, entry.UID) // it may have been pruned
 	if entry.Result != string(proto.FireCancelled) {
-		return false
+		return strings.HasPrefix(run.Summary.Message, proto.ReleasedLine)
 	}
-	if _, asked := a.view.Signal(a.project.UID, (&proto.Signal{RunUID: entry.UID}).Identify()); asked {
-		return true
-	}
-	run, _ := a.view.Run(a.project.UID, entry.UID)
-	return strings.HasPrefix(run.Summary.Message, proto.CancelledLine)
+	_, asked := a.view.Signal(a.project.UID, (&proto.Signal{RunUID: entry.UID}).Identify())
+	return asked || strings.HasPrefix(run.Summary.Message, proto.CancelledLine)
 }
 
 func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
@@ -97,7 +95,7 @@ func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
 
 // whyItEnded returns the part of a run's summary that gives the cause and the exit status.
 func whyItEnded(summary string) string {
-	reason, isReason := strings.CutPrefix(summary, "reason: ")
+	reason, isReason := strings.CutPrefix(summary, proto.ReasonPrefix)
 	if !isReason {
 		return failedStep(summary)
 	}

@@ -45,6 +45,10 @@ type Problem struct {
 	Skipped proto.FireSkipReason
 	// CutShort says that Run was ended by what became of its runner, and not by a fault of the job.
 	CutShort bool
+	// HoldsLock says that Run keeps the job from running, and that its runner has fallen silent.
+	HoldsLock bool
+	// NeedsRepair says that a native job is held until its progress is repaired.
+	NeedsRepair bool
 	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it,
 	// or for the one that a blocked job has skipped.
 	Missed time.Time
@@ -150,6 +154,11 @@ func (a *Assessment) presence(actor string) dispatch.Presence {
 func (a *Assessment) find(status fold.Status, machines []fold.Status, from time.Time) Finding {
 	f := Finding{Status: status, Retired: a.retired(&status)}
 	if f.Retired || a.paused() || a.job.Definition.Swept() {
+		return f
+	}
+	// The lock explains whatever else is wrong, and nothing can change that until it is freed.
+	if silent := a.silentHolder(&f); silent != nil {
+		f.Problems = []Problem{*silent}
 		return f
 	}
 	late, blocked := a.late(&f, from), a.blocked(&f)

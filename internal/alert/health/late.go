@@ -72,6 +72,11 @@ func (a *Assessment) skippedForGood(f *Finding) *Problem {
 func (a *Assessment) coveredThrough(f *Finding) time.Time {
 	run := f.Status.LastRun()
 	covered := instant.Latest(a.duty.Since, a.duty.ResumedAt, run.At, run.StartedAt)
+	// The run is not repeated although the clock has been set back to before its occurrence.
+	dated := run.AsDated
+	if dated != nil && a.schedule != nil && !a.schedule.RepeatsAfterSetBack(dated.StartedAt.Sub(run.StartedAt)) {
+		covered = instant.Latest(covered, dated.At)
+	}
 	if a.forbidsOverlap() {
 		covered = instant.Latest(covered, f.Status.LastEnded().EndedAt)
 	}
@@ -146,21 +151,15 @@ func (a *Assessment) overdue(f *Finding, what string, due time.Time) *Problem {
 }
 
 func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
+	oldest := a.oldestWaitingTrigger(f, from)
+	if oldest.IsZero() || a.forbidsOverlap() && f.Status.IsRunning() {
+		return nil
+	}
 	// A trigger may have been waiting its turn behind the last run.
 	lastRun := f.Status.LastRun()
 	covered := instant.Latest(a.duty.PlacedAt, lastRun.StartedAt, lastRun.EndedAt)
-	var oldest time.Time
-	read, overtakenUntil := 0, a.triggersOvertakenUntil(f)
-	for trigger := range a.view.PendingTriggers(a.project.UID, a.job.UID) {
-		if !trigger.Suspended && trigger.CreatedAt.After(overtakenUntil) && !trigger.CreatedAt.Before(from) {
-			oldest = instant.Earliest(oldest, instant.Latest(trigger.CreatedAt, a.duty.ResumedAt, covered))
-		}
-		read++
-		if read == maxTriggersRead {
-			break
-		}
-	}
-	if oldest.IsZero() || !a.passed(a.deadline(oldest)) {
+	oldest = instant.Latest(oldest, a.duty.ResumedAt, covered)
+	if !a.passed(a.deadline(oldest)) {
 		return nil
 	}
 	problem := a.overdue(f, "trigger", oldest)
@@ -168,6 +167,21 @@ func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
 	problem.Detail += " No runner has started it."
 	a.awaitReport(problem, problem.WellAt)
 	return problem
+}
+
+// oldestWaitingTrigger returns when the oldest trigger that still needs a run was given, or zero.
+func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest time.Time) {
+	read, overtakenUntil := 0, a.triggersOvertakenUntil(f)
+	for trigger := range a.view.PendingTriggers(a.project.UID, a.job.UID) {
+		if !trigger.Suspended && trigger.CreatedAt.After(overtakenUntil) && !trigger.CreatedAt.Before(from) {
+			oldest = instant.Earliest(oldest, trigger.CreatedAt)
+		}
+		read++
+		if read == maxTriggersRead {
+			break
+		}
+	}
+	return oldest
 }
 
 // triggersOvertakenUntil returns the time up to which triggers need no run. Runners take them oldest first, so

@@ -62,10 +62,13 @@ func (a *Assessment) expectedAfter(after time.Time) time.Time {
 	}
 	date := cmp.Or(d.Trigger.At, a.duty.DateAt)
 	due := instant.Latest(date.Add(-time.Duration(d.Trigger.LeadSeconds)*time.Second), a.duty.ReadyAt)
-	if date.IsZero() || !due.After(after) || !d.Runner.ActiveHours.Contains(due, d.Trigger.Timezone) {
+	if date.IsZero() {
 		return time.Time{}
 	}
-	return due.UTC()
+	if start, _ := d.OneShotStart(due); start.After(after) {
+		return start
+	}
+	return time.Time{}
 }
 
 func (a *Assessment) overdueAfter(after time.Time) bool {
@@ -98,6 +101,10 @@ func (a *Assessment) awaitReport(problem *Problem, lastHeard time.Time) dispatch
 	presence := a.presence(problem.Machine.Actor)
 	if presence.State != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
+	}
+	if skew := presence.ClockSkew; presence.State == dispatch.Connected && skew.Abs() >= time.Minute {
+		problem.Detail += fmt.Sprintf(" The clock of the spoke %s differs from the hub's by %s.",
+			presence.Name, skew.Abs().Round(time.Second))
 	}
 	if presence.State == dispatch.Offline {
 		problem.WhenConnected = problem.State
@@ -164,7 +171,7 @@ func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
 	limit := "the job's timeout is " + a.timeout().String()
 	if a.timeout() == 0 {
 		// Without a timeout a run may take its time, but it must not keep the job from running for ever.
-		next := a.expectedAfter(oldest.StartedAt)
+		next := instant.Earliest(a.expectedAfter(oldest.StartedAt), a.oldestWaitingTrigger(f, time.Time{}))
 		if next.IsZero() {
 			return nil
 		}
@@ -221,14 +228,16 @@ func (a *Assessment) findNative() Finding {
 		return f
 	}
 	if len(a.native.Holds) > 0 {
-		parent, message := a.job.Definition.Parent(), a.native.Holds[0].Message
+		hold := a.native.Holds[0]
+		parent, message := a.job.Definition.Parent(), hold.Message
 		if issue, ok := a.view.Issue(a.project.UID, parent); ok {
 			message = strings.ReplaceAll(message, parent.String(), issue.QualifiedID)
 		}
 		f.Problems = []Problem{{
-			State:  proto.HealthBlocked,
-			Detail: "It cannot deliver: " + message + ".",
-			WellAt: a.lastDelivery(),
+			State:       proto.HealthBlocked,
+			Detail:      "It cannot deliver: " + message + ".",
+			WellAt:      a.lastDelivery(),
+			NeedsRepair: hold.Reason == proto.HoldProgressAhead || hold.Reason == proto.HoldProgressBroken,
 		}}
 		a.recheckAt(a.view.Now().Add(recheckEvery))
 		return f

@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -101,6 +102,9 @@ func definitionRoutes[D proto.Definition, One, Many any](
 			}
 		}
 		record, err := cron.Put(c.tx, at, *in)
+		if err == nil && !in.Force {
+			err = c.checkNoSpokeIsShutOut()
+		}
 		return one(record, c.tx.Receipts()), err
 	}
 	write(s, op{
@@ -140,6 +144,16 @@ func definitionRoutes[D proto.Definition, One, Many any](
 		need:    writeProject,
 		summary: "Restore a " + noun,
 	}, lifecycle(cron.Restore[D]))
+}
+
+// checkNoSpokeIsShutOut refuses the write that has just made the project require the fleet's feature, while
+// a spoke lacks it.
+func (c *call) checkNoSpokeIsShutOut() error {
+	after, _ := c.tx.Project(c.project.UID)
+	if !slices.Contains(after.Requires.Without(c.project.Requires), proto.FeatureFleet) {
+		return nil
+	}
+	return c.Federation.CheckSpokesSupport(c.tx.View, c.project.UID, proto.FeatureFleet)
 }
 
 func (s *server) operatorRoutes() {

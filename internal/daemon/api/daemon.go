@@ -18,7 +18,7 @@ func (s *server) daemonRoutes() {
 		need:    readIssues,
 		summary: "Describe the daemon",
 	}, func(c *call) (proto.DaemonStatus, error) {
-		return proto.DaemonStatus{
+		status := proto.DaemonStatus{
 			Version:     s.Version,
 			InstanceUID: c.view.Instance(),
 			Features:    c.view.Features(),
@@ -27,7 +27,11 @@ func (s *server) daemonRoutes() {
 			StartedAt:   s.started,
 			Backup:      c.backupStatus(),
 			Webhooks:    c.webhookStatus(),
-		}, nil
+		}
+		if step, setBack := c.view.ClockSetBack(); setBack {
+			status.ClockSetBack = &step
+		}
+		return status, nil
 	})
 	read(s, op{
 		id:      "whoami",

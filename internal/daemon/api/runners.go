@@ -49,6 +49,15 @@ func (s *server) runnerRoutes() {
 	}, func(c *call, in *proto.ActorRequest) (proto.SignalResponse, error) {
 		return dispatch.Cancel(c.tx, c.target("run_uid", in.Actor))
 	})
+	write(s, op{
+		id:      "releaseCronRun",
+		method:  http.MethodPost,
+		path:    cronPath + "/runs/{run_uid}/release",
+		need:    writeProject,
+		summary: "Free a run's lock, on the project's owner",
+	}, func(c *call, in *proto.ActorRequest) (proto.ReleaseResponse, error) {
+		return dispatch.Release(c.tx, c.target("run_uid", in.Actor))
+	})
 }
 
 // applyClaims applies a runner's operations on this daemon, unless it is a spoke and must forward them to its hub.

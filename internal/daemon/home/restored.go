@@ -51,6 +51,8 @@ type Member struct {
 // It records in r what it did, and who has access to the projects again.
 func (r *Restored) finish(tx *fold.Tx, key string, merged bool) error {
 	r.InstanceUID = tx.Instance()
+	// The first start can then tell whether the backup was made under a clock that ran ahead.
+	tx.SaveClock(r.LastEventAt)
 	names := map[proto.UID]string{}
 	var projects []proto.UID
 	for _, project := range r.Projects {

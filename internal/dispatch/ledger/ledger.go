@@ -33,11 +33,19 @@ const maxEarly = 2 * time.Second
 type Ledger struct {
 	Tx  table.Tx
 	Now time.Time
+	// SteadySince is when the ledger's holder started, or its clock was last stepped. The difference between
+	// two times says how much time has passed only if neither is before it.
+	SteadySince time.Time
 }
 
 // jobRow is how far a job has been claimed. Occurrences are handled in order, so it holds only the time of the latest.
 type jobRow struct {
 	Through time.Time `json:"through,omitzero"`
+	// MovedAt is what the clock showed when Through was set, and Granted is the latest occurrence that was claimed.
+	MovedAt time.Time `json:"moved_at,omitzero"`
+	Granted time.Time `json:"granted,omitzero"`
+	// Undone holds the progress that was given up each time the clock went back, oldest first.
+	Undone []undoneProgress `json:"undone,omitempty"`
 	// LastTicket is the ticket of the job's latest lock.
 	LastTicket int64 `json:"last_ticket,omitzero"`
 }
@@ -52,6 +60,8 @@ func keyOf(job proto.UID, key string) []byte {
 type Result struct {
 	proto.ClaimResult
 	Skipped *proto.SkippedSpan
+	// Regained is set if a renewal has taken a lock that had been given up.
+	Regained bool
 }
 
 func verdict(v proto.Verdict) Result { return Result{ClaimResult: proto.ClaimResult{Verdict: v}} }
@@ -77,6 +87,8 @@ func (l Ledger) Apply(project proto.UID, job *proto.Job, actor string, op *proto
 		if !op.Due.At.IsZero() && l.Handled(job.UID, op.Due) {
 			result.Verdict = proto.VerdictTaken
 		}
+	case proto.OpRenew:
+		result = j.renew(actor, op)
 	default:
 		result = j.applyToLock(actor, op)
 	}
@@ -126,7 +138,7 @@ func (l Ledger) MarkHandled(job proto.UID, due proto.Due) {
 		return
 	}
 	if row, _ := claimedTable.Get(l.Tx, job[:]); due.At.After(row.Through) {
-		row.Through = due.At.UTC()
+		row.Through, row.MovedAt = due.At.UTC(), l.Now
 		claimedTable.Put(l.Tx, job[:], &row)
 	}
 }
@@ -149,7 +161,7 @@ func (l Ledger) AddLocksAndCursor(state *proto.FireState, project proto.UID, job
 	if through := l.Through(job.UID); through.After(state.LastScheduleTime) {
 		state.LastScheduleTime = through
 	}
-	for lock := range locksTable.Rows(l.Tx, job.UID[:], nil) {
+	for lock := range l.LocksOf(job.UID) {
 		if lock.Orphan {
 			continue
 		}

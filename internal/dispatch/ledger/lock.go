@@ -3,9 +3,11 @@ package ledger
 import (
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -16,8 +18,17 @@ type Lock struct {
 	Run     proto.RunIdentity `json:"run"`
 	Due     proto.Due         `json:"due"`
 	Since   time.Time         `json:"since"`
-	// Until is when the lock ends, unless it is renewed.
-	Until time.Time `json:"until"`
+	// Until is when the lock runs out, as that was reckoned at RenewedAt. SilentAt allows for the clock's steps.
+	Until     time.Time `json:"until"`
+	RenewedAt time.Time `json:"renewed_at,omitzero"`
+	// Kept says that the lock holds even when it has run out, since its processes go on. They do so for no longer
+	// than TimeoutSeconds, if that is set.
+	Kept           bool  `json:"kept,omitzero"`
+	TimeoutSeconds int64 `json:"timeout_seconds,omitzero"`
+	// Takeover says that its processes are ended before it runs out.
+	Takeover bool `json:"takeover,omitzero"`
+	// Released says that an operator has freed it, so that its runner cannot take it again.
+	Released bool `json:"released,omitzero"`
 	// Ticket orders locks as they were granted. It is a time, so that it also orders those of jobs that share a cursor.
 	Ticket int64 `json:"ticket"`
 	// Cursor is the key of the cursor that the run was given, if it has one.
@@ -46,10 +57,13 @@ func (l *Lock) Skip(reason proto.FireSkipReason, detail string) proto.SkippedSpa
 // Locks yields the locks of every job, those that have just run out too.
 func (l Ledger) Locks() iter.Seq[Lock] { return locksTable.Rows(l.Tx, nil, nil) }
 
+// LocksOf yields the locks of one job.
+func (l Ledger) LocksOf(job proto.UID) iter.Seq[Lock] { return locksTable.Rows(l.Tx, job[:], nil) }
+
 // Abandoned yields the locks whose runners stopped renewing them, and may yet say how their runs ended.
 func (l Ledger) Abandoned() iter.Seq[Lock] { return abandonedTable.Rows(l.Tx, nil, nil) }
 
-// Abandon frees a lock that has run out, and remembers it in case its runner comes back.
+// Abandon frees a lock, and remembers it in case its runner comes back.
 func (l Ledger) Abandon(lock *Lock) {
 	locksTable.Delete(l.Tx, lock.key())
 	abandonedTable.Put(l.Tx, lock.key(), lock)
@@ -65,26 +79,41 @@ func (l Ledger) Orphan(lock *Lock, until time.Time) {
 		locksTable.Delete(l.Tx, lock.key())
 		return
 	}
-	lock.Until = until
+	if !lock.Orphan {
+		lock.Until, lock.RenewedAt = until, l.Now
+	}
 	lock.Orphan = true
 	locksTable.Put(l.Tx, lock.key(), lock)
 }
 
-func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
+func (j jobLedger) newLock(actor string, op *proto.ClaimOp) Lock {
+	job := &j.job.Definition
 	lock := Lock{
-		Project: j.project,
-		RunUID:  op.RunUID,
-		Run:     op.Run,
-		Due:     op.Due,
-		Since:   j.Now,
-		Cursor:  cursorKey(j.project, j.job),
+		Project:  j.project,
+		RunUID:   op.RunUID,
+		Run:      op.Run,
+		Due:      op.Due,
+		Since:    j.Now,
+		Kept:     op.GoesOn && job.Overlap == proto.OverlapForbid && job.StartsProcesses(),
+		Takeover: !op.GoesOn && job.Runner.TakeoverSeconds > 0,
 	}
 	lock.Run.Actor = actor
+	// The timeout of another version says nothing of this run.
+	if job.TimeoutSeconds != nil && op.DefinitionEventUID == j.job.DefinitionEventUID {
+		lock.TimeoutSeconds = *job.TimeoutSeconds
+	}
+	return lock
+}
+
+func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
+	lock := j.newLock(actor, op)
+	lock.Cursor = cursorKey(j.project, j.job)
 	if known, ok := locksTable.Get(j.Tx, lock.key()); ok {
 		// Its runner lost the answer, and asks again.
-		if known.Run != lock.Run || !known.Until.After(j.Now) {
+		if known.Run != lock.Run || !j.Holds(&known) {
 			return verdict(proto.VerdictTaken)
 		}
+		known.Since = j.Now
 		return j.grant(&known, op)
 	}
 	if refusal := j.check(op, op.Due, op.Due.At); refusal != proto.VerdictDone {
@@ -105,16 +134,30 @@ func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
 	}
 	row, _ := claimedTable.Get(j.Tx, j.job.UID[:])
 	row.LastTicket = max(j.Now.UnixMicro(), row.LastTicket+1)
+	if op.Due.Key == "" {
+		row.Granted = op.Due.At.UTC()
+	}
 	claimedTable.Put(j.Tx, j.job.UID[:], &row)
 	lock.Ticket = row.LastTicket
 	return j.grant(&lock, op)
 }
 
 // WaitsForRun reports whether an occurrence waits for a run that has been in flight since the given
-// time, rather than being skipped. It does if it belongs to a backlog that must all be run.
+// time, rather than being skipped. One of a schedule does if it belongs to a backlog that must all
+// be run. Any other does because nothing later makes up for it.
 func WaitsForRun(job *proto.JobDefinition, due proto.Due, since time.Time) bool {
-	return job.Catchup == schedule.CatchupAll && due.Key == "" && !due.At.After(since)
+	switch {
+	case due.Key == "":
+		return job.Catchup == schedule.CatchupAll && !due.At.After(since)
+	case strings.HasPrefix(due.Key, proto.ManualKeyPrefix):
+		return TriggersWait(job)
+	default:
+		return true
+	}
 }
+
+// TriggersWait reports whether a job's triggers wait for a run in flight. Those of a function are skipped.
+func TriggersWait(job *proto.JobDefinition) bool { return job.Action.Function == nil }
 
 // OverlapSkip returns the skip of an occurrence that met a run in flight.
 func OverlapSkip(due proto.Due) proto.FireSkip {
@@ -132,8 +175,8 @@ func (j jobLedger) lockHolder() *Lock {
 	if j.job.Definition.Overlap == proto.OverlapAllow {
 		return nil
 	}
-	for lock := range locksTable.Rows(j.Tx, j.job.UID[:], nil) {
-		if lock.Until.After(j.Now) {
+	for lock := range j.LocksOf(j.job.UID) {
+		if j.Holds(&lock) {
 			return &lock
 		}
 	}
@@ -147,36 +190,57 @@ func (j jobLedger) grant(lock *Lock, op *proto.ClaimOp) Result {
 }
 
 func (j jobLedger) extend(lock *Lock, op *proto.ClaimOp) {
-	if until := j.Now.Add(time.Duration(op.LockSeconds) * time.Second); until.After(lock.Until) {
-		lock.Until = until
-		locksTable.Put(j.Tx, lock.key(), lock)
+	until := j.Now.Add(time.Duration(op.LockSeconds) * time.Second)
+	if !lock.Until.IsZero() {
+		until = instant.Latest(until, j.SilentAt(lock))
 	}
+	lock.Until, lock.RenewedAt = until, j.Now
+	locksTable.Put(j.Tx, lock.key(), lock)
 }
 
-// applyToLock renews a lock, stores its run's cursor or releases it. Only the lock's own actor may.
-func (j jobLedger) applyToLock(actor string, op *proto.ClaimOp) Result {
-	key := slices.Concat(j.job.UID[:], op.RunUID[:])
-	lock, held := locksTable.Get(j.Tx, key)
-	if !held {
-		lock, _ = abandonedTable.Get(j.Tx, key)
+// Find returns a run's lock, and whether it is in force rather than abandoned. The lock is zero if there is none.
+func (l Ledger) Find(job, run proto.UID) (lock Lock, inForce bool) {
+	key := slices.Concat(job[:], run[:])
+	lock, inForce = locksTable.Get(l.Tx, key)
+	if !inForce {
+		lock, _ = abandonedTable.Get(l.Tx, key)
 	}
+	return lock, inForce
+}
+
+// renew extends a lock. Work that goes on regardless also gets its lock back if that has run out, or if a
+// restore has lost it, since nothing else would keep a second run from starting beside it.
+func (j jobLedger) renew(actor string, op *proto.ClaimOp) Result {
+	lock, inForce := j.Find(j.job.UID, op.RunUID)
+	if lock.RunUID.IsZero() && op.GoesOn {
+		lock = j.newLock(actor, op)
+	}
+	holds := inForce && j.Holds(&lock)
+	if lock.RunUID.IsZero() || lock.Run.Actor != actor || lock.Released || !holds && !op.GoesOn {
+		return verdict(proto.VerdictLost)
+	}
+	abandonedTable.Delete(j.Tx, lock.key())
+	j.extend(&lock, op)
+	result := verdict(proto.VerdictDone)
+	result.Regained = !inForce
+	return result
+}
+
+// applyToLock stores a run's cursor, or releases its lock. Only the lock's own actor may.
+func (j jobLedger) applyToLock(actor string, op *proto.ClaimOp) Result {
+	lock, _ := j.Find(j.job.UID, op.RunUID)
 	switch {
 	case lock.RunUID.IsZero() || lock.Run.Actor != actor:
 		return verdict(proto.VerdictLost)
 	case op.Kind == proto.OpAdvance:
 		return verdict(j.storeCursor(&lock, op))
-	case op.Kind == proto.OpSettle:
-		locksTable.Delete(j.Tx, key)
-		abandonedTable.Delete(j.Tx, key)
+	default:
+		locksTable.Delete(j.Tx, lock.key())
+		abandonedTable.Delete(j.Tx, lock.key())
 		result := verdict(proto.VerdictDone)
 		if op.Skip != nil {
 			result.Skipped = new(lock.Skip(op.Skip.Reason, op.Skip.Detail))
 		}
 		return result
-	case !held || !lock.Until.After(j.Now):
-		return verdict(proto.VerdictLost)
-	default:
-		j.extend(&lock, op)
-		return verdict(proto.VerdictDone)
 	}
 }

@@ -32,7 +32,9 @@ func (l Ledger) Upgrade(limit int) map[proto.UID]proto.FireState {
 	for job, row := range rows {
 		row.Skips, _ = version1Skips.Get(l.Tx, job[:])
 		history[job] = row.FireState
-		claimedTable.Put(l.Tx, job[:], &jobRow{Through: row.LastScheduleTime, LastTicket: row.Issued})
+		claimedTable.Put(l.Tx, job[:], &jobRow{
+			Through: row.LastScheduleTime, Granted: row.LastScheduleTime, LastTicket: row.Issued,
+		})
 		version1Jobs.Delete(l.Tx, job[:])
 		version1Skips.Delete(l.Tx, job[:])
 	}

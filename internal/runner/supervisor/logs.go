@@ -1,12 +1,11 @@
 package supervisor
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -16,12 +15,12 @@ import (
 
 // Logs is a directory with one file for each run. The oldest make room for new ones.
 type Logs struct {
-	dir                 string
-	runBytes, keepBytes int64
+	dir string
 
-	mu    sync.Mutex
-	ended []logFile // oldest first
-	total int64
+	mu        sync.Mutex
+	keepBytes int64
+	ended     []logFile // oldest first
+	total     int64
 }
 
 type logFile struct {
@@ -37,16 +36,16 @@ const creatingSuffix = ".new"
 
 func logName(run proto.UID) string { return run.String() + ".log" }
 
-// OpenLogs keeps about runBytes of each run's output, and keepBytes of all that have ended.
-func OpenLogs(dir string, runBytes, keepBytes int64) (*Logs, error) {
+// OpenLogs keeps keepBytes of the logs of runs that have ended.
+func OpenLogs(dir string, keepBytes int64, inFlight map[proto.UID]bool) (*Logs, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	l := &Logs{dir: dir, runBytes: runBytes, keepBytes: keepBytes}
+	l := &Logs{dir: dir, keepBytes: keepBytes}
 	files, err := os.ReadDir(dir)
 	for _, file := range files {
-		if info, err := file.Info(); err == nil && filepath.Ext(file.Name()) == ".log" {
-			l.add(file.Name(), info.Size())
+		if run, err := proto.ParseUID(strings.TrimSuffix(file.Name(), ".log")); err == nil && !inFlight[run] {
+			l.Ended(run)
 		} else if filepath.Ext(file.Name()) == creatingSuffix {
 			_ = os.Remove(filepath.Join(dir, file.Name())) // it is empty
 		}
@@ -54,10 +53,23 @@ func OpenLogs(dir string, runBytes, keepBytes int64) (*Logs, error) {
 	return l, err
 }
 
-func (l *Logs) add(name string, size int64) {
+// Keep changes how much is kept, from the end of the next run on.
+func (l *Logs) Keep(keepBytes int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	size = max(size, blockBytes)
+	l.keepBytes = keepBytes
+}
+
+// Ended counts a run's log, if it has one, among those that make room for new ones.
+func (l *Logs) Ended(run proto.UID) {
+	name := logName(run)
+	info, err := os.Stat(filepath.Join(l.dir, name))
+	if err != nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	size := max(info.Size(), blockBytes)
 	l.ended = append(l.ended, logFile{name, size})
 	l.total += size
 	for ; l.total > l.keepBytes && len(l.ended) > 1; l.ended = l.ended[1:] {
@@ -66,23 +78,8 @@ func (l *Logs) add(name string, size int64) {
 	}
 }
 
-// Log is one run's output. Past its bound it keeps the start and the end. A
-// write never fails: a full disk must not break the job's pipe.
-type Log struct {
-	logs *Logs
-	name string
-
-	mu   sync.Mutex
-	file *os.File
-	room int64
-	end  tail
-	// step is the step that wrote last, and midLine says that its line has not ended.
-	step    string
-	midLine bool
-}
-
-// Create starts a run's log. It stays locked until Close, by which a reader knows that more may come.
-func (l *Logs) Create(run proto.UID) (*Log, error) {
+// Create starts a run's log. It is locked for as long as it is open, by which a reader knows that more may come.
+func (l *Logs) Create(run proto.UID) (*os.File, error) {
 	// It gets its name once it is locked, or a reader could take it for one that has ended.
 	path := filepath.Join(l.dir, logName(run))
 	file, err := os.OpenFile(path+creatingSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
@@ -97,68 +94,7 @@ func (l *Logs) Create(run proto.UID) (*Log, error) {
 		_ = os.Remove(file.Name())
 		return nil, err
 	}
-	endBytes := l.runBytes / 4
-	return &Log{
-		logs: l,
-		name: logName(run),
-		file: file,
-		room: l.runBytes - endBytes,
-		end:  tail{limit: int(endBytes)},
-	}, nil
-}
-
-// write marks each line with its step, if there is one, since steps write at once.
-func (l *Log) write(step string, p []byte) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var out []byte
-	for line := range bytes.Lines(p) {
-		if l.midLine && l.step != step {
-			out = append(out, '\n')
-			l.midLine = false
-		}
-		if !l.midLine && step != "" {
-			out = append(append(append(out, '['), step...), "] "...)
-		}
-		out = append(out, line...)
-		l.step = step
-		l.midLine = line[len(line)-1] != '\n'
-	}
-	if n := min(l.room, int64(len(out))); n > 0 {
-		_, _ = l.file.Write(out[:n])
-		out = out[n:]
-		l.room -= n
-	}
-	_, _ = l.end.Write(out)
-}
-
-// Note adds a line of the runner's own.
-func (l *Log) Note(format string, args ...any) {
-	l.write("kata", fmt.Appendf(nil, format+"\n", args...))
-}
-
-type stepWriter struct {
-	log  *Log
-	step string
-}
-
-func (w stepWriter) Write(p []byte) (int, error) {
-	w.log.write(w.step, p)
-	return len(p), nil
-}
-
-// Close ends the log.
-func (l *Log) Close() {
-	end := l.end.trim()
-	if l.end.dropped > 0 {
-		_, _ = fmt.Fprintf(l.file, "\n[kata] %d bytes of output are left out here\n", l.end.dropped)
-	}
-	_, _ = l.file.Write(end)
-	size, _ := l.file.Seek(0, io.SeekEnd)
-	// Closing alone may not unlock, because a child that is being started shares the descriptor for a moment.
-	_ = syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN)
-	_ = l.file.Close()
-	l.logs.add(l.name, size)
+	return file, nil
 }
 
 // ReadLog copies a run's log from a directory and, with follow, goes on until the run has ended.

@@ -22,6 +22,10 @@ func must[T any](value T, err error) T {
 
 func runAt(second int64) proto.UID { return proto.NewUID(time.Unix(second, 0)) }
 
+func createLog(dir string, run proto.UID, maxBytes int64) *Log {
+	return newLog(must(must(OpenLogs(dir, 1<<20, nil)).Create(run)), maxBytes)
+}
+
 func logged(t *testing.T, dir string, run proto.UID) string {
 	t.Helper()
 	var out strings.Builder
@@ -39,7 +43,7 @@ func TestLogPastItsBoundKeepsItsStartAndEnd(t *testing.T) {
 		"0123456789abcdefghijklmnop": "0123456789ab\n[kata] 10 bytes of output are left out here\nmnop",
 	} {
 		dir, run := t.TempDir(), runAt(1)
-		log := must(must(OpenLogs(dir, 16, 1<<20)).Create(run))
+		log := createLog(dir, run, 16)
 		for i := range text {
 			log.write("", []byte{text[i]})
 		}
@@ -53,7 +57,7 @@ func TestLogPastItsBoundKeepsItsStartAndEnd(t *testing.T) {
 func TestLogKeepsTheLinesOfStepsApart(t *testing.T) {
 	t.Parallel()
 	dir, run := t.TempDir(), runAt(1)
-	log := must(must(OpenLogs(dir, 1<<10, 1<<20)).Create(run))
+	log := createLog(dir, run, 1<<10)
 	for _, w := range [][2]string{{"a", "one "}, {"a", "line\nhalf"}, {"b", "other\n"}, {"a", "rest\n"}} {
 		log.write(w[0], []byte(w[1]))
 	}
@@ -74,23 +78,25 @@ func TestOldestEndedLogsMakeRoom(t *testing.T) {
 			}
 		}
 	}
-	logs := must(OpenLogs(dir, 1<<10, 2*blockBytes))
-	live := must(logs.Create(runs[0]))
-	for _, run := range runs[1:] {
+	logs := must(OpenLogs(dir, 2*blockBytes, nil))
+	for _, run := range runs {
 		must(logs.Create(run)).Close()
 	}
+	for _, run := range runs[1:] {
+		logs.Ended(run)
+	}
 	wantKept(true, false, true, true)
-	live.Close()
+	// A restart counts what has ended, and keeps the newest even if that alone is too much.
+	must(OpenLogs(dir, 1, map[proto.UID]bool{runs[0]: true}))
 	wantKept(true, false, false, true)
-	// A restart counts what is there, and keeps the newest even if that alone is too much.
-	must(OpenLogs(dir, 1<<10, 1))
+	must(OpenLogs(dir, 1, nil))
 	wantKept(false, false, false, true)
 }
 
 func TestFollowingALogEndsWithItsRun(t *testing.T) {
 	t.Parallel()
 	dir, run := t.TempDir(), runAt(1)
-	log := must(must(OpenLogs(dir, 1<<10, 1<<20)).Create(run))
+	log := createLog(dir, run, 1<<10)
 	log.Note("first")
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()

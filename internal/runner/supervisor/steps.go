@@ -3,14 +3,13 @@ package supervisor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/katacron/katacron/internal/runner/clock"
@@ -27,33 +26,29 @@ const (
 
 // Plan is one run's processes, with every portable name resolved to what it means on this machine.
 type Plan struct {
+	Run      proto.UID
+	StateDir Dir
 	// Steps are a workflow's, or one without a key for a command or a prompt.
 	Steps []proto.Step
 	Dir   string
 	Env   []string
 	Agent []string
+	// Detach leaves alone what the steps leave in the background, unless the run is cut short.
+	Detach bool
 	// Secrets are masked in all output, and Paths too in what is shared.
 	Secrets, Paths []string
 	// ShareTail puts the end of a failure's output in the result.
 	ShareTail bool
+	LogBytes  int64
 	// MaxTokens ends the run once its agents report more. Zero sets no limit.
 	MaxTokens int64
 	// UsageDir is where agents' reports are while they run, under the agent's name.
 	UsageDir, AgentName string
-	Lease               *Lease
-	Log                 *Log
-	// Clock times the pauses between a step's attempts.
-	Clock clock.Clock
-}
-
-// Result is how a run went, in words that may be shared.
-type Result struct {
-	// OK says that the run succeeded. A run that its context cut short never has.
-	OK      bool
-	Message string
-	Usage   Usage
-	// Cause is why it was cut short, if it was.
-	Cause error
+	// Timeout is zero for none.
+	Timeout time.Duration
+	// LeaseEnd is the Uptime by which every process must have ended, unless the lease is extended. They are told
+	// to end LeaseGrace before then. It is zero for a run that goes on without its runner.
+	LeaseEnd, LeaseGrace time.Duration
 }
 
 type stepResult struct {
@@ -65,21 +60,54 @@ type stepResult struct {
 
 type execution struct {
 	*Plan
+	log   *Log
+	tree  *tree
 	meter meter
 	slots chan struct{}
+	// readers counts the outputs that some process holds open.
+	readers     sync.WaitGroup
+	explainWait sync.Once
 }
 
-// Run runs each step once those before it have succeeded, as many at once as can be.
-func (p *Plan) Run(ctx context.Context) Result {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	e := &execution{Plan: p, meter: meter{limit: p.MaxTokens, stop: stop}, slots: make(chan struct{}, maxParallelSteps)}
-	results := make(map[string]*stepResult, len(p.Steps))
-	for _, step := range p.Steps {
+func newExecution(plan *Plan, log *Log, end context.CancelCauseFunc) *execution {
+	return &execution{
+		Plan:  plan,
+		log:   log,
+		meter: meter{limit: plan.MaxTokens, stop: end},
+		slots: make(chan struct{}, maxParallelSteps),
+	}
+}
+
+// run returns once the last process has ended. If ctx ends before then, so does every process.
+func (e *execution) run(ctx context.Context, lease *lease) Result {
+	var err error
+	if e.tree, err = newTree(); err != nil {
+		return Result{Message: "could not start: the system lets no process supervise others: " + Pathless(err)}
+	}
+	ended := make(chan struct{})
+	keepTree := context.AfterFunc(ctx, func() {
+		e.tree.end(lease.limit(TermGrace))
+		close(ended)
+	})
+	result := e.runSteps(ctx)
+	if !e.Detach {
+		e.awaitBackground(e.tree.isEmpty)
+	}
+	if !keepTree() {
+		<-ended
+		result.OK, result.Cause = false, CauseOf(ctx)
+	}
+	return result
+}
+
+// runSteps runs each step once those before it have succeeded, as many at once as can be.
+func (e *execution) runSteps(ctx context.Context) Result {
+	results := make(map[string]*stepResult, len(e.Steps))
+	for _, step := range e.Steps {
 		results[step.Key] = &stepResult{done: make(chan struct{})}
 	}
 	var running sync.WaitGroup
-	for _, step := range p.Steps {
+	for _, step := range e.Steps {
 		running.Go(func() {
 			result := results[step.Key]
 			defer close(result.done)
@@ -94,14 +122,7 @@ func (p *Plan) Run(ctx context.Context) Result {
 		})
 	}
 	running.Wait()
-	result := e.summarize(results)
-	if !result.OK {
-		result.Cause = context.Cause(ctx)
-		if p.Lease.Expired() {
-			result.Cause = cmp.Or(result.Cause, ErrLockLost)
-		}
-	}
-	return result
+	return e.summarize(results)
 }
 
 func (e *execution) runWithRetries(ctx context.Context, step *proto.Step, result *stepResult) {
@@ -109,11 +130,11 @@ func (e *execution) runWithRetries(ctx context.Context, step *proto.Step, result
 	pauses := clock.DoublingPauses(firstStepRetry, longestStepRetry)
 	for attempt := int64(1); ; attempt++ {
 		e.slots <- struct{}{}
-		if ctx.Err() != nil || e.Lease.Expired() {
+		if ctx.Err() != nil {
 			<-e.slots
 			return
 		}
-		status := e.attempt(ctx, step, attempt, result)
+		status := e.attempt(step, attempt, result)
 		<-e.slots
 		// A process that exits cleanly on being told to end has still been cut short.
 		result.ok = result.ok && ctx.Err() == nil
@@ -124,58 +145,44 @@ func (e *execution) runWithRetries(ctx context.Context, step *proto.Step, result
 				outcome = "succeeded"
 			}
 			result.summary = fmt.Sprintf("%s (%s, attempt %d)", outcome, status, attempt)
-			e.Log.Note("step %s %s", step.Key, result.summary)
+			e.log.Note("step %s %s", step.Key, result.summary)
 		}
 		if result.ok || attempt > step.Retries {
 			return
 		}
-		clock.Sleep(ctx, e.Clock, pauses.NextBackOff())
+		sleep(ctx, pauses.NextBackOff())
 	}
 }
 
-func (e *execution) attempt(ctx context.Context, step *proto.Step, attempt int64, result *stepResult) (status string) {
+func (e *execution) attempt(step *proto.Step, attempt int64, result *stepResult) (status string) {
 	end := &tail{limit: tailBytes}
 	shared := newMasker(end, e.Paths)
-	output := newMasker(io.MultiWriter(stepWriter{e.Log, step.Key}, shared), e.Secrets)
-	p := process{
-		argv:   []string{shell, "-c", step.Command},
-		env:    slices.Clone(e.Env),
-		dir:    e.Dir,
-		output: output,
-		lease:  e.Lease,
-	}
+	output := newMasker(io.MultiWriter(stepWriter{e.log, step.Key}, shared), e.Secrets)
+	p := process{argv: shellArgv(step.Command, e.Detach), env: slices.Clone(e.Env), output: output}
 	if step.Key != "" {
 		p.env = append(p.env, "KATA_STEP="+step.Key, "KATA_ATTEMPT="+strconv.FormatInt(attempt, 10))
 	}
 	if len(step.Options) > 0 {
 		p.env = append(p.env, "KATA_STEP_OPTIONS="+string(step.Options))
 	}
-	var state *os.ProcessState
+	var exit syscall.WaitStatus
 	var err error
 	if step.Kind == proto.StepPrompt {
 		p.argv = e.Agent
 		p.input = step.Prompt
-		state, err = e.meter.run(ctx, &p, e.UsageDir, e.AgentName, e.Log)
+		exit, err = e.runAgent(&p)
 	} else {
-		state, err = p.run(ctx)
+		exit, err = e.runProcess(&p)
 	}
 	output.flush()
 	shared.flush()
-	result.ok = err == nil && state.Success()
+	result.ok = err == nil && exit.ExitStatus() == 0
 	result.outputTail = string(end.trim())
 	if err != nil {
-		e.Log.Note("cannot start: %v", err)
+		e.log.Note("cannot start: %v", err)
 		return "could not start: " + Pathless(err)
 	}
-	return state.String()
-}
-
-// Pathless returns the root cause of an error from the system, without the path that it concerns.
-func Pathless(err error) string {
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
-	}
-	return err.Error()
+	return describeExit(exit)
 }
 
 func (e *execution) summarize(results map[string]*stepResult) Result {

@@ -2,14 +2,13 @@ package supervisor
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
-	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -20,25 +19,60 @@ func command(key, text string, after ...string) proto.Step {
 	return proto.Step{Key: key, Kind: proto.StepCommand, Command: text, After: after}
 }
 
+func TestMain(m *testing.M) {
+	if Invoked() {
+		syscall.Exit(Main()) // os.Exit sleeps for a second under the race detector
+	}
+	os.Exit(m.Run())
+}
+
 func newPlan(t *testing.T, steps ...proto.Step) *Plan {
-	t.Helper()
-	log := must(must(OpenLogs(t.TempDir(), 1<<20, 1<<20)).Create(runAt(1)))
-	t.Cleanup(log.Close)
+	run := proto.NewUID(time.Now())
 	return &Plan{
+		Run:      run,
+		StateDir: Dir(t.TempDir()),
 		Steps:    steps,
 		Dir:      t.TempDir(),
 		UsageDir: t.TempDir(),
-		Env:      []string{"PATH=" + os.Getenv("PATH")},
-		Log:      log,
-		Clock:    clock.Real{},
+		Env:      []string{"PATH=" + os.Getenv("PATH"), marker(run)},
+		LogBytes: 1 << 20,
 	}
+}
+
+// start starts a supervisor, with its log in the plan's directory. No process of the run outlives the test.
+func start(t *testing.T, p *Plan) *Handle {
+	t.Cleanup(func() { signalAll(straysOf(p.Run), syscall.SIGKILL) })
+	return must(Start(p, must(must(OpenLogs(p.Dir, 1<<20, nil)).Create(p.Run))))
+}
+
+func await(t *testing.T, h *Handle) Result {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	result, ended := h.Wait(ctx)
+	if !ended {
+		t.Fatal("the run did not end")
+	}
+	return result
 }
 
 func execute(t *testing.T, p *Plan) Result {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	return p.Run(ctx)
+	return await(t, start(t, p))
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func awaitTrace(t *testing.T, p *Plan, want string) {
+	t.Helper()
+	eventually(t, "the trace is "+want, func() bool { return traced(p) == want })
 }
 
 func traced(p *Plan) string {
@@ -77,7 +111,7 @@ step broken: failed (exit status 7, attempt 3)
 step free: succeeded (exit status 0, attempt 1)
 step child: skipped, since broken did not succeed
 step grandchild: skipped, since child did not succeed`
-	if result := execute(t, p); result.OK || result.Cause != nil || result.Message != want || traced(p) != "1 2 3" {
+	if result := execute(t, p); result.OK || result.Cause != "" || result.Message != want || traced(p) != "1 2 3" {
 		t.Errorf("got %+v after %q", result, traced(p))
 	}
 }
@@ -86,15 +120,11 @@ func TestStepThatIsCutShortNeitherSucceedsNorIsRetried(t *testing.T) {
 	t.Parallel()
 	step := command("a", `trap 'exit 0' TERM; echo a >>trace; while :; do sleep 0.01; done`)
 	step.Retries = 3
-	p, cause := newPlan(t, step, command("b", "echo b >>trace", "a")), errors.New("enough")
-	ctx, cancel := context.WithCancelCause(t.Context())
-	go func() {
-		for deadline := time.Now().Add(patience); traced(p) == "" && time.Now().Before(deadline); {
-			time.Sleep(5 * time.Millisecond)
-		}
-		cancel(cause)
-	}()
-	if result := p.Run(ctx); result.OK || !errors.Is(result.Cause, cause) || traced(p) != "a" {
+	p := newPlan(t, step, command("b", "echo b >>trace", "a"))
+	h := start(t, p)
+	awaitTrace(t, p, "a")
+	h.End(t.Context(), Cancelled)
+	if result := await(t, h); result.OK || result.Cause != Cancelled || traced(p) != "a" {
 		t.Errorf("got %+v after %q", result, traced(p))
 	}
 }
@@ -129,17 +159,30 @@ func TestAgentPastItsBudgetIsEnded(t *testing.T) {
 	const reportUsage = `echo '{"input_tokens":4,"output_tokens":2}' >"$KATA_USAGE_FILE"`
 	p.Agent = []string{shell, "-c", `echo $KATA_MAX_TOKENS >>trace; ` + reportUsage + `; $(cat)`}
 	result := execute(t, p)
-	if !errors.Is(result.Cause, ErrOverBudget) || result.Usage != (Usage{8, 4}) || traced(p) != "10 4" {
+	if result.Cause != OverBudget || result.Usage != (Usage{8, 4}) || traced(p) != "10 4" {
 		t.Errorf("got %+v after %q", result, traced(p))
 	}
 }
 
-func TestProcessesEndWithTheirLeaseUnaided(t *testing.T) {
+func TestAgentThatExitsAtOncePastItsBudgetFails(t *testing.T) {
 	t.Parallel()
-	p := newPlan(t, command("", "trap '' TERM; sleep 600"))
-	p.Lease = NewLease(clock.Real{})
-	p.Lease.Extend(time.Now().Add(200 * time.Millisecond))
-	if result := execute(t, p); result.OK || !errors.Is(result.Cause, ErrLockLost) {
-		t.Errorf("got %+v", result)
+	for tokens, want := range map[string]Cause{"50": "", "100": OverBudget} {
+		p := newPlan(t, proto.Step{Kind: proto.StepPrompt, Prompt: "go"})
+		p.MaxTokens = 50
+		p.Agent = []string{shell, "-c", `echo '{"input_tokens":` + tokens + `}' >"$KATA_USAGE_FILE"`}
+		if result := execute(t, p); result.Cause != want || result.OK != (want == "") {
+			t.Errorf("with %s tokens: got %+v", tokens, result)
+		}
+	}
+}
+
+func TestStepLastsUntilItsBackgroundHasEnded(t *testing.T) {
+	t.Parallel()
+	p := newPlan(t,
+		command("a", "(sleep 0.2; echo a >>trace) >/dev/null 2>&1 & true"),
+		command("b", "echo b >>trace", "a"),
+	)
+	if result := execute(t, p); !result.OK || traced(p) != "a b" {
+		t.Errorf("got %+v after %q", result, traced(p))
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/katacron/katacron/internal/textio"
+	"github.com/katacron/katacron/proto"
 )
 
 const (
@@ -24,9 +25,6 @@ const (
 	// No count is believed beyond this, so that no sum overflows.
 	maxTokens = 1 << 40
 )
-
-// ErrOverBudget is the cause with which a run ends when its agents have used more tokens than it may.
-var ErrOverBudget = errors.New("the token budget is used up")
 
 // Usage is what an agent reports, in the file that KATA_USAGE_FILE names.
 type Usage struct {
@@ -80,21 +78,22 @@ func (m *meter) read(path string) error {
 	return nil
 }
 
-// run runs an agent, and cuts the whole run short if the agent's report goes past the limit meanwhile.
-func (m *meter) run(ctx context.Context, p *process, dir, agent string, log *Log) (*os.ProcessState, error) {
+// runAgent runs an agent, and cuts the whole run short if the agent's report goes past the limit.
+func (e *execution) runAgent(p *process) (syscall.WaitStatus, error) {
+	m := &e.meter
 	left := m.limit - m.total().Tokens()
 	if m.limit > 0 && left <= 0 {
-		m.stop(ErrOverBudget)
-		return nil, ErrOverBudget
+		m.stop(OverBudget)
+		return 0, errors.New("the token budget is used up")
 	}
-	file, err := os.CreateTemp(dir, url.QueryEscape(agent)+"@*.json")
+	file, err := os.CreateTemp(e.UsageDir, url.QueryEscape(e.AgentName)+"@"+e.Run.String()+".*.json")
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	path := file.Name()
-	defer os.Remove(path) // the agent may have removed it, and the runner's next start removes any that are left
+	defer os.Remove(path) // the agent may have removed it, and a runner removes any that are left
 	if err := file.Close(); err != nil {
-		return nil, err
+		return 0, err
 	}
 	p.env = append(p.env, "KATA_USAGE_FILE="+path)
 	ended := make(chan struct{})
@@ -103,13 +102,22 @@ func (m *meter) run(ctx context.Context, p *process, dir, agent string, log *Log
 		p.env = append(p.env, "KATA_MAX_TOKENS="+strconv.FormatInt(left, 10))
 		polling.Go(func() { m.poll(path, ended) })
 	}
-	state, err := p.run(ctx)
+	status, err := e.runProcess(p)
 	close(ended)
 	polling.Wait()
-	if err := m.read(path); err != nil {
-		log.Note("cannot read the agent's usage: %v", err)
+	if err := m.enforce(path); err != nil {
+		e.log.Note("cannot read the agent's usage: %v", err)
 	}
-	return state, err
+	return status, err
+}
+
+// enforce reads a report, and ends the run if that takes it past the limit.
+func (m *meter) enforce(path string) error {
+	err := m.read(path)
+	if m.limit > 0 && m.total().Tokens() > m.limit {
+		m.stop(OverBudget)
+	}
+	return err
 }
 
 func (m *meter) poll(path string, ended <-chan struct{}) {
@@ -119,23 +127,27 @@ func (m *meter) poll(path string, ended <-chan struct{}) {
 			return
 		case <-tick:
 		}
-		// A report that is half written is read at the next tick.
-		if m.read(path) == nil && m.total().Tokens() > m.limit {
-			m.stop(ErrOverBudget)
-		}
+		_ = m.enforce(path) // a report that is half written is read at the next tick
 	}
 }
 
-// LeftoverUsage returns the tokens, by agent, in the reports that a crash left in a directory.
-func LeftoverUsage(dir string) map[string]int64 {
+// TakeLeftoverUsage removes from a directory the reports of runs that are over, which a supervisor that died has
+// left there. It returns their tokens, by agent.
+func TakeLeftoverUsage(dir string, isOver func(run proto.UID) bool) map[string]int64 {
 	tokens := map[string]int64{}
-	files, _ := os.ReadDir(dir) // none, at the first start
+	files, _ := os.ReadDir(dir) // the next start takes what cannot be read now
 	for _, file := range files {
+		name, rest, _ := strings.Cut(file.Name(), "@")
+		uid, _, _ := strings.Cut(rest, ".")
+		if run, _ := proto.ParseUID(uid); !isOver(run) {
+			continue
+		}
 		var m meter
-		name, _, _ := strings.Cut(file.Name(), "@")
-		if agent, err := url.QueryUnescape(name); err == nil && m.read(filepath.Join(dir, file.Name())) == nil {
+		path := filepath.Join(dir, file.Name())
+		if agent, err := url.QueryUnescape(name); err == nil && m.read(path) == nil {
 			tokens[agent] += m.total().Tokens()
 		}
+		_ = os.RemoveAll(path)
 	}
 	return tokens
 }

@@ -1,0 +1,124 @@
+package fold
+
+import (
+	"sync"
+	"time"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/internal/table"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file notices that the daemon's clock was set back. Events keep the times that they were given,
+// and the fold never asks what is noticed here. Only queries do, so a step that is itself a mistake leaves
+// no trace in the projections.
+
+var (
+	clockTable = table.Named[clockRow]("clock.readings")
+	clockKey   = []byte("clock")
+)
+
+type clockRow struct {
+	// Seen is a reading of the clock, for the next start to compare its own with.
+	Seen    time.Time `json:"seen"`
+	SetBack setBack   `json:"set_back,omitzero"`
+}
+
+// setBack is the last step back of the clock. Events up to Seq arrived before it.
+type setBack struct {
+	proto.ClockStep
+	Seq int64 `json:"seq"`
+}
+
+// clockState is what a view knows of the clock's past.
+type clockState struct {
+	steadySince time.Time
+	setBack     setBack
+}
+
+// wasSetBack reports whether the step still stands. If the clock has since jumped to where it came from,
+// the step was the mistake.
+func (c *clockState) wasSetBack() bool { return c.steadySince.Before(c.setBack.From) }
+
+type clockWatch struct {
+	mu sync.Mutex
+	// opened keeps its monotonic reading.
+	opened  time.Time
+	steps   instant.StepWatch
+	setBack setBack
+}
+
+// start compares the first reading with the last one of the daemon's earlier life.
+func (w *clockWatch) start(tx *eventlog.Tx, reading time.Time) {
+	w.opened = reading
+	w.steps.Observe(reading, 0)
+	row, _ := clockTable.GetIfReadable(tx, clockKey)
+	w.setBack = row.SetBack
+	if last, ok := tx.At(tx.Head().Seq); ok && last.Seq > row.SetBack.Seq {
+		row.Seen = instant.Latest(row.Seen, receivedAt(&last))
+	}
+	w.noteStep(tx, row.Seen)
+}
+
+func (w *clockWatch) noteStep(tx *eventlog.Tx, from time.Time) {
+	if to := w.steps.SteadySince(); isDatedAhead(from, to) {
+		w.setBack = setBack{proto.ClockStep{From: from.UTC().Truncate(time.Millisecond), To: to}, tx.Head().Seq}
+	}
+}
+
+// read holds the lock while it reads the clock, so that readings are observed in order.
+func (w *clockWatch) read(tx *eventlog.Tx, now func() time.Time) (time.Time, clockState) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	reading := now()
+	if step := w.steps.Observe(reading, reading.Sub(w.opened)); step < 0 {
+		w.noteStep(tx, reading.Add(-step))
+	}
+	return reading.UTC().Truncate(time.Millisecond), clockState{w.steps.SteadySince(), w.setBack}
+}
+
+// SteadySince returns when the store was opened or, if that is later, when its clock was last stepped.
+// How much time passed just before then is not known.
+func (v *View) SteadySince() time.Time { return v.clock.steadySince }
+
+// ClockSetBack returns the clock's last step back, if that was a minute or more and the clock has yet to reach
+// the time that it came from.
+func (v *View) ClockSetBack() (proto.ClockStep, bool) {
+	return v.clock.setBack.ClockStep, v.clock.wasSetBack() && v.now.Before(v.clock.setBack.From)
+}
+
+// SaveClock stores a reading of the clock, with its last step back, for the next start.
+func (t *Tx) SaveClock(seen time.Time) {
+	clockTable.Put(t.Side(), clockKey, &clockRow{Seen: seen, SetBack: t.clock.setBack})
+}
+
+// IsAhead reports whether a time lies so far in the future that it must come from a wrong clock.
+func (v *View) IsAhead(at time.Time) bool { return isDatedAhead(at, v.now) }
+
+// latestPossible returns the time by which something that is dated at must have happened, if it is misdated.
+// seq is asked for the number of its event only if that matters, and returns zero if the event is gone.
+func (v *View) latestPossible(at time.Time, seq func() int64) (by time.Time, misdated bool) {
+	if step := v.clock.setBack; v.clock.wasSetBack() && at.After(step.To) {
+		if n := seq(); n != 0 && n <= step.Seq {
+			return step.To, true
+		}
+	}
+	return v.clock.steadySince, v.IsAhead(at)
+}
+
+// WrittenAt returns when the event with the given UID, which is dated at, was written. That is earlier than
+// its date if this daemon's clock or its author's ran ahead.
+func (v *View) WrittenAt(event proto.UID, at time.Time) time.Time {
+	if !v.clock.wasSetBack() && !v.IsAhead(at) {
+		return at
+	}
+	r, known := v.tx.Lookup(event)
+	if known && v.IsAhead(at) {
+		at = instant.Earliest(at, receivedAt(&r))
+	}
+	if by, misdated := v.latestPossible(at, func() int64 { return r.Seq }); misdated {
+		return by
+	}
+	return at
+}

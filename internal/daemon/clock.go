@@ -1,0 +1,58 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/agenda"
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	// The jobs go on by themselves after a step of the clock, so its alert is news rather than a lasting trouble.
+	clockAlertLasts = 15 * time.Minute
+	// A clock that was ahead by no more than the default grace has made nothing too late.
+	harmlessStep = 5 * time.Minute
+)
+
+// saveClock returns the chore that stores a reading of the clock at the start and after each step. By it, the
+// next start can tell that the clock was set back even if no event was written meanwhile.
+func saveClock(store *fold.Store) agenda.Chore {
+	var saved time.Time
+	return agenda.Chore{Name: "clock", Run: func(ctx context.Context) (time.Duration, error) {
+		var steadySince time.Time
+		err := store.View(func(v *fold.View) error { steadySince = v.SteadySince(); return nil })
+		if err == nil && !steadySince.Equal(saved) {
+			err = store.Update(ctx, func(tx *fold.Tx) error { tx.SaveClock(tx.Now()); return nil })
+		}
+		if err == nil {
+			saved = steadySince
+		}
+		return time.Second, err
+	}}
+}
+
+func checkClock(store *fold.Store) check {
+	return func() []alert.OwnTrouble {
+		var step proto.ClockStep
+		var setBack bool
+		// If the store is damaged, every request says so.
+		_ = store.View(func(v *fold.View) error { step, setBack = v.ClockSetBack(); return nil })
+		if !setBack || step.From.Sub(step.To) <= harmlessStep || store.Now().Sub(step.To) > clockAlertLasts {
+			return nil
+		}
+		return []alert.OwnTrouble{{Alert: proto.Alert{
+			Ref:   "daemon/clock",
+			Cause: proto.AlertClock,
+			Title: fmt.Sprint("The daemon's clock was set back by ", step.From.Sub(step.To).Round(time.Second)),
+			Detail: fmt.Sprintf("It showed %s, and then %s. Jobs go on by the present time. If the earlier time was "+
+				"wrong, what was due by then has run early or was recorded as skipped, and a one-shot among that "+
+				"needs a trigger. A native job that has delivered ahead is held until `kata cron job repair`.",
+				step.From.Format(time.RFC3339), step.To.Format(time.RFC3339)),
+			Command: "kata cron job list",
+		}}}
+	}
+}
