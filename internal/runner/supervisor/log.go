@@ -18,6 +18,8 @@ type Log struct {
 	// step is the step that wrote last, and midLine says that its line has not ended.
 	step    string
 	midLine bool
+	// marked is kept between writes only so that they make no garbage.
+	marked []byte
 }
 
 // newLog keeps about maxBytes in a file that Logs.Create has made.
@@ -30,7 +32,7 @@ func newLog(file *os.File, maxBytes int64) *Log {
 func (l *Log) write(step string, p []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var out []byte
+	out := l.marked[:0]
 	for line := range bytes.Lines(p) {
 		if l.midLine && l.step != step {
 			out = append(out, '\n')
@@ -43,6 +45,7 @@ func (l *Log) write(step string, p []byte) {
 		l.step = step
 		l.midLine = line[len(line)-1] != '\n'
 	}
+	l.marked = out
 	if n := min(l.room, int64(len(out))); n > 0 {
 		_, _ = l.file.Write(out[:n])
 		out = out[n:]
@@ -66,7 +69,7 @@ func (w stepWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Close ends the log.
+// Close ends the log. The file stays open, since it is the supervisor's standard error too.
 func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -75,7 +78,5 @@ func (l *Log) Close() {
 		_, _ = fmt.Fprintf(l.file, "\n[kata] %d bytes of output are left out here\n", l.end.dropped)
 	}
 	_, _ = l.file.Write(end)
-	// Closing alone may not unlock, because a child that the runner is starting shares the descriptor for a moment.
 	_ = syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN)
-	_ = l.file.Close()
 }

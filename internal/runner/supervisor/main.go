@@ -15,7 +15,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -37,8 +36,6 @@ func Invoked() bool { return len(os.Args) > 1 && os.Args[1] == argument }
 
 // Main supervises one run, and returns the process's exit status.
 func Main() int {
-	// There may be hundreds of supervisors, and a job's output makes only garbage.
-	debug.SetGCPercent(50)
 	syscall.CloseOnExec(controlFD)
 	syscall.CloseOnExec(resultFD)
 	ctx, end := context.WithCancelCause(context.Background())

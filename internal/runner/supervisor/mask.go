@@ -14,7 +14,8 @@ type masker struct {
 	w      io.Writer
 	values [][]byte // longest first
 	starts [256]bool
-	held   []byte
+	// out is kept between writes only so that they make no garbage.
+	held, out []byte
 }
 
 func newMasker(w io.Writer, values []string) *masker {
@@ -43,7 +44,7 @@ func (m *masker) flush() { _ = m.writeDecided(true) }
 // writeDecided masks and writes the held text, except for an end that could still become a value. With last, the
 // stream has ended and it holds nothing back.
 func (m *masker) writeDecided(last bool) error {
-	out := make([]byte, 0, len(m.held))
+	out := m.out[:0]
 	i, hiddenTo := 0, 0
 	// Where values overlap, each is looked for at its own start, and one mask covers all.
 	for start := 0; i < len(m.held); i++ {
@@ -67,7 +68,7 @@ func (m *masker) writeDecided(last bool) error {
 			hiddenTo = max(hiddenTo, i+length)
 		}
 	}
-	m.held = append(m.held[:0], m.held[i:]...)
+	m.held, m.out = append(m.held[:0], m.held[i:]...), out
 	_, err := m.w.Write(out)
 	return err
 }
@@ -89,7 +90,11 @@ func (m *masker) match(text []byte, last bool) (length int, undecided bool) {
 	return 0, false
 }
 
-const maxHeld = 1 << 20
+const (
+	maxHeld = 1 << 20
+	// A process's output is read in pieces of at most half of this.
+	largestWrite = 64 << 10
+)
 
 // tail keeps the end of what is written to it.
 type tail struct {
@@ -99,6 +104,10 @@ type tail struct {
 }
 
 func (t *tail) Write(p []byte) (int, error) {
+	// Growing in steps would leave several times the size behind as garbage.
+	if t.text == nil && len(p) > 0 {
+		t.text = make([]byte, 0, 2*t.limit+largestWrite)
+	}
 	// Trimming only at twice the size keeps the cost linear.
 	t.text = append(t.text, p...)
 	if len(t.text) > 2*t.limit {

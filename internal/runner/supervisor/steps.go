@@ -156,7 +156,10 @@ func (e *execution) runWithRetries(ctx context.Context, step *proto.Step, result
 
 func (e *execution) attempt(step *proto.Step, attempt int64, result *stepResult) (status string) {
 	end := &tail{limit: tailBytes}
-	shared := newMasker(end, e.Paths)
+	shared := newMasker(io.Discard, nil)
+	if e.ShareTail {
+		shared = newMasker(end, e.Paths)
+	}
 	output := newMasker(io.MultiWriter(stepWriter{e.log, step.Key}, shared), e.Secrets)
 	p := process{argv: shellArgv(step.Command, e.Detach), env: slices.Clone(e.Env), output: output}
 	if step.Key != "" {
@@ -210,7 +213,7 @@ func (e *execution) summarize(results map[string]*stepResult) Result {
 	}
 	message := strings.TrimSpace(summaries.String())
 	outputTail = strings.TrimSpace(strings.ToValidUTF8(outputTail, "\uFFFD"))
-	if e.ShareTail && outputTail != "" {
+	if outputTail != "" {
 		message += "\n\noutput of " + cmp.Or(failed, "the process") + ":\n" + outputTail
 	}
 	return Result{OK: ok, Message: message, Usage: e.meter.total()}
