@@ -122,5 +122,5 @@ func (n *Node) CheckSpokesSupport(v *fold.View, project proto.UID, feature proto
 		lacking = append(lacking[:maxNamed], fmt.Sprintf("and %d more", len(lacking)-maxNamed))
 	}
 	return refuse("and shut out the spokes that are not known to support it: %s", strings.Join(lacking, ", ")).
-		WithHint("upgrade them and let them sync, or revoke them; with --force they are refused until they are upgraded")
+		WithHint("upgrade them and let them sync, or revoke them; --force shuts them out until they are upgraded")
 }

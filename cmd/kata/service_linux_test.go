@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,13 +53,15 @@ func (h *host) await(what string, done func() bool) {
 
 func (h *host) awaitRun(job, text string) {
 	h.Helper()
-	h.await(job+" to have "+text, func() bool { return strings.Contains(h.kata("cron", "run", "list", "--job", job), text) })
+	h.await(job+" to have "+text, func() bool {
+		return strings.Contains(h.kata("cron", "run", "list", "--job", job), text)
+	})
 }
 
 func (h *host) start(cmd *exec.Cmd, env ...string) (*process, error) {
 	log := must(os.OpenFile(h.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
 	defer log.Close()
-	cmd.Dir, cmd.Env, cmd.Stderr = h.dir, append(env, h.env...), log
+	cmd.Dir, cmd.Env, cmd.Stderr = h.dir, slices.Concat(env, h.env), log
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -106,7 +109,8 @@ func TestUnitsSayWhenTheyAreReadyAndRestartWithoutHarmToARun(t *testing.T) {
 		}
 		daemon := h.startUnit(readUnit(filepath.Join("../../examples", dir, "kata.service")), "--listen", "127.0.0.1:0")
 		h.kata("init", "fleet")
-		h.kata("cron", "job", "add", "long", "--manual", "--", `[ -z "$NOTIFY_SOCKET" ] && until [ -e go ]; do sleep 0.05; done`)
+		const long = `[ -z "$NOTIFY_SOCKET" ] && until [ -e go ]; do sleep 0.05; done`
+		h.kata("cron", "job", "add", "long", "--manual", "--", long)
 		runner := h.startUnit(runnerUnit)
 		h.kata("cron", "job", "trigger", "long")
 		h.awaitRun("long", `"running"`)

@@ -207,7 +207,7 @@ func (s *soak) checkStarts() {
 				problem := fmt.Sprintf("run %s of %s on %s is still running", uid, name, run.ExecutorLabel)
 				untrue = append(untrue, problem)
 			case did && strings.HasPrefix(name, longJob) && run.Status != proto.RunSucceeded && !s.ledger.lostRun(uid):
-				untrue = append(untrue, fmt.Sprintf("run %s of %s is %s: %s", uid, name, run.Status, run.Summary.Message))
+				untrue = append(untrue, fmt.Sprintf("run %s of %s is %s", uid, name, run.Status))
 			case run.Status == proto.RunUnknown:
 				s.tally["unknown"]++
 			}

@@ -62,7 +62,8 @@ func (s *soak) addRunnerJobs() {
 	s.Cleanup(s.function.Close)
 	command := func(then string) proto.Action {
 		lines := []string{
-			recordStart, fmt.Sprintf(recordSpan, "begin"), then, "status=$?", fmt.Sprintf(recordSpan, "end"), "exit $status",
+			recordStart, fmt.Sprintf(recordSpan, "begin"), then,
+			"status=$?", fmt.Sprintf(recordSpan, "end"), "exit $status",
 		}
 		return proto.Action{Kind: proto.ActionExecute, Command: strings.Join(lines, "\n")}
 	}

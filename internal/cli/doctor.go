@@ -131,7 +131,7 @@ func (d *doctor) checkDaemon() bool {
 	skew := max(time.Until(status.Now), 0) + min(status.Now.Sub(asked), 0)
 	d.add("daemon", verdictOK, "", "version %s, up since %s", status.Version, text(status.StartedAt))
 	if step := status.ClockSetBack; step != nil {
-		d.add("clock", verdictWarn, "keep the daemon's machine on NTP; this ends when the clock reaches the earlier time",
+		d.add("clock", verdictWarn, "keep the daemon's machine on NTP; this ends when its clock has caught up",
 			"the daemon's clock was set back from %s to %s, so some events are dated in the future",
 			text(step.From), text(step.To))
 	}

@@ -156,7 +156,9 @@ func run(ctx context.Context, cfg Config) (err error) {
 	due.Chores = append(due.Chores, newSpoolDrainer(&cfg, store, runtime.URL).chore())
 	reloads := &reloader{cfg: &cfg, notifier: notifier, settings: cfg.Settings}
 	background.Go(func() { reloads.run(ctx) })
-	checks := []check{checkDisk(cfg.Home), checkClock(store), checkSync(store, node), notifier.Troubles, reloads.troubles}
+	checks := []check{
+		checkDisk(cfg.Home), checkClock(store), checkSync(store, node), notifier.Troubles, reloads.troubles,
+	}
 	opts := api.Options{
 		Store:      store,
 		Federation: node,

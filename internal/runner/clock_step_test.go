@@ -57,7 +57,7 @@ func TestASmallStepBackRepeatsOnlyWhatHasNoFixedTime(t *testing.T) {
 }
 
 func TestAfterALargeStepBackTheNewTimeIsRight(t *testing.T) {
-	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+	eachPlacement(t, func(_ *testing.T, s *site, placed string) {
 		day := s.startOfDay()
 		j := s.job("j", cronAt("0 1 * * *"), newest, placed)
 		w := s.run()

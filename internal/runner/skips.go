@@ -39,7 +39,9 @@ func (r *Runner) applyToOwnLedger(b ledger.Ledger, d *assignedJob, op *proto.Cla
 	return r.applyToOwnLedgerAs(b, r.actor, d, op)
 }
 
-func (r *Runner) applyToOwnLedgerAs(b ledger.Ledger, actor string, d *assignedJob, op *proto.ClaimOp) proto.ClaimResult {
+func (r *Runner) applyToOwnLedgerAs(
+	b ledger.Ledger, actor string, d *assignedJob, op *proto.ClaimOp,
+) proto.ClaimResult {
 	result := b.Apply(d.ProjectUID, &d.Job, actor, op)
 	if result.Skipped != nil {
 		r.storeSkip(b, d, *result.Skipped)

@@ -131,7 +131,8 @@ func (r *Runner) Status(ctx context.Context, req StatusRequest) (Status, error) 
 	status.BufferError = r.outbox.LastFailure()
 	err = r.view(func(b ledger.Ledger) {
 		for rec := range journalTable.Rows(b.Tx, nil, nil) {
-			if rec.Evidence.Status == proto.RunRunning && (r.tracked(rec.RunUID) || r.supervisors.IsAtWork(rec.RunUID)) {
+			running := rec.Evidence.Status == proto.RunRunning
+			if running && (r.tracked(rec.RunUID) || r.supervisors.IsAtWork(rec.RunUID)) {
 				status.InFlight++
 			} else {
 				status.Buffered++

@@ -130,7 +130,9 @@ func TestALockWhoseRunnerIsSilentAlertsEvenIfItsJobIsNotWatched(t *testing.T) {
 	w.stop()
 	s.Advance(time.Minute)
 	commands := func() string { return fmt.Sprint(s.Get("alerts").Each("alerts", "command")) }
-	s.await("the alert opens", func() bool { return strings.Contains(commands(), "release "+s.runs(j)[0].UID.String()) })
+	s.await("the alert opens", func() bool {
+		return strings.Contains(commands(), "release "+s.runs(j)[0].UID.String())
+	})
 	w.write("go", "")
 	w.start()
 	s.await("the alert closes", func() bool { return commands() == "[]" })
@@ -187,7 +189,8 @@ func TestAFunctionResumesWithTheNewestOccurrenceAlone(t *testing.T) {
 func TestAOneShotWaitsForActiveHours(t *testing.T) {
 	s := newSite(t)
 	hours := hoursAround(s.Now(), "UTC", 3, 23)
-	ofJob := s.job("job", onceAt(s.Now()), newest, fmt.Sprintf(`"runner":{"active_hours":%s}`, given(proto.Encode(hours))))
+	active := fmt.Sprintf(`"runner":{"active_hours":%s}`, given(proto.Encode(hours)))
+	ofJob := s.job("job", onceAt(s.Now()), newest, active)
 	ofAgent := s.job("agent", onceAt(s.Now()), newest, prompt)
 	w := s.worker("a").agent("default", runner.Agent{ActiveHours: hours}, "true").start()
 	w.waits(ofJob, proto.OutsideActiveHours)

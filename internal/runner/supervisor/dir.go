@@ -60,7 +60,7 @@ func (d Dir) send(run proto.UID, order string) (alive bool, err error) {
 	} else if err != nil {
 		return true, err // such as a lack of descriptors, which says nothing of the supervisor
 	}
-	defer syscall.Close(fd) //nolint:errcheck // a pipe has nothing to flush
+	defer syscall.Close(fd)
 	if order != "" {
 		_, err = syscall.Write(fd, []byte(order))
 	}

@@ -94,7 +94,8 @@ func (t *tree) start(argv []string, attr *syscall.ProcAttr) (group int, exit <-c
 		return 0, nil, errEnding
 	}
 	attr.Sys = &syscall.SysProcAttr{Setpgid: true}
-	if group, err = syscall.ForkExec(argv[0], argv, attr); err != nil {
+	group, err = syscall.ForkExec(argv[0], argv, attr) //nolint:gosec // this is the job
+	if err != nil {
 		return 0, nil, err
 	}
 	t.exits[group], t.groups[group] = make(chan syscall.WaitStatus, 1), true
