@@ -63,6 +63,9 @@ func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presenc
 		Troubles:  c.Troubles,
 		ClockSkew: time.Duration(c.ClockSkewMS) * time.Millisecond,
 	}
+	if v.IsAhead(p.LastSeen) {
+		p.LastSeen = v.SteadySince() // the hub's clock has been set back since
+	}
 	switch {
 	case e.Revoked():
 		p.State = dispatch.Revoked

@@ -29,6 +29,8 @@ type clockRow struct {
 type setBack struct {
 	proto.ClockStep
 	Seq int64 `json:"seq"`
+	// Confirmed says that the clock has since run all the way back to From, so that the step was no mistake.
+	Confirmed bool `json:"confirmed,omitzero"`
 }
 
 // clockState is what a view knows of the clock's past.
@@ -39,7 +41,14 @@ type clockState struct {
 
 // wasSetBack reports whether the step still stands. If the clock has since jumped to where it came from,
 // the step was the mistake.
-func (c *clockState) wasSetBack() bool { return c.steadySince.Before(c.setBack.From) }
+func (c *clockState) wasSetBack() bool {
+	return c.setBack.Confirmed || c.steadySince.Before(c.setBack.From)
+}
+
+// mayBeMisdated reports whether a time is one that the clock showed before it was set back.
+func (c *clockState) mayBeMisdated(at time.Time) bool {
+	return c.wasSetBack() && at.After(c.setBack.To) && !isDatedAhead(at, c.setBack.From)
+}
 
 type clockWatch struct {
 	mu sync.Mutex
@@ -63,7 +72,8 @@ func (w *clockWatch) start(tx *eventlog.Tx, reading time.Time) {
 
 func (w *clockWatch) noteStep(tx *eventlog.Tx, from time.Time) {
 	if to := w.steps.SteadySince(); isDatedAhead(from, to) {
-		w.setBack = setBack{proto.ClockStep{From: from.UTC().Truncate(time.Millisecond), To: to}, tx.Head().Seq}
+		step := proto.ClockStep{From: from.UTC().Truncate(time.Millisecond), To: to}
+		w.setBack = setBack{ClockStep: step, Seq: tx.Head().Seq}
 	}
 }
 
@@ -90,7 +100,9 @@ func (v *View) ClockSetBack() (proto.ClockStep, bool) {
 
 // SaveClock stores a reading of the clock, with its last step back, for the next start.
 func (t *Tx) SaveClock(seen time.Time) {
-	clockTable.Put(t.Side(), clockKey, &clockRow{Seen: seen, SetBack: t.clock.setBack})
+	row := clockRow{Seen: seen, SetBack: t.clock.setBack}
+	row.SetBack.Confirmed = t.clock.wasSetBack() && !t.now.Before(row.SetBack.From)
+	clockTable.Put(t.Side(), clockKey, &row)
 }
 
 // IsAhead reports whether a time lies so far in the future that it must come from a wrong clock.
@@ -99,7 +111,7 @@ func (v *View) IsAhead(at time.Time) bool { return isDatedAhead(at, v.now) }
 // latestPossible returns the time by which something that is dated at must have happened, if it is misdated.
 // seq is asked for the number of its event only if that matters, and returns zero if the event is gone.
 func (v *View) latestPossible(at time.Time, seq func() int64) (by time.Time, misdated bool) {
-	if step := v.clock.setBack; v.clock.wasSetBack() && at.After(step.To) {
+	if step := v.clock.setBack; v.clock.mayBeMisdated(at) {
 		if n := seq(); n != 0 && n <= step.Seq {
 			return step.To, true
 		}
@@ -110,7 +122,7 @@ func (v *View) latestPossible(at time.Time, seq func() int64) (by time.Time, mis
 // WrittenAt returns when the event with the given UID, which is dated at, was written. That is earlier than
 // its date if this daemon's clock or its author's ran ahead.
 func (v *View) WrittenAt(event proto.UID, at time.Time) time.Time {
-	if !v.clock.wasSetBack() && !v.IsAhead(at) {
+	if !v.clock.mayBeMisdated(at) && !v.IsAhead(at) {
 		return at
 	}
 	r, known := v.tx.Lookup(event)

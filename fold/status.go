@@ -110,7 +110,7 @@ func (v *View) status(h historyID, row statusRow) Status {
 	lastFailure := status.Last(proto.HistoryFailed)
 	if !lastFailure.After(success) {
 		status.Failures = 0
-	} else if success != v.lastEntry(h, proto.HistorySucceeded) || v.clock.wasSetBack() {
+	} else if success != v.lastEntry(h, proto.HistorySucceeded) || v.clock.mayBeMisdated(success.At) {
 		status.Failures = v.failuresSince(h, success)
 	}
 	status.Failures += v.summarizedFailures(h, summary, success)

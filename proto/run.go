@@ -100,15 +100,13 @@ type Evidence struct {
 
 // The first lines of the summaries of runs that did not end by themselves.
 const (
-	// ReasonPrefix starts each of them.
-	ReasonPrefix = "reason: "
-
-	TimedOutLine      = "reason: timed_out"      // it was ended at its timeout
-	CancelledLine     = "reason: cancelled"      // somebody asked for its end
-	LockLostLine      = "reason: lock_lost"      // its runner could not renew its lock
-	RunnerStoppedLine = "reason: runner_stopped" // its machine or container was shut down
-	RunnerLostLine    = "reason: runner_lost"    // its runner died, or fell silent
-	ReleasedLine      = "reason: released"       // somebody freed its lock by hand
+	TimedOutLine      = "reason: timed_out"       // it was ended at its timeout
+	CancelledLine     = "reason: cancelled"       // somebody asked for its end
+	LockLostLine      = "reason: lock_lost"       // its runner could not renew its lock
+	RunnerStoppedLine = "reason: runner_stopped"  // its machine or container was shut down
+	RunnerLostLine    = "reason: runner_lost"     // its runner died, or fell silent
+	OverBudgetLine    = "reason: budget_exceeded" // its agents used too many tokens
+	ReleasedLine      = "reason: released"        // somebody freed its lock by hand
 )
 
 // Outcome returns how the run ended, or "" while it is running.

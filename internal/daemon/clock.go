@@ -18,18 +18,26 @@ const (
 	harmlessStep = 5 * time.Minute
 )
 
-// saveClock returns the chore that stores a reading of the clock at the start and after each step. By it, the
-// next start can tell that the clock was set back even if no event was written meanwhile.
+// saveClock returns the chore that stores a reading of the clock at the start, after each step, and when the clock
+// has made up for a step back. By it, the next start can tell of a step even if no event was written.
 func saveClock(store *fold.Store) agenda.Chore {
-	var saved time.Time
+	type state struct {
+		steadySince time.Time
+		isBehind    bool
+	}
+	var saved state
 	return agenda.Chore{Name: "clock", Run: func(ctx context.Context) (time.Duration, error) {
-		var steadySince time.Time
-		err := store.View(func(v *fold.View) error { steadySince = v.SteadySince(); return nil })
-		if err == nil && !steadySince.Equal(saved) {
+		var present state
+		err := store.View(func(v *fold.View) error {
+			present.steadySince = v.SteadySince()
+			_, present.isBehind = v.ClockSetBack()
+			return nil
+		})
+		if err == nil && present != saved {
 			err = store.Update(ctx, func(tx *fold.Tx) error { tx.SaveClock(tx.Now()); return nil })
 		}
 		if err == nil {
-			saved = steadySince
+			saved = present
 		}
 		return time.Second, err
 	}}

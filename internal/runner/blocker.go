@@ -91,6 +91,19 @@ func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blo
 	return nil
 }
 
+// wasHeld reports whether active hours or a token budget kept a one-shot from running when it was due.
+func (r *Runner) wasHeld(d *assignedJob, due proto.Due) bool {
+	if due.Key == "" || isManual(due) {
+		return false
+	}
+	var hint Hint
+	if d.usesAgent() {
+		// If the state cannot be read, the one-shot is judged by its grace.
+		_ = r.view(func(b ledger.Ledger) { hint, _ = hintsTable.Get(b.Tx, d.Job.UID[:]) })
+	}
+	return hint.Last.Equal(due.At) || r.outsideHours(d, due, due.At) != nil
+}
+
 // unmapped names the first thing that the job needs and the config lacks.
 func (cfg *settings) unmapped(d *assignedJob) string {
 	job := &d.Job.Definition

@@ -213,7 +213,7 @@ func (t *task) waitUntilLate(d *assignedJob, due proto.Due, block *blocker) plan
 	waiting := &Wait{Due: t.waitingSince(due, block.reason), Reason: block.reason, Detail: block.detail}
 	s := planResult{waiting: waiting, wake: block.until}
 	deadline := d.deadline(due, jitterOf(&d.Job, t.p.r.config().Label), t.p.r.lastDrain())
-	if !deadline.IsZero() && (block.until.IsZero() || deadline.Before(block.until)) {
+	if !deadline.IsZero() && !t.p.r.wasHeld(d, due) && (block.until.IsZero() || deadline.Before(block.until)) {
 		s.wake = deadline.Add(time.Millisecond)
 	}
 	return s

@@ -34,7 +34,7 @@ func (run *activeRun) finishRun(result *supervisor.Result, ended time.Time) {
 	r, rec, evidence := run.p.r, &run.record, &run.record.Evidence
 	outcome, message := run.outcomeOf(result), result.Message
 	if result.Cause != "" {
-		message = result.Cause.Line() + "\n" + message
+		message = string(result.Cause) + "\n" + message
 	}
 	evidence.Status = outcome.Status()
 	evidence.EndedAt = instant.Latest(ended, evidence.StartedAt)

@@ -31,6 +31,8 @@ type progress struct {
 	jitter  time.Duration
 	// drain does not count against a grace, since the runner was up and chose to start nothing.
 	drain drainSpan
+	// held says that a one-shot was kept from running by active hours or a budget, and so is never too late.
+	held bool
 }
 
 // Wait is why an occurrence that is due has not run yet.
@@ -211,7 +213,7 @@ func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan 
 		return plan{wake: due.At.Add(p.jitter)}
 	case !d.Job.Definition.Enabled || !instant.Latest(due.At, d.DatedAt).After(d.ResumedAt):
 		return plan{skip: skipOne(due, proto.Suspended, proto.SkipDetailPaused)}
-	case !deadline.IsZero() && now.After(deadline):
+	case !deadline.IsZero() && now.After(deadline) && !p.held:
 		return p.skipWithWaitReason(skipOne(due, proto.MissedDeadline, proto.SkipDetailPastGrace))
 	default:
 		return plan{due: &due}

@@ -125,6 +125,7 @@ func (t *task) planScheduled(d *assignedJob, p *progress, now time.Time) plan {
 		return d.planPeriodic(p, now)
 	}
 	if due, ok := d.datedOccurrence(); ok && !t.handledKeys[due.Key] {
+		p.held = t.p.r.wasHeld(d, due)
 		return d.planDated(due, p, now)
 	}
 	return plan{}

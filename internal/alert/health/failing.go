@@ -95,7 +95,7 @@ func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
 
 // whyItEnded returns the part of a run's summary that gives the cause and the exit status.
 func whyItEnded(summary string) string {
-	reason, isReason := strings.CutPrefix(summary, proto.ReasonPrefix)
+	reason, isReason := strings.CutPrefix(summary, "reason: ")
 	if !isReason {
 		return failedStep(summary)
 	}

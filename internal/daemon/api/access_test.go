@@ -79,6 +79,7 @@ var rules = []rule{
 	{"PUT P/cron/runs/{run_uid}", "write", "project", "$observation", 200},
 	{"GET P/cron/runs/{run_uid}", "read", "project", "", 200},
 	{"POST P/cron/runs/{run_uid}/cancel", "write", "project", "", 200},
+	{"POST P/cron/runs/{run_uid}/release", "write", "project", "", 409},
 	{"POST P/cron/jobs/{cron_uid}/trigger", "write", "project", "", 400},
 	{"POST P/cron/jobs/{cron_uid}/retire", "write", "project", `{"retiree":"edge"}`, 404},
 	{"GET P/cron/jobs/{cron_uid}/skips", "read", "project", "", 200},

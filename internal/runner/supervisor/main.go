@@ -58,7 +58,7 @@ func Main() int {
 	result := e.run(ctx, lease)
 	result.EndedAt = time.Now()
 	if result.Cause != "" {
-		log.Note("%s", result.Cause.Line())
+		log.Note("%s", result.Cause)
 	}
 	log.Close()
 	plan.StateDir.publish(plan.Run, &result, func() {

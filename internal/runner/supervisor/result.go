@@ -10,26 +10,24 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Cause is why a run was cut short. It is an error, so that it can be the cause of a context.
+// Cause is why a run was cut short, as the first line of its summary says it. It is an error, so that it can be the
+// cause of a context.
 type Cause string
 
 // The causes. They are stored, and sent from a runner to supervisors that an earlier version has started.
 const (
-	TimedOut   Cause = "timed_out"
-	Cancelled  Cause = "cancelled"
-	OverBudget Cause = "budget_exceeded"
+	TimedOut   Cause = proto.TimedOutLine
+	Cancelled  Cause = proto.CancelledLine
+	OverBudget Cause = proto.OverBudgetLine
 	// LockLost means that another run of the job may soon be allowed to start.
-	LockLost Cause = "lock_lost"
+	LockLost Cause = proto.LockLostLine
 	// Stopped means that the run could not go on without its machine, its container or its runner.
-	Stopped Cause = "runner_stopped"
+	Stopped Cause = proto.RunnerStoppedLine
 	// Lost means that nothing saw how the run ended.
-	Lost Cause = "runner_lost"
+	Lost Cause = proto.RunnerLostLine
 )
 
 func (c Cause) Error() string { return string(c) }
-
-// Line returns the line with which the summary of such a run starts.
-func (c Cause) Line() string { return proto.ReasonPrefix + string(c) }
 
 // CauseOf returns why a context has ended, or nothing if it has not.
 func CauseOf(ctx context.Context) Cause {
