@@ -15,6 +15,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
@@ -40,9 +41,9 @@ type Watcher struct {
 
 	// started is when the daemon began to watch: at its start, at the end of a hold, or after a gap.
 	started time.Time
-	// restUntil is on the monotonic clock, and lastPass on the machine's wall clock.
-	restUntil, lastPass time.Time
-	projects            map[proto.UID]*project
+	// restUntil and locksReadAt are on the monotonic clock, and lastPass on the machine's wall clock.
+	restUntil, locksReadAt, lastPass time.Time
+	projects                         map[proto.UID]*project
 
 	mu      sync.Mutex
 	changes map[proto.UID]*changes
@@ -92,14 +93,33 @@ func (w *Watcher) note(change fold.Change) bool {
 		}
 		record = func(c *changes) { c.jobs[change.Job] = true }
 	}
+	return w.record(change.Project, record)
+}
+
+// record reports whether the change is the first since the last pass.
+func (w *Watcher) record(project proto.UID, change func(*changes)) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	first := len(w.changes) == 0
-	if w.changes[change.Project] == nil {
-		w.changes[change.Project] = &changes{jobs: map[proto.UID]bool{}, issues: map[proto.UID]bool{}}
+	first = len(w.changes) == 0
+	if w.changes[project] == nil {
+		w.changes[project] = &changes{jobs: map[proto.UID]bool{}, issues: map[proto.UID]bool{}}
 	}
-	record(w.changes[change.Project])
+	change(w.changes[project])
 	return first
+}
+
+// noteSilentLocks finds the jobs that are held by a run of which no event tells, since a claim is none.
+func (w *Watcher) noteSilentLocks() error {
+	if time.Since(w.locksReadAt) < idlePass/2 {
+		return nil
+	}
+	w.locksReadAt = time.Now()
+	return w.store.View(func(v *fold.View) error {
+		for project, job := range dispatch.SilentLocks(v) {
+			w.record(project, func(c *changes) { c.jobs[job] = true })
+		}
+		return nil
+	})
 }
 
 func (w *Watcher) takeChanges() map[proto.UID]*changes {
@@ -120,13 +140,13 @@ func (w *Watcher) pass(ctx context.Context) (time.Duration, error) {
 	if !w.lastPass.IsZero() && began.Round(0).Sub(w.lastPass).Abs() > longestGap {
 		w.started, w.projects = w.store.Now(), nil
 	}
+	errs := []error{w.noteSilentLocks()}
 	changed := w.takeChanges()
 	if err := w.findProjects(changed); err != nil {
 		w.projects = nil
 		return idlePass, err
 	}
 	var edits []edit
-	var errs []error
 	next := w.store.Now().Add(idlePass)
 	for uid, p := range w.projects {
 		found, err := p.review(changed[uid])

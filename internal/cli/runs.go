@@ -135,8 +135,8 @@ func (a *app) releaseRunCommand() *cobra.Command {
 		})
 	}
 	cmd := a.command("release RUN", "Free the lock of a run whose machine is gone", 1, 1, a.inProject(nil, release))
-	cmd.Long = "Free a run's lock on the hub, so that its job can run again. No process is ended: if the run is\n" +
-		"still going on, the next one may overlap it. The run is unknown until its runner reports it."
+	cmd.Long = "Free a run's lock on the hub, so that its job can run again. If the run is still going on, and\n" +
+		"its job has no takeover, the next one may overlap it. The run is unknown until its runner reports it."
 	return cmd
 }
 

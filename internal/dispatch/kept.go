@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -70,6 +71,18 @@ func KeptLockOf(v *fold.View, job proto.UID) (KeptLock, bool) {
 		}
 	}
 	return KeptLock{}, false
+}
+
+// SilentLocks yields the project and the job of each kept lock whose renewal is overdue.
+func SilentLocks(v *fold.View) iter.Seq2[proto.UID, proto.UID] {
+	return func(yield func(project, job proto.UID) bool) {
+		l := ledgerOf(v)
+		for lock := range l.Locks() {
+			if lock.Kept && l.IsSilent(&lock) && !yield(lock.Project, lock.Run.JobUID) {
+				return
+			}
+		}
+	}
 }
 
 // keptLocksOf tells a machine which locks are kept for it, so that it can give up those of runs that it lacks.

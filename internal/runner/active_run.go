@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,9 +27,9 @@ const (
 // activeRun is one run, from its claim or its adoption to its outcome.
 type activeRun struct {
 	p *project
-	// jobUID repeats the record's, whose identity is rewritten by the reports that are sent while the run lasts.
-	jobUID proto.UID
-	record journalRecord
+	// These repeat the record's, which is written to while the run lasts.
+	uid, jobUID proto.UID
+	record      journalRecord
 	// handle is set once the run has a supervisor.
 	handle *supervisor.Handle
 	// ctx ends, with a supervisor.Cause, when the run is to be cut short.
@@ -36,6 +37,8 @@ type activeRun struct {
 	cancel   context.CancelCauseFunc
 	freeSlot func()
 	renewal  renewal
+	// hasResult says that the work has ended, and only its record is left to do.
+	hasResult atomic.Bool
 	// deliveryErr says why the record was left in the journal.
 	deliveryErr error
 
@@ -51,7 +54,7 @@ type activeRun struct {
 }
 
 func (p *project) newRun(d *assignedJob, claim *proto.ClaimOp) (run *activeRun, err error) {
-	run = &activeRun{p: p, jobUID: d.Job.UID, job: d, claim: claim, freeSlot: func() {}}
+	run = &activeRun{p: p, uid: claim.RunUID, jobUID: d.Job.UID, job: d, claim: claim, freeSlot: func() {}}
 	// The config may have been reloaded since the job was checked against it.
 	cfg := p.r.config()
 	switch missing := cfg.unmapped(d); {
@@ -67,6 +70,11 @@ func (p *project) newRun(d *assignedJob, claim *proto.ClaimOp) (run *activeRun, 
 
 // claimed reports whether a ledger granted the run. Only a workflow that an operator runs directly has no claim.
 func (run *activeRun) claimed() bool { return !run.jobUID.IsZero() }
+
+// workIsOver does not wait for a supervisor's result to be read.
+func (run *activeRun) workIsOver() bool {
+	return run.hasResult.Load() || run.p.r.supervisors.HasResult(run.uid)
+}
 
 // track makes the run one that can be cancelled, until untrack is called.
 func (run *activeRun) track() (untrack func()) {
@@ -171,6 +179,7 @@ func (run *activeRun) seeThrough(firstRenewal time.Duration, wait func() (superv
 	stopRenewing := run.renewLock(firstRenewal)
 	stopReporting := run.reportRunning()
 	result, ended := wait()
+	run.hasResult.Store(ended)
 	if len(result.Cursor) > 0 {
 		if err := run.storeCursor(result.Cursor); err != nil {
 			result = run.cursorFailure(err)

@@ -56,7 +56,7 @@ func (r *Runner) stopOnRestartSignal(ctx context.Context, stop func()) {
 	case <-r.opts.RestartSignals:
 		stop()
 		if !IsInit() {
-			r.stopWatching()
+			close(r.restarting)
 		}
 	}
 }
@@ -78,6 +78,15 @@ func (r *Runner) drain() (stopLimits func()) {
 	go r.leaveWhenReplaced(limits)
 
 	r.deciding.Wait()
+	// Supervised runs are looked after for as long as this process must stay anyway.
+	r.ownWork.Wait()
+	go func() {
+		select {
+		case <-r.restarting:
+			r.stopWatching()
+		case <-limits.Done():
+		}
+	}()
 	r.runs.Wait()
 	for _, t := range r.tasks() {
 		if t.timer != nil {

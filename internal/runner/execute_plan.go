@@ -297,8 +297,8 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		return t.waitOrSkip(d, due, block), false
 	}
 	if d.forbidsOverlap() {
-		if err := t.confirmLocks(); err != nil {
-			return t.retryAfterError(d, due, err, false), false
+		if s, upToDate := t.updateLocks(d, due); !upToDate {
+			return s, false
 		}
 	}
 	sent := t.p.r.clock.Now()
@@ -306,7 +306,7 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 	result, err := t.p.askLedger(d, op)
 	t.unconfirmedClaim = nil
 	if err != nil && d.usesSharedLedger() {
-		t.unconfirmedClaim = op
+		t.unconfirmedClaim, t.unconfirmedJob = op, d
 	} else if result.Verdict != proto.VerdictDone || err != nil {
 		t.p.r.setClaiming(op.RunUID, false)
 	}
@@ -327,7 +327,11 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 			t.lastRunTime.Store(int64(t.p.r.clock.Now().Sub(sent)))
 			release()
 		}
-		t.p.r.runs.Go(func() {
+		group := &t.p.r.runs
+		if run.plan == nil {
+			group = &t.p.r.ownWork
+		}
+		group.Go(func() {
 			defer markEnded()
 			run.execute(sent, result.Cursor)
 		})

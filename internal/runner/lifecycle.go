@@ -82,6 +82,11 @@ func (r *Runner) Run(ctx context.Context) error {
 		return r.giveWay(stopServing)
 	}
 	defer r.clock.AfterFunc(flushTimeout, r.cancelAPI).Stop()
+	for _, t := range r.tasks() {
+		if t.unconfirmedClaim != nil {
+			background.Go(func() { t.giveUpUnconfirmedClaim() })
+		}
+	}
 	background.Wait()
 	if !r.outbox.Flush() {
 		r.logger.Warn("some records are left on disk, for the next start to send")

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -127,14 +128,40 @@ func (run *activeRun) renewOnce() error {
 	return nil
 }
 
-// confirmLocks renews the locks of the job's runs in flight here. A hub that was restored has forgotten them, and
-// would otherwise grant a claim beside them.
-func (t *task) confirmLocks() error {
+// updateLocks brings the ledger up to date on the job's runs here, before a claim that their locks could refuse.
+// A run that has ended must not cost an occurrence, and a hub that was restored must learn of one that has not.
+func (t *task) updateLocks(d *assignedJob, due proto.Due) (s planResult, upToDate bool) {
 	for _, run := range t.runsInFlight() {
+		if run.workIsOver() {
+			return t.retryLater(due, proto.ConcurrencyForbidden, "it waits for an earlier run to be recorded"), false
+		}
 		if err := run.renewOnce(); err != nil {
-			return err
+			return t.retryAfterError(d, due, err, false), false
 		}
 	}
+	if err := t.p.deliverLastRun(d.Job.UID); err != nil {
+		return t.retryAfterError(d, due, err, false), false
+	}
+	return s, true
+}
+
+// deliverLastRun does for a job's last run what the outbox would do a little later. It fails only if that run may
+// still hold its lock because the daemon or its hub is away.
+func (p *project) deliverLastRun(job proto.UID) error {
+	run, ok := p.r.undelivered.Load(job)
+	if !ok {
+		return nil
+	}
+	uid := run.(proto.UID)
+	var rec journalRecord
+	err := p.r.view(func(b ledger.Ledger) { rec, ok = journalTable.Get(b.Tx, uid[:]) })
+	if ok {
+		err = p.deliver(&rec)
+	}
+	if _, hubIsAway := errors.AsType[ownerUnavailableError](err); hubIsAway || outbox.Unavailable(err) {
+		return err
+	}
+	p.r.undelivered.CompareAndDelete(job, run)
 	return nil
 }
 

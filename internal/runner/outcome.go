@@ -98,7 +98,9 @@ func (run *activeRun) storeAndDeliver(settle *proto.ClaimOp, tokens int64) {
 	if run.handle != nil {
 		r.supervisors.Forget(rec.RunUID)
 	}
-	run.deliveryErr = run.deliver()
+	if run.deliveryErr = run.deliver(); run.deliveryErr != nil && rec.Shared {
+		r.undelivered.Store(run.jobUID, run.uid)
+	}
 }
 
 func (run *activeRun) deliver() error {

@@ -52,11 +52,11 @@ func (r *Runner) newClaim(d *assignedJob, due proto.Due) *proto.ClaimOp {
 		GoesOn:      d.usesSharedLedger() && new(termsOf(d, due)).goesOn(),
 	}
 	switch whole := d.timeout() + functionLockMargin; {
-	case d.function() != nil && (d.forbidsOverlap() || !d.usesSharedLedger() || whole < r.config().lock()):
-		// A function goes on when its runner dies, so its lock must last for as long as it may.
-		op.LockSeconds = int64(whole / time.Second)
 	case !d.usesSharedLedger():
 		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the run
+	case d.function() != nil && (d.forbidsOverlap() || whole < r.config().lock()):
+		// A function goes on when its runner dies, so its lock must last for as long as it may.
+		op.LockSeconds = int64(whole / time.Second)
 	}
 	return op
 }

@@ -31,6 +31,11 @@ func (r *Runner) load() (err error) {
 		r.drained.Store(&stored.LastDrain)
 		r.upgradeLedger(b)
 		inFlight = r.endLostWork(b)
+		for rec := range journalTable.Rows(b.Tx, nil, nil) {
+			if rec.Settle != nil {
+				r.undelivered.Store(rec.Run.JobUID, rec.RunUID)
+			}
+		}
 		clear(byProject)
 		for d := range assignedJobsTable.Rows(b.Tx, nil, nil) {
 			inProject := cfg.Project == "" || cfg.Project == d.ProjectName || cfg.Project == d.ProjectUID.String()
@@ -133,7 +138,7 @@ func (r *Runner) adoptRuns() error {
 	}
 	for _, rec := range records {
 		p := r.project(rec.Project)
-		run := &activeRun{p: p, jobUID: rec.Run.JobUID, record: rec, freeSlot: func() {}}
+		run := &activeRun{p: p, uid: rec.RunUID, jobUID: rec.Run.JobUID, record: rec, freeSlot: func() {}}
 		run.handle = r.supervisors.Adopt(rec.RunUID)
 		if run.claimed() {
 			r.slots.add(-1)

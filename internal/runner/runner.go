@@ -85,8 +85,13 @@ type Runner struct {
 	// replaced is closed when a new runner has asked for the state.
 	replaced chan struct{}
 	replace  func()
-	// standIns counts the calls that go on here for a runner that has replaced this one.
-	deciding, runs, standIns sync.WaitGroup
+	// restarting is closed when the runner is to leave its supervised runs as soon as it has nothing else to do.
+	restarting chan struct{}
+	// ownWork counts the calls and notifications in flight, and runs all else that belongs to a run. standIns
+	// counts the calls that go on here for a runner that has replaced this one.
+	deciding, ownWork, runs, standIns sync.WaitGroup
+	// undelivered holds, by job, the last run that ended without releasing its lock on the project's owner.
+	undelivered sync.Map
 
 	mu        sync.Mutex
 	accepting bool // tasks may decide
@@ -120,6 +125,7 @@ func Open(opts Options) (*Runner, error) {
 		cancels:       map[proto.UID]context.CancelCauseFunc{},
 		claiming:      map[proto.UID]bool{},
 		replaced:      make(chan struct{}),
+		restarting:    make(chan struct{}),
 	}
 	r.settings.Store(cfg)
 	r.time.start(r.clock.Now())
@@ -171,6 +177,7 @@ func (r *Runner) Close() error {
 	r.stopWatching()
 	r.cancelWork()
 	r.cancelAPI()
+	r.ownWork.Wait()
 	r.runs.Wait()
 	r.disconnect()
 	r.functions.CloseIdleConnections()

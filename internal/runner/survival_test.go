@@ -3,6 +3,7 @@ package runner_test
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -136,6 +137,79 @@ func TestALockWhoseRunnerIsSilentAlertsEvenIfItsJobIsNotWatched(t *testing.T) {
 	w.write("go", "")
 	w.start()
 	s.await("the alert closes", func() bool { return commands() == "[]" })
+}
+
+func TestARunThatEndedUnseenCostsNoOccurrence(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, s *site, placed string) {
+		var jobs []*job
+		for i := range 5 {
+			jobs = append(jobs, s.job(fmt.Sprint("j", i), hourly, placed, command(untilGo)))
+		}
+		w := s.run()
+		w.advance(time.Hour + 5*time.Second)
+		w.started(len(jobs))
+		w.stop()
+		w.write("go", "")
+		s.await("the runs have ended", func() bool {
+			return len(given(filepath.Glob(filepath.Join(w.cfg.StateDir, "runs", "*.result")))) == len(jobs)
+		})
+		s.Advance(time.Hour)
+		w.start()
+		for _, j := range jobs {
+			want(t, "skips", spans(j, w.through(j, 2)), "[]")
+		}
+	})
+}
+
+func TestARunThatEndedInAnOutageCostsNoOccurrence(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", hourly, command(untilGo))
+	w, network := s.runBehindNetwork()
+	w.advance(time.Hour)
+	w.started(1)
+	network.drop(`"kind":"settle"`)
+	w.write("go", "")
+	s.await("the run is buffered", func() bool { return w.overview().BufferError != "" })
+	w.advance(time.Hour)
+	w.waits(j, proto.HubUnreachable)
+	network.mend()
+	want(t, "skips", spans(j, w.through(j, 2)), "[]")
+}
+
+func TestAnotherMachineWaitsWhileTheHolderIsSilent(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", hourly, command(untilGo))
+	holder := s.run(func(c *runner.Config) { c.LockSeconds = 30 })
+	holder.advance(time.Hour)
+	holder.started(1)
+	holder.stop()
+	holder.write("go", "")
+	s.Advance(time.Hour)
+	other := s.worker("b").start()
+	other.write("go", "")
+	other.waits(j, proto.ConcurrencyForbidden)
+	s.await("the run has ended", func() bool {
+		return len(given(filepath.Glob(filepath.Join(holder.cfg.StateDir, "runs", "*.result")))) == 1
+	})
+	holder.start()
+	want(t, "runs", occurrences(s.ended(j, 2)), j.hours(1, 2))
+}
+
+func TestALockOfARunThatWasNeverReportedAlerts(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", command("true"), `"issue":{"kind":"per-run","title":"A run"}`)
+	s.job("noticed", onceAt(s.Now().Add(-time.Hour)))
+	s.Advance(10 * time.Minute)
+	causes := func() string { return fmt.Sprint(s.Get("alerts").Each("alerts", "cause")) }
+	s.await("the watcher has read both jobs", func() bool { return causes() == "[late]" })
+	claim := proto.ClaimOp{
+		Kind: proto.OpClaim, JobUID: j.UID, DefinitionEventUID: j.DefinitionEventUID, RunUID: proto.NewUID(s.Now()),
+		Due: proto.Due{At: s.Now(), Key: "manual:1"}, LockSeconds: 30, GoesOn: true,
+		Run: proto.RunIdentity{JobUID: j.UID, DefinitionEventUID: j.DefinitionEventUID, ExecutorLabel: "gone"},
+	}
+	given(s.project().Claims(t.Context(), proto.ClaimsRequest{Ops: []proto.ClaimOp{claim}}))
+	s.Advance(time.Minute)
+	s.await("the lock's alert opens", func() bool { return causes() == "[late stuck]" })
 }
 
 func TestARestoredHubLearnsOfARunInFlightBeforeItGrantsAnother(t *testing.T) {

@@ -38,6 +38,7 @@ type task struct {
 
 	// Only the task's goroutine uses these, so they need no lock.
 	unconfirmedClaim *proto.ClaimOp // a claim whose answer was lost
+	unconfirmedJob   *assignedJob   // the job as it was claimed
 	peeked           proto.Due
 	// retryPauses is nil unless the last attempt to decide an occurrence failed.
 	retryPauses backoff.BackOff
@@ -146,8 +147,12 @@ func (t *task) decide() {
 		t.p.noticeLocalStep()
 		d, plans := t.plans(r.now())
 		var all planResult
-		if r.acceptCtx.Err() == nil && d != nil {
+		switch {
+		case r.acceptCtx.Err() != nil:
+		case d != nil:
 			all = t.executePlans(d, plans)
+		case t.unconfirmedClaim != nil:
+			all = t.giveUpUnconfirmedClaim()
 		}
 		if !all.queued {
 			r.slots.leaveQueue(t)

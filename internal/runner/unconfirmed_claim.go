@@ -22,7 +22,7 @@ func (t *task) resolveUnconfirmedClaim(d *assignedJob, plans []plan) planResult 
 		return planResult{wake: at}
 	}
 	if !planned || t.unconfirmedClaim.Run != r.identity(d, due) || r.findBlocker(d, due, r.now()) != nil {
-		return t.releaseUnconfirmedClaim(d, proto.HubUnreachable, "the answer to its claim was lost")
+		return t.giveUpUnconfirmedClaim()
 	}
 	// Check that the hub answers before taking a slot. Waiting with one would keep it from jobs that need no hub.
 	if _, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpPeek, VerdictOnly: true}); err != nil {
@@ -40,6 +40,11 @@ func (t *task) handleNoSlotUnconfirmed(d *assignedJob, block *blocker) planResul
 	s := t.waitUntilLate(d, t.unconfirmedClaim.Due, block)
 	s.queued = true
 	return s
+}
+
+// giveUpUnconfirmedClaim needs no job, since the runner may no longer take it.
+func (t *task) giveUpUnconfirmedClaim() planResult {
+	return t.releaseUnconfirmedClaim(t.unconfirmedJob, proto.HubUnreachable, "the answer to its claim was lost")
 }
 
 // releaseUnconfirmedClaim gives the claim back, in case it was granted.

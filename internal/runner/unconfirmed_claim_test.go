@@ -57,6 +57,18 @@ func TestAClaimWhoseAnswerWasLostIsGivenBackWhenItIsTooLate(t *testing.T) {
 	want(t, "calls", s.fn.inputs(), "[]")
 }
 
+func TestAClaimWhoseAnswerWasLostIsGivenBackAtAStop(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", command("true"))
+	w, network := s.runBehindNetwork()
+	network.loseClaims(j)
+	j.trigger("1")
+	w.waits(j, proto.HubUnreachable)
+	s.Get(j.path()+"/status").Want("fires.in_flight_count", "1")
+	w.stop()
+	want(t, "the skip", j.awaitSkips(1)[0].Reason, proto.HubUnreachable)
+}
+
 func TestCatchupLatestFiresOnlyTheLatestAfterAnOutage(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j", hourly, newest, allow)

@@ -57,7 +57,7 @@ func (p Project) TriggerJob(
 	return sendInProject[proto.SignalResponse](ctx, p, r)
 }
 
-// ReleaseRun frees a run's lock on the project's owner, so that its job can run again. It ends no process.
+// ReleaseRun frees a run's lock on the project's owner, so that its job can run again.
 func (p Project) ReleaseRun(ctx context.Context, uid proto.UID, req proto.ActorRequest) (proto.ReleaseResponse, error) {
 	r := request{method: http.MethodPost, path: "/cron/runs/" + uid.String() + "/release", body: req}
 	return sendInProject[proto.ReleaseResponse](ctx, p, r)

@@ -56,3 +56,11 @@ func (l Ledger) Holds(lock *Lock) bool {
 	until := l.KeptUntil(lock)
 	return lock.Kept && (until.IsZero() || until.After(l.Now))
 }
+
+// mayHaveEnded reports whether a kept lock's runner has had no chance to say that its run is over. An occurrence
+// is not skipped on account of such a run, and waits.
+func (l Ledger) mayHaveEnded(lock *Lock) bool {
+	// A runner renews a lock six times within its length.
+	missedRenewal := l.Now.Sub(lock.RenewedAt) > lock.Until.Sub(lock.RenewedAt)/3
+	return lock.Kept && (missedRenewal || l.IsSilent(lock) || lock.RenewedAt.Before(l.SteadySince))
+}

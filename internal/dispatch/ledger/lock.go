@@ -123,7 +123,7 @@ func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
 		return verdict(proto.VerdictStale)
 	}
 	holder := j.lockHolder()
-	if holder != nil && WaitsForRun(&j.job.Definition, op.Due, holder.Since) {
+	if holder != nil && (j.mayHaveEnded(holder) || WaitsForRun(&j.job.Definition, op.Due, holder.Since)) {
 		return verdict(proto.VerdictBusy)
 	}
 	j.MarkHandled(j.job.UID, op.Due)

@@ -104,7 +104,10 @@ func exists(path string) bool {
 }
 
 // Has reports whether a run has or had a supervisor here, and has not been forgotten.
-func (d Dir) Has(run proto.UID) bool { return exists(d.controlPath(run)) || exists(d.resultPath(run)) }
+func (d Dir) Has(run proto.UID) bool { return exists(d.controlPath(run)) || d.HasResult(run) }
+
+// HasResult reports whether a run's result is waiting to be taken.
+func (d Dir) HasResult(run proto.UID) bool { return exists(d.resultPath(run)) }
 
 // IsAtWork reports whether a run's supervisor is alive, and has no result yet.
 func (d Dir) IsAtWork(run proto.UID) bool {
