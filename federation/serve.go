@@ -159,6 +159,7 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 		hubHello := hello{Protocol: protocolVersion, Features: r.hub.store.Features()}
 		out = &reply{hello: hubHello, Error: proto.AsError(err)}
 	}
+	out.Now = r.hub.store.Now()
 	return pack(forReply, r.hub.keys.signing, msg.Data, out)
 }
 

@@ -27,9 +27,10 @@ type syncer struct {
 	ended        <-chan struct{}
 	syncRequests chan chan error
 
-	mu      sync.Mutex
-	tried   bool
-	lastErr error
+	mu       sync.Mutex
+	tried    bool
+	lastErr  error
+	hubClock hubClock
 }
 
 // run syncs whenever either side has new events. After a failure it waits for the whole backoff, whatever
@@ -56,7 +57,7 @@ func (s *syncer) run(ctx context.Context) {
 		case <-wake:
 		case <-timer.C:
 		}
-		send := s.link.to(s.link.channel().sync())
+		send := s.readingHubClock(s.link.to(s.link.channel().sync()))
 		err := s.spoke.sync(ctx, send)
 		if err == nil && result != nil {
 			// A request acknowledges the reply before it. With one more, the operator finds no lag on the hub.

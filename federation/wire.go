@@ -109,6 +109,8 @@ func (c *boundedList[T]) UnmarshalJSONFrom(d *jsontext.Decoder) error {
 
 type reply struct {
 	hello
+	// Now is the hub's clock as it answers.
+	Now time.Time `json:"now,omitzero"`
 	// Error refuses the whole exchange.
 	Error *proto.Error `json:"error,omitzero"`
 	// Diverged says that the hub's history does not hold the request's Seen, and

@@ -105,6 +105,13 @@ func (t *Tx) SaveClock(seen time.Time) {
 	clockTable.Put(t.Side(), clockKey, &row)
 }
 
+// Trusting returns the same snapshot as another clock would read it, which knows of no step.
+func (v *View) Trusting(now time.Time) *View {
+	other := *v
+	other.now, other.clock = now, clockState{steadySince: v.clock.steadySince.Add(now.Sub(v.now))}
+	return &other
+}
+
 // IsAhead reports whether a time lies so far in the future that it must come from a wrong clock.
 func (v *View) IsAhead(at time.Time) bool { return isDatedAhead(at, v.now) }
 

@@ -217,9 +217,7 @@ func (v *View) ScheduledThrough(project, job proto.UID) time.Time {
 // ScheduledThroughAsDated is ScheduledThrough without allowing for a clock that was set back. It is for a
 // ledger, which has its own rule for that.
 func (v *View) ScheduledThroughAsDated(project, job proto.UID) time.Time {
-	trusting := *v
-	trusting.now, trusting.clock = endOfTime, clockState{}
-	return trusting.ScheduledThrough(project, job)
+	return v.Trusting(endOfTime).ScheduledThrough(project, job)
 }
 
 var endOfTime = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)

@@ -25,7 +25,7 @@ const (
 	AlertBackup     AlertCause = "backup"     // a scheduled backup has failed
 	AlertDisk       AlertCause = "disk"       // a daemon's disk is nearly full
 	AlertChannel    AlertCause = "channel"    // a channel does not take its messages, or cannot be set up
-	AlertClock      AlertCause = "clock"      // a daemon's clock was set back
+	AlertClock      AlertCause = "clock"      // a daemon's clock was set back, or differs from its hub's
 	// AlertUnknown is shown for an alert that a hub of an earlier version has raised.
 	AlertUnknown AlertCause = "unknown"
 )

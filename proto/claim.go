@@ -175,6 +175,8 @@ type ClaimOp struct {
 	// then keeps the lock of a job that forbids overlap. A renewal that has Run and Due too takes the lock again,
 	// if the owner has given it up or lost it.
 	GoesOn bool `json:"goes_on,omitzero"`
+	// DecidedAt is the runner's time as it skips. If that is well ahead of the owner's, the skip is early.
+	DecidedAt time.Time `json:"decided_at,omitzero"`
 	// VerdictOnly spares a peek the work of reading the State.
 	VerdictOnly bool `json:"verdict_only,omitzero"`
 }

@@ -95,6 +95,8 @@ type Roster struct {
 	Project Project   `json:"project"`
 	Role    Role      `json:"role" enum:"local,hub,spoke"`
 	Now     time.Time `json:"now"`
+	// HubNow is set by a spoke whose clock differs from its hub's. Jobs placed on one are due by that time.
+	HubNow time.Time `json:"hub_now,omitzero"`
 	// AfterID is where the project's event stream goes on from the snapshot.
 	AfterID int64  `json:"after_id"`
 	Duties  []Duty `json:"duties"`

@@ -33,8 +33,8 @@ type trouble struct {
 	run            proto.UID
 	// noMore says that the job will not run again by itself.
 	noMore bool
-	// holdsLock and needsRepair are as in a health.Problem.
-	holdsLock, needsRepair bool
+	// holdsLock, needsRepair and mayGoOn are as in a health.Problem.
+	holdsLock, needsRepair, mayGoOn bool
 
 	since time.Time
 	// raiseAt is when it may open an alert. Until then it only keeps one open.
@@ -54,7 +54,7 @@ const (
 	familyQuarantine family = "quarantine" // a spoke has events in quarantine
 	familyDisk       family = "disk"       // a spoke's disk is nearly full
 	familyBackup     family = "backup"     // a spoke's backups fail
-	familyClock      family = "clock"      // a spoke's clock was set back
+	familyClock      family = "clock"      // a spoke's clock is wrong, or was set back
 	familyRestore    family = "restore"    // a restore has dropped occurrences
 	familyDowntime   family = ""           // jobs missed occurrences before the daemon started
 )
@@ -208,6 +208,7 @@ func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
 		noMore:      p.NoMore,
 		holdsLock:   p.HoldsLock,
 		needsRepair: p.NeedsRepair,
+		mayGoOn:     p.MayGoOn,
 		since:       p.Since,
 		raiseAt:     instant.Latest(p.SureAt, g.waitForReport(job, p), g.waitForOtherRuns(job, p)),
 		renewedAt:   p.WellAt,

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
@@ -30,7 +31,9 @@ func (g *grouping) addSpokes() {
 		}
 		g.addOwnTrouble(familyDisk, proto.AlertDisk, &spoke)
 		g.addOwnTrouble(familyBackup, proto.AlertBackup, &spoke)
-		g.addOwnTrouble(familyClock, proto.AlertClock, &spoke)
+		if !g.addSkew(&spoke) {
+			g.addOwnTrouble(familyClock, proto.AlertClock, &spoke)
+		}
 	}
 	for _, t := range g.project.quarantine {
 		g.add(familyQuarantine, t.machine, t)
@@ -83,6 +86,25 @@ func (g *grouping) allSyncAgain(names []string) bool {
 	}
 	slices.Sort(connected)
 	return !isNew(connected, names)
+}
+
+// addSkew reports whether a spoke's clock is so far from the hub's that its jobs placed on each run at wrong times.
+func (g *grouping) addSkew(spoke *dispatch.Presence) bool {
+	if spoke.State != dispatch.Connected || spoke.ClockSkew.Abs() <= health.HarmlessSkew {
+		return false
+	}
+	since := g.waitingSince(wait{machine: proto.Machine{Actor: spoke.Actor, Label: spoke.Name}})
+	g.add(familyClock, spoke.Name, trouble{
+		cause:   proto.AlertClock,
+		machine: spoke.Name,
+		actor:   spoke.Actor,
+		detail: fmt.Sprintf("The clock of the spoke %s differs from the hub's by %s. Jobs placed on each go by "+
+			"the spoke's, and all others by the hub's.", spoke.Name, spoke.ClockSkew.Abs().Round(time.Minute)),
+		since:     since,
+		raiseAt:   since.Add(spokePatience),
+		renewedAt: g.dayAgo(),
+	})
+	return true
 }
 
 // addOwnTrouble adds a trouble that a spoke has reported of its own daemon.

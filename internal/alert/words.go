@@ -219,6 +219,9 @@ func title(r *Record, f family, troubles []trouble) string {
 		if hasCause(troubles, proto.AlertLate) {
 			return jobs + " died or did not run" + on
 		}
+		if !slices.ContainsFunc(troubles, func(t trouble) bool { return !t.mayGoOn }) {
+			return "The runs of " + jobs + " have fallen silent" + on
+		}
 		return jobs + " died" + on
 	}
 	if first.holdsLock && r.Cause == proto.AlertStuck {
@@ -247,7 +250,7 @@ func title(r *Record, f family, troubles []trouble) string {
 	case proto.AlertBackup:
 		return "The scheduled backup fails" + on
 	case proto.AlertClock:
-		return "The clock was set back" + on
+		return "The clock is wrong or was set back" + on
 	case proto.AlertDowntime:
 		return jobs + " due before the daemon's start did not run"
 	case proto.AlertRestore:

@@ -97,8 +97,9 @@ func (f *runnerFlags) resolve(existing bool) (cfg runner.Config, fromFile bool, 
 	if err != nil {
 		return cfg, false, err
 	}
-	if cfg, fromFile, err = f.read(string(h)); err != nil {
-		return cfg, false, err
+	cfg, fromFile, readErr := f.read(string(h))
+	if readErr != nil && (!existing || !fromFile) {
+		return cfg, false, readErr
 	}
 	if f.given("label") && !f.given("state-dir") && f.set.Label != cfg.Label && cfg.StateDir != "" {
 		return cfg, false, usage("--label: the config's state_dir is another runner's; pass --state-dir too")
@@ -121,6 +122,10 @@ func (f *runnerFlags) resolve(existing bool) (cfg runner.Config, fromFile bool, 
 	dir := strings.ReplaceAll(url.PathEscape(cfg.Label), "..", "%2E%2E")
 	if cfg.StateDir, err = filepath.Abs(cmp.Or(cfg.StateDir, filepath.Join(h.Path(runnersDir), dir))); err != nil {
 		return cfg, false, err
+	}
+	// A runner that is running has its settings, and can be asked even if the file has been broken since.
+	if _, running := runner.Running(cfg.StateDir); readErr != nil && !running {
+		return cfg, false, readErr
 	}
 	return cfg, fromFile, f.apply(&cfg)
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -52,24 +53,31 @@ func (f *runnerFlags) logsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		cfg, _, err := f.resolve(false)
+		h, err := homeDir()
 		if err != nil {
 			return err
 		}
-		h, _ := homeDir() // resolve has found it
+		// A log is worth showing even if the config is broken.
+		cfg, _, configErr := f.resolve(false)
 		others, _ := filepath.Glob(filepath.Join(h.Path(runnersDir), "*"))
 		var output strings.Builder
 		w := terminalSafe(f.out)
 		if f.json {
 			w = &output
 		}
-		for _, dir := range append([]string{cfg.StateDir}, others...) {
+		if configErr == nil || filepath.IsAbs(cfg.StateDir) {
+			others = slices.Insert(others, 0, cfg.StateDir)
+		}
+		err = fs.ErrNotExist
+		for _, dir := range others {
 			err = supervisor.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w)
 			if !errors.Is(err, fs.ErrNotExist) {
 				break
 			}
 		}
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) && configErr != nil {
+			return configErr
+		} else if errors.Is(err, fs.ErrNotExist) {
 			const hint = "`kata cron run show %s` names its runner; " +
 				"functions and notifications leave no log, and old logs make room for new ones"
 			return proto.Errorf(proto.CodeNotFound, "no runner here has a log of run %s", run).WithHint(hint, run)

@@ -8,15 +8,12 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
-const (
-	// The jobs go on by themselves after a step of the clock, so its alert is news rather than a lasting trouble.
-	clockAlertLasts = 15 * time.Minute
-	// A clock that was ahead by no more than the default grace has made nothing too late.
-	harmlessStep = 5 * time.Minute
-)
+// The jobs go on by themselves after a step of the clock, so its alert is news rather than a lasting trouble.
+const clockAlertLasts = 15 * time.Minute
 
 // saveClock returns the chore that stores a reading of the clock at the start, after each step, and when the clock
 // has made up for a step back. By it, the next start can tell of a step even if no event was written.
@@ -49,7 +46,7 @@ func checkClock(store *fold.Store) check {
 		var setBack bool
 		// If the store is damaged, every request says so.
 		_ = store.View(func(v *fold.View) error { step, setBack = v.ClockSetBack(); return nil })
-		if !setBack || step.From.Sub(step.To) <= harmlessStep || store.Now().Sub(step.To) > clockAlertLasts {
+		if !setBack || step.From.Sub(step.To) <= health.HarmlessSkew || store.Now().Sub(step.To) > clockAlertLasts {
 			return nil
 		}
 		return []alert.OwnTrouble{{Alert: proto.Alert{

@@ -29,7 +29,7 @@ func hasOutcome(v *fold.View, project, uid proto.UID) bool {
 	if !known {
 		return v.WasPruned(project, uid)
 	}
-	return run.Status != proto.RunRunning && run.Summary.Message != silentSummary
+	return run.Status != proto.RunRunning && !IsGivenUp(&run)
 }
 
 // machineWasRemoved reports whether the holder's spoke has been revoked since it last renewed the lock.

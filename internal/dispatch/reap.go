@@ -100,9 +100,14 @@ func recordUnknown(tx *fold.Tx, lock *ledger.Lock, summary string) {
 	guessStatus(tx, lock.Project, run.RunDocument, proto.RunUnknown, summary)
 }
 
+// IsGivenUp reports whether a run is unknown only because the hub no longer hears from its runner.
+func IsGivenUp(run *proto.Run) bool {
+	return run.Status == proto.RunUnknown && run.Summary.Message == silentSummary
+}
+
 // recordRunningAgain takes back the hub's guess that a run has died, now that its runner has been heard from.
 func recordRunningAgain(tx *fold.Tx, project, uid proto.UID) {
-	if run, _ := tx.Run(project, uid); run.Status == proto.RunUnknown && run.Summary.Message == silentSummary {
+	if run, _ := tx.Run(project, uid); IsGivenUp(&run) {
 		guessStatus(tx, project, run.RunDocument, proto.RunRunning, "")
 	}
 }

@@ -17,12 +17,19 @@ type RosterQuery struct {
 	Job proto.UID
 	// TriggersSince, if set with Job, asks for that job's triggers from this time on, handled or not.
 	TriggersSince time.Time
+	// HubNow is as in the roster.
+	HubNow time.Time
 }
 
 // Roster returns what a project has for runners to do.
 func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 	v, project := r.View, r.Project.UID
 	roster := proto.Roster{Project: r.Project, Role: v.Binding(project).Role, Now: v.Now(), AfterID: v.Head().Seq}
+	roster.HubNow = q.HubNow
+	byHubsClock := r
+	if !q.HubNow.IsZero() {
+		byHubsClock.View = v.Trusting(q.HubNow)
+	}
 	jobs := fold.Definitions[proto.JobDefinition](v, project)
 	if !q.Job.IsZero() {
 		job, ok := fold.Definition[proto.JobDefinition](v, project, q.Job)
@@ -40,7 +47,11 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		if CheckRunnable(&job.Definition) != nil || !r.Project.ArchivedAt.IsZero() {
 			continue
 		}
-		duty := DutyOf(r, job)
+		reader := r
+		if job.Definition.Placement() == proto.PlaceOne {
+			reader = byHubsClock
+		}
+		duty := DutyOf(reader, job)
 		if job.Definition.Placement() == proto.PlaceEach && q.Job.IsZero() {
 			duty.Triggers = v.CountTriggers(project, job.UID)
 		}

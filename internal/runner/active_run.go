@@ -29,6 +29,7 @@ type activeRun struct {
 	p *project
 	// These repeat the record's, which is written to while the run lasts.
 	uid, jobUID proto.UID
+	shared      bool
 	record      journalRecord
 	// handle is set once the run has a supervisor.
 	handle *supervisor.Handle
@@ -55,6 +56,7 @@ type activeRun struct {
 
 func (p *project) newRun(d *assignedJob, claim *proto.ClaimOp) (run *activeRun, err error) {
 	run = &activeRun{p: p, uid: claim.RunUID, jobUID: d.Job.UID, job: d, claim: claim, freeSlot: func() {}}
+	run.shared = run.claimed() && d.usesSharedLedger()
 	// The config may have been reloaded since the job was checked against it.
 	cfg := p.r.config()
 	switch missing := cfg.unmapped(d); {
@@ -99,10 +101,10 @@ func (run *activeRun) execute(sent time.Time, cursor jsontext.Value) {
 		RunUID:   run.claim.RunUID,
 		Run:      run.claim.Run,
 		Issue:    perRunIssue(run.job, run.claim.Due),
+		Shared:   run.shared,
 		Work:     termsOf(run.job, run.claim.Due),
 		Evidence: proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1}, StartedAt: r.now()},
 	}
-	run.record.Shared = run.claimed() && run.job.usesSharedLedger()
 	if run.call != nil && run.job.forbidsOverlap() {
 		run.record.HoldUntil = r.now().Add(run.job.timeout())
 	}
@@ -181,9 +183,7 @@ func (run *activeRun) seeThrough(firstRenewal time.Duration, wait func() (superv
 	result, ended := wait()
 	run.hasResult.Store(ended)
 	if len(result.Cursor) > 0 {
-		if err := run.storeCursor(result.Cursor); err != nil {
-			result = run.cursorFailure(err)
-		}
+		result = run.storeCursor(result)
 	}
 	stopRenewing()
 	endedAt := run.p.r.now()

@@ -57,9 +57,11 @@ func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *bloc
 		detail := "its issue is leased to " + l.Holder
 		return &blocker{reason: proto.NotReady, detail: detail, waits: true, until: l.ExpiresAt}
 	}
-	if left, limited := r.tokensLeft(d, now); limited && left <= 0 {
+	// Tokens are counted by the daemon's clock.
+	skew := r.project(d.ProjectUID).skewOf(d)
+	if left, limited := r.tokensLeft(d, now.Add(-skew)); limited && left <= 0 {
 		detail := fmt.Sprintf("agent %s has used its daily token budget", job.Agent())
-		tomorrow := r.nextBudgetDay(job.Agent(), now)
+		tomorrow := r.nextBudgetDay(job.Agent(), now.Add(-skew)).Add(skew)
 		return &blocker{reason: proto.BudgetExceeded, detail: detail, waits: dated, until: tomorrow, skipsOverdue: true}
 	}
 	return nil

@@ -2,8 +2,6 @@ package runner
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -42,17 +40,18 @@ func (run *activeRun) awaitOwnWork(body jsontext.Value) (result supervisor.Resul
 }
 
 func (run *activeRun) doOwnWork(body jsontext.Value) supervisor.Result {
+	r := run.p.r
 	ctx, end := context.WithCancelCause(run.ctx)
 	defer end(nil)
-	defer context.AfterFunc(run.p.r.workCtx, func() { end(supervisor.Stopped) })()
+	defer context.AfterFunc(r.workCtx, func() { end(supervisor.Stopped) })()
 	if run.call == nil {
 		return run.notify(ctx)
 	}
-	clock, timeout := run.p.r.clock, run.job.timeout()
+	timeout := run.job.timeout()
 	deadline := time.Now().Add(timeout)
-	defer clock.AfterFunc(timeout, func() {
+	defer r.clock.AfterFunc(timeout, func() {
 		if time.Since(deadline) > thawTime {
-			run.p.r.sleep(ctx, thawTime)
+			r.sleep(ctx, thawTime)
 		}
 		end(supervisor.TimedOut)
 	}).Stop()
@@ -66,39 +65,13 @@ func (run *activeRun) doOwnWork(body jsontext.Value) supervisor.Result {
 	}
 	// A cursor that makes the input invalid would keep every later run from starting, so none could replace it.
 	if _, err := run.call.Body(run.call.Function, cursor); err != nil {
-		return run.cursorFailure(fmt.Errorf("with it in place, %w", err))
+		return r.cursorFailure(&run.record, "with it in place, "+err.Error())
 	}
-	if err := (&proto.ClaimsRequest{Ops: []proto.ClaimOp{*run.advanceOp(cursor)}}).Validate(); err != nil {
-		return run.cursorFailure(errors.New(strings.TrimPrefix(err.Error(), "ops[0].cursor: ")))
+	request := proto.ClaimsRequest{Ops: []proto.ClaimOp{*advanceOp(run.jobUID, run.uid, cursor)}}
+	if err := request.Validate(); err != nil {
+		return r.cursorFailure(&run.record, strings.TrimPrefix(err.Error(), "ops[0].cursor: "))
 	}
 	return result
-}
-
-func (run *activeRun) cursorFailure(cause error) supervisor.Result {
-	run.p.r.metrics.cursorFailed(&run.record.Work)
-	const message = "reason: cursor_write_failed\nHTTP 200, but its cursor could not be stored: "
-	return supervisor.Result{Message: message + cause.Error()}
-}
-
-func (run *activeRun) advanceOp(cursor jsontext.Value) *proto.ClaimOp {
-	return &proto.ClaimOp{Kind: proto.OpAdvance, JobUID: run.jobUID, RunUID: run.record.RunUID, Cursor: cursor}
-}
-
-// storeCursor gives the function's next cursor to the ledger, and keeps trying for part of the lock's margin.
-func (run *activeRun) storeCursor(cursor jsontext.Value) error {
-	r := run.p.r
-	deadline := r.clock.Now().Add(functionLockMargin / 2)
-	for {
-		result, err := run.askLedger(run.advanceOp(cursor))
-		switch {
-		case err == nil && result.Verdict == proto.VerdictDone:
-			return nil
-		case err == nil:
-			return errors.New("the claim is no longer known")
-		case r.clock.Now().After(deadline) || !r.sleep(r.workCtx, functionLockMargin/20):
-			return errors.New("its store cannot be reached")
-		}
-	}
 }
 
 func (run *activeRun) notify(ctx context.Context) supervisor.Result {

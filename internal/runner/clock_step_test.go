@@ -122,3 +122,37 @@ func TestAPauseUnderAClockThatWasAheadStopsNothing(t *testing.T) {
 		want(t, "runs", occurrences(s.ended(j, 2)), j.hours(1, 24))
 	})
 }
+
+func TestASpokeWhoseClockIsAheadTakesNoOccurrenceAwayAndAlerts(t *testing.T) {
+	hub := newSite(t)
+	j := hub.job("j", hourly)
+	spoke := hub.spoke("edge", proto.GrantEvidence)
+	w := spoke.run()
+	hub.Advance(time.Hour - time.Minute)
+	spoke.Advance(time.Hour - time.Minute)
+	spoke.sync()
+	w.advance(10 * time.Minute)
+	hub.Advance(time.Minute)
+	spoke.sync()
+	w.overview()
+	want(t, "runs", occurrences(hub.ended(j, 1)), j.hours(1))
+
+	hub.await("the hub tells of the spoke's clock", func() bool {
+		hub.Advance(time.Second)
+		spoke.Advance(time.Second)
+		spoke.sync()
+		return fmt.Sprint(hub.Get("alerts").Each("alerts", "cause")) == "[clock]"
+	})
+}
+
+func TestAStepAheadMakesNoRunStuck(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", command(untilGo), `"timeout_seconds":3600`)
+	s.run()
+	j.trigger("1")
+	s.await("the run is reported", func() bool { return len(s.runs(j)) == 1 })
+	s.Stop()
+	s.Advance(24 * time.Hour)
+	s.start()
+	s.Get(j.path()+"/status").Want("health.state", "new")
+}

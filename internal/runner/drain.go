@@ -15,7 +15,7 @@ import (
 // and the ways in which it ends early.
 
 const (
-	// A replaced runner's requests have this long, which is enough to store the cursor of a call that has just ended.
+	// A replaced runner's requests have this long. What they leave undone is in the journal.
 	replacedTimeout = 3 * time.Second
 	// Processes that are ended with their container have this long to be gone.
 	lastProcessesTimeout = 2 * supervisor.TermGrace

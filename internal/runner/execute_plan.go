@@ -41,7 +41,7 @@ func (t *task) executePlan(d *assignedJob, p plan) planResult {
 	if p.skip != nil {
 		return t.skipEverywhere(d, p.skip)
 	}
-	if block := t.p.r.findBlocker(d, due, t.p.r.now()); block != nil {
+	if block := t.p.r.findBlocker(d, due, t.now()); block != nil {
 		return t.waitOrSkip(d, due, block)
 	}
 	return t.startRun(d, due)
@@ -78,7 +78,7 @@ func (t *task) retryLater(due proto.Due, reason proto.FireSkipReason, detail str
 	}
 	pause := t.retryPauses.NextBackOff()
 	waiting := &Wait{Due: t.waitingSince(due, reason), Reason: reason, Detail: detail}
-	return planResult{waiting: waiting, wake: t.p.r.now().Add(pause)}
+	return planResult{waiting: waiting, wake: t.now().Add(pause)}
 }
 
 // waitingSince returns the first occurrence that had to wait for this reason, for as long as the reason stays the
@@ -133,7 +133,7 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 // skipEverywhere records a skip in the ledger that decides for the job, so that no runner runs those occurrences.
 func (t *task) skipEverywhere(d *assignedJob, skip *proto.FireSkip) planResult {
 	due := proto.Due{At: skip.First, Key: skip.Key}
-	result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: skip})
+	result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: skip, DecidedAt: t.decidedAt})
 	if err != nil {
 		return t.retryAfterError(d, due, err, !d.usesSharedLedger())
 	}
@@ -187,7 +187,7 @@ func (t *task) waitOrSkip(d *assignedJob, due proto.Due, block *blocker) planRes
 	}
 	skip := skipOne(due, block.reason, block.detail)
 	if block.skipsOverdue && due.Key == "" {
-		overdueUntil := t.p.r.now().Add(-jitterOf(&d.Job, t.p.r.config().Label))
+		overdueUntil := t.now().Add(-jitterOf(&d.Job, t.p.r.config().Label))
 		skip = cmp.Or(d.skipSpan(due.At.Add(-time.Nanosecond), overdueUntil, block.reason, block.detail), skip)
 	}
 	if block.everywhere {
@@ -234,7 +234,7 @@ func (t *task) handleNoSlot(d *assignedJob, due proto.Due, queues bool) planResu
 	}
 	if !queues && d.schedule != nil {
 		if next, ok := d.schedule.Next(due.At); ok {
-			t.p.r.slots.reserve(t, t.p.r.now(), next.Add(jitterOf(&d.Job, t.p.r.config().Label)))
+			t.p.r.slots.reserve(t, t.now(), next.Add(jitterOf(&d.Job, t.p.r.config().Label)))
 		}
 	}
 	s := t.waitOrSkip(d, due, block)
@@ -248,7 +248,7 @@ func (t *task) takeSlot(d *assignedJob, due proto.Due, queues bool) bool {
 		return r.slots.takeOrQueue(t)
 	}
 	dueAt := due.At.Add(jitterOf(&d.Job, r.config().Label))
-	return r.slots.takeTurn(t, dueAt, r.now().Add(time.Duration(t.lastRunTime.Load())))
+	return r.slots.takeTurn(t, dueAt, t.now().Add(time.Duration(t.lastRunTime.Load())))
 }
 
 func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
@@ -301,6 +301,9 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 			return s, false
 		}
 	}
+	if err := t.p.deliverLastRun(d); err != nil {
+		return t.retryAfterError(d, due, err, false), false
+	}
 	sent := t.p.r.clock.Now()
 	t.p.r.setClaiming(op.RunUID, true)
 	result, err := t.p.askLedger(d, op)
@@ -322,7 +325,7 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 	}
 	started = result.Verdict == proto.VerdictDone
 	if started {
-		markEnded := t.markInFlight(run, t.p.r.now())
+		markEnded := t.markInFlight(run, t.now())
 		run.freeSlot = func() {
 			t.lastRunTime.Store(int64(t.p.r.clock.Now().Sub(sent)))
 			release()

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
@@ -29,6 +31,8 @@ type journalRecord struct {
 	Settle *proto.ClaimOp `json:"settle,omitzero"`
 	// HoldUntil is how long a function may go on after its runner has died.
 	HoldUntil time.Time `json:"hold_until,omitzero"`
+	// Cursor is a function's next one, if the owner has yet to be given it. It is sent first.
+	Cursor jsontext.Value `json:"cursor,omitzero"`
 	// Work is what a runner needs to adopt the run.
 	Work runTerms `json:"work,omitzero"`
 
@@ -166,6 +170,11 @@ var errFunctionMayBeRunning = errors.New("a function of a runner that died may s
 // deliver tells the daemon all that a record holds, and then drops it from the journal.
 func (p *project) deliver(rec *journalRecord) error {
 	r := p.r
+	if len(rec.Cursor) > 0 {
+		if recorded, err := p.sendCursor(rec); err != nil || !recorded {
+			return err
+		}
+	}
 	var err error
 	if rec.Evidence.Status != "" {
 		r.deliverySlots <- struct{}{}

@@ -172,11 +172,7 @@ func (r *Runner) sweep(ctx context.Context, found bool, follow func([]proto.UID)
 			r.wakeAll()
 		}
 		last = now
-		// No event tells that the daemon's clock was set.
-		if known := r.allProjects(); len(known) > 0 {
-			known[0].noticeLocalStep()
-			known[0].askForTime(ctx)
-		}
+		r.askForTimes(ctx)
 		if r.config().Project == "" || !found {
 			projects, _ := r.findProjects(ctx) // a project that is followed logs the failure
 			follow(projects)

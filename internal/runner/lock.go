@@ -135,33 +135,37 @@ func (t *task) updateLocks(d *assignedJob, due proto.Due) (s planResult, upToDat
 		if run.workIsOver() {
 			return t.retryLater(due, proto.ConcurrencyForbidden, "it waits for an earlier run to be recorded"), false
 		}
+		// Its lock is in another ledger, since the job's placement has changed.
+		if run.shared != d.usesSharedLedger() {
+			return t.retryLater(due, proto.ConcurrencyForbidden, detailEarlierRun), false
+		}
 		if err := run.renewOnce(); err != nil {
 			return t.retryAfterError(d, due, err, false), false
 		}
 	}
-	if err := t.p.deliverLastRun(d.Job.UID); err != nil {
-		return t.retryAfterError(d, due, err, false), false
+	if t.hasRunOfLostState(d) {
+		return t.retryLater(due, proto.ConcurrencyForbidden, detailEarlierRun), false
 	}
 	return s, true
 }
 
-// deliverLastRun does for a job's last run what the outbox would do a little later. It fails only if that run may
-// still hold its lock because the daemon or its hub is away.
-func (p *project) deliverLastRun(job proto.UID) error {
-	run, ok := p.r.undelivered.Load(job)
+// deliverLastRun does not leave a job's last run to the outbox if the next needs its lock or its cursor. It fails
+// only if the daemon or its hub is away.
+func (p *project) deliverLastRun(d *assignedJob) error {
+	run, ok := p.r.undelivered.Load(d.Job.UID)
 	if !ok {
 		return nil
 	}
 	uid := run.(proto.UID)
 	var rec journalRecord
 	err := p.r.view(func(b ledger.Ledger) { rec, ok = journalTable.Get(b.Tx, uid[:]) })
-	if ok {
+	if ok && (d.forbidsOverlap() || len(rec.Cursor) > 0) {
 		err = p.deliver(&rec)
 	}
 	if _, hubIsAway := errors.AsType[ownerUnavailableError](err); hubIsAway || outbox.Unavailable(err) {
 		return err
 	}
-	p.r.undelivered.CompareAndDelete(job, run)
+	p.r.undelivered.CompareAndDelete(d.Job.UID, run)
 	return nil
 }
 

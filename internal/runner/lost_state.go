@@ -2,10 +2,12 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/runner/outbox"
+	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
@@ -82,6 +84,20 @@ func (r *Runner) uncheckedJobQueue() outbox.Queue {
 	}
 }
 
+var errLostRunGoesOn = errors.New("a run that was in flight when the runner's state was lost still has processes")
+
+// hasRunOfLostState reports whether a job placed on each has a run on this machine that the runner's own ledger
+// knows nothing of. If the daemon cannot say, the job goes on.
+func (t *task) hasRunOfLostState(d *assignedJob) bool {
+	r, unchecked := t.p.r, false
+	_ = r.view(func(b ledger.Ledger) { _, unchecked = uncheckedJobsTable.Get(b.Tx, d.Job.UID[:]) })
+	if !unchecked || d.usesSharedLedger() || !d.Job.Definition.StartsProcesses() {
+		return false
+	}
+	known, _ := t.p.askForProgress(d.Job.UID, "")
+	return slices.ContainsFunc(slices.DeleteFunc(known.Running, r.hasRun), supervisor.HasProcesses)
+}
+
 // endLostRuns reports as unknown the job's runs that the daemon has as running on this machine, but this runner does
 // not. If such a run is alive after all, its outcome still replaces that.
 func (r *Runner) endLostRuns(row *uncheckedJob) error {
@@ -92,7 +108,10 @@ func (r *Runner) endLostRuns(row *uncheckedJob) error {
 	if err != nil && proto.AsError(err).Code != proto.CodeNotFound {
 		return err
 	}
-	for _, run := range slices.DeleteFunc(known.Running, r.tracked) {
+	for _, run := range slices.DeleteFunc(known.Running, r.hasRun) {
+		if supervisor.HasProcesses(run) {
+			return errLostRunGoesOn
+		}
 		if err := p.reportLost(run); err != nil {
 			return timeoutAsUnavailable(err)
 		}

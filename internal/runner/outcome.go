@@ -36,6 +36,7 @@ func (run *activeRun) finishRun(result *supervisor.Result, ended time.Time) {
 	if result.Cause != "" {
 		message = string(result.Cause) + "\n" + message
 	}
+	rec.Cursor = result.Cursor
 	evidence.Status = outcome.Status()
 	evidence.EndedAt = instant.Latest(ended, evidence.StartedAt)
 	evidence.Summary = proto.Summary{

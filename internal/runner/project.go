@@ -51,6 +51,10 @@ type project struct {
 	uid    proto.UID
 	logger hclog.Logger
 	claims batcher
+	// onSpoke says that the runner's daemon is a spoke. hubSkew is then how far the hub's clock is ahead of that
+	// daemon's, as a time.Duration.
+	onSpoke atomic.Bool
+	hubSkew atomic.Int64
 	// mayHoldStaleLocks says that the owner may keep a lock for a run that this machine does not have.
 	mayHoldStaleLocks atomic.Bool
 
@@ -223,7 +227,7 @@ func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error)
 	if err != nil {
 		return 0, timeoutAsUnavailable(err)
 	}
-	if p.r.updateSkew(roster.Now, sent, p.r.clock.Now()) {
+	if p.takeClocks(&roster, sent) {
 		defer p.r.rereadRosters()
 	}
 	p.applyRoster(&roster, only, sent)

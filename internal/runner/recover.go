@@ -138,8 +138,8 @@ func (r *Runner) adoptRuns() error {
 	}
 	for _, rec := range records {
 		p := r.project(rec.Project)
-		run := &activeRun{p: p, uid: rec.RunUID, jobUID: rec.Run.JobUID, record: rec, freeSlot: func() {}}
-		run.handle = r.supervisors.Adopt(rec.RunUID)
+		run := &activeRun{p: p, uid: rec.RunUID, jobUID: rec.Run.JobUID, shared: rec.Shared, record: rec}
+		run.handle, run.freeSlot = r.supervisors.Adopt(rec.RunUID), func() {}
 		if run.claimed() {
 			r.slots.add(-1)
 			run.freeSlot = func() { r.slots.add(1) }

@@ -35,6 +35,8 @@ func (s *unsentSkip) key() []byte {
 
 // applyToOwnLedger does an operation on the runner's own ledger, and stores the skip that it leads to, if any.
 func (r *Runner) applyToOwnLedger(b ledger.Ledger, d *assignedJob, op *proto.ClaimOp) proto.ClaimResult {
+	skew := r.project(d.ProjectUID).skewOf(d)
+	b.Now, b.SteadySince = b.Now.Add(skew), b.SteadySince.Add(skew)
 	b.FollowClock(&d.Job)
 	return r.applyToOwnLedgerAs(b, r.actor, d, op)
 }

@@ -201,7 +201,7 @@ func (d *assignedJob) actionName() string {
 // paused job, and those missed while the hub or every runner is away. done says that the occurrence of a dated
 // trigger has been handled.
 func (t *task) addPredictedSkips(d *assignedJob, s *JobStatus, done bool) {
-	now := t.p.r.now()
+	now := t.now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.progress

@@ -212,6 +212,66 @@ func TestALockOfARunThatWasNeverReportedAlerts(t *testing.T) {
 	s.await("the lock's alert opens", func() bool { return causes() == "[late stuck]" })
 }
 
+func TestACursorWaitsForAHubThatIsAway(t *testing.T) {
+	for _, restored := range []bool{false, true} {
+		t.Run(fmt.Sprint("restored ", restored), func(t *testing.T) {
+			s := newSite(t)
+			j, w := s.job("j", cursor(`"initial":0`)), s.run()
+			backup := s.Get("export").Body
+			s.fn.answer(http.StatusOK, `{"next":7}`)
+			release := s.fn.hold()
+			j.trigger("1")
+			s.fn.called(1)
+			s.Stop()
+			release()
+			s.await("the run is buffered", func() bool { return w.overview().Buffered == 1 })
+			w.stop()
+			expected := `[succeeded HTTP 200 {"from":7}]`
+			if restored {
+				s.restore(backup)
+				expected = `[failed reason: cursor_write_failed {"from":0}]`
+			}
+			s.start()
+			w.start().fire(j, "2")
+			first := s.ended(j, 2)[0]
+			want(t, "the run and the next input", []any{first.Status, reason(first), s.fn.inputs()[1]}, expected)
+		})
+	}
+}
+
+func TestAChangeOfPlacementOverlapsNoRun(t *testing.T) {
+	for _, placements := range [][2]string{{`"runner":{}`, each}, {each, `"runner":{}`}} {
+		t.Run(placements[0], func(t *testing.T) {
+			s := newSite(t)
+			j, w := s.job("j", command(untilGo), placements[0]), s.run()
+			j.trigger("1")
+			w.started(1)
+			j.edit(command(untilGo), placements[1])
+			w.overview()
+			j.trigger("2")
+			w.waits(j, proto.ConcurrencyForbidden)
+			want(t, "starts", w.read("started"), "manual:1\n")
+			w.write("go", "")
+			s.ended(j, 2)
+		})
+	}
+}
+
+func TestARunThatOutlivesItsRunnersStateIsNotOverlapped(t *testing.T) {
+	s := newSite(t)
+	j, old := s.job("j", command(untilGo), each), s.run()
+	j.trigger("1")
+	s.await("the run is reported", func() bool { return len(s.runs(j)) == 1 })
+	old.stop()
+	w := s.run()
+	w.write("go", "")
+	j.trigger("2")
+	w.waits(j, proto.ConcurrencyForbidden)
+	want(t, "starts", w.read("started"), "")
+	old.write("go", "")
+	w.started(1)
+}
+
 func TestARestoredHubLearnsOfARunInFlightBeforeItGrantsAnother(t *testing.T) {
 	s := newSite(t)
 	j, w := s.job("j", command(untilGo)), s.run()

@@ -39,7 +39,9 @@ type task struct {
 	// Only the task's goroutine uses these, so they need no lock.
 	unconfirmedClaim *proto.ClaimOp // a claim whose answer was lost
 	unconfirmedJob   *assignedJob   // the job as it was claimed
-	peeked           proto.Due
+	// decidedAt is the time by which the plans in hand were made.
+	decidedAt time.Time
+	peeked    proto.Due
 	// retryPauses is nil unless the last attempt to decide an occurrence failed.
 	retryPauses backoff.BackOff
 }
@@ -101,7 +103,7 @@ func (t *task) markHandled(through time.Time, key string) {
 
 // plans returns what is next for the oldest manual trigger and for the job's own trigger. Neither waits for the
 // other.
-func (t *task) plans(now time.Time) (*assignedJob, []plan) {
+func (t *task) plans() (*assignedJob, []plan) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	d := t.job
@@ -110,6 +112,8 @@ func (t *task) plans(now time.Time) (*assignedJob, []plan) {
 		return nil, nil
 	}
 	t.progress.drain = t.p.r.lastDrain()
+	now := t.p.r.now().Add(t.p.skewOf(d))
+	t.decidedAt = now
 	var plans []plan
 	if len(t.signals) > 0 {
 		plans = append(plans, d.planManual(&t.signals[0]))
@@ -145,7 +149,7 @@ func (t *task) decide() {
 	r := t.p.r
 	for {
 		t.p.noticeLocalStep()
-		d, plans := t.plans(r.now())
+		d, plans := t.plans()
 		var all planResult
 		switch {
 		case r.acceptCtx.Err() != nil:
@@ -200,7 +204,7 @@ func (t *task) goIdle(s planResult) bool {
 	}
 	t.deciding = false
 	if !s.wake.IsZero() {
-		t.timer = t.p.r.clock.AfterFunc(s.wake.Sub(t.p.r.now()), t.wake)
+		t.timer = t.p.r.clock.AfterFunc(s.wake.Sub(t.p.r.now())-t.p.skewOf(t.job), t.wake)
 	}
 	return true
 }

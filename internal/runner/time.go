@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -12,8 +13,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// A runner goes by its daemon's clock, so that the two agree on what is due. This file keeps that time, and
-// keeps jobs going when it is stepped.
+// A runner goes by its daemon's clock, or the hub's where that grants the occurrences, so that they agree on what
+// is due. This file keeps that time, and keeps jobs going when it is stepped.
 
 // While a job's progress lies ahead of the clock, its ledger is asked this often whether that still holds.
 const recheckProgressEvery = 5 * time.Second
@@ -102,8 +103,42 @@ func (p *project) askForTime(ctx context.Context) {
 	defer cancel()
 	sent := p.r.clock.Now()
 	roster, err := api.Roster(ctx, p.uid)
-	if err == nil && p.r.updateSkew(roster.Now, sent, p.r.clock.Now()) {
+	if err == nil && p.takeClocks(&roster, sent) {
 		p.r.rereadRosters()
+	}
+}
+
+// takeClocks reports whether a roster's times differ from those that the runner has been going by.
+func (p *project) takeClocks(roster *proto.Roster, sent time.Time) (changed bool) {
+	changed = p.r.updateSkew(roster.Now, sent, p.r.clock.Now())
+	p.onSpoke.Store(roster.Role == proto.RoleSpoke)
+	hubSkew := cmp.Or(roster.HubNow, roster.Now).Sub(roster.Now)
+	if (hubSkew - time.Duration(p.hubSkew.Load())).Abs() <= time.Second {
+		return changed
+	}
+	p.hubSkew.Store(int64(hubSkew))
+	p.logger.Warn("jobs placed on one go by the hub's clock", "ahead_of_the_spoke_by", hubSkew.Round(time.Second))
+	return true
+}
+
+// skewOf returns how far the clock by which a job is due is ahead of the daemon's. The job may be nil.
+func (p *project) skewOf(d *assignedJob) time.Duration {
+	if d == nil || !d.usesSharedLedger() {
+		return 0
+	}
+	return time.Duration(p.hubSkew.Load())
+}
+
+// now returns the time by which the task's job is due.
+func (t *task) now() time.Time { return t.p.r.now().Add(t.p.skewOf(t.currentJob())) }
+
+// askForTimes asks for the daemon's clock, and for that of each hub behind it. No event tells that one was set.
+func (r *Runner) askForTimes(ctx context.Context) {
+	for i, p := range r.allProjects() {
+		if i == 0 || p.onSpoke.Load() {
+			p.noticeLocalStep()
+			p.askForTime(ctx)
+		}
 	}
 }
 
@@ -135,7 +170,7 @@ func (t *task) followClock(d *assignedJob) planResult {
 	t.mu.Lock()
 	known := t.progress.handledThrough
 	t.mu.Unlock()
-	if d.schedule == nil || !d.Job.Definition.Enabled || !ledger.IsAhead(known, r.now()) {
+	if d.schedule == nil || !d.Job.Definition.Enabled || !ledger.IsAhead(known, t.now()) {
 		return planResult{}
 	}
 	peek := proto.ClaimOp{Kind: proto.OpPeek, VerdictOnly: true}
@@ -146,7 +181,7 @@ func (t *task) followClock(d *assignedJob) planResult {
 		through = instant.Latest(through, result.Through)
 	}
 	if err != nil || !through.Before(known) {
-		return planResult{wake: r.now().Add(recheckProgressEvery)}
+		return planResult{wake: t.now().Add(recheckProgressEvery)}
 	}
 	t.p.logger.Warn("the clock was set back, and the job goes on from the present",
 		"job", d.Job.Name, "was_through", known.Format(time.RFC3339))

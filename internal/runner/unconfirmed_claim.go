@@ -18,10 +18,10 @@ func (t *task) resolveUnconfirmedClaim(d *assignedJob, plans []plan) planResult 
 	})
 	// The clock was set back a little, and the occurrence will be due again.
 	at := due.At.Add(jitterOf(&d.Job, r.config().Label))
-	if !planned && r.now().Before(at) && !ledger.IsAhead(due.At, r.now()) {
+	if !planned && t.now().Before(at) && !ledger.IsAhead(due.At, t.now()) {
 		return planResult{wake: at}
 	}
-	if !planned || t.unconfirmedClaim.Run != r.identity(d, due) || r.findBlocker(d, due, r.now()) != nil {
+	if !planned || t.unconfirmedClaim.Run != r.identity(d, due) || r.findBlocker(d, due, t.now()) != nil {
 		return t.giveUpUnconfirmedClaim()
 	}
 	// Check that the hub answers before taking a slot. Waiting with one would keep it from jobs that need no hub.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -84,7 +85,7 @@ func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
 	}
 	switch reason, _, _ := strings.Cut(run.Summary.Message, "\n"); reason {
 	case proto.LockLostLine, proto.RunnerStoppedLine, proto.RunnerLostLine:
-		problem.CutShort = true
+		problem.CutShort, problem.MayGoOn = true, dispatch.IsGivenUp(&run)
 	}
 	// The hub calls a run unknown when its lock runs out, and the true outcome may still come.
 	if last.Result == string(proto.FireUnknown) && f.unsuccessful == a.failuresAllowed()+1 {

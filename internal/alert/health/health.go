@@ -47,6 +47,8 @@ type Problem struct {
 	CutShort bool
 	// HoldsLock says that Run keeps the job from running, and that its runner has fallen silent.
 	HoldsLock bool
+	// MayGoOn says that nothing is known of Run but that its runner is silent.
+	MayGoOn bool
 	// NeedsRepair says that a native job is held until its progress is repaired.
 	NeedsRepair bool
 	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it,

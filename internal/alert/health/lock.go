@@ -33,6 +33,7 @@ func (a *Assessment) silentHolder(f *Finding) *Problem {
 		Machine:   lock.Machine,
 		Run:       lock.Run,
 		HoldsLock: true,
+		MayGoOn:   true,
 	}
 	a.awaitReport(problem, lock.RenewedAt)
 	return problem

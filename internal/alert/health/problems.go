@@ -26,6 +26,9 @@ const (
 	longestTurn = 10 * time.Minute
 )
 
+// HarmlessSkew is how wrong a clock can be without making an occurrence too late, or its run overdue, by default.
+const HarmlessSkew = defaultLateAfter
+
 // monitor returns the job's monitor. A job without one is judged by the defaults.
 func (a *Assessment) monitor() *proto.Monitor {
 	return cmp.Or(a.job.Definition.Monitor, &proto.Monitor{})
@@ -102,10 +105,6 @@ func (a *Assessment) awaitReport(problem *Problem, lastHeard time.Time) dispatch
 	if presence.State != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
 	}
-	if skew := presence.ClockSkew; presence.State == dispatch.Connected && skew.Abs() >= time.Minute {
-		problem.Detail += fmt.Sprintf(" The clock of the spoke %s differs from the hub's by %s.",
-			presence.Name, skew.Abs().Round(time.Second))
-	}
 	if presence.State == dispatch.Offline {
 		problem.WhenConnected = problem.State
 		problem.State = proto.HealthOffline
@@ -177,6 +176,10 @@ func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
 		}
 		deadline = instant.Latest(oldest.StartedAt.Add(longestUntimedRun), next.Add(a.patience()))
 		limit = "no other can start beside it; if it needs more than a day, give the job a timeout"
+	}
+	// A lock knows whether the timeout has really passed, or the clock has jumped.
+	if lock, kept := dispatch.KeptLockOf(a.view, a.job.UID); kept && lock.Run == oldest.UID {
+		deadline = instant.Latest(deadline, lock.Until)
 	}
 	if !a.passed(deadline) {
 		return nil

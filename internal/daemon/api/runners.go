@@ -22,6 +22,7 @@ func (s *server) runnerRoutes() {
 		},
 	}, func(c *call) (proto.Roster, error) {
 		q := dispatch.RosterQuery{Job: c.queryUID("job_uid"), TriggersSince: c.queryTime("triggers_since")}
+		q.HubNow = c.Federation.HubNow(c.view, c.project.UID)
 		return dispatch.Roster(c.reader(), q), nil
 	})
 	act(s, op{

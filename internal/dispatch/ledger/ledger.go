@@ -105,6 +105,8 @@ func (j jobLedger) check(op *proto.ClaimOp, first proto.Due, last time.Time) pro
 		return proto.VerdictStale
 	case last.After(j.Now.Add(maxEarly)) && !strings.HasPrefix(first.Key, proto.ManualKeyPrefix):
 		return proto.VerdictEarly
+	case IsAhead(op.DecidedAt, j.Now):
+		return proto.VerdictEarly // what is too late by that clock may be on time for another runner
 	default:
 		return proto.VerdictDone
 	}

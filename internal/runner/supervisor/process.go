@@ -19,14 +19,15 @@ const (
 	explainAfter = 10 * time.Second
 )
 
-// This matches a last line that has no comment, and ends in the operator &.
-var endsInBackground = regexp.MustCompile(`(\A|\n)[^#\n]*[^#\n&|<>\\]&\s*\z`)
+// This matches a last line that ends in the operator &, but for a comment.
+var endsInBackground = regexp.MustCompile(`(\A|\n)[^#\n]*[^#\n&|<>\\]&([ \t]+#.*)?\s*\z`)
 
 // shellArgv returns the arguments that run a command. A shell reports success for a command that it only puts in
 // the background. So where that is its last act, it is told to wait for that command and report its status.
 func shellArgv(command string, detach bool) []string {
 	if !detach && endsInBackground.MatchString(command) {
-		command += "\nwait $!"
+		// The pattern knows no quotes, so a failure of the command itself must stand.
+		command += "\n(exit $?) && wait $!"
 	}
 	return []string{shell, "-c", command}
 }

@@ -67,6 +67,8 @@ func TestCommandThatEndsInTheBackgroundHasThatStatus(t *testing.T) {
 		"true\n(exit 4)& \n":          "exit status 4",
 		"false a\\&":                  "exit status 1",
 		"true & false # and so on &":  "exit status 1",
+		"(exit 5) & # nightly":        "exit status 5",
+		`false "a & # b"`:             "exit status 1",
 		"false & true":                "exit status 0",
 		"sleep 600 & kill $!; exit 0": "exit status 0",
 	} {
