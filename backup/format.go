@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	formatName    = "katacron-backup"
-	formatVersion = 1
+	formatName = "katacron-backup"
+	// A backup has the lowest version that can hold it: progress records came with the second.
+	firstVersion, progressVersion = 1, 2
 )
 
 type kind string
@@ -40,6 +41,7 @@ const (
 	kindToken      kind = "token"
 	kindEnrollment kind = "enrollment"
 	kindBinding    kind = "binding"
+	kindProgress   kind = "progress"
 	kindEvent      kind = "event"
 	kindEnd        kind = "end"
 )

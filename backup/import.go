@@ -48,6 +48,7 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOpti
 		im.batch.store, err = fold.Open(ctx, log, fold.Options{Now: time.Now, Instance: im.header.Instance})
 	}
 	if err == nil {
+		im.progress.store = im.batch.store
 		err = im.readRest(ctx)
 		err = cmp.Or(im.batch.wait(), err) // the batch's error comes first, since it is about an earlier line
 	}
@@ -65,7 +66,7 @@ func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOpti
 	var digestErr error
 	digesting.Go(func() {
 		digestErr = im.batch.store.View(func(v *fold.View) error {
-			result.Projects = digests(v)
+			result.Projects = Digests(v)
 			return nil
 		})
 	})
@@ -82,6 +83,7 @@ type importer struct {
 	sum       *tally
 	checksums *lineChecksums
 	batch     batch
+	progress  progressWriter
 
 	header      meta
 	files       Files
@@ -105,9 +107,9 @@ func (im *importer) readMeta() error {
 		return refuseLine(l.number, "this is not a katacron backup, which starts with a meta record on one line").
 			WithHint("a compressed backup needs a name that ends in .gz or .zst")
 	}
-	if header.Version != formatVersion {
-		return refuseLine(l.number, "the backup has format version %d and this kata reads version %d; upgrade kata",
-			header.Version, formatVersion)
+	if header.Version < firstVersion || header.Version > progressVersion {
+		return refuseLine(l.number, "the backup has format version %d and this kata reads up to %d; upgrade kata",
+			header.Version, progressVersion)
 	}
 	if missing := header.Features.Without(proto.SupportedFeatures()); len(missing) > 0 {
 		return refuseLine(l.number,
@@ -131,10 +133,12 @@ func (im *importer) readRest(ctx context.Context) error {
 			if err := im.readEnd(l); err != nil {
 				return err
 			}
-			return im.batch.flush(ctx)
+			return cmp.Or(im.batch.flush(ctx), im.progress.flush(ctx))
 		case l.kind == kindEvent:
 			im.lastEventAt = l.at.ReceivedAt
 			err = im.batch.add(ctx, placedEvent{event: l.event, at: l.at, line: l.number}, len(l.data))
+		case l.kind == kindProgress:
+			err = im.progress.addLine(ctx, l)
 		case l.kind == kindKey:
 			im.files.Key, err = fileText(l)
 		case l.kind == kindConfig:
@@ -198,7 +202,7 @@ func (im *importer) check(ctx context.Context, opts ImportOptions) error {
 		return refuseLine(differs.line, format, differs.cause).
 			WithHint("the events are intact, and `kata import --trust-events` restores from them alone")
 	}
-	for _, k := range slices.Concat([]kind{kindMeta, kindKey, kindConfig, kindEvent}, foldedKinds) {
+	for _, k := range slices.Concat([]kind{kindMeta, kindKey, kindConfig, kindProgress, kindEvent}, foldedKinds) {
 		if have, want := found.Counts[k], im.stated.Counts[k]; have != want {
 			lost := refuseLine(im.endLine,
 				"the end record counts %d %s lines and the file has %d; lines were lost or added", want, k, have)

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
@@ -62,15 +63,19 @@ func (s *source) lines() {
 	if len(s.projects) == 0 && !s.opts.Project.IsZero() {
 		s.must(proto.Errorf(proto.CodeNotFound, "there is no project %s", s.opts.Project))
 	}
-	header := meta{Format: formatName, Version: formatVersion, Instance: s.v.Instance(), Project: s.opts.Project}
+	header := meta{Format: formatName, Version: firstVersion, Instance: s.v.Instance(), Project: s.opts.Project}
 	for _, project := range s.projects {
 		role := s.v.Binding(project.UID).Role
 		header.Features = header.Features.Union(project.Requires)
 		s.summary.Hub = s.summary.Hub || role == proto.RoleHub
 		s.summary.Spoke = s.summary.Spoke || role == proto.RoleSpoke
 	}
-	s.record(kindMeta, header)
 	s.summary.Keys = s.opts.Key != ""
+	for range s.progress() {
+		header.Version = progressVersion
+		break
+	}
+	s.record(kindMeta, header)
 	if s.summary.Keys {
 		s.record(kindKey, file{s.opts.Key})
 	}
@@ -79,7 +84,15 @@ func (s *source) lines() {
 		s.record(kindConfig, file{s.opts.config()})
 	}
 	s.folded()
+	records(s, kindProgress, s.progress(), nil)
 	s.events()
+}
+
+func (s *source) progress() iter.Seq[progressRow] {
+	if s.opts.Key == "" {
+		return slices.Values([]progressRow{})
+	}
+	return progressRows(s.v, s.opts.Project)
 }
 
 func (s *source) folded() {

@@ -15,6 +15,8 @@ import (
 type TransplantOptions struct {
 	// Foreign treats the two stores as different daemons, even if they have one identity.
 	Foreign bool
+	// Until, if set, leaves out what the first store took in after that instant.
+	Until time.Time
 }
 
 // Transplant adds every project of one store to another, unless an identity clashes.
@@ -34,22 +36,30 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 		}); err != nil {
 			return err
 		}
+		past, err := logAt(source, opts.Until)
+		if err == nil && opts.Until.IsZero() {
+			err = copyProgress(ctx, source, to)
+		}
+		if err != nil {
+			return err
+		}
 		b := batch{store: to}
 		concernsAProject := func(r eventlog.Record) bool {
 			return slices.ContainsFunc(projects, func(p proto.Project) bool { return p.UID == source.ProjectOf(r) })
 		}
 		for r := range source.Records(0) {
-			if r.Stream.IsZero() && (foreign || !concernsAProject(r)) {
+			if r.Seq > past.last || r.Stream.IsZero() && (foreign || !concernsAProject(r)) {
 				continue
 			}
-			at := fold.Placement{Project: r.Stream, ReceivedAt: time.UnixMilli(r.ReceivedMS)}
+			content := source.Event(r).Content
+			at := fold.Placement{Project: past.projectOf(r, content.ProjectUID), ReceivedAt: time.UnixMilli(r.ReceivedMS)}
 			if empty {
 				at.ID = r.Seq
 			}
 			if !foreign {
 				at.Tag = r.Tag
 			}
-			event, err := fold.VerifyEvent(source.Event(r).Content, r.Hash)
+			event, err := fold.VerifyEvent(content, r.Hash)
 			if err == nil {
 				err = b.add(ctx, placedEvent{event: event, at: at}, len(r.Data))
 			}
@@ -60,10 +70,7 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 		if err := b.flush(ctx); err != nil || !foreign {
 			return err
 		}
-		bindings := slices.DeleteFunc(slices.Collect(source.Bindings()), func(b proto.Binding) bool {
-			_, held := source.Project(b.ProjectUID)
-			return !held || b.Role == proto.RoleLocal && !b.Disabled
-		})
+		bindings := slices.Collect(source.Bindings())
 		return to.Update(ctx, func(tx *fold.Tx) error { return disable(tx, bindings) })
 	})
 }
@@ -78,8 +85,12 @@ func checkClashes(v, source *fold.View, projects []proto.Project) error {
 	return nil
 }
 
+// disable disables the projects that were federated or disabled where they come from.
 func disable(tx *fold.Tx, bindings []proto.Binding) error {
 	for _, old := range bindings {
+		if _, held := tx.Project(old.ProjectUID); !held || old.Role == proto.RoleLocal && !old.Disabled {
+			continue
+		}
 		binding := &proto.Binding{ProjectUID: old.ProjectUID, Role: proto.RoleLocal, Disabled: true}
 		draft := fold.Draft{Type: proto.FederationBound, Actor: proto.SystemActor, Payload: binding}
 		if err := tx.Emit(draft); err != nil {

@@ -37,7 +37,7 @@ func Verify(ctx context.Context, store *fold.Store, opts VerifyOptions) (result 
 			}
 			// From the refolded copy, since a walk over damaged projections may never end.
 			return scratch.View(func(refolded *fold.View) error {
-				result.Projects = digests(refolded)
+				result.Projects = Digests(refolded)
 				return nil
 			})
 		})
@@ -72,7 +72,8 @@ func withScratch(opts VerifyOptions, fn func(*eventlog.Log) error) error {
 	return errors.Join(fn(log), log.Close())
 }
 
-func digests(v *fold.View) []proto.ProjectDigest {
+// Digests sums up each project.
+func Digests(v *fold.View) []proto.ProjectDigest {
 	var all []proto.ProjectDigest
 	for project := range v.Projects() {
 		all = append(all, v.Digest(project))

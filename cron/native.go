@@ -56,6 +56,8 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 		hold(!isSpoke && binding.Disabled, proto.HoldFederationDisabled,
 			"federation is disabled here, or this copy has left its hub; "+
 				"`kata federation enable` makes this daemon deliver")
+		outdated := v.CheckUpToDate(project)
+		hold(!isSpoke && outdated != nil, proto.HoldRestore, "%v", outdated)
 		missing := proto.RequiredFeatures(&job.Document).Without(v.Features())
 		hold(len(missing) > 0, proto.HoldFeatureMissing, "this daemon holds back %s", missing)
 

@@ -16,6 +16,9 @@ const claimTimeout = 5 * time.Second
 func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
 	out, ask := new(reply), proto.ClaimsRequest{Ops: req.Claims}
 	invalid := ask.Validate()
+	if err := h.learn(ctx, spoke, req); err != nil {
+		return nil, err
+	}
 	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
 		e, err := h.admit(tx.View, spoke, req, out)
 		if err := cmp.Or(err, invalid); err != nil {
@@ -25,20 +28,13 @@ func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (
 			return proto.Errorf(proto.CodeFederatedReadOnly,
 				"spoke %s needs the evidence grant to claim an occurrence, and keeps its reports to itself", e.Name)
 		}
-		h.noteRestore(tx, e.ProjectUID, out)
+		if tx.IsRecovering(e.ProjectUID) && h.peers.awaitsRevocations(tx.View) {
+			return fold.ErrRecovering(proto.RoleHub)
+		}
 		answer, err := dispatch.Apply(tx, e.ProjectUID, e.Actor, &ask)
 		out.Claims = answer.Results
 		return err
 	})
-}
-
-// noteRestore fences a project when a spoke proves that the hub has lost history. That is how a hub
-// which was restored from a copied file learns that it has forgotten claims. The restore can only
-// have happened before the hub started, so the fence is set at that time.
-func (h *hub) noteRestore(tx *fold.Tx, project proto.UID, out *reply) {
-	if out.Diverged && !out.Unproven {
-		dispatch.Fence(tx, project, h.started)
-	}
 }
 
 // ForwardClaims passes a runner's operations from a spoke to its hub, which must be within reach.
@@ -51,7 +47,7 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 	var ask request
 	if err := n.opts.Store.View(func(v *fold.View) error {
 		ask = s.spoke.request(v)
-		ask.Claims, ask.Seen = req.Ops, loadCursor(v, c.Project).Seen
+		ask.Claims = req.Ops
 		_, err := c.Authorize(v)
 		return err
 	}); err != nil {
@@ -62,7 +58,7 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 	select {
 	case l := <-s.claimLink:
 		defer func() { s.claimLink <- l }()
-		answer, err := l.to(l.channel().claims())(ctx, &ask)
+		answer, err := refusingReplaced(l.to(l.channel().claims()))(ctx, &ask)
 		if err == nil {
 			out.Results = answer.Claims
 		}

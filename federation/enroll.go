@@ -58,6 +58,9 @@ func acceptsKey(e *proto.Enrollment, spoke proto.PublicKey, proof []byte, now ti
 // join uses up an invite, and answers with the terms and the event that created
 // the project. The spoke that used it may ask again, having lost the reply.
 func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
+	if err := h.learn(ctx, spoke, &request{Epoch: req.Epoch}); err != nil {
+		return nil, err
+	}
 	out := new(reply)
 	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
 		e, ok := tx.Enrollment(req.Enrollment)
@@ -65,6 +68,7 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 			return errCodeRefused()
 		}
 		out.hello, out.Terms = helloOf(tx.View, e.ProjectUID), e.Terms
+		out.Epoch = h.epochOf(tx.View, e.ProjectUID)
 		err := cmp.Or(
 			checkEnabled(tx.View, e.ProjectUID),
 			negotiate(out.hello, req.hello),
@@ -118,20 +122,11 @@ func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 				WithHint("a restored spoke rejoins with an invite of its old name")
 		}
 	}
-	if err := revokeAll(tx, e.Actor, replaced); err != nil {
+	// The new enrollment comes first, so that an actor which stays keeps its leases and locks.
+	if err := tx.Emit(fold.Draft{Type: proto.FederationJoined, Actor: e.Actor, Payload: e}); err != nil {
 		return err
 	}
-	return tx.Emit(fold.Draft{Type: proto.FederationJoined, Actor: e.Actor, Payload: e})
-}
-
-func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error {
-	for _, e := range enrollments {
-		e.RevokedAt = tx.Now()
-		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return revokeAll(tx, e.Actor, replaced)
 }
 
 // liveEnrollments returns a project's spokes and unused invites.
@@ -139,13 +134,4 @@ func liveEnrollments(v *fold.View, project proto.UID) []proto.Enrollment {
 	return slices.DeleteFunc(slices.Collect(v.Enrollments()), func(e proto.Enrollment) bool {
 		return e.ProjectUID != project || e.Revoked()
 	})
-}
-
-// VoidInvites ends the invites that could still be used in the given projects, and
-// returns them. After a restore, one may have been used already.
-func VoidInvites(tx *fold.Tx, projects []proto.UID) ([]proto.Enrollment, error) {
-	unused := slices.DeleteFunc(slices.Collect(tx.Enrollments()), func(e proto.Enrollment) bool {
-		return !slices.Contains(projects, e.ProjectUID) || spokeState(tx.View, &e) != proto.SpokeInvited
-	})
-	return unused, revokeAll(tx, proto.SystemActor, unused)
 }

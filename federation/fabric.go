@@ -2,6 +2,7 @@ package federation
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,9 +51,9 @@ func (f Fabric) address() (string, error) {
 
 // connect makes a hub's connection. It reconnects forever, buffers nothing while it is disconnected,
 // and calls connected each time it connects.
-func (f Fabric) connect(logger hclog.Logger, connected func()) (*nats.Conn, error) {
+func (f Fabric) connect(logger hclog.Logger, connected func(), more ...nats.Option) (*nats.Conn, error) {
 	back := func(*nats.Conn) { logger.Info("connected to NATS"); connected() }
-	conn, err := nats.Connect(f.URL, append(f.options(),
+	conn, err := nats.Connect(f.URL, append(slices.Concat(f.options(), more),
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(), nats.ReconnectBufSize(-1),
 		nats.ReconnectWait(time.Second), nats.Timeout(dialTimeout), nats.PingInterval(dialTimeout), logErrors(logger),
 		nats.ConnectHandler(back), nats.ReconnectHandler(back),
@@ -71,8 +72,9 @@ func (f Fabric) connect(logger hclog.Logger, connected func()) (*nats.Conn, erro
 // Permissions returns the subjects that this node needs on a Fabric, in all its projects.
 func (n *Node) Permissions() proto.Permissions {
 	hub, spoke := hubChannels(n.opts.Store.Instance()), channel("kata.*."+keyID(public(n.hub.keys.signing))+".*")
+	otherHubs := otherHubsPrefix(n.opts.Store.Instance()) + ".>"
 	return proto.Permissions{
-		Hub:   proto.Subjects{Publish: hub.toSpoke(), Subscribe: hub.toHub()},
+		Hub:   proto.Subjects{Publish: append(hub.toSpoke(), otherHubs), Subscribe: append(hub.toHub(), otherHubs)},
 		Spoke: proto.Subjects{Publish: spoke.toHub(), Subscribe: spoke.toSpoke()},
 	}
 }

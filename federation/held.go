@@ -16,8 +16,10 @@ const heldRetryEvery = 30 * time.Second
 // for a lease that has expired. Those that wait for another event are retried as it arrives.
 func (n *Node) HeldEvents() agenda.Chore {
 	return agenda.Chore{
-		Name:   "quarantine",
-		WakeOn: func(change fold.Change) bool { return change.Type == proto.IssueLeaseReleased },
+		Name: "quarantine",
+		WakeOn: func(change fold.Change) bool {
+			return change.Type == proto.IssueLeaseReleased || change.Type == proto.FederationBound
+		},
 		Run: func(ctx context.Context) (time.Duration, error) {
 			return heldRetryEvery, n.opts.Store.Update(ctx, n.retryEveryHeldEvent)
 		},
@@ -26,7 +28,7 @@ func (n *Node) HeldEvents() agenda.Chore {
 
 func (n *Node) retryEveryHeldEvent(tx *fold.Tx) error {
 	for _, binding := range slices.Collect(tx.Bindings()) {
-		if binding.Role == proto.RoleHub && !binding.Disabled {
+		if binding.Role == proto.RoleHub && tx.ActsFor(binding.ProjectUID) {
 			if err := n.hub.retryHeld(quarantineOf(tx, binding.ProjectUID)); err != nil {
 				return err
 			}

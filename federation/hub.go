@@ -3,7 +3,10 @@ package federation
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
@@ -14,21 +17,30 @@ import (
 type hub struct {
 	store   *fold.Store
 	keys    keys
+	logger  hclog.Logger
 	started time.Time
+	peers   recoveryPeers
+	// knowsOfRestore says that the daemon has been recovering since its start.
+	knowsOfRestore atomic.Bool
+}
+
+func newHub(store *fold.Store, keys keys, logger hclog.Logger, recoveryWait time.Duration) *hub {
+	h := &hub{store: store, keys: keys, logger: logger, started: store.Now()}
+	h.peers.now, h.peers.wait = time.Now, recoveryWait
+	return h
 }
 
 // admit runs in each transaction of an exchange, before anything is read or moved.
 func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *reply) (proto.Enrollment, error) {
 	e, ok := v.Enrollment(req.Enrollment)
 	if !ok || e.SpokeKey != spoke || e.Revoked() {
-		return e, errNotEnrolled()
+		return e, cmp.Or(v.CheckNotReplaced(req.Epoch.Project), errNotEnrolled())
 	}
 	out.hello = helloOf(v, e.ProjectUID)
-	out.Diverged = !v.HasPosition(req.Seen)
-	if out.Diverged {
-		_, other := v.RecordAt(req.Seen.Seq)
-		out.Unproven = !other && req.Seen.Seq < v.Head().Seq
+	if out.Epoch.UID != v.Restore(e.ProjectUID).Epoch {
+		out.Epoch = h.epochOf(v, e.ProjectUID)
 	}
+	out.Diverged, out.Unproven = divergence(v, req)
 	return e, cmp.Or(checkEnabled(v, e.ProjectUID), negotiate(out.hello, req.hello))
 }
 
@@ -44,35 +56,41 @@ func checkEnabled(v *fold.View, project proto.UID) error {
 		return proto.Errorf(proto.CodeUnavailable, "federation of this project is disabled on the hub").
 			WithHint("run `kata federation enable` there")
 	}
-	return nil
+	return v.CheckNotReplaced(project)
 }
 
 // sync takes what a spoke pushes, and answers with what it lacks.
 func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
-	out, err := h.exchange(ctx, spoke, req)
-	if err != nil || !out.Diverged {
+	if err := h.learn(ctx, spoke, req); err != nil {
+		return nil, err
+	}
+	out := &reply{Through: req.After}
+	var e proto.Enrollment
+	// startsOver says that the spoke must first take in that the hub was restored, so that nothing moves.
+	var startsOver, recovering bool
+	admit := func(v *fold.View) (err error) {
+		e, err = h.admit(v, spoke, req, out)
+		startsOver = out.Diverged || isFromOtherEpoch(v, e.ProjectUID, req)
+		recovering = v.IsRecovering(e.ProjectUID)
+		return err
+	}
+	// Events are not decoded until their sender is known to be enrolled.
+	err := h.store.View(admit)
+	if recovering && err != nil && proto.AsError(err).Code == proto.CodeUnsupportedFeatures {
+		h.peers.hear(e.UID, true) // it can hand back nothing until it is upgraded
+	}
+	if err != nil || startsOver {
 		return out, err
 	}
-	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
-		e, _ := tx.Enrollment(req.Enrollment)
-		h.noteRestore(tx, e.ProjectUID, out)
-		return nil
-	})
-}
-
-func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
-	out := new(reply)
-	admitted := func(v *fold.View) error { _, err := h.admit(v, spoke, req, out); return err }
+	handsBack := recovering && !req.MoreRevoked
+	if handsBack {
+		h.peers.hear(e.UID, false)
+	}
 	var taken map[proto.UID]bool
 	if len(req.Events) > 0 {
-		// Events are not decoded until their sender is known to be enrolled.
-		if err := h.store.View(admitted); err != nil || out.Diverged {
-			return out, err
-		}
 		pushed := startDecoding(req.Events[:min(len(req.Events), maxBatchEvents)])
-		if err := h.store.Update(ctx, func(tx *fold.Tx) error {
-			e, err := h.admit(tx.View, spoke, req, out)
-			if err == nil && !out.Diverged {
+		if err := h.store.Update(ctx, func(tx *fold.Tx) (err error) {
+			if err = admit(tx.View); err == nil && !startsOver {
 				taken, err = h.acceptPush(tx, &e, pushed, out)
 			}
 			return err
@@ -80,26 +98,44 @@ func (h *hub) exchange(ctx context.Context, spoke proto.PublicKey, req *request)
 			return nil, err
 		}
 	}
+	if handsBack && !startsOver {
+		// A spoke that knows no epochs does not say whether it has more either.
+		isLast := !req.More && (req.FollowsEpochs || len(req.Events) == 0)
+		h.peers.hear(e.UID, isLast && out.Taken == len(req.Events))
+		if err := h.endRecoveries(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return out, h.store.View(func(v *fold.View) error {
-		e, err := h.admit(v, spoke, req, out)
-		if err == nil && !out.Diverged {
+		switch err := admit(v); {
+		case err != nil || startsOver:
+			return err
+		case out.Taken == 0 && (len(req.Events) > 0 || recovering && !req.MoreRevoked):
+			return fold.ErrRecovering(proto.RoleHub)
+		case recovering:
+			out.Head, out.RevokedThrough, out.More = v.Head(), req.RevokedAfter, true
+		default:
 			h.fillPage(v, &e, req, taken, out)
 		}
-		return err
+		return nil
 	})
 }
 
 // acceptPush accepts or rejects as many pushed events as one reply can account for. It returns the UIDs
-// of those that are now in the log.
+// of those that are now in the log. While the spoke may be a revoked one, it stops at the first that is new.
 func (h *hub) acceptPush(
 	tx *fold.Tx, e *proto.Enrollment, pushed *batchDecoder, out *reply,
 ) (taken map[proto.UID]bool, err error) {
 	q := quarantineOf(tx, e.ProjectUID)
+	mayBeRevoked := tx.IsRecovering(e.ProjectUID) && h.peers.awaitsRevocations(tx.View)
 	taken = make(map[proto.UID]bool, len(pushed.wire))
 	out.Refused = nil
 	for out.Taken = 0; out.Taken < len(pushed.wire) && len(out.Refused) < maxRejections; out.Taken++ {
 		i := out.Taken
 		event, malformed := pushed.at(i)
+		if mayBeRevoked && (malformed != nil || !h.onceHeld(tx.View, e.ProjectUID, event, pushed.wire[i].Tag)) {
+			break
+		}
 		v := rejectionOf(malformed)
 		if v == nil {
 			v = h.acceptEvent(tx, e, event, pushed.wire[i].Tag)
@@ -116,7 +152,16 @@ func (h *hub) acceptPush(
 			return nil, err
 		}
 	}
+	if mayBeRevoked {
+		return taken, nil
+	}
 	return taken, h.retryHeld(q)
+}
+
+// onceHeld reports whether the hub has an event, has pruned it, or had it before it was restored.
+func (h *hub) onceHeld(v *fold.View, project proto.UID, event *fold.Sealed, tag eventlog.Tag) bool {
+	_, known := v.LookupRecord(event.UID)
+	return known || v.Pruned(project, event) || h.keys.tagged(project, event.Hash(), tag)
 }
 
 func rejectionOf(err error) *rejection {
@@ -135,7 +180,7 @@ func (h *hub) acceptEvent(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, 
 	switch {
 	case tx.Pruned(project, event):
 		return nil
-	case known, tag != eventlog.Tag{} && h.keys.tagged(project, event.Hash(), tag):
+	case known, h.keys.tagged(project, event.Hash(), tag):
 		// This is a retry, or an event that this hub held before it was restored. Either is accepted
 		// whatever the spoke's present terms are, and Ingest compares the hash.
 		//
@@ -187,6 +232,9 @@ func (h *hub) fillPage(v *fold.View, e *proto.Enrollment, req *request, justPush
 		out.Through = r.Seq
 	}
 	out.Events = b.events
+	if req.FollowsEpochs {
+		h.addRevocations(v, req, out)
+	}
 }
 
 // isSentTo reports whether a spoke with these terms is sent an event.

@@ -84,12 +84,14 @@ func join(ctx context.Context, store *fold.Store, j joinParams, send exchange) e
 		}
 		if old.Hub.Key != code.Hub.Key {
 			req.Seen = loadCursor(v, code.Project).Seen
+		} else {
+			req.Epoch = loadFollowed(v, code.Project).Epoch
 		}
 		return checkUnpushed(v, code)
 	}); err != nil {
 		return err
 	}
-	answer, err := send(ctx, req)
+	answer, err := refusingReplaced(send)(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -117,6 +119,8 @@ func join(ctx context.Context, store *fold.Store, j joinParams, send exchange) e
 		}
 		start := initialCursor(tx.View)
 		start.HubReadsMachineEvents = answer.MachineEvents
+		start.Epoch = answer.Epoch.UID
+		followAnew(tx, code, answer.Epoch)
 		binding := &proto.Binding{
 			ProjectUID:    code.Project,
 			Role:          proto.RoleSpoke,

@@ -51,6 +51,7 @@ type purpose string
 
 const (
 	forConnection purpose = "kata connection\x00"
+	forEpoch      purpose = "kata epoch\x00"
 	forInvite     purpose = "kata invite\x00"
 	forRequest    purpose = "kata request\x00"
 	forReply      purpose = "kata reply\x00"
@@ -79,6 +80,9 @@ func (k keys) tag(project proto.UID, event proto.Hash) eventlog.Tag {
 }
 
 func (k keys) tagged(project proto.UID, event proto.Hash, tag eventlog.Tag) bool {
+	if tag == (eventlog.Tag{}) {
+		return false
+	}
 	want := k.tag(project, event)
 	return hmac.Equal(want[:], tag[:])
 }

@@ -14,6 +14,9 @@ func changeLease(tx *fold.Tx, project, uid proto.UID, actor string, req proto.Le
 	if issue, ok := tx.IssueHead(project, uid); !ok || issue.Deleted() && !req.Release {
 		return nil, proto.Errorf(proto.CodeIssueNotFound, "the project's owner has no live issue %s", uid)
 	}
+	if err := tx.CheckUpToDate(project); err != nil {
+		return nil, err
+	}
 	draft := fold.Draft{Project: project, Issue: uid, Actor: actor}
 	switch current := tx.Lease(project, uid); {
 	case !req.Release:
@@ -36,6 +39,9 @@ func changeLease(tx *fold.Tx, project, uid proto.UID, actor string, req proto.Le
 }
 
 func (h *hub) lease(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
+	if err := h.learn(ctx, spoke, req); err != nil {
+		return nil, err
+	}
 	out := new(reply)
 	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
 		e, err := h.admit(tx.View, spoke, req, out)
@@ -84,7 +90,7 @@ func (n *Node) Lease(
 	ask.Issue, ask.Lease = issue, req
 	l := n.link(s.spoke.binding.Hub, s.spoke.binding.EnrollmentUID)
 	defer l.close()
-	answer, err := l.to(l.channel().lease())(ctx, &ask)
+	answer, err := refusingReplaced(l.to(l.channel().lease()))(ctx, &ask)
 	if err != nil {
 		return out, err
 	}

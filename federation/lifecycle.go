@@ -64,9 +64,19 @@ func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.Federa
 
 // SetEnabled switches a project's federation on or off. A hub that is off
 // neither answers nor delivers; a spoke that is off keeps its work for later.
-// Enabling a copy that has left its hub makes this daemon deliver it.
-func (n *Node) SetEnabled(ctx context.Context, c Command, enabled bool) (proto.FederationStatus, error) {
+// Enabling a copy that has left its hub makes this daemon deliver it. Enabling a hub that was replaced needs force.
+func (n *Node) SetEnabled(ctx context.Context, c Command, enabled, force bool) (proto.FederationStatus, error) {
 	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		if replaced := tx.CheckNotReplaced(c.Project); enabled && replaced != nil {
+			if !force {
+				refusal := proto.AsError(replaced)
+				refusal.Code = proto.CodeConflict
+				return refusal
+			}
+			if err := n.hub.overrule(tx, c.Project); err != nil {
+				return err
+			}
+		}
 		binding := tx.Binding(c.Project)
 		if binding.Role == proto.RoleLocal && !enabled {
 			return errRole(binding, "disable")

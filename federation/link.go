@@ -34,6 +34,8 @@ type link struct {
 	logger     hclog.Logger
 	// wake is signalled when the hub has new events, and when the connection ends.
 	wake chan struct{}
+	// announced holds the body of a wake-up, if one had any.
+	announced chan []byte
 
 	timeout time.Duration
 	conn    *nats.Conn
@@ -69,11 +71,21 @@ func (l *link) dial() error {
 		return l.explain(err)
 	}
 	l.conn, l.connCtx = conn, connCtx
-	if _, err := conn.Subscribe(l.channel().wake(), func(*nats.Msg) { wakeUp(l.wake) }); err != nil {
+	if _, err := conn.Subscribe(l.channel().wake(), l.noteWake); err != nil {
 		l.close()
 		return l.explain(err)
 	}
 	return nil
+}
+
+func (l *link) noteWake(msg *nats.Msg) {
+	if len(msg.Data) > 0 {
+		select {
+		case l.announced <- msg.Data:
+		default:
+		}
+	}
+	wakeUp(l.wake)
 }
 
 func (l *link) explain(err error) error {

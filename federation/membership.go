@@ -27,7 +27,7 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 				"this daemon holds a spoke's copy of the project, and only its hub can invite").
 				WithHint("to make this copy the owner, run `kata federation leave` and then `kata federation enable`")
 		}
-		return req.Validate()
+		return cmp.Or(v.CheckNotReplaced(c.Project), req.Validate())
 	}
 	if err := n.opts.Store.View(check); err != nil {
 		return invite, err
@@ -76,7 +76,11 @@ func (n *Node) Join(
 	if req.NoWait {
 		return n.Status(code.Project)
 	}
-	return n.Sync(ctx, code.Project)
+	status, err := n.Sync(ctx, code.Project)
+	if proto.HoldingState(err) == proto.StateRecovering {
+		return n.Status(code.Project) // the hub may be waiting for the next spoke to join
+	}
+	return status, err
 }
 
 // Sync pushes and pulls a spoke's project until nothing is left, or says why it cannot.

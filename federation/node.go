@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -35,6 +36,8 @@ type Options struct {
 	// MaxConnections bounds the spokes' connections to the embedded broker. Zero leaves NATS's own limit.
 	MaxConnections int
 	Fabric         Fabric
+	// RecoveryWait is how long a restored daemon waits for a silent peer. Zero is DefaultRecoveryWait.
+	RecoveryWait time.Duration
 	// Version is what a spoke tells its hub.
 	Version string
 	// Troubles, if set, returns the causes of this daemon's own alerts, which a spoke tells its hub too.
@@ -70,7 +73,7 @@ func Start(opts Options) (*Node, error) {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
 	n := &Node{
 		opts:    opts,
-		hub:     &hub{store: opts.Store, keys: opts.Secret.keys(), started: opts.Store.Now()},
+		hub:     newHub(opts.Store, opts.Secret.keys(), opts.Logger, cmp.Or(opts.RecoveryWait, DefaultRecoveryWait)),
 		syncers: map[proto.UID]*syncer{},
 	}
 	var err error
@@ -88,7 +91,10 @@ func Start(opts Options) (*Node, error) {
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.unwatch = opts.Store.Watch(n.noteChange)
 	var bindings []proto.Binding
-	err = opts.Store.View(func(v *fold.View) error { bindings = slices.Collect(v.Bindings()); return nil })
+	err = cmp.Or(
+		n.hub.startRecovery(n.ctx),
+		opts.Store.View(func(v *fold.View) error { bindings = slices.Collect(v.Bindings()); return nil }),
+	)
 	for _, binding := range bindings {
 		if err == nil && binding.Role == proto.RoleHub {
 			_, err = n.serve()
@@ -145,6 +151,9 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	var err error
 	if n.opts.Fabric.URL != "" {
 		address.URL, _ = n.opts.Fabric.address() // checked at the start
+		if err := n.meetOtherHubs(); err != nil {
+			return address, err
+		}
 		r.conn, err = n.opts.Fabric.connect(n.opts.Logger, func() { r.queueWake(wakeReason{everyone: true}) })
 	} else {
 		n.broker, err = n.startEmbeddedBroker()
@@ -198,6 +207,7 @@ func (n *Node) link(hub proto.HubAddress, enrollment proto.UID) link {
 		fabric:     n.opts.Fabric,
 		logger:     n.opts.Logger,
 		wake:       make(chan struct{}, 1),
+		announced:  make(chan []byte, 1),
 	}
 }
 
@@ -224,6 +234,7 @@ func (n *Node) updateSyncer(project proto.UID) error {
 	ctx, stop := context.WithCancel(n.ctx)
 	s := &syncer{
 		spoke:        spoke{store: n.opts.Store, binding: binding, version: n.opts.Version, troubles: n.opts.Troubles},
+		hub:          n.hub,
 		link:         n.link(binding.Hub, binding.EnrollmentUID),
 		claimLink:    make(chan *link, 1),
 		stop:         stop,
@@ -234,6 +245,7 @@ func (n *Node) updateSyncer(project proto.UID) error {
 	s.link.logger = s.link.logger.With("project", project)
 	n.syncers[project] = s
 	n.tasks.Go(func() { s.run(ctx) })
+	n.tasks.Go(func() { n.tellFormerHub(ctx, &s.spoke) })
 	return nil
 }
 

@@ -50,8 +50,9 @@ func TestRestoredHubIsHealedByItsSpokesAndDeliversNoChildTwice(t *testing.T) {
 		worker.Stop()
 		reader.Stop()
 
-		// The hub delivers again, and grows past the spokes' cursors, before it hears from any.
+		// The hub stops waiting, delivers again, and grows past the spokes' cursors, before it hears from any.
 		putBack()
+		hub.Config.RecoveryWait = time.Millisecond
 		hub.Start()
 		hub.awaitChildren(parent, 3)
 		for range 10 {

@@ -168,6 +168,7 @@ func TestRestoredHubDoesNotPruneByARetentionThatWasSinceLifted(t *testing.T) {
 	spoke.Stop()
 	putBack()
 	hub.Advance(72 * time.Hour)
+	hub.Config.RecoveryWait = time.Millisecond
 	hub.Start()
 	daemontest.Eventually(t, "pruning is held", func() bool {
 		return hub.Get("projects/p/retention").Raw("held_until") != ""

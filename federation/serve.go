@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -48,7 +49,7 @@ type wakeReason struct {
 	runBy           string // the actor, if the event is a run
 	onlyFor         string // the actor, if the event is about a machine
 	enrollments     bool
-	everyone        bool // wake-ups may have been lost
+	everyone        bool // there is a revocation, or wake-ups may have been lost
 }
 
 // One spoke has at most this many requests in progress, across its projects, and all spokes together
@@ -107,7 +108,7 @@ func (r *responder) accept(ctx context.Context, msg *nats.Msg) {
 	r.handlers.Go(func() {
 		for ; msg != nil; msg = r.next(msg.Subject) {
 			answer, err := r.answer(ctx, msg)
-			if err == nil {
+			if err == nil && answer != nil {
 				err = msg.Respond(answer)
 			}
 			if err != nil && ctx.Err() == nil {
@@ -135,6 +136,7 @@ func (r *responder) next(subject string) *nats.Msg {
 	return waiting
 }
 
+// answer returns nil for a request that is another copy's to answer.
 func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	var req request
 	spoke, err := unpack(forRequest, msg.Data, []byte(msg.Subject), &req)
@@ -155,6 +157,13 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	if msg.Subject == c.sync() {
 		r.contacts.record(spoke, &req, arrived, out, err)
 	}
+	if onFabric := r.auth == nil; onFabric && err != nil && r.leavesToOtherCopy(&req, err) {
+		return nil, nil
+	} else if onFabric && err == nil && req.FollowsEpochs && out.Epoch.isAfter(req.Epoch.UID) {
+		// The copy that this one has replaced may always answer first, and the spoke would never see this reply.
+		announcement, _ := json.Marshal(out.Epoch) // it holds no text
+		_ = r.conn.Publish(c.wake(), announcement) // if it is lost, the next request brings another
+	}
 	if err != nil {
 		hubHello := hello{Protocol: protocolVersion, Features: r.hub.store.Features()}
 		out = &reply{hello: hubHello, Error: proto.AsError(err)}
@@ -163,14 +172,33 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	return pack(forReply, r.hub.keys.signing, msg.Data, out)
 }
 
+// leavesToOtherCopy reports whether a refusal must not be sent on an existing NATS deployment. The copy that has
+// replaced this hub gets the same request there, and the spoke takes whichever answer comes first.
+func (r *responder) leavesToOtherCopy(req *request, refusal error) bool {
+	leaves := proto.HoldingState(refusal) == proto.StateReplaced
+	// If the store is damaged, the refusal says so.
+	_ = r.hub.store.View(func(v *fold.View) error {
+		if _, known := v.Enrollment(req.Enrollment); !known {
+			leaves = len(v.Replacements()) > 0
+		}
+		return nil
+	})
+	return leaves
+}
+
 func (r *responder) noteChange(change fold.Change) {
 	switch change.Type {
 	case proto.RunObserved:
 		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, runBy: change.Actor})
 	case proto.OccurrenceSkipped, proto.HistorySummarized:
 		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, onlyFor: change.Actor})
-	case proto.FederationJoined, proto.FederationRevoked:
+	case proto.FederationJoined:
 		r.queueWake(wakeReason{enrollments: true})
+	case proto.FederationRevoked:
+		r.queueWake(wakeReason{enrollments: true})
+		r.queueWake(wakeReason{everyone: true})
+	case proto.TokenRevoked:
+		r.queueWake(wakeReason{everyone: true})
 	case proto.FederationBound, proto.FederationReleased:
 		// The origin is left out, so that the spoke which wrote an event is also woken when it leaves quarantine.
 		r.queueWake(wakeReason{project: change.Project})

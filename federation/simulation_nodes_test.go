@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
@@ -85,7 +87,9 @@ func (s *simulation) addNode(dir, name string) *simNode {
 	return n
 }
 
-func (s *simulation) hubCore() *hub { return &hub{store: s.hub.store, keys: s.hub.keys} }
+func (s *simulation) hubCore() *hub {
+	return newHub(s.hub.store, s.hub.keys, hclog.NewNullLogger(), DefaultRecoveryWait)
+}
 
 func (s *simulation) spokeCore(n *simNode) *spoke {
 	core := &spoke{store: n.store}

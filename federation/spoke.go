@@ -30,6 +30,17 @@ type cursor struct {
 	// not pushed, and Withheld is the first of them: the push goes back there once the hub can read it.
 	HubReadsMachineEvents bool  `json:"hub_reads_machine_events,omitzero"`
 	Withheld              int64 `json:"withheld,omitzero"`
+	// Epoch is that of the hub which gave the last reply.
+	Epoch       proto.UID        `json:"epoch,omitzero"`
+	Revocations revocationCursor `json:"revocations,omitzero"`
+}
+
+// revocationCursor is how far revocations have been exchanged. Its zero value exchanges them all.
+type revocationCursor struct {
+	Pull int64 `json:"pull,omitzero"` // in the hub's log
+	// HandedBack is the last that was handed back, and AllHandedBack says that none is left.
+	HandedBack    proto.UID `json:"handed_back,omitzero"`
+	AllHandedBack bool      `json:"all_handed_back,omitzero"`
 }
 
 // initialCursor returns a cursor that pulls and pushes everything, and so relies on nothing that the hub has said.
@@ -61,6 +72,8 @@ type spoke struct {
 	version string
 	// troubles may be nil.
 	troubles func() []proto.AlertCause
+	// hubIsRecovering says that the hub has just refused a push. It is then offered one event, not a whole batch.
+	hubIsRecovering bool
 }
 
 // round is one exchange as the spoke planned it.
@@ -82,7 +95,8 @@ func (s *spoke) sync(ctx context.Context, send exchange) error {
 		if err != nil {
 			return err
 		}
-		answer, err := send(ctx, &r.request)
+		answer, err := refusingReplaced(send)(ctx, &r.request)
+		s.hubIsRecovering = proto.HoldingState(err) == proto.StateRecovering
 		if err != nil {
 			return err
 		}
@@ -108,18 +122,25 @@ func (r *round) accountedFor(answer *reply) bool {
 
 // outdatedBy reports whether the stored cursor has been moved or reset since the round was planned.
 func (r *round) outdatedBy(stored cursor) bool {
-	moved := stored.Push != r.cursor.Push || stored.Pull != r.cursor.Pull || stored.Seen != r.cursor.Seen
+	moved := stored.Push != r.cursor.Push || stored.Pull != r.cursor.Pull || stored.Seen != r.cursor.Seen ||
+		stored.Epoch != r.cursor.Epoch
 	moreToResend := stored.ResendThrough > r.cursor.ResendThrough && stored.Pull != 0
 	return moved || moreToResend
 }
 
 func (s *spoke) request(v *fold.View) request {
+	project := s.binding.ProjectUID
+	c := loadCursor(v, project)
 	return request{
-		hello:      helloOf(v, s.binding.ProjectUID),
-		Enrollment: s.binding.EnrollmentUID,
-		Nonce:      rand.Text(),
-		Version:    s.version,
-		Now:        v.Now(),
+		hello:         helloOf(v, project),
+		FollowsEpochs: true,
+		Epoch:         loadFollowed(v, project).Epoch,
+		CursorEpoch:   c.Epoch,
+		Seen:          c.Seen,
+		Enrollment:    s.binding.EnrollmentUID,
+		Nonce:         rand.Text(),
+		Version:       s.version,
+		Now:           v.Now(),
 	}
 }
 
@@ -133,29 +154,40 @@ func (s *spoke) plan() (*round, error) {
 	return r, s.store.View(func(v *fold.View) error {
 		r.cursor = loadCursor(v, project)
 		r.scanned = r.cursor.Push
-		var b batch
-		n := 0
-		for record := range v.ProjectRecords(project, r.cursor.Push) {
-			push := r.cursor.mustPush(record)
-			if push && !r.cursor.HubReadsMachineEvents && v.Envelope(record).Type.AboutMachine() {
-				push = false
-				r.withheld = cmp.Or(r.withheld, record.Seq)
-			}
-			n++
-			if n > maxScan || push && !b.add(record, record.Tag) {
-				r.more = true
-				break
-			}
-			r.scanned = record.Seq
-			if push {
-				r.seqs = append(r.seqs, record.Seq)
-			}
-		}
 		r.request = s.request(v)
-		r.Seen, r.After, r.Events = r.cursor.Seen, r.cursor.Pull, b.events
-		r.Troubles = troubles
+		r.After, r.RevokedAfter, r.Troubles = r.cursor.Pull, r.cursor.Revocations.Pull, troubles
+		if !r.cursor.Revocations.AllHandedBack {
+			r.Revoked, r.MoreRevoked = heldRevocations(v, project, r.cursor.Revocations.HandedBack)
+		}
+		r.more = r.MoreRevoked
+		if !r.MoreRevoked {
+			s.fillPush(v, r)
+		}
+		r.More = r.more
 		return nil
 	})
+}
+
+func (s *spoke) fillPush(v *fold.View, r *round) {
+	var b batch
+	n := 0
+	for record := range v.ProjectRecords(s.binding.ProjectUID, r.cursor.Push) {
+		push := r.cursor.mustPush(record)
+		if push && !r.cursor.HubReadsMachineEvents && v.Envelope(record).Type.AboutMachine() {
+			push = false
+			r.withheld = cmp.Or(r.withheld, record.Seq)
+		}
+		n++
+		if n > maxScan || push && (s.hubIsRecovering && len(r.seqs) > 0 || !b.add(record, record.Tag)) {
+			r.more = true
+			break
+		}
+		r.scanned = record.Seq
+		if push {
+			r.seqs = append(r.seqs, record.Seq)
+		}
+	}
+	r.Events = b.events
 }
 
 // applyReply commits the reply's events together with the cursors that cover them.
@@ -167,7 +199,8 @@ func (s *spoke) applyReply(ctx context.Context, r *round, answer *reply) error {
 	if err != nil {
 		return err
 	}
-	if !answer.Diverged && !r.accountedFor(answer) {
+	newEpoch := answer.Epoch.UID != r.cursor.Epoch
+	if !answer.Diverged && !newEpoch && !r.accountedFor(answer) {
 		return proto.Errorf(proto.CodeValidation, "the hub's reply does not account for the events pushed")
 	}
 	project := s.binding.ProjectUID
@@ -178,24 +211,20 @@ func (s *spoke) applyReply(ctx context.Context, r *round, answer *reply) error {
 		if err := negotiate(answer.hello, helloOf(tx.View, project)); err != nil {
 			return err
 		}
+		if err := checkEpoch(loadFollowed(tx.View, project).Epoch, answer); err != nil {
+			return err
+		}
+		follow(tx, project, answer.Epoch)
 		if r.outdatedBy(loadCursor(tx.View, project)) {
 			r.more = true // drop the reply, and plan another round
 			return nil
 		}
 		q := quarantineOf(tx, project)
-		if answer.Diverged {
-			if err := q.putBackHeld(); err != nil {
-				return err
-			}
-			again := initialCursor(tx.View)
-			again.HubReadsMachineEvents = answer.MachineEvents
-			again.HubRestoredAt = tx.Now()
-			if answer.Unproven {
-				again.HubRestoredAt = r.cursor.HubRestoredAt
-			}
-			again.save(tx, project)
-			return nil
+		if answer.Diverged || newEpoch {
+			r.more = true
+			return r.startOver(q, answer)
 		}
+		holdRevocations(tx, project, answer.Revoked)
 		if err := q.withdraw(s.binding.Terms.Name, r.Events, answer.Refused); err != nil {
 			return err
 		}
@@ -214,8 +243,32 @@ func (s *spoke) applyReply(ctx context.Context, r *round, answer *reply) error {
 	})
 }
 
+// startOver sets the cursors for a hub that was restored. One that holds all that the spoke relies on is not sent
+// the events again. It may still lack a revocation that an earlier restore made it forget.
+func (r *round) startOver(q quarantine, answer *reply) error {
+	again := r.cursor
+	if answer.Diverged {
+		if err := q.putBackHeld(); err != nil {
+			return err
+		}
+		again = initialCursor(q.tx.View)
+		again.HubRestoredAt = q.tx.Now()
+		if answer.Unproven {
+			again.HubRestoredAt = r.cursor.HubRestoredAt
+		}
+	}
+	again.HubReadsMachineEvents = answer.MachineEvents
+	again.Epoch, again.Revocations = answer.Epoch.UID, revocationCursor{}
+	again.save(q.tx, q.project)
+	return nil
+}
+
 func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
 	next := r.cursor
+	next.Revocations = revocationCursor{Pull: answer.RevokedThrough, AllHandedBack: !r.MoreRevoked}
+	if r.MoreRevoked {
+		next.Revocations.HandedBack = r.Revoked[len(r.Revoked)-1].UID
+	}
 	// Seen follows the hub's head even when nothing else moves, because an older event could be pruned.
 	next.Pull, next.Push, next.Seen = answer.Through, r.scanned, answer.Head
 	if !answer.More || next.BaselineThrough != 0 && next.Pull >= next.BaselineThrough {

@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/nats-io/nats.go"
@@ -42,6 +43,9 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 		}
 		if binding.Disabled {
 			status.State = proto.StateDisabled
+		}
+		if err := v.CheckUpToDate(uid); err != nil {
+			status.State, status.LastError = proto.HoldingState(err), cmp.Or(status.LastError, err.Error())
 		}
 		return nil
 	})

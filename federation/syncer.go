@@ -14,13 +14,17 @@ import (
 const (
 	firstRetry = 250 * time.Millisecond
 	lastRetry  = 15 * time.Second
-	slowPoll   = time.Minute
+	// A recovering hub waits for its spokes, so they do not back off from it.
+	recoveringRetry = time.Second
+	slowPoll        = time.Minute
 )
 
 // syncer keeps one project of a spoke in step with its hub.
 type syncer struct {
 	spoke spoke
-	link  link
+	// hub is this daemon's own, which keeps track of its recovery in every role.
+	hub  *hub
+	link link
 	// claimLink holds a second connection while nobody uses it, so that no claim waits for a sync.
 	claimLink    chan *link
 	stop         context.CancelFunc
@@ -55,13 +59,20 @@ func (s *syncer) run(ctx context.Context) {
 			return
 		case result = <-s.syncRequests:
 		case <-wake:
+		case message := <-s.link.announced:
+			// If this fails, so does the sync.
+			_ = s.spoke.followAnnounced(ctx, message)
 		case <-timer.C:
 		}
-		send := s.readingHubClock(s.link.to(s.link.channel().sync()))
+		send := s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync())))
 		err := s.spoke.sync(ctx, send)
 		if err == nil && result != nil {
 			// A request acknowledges the reply before it. With one more, the operator finds no lag on the hub.
 			err = s.spoke.sync(ctx, send)
+		}
+		if err == nil {
+			s.hub.peers.hear(s.link.enrollment, true)
+			err = s.hub.endRecoveries(ctx)
 		}
 		if ctx.Err() == nil {
 			s.record(err)
@@ -71,6 +82,11 @@ func (s *syncer) run(ctx context.Context) {
 		}
 		if err != nil {
 			wake = nil
+			if s.spoke.hubIsRecovering {
+				retry.Reset()
+				timer.Reset(recoveringRetry/2 + rand.N(recoveringRetry)) //nolint:gosec // not a secret
+				continue
+			}
 			timer.Reset(retry.NextBackOff())
 			continue
 		}
@@ -78,6 +94,32 @@ func (s *syncer) run(ctx context.Context) {
 		retry.Reset()
 		timer.Reset(slowPoll/2 + rand.N(slowPoll/2)) //nolint:gosec // not a secret
 	}
+}
+
+// hearingHub keeps a restored spoke recovering for as long as its hub is answering.
+func (s *syncer) hearingHub(send exchange) exchange {
+	return func(ctx context.Context, req *request) (*reply, error) {
+		answer, err := send(ctx, req)
+		if err == nil || proto.HoldingState(err) == proto.StateRecovering {
+			s.hub.peers.hear(s.link.enrollment, false)
+		}
+		return answer, err
+	}
+}
+
+// CheckFirstSync refuses a project in which this daemon is a spoke that has yet to try its first sync. If its
+// database is an old copy, that sync brings back the runs of its own that it lacks.
+func (n *Node) CheckFirstSync(project proto.UID) error {
+	s := n.syncer(project)
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tried {
+		return nil
+	}
+	return proto.Errorf(proto.CodeUnavailable, "this spoke has only just started, and has yet to reach its hub")
 }
 
 func (s *syncer) record(err error) {
@@ -118,7 +160,10 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 		status.State = proto.StateRefused
 		status.LastError = s.lastErr.Error()
 		status.Negotiation = negotiationOf(s.lastErr)
-		if code := proto.AsError(s.lastErr).Code; code == proto.CodeUnavailable || code == proto.CodeStorageFull {
+		switch code, holding := proto.AsError(s.lastErr).Code, proto.HoldingState(s.lastErr); {
+		case holding == proto.StateRecovering:
+			status.State = holding
+		case holding == "" && (code == proto.CodeUnavailable || code == proto.CodeStorageFull):
 			status.State = proto.StateOffline
 		}
 	case s.tried:

@@ -61,6 +61,12 @@ type request struct {
 	Version string    `json:"version,omitzero"`
 	Now     time.Time `json:"now,omitzero"`
 
+	// Epoch is the highest that the spoke has seen, if FollowsEpochs says that it keeps track of them.
+	// CursorEpoch is the one in which its cursors were last moved.
+	FollowsEpochs bool      `json:"follows_epochs,omitzero"`
+	Epoch         epoch     `json:"epoch,omitzero"`
+	CursorEpoch   proto.UID `json:"cursor_epoch,omitzero"`
+
 	// A join names the spoke, and proves that it holds the invite.
 	Instance proto.UID `json:"instance_uid,omitzero"`
 	Proof    []byte    `json:"proof,omitzero"`
@@ -79,6 +85,13 @@ type request struct {
 	Seen   eventlog.Position      `json:"seen,omitzero"`
 	After  int64                  `json:"after,omitzero"`
 	Events boundedList[wireEvent] `json:"events,omitempty"`
+	// More says that there are further events to push.
+	More bool `json:"more,omitzero"`
+	// A sync asks for the revocations that follow RevokedAfter in the hub's log. Where the hub may have lost some,
+	// it first hands back those that it holds, and pushes no event while MoreRevoked says that some are left.
+	RevokedAfter int64                   `json:"revoked_after,omitzero"`
+	Revoked      boundedList[revocation] `json:"revoked,omitempty"`
+	MoreRevoked  bool                    `json:"more_revoked,omitzero"`
 	// A sync also tells of the spoke's own troubles, since people listen to the hub's channels.
 	Troubles boundedList[proto.AlertCause] `json:"troubles,omitempty"`
 }
@@ -113,6 +126,7 @@ type reply struct {
 	Now time.Time `json:"now,omitzero"`
 	// Error refuses the whole exchange.
 	Error *proto.Error `json:"error,omitzero"`
+	Epoch epoch        `json:"epoch,omitzero"`
 	// Diverged says that the hub's history does not hold the request's Seen, and
 	// Unproven that it may have, before the event there was pruned.
 	Diverged bool        `json:"diverged,omitzero"`
@@ -131,6 +145,9 @@ type reply struct {
 	Through int64             `json:"through,omitzero"`
 	More    bool              `json:"more,omitzero"`
 	Head    eventlog.Position `json:"head,omitzero"`
+	// Revoked is all the revocations that the spoke should have up to RevokedThrough.
+	Revoked        []revocation `json:"revoked,omitempty"`
+	RevokedThrough int64        `json:"revoked_through,omitzero"`
 }
 
 // rejection is why the hub did not take the pushed event at Index.

@@ -35,6 +35,9 @@ func (v *View) admit(e *Sealed) error {
 		return nil
 	}
 	project := e.ProjectUID
+	if err := v.CheckNotReplaced(project); err != nil {
+		return err
+	}
 	// What was claimed or skipped before a project was archived is still put on record.
 	if !subject(&e.Content, e.payload).IsZero() && !e.Type.AboutMachine() {
 		if err := v.CheckNotArchived(project); err != nil {

@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"iter"
 	"time"
 
 	"github.com/katacron/katacron/proto"
@@ -44,4 +45,12 @@ func (v *View) CheckLease(project proto.UID, e *Sealed) error {
 	}
 	return proto.Errorf(proto.CodeLeased, "issue %s is leased to %s until %s", e.IssueUID, lease.Holder, until).
 		WithHint("an admin on the hub can end it with `kata federation lease release --force`").WithData("lease", lease)
+}
+
+// LeasedTo yields the issues of a project on which an actor has a live lease.
+func (v *View) LeasedTo(project proto.UID, actor string) iter.Seq[proto.UID] {
+	return each(uids(v.tx.Ascend(issuesTable.Table, project[:], nil)), func(issue proto.UID) (proto.UID, bool) {
+		lease := v.Lease(project, issue)
+		return issue, lease != nil && lease.Holder == actor
+	})
 }

@@ -63,9 +63,9 @@ func (v *View) Quarantined(project, uid proto.UID) (proto.Quarantined, bool) {
 	return eventAt[proto.Quarantined](v, entry.ID).Payload, true
 }
 
-// IsActiveOwner reports whether this daemon owns the project and the project is not archived.
+// IsActiveOwner reports whether this daemon acts for the project and the project is not archived.
 // Only then does the daemon do the project's scheduled work.
 func (v *View) IsActiveOwner(project proto.UID) bool {
 	row := v.projectRow(project)
-	return row.ID != 0 && row.ArchivedAt.Value.IsZero() && v.Binding(project).Owns()
+	return row.ID != 0 && row.ArchivedAt.Value.IsZero() && v.ActsFor(project)
 }

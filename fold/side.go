@@ -3,6 +3,7 @@ package fold
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/katacron/katacron/eventlog"
@@ -21,8 +22,13 @@ type sideTable struct {
 // backupPolicy says what a backup does with a side table.
 type backupPolicy string
 
-// leftOut is the policy of a table that no backup holds.
-const leftOut backupPolicy = "left out"
+// The backups that hold a side table.
+const (
+	leftOut backupPolicy = "left out"
+	// withKeys tables are in the backups that hold the daemon's key, since a cursor may be as secret as that.
+	// Each of their keys starts with the UID of a project or a job.
+	withKeys backupPolicy = "with the keys"
+)
 
 // restorePolicy says how a daemon goes on when it has lost a side table, to a restore or to damage.
 type restorePolicy string
@@ -50,12 +56,19 @@ const (
 
 // sideTables is every table that a daemon keeps beside its log. View.Side reaches no other.
 var sideTables = map[string]sideTable{
-	"ledger.claimed":   {"how far each job's schedule has been claimed", leftOut, fenced, replicated},
-	"ledger.keys":      {"the claims on triggers and one-shots", leftOut, fenced, replicated},
-	"ledger.flying":    {"the locks of runs in flight", leftOut, fenced, replicated},
-	"ledger.abandoned": {"the locks that ran out, until their runners answer", leftOut, fenced, replicated},
+	"ledger.claimed":   {"how far each job's schedule has been claimed", withKeys, fenced, replicated},
+	"ledger.keys":      {"the claims on triggers and one-shots", withKeys, fenced, replicated},
+	"ledger.flying":    {"the locks of runs in flight", withKeys, fenced, replicated},
+	"ledger.abandoned": {"the locks that ran out, until their runners answer", withKeys, fenced, replicated},
 	"ledger.fences":    {"the time up to which a project's claims are unknown", leftOut, fenced, replicated},
-	"ledger.cursors":   {"the cursors of functions", leftOut, startsAgain, replicated},
+	"ledger.cursors":   {"the cursors of functions", withKeys, startsAgain, replicated},
+
+	"restore.projects": {"each project's epoch, and its last restore", leftOut, fenced, replicated},
+	"restore.recovery": {"the projects that wait for their peers", leftOut, fenced, replicated},
+	"home.starts":      {"how often the daemon has started in its home", leftOut, fenced, leaderOnly},
+
+	"federation.hubs":    {"the epoch that a spoke follows", withKeys, startsNow, replicated},
+	"federation.revoked": {"the revocations that a spoke holds for its hub", withKeys, startsAgain, replicated},
 
 	"clock.readings":      {"the clock at the last start, and its last step back", leftOut, startsNow, leaderOnly},
 	"federation.cursors":  {"how far a spoke has synced", leftOut, startsAgain, replicated},
@@ -87,6 +100,12 @@ func (t *Tx) DropObsoleteTables() {
 
 // NeedsFence reports whether a daemon that has lost the named table must grant nothing that was due before.
 func NeedsFence(name string) bool { return sideTables[name].Restore == fenced || name == "ledger.jobs" }
+
+// SideTablesWithKeys returns the names of the side tables that a backup with the daemon's key holds, in order.
+func SideTablesWithKeys() []string {
+	leftOut := func(name string) bool { return sideTables[name].Backup != withKeys }
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(sideTables)), leftOut)
+}
 
 // Side returns the view's transaction, confined to the side tables. Only a command's view can write.
 func (v *View) Side() table.Tx { return sideTx{v.tx} }

@@ -171,20 +171,20 @@ func (v *View) NewestInterrupted(project, job proto.UID, machine proto.Machine) 
 	})
 }
 
-// CountRunsBetween returns how many of a job's occurrences from first to last have a run, on any machine.
-func (v *View) CountRunsBetween(project, job proto.UID, first, last time.Time) int64 {
-	occurrences := map[int64]bool{}
+// RunsBetween returns those of a job's occurrences from first to last that have a run on any machine, in order.
+func (v *View) RunsBetween(project, job proto.UID, first, last time.Time) (occurrences []time.Time) {
 	for row := range statusTable.Rows(v.tx, pair(project, job), nil) {
 		for _, kind := range runKinds {
 			for entry := range v.entriesAfter(historyID{project, job, row.Machine}, kind, timeKey(first)) {
 				if entry.At.After(last) {
 					break
 				}
-				occurrences[entry.At.UnixMilli()] = true
+				occurrences = append(occurrences, entry.At)
 			}
 		}
 	}
-	return int64(len(occurrences))
+	slices.SortFunc(occurrences, time.Time.Compare)
+	return slices.CompactFunc(occurrences, time.Time.Equal)
 }
 
 // MissedBetween reports whether a skip that was not asked for ends in (after, until], in the
@@ -226,6 +226,9 @@ var endOfTime = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 func (v *View) MachineProgress(project, job proto.UID, machine proto.Machine, key string) proto.MachineProgress {
 	h := historyID{project, job, machine}
 	progress := proto.MachineProgress{Through: v.scheduledThrough(h)}
+	if at := v.Restore(project).RestoredAt; !v.IsAhead(at) {
+		progress.RestoredAt = at
+	}
 	for handler := range v.handlersOf(project, job, key) {
 		if v.isInHistory(h, handler) {
 			progress.KeyHandled = true

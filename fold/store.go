@@ -52,6 +52,9 @@ type Store struct {
 	tokens   memo[proto.TokenDocument]
 	statuses memo[statusRow]
 
+	restores   memo[Restore]
+	recoveries memo[Recovery]
+
 	mu       sync.Mutex
 	watchers []*func(Change) // replaced, never changed in place
 }
@@ -152,7 +155,7 @@ func (s *Store) Update(ctx context.Context, command func(*Tx) error) error {
 	})
 }
 
-// Change tells a watcher of one committed event.
+// Change tells a watcher of one committed event, or that a restore has changed the daemon's part in a project.
 type Change struct {
 	// Project is the project that the event is in or, for a private one, about.
 	Project proto.UID

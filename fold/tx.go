@@ -29,7 +29,10 @@ type Draft struct {
 }
 
 // NewUID returns an identifier for a new record.
-func (t *Tx) NewUID() proto.UID { return proto.NewUIDFrom(t.now, t.store.entropy) }
+func (t *Tx) NewUID() proto.UID { return t.NewUIDAt(t.now) }
+
+// NewUIDAt is NewUID for another instant than the present.
+func (t *Tx) NewUIDAt(at time.Time) proto.UID { return proto.NewUIDFrom(at, t.store.entropy) }
 
 // Emit makes the draft an event of this daemon, appends it and folds it. It
 // first refuses what breaks the event's rules, what needs a feature that is

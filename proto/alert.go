@@ -26,6 +26,7 @@ const (
 	AlertDisk       AlertCause = "disk"       // a daemon's disk is nearly full
 	AlertChannel    AlertCause = "channel"    // a channel does not take its messages, or cannot be set up
 	AlertClock      AlertCause = "clock"      // a daemon's clock was set back, or differs from its hub's
+	AlertReplaced   AlertCause = "replaced"   // a hub has stopped, since a restored copy of it took over
 	// AlertUnknown is shown for an alert that a hub of an earlier version has raised.
 	AlertUnknown AlertCause = "unknown"
 )

@@ -9,7 +9,7 @@ import (
 )
 
 // Claims are how runners agree on which of them runs an occurrence. They are bookkeeping on the
-// project's owner: no event, no replica and no backup holds them.
+// project's owner: no event and no replica holds them.
 
 // Due is one occurrence of a job. Those of a cron or interval trigger have no
 // Key, and are handled in order. Any other is identified by its Key.
@@ -67,6 +67,8 @@ type FireSkip struct {
 	// Runner is set if only that runner skipped them, so that another may have run them.
 	Runner    string    `json:"runner,omitzero"`
 	SkippedAt time.Time `json:"skipped_at,omitzero"`
+	// MayHaveRun is as in a SkippedSpan.
+	MayHaveRun bool `json:"may_have_run,omitzero"`
 }
 
 // FireOutcome is how a run ended.
@@ -124,6 +126,9 @@ type MachineProgress struct {
 	KeyHandled bool `json:"key_handled,omitzero"`
 	// Running holds the machine's runs that have not ended, oldest first, up to MaxPageSize.
 	Running []UID `json:"running,omitempty"`
+	// RestoredAt is when the daemon last put the project back from a backup or a copy. It may have lost runs
+	// from before then.
+	RestoredAt time.Time `json:"restored_at,omitzero"`
 }
 
 // InFlight is a run that has not ended.
@@ -270,11 +275,13 @@ const (
 	VerdictStale     Verdict = "stale"     // the owner has another version of the job
 	VerdictFenced    Verdict = "fenced"    // it was due before the owner was restored, and may have run
 	VerdictLost      Verdict = "lost"      // the run holds no claim, or no longer the lock
+
+	VerdictRecovering Verdict = "recovering" // the owner was restored, and decides nothing until it has recovered
 )
 
 // ClaimResult answers one ClaimOp.
 type ClaimResult struct {
-	Verdict Verdict `json:"verdict" enum:"done,taken,forbidden,busy,early,stale,fenced,lost"`
+	Verdict Verdict `json:"verdict" enum:"done,taken,forbidden,busy,early,stale,fenced,lost,recovering"`
 	// Through is the job's LastScheduleTime, and Fence the time of the restore.
 	Through time.Time `json:"through,omitzero"`
 	Fence   time.Time `json:"fence,omitzero"`

@@ -12,6 +12,10 @@ type DaemonStatus struct {
 	StartedAt   time.Time `json:"started_at"`
 	// ClockSetBack is the clock's last step back, until the clock has reached the time that it came from.
 	ClockSetBack *ClockStep `json:"clock_set_back,omitzero"`
+	// Recovering is set while the daemon waits for its peers after a restore.
+	Recovering *Recovery `json:"recovering,omitzero"`
+	// Replaced lists the projects in which a restored copy of this daemon has taken its place.
+	Replaced []Replacement `json:"replaced,omitempty"`
 	// Backup is set if the daemon makes backups. Only an admin of the whole daemon is told of paths and errors.
 	Backup *BackupStatus `json:"backup,omitzero"`
 	// Webhooks is for such an admin alone.

@@ -15,6 +15,9 @@ const (
 	StateOffline  SyncState = "offline"  // the other side cannot be reached, or a disk is full
 	StateRefused  SyncState = "refused"  // one side refuses the other; LastError says why
 	StateDisabled SyncState = "disabled" // an operator has switched federation off
+
+	StateRecovering SyncState = "recovering" // one side was restored, and waits for what its peers hand back
+	StateReplaced   SyncState = "replaced"   // a hub that has stopped, since a restored copy of it took over
 )
 
 // FederationStatus is a daemon's view of one project's federation.

@@ -15,6 +15,7 @@ const (
 	HoldNotNative          HoldReason = "not_native"
 	HoldNotOwner           HoldReason = "not_owner"
 	HoldFederationDisabled HoldReason = "federation_disabled"
+	HoldRestore            HoldReason = "restore"
 	HoldFeatureMissing     HoldReason = "feature_missing"
 	HoldProgressBroken     HoldReason = "progress_broken"
 	HoldProgressAhead      HoldReason = "progress_ahead"

@@ -42,6 +42,7 @@ const (
 	SkipDetailChanged    = "the job's schedule or placement was changed before it could run"
 	SkipDetailPastGrace  = "it was later than the job's grace"
 	SkipDetailSuperseded = "a later occurrence was due, and only the newest runs"
+	SkipDetailRestored   = "due before this daemon was restored or took the project over, so it may have run"
 )
 
 // MaxSkipCount is where the counting of one span's occurrences stops.
@@ -51,6 +52,12 @@ const MaxSkipCount = 100_000
 type EarlierSkips struct {
 	First time.Time `json:"first"`
 	Count int64     `json:"count"`
+}
+
+// AsGap returns the span as one whose record a restore has lost.
+func (s SkippedSpan) AsGap() SkippedSpan {
+	s.Reason, s.Detail, s.MayHaveRun = MissedDeadline, SkipDetailRestored, true
+	return s
 }
 
 // Whole returns the span together with the earlier skips that it continues.
@@ -167,6 +174,7 @@ func (s *FireSkip) Of(job *Job) SkippedSpan {
 		Detail:             s.Detail,
 		Machine:            s.Runner,
 		LeftToOthers:       s.Runner != "",
+		MayHaveRun:         s.MayHaveRun,
 		SkippedAt:          s.SkippedAt,
 	}
 }
@@ -174,13 +182,14 @@ func (s *FireSkip) Of(job *Job) SkippedSpan {
 // FireSkip returns the span as a FireState holds it.
 func (s *ListedSkip) FireSkip() FireSkip {
 	skip := FireSkip{
-		First:     s.First,
-		Last:      s.Last,
-		Count:     s.Count,
-		Key:       s.Key,
-		Reason:    s.Reason,
-		Detail:    s.Detail,
-		SkippedAt: s.SkippedAt,
+		First:      s.First,
+		Last:       s.Last,
+		Count:      s.Count,
+		Key:        s.Key,
+		Reason:     s.Reason,
+		Detail:     s.Detail,
+		SkippedAt:  s.SkippedAt,
+		MayHaveRun: s.MayHaveRun,
 	}
 	if s.LeftToOthers {
 		skip.Runner = s.Machine

@@ -53,6 +53,9 @@ func ParseUID(s string) (u UID, err error) {
 // Derived reports whether u has the form that DeriveUID gives.
 func (u UID) Derived() bool { return u[entropyStart]&derivedBit != 0 }
 
+// Time returns the instant that u was made for.
+func (u UID) Time() time.Time { return ulid.ULID(u).Timestamp().UTC() }
+
 // IsZero reports whether u is "none".
 func (u UID) IsZero() bool { return u == UID{} }
 

@@ -143,7 +143,7 @@ func (k *kindState) findAffected(changed key) {
 		k.isUnplanned = map[key]bool{}
 	}
 	err := k.agenda.Store.View(func(v *fold.View) error {
-		if !v.Binding(changed.project).Owns() {
+		if !v.ActsFor(changed.project) {
 			return nil
 		}
 		affected := k.Work.All(v, changed.project)

@@ -130,6 +130,12 @@ func (d *doctor) checkDaemon() bool {
 	// The daemon read its clock at some moment of the request, so only what lies outside that is skew.
 	skew := max(time.Until(status.Now), 0) + min(status.Now.Sub(asked), 0)
 	d.add("daemon", verdictOK, "", "version %s, up since %s", status.Version, text(status.StartedAt))
+	if status.Recovering != nil {
+		d.add("restore", verdictWarn, "this ends by itself", "recovering: %s", recoveryText(status.Recovering))
+	}
+	for _, replaced := range status.Replaced {
+		d.add("restore", verdictFail, replacementFix(replaced), "%s", replacementText(replaced))
+	}
 	if step := status.ClockSetBack; step != nil {
 		d.add("clock", verdictWarn, "keep the daemon's machine on NTP; this ends when its clock has caught up",
 			"the daemon's clock was set back from %s to %s, so some events are dated in the future",
@@ -196,11 +202,13 @@ func (d *doctor) checkFederation(p client.Project, project string) {
 	switch why := strings.TrimSuffix(": "+s.LastError, ": "); {
 	case s.State == proto.StateDisabled:
 		d.add("federation", verdictWarn, how("enable"), "%s: federation is disabled", project)
+	case s.State == proto.StateRecovering:
+		d.add("federation", verdictWarn, "this ends by itself", "%s%s", project, why)
 	case s.State == proto.StateOffline && s.Role == proto.RoleSpoke:
 		d.add("federation", verdictFail, "check that the hub runs and that its port is open, then "+how("sync"),
 			"%s: the hub at %s cannot be reached, with %s to push%s",
 			project, s.Address, count(s.Pending, "event"), why)
-	case s.State == proto.StateOffline, s.State == proto.StateRefused:
+	case s.State == proto.StateOffline, s.State == proto.StateRefused, s.State == proto.StateReplaced:
 		d.add("federation", verdictFail, "see "+how("status"), "%s: this %s is %s%s", project, s.Role, s.State, why)
 	default:
 		d.add("federation", verdictOK, "", "%s: this %s is %s", project, s.Role, s.State)

@@ -28,7 +28,12 @@ func (a *app) federationCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		err = a.sync(c.Project(joined.ProjectUID.String()))
+		project := c.Project(joined.ProjectUID.String())
+		err = a.sync(project, 0)
+		if proto.HoldingState(err) == proto.StateRecovering {
+			a.note("The daemon has joined. Its hub is recovering from a restore, and they will sync by themselves.")
+			return a.showFederation(project.FederationStatus(a.ctx))
+		}
 		return unknownOutcome(err, "the daemon has joined, and goes on with its baseline by itself")
 	}
 	const joinHelp = "Become a spoke of the code's project; - reads the code from standard input"
@@ -48,7 +53,16 @@ func (a *app) federationCommand() *cobra.Command {
 			return a.showFederation(do(p, a.ctx, proto.ActorRequest{Actor: a.actor()}))
 		}))
 	}
-	runSync := func(p client.Project, _ []string) error { return a.sync(p) }
+	enable := plain("enable", "Switch the project's federation on",
+		func(p client.Project, ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
+			if force {
+				return p.OverruleReplacement(ctx, req)
+			}
+			return p.EnableFederation(ctx, req)
+		})
+	enable.Flags().BoolVar(&force, "force", false,
+		"make a hub that a restored copy has replaced the hub again, which stops that copy")
+	runSync := func(p client.Project, _ []string) error { return a.sync(p, recoveryPatience) }
 	runStatus := func(p client.Project, _ []string) error {
 		return a.showFederation(p.FederationStatus(a.ctx))
 	}
@@ -59,7 +73,7 @@ func (a *app) federationCommand() *cobra.Command {
 		a.inviteCommand(), join, reset, a.quarantineCommand(), a.leaseCommand(),
 		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, runSync)),
 		a.command("status", "Describe the project's federation", 0, 0, a.inProject(nil, runStatus)),
-		plain("enable", "Switch the project's federation on", client.Project.EnableFederation),
+		enable,
 		plain("disable", "Switch it off: a hub stops answering and delivering, a spoke stops syncing",
 			client.Project.DisableFederation),
 		plain("leave", "Make the project local, keeping its data; a hub revokes its spokes",
@@ -70,14 +84,23 @@ func (a *app) federationCommand() *cobra.Command {
 	)
 }
 
+// recoveryPatience is how long a sync waits for a recovering hub. That is time enough for each of the hub's other
+// spokes to reconnect, if it is running.
+const recoveryPatience = 20 * time.Second
+
 // sync shows a person how far a long baseline has got.
-func (a *app) sync(p client.Project) error {
+func (a *app) sync(p client.Project, patience time.Duration) error {
 	ctx, stop := context.WithCancel(a.ctx)
 	var watcher sync.WaitGroup
 	if isTerminal(a.err) && !a.json {
 		watcher.Go(func() { a.watchBaseline(ctx, p) })
 	}
+	deadline := time.Now().Add(patience)
 	status, err := p.Sync(a.ctx)
+	for proto.HoldingState(err) == proto.StateRecovering && time.Now().Before(deadline) {
+		time.Sleep(250 * time.Millisecond)
+		status, err = p.Sync(a.ctx)
+	}
 	stop()
 	watcher.Wait()
 	return a.showFederation(status, err)

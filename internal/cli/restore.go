@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -46,12 +47,19 @@ func (a *app) readBackup(path, doing string, use func(io.Reader) error) error {
 }
 
 func (a *app) importCommand() *cobra.Command {
-	var input string
+	var input, until string
 	var opts home.RestoreOptions
 	run := func([]string) error {
 		h, err := a.localHome()
 		if err != nil {
 			return err
+		}
+		if opts.Until, err = instant("--until", until, func() (time.Time, error) { return time.Now(), nil }); err != nil {
+			return err
+		}
+		if a.given("until") && (until == "" || !opts.NewInstance) {
+			return usage("--until needs an instant, and --new-instance, since spokes would hand back all that came " +
+				"later; `kata cron revert --to INSTANT` undoes changes to jobs in the live daemon")
 		}
 		var restored home.Restored
 		err = a.readBackup(input, "Importing", func(r io.Reader) (err error) {
@@ -83,6 +91,8 @@ func (a *app) importCommand() *cobra.Command {
 		"make a copy of the projects, without the original's identity, tokens, spokes or keys")
 	flags.BoolVar(&opts.TrustEvents, "trust-events", false,
 		"restore from the events alone a backup whose source had damaged projections")
+	flags.StringVar(&until, "until", "", "with --new-instance: copy the daemon as it was at this RFC 3339 instant")
+	cmd.MarkFlagsMutuallyExclusive("until", "merge")
 	require(cmd, "input")
 	cmd.MarkFlagsMutuallyExclusive("force", "merge")
 	return cmd
@@ -113,9 +123,17 @@ func drawRestored(p page, r *home.Restored) {
 		p.line("")
 		p.line("The projects came without their daemon's identity, tokens and spokes, and do not sync.")
 	}
+	if len(r.RevokedAgain) > 0 {
+		p.line("")
+		p.line("Kept %s made after the backup.", count(len(r.RevokedAgain), "revocation"))
+	}
+	if len(r.Spokes) > 0 {
+		p.line("")
+		p.line("Once started, the hub recovers: it waits for its spokes to hand back later events and revocations.")
+	}
 	if len(r.Tokens) > 0 {
 		p.line("")
-		p.line("These tokens are live again. Any that was revoked after the backup needs `kata tokens revoke ID` anew.")
+		p.line("These tokens are live again, as far as is known here.")
 		table(p, r.Tokens, "", "ID ACTOR ROLE EXPIRES", func(t proto.Token) []any {
 			return []any{t.ID, t.Actor, t.Role, t.ExpiresAt}
 		})
@@ -129,8 +147,7 @@ func drawRestored(p page, r *home.Restored) {
 			})
 		}
 	}
-	members(r.Spokes, "These spokes are live again. "+
-		"Any that was revoked after the backup needs `kata federation revoke NAME` anew.")
+	members(r.Spokes, "These spokes are live again, as far as is known here.")
 	members(r.VoidedInvites, "These invites were unused at the backup, and are now void. "+
 		"A spoke that has joined since needs a new one, and `join --replace`.")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
@@ -69,8 +70,9 @@ func (a *app) serveCommand() *cobra.Command {
 		"IANA zone of the backup schedule, and the default of issue dates")
 	flags.DurationVar(&cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")
 	flags.DurationVar(&cfg.HoldDelivery, "hold-delivery", 0,
-		"deliver, prune and alert on nothing for this long after the start, "+
-			"so that spokes can first heal a restored hub")
+		"deliver, prune and alert on nothing for this long after the start")
+	flags.DurationVar(&cfg.RecoveryWait, "recovery-wait", federation.DefaultRecoveryWait,
+		"after a restore, how long to wait for a spoke or a hub that does not answer")
 	flags.StringVar(&features, "features", proto.SupportedFeatures().String(),
 		"features to support; hold some back during a rolling upgrade")
 	flags.DurationVar(&offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")

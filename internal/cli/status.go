@@ -29,6 +29,10 @@ func (a *app) daemonCommands() []*cobra.Command {
 					p.field("Clock set back", "from "+text(step.From)+" to "+text(step.To))
 				}
 				p.field("Started", status.StartedAt)
+				p.field("Recovering", recoveryText(status.Recovering))
+				for _, replaced := range status.Replaced {
+					p.field("Replaced", replacementText(replaced)+"; "+replacementFix(replaced))
+				}
 				drawBackups(p, status.Backup)
 				drawWebhooks(p, status.Webhooks)
 			})
@@ -55,6 +59,36 @@ func (a *app) whoami(c *client.Client, _ []string) error {
 		p.field("Actor", actor)
 		p.field("Token", token)
 	})
+}
+
+var restoreCauses = map[proto.RestoreCause]string{
+	proto.RestoreImport:   "a backup was imported",
+	proto.RestoreCopy:     "the database is a copy",
+	proto.RestoreDamage:   "the record of claims was damaged",
+	proto.RestoreOverrule: "this hub was made the hub again",
+}
+
+func recoveryText(r *proto.Recovery) string {
+	if r == nil {
+		return ""
+	}
+	const maxNamed = 10
+	peers := strings.Join(r.WaitingFor[:min(len(r.WaitingFor), maxNamed)], ", ")
+	if more := len(r.WaitingFor) - maxNamed; more > 0 {
+		peers += fmt.Sprintf(" and %d more", more)
+	}
+	return fmt.Sprintf("%s, so nothing runs in %s yet; waiting for %s, and for a silent one until %s",
+		restoreCauses[r.Cause], strings.Join(r.Projects, ", "), cmp.Or(peers, "its peers"), text(r.Until))
+}
+
+func replacementText(r proto.Replacement) string {
+	return fmt.Sprintf("%s has stopped here, since a restored copy of this hub took over at %s",
+		r.Project, text(r.StartedAt))
+}
+
+func replacementFix(r proto.Replacement) string {
+	overrule := shellCommand([]string{"kata", "federation", "enable", "--force", "--project", r.Project})
+	return "shut this daemon down, or make it the hub again with `" + overrule + "`"
 }
 
 func drawBackups(p page, s *proto.BackupStatus) {

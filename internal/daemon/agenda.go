@@ -43,6 +43,7 @@ func dueWork(
 			dispatch.Reaper(store),
 			alert.NewWatcher(store, rule, cfg.HoldDelivery).Chore(),
 			node.HeldEvents(),
+			node.Recovery(),
 		},
 	}
 }

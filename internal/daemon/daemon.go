@@ -50,6 +50,8 @@ type Config struct {
 	SweepInterval             time.Duration
 	// HoldDelivery is how long after its start the daemon waits before it does its own scheduled work.
 	HoldDelivery time.Duration
+	// RecoveryWait is how long a restored daemon waits for a peer that it has not heard from.
+	RecoveryWait time.Duration
 	Features     proto.Features
 	Now          func() time.Time
 	Logger       hclog.Logger
@@ -74,6 +76,8 @@ func (c *Config) validate() error {
 		return invalid("--features: %s is not among this version's: %s", unknown, proto.SupportedFeatures())
 	case c.SweepInterval <= 0:
 		return invalid("--sweep-interval: must be positive, not %s", c.SweepInterval)
+	case c.RecoveryWait < 0:
+		return invalid("--recovery-wait: must be positive, not %s", c.RecoveryWait)
 	case c.Limits.Connections < 0:
 		return invalid("--max-connections: must be positive, not %d", c.Limits.Connections)
 	case (c.TLSCert == "") != (c.TLSKey == ""):
@@ -114,6 +118,14 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
+	mark, copied, err := cfg.Home.NoticeCopy(ctx, store)
+	if err != nil {
+		return err
+	}
+	defer mark.Keep()()
+	if copied {
+		cfg.Logger.Warn("the database is not the one that this home last used, and is treated as a restore")
+	}
 	warnOfLostKey(&cfg, store)
 	secret, err := cfg.Home.FederationSecret()
 	if err != nil {
@@ -140,6 +152,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Fabric:         cfg.NATS,
 		Version:        cfg.Version,
 		Troubles:       own.Causes,
+		RecoveryWait:   cfg.RecoveryWait,
 		MaxConnections: cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
 	})
 	if err != nil {
@@ -157,7 +170,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 	reloads := &reloader{cfg: &cfg, notifier: notifier, settings: cfg.Settings}
 	background.Go(func() { reloads.run(ctx) })
 	checks := []check{
-		checkDisk(cfg.Home), checkClock(store), checkSync(store, node), notifier.Troubles, reloads.troubles,
+		checkDisk(cfg.Home), checkClock(store), checkSync(store, node), checkReplaced(store),
+		notifier.Troubles, reloads.troubles,
 	}
 	opts := api.Options{
 		Store:      store,

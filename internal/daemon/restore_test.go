@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
@@ -164,6 +165,7 @@ func TestMergeIntoTheSameDaemonBringsTheProjectsOwnAccessAlone(t *testing.T) {
 	restore(t, d, other, home.RestoreOptions{Force: true})
 	d.As(token).Try("GET projects", "").Refused(403, "token_invalid")
 
+	d.Config.RecoveryWait = time.Nanosecond // its spoke is not running
 	result := restore(t, d, p, home.RestoreOptions{Merge: true})
 	oneOfEach := len(result.Tokens) == 1 && len(result.Spokes) == 1 && len(result.VoidedInvites) == 1
 	if result.Foreign || !oneOfEach || result.KeyMissing != "" {

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/federation"
@@ -81,6 +82,28 @@ func checkSync(store *fold.Store, node *federation.Node) check {
 			}
 			found = append(found, t)
 		}
+		return found
+	}
+}
+
+// checkReplaced tells of a hub that has stopped, since a restored copy of it has taken over.
+func checkReplaced(store *fold.Store) check {
+	return func() (found []alert.OwnTrouble) {
+		// If the store is damaged, every request says so.
+		_ = store.View(func(v *fold.View) error {
+			for _, replaced := range v.Replacements() {
+				why := proto.AsError(v.CheckNotReplaced(replaced.ProjectUID))
+				found = append(found, alert.OwnTrouble{ProjectUID: replaced.ProjectUID, Alert: proto.Alert{
+					Ref:     "daemon/replaced/" + replaced.ProjectUID.String(),
+					Project: replaced.Project,
+					Cause:   proto.AlertReplaced,
+					Title:   "This hub was replaced, and has stopped",
+					Detail:  fmt.Sprintf("%s. To go on, %s.", strings.Replace(why.Message, "this", "This", 1), why.Hint),
+					Command: "kata status",
+				}})
+			}
+			return nil
+		})
 		return found
 	}
 }

@@ -30,6 +30,9 @@ func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsReques
 		const disabled = "federation of this project is disabled, so no claim can be granted"
 		return out, proto.Errorf(proto.CodeUnavailable, disabled).WithHint("run `kata federation enable`")
 	}
+	if err := tx.CheckNotReplaced(project); err != nil {
+		return out, err
+	}
 	p, _ := tx.Project(project)
 	for i, size := 0, 0; i < len(req.Ops) && size < maxResponseBytes; i++ {
 		result, err := apply(tx, &p, actor, &req.Ops[i])
@@ -50,6 +53,9 @@ func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp)
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project.UID, op.JobUID)
 	archived := !project.ArchivedAt.IsZero()
 	decides := op.Kind == proto.OpClaim || op.Kind == proto.OpSkip
+	if decides && tx.IsRecovering(project.UID) {
+		return proto.ClaimResult{Verdict: proto.VerdictRecovering}, nil
+	}
 	if ok && (decides || op.Kind == proto.OpPeek) {
 		ledgerOf(tx.View).FollowClock(&job)
 	}
@@ -110,7 +116,7 @@ func skipUnclaimable(
 	case due.Key != "":
 		l.MarkHandled(job.UID, due)
 		span := (&proto.FireSkip{First: due.At, Last: due.At, Count: 1, Key: due.Key}).Of(job)
-		_, err = cron.RecordSkip(tx, project, proto.SystemActor, asGap(span))
+		_, err = cron.RecordSkip(tx, project, proto.SystemActor, span.AsGap())
 	case op.Kind == proto.OpSkip:
 		return result, false, nil
 	}

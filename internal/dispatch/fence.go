@@ -46,36 +46,10 @@ func Fence(tx *fold.Tx, project proto.UID, at time.Time) {
 	}
 }
 
-// A runner that cannot renew a lock tries again each second, so this leaves it time to find its hub too.
-const lostLockTime = 10 * time.Second
-
-// awaitsLostLock reports whether a claim must wait because another machine may have a run in flight whose lock a
-// restore has lost. That run's next renewal brings the lock back. A claimant renews its own locks first.
-func awaitsLostLock(v *fold.View, project proto.UID, job *proto.Job, actor string, op *proto.ClaimOp) bool {
-	wait := min(lostLockTime, time.Duration(op.LockSeconds)*time.Second)
-	if job.Definition.Overlap != proto.OverlapForbid || !v.Now().Before(v.SteadySince().Add(wait)) {
-		return false
-	}
-	if fenceOf(v, project).IsZero() || ledgerOf(v).EverGranted(job.UID) || handled(v, project, job.UID, op.Due) {
-		return false
-	}
-	claimant := proto.Machine{Actor: actor, Label: op.Run.ExecutorLabel}
-	return slices.ContainsFunc(v.Statuses(project, job.UID), func(s fold.Status) bool {
-		return s.Machine != claimant && !s.LastRun().IsZero()
-	})
-}
-
 func raiseFence(tx *fold.Tx, project proto.UID, at time.Time) {
 	if at.After(fenceOf(tx.View, project)) {
 		fencesTable.Put(tx.Side(), project[:], new(at.UTC()))
 	}
-}
-
-func asGap(span proto.SkippedSpan) proto.SkippedSpan {
-	span.Reason = proto.MissedDeadline
-	span.Detail = "due before this daemon was restored or took the project over, so it may have run"
-	span.MayHaveRun = true
-	return span
 }
 
 // Merge moves the fence and the cursors of a project to the one that it was merged into. Claims are

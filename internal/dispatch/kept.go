@@ -16,7 +16,7 @@ import (
 
 // isStillKept reports whether the hub must go on keeping a lock that is not being renewed.
 func isStillKept(v *fold.View, lock *ledger.Lock) bool {
-	if !ledgerOf(v).Holds(lock) || hasOutcome(v, lock.Project, lock.RunUID) || machineWasRemoved(v, lock) {
+	if !ledgerOf(v).Holds(lock) || hasOutcome(v, lock.Project, lock.RunUID) {
 		return false
 	}
 	job, _ := fold.Definition[proto.JobDefinition](v, lock.Project, lock.Run.JobUID)
@@ -32,18 +32,15 @@ func hasOutcome(v *fold.View, project, uid proto.UID) bool {
 	return run.Status != proto.RunRunning && !IsGivenUp(&run)
 }
 
-// machineWasRemoved reports whether the holder's spoke has been revoked since it last renewed the lock.
-func machineWasRemoved(v *fold.View, lock *ledger.Lock) bool {
-	revoked := false
-	for e := range v.Enrollments() {
-		if e.ProjectUID == lock.Project && e.Actor == lock.Run.Actor && !e.JoinedAt.IsZero() {
-			if !e.Revoked() {
-				return false
-			}
-			revoked = revoked || !e.RevokedAt.Before(lock.RenewedAt)
+// FreeLocksOf frees the locks of a spoke that has been revoked, and records their runs as unknown.
+func FreeLocksOf(tx *fold.Tx, project proto.UID, actor string) {
+	l := ledgerOf(tx.View)
+	for _, lock := range slices.Collect(l.Locks()) {
+		if lock.Project == project && lock.Run.Actor == actor {
+			l.Abandon(&lock)
+			recordUnknown(tx, &lock, silentSummary)
 		}
 	}
-	return revoked
 }
 
 // KeptLock is a lock that stays if its runner falls silent.

@@ -48,7 +48,7 @@ func Reaper(store *fold.Store) agenda.Chore {
 func expiredLocks(v *fold.View) []ledger.Lock {
 	l := ledgerOf(v)
 	return slices.DeleteFunc(slices.Collect(l.Locks()), func(lock ledger.Lock) bool {
-		return !l.IsSilent(&lock) || isStillKept(v, &lock)
+		return !l.IsSilent(&lock) || isStillKept(v, &lock) || v.IsRecovering(lock.Project)
 	})
 }
 
@@ -81,7 +81,7 @@ func reap(tx *fold.Tx) error {
 func recordUnknown(tx *fold.Tx, lock *ledger.Lock, summary string) {
 	run, known := tx.Run(lock.Project, lock.RunUID)
 	switch {
-	case !tx.Binding(lock.Project).Owns():
+	case !tx.ActsFor(lock.Project):
 		return
 	case known && (run.Status != proto.RunRunning || run.Actor != lock.Run.Actor):
 		return

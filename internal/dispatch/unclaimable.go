@@ -32,10 +32,10 @@ func (v *version) skip(after, until time.Time, reason proto.FireSkipReason, deta
 func handledThrough(v *fold.View, project proto.UID, job *proto.Job) time.Time {
 	l := ledgerOf(v)
 	through := l.Through(job.UID)
-	if l.EverGranted(job.UID) {
+	if l.GrantedSince(job.UID, fenceOf(v, project)) {
 		return through
 	}
-	// No runner has claimed the job here, so only the log can tell. The runs of an outside adapter
+	// No runner has claimed the job here since any restore, so only the log can tell. The runs of an outside adapter
 	// may name no occurrence, and then each accounts for all that was due before it.
 	through = instant.Latest(through, v.ScheduledThroughAsDated(project, job.UID))
 	for run := range v.Runs(project, fold.RunQuery{Job: job.UID}) {
@@ -47,27 +47,26 @@ func handledThrough(v *fold.View, project proto.UID, job *proto.Job) time.Time {
 	return through
 }
 
-// unclaimableSpans returns the spans that are due to be recorded, oldest first. The span of a pause that
-// goes on is not among them.
-func unclaimableSpans(v *fold.View, project proto.UID, job *proto.Job) []proto.SkippedSpan {
+// unclaimable is what is due to be recorded of a job's schedule.
+type unclaimable struct {
+	// spans is oldest first. The span of a pause that goes on is not among them.
+	spans []proto.SkippedSpan
+	// through is the last occurrence that the spans, or the runs between them, account for. It may be zero.
+	through time.Time
+}
+
+func findUnclaimable(v *fold.View, project proto.UID, job *proto.Job) (found unclaimable) {
 	fence := fenceFor(v, project, job)
 	if fence.After(v.Now()) {
 		fence = v.Now() // the backup's clock was ahead
 	}
-	lastChange := instant.Latest(fence, job.UpdatedAt)
-	if neverEdited(job) && !fence.After(job.CreatedAt) || !ledgerOf(v).Through(job.UID).Before(lastChange) {
-		return nil
-	}
-	var spans []proto.SkippedSpan
 	// A gap starts where Fence left the ledger, whatever runs spokes have handed back since.
 	through := ledgerOf(v).Through(job.UID)
-	ranThrough := handledThrough(v, project, job)
-	add := func(span *proto.SkippedSpan) {
-		if span != nil {
-			spans = append(spans, *span)
-			through = span.Last
-		}
+	lastChange := instant.Latest(fence, job.UpdatedAt)
+	if neverEdited(job) && !fence.After(job.CreatedAt) || !through.Before(lastChange) {
+		return found
 	}
+	ranThrough := handledThrough(v, project, job)
 	versions := versionsOf(v, project, job)
 	for i := range versions {
 		this := &versions[i]
@@ -76,15 +75,19 @@ func unclaimableSpans(v *fold.View, project proto.UID, job *proto.Job) []proto.S
 		}
 		if this.active() && !fence.IsZero() {
 			if lost := this.skip(through, instant.Earliest(this.until, fence), "", ""); lost != nil {
-				add(new(asGap(*lost)))
+				found.spans = append(found.spans, this.gapsIn(v, project, lost)...)
+				through, found.through = lost.Last, lost.Last
 			}
 		}
 		if reason, detail := whyUnclaimable(versions[i:]); reason != "" && !this.until.IsZero() {
 			after := instant.Latest(through, ranThrough)
-			add(this.skip(after, instant.Earliest(this.until, v.Now()), reason, detail))
+			if span := this.skip(after, instant.Earliest(this.until, v.Now()), reason, detail); span != nil {
+				found.spans = append(found.spans, *span)
+				through, found.through = span.Last, span.Last
+			}
 		}
 	}
-	return spans
+	return found
 }
 
 // whyUnclaimable says why the unclaimed occurrences of the first version will never run. It returns no
@@ -104,12 +107,13 @@ func whyUnclaimable(versions []version) (proto.FireSkipReason, string) {
 }
 
 func recordUnclaimable(tx *fold.Tx, project proto.UID, job *proto.Job) error {
-	for _, span := range unclaimableSpans(tx.View, project, job) {
+	found := findUnclaimable(tx.View, project, job)
+	for _, span := range found.spans {
 		if _, err := cron.RecordSkip(tx, project, proto.SystemActor, span); err != nil {
 			return err
 		}
-		ledgerOf(tx.View).MarkHandled(job.UID, proto.Due{At: span.Last})
 	}
+	ledgerOf(tx.View).MarkHandled(job.UID, proto.Due{At: found.through})
 	return nil
 }
 
@@ -136,7 +140,7 @@ func (JobEdits) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 	if !ok || !v.IsActiveOwner(project) {
 		return time.Time{}, nil
 	}
-	if job.Deleted() && ledgerOf(v).HasCursors(uid) || len(unclaimableSpans(v, project, &job)) > 0 {
+	if job.Deleted() && ledgerOf(v).HasCursors(uid) || !findUnclaimable(v, project, &job).through.IsZero() {
 		return v.Now(), nil
 	}
 	return time.Time{}, nil

@@ -7,7 +7,6 @@ import (
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/runner/clock"
-	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
@@ -40,6 +39,9 @@ func (t *task) executePlan(d *assignedJob, p plan) planResult {
 	}
 	if p.skip != nil {
 		return t.skipEverywhere(d, p.skip)
+	}
+	if gap := t.gapAt(d, due); gap != nil {
+		return t.skipEverywhere(d, gap)
 	}
 	if block := t.p.r.findBlocker(d, due, t.now()); block != nil {
 		return t.waitOrSkip(d, due, block)
@@ -119,6 +121,8 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 		return planResult{replan: true}
 	case proto.VerdictBusy:
 		return t.retryLater(due, proto.ConcurrencyForbidden, detailEarlierRun)
+	case proto.VerdictRecovering:
+		return t.retryLater(due, proto.HubUnreachable, "the hub is recovering from a restore")
 	case proto.VerdictEarly:
 		return t.retryLater(due, proto.MissedDeadline, "this runner's clock is ahead of the hub's")
 	default:
@@ -270,15 +274,13 @@ func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
 }
 
 // confirmJobCurrent reports whether d is still the job's current state. A shared ledger compares the job's version
-// as it answers, so a job that depends on nothing else needs no request. Any other job is read anew. If that
-// fails, the job goes on as last seen only if it has its own ledger and the runner's daemon is a hub that is away.
+// as it answers, so a job that depends on nothing else needs no request. Any other job is read anew.
 func (t *task) confirmJobCurrent(d *assignedJob, due proto.Due) (s planResult, current bool) {
 	if d.usesSharedLedger() && len(d.dependencies()) == 0 {
 		return planResult{}, true
 	}
 	err := t.p.refreshJob(d.Job.UID)
-	goesOnWithoutHub := !d.usesSharedLedger() && d.Role == proto.RoleHub && outbox.Unavailable(err)
-	if err != nil && !goesOnWithoutHub {
+	if err != nil && !d.goesOnDespite(err) {
 		return t.retryAfterError(d, due, err, false), false
 	}
 	return planResult{replan: true}, t.currentJob() == d

@@ -94,6 +94,7 @@ func TestARestoredHubTakesBackItsUnknownAfterTheRunHasComeWithItsIssue(t *testin
 	spoke.Stop()
 	hub.Stop()
 	hub.restore(backup)
+	hub.Config.RecoveryWait = time.Millisecond
 	hub.start()
 	network.mend()
 	w.start()
@@ -140,6 +141,7 @@ func TestOnFailureIssuesFromBeforeAndAfterARestoreBothClose(t *testing.T) {
 	hub.Stop()
 	hub.restore(backup)
 	hub.Advance(time.Minute) // past the restore's fence
+	hub.Config.RecoveryWait = time.Millisecond
 	hub.start()
 	w.start().fire(j, "2")
 	hub.awaitOpenIssues(1)

@@ -1,33 +1,40 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
-// A machine can lose its runner's state and keep its name, as a rebuilt container does. Its own
-// ledger is then empty, and it would run or skip again what it has reported before. So it first
-// asks its daemon how far it had got. It also ends the runs that were in flight when the state was
-// lost, since nothing else would.
+// A machine can lose its runner's state and keep its name, as a rebuilt container does, or be put back with an
+// older state. Its own ledger would then run or skip again what it has reported before. So it first asks its
+// daemon how far it had got. It also ends the runs that were in flight when the state was lost, since nothing
+// else would.
 
-// mayPredateLedger reports whether an earlier state of this runner could have handled an occurrence.
+// startedAt returns when this runner started, by its daemon's clock. Its ledger is right about all that came later.
+func (r *Runner) startedAt() time.Time { return r.now().Add(r.openedAt.Sub(r.clock.Now())) }
+
+// mayPredateLedger reports whether another state of this runner could have handled an occurrence.
 func (t *task) mayPredateLedger(d *assignedJob, due proto.Due) bool {
 	if d.usesSharedLedger() {
 		return false
 	}
+	beforeStart := !due.At.After(t.p.r.startedAt())
 	if due.Key != "" {
-		return !due.At.After(d.TakenAt)
+		return beforeStart || !due.At.After(d.TakenAt)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.progress.handledThrough.IsZero()
+	return t.progress.handledThrough.IsZero() || beforeStart && !t.knowsReportedProgress
 }
 
 // recoverProgress puts what the daemon knows of this machine into the runner's own ledger. It
@@ -37,8 +44,11 @@ func (t *task) recoverProgress(d *assignedJob, due proto.Due) (s planResult, int
 		return s, false
 	}
 	known, err := t.p.askForProgress(d.Job.UID, due.Key)
-	if outbox.Unavailable(err) && !due.At.After(d.TakenAt) {
+	if outbox.Unavailable(err) && (!due.At.After(d.TakenAt) || !d.goesOnDespite(err)) {
 		return t.retryAfterError(d, due, err, false), true
+	}
+	if !known.RestoredAt.IsZero() {
+		t.unrecordedUntil = instant.Earliest(known.RestoredAt, t.p.r.startedAt())
 	}
 	var handled proto.Due
 	switch {
@@ -53,7 +63,22 @@ func (t *task) recoverProgress(d *assignedJob, due proto.Due) (s planResult, int
 		return t.retryAfterError(d, due, err, true), true
 	}
 	t.markHandled(handled.At, handled.Key)
+	t.knowsReportedProgress = t.knowsReportedProgress || due.Key == ""
 	return planResult{replan: true}, true
+}
+
+// gapAt returns the skip of an occurrence that may have run although neither the runner nor its daemon knows of
+// that, since both may have been restored. It returns nil for any other occurrence.
+func (t *task) gapAt(d *assignedJob, due proto.Due) *proto.FireSkip {
+	if d.usesSharedLedger() || due.At.After(t.unrecordedUntil) {
+		return nil
+	}
+	gap := skipOne(due, proto.MissedDeadline, proto.SkipDetailRestored)
+	if due.Key == "" {
+		gap = cmp.Or(d.skipSpan(due.At.Add(-time.Nanosecond), t.unrecordedUntil, gap.Reason, gap.Detail), gap)
+	}
+	gap.MayHaveRun = true
+	return gap
 }
 
 func (p *project) askForProgress(job proto.UID, key string) (proto.MachineProgress, error) {

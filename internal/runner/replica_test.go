@@ -181,12 +181,11 @@ func TestARestoredHubGrantsNothingThatWasDueBefore(t *testing.T) {
 			spoke.sync()
 
 			fresh := spoke.worker("b").start()
-			status := fresh.until(j, "the gap is skipped", func(s runner.JobStatus) bool {
-				return s.LastScheduleTime.Equal(j.hour(2)) && len(s.Skips) > 0
+			status := fresh.until(j, "the schedule has been caught up with", func(s runner.JobStatus) bool {
+				return s.LastScheduleTime.Equal(j.hour(2))
 			})
-			// The trigger is not among them, since the spoke has handed back the run that names it.
-			want(t, "skips", spans(j, status), "[MissedDeadline 1-2]")
-			want(t, "they say why", strings.Contains(status.Skips[0].Detail, "may have run"), true)
+			// There is no gap, since the spoke has handed back the run of the trigger and of each occurrence.
+			want(t, "skips", spans(j, status), "[]")
 			hub.Advance(time.Hour)
 			fresh.advance(time.Hour)
 			fresh.through(j, 3)

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -59,6 +60,7 @@ type Runner struct {
 	teammate      proto.Teammate
 	logger        hclog.Logger
 	clock         clock.Clock
+	openedAt      time.Time // on that clock
 
 	state         *eventlog.Log
 	logs          *supervisor.Logs
@@ -128,7 +130,8 @@ func Open(opts Options) (*Runner, error) {
 		restarting:    make(chan struct{}),
 	}
 	r.settings.Store(cfg)
-	r.time.start(r.clock.Now())
+	r.openedAt = r.clock.Now()
+	r.time.start(r.openedAt)
 	r.replace = sync.OnceFunc(func() { close(r.replaced) })
 	r.unsentSkips = &skipQueue{r: r}
 	r.outbox = outbox.NewFlusher(r.clock, r.logger, r.unsentSkips, r.journalQueue(), r.uncheckedJobQueue())

@@ -251,7 +251,7 @@ func (a *Assessment) Gap(after time.Time) (proto.ListedSkip, bool) {
 		if !skip.MayHaveRun {
 			continue
 		}
-		skip.Count -= a.view.CountRunsBetween(a.project.UID, a.job.UID, skip.First, skip.Last)
+		skip.Count -= int64(len(a.view.RunsBetween(a.project.UID, a.job.UID, skip.First, skip.Last)))
 		return skip, skip.Count > 0
 	}
 	return proto.ListedSkip{}, false

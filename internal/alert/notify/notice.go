@@ -263,7 +263,8 @@ func presentNotice(v *fold.View, c *channel.Channel, project, uid proto.UID, sta
 // openNotices returns a notice of each open alert that this daemon is to tell a channel of.
 func openNotices(v *fold.View, c *channel.Channel) (all []*notice) {
 	for project := range v.Projects() {
-		if !v.IsActiveOwner(project.UID) {
+		// A channel is set up as a restored daemon starts, while that is still recovering.
+		if !v.Binding(project.UID).Owns() || v.Restore(project.UID).Replaced() || !project.ArchivedAt.IsZero() {
 			continue
 		}
 		for issue := range v.OpenAlerts(project.UID, proto.UID{}) {

@@ -43,6 +43,10 @@ func (c *call) authorize(v *fold.View) (err error) {
 		if c.project, err = c.findProject(ref); err != nil {
 			return err
 		}
+		// A hub that was replaced does not learn which tokens are revoked.
+		if err := v.CheckNotReplaced(c.project.UID); err != nil && !c.caller.Owner {
+			return err
+		}
 	}
 	return c.caller.Permit(c.need)
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -25,8 +26,16 @@ func (s *server) daemonRoutes() {
 			Timezone:    s.Timezone,
 			Now:         c.view.Now(),
 			StartedAt:   s.started,
+			Recovering:  s.Federation.DescribeRecovery(c.view),
+			Replaced:    c.view.Replacements(),
 			Backup:      c.backupStatus(),
 			Webhooks:    c.webhookStatus(),
+		}
+		status.Replaced = slices.DeleteFunc(status.Replaced, func(r proto.Replacement) bool {
+			return !c.caller.Sees(r.ProjectUID)
+		})
+		if status.Recovering != nil && !c.caller.Token.ProjectUID.IsZero() {
+			status.Recovering.Projects = nil // they may be others than the caller's
 		}
 		if step, setBack := c.view.ClockSetBack(); setBack {
 			status.ClockSetBack = &step

@@ -83,12 +83,14 @@ func (s *server) federationRoutes() {
 		func(c *call, in *proto.ActorRequest) (status, error) {
 			return node.Revoke(c.r.Context(), c.command(in.Actor), c.r.PathValue("name"))
 		})
-	for _, verb := range []string{"enable", "disable"} {
-		act(s, admin(verb+"Federation", "/"+verb, title(verb)+" a project's federation"),
-			func(c *call, in *proto.ActorRequest) (status, error) {
-				return node.SetEnabled(c.r.Context(), c.command(in.Actor), verb == "enable")
-			})
-	}
+	act(s, admin("enableFederation", "/enable", "Enable a project's federation"),
+		func(c *call, in *proto.EnableRequest) (status, error) {
+			return node.SetEnabled(c.r.Context(), c.command(in.Actor), true, in.Force)
+		})
+	act(s, admin("disableFederation", "/disable", "Disable a project's federation"),
+		func(c *call, in *proto.ActorRequest) (status, error) {
+			return node.SetEnabled(c.r.Context(), c.command(in.Actor), false, false)
+		})
 	act(s, admin("leaveFederation", "/leave", "Make the project local, keeping its data"),
 		func(c *call, in *proto.ActorRequest) (status, error) {
 			return node.Leave(c.r.Context(), c.command(in.Actor))

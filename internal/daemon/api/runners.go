@@ -21,6 +21,7 @@ func (s *server) runnerRoutes() {
 			query(huma.TypeString, "triggers_since", "With job_uid: also its triggers from this RFC 3339 instant on."),
 		},
 	}, func(c *call) (proto.Roster, error) {
+		c.must(c.view.CheckUpToDate(c.project.UID))
 		q := dispatch.RosterQuery{Job: c.queryUID("job_uid"), TriggersSince: c.queryTime("triggers_since")}
 		q.HubNow = c.Federation.HubNow(c.view, c.project.UID)
 		return dispatch.Roster(c.reader(), q), nil

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"math"
 	"net/http"
 
@@ -105,6 +106,7 @@ func machineStatus(c *call) (proto.FireState, error) {
 }
 
 func machineProgress(c *call) (proto.MachineProgress, error) {
+	c.must(cmp.Or(c.view.CheckUpToDate(c.project.UID), c.Federation.CheckFirstSync(c.project.UID)))
 	return c.view.MachineProgress(c.project.UID, c.job().UID, c.machine(), c.query("key")), nil
 }
 

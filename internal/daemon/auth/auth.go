@@ -63,6 +63,10 @@ func (c Credential) Check(v *fold.View) (Caller, error) {
 	case !token.ExpiresAt.IsZero() && !v.Now().Before(token.ExpiresAt):
 		return Caller{}, proto.Errorf(proto.CodeTokenInvalid,
 			"the token expired at %s", token.ExpiresAt.Format(time.RFC3339))
+	case v.IsRecoveringHub():
+		// The token may have been revoked after the backup.
+		return Caller{}, proto.AsError(fold.ErrRecovering(proto.RoleHub)).
+			WithHint("until its spokes have handed back their revocations, it accepts the owner's token alone")
 	default:
 		return Caller{Token: token.Token}, nil
 	}

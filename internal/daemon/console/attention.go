@@ -90,7 +90,8 @@ func (p *attentionPage) addJobs(jobs []*entry) {
 }
 
 func (p *attentionPage) addFleet(fleet *proto.FederationStatus) {
-	if fleet.State == proto.StateOffline || fleet.State == proto.StateRefused {
+	switch fleet.State {
+	case proto.StateOffline, proto.StateRefused, proto.StateRecovering, proto.StateReplaced:
 		p.add(string(fleet.State), "Federation", sentence(fleet.LastError), "fleet", time.Time{})
 	}
 	if fleet.Quarantined > 0 {

@@ -71,7 +71,7 @@ func (rt Runtime) Pinned() *tls.Config {
 
 // Owns reports whether a file is one of the home's.
 func (h Dir) Owns(file fs.FileInfo) bool {
-	names := []string{DatabaseFile, ConfigFile, KeyFile, runtimeFile, tokenFile}
+	names := []string{DatabaseFile, ConfigFile, KeyFile, runtimeFile, tokenFile, markFile}
 	return slices.ContainsFunc(names, func(name string) bool {
 		own, err := os.Stat(h.Path(name))
 		return err == nil && os.SameFile(own, file)

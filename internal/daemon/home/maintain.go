@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -33,9 +33,7 @@ type Rebuilt struct {
 func (r *Rebuilt) finish(tx *fold.Tx) error {
 	r.Events = tx.EventCount()
 	if slices.ContainsFunc(r.Lost, fold.NeedsFence) {
-		for _, project := range slices.Collect(tx.Projects()) {
-			dispatch.Fence(tx, project.UID, tx.Now())
-		}
+		return federation.RecoverWholeDaemon(tx, proto.RestoreDamage, tx.Now())
 	}
 	return nil
 }

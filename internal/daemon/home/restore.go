@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/eventlog"
@@ -20,6 +21,10 @@ type RestoreOptions struct {
 	Force, Merge bool
 	// NewInstance restores only the projects: no identity, token, spoke, key or setting.
 	NewInstance bool
+	// Until, if set, makes the new instance a copy of the daemon as it was at that instant.
+	Until time.Time
+	// Revoked holds tokens and enrollments that are known to have been revoked, perhaps after the backup.
+	Revoked []proto.UID
 	backup.ImportOptions
 }
 
@@ -43,6 +48,7 @@ func (h Dir) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (res
 		}
 		return h.swap(func(staging Dir) error {
 			job := restore{RestoreOptions: opts, home: h, staging: staging, result: &result}
+			job.Revoked = slices.Concat(opts.Revoked, h.knownRevocations())
 			if err := job.stage(ctx, r); err != nil || !occupied || opts.Merge {
 				return err
 			}
@@ -72,6 +78,20 @@ func (h Dir) hasData() (occupied bool, err error) {
 		err = errors.Join(err, log.Close())
 	}
 	return occupied || err != nil, nil
+}
+
+// knownRevocations returns what the home's database has revoked, as far as that can be read.
+func (h Dir) knownRevocations() []proto.UID {
+	if !h.Has(DatabaseFile) {
+		return nil
+	}
+	log, err := h.OpenLog(eventlog.Options{ReadOnly: true})
+	if err != nil {
+		return nil
+	}
+	defer log.Close()
+	revoked, _ := fold.RevokedIn(log) // a restore must be able to replace a damaged database
+	return revoked
 }
 
 // projectsNotIn names the home's projects that are not in kept, as far as the database can be read.
@@ -144,7 +164,11 @@ func (r *restore) copyProjects(ctx context.Context, from *fold.Store) error {
 	return r.staging.withNewLog(func(log *eventlog.Log) error {
 		return withStore(ctx, log, func(to *fold.Store) error {
 			r.result.Foreign = r.NewInstance || from.Instance() != to.Instance()
-			if err := backup.Transplant(ctx, from, to, backup.TransplantOptions{Foreign: r.NewInstance}); err != nil {
+			err := backup.Transplant(ctx, from, to, backup.TransplantOptions{Foreign: r.NewInstance, Until: r.Until})
+			if err == nil && !r.Until.IsZero() {
+				err = to.View(r.result.describeCopy)
+			}
+			if err != nil {
 				return err
 			}
 			return r.finish(ctx, to)
@@ -157,10 +181,13 @@ func (r *restore) finish(ctx context.Context, store *fold.Store) error {
 	if err == nil {
 		err = r.stageConfig()
 	}
+	if err == nil && !r.Merge {
+		err = durable.WriteFile(r.staging.Path(markFile), nil) // the old one is that of another database
+	}
 	if err != nil {
 		return err
 	}
-	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.finish(tx, key, r.Merge) })
+	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.finish(tx, key, &r.RestoreOptions) })
 }
 
 // stageKey returns the key that the home will have, or "".

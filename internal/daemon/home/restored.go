@@ -26,7 +26,9 @@ type Restored struct {
 	// Config is where the backup's settings were written.
 	Config string `json:"config,omitzero"`
 
-	// Tokens and Spokes have access again.
+	// RevokedAgain holds the tokens and enrollments that were revoked after the backup, and still are.
+	RevokedAgain []proto.UID `json:"revoked_again,omitempty"`
+	// Tokens and Spokes have access again, unless a spoke hands back their revocation.
 	Tokens        []proto.Token `json:"tokens"`
 	Spokes        []Member      `json:"spokes"`
 	VoidedInvites []Member      `json:"voided_invites"`
@@ -47,9 +49,21 @@ type Member struct {
 	Address string `json:"address"`
 }
 
-// finish fences the restored projects, holds their pruning and voids their unused invites.
+// describeCopy makes r tell of a copy that holds only the backup's earlier events.
+func (r *Restored) describeCopy(v *fold.View) error {
+	r.Projects, r.Events = backup.Digests(v), 0
+	for _, project := range r.Projects {
+		for range v.ProjectRecords(project.UID, 0) {
+			r.Events++
+		}
+	}
+	return nil
+}
+
+// finish makes the restored projects recover at the next start, and applies the revocations that are known.
 // It records in r what it did, and who has access to the projects again.
-func (r *Restored) finish(tx *fold.Tx, key string, merged bool) error {
+func (r *Restored) finish(tx *fold.Tx, key string, opts *RestoreOptions) (err error) {
+	merged := opts.Merge
 	r.InstanceUID = tx.Instance()
 	// The first start can then tell whether the backup was made under a clock that ran ahead.
 	tx.SaveClock(r.LastEventAt)
@@ -60,7 +74,6 @@ func (r *Restored) finish(tx *fold.Tx, key string, merged bool) error {
 		projects = append(projects, project.UID)
 		// The clock of the daemon that made the backup may have been ahead of this machine's.
 		dispatch.Fence(tx, project.UID, r.LastEventAt)
-		dispatch.Fence(tx, project.UID, tx.Now())
 		binding := tx.Binding(project.UID)
 		found, _ := tx.Project(project.UID)
 		if found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
@@ -77,7 +90,15 @@ func (r *Restored) finish(tx *fold.Tx, key string, merged bool) error {
 	member := func(e *proto.Enrollment) Member {
 		return Member{Project: names[e.ProjectUID], Terms: e.Terms, Address: e.Hub.URL}
 	}
-	voided, err := federation.VoidInvites(tx, projects)
+	voided, err := federation.BeginRecovery(tx, federation.Restoration{
+		Cause:       proto.RestoreImport,
+		Projects:    projects,
+		WholeDaemon: !merged && !r.Partial,
+		At:          tx.Now(),
+	})
+	if err == nil {
+		r.RevokedAgain, err = federation.RevokeAgain(tx, opts.Revoked)
+	}
 	for _, e := range voided {
 		r.VoidedInvites = append(r.VoidedInvites, member(&e))
 	}

@@ -151,10 +151,10 @@ func (l Ledger) Through(job proto.UID) time.Time {
 	return row.Through
 }
 
-// EverGranted reports whether this ledger has granted a claim on a job.
-func (l Ledger) EverGranted(job proto.UID) bool {
+// GrantedSince reports whether this ledger has granted a claim on a job since the given time, which may be zero.
+func (l Ledger) GrantedSince(job proto.UID, since time.Time) bool {
 	row, _ := claimedTable.Get(l.Tx, job[:])
-	return row.LastTicket != 0
+	return row.LastTicket != 0 && row.LastTicket > since.UnixMicro()
 }
 
 // AddLocksAndCursor adds to a job's state what only the ledger knows: how far it is claimed, what

@@ -105,6 +105,25 @@ func (j jobLedger) newLock(actor string, op *proto.ClaimOp) Lock {
 	return lock
 }
 
+// KeepLockFor gives a run that is going on the lock that a restore has lost, if its job's locks are kept.
+// The lock is silent until the run's runner renews it.
+func (l Ledger) KeepLockFor(project proto.UID, job *proto.Job, run *proto.Run) {
+	if known, _ := l.Find(job.UID, run.UID); !known.RunUID.IsZero() {
+		return
+	}
+	lock := jobLedger{l, project, job}.newLock(run.Actor, &proto.ClaimOp{
+		DefinitionEventUID: run.DefinitionEventUID,
+		Due:                proto.Due{At: run.CreatedAt},
+		RunUID:             run.UID,
+		Run:                run.RunIdentity,
+		GoesOn:             job.Definition.Runner.TakeoverSeconds == 0,
+	})
+	lock.Until, lock.RenewedAt = l.Now, l.Now
+	if lock.Kept {
+		locksTable.Put(l.Tx, lock.key(), &lock)
+	}
+}
+
 func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
 	lock := j.newLock(actor, op)
 	lock.Cursor = cursorKey(j.project, j.job)

@@ -1,0 +1,104 @@
+package federation
+
+import (
+	"context"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file finds what a request tells a hub about the hub itself. That is stored before the request is answered,
+// and whether or not it is then refused.
+
+// lessons is what a request shows.
+type lessons struct {
+	project proto.UID
+	// higherEpoch says that another copy of the hub has started since this one.
+	higherEpoch bool
+	// followed says that a spoke has taken up this copy's epoch, and is the first to do so.
+	followed bool
+	// copied says that the hub has lost history, and knows of no restore that would explain that.
+	copied bool
+	// revoked holds the revocations that the hub has lost.
+	revoked []proto.UID
+}
+
+func (h *hub) lessonsOf(v *fold.View, spoke proto.PublicKey, req *request) lessons {
+	// The epoch proves itself, so it counts even from a spoke that only the other copy knows.
+	found := lessons{higherEpoch: h.isNews(v, &req.Epoch)}
+	e, ok := v.Enrollment(req.Enrollment)
+	own := v.Restore(e.ProjectUID)
+	if !ok || e.SpokeKey != spoke || e.Revoked() || own.Replaced() {
+		return found
+	}
+	found.project, found.revoked = e.ProjectUID, h.lostRevocations(v, req.Revoked)
+	if found.higherEpoch {
+		return found
+	}
+	found.followed = !own.Epoch.IsZero() && !own.Followed && req.Epoch.UID == own.Epoch
+	// A restore can only have happened before the start, so no spoke can make the hub recover twice.
+	diverged, unproven := divergence(v, req)
+	found.copied = diverged && !unproven && !isFromOtherEpoch(v, e.ProjectUID, req) && !h.knowsOfRestore.Load()
+	return found
+}
+
+func (h *hub) learn(ctx context.Context, spoke proto.PublicKey, req *request) error {
+	var found lessons
+	err := h.store.View(func(v *fold.View) error { found = h.lessonsOf(v, spoke, req); return nil })
+	if err != nil || !found.higherEpoch && !found.followed && !found.copied && len(found.revoked) == 0 {
+		return err
+	}
+	return h.store.Update(ctx, func(tx *fold.Tx) error {
+		found := h.lessonsOf(tx.View, spoke, req)
+		if _, err := RevokeAgain(tx, found.revoked); err != nil {
+			return err
+		}
+		if len(found.revoked) > 0 {
+			tx.OnCommit(func() { h.logger.Warn("a spoke has handed back lost revocations", "ids", found.revoked) })
+		}
+		h.meetEpoch(tx, &req.Epoch)
+		if found.followed {
+			own := tx.Restore(found.project)
+			own.Followed = true
+			tx.SetRestore(found.project, own)
+		}
+		if found.copied {
+			return h.recoverAsCopy(tx, req)
+		}
+		return nil
+	})
+}
+
+func (h *hub) recoverAsCopy(tx *fold.Tx, req *request) error {
+	h.peers.startWaiting()
+	if err := RecoverWholeDaemon(tx, proto.RestoreCopy, h.started); err != nil {
+		return err
+	}
+	// A spoke that knows no epochs may have come from a copy that replaced this one, and must not lose to it.
+	if !req.FollowsEpochs {
+		recovery := tx.Recovery()
+		recovery.NeedEpoch = nil
+		tx.SetRecovery(recovery)
+	}
+	takeEpochs(tx)
+	tx.OnCommit(func() {
+		h.knowsOfRestore.Store(true)
+		h.logger.Warn("a spoke holds history that this hub lacks, so the database is an old copy; recovering")
+	})
+	return nil
+}
+
+// divergence reports whether the hub's history lacks the place that a spoke relies on, and whether that may be only
+// because the event there was pruned.
+func divergence(v *fold.View, req *request) (diverged, unproven bool) {
+	if v.HasPosition(req.Seen) {
+		return false, false
+	}
+	_, other := v.RecordAt(req.Seen.Seq)
+	return true, !other && req.Seen.Seq < v.Head().Seq
+}
+
+// isFromOtherEpoch reports whether a spoke's cursors are from before this hub's last restore.
+func isFromOtherEpoch(v *fold.View, project proto.UID, req *request) bool {
+	return req.FollowsEpochs && req.CursorEpoch != v.Restore(project).Epoch
+}

@@ -1,0 +1,154 @@
+package federation
+
+import (
+	"crypto/hmac"
+	"encoding/hex"
+	"slices"
+
+	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
+	"github.com/katacron/katacron/proto"
+)
+
+// A revocation is a private event, which a restore takes back. So every spoke holds the IDs of all that its hub has
+// revoked, in any project, and hands them back. The hub's tag keeps a spoke from revoking anything itself.
+
+var revokedTable = eventlog.Table{Name: "federation.revoked"} // project, token or enrollment -> tag
+
+// A message holds at most this many revocations, which leaves room for a full batch of events.
+const maxBatchRevocations = 1000
+
+type revocation struct {
+	UID proto.UID    `json:"uid"`
+	Tag eventlog.Tag `json:"tag"`
+}
+
+func (k keys) revocationOf(uid proto.UID) revocation {
+	return revocation{uid, eventlog.Tag(mac(k.tagging, slices.Concat([]byte("revoked "), uid[:])))}
+}
+
+// addRevocations adds to a reply the revocations that the spoke has not been sent.
+func (h *hub) addRevocations(v *fold.View, req *request, out *reply) {
+	out.RevokedThrough = req.RevokedAfter
+	scanned := 0
+	for id, uid := range v.Revocations(req.RevokedAfter) {
+		scanned++
+		if len(out.Revoked) == maxBatchRevocations || scanned > maxScan {
+			out.More = true
+			break
+		}
+		out.RevokedThrough = id
+		if !uid.IsZero() {
+			out.Revoked = append(out.Revoked, h.keys.revocationOf(uid))
+		}
+	}
+}
+
+// lostRevocations returns those of the revocations handed back that this hub made, and has lost.
+func (h *hub) lostRevocations(v *fold.View, handedBack []revocation) (lost []proto.UID) {
+	for _, r := range handedBack {
+		if genuine := h.keys.revocationOf(r.UID); hmac.Equal(genuine.Tag[:], r.Tag[:]) && HasAccess(v, r.UID) {
+			lost = append(lost, r.UID)
+		}
+	}
+	return lost
+}
+
+func holdRevocations(tx *fold.Tx, project proto.UID, revoked []revocation) {
+	for _, r := range revoked {
+		tx.Side().Put(revokedTable, slices.Concat(project[:], r.UID[:]), hex.AppendEncode(nil, r.Tag[:]))
+	}
+}
+
+// heldRevocations returns the next batch of the revocations that a spoke holds.
+func heldRevocations(v *fold.View, project, after proto.UID) (held []revocation, more bool) {
+	for uid, tag := range v.Side().Ascend(revokedTable, project[:], after[:]) {
+		if len(held) == maxBatchRevocations {
+			return held, true
+		}
+		var r revocation
+		copy(r.UID[:], uid)
+		decoded, _ := hex.AppendDecode(nil, tag) // the hub ignores a tag that is damaged
+		copy(r.Tag[:], decoded)
+		held = append(held, r)
+	}
+	return held, false
+}
+
+// HasAccess reports whether a UID is that of a token or an enrollment which has not been revoked here.
+func HasAccess(v *fold.View, uid proto.UID) bool {
+	if token, ok := v.Token(uid); ok {
+		return token.RevokedAt.IsZero()
+	}
+	e, ok := v.Enrollment(uid)
+	return ok && !e.Revoked()
+}
+
+// RevokeAgain revokes those of the given tokens and enrollments that a restore has brought back, and returns them.
+func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error) {
+	for _, uid := range revoked {
+		if !HasAccess(tx.View, uid) {
+			continue
+		}
+		if token, ok := tx.Token(uid); ok {
+			token.RevokedAt = tx.Now()
+			err = tx.Emit(fold.Draft{Type: proto.TokenRevoked, Actor: proto.SystemActor, Payload: &token})
+		} else {
+			e, _ := tx.Enrollment(uid)
+			err = revokeAll(tx, proto.SystemActor, []proto.Enrollment{e})
+		}
+		if err != nil {
+			return nil, err
+		}
+		again = append(again, uid)
+	}
+	return again, nil
+}
+
+// revokeAll ends enrollments. An actor that is left without one in its project loses its leases and locks there.
+func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error {
+	left := map[spokeActor]bool{}
+	for _, e := range enrollments {
+		e.RevokedAt = tx.Now()
+		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e}); err != nil {
+			return err
+		}
+		if e.Joined() {
+			left[spokeActor{e.ProjectUID, e.Actor}] = true
+		}
+	}
+	for e := range tx.Enrollments() {
+		if e.Joined() && !e.Revoked() {
+			delete(left, spokeActor{e.ProjectUID, e.Actor})
+		}
+	}
+	for _, e := range enrollments {
+		if holder := (spokeActor{e.ProjectUID, e.Actor}); left[holder] {
+			delete(left, holder)
+			dispatch.FreeLocksOf(tx, e.ProjectUID, e.Actor)
+			if err := endLeasesOf(tx, holder, actor); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func endLeasesOf(tx *fold.Tx, holder spokeActor, actor string) error {
+	if tx.CheckNotArchived(holder.project) != nil || tx.CheckNotReplaced(holder.project) != nil {
+		return nil //nolint:nilerr // the project takes no writes, and that must not stop a revocation
+	}
+	for _, issue := range slices.Collect(tx.LeasedTo(holder.project, holder.actor)) {
+		if err := tx.Emit(fold.Draft{
+			Project: holder.project,
+			Issue:   issue,
+			Type:    proto.IssueLeaseReleased,
+			Actor:   actor,
+			Payload: &proto.Transition{Reason: "its holder was revoked"},
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
