@@ -220,9 +220,7 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	case *proto.RunDocument:
 		return v.CheckRunIdentity(project, e)
 	case *proto.IssueCreation:
-		if v.EverHadIssue(project, e.IssueUID) {
-			return proto.Errorf(proto.CodeConflict, "issue %s exists already", e.IssueUID)
-		}
+		return v.checkNewIssue(project, e, p)
 	case *proto.Document[proto.JobDefinition]:
 		author = claimedAuthor(v, project, p, e.Actor)
 	case *proto.Document[proto.WorkflowDefinition]:

@@ -3,6 +3,7 @@ package fold
 import (
 	"crypto/sha256"
 	"hash"
+	"slices"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -30,7 +31,9 @@ func (v *View) Digest(project proto.Project) proto.ProjectDigest {
 		recurrence.ID, recurrence.ProjectID, recurrence.Revision = 0, 0, 0
 		add(state, recurrence)
 	}
-	for issueUID := range v.Issues(uid, IssueQuery{Open: true, Closed: true, Deleted: true}) {
+	// Issues count in the order of their UIDs, so that the digest does not depend on how a version lists them.
+	issues := v.Issues(uid, IssueQuery{Open: true, Closed: true, Deleted: true})
+	for _, issueUID := range slices.Backward(slices.SortedFunc(issues, proto.UID.Compare)) {
 		issue, _ := v.Issue(uid, issueUID)
 		issue.ID, issue.ProjectID, issue.Revision = 0, 0, 0
 		add(state, issue)

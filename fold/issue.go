@@ -172,7 +172,7 @@ func (v *View) issueKeys(s *issueState) [][]byte {
 	if s.Base.Value == 0 {
 		return nil
 	}
-	project, uid := s.project, s.uid[:]
+	project, uid, byAge := s.project, s.uid[:], s.listKey()
 	// These outlast a move: a short ID never passes to another issue, and an
 	// occurrence is never made again.
 	keys := [][]byte{byShortID.key(project, reversed(s.uid.String()), uid)}
@@ -180,16 +180,16 @@ func (v *View) issueKeys(s *issueState) [][]byte {
 		keys = append(keys, byRecurrence.key(project, recurrence[:], timeKey(s.base.Occurrence), uid))
 	}
 	if key := s.base.IdempotencyKey; key != "" {
-		keys = append(keys, byIdempotency.key(project, textKey(key), uid))
+		keys = append(keys, byIdempotency.key(project, textKey(key), byAge))
 	}
 	if !s.present() {
 		return keys
 	}
 	issue := s.head()
 	state := stateOf(&issue)
-	keys = append(keys, append(state.key(project, proto.UID{}), uid...))
+	keys = append(keys, append(state.key(project, proto.UID{}), byAge...))
 	if !issue.ParentUID.IsZero() {
-		keys = append(keys, append(state.key(project, issue.ParentUID), uid...))
+		keys = append(keys, append(state.key(project, issue.ParentUID), byAge...))
 	}
 	if state != stateOpen {
 		return keys
@@ -199,7 +199,7 @@ func (v *View) issueKeys(s *issueState) [][]byte {
 	}
 	for key := range v.metadata(s, proto.SlotKey("")) {
 		address, _ := proto.SlotAddress(key)
-		keys = append(keys, byRecipient.key(project, textKey(address), uid))
+		keys = append(keys, byRecipient.key(project, textKey(address), byAge))
 	}
 	if v.value(s, proto.KeyScheduledOn).Value != nil || v.value(s, proto.KeyDeadlineOn).Value != nil {
 		keys = append(keys, byDate.key(project, uid))

@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 	"time"
@@ -46,7 +47,7 @@ func (v *View) EverHadIssue(project, issue proto.UID) bool {
 }
 
 // CreatedWithKey returns the issues that were created with an idempotency key, oldest first.
-// There are several if daemons used the same key independently, as can happen across a restore.
+// There are several if daemons used the same key independently, for other actors or other content.
 func (v *View) CreatedWithKey(project proto.UID, key string) []proto.UID {
 	return slices.Collect(uids(v.tx.Ascend(indexTable, byIdempotency.key(project, textKey(key)), nil)))
 }
@@ -91,29 +92,31 @@ type IssueQuery struct {
 // Issues yields the UIDs of a project's issues, newest first.
 func (v *View) Issues(project proto.UID, q IssueQuery) iter.Seq[proto.UID] {
 	return func(yield func(proto.UID) bool) {
-		next := func(state listState, before proto.UID) proto.UID {
-			uid, _ := first(uids(v.tx.Descend(indexTable, state.key(project, q.Parent), cursorKey(before))))
-			if !before.IsZero() && uid.Compare(before) >= 0 {
-				v.damaged("the issue list is out of order at %s", before)
+		next := func(state listState, before []byte) []byte {
+			for key := range v.tx.Descend(indexTable, state.key(project, q.Parent), before) {
+				if before != nil && bytes.Compare(key, before) >= 0 {
+					v.damaged("the issue list is out of order at %s", lastUID(before))
+				}
+				return bytes.Clone(key)
 			}
-			return uid
+			return nil
 		}
-		heads := map[listState]proto.UID{}
+		heads := map[listState][]byte{}
 		selected := map[listState]bool{stateOpen: q.Open, stateClosed: q.Closed, stateDeleted: q.Deleted}
 		for state, wanted := range selected {
 			if wanted {
-				heads[state] = next(state, q.Before)
+				heads[state] = next(state, v.listCursor(project, q.Before))
 			}
 		}
 		for {
-			var newest proto.UID
+			var newest []byte
 			var from listState
 			for state, head := range heads {
-				if head.Compare(newest) > 0 {
+				if bytes.Compare(head, newest) > 0 {
 					newest, from = head, state
 				}
 			}
-			if newest.IsZero() || !yield(newest) {
+			if newest == nil || !yield(lastUID(newest)) {
 				return
 			}
 			heads[from] = next(from, newest)
@@ -146,7 +149,7 @@ func (v *View) Request(project, issue proto.UID, address string) (proto.InboxReq
 // IssuesRequesting yields the open issues that hold a request for one exact
 // address, from the oldest past after.
 func (v *View) IssuesRequesting(project proto.UID, address string, after proto.UID) iter.Seq[proto.UID] {
-	return uids(v.tx.Ascend(indexTable, byRecipient.key(project, textKey(address)), cursorKey(after)))
+	return uids(v.tx.Ascend(indexTable, byRecipient.key(project, textKey(address)), v.listCursor(project, after)))
 }
 
 // Inbox yields the requests of the issues that IssuesRequesting yields.

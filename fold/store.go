@@ -63,7 +63,7 @@ var (
 )
 
 // foldVersion changes whenever the same events would give other projections.
-var foldVersion = []byte("3")
+var foldVersion = []byte("4")
 
 // Open prepares a log for use, rebuilding its projections if another version
 // of the fold made them. The caller still owns the log and closes it.

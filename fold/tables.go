@@ -86,11 +86,11 @@ const (
 	byName        index = 'n' // kind, hash of name, definition; live ones only
 	byWorkflow    index = 'w' // workflow, live job
 	byParent      index = 'p' // parent, native job; deleted ones too
-	byState       index = 's' // parent or zero, state, issue
+	byState       index = 's' // parent or zero, state, the issue's listKey
 	byShortID     index = 'i' // the issue's ULID as text, reversed, issue
-	byRecipient   index = 'r' // hash of address, issue; open requests only
+	byRecipient   index = 'r' // hash of address, the issue's listKey; open requests only
 	byDate        index = 'd' // open issue that has a planning date
-	byIdempotency index = 'k' // hash of key, issue
+	byIdempotency index = 'k' // hash of key, the issue's listKey
 	byRecurrence  index = 'o' // recurrence, occurrence, issue
 
 	byTrigger        index = 't' // job, trigger

@@ -66,7 +66,15 @@ func (l *ackLedger) lostRun(uid string) bool {
 // how many acknowledged writes are missing because a restore destroyed them.
 func (l *ackLedger) audit(log []proto.Event) (wrong []string, excused int) {
 	copies, lost := map[marked]int{}, map[marked]bool{}
+	created := map[proto.UID]bool{}
 	for _, e := range log {
+		// A create that is sent again across a restore has two events, which must be of one issue.
+		if e.Type == proto.IssueCreated {
+			if created[e.IssueUID] {
+				continue
+			}
+			created[e.IssueUID] = true
+		}
 		copies[markOf(&e.Content)]++
 	}
 	for _, e := range l.lost {

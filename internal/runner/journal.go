@@ -109,8 +109,8 @@ func (p *project) makeIssue(ctx context.Context, rec *journalRecord) error {
 	return nil
 }
 
-// storeIssue writes what a record says of its issue to the journal. A restored daemon has forgotten the
-// idempotency key, and would make a second issue if it were asked again.
+// storeIssue writes what a record says of its issue to the journal, so that the run keeps its identity even if a
+// restored daemon would answer in another way.
 func (r *Runner) storeIssue(rec *journalRecord) {
 	// Reporting the run matters more than this precaution, so it goes on even if the disk is full.
 	_ = r.update(func(b ledger.Ledger) {

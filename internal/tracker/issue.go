@@ -3,13 +3,16 @@ package tracker
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 
+	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
 // Create creates an issue. A request that repeats an idempotency key gets the
-// issue that the key made, provided it asks for the same.
+// issue that the key made, provided it asks for the same. It does so even from a daemon that has
+// yet to learn of that issue.
 func (w Writer) Create(req proto.CreateIssueRequest, idempotencyKey string) (proto.IssueResponse, error) {
 	uid := w.Tx.NewUID()
 	metadata, err := w.withSender(req.Metadata)
@@ -31,22 +34,37 @@ func (w Writer) Create(req proto.CreateIssueRequest, idempotencyKey string) (pro
 		Metadata:       metadata,
 		IdempotencyKey: idempotencyKey,
 	}
-	if all := w.View.CreatedWithKey(w.Project.UID, idempotencyKey); len(all) > 0 {
-		made := all[0]
-		original := w.View.CreatedAs(w.Project.UID, made)
-		_, present := w.View.IssueHead(w.Project.UID, made)
-		if !present || !w.Sees(made) || !sameJSON(original, creation) {
-			const mismatch = "Idempotency-Key: %q was used for an issue with other content, " +
-				"or one that is no longer here"
-			return proto.IssueResponse{}, proto.Errorf(proto.CodeIdempotencyMismatch, mismatch, idempotencyKey).
-				WithHint("use a new key for a new issue")
+	if idempotencyKey != "" {
+		if made := w.View.CreatedWithKey(w.Project.UID, idempotencyKey); len(made) > 0 {
+			return w.replayCreate(made, &creation)
 		}
-		return w.respond(made), nil
+		// If something else has taken the UID, that must not keep this issue from being made.
+		if keyed := fold.KeyedIssueUID(w.Project.UID, w.Actor, &creation); !w.View.EverHadIssue(w.Project.UID, keyed) {
+			uid = keyed
+		}
 	}
 	if err := w.emit(uid, proto.IssueCreated, &creation); err != nil {
 		return proto.IssueResponse{}, err
 	}
 	return w.respond(uid), nil
+}
+
+// replayCreate answers with the issue that was made with a key and has the same content. Daemons that were apart
+// may each have made one, and then the caller's own comes first.
+func (w Writer) replayCreate(made []proto.UID, creation *proto.IssueCreation) (proto.IssueResponse, error) {
+	own := fold.KeyedIssueUID(w.Project.UID, w.Actor, creation)
+	if slices.Contains(made, own) {
+		made = []proto.UID{own}
+	}
+	for _, uid := range made {
+		_, present := w.View.IssueHead(w.Project.UID, uid)
+		if present && w.Sees(uid) && sameJSON(w.View.CreatedAs(w.Project.UID, uid), creation) {
+			return w.respond(uid), nil
+		}
+	}
+	const mismatch = "Idempotency-Key: %q was used for an issue with other content, or one that is no longer here"
+	return proto.IssueResponse{}, proto.Errorf(proto.CodeIdempotencyMismatch, mismatch, creation.IdempotencyKey).
+		WithHint("use a new key for a new issue")
 }
 
 func sameJSON(a, b any) bool {
