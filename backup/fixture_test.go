@@ -184,8 +184,8 @@ func makeFixtures(t *testing.T, dir string) {
 	job := hub.Do("POST projects/p/cron/jobs", `{"name":"review","definition":%s}`, daemontest.Job)
 	finished := strings.Replace(daemontest.Observation(job), "running", "succeeded", 1)
 	hub.Do("PUT projects/p/cron/runs/"+daemontest.UID(), finished)
-	hub.Do("PUT projects/p/retention", `{"keep_runs_seconds":1800}`)
 	restartLater(hub, 40*time.Minute)
+	hub.Do("PUT projects/p/retention", `{"keep_runs_seconds":1800}`)
 	daemontest.Eventually(t, "the run is pruned", func() bool {
 		return hub.Get("projects/p/retention").Text("expired_runs") == "0"
 	})

@@ -118,6 +118,10 @@ func (h *history) age() {
 	restartLater(h.Daemon, time.Hour+time.Minute)
 	for _, project := range h.projects {
 		p := "projects/" + project
+		// Setting the retention again ends the wait that follows so long a gap.
+		if retention := h.Get(p + "/retention"); retention.Raw("hold") != "" {
+			h.Do("PUT "+p+"/retention", `{"keep_runs_seconds":%s}`, retention.Raw("keep_runs_seconds"))
+		}
 		daemontest.Eventually(h.t, "the runs are pruned", func() bool {
 			return h.Get(p+"/retention").Text("expired_runs") == "0"
 		})

@@ -1,7 +1,6 @@
 package cron
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -17,35 +16,54 @@ const (
 	// Pruning waits this long after a run expires, or a tenth of the retention if that is shorter,
 	// so that one event prunes many runs.
 	maxPruneDelay = time.Hour
-	// Pruning waits this long after a restore, because the retention may have been lengthened since the backup.
-	// The wait gives spokes time to send that change back, and an admin time to notice.
-	restoreHold = 24 * time.Hour
+	// A task that is held is looked at this often, since the wall clock does not say when its hold ends.
+	recheckHoldEvery = 10 * time.Minute
 )
 
 // SetRetention sets how long a project keeps finished runs, and makes pruning start again from the oldest event.
+// It ends any hold.
 func SetRetention(tx *fold.Tx, project proto.Project, actor string, retention proto.Retention) (proto.Project, error) {
 	draft := fold.Draft{Project: project.UID, Type: proto.RetentionSet, Actor: actor, Payload: &retention}
 	if err := tx.Emit(draft); err != nil {
 		return project, err
 	}
 	tx.SetPruneCursor(project.UID, 0)
-	tx.HoldPruning(project.UID, tx.Now())
+	tx.EndPruneHold(project.UID)
 	project.Retention = retention
 	return project, nil
 }
 
-// RetentionStatus counts the runs that this daemon would prune now, under the given retention.
+// pruneDelay returns how long after its expiry a run is pruned.
+func pruneDelay(retention proto.Retention) time.Duration {
+	return min(retention.KeepRuns()/10, maxPruneDelay)
+}
+
+// pruneLimit returns the time by which a run must have expired to be pruned, and the hold if that is not the present.
+// A jump of the clock that is no longer than the delay of pruning holds nothing.
+func pruneLimit(v *fold.View, project proto.UID, retention proto.Retention) (time.Time, *proto.PruneHold) {
+	if retention.KeepRunsSeconds == 0 {
+		return v.Now(), nil
+	}
+	return v.PruneLimit(project, pruneDelay(retention))
+}
+
+// PruneHold returns why this daemon's pruning of a project waits, or nil if it does not.
+func PruneHold(v *fold.View, project proto.UID) *proto.PruneHold {
+	_, hold := pruneLimit(v, project, retentionOf(v, project))
+	return hold
+}
+
+// RetentionStatus counts the runs that are older than the given retention, and says whether pruning waits.
 func RetentionStatus(v *fold.View, project proto.UID, retention proto.Retention) (proto.RetentionStatus, error) {
 	status := proto.RetentionStatus{KeepRunsSeconds: retention.KeepRunsSeconds, Pruning: v.IsActiveOwner(project)}
 	if err := retention.Validate(); err != nil || !status.Pruning {
 		return status, err
 	}
 	scanned := 0
-	status.HeldUntil, _ = v.PruneHold(project)
-	if !status.HeldUntil.After(v.Now()) {
-		status.HeldUntil = time.Time{}
+	if status.Hold = PruneHold(v, project); status.Hold != nil {
+		status.HeldUntil = v.Now().Add(status.Hold.Remaining())
 	}
-	for event := range expired(v, project, retention) {
+	for event := range expired(v, project, retention, v.Now()) {
 		scanned++
 		if scanned > maxCountScan {
 			status.Capped = true
@@ -78,14 +96,14 @@ func expiry(v *fold.View, event *fold.PruneCandidate, retention proto.Retention)
 	return event.ReceivedAt.Add(retention.KeepRuns())
 }
 
-func expired(v *fold.View, project proto.UID, retention proto.Retention) iter.Seq[fold.PruneCandidate] {
+func expired(v *fold.View, project proto.UID, retention proto.Retention, by time.Time) iter.Seq[fold.PruneCandidate] {
 	return func(yield func(fold.PruneCandidate) bool) {
 		if retention.KeepRunsSeconds == 0 {
 			return
 		}
 		for event := range v.PruneCandidates(project) {
 			expiresAt := expiry(v, &event, retention)
-			if expiresAt.After(v.Now()) || !yield(event) {
+			if expiresAt.After(by) || !yield(event) {
 				return
 			}
 		}
@@ -95,16 +113,12 @@ func expired(v *fold.View, project proto.UID, retention proto.Retention) iter.Se
 // Prune removes one batch of a project's expired runs and skips, and returns how many runs it removed.
 // It does nothing on a daemon that does not own the project.
 func Prune(tx *fold.Tx, project proto.UID) (runs int, err error) {
-	if until, held := tx.PruneHold(project); held {
-		if until.IsZero() {
-			tx.HoldPruning(project, tx.Now().Add(restoreHold))
-		}
-		return 0, nil
-	}
+	retention := retentionOf(tx.View, project)
+	limit, _ := pruneLimit(tx.View, project, retention)
 	var prunable []fold.PruneCandidate
 	var last int64
 	scanned := 0
-	for event := range expired(tx.View, project, retentionOf(tx.View, project)) {
+	for event := range expired(tx.View, project, retention, limit) {
 		last = event.ID
 		if event.IsRun || event.IsSkip {
 			prunable = append(prunable, event)
@@ -149,11 +163,13 @@ func (Pruning) Due(v *fold.View, project, _ proto.UID) (time.Time, error) {
 	if retention.KeepRunsSeconds == 0 {
 		return time.Time{}, nil
 	}
-	if until, held := v.PruneHold(project); held {
-		return cmp.Or(until, v.Now()), nil
-	}
+	limit, hold := pruneLimit(v, project, retention)
 	for event := range v.PruneCandidates(project) {
-		return expiry(v, &event, retention).Add(min(retention.KeepRuns()/10, maxPruneDelay)), nil
+		expiresAt := expiry(v, &event, retention)
+		if hold != nil && expiresAt.After(limit) {
+			return v.Now().Add(min(hold.Remaining(), recheckHoldEvery)), nil
+		}
+		return expiresAt.Add(pruneDelay(retention)), nil
 	}
 	return v.Now().Add(retention.KeepRuns()), nil // nothing that arrives from now on expires sooner
 }

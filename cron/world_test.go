@@ -37,8 +37,10 @@ func hours(offsets ...int) []time.Time {
 // world is one daemon's file and clock, with a project and an open issue by auditor.
 type world struct {
 	*testing.T
-	path    string
-	clock   atomic.Int64
+	path  string
+	clock atomic.Int64
+	// uptime, if set, is the clock that is never set. Without it, all time that passes is running time.
+	uptime  func() time.Duration
 	log     *eventlog.Log
 	store   *fold.Store
 	project proto.UID
@@ -87,7 +89,7 @@ func (w *world) open() {
 	var err error
 	w.log, err = eventlog.Open(w.path, eventlog.Options{Scratch: true})
 	w.must(err)
-	w.store, err = fold.Open(w.Context(), w.log, fold.Options{Now: w.now})
+	w.store, err = fold.Open(w.Context(), w.log, fold.Options{Now: w.now, Uptime: w.uptime})
 	w.must(err)
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
+	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 	"github.com/katacron/katacron/proto"
 )
@@ -30,12 +31,14 @@ func (n node) finishRun(job daemontest.Reply) string {
 	return n.Do("PUT "+runsPath+daemontest.UID(), outcome(job, "succeeded")).Text("run.uid")
 }
 
-// age restarts the daemon two hours later, and waits until it has pruned what it will.
+// age restarts the daemon two hours later, lets it run for the day that such a gap asks for, and waits
+// until it has pruned what it will.
 func (n node) age() {
 	n.t.Helper()
 	n.Stop()
 	n.Advance(2 * time.Hour)
 	n.Start()
+	n.Advance(fold.SettlingTime)
 	daemontest.Eventually(n.t, "the runs are pruned", func() bool {
 		return n.Get("projects/p/retention").Text("expired_runs") == "0"
 	})

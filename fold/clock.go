@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -23,6 +24,10 @@ type clockRow struct {
 	// Seen is a reading of the clock, for the next start to compare its own with.
 	Seen    time.Time `json:"seen"`
 	SetBack setBack   `json:"set_back,omitzero"`
+	// SavedAt is the clock when the row was written, and RanMS the running time by then.
+	SavedAt time.Time   `json:"saved_at,omitzero"`
+	RanMS   int64       `json:"ran_ms,omitzero"`
+	Jumps   []clockJump `json:"jumps,omitempty"`
 }
 
 // setBack is the last step back of the clock. Events up to Seq arrived before it.
@@ -37,6 +42,9 @@ type setBack struct {
 type clockState struct {
 	steadySince time.Time
 	setBack     setBack
+	// ran is the running time, over all the daemon's starts.
+	ran   time.Duration
+	jumps []clockJump
 }
 
 // wasSetBack reports whether the step still stands. If the clock has since jumped to where it came from,
@@ -53,9 +61,13 @@ func (c *clockState) mayBeMisdated(at time.Time) bool {
 type clockWatch struct {
 	mu sync.Mutex
 	// opened keeps its monotonic reading.
-	opened  time.Time
-	steps   instant.StepWatch
-	setBack setBack
+	opened time.Time
+	// uptime, if set, is read in place of that.
+	uptime func() time.Duration
+	// ranBefore is the running time of the daemon's earlier lives.
+	ranBefore time.Duration
+	steps     instant.StepWatch
+	state     clockState
 }
 
 // start compares the first reading with the last one of the daemon's earlier life.
@@ -63,17 +75,20 @@ func (w *clockWatch) start(tx *eventlog.Tx, reading time.Time) {
 	w.opened = reading
 	w.steps.Observe(reading, 0)
 	row, _ := clockTable.GetIfReadable(tx, clockKey)
-	w.setBack = row.SetBack
+	w.ranBefore = time.Duration(row.RanMS) * time.Millisecond
+	w.state = clockState{setBack: row.SetBack, ran: w.ranBefore, jumps: row.Jumps}
 	if last, ok := tx.At(tx.Head().Seq); ok && last.Seq > row.SetBack.Seq {
 		row.Seen = instant.Latest(row.Seen, receivedAt(&last))
 	}
 	w.noteStep(tx, row.Seen)
+	// A later event does not shorten the gap, since a start that died before it saved its jump may have written it.
+	w.state.noteJump(cmp.Or(row.SavedAt, row.Seen), reading)
 }
 
 func (w *clockWatch) noteStep(tx *eventlog.Tx, from time.Time) {
 	if to := w.steps.SteadySince(); isDatedAhead(from, to) {
 		step := proto.ClockStep{From: from.UTC().Truncate(time.Millisecond), To: to}
-		w.setBack = setBack{ClockStep: step, Seq: tx.Head().Seq}
+		w.state.setBack = setBack{ClockStep: step, Seq: tx.Head().Seq}
 	}
 }
 
@@ -82,10 +97,19 @@ func (w *clockWatch) read(tx *eventlog.Tx, now func() time.Time) (time.Time, clo
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	reading := now()
-	if step := w.steps.Observe(reading, reading.Sub(w.opened)); step < 0 {
-		w.noteStep(tx, reading.Add(-step))
+	elapsed := reading.Sub(w.opened)
+	if w.uptime != nil {
+		elapsed = w.uptime()
 	}
-	return reading.UTC().Truncate(time.Millisecond), clockState{w.steps.SteadySince(), w.setBack}
+	w.state.ran = max(w.state.ran, w.ranBefore+elapsed)
+	switch step := w.steps.Observe(reading, elapsed); {
+	case step < 0:
+		w.noteStep(tx, reading.Add(-step))
+	case step > 0:
+		w.state.noteJump(reading.Add(-step), reading)
+	}
+	w.state.steadySince = w.steps.SteadySince()
+	return toMillisecond(reading), w.state
 }
 
 // SteadySince returns when the store was opened or, if that is later, when its clock was last stepped.
@@ -98,9 +122,15 @@ func (v *View) ClockSetBack() (proto.ClockStep, bool) {
 	return v.clock.setBack.ClockStep, v.clock.wasSetBack() && v.now.Before(v.clock.setBack.From)
 }
 
-// SaveClock stores a reading of the clock, with its last step back, for the next start.
+// SaveClock stores a reading of the clock, with its steps and the running time, for the next start.
 func (t *Tx) SaveClock(seen time.Time) {
-	row := clockRow{Seen: seen, SetBack: t.clock.setBack}
+	row := clockRow{
+		Seen:    seen,
+		SetBack: t.clock.setBack,
+		SavedAt: t.now,
+		RanMS:   t.clock.ran.Milliseconds(),
+		Jumps:   t.clock.unsettledJumps(),
+	}
 	row.SetBack.Confirmed = t.clock.wasSetBack() && !t.now.Before(row.SetBack.From)
 	clockTable.Put(t.Side(), clockKey, &row)
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
-	"github.com/katacron/katacron/internal/table"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -53,20 +52,4 @@ func (v *View) PruneCandidates(project proto.UID) iter.Seq[PruneCandidate] {
 // SetPruneCursor makes PruneCandidates go on after the event with the given ID.
 func (t *Tx) SetPruneCursor(project proto.UID, id int64) {
 	t.tx.Put(pruneCursorsTable, project[:], binary.BigEndian.AppendUint64(nil, uint64(id)))
-}
-
-var pruneHoldsTable = table.Named[time.Time]("retention.holds") // project -> when the hold ends
-
-// PruneHold reports whether pruning is held, and until when. The time is zero if the hold has yet to begin.
-func (v *View) PruneHold(project proto.UID) (until time.Time, held bool) {
-	until, held = pruneHoldsTable.Get(v.tx, project[:])
-	return until, held && (until.IsZero() || until.After(v.now))
-}
-
-// HoldPruning sets what PruneHold returns. A time that has passed ends the hold.
-func (t *Tx) HoldPruning(project proto.UID, until time.Time) {
-	pruneHoldsTable.Put(t.tx, project[:], &until)
-	if !until.IsZero() && !until.After(t.now) {
-		t.tx.Delete(pruneHoldsTable.Table, project[:])
-	}
 }

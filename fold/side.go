@@ -57,14 +57,14 @@ var sideTables = map[string]sideTable{
 	"ledger.fences":    {"the time up to which a project's claims are unknown", leftOut, fenced, replicated},
 	"ledger.cursors":   {"the cursors of functions", leftOut, startsAgain, replicated},
 
-	"clock.readings":      {"the clock at the last start, and its last step back", leftOut, startsNow, leaderOnly},
+	"clock.readings":      {"the clock's last reading and steps, and the time run", leftOut, startsNow, leaderOnly},
 	"federation.cursors":  {"how far a spoke has synced", leftOut, startsAgain, replicated},
 	"federation.contacts": {"when each spoke was last heard from", leftOut, startsNow, leaderOnly},
 	"webhook.cursors":     {"how far each channel has been sent", leftOut, startsNow, replicated},
 	"webhook.waiting":     {"what a channel has refused, or a silence holds back", leftOut, startsNow, replicated},
 	"webhook.told":        {"the daemon's own alerts that a channel knows of", leftOut, startsNow, replicated},
 	"retention.cursors":   {"how far the log holds nothing to prune", leftOut, startsAgain, replicated},
-	"retention.holds":     {"until when pruning waits after a restore", leftOut, startsNow, replicated},
+	"retention.holds":     {"what pruning waits for, after a restore or a jump", leftOut, startsNow, replicated},
 }
 
 // obsoleteTables are those of format version 1 that held history. The upgrade turns them into events and drops them.

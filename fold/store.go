@@ -30,6 +30,9 @@ import (
 // Options says how a Store runs. Only Now is required.
 type Options struct {
 	Now func() time.Time
+	// Uptime is the time since the store was opened, on a clock that is never set. The default is what the
+	// monotonic readings of Now give.
+	Uptime func() time.Duration
 	// Entropy is the source of new UIDs; the default is crypto/rand.
 	Entropy io.Reader
 	// Features is what the store may write and take in; the default is all.
@@ -79,9 +82,11 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 	}
 	// Monotonic, so that records made within a millisecond list in the order they were made.
 	s := &Store{log: log, now: opts.Now, entropy: ulid.Monotonic(opts.Entropy, 0), features: opts.Features}
-	var current bool
+	s.clock.uptime = opts.Uptime
+	var current, hasEvents bool
 	if err := log.View(func(tx *eventlog.Tx) (err error) {
 		current = bytes.Equal(tx.Get(identityTable, versionKey), foldVersion)
+		hasEvents = tx.Len() > 0
 		s.clock.start(tx, s.now())
 		s.instance, err = instanceOf(tx)
 		return err
@@ -102,6 +107,12 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 	}
 	if current {
 		return s, nil
+	}
+	if hasEvents {
+		// An older version's file may have only its last event to show a gap by, and its upgrade writes new ones.
+		if err := s.Update(ctx, func(tx *Tx) error { tx.SaveClock(tx.Now()); return nil }); err != nil {
+			return nil, err
+		}
 	}
 	return s, s.Rebuild(ctx)
 }

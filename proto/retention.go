@@ -37,12 +37,37 @@ type RetentionStatus struct {
 	KeepRunsSeconds int64 `json:"keep_runs_seconds"`
 	// Pruning says that this daemon is the one that prunes: it owns the project, which is not archived.
 	Pruning bool `json:"pruning"`
-	// HeldUntil is when pruning goes on after a restore, unless the retention is set before then.
-	HeldUntil time.Time `json:"held_until,omitzero"`
-	Expired   int       `json:"expired_runs"`
+	// Hold is why pruning waits. HeldUntil is when it goes on if the daemon keeps running, unless the retention is
+	// set before then.
+	Hold      *PruneHold `json:"hold,omitzero"`
+	HeldUntil time.Time  `json:"held_until,omitzero"`
+	Expired   int        `json:"expired_runs"`
 	// Capped says that counting stopped at its limit, and there may be more.
 	Capped bool `json:"capped,omitzero"`
 }
+
+// PruneHoldReason says why pruning waits.
+type PruneHoldReason string
+
+// The reasons for which pruning waits.
+const (
+	// PruneHeldByRestore means that the retention may have been lengthened since the backup.
+	PruneHeldByRestore PruneHoldReason = "restore"
+	// PruneHeldByClockJump means that the daemon was stopped for long, or that its clock was set ahead.
+	PruneHeldByClockJump PruneHoldReason = "clock_jump"
+)
+
+// PruneHold is a wait of pruning, which ends when the daemon has run for a day.
+type PruneHold struct {
+	Reason PruneHoldReason `json:"reason"`
+	// RemainingSeconds is how much longer the daemon must run.
+	RemainingSeconds int64 `json:"remaining_seconds"`
+	// Jump is what the clock showed before and after, if that is the reason.
+	Jump ClockStep `json:"jump,omitzero"`
+}
+
+// Remaining returns RemainingSeconds as a duration.
+func (h *PruneHold) Remaining() time.Duration { return time.Duration(h.RemainingSeconds) * time.Second }
 
 // maxPrunedRuns is how many runs one event may name.
 const maxPrunedRuns = 5000

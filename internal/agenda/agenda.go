@@ -76,6 +76,9 @@ func (a *agenda) turn(ctx context.Context, running *sync.WaitGroup) time.Duratio
 	}
 	now := a.Store.Now()
 	clockWentBack := now.Before(a.lastNow)
+	if a.lastNow.Sub(now) > a.Sweep {
+		a.noteEveryProject() // tasks that were planned by the earlier time would wait for it to come again
+	}
 	a.lastNow = now
 	sleep := a.Sweep
 	for _, chore := range a.chores {

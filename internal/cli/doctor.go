@@ -146,6 +146,11 @@ func (d *doctor) checkDaemon() bool {
 			d.checkJobs(c.Project(project.UID.String()), project.Name)
 		}
 		d.addIfAbsent("jobs", verdictOK, "no job is failing, stuck, blocked or late")
+		for _, project := range projects {
+			if project.KeepRunsSeconds > 0 {
+				d.checkRetention(c.Project(project.UID.String()), project.Name)
+			}
+		}
 	}
 	d.checkAlerts(c)
 	d.checkBackup(status.Backup, status.Now)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -43,7 +44,32 @@ func describeRetention(seconds int64) string {
 	case keep%day == 0:
 		return fmt.Sprintf("for %dd", keep/day)
 	default:
-		return "for " + strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(keep.String())
+		return "for " + shortDuration(keep)
+	}
+}
+
+func shortDuration(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}
+
+func describePruneHold(hold *proto.PruneHold) string {
+	cause := "was restored"
+	if hold.Reason == proto.PruneHeldByClockJump {
+		cause = fmt.Sprintf("was stopped, or its clock jumped, from %s to %s", text(hold.Jump.From), text(hold.Jump.To))
+	}
+	return fmt.Sprintf("%s, so pruning waits for %s more of running time",
+		cause, shortDuration(max(hold.Remaining().Round(time.Minute), time.Minute)))
+}
+
+// checkRetention warns while a hold is all that keeps runs, since a wrong clock must be put right before it ends.
+func (d *doctor) checkRetention(p client.Project, project string) {
+	s, ok := askDaemon(d, "retention", func(ctx context.Context) (proto.RetentionStatus, error) {
+		return p.Retention(ctx, nil)
+	})
+	if ok && s.Hold != nil && s.Expired > 0 {
+		const fix = "check the daemon's clock and the period; if both are right, wait, or `kata retention set` it again"
+		d.add("retention", verdictWarn, fix, "%s: the daemon %s; then it removes %s",
+			project, describePruneHold(s.Hold), describeExpired(&s))
 	}
 }
 
@@ -66,7 +92,7 @@ func (a *app) retentionCommand() *cobra.Command {
 			question := fmt.Sprintf("This removes %s for good, on the spokes too. Go on?", describeExpired(&s))
 			err = a.ask(question, "the retention was left as it was")
 		}
-		s.HeldUntil = time.Time{}
+		s.Hold, s.HeldUntil = nil, time.Time{}
 		if err == nil && !dryRun {
 			req := proto.RetentionRequest{Actor: a.actor(), KeepRunsSeconds: &retention.KeepRunsSeconds}
 			_, err = p.SetRetention(a.ctx, req)
@@ -95,15 +121,16 @@ func (a *app) showRetention(s *proto.RetentionStatus, dryRun bool) error {
 	kept, pruned := "are kept", "is pruning"
 	if dryRun {
 		kept, pruned = "would be kept", "would prune"
+	} else if s.Hold != nil {
+		pruned = "has yet to prune"
 	}
 	return a.show(s, func(p page) {
 		p.line("Finished runs %s %s.", kept, describeRetention(s.KeepRunsSeconds))
 		if s.Expired > 0 {
 			p.line("The daemon %s %s older than that.", pruned, describeExpired(s))
 		}
-		if !s.HeldUntil.IsZero() {
-			p.line("The daemon was restored, and prunes nothing until %s or until the retention is set.",
-				text(s.HeldUntil))
+		if s.Hold != nil {
+			p.line("The daemon %s. Setting the retention ends the wait.", describePruneHold(s.Hold))
 		}
 		if s.KeepRunsSeconds > 0 && !s.Pruning {
 			p.line("This daemon prunes nothing itself: " +

@@ -40,6 +40,7 @@ func dueWork(
 		Kinds:  kinds,
 		Chores: []agenda.Chore{
 			saveClock(store),
+			logPruneHolds(store, cfg.Logger.Named("retention")),
 			dispatch.Reaper(store),
 			alert.NewWatcher(store, rule, cfg.HoldDelivery).Chore(),
 			node.HeldEvents(),

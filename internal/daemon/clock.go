@@ -15,18 +15,21 @@ import (
 // The jobs go on by themselves after a step of the clock, so its alert is news rather than a lasting trouble.
 const clockAlertLasts = 15 * time.Minute
 
-// saveClock returns the chore that stores a reading of the clock at the start, after each step, and when the clock
-// has made up for a step back. By it, the next start can tell of a step even if no event was written.
+// saveClock returns the chore that stores a reading of the clock at the start, after each step, when the clock
+// has made up for a step back, and every few minutes. By it, the next start can tell of a step or a gap even if no
+// event was written, and knows how long the daemon has run.
 func saveClock(store *fold.Store) agenda.Chore {
 	type state struct {
 		steadySince time.Time
 		isBehind    bool
+		period      int64
 	}
 	var saved state
 	return agenda.Chore{Name: "clock", Run: func(ctx context.Context) (time.Duration, error) {
 		var present state
 		err := store.View(func(v *fold.View) error {
 			present.steadySince = v.SteadySince()
+			present.period = int64(v.RunningTime() / fold.SaveClockEvery)
 			_, present.isBehind = v.ClockSetBack()
 			return nil
 		})
@@ -38,6 +41,11 @@ func saveClock(store *fold.Store) agenda.Chore {
 		}
 		return time.Second, err
 	}}
+}
+
+// saveClockAtStop keeps the running time since the last save. If it fails, a wait for running time is a little longer.
+func saveClockAtStop(ctx context.Context, store *fold.Store) {
+	_ = store.Update(ctx, func(tx *fold.Tx) error { tx.SaveClock(tx.Now()); return nil })
 }
 
 func checkClock(store *fold.Store) check {

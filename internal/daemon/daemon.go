@@ -110,6 +110,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
+	defer saveClockAtStop(context.WithoutCancel(ctx), store)
 	token, err := cfg.Home.EnsureOwnerToken()
 	if err != nil {
 		return err

@@ -57,7 +57,7 @@ func expiredLocks(v *fold.View) []ledger.Lock {
 func abandonedLocksToEnd(v *fold.View) []ledger.Lock {
 	return slices.DeleteFunc(slices.Collect(ledgerOf(v).Abandoned()), func(lock ledger.Lock) bool {
 		run, _ := v.Run(lock.Project, lock.RunUID)
-		return run.Status != proto.RunRunning && v.Now().Sub(lock.Until) < keepAbandoned
+		return run.Status != proto.RunRunning && v.SettledNow().Sub(lock.Until) < keepAbandoned
 	})
 }
 
@@ -65,7 +65,7 @@ func reap(tx *fold.Tx) error {
 	l := ledgerOf(tx.View)
 	for _, lock := range abandonedLocksToEnd(tx.View) {
 		recordUnknown(tx, &lock, silentSummary)
-		if tx.Now().Sub(lock.Until) >= keepAbandoned {
+		if tx.SettledNow().Sub(lock.Until) >= keepAbandoned {
 			l.Forget(&lock)
 		}
 	}

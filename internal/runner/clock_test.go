@@ -2,12 +2,21 @@ package runner_test
 
 import (
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 )
+
+// hastenedClock is the real clock, on which a test can make time pass at once. That is no step of the clock.
+type hastenedClock struct {
+	clock.Clock
+	passed atomic.Int64
+}
+
+func (c *hastenedClock) Now() time.Time { return c.Clock.Now().Add(time.Duration(c.passed.Load())) }
 
 // fakeClock stands still until a test moves it.
 type fakeClock struct {

@@ -5,10 +5,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/katacron/katacron/internal/runner"
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -33,13 +36,16 @@ func TestPerRunIssueIsDatedFromItsOccurrence(t *testing.T) {
 
 // A restored hub lacks the issue of a run in flight, and a spoke holds both that and the run.
 func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
-	for _, story := range []string{"the runner lives", "the runner crashes", "the spoke is lost"} {
+	stories := []string{"the runner lives", "the runner crashes", "the spoke is lost", "the hub's clock jumps"}
+	for _, story := range stories {
 		t.Run(story, func(t *testing.T) {
 			hub := newSite(t)
 			j := hub.job("j", allow, command(untilGo), `"issue":{"kind":"per-run","title":"Run"}`)
 			spoke := hub.spoke("edge", proto.GrantPull)
 			backup := hub.Get("export").Body
-			w := hub.run()
+			w := hub.worker("a")
+			network := w.network()
+			w.start()
 			j.trigger("1")
 			w.started(1)
 			spoke.await("the spoke has the run", func() bool { return len(spoke.runs(j)) == 1 })
@@ -55,6 +61,9 @@ func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 			}
 
 			hub.restore(backup)
+			shared := &hastenedClock{Clock: clock.Real{}}
+			hub.Config.Now = func() time.Time { return hub.Now().Add(time.Duration(shared.passed.Load())) }
+			w.clock = shared
 			hub.start()
 			w.start()
 			hub.await("the runner has tried", func() bool {
@@ -65,8 +74,20 @@ func TestARunKeepsItsIssueThroughARestore(t *testing.T) {
 			want(t, "runs and issues before the spoke is back", counts, "[0 0]")
 			if story == "the spoke is lost" {
 				issue = proto.UID{}
-				w.advance(11 * time.Minute)
+				shared.passed.Add(int64(11 * time.Minute))
 			} else {
+				if story == "the hub's clock jumps" {
+					w.advance(time.Hour)
+					var reports atomic.Int64
+					network.set(func(request string, forward func()) bool {
+						forward()
+						if strings.HasPrefix(request, "PUT ") {
+							reports.Add(1)
+						}
+						return true
+					})
+					hub.await("the runner has tried twice more", func() bool { return reports.Load() >= 2 })
+				}
 				spoke.start()
 				spoke.sync()
 			}

@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 )
@@ -129,7 +130,9 @@ func (r *Runner) awaitsIssue(rec *journalRecord) bool {
 		rec.IssueMissedAt = r.now()
 		r.storeIssue(rec)
 	}
-	return r.now().Sub(rec.IssueMissedAt) < missingIssueTimeout
+	// Giving up cannot be undone, so time that the runner has not seen pass does not count.
+	now, steadySince := r.readClock()
+	return now.Sub(instant.Latest(rec.IssueMissedAt, steadySince)) < missingIssueTimeout
 }
 
 // observe sends the record's evidence, after making the run's issue if that is still to be done.

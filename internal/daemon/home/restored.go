@@ -2,7 +2,6 @@ package home
 
 import (
 	"slices"
-	"time"
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
@@ -64,7 +63,7 @@ func (r *Restored) finish(tx *fold.Tx, key string, merged bool) error {
 		binding := tx.Binding(project.UID)
 		found, _ := tx.Project(project.UID)
 		if found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
-			tx.HoldPruning(project.UID, time.Time{})
+			tx.HoldPruning(project.UID)
 			r.Retaining = append(r.Retaining, project.Name)
 		}
 		if binding.Disabled {
