@@ -114,7 +114,7 @@ func recordUnclaimable(tx *fold.Tx, project proto.UID, job *proto.Job) error {
 }
 
 // JobEdits is the agenda work that follows each edit of a job, and each restore. It records the
-// occurrences that can no longer be claimed, and drops the cursor of a job that was deleted.
+// occurrences that can no longer be claimed.
 type JobEdits struct{}
 
 // All implements agenda.Work.
@@ -136,7 +136,7 @@ func (JobEdits) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 	if !ok || !v.IsActiveOwner(project) {
 		return time.Time{}, nil
 	}
-	if job.Deleted() && ledgerOf(v).HasCursors(uid) || len(unclaimableSpans(v, project, &job)) > 0 {
+	if len(unclaimableSpans(v, project, &job)) > 0 {
 		return v.Now(), nil
 	}
 	return time.Time{}, nil
@@ -148,9 +148,6 @@ func (JobEdits) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project, uid)
 	if !ok || !tx.IsActiveOwner(project) {
 		return 0, nil
-	}
-	if job.Deleted() {
-		ledgerOf(tx.View).DropCursors(uid)
 	}
 	return cost, recordUnclaimable(tx, project, &job)
 }

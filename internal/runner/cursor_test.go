@@ -119,7 +119,7 @@ func TestCursorThatCannotBeStoredFailsTheFireAndIsCounted(t *testing.T) {
 	want(t, "the next input", w.call(j, `{}`), `{"from":0}`)
 }
 
-func TestCursorInADefaultStoreGoesWithItsJobAndANamedOneOutlivesIt(t *testing.T) {
+func TestCursorInADefaultStoreStaysWithItsJobAndANamedOneIsShared(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, s *site, placed string) {
 		named := cursor(`"store":{"name":"marks"}`)
 		own, first, w := s.job("own", placed, cursor()), s.job("first", placed, named), s.run()
@@ -130,14 +130,11 @@ func TestCursorInADefaultStoreGoesWithItsJobAndANamedOneOutlivesIt(t *testing.T)
 		first.delete()
 		own.delete()
 		w.overview()
-		if own.Definition.Placement() == proto.PlaceOne {
-			s.await("the hub has dropped the cursor", func() bool {
-				peek := s.Do("POST projects/p/cron/claims", `{"ops":[{"kind":"peek","job_uid":%q}]}`, own.UID)
-				return peek.Raw("results.0.state.state.updated_at") == ""
-			})
-		}
+		namesake := s.job("own", placed, cursor())
+		want(t, "a new job of its name", w.call(namesake, `{}`), `{}`)
+		namesake.delete()
 		own.restore()
-		want(t, "restored", w.call(own, `{}`), `{}`)
+		want(t, "restored", w.call(own, `{}`), `{"from":1}`)
 		want(t, "made anew", w.call(s.job("second", placed, named), `{}`), `{"from":2}`)
 		third := s.job("third", placed, cursor(`"store":{"name":"marks","key":"other"}`))
 		want(t, "another key", w.call(third, `{}`), `{}`)

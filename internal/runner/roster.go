@@ -145,9 +145,6 @@ func (p *project) storeJobs(changed, dropped []*assignedJob, deleted []proto.UID
 			assignedJobsTable.Delete(b.Tx, d.key())
 			hintsTable.Delete(b.Tx, d.Job.UID[:])
 		}
-		for _, job := range deleted {
-			b.DropCursors(job)
-		}
 	})
 }
 

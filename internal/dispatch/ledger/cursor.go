@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 	"time"
@@ -25,6 +24,7 @@ func storeOf(job *proto.Job) (proto.CursorStore, bool) {
 }
 
 // A key is the job and "/key" for a job's own store, and the project and "name/key" for a named one.
+// A deleted job keeps its store, as it keeps its definition, so that it goes on where it was if it is brought back.
 func cursorKey(project proto.UID, job *proto.Job) []byte {
 	store, ok := storeOf(job)
 	if !ok {
@@ -58,30 +58,18 @@ func (j jobLedger) storeCursor(lock *Lock, op *proto.ClaimOp) proto.Verdict {
 	if lock.Cursor == nil {
 		return proto.VerdictLost
 	}
-	storeIsGone := j.job.Deleted() && bytes.HasPrefix(lock.Cursor, j.job.UID[:])
 	stored, _ := cursorsTable.Get(j.Tx, lock.Cursor)
 	row, _ := claimedTable.Get(j.Tx, j.job.UID[:])
 	// A ticket from the future was issued under a clock that has since been set right.
 	fromTheFuture := stored.Ticket > max(row.LastTicket, j.Now.UnixMicro())
-	if !storeIsGone && (lock.Ticket >= stored.Ticket || fromTheFuture) {
+	if lock.Ticket >= stored.Ticket || fromTheFuture {
 		cursorsTable.Put(j.Tx, lock.Cursor, &cursor{Value: op.Cursor, Ticket: lock.Ticket, UpdatedAt: j.Now})
 	}
 	return proto.VerdictDone
 }
 
-// HasCursors reports whether a job's own store holds a cursor.
-func (l Ledger) HasCursors(job proto.UID) bool {
-	for range l.Tx.Ascend(cursorsTable.Table, job[:], nil) {
-		return true
-	}
-	return false
-}
-
-// DropCursors empties a job's own store.
-func (l Ledger) DropCursors(job proto.UID) { l.MoveCursors(job, proto.UID{}) }
-
 // MoveCursors moves the cursors of one job or project to another. Where both have a cursor of one name,
-// the target's stays. A zero target drops them all.
+// the target's stays.
 func (l Ledger) MoveCursors(from, to proto.UID) {
 	moved := map[string][]byte{}
 	for name, value := range l.Tx.Ascend(cursorsTable.Table, from[:], nil) {
@@ -89,7 +77,7 @@ func (l Ledger) MoveCursors(from, to proto.UID) {
 	}
 	for name, value := range moved {
 		l.Tx.Delete(cursorsTable.Table, slices.Concat(from[:], []byte(name)))
-		if key := slices.Concat(to[:], []byte(name)); !to.IsZero() && l.Tx.Get(cursorsTable.Table, key) == nil {
+		if key := slices.Concat(to[:], []byte(name)); l.Tx.Get(cursorsTable.Table, key) == nil {
 			l.Tx.Put(cursorsTable.Table, key, value)
 		}
 	}
