@@ -112,6 +112,11 @@ func (t Trigger) validate() error {
 	}
 }
 
+// KeyAt returns the occurrence key of a one-shot, or of an issue's date, that lies at the given instant.
+func (t Trigger) KeyAt(at time.Time) string {
+	return string(t.Kind) + ":" + at.UTC().Format(time.RFC3339Nano)
+}
+
 // String says in a few words when the trigger is due.
 func (t Trigger) String() string {
 	when := cmp.Or(t.Cron, string(t.Kind))

@@ -15,12 +15,15 @@ func describeBacklog(s *proto.JobStatus) string {
 	if b.Missed == 0 {
 		return "none"
 	}
+	return fmt.Sprintf("%s; catchup %s delivers %d", describeMissed(b), s.Job.Definition.Catchup, b.Children)
+}
+
+func describeMissed(b proto.Backlog) string {
 	atLeast := ""
 	if b.Capped {
 		atLeast = "at least "
 	}
-	return fmt.Sprintf("%s%d missed since %s; catchup %s delivers %d",
-		atLeast, b.Missed, text(b.Oldest), s.Job.Definition.Catchup, b.Children)
+	return fmt.Sprintf("%s%d missed since %s", atLeast, b.Missed, text(b.Oldest))
 }
 
 func (a *app) confirmBacklog(s *proto.JobStatus, discard, yes bool) error {

@@ -200,7 +200,7 @@ func (d *assignedJob) datedOccurrence() (proto.Due, bool) {
 	}
 	due := proto.Due{
 		At:  at.Add(-time.Duration(trigger.LeadSeconds) * time.Second),
-		Key: string(trigger.Kind) + ":" + at.UTC().Format(time.RFC3339Nano),
+		Key: trigger.KeyAt(at),
 	}
 	due.At = instant.Latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
 	return due, !at.IsZero() && !instant.Latest(due.At, d.DatedAt).Before(d.PlacedAt)

@@ -45,6 +45,12 @@ func (p Project) JobHistory(ctx context.Context, uid proto.UID) (proto.History, 
 	return sendInProject[proto.History](ctx, p, r)
 }
 
+// Revert makes jobs and workflows what they were at an instant. It is safe to send again.
+func (p Project) Revert(ctx context.Context, req proto.RevertRequest) (proto.RevertResponse, error) {
+	r := request{method: http.MethodPost, path: "/cron/revert", body: req}
+	return sendInProject[proto.RevertResponse](ctx, p, r)
+}
+
 // Workflows lists workflows.
 func (p Project) Workflows(ctx context.Context, opts ListOptions) (proto.WorkflowList, error) {
 	r := request{method: http.MethodGet, path: "/cron/workflows", query: opts.query()}

@@ -39,6 +39,7 @@ func (s *server) cronRoutes() {
 		},
 		func(_ *call, all []proto.Workflow) proto.WorkflowList { return proto.WorkflowList{Workflows: all} })
 	s.operatorRoutes()
+	s.revertRoute()
 	s.statusRoutes()
 	s.runRoutes()
 }
