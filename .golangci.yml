@@ -76,6 +76,7 @@ linters:
             - github.com/katacron/katacron/internal/agenda$
             - github.com/katacron/katacron/internal/instant$
             - github.com/katacron/katacron/internal/jsondiff$
+            - github.com/katacron/katacron/internal/textio$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
         ledger:
           list-mode: lax

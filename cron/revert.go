@@ -51,7 +51,8 @@ func checkRevertInstant(v *fold.View, project *proto.Project, to time.Time) erro
 // cannotRevert gives an error the name of the job or workflow that it is about.
 func cannotRevert(ref proto.DefinitionRef, cause error) error {
 	e := *proto.AsError(cause)
-	e.Message = fmt.Sprintf("nothing was reverted, because of the %s %q (%s): %s", ref.Kind, ref.Name, ref.UID, e.Message)
+	e.Message = fmt.Sprintf("nothing was reverted, because of the %s %q (%s): %s",
+		ref.Kind, ref.Name, ref.UID, e.Message)
 	e.Hint = cmp.Or(e.Hint, "put that right first, or select the other jobs with --job")
 	return e.WithData("refused", ref)
 }

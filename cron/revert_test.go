@@ -337,11 +337,11 @@ func TestARevertSaysWhatARunnerWillCatchUp(t *testing.T) {
 
 func TestARevertTakesThousandsOfJobsInOneCommit(t *testing.T) {
 	inWorld(t, epoch, func(w *world) {
-		jobs := make([]proto.UID, 2000)
+		jobs, job := make([]proto.UID, 2000), running("true")
 		w.write(func(tx *fold.Tx) error {
 			for i := range jobs {
 				jobs[i] = tx.NewUID()
-				req := proto.DefinitionRequest[proto.JobDefinition]{Name: fmt.Sprint(i), Definition: new(running("true"))}
+				req := proto.DefinitionRequest[proto.JobDefinition]{Name: fmt.Sprint(i), Definition: &job}
 				w.must(errOf(cron.Put(tx, w.at(jobs[i]), req)))
 			}
 			return nil
@@ -349,8 +349,8 @@ func TestARevertTakesThousandsOfJobsInOneCommit(t *testing.T) {
 		then, good := w.now(), w.live()
 		w.jump(time.Second)
 		w.write(func(tx *fold.Tx) error {
-			for _, job := range jobs {
-				w.must(errOf(cron.Delete[proto.JobDefinition](tx, w.at(job), w.version(tx, job))))
+			for _, uid := range jobs {
+				w.must(errOf(cron.Delete[proto.JobDefinition](tx, w.at(uid), w.version(tx, uid))))
 			}
 			return nil
 		})

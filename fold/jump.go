@@ -55,7 +55,8 @@ func (c *clockState) noteJump(from, to time.Time) {
 		jump.From, jump.To = instant.Earliest(jumps[last].From, jump.From), instant.Latest(jumps[last].To, jump.To)
 		jumps = jumps[:last]
 	}
-	c.jumps = append(jumps, jump)
+	jumps = append(jumps, jump)
+	c.jumps = jumps
 }
 
 func (j clockJump) equal(other clockJump) bool { return j.RanMS == other.RanMS && j.To.Equal(other.To) }

@@ -14,7 +14,7 @@ import (
 var (
 	pruneHoldsTable = table.Named[pruneHoldRow]("retention.holds") // by project
 	// A row of format version 1 is the time at which a restore's hold ends, or zero if the hold has yet to begin.
-	version1PruneHolds = table.Of[time.Time]{Table: pruneHoldsTable.Table}
+	version1PruneHolds = table.Named[time.Time](pruneHoldsTable.Name)
 )
 
 type pruneHoldRow struct {

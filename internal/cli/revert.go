@@ -143,8 +143,10 @@ func drawRevert(p page, r *proto.RevertResponse, project string) {
 	if r.DryRun {
 		summary = "Dry run to %s: %d to restore, %d to update, %d to delete."
 	}
-	p.line(summary, exactly(r.To), counts[proto.RevertRestored], counts[proto.RevertUpdated], counts[proto.RevertDeleted])
+	p.line(summary, exactly(r.To),
+		counts[proto.RevertRestored], counts[proto.RevertUpdated], counts[proto.RevertDeleted])
 	if !r.UndoTo.IsZero() {
-		p.line("To undo this: %s", textio.ShellLine("kata", "cron", "revert", "--to", exactly(r.UndoTo), "--project", project))
+		undo := textio.ShellLine("kata", "cron", "revert", "--to", exactly(r.UndoTo), "--project", project)
+		p.line("To undo this: %s", undo)
 	}
 }
