@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 )
@@ -109,8 +110,8 @@ func (p *project) makeIssue(ctx context.Context, rec *journalRecord) error {
 	return nil
 }
 
-// storeIssue writes what a record says of its issue to the journal. A restored daemon has forgotten the
-// idempotency key, and would make a second issue if it were asked again.
+// storeIssue writes what a record says of its issue to the journal, so that the run keeps its identity even if a
+// restored daemon would answer in another way.
 func (r *Runner) storeIssue(rec *journalRecord) {
 	// Reporting the run matters more than this precaution, so it goes on even if the disk is full.
 	_ = r.update(func(b ledger.Ledger) {
@@ -129,7 +130,9 @@ func (r *Runner) awaitsIssue(rec *journalRecord) bool {
 		rec.IssueMissedAt = r.now()
 		r.storeIssue(rec)
 	}
-	return r.now().Sub(rec.IssueMissedAt) < missingIssueTimeout
+	// Giving up cannot be undone, so time that the runner has not seen pass does not count.
+	now, steadySince := r.readClock()
+	return now.Sub(instant.Latest(rec.IssueMissedAt, steadySince)) < missingIssueTimeout
 }
 
 // observe sends the record's evidence, after making the run's issue if that is still to be done.

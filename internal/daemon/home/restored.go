@@ -2,7 +2,6 @@ package home
 
 import (
 	"slices"
-	"time"
 
 	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/federation"
@@ -77,7 +76,7 @@ func (r *Restored) finish(tx *fold.Tx, key string, opts *RestoreOptions) (err er
 		binding := tx.Binding(project.UID)
 		found, _ := tx.Project(project.UID)
 		if found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
-			tx.HoldPruning(project.UID, time.Time{})
+			tx.HoldPruning(project.UID)
 			r.Retaining = append(r.Retaining, project.Name)
 		}
 		if binding.Disabled {
