@@ -152,8 +152,8 @@ func TestRefusalCountsLinesAsAnEditorDoes(t *testing.T) {
 
 func TestForeignOrNewerFileIsRefusedByName(t *testing.T) {
 	text := smallBackup(t)
-	newer := strings.Replace(text, `"format_version":1`, `"format_version":2,"later":true`, 1)
-	wantRefusal(t, "a newer format", newer, "format version 2", 1)
+	newer := strings.Replace(text, `"format_version":1`, `"format_version":3,"later":true`, 1)
+	wantRefusal(t, "a newer format", newer, "format version 3", 1)
 	wantRefusal(t, "a newer feature", strings.Replace(text, "cron_v1", "cron_v9", 1), "cron_v9", 1)
 	for _, other := range []string{
 		"",

@@ -134,7 +134,7 @@ func edited(t *testing.T) (s *simulation, editor, other *simNode) {
 
 func (s *simulation) syncFully(n *simNode) {
 	for done := false; !done; {
-		done = s.exchange(n)
+		done = s.exchange(s.hub, n)
 	}
 }
 
@@ -183,7 +183,7 @@ func FuzzRequestToHub(f *testing.F) {
 		}
 		rehash(altered.Events)
 		unaltered := at == 0 && from == 0 && text == ""
-		r := newResponder(s.hubCore(), hclog.NewNullLogger())
+		r := newResponder(s.hub.core, hclog.NewNullLogger())
 		for _, subject := range []string{c.claims(), c.sync(), c.lease(), c.join()} {
 			message, err := pack(forRequest, editor.keys.signing, []byte(subject), &altered)
 			s.must(err)
@@ -223,7 +223,7 @@ func FuzzReplyToSpoke(f *testing.F) {
 		s.syncFully(editor)
 		s.must(other.store.Update(t.Context(), func(tx *fold.Tx) error { return s.editIssue(other, tx) }))
 		round := s.plan(other).round
-		answer, err := s.hubCore().sync(t.Context(), public(other.keys.signing), &round.request)
+		answer, err := s.hub.core.sync(t.Context(), public(other.keys.signing), &round.request)
 		s.must(err)
 		var altered reply
 		if json.Unmarshal(testkit.Graft(s.toWire(answer), at, from, text), &altered) != nil {

@@ -26,8 +26,8 @@ type Restoration struct {
 	At time.Time
 }
 
-// BeginRecovery makes the projects wait for their peers. It fences them, and voids and returns the invites that
-// were unused, since they may have been used in the meantime.
+// BeginRecovery makes the projects wait for their peers. It fences them and holds their pruning. It voids and
+// returns the invites that were unused, since they may have been used in the meantime.
 func BeginRecovery(tx *fold.Tx, r Restoration) (voided []proto.Enrollment, err error) {
 	recovery := tx.Recovery()
 	recovery.Cause = r.Cause
@@ -42,8 +42,12 @@ func BeginRecovery(tx *fold.Tx, r Restoration) (voided []proto.Enrollment, err e
 		if !slices.Contains(recovery.Projects, project) {
 			recovery.Projects = append(recovery.Projects, project)
 		}
-		if tx.Binding(project).Role != proto.RoleSpoke {
-			recovery.NeedEpoch = append(recovery.NeedEpoch, project)
+		if tx.Binding(project).Role == proto.RoleSpoke {
+			continue
+		}
+		recovery.NeedEpoch = append(recovery.NeedEpoch, project)
+		if found, _ := tx.Project(project); found.KeepRunsSeconds > 0 {
+			tx.HoldPruning(project)
 		}
 	}
 	tx.SetRecovery(recovery)

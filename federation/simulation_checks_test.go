@@ -98,6 +98,8 @@ func (s *simulation) checkHealed() {
 	s.checkPrunes()
 	s.checkChildren()
 	s.checkInboxes()
+	s.checkRevocations()
+	s.checkOneHubIsLeft()
 	for _, n := range s.nodes {
 		s.checkProjections(n)
 	}

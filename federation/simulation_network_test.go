@@ -85,13 +85,19 @@ func (s *simulation) carry() {
 	case m.isReply:
 		s.deliverReply(m)
 	default:
-		s.inFlight = append(s.inFlight, s.serve(m))
+		if answer := s.serve(s.anyHub(), m); answer != nil {
+			s.inFlight = append(s.inFlight, answer)
+		}
 	}
 }
 
 // exchange is a round that nothing comes between. It reports whether the spoke found nothing more to do.
-func (s *simulation) exchange(n *simNode) (done bool) {
-	return !n.partitioned && s.deliverReply(s.serve(s.plan(n)))
+func (s *simulation) exchange(hub, n *simNode) (done bool) {
+	if n.partitioned {
+		return false
+	}
+	answer := s.serve(hub, s.plan(n))
+	return answer != nil && s.deliverReply(answer)
 }
 
 func (s *simulation) togglePartition(n *simNode) {
@@ -99,42 +105,46 @@ func (s *simulation) togglePartition(n *simNode) {
 	s.trace(n, "partitioned: %t", n.partitioned)
 }
 
-// serve has the hub answer. Now and then it is held to a few events either way,
+// serve has a hub answer, and returns nil if it refuses. Now and then it is held to a few events either way,
 // which does to these small logs what the batch limits do to long ones.
-func (s *simulation) serve(m *simMessage) *simMessage {
+func (s *simulation) serve(hub *simNode, m *simMessage) *simMessage {
 	if m.round != m.spoke.round {
 		s.note(m.spoke, staleRequest)
 	}
 	req := fromWire[request](s, m.body)
 	if len(req.Events) > 1 && s.oneIn(4) {
 		req.Events = req.Events[:1+s.rng.IntN(len(req.Events)-1)]
+		req.More = true
 		s.note(m.spoke, shortPush)
 	}
 	tagged := slices.DeleteFunc(slices.Clone(req.Events), func(e wireEvent) bool {
-		return e.Tag == eventlog.Tag{} || s.placeOnHub(e) != 0
+		return e.Tag == eventlog.Tag{} || s.placeOn(hub, e) != 0
 	})
-	answer, err := s.hubCore().sync(s.t.Context(), public(m.spoke.keys.signing), req)
-	s.must(err)
-	if slices.ContainsFunc(tagged, func(e wireEvent) bool { return s.placeOnHub(e) != 0 }) {
+	answer := s.ask(hub, m.spoke, req)
+	if answer == nil {
+		return nil
+	}
+	if slices.ContainsFunc(tagged, func(e wireEvent) bool { return s.placeOn(hub, e) != 0 }) {
 		s.note(m.spoke, eventHandedBack)
 	}
 	if len(answer.Events) > 1 && s.oneIn(4) {
 		keep := 1 + s.rng.IntN(len(answer.Events)-1)
-		answer.Through, answer.More, answer.Events = s.placeOnHub(answer.Events[keep])-1, true, answer.Events[:keep]
+		answer.Through = s.placeOn(hub, answer.Events[keep]) - 1
+		answer.More, answer.Events = true, answer.Events[:keep]
 		s.note(m.spoke, shortPage)
 	}
-	s.trace(s.hub, "takes %d of %s, refuses %d, sends %d through %d",
+	s.trace(hub, "takes %d of %s, refuses %d, sends %d through %d",
 		answer.Taken, m.spoke.name, len(answer.Refused), len(answer.Events), answer.Through)
-	if answer.Taken > 0 {
+	if answer.Taken > 0 && hub == s.hub {
 		s.checkNode(s.hub)
 	}
 	return &simMessage{spoke: m.spoke, round: m.round, isReply: true, body: s.toWire(answer)}
 }
 
-// placeOnHub returns an event's number in the hub's log, or zero.
-func (s *simulation) placeOnHub(e wireEvent) (seq int64) {
+// placeOn returns an event's number in a hub's log, or zero.
+func (s *simulation) placeOn(hub *simNode, e wireEvent) (seq int64) {
 	uid := fromWire[simEventHead](s, e.Event).UID
-	s.read(s.hub, func(v *fold.View) {
+	s.read(hub, func(v *fold.View) {
 		r, _ := v.LookupRecord(uid)
 		seq = r.Seq
 	})
@@ -151,6 +161,7 @@ func (s *simulation) deliverReply(m *simMessage) (done bool) {
 	answer := fromWire[reply](s, m.body)
 	s.trace(n, "applies a reply through %d", answer.Through)
 	s.must(s.spokeCore(n).applyReply(s.t.Context(), m.round, answer))
+	s.checkEpochNeverFalls(n, answer)
 	if answer.Diverged {
 		s.note(n, divergenceNoticed)
 	}
@@ -168,8 +179,8 @@ func (s *simulation) deliverReply(m *simMessage) (done bool) {
 	return m.round.done(answer)
 }
 
-// heal ends the partitions, lets the stragglers arrive, and has each spoke sync
-// twice: once to give the hub all it has, and once to get what the others gave.
+// heal ends the partitions and lets the stragglers arrive. The spokes then sync until none has anything left to do,
+// before and after the hub has delivered what it owes.
 func (s *simulation) heal() {
 	for _, n := range s.spokes {
 		n.partitioned = false
@@ -177,12 +188,26 @@ func (s *simulation) heal() {
 	for len(s.inFlight) > 0 {
 		s.carry()
 	}
+	s.syncAll()
 	s.deliverChildren()
-	for _, n := range slices.Concat(s.spokes, s.spokes) {
-		for rounds := 0; !s.exchange(n); rounds++ {
-			if rounds == 100 {
-				s.t.Fatalf("%s never finishes syncing", n.name)
+	s.syncAll()
+}
+
+// syncAll ends with two quiet passes: one gives the hub all that the spokes have, and one gets what the others gave.
+func (s *simulation) syncAll() {
+	for passes, quiet := 0, 0; quiet < 2; passes++ {
+		if passes == 200 {
+			s.t.Fatal("the spokes never finish syncing")
+		}
+		quiet++
+		for _, n := range s.spokes {
+			if !s.exchange(s.hub, n) {
+				quiet = 0
 			}
+		}
+		if _, recovering := s.restoreOf(s.hub); recovering {
+			s.now = s.now.Add(simRecoveryWait / 10)
+			s.endRecoveries()
 		}
 	}
 }

@@ -37,6 +37,7 @@ type simNode struct {
 	skew      time.Duration
 	log       *eventlog.Log
 	store     *fold.Store
+	core      *hub
 	snapshots []simSnapshot
 	// revisions is the highest that each record has shown since the last restore.
 	revisions map[proto.UID]int64
@@ -45,6 +46,8 @@ type simNode struct {
 	terms       proto.Terms
 	round       *round
 	partitioned bool
+	// lastEpoch is that of the last reply which it has applied since its own last restore.
+	lastEpoch proto.UID
 }
 
 type simSnapshot struct {
@@ -67,9 +70,15 @@ func (s *simulation) found() {
 		s.spokes = append(s.spokes, n)
 		// The others begin their baseline amid the faults.
 		if !s.oneIn(4) {
-			s.exchange(n)
+			s.exchange(s.hub, n)
 		}
 	}
+	// The spoke that is to be revoked is none of the nodes, since it need not end up with the hub's state.
+	s.dismissed = s.addNode(dir, "dismissed")
+	s.nodes = s.nodes[:len(s.nodes)-1]
+	s.enroll(s.dismissed, proto.InviteRequest{Name: "dismissed", Grant: proto.GrantWrite})
+	s.createTokens()
+	s.t.Cleanup(s.retireOldHub)
 	for _, n := range s.nodes {
 		s.snapshot(n)
 	}
@@ -87,10 +96,6 @@ func (s *simulation) addNode(dir, name string) *simNode {
 	return n
 }
 
-func (s *simulation) hubCore() *hub {
-	return newHub(s.hub.store, s.hub.keys, hclog.NewNullLogger(), DefaultRecoveryWait)
-}
-
 func (s *simulation) spokeCore(n *simNode) *spoke {
 	core := &spoke{store: n.store}
 	s.read(n, func(v *fold.View) { core.binding = v.Binding(s.project) })
@@ -102,7 +107,7 @@ func (s *simulation) enroll(n *simNode, req proto.InviteRequest) {
 	var invite proto.Invite
 	s.must(s.hub.store.Update(s.t.Context(), func(tx *fold.Tx) (err error) {
 		project, _ := tx.Project(s.project)
-		invite, err = s.hubCore().invite(tx, project, s.hub.name, address, req)
+		invite, err = s.hub.core.invite(tx, project, s.hub.name, address, req)
 		return err
 	}))
 	code, err := parseCode(invite.Code)
@@ -110,7 +115,7 @@ func (s *simulation) enroll(n *simNode, req proto.InviteRequest) {
 	n.terms = invite.Terms
 	j := joinParams{key: public(n.keys.signing), code: code, authorize: func(*fold.View) error { return nil }}
 	s.must(join(s.t.Context(), n.store, j, func(ctx context.Context, req *request) (*reply, error) {
-		answer, err := s.hubCore().join(ctx, j.key, fromWire[request](s, s.toWire(req)))
+		answer, err := s.hub.core.join(ctx, j.key, fromWire[request](s, s.toWire(req)))
 		return fromWire[reply](s, s.toWire(answer)), err
 	}))
 }
@@ -128,6 +133,9 @@ func (s *simulation) open(n *simNode) {
 	store, err := fold.Open(s.t.Context(), n.log, fold.Options{Now: now, Entropy: n.entropy})
 	s.must(err)
 	n.store, n.round = store, nil
+	n.core = newHub(store, n.keys, hclog.NewNullLogger(), simRecoveryWait)
+	n.core.peers.now = func() time.Time { return s.now }
+	s.must(n.core.startRecovery(s.t.Context()))
 }
 
 func (s *simulation) read(n *simNode, query func(*fold.View)) {
@@ -154,14 +162,19 @@ func (s *simulation) snapshot(n *simNode) {
 	s.trace(n, "snapshot %d", len(n.snapshots))
 	if s.oneIn(2) {
 		var out bytes.Buffer
-		_, err := backup.Export(s.t.Context(), n.store, &out, backup.ExportOptions{})
+		withOrWithoutKey := backup.Files{Key: anyOf(s, []string{"", "key"})}
+		_, err := backup.Export(s.t.Context(), n.store, &out, backup.ExportOptions{Files: withOrWithoutKey})
 		s.must(err)
 		n.snapshots = append(n.snapshots, simSnapshot{data: out.Bytes(), exported: true})
 		return
 	}
+	n.snapshots = append(n.snapshots, simSnapshot{data: s.fileOf(n)})
+}
+
+func (s *simulation) fileOf(n *simNode) []byte {
 	data, err := os.ReadFile(n.path) // whole, since nothing is writing
 	s.must(err)
-	n.snapshots = append(n.snapshots, simSnapshot{data: data})
+	return data
 }
 
 // restore puts back any snapshot, even one of a history that an earlier restore abandoned.
@@ -170,6 +183,9 @@ func (s *simulation) restore(n *simNode) {
 	i := s.rng.IntN(len(n.snapshots))
 	s.trace(n, "back to snapshot %d", i)
 	s.must(n.log.Close())
+	if n == s.hub && s.oneIn(2) {
+		s.leaveOldHubRunning()
+	}
 	s.must(os.Remove(n.path))
 	copied, imported := spokeCopied, spokeImported
 	if n == s.hub {
@@ -186,6 +202,14 @@ func (s *simulation) restore(n *simNode) {
 		s.note(n, copied)
 	}
 	s.open(n)
+	s.forgetShutOut()
+	if n == s.hub && n.snapshots[i].exported {
+		s.beginRecovery(proto.RestoreImport)
+	} else if n == s.hub && s.oneIn(2) {
+		s.beginRecovery(proto.RestoreCopy)
+		s.note(n, copyNoticedByHome)
+	}
+	n.lastEpoch = proto.UID{}
 	clear(n.revisions)
 	s.checkNode(n)
 	s.evidence = s.heldAnywhere()

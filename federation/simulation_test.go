@@ -90,6 +90,12 @@ type simulation struct {
 	spokes   []*simNode
 	nodes    []*simNode // the hub, then the spokes
 	inFlight []*simMessage
+	// oldHub is one that a restore has left running, or nil.
+	oldHub *simNode
+	// dismissed is a spoke that may be revoked. Until shutOutUntil, it must get nowhere even if the hub has lost that.
+	dismissed    *simNode
+	shutOutUntil time.Time
+	tokens       []proto.UID
 
 	project, parent, nativeJob proto.UID
 	// jobs and runs are UIDs that every node may write to, whether or not it has heard of them.
@@ -123,9 +129,14 @@ func simulate(t *testing.T, seed uint64) *simulation {
 func (s *simulation) step() {
 	s.now = s.now.Add(time.Duration(s.rng.IntN(3)) * 2 * time.Minute)
 	n := anyOf(s, s.nodes)
+	s.endRecoveries()
 	switch roll := s.rng.IntN(100); {
-	case roll < 34:
+	case roll < 28:
 		s.edit(n)
+	case roll < 31:
+		s.revoke()
+	case roll < 34:
+		s.tryAsDismissed()
 	case roll < 37:
 		s.prune()
 	case roll < 40:
@@ -135,7 +146,7 @@ func (s *simulation) step() {
 	case roll < 76:
 		s.carry()
 	case roll < 87:
-		s.exchange(anyOf(s, s.spokes))
+		s.exchange(s.anyHub(), anyOf(s, s.spokes))
 	case roll < 90:
 		s.togglePartition(anyOf(s, s.spokes))
 	case roll < 92:

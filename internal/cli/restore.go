@@ -168,7 +168,7 @@ func (a *app) restoreWarnings(r *home.Restored) (warnings []string) {
 	}
 	if len(r.Retaining) > 0 {
 		warn("%s has a retention, which may have been changed since the backup. "+
-			"Pruning waits for a day from the daemon's start, or until `kata retention set`",
+			"Pruning waits for a day of running time, or until `kata retention set`",
 			strings.Join(r.Retaining, ", "))
 	}
 	if len(r.Disabled) > 0 {

@@ -76,7 +76,6 @@ func (r *Restored) finish(tx *fold.Tx, key string, opts *RestoreOptions) (err er
 		binding := tx.Binding(project.UID)
 		found, _ := tx.Project(project.UID)
 		if found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
-			tx.HoldPruning(project.UID)
 			r.Retaining = append(r.Retaining, project.Name)
 		}
 		if binding.Disabled {
