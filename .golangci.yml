@@ -118,6 +118,13 @@ linters:
             - github.com/katacron/katacron/internal/textio$
             - github.com/katacron/katacron/internal/tracker$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
+        place:
+          list-mode: lax
+          files: ["**/backup/place/**.go", "!$test"]
+          allow:
+            - github.com/katacron/katacron/proto$
+            - github.com/katacron/katacron/internal/durable$
+          deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
         replication:
           list-mode: lax
           files: ["**/federation/*.go", "**/backup/*.go", "!$test"]
@@ -126,6 +133,7 @@ linters:
             - github.com/katacron/katacron/cron/schedule$
             - github.com/katacron/katacron/eventlog$
             - github.com/katacron/katacron/fold$
+            - github.com/katacron/katacron/backup/place$
             - github.com/katacron/katacron/internal/agenda$
             - github.com/katacron/katacron/internal/dispatch$
             - github.com/katacron/katacron/internal/durable$
