@@ -3,69 +3,52 @@ package backup
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"filippo.io/age"
 	"github.com/cenkalti/backoff/v5"
-
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/proto"
 )
 
-// Schedule says when and where a daemon backs itself up. Without Dir it does not.
-type Schedule struct {
-	Dir, Cron                  string
-	Keep                       int
-	WithoutKeys, WithoutConfig bool
-}
-
-func (b Schedule) parse(timezone string) (*schedule.Schedule, error) {
-	return schedule.Parse(b.Cron, schedule.Options{Timezone: timezone})
-}
-
-// Validate checks the schedule, which is read in the given zone.
-func (b Schedule) Validate(timezone string) error {
-	if b.Dir == "" {
-		return nil
-	}
-	if _, err := b.parse(timezone); err != nil {
-		return proto.Errorf(proto.CodeValidation, "--backup-schedule: %v", err)
-	}
-	if b.Keep < 1 {
-		return proto.Errorf(proto.CodeValidation, "--backup-keep: must be 1 or more, not %d", b.Keep)
-	}
-	return nil
-}
-
 const (
-	backupTime   = "20060102T150405Z"
-	backupSuffix = ".jsonl.zst"
 	// The pause after a failure doubles up to this.
 	maxBackupRetry = time.Hour
+	// Between backups the place is listed this often, so that one which has stopped working shows before it is needed.
+	visitInterval  = time.Hour
+	removalTimeout = 10 * time.Second
 )
 
-// Scheduler makes the scheduled backups. The directory is their only record, so
+// Scheduler makes the scheduled backups. Their place is their only record, so
 // one that was missed while the daemon was down is made when it starts.
 type Scheduler struct {
 	Schedule
-	store  *fold.Store
-	files  func() Files
-	when   *schedule.Schedule
-	retry  *backoff.ExponentialBackOff
-	logger hclog.Logger
-	// prefix has the instance in it, so that a daemon on an empty disk does not
-	// rotate away the backups that it should have been restored from.
-	prefix string
+	store      *fold.Store
+	files      func() Files
+	place      place.Place
+	recipients []age.Recipient
+	scratchDir string
+	when       *schedule.Schedule
+	retry      *backoff.ExponentialBackOff
+	logger     hclog.Logger
+
+	// The fields from here to mu belong to the chore.
+	lastVisit time.Time
+	// writable says that the place has taken a file since the start and since the last failure.
+	writable bool
+	// awaitsRestore says that the daemon is empty and the place has another's backups,
+	// as after a start on a new disk. Its own would then pass for the newest.
+	awaitsRestore bool
+	// rejected names the backups that were not found sound, and are not yet known to be gone.
+	rejected []string
 
 	mu     sync.Mutex
 	status proto.BackupStatus
@@ -77,23 +60,36 @@ type SchedulerOptions struct {
 	Timezone string
 	// Files is called for each backup, since the settings can be reloaded.
 	Files func() Files
+	// ScratchDir holds a backup while it is uploaded to object storage.
+	ScratchDir string
 	// FirstRetry is the pause after a first failure.
 	FirstRetry time.Duration
 	Logger     hclog.Logger
 }
 
 // NewScheduler returns a scheduler for a schedule that has been validated.
-func NewScheduler(store *fold.Store, opts SchedulerOptions) *Scheduler {
-	b := &Scheduler{Schedule: opts.Schedule, store: store, files: opts.Files, logger: opts.Logger}
-	b.retry = &backoff.ExponentialBackOff{InitialInterval: opts.FirstRetry, MaxInterval: maxBackupRetry, Multiplier: 2}
-	b.when, _ = b.parse(opts.Timezone)
-	b.prefix = "kata-" + store.Instance().String() + "-"
-	b.status = proto.BackupStatus{Dir: b.Dir, Schedule: b.Cron, Keep: b.Keep, NextAt: store.Now()}
-	// A directory that cannot be read fails the first backup, which says so.
-	if made, _ := b.list(); len(made) > 0 {
-		b.succeeded(made[len(made)-1])
+func NewScheduler(ctx context.Context, store *fold.Store, opts SchedulerOptions) (*Scheduler, error) {
+	b := &Scheduler{
+		Schedule: opts.Schedule, store: store, files: opts.Files, scratchDir: opts.ScratchDir, logger: opts.Logger,
 	}
-	return b
+	b.retry = &backoff.ExponentialBackOff{InitialInterval: opts.FirstRetry, MaxInterval: maxBackupRetry, Multiplier: 2}
+	var scheduleErr, placeErr, recipientsErr error
+	b.when, scheduleErr = b.parse(opts.Timezone)
+	b.place, placeErr = b.Place()
+	b.recipients, recipientsErr = ParseRecipients(b.Recipients)
+	if err := errors.Join(scheduleErr, placeErr, recipientsErr); err != nil {
+		return nil, err
+	}
+	b.status = proto.BackupStatus{
+		Dir: b.Dir, S3Endpoint: b.place.Endpoint(), Schedule: b.Cron, Keep: b.Keep, NextAt: store.Now(),
+	}
+	// The start does not wait for a server. A directory that cannot be read fails the first visit, which says so.
+	if !place.IsS3(b.Dir) {
+		own, _, _ := b.list(ctx)
+		b.noteNewest(own)
+		b.resumeSchedule()
+	}
+	return b, nil
 }
 
 // Status says how the backups stand.
@@ -103,109 +99,157 @@ func (b *Scheduler) Status() proto.BackupStatus {
 	return b.status
 }
 
-func (b *Scheduler) path(at time.Time) string {
-	return filepath.Join(b.Dir, b.prefix+at.Format(backupTime)+backupSuffix)
-}
-
-// list returns the times of this daemon's backups, oldest first. It leaves out
-// any from a clock that was ahead, which would pass for the newest for good.
-func (b *Scheduler) list() (made []time.Time, err error) {
-	files, err := os.ReadDir(b.Dir)
-	for _, file := range files {
-		stamp, ours := strings.CutPrefix(file.Name(), b.prefix)
-		if at, err := time.Parse(backupTime+backupSuffix, stamp); ours && err == nil && !at.After(b.store.Now()) {
-			made = append(made, at)
-		}
-	}
-	return made, err
-}
-
-func (b *Scheduler) succeeded(at time.Time) {
+func (b *Scheduler) updateStatus(update func(*proto.BackupStatus)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.status.LastSuccessAt, b.status.LastFile, b.status.LastError = at, b.path(at), ""
-	b.status.NextAt, _ = b.when.Next(at)
-}
-
-func (b *Scheduler) postpone(until time.Time, failure string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.status.LastError, b.status.NextAt = failure, until
-}
-
-// awaitsRestore reports whether the daemon is empty and the directory has another's
-// backups, as after a start on a new disk. Its own would then pass for the newest.
-func (b *Scheduler) awaitsRestore() (empty bool) {
-	// Damage is for the backup to report.
-	_ = b.store.View(func(v *fold.View) error { empty = v.EventCount() == 0; return nil })
-	names, _ := fs.Glob(os.DirFS(b.Dir), "kata-*"+backupSuffix)
-	return empty && slices.ContainsFunc(names, func(name string) bool { return !strings.HasPrefix(name, b.prefix) })
+	update(&b.status)
 }
 
 // Chore returns the agenda's chore that makes each backup when it is due.
 func (b *Scheduler) Chore() agenda.Chore {
 	return agenda.Chore{Name: "backup", Run: func(ctx context.Context) (time.Duration, error) {
 		var err error
-		if next := b.Status().NextAt; !next.IsZero() && !b.store.Now().Before(next) {
-			err = b.backUp(ctx)
+		if b.untilVisit() <= 0 {
+			err = b.visit(ctx)
 		}
-		next := b.Status().NextAt
-		if next.IsZero() {
-			return agenda.Never, err // the schedule has run out
+		if err != nil {
+			b.writable = false
+			b.postpone(b.retry.NextBackOff(), err.Error())
 		}
-		return next.Sub(b.store.Now()), err
+		return b.untilVisit(), err
 	}}
 }
 
-func (b *Scheduler) backUp(ctx context.Context) error {
-	if b.awaitsRestore() {
-		b.postpone(b.store.Now().Add(min(b.retry.InitialInterval, time.Second)), "")
-		return nil
+// untilVisit returns how long the place can be left alone.
+func (b *Scheduler) untilVisit() time.Duration {
+	now, next := b.store.Now(), b.Status().NextAt
+	// After the clock was set back, what was planned by it is void.
+	if b.lastVisit.IsZero() || now.Before(b.lastVisit) {
+		return 0
 	}
-	at := b.store.Now().Truncate(time.Second)
-	if err := b.write(ctx, at); err != nil {
-		b.postpone(b.store.Now().Add(b.retry.NextBackOff()), err.Error())
-		return err
+	until := b.lastVisit.Add(visitInterval)
+	if !next.IsZero() && next.Before(until) {
+		until = next
 	}
-	b.retry.Reset()
-	// Old backups go only now that a newer one is on disk.
-	if err := b.rotate(); err != nil {
-		b.logger.Warn("cannot remove old backups", "error", err)
-	}
-	b.succeeded(at)
-	b.logger.Info("made a backup", "file", b.path(at))
-	return nil
+	return until.Sub(now)
 }
 
-func (b *Scheduler) write(ctx context.Context, at time.Time) error {
-	if err := os.MkdirAll(b.Dir, 0o700); err != nil {
+// visit looks at the place, and makes a backup if one is due.
+func (b *Scheduler) visit(ctx context.Context) error {
+	restorePoll := min(b.retry.InitialInterval, time.Second)
+	sinceVisit := b.store.Now().Sub(b.lastVisit)
+	if b.awaitsRestore && sinceVisit >= 0 && sinceVisit < visitInterval && b.storeIsEmpty() {
+		b.postpone(restorePoll, "")
+		return nil
+	}
+	b.lastVisit, b.awaitsRestore = b.store.Now(), false
+	own, hasOthers, err := b.list(ctx)
+	if err != nil {
 		return err
 	}
-	// What a crash left half written may be what fills the disk.
-	unfinished, err := fs.Glob(os.DirFS(b.Dir), "."+b.prefix+"*")
-	for _, name := range unfinished {
-		err = errors.Join(err, os.Remove(filepath.Join(b.Dir, name)))
+	b.removeRejected(ctx)
+	b.noteNewest(own)
+	_, due := b.nextBackup()
+	switch {
+	case due && hasOthers && b.storeIsEmpty():
+		b.awaitsRestore = true
+		b.postpone(restorePoll, "")
+		return nil
+	case due:
+		err = b.backUp(ctx, own)
+	case !b.writable:
+		err = b.probe(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	files := b.files()
-	if b.WithoutKeys {
-		files.Key = ""
+	b.writable = true
+	b.retry.Reset()
+	b.resumeSchedule()
+	return nil
+}
+
+// list returns this daemon's backups, newest first, and whether the place has another's. It leaves out
+// any from a clock that was ahead, which would pass for the newest for good.
+func (b *Scheduler) list(ctx context.Context) (own []Stored, hasOthers bool, err error) {
+	all, err := List(ctx, b.place)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, false, err
 	}
-	if b.WithoutConfig {
-		files.Config = ""
-	}
-	return WriteFile(b.path(at), func(w io.Writer) error {
-		_, err := Export(ctx, b.store, w, ExportOptions{Files: files})
-		return err
+	own = OfInstance(all, b.store.Instance())
+	hasOthers = len(own) < len(all)
+	return slices.DeleteFunc(own, func(stored Stored) bool {
+		return stored.MadeAt.After(b.store.Now()) || slices.Contains(b.rejected, stored.Name)
+	}), hasOthers, nil
+}
+
+// noteNewest takes the newest listed backup for the last success. A later one that this process made still
+// counts, so that moving backups out of the place brings no extra ones about.
+func (b *Scheduler) noteNewest(own []Stored) {
+	b.updateStatus(func(s *proto.BackupStatus) {
+		if s.LastSuccessAt.After(b.store.Now()) {
+			s.LastSuccessAt, s.LastFile = time.Time{}, ""
+		}
+		if len(own) > 0 && own[0].MadeAt.After(s.LastSuccessAt) {
+			s.LastSuccessAt, s.LastFile = own[0].MadeAt, b.place.Path(own[0].Name)
+		}
 	})
 }
 
-func (b *Scheduler) rotate() error {
-	made, err := b.list()
-	for _, at := range made[:max(len(made)-b.Keep, 0)] {
-		err = errors.Join(err, os.Remove(b.path(at)))
+// nextBackup returns the zero time if the schedule has run out.
+func (b *Scheduler) nextBackup() (at time.Time, due bool) {
+	last, now := b.Status().LastSuccessAt, b.store.Now()
+	if last.IsZero() {
+		return now, true
 	}
-	return err
+	at, _ = b.when.Next(last)
+	return at, !at.IsZero() && !now.Before(at)
+}
+
+func (b *Scheduler) resumeSchedule() {
+	next, _ := b.nextBackup()
+	b.updateStatus(func(s *proto.BackupStatus) { s.LastError, s.NextAt = "", next })
+}
+
+func (b *Scheduler) postpone(pause time.Duration, failure string) {
+	b.updateStatus(func(s *proto.BackupStatus) { s.LastError, s.NextAt = failure, b.store.Now().Add(pause) })
+}
+
+func (b *Scheduler) storeIsEmpty() (empty bool) {
+	// Damage is for the backup to report.
+	_ = b.store.View(func(v *fold.View) error { empty = v.EventCount() == 0; return nil })
+	return empty
+}
+
+func (b *Scheduler) backUp(ctx context.Context, older []Stored) error {
+	b.removeUnfinished(ctx)
+	at := b.store.Now().Truncate(time.Second)
+	name := storedName(b.store.Instance(), at, len(b.recipients) > 0)
+	if err := b.writeChecked(ctx, name); err != nil {
+		// Even an upload that failed may have arrived, if only its answer was lost.
+		b.rejected = append(b.rejected, name)
+		b.removeRejected(ctx)
+		return err
+	}
+	// An attempt that failed within the same second had the same name.
+	b.rejected = slices.DeleteFunc(b.rejected, func(rejected string) bool { return rejected == name })
+	// Old backups go only now that a newer one has been read back.
+	for _, stored := range older[min(b.Keep-1, len(older)):] {
+		if err := b.place.Remove(ctx, stored.Name); err != nil {
+			b.logger.Warn("cannot remove an old backup", "error", err)
+		}
+	}
+	next, _ := b.when.Next(at)
+	b.updateStatus(func(s *proto.BackupStatus) {
+		s.LastSuccessAt, s.LastFile, s.LastError, s.NextAt = at, b.place.Path(name), "", next
+	})
+	b.logger.Info("made a backup", "file", b.place.Path(name))
+	return nil
+}
+
+// removeRejected goes on for a while after ctx has ended, since the next start would take such a file for sound.
+func (b *Scheduler) removeRejected(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
+	defer cancel()
+	b.rejected = slices.DeleteFunc(b.rejected, func(name string) bool { return b.place.Remove(ctx, name) == nil })
 }

@@ -60,6 +60,8 @@ type BackupStatus struct {
 	NextAt        time.Time `json:"next_at,omitzero"`
 	// LastError is why the latest attempt failed, if it did.
 	LastError string `json:"last_error,omitzero"`
+	// S3Endpoint is the server that has Dir, if that is in object storage.
+	S3Endpoint string `json:"s3_endpoint,omitzero"`
 }
 
 // WebhookStatus is how one channel, a webhook or mail, has fared since the daemon started.

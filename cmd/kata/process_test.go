@@ -45,10 +45,10 @@ type process struct {
 }
 
 func startDaemon(homeDir string, flags ...string) (*process, error) {
-	return startDaemonOf("kata", homeDir, flags...)
+	return startDaemonOf("kata", homeDir, nil, flags...)
 }
 
-func startDaemonOf(binary, homeDir string, flags ...string) (*process, error) {
+func startDaemonOf(binary, homeDir string, env []string, flags ...string) (*process, error) {
 	log, err := os.Create(homeDir + ".log")
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func startDaemonOf(binary, homeDir string, flags ...string) (*process, error) {
 	p := &process{homeDir: home.Dir(homeDir), exited: make(chan struct{})}
 	args := []string{"serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}
 	p.cmd = exec.Command(binary, append(args, flags...)...)
-	p.cmd.Env = append(os.Environ(), "KATA_HOME="+homeDir)
+	p.cmd.Env = append(append(os.Environ(), env...), "KATA_HOME="+homeDir)
 	p.cmd.Stderr = log
 	if err := p.cmd.Start(); err != nil {
 		return nil, err

@@ -48,6 +48,12 @@ import (
 //	pipe NAME...                        make named pipes, for a job's processes to hold open
 //	[!] held NAME                       wait until some process holds a pipe, or none does
 //	function                            serve answer.json at $FUNCTION, and add each request to calls.txt
+//	s3 start                            serve the bucket s3://backups on loopback, and set the AWS variables,
+//	                                    which daemons that start later get too
+//	s3 fault FAULT                      make it fail as s3test.Fault says, until the fault none
+//	s3 ls                               stdout has each key, and "unfinished KEY" for each upload that is left
+//	s3 get KEY FILE, s3 put KEY FILE    copy an object
+//	keygen VAR FILE                     write an age identity file, and put its public key in the environment
 //	terminal ARG...                     run kata with its output on a terminal
 //	report JOB MACHINE STATUS INSTANT   record a run, as an outside adapter would
 //	agree JOB STATE                     require that health of the CLI, doctor, the metrics and the console;
@@ -64,6 +70,7 @@ func scriptParams(dir string) testscript.Params {
 			env.Defer(func() { supervisortest.EndAll(env.WorkDir) })
 			env.Values["nodes"] = map[string]*process{}
 			env.Values["pipes"] = map[string]livenessPipe{}
+			env.Values["s3"] = new(scriptS3)
 			env.Setenv("KATA_AUTHOR", "ops")
 			env.Setenv("KATA_HOME", filepath.Join(env.WorkDir, "nowhere"))
 			return os.CopyFS(env.WorkDir, os.DirFS("../../examples"))
@@ -73,7 +80,7 @@ func scriptParams(dir string) testscript.Params {
 			"with": cmdWith, "refused": cmdRefused, "await": cmdAwait, "http": cmdHTTP,
 			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
 			"runner": cmdRunner, "signal": cmdSignal, "exits": cmdExits, "until": cmdUntil,
-			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction,
+			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction, "s3": cmdS3, "keygen": cmdKeygen,
 			"terminal": cmdTerminal, "goes-on": cmdGoesOn, "report": cmdReport, "agree": cmdAgree,
 		},
 	}
@@ -104,7 +111,7 @@ func cmdStart(ts *testscript.TestScript, _ bool, args []string) {
 	if len(flags) > 0 && strings.HasPrefix(flags[0], "at=") {
 		flags[0] = "--clock-offset=" + time.Until(must(time.Parse(time.RFC3339, flags[0][3:]))).String()
 	}
-	p, err := startDaemonOf(binaryOf(ts), ts.MkAbs(name), flags...)
+	p, err := startDaemonOf(binaryOf(ts), ts.MkAbs(name), awsEnv(ts), flags...)
 	ts.Check(err)
 	nodes(ts)[name] = p
 	ts.Defer(func() { p.end(syscall.SIGKILL) })

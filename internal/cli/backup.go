@@ -3,7 +3,6 @@ package cli
 import (
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -53,7 +52,7 @@ func clearBar(bar *progressbar.ProgressBar) {
 }
 
 func (a *app) backupCommands() []*cobra.Command {
-	var output string
+	var output backupOutput
 	var opts client.ExportOptions
 	run := func([]string) error {
 		// Only the flag selects a project: a backup must not shrink because of the directory that it is made in.
@@ -62,16 +61,16 @@ func (a *app) backupCommands() []*cobra.Command {
 	}
 	export := a.command("export --output FILE", "Write a backup, from a running or a stopped daemon", 0, 0, run)
 	export.Long = "Write a backup of the whole daemon or, with --project, of one project."
-	export.Flags().StringVarP(&output, "output", "o", "",
-		"the file to write, compressed if it ends in .gz or .zst; - is standard output")
+	output.addFlags(export.Flags())
 	export.Flags().BoolVar(&opts.WithKeys, "with-keys", false,
 		"include the federation key, by which a hub and its spokes know each other")
 	export.Flags().BoolVar(&opts.WithConfig, "with-config", false, "include the daemon's settings")
 	require(export, "output")
-	return []*cobra.Command{export, a.importCommand(), a.verifyCommand()}
+	return []*cobra.Command{export, a.importCommand(), a.verifyCommand(), a.backupsCommand()}
 }
 
-func (a *app) export(path string, opts client.ExportOptions) (err error) {
+func (a *app) export(output backupOutput, opts client.ExportOptions) error {
+	path := output.location
 	var summary proto.BackupSummary
 	write := func(w io.Writer) error {
 		return a.runningOrStopped(
@@ -84,17 +83,13 @@ func (a *app) export(path string, opts client.ExportOptions) (err error) {
 				return err
 			})
 	}
-	if path == "-" {
-		a.noBars = isTerminal(a.out) // they would be drawn into the backup's lines
-		err = write(a.out)
-	} else if err = checkOutput(path); err == nil {
-		err = backup.WriteFile(path, write)
-	}
-	if err != nil {
+	if err := a.writeBackup(output, opts.WithKeys, write); err != nil {
 		return err
 	}
 	var warning string
 	switch {
+	case summary.Keys && len(output.recipients) > 0:
+		// Only a recipient can get at the key.
 	case summary.Keys:
 		warning = "the backup holds the daemon's key, with which anyone can pass for it; keep it private"
 	case summary.Hub:
@@ -126,19 +121,6 @@ func (a *app) warn(warning string) {
 	if warning != "" {
 		a.note("warning: %s.", warning)
 	}
-}
-
-// checkOutput guards against the rename that puts the file in place, which would replace anything.
-func checkOutput(path string) error {
-	if dir, err := os.Stat(filepath.Dir(path)); path == "" || err != nil || !dir.IsDir() {
-		return invalid("--output: %q is not a file in a directory that exists", path)
-	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return invalid("--output: %s is not a regular file; use - for standard output", path)
-	} else if h, _ := homeDir(); err == nil && h.Owns(info) {
-		return invalid("--output: %s is one of the daemon's own files", path)
-	}
-	return nil
 }
 
 func (a *app) download(c *client.Client, w io.Writer, opts client.ExportOptions) (proto.BackupSummary, error) {

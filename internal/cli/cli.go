@@ -101,7 +101,7 @@ func (a *app) root() *cobra.Command {
 // would pick other records than were meant.
 var selectors = []string{
 	"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key",
-	"executor", "since", "until", "id", "label", "state-dir", "machine",
+	"executor", "since", "until", "id", "label", "state-dir", "machine", "instance", "s3-endpoint",
 }
 
 const mayBeEmpty = "may be empty"

@@ -7,14 +7,15 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
+	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/internal/daemon"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -68,31 +69,65 @@ func (a *app) applyConfig(path string) (string, error) {
 		if flag == nil {
 			return "", errNotAFlag(path, key)
 		}
-		value := fmt.Sprint(inFile[key])
-		if _, list := inFile[key].([]any); list {
-			value = strings.ReplaceAll(strings.Trim(value, "[]"), " ", ",")
-		}
 		settings[flag.Name] = inFile[key]
 		if flag.Changed {
 			continue
 		}
-		if err := flag.Value.Set(value); err != nil {
+		if err := setFlag(flag, inFile[key]); err != nil {
 			return "", invalid("%s: %s: %v", path, key, err)
 		}
 	}
 	a.cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed {
-			settings[flag.Name] = flag.Value.String()
+		if !flag.Changed {
+			return
+		}
+		settings[flag.Name] = flag.Value.String()
+		if repeatable, ok := flag.Value.(pflag.SliceValue); ok {
+			settings[flag.Name] = repeatable.GetSlice()
 		}
 	})
 	// These are for one start, and must not follow a backup.
 	delete(settings, "clock-offset")
 	delete(settings, "hold-delivery")
 	if dir, _ := settings["backup-dir"].(string); dir != "" {
-		settings["backup-dir"], _ = filepath.Abs(dir)
+		settings["backup-dir"], _ = place.Absolute(dir)
 	}
 	data, err := toml.Marshal(settings)
 	return string(data), err
+}
+
+// setFlag gives a flag a setting's value. A list is one value with commas, unless the flag can be repeated.
+func setFlag(flag *pflag.Flag, value any) error {
+	list, isList := value.([]any)
+	if !isList {
+		return flag.Value.Set(fmt.Sprint(value))
+	}
+	items := make([]string, len(list))
+	for i, item := range list {
+		items[i] = fmt.Sprint(item)
+	}
+	if repeatable, ok := flag.Value.(pflag.SliceValue); ok {
+		return repeatable.Replace(items)
+	}
+	return flag.Value.Set(strings.Join(items, ","))
+}
+
+// homeSetting returns the text that the home's config gives a flag of serve, if there is a home and it does.
+func (a *app) homeSetting(flag string) (string, error) {
+	h, err := homeDir()
+	if err != nil {
+		return "", nil // without a home there is no config
+	}
+	var settings map[string]any
+	if _, err := a.readTOML(h.Path(home.ConfigFile), &settings); err != nil {
+		return "", err
+	}
+	for key, value := range settings {
+		if flagName(key) == flag {
+			return fmt.Sprint(value), nil
+		}
+	}
+	return "", nil
 }
 
 // isChannels reports whether a setting lists channels, which are the only settings without a flag.

@@ -20,7 +20,6 @@ const (
 	doctorTimeout = 10 * time.Second
 	// Cron schedules by the minute, so a clock that is off by a minute credits runs to the wrong occurrence.
 	skewWarning, skewFailure = 2 * time.Second, time.Minute
-	staleBackup              = 7 * 24 * time.Hour
 )
 
 type verdict string
@@ -148,7 +147,7 @@ func (d *doctor) checkDaemon() bool {
 		d.addIfAbsent("jobs", verdictOK, "no job is failing, stuck, blocked or late")
 	}
 	d.checkAlerts(c)
-	d.checkBackup(status.Backup, status.Now)
+	d.checkBackup(&status)
 	for _, hook := range status.Webhooks {
 		if !hook.FailingSince.IsZero() {
 			trial := textio.ShellLine("kata", "alerts", "test", hook.Name)
@@ -273,23 +272,4 @@ func (d *doctor) checkAlerts(c *client.Client) {
 		d.add("alerts", verdictFail, fix, "%s: %s", alert.Ref, alert.Title)
 	}
 	d.addIfAbsent("alerts", verdictOK, "no alert is open")
-}
-
-func (d *doctor) checkBackup(b *proto.BackupStatus, now time.Time) {
-	switch {
-	case b == nil:
-		d.add("backup", verdictWarn, "start it with --backup-dir, unless you run `kata export` yourself",
-			"the daemon makes no backups")
-	case b.LastError != "":
-		d.add("backup", verdictFail, "check the room and the permissions in the backup directory",
-			"the latest backup failed: %s", b.LastError)
-	case b.LastSuccessAt.IsZero():
-		d.add("backup", verdictWarn, "`kata export` makes one now",
-			"there is no backup yet; the schedule is %s", b.Schedule)
-	case now.Sub(b.LastSuccessAt) > staleBackup:
-		d.add("backup", verdictWarn, "`kata export` makes one now",
-			"the last backup is over a week old, from %s", text(b.LastSuccessAt))
-	default:
-		d.add("backup", verdictOK, "", "the last backup is from %s", text(b.LastSuccessAt))
-	}
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon/home"
@@ -17,9 +19,9 @@ import (
 )
 
 func (a *app) verifyCommand() *cobra.Command {
-	var input string
+	var input backupInput
 	run := func([]string) error {
-		result, err := a.verify(input)
+		result, choice, err := a.verify(input)
 		if errors.Is(err, eventlog.ErrDamaged) {
 			result.Problems = []string{err.Error()}
 			err = nil
@@ -27,7 +29,12 @@ func (a *app) verifyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.show(result, func(p page) {
+		body := struct {
+			backup.Imported
+			backup.Choice
+		}{result, choice}
+		if err := a.show(body, func(p page) {
+			drawChoice(p, choice)
 			for _, problem := range result.Problems {
 				p.line("Problem: %s", problem)
 			}
@@ -42,17 +49,20 @@ func (a *app) verifyCommand() *cobra.Command {
 		return eventlog.ErrDamaged
 	}
 	cmd := a.command("verify", "Check every hash, and refold the log against the projections", 0, 0, run)
-	cmd.Flags().StringVarP(&input, "input", "i", "", "rehearse restoring this backup instead, touching nothing")
+	input.addFlags(cmd.Flags(), "rehearse restoring this backup instead, touching nothing")
 	return cmd
 }
 
-func (a *app) verify(input string) (result backup.Imported, err error) {
+func (a *app) verify(input backupInput) (result backup.Imported, choice backup.Choice, err error) {
 	if a.given("input") {
-		err = a.readBackup(input, "Verifying", func(r io.Reader) (err error) {
+		choice, err = a.readBackup(input, "Verifying", func(r io.Reader, _ place.Place) (err error) {
 			result, err = backup.Rehearse(a.ctx, r, backup.VerifyOptions{})
 			return err
 		})
-		return result, err
+		return result, choice, err
+	}
+	if slices.ContainsFunc([]string{"identity", "instance", "s3-endpoint"}, a.given) {
+		return result, choice, usage("--identity, --instance and --s3-endpoint need --input, which names a backup")
 	}
 	defer clearBar(a.bar("Verifying", -1))
 	err = a.runningOrStopped(
@@ -64,7 +74,7 @@ func (a *app) verify(input string) (result backup.Imported, err error) {
 			result.Verification, err = backup.Verify(a.ctx, store, backup.VerifyOptions{ScratchDir: string(h)})
 			return err
 		})
-	return result, err
+	return result, choice, err
 }
 
 func drawDigests(p page, projects []proto.ProjectDigest) {
@@ -95,6 +105,9 @@ func maintenance[Result any](
 }
 
 func fileSize(bytes int64) string {
+	if bytes < 1<<10 {
+		return count(bytes, "byte")
+	}
 	if bytes < 1<<20 {
 		return fmt.Sprintf("%d KiB", bytes>>10)
 	}

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/proto"
 )
@@ -27,26 +27,8 @@ func (a *app) localHome() (home.Dir, error) {
 	return homeDir()
 }
 
-// readBackup passes the text of a backup to use, and shows a bar of how much has been read.
-func (a *app) readBackup(path, doing string, use func(io.Reader) error) error {
-	file, err := a.open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	size := int64(-1)
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return invalid("--input: %s is a directory", path)
-	} else if err == nil && info.Size() > 0 {
-		size = info.Size() + 1 // the bar stays while the result is checked
-	}
-	bar := a.bar(doing, size, progressbar.OptionShowBytes(true))
-	defer clearBar(bar)
-	return backup.ReadFile(path, io.TeeReader(file, bar), use)
-}
-
 func (a *app) importCommand() *cobra.Command {
-	var input string
+	var input backupInput
 	var opts home.RestoreOptions
 	run := func([]string) error {
 		h, err := a.localHome()
@@ -54,7 +36,7 @@ func (a *app) importCommand() *cobra.Command {
 			return err
 		}
 		var restored home.Restored
-		err = a.readBackup(input, "Importing", func(r io.Reader) (err error) {
+		choice, err := a.readBackup(input, "Importing", func(r io.Reader, _ place.Place) (err error) {
 			restored, err = h.Restore(a.ctx, r, opts)
 			return err
 		})
@@ -64,8 +46,10 @@ func (a *app) importCommand() *cobra.Command {
 		warnings := a.restoreWarnings(&restored)
 		return a.show(struct {
 			home.Restored
+			backup.Choice
 			Warnings []string `json:"warnings,omitempty"`
-		}{restored, warnings}, func(p page) {
+		}{restored, choice, warnings}, func(p page) {
+			drawChoice(p, choice)
 			p.line("Restored %s into %s.", count(restored.Events, "event"), h)
 			drawRestored(p, &restored)
 			for _, warning := range warnings {
@@ -76,7 +60,7 @@ func (a *app) importCommand() *cobra.Command {
 	}
 	cmd := a.command("import --input FILE", "Restore a backup into KATA_HOME, whose daemon must be stopped", 0, 0, run)
 	flags := cmd.Flags()
-	flags.StringVarP(&input, "input", "i", "", "the backup, compressed if it ends in .gz or .zst; - is standard input")
+	input.addFlags(flags, "the backup")
 	flags.BoolVar(&opts.Force, "force", false, "replace the data that is there, keeping the old file")
 	flags.BoolVar(&opts.Merge, "merge", false, "add the backup's projects to the data that is there")
 	flags.BoolVar(&opts.NewInstance, "new-instance", false,

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
@@ -34,6 +35,9 @@ func (a *app) serveCommand() *cobra.Command {
 			return err
 		}
 		if cfg.Reloadable, err = withChannels(path, settings); err != nil {
+			return err
+		}
+		if cfg.Backups.Dir, err = place.Absolute(cfg.Backups.Dir); err != nil {
 			return err
 		}
 		cfg.ReloadSignals = hangups
@@ -74,7 +78,11 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&features, "features", proto.SupportedFeatures().String(),
 		"features to support; hold some back during a rolling upgrade")
 	flags.DurationVar(&offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
-	flags.StringVar(&cfg.Backups.Dir, "backup-dir", "", "make backups in this directory, best on another disk")
+	flags.StringVar(&cfg.Backups.Dir, "backup-dir", "",
+		"make backups in this directory, best on another disk, or under s3://bucket/prefix")
+	flags.StringArrayVar(&cfg.Backups.Recipients, "backup-recipient", nil,
+		"encrypt them to this age public key; can be repeated")
+	addEndpointFlag(flags, &cfg.Backups.S3Endpoint)
 	flags.StringVar(&cfg.Backups.Cron, "backup-schedule", "@daily",
 		"when to make them: a cron expression, in --timezone")
 	flags.IntVar(&cfg.Backups.Keep, "backup-keep", 7, "how many to keep")

@@ -39,7 +39,7 @@ func awaitBackup(t *testing.T, d *daemontest.Daemon, after string) (path string)
 	return path
 }
 
-func rehearse(t *testing.T, path string) (imported backup.Imported) {
+func rehearse(t *testing.T, path string, identities ...backup.Identity) (imported backup.Imported) {
 	t.Helper()
 	file, err := os.Open(path)
 	succeed(t, err)
@@ -47,7 +47,7 @@ func rehearse(t *testing.T, path string) (imported backup.Imported) {
 	succeed(t, backup.ReadFile(path, file, func(r io.Reader) (err error) {
 		imported, err = backup.Rehearse(t.Context(), r, backup.VerifyOptions{})
 		return err
-	}))
+	}, identities...))
 	return imported
 }
 

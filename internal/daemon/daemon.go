@@ -177,13 +177,17 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Responses: cfg.Limits.Responses(),
 	}
 	if cfg.Backups.Dir != "" {
-		backups := backup.NewScheduler(store, backup.SchedulerOptions{
+		backups, err := backup.NewScheduler(ctx, store, backup.SchedulerOptions{
 			Schedule:   cfg.Backups,
 			Timezone:   cfg.Timezone,
 			Files:      opts.Files,
+			ScratchDir: string(cfg.Home),
 			FirstRetry: cfg.SweepInterval,
 			Logger:     cfg.Logger.Named("backup"),
 		})
+		if err != nil {
+			return err
+		}
 		opts.BackupStatus = backups.Status
 		due.Chores = append(due.Chores, backups.Chore())
 		checks = append(checks, checkBackups(backups.Status, store.Now))

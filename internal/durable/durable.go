@@ -24,6 +24,15 @@ func NoRoom(err error) error {
 	return nil
 }
 
+// WithScratchDir runs fn with dir as the directory for its temporary files. If that disk is full, which is when
+// a backup is wanted most, it runs fn again with the system's temporary directory.
+func WithScratchDir(dir string, fn func(dir string) error) error {
+	if err := fn(dir); NoRoom(err) == nil {
+		return err
+	}
+	return fn(os.TempDir())
+}
+
 // SyncDir makes a directory's entries durable, which syncing their files does not.
 func SyncDir(path string) error {
 	dir, err := os.Open(path)

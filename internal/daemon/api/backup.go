@@ -80,13 +80,9 @@ func (s *server) backupRoutes() {
 	})
 }
 
-// withScratchDir runs fn with the home as the directory for its files. If the home's disk is full, which is when
-// a backup is wanted most, it runs fn again with the system's temporary directory.
+// withScratchDir runs fn with a directory for its files, which is the home unless that is full.
 func (c *call) withScratchDir(fn func(dir string) error) error {
-	err := fn(c.ScratchDir)
-	if durable.NoRoom(err) != nil {
-		err = fn(os.TempDir())
-	}
+	err := durable.WithScratchDir(c.ScratchDir, fn)
 	if full := durable.NoRoom(err); full != nil {
 		const message = "the disk is full, so there is no room for a temporary copy: %v"
 		return proto.Errorf(proto.CodeStorageFull, message, full).
@@ -162,7 +158,7 @@ func (c *call) backupStatus() *proto.BackupStatus {
 	}
 	status := c.BackupStatus()
 	if c.caller.Permit(adminDaemon) != nil {
-		status.Dir, status.LastFile = "", ""
+		status.Dir, status.S3Endpoint, status.LastFile = "", "", ""
 		if status.LastError != "" {
 			status.LastError = "it failed; an admin can see why"
 		}
