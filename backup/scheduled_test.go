@@ -1,0 +1,56 @@
+package backup_test
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/backup/place/s3test"
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon/daemontest"
+)
+
+func TestStalledUploadHoldsNoTransaction(t *testing.T) {
+	server := s3test.Start()
+	defer server.Close()
+	for name, value := range server.Env() {
+		t.Setenv(name, value)
+	}
+	// The backup must be larger than all the buffers between the database and the server.
+	d, noise := start(t, "p"), make([]byte, 45<<10)
+	for i := range 250 {
+		rand.Read(noise)
+		d.Do("POST projects/p/issues", `{"title":"%d","body":%q}`, i, base64.StdEncoding.EncodeToString(noise))
+	}
+	d.Stop()
+
+	server.SetFault(s3test.StallUploads)
+	finished := make(chan error, 1)
+	// WithStore closes the database, which waits for every transaction.
+	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
+		scheduler, err := backup.NewScheduler(t.Context(), store, backup.SchedulerOptions{
+			Schedule:   backup.Schedule{Dir: "s3://" + s3test.Bucket, Cron: "@daily", Keep: 1},
+			Timezone:   "UTC",
+			Files:      func() backup.Files { return backup.Files{} },
+			ScratchDir: t.TempDir(),
+			FirstRetry: time.Hour,
+			Logger:     hclog.NewNullLogger(),
+		})
+		succeed(t, err)
+		go func() {
+			_, err := scheduler.Chore().Run(t.Context())
+			finished <- err
+		}()
+		daemontest.Eventually(t, "the upload begins", func() bool { return len(server.Unfinished()) > 0 })
+		return nil
+	}))
+	server.SetFault(s3test.None)
+	succeed(t, <-finished)
+	if keys := server.Keys(); len(keys) != 1 {
+		t.Errorf("the bucket holds %v", keys)
+	}
+}
