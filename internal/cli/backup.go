@@ -158,6 +158,10 @@ func (a *app) exportStore(
 		config, err = a.readText(h.Path(home.ConfigFile))
 		opts.Config = string(config)
 	}
+	// A running daemon's settings have been checked, but this file may never have been read.
+	if backup.IsSecretKey(opts.Config) {
+		err = invalid("--with-config: %s holds an age secret key, which no backup may hold", h.Path(home.ConfigFile))
+	}
 	if err != nil {
 		return summary, err
 	}

@@ -2,7 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -149,7 +151,11 @@ func (r backupReader) readFile(location string, opts place.Options) error {
 		return backup.AboutFlag("--input", err)
 	}
 	if place.IsS3(location) {
-		return r.readStored(parent, name)
+		err := r.readStored(parent, name)
+		if errors.Is(err, fs.ErrNotExist) && proto.AsError(err).Code == proto.CodeNotFound {
+			return proto.AsError(err).WithHint("name an object, or a prefix under which `kata backups` lists some")
+		}
+		return err
 	}
 	file, err := r.open(location)
 	if err != nil {

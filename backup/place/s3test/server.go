@@ -21,7 +21,7 @@ const (
 	Bucket       = "backups"
 	Region       = "us-east-1"
 	AccessKey    = "AKIATESTACCESSKEY"
-	SecretKey    = "test/secret+key" //nolint:gosec // it opens nothing but this server
+	SecretKey    = "test/secret+key"
 	SessionToken = "test-session-token"
 )
 
