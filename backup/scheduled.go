@@ -24,6 +24,7 @@ const (
 	maxBackupRetry = time.Hour
 	// Between backups the place is listed this often, so that one which has stopped working shows before it is needed.
 	visitInterval  = time.Hour
+	outdatedPoll   = time.Second
 	removalTimeout = 10 * time.Second
 )
 
@@ -108,6 +109,9 @@ func (b *Scheduler) updateStatus(update func(*proto.BackupStatus)) {
 // Chore returns the agenda's chore that makes each backup when it is due.
 func (b *Scheduler) Chore() agenda.Chore {
 	return agenda.Chore{Name: "backup", Run: func(ctx context.Context) (time.Duration, error) {
+		if b.isOutdated() {
+			return outdatedPoll, nil
+		}
 		var err error
 		if b.untilVisit() <= 0 {
 			err = b.visit(ctx)
@@ -118,6 +122,19 @@ func (b *Scheduler) Chore() agenda.Chore {
 		}
 		return b.untilVisit(), err
 	}}
+}
+
+// isOutdated reports whether the daemon is recovering, or has been replaced in all that it owned. Its backups would
+// then pass for the newest, and rotate away better ones.
+func (b *Scheduler) isOutdated() (outdated bool) {
+	// Damage is for the backup to report.
+	_ = b.store.View(func(v *fold.View) error {
+		actsFor := func(project proto.Project) bool { return v.ActsFor(project.UID) }
+		replaced := len(v.Replacements()) > 0 && !slices.ContainsFunc(slices.Collect(v.Projects()), actsFor)
+		outdated = replaced || len(v.Recovery().Projects) > 0
+		return nil
+	})
+	return outdated
 }
 
 // untilVisit returns how long the place can be left alone.

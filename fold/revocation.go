@@ -19,6 +19,21 @@ func (v *View) Revocations(afterID int64) iter.Seq2[int64, proto.UID] {
 	}
 }
 
+// Revoked returns every token and enrollment that has been revoked.
+func (v *View) Revoked() (revoked []proto.UID) {
+	v.collectRevoked(&revoked)
+	return revoked
+}
+
+// collectRevoked leaves what it has found in revoked, even if damage ends the view.
+func (v *View) collectRevoked(revoked *[]proto.UID) {
+	for _, uid := range v.Revocations(0) {
+		if !uid.IsZero() {
+			*revoked = append(*revoked, uid)
+		}
+	}
+}
+
 // revokedBy leaves out the invites that a restore has voided. A later backup may hold the spoke that used one.
 func (v *View) revokedBy(r eventlog.Record) proto.UID {
 	event := v.Envelope(r)
@@ -36,12 +51,7 @@ func (v *View) revokedBy(r eventlog.Record) proto.UID {
 // projection, so the log may be damaged, or of another version.
 func RevokedIn(log *eventlog.Log) (revoked []proto.UID, err error) {
 	err = log.View(func(tx *eventlog.Tx) error {
-		v := &View{tx: tx, store: new(Store)}
-		for _, uid := range v.Revocations(0) {
-			if !uid.IsZero() {
-				revoked = append(revoked, uid)
-			}
-		}
+		(&View{tx: tx, store: new(Store)}).collectRevoked(&revoked)
 		return nil
 	})
 	return revoked, err

@@ -15,6 +15,9 @@ import (
 // directory is a place in the file system.
 type directory string
 
+// Directory returns the place at a path, however that is spelled.
+func Directory(path string) Place { return directory(path) }
+
 func (d directory) String() string          { return string(d) }
 func (d directory) Endpoint() string        { return "" }
 func (d directory) Path(name string) string { return filepath.Join(string(d), name) }

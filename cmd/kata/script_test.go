@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/creack/pty"
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rogpeppe/go-internal/testscript"
 	bolt "go.etcd.io/bbolt"
 
@@ -53,6 +54,7 @@ import (
 //	s3 fault FAULT                      make it fail as s3test.Fault says, until the fault none
 //	s3 ls                               stdout has each key, and "unfinished KEY" for each upload that is left
 //	s3 get KEY FILE, s3 put KEY FILE    copy an object
+//	nats                                serve a NATS deployment on loopback, at $NATS
 //	keygen VAR FILE                     write an age identity file, and put its public key in the environment
 //	terminal ARG...                     run kata with its output on a terminal
 //	report JOB MACHINE STATUS INSTANT   record a run, as an outside adapter would
@@ -81,6 +83,7 @@ func scriptParams(dir string) testscript.Params {
 			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
 			"runner": cmdRunner, "signal": cmdSignal, "exits": cmdExits, "until": cmdUntil,
 			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction, "s3": cmdS3, "keygen": cmdKeygen,
+			"nats":     cmdNATS,
 			"terminal": cmdTerminal, "goes-on": cmdGoesOn, "report": cmdReport, "agree": cmdAgree,
 		},
 	}
@@ -296,6 +299,16 @@ func replaceInFile(path, old, replacement string) error {
 		return errors.Join(err, fmt.Errorf("%s does not hold %q", path, old))
 	}
 	return os.WriteFile(path, bytes.ReplaceAll(data, []byte(old), []byte(replacement)), 0o600)
+}
+
+func cmdNATS(ts *testscript.TestScript, _ bool, _ []string) {
+	srv := must(server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}))
+	srv.Start()
+	ts.Defer(func() { srv.Shutdown(); srv.WaitForShutdown() })
+	if !srv.ReadyForConnections(patience) {
+		ts.Fatalf("the NATS server did not start")
+	}
+	ts.Setenv("NATS", srv.ClientURL())
 }
 
 func cmdForget(ts *testscript.TestScript, _ bool, args []string) {

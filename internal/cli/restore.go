@@ -45,7 +45,8 @@ func (a *app) importCommand() *cobra.Command {
 				"later; `kata cron revert --to INSTANT` undoes changes to jobs in the live daemon")
 		}
 		var restored home.Restored
-		choice, err := a.readBackup(input, "Importing", func(r io.Reader, _ place.Place) (err error) {
+		choice, err := a.readBackup(input, "Importing", func(r io.Reader, from place.Place) (err error) {
+			opts.From = from
 			restored, err = h.Restore(a.ctx, r, opts)
 			return err
 		})
@@ -147,6 +148,9 @@ func (a *app) restoreWarnings(r *home.Restored) (warnings []string) {
 	case proto.RoleSpoke:
 		warn("the backup holds no key. Unless this home has the spoke's old %s, "+
 			"it needs a new invite and `kata federation join --replace`; its unpushed work is kept", home.KeyFile)
+	}
+	if r.RevocationsUnread != "" {
+		warn("a list of later revocations cannot be read, so check the tokens and spokes above: %s", r.RevocationsUnread)
 	}
 	if len(r.Removed) > 0 {
 		warn("the backup does not hold %s, which only the old database now has", strings.Join(r.Removed, ", "))

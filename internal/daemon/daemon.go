@@ -127,6 +127,10 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if copied {
 		cfg.Logger.Warn("the database is not the one that this home last used, and is treated as a restore")
 	}
+	revocations, err := openRevocationLists(ctx, &cfg, store)
+	if err != nil {
+		return err
+	}
 	warnOfLostKey(&cfg, store)
 	secret, err := cfg.Home.FederationSecret()
 	if err != nil {
@@ -167,12 +171,12 @@ func run(ctx context.Context, cfg Config) (err error) {
 	defer stop()
 	rule := health.Rule{Timezone: cfg.Timezone, Presences: node}
 	due := dueWork(&cfg, store, node, rule, daemonMetrics)
-	due.Chores = append(due.Chores, newSpoolDrainer(&cfg, store, runtime.URL).chore())
+	due.Chores = append(due.Chores, newSpoolDrainer(&cfg, store, runtime.URL).chore(), revocations.chore())
 	reloads := &reloader{cfg: &cfg, notifier: notifier, settings: cfg.Settings}
 	background.Go(func() { reloads.run(ctx) })
 	checks := []check{
 		checkDisk(cfg.Home), checkClock(store), checkSync(store, node), checkReplaced(store),
-		notifier.Troubles, reloads.troubles,
+		revocations.troubles, notifier.Troubles, reloads.troubles,
 	}
 	opts := api.Options{
 		Store:      store,
@@ -189,7 +193,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Files: func() backup.Files {
 			return backup.Files{Key: hex.EncodeToString(secret[:]), Config: reloads.currentSettings()}
 		},
-		Responses: cfg.Limits.Responses(),
+		ListRevocations: revocations.syncBriefly,
+		Responses:       cfg.Limits.Responses(),
 	}
 	if cfg.Backups.Dir != "" {
 		backups, err := backup.NewScheduler(ctx, store, backup.SchedulerOptions{

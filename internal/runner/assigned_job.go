@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
-	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -62,13 +61,6 @@ func (d *assignedJob) workflowVersion() proto.UID {
 
 // usesSharedLedger reports whether the project's owner, and not this runner, keeps the job's ledger.
 func (d *assignedJob) usesSharedLedger() bool { return d.Job.Definition.Placement() == proto.PlaceOne }
-
-// goesOnDespite reports whether the job runs as it was last seen when its daemon cannot be asked. It does if it has
-// its own ledger and the daemon is a hub that is away. A hub that is recovering or replaced has said that what
-// was last seen may be out of date.
-func (d *assignedJob) goesOnDespite(err error) bool {
-	return !d.usesSharedLedger() && d.Role == proto.RoleHub && outbox.Unavailable(err) && proto.HoldingState(err) == ""
-}
 
 func (d *assignedJob) forbidsOverlap() bool { return d.Job.Definition.Overlap == proto.OverlapForbid }
 

@@ -280,7 +280,7 @@ func (t *task) confirmJobCurrent(d *assignedJob, due proto.Due) (s planResult, c
 		return planResult{}, true
 	}
 	err := t.p.refreshJob(d.Job.UID)
-	if err != nil && !d.goesOnDespite(err) {
+	if err != nil && !t.p.goesOnDespite(d, err) {
 		return t.retryAfterError(d, due, err, false), false
 	}
 	return planResult{replan: true}, t.currentJob() == d

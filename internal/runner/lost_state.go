@@ -44,7 +44,7 @@ func (t *task) recoverProgress(d *assignedJob, due proto.Due) (s planResult, int
 		return s, false
 	}
 	known, err := t.p.askForProgress(d.Job.UID, due.Key)
-	if outbox.Unavailable(err) && (!due.At.After(d.TakenAt) || !d.goesOnDespite(err)) {
+	if outbox.Unavailable(err) && (!due.At.After(d.TakenAt) || !t.p.goesOnDespite(d, err)) {
 		return t.retryAfterError(d, due, err, false), true
 	}
 	if !known.RestoredAt.IsZero() {

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/internal/runner/clock"
+	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -57,6 +58,9 @@ type project struct {
 	hubSkew atomic.Int64
 	// mayHoldStaleLocks says that the owner may keep a lock for a run that this machine does not have.
 	mayHoldStaleLocks atomic.Bool
+
+	// daemonIsRecovering says that the daemon has refused a roster for that reason, and given none since.
+	daemonIsRecovering atomic.Bool
 
 	// applying is held from a roster's arrival until its tasks have it.
 	applying sync.Mutex
@@ -119,8 +123,8 @@ func (p *project) follow(ctx context.Context) {
 		switch {
 		case err == nil || ctx.Err() != nil:
 			continue
-		case proto.AsError(err).Code == proto.CodeNotFound:
-			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // the project is gone
+		case proto.AsError(err).Code == proto.CodeNotFound, proto.HoldingState(err) == proto.StateReplaced:
+			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // the project is gone from this daemon
 		}
 		if err.Error() != lastErr {
 			lastErr = err.Error()
@@ -206,6 +210,14 @@ func (p *project) handleSignal(s proto.Signal) {
 	}
 }
 
+// goesOnDespite reports whether a job runs as it was last seen when the daemon cannot be asked. It does if it has its
+// own ledger and the daemon is a hub that is away. One that is recovering or replaced has said that what was last
+// seen may be out of date.
+func (p *project) goesOnDespite(d *assignedJob, err error) bool {
+	isAway := outbox.Unavailable(err) && proto.HoldingState(err) == "" && !p.daemonIsRecovering.Load()
+	return !d.usesSharedLedger() && d.Role == proto.RoleHub && isAway
+}
+
 // refreshJob reads one job anew.
 func (p *project) refreshJob(job proto.UID) error {
 	ctx, cancel := context.WithTimeout(p.r.apiCtx, requestTimeout)
@@ -224,6 +236,9 @@ func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error)
 	}
 	sent := p.r.clock.Now()
 	roster, err := api.Roster(ctx, only)
+	if recovering := proto.HoldingState(err) == proto.StateRecovering; recovering || err == nil {
+		p.daemonIsRecovering.Store(recovering)
+	}
 	if err != nil {
 		return 0, timeoutAsUnavailable(err)
 	}

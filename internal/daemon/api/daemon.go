@@ -89,6 +89,7 @@ func (s *server) daemonRoutes() {
 		path:    root + "/tokens/{token_id}",
 		need:    adminProject,
 		summary: "Revoke a token",
+		revokes: true,
 	}, func(c *call, _ *none) (proto.TokenResponse, error) {
 		return auth.Revoke(c.tx, c.caller, c.actor(""), c.pathUID("token_id"))
 	})

@@ -35,6 +35,10 @@ func (s *server) federationRoutes() {
 			summary: summary,
 		}
 	}
+	revoking := func(o op) op {
+		o.revokes = true
+		return o
+	}
 	act(s, op{
 		id:      "getFederationStatus",
 		method:  http.MethodGet,
@@ -79,7 +83,7 @@ func (s *server) federationRoutes() {
 		return node.Permissions(), nil
 	})
 
-	act(s, admin("revokeSpoke", "/spokes/{name}/revoke", "End a spoke's enrollment"),
+	act(s, revoking(admin("revokeSpoke", "/spokes/{name}/revoke", "End a spoke's enrollment")),
 		func(c *call, in *proto.ActorRequest) (status, error) {
 			return node.Revoke(c.r.Context(), c.command(in.Actor), c.r.PathValue("name"))
 		})
@@ -91,7 +95,7 @@ func (s *server) federationRoutes() {
 		func(c *call, in *proto.ActorRequest) (status, error) {
 			return node.SetEnabled(c.r.Context(), c.command(in.Actor), false, false)
 		})
-	act(s, admin("leaveFederation", "/leave", "Make the project local, keeping its data"),
+	act(s, revoking(admin("leaveFederation", "/leave", "Make the project local, keeping its data")),
 		func(c *call, in *proto.ActorRequest) (status, error) {
 			return node.Leave(c.r.Context(), c.command(in.Actor))
 		})

@@ -113,7 +113,8 @@ func inbox(c *call, _ *none) (page proto.Inbox, err error) {
 	}
 }
 
-// stream checks the caller again for every page, so revocation and expiry end it.
+// stream checks the caller again for every page, so revocation and expiry end it. So does a
+// replacement of the hub, by which its runners learn to let their jobs go.
 func stream(c *call, w http.ResponseWriter) error {
 	wait, stop := c.watch()
 	defer stop()
@@ -133,7 +134,10 @@ func stream(c *call, w http.ResponseWriter) error {
 	for {
 		from := after
 		page, release, err := c.build(func() (page []byte, err error) {
-			err = c.read(func() error { page, after = c.eventsAfter(after, types); return nil })
+			err = c.read(func() error {
+				page, after = c.eventsAfter(after, types)
+				return c.view.CheckNotReplaced(c.project.UID) // nothing more will happen here
+			})
 			return page, err
 		})
 		if err != nil {

@@ -36,6 +36,7 @@ type op struct {
 	status                    int    // of success; 200 if zero
 	maxBody                   int64  // proto.MaxRequestBytes if zero
 	produces                  string // a media type other than JSON
+	revokes                   bool   // the answer waits until the revocation would outlast the database
 	checksToken               bool   // the handler checks the token in its own transaction
 }
 
@@ -80,6 +81,9 @@ func act[In, Out any](s *server, o op, handle func(*call, *In) (Out, error)) {
 		out, err := handle(c, in)
 		if err != nil {
 			return err
+		}
+		if o.revokes {
+			s.ListRevocations(c.r.Context())
 		}
 		if o.method == http.MethodGet {
 			return s.respondToRead(w, func() (any, error) { return &out, nil })

@@ -3,6 +3,7 @@
 package api
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -36,6 +37,8 @@ type Options struct {
 	ScratchDir string
 	// Files is what an export may be asked to hold beside the database.
 	Files func() backup.Files
+	// ListRevocations copies the revocations to where they outlast the database. It waits only a short while.
+	ListRevocations func(context.Context)
 	// BackupStatus is set if the daemon makes backups by itself.
 	BackupStatus func() proto.BackupStatus
 	Metrics      http.Handler

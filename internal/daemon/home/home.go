@@ -21,6 +21,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
@@ -46,6 +47,9 @@ const (
 
 // Path returns the path of a file in the home.
 func (h Dir) Path(name string) string { return filepath.Join(string(h), name) }
+
+// Place returns the home as a place for the files that also lie beside backups.
+func (h Dir) Place() place.Place { return place.Directory(string(h)) }
 
 // Runtime is what a running daemon tells the CLI.
 type Runtime struct {

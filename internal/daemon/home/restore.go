@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/backup"
+	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/durable"
@@ -23,8 +24,8 @@ type RestoreOptions struct {
 	NewInstance bool
 	// Until, if set, makes the new instance a copy of the daemon as it was at that instant.
 	Until time.Time
-	// Revoked holds tokens and enrollments that are known to have been revoked, perhaps after the backup.
-	Revoked []proto.UID
+	// From is where the backup lies, if anywhere. A list of later revocations may lie beside it.
+	From place.Place
 	backup.ImportOptions
 }
 
@@ -48,7 +49,6 @@ func (h Dir) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (res
 		}
 		return h.swap(func(staging Dir) error {
 			job := restore{RestoreOptions: opts, home: h, staging: staging, result: &result}
-			job.Revoked = slices.Concat(opts.Revoked, h.knownRevocations())
 			if err := job.stage(ctx, r); err != nil || !occupied || opts.Merge {
 				return err
 			}
@@ -78,20 +78,6 @@ func (h Dir) hasData() (occupied bool, err error) {
 		err = errors.Join(err, log.Close())
 	}
 	return occupied || err != nil, nil
-}
-
-// knownRevocations returns what the home's database has revoked, as far as that can be read.
-func (h Dir) knownRevocations() []proto.UID {
-	if !h.Has(DatabaseFile) {
-		return nil
-	}
-	log, err := h.OpenLog(eventlog.Options{ReadOnly: true})
-	if err != nil {
-		return nil
-	}
-	defer log.Close()
-	revoked, _ := fold.RevokedIn(log) // a restore must be able to replace a damaged database
-	return revoked
 }
 
 // projectsNotIn names the home's projects that are not in kept, as far as the database can be read.
@@ -187,7 +173,35 @@ func (r *restore) finish(ctx context.Context, store *fold.Store) error {
 	if err != nil {
 		return err
 	}
-	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.finish(tx, key, &r.RestoreOptions) })
+	revoked := r.laterRevocations(ctx)
+	return store.Update(ctx, func(tx *fold.Tx) error { return r.result.finish(tx, key, r.Merge, revoked) })
+}
+
+// laterRevocations returns all that the home's database, and the lists in the home and beside the backup, know to be
+// revoked. What cannot be read does not stop the restore, which may be needed because of just that damage.
+func (r *restore) laterRevocations(ctx context.Context) (revoked []proto.UID) {
+	if r.result.Foreign {
+		return nil
+	}
+	for _, list := range []place.Place{r.home.Place(), r.From} {
+		if list == nil {
+			continue
+		}
+		listed, err := backup.ReadRevocations(ctx, list, r.result.SourceUID)
+		revoked = append(revoked, listed...)
+		if err != nil {
+			r.result.RevocationsUnread = err.Error()
+		}
+	}
+	if !r.home.Has(DatabaseFile) {
+		return revoked
+	}
+	if log, err := r.home.OpenLog(eventlog.Options{ReadOnly: true}); err == nil {
+		defer log.Close()
+		inDatabase, _ := fold.RevokedIn(log)
+		revoked = append(revoked, inDatabase...)
+	}
+	return revoked
 }
 
 // stageKey returns the key that the home will have, or "".

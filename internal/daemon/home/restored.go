@@ -27,6 +27,8 @@ type Restored struct {
 
 	// RevokedAgain holds the tokens and enrollments that were revoked after the backup, and still are.
 	RevokedAgain []proto.UID `json:"revoked_again,omitempty"`
+	// RevocationsUnread says why a list of revocations could not be read, if one could not.
+	RevocationsUnread string `json:"revocations_unread,omitzero"`
 	// Tokens and Spokes have access again, unless a spoke hands back their revocation.
 	Tokens        []proto.Token `json:"tokens"`
 	Spokes        []Member      `json:"spokes"`
@@ -61,8 +63,7 @@ func (r *Restored) describeCopy(v *fold.View) error {
 
 // finish makes the restored projects recover at the next start, and applies the revocations that are known.
 // It records in r what it did, and who has access to the projects again.
-func (r *Restored) finish(tx *fold.Tx, key string, opts *RestoreOptions) (err error) {
-	merged := opts.Merge
+func (r *Restored) finish(tx *fold.Tx, key string, merged bool, revoked []proto.UID) error {
 	r.InstanceUID = tx.Instance()
 	// The first start can then tell whether the backup was made under a clock that ran ahead.
 	tx.SaveClock(r.LastEventAt)
@@ -95,7 +96,7 @@ func (r *Restored) finish(tx *fold.Tx, key string, opts *RestoreOptions) (err er
 		At:          tx.Now(),
 	})
 	if err == nil {
-		r.RevokedAgain, err = federation.RevokeAgain(tx, opts.Revoked)
+		r.RevokedAgain, err = federation.RevokeAgain(tx, revoked)
 	}
 	for _, e := range voided {
 		r.VoidedInvites = append(r.VoidedInvites, member(&e))
