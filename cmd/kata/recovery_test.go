@@ -25,8 +25,8 @@ type drill struct {
 	// unplayed has the commands under each heading.
 	unplayed map[string]string
 	running  map[string]*process
-	// offset is the hub's clock offset, backup is $BACKUP, and code is the latest join code.
-	offset, backup, code string
+	// offset is the hub's clock offset, when is $WHEN, and code is the latest join code.
+	offset, when, code string
 }
 
 var (
@@ -94,7 +94,7 @@ func (d *drill) try(name, script string) (out []byte, said string, err error) {
 	cmd.Stderr = &stderr
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"),
-		"KATA_AUTHOR=ops", "KATA_HOME=" + d.path(name), "BACKUP=" + d.backup,
+		"KATA_AUTHOR=ops", "KATA_HOME=" + d.path(name), "HOME=" + d.dir, "WHEN=" + d.when,
 	}
 	out, err = cmd.Output()
 	return out, stderr.String(), err
@@ -224,10 +224,7 @@ func TestTheRecoveryPageLosesNothingAndDoublesNoChild(t *testing.T) {
 	d.on("east", "kata federation sync")
 	d.kill("hub")
 	d.play("Prepare")
-	d.await("a backup", func() bool {
-		d.backup = d.ask("hub", "status", "backup/last_file")
-		return d.backup != "absent"
-	})
+	d.await("a backup", func() bool { return d.ask("hub", "status", "backup/last_file") != "absent" })
 
 	// After that backup, the hub delivers three children, enrolls west, and acknowledges work of all three machines.
 	d.kill("hub")
@@ -245,11 +242,25 @@ func TestTheRecoveryPageLosesNothingAndDoublesNoChild(t *testing.T) {
 	d.destroy("hub")
 	runs = append(runs, d.observe("east"), d.observe("west"))
 	d.play("Restore the hub")
-	d.play("Bring the spokes back")
+	d.play("Bring back a new spoke")
 	d.play("Check the result")
-	d.kill("hub")
-	d.start("hub")
 	d.agree(runs, issues)
+
+	d.when = d.ask("hub", "status", "now")
+	jobs := d.list("hub", "cron job list", "jobs/*/uid")
+	version := d.ask("hub", "cron job show 'Weekday review'", "job/definition_event_uid")
+	d.on("hub", "kata cron job delete 'Weekday review' --expected-event-uid "+version)
+	d.sync()
+	d.play("I deleted something")
+	d.sync()
+	d.start("kata-past")
+	for _, name := range []string{"hub", "east", "kata-past"} {
+		if got := d.list(name, "cron job list", "jobs/*/uid"); !slices.Equal(got, jobs) {
+			t.Fatalf("%s has the jobs %q, want %q", name, got, jobs)
+		}
+	}
+	d.kill("kata-past")
+	delete(d.running, "kata-past")
 
 	d.kill("hub")
 	d.check(forgetRuns(d.path("hub")))
@@ -259,8 +270,9 @@ func TestTheRecoveryPageLosesNothingAndDoublesNoChild(t *testing.T) {
 	d.play("Rebuild it")
 	d.agree(runs, issues)
 
-	d.backup = d.path("later.jsonl")
-	d.on("hub", `kata export --with-keys --output "$BACKUP"`)
+	d.await("a backup of the restored hub", func() bool {
+		return len(d.list("hub", "backups", "backups/*/name")) > 1
+	})
 	runs = append(runs, d.observe("hub"))
 	d.sync()
 	d.kill("hub")
