@@ -63,3 +63,62 @@ func TestARestoreStatesNoGapOverTheRunsOfAFormerPlacement(t *testing.T) {
 	want(t, "spans", len(skips), 1)
 	want(t, "the span", []any{skips[0].First, skips[0].Count, skips[0].MayHaveRun}, []any{j.hour(2), 1, false})
 }
+
+func TestAGapLeavesOutTheRunsThatSpokesHandBack(t *testing.T) {
+	hub := newSite(t)
+	// An import reads this machine's clock, so the story begins before now.
+	hub.Advance(-270 * time.Minute)
+	j, reader := hub.job("j", hourly), hub.spoke("reader", proto.GrantPull)
+	backup, w := hub.Get("export?with_keys=true").Body, hub.run()
+	w.stop()
+	hub.Advance(time.Hour + 10*time.Minute)
+	w.start()
+	w.through(j, 1) // too late, and spokes hold no skip of another machine
+	w.advance(50 * time.Minute)
+	hub.ended(j, 1)
+	reader.sync()
+	reader.Stop()
+	w.advance(time.Hour)
+	hub.ended(j, 2)
+	w.stop()
+	hub.Advance(90 * time.Minute)
+	hub.Stop()
+	hub.restore(backup)
+	hub.start()
+	reader.start()
+	var got []any
+	for _, skip := range j.awaitSkips(2) {
+		got = append(got, skip.First, skip.Count, skip.MayHaveRun)
+	}
+	want(t, "the gaps", got, []any{j.hour(3), 2, true, j.hour(1), 1, true})
+}
+
+func TestARestoredHubKeepsTheLockOfARunBehindASilentSpoke(t *testing.T) {
+	for _, keys := range []string{"true", "false"} {
+		t.Run("keys="+keys, func(t *testing.T) {
+			hub := newSite(t)
+			j, spoke := hub.job("j", command(untilGo)), hub.spoke("edge", proto.GrantEvidence)
+			far := spoke.run()
+			j.trigger("1")
+			far.started(1)
+			hub.await("the hub has the run", func() bool { return len(hub.runs(j)) == 1 })
+			backup := hub.Get("export?with_keys=" + keys).Body
+			spoke.Stop()
+			hub.Stop()
+			hub.restore(backup)
+			hub.Config.RecoveryWait = time.Millisecond
+			hub.start()
+			hub.await("it has recovered", func() bool { return hub.Get("status").Raw("recovering") == "" })
+			hub.Advance(time.Hour)
+			hub.Get(j.path()+"/status").Want("fires.in_flight_count", "1")
+
+			far.write("go", "")
+			spoke.start()
+			hub.await("the lock is free", func() bool {
+				spoke.sync()
+				return hub.Get(j.path()+"/status").Raw("fires.in_flight") == "" &&
+					hub.runs(j)[0].Status == proto.RunSucceeded
+			})
+		})
+	}
+}
