@@ -28,7 +28,7 @@ func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (
 			return proto.Errorf(proto.CodeFederatedReadOnly,
 				"spoke %s needs the evidence grant to claim an occurrence, and keeps its reports to itself", e.Name)
 		}
-		if tx.IsRecovering(e.ProjectUID) && h.peers.awaitsRevocations(tx.View) {
+		if h.mayBeRevoked(tx.View, &e) {
 			return fold.ErrRecovering(proto.RoleHub)
 		}
 		answer, err := dispatch.Apply(tx, e.ProjectUID, e.Actor, &ask)

@@ -70,8 +70,7 @@ func takeEpochs(tx *fold.Tx) {
 
 // isNews reports whether an epoch is that of another copy of this hub, and higher than any that is known here.
 func (h *hub) isNews(v *fold.View, other *epoch) bool {
-	own := v.Restore(other.Project)
-	return other.isAfter(own.Epoch) && other.isAfter(own.ReplacedBy) &&
+	return other.isAfter(v.Restore(other.Project).HighestEpoch()) &&
 		v.Binding(other.Project).Role == proto.RoleHub && other.isSignedBy(public(h.keys.signing))
 }
 
@@ -81,14 +80,16 @@ const maxEpochLead = 5 * time.Second
 // meetEpoch stops this hub if another copy has a higher epoch.
 //
 // The exception is for wrong clocks, which must not make a later restore lose to an earlier one. If this copy has
-// only just been restored, and the other's epoch lies in the future, this copy takes one that is higher still.
+// only just been restored, it takes an epoch that is higher still when the other's lies in the future, or when its
+// own was taken before its clock was stepped.
 func (h *hub) meetEpoch(tx *fold.Tx, other *epoch) {
 	if !h.isNews(tx.View, other) {
 		return
 	}
 	own := tx.Restore(other.Project)
 	justRestored := !own.Epoch.IsZero() && !own.Replaced() && (!own.Followed || tx.IsRecovering(other.Project))
-	if justRestored && other.UID.Time().After(tx.Now().Add(maxEpochLead)) {
+	wasStepped := tx.IsRecovering(other.Project) && tx.SteadySince().After(h.started)
+	if justRestored && (other.UID.Time().After(tx.Now().Add(maxEpochLead)) || wasStepped) {
 		takeEpoch(tx, other.Project, other.UID)
 		return
 	}
@@ -102,7 +103,7 @@ func (h *hub) meetEpoch(tx *fold.Tx, other *epoch) {
 
 func stopActing(tx *fold.Tx, project proto.UID, other *epoch, logger hclog.Logger) {
 	own := tx.Restore(project)
-	if !other.isAfter(own.Epoch) || !other.isAfter(own.ReplacedBy) {
+	if !other.isAfter(own.HighestEpoch()) {
 		return
 	}
 	own.ReplacedBy, own.ReplacedAt = other.UID, tx.Now()

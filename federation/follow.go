@@ -70,7 +70,8 @@ func errHubWasReplaced(by epoch) error {
 	const message = "this spoke refuses the hub that answered, since a restored copy of that hub took over at %s"
 	return proto.Errorf(proto.CodeUnavailable, message, by.UID.Time().Format(time.RFC3339)).
 		WithHint("shut the old hub down, and point its address at the new one; "+
-			"or get an invite from the new one, and run `kata federation join --replace`").
+			"or get an invite from the new one, and run `kata federation join --replace`; "+
+			"to go back to the old one, join it with --force too").
 		WithData("state", proto.StateReplaced)
 }
 

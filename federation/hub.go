@@ -3,7 +3,6 @@ package federation
 import (
 	"cmp"
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -20,8 +19,6 @@ type hub struct {
 	logger  hclog.Logger
 	started time.Time
 	peers   recoveryPeers
-	// knowsOfRestore says that the daemon has been recovering since its start.
-	knowsOfRestore atomic.Bool
 }
 
 func newHub(store *fold.Store, keys keys, logger hclog.Logger, recoveryWait time.Duration) *hub {
@@ -117,6 +114,7 @@ func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		default:
 			h.fillPage(v, &e, req, taken, out)
 		}
+		out.HeadTag = h.keys.positionTag(out.Epoch.UID, out.Head)
 		return nil
 	})
 }
@@ -127,9 +125,10 @@ func (h *hub) acceptPush(
 	tx *fold.Tx, e *proto.Enrollment, pushed *batchDecoder, out *reply,
 ) (taken map[proto.UID]bool, err error) {
 	q := quarantineOf(tx, e.ProjectUID)
-	mayBeRevoked := tx.IsRecovering(e.ProjectUID) && h.peers.awaitsRevocations(tx.View)
+	mayBeRevoked := h.mayBeRevoked(tx.View, e)
 	taken = make(map[proto.UID]bool, len(pushed.wire))
 	out.Refused = nil
+	hasLease := false
 	for out.Taken = 0; out.Taken < len(pushed.wire) && len(out.Refused) < maxRejections; out.Taken++ {
 		i := out.Taken
 		event, malformed := pushed.at(i)
@@ -142,6 +141,7 @@ func (h *hub) acceptPush(
 		}
 		if v == nil {
 			taken[event.UID] = true
+			hasLease = hasLease || event.Type == proto.IssueLeased
 			err = q.accepted(event)
 		} else {
 			v.Index = i
@@ -154,6 +154,12 @@ func (h *hub) acceptPush(
 	}
 	if mayBeRevoked {
 		return taken, nil
+	}
+	// A spoke that returns late may hand back the lease of one that has been revoked.
+	if hasLease {
+		if err := endLeases(tx, e.ProjectUID, revokedActors(tx.View, e.ProjectUID), proto.SystemActor); err != nil {
+			return nil, err
+		}
 	}
 	return taken, h.retryHeld(q)
 }

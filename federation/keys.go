@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -85,6 +86,11 @@ func (k keys) tagged(project proto.UID, event proto.Hash, tag eventlog.Tag) bool
 	}
 	want := k.tag(project, event)
 	return hmac.Equal(want[:], tag[:])
+}
+
+// positionTag is the hub's proof that its log reached a position in an epoch.
+func (k keys) positionTag(epoch proto.UID, p eventlog.Position) eventlog.Tag {
+	return eventlog.Tag(mac(k.tagging, fmt.Appendf(nil, "position %s %d %x", epoch, p.Seq, p.Chain[:])))
 }
 
 // serverTLS makes a new certificate at every start: spokes pin its key, and

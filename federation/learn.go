@@ -2,8 +2,10 @@ package federation
 
 import (
 	"context"
+	"crypto/hmac"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -17,8 +19,9 @@ type lessons struct {
 	higherEpoch bool
 	// followed says that a spoke has taken up this copy's epoch, and is the first to do so.
 	followed bool
-	// copied says that the hub has lost history, and knows of no restore that would explain that.
-	copied bool
+	// copied says that the spoke has proof that the hub has lost history in its present epoch. Without the proof,
+	// perhapsCopied is set instead, and the spoke's word counts in its own project alone.
+	copied, perhapsCopied bool
 	// revoked holds the revocations that the hub has lost.
 	revoked []proto.UID
 }
@@ -36,16 +39,21 @@ func (h *hub) lessonsOf(v *fold.View, spoke proto.PublicKey, req *request) lesso
 		return found
 	}
 	found.followed = !own.Epoch.IsZero() && !own.Followed && req.Epoch.UID == own.Epoch
-	// A restore can only have happened before the start, so no spoke can make the hub recover twice.
-	diverged, unproven := divergence(v, req)
-	found.copied = diverged && !unproven && !isFromOtherEpoch(v, e.ProjectUID, req) && !h.knowsOfRestore.Load()
+	if diverged, unproven := divergence(v, req); !diverged || unproven || isFromOtherEpoch(v, e.ProjectUID, req) {
+		return found
+	}
+	proof := h.keys.positionTag(own.Epoch, req.Seen)
+	found.copied = hmac.Equal(proof[:], req.SeenTag[:])
+	knowsOfRestore := v.IsRecovering(e.ProjectUID) || !own.RecoveredAt.Before(h.started)
+	found.perhapsCopied = !found.copied && !knowsOfRestore
 	return found
 }
 
 func (h *hub) learn(ctx context.Context, spoke proto.PublicKey, req *request) error {
 	var found lessons
 	err := h.store.View(func(v *fold.View) error { found = h.lessonsOf(v, spoke, req); return nil })
-	if err != nil || !found.higherEpoch && !found.followed && !found.copied && len(found.revoked) == 0 {
+	hasNews := found.higherEpoch || found.followed || found.copied || found.perhapsCopied || len(found.revoked) > 0
+	if err != nil || !hasNews {
 		return err
 	}
 	return h.store.Update(ctx, func(tx *fold.Tx) error {
@@ -62,27 +70,24 @@ func (h *hub) learn(ctx context.Context, spoke proto.PublicKey, req *request) er
 			own.Followed = true
 			tx.SetRestore(found.project, own)
 		}
+		// The restore can only have happened before the hub started.
+		if found.perhapsCopied {
+			dispatch.Fence(tx, found.project, h.started)
+		}
 		if found.copied {
-			return h.recoverAsCopy(tx, req)
+			return h.recoverAsCopy(tx)
 		}
 		return nil
 	})
 }
 
-func (h *hub) recoverAsCopy(tx *fold.Tx, req *request) error {
+func (h *hub) recoverAsCopy(tx *fold.Tx) error {
 	h.peers.startWaiting()
 	if err := RecoverWholeDaemon(tx, proto.RestoreCopy, h.started); err != nil {
 		return err
 	}
-	// A spoke that knows no epochs may have come from a copy that replaced this one, and must not lose to it.
-	if !req.FollowsEpochs {
-		recovery := tx.Recovery()
-		recovery.NeedEpoch = nil
-		tx.SetRecovery(recovery)
-	}
 	takeEpochs(tx)
 	tx.OnCommit(func() {
-		h.knowsOfRestore.Store(true)
 		h.logger.Warn("a spoke holds history that this hub lacks, so the database is an old copy; recovering")
 	})
 	return nil

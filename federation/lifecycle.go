@@ -50,6 +50,10 @@ func errRole(binding proto.Binding, verb string) error {
 // Revoke ends the enrollment and the unused invites of a name, and closes its connections.
 func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.FederationStatus, error) {
 	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		// The other copy would learn of the revocation from the list beside the backups.
+		if err := tx.CheckNotReplaced(c.Project); err != nil {
+			return err
+		}
 		named := slices.DeleteFunc(liveEnrollments(tx.View, c.Project), func(e proto.Enrollment) bool {
 			return e.Name != name
 		})
@@ -101,6 +105,9 @@ func (n *Node) Leave(ctx context.Context, c Command) (proto.FederationStatus, er
 		old := tx.Binding(c.Project)
 		if old.Role == proto.RoleLocal {
 			return errRole(old, "leave")
+		}
+		if err := tx.CheckNotReplaced(c.Project); err != nil {
+			return err
 		}
 		if err := revokeAll(tx, actor, liveEnrollments(tx.View, c.Project)); err != nil {
 			return err

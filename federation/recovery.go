@@ -36,17 +36,15 @@ func BeginRecovery(tx *fold.Tx, r Restoration) (voided []proto.Enrollment, err e
 		if row.Replaced() && r.Cause != proto.RestoreOverrule {
 			continue // a hub that was replaced stays so when its files are moved
 		}
-		lastEpoch := slices.MaxFunc([]proto.UID{row.Epoch, row.ReplacedBy}, proto.UID.Compare)
-		tx.SetRestore(project, fold.Restore{RestoredAt: r.At, Epoch: lastEpoch, WholeDaemon: r.WholeDaemon})
+		tx.SetRestore(project, fold.Restore{RestoredAt: r.At, Epoch: row.HighestEpoch(), WholeDaemon: r.WholeDaemon})
 		dispatch.Fence(tx, project, r.At)
 		if !slices.Contains(recovery.Projects, project) {
 			recovery.Projects = append(recovery.Projects, project)
 		}
-		if tx.Binding(project).Role == proto.RoleSpoke {
-			continue
+		if tx.Binding(project).Role != proto.RoleSpoke {
+			recovery.NeedEpoch = append(recovery.NeedEpoch, project)
 		}
-		recovery.NeedEpoch = append(recovery.NeedEpoch, project)
-		if found, _ := tx.Project(project); found.KeepRunsSeconds > 0 {
+		if HoldsPruning(tx.View, project) {
 			tx.HoldPruning(project)
 		}
 	}
@@ -60,6 +58,12 @@ func BeginRecovery(tx *fold.Tx, r Restoration) (voided []proto.Enrollment, err e
 	return voided, revokeAll(tx, proto.SystemActor, voided)
 }
 
+// HoldsPruning reports whether a restore makes a project's pruning wait.
+func HoldsPruning(v *fold.View, uid proto.UID) bool {
+	project, _ := v.Project(uid)
+	return project.KeepRunsSeconds > 0 && v.Binding(uid).Role != proto.RoleSpoke
+}
+
 // RecoverWholeDaemon is BeginRecovery for all the projects of a database that is not the one last in use.
 func RecoverWholeDaemon(tx *fold.Tx, cause proto.RestoreCause, at time.Time) error {
 	r := Restoration{Cause: cause, WholeDaemon: true, At: at}
@@ -68,6 +72,11 @@ func RecoverWholeDaemon(tx *fold.Tx, cause proto.RestoreCause, at time.Time) err
 	}
 	_, err := BeginRecovery(tx, r)
 	return err
+}
+
+// mayBeRevoked reports whether the hub is in the first stage of its recovery in a spoke's project.
+func (h *hub) mayBeRevoked(v *fold.View, e *proto.Enrollment) bool {
+	return v.IsRecovering(e.ProjectUID) && h.peers.awaitsRevocations(v)
 }
 
 func leaveRecovery(tx *fold.Tx, project proto.UID) {
@@ -88,25 +97,34 @@ func (h *hub) endRecoveries(ctx context.Context) error {
 	}
 	return h.store.Update(ctx, func(tx *fold.Tx) error {
 		for _, project := range tx.Recovery().Projects {
-			if !h.peers.isAwaited(tx.View, project) {
-				h.endRecovery(tx, project)
+			if h.peers.isAwaited(tx.View, project) {
+				continue
+			}
+			if err := h.endRecovery(tx, project); err != nil {
+				return err
 			}
 		}
 		return nil
 	})
 }
 
-func (h *hub) endRecovery(tx *fold.Tx, uid proto.UID) {
-	var names, actors []string
+func (h *hub) endRecovery(tx *fold.Tx, uid proto.UID) error {
+	survivors := dispatch.Survivors{Spokes: map[string]bool{}, Others: tx.Recovery().Cause != proto.RestoreImport}
+	for _, e := range liveEnrollments(tx.View, uid) {
+		if e.Joined() {
+			survivors.Spokes[e.Actor] = true
+		}
+	}
+	var names []string
 	for _, e := range h.peers.unfinished(tx.View, uid) {
-		names, actors = append(names, e.Name), append(actors, e.Actor)
+		names, survivors.Spokes[e.Actor] = append(names, e.Name), false
 	}
 	leaveRecovery(tx, uid)
 	row := tx.Restore(uid)
 	row.RecoveredAt = tx.Now()
 	tx.SetRestore(uid, row)
 	if tx.Binding(uid).Role != proto.RoleSpoke {
-		dispatch.Recovered(tx, uid, actors)
+		dispatch.Recovered(tx, uid, survivors)
 	}
 	project, _ := tx.Project(uid)
 	tx.OnCommit(func() {
@@ -117,6 +135,7 @@ func (h *hub) endRecovery(tx *fold.Tx, uid proto.UID) {
 			h.logger.Info("recovered", "project", project.Name)
 		}
 	})
+	return endLeases(tx, uid, revokedActors(tx.View, uid), proto.SystemActor)
 }
 
 // startRecovery takes up the recovery that the database holds, if any. It ends at once where there are no peers.
@@ -126,7 +145,6 @@ func (h *hub) startRecovery(ctx context.Context) error {
 	if err != nil || len(recovery.Projects) == 0 {
 		return err
 	}
-	h.knowsOfRestore.Store(true)
 	h.peers.startWaiting()
 	h.logger.Info("recovering, and waits for its peers before it acts", "cause", recovery.Cause)
 	if err := h.store.Update(ctx, func(tx *fold.Tx) error { takeEpochs(tx); return nil }); err != nil {

@@ -215,3 +215,46 @@ func TestALaterRestoreWinsThoughTheEarlierHadAClockAhead(t *testing.T) {
 	first.awaitStatus("replaced.0.project", `"p"`)
 	second.converge(spoke)
 }
+
+func TestARevocationOutlastsARestoreThatKnewNoSuchToken(t *testing.T) {
+	t.Parallel()
+	fabric := federation.Fabric{URL: runNATS(t, new(server.Options)).ClientURL()}
+	hub, spoke := nodeOn(t, fabric), nodeOn(t, fabric)
+	hub.Do("POST projects", `{"name":"p"}`)
+	spoke.joinOverFabric(hub, "p", "edge")
+	before := hub.Get("export?with_keys=true").Body
+	token := hub.Do("POST tokens", `{"actor":"ci","role":"admin"}`)
+	with := hub.Get("export?with_keys=true").Body
+	hub.Do("DELETE tokens/"+token.Text("token.id"), "")
+	hub.converge(spoke)
+	for _, backup := range []string{before, with} {
+		hub.Stop()
+		hub = restoredElsewhere(t, backup, daemon.Config{NATS: fabric})
+		hub.converge(spoke)
+	}
+	hub.As(token.Text("plaintext")).Try("GET projects", "").Refused(403, "token_invalid", "revoked")
+}
+
+func TestARestoreEndsTheLeasesOfARevokedSpokeAndNoOthers(t *testing.T) {
+	for name, wait := range map[string]time.Duration{"in time": time.Minute, "late": time.Nanosecond} {
+		t.Run(name, func(t *testing.T) {
+			hub := newHub(t)
+			passedOn, takenLater := "projects/p/issues/"+hub.Issue("p", "a"), "projects/p/issues/"+hub.Issue("p", "b")
+			healthy, dismissed := hub.spoke(`{"name":"healthy"}`), hub.spoke(`{"name":"dismissed"}`)
+			dismissed.Do("POST "+passedOn+"/lease", `{}`)
+			putBack := hub.export()
+			dismissed.Do("POST "+takenLater+"/lease", `{}`)
+			dismissed.Do("POST "+passedOn+"/lease", `{"release":true}`)
+			healthy.Do("POST "+passedOn+"/lease", `{}`)
+			healthy.Stop()
+			hub.Do("POST projects/p/federation/spokes/dismissed/revoke", `{}`)
+			putBack()
+			hub.Config.RecoveryWait = wait
+			hub.Start()
+			healthy.Start()
+			hub.converge(healthy)
+			hub.Try("PATCH "+passedOn, `{"title":"edited"}`).Refused(409, "leased", "healthy")
+			hub.Do("PATCH "+takenLater, `{"title":"edited"}`)
+		})
+	}
+}

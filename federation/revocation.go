@@ -3,6 +3,7 @@ package federation
 import (
 	"crypto/hmac"
 	"encoding/hex"
+	"maps"
 	"slices"
 
 	"github.com/katacron/katacron/eventlog"
@@ -108,44 +109,55 @@ func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error
 
 // revokeAll ends enrollments. An actor that is left without one in its project loses its leases and locks there.
 func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error {
-	left := map[spokeActor]bool{}
+	holders := map[proto.UID][]string{}
+	var projects []proto.UID
 	for _, e := range enrollments {
 		e.RevokedAt = tx.Now()
 		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e}); err != nil {
 			return err
 		}
 		if e.Joined() {
-			left[spokeActor{e.ProjectUID, e.Actor}] = true
+			projects, holders[e.ProjectUID] = append(projects, e.ProjectUID), append(holders[e.ProjectUID], e.Actor)
 		}
 	}
-	for e := range tx.Enrollments() {
-		if e.Joined() && !e.Revoked() {
-			delete(left, spokeActor{e.ProjectUID, e.Actor})
-		}
-	}
-	for _, e := range enrollments {
-		if holder := (spokeActor{e.ProjectUID, e.Actor}); left[holder] {
-			delete(left, holder)
-			dispatch.FreeLocksOf(tx, e.ProjectUID, e.Actor)
-			if err := endLeasesOf(tx, holder, actor); err != nil {
-				return err
-			}
+	slices.SortFunc(projects, proto.UID.Compare)
+	for _, project := range slices.Compact(projects) {
+		left := slices.DeleteFunc(revokedActors(tx.View, project), func(name string) bool {
+			return !slices.Contains(holders[project], name)
+		})
+		dispatch.FreeLocksOf(tx, project, left)
+		if err := endLeases(tx, project, left, actor); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func endLeasesOf(tx *fold.Tx, holder spokeActor, actor string) error {
-	if tx.CheckNotArchived(holder.project) != nil || tx.CheckNotReplaced(holder.project) != nil {
-		return nil //nolint:nilerr // the project takes no writes, and that must not stop a revocation
+// revokedActors returns the actors that have had a spoke in a project, and have none now.
+func revokedActors(v *fold.View, project proto.UID) (actors []string) {
+	hasSpoke := map[string]bool{}
+	for e := range v.Enrollments() {
+		if e.ProjectUID == project && e.Joined() {
+			hasSpoke[e.Actor] = hasSpoke[e.Actor] || !e.Revoked()
+		}
 	}
-	for _, issue := range slices.Collect(tx.LeasedTo(holder.project, holder.actor)) {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(hasSpoke)), func(actor string) bool { return hasSpoke[actor] })
+}
+
+// endLeases ends the leases of revoked holders. A recovering hub does not know yet who holds what, and does this when
+// it has recovered. Each release has the lowest clock, so that it loses to a later lease which is yet to be handed back.
+func endLeases(tx *fold.Tx, project proto.UID, holders []string, actor string) error {
+	if len(holders) == 0 || tx.CheckNotArchived(project) != nil || tx.CheckUpToDate(project) != nil {
+		return nil //nolint:nilerr // a project that takes no writes must not stop a revocation
+	}
+	for _, issue := range slices.Collect(tx.LeasedTo(project, holders)) {
 		if err := tx.Emit(fold.Draft{
-			Project: holder.project,
-			Issue:   issue,
-			Type:    proto.IssueLeaseReleased,
-			Actor:   actor,
-			Payload: &proto.Transition{Reason: "its holder was revoked"},
+			Project:     project,
+			Issue:       issue,
+			Type:        proto.IssueLeaseReleased,
+			Actor:       actor,
+			Payload:     &proto.Transition{Reason: "its holder was revoked"},
+			LowestClock: true,
 		}); err != nil {
 			return err
 		}

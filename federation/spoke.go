@@ -17,9 +17,10 @@ var cursorsTable = table.Named[cursor]("federation.cursors") // by project
 
 // cursor is how far a spoke has synced one project. It commits with the events it covers.
 type cursor struct {
-	Push int64             `json:"push"` // in this log
-	Pull int64             `json:"pull"` // in the hub's
-	Seen eventlog.Position `json:"seen"`
+	Push    int64             `json:"push"` // in this log
+	Pull    int64             `json:"pull"` // in the hub's
+	Seen    eventlog.Position `json:"seen"`
+	SeenTag eventlog.Tag      `json:"seen_tag,omitzero"`
 	// ResendThrough is how far in this log the hub's own events are pushed too,
 	// because the hub may have lost them.
 	ResendThrough int64 `json:"hand_back"`
@@ -137,6 +138,7 @@ func (s *spoke) request(v *fold.View) request {
 		Epoch:         loadFollowed(v, project).Epoch,
 		CursorEpoch:   c.Epoch,
 		Seen:          c.Seen,
+		SeenTag:       c.SeenTag,
 		Enrollment:    s.binding.EnrollmentUID,
 		Nonce:         rand.Text(),
 		Version:       s.version,
@@ -271,6 +273,7 @@ func (r *round) advance(v *fold.View, project proto.UID, answer *reply) cursor {
 	}
 	// Seen follows the hub's head even when nothing else moves, because an older event could be pruned.
 	next.Pull, next.Push, next.Seen = answer.Through, r.scanned, answer.Head
+	next.SeenTag = answer.HeadTag
 	if !answer.More || next.BaselineThrough != 0 && next.Pull >= next.BaselineThrough {
 		next.BaselineThrough = 0
 	} else if r.After == 0 {

@@ -82,9 +82,10 @@ type request struct {
 
 	// A sync pushes Events, and asks for the hub's events that follow After. Seen is the
 	// furthest place in the hub's history that the spoke relies on.
-	Seen   eventlog.Position      `json:"seen,omitzero"`
-	After  int64                  `json:"after,omitzero"`
-	Events boundedList[wireEvent] `json:"events,omitempty"`
+	Seen    eventlog.Position      `json:"seen,omitzero"`
+	SeenTag eventlog.Tag           `json:"seen_tag,omitzero"`
+	After   int64                  `json:"after,omitzero"`
+	Events  boundedList[wireEvent] `json:"events,omitempty"`
 	// More says that there are further events to push.
 	More bool `json:"more,omitzero"`
 	// A sync asks for the revocations that follow RevokedAfter in the hub's log. Where the hub may have lost some,
@@ -145,6 +146,7 @@ type reply struct {
 	Through int64             `json:"through,omitzero"`
 	More    bool              `json:"more,omitzero"`
 	Head    eventlog.Position `json:"head,omitzero"`
+	HeadTag eventlog.Tag      `json:"head_tag,omitzero"`
 	// Revoked is all the revocations that the spoke should have up to RevokedThrough.
 	Revoked        []revocation `json:"revoked,omitempty"`
 	RevokedThrough int64        `json:"revoked_through,omitzero"`

@@ -2,6 +2,7 @@ package fold
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/katacron/katacron/proto"
@@ -47,10 +48,10 @@ func (v *View) CheckLease(project proto.UID, e *Sealed) error {
 		WithHint("an admin on the hub can end it with `kata federation lease release --force`").WithData("lease", lease)
 }
 
-// LeasedTo yields the issues of a project on which an actor has a live lease.
-func (v *View) LeasedTo(project proto.UID, actor string) iter.Seq[proto.UID] {
+// LeasedTo yields the issues of a project on which one of the actors has a live lease.
+func (v *View) LeasedTo(project proto.UID, actors []string) iter.Seq[proto.UID] {
 	return each(uids(v.tx.Ascend(issuesTable.Table, project[:], nil)), func(issue proto.UID) (proto.UID, bool) {
 		lease := v.Lease(project, issue)
-		return issue, lease != nil && lease.Holder == actor
+		return issue, lease != nil && slices.Contains(actors, lease.Holder)
 	})
 }

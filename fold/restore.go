@@ -36,6 +36,11 @@ type Restore struct {
 // Replaced reports whether another copy of the hub has taken the project over.
 func (r Restore) Replaced() bool { return !r.ReplacedBy.IsZero() }
 
+// HighestEpoch returns the highest epoch that is known, of this copy or another.
+func (r Restore) HighestEpoch() proto.UID {
+	return slices.MaxFunc([]proto.UID{r.Epoch, r.ReplacedBy}, proto.UID.Compare)
+}
+
 // Recovery lists the projects that were restored, and wait for what their peers hand back.
 type Recovery struct {
 	Cause    proto.RestoreCause `json:"cause"`

@@ -32,11 +32,11 @@ func hasOutcome(v *fold.View, project, uid proto.UID) bool {
 	return run.Status != proto.RunRunning && !IsGivenUp(&run)
 }
 
-// FreeLocksOf frees the locks of a spoke that has been revoked, and records their runs as unknown.
-func FreeLocksOf(tx *fold.Tx, project proto.UID, actor string) {
+// FreeLocksOf frees the locks of spokes that have been revoked, and records their runs as unknown.
+func FreeLocksOf(tx *fold.Tx, project proto.UID, actors []string) {
 	l := ledgerOf(tx.View)
 	for _, lock := range slices.Collect(l.Locks()) {
-		if lock.Project == project && lock.Run.Actor == actor {
+		if lock.Project == project && slices.Contains(actors, lock.Run.Actor) {
 			l.Abandon(&lock)
 			recordUnknown(tx, &lock, silentSummary)
 		}

@@ -12,9 +12,22 @@ import (
 
 // This file brings the ledger of a restored owner in line with what its spokes have handed back.
 
-// Recovered is for an owner whose recovery has just ended. unheard holds the actors of the spokes that it has not
-// heard from. Their runs may still be going on, and their runners have had no chance to say so.
-func Recovered(tx *fold.Tx, project proto.UID, unheard []string) {
+// Survivors says which machines may still have the runs that a restored owner believes to be going on.
+type Survivors struct {
+	// Spokes holds the actor of each spoke, and whether that spoke has handed back all that it holds.
+	Spokes map[string]bool
+	// Others is for the runners that talk to the owner itself. After an import they are taken to be lost with its
+	// machine, or their jobs would wait for an operator.
+	Others bool
+}
+
+func (s Survivors) include(actor string) bool {
+	_, isSpoke := s.Spokes[actor]
+	return isSpoke || s.Others
+}
+
+// Recovered is for an owner whose recovery has just ended.
+func Recovered(tx *fold.Tx, project proto.UID, survivors Survivors) {
 	for _, uid := range slices.Collect(tx.JobUIDs(project)) {
 		job, _ := fold.Definition[proto.JobDefinition](tx.View, project, uid)
 		if !claimable(&job.Definition) {
@@ -27,24 +40,25 @@ func Recovered(tx *fold.Tx, project proto.UID, unheard []string) {
 			raiseFence(tx, project, instant.Earliest(last.At, tx.Now()))
 		}
 		for _, status := range statuses {
-			if status.IsRunning() && slices.Contains(unheard, status.Machine.Actor) {
+			if status.IsRunning() && survivors.include(status.Machine.Actor) {
 				run, _ := tx.Run(project, status.LastRun().UID)
 				ledgerOf(tx.View).KeepLockFor(project, &job, &run)
 			}
 		}
 	}
-	reviewOldLocks(tx, project, unheard)
+	reviewOldLocks(tx, project, survivors)
 }
 
-// reviewOldLocks frees the locks that came with the backup or the copy, most of whose runs ended long ago.
-// A run that goes on takes its lock again with its next renewal.
-func reviewOldLocks(tx *fold.Tx, project proto.UID, unheard []string) {
+// reviewOldLocks frees the locks that came with the backup or the copy, unless their runs may be going on.
+// One that goes on after all takes its lock again with its next renewal.
+func reviewOldLocks(tx *fold.Tx, project proto.UID, survivors Survivors) {
 	l := ledgerOf(tx.View)
 	for _, lock := range slices.Collect(l.Locks()) {
 		if lock.Project != project || !lock.RenewedAt.Before(tx.SteadySince()) {
 			continue
 		}
-		mayGoOn := lock.Takeover || lock.Kept && slices.Contains(unheard, lock.Run.Actor)
+		neverStarted := survivors.Spokes[lock.Run.Actor] && !tx.RunAnywhere(lock.RunUID)
+		mayGoOn := lock.Takeover || lock.Kept && survivors.include(lock.Run.Actor) && !neverStarted
 		if !mayGoOn || hasOutcome(tx.View, project, lock.RunUID) {
 			l.Abandon(&lock)
 			recordUnknown(tx, &lock, silentSummary)

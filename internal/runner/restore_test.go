@@ -1,6 +1,8 @@
 package runner_test
 
 import (
+	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -93,27 +95,36 @@ func TestAGapLeavesOutTheRunsThatSpokesHandBack(t *testing.T) {
 	want(t, "the gaps", got, []any{j.hour(3), 2, true, j.hour(1), 1, true})
 }
 
-func TestARestoredHubKeepsTheLockOfARunBehindASilentSpoke(t *testing.T) {
-	for _, keys := range []string{"true", "false"} {
-		t.Run("keys="+keys, func(t *testing.T) {
+func TestARestoredHubKeepsTheLockOfARunWhoseRunnerIsSilent(t *testing.T) {
+	for _, c := range []struct{ keys, spokeIsAway bool }{{true, true}, {true, false}, {false, true}, {false, false}} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			hub := newSite(t)
 			j, spoke := hub.job("j", command(untilGo)), hub.spoke("edge", proto.GrantEvidence)
 			far := spoke.run()
 			j.trigger("1")
 			far.started(1)
 			hub.await("the hub has the run", func() bool { return len(hub.runs(j)) == 1 })
-			backup := hub.Get("export?with_keys=" + keys).Body
+			backup := hub.Get(fmt.Sprint("export?with_keys=", c.keys)).Body
+			far.stop()
 			spoke.Stop()
 			hub.Stop()
 			hub.restore(backup)
-			hub.Config.RecoveryWait = time.Millisecond
+			if c.spokeIsAway {
+				hub.Config.RecoveryWait = time.Millisecond
+			}
 			hub.start()
+			if !c.spokeIsAway {
+				spoke.start()
+			}
 			hub.await("it has recovered", func() bool { return hub.Get("status").Raw("recovering") == "" })
 			hub.Advance(time.Hour)
 			hub.Get(j.path()+"/status").Want("fires.in_flight_count", "1")
 
 			far.write("go", "")
-			spoke.start()
+			if c.spokeIsAway {
+				spoke.start()
+			}
+			far.start()
 			hub.await("the lock is free", func() bool {
 				spoke.sync()
 				return hub.Get(j.path()+"/status").Raw("fires.in_flight") == "" &&
@@ -121,4 +132,23 @@ func TestARestoredHubKeepsTheLockOfARunBehindASilentSpoke(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheLockOfTheHubsOwnRunnerOutlastsACopyButNotAnImport(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", command(untilGo)), s.run()
+	j.trigger("1")
+	w.started(1)
+	s.await("the hub has the run", func() bool { return len(s.runs(j)) == 1 })
+	w.stop()
+	backup := s.Get("export?with_keys=true").Body
+	s.Stop()
+	must(t, os.Remove(s.Config.Home.Path("kata.mark")))
+	s.start()
+	s.Get(j.path()+"/status").Want("fires.in_flight_count", "1")
+	s.Stop()
+	s.restore(backup)
+	s.start()
+	s.awaitUnknown(j)
+	w.write("go", "")
 }

@@ -43,12 +43,21 @@ func (c *call) authorize(v *fold.View) (err error) {
 		if c.project, err = c.findProject(ref); err != nil {
 			return err
 		}
-		// A hub that was replaced does not learn which tokens are revoked.
-		if err := v.CheckNotReplaced(c.project.UID); err != nil && !c.caller.Owner {
-			return err
-		}
 	}
-	return c.caller.Permit(c.need)
+	return cmp.Or(c.checkReplacement(), c.caller.Permit(c.need))
+}
+
+// checkReplacement confines tokens on a hub that was replaced, since that does not learn which are revoked. They
+// reach no project that it has lost. Nor do they act as admins, which would give them the key that both copies share.
+func (c *call) checkReplacement() error {
+	if c.caller.Owner {
+		return nil
+	}
+	if c.need.Role == proto.RoleAdmin && len(c.view.Replacements()) > 0 {
+		return proto.Errorf(proto.CodeUnavailable, "a restored copy has replaced this hub, so only its owner is an admin").
+			WithData("state", proto.StateReplaced)
+	}
+	return c.view.CheckNotReplaced(c.project.UID)
 }
 
 func (c *call) findProject(ref string) (proto.Project, error) {

@@ -75,8 +75,7 @@ func (r *Restored) finish(tx *fold.Tx, key string, merged bool, revoked []proto.
 		// The clock of the daemon that made the backup may have been ahead of this machine's.
 		dispatch.Fence(tx, project.UID, r.LastEventAt)
 		binding := tx.Binding(project.UID)
-		found, _ := tx.Project(project.UID)
-		if found.KeepRunsSeconds > 0 && binding.Role != proto.RoleSpoke {
+		if federation.HoldsPruning(tx.View, project.UID) {
 			r.Retaining = append(r.Retaining, project.Name)
 		}
 		if binding.Disabled {
