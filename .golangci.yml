@@ -138,6 +138,7 @@ linters:
             - github.com/katacron/katacron/internal/agenda$
             - github.com/katacron/katacron/internal/dispatch$
             - github.com/katacron/katacron/internal/durable$
+            - github.com/katacron/katacron/internal/instant$
             - github.com/katacron/katacron/internal/table$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
         jobfile:

@@ -36,7 +36,8 @@ func ReadRevocations(ctx context.Context, in place.Place, instance proto.UID) (r
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxRevocationsBytes), unicode.BOMOverride(transform.Nop)))
+	bounded := io.LimitReader(file, maxRevocationsBytes)
+	text, err := io.ReadAll(transform.NewReader(bounded, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, err
 	}

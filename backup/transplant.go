@@ -52,7 +52,8 @@ func Transplant(ctx context.Context, from, to *fold.Store, opts TransplantOption
 				continue
 			}
 			content := source.Event(r).Content
-			at := fold.Placement{Project: past.projectOf(r, content.ProjectUID), ReceivedAt: time.UnixMilli(r.ReceivedMS)}
+			project := past.projectOf(r, content.ProjectUID)
+			at := fold.Placement{Project: project, ReceivedAt: time.UnixMilli(r.ReceivedMS)}
 			if empty {
 				at.ID = r.Seq
 			}

@@ -89,7 +89,8 @@ func leaveRecovery(tx *fold.Tx, project proto.UID) {
 func (h *hub) endRecoveries(ctx context.Context) error {
 	var over bool
 	err := h.store.View(func(v *fold.View) error {
-		over = slices.ContainsFunc(v.Recovery().Projects, func(uid proto.UID) bool { return !h.peers.isAwaited(v, uid) })
+		isOver := func(project proto.UID) bool { return !h.peers.isAwaited(v, project) }
+		over = slices.ContainsFunc(v.Recovery().Projects, isOver)
 		return nil
 	})
 	if err != nil || !over {

@@ -145,7 +145,7 @@ func revokedActors(v *fold.View, project proto.UID) (actors []string) {
 }
 
 // endLeases ends the leases of revoked holders. A recovering hub does not know yet who holds what, and does this when
-// it has recovered. Each release has the lowest clock, so that it loses to a later lease which is yet to be handed back.
+// it has recovered. Each release has the lowest clock, so that it loses to a later lease which is yet to arrive.
 func endLeases(tx *fold.Tx, project proto.UID, holders []string, actor string) error {
 	if len(holders) == 0 || tx.CheckNotArchived(project) != nil || tx.CheckUpToDate(project) != nil {
 		return nil //nolint:nilerr // a project that takes no writes must not stop a revocation

@@ -43,7 +43,8 @@ func (s *simulation) beginRecovery(cause proto.RestoreCause) {
 // leaveOldHubRunning keeps the hub as it is, on another machine, while it is restored here. Its log is closed.
 func (s *simulation) leaveOldHubRunning() {
 	s.retireOldHub()
-	old := &simNode{name: "old hub", path: s.hub.path + ".old", keys: s.hub.keys, entropy: s.hub.entropy, skew: s.hub.skew}
+	hub := s.hub
+	old := &simNode{name: "old hub", path: hub.path + ".old", keys: hub.keys, entropy: hub.entropy, skew: hub.skew}
 	s.must(os.WriteFile(old.path, s.fileOf(s.hub), 0o600))
 	s.open(old)
 	s.oldHub = old

@@ -21,7 +21,8 @@ var (
 func (s *simulation) createTokens() {
 	s.must(s.hub.store.Update(s.t.Context(), func(tx *fold.Tx) error {
 		for range 4 {
-			created, err := auth.Create(tx, auth.Caller{Owner: true}, "hub", proto.Token{Actor: "ci", Role: proto.RoleAdmin})
+			draft := proto.Token{Actor: "ci", Role: proto.RoleAdmin}
+			created, err := auth.Create(tx, auth.Caller{Owner: true}, "hub", draft)
 			if err != nil {
 				return err
 			}

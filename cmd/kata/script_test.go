@@ -302,7 +302,8 @@ func replaceInFile(path, old, replacement string) error {
 }
 
 func cmdNATS(ts *testscript.TestScript, _ bool, _ []string) {
-	srv := must(server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}))
+	options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}
+	srv := must(server.NewServer(options))
 	srv.Start()
 	ts.Defer(func() { srv.Shutdown(); srv.WaitForShutdown() })
 	if !srv.ReadyForConnections(patience) {

@@ -37,7 +37,8 @@ func (a *app) importCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if opts.Until, err = instant("--until", until, func() (time.Time, error) { return time.Now(), nil }); err != nil {
+		now := func() (time.Time, error) { return time.Now(), nil }
+		if opts.Until, err = instant("--until", until, now); err != nil {
 			return err
 		}
 		if a.given("until") && (until == "" || !opts.NewInstance) {
@@ -150,7 +151,8 @@ func (a *app) restoreWarnings(r *home.Restored) (warnings []string) {
 			"it needs a new invite and `kata federation join --replace`; its unpushed work is kept", home.KeyFile)
 	}
 	if r.RevocationsUnread != "" {
-		warn("a list of later revocations cannot be read, so check the tokens and spokes above: %s", r.RevocationsUnread)
+		warn("a list of later revocations cannot be read, so check the tokens and spokes above: %s",
+			r.RevocationsUnread)
 	}
 	if len(r.Removed) > 0 {
 		warn("the backup does not hold %s, which only the old database now has", strings.Join(r.Removed, ", "))

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/katacron/katacron/federation"
@@ -98,7 +97,7 @@ func checkReplaced(store *fold.Store) check {
 					Project: replaced.Project,
 					Cause:   proto.AlertReplaced,
 					Title:   "This hub was replaced, and has stopped",
-					Detail:  fmt.Sprintf("%s. To go on, %s.", strings.Replace(why.Message, "this", "This", 1), why.Hint),
+					Detail:  fmt.Sprintf("Writes fail with: %s. To go on, %s.", why.Message, why.Hint),
 					Command: "kata status",
 				}})
 			}

@@ -54,8 +54,8 @@ func (c *call) checkReplacement() error {
 		return nil
 	}
 	if c.need.Role == proto.RoleAdmin && len(c.view.Replacements()) > 0 {
-		return proto.Errorf(proto.CodeUnavailable, "a restored copy has replaced this hub, so only its owner is an admin").
-			WithData("state", proto.StateReplaced)
+		const message = "a restored copy has replaced this hub, so only its owner is an admin"
+		return proto.Errorf(proto.CodeUnavailable, message).WithData("state", proto.StateReplaced)
 	}
 	return c.view.CheckNotReplaced(c.project.UID)
 }

@@ -104,7 +104,8 @@ func (h Dir) openMark(m *Mark) (err error) {
 
 func (m *Mark) countStart(ctx context.Context) {
 	starts := m.mark.Starts + 1
-	if m.store.Update(ctx, func(tx *fold.Tx) error { startsTable.Put(tx.Side(), startsKey, &starts); return nil }) == nil {
+	err := m.store.Update(ctx, func(tx *fold.Tx) error { startsTable.Put(tx.Side(), startsKey, &starts); return nil })
+	if err == nil {
 		m.mark.Starts = starts
 		_ = m.write() // a mark that is one start behind is still right
 	}
