@@ -32,14 +32,15 @@ const (
 // one that was missed while the daemon was down is made when it starts.
 type Scheduler struct {
 	Schedule
-	store      *fold.Store
-	files      func() Files
-	place      place.Place
-	recipients []age.Recipient
-	scratchDir string
-	when       *schedule.Schedule
-	retry      *backoff.ExponentialBackOff
-	logger     hclog.Logger
+	store        *fold.Store
+	files        func() Files
+	place        place.Place
+	recipients   []age.Recipient
+	scratchDir   string
+	when         *schedule.Schedule
+	retry        *backoff.ExponentialBackOff
+	logger       hclog.Logger
+	beforeBackup func(context.Context)
 
 	// The fields from here to mu belong to the chore.
 	lastVisit time.Time
@@ -48,6 +49,8 @@ type Scheduler struct {
 	// awaitsRestore says that the daemon is empty and the place has another's backups,
 	// as after a start on a new disk. Its own would then pass for the newest.
 	awaitsRestore bool
+	// lastWasEmpty says that the last backup holds no event, as a new daemon's first does.
+	lastWasEmpty bool
 	// rejected names the backups that were not found sound, and are not yet known to be gone.
 	rejected []string
 
@@ -63,6 +66,8 @@ type SchedulerOptions struct {
 	Files func() Files
 	// ScratchDir holds a backup while it is uploaded to object storage.
 	ScratchDir string
+	// BeforeBackup gives the daemon a last chance to find that it has been replaced.
+	BeforeBackup func(context.Context)
 	// FirstRetry is the pause after a first failure.
 	FirstRetry time.Duration
 	Logger     hclog.Logger
@@ -72,6 +77,7 @@ type SchedulerOptions struct {
 func NewScheduler(ctx context.Context, store *fold.Store, opts SchedulerOptions) (*Scheduler, error) {
 	b := &Scheduler{
 		Schedule: opts.Schedule, store: store, files: opts.Files, scratchDir: opts.ScratchDir, logger: opts.Logger,
+		beforeBackup: opts.BeforeBackup,
 	}
 	b.retry = &backoff.ExponentialBackOff{InitialInterval: opts.FirstRetry, MaxInterval: maxBackupRetry, Multiplier: 2}
 	var scheduleErr, placeErr, recipientsErr error
@@ -173,6 +179,10 @@ func (b *Scheduler) visit(ctx context.Context) error {
 		b.postpone(restorePoll, "")
 		return nil
 	case due:
+		b.beforeBackup(ctx)
+		if b.isOutdated() {
+			return nil
+		}
 		err = b.backUp(ctx, own)
 	case !b.writable:
 		err = b.probe(ctx)
@@ -216,7 +226,7 @@ func (b *Scheduler) noteNewest(own []Stored) {
 // nextBackup returns the zero time if the schedule has run out.
 func (b *Scheduler) nextBackup() (at time.Time, due bool) {
 	last, now := b.Status().LastSuccessAt, b.store.Now()
-	if last.IsZero() {
+	if last.IsZero() || b.lastWasEmpty && now.Sub(last) >= visitInterval && !b.storeIsEmpty() {
 		return now, true
 	}
 	at, _ = b.when.Next(last)
@@ -240,7 +250,7 @@ func (b *Scheduler) storeIsEmpty() (empty bool) {
 
 func (b *Scheduler) backUp(ctx context.Context, older []Stored) error {
 	b.removeUnfinished(ctx)
-	at := b.store.Now().Truncate(time.Second)
+	at, empty := b.store.Now().Truncate(time.Second), b.storeIsEmpty()
 	name := storedName(b.store.Instance(), at, len(b.recipients) > 0)
 	if err := b.writeChecked(ctx, name); err != nil {
 		// Even an upload that failed may have arrived, if only its answer was lost.
@@ -248,6 +258,7 @@ func (b *Scheduler) backUp(ctx context.Context, older []Stored) error {
 		b.removeRejected(ctx)
 		return err
 	}
+	b.lastWasEmpty = empty
 	// An attempt that failed within the same second had the same name.
 	b.rejected = slices.DeleteFunc(b.rejected, func(rejected string) bool { return rejected == name })
 	// Old backups go only now that a newer one has been read back.

@@ -3,6 +3,7 @@ package federation
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,6 +20,7 @@ type hub struct {
 	logger  hclog.Logger
 	started time.Time
 	peers   recoveryPeers
+	late    atomic.Pointer[LateRevocations]
 }
 
 func newHub(store *fold.Store, keys keys, logger hclog.Logger, recoveryWait time.Duration) *hub {

@@ -58,11 +58,8 @@ func (h *hub) learn(ctx context.Context, spoke proto.PublicKey, req *request) er
 	}
 	return h.store.Update(ctx, func(tx *fold.Tx) error {
 		found := h.lessonsOf(tx.View, spoke, req)
-		if _, err := RevokeAgain(tx, found.revoked); err != nil {
+		if err := h.applyHandedBack(tx, found.revoked); err != nil {
 			return err
-		}
-		if len(found.revoked) > 0 {
-			tx.OnCommit(func() { h.logger.Warn("a spoke has handed back lost revocations", "ids", found.revoked) })
 		}
 		h.meetEpoch(tx, &req.Epoch)
 		if found.followed {

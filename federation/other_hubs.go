@@ -3,7 +3,6 @@ package federation
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -87,39 +86,15 @@ func (o *otherHubs) answer(ctx context.Context, msg *nats.Msg) {
 }
 
 func (o *otherHubs) ownEpochs() []byte {
-	epochs := []epoch{}
+	var epochs []epoch
 	// If the store is damaged, every request says so.
-	_ = o.hub.store.View(func(v *fold.View) error {
-		for project := range v.Projects() {
-			if e := o.hub.epochOf(v, project.UID); !e.UID.IsZero() {
-				epochs = append(epochs, e)
-			}
-		}
-		return nil
-	})
-	data, _ := json.Marshal(epochs) // it holds no text
-	return data
+	_ = o.hub.store.View(func(v *fold.View) error { epochs = o.hub.ownEpochs(v); return nil })
+	array, _ := json.Marshal(epochs) // it holds no text
+	return array
 }
 
-func (o *otherHubs) compare(ctx context.Context, message []byte) {
-	var epochs boundedList[epoch]
-	if json.Unmarshal(message, &epochs) != nil {
-		return
-	}
-	h := o.hub
-	err := h.store.View(func(v *fold.View) error {
-		epochs = slices.DeleteFunc(epochs, func(e epoch) bool { return !h.isNews(v, &e) })
-		return nil
-	})
-	if err == nil && len(epochs) > 0 {
-		err = h.store.Update(ctx, func(tx *fold.Tx) error {
-			for i := range epochs {
-				h.meetEpoch(tx, &epochs[i])
-			}
-			return nil
-		})
-	}
-	if err != nil && ctx.Err() == nil {
-		h.logger.Error("cannot store the epoch of another copy of this hub", "error", err)
+func (o *otherHubs) compare(ctx context.Context, array []byte) {
+	if err := o.hub.meetEpochs(ctx, o.hub.signedEpochs(array)); err != nil && ctx.Err() == nil {
+		o.hub.logger.Error("cannot store the epoch of another copy of this hub", "error", err)
 	}
 }

@@ -76,6 +76,9 @@ func TestARolledBackHubRecoversAtTheFirstSpokesContact(t *testing.T) {
 	first.Start()
 	hub.awaitStatus("recovering.waiting_for", `["second"]`)
 	hub.Get("status").Want("recovering.cause", "copy")
+	daemontest.Eventually(t, "an alert says that the token has worked", func() bool {
+		return strings.Contains(hub.Get("alerts").Body, "token "+token.Text("token.id")+" of ci")
+	})
 	hub.As(token.Text("plaintext")).Try("GET projects", "").Refused(403, "token_invalid")
 	hub.claim(job, "1").Want("results.0.verdict", "recovering")
 	first.claim(job, "1").Refused(503, "unavailable", "recovering")

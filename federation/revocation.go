@@ -1,10 +1,13 @@
 package federation
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"encoding/hex"
+	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
@@ -54,6 +57,46 @@ func (h *hub) lostRevocations(v *fold.View, handedBack []revocation) (lost []pro
 		}
 	}
 	return lost
+}
+
+// LateRevocations names the tokens and spokes whose revocations came back only after the hub had let them in again.
+type LateRevocations struct {
+	Names []string
+	// At is when the last came.
+	At time.Time
+}
+
+// LateRevocations returns those that spokes have handed back since the daemon's start.
+func (n *Node) LateRevocations() LateRevocations {
+	return *cmp.Or(n.hub.late.Load(), new(LateRevocations))
+}
+
+func (h *hub) applyHandedBack(tx *fold.Tx, lost []proto.UID) error {
+	var names, late []string
+	for _, uid := range lost {
+		token, isToken := tx.Token(uid)
+		e, _ := tx.Enrollment(uid)
+		name, wasKeptOut := "spoke "+e.Name, h.mayBeRevoked(tx.View, &e)
+		if isToken {
+			name, wasKeptOut = fmt.Sprintf("token %s of %s", uid, token.Actor), tx.IsRecoveringHub()
+		}
+		names = append(names, name)
+		if !wasKeptOut {
+			late = append(late, name)
+		}
+	}
+	now := tx.Now()
+	tx.OnCommit(func() {
+		if len(names) > 0 {
+			h.logger.Warn("a spoke has handed back revocations that a restore had lost", "of", names)
+		}
+		if len(late) > 0 {
+			earlier := cmp.Or(h.late.Load(), new(LateRevocations))
+			h.late.Store(&LateRevocations{Names: slices.Concat(earlier.Names, late), At: now})
+		}
+	})
+	_, err := RevokeAgain(tx, lost)
+	return err
 }
 
 func holdRevocations(tx *fold.Tx, project proto.UID, revoked []revocation) {

@@ -57,7 +57,7 @@ func (v *View) Restore(project proto.UID) Restore {
 
 // SetRestore stores what Restore returns.
 func (t *Tx) SetRestore(project proto.UID, row Restore) {
-	if row.Replaced() != t.Restore(project).Replaced() {
+	if old := t.Restore(project); row.Replaced() != old.Replaced() || row.Followed != old.Followed {
 		t.announceRole(project)
 	}
 	restoresTable.Put(t.Side(), project[:], &row)
@@ -85,7 +85,7 @@ func (t *Tx) SetRecovery(row Recovery) {
 	recoveryTable.Put(t.Side(), recoveryKey, &row)
 }
 
-// announceRole tells watchers that the daemon has begun or ceased to act for a project. No event records that,
+// announceRole tells watchers that a restore has changed the daemon's part in a project. No event records that,
 // and to a watcher it is the same as a new binding.
 func (t *Tx) announceRole(project proto.UID) {
 	t.changes = append(t.changes, Change{Project: project, Type: proto.FederationBound, Actor: proto.SystemActor})
@@ -120,8 +120,8 @@ func (v *View) CheckNotReplaced(project proto.UID) error {
 		return nil
 	}
 	const message = "this daemon has stopped acting for project %s, since a restored copy of it took over at %s"
-	const hint = "use that hub, and shut this one down; or, to make this one the hub again and stop the other, " +
-		"run `kata federation enable --force --project %s` here"
+	const hint = "use that hub, and shut this one down; or shut that one down, run " +
+		"`kata federation enable --force --project %s` here, and bring the spokes back"
 	name := v.projectRow(project).Name.Value
 	return proto.Errorf(proto.CodeUnavailable, message, name, row.ReplacedBy.Time().Format(time.RFC3339)).
 		WithHint(hint, name).WithData("state", proto.StateReplaced)

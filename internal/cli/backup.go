@@ -63,7 +63,7 @@ func (a *app) backupCommands() []*cobra.Command {
 	export.Long = "Write a backup of the whole daemon or, with --project, of one project."
 	output.addFlags(export.Flags())
 	export.Flags().BoolVar(&opts.WithKeys, "with-keys", false,
-		"include the federation key, by which a hub and its spokes know each other")
+		"include the federation key, by which a hub and its spokes know each other, and the cursors of functions")
 	export.Flags().BoolVar(&opts.WithConfig, "with-config", false, "include the daemon's settings")
 	require(export, "output")
 	return []*cobra.Command{export, a.importCommand(), a.verifyCommand(), a.backupsCommand()}

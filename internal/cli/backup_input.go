@@ -50,6 +50,11 @@ func (a *app) placeOptions(location, endpointFlag string) (opts place.Options, e
 	if opts.Endpoint == "" && place.IsS3(location) {
 		opts.Endpoint, err = a.homeSetting("s3-endpoint")
 	}
+	if endpointFlag != "" {
+		if err := place.CheckEndpoint(endpointFlag); err != nil {
+			return opts, backup.AboutFlag("--s3-endpoint", err)
+		}
+	}
 	return opts, err
 }
 

@@ -197,7 +197,7 @@ func (a *app) showFederation(s proto.FederationStatus, err error) error {
 			p.field("Quarantined", fmt.Sprintf("%d; see `kata federation quarantine list`", s.Quarantined))
 		}
 		if s.Role == proto.RoleLocal && s.State == proto.StateDisabled {
-			p.field("Note", "this copy has left its hub and delivers nothing; "+
+			p.field("Note", "this is a copy of a federated project, and delivers nothing; "+
 				"`kata federation enable` makes it an owner")
 		}
 		p.field("Hub restored", s.HubRestoredAt)

@@ -38,11 +38,14 @@ func (a *app) importCommand() *cobra.Command {
 			return err
 		}
 		now := func() (time.Time, error) { return time.Now(), nil }
-		if opts.Until, err = instant("--until", until, now); err != nil {
+		if opts.Until, err = momentBy(now, "--until", until); err != nil {
 			return err
 		}
-		if a.given("until") && (until == "" || !opts.NewInstance) {
-			return usage("--until needs an instant, and --new-instance, since spokes would hand back all that came " +
+		if a.given("until") && until == "" {
+			return usage("--until needs an instant, or a period ago such as 90m")
+		}
+		if a.given("until") && !opts.NewInstance {
+			return usage("--until needs --new-instance, since spokes would hand back all that came " +
 				"later; `kata cron revert --to INSTANT` undoes changes to jobs in the live daemon")
 		}
 		var restored home.Restored
@@ -78,7 +81,8 @@ func (a *app) importCommand() *cobra.Command {
 		"make a copy of the projects, without the original's identity, tokens, spokes or keys")
 	flags.BoolVar(&opts.TrustEvents, "trust-events", false,
 		"restore from the events alone a backup whose source had damaged projections")
-	flags.StringVar(&until, "until", "", "with --new-instance: copy the daemon as it was at this RFC 3339 instant")
+	flags.StringVar(&until, "until", "",
+		"with --new-instance: copy the daemon as it was at this instant, or this long ago")
 	cmd.MarkFlagsMutuallyExclusive("until", "merge")
 	require(cmd, "input")
 	cmd.MarkFlagsMutuallyExclusive("force", "merge")

@@ -263,14 +263,19 @@ func shortReport(
 
 // moment reads a flag that may be empty, an instant, or a period before the daemon's present.
 func (a *app) moment(name, value string) (time.Time, error) {
+	return momentBy(a.daemonTime, name, value)
+}
+
+// momentBy is moment with another clock.
+func momentBy(clock func() (time.Time, error), name, value string) (time.Time, error) {
 	ago, err := parseRetention(value)
 	if err != nil || ago.KeepRunsSeconds == 0 {
-		at, err := instant(name, value, a.daemonTime)
+		at, err := instant(name, value, clock)
 		if err != nil {
 			err = proto.AsError(err).WithHint("a period such as 90m or 7d works too")
 		}
 		return at, err
 	}
-	now, err := a.daemonTime()
+	now, err := clock()
 	return now.Add(-ago.KeepRuns()), err
 }

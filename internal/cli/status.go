@@ -77,8 +77,8 @@ func recoveryText(r *proto.Recovery) string {
 	if more := len(r.WaitingFor) - maxNamed; more > 0 {
 		peers += fmt.Sprintf(" and %d more", more)
 	}
-	return fmt.Sprintf("%s, so nothing runs in %s yet; waiting for %s, and for a silent one until %s",
-		restoreCauses[r.Cause], strings.Join(r.Projects, ", "), cmp.Or(peers, "its peers"), text(r.Until))
+	return fmt.Sprintf("%s, so nothing runs in %s yet; waiting for %s until %s",
+		restoreCauses[r.Cause], strings.Join(r.Projects, ", "), cmp.Or(peers, "its hub"), text(r.Until))
 }
 
 func replacementText(r proto.Replacement) string {
@@ -88,7 +88,7 @@ func replacementText(r proto.Replacement) string {
 
 func replacementFix(r proto.Replacement) string {
 	overrule := shellCommand([]string{"kata", "federation", "enable", "--force", "--project", r.Project})
-	return "shut this daemon down, or make it the hub again with `" + overrule + "`"
+	return "shut this daemon down; or shut the other down, run `" + overrule + "`, and bring the spokes back"
 }
 
 func drawBackups(p page, s *proto.BackupStatus) {

@@ -142,3 +142,14 @@ func TestScheduledBackupHoldsKeyAndConfigUnlessToldOtherwise(t *testing.T) {
 		}
 	}
 }
+
+func TestANewDaemonsEmptyBackupIsSoonFollowedByAnother(t *testing.T) {
+	t.Parallel()
+	d := backingUp(t, backup.Schedule{Dir: t.TempDir()})
+	empty := awaitBackup(t, d, "")
+	d.Do("POST projects", `{"name":"p"}`)
+	d.Advance(time.Hour + time.Minute)
+	if second := rehearse(t, awaitBackup(t, d, empty)); len(second.Projects) != 1 {
+		t.Errorf("the second backup holds %v", second.Projects)
+	}
+}

@@ -176,7 +176,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	background.Go(func() { reloads.run(ctx) })
 	checks := []check{
 		checkDisk(cfg.Home), checkClock(store), checkSync(store, node), checkReplaced(store),
-		revocations.troubles, notifier.Troubles, reloads.troubles,
+		checkLateRevocations(store, node), revocations.troubles, notifier.Troubles, reloads.troubles,
 	}
 	opts := api.Options{
 		Store:      store,
@@ -197,19 +197,25 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Responses:       cfg.Limits.Responses(),
 	}
 	if cfg.Backups.Dir != "" {
+		epochs := &epochsFile{store: store, node: node}
+		if epochs.place, err = cfg.Backups.Place(); err != nil {
+			return err
+		}
+		epochs.syncBriefly(ctx)
 		backups, err := backup.NewScheduler(ctx, store, backup.SchedulerOptions{
-			Schedule:   cfg.Backups,
-			Timezone:   cfg.Timezone,
-			Files:      opts.Files,
-			ScratchDir: string(cfg.Home),
-			FirstRetry: cfg.SweepInterval,
-			Logger:     cfg.Logger.Named("backup"),
+			Schedule:     cfg.Backups,
+			Timezone:     cfg.Timezone,
+			Files:        opts.Files,
+			ScratchDir:   string(cfg.Home),
+			BeforeBackup: epochs.syncBriefly,
+			FirstRetry:   cfg.SweepInterval,
+			Logger:       cfg.Logger.Named("backup"),
 		})
 		if err != nil {
 			return err
 		}
 		opts.BackupStatus = backups.Status
-		due.Chores = append(due.Chores, backups.Chore())
+		due.Chores = append(due.Chores, backups.Chore(), epochs.chore())
 		checks = append(checks, checkBackups(backups.Status, store.Now))
 	}
 	due.Chores = append(due.Chores, own.Chore(store.Now, checks...))

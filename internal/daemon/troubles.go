@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/federation"
@@ -104,5 +105,27 @@ func checkReplaced(store *fold.Store) check {
 			return nil
 		})
 		return found
+	}
+}
+
+// What a revoked token or spoke did cannot be told from other work, so its alert asks someone to look, and then ends.
+const lateRevocationAlertLasts = time.Hour
+
+func checkLateRevocations(store *fold.Store, node *federation.Node) check {
+	return func() []alert.OwnTrouble {
+		const maxNamed = 20
+		late := node.LateRevocations()
+		if len(late.Names) == 0 || store.Now().Sub(late.At) > lateRevocationAlertLasts {
+			return nil
+		}
+		return []alert.OwnTrouble{{Alert: proto.Alert{
+			Ref:   "daemon/late-revocations",
+			Cause: proto.AlertRestore,
+			Title: "A revoked token or spoke had access again after a restore",
+			Detail: fmt.Sprintf("A spoke has handed back the revocation of %s, at %s. Whatever that did since the restore "+
+				"stays. Look for new tokens, spokes and jobs; `kata cron revert` undoes changes to jobs.",
+				strings.Join(late.Names[:min(len(late.Names), maxNamed)], ", "), late.At.Format(time.RFC3339)),
+			Command: "kata tokens list",
+		}}}
 	}
 }

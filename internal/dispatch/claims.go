@@ -77,7 +77,7 @@ func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp)
 			return result, err
 		}
 		if op.Kind == proto.OpClaim && awaitsLostLock(tx.View, project.UID, &job, actor, op) {
-			return proto.ClaimResult{Verdict: proto.VerdictBusy, Through: ledgerOf(tx.View).Through(job.UID)}, nil
+			return proto.ClaimResult{Verdict: proto.VerdictRecovering}, nil
 		}
 	}
 	result := ledgerOf(tx.View).Apply(project.UID, &job, actor, op)
