@@ -66,7 +66,7 @@ type SchedulerOptions struct {
 	Files func() Files
 	// ScratchDir holds a backup while it is uploaded to object storage.
 	ScratchDir string
-	// BeforeBackup gives the daemon a last chance to find that it has been replaced.
+	// BeforeBackup, if set, gives the daemon a last chance to find that it has been replaced.
 	BeforeBackup func(context.Context)
 	// FirstRetry is the pause after a first failure.
 	FirstRetry time.Duration
@@ -179,7 +179,9 @@ func (b *Scheduler) visit(ctx context.Context) error {
 		b.postpone(restorePoll, "")
 		return nil
 	case due:
-		b.beforeBackup(ctx)
+		if b.beforeBackup != nil {
+			b.beforeBackup(ctx)
+		}
 		if b.isOutdated() {
 			return nil
 		}

@@ -20,7 +20,9 @@ type hub struct {
 	logger  hclog.Logger
 	started time.Time
 	peers   recoveryPeers
-	late    atomic.Pointer[LateRevocations]
+	// servedFromCopy says that the daemon was already serving when it found that it had been restored.
+	servedFromCopy atomic.Bool
+	late           atomic.Pointer[LateRevocations]
 }
 
 func newHub(store *fold.Store, keys keys, logger hclog.Logger, recoveryWait time.Duration) *hub {

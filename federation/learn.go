@@ -85,6 +85,7 @@ func (h *hub) recoverAsCopy(tx *fold.Tx) error {
 	}
 	takeEpochs(tx)
 	tx.OnCommit(func() {
+		h.servedFromCopy.Store(true)
 		h.logger.Warn("a spoke holds history that this hub lacks, so the database is an old copy; recovering")
 	})
 	return nil

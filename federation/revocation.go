@@ -81,7 +81,7 @@ func (h *hub) applyHandedBack(tx *fold.Tx, lost []proto.UID) error {
 			name, wasKeptOut = fmt.Sprintf("token %s of %s", uid, token.Actor), tx.IsRecoveringHub()
 		}
 		names = append(names, name)
-		if !wasKeptOut {
+		if !wasKeptOut || h.servedFromCopy.Load() {
 			late = append(late, name)
 		}
 	}

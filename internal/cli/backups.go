@@ -97,7 +97,8 @@ func (a *app) listBackups(in backupInput, check bool) error {
 
 func (a *app) placeToList(in backupInput) (place.Place, error) {
 	if info, err := os.Stat(in.location); err == nil && !info.IsDir() {
-		return nil, invalid("%s is a file, and not a directory of backups; `kata verify --input` checks one", in.location)
+		return nil, invalid("%s is a file, and not a directory of backups; `kata verify --input` checks one",
+			in.location)
 	}
 	if in.location != "" {
 		opts, err := a.placeOptions(in.location, in.endpoint)

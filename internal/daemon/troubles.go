@@ -122,8 +122,9 @@ func checkLateRevocations(store *fold.Store, node *federation.Node) check {
 			Ref:   "daemon/late-revocations",
 			Cause: proto.AlertRestore,
 			Title: "A revoked token or spoke had access again after a restore",
-			Detail: fmt.Sprintf("A spoke has handed back the revocation of %s, at %s. Whatever that did since the restore "+
-				"stays. Look for new tokens, spokes and jobs; `kata cron revert` undoes changes to jobs.",
+			Detail: fmt.Sprintf("A spoke has handed back the revocation of %s, at %s. "+
+				"Whatever that did since the restore stays. Look for new tokens, spokes and jobs; "+
+				"`kata cron revert` undoes changes to jobs.",
 				strings.Join(late.Names[:min(len(late.Names), maxNamed)], ", "), late.At.Format(time.RFC3339)),
 			Command: "kata tokens list",
 		}}}

@@ -301,7 +301,7 @@ func TestARestoredHubWaitsForAnotherMachinesRunInFlight(t *testing.T) {
 	s.start()
 	j.trigger("2")
 	other := s.worker("b").start()
-	other.waits(j, proto.ConcurrencyForbidden)
+	other.waits(j, proto.HubUnreachable)
 	network.mend()
 	other.until(j, "the lock is back", func(status runner.JobStatus) bool { return status.InFlight != nil })
 	want(t, "the other machine's starts", other.read("started"), "")

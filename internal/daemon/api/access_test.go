@@ -68,7 +68,7 @@ var rules = []rule{
 	{"POST P/cron/jobs/{cron_uid}/repair", "admin", "project", `{"through":"$now","note":"checked"}`, 200},
 	{"DELETE P/cron/jobs/{cron_uid}", "write", "project", `{"expected_event_uid":"$job_event"}`, 200},
 	{"POST P/cron/jobs/{cron_uid}/restore", "write", "project", `{"expected_event_uid":"$job_event"}`, 200},
-	{"POST P/cron/revert", "write", "project", `{"to":"$now"}`, 200},
+	{"POST P/cron/revert", "write", "project", `{"to":"$workflow_created"}`, 200},
 	{"GET P/cron/workflows", "read", "project", "", 200},
 	{"POST P/cron/workflows", "write", "project", `{"name":"w","definition":` + daemontest.Workflow + `}`, 201},
 	{"GET P/cron/workflows/{cron_uid}", "read", "project", "", 200},
@@ -182,6 +182,7 @@ func (f *fixture) fill(r rule) (route, body string) {
 		"$observation", daemontest.Observation(job),
 		"$job_event", job.Text("job.definition_event_uid"),
 		"$workflow_event", workflow.Text("workflow.definition_event_uid"),
+		"$workflow_created", workflow.Text("workflow.created_at"),
 		"$job_uid", f.job,
 		"$now", f.Now().UTC().Format(time.RFC3339),
 	)
