@@ -98,7 +98,7 @@ func (s *soak) checkSpans() {
 			case other.job != this.job || job.Overlap == proto.OverlapAllow:
 			case elsewhere && job.Placement() == proto.PlaceEach:
 			case elsewhere && other.restores != restores:
-				// A restored hub knows no lock, and waits only a while for a holder that may be cut off.
+				// A restored hub waits only a while for a holder that is cut off, unless it knows of its run.
 				s.tally["overlaps across a restore"]++
 			default:
 				overlapped = append(overlapped, fmt.Sprintf("%s %v began during %s %v", run, this, earlier, other))
