@@ -30,7 +30,7 @@ func TestSimulation(t *testing.T) {
 	if *simSeeds != 0 {
 		seeds = *simSeeds
 	} else if testing.Short() {
-		seeds = 25
+		seeds = 40
 	}
 	var mu sync.Mutex
 	var ran uint64
