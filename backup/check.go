@@ -2,9 +2,7 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"io"
-	"maps"
 
 	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/proto"
@@ -31,7 +29,7 @@ func Check(ctx context.Context, in place.Place, name string, identities []Identi
 	var checked Checked
 	var newerVersion bool
 	err = ReadFile(name, file, func(r io.Reader) (err error) {
-		im := &importer{in: newReader(r), sum: newTally(), checksums: newLineChecksums()}
+		im := newImporter(r)
 		defer im.in.close()
 		if err := im.readMeta(); err != nil {
 			newerVersion = im.header.Format == formatName
@@ -56,16 +54,14 @@ func checkRest(ctx context.Context, im *importer) (Checked, error) {
 		im.sum.add(l.kind, l.data)
 		lastEventID = max(lastEventID, l.at.ID)
 	}
-	if errors.Is(l.err, io.EOF) {
-		return Checked{}, refuseLine(l.number, "the file ends here without an end record; it was cut short")
-	} else if l.err != nil {
-		return Checked{}, l.err
+	if l.err != nil {
+		return Checked{}, errBeforeEnd(l)
 	}
 	if err := im.readEnd(l); err != nil {
 		return Checked{}, err
 	}
 	found := im.sum.end()
-	if !maps.Equal(found.Counts, im.stated.Counts) || found.Digest != im.stated.Digest {
+	if !found.equal(im.stated) {
 		return Checked{}, refuseLine(im.endLine,
 			"the end record does not match the lines before it; the file was altered")
 	}

@@ -134,6 +134,10 @@ func (t *tally) add(k kind, canonical []byte) {
 	t.digest.Write(t.buffer)
 }
 
+func (e end) equal(other end) bool {
+	return maps.Equal(e.Counts, other.Counts) && e.Digest == other.Digest
+}
+
 func (t *tally) end() end { return end{Counts: t.counts, Digest: proto.Hash(t.digest.Sum(nil))} }
 
 func canonical(record any) ([]byte, error) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -41,7 +40,7 @@ type Imported struct {
 // refusal names the line and the cause, and leaves log fit only to be removed:
 // import into a scratch file, and put that in place afterwards.
 func Import(ctx context.Context, r io.Reader, log *eventlog.Log, opts ImportOptions) (Imported, error) {
-	im := &importer{in: newReader(r), sum: newTally(), checksums: newLineChecksums()}
+	im := newImporter(r)
 	defer im.in.close()
 	err := im.readMeta()
 	if err == nil {
@@ -92,6 +91,10 @@ type importer struct {
 	lastEventAt time.Time
 }
 
+func newImporter(r io.Reader) *importer {
+	return &importer{in: newReader(r), sum: newTally(), checksums: newLineChecksums()}
+}
+
 func (im *importer) count(l *line) {
 	im.sum.add(l.kind, l.data)
 	im.checksums.add(l)
@@ -125,10 +128,8 @@ func (im *importer) readRest(ctx context.Context) error {
 		switch {
 		case err != nil:
 			return err
-		case errors.Is(l.err, io.EOF):
-			return refuseLine(l.number, "the file ends here without an end record; it was cut short")
 		case l.err != nil:
-			return l.err
+			return errBeforeEnd(l)
 		case l.kind == kindEnd:
 			if err := im.readEnd(l); err != nil {
 				return err
@@ -151,6 +152,14 @@ func (im *importer) readRest(ctx context.Context) error {
 		}
 		im.count(l)
 	}
+}
+
+// errBeforeEnd returns the error of a line that could not be read, where the end record has yet to come.
+func errBeforeEnd(l *line) error {
+	if errors.Is(l.err, io.EOF) {
+		return refuseLine(l.number, "the file ends here without an end record; it was cut short")
+	}
+	return l.err
 }
 
 // fileText returns the text of a key or config record. Its error gives no detail, which could show a secret.
@@ -184,7 +193,7 @@ func (im *importer) readEnd(l *line) error {
 // That finds the first line that is wrong, which the end record alone cannot.
 func (im *importer) check(ctx context.Context, opts ImportOptions) error {
 	found := im.sum.end()
-	whole := maps.Equal(found.Counts, im.stated.Counts) && found.Digest == im.stated.Digest
+	whole := found.equal(im.stated)
 	if whole && opts.TrustEvents {
 		return nil
 	}

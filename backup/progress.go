@@ -27,6 +27,8 @@ const (
 	progressPerCommit   = 2000
 )
 
+var progressTables = fold.SideTablesWithKeys()
+
 // progressRows yields the rows of one project or, if that is zero, of all.
 func progressRows(v *fold.View, project proto.UID) iter.Seq[progressRow] {
 	return func(yield func(progressRow) bool) {
@@ -37,7 +39,7 @@ func progressRows(v *fold.View, project proto.UID) iter.Seq[progressRow] {
 				owners = append(owners, job[:])
 			}
 		}
-		for _, name := range fold.SideTablesWithKeys() {
+		for _, name := range progressTables {
 			for _, owner := range owners {
 				for rest, value := range v.Side().Ascend(eventlog.Table{Name: name}, owner, nil) {
 					if !yield(progressRow{name, hex.EncodeToString(slices.Concat(owner, rest)), string(value)}) {
@@ -61,7 +63,7 @@ func (w *progressWriter) addLine(ctx context.Context, l *line) error {
 	err := proto.Decode(l.data, &row)
 	key, keyErr := hex.DecodeString(row.Key)
 	validKey := keyErr == nil && len(key) >= len(proto.UID{}) && len(key) <= maxProgressKeyBytes
-	if err != nil || !validKey || !slices.Contains(fold.SideTablesWithKeys(), row.Table) {
+	if err != nil || !validKey || !slices.Contains(progressTables, row.Table) {
 		// The cause is left out, since it could show a cursor.
 		return refuseLine(l.number, "this is not a whole %s record; the file was altered", l.kind)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"slices"
 	"strings"
@@ -21,23 +20,19 @@ import (
 
 const maxRevocationsBytes = 64 << 20
 
-func revocationsName(instance proto.UID) string {
-	return "kata-" + instance.String() + "-revocations.txt"
-}
+func revocationsName(instance proto.UID) string { return FileName(instance, "revocations.txt") }
 
 // ReadRevocations returns the tokens and enrollments that a place lists as revoked by an instance, in order.
 // If the file has lines that are no IDs, it returns the rest too.
 func ReadRevocations(ctx context.Context, in place.Place, instance proto.UID) (revoked []proto.UID, err error) {
 	name := revocationsName(instance)
-	file, _, err := in.Open(ctx, name)
+	data, err := place.ReadFile(ctx, in, name, maxRevocationsBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	bounded := io.LimitReader(file, maxRevocationsBytes)
-	text, err := io.ReadAll(transform.NewReader(bounded, unicode.BOMOverride(transform.Nop)))
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, err
 	}
@@ -61,14 +56,11 @@ func AddRevocations(ctx context.Context, to place.Place, instance proto.UID, lis
 	if len(all) == len(listed) {
 		return nil
 	}
-	return to.Put(ctx, revocationsName(instance), func(w io.Writer) error {
-		var text []byte
-		for _, uid := range all {
-			text = append(append(text, uid.String()...), '\n')
-		}
-		_, err := w.Write(text)
-		return err
-	})
+	var text []byte
+	for _, uid := range all {
+		text = fmt.Appendln(text, uid.String())
+	}
+	return place.WriteFile(ctx, to, revocationsName(instance), text)
 }
 
 func sortedSet(uids []proto.UID) []proto.UID {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/katacron/katacron/backup/place"
@@ -62,15 +61,11 @@ func (b *Scheduler) put(ctx context.Context, name string, fill func(io.Writer) e
 		return b.place.Put(ctx, name, fill)
 	}
 	return durable.WithScratchDir(b.scratchDir, func(dir string) error {
-		file, err := os.CreateTemp(dir, "backup-")
+		file, err := durable.ScratchFile(dir)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		// An open file outlives its name, and so nothing is left behind by a crash.
-		if err := os.Remove(file.Name()); err != nil {
-			return err
-		}
 		if err := fill(file); err != nil {
 			return err
 		}
@@ -84,7 +79,7 @@ func (b *Scheduler) put(ctx context.Context, name string, fill func(io.Writer) e
 	})
 }
 
-func (b *Scheduler) probeName() string { return "kata-" + b.store.Instance().String() + "-probe" }
+func (b *Scheduler) probeName() string { return FileName(b.store.Instance(), "probe") }
 
 const probeText = "kata wrote this to see whether backups can be stored here. It can be removed.\n"
 
@@ -92,21 +87,12 @@ const probeText = "kata wrote this to see whether backups can be stored here. It
 func (b *Scheduler) probe(ctx context.Context) error {
 	b.removeUnfinished(ctx)
 	name := b.probeName()
-	err := b.place.Put(ctx, name, func(w io.Writer) error {
-		_, err := io.WriteString(w, probeText)
-		return err
-	})
-	if err != nil {
+	if err := place.WriteFile(ctx, b.place, name, []byte(probeText)); err != nil {
 		return err
 	}
 	// Credentials that may remove nothing still make backups, so a failure here is none of the place.
 	defer b.place.Remove(ctx, name) //nolint:errcheck // see above
-	file, _, err := b.place.Open(ctx, name)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, int64(len(probeText))+1))
+	text, err := place.ReadFile(ctx, b.place, name, int64(len(probeText))+1)
 	if err == nil && string(text) != probeText {
 		err = errors.New("a file came back damaged from " + b.place.String())
 	}

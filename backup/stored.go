@@ -25,10 +25,14 @@ const storedTime = "20060102T150405Z"
 
 var storedPattern = regexp.MustCompile(`^kata-([0-9A-Z]{26})-(\d{8}T\d{6}Z)\.jsonl\.zst(\.age)?$`)
 
-// storedName has the instance in it, so that a daemon on an empty disk does not
-// rotate away the backups that it should have been restored from.
+// FileName names a file that a daemon keeps in the place of its backups. The name has the instance in it, so that a
+// daemon on an empty disk does not overwrite or rotate away the files that it should have been restored from.
+func FileName(instance proto.UID, ending string) string {
+	return "kata-" + instance.String() + "-" + ending
+}
+
 func storedName(instance proto.UID, madeAt time.Time, encrypted bool) string {
-	name := "kata-" + instance.String() + "-" + madeAt.Format(storedTime) + ".jsonl.zst"
+	name := FileName(instance, madeAt.Format(storedTime)+".jsonl.zst")
 	if encrypted {
 		name += extensionAge
 	}

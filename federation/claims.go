@@ -16,7 +16,7 @@ const claimTimeout = 5 * time.Second
 func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
 	out, ask := new(reply), proto.ClaimsRequest{Ops: req.Claims}
 	invalid := ask.Validate()
-	if err := h.learn(ctx, spoke, req); err != nil {
+	if err := h.storeNews(ctx, spoke, req); err != nil {
 		return nil, err
 	}
 	return out, h.store.Update(ctx, func(tx *fold.Tx) error {

@@ -43,8 +43,7 @@ type revocationCursor struct {
 // initialCursor returns a cursor that pulls and pushes everything, and so relies on nothing that the hub has said.
 func initialCursor(v *fold.View) cursor { return cursor{ResendThrough: v.Head().Seq} }
 
-// loadCursor returns a project's cursor. After an import there is none, since an import keeps events
-// but no side table, and the sync then starts over.
+// loadCursor returns a project's cursor. No backup holds it, so after an import the sync starts over.
 func loadCursor(v *fold.View, project proto.UID) cursor {
 	if c, ok := cursorsTable.GetIfReadable(v.Side(), project[:]); ok {
 		return c

@@ -58,7 +58,7 @@ func acceptsKey(e *proto.Enrollment, spoke proto.PublicKey, proof []byte, now ti
 // join uses up an invite, and answers with the terms and the event that created
 // the project. The spoke that used it may ask again, having lost the reply.
 func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
-	if err := h.learn(ctx, spoke, &request{Epoch: req.Epoch}); err != nil {
+	if err := h.storeNews(ctx, spoke, &request{Epoch: req.Epoch}); err != nil {
 		return nil, err
 	}
 	out := new(reply)

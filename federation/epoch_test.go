@@ -43,7 +43,7 @@ func TestASpokeCanNeitherStopItsHubNorRevokeAnother(t *testing.T) {
 		t.Errorf("the hub answered with %v", err)
 	}
 	succeed(t, n.opts.Store.View(func(v *fold.View) error {
-		if HasAccess(v, b.enrollment) {
+		if hasAccess(v, b.enrollment) {
 			t.Error("the other spoke was not revoked")
 		}
 		return nil

@@ -11,8 +11,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// This file is a spoke's side of epochs: it follows the highest that it has seen, refuses a copy of its hub that
-// has a lower one, and tells that copy so.
+// This file is a spoke's side of epochs: it follows the highest that it has seen, and refuses a copy of its hub that
+// has a lower one.
 
 var followedTable = table.Named[followedHub]("federation.hubs") // by project
 

@@ -62,7 +62,7 @@ func checkEnabled(v *fold.View, project proto.UID) error {
 
 // sync takes what a spoke pushes, and answers with what it lacks.
 func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
-	if err := h.learn(ctx, spoke, req); err != nil {
+	if err := h.storeNews(ctx, spoke, req); err != nil {
 		return nil, err
 	}
 	out := &reply{Through: req.After}

@@ -39,7 +39,7 @@ func changeLease(tx *fold.Tx, project, uid proto.UID, actor string, req proto.Le
 }
 
 func (h *hub) lease(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
-	if err := h.learn(ctx, spoke, req); err != nil {
+	if err := h.storeNews(ctx, spoke, req); err != nil {
 		return nil, err
 	}
 	out := new(reply)

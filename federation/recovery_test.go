@@ -201,12 +201,19 @@ func TestASpokeTellsTheOldHubWhereHubsMayNotAskEachOther(t *testing.T) {
 	restored.converge(spoke)
 }
 
+// hubAndSpokeOnFabric starts a NATS server, a hub of the project "p" on it, and that project's spoke "edge".
+func hubAndSpokeOnFabric(t *testing.T) (fabric federation.Fabric, hub, spoke node) {
+	t.Helper()
+	fabric = federation.Fabric{URL: runNATS(t, new(server.Options)).ClientURL()}
+	hub, spoke = nodeOn(t, fabric), nodeOn(t, fabric)
+	hub.Do("POST projects", `{"name":"p"}`)
+	spoke.joinOverFabric(hub, "p", "edge")
+	return fabric, hub, spoke
+}
+
 func TestALaterRestoreWinsThoughTheEarlierHadAClockAhead(t *testing.T) {
 	t.Parallel()
-	fabric := federation.Fabric{URL: runNATS(t, new(server.Options)).ClientURL()}
-	first, spoke := nodeOn(t, fabric), nodeOn(t, fabric)
-	first.Do("POST projects", `{"name":"p"}`)
-	spoke.joinOverFabric(first, "p", "edge")
+	fabric, first, spoke := hubAndSpokeOnFabric(t)
 	backup := first.Get("export?with_keys=true").Body
 	first.Stop()
 	given(first.Config.Home.Restore(t.Context(), strings.NewReader(backup), home.RestoreOptions{Force: true}))
@@ -221,10 +228,7 @@ func TestALaterRestoreWinsThoughTheEarlierHadAClockAhead(t *testing.T) {
 
 func TestARevocationOutlastsARestoreThatKnewNoSuchToken(t *testing.T) {
 	t.Parallel()
-	fabric := federation.Fabric{URL: runNATS(t, new(server.Options)).ClientURL()}
-	hub, spoke := nodeOn(t, fabric), nodeOn(t, fabric)
-	hub.Do("POST projects", `{"name":"p"}`)
-	spoke.joinOverFabric(hub, "p", "edge")
+	fabric, hub, spoke := hubAndSpokeOnFabric(t)
 	before := hub.Get("export?with_keys=true").Body
 	token := hub.Do("POST tokens", `{"actor":"ci","role":"admin"}`)
 	with := hub.Get("export?with_keys=true").Body

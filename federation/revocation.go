@@ -5,13 +5,11 @@ import (
 	"crypto/hmac"
 	"encoding/hex"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -52,7 +50,7 @@ func (h *hub) addRevocations(v *fold.View, req *request, out *reply) {
 // lostRevocations returns those of the revocations handed back that this hub made, and has lost.
 func (h *hub) lostRevocations(v *fold.View, handedBack []revocation) (lost []proto.UID) {
 	for _, r := range handedBack {
-		if genuine := h.keys.revocationOf(r.UID); hmac.Equal(genuine.Tag[:], r.Tag[:]) && HasAccess(v, r.UID) {
+		if genuine := h.keys.revocationOf(r.UID); hmac.Equal(genuine.Tag[:], r.Tag[:]) && hasAccess(v, r.UID) {
 			lost = append(lost, r.UID)
 		}
 	}
@@ -118,92 +116,4 @@ func heldRevocations(v *fold.View, project, after proto.UID) (held []revocation,
 		held = append(held, r)
 	}
 	return held, false
-}
-
-// HasAccess reports whether a UID is that of a token or an enrollment which has not been revoked here.
-func HasAccess(v *fold.View, uid proto.UID) bool {
-	if token, ok := v.Token(uid); ok {
-		return token.RevokedAt.IsZero()
-	}
-	e, ok := v.Enrollment(uid)
-	return ok && !e.Revoked()
-}
-
-// RevokeAgain revokes those of the given tokens and enrollments that a restore has brought back, and returns them.
-func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error) {
-	for _, uid := range revoked {
-		if !HasAccess(tx.View, uid) {
-			continue
-		}
-		if token, ok := tx.Token(uid); ok {
-			token.RevokedAt = tx.Now()
-			err = tx.Emit(fold.Draft{Type: proto.TokenRevoked, Actor: proto.SystemActor, Payload: &token})
-		} else {
-			e, _ := tx.Enrollment(uid)
-			err = revokeAll(tx, proto.SystemActor, []proto.Enrollment{e})
-		}
-		if err != nil {
-			return nil, err
-		}
-		again = append(again, uid)
-	}
-	return again, nil
-}
-
-// revokeAll ends enrollments. An actor that is left without one in its project loses its leases and locks there.
-func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error {
-	holders := map[proto.UID][]string{}
-	var projects []proto.UID
-	for _, e := range enrollments {
-		e.RevokedAt = tx.Now()
-		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e}); err != nil {
-			return err
-		}
-		if e.Joined() {
-			projects, holders[e.ProjectUID] = append(projects, e.ProjectUID), append(holders[e.ProjectUID], e.Actor)
-		}
-	}
-	slices.SortFunc(projects, proto.UID.Compare)
-	for _, project := range slices.Compact(projects) {
-		left := slices.DeleteFunc(revokedActors(tx.View, project), func(name string) bool {
-			return !slices.Contains(holders[project], name)
-		})
-		dispatch.FreeLocksOf(tx, project, left)
-		if err := endLeases(tx, project, left, actor); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// revokedActors returns the actors that have had a spoke in a project, and have none now.
-func revokedActors(v *fold.View, project proto.UID) (actors []string) {
-	hasSpoke := map[string]bool{}
-	for e := range v.Enrollments() {
-		if e.ProjectUID == project && e.Joined() {
-			hasSpoke[e.Actor] = hasSpoke[e.Actor] || !e.Revoked()
-		}
-	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(hasSpoke)), func(actor string) bool { return hasSpoke[actor] })
-}
-
-// endLeases ends the leases of revoked holders. A recovering hub does not know yet who holds what, and does this when
-// it has recovered. Each release has the lowest clock, so that it loses to a later lease which is yet to arrive.
-func endLeases(tx *fold.Tx, project proto.UID, holders []string, actor string) error {
-	if len(holders) == 0 || tx.CheckNotArchived(project) != nil || tx.CheckUpToDate(project) != nil {
-		return nil //nolint:nilerr // a project that takes no writes must not stop a revocation
-	}
-	for _, issue := range slices.Collect(tx.LeasedTo(project, holders)) {
-		if err := tx.Emit(fold.Draft{
-			Project:     project,
-			Issue:       issue,
-			Type:        proto.IssueLeaseReleased,
-			Actor:       actor,
-			Payload:     &proto.Transition{Reason: "its holder was revoked"},
-			LowestClock: true,
-		}); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -67,7 +67,7 @@ func (s *simulation) heldRevocations() (all []proto.UID) {
 }
 
 func (s *simulation) hasAccess(uid proto.UID) (has bool) {
-	s.read(s.hub, func(v *fold.View) { has = HasAccess(v, uid) })
+	s.read(s.hub, func(v *fold.View) { has = hasAccess(v, uid) })
 	return has
 }
 

@@ -87,7 +87,7 @@ func (w *clockWatch) start(tx *eventlog.Tx, reading time.Time) {
 
 func (w *clockWatch) noteStep(tx *eventlog.Tx, from time.Time) {
 	if to := w.steps.SteadySince(); isDatedAhead(from, to) {
-		step := proto.ClockStep{From: from.UTC().Truncate(time.Millisecond), To: to}
+		step := proto.ClockStep{From: toMillisecond(from), To: to}
 		w.state.setBack = setBack{ClockStep: step, Seq: tx.Head().Seq}
 	}
 }

@@ -56,7 +56,7 @@ func clampToArrival(at, received time.Time) time.Time {
 	if isDatedAhead(at, received) {
 		at = received
 	}
-	return at.UTC().Truncate(time.Millisecond)
+	return toMillisecond(at)
 }
 
 // runItem returns nil for the run of a workflow that belongs to no job.

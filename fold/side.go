@@ -103,8 +103,8 @@ func NeedsFence(name string) bool { return sideTables[name].Restore == fenced ||
 
 // SideTablesWithKeys returns the names of the side tables that a backup with the daemon's key holds, in order.
 func SideTablesWithKeys() []string {
-	leftOut := func(name string) bool { return sideTables[name].Backup != withKeys }
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(sideTables)), leftOut)
+	isLeftOut := func(name string) bool { return sideTables[name].Backup != withKeys }
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(sideTables)), isLeftOut)
 }
 
 // Side returns the view's transaction, confined to the side tables. Only a command's view can write.

@@ -143,7 +143,7 @@ func (s *Store) Instance() proto.UID { return s.instance }
 func (s *Store) Features() proto.Features { return slices.Clone(s.features) }
 
 // Now reads the store's clock.
-func (s *Store) Now() time.Time { return s.now().UTC().Truncate(time.Millisecond) }
+func (s *Store) Now() time.Time { return toMillisecond(s.now()) }
 
 // View runs fn on a consistent snapshot; fn must not wait for a client.
 func (s *Store) View(fn func(*View) error) error {

@@ -94,6 +94,24 @@ func Absolute(location string) (string, error) {
 	return filepath.Abs(location)
 }
 
+// ReadFile returns the start of a file, up to maxBytes. If there is no such file, the error matches fs.ErrNotExist.
+func ReadFile(ctx context.Context, in Place, name string, maxBytes int64) ([]byte, error) {
+	file, _, err := in.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxBytes))
+}
+
+// WriteFile is Put for bytes at hand.
+func WriteFile(ctx context.Context, to Place, name string, data []byte) error {
+	return to.Put(ctx, name, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
 // urlStart also matches a URL that has lost a slash or gained a space, and the host:/path of scp.
 var urlStart = regexp.MustCompile(`^[^/]+:/|^(?i:s3):`)
 

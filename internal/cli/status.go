@@ -72,11 +72,7 @@ func recoveryText(r *proto.Recovery) string {
 	if r == nil {
 		return ""
 	}
-	const maxNamed = 10
-	peers := strings.Join(r.WaitingFor[:min(len(r.WaitingFor), maxNamed)], ", ")
-	if more := len(r.WaitingFor) - maxNamed; more > 0 {
-		peers += fmt.Sprintf(" and %d more", more)
-	}
+	peers := someOf(r.WaitingFor, len(r.WaitingFor))
 	return fmt.Sprintf("%s, so nothing runs in %s yet; waiting for %s until %s",
 		restoreCauses[r.Cause], strings.Join(r.Projects, ", "), cmp.Or(peers, "its hub"), text(r.Until))
 }

@@ -3,11 +3,11 @@ package daemon
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/backup"
 	"github.com/katacron/katacron/backup/place"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
@@ -47,30 +47,16 @@ func (f *epochsFile) sync(ctx context.Context) error {
 	if err != nil || !isHub {
 		return err
 	}
-	name := "kata-" + f.store.Instance().String() + "-epochs.json"
-	array, err := f.read(ctx, name)
-	if err != nil {
+	name := backup.FileName(f.store.Instance(), "epochs.json")
+	array, err := place.ReadFile(ctx, f.place, name, maxEpochsBytes)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	updated, err := f.node.CompareEpochs(ctx, array)
 	if updated == nil {
 		return err
 	}
-	return f.place.Put(ctx, name, func(w io.Writer) error {
-		_, err := w.Write(updated)
-		return err
-	})
-}
-
-func (f *epochsFile) read(ctx context.Context, name string) ([]byte, error) {
-	file, _, err := f.place.Open(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxEpochsBytes))
+	return place.WriteFile(ctx, f.place, name, updated)
 }
 
 // chore also mends a write that another has overtaken, since each pass adds what the file lacks.

@@ -33,6 +33,18 @@ func WithScratchDir(dir string, fn func(dir string) error) error {
 	return fn(os.TempDir())
 }
 
+// ScratchFile opens a file in dir that has no name, so that not even a crash leaves it behind.
+func ScratchFile(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(dir, "scratch-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
 // SyncDir makes a directory's entries durable, which syncing their files does not.
 func SyncDir(path string) error {
 	dir, err := os.Open(path)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
 	"strconv"
 	"time"
 
@@ -121,14 +120,11 @@ func export(c *call, w http.ResponseWriter) error {
 
 // exportViaFile has sent nothing if it returns an error, so it can be tried again in another directory.
 func exportViaFile(dir string, c *call, w http.ResponseWriter, opts backup.ExportOptions) error {
-	file, err := os.CreateTemp(dir, "export-")
+	file, err := durable.ScratchFile(dir)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil {
-		return err
-	}
 	summary, err := backup.Export(c.r.Context(), c.Store, file, opts)
 	if err != nil {
 		return err

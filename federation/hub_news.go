@@ -12,8 +12,8 @@ import (
 // This file finds what a request tells a hub about the hub itself. That is stored before the request is answered,
 // and whether or not it is then refused.
 
-// lessons is what a request shows.
-type lessons struct {
+// hubNews is what a request shows.
+type hubNews struct {
 	project proto.UID
 	// higherEpoch says that another copy of the hub has started since this one.
 	higherEpoch bool
@@ -26,9 +26,9 @@ type lessons struct {
 	revoked []proto.UID
 }
 
-func (h *hub) lessonsOf(v *fold.View, spoke proto.PublicKey, req *request) lessons {
+func (h *hub) newsIn(v *fold.View, spoke proto.PublicKey, req *request) hubNews {
 	// The epoch proves itself, so it counts even from a spoke that only the other copy knows.
-	found := lessons{higherEpoch: h.isNews(v, &req.Epoch)}
+	found := hubNews{higherEpoch: h.isNews(v, &req.Epoch)}
 	e, ok := v.Enrollment(req.Enrollment)
 	own := v.Restore(e.ProjectUID)
 	if !ok || e.SpokeKey != spoke || e.Revoked() || own.Replaced() {
@@ -49,15 +49,15 @@ func (h *hub) lessonsOf(v *fold.View, spoke proto.PublicKey, req *request) lesso
 	return found
 }
 
-func (h *hub) learn(ctx context.Context, spoke proto.PublicKey, req *request) error {
-	var found lessons
-	err := h.store.View(func(v *fold.View) error { found = h.lessonsOf(v, spoke, req); return nil })
+func (h *hub) storeNews(ctx context.Context, spoke proto.PublicKey, req *request) error {
+	var found hubNews
+	err := h.store.View(func(v *fold.View) error { found = h.newsIn(v, spoke, req); return nil })
 	hasNews := found.higherEpoch || found.followed || found.copied || found.perhapsCopied || len(found.revoked) > 0
 	if err != nil || !hasNews {
 		return err
 	}
 	return h.store.Update(ctx, func(tx *fold.Tx) error {
-		found := h.lessonsOf(tx.View, spoke, req)
+		found := h.newsIn(tx.View, spoke, req)
 		if err := h.applyHandedBack(tx, found.revoked); err != nil {
 			return err
 		}
