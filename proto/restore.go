@@ -39,7 +39,7 @@ type Replacement struct {
 // EnableRequest switches a project's federation on.
 type EnableRequest struct {
 	Actor string `json:"actor,omitzero"`
-	// Force makes a hub that was replaced the project's hub again. The one that replaced it then stops.
+	// Force makes a hub that was replaced the project's hub again. The one that replaced it stops once it is told.
 	Force bool `json:"force,omitzero"`
 }
 

@@ -61,7 +61,7 @@ func (a *app) federationCommand() *cobra.Command {
 			return p.EnableFederation(ctx, req)
 		})
 	enable.Flags().BoolVar(&force, "force", false,
-		"make a hub that a restored copy has replaced the hub again, which stops that copy")
+		"make a hub that a restored copy has replaced the hub again; shut that copy down")
 	runSync := func(p client.Project, _ []string) error { return a.sync(p, recoveryPatience) }
 	runStatus := func(p client.Project, _ []string) error {
 		return a.showFederation(p.FederationStatus(a.ctx))

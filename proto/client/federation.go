@@ -44,7 +44,8 @@ func (p Project) RevokeSpoke(ctx context.Context, name string, req proto.ActorRe
 	return sendInProject[proto.FederationStatus](ctx, p, r)
 }
 
-// OverruleReplacement makes a hub that a restored copy has replaced the project's hub again. That copy then stops.
+// OverruleReplacement makes a hub that a restored copy has replaced the project's hub again.
+// That copy stops once it is told.
 func (p Project) OverruleReplacement(ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
 	body := proto.EnableRequest{Actor: req.Actor, Force: true}
 	r := request{method: http.MethodPost, path: "/federation/enable", body: body}
