@@ -7,12 +7,17 @@ import (
 	"os"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 // CopyTo writes the log and its tables to a new file that has no free pages,
 // and checks every event there.
 func (l *Log) CopyTo(ctx context.Context, path string) error {
-	to, _, err := openBolt(path, Options{Scratch: true, Logger: l.logger})
+	m, err := planMap(path, false)
+	if err != nil {
+		return err
+	}
+	to, _, err := openBolt(path, m, Options{Scratch: true, Logger: l.logger})
 	if err != nil {
 		return err
 	}
@@ -34,6 +39,9 @@ func (l *Log) CopyTo(ctx context.Context, path string) error {
 			return err
 		})
 	})
+	if errors.Is(err, bolterrors.ErrMaxSizeReached) {
+		err = m.errOutgrown()
+	}
 	if err == nil {
 		// The file grows in steps, and the last is partly unused.
 		err = cmp.Or(os.Truncate(path, size), to.Sync(), ctx.Err())

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	bolterrors "go.etcd.io/bbolt/errors"
+
 	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
 )
@@ -27,8 +29,11 @@ func (damaged) Hint() string {
 		"if it cannot, restore a backup with `kata import --force`; both keep the damaged file"
 }
 
-// writeError tells a full disk from other failures.
-func writeError(err error) error {
+// writeError tells a full disk and a full map from other failures.
+func (l *Log) writeError(err error) error {
+	if errors.Is(err, bolterrors.ErrMaxSizeReached) {
+		return l.fileMap.errOutgrown()
+	}
 	if full := durable.NoRoom(err); full != nil {
 		return proto.Errorf(proto.CodeStorageFull, "the disk is full, so the write was not taken: %v", full).
 			WithHint("free some space; reads go on meanwhile, and writes resume by themselves")

@@ -145,7 +145,7 @@ func TestAJournalThatIsAlteredOrLacksAnEntryIsDamage(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := crashed(t, l)
-			db, _, err := openBolt(path, Options{Scratch: true})
+			db, _, err := openBolt(path, fileMap{size: mapSize}, Options{Scratch: true})
 			must(t, err)
 			err = db.Update(func(tx *bolt.Tx) error { return spoil(tx.Bucket([]byte(journalTable.Name))) })
 			must(t, errors.Join(err, db.Close()))

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/bits"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,9 +29,6 @@ const (
 	formatVersion    = "2"
 	oldFormatVersion = "1"
 	formatKey        = "format"
-	// mapSize is address space, not memory: 32 GiB, or 256 MiB where addresses have 32 bits.
-	// A file that outgrows its map must wait for every reader to remap it.
-	mapSize = 1 << (28 + 7*(bits.UintSize/64))
 	// bbolt's default would make the file of an empty log 16 MiB.
 	growthStep  = 4 << 20
 	lockTimeout = 500 * time.Millisecond
@@ -59,8 +55,9 @@ func (o Options) logger() hclog.Logger {
 
 // Log is an open file. It is safe for concurrent use.
 type Log struct {
-	db   *bolt.DB
-	file *os.File // the file that db has open
+	db      *bolt.DB
+	file    *os.File // the file that db has open
+	fileMap fileMap
 	// update is db.Update, unless a test has added a fault.
 	update    func(func(*bolt.Tx) error) error
 	pageSize  int
@@ -97,13 +94,18 @@ type Log struct {
 
 // Open opens the log at path, creating it unless opts says ReadOnly.
 func Open(path string, opts Options) (*Log, error) {
-	db, file, err := openBolt(path, opts)
+	m, err := planMap(path, opts.ReadOnly)
+	if err != nil {
+		return nil, err
+	}
+	db, file, err := openBolt(path, m, opts)
 	if err != nil {
 		return nil, err
 	}
 	l := &Log{
 		db:        db,
 		file:      file,
+		fileMap:   m,
 		update:    db.Update,
 		pageSize:  db.Info().PageSize,
 		committed: opts.Committed,
@@ -121,14 +123,15 @@ func Open(path string, opts Options) (*Log, error) {
 	return l, nil
 }
 
-func openBolt(path string, opts Options) (db *bolt.DB, file *os.File, err error) {
+func openBolt(path string, m fileMap, opts Options) (db *bolt.DB, file *os.File, err error) {
 	err = guard(opts.logger(), func() (err error) {
 		db, err = bolt.Open(path, 0o600, &bolt.Options{
 			Timeout:         lockTimeout,
 			ReadOnly:        opts.ReadOnly,
 			NoSync:          opts.Scratch,
 			NoGrowSync:      opts.Scratch,
-			InitialMmapSize: mapSize,
+			InitialMmapSize: int(m.size),
+			MaxSize:         m.maxFileSize(),
 			// The array hands out the lowest pages first, which keeps those of one commit together.
 			FreelistType: bolt.FreelistArrayType,
 			NoStatistics: true,

@@ -246,5 +246,5 @@ func (l *Log) store(write func(*bolt.Tx) error, next *overlay) (visible bool, er
 		l.unsynced = true
 		return true, fmt.Errorf("the write may or may not be on disk: %w", err)
 	}
-	return false, writeError(err)
+	return false, l.writeError(err)
 }

@@ -200,6 +200,8 @@ func (r *restore) laterRevocations(ctx context.Context) (revoked []proto.UID) {
 		defer log.Close()
 		inDatabase, _ := fold.RevokedIn(log)
 		revoked = append(revoked, inDatabase...)
+	} else if proto.AsError(err).Code == proto.CodeStorageFull {
+		r.result.RevocationsUnread = err.Error() // the file is sound, but no address space is left for it
 	}
 	return revoked
 }
