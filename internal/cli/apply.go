@@ -16,8 +16,8 @@ import (
 // applyRun is one run of `kata apply`.
 type applyRun struct {
 	*app
-	dryRun, prune, force bool
-	outcome              applyOutcome
+	dryRun, prune, force, resume bool
+	outcome                      applyOutcome
 }
 
 // destination is a project that the files address.
@@ -42,6 +42,8 @@ func (a *app) applyCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&r.force, "force", false, forceHelp)
 	cmd.Flags().BoolVar(&r.prune, "prune", false,
 		"delete every other job and workflow in the projects that the files address")
+	cmd.Flags().BoolVar(&r.resume, "resume", false,
+		"also start the jobs that somebody paused, unless their files pause them")
 	cmd.MarkFlagsOneRequired("file")
 	return cmd
 }
@@ -125,7 +127,11 @@ func (r *applyRun) destinationOf(d *jobfile.Document) (*destination, error) {
 
 // plan works out a project's steps, and looks for whatever the daemon would refuse in them.
 func (r *applyRun) plan(to *destination) (err error) {
-	target := jobfile.Target{Prune: r.prune, NewUID: func() proto.UID { return proto.NewUID(time.Now()) }}
+	target := jobfile.Target{
+		Prune:  r.prune,
+		Resume: r.resume,
+		NewUID: func() proto.UID { return proto.NewUID(time.Now()) },
+	}
 	if !to.missing {
 		jobs, jobsErr := to.Jobs(r.ctx, client.ListOptions{})
 		workflows, workflowsErr := to.Workflows(r.ctx, client.ListOptions{})
@@ -133,6 +139,9 @@ func (r *applyRun) plan(to *destination) (err error) {
 			return err
 		}
 		target.Jobs, target.Workflows = jobs.Jobs, workflows.Workflows
+	}
+	if target.ManualPauses, err = r.manualPauses(to, target.PausesToLookUp(to.documents)); err != nil {
+		return err
 	}
 	if to.plan, err = target.Plan(to.documents); err != nil {
 		return err
@@ -153,6 +162,20 @@ func (r *applyRun) plan(to *destination) (err error) {
 		}
 	}
 	return nil
+}
+
+func (r *applyRun) manualPauses(to *destination, jobs []proto.UID) (map[proto.UID]*jobfile.Pause, error) {
+	found := make([]*jobfile.Pause, len(jobs))
+	err := inParallel(len(jobs), func(i int) error {
+		history, err := to.JobHistory(r.ctx, jobs[i])
+		found[i] = jobfile.ManualPause(history)
+		return err
+	})
+	pauses := map[proto.UID]*jobfile.Pause{}
+	for i, uid := range jobs {
+		pauses[uid] = found[i]
+	}
+	return pauses, err
 }
 
 // checkIssues looks up the issues that a job newly names, each once.

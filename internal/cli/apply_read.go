@@ -3,6 +3,7 @@ package cli
 import (
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/katacron/katacron/internal/jobfile"
 )
@@ -24,7 +25,7 @@ func (r *applyRun) readPath(path string) ([]*jobfile.Document, error) {
 		}
 		documents = append(documents, read...)
 	}
-	if len(documents) == 0 && r.prune {
+	if r.prune && !slices.ContainsFunc(documents, func(d *jobfile.Document) bool { return !d.Deleted }) {
 		return nil, invalid("--file %s has no job or workflow, and --prune takes no empty input", path)
 	}
 	if len(documents) == 0 && !r.json {
@@ -61,6 +62,9 @@ func (r *applyRun) readDocuments(path string) ([]*jobfile.Document, error) {
 	}
 	documents, err := jobfile.Read(path, data)
 	for _, d := range documents {
+		if d.Partial && r.prune {
+			return nil, invalid("%s is one page of a longer list, so --prune would delete what the others hold", path)
+		}
 		if d.Actor, err = r.actorOf(d.Actor); err != nil {
 			return nil, d.Blame(err)
 		}

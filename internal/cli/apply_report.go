@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/katacron/katacron/internal/jobfile"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -25,6 +26,7 @@ type applyResult struct {
 	UID     proto.UID           `json:"uid,omitzero"`
 	Action  jobfile.Action      `json:"action"`
 	Changes []proto.FieldChange `json:"changes"`
+	Paused  *jobfile.Pause      `json:"paused,omitzero"`
 }
 
 func resultOf(to *destination, step *jobfile.Step) applyResult {
@@ -35,6 +37,7 @@ func resultOf(to *destination, step *jobfile.Step) applyResult {
 		UID:     step.UID,
 		Action:  step.Action,
 		Changes: step.Changes,
+		Paused:  step.Pause,
 	}
 }
 
@@ -121,15 +124,39 @@ func (r *applyRun) drawChanges(p page) {
 		p.line("%s project %s", verb(jobfile.Created), name)
 	}
 	for _, x := range r.outcome.Results {
-		if x.Action == jobfile.Unchanged {
-			continue
+		if x.Action != jobfile.Unchanged {
+			p.line("%s %s %s/%s", verb(x.Action), x.Kind, x.Project, x.Name)
 		}
-		p.line("%s %s %s/%s", verb(x.Action), x.Kind, x.Project, x.Name)
 		for _, c := range x.Changes {
 			if r.dryRun || x.Action == jobfile.Updated || c.Field == "trigger-now" {
 				p.change(c)
 			}
 		}
+		r.drawPause(p, &x)
+	}
+}
+
+// drawPause tells of a job that is new and paused, or that is paused against its file.
+func (r *applyRun) drawPause(p page, x *applyResult) {
+	is, stays := "is", "stays"
+	if r.dryRun {
+		is, stays = "would be", "would stay"
+	}
+	switch pause := x.Paused; {
+	case pause == nil:
+	case pause.Reason == jobfile.PauseKept:
+		p.line("The job %s/%s %s paused: %s paused it at %s. To start it, apply with --resume.",
+			x.Project, x.Name, stays, pause.By, text(pause.At))
+	case x.Action != jobfile.Created:
+	case pause.Reason == jobfile.PausedByFile:
+		p.line("The job %s/%s %s paused, as its file says.", x.Project, x.Name, is)
+	default:
+		resume := []string{"kata", "cron", "job", "resume", x.Name, "--project", x.Project}
+		if strings.HasPrefix(x.Name, "-") {
+			resume = []string{"kata", "cron", "job", "resume", "--project", x.Project, "--", x.Name}
+		}
+		p.line("The job %s/%s %s paused, since its file leaves out enabled. "+
+			"To start it, set enabled to true there, or run `%s`.", x.Project, x.Name, is, textio.ShellLine(resume...))
 	}
 }
 

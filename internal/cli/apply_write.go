@@ -12,8 +12,8 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// applyWriters is how many writes are in flight at once, for the daemon to commit together.
-const applyWriters = 64
+// applyRequests is how many requests are in flight at once, so that the daemon commits writes together.
+const applyRequests = 64
 
 func (r *applyRun) execute(to *destination) error {
 	if to.missing {
@@ -40,9 +40,13 @@ func (r *applyRun) execute(to *destination) error {
 func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 	done := make([]*applyResult, len(steps))
 	err := concurrently(steps, func(i int, step *jobfile.Step) error {
-		err := r.write(to, step)
-		if err == nil {
-			done[i] = new(resultOf(to, step))
+		version, err := r.write(to, step, step.Expected)
+		if err != nil {
+			return err
+		}
+		done[i] = new(resultOf(to, step))
+		if step.WriteTwice {
+			_, err = r.write(to, step, version)
 		}
 		return err
 	})
@@ -67,24 +71,33 @@ func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 	return err
 }
 
-// concurrently starts no step after a failure, but lets those in flight end, so that their outcome is known.
-func concurrently(steps []*jobfile.Step, do func(int, *jobfile.Step) error) error {
+// inParallel starts no call after a failure, but lets those in flight end, so that their outcome is known.
+func inParallel(calls int, do func(int) error) error {
 	var next atomic.Int64
 	var failed atomic.Bool
-	var writers sync.WaitGroup
-	errs := make([]error, len(steps))
-	for range min(applyWriters, len(steps)) {
-		writers.Go(func() {
-			for i := int(next.Add(1) - 1); i < len(steps) && !failed.Load(); i = int(next.Add(1) - 1) {
-				if err := do(i, steps[i]); err != nil {
-					errs[i] = stepError(steps[i], err)
+	var workers sync.WaitGroup
+	errs := make([]error, calls)
+	for range min(applyRequests, calls) {
+		workers.Go(func() {
+			for i := int(next.Add(1) - 1); i < calls && !failed.Load(); i = int(next.Add(1) - 1) {
+				if errs[i] = do(i); errs[i] != nil {
 					failed.Store(true)
 				}
 			}
 		})
 	}
-	writers.Wait()
+	workers.Wait()
 	return cmp.Or(errs...)
+}
+
+// concurrently is inParallel for steps. Its error names the step.
+func concurrently(steps []*jobfile.Step, do func(int, *jobfile.Step) error) error {
+	return inParallel(len(steps), func(i int) error {
+		if err := do(i, steps[i]); err != nil {
+			return stepError(steps[i], err)
+		}
+		return nil
+	})
 }
 
 func stepError(step *jobfile.Step, err error) error {
@@ -96,23 +109,25 @@ func stepError(step *jobfile.Step, err error) error {
 	return &e
 }
 
-func (r *applyRun) write(to *destination, step *jobfile.Step) (err error) {
+// write does a step to the expected version. For a job that it saves, it returns the new version.
+func (r *applyRun) write(to *destination, step *jobfile.Step, expected proto.UID) (version proto.UID, err error) {
 	switch d := step.Document; {
 	case step.Action == jobfile.Unchanged:
 	case step.Action == jobfile.Deleted:
-		err = r.remove(to, step.Kind, step.UID, step.Expected)
+		err = r.remove(to, step.Kind, step.UID, expected)
 	case step.Kind == jobfile.Job:
 		req := proto.DefinitionRequest[proto.JobDefinition]{
-			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected, Force: r.force,
+			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: expected, Force: r.force,
 		}
-		_, err = to.PutJob(r.ctx, step.UID, req)
+		saved, err := to.PutJob(r.ctx, step.UID, req)
+		return saved.Job.DefinitionEventUID, err
 	default:
 		req := proto.DefinitionRequest[proto.WorkflowDefinition]{
-			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: step.Expected,
+			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: expected,
 		}
 		_, err = to.PutWorkflow(r.ctx, step.UID, req)
 	}
-	return err
+	return version, err
 }
 
 func (r *applyRun) remove(to *destination, kind jobfile.Kind, uid, version proto.UID) (err error) {

@@ -51,6 +51,13 @@ type Document struct {
 	workflowName string
 	// TriggerID asks for one run of the job for each distinct value.
 	TriggerID string
+	wish      wish
+
+	// isRecord says that `show` or `list` printed the document, and uid is then the UID that it had.
+	isRecord bool
+	uid      proto.UID
+	// Deleted marks the record of a deleted job or workflow, which asks for nothing.
+	Deleted bool
 }
 
 // Kind returns what the document defines.
@@ -111,6 +118,8 @@ type outline struct {
 	APIVersion jsontext.Value `json:"apiVersion"`
 	Kind       jsontext.Value `json:"kind"`
 	Spec       jsontext.Value `json:"spec"`
+	UID        jsontext.Value `json:"uid"`
+	Author     jsontext.Value `json:"author"`
 	Definition struct {
 		Kind    jsontext.Value `json:"kind"`
 		Trigger jsontext.Value `json:"trigger"`
@@ -134,6 +143,7 @@ func (d *Document) decode() error {
 	var o outline
 	// An error is left to the strict decoding below, which explains it better.
 	_ = json.Unmarshal(d.text, &o, jsontext.AllowDuplicateNames(true))
+	d.isRecord = o.UID != nil && o.Author != nil
 	switch inner := o.Definition; {
 	case o.APIVersion != nil || o.Spec != nil || string(o.Kind) == `"`+scheduledFunctionKind+`"`:
 		return d.decodeScheduledFunction()

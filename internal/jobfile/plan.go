@@ -3,9 +3,6 @@ package jobfile
 import (
 	"bytes"
 	"cmp"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -35,6 +32,10 @@ type Step struct {
 	Expected proto.UID
 	// Document is nil for a deletion.
 	Document *Document
+	// Pause is set if a file's job is paused once the step is done.
+	Pause *Pause
+	// WriteTwice is set if a file pauses a job that was on. ManualPause says why.
+	WriteTwice bool
 }
 
 // Plan makes one project match its documents. The stages are in the order in
@@ -56,48 +57,33 @@ type Target struct {
 	// Prune deletes those that no document names.
 	Prune  bool
 	NewUID func() proto.UID
+	// ManualPauses holds the ManualPause of each job in PausesToLookUp. They are kept, unless Resume is set.
+	ManualPauses map[proto.UID]*Pause
+	Resume       bool
 }
 
 // Plan matches documents to records by name. It fills in the workflow_uid of
-// each job that names its workflow.
+// each job that names its workflow, and whether each job is to be on.
 func (t Target) Plan(documents []*Document) (*Plan, error) {
 	plan := &Plan{}
 	jobs, workflows := newNameIndex(Job, t.Jobs), newNameIndex(Workflow, t.Workflows)
 	for _, d := range documents {
 		if d.Workflow != nil {
-			step, _, err := workflows.match(d, *d.Workflow, t.NewUID)
+			step, err := t.planWorkflow(d, workflows)
 			if err != nil {
 				return nil, d.Blame(err)
 			}
 			plan.Workflows = append(plan.Workflows, step)
 		}
 	}
-	usable := map[proto.UID]string{}
-	for _, w := range t.Workflows {
-		usable[w.UID] = w.Name
-	}
-	for _, step := range plan.Workflows {
-		usable[step.UID] = step.Name
-	}
 	for _, d := range documents {
-		if d.Job == nil {
-			continue
-		}
-		if err := t.link(d, workflows, usable); err != nil {
-			return nil, d.Blame(err)
-		}
-		step, current, err := jobs.match(d, *d.Job, t.NewUID)
-		// The daemon would refuse this too, but only after earlier writes.
-		if err == nil && current != nil && current.Definition.Native() {
-			if parent := current.Definition.Parent(); d.Job.Parent() != parent {
-				err = invalid("definition.issue",
-					"%q is a native job bound to %s, which cannot change; use another name", d.Name, parent)
+		if d.Job != nil {
+			step, err := t.planJob(d, jobs, workflows)
+			if err != nil {
+				return nil, d.Blame(err)
 			}
+			plan.Jobs = append(plan.Jobs, step)
 		}
-		if err != nil {
-			return nil, d.Blame(err)
-		}
-		plan.Jobs = append(plan.Jobs, step)
 	}
 	if t.Prune {
 		plan.PrunedJobs, plan.PrunedWorkflows = jobs.unclaimed(), workflows.unclaimed()
@@ -105,127 +91,103 @@ func (t Target) Plan(documents []*Document) (*Plan, error) {
 	return plan, nil
 }
 
+type (
+	jobIndex      = nameIndex[proto.JobDefinition]
+	workflowIndex = nameIndex[proto.WorkflowDefinition]
+)
+
+func stepForDeleted(d *Document) *Step {
+	return &Step{Kind: d.Kind(), Name: d.Name, UID: d.uid, Action: Unchanged, Document: d}
+}
+
+func (t Target) planWorkflow(d *Document, workflows *workflowIndex) (*Step, error) {
+	if d.Deleted {
+		return stepForDeleted(d), nil
+	}
+	step, current, err := workflows.claim(d, t.NewUID)
+	if err != nil {
+		return nil, err
+	}
+	return step, compare(step, current, *d.Workflow)
+}
+
+func (t Target) planJob(d *Document, jobs *jobIndex, workflows *workflowIndex) (*Step, error) {
+	if d.Deleted {
+		return stepForDeleted(d), nil
+	}
+	if err := t.link(d, workflows); err != nil {
+		return nil, err
+	}
+	step, current, err := jobs.claim(d, t.NewUID)
+	if err != nil {
+		return nil, err
+	}
+	// The daemon would refuse this too, but only after earlier writes.
+	if current != nil && current.Definition.Native() && d.Job.Parent() != current.Definition.Parent() {
+		return nil, invalid("definition.issue", "%q is a native job bound to %s, which cannot change; use another name",
+			d.Name, current.Definition.Parent())
+	}
+	if d.wish != 0 {
+		step.Pause = t.pauseAfter(d.wish, current)
+		d.Job.Enabled = step.Pause == nil
+		step.WriteTwice = step.Pause != nil && current != nil && current.Definition.Enabled
+	}
+	return step, compare(step, current, *d.Job)
+}
+
 // link checks that a job's workflow will be live once the plan is done.
-func (t Target) link(d *Document, workflows *nameIndex[proto.WorkflowDefinition], usable map[proto.UID]string) error {
+func (t Target) link(d *Document, workflows *workflowIndex) error {
 	const field = workflowField + "_uid"
 	uid := &d.Job.Action.WorkflowUID
-	if step := workflows.claimed[d.workflowName]; step != nil {
-		*uid = step.UID
-	} else if d.workflowName != "" {
+	if d.workflowName != "" {
 		live, err := workflows.only(field, d.workflowName)
-		if live == nil {
-			missing := invalid(field, "neither the files nor the project has a workflow named %q", d.workflowName)
-			return cmp.Or[error](err, missing)
+		switch step := workflows.claimedNames[d.workflowName]; {
+		case err != nil:
+			return err
+		case step != nil:
+			*uid = step.UID
+		case live != nil:
+			*uid = live.UID
+		default:
+			return invalid(field, "neither the files nor the project has a workflow named %q", d.workflowName)
 		}
-		*uid = live.UID
+	} else if step := workflows.printedAs[*uid]; step != nil {
+		*uid = step.UID
 	}
-	switch name, ok := usable[*uid]; {
-	case uid.IsZero():
+	switch live := workflows.liveUIDs[*uid]; {
+	case uid.IsZero(), workflows.claimed[*uid] != nil:
 		return nil
-	case !ok:
+	case live == nil:
 		return invalid(field, "%s is not a live workflow in this project", *uid).
 			WithHint("write workflow: NAME to go by its name")
-	case t.Prune && workflows.claimed[name] == nil:
-		return invalid(field, "the workflow %q is not in the files, so pruning would delete it", name).
+	case t.Prune:
+		return invalid(field, "the workflow %q is not in the files, so pruning would delete it", live.Name).
 			WithHint("add it to the files, or leave out --prune")
 	default:
 		return nil
 	}
 }
 
-// nameIndex holds, by name, the live records of one kind and the steps that documents have claimed.
-type nameIndex[D proto.Definition] struct {
-	kind    Kind
-	live    map[string][]*proto.Record[D]
-	claimed map[string]*Step
-}
-
-func newNameIndex[D proto.Definition](kind Kind, records []proto.Record[D]) *nameIndex[D] {
-	s := &nameIndex[D]{kind: kind, live: map[string][]*proto.Record[D]{}, claimed: map[string]*Step{}}
-	for i, record := range records {
-		s.live[record.Name] = append(s.live[record.Name], &records[i])
-	}
-	return s
-}
-
-// only returns the one live record of a name, or nil if there is none.
-func (s *nameIndex[D]) only(field, name string) (*proto.Record[D], error) {
-	records := s.live[name]
-	if len(records) < 2 {
-		return cmp.Or(records...), nil
-	}
-	var uids []string
-	for _, record := range records {
-		uids = append(uids, record.UID.String())
-	}
-	return nil, invalid(field, "%d live %ss are named %q: %s", len(records), s.kind, name, strings.Join(uids, ", ")).
-		WithHint("rename or delete all but one")
-}
-
-func (s *nameIndex[D]) match(d *Document, definition D, newUID func() proto.UID) (*Step, *proto.Record[D], error) {
-	if earlier := s.claimed[d.Name]; earlier != nil {
-		return nil, nil, invalid("name", "the %s %q is defined twice; the first is in %s",
-			s.kind, d.Name, earlier.Document.Source)
-	}
-	current, err := s.only("name", d.Name)
-	if err != nil {
-		return nil, nil, err
-	}
-	step := &Step{Kind: s.kind, Name: d.Name, Action: Created, Document: d}
-	s.claimed[d.Name] = step
+// compare sets the action and the changes of a step. current is nil if the project has no such record.
+func compare[D proto.Definition](step *Step, current *proto.Record[D], definition D) (err error) {
 	var before jsontext.Value
-	if current == nil {
-		step.UID = newUID()
-	} else {
-		step.UID = current.UID
-		step.Expected = current.DefinitionEventUID
+	step.Action = Created
+	if current != nil {
 		step.Action = Updated
 		before, err = canonical(current.Definition)
 	}
 	after, afterErr := canonical(definition)
-	switch {
+	switch d := step.Document; {
 	case err != nil || afterErr != nil:
-		return nil, nil, cmp.Or(err, afterErr)
+		return cmp.Or(err, afterErr)
 	case bytes.Equal(before, after):
 		step.Action = Unchanged
 	case !d.Expected.IsZero() && d.Expected != step.Expected:
 		const format = "expected_event_uid: no live %s named %q is at version %s"
-		return nil, nil, proto.Errorf(proto.CodeCronConflict, format, s.kind, d.Name, d.Expected).
+		return proto.Errorf(proto.CodeCronConflict, format, step.Kind, d.Name, d.Expected).
 			WithHint("leave the field out to replace whichever version is current")
 	default:
 		step.Changes = jsondiff.Changes(before, after)
 	}
-	return step, current, nil
-}
-
-func (s *nameIndex[D]) unclaimed() []*Step {
-	var steps []*Step
-	for _, name := range slices.Sorted(maps.Keys(s.live)) {
-		for _, record := range s.live[name] {
-			if s.claimed[name] == nil {
-				steps = append(steps, &Step{
-					Kind:     s.kind,
-					Name:     name,
-					UID:      record.UID,
-					Action:   Deleted,
-					Expected: record.DefinitionEventUID,
-				})
-			}
-		}
-	}
-	return steps
-}
-
-// LaterTwins finds the records that have the same name as an earlier one, and maps their UIDs to their versions.
-func LaterTwins[D proto.Definition](records []proto.Record[D]) map[proto.UID]proto.UID {
-	first, twins := map[string]int64{}, map[proto.UID]proto.UID{}
-	for _, record := range records {
-		first[record.Name] = min(record.ID, cmp.Or(first[record.Name], record.ID))
-	}
-	for _, record := range records {
-		if record.ID != first[record.Name] {
-			twins[record.UID] = record.DefinitionEventUID
-		}
-	}
-	return twins
+	return nil
 }

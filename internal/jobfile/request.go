@@ -14,10 +14,11 @@ type request[D any] struct {
 	ExpectedEventUID proto.UID `json:"expected_event_uid"`
 }
 
-// jobFile is a job whose action may name its workflow.
+// jobFile is a job that may leave open whether it is on, and whose action may name its workflow.
 type jobFile struct {
 	proto.JobDefinition
-	Action struct {
+	Enabled *bool `json:"enabled"`
+	Action  struct {
 		proto.Action
 		Workflow string `json:"workflow"`
 	} `json:"action"`
@@ -26,6 +27,9 @@ type jobFile struct {
 const workflowField = "definition.action.workflow"
 
 func decodeRequest[D any](d *Document) (*D, error) {
+	if d.isRecord {
+		return decodeRecord[D](d)
+	}
 	var r request[D]
 	if err := proto.Decode(d.text, &r); err != nil {
 		return nil, err
@@ -52,6 +56,8 @@ func (d *Document) decodeJob() error {
 		return err
 	}
 	d.Job = &file.JobDefinition
+	d.wish = wishOf(file.Enabled)
+	d.Job.Enabled = d.wish == wishOn
 	d.workflowName = strings.TrimSpace(file.Action.Workflow)
 	d.Job.Action = file.Action.Action
 	job := *d.Job

@@ -114,6 +114,7 @@ func (d *Document) decodeScheduledFunction() (err error) {
 	d.Name = strings.TrimSpace(m.Metadata.Name)
 	d.Namespace = m.Metadata.Namespace
 	d.Job = m.Spec.job()
+	d.wish = wishOf(&d.Job.Enabled)
 	d.TriggerID, err = triggerID(m.Metadata.Annotations[triggerAnnotation])
 	return cmp.Or(m.Spec.check(), validate(d.Name, d.Job), err)
 }

@@ -2,9 +2,7 @@ package jobfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +19,8 @@ type Source struct {
 	// Number counts the file's documents from 1, leaving out empty ones.
 	Number int
 	Line   int
+	// Partial says that the document is in one page of a list that goes on.
+	Partial bool
 
 	// text is JSON with the lines of the file, even if that was YAML.
 	text jsontext.Value
@@ -119,96 +119,4 @@ func fileError(file string, line int, format string, args ...any) *proto.Error {
 		Line int    `json:"line,omitzero"`
 	}{file, line})
 	return e
-}
-
-// splitter cuts a stream of JSON values into documents.
-type splitter struct {
-	file    string
-	text    []byte
-	sources []Source
-	// line is that of the byte at counted. Documents come in order, so each newline is counted once.
-	line, counted int
-}
-
-func split(file string, text []byte) ([]Source, error) {
-	s := &splitter{file: file, text: text, line: 1}
-	for decoder := s.decoder(0, len(text)); ; {
-		value, err := decoder.ReadValue()
-		if errors.Is(err, io.EOF) {
-			return s.sources, nil
-		}
-		if err != nil {
-			return nil, s.malformed(err)
-		}
-		end := int(decoder.InputOffset())
-		s.addAll(end-len(value), end)
-		if len(s.sources) > maxDocuments {
-			return nil, fileError(file, s.line, "has more than the limit of %d documents", maxDocuments)
-		}
-	}
-}
-
-// decoder leaves duplicate names to the decoding of a document, which can say which it is.
-func (s *splitter) decoder(start, end int) *jsontext.Decoder {
-	return jsontext.NewDecoder(bytes.NewBuffer(s.text[start:end]), jsontext.AllowDuplicateNames(true))
-}
-
-// addAll adds a well-formed value, or its items if it is an array or a Kubernetes list.
-func (s *splitter) addAll(start, end int) {
-	decoder := s.decoder(start, end)
-	switch {
-	case isList(s.text[start:end]):
-		for decoder.StackPointer() != "/items" {
-			if _, err := decoder.ReadToken(); err != nil {
-				return
-			}
-		}
-	case decoder.PeekKind() != '[':
-		s.add(start, end)
-		return
-	}
-	_, _ = decoder.ReadToken()
-	for len(s.sources) <= maxDocuments {
-		item, err := decoder.ReadValue()
-		if err != nil {
-			return
-		}
-		end := start + int(decoder.InputOffset())
-		s.add(end-len(item), end)
-	}
-}
-
-// isList recognizes what `kubectl get` prints for several objects.
-func isList(value []byte) bool {
-	var list struct {
-		Kind  string         `json:"kind"`
-		Items jsontext.Value `json:"items"`
-	}
-	if json.Unmarshal(value, &list) != nil || list.Items.Kind() != '[' {
-		return false
-	}
-	return list.Kind == "List" || list.Kind == scheduledFunctionKind+"List"
-}
-
-func (s *splitter) add(start, end int) {
-	s.line += bytes.Count(s.text[s.counted:start], []byte("\n"))
-	s.counted = start
-	if text := jsontext.Value(s.text[start:end]); text.Kind() != 'n' {
-		s.sources = append(s.sources, Source{File: s.file, Line: s.line, text: text})
-	}
-}
-
-func (s *splitter) malformed(err error) error {
-	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
-	if !ok {
-		return fileError(s.file, 0, "malformed JSON: %v", err)
-	}
-	before := s.text[:min(int(syntax.ByteOffset), len(s.text))]
-	cause := syntax.Err.Error()
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		cause = "the input ends before the value does"
-	}
-	line := bytes.Count(before, []byte("\n")) + 1
-	column := len(before) - bytes.LastIndexByte(before, '\n')
-	return fileError(s.file, line, "malformed JSON at column %d: %s", column, cause)
 }
