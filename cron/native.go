@@ -42,7 +42,7 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 			"no runner takes it, since the daemon already asks the issue's owner when that date is reached")
 	case d.Placement() == proto.PlaceExternal:
 		hold(true, proto.HoldNotNative,
-			"its placement is external: something else runs it and reports, and no runner takes it")
+			"%s: something else runs it and reports, and no runner takes it", d.WhyExternal())
 	default:
 		hold(!d.Native(), proto.HoldNotNative,
 			"the daemon delivers only notify jobs with a per-run issue; "+
@@ -82,7 +82,10 @@ func StateOf(v *fold.View, project proto.UID, job proto.Job) *JobState {
 	} else {
 		s.Schedule, s.broken = d.Trigger.Cadence(job.CreatedAt)
 	}
-	hold(s.broken != nil, proto.HoldScheduleBroken, "%v; update the job", s.broken)
+	if zone := d.MissingZone(); zone != "" {
+		s.Schedule, s.broken = nil, errors.New(proto.MissingZoneText(zone))
+	}
+	hold(s.broken != nil, proto.HoldScheduleBroken, "%v", s.broken)
 	return s
 }
 

@@ -233,7 +233,7 @@ func (s *FireSkip) validate() error {
 		checkInstant("skip.last", s.Last),
 		refused("skip.last", s.Last.Before(s.First), "to precede skip.first"),
 		checkRange("skip.count", s.Count, 1, maxFreeCount),
-		checkPortable("skip.reason", string(s.Reason)),
+		checkASCIIName("skip.reason", string(s.Reason)),
 		checkBytes("skip.key", s.Key, maxMessageBytes),
 		checkBytes("skip.detail", s.Detail, maxMessageBytes),
 		checkBytes("skip.runner", s.Runner, maxNameBytes),

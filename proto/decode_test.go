@@ -173,7 +173,10 @@ func TestRulesOfEveryJob(t *testing.T) {
 		{"checkout_key", `"."`, "definition.checkout_key: …portable name"},
 		{"checkout_key", `".."`, "definition.checkout_key: …portable name"},
 		{"checkout_key", `"src/repo"`, "definition.checkout_key: …portable name"},
-		{"checkout_key", `"dépôt"`, "definition.checkout_key: …portable name"},
+		{"checkout_key", `"prüfen"`, ""},
+		{"checkout_key", text("ü", 129), "definition.checkout_key: …256 bytes"},
+		{"checkout_key", `"a→b"`, "definition.checkout_key: …portable name"},
+		{"secret_refs", `{"KEY":"schlüssel"}`, ""},
 		{"secret_refs", `{"A B":"name"}`, "definition.secret_refs: …portable name"},
 		{"secret_refs", `{"KEY":"not a name"}`, "definition.secret_refs.KEY: must be a portable name"},
 		{"secret_refs", `{"KEY":null}`, "definition.secret_refs.KEY: must be a portable name"},
@@ -346,6 +349,7 @@ func TestRulesOfAWorkflow(t *testing.T) {
 		{"steps", "[]", "definition.steps: needs at least one step"},
 		{"steps", "{}", "definition.steps: must be an array, not an object"},
 		{"input", `{"branch":"main"}`, ""},
+		{"input", `{"path":"docs","more":[{"Token":1}]}`, ""},
 	})
 	asSecondStep := func(step string) error {
 		const first = `{"key":"review","kind":"prompt","prompt":"Review."}`
@@ -354,6 +358,7 @@ func TestRulesOfAWorkflow(t *testing.T) {
 	const step = "definition.steps[1]."
 	checkRules(t, asSecondStep, `{"key":"test","kind":"command","command":"make test","after":["review"]}`, []rule{
 		{"key", "", step + "key: …portable name"},
+		{"key", `"prüfen"`, ""},
 		{"key", `"review"`, step + "key: …must be unique"},
 		{"kind", `"shell"`, step + "kind: …command, prompt"},
 		{"kind", `"prompt"`, step + "command: is not allowed on a prompt step"},

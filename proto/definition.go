@@ -33,8 +33,16 @@ func (d *Document[D]) validate(event *Content) error {
 		CheckActor("author", d.Author),
 		required("created_at", !d.CreatedAt.IsZero()),
 		checkTombstone(tombstone, d.DeletedAt),
-		d.Definition.Validate(),
+		d.checkDefinition(),
 	)
+}
+
+// checkDefinition leaves out whether this machine knows a job's time zones.
+func (d *Document[D]) checkDefinition() error {
+	if job, ok := any(&d.Definition).(*JobDefinition); ok {
+		return job.checkShape()
+	}
+	return d.Definition.Validate()
 }
 
 func checkTombstone(tombstone bool, deletedAt time.Time) error {
@@ -69,7 +77,7 @@ type DefinitionRequest[D Definition] struct {
 	Name             string `json:"name"`
 	Definition       *D     `json:"definition"`
 	ExpectedEventUID UID    `json:"expected_event_uid,omitzero"`
-	// Force writes a job even if it makes the project require FeatureFleet, and a spoke lacks that.
+	// Force writes a definition even if it makes the project require FeatureFleet, and a spoke lacks that.
 	Force bool `json:"force,omitzero"`
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/katacron/katacron/cron/schedule"
@@ -82,8 +83,41 @@ type ActiveHours struct {
 	Timezone string `json:"timezone,omitzero"`
 }
 
-// Placement returns the job's placement, or the default.
-func (d JobDefinition) Placement() Placement { return cmp.Or(d.Runner.Placement, PlaceOne) }
+// Placement returns the job's placement, or the default. A job for another adapter is external, whatever it says.
+func (d JobDefinition) Placement() Placement {
+	if d.OtherAdapter() != "" {
+		return PlaceExternal
+	}
+	return d.Runner.placement()
+}
+
+func (r RunnerOptions) placement() Placement { return cmp.Or(r.Placement, PlaceOne) }
+
+// ownAdapterNames are the values of options.adapter that mean katacron's own runner.
+var ownAdapterNames = []string{"katacron", "kata"}
+
+// OtherAdapter returns the adapter that options.adapter names, unless that is katacron's own runner.
+func (d JobDefinition) OtherAdapter() string {
+	if len(d.Options) == 0 {
+		return ""
+	}
+	var options struct {
+		Adapter string `json:"adapter"`
+	}
+	_ = json.Unmarshal(d.Options, &options) // a value that is not a string names no adapter
+	if slices.Contains(ownAdapterNames, strings.ToLower(options.Adapter)) {
+		return ""
+	}
+	return options.Adapter
+}
+
+// WhyExternal says in a few words why no runner takes a job whose placement is external.
+func (d JobDefinition) WhyExternal() string {
+	if adapter := d.OtherAdapter(); adapter != "" {
+		return "its options.adapter names " + quote(adapter)
+	}
+	return "its placement is external"
+}
 
 // Agent returns the agent that gets the job's prompts.
 func (d JobDefinition) Agent() string { return cmp.Or(d.Runner.Agent, defaultAgent) }
@@ -110,7 +144,15 @@ func (d JobDefinition) StartsProcesses() bool {
 	return d.Action.Kind != ActionNotify && d.Action.Function == nil
 }
 
-func (d JobDefinition) needsFleet() bool { return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach }
+// needsFleet reports whether a peer without FeatureFleet would refuse the job.
+func (d JobDefinition) needsFleet() bool {
+	for variable, secret := range d.SecretRefs {
+		if !isASCII(variable) || !isASCII(secret) {
+			return true
+		}
+	}
+	return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach || !isASCII(d.CheckoutKey)
+}
 
 func (d JobDefinition) extended() bool {
 	trigger := d.Trigger.DST != "" || schedule.Extended(d.Trigger.Cron)
@@ -126,14 +168,14 @@ func (d JobDefinition) validateRunner() error {
 	misplacedHeartbeat := r.Heartbeat && (d.Action.Prompt == "" || !d.Trigger.hasInterval())
 	return cmp.Or(
 		refused("definition.runner", d.Native() && !r.IsZero(), "on a native job, which no runner takes"),
-		oneOf(path+"placement", d.Placement(), PlaceOne, PlaceEach, PlaceExternal),
-		checkPortable(path+"agent", d.Agent()),
+		oneOf(path+"placement", r.placement(), PlaceOne, PlaceEach, PlaceExternal),
+		checkASCIIName(path+"agent", d.Agent()),
 		refused(path+"agent", r.Agent != "" && !prompts, noPrompt),
 		checkRange(path+"max_token_budget", r.MaxTokenBudget, 0, maxCounter),
 		refused(path+"max_token_budget", r.MaxTokenBudget != 0 && !prompts, noPrompt),
 		refused(path+"heartbeat", misplacedHeartbeat, "except on a prompt job with an interval"),
 		checkRange(path+"jitter_seconds", r.JitterSeconds, 0, maxJitterSeconds),
-		r.ActiveHours.Validate(path+"active_hours"),
+		r.ActiveHours.checkShape(path+"active_hours"),
 		refused(path+"env", len(r.Env) > 0 && !d.StartsProcesses(), noProcess),
 		refused(path+"detach", r.Detach && !d.StartsProcesses(), noProcess),
 		d.validateTakeover(),
@@ -148,7 +190,7 @@ func (d JobDefinition) validateTakeover() error {
 	if d.Runner.TakeoverSeconds == 0 {
 		return nil
 	}
-	hasLockOnHub := d.Overlap == OverlapForbid && d.Placement() == PlaceOne
+	hasLockOnHub := d.Overlap == OverlapForbid && d.Runner.placement() == PlaceOne
 	return cmp.Or(
 		checkRange(field, d.Runner.TakeoverSeconds, MinLockSeconds, MaxLockSeconds),
 		refused(field, !d.StartsProcesses(), noProcess),
@@ -163,7 +205,7 @@ func (d JobDefinition) validateEnv() error {
 		switch {
 		case name == "" || len(name) > maxNameBytes || !asciiWord(name, "_") || name[0] <= '9':
 			return invalid(field,
-				"%s must be a variable's name: letters, digits and _, not starting with a digit", quote(name))
+				"%s must be a variable's name: ASCII letters, digits and _, not starting with a digit", quote(name))
 		case strings.HasPrefix(name, "KATA_"):
 			return invalid(field+"."+name, "names that start with KATA_ are the runner's own")
 		case secret:
@@ -183,7 +225,7 @@ func (f *Function) validate() error {
 	if !absent(f.Input) && f.Input.Kind() != '{' {
 		return invalid(path+"input", "must be an object, not %s", kindName(f.Input.Kind()))
 	}
-	err := cmp.Or(checkPortable(path+"name", f.Name), checkOpaque(path+"input", f.Input, nil))
+	err := cmp.Or(checkASCIIName(path+"name", f.Name), checkOpaque(path+"input", f.Input, nil))
 	if err != nil || f.State == nil {
 		return err
 	}
@@ -192,8 +234,8 @@ func (f *Function) validate() error {
 		checkPointer(path+"state.cursor_from", s.CursorFrom),
 		checkPointer(path+"state.cursor_into", s.CursorInto),
 		checkCursor(path+"state.initial", s.Initial),
-		checkPortable(path+"state.store.name", cmp.Or(s.Store.Name, "own")),
-		checkPortable(path+"state.store.key", cmp.Or(s.Store.Key, "cursor")),
+		checkASCIIName(path+"state.store.name", cmp.Or(s.Store.Name, "own")),
+		checkASCIIName(path+"state.store.key", cmp.Or(s.Store.Key, "cursor")),
 	)
 }
 
@@ -227,6 +269,13 @@ func (h *ActiveHours) Validate(field string) error {
 	if h == nil {
 		return nil
 	}
+	return cmp.Or(h.checkShape(field), checkZoneKnown(field+".timezone", h.Timezone))
+}
+
+func (h *ActiveHours) checkShape(field string) error {
+	if h == nil {
+		return nil
+	}
 	start, okStart := minuteOfDay(h.Start)
 	end, okEnd := minuteOfDay(h.End)
 	switch {
@@ -237,17 +286,21 @@ func (h *ActiveHours) Validate(field string) error {
 	case start == end:
 		return invalid(field, "starts when it ends; leave it out for the whole day")
 	default:
-		return checkZone(field+".timezone", h.Timezone)
+		return checkZoneName(field+".timezone", h.Timezone)
 	}
 }
 
 // Contains reports whether an instant is within valid hours. Those that name
-// no zone are read in timezone, and nil ones contain every instant.
+// no zone are read in timezone. Nil hours contain every instant, and so do those
+// in a zone that this machine lacks, where the job is held for that reason.
 func (h *ActiveHours) Contains(instant time.Time, timezone string) bool {
 	if h == nil {
 		return true
 	}
-	wall, _ := wallClock(instant, cmp.Or(h.Timezone, timezone))
+	wall, err := wallClock(instant, cmp.Or(h.Timezone, timezone))
+	if err != nil {
+		return true
+	}
 	start, _ := minuteOfDay(h.Start)
 	end, _ := minuteOfDay(h.End)
 	minute := wall.Hour()*60 + wall.Minute()
@@ -260,7 +313,7 @@ func (h *ActiveHours) Contains(instant time.Time, timezone string) bool {
 // timeUntilStart returns how long after an instant outside the hours they next begin. If the zone's
 // offset changes before then, it returns the time until that change instead.
 func (h *ActiveHours) timeUntilStart(instant time.Time, timezone string) time.Duration {
-	zone, _ := schedule.Zone(cmp.Or(h.Timezone, timezone)) // it has been validated
+	zone, _ := schedule.Zone(cmp.Or(h.Timezone, timezone)) // no instant is outside hours in a missing zone
 	wall := instant.In(zone)
 	start, _ := minuteOfDay(h.Start)
 	minutes := (start - wall.Hour()*60 - wall.Minute() + 24*60) % (24 * 60)

@@ -14,7 +14,7 @@ const (
 	FeatureCron           Feature = "cron_v1"                 // jobs, workflows and runs
 	FeatureNotifyChildren Feature = "cron_notify_children_v1" // native delivery
 	FeatureExtended       Feature = "cron_extended_v1"        // job fields beyond the cron contract
-	FeatureFleet          Feature = "cron_fleet_v1"           // job fields that the first release does not know
+	FeatureFleet          Feature = "cron_fleet_v1"           // fields and values that the first release refuses
 )
 
 // FeaturesHeader is the HTTP header in which a daemon advertises its features.

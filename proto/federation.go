@@ -64,7 +64,7 @@ type Terms struct {
 
 func (t Terms) check() error {
 	return cmp.Or(
-		checkPortable("name", t.Name),
+		checkASCIIName("name", t.Name),
 		CheckCaller("actor", t.Actor),
 		oneOf("grant", t.Grant, GrantPull, GrantEvidence, GrantWrite),
 		oneOf("runs", t.Runs, RunsAll, RunsOwn),

@@ -98,8 +98,11 @@ func (d JobDefinition) Parent() UID {
 	return d.Issue.ParentUID
 }
 
-// Validate checks every rule that needs no stored state.
-func (d JobDefinition) Validate() error {
+// Validate checks every rule that needs no stored state, and that this machine knows the job's time zones.
+func (d JobDefinition) Validate() error { return cmp.Or(d.checkShape(), d.checkZonesKnown()) }
+
+// checkShape checks the rules that give the same answer on every machine.
+func (d JobDefinition) checkShape() error {
 	monitorsNoRuns := d.Monitor != nil && (d.Native() || d.Swept())
 	return cmp.Or(
 		checkVersion("definition.version", d.Version),

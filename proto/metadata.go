@@ -33,12 +33,18 @@ func (m Metadata) Text(key string) string {
 	return string(text)
 }
 
-// CheckOrdinary refuses the keys that only native delivery may write.
-func (m Metadata) CheckOrdinary(field string) error { return m.validate(field, metadataOfCaller) }
+// CheckOrdinary refuses the keys that only native delivery may write, and a zone that this machine lacks.
+func (m Metadata) CheckOrdinary(field string) error {
+	return cmp.Or(m.validate(field, metadataOfCaller), m.checkZoneKnown(field))
+}
 
 // CheckPatch is CheckOrdinary for edits, where null deletes a key.
 func (m Metadata) CheckPatch(field string) error {
-	return cmp.Or(required(field, m != nil), m.validate(field, metadataOfPatch))
+	return cmp.Or(required(field, m != nil), m.validate(field, metadataOfPatch), m.checkZoneKnown(field))
+}
+
+func (m Metadata) checkZoneKnown(field string) error {
+	return checkZoneKnown(field+"."+KeyTimezone, m.Text(KeyTimezone))
 }
 
 type metadataUse int
@@ -79,7 +85,7 @@ func checkMetadata(field, key string, value jsontext.Value, use metadataUse) err
 		return cmp.Or(decodeAt(field, value, &date), checkDate(field, date))
 	case key == KeyTimezone:
 		var zone string
-		return cmp.Or(decodeAt(field, value, &zone), checkNotBlank(field, zone), checkZone(field, zone))
+		return cmp.Or(decodeAt(field, value, &zone), checkNotBlank(field, zone), checkZoneName(field, zone))
 	case key == KeySomeday:
 		return decodeAt(field, value, new(bool))
 	case strings.HasPrefix(key, slotPrefix):

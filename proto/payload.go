@@ -179,7 +179,12 @@ func RequiredFeatures(payload Payload) Features {
 			features = append(features, FeatureFleet)
 		}
 		return features
-	case *Document[WorkflowDefinition], *RunDocument, *Prune, *Signal, *SkippedSpan, *HistorySummary:
+	case *Document[WorkflowDefinition]:
+		if p.Definition.needsFleet() {
+			return Features{FeatureCron, FeatureFleet}
+		}
+		return Features{FeatureCron}
+	case *RunDocument, *Prune, *Signal, *SkippedSpan, *HistorySummary:
 		return Features{FeatureCron}
 	case *Checkpoint:
 		return native

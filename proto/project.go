@@ -52,9 +52,10 @@ type ProjectName struct {
 
 // A name stands in paths and refs, where it must not read as an ID or a ULID.
 func (p *ProjectName) validate(*Content) error {
-	if !portable(p.Name) || len(p.Name) > maxProjectNameBytes {
+	if !asciiName(p.Name) || len(p.Name) > maxProjectNameBytes {
 		return invalid("name",
-			"%s must be 1 to %d letters, digits, -, _ or ., and not . or ..", quote(p.Name), maxProjectNameBytes)
+			"%s must be 1 to %d ASCII letters, digits, -, _ or ., and not . or ..",
+			quote(p.Name), maxProjectNameBytes)
 	}
 	_, err := ParseUID(p.Name)
 	isULID := err == nil
@@ -72,5 +73,5 @@ type ProjectMerge struct {
 }
 
 func (p *ProjectMerge) validate(*Content) error {
-	return cmp.Or(required("source_uid", !p.SourceUID.IsZero()), checkPortable("source_name", p.SourceName))
+	return cmp.Or(required("source_uid", !p.SourceUID.IsZero()), checkASCIIName("source_name", p.SourceName))
 }

@@ -7,8 +7,6 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/katacron/katacron/cron/schedule"
 )
 
 // This file holds the rules that many fields share. Each returns nil or an
@@ -79,22 +77,39 @@ func checkOptionalActor(field, name string) error {
 	return CheckActor(field, name)
 }
 
-func asciiWord(s, punctuation string) bool {
+// word reports whether s holds only letters, digits and the given punctuation.
+func word(s, punctuation string) bool {
 	return !strings.ContainsFunc(s, func(r rune) bool {
-		alphanumeric := r < utf8.RuneSelf && (unicode.IsLetter(r) || unicode.IsDigit(r))
-		return !alphanumeric && !strings.ContainsRune(punctuation, r)
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(punctuation, r)
 	})
 }
 
-func portable(s string) bool {
-	return s != "" && s != "." && s != ".." && len(s) <= maxNameBytes && asciiWord(s, "-_.")
+func isASCII(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf })
 }
 
-const portableRule = "must be a portable name: 1 to 256 letters, digits, -, _ or ., and not . or .."
+func asciiWord(s, punctuation string) bool { return isASCII(s) && word(s, punctuation) }
+
+// portable is the cron contract's rule for checkout keys, secrets and steps. It allows the letters of any script.
+func portable(s string) bool {
+	return s != "" && s != "." && s != ".." && len(s) <= maxNameBytes && word(s, "-_.")
+}
+
+const portableRule = "must be a portable name: 1 to 256 bytes of letters, digits, -, _ or ., and not . or .."
 
 func checkPortable(field, s string) error {
 	if !portable(s) {
 		return invalid(field, "%s %s", quote(s), portableRule)
+	}
+	return nil
+}
+
+// asciiName is the rule for our own names, which also serve in NATS subjects, headers and file names.
+func asciiName(s string) bool { return portable(s) && isASCII(s) }
+
+func checkASCIIName(field, s string) error {
+	if !asciiName(s) {
+		return invalid(field, "%s must be 1 to 256 ASCII letters, digits, -, _ or ., and not . or ..", quote(s))
 	}
 	return nil
 }
@@ -184,13 +199,6 @@ func oneOf[S ~string](field string, value S, choices ...S) error {
 		return invalid(field, "is required; it must be one of %s", list)
 	}
 	return invalid(field, "%s must be one of %s", quote(value), list)
-}
-
-func checkZone(field, name string) error {
-	if _, err := schedule.Zone(name); err != nil {
-		return invalid(field, "%v", err)
-	}
-	return nil
 }
 
 // checkInstant refuses a time whose offset carries it out of RFC 3339's years in UTC.

@@ -81,6 +81,8 @@ type Duty struct {
 	// ReadyAt is when that date is reached.
 	Unready string    `json:"unready,omitzero"`
 	ReadyAt time.Time `json:"ready_at,omitzero"`
+	// MissingZone is a time zone that the daemon lacks, and needs to read the dates of an issue that the job names.
+	MissingZone string `json:"missing_zone,omitzero"`
 	// Lease is on the issue of a notify job, which only the holder can then notify.
 	Lease *Lease `json:"lease,omitzero"`
 	// Recipient is a notify job's address, with the alias resolved.

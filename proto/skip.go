@@ -90,7 +90,7 @@ func (s *SkippedSpan) validate(*Content) error {
 		refused("last", s.Last.Before(s.First), "to precede first"),
 		checkRange("count", s.Count, 1, maxFreeCount),
 		checkBytes("key", s.Key, maxMessageBytes),
-		checkPortable("reason", string(s.Reason)),
+		checkASCIIName("reason", string(s.Reason)),
 		checkBytes("detail", s.Detail, maxMessageBytes),
 		checkBytes("machine", s.Machine, maxNameBytes),
 		required("machine", s.Machine != "" || !s.LeftToOthers),

@@ -64,9 +64,21 @@ func (t Trigger) onIssueDate() bool {
 	return t.Kind == TriggerIssueScheduled || t.Kind == TriggerIssueDeadline
 }
 
+// outline checks the expression of a cron trigger. It needs none of this machine's zones.
+func (t Trigger) outline() (schedule.Outline, error) {
+	if t.Kind != TriggerCron {
+		return schedule.Outline{}, nil
+	}
+	outline, err := schedule.Check(t.Cron, schedule.Options{Timezone: t.Timezone, DST: t.DST})
+	if err != nil {
+		return schedule.Outline{}, invalid("definition.trigger.cron", "%v", err)
+	}
+	return outline, nil
+}
+
 func (t Trigger) usesEvery() bool {
-	s, err := t.Schedule(time.Time{})
-	return t.Kind == TriggerCron && err == nil && s.Interval() > 0
+	outline, _ := t.outline() // validate reports a bad expression
+	return outline.Every
 }
 
 func (t Trigger) hasInterval() bool { return t.Kind == TriggerInterval || t.usesEvery() }
@@ -80,7 +92,7 @@ func (t Trigger) validate() error {
 	if err := cmp.Or(
 		oneOf(path+"kind", t.Kind,
 			TriggerManual, TriggerCron, TriggerInterval, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline),
-		checkZone(path+"timezone", t.Timezone),
+		checkZoneName(path+"timezone", t.Timezone),
 		only("cron", t.Cron != "", t.Kind == TriggerCron),
 		only("dst", t.DST != "", t.Kind == TriggerCron),
 		only("interval_seconds", t.IntervalSeconds != 0, t.Kind == TriggerInterval),
@@ -92,7 +104,7 @@ func (t Trigger) validate() error {
 	}
 	switch t.Kind {
 	case TriggerCron:
-		_, err := t.Schedule(time.Time{})
+		_, err := t.outline()
 		return cmp.Or(
 			checkNotBlank(path+"cron", t.Cron),
 			oneOf(path+"dst", cmp.Or(t.DST, schedule.DSTOnce), schedule.DSTOnce, schedule.DSTLiteral),

@@ -3,6 +3,7 @@ package proto
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -36,11 +37,18 @@ type Step struct {
 	Options jsontext.Value `json:"options,omitzero"`
 }
 
+// needsFleet reports whether a peer without FeatureFleet would refuse the workflow. Such a peer applies the
+// key rules of options to the input too.
+func (d WorkflowDefinition) needsFleet() bool {
+	beyondASCII := func(s Step) bool { return !isASCII(s.Key) }
+	return slices.ContainsFunc(d.Steps, beyondASCII) || checkOpaque("input", d.Input, localOnlyKeys) != nil
+}
+
 // Validate checks every rule of a workflow.
 func (d WorkflowDefinition) Validate() error {
 	if err := cmp.Or(
 		checkVersion("definition.version", d.Version),
-		checkOpaque("definition.input", d.Input, localOnlyKeys),
+		checkOpaque("definition.input", d.Input, nil),
 		checkOptions("definition.options", d.Options),
 		checkEncodedSize("definition", d, MaxDefinitionBytes),
 	); err != nil {

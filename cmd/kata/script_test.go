@@ -114,7 +114,8 @@ func cmdStart(ts *testscript.TestScript, _ bool, args []string) {
 	if len(flags) > 0 && strings.HasPrefix(flags[0], "at=") {
 		flags[0] = "--clock-offset=" + time.Until(must(time.Parse(time.RFC3339, flags[0][3:]))).String()
 	}
-	p, err := startDaemonOf(binaryOf(ts), ts.MkAbs(name), awsEnv(ts), flags...)
+	env := append(awsEnv(ts), "ZONEINFO="+ts.Getenv("ZONEINFO"))
+	p, err := startDaemonOf(binaryOf(ts), ts.MkAbs(name), env, flags...)
 	ts.Check(err)
 	nodes(ts)[name] = p
 	ts.Defer(func() { p.end(syscall.SIGKILL) })

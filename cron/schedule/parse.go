@@ -44,7 +44,29 @@ const (
 // month may be L, LW or 15W, and the day of the week 5L or 5#3.
 //
 // An error is written for the person who typed the expression.
-func Parse(expr string, opts Options) (*Schedule, error) {
+func Parse(expr string, opts Options) (*Schedule, error) { return parse(expr, opts, Zone) }
+
+// Outline is what an expression says without the rules of its zone.
+type Outline struct {
+	// Timezone is the zone's name, or empty if neither the expression nor its options give one.
+	Timezone string
+	// Every says that the expression is an interval.
+	Every bool
+}
+
+// Check refuses what Parse does, except for a zone that this machine lacks. It therefore gives the same answer
+// on every machine.
+func Check(expr string, opts Options) (Outline, error) {
+	var outline Outline
+	s, err := parse(expr, opts, func(name string) (*time.Location, error) {
+		outline.Timezone = name
+		return time.UTC, CheckZoneName(name)
+	})
+	outline.Every = err == nil && s.Interval() > 0
+	return outline, err
+}
+
+func parse(expr string, opts Options, findZone func(string) (*time.Location, error)) (*Schedule, error) {
 	if len(expr) > maxExpressionBytes {
 		return nil, fmt.Errorf("the expression is %d bytes; the limit is %d, so write ranges and steps for long lists",
 			len(expr), maxExpressionBytes)
@@ -61,7 +83,7 @@ func Parse(expr string, opts Options) (*Schedule, error) {
 		return nil, fmt.Errorf("the expression's zone %s must agree with the timezone %s; leave one out",
 			quote(embedded), quote(opts.Timezone))
 	}
-	zone, err := Zone(cmp.Or(opts.Timezone, embedded))
+	zone, err := findZone(cmp.Or(opts.Timezone, embedded))
 	if err != nil {
 		return nil, err
 	}

@@ -31,14 +31,28 @@ func Zone(name string) (*time.Location, error) {
 		return time.UTC, nil
 	}
 	return zones.get(name, func(name string) (*time.Location, error) {
-		if zoneName.MatchString(name) && name != "Local" {
-			if zone, err := time.LoadLocation(name); err == nil {
-				return zone, nil
-			}
+		if err := CheckZoneName(name); err != nil {
+			return nil, err
 		}
-		return nil, fmt.Errorf("%s is not an IANA time zone, such as America/New_York or UTC (letter case matters)",
-			quote(name))
+		zone, err := time.LoadLocation(name)
+		if err != nil {
+			return nil, errNotAZone(name)
+		}
+		return zone, nil
 	})
+}
+
+// CheckZoneName refuses what cannot be the name of a zone. Unlike Zone, it gives the same answer on every
+// machine, whichever zones that has.
+func CheckZoneName(name string) error {
+	if name != "" && (!zoneName.MatchString(name) || name == "Local") {
+		return errNotAZone(name)
+	}
+	return nil
+}
+
+func errNotAZone(name string) error {
+	return fmt.Errorf("%s is not an IANA time zone, such as America/New_York or UTC (letter case matters)", quote(name))
 }
 
 // period returns the zone's offset at an instant, and a later instant before

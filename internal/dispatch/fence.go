@@ -25,7 +25,7 @@ func fenceFor(v *fold.View, project proto.UID, job *proto.Job) time.Time {
 	} else if !v.IsAhead(fence) {
 		return fence
 	}
-	occurrences, _ := job.Definition.Trigger.Cadence(job.CreatedAt) // it was checked when it was saved
+	occurrences, _ := job.Definition.Trigger.Cadence(job.CreatedAt) // nil in a zone that is missing here
 	if occurrences != nil && !occurrences.RepeatsAfterSetBack(fence.Sub(setBackTo)) {
 		return fence
 	}

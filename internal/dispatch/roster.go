@@ -97,7 +97,7 @@ func CheckRunnable(d *proto.JobDefinition) error {
 		return proto.Errorf(proto.CodeValidation,
 			"no runner takes this job, since the daemon already asks the issue's owner when that date is reached")
 	case d.Placement() == proto.PlaceExternal:
-		return proto.Errorf(proto.CodeValidation, "no runner takes a job whose placement is external")
+		return proto.Errorf(proto.CodeValidation, "no runner takes this job, since %s", d.WhyExternal())
 	default:
 		return nil
 	}
@@ -108,13 +108,12 @@ func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
 	d := proto.Duty{Job: job, Recipient: job.Definition.Action.Recipient}
 	readHistory(r, &d)
 	if trigger := job.Definition.Trigger; !trigger.IssueUID.IsZero() {
-		dates, _ := r.PlanningDates(trigger.IssueUID.String()) // an issue that is gone has none
 		key := proto.KeyScheduledOn
 		if trigger.Kind == proto.TriggerIssueDeadline {
-			dates.ScheduledOn, key = dates.DeadlineOn, proto.KeyDeadlineOn
+			key = proto.KeyDeadlineOn
 		}
-		if dates.ScheduledOn != nil {
-			d.DateAt = dates.ScheduledOn.Instant
+		d.DateAt, d.MissingZone = r.InstantOf(trigger.IssueUID, key)
+		if !d.DateAt.IsZero() {
 			d.DatedAt = r.View.IssueValueSetAt(r.Project.UID, trigger.IssueUID, key)
 		}
 		readIssue(r, &d, trigger.IssueUID)
@@ -163,9 +162,8 @@ func readIssue(r tracker.Reader, d *proto.Duty, uid proto.UID) {
 	case issue.Metadata[proto.KeySomeday].Kind() == 't':
 		d.Unready = "its issue " + issue.QualifiedID + " is put off until someday"
 	default:
-		dates, _ := r.PlanningDates(uid.String())
-		if dates.ScheduledOn != nil && dates.ScheduledOn.Instant.After(d.ReadyAt) {
-			d.ReadyAt = dates.ScheduledOn.Instant
-		}
+		scheduled, missingZone := r.InstantOf(uid, proto.KeyScheduledOn)
+		d.ReadyAt = instant.Latest(d.ReadyAt, scheduled)
+		d.MissingZone = cmp.Or(d.MissingZone, missingZone)
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 // skip returns the span of the version's occurrences in (after, until], or nil if there is none.
 func (v *version) skip(after, until time.Time, reason proto.FireSkipReason, detail string) *proto.SkippedSpan {
-	occurrences, _ := v.Definition.Trigger.Cadence(v.CreatedAt) // it was checked when it was saved
+	occurrences, _ := v.Definition.Trigger.Cadence(v.CreatedAt) // nil in a zone that is missing here
 	if occurrences == nil {
 		return nil
 	}

@@ -29,13 +29,17 @@ type assignedJob struct {
 	// TakenAt is when this runner first took it.
 	TakenAt time.Time `json:"taken_at"`
 
-	schedule *schedule.Schedule // nil unless the trigger is cron or interval
+	// schedule is nil unless the trigger is cron or interval, and also for an expression in a missing zone.
+	schedule *schedule.Schedule
+	// missingZone is a time zone that the job needs and that this machine, or its daemon, lacks.
+	missingZone string
 }
 
 func (d *assignedJob) key() []byte { return slices.Concat(d.ProjectUID[:], d.Job.UID[:]) }
 
 func (d *assignedJob) compileSchedule() *assignedJob {
-	d.schedule, _ = d.Job.Definition.Trigger.Cadence(d.Job.CreatedAt) // the daemon has checked it
+	d.schedule, _ = d.Job.Definition.Trigger.Cadence(d.Job.CreatedAt) // it fails only for a missing zone
+	d.missingZone = cmp.Or(d.Job.Definition.MissingZone(), d.MissingZone)
 	return d
 }
 
@@ -44,7 +48,8 @@ func (d *assignedJob) sameVersion(other *assignedJob) bool {
 	sameDefinition := d.Job.DefinitionEventUID == other.Job.DefinitionEventUID &&
 		d.Job.Revision == other.Job.Revision &&
 		d.workflowVersion() == other.workflowVersion()
-	sameDates := d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.DatedAt.Equal(other.DatedAt)
+	sameDates := d.DateAt.Equal(other.DateAt) && d.ReadyAt.Equal(other.ReadyAt) && d.DatedAt.Equal(other.DatedAt) &&
+		d.missingZone == other.missingZone
 	sameIssue := d.Unready == other.Unready && d.Recipient == other.Recipient && reflect.DeepEqual(d.Lease, other.Lease)
 	sameProject := d.ProjectName == other.ProjectName && d.Role == other.Role
 	// These change when a clock is set back.

@@ -106,8 +106,11 @@ func (r *Runner) wasHeld(d *assignedJob, due proto.Due) bool {
 	return hint.Last.Equal(due.At) || r.outsideHours(d, due, due.At) != nil
 }
 
-// unmapped names the first thing that the job needs and the config lacks.
+// unmapped names the first thing that the job needs and the machine or the config lacks.
 func (cfg *settings) unmapped(d *assignedJob) string {
+	if d.missingZone != "" {
+		return proto.MissingZoneText(d.missingZone)
+	}
 	job := &d.Job.Definition
 	lacks := func(what, name string) string { return fmt.Sprintf("the runner's config maps no %s %s", what, name) }
 	if _, ok := cfg.Checkouts[job.CheckoutKey]; !ok && job.CheckoutKey != "" {

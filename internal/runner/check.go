@@ -58,6 +58,10 @@ func (r *Runner) decision(d *assignedJob, minute time.Time) Decision {
 		due.Key = ""
 		due.At, ok = d.schedule.Next(minute.Add(-time.Nanosecond))
 	}
+	if !ok && d.missingZone != "" {
+		decision.Decision, decision.Reason = "skip", proto.Unmapped
+		decision.Detail = proto.MissingZoneText(d.missingZone)
+	}
 	if !ok || due.At.Before(minute) {
 		return decision
 	}

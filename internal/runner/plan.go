@@ -90,7 +90,7 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	if d.Former != nil {
 		former := *d
 		former.Since = d.FormerSince
-		former.schedule, _ = d.Former.Cadence(d.Job.CreatedAt) // the daemon has checked it
+		former.schedule, _ = d.Former.Cadence(d.Job.CreatedAt) // nil in a zone that is missing here
 		if former.schedule != nil {
 			after := instant.Latest(through, former.responsibleSince())
 			if skip := former.skipUntilChange(after, d.Since, d.ChangedWhilePaused); skip != nil {
@@ -189,6 +189,21 @@ func (d *assignedJob) planPeriodic(p *progress, now time.Time) plan {
 		}
 	}
 	return plan{due: &proto.Due{At: next}}
+}
+
+// planWithoutZone plans an expression that each machine must run, and that this one cannot read for want of its
+// zone. No occurrence can be named, so one skip, dated when the runner got the job, tells the hub why none runs.
+func (d *assignedJob) planWithoutZone(p *progress, now time.Time) plan {
+	job := &d.Job.Definition
+	at := instant.Latest(d.TakenAt, d.Job.UpdatedAt).Truncate(time.Second)
+	switch {
+	case job.Trigger.Kind != proto.TriggerCron || !job.Enabled || d.usesSharedLedger() || !p.handledThrough.Before(at):
+		return plan{}
+	case at.After(now):
+		return plan{wake: at}
+	default:
+		return plan{skip: skipOne(proto.Due{At: at}, proto.Unmapped, proto.MissingZoneText(d.missingZone))}
+	}
 }
 
 // datedOccurrence returns the one occurrence of a once or issue-date trigger. An issue's

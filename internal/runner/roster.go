@@ -88,11 +88,16 @@ func (p *project) dropJobsNotTaken() {
 	defer p.applying.Unlock()
 	var dropped []*assignedJob
 	for _, t := range p.allTasks() {
-		if d := t.currentJob(); d != nil && !p.r.config().takes(d) {
+		if d := t.currentJob(); d != nil && !p.r.takes(d) {
 			dropped = append(dropped, d)
 		}
 	}
 	p.changeJobs(nil, dropped, nil)
+}
+
+// takes reports whether the runner takes a job. An older daemon's roster also offers the jobs of other adapters.
+func (r *Runner) takes(d *assignedJob) bool {
+	return d.Job.Definition.Placement() != proto.PlaceExternal && r.config().takes(d)
 }
 
 // selectJobs returns the jobs that the runner takes from a roster, and those among them that are new or changed.
@@ -111,18 +116,19 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 			Role:        roster.Role,
 			TakenAt:     p.r.now(),
 		}
-		if !p.r.config().takes(d) {
+		if !p.r.takes(d) {
 			p.watchDependencies(d) // a change to its workflow may make it an agent's job
 			continue
 		}
 		taken[d.Job.UID] = true
+		d.compileSchedule()
 		if t := p.task(d.Job.UID); t != nil && t.currentJob() != nil {
 			d.TakenAt = instant.Earliest(t.currentJob().TakenAt, d.TakenAt)
 			if d.sameVersion(t.currentJob()) {
 				continue
 			}
 		}
-		changed = append(changed, d.compileSchedule())
+		changed = append(changed, d)
 	}
 	return taken, changed
 }
@@ -168,6 +174,9 @@ func (p *project) assignToTasks(jobs []*assignedJob) {
 		}
 	})
 	for i, d := range jobs {
+		if d.missingZone != "" {
+			p.logger.Warn("a job is held", "job", d.Job.Name, "reason", proto.MissingZoneText(d.missingZone))
+		}
 		p.watchDependencies(d)
 		p.mu.Lock()
 		t := cmp.Or(p.tasks[d.Job.UID], tasks[i], &task{p: p})

@@ -137,7 +137,7 @@ func (t *task) planScheduled(d *assignedJob, p *progress, now time.Time) plan {
 		p.held = t.p.r.wasHeld(d, due)
 		return d.planDated(due, p, now)
 	}
-	return plan{}
+	return d.planWithoutZone(p, now)
 }
 
 // planResult is how far the execution of a plan got.

@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -108,6 +109,9 @@ func nextIssue(v *fold.View, projectUID, uid proto.UID) (*fold.Draft, error) {
 	last, after := v.LastOccurrence(projectUID, uid)
 	if current, present := v.IssueHead(projectUID, last); present && current.Status == proto.StatusOpen {
 		return nil, nil
+	}
+	if proto.ZoneIsMissing(series.Timezone) {
+		return nil, errors.New(proto.MissingZoneText(series.Timezone))
 	}
 	occurrence, date, ok := series.Next(after)
 	issue := proto.DeriveUID(uid, occurrence)

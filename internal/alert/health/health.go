@@ -4,6 +4,7 @@
 package health
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -162,6 +163,9 @@ func (a *Assessment) find(status fold.Status, machines []fold.Status, from time.
 	if silent := a.silentHolder(&f); silent != nil {
 		f.Problems = []Problem{*silent}
 		return f
+	}
+	if zone := cmp.Or(a.job.Definition.MissingZone(), a.duty.MissingZone); zone != "" {
+		f.Problems = append(f.Problems, a.lacksZone(&f, zone))
 	}
 	late, blocked := a.late(&f, from), a.blocked(&f)
 	// A job stays blocked for as long as its machine goes on saying so. Once that falls silent too, it is late.

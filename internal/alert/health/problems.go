@@ -141,6 +141,16 @@ func (a *Assessment) blocked(f *Finding) *Problem {
 	return problem
 }
 
+// lacksZone is the problem of a job whose occurrences this daemon cannot work out.
+func (a *Assessment) lacksZone(f *Finding, zone string) Problem {
+	a.recheckAt(a.view.Now().Add(recheckEvery))
+	return Problem{
+		State:  proto.HealthBlocked,
+		Detail: "This daemon cannot tell when it is due: " + proto.MissingZoneText(zone) + ".",
+		WellAt: f.Status.LastRun().StartedAt,
+	}
+}
+
 func (a *Assessment) isBlockedOn(machine proto.Machine) bool {
 	return slices.ContainsFunc(a.machines, func(s fold.Status) bool {
 		return s.Machine == machine && s.Last(proto.HistoryBlocked).At.After(s.LastRun().At)

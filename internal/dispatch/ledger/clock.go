@@ -55,7 +55,7 @@ func (l Ledger) undoProgress(row *jobRow, job *proto.Job) {
 	}
 	stepStart := instant.Latest(row.MovedAt, row.Through)
 	through := stepEnd
-	occurrences, _ := job.Definition.Trigger.Schedule(job.CreatedAt) // it was checked when it was saved
+	occurrences, _ := job.Definition.Trigger.Schedule(job.CreatedAt) // nil in a zone that is missing here
 	if occurrences != nil && !occurrences.RepeatsAfterSetBack(stepStart.Sub(stepEnd)) {
 		// What was only skipped, for being too late by the wrong clock, is no repeat.
 		through = instant.Latest(through, row.Granted)
