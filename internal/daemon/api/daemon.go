@@ -51,7 +51,10 @@ func (s *server) daemonRoutes() {
 		return c.caller.Identity(), nil
 	})
 
-	document := sync.OnceValues(s.api.OpenAPI().MarshalJSON)
+	document := sync.OnceValues(func() ([]byte, error) {
+		loosenReplies(s.api.OpenAPI())
+		return s.api.OpenAPI().MarshalJSON()
+	})
 	s.raw(op{
 		id:       "getOpenAPI",
 		method:   http.MethodGet,

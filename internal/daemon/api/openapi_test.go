@@ -87,3 +87,27 @@ func TestOpenAPIGivesTheTypesThatAreOnTheWire(t *testing.T) {
 		t.Errorf("a feed's payload is described as %q", payload)
 	}
 }
+
+func TestOpenAPILetsRepliesGrowAndKeepsRequestsStrict(t *testing.T) {
+	doc := start(t).Get("/openapi.json")
+	for schema, want := range map[string]string{
+		"Issue": "", "Run": "", "IssueList": "", "JobDefinition": "", "ErrorResponse": "",
+		"CreateIssueRequest": "false", "Observation": "false",
+	} {
+		path := "components.schemas." + schema
+		doc.Want(path+".type", "object")
+		if got := doc.Raw(path + ".additionalProperties"); got != want {
+			t.Errorf("%s has additionalProperties %q, want %q", schema, got, want)
+		}
+	}
+}
+
+// The caller checks each of these replies against the document.
+func TestOpenAPIAllowsTheNullsThatAreSent(t *testing.T) {
+	d := start(t)
+	issue := "projects/main/issues/" + d.Issue("main", "Undated")
+	d.Get(issue+"/planning-dates").Want("scheduled_on", "null").Want("deadline_on", "null")
+	d.Do("POST "+issue+"/actions/reopen", "").Want("event", "null")
+	d.Do("POST "+issue+"/lease", `{}`)
+	d.Do("POST "+issue+"/lease", `{"release":true}`).Want("lease", "null")
+}

@@ -13,13 +13,15 @@ import (
 )
 
 // Caller makes requests with one token. It shares no code with the Go client
-// or the wire types, so a test that uses it sees what any adapter would.
+// or the wire types, so a test that uses it sees what any adapter would. It
+// fails the test on a reply that the OpenAPI document does not describe.
 type Caller struct {
 	URL, Token string
 	HTTP       *http.Client
 
-	t      testing.TB
-	header http.Header
+	t        testing.TB
+	header   http.Header
+	contract *contract
 }
 
 // In returns a caller that fails t, for use in a subtest.
@@ -81,6 +83,11 @@ func (c Caller) Send(req *http.Request) Reply {
 		}
 	}
 	route := req.Method + " " + req.URL.RequestURI()
+	if c.contract != nil {
+		if err := c.contract.check(req, res, body); err != nil {
+			c.t.Errorf("%s: the reply departs from the OpenAPI document: %v\n%.500s", route, err, body)
+		}
+	}
 	return Reply{Status: res.StatusCode, Header: res.Header, Body: string(body), t: c.t, route: route}
 }
 

@@ -65,6 +65,7 @@ func New(t testing.TB, cfg daemon.Config) *Daemon {
 	}
 	d.Start()
 	t.Cleanup(d.Stop)
+	d.contract = sharedContract(t, d)
 	return d
 }
 
