@@ -319,7 +319,7 @@ func TestAHugeBacklogStarvesNeitherWritesNorOtherJobs(t *testing.T) {
 		var writer sync.WaitGroup
 		writer.Go(func() {
 			if err := w.store.Update(w.Context(), func(tx *fold.Tx) error {
-				return errOf(w.issues(tx).Comment(w.parent.String(), proto.CommentRequest{Body: "Still here."}))
+				return errOf(w.issues(tx).Comment(w.parent.String(), proto.CommentRequest{Body: "Still here."}, ""))
 			}); err != nil {
 				w.Error(err)
 			}

@@ -11,6 +11,7 @@ func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replay
 	o.Actor = at.Actor
 	next := proto.RunDocument{UID: at.UID, RunIdentity: o.RunIdentity, Evidence: o.UTC(), CreatedAt: tx.Now()}
 	current, known := tx.Run(at.Project, at.UID)
+	current = tx.WithNames(at.Project, current)
 	switch {
 	case !known && tx.RunAnywhere(at.UID):
 		return run, false, proto.Errorf(proto.CodeCronConflict,
@@ -48,5 +49,5 @@ func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replay
 		return run, false, err
 	}
 	run, _ = tx.Run(at.Project, at.UID)
-	return run, false, nil
+	return tx.WithNames(at.Project, run), false, nil
 }

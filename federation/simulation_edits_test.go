@@ -111,7 +111,7 @@ func (s *simulation) editIssue(n *simNode, tx *fold.Tx) (err error) {
 	case 2:
 		_, err = w.Assign(ref, n.name)
 	case 3:
-		_, err = w.Comment(ref, proto.CommentRequest{Body: s.words()})
+		_, err = w.Comment(ref, proto.CommentRequest{Body: s.words()}, "")
 	case 4:
 		if issue != s.parent { // whose closing would end delivery
 			_, err = w.Transition(ref, anyOf(s, []proto.EventType{proto.IssueClosed, proto.IssueReopened}), "")

@@ -99,6 +99,20 @@ func Definition[D proto.Definition](v *View, project, uid proto.UID) (proto.Reco
 	}, true
 }
 
+// definitionName returns the present name of a job or workflow, or "" if there is none. Every run that is shown
+// needs one, so it is remembered for as long as the same event wins.
+func definitionName[D proto.Definition](v *View, project, uid proto.UID) string {
+	if uid.IsZero() {
+		return ""
+	}
+	key := kindOf[D]().key(project, uid)
+	name, _ := v.store.definitionNames.derive(key, v.tx.Get(documentsTable, key), func([]byte) string {
+		record, _ := Definition[D](v, project, uid)
+		return record.Name
+	})
+	return name
+}
+
 func definitions[D proto.Definition](
 	v *View, project proto.UID, entries iter.Seq2[[]byte, []byte],
 ) iter.Seq[proto.Record[D]] {

@@ -20,14 +20,18 @@ type decoded[T any] struct {
 var memoSeed = maphash.MakeSeed()
 
 func (m *memo[T]) load(v *View, rows table.Of[T], key []byte) (row T, ok bool) {
-	data := v.tx.Get(rows.Table, key)
+	return m.derive(key, v.tx.Get(rows.Table, key), func(data []byte) T { return rows.Decode(v.tx, data) })
+}
+
+// derive returns what decode makes of a row's bytes. It reports false if there is no row.
+func (m *memo[T]) derive(key, data []byte, decode func([]byte) T) (row T, ok bool) {
 	if data == nil {
 		return row, false
 	}
 	slot := &m[maphash.Bytes(memoSeed, key)%uint64(len(m))]
 	last := slot.Load()
 	if last == nil || last.data != string(data) {
-		last = &decoded[T]{string(data), rows.Decode(v.tx, data)}
+		last = &decoded[T]{string(data), decode(data)}
 		slot.Store(last)
 	}
 	return last.row, true

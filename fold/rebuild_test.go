@@ -120,7 +120,7 @@ func editAsUser(w tracker.Writer, random *rand.Rand, issue proto.UID, step int) 
 	case 0:
 		return errOf(w.Edit(ref, proto.EditIssueRequest{Title: &text}))
 	case 1:
-		return errOf(w.Comment(ref, proto.CommentRequest{Body: text}))
+		return errOf(w.Comment(ref, proto.CommentRequest{Body: text}, ""))
 	case 2:
 		return errOf(w.Notify(ref, proto.NotifyRequest{To: "builder", Message: text}))
 	case 3:
@@ -162,7 +162,7 @@ func TestOpenRebuildsWhatAnotherFoldVersionMade(t *testing.T) {
 	r.write(func(tx *fold.Tx) error { // more than one batch of a rebuild
 		for range 2100 {
 			req := proto.CommentRequest{Body: "Again."}
-			if err := errOf(issuesOf(tx, project).Comment(parent.String(), req)); err != nil {
+			if err := errOf(issuesOf(tx, project).Comment(parent.String(), req, "")); err != nil {
 				return err
 			}
 		}

@@ -156,3 +156,13 @@ func (v *View) StoredRuns(project proto.UID) iter.Seq[StoredRun] {
 		return StoredRun{ID: row.ID, Revision: row.Revision, CreatedAt: createdAt, Event: v.record(row.Seq)}, true
 	})
 }
+
+// WithNames returns a run with what people now call its job, its workflow and its issue.
+func (v *View) WithNames(project proto.UID, run proto.Run) proto.Run {
+	run.JobName = definitionName[proto.JobDefinition](v, project, run.JobUID)
+	run.WorkflowName = definitionName[proto.WorkflowDefinition](v, project, run.WorkflowUID)
+	if !run.IssueUID.IsZero() && v.issueState(project, run.IssueUID).present() {
+		run.IssueShortID = v.shortID(project, run.IssueUID)
+	}
+	return run
+}

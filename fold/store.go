@@ -55,6 +55,8 @@ type Store struct {
 	tokens   memo[proto.TokenDocument]
 	statuses memo[statusRow]
 
+	definitionNames memo[string]
+
 	restores   memo[Restore]
 	recoveries memo[Recovery]
 

@@ -23,6 +23,8 @@ type Draft struct {
 	Type    proto.EventType
 	Actor   string
 	Payload proto.Payload
+	// UID is the event's, if the command chooses it. It must be new.
+	UID proto.UID
 	// LowestClock gives the event the lowest clock that beats what is known here, so
 	// that it loses to any edit that has not arrived yet.
 	LowestClock bool
@@ -40,7 +42,10 @@ func (t *Tx) NewUIDAt(at time.Time) proto.UID { return proto.NewUIDFrom(at, t.st
 func (t *Tx) Emit(d Draft) error {
 	content := proto.Content{
 		Actor: d.Actor, CreatedAt: t.now, IssueUID: d.Issue, Origin: t.store.instance,
-		ProjectUID: d.Project, Type: d.Type, UID: t.NewUID(),
+		ProjectUID: d.Project, Type: d.Type, UID: d.UID,
+	}
+	if content.UID.IsZero() {
+		content.UID = t.NewUID()
 	}
 	wall := t.now
 	if d.LowestClock {

@@ -126,6 +126,9 @@ type Event struct {
 	ProjectID   int64  `json:"project_id,omitzero"`
 	ProjectName string `json:"project_name,omitzero"`
 	ContentHash Hash   `json:"content_hash"`
+	// EventID and EventUID repeat ID and UID in feeds, under the names that adapters of the cron contract read.
+	EventID  int64 `json:"event_id,omitzero"`
+	EventUID UID   `json:"event_uid,omitzero"`
 }
 
 // Receipt is an event in the response to a write, where the payload is a

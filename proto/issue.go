@@ -68,6 +68,8 @@ type IssueResponse struct {
 	Issue   Issue    `json:"issue"`
 	Event   *Receipt `json:"event"`
 	Changed bool     `json:"changed"`
+	// Comment is set in the answer to a comment, also to a repeated one.
+	Comment *Comment `json:"comment,omitzero"`
 }
 
 // CreateIssueRequest creates an issue. Parent is an issue ref.

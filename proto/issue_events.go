@@ -30,12 +30,15 @@ func (c *IssueCreation) validate(event *Content) error {
 		checkTitle("title", c.Title, maxTitleChars),
 		checkBytes("body", c.Body, maxBodyBytes),
 		checkOptionalActor("owner", c.Owner),
-		checkBytes("idempotency_key", c.IdempotencyKey, maxNameBytes),
+		CheckIdempotencyKey(c.IdempotencyKey),
 		refused("parent_uid", c.ParentUID == event.IssueUID, "to be the issue itself"),
 		refused("occurrence", unpaired, "without recurrence_uid, nor that without it"),
 		c.Metadata.validate("metadata", metadataOfCreation),
 	)
 }
+
+// CheckIdempotencyKey refuses what cannot be the key of a request. The empty key means none.
+func CheckIdempotencyKey(key string) error { return checkBytes("idempotency_key", key, maxNameBytes) }
 
 // IssueEdit is the payload that changes an issue's text or parent link.
 type IssueEdit struct {

@@ -210,8 +210,10 @@ type Run struct {
 	RunDocument
 	Revision  int64     `json:"revision"`
 	UpdatedAt time.Time `json:"updated_at"`
-	// JobName is the present name of its job. The API adds it when it shows or lists runs.
-	JobName string `json:"job_name,omitzero"`
+	// A daemon adds the present names of the run's job and workflow, and the short ID of its issue.
+	JobName      string `json:"job_name,omitzero"`
+	WorkflowName string `json:"workflow_name,omitzero"`
+	IssueShortID string `json:"issue_short_id,omitzero"`
 }
 
 // RunResponse holds one run.

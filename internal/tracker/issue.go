@@ -132,13 +132,6 @@ func (w Writer) Edit(ref string, req proto.EditIssueRequest) (proto.IssueRespons
 	})
 }
 
-// Comment adds a comment to an issue.
-func (w Writer) Comment(ref string, req proto.CommentRequest) (proto.IssueResponse, error) {
-	return w.change(ref, proto.IssueCommented, func(*proto.Issue) (proto.Payload, error) {
-		return &proto.CommentText{Body: req.Body, Teammate: req.Teammate}, nil
-	})
-}
-
 // Transition closes, reopens, deletes, restores or unassigns an issue, as event says.
 func (w Writer) Transition(ref string, event proto.EventType, reason string) (proto.IssueResponse, error) {
 	response, err := w.change(ref, event, func(issue *proto.Issue) (proto.Payload, error) {

@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/katacron/katacron/fold"
@@ -150,9 +151,37 @@ func (r Reader) Show(ref string) (proto.IssueDetail, error) {
 type Filter struct {
 	fold.IssueQuery
 	Owner string
+	// Metadata holds conditions that must all be met.
+	Metadata []MetadataCondition
 	// Ready leaves out issues that are parked as someday or scheduled for later.
 	Ready bool
 	Limit int
+}
+
+// MetadataCondition asks for issues that have a key and, if Value is set, that string at it.
+type MetadataCondition struct {
+	Key   string
+	Value *string
+}
+
+// ParseMetadataCondition reads KEY or KEY=VALUE.
+func ParseMetadataCondition(text string) (MetadataCondition, error) {
+	key, value, hasValue := strings.Cut(text, "=")
+	condition := MetadataCondition{Key: key}
+	if key == "" {
+		return condition, proto.Errorf(proto.CodeValidation, "meta: %.80q must be KEY or KEY=VALUE", text)
+	}
+	if hasValue {
+		condition.Value = &value
+	}
+	return condition, nil
+}
+
+func (c MetadataCondition) metBy(metadata proto.Metadata) bool {
+	if c.Value == nil {
+		return metadata[c.Key] != nil
+	}
+	return metadata[c.Key].Kind() == '"' && metadata.Text(c.Key) == *c.Value
 }
 
 // List returns a page of issues, newest first.
@@ -172,7 +201,8 @@ func (r Reader) List(f Filter) proto.IssueList {
 			continue
 		}
 		issue := r.Issue(uid)
-		if f.Ready && !r.ready(&issue) {
+		unmet := func(c MetadataCondition) bool { return !c.metBy(issue.Metadata) }
+		if f.Ready && !r.ready(&issue) || slices.ContainsFunc(f.Metadata, unmet) {
 			continue
 		}
 		if len(page.Issues) == f.Limit {
@@ -195,6 +225,7 @@ func (r Reader) Events(afterID int64, limit int) proto.EventList {
 		if !r.Sees(event.IssueUID) {
 			continue
 		}
+		event.EventID, event.EventUID = event.ID, event.UID
 		page.Events = append(page.Events, event)
 		size += len(event.Payload)
 		if len(page.Events) == limit || size >= pageBytes {

@@ -26,15 +26,8 @@ func (w Writer) change(
 	if err != nil {
 		return proto.IssueResponse{}, err
 	}
-	if w.IfRevision != 0 && w.IfRevision != issue.Revision {
-		return proto.IssueResponse{}, proto.Errorf(proto.CodeRevisionConflict,
-			"issue %s is at revision %d, not the %d in If-Match", ref, issue.Revision, w.IfRevision).
-			WithHint("read the issue again; each delivery to a parent also changes its revision").
-			WithData("revision", issue.Revision)
-	}
-	if issue.Deleted() && event != proto.IssueDeleted && event != proto.IssueRestored {
-		return proto.IssueResponse{}, proto.Errorf(proto.CodeConflict, "issue %s is deleted", ref).
-			WithHint("run `kata restore %s` first", issue.UID)
+	if err := w.checkChangeable(ref, &issue, event); err != nil {
+		return proto.IssueResponse{}, err
 	}
 	payload, err := decide(&issue)
 	if err == nil && payload != nil {
@@ -44,6 +37,21 @@ func (w Writer) change(
 		return proto.IssueResponse{}, err
 	}
 	return w.respond(issue.UID), nil
+}
+
+// checkChangeable refuses an event on an issue that is deleted, or not at the revision that the caller expects.
+func (w Writer) checkChangeable(ref string, issue *proto.Issue, event proto.EventType) error {
+	if w.IfRevision != 0 && w.IfRevision != issue.Revision {
+		return proto.Errorf(proto.CodeRevisionConflict,
+			"issue %s is at revision %d, not the %d in If-Match", ref, issue.Revision, w.IfRevision).
+			WithHint("read the issue again; each delivery to a parent also changes its revision").
+			WithData("revision", issue.Revision)
+	}
+	if issue.Deleted() && event != proto.IssueDeleted && event != proto.IssueRestored {
+		return proto.Errorf(proto.CodeConflict, "issue %s is deleted", ref).
+			WithHint("run `kata restore %s` first", issue.UID)
+	}
+	return nil
 }
 
 func (w Writer) emit(issue proto.UID, event proto.EventType, payload proto.Payload) error {

@@ -15,27 +15,35 @@ type IssuesOptions struct {
 	// Status is open (the default), closed or all.
 	Status string
 	// Parent is an issue ref.
-	Parent, Owner  string
+	Parent, Owner string
+	// Metadata holds conditions of the form KEY or KEY=VALUE, which must all be met.
+	Metadata       []string
 	IncludeDeleted bool
 	Cursor         proto.UID
 	Limit          int
 }
 
 func (o IssuesOptions) query() url.Values {
-	return values(
+	query := values(
 		"status", o.Status, "parent", o.Parent, "owner", o.Owner, "include_deleted", o.IncludeDeleted,
 		"cursor", o.Cursor, "limit", o.Limit,
 	)
+	query["meta"] = o.Metadata
+	return query
+}
+
+func idempotencyHeader(key string) http.Header {
+	if key == "" {
+		return nil
+	}
+	return http.Header{"Idempotency-Key": {key}}
 }
 
 // CreateIssue creates an issue. A repeat with the same non-empty key gets the same issue.
 func (p Project) CreateIssue(
 	ctx context.Context, req proto.CreateIssueRequest, idempotencyKey string,
 ) (proto.IssueResponse, error) {
-	r := request{method: http.MethodPost, path: "/issues", body: req}
-	if idempotencyKey != "" {
-		r.header = http.Header{"Idempotency-Key": {idempotencyKey}}
-	}
+	r := request{method: http.MethodPost, path: "/issues", header: idempotencyHeader(idempotencyKey), body: req}
 	return sendInProject[proto.IssueResponse](ctx, p, r)
 }
 
@@ -68,7 +76,16 @@ func (p Project) EditIssue(ctx context.Context, ref string, req proto.EditIssueR
 
 // Comment adds a comment.
 func (p Project) Comment(ctx context.Context, ref string, req proto.CommentRequest) (proto.IssueResponse, error) {
+	return p.CommentWithKey(ctx, ref, req, "")
+}
+
+// CommentWithKey is Comment for a request that may be sent again. A repeat with the same non-empty key gets the
+// same comment.
+func (p Project) CommentWithKey(
+	ctx context.Context, ref string, req proto.CommentRequest, idempotencyKey string,
+) (proto.IssueResponse, error) {
 	r := request{method: http.MethodPost, path: issuePath(ref) + "/comments", body: req}
+	r.header = idempotencyHeader(idempotencyKey)
 	return sendInProject[proto.IssueResponse](ctx, p, r)
 }
 

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 
@@ -30,8 +31,10 @@ func (p Project) IfRevision(revision int64) Project {
 
 func sendInProject[Out any](ctx context.Context, p Project, r request) (Out, error) {
 	r.path = p.path + r.path
-	if p.ifRevision != 0 && r.header == nil {
-		r.header = http.Header{"If-Match": {fmt.Sprintf(`"rev-%d"`, p.ifRevision)}}
+	if p.ifRevision != 0 {
+		header := http.Header{"If-Match": {fmt.Sprintf(`"rev-%d"`, p.ifRevision)}}
+		maps.Copy(header, r.header)
+		r.header = header
 	}
 	return send[Out](ctx, p.client, r)
 }

@@ -2,10 +2,14 @@ package api
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
@@ -18,17 +22,16 @@ import (
 // If the parameter is bad, they end the transaction with a validation error.
 type call struct {
 	*server
-	r          *http.Request
-	need       auth.Need
-	credential auth.Credential
+	r           *http.Request
+	need        auth.Need
+	credential  auth.Credential
+	queryValues url.Values
 
 	// These are as of the latest transaction.
 	view    *fold.View
 	tx      *fold.Tx
 	caller  auth.Caller
 	project proto.Project
-	// jobNames caches names, so that a list of runs reads each job only once.
-	jobNames map[proto.UID]string
 }
 
 // authorize checks the caller against a transaction's state, and finds the project.
@@ -77,6 +80,10 @@ func (c *call) read(fn func() error) error {
 	})
 }
 
+// followProject is for a request that spans transactions. A rename must not end it, nor switch it to another
+// project that takes the old name.
+func (c *call) followProject() { c.r.SetPathValue("project_id", c.project.UID.String()) }
+
 // authorizeNow checks the caller in a read transaction of its own.
 func (c *call) authorizeNow() error { return c.read(func() error { return nil }) }
 
@@ -120,15 +127,36 @@ func (c *call) writer(claimedActor string) tracker.Writer {
 
 func (c *call) ref() string { return c.r.PathValue("ref") }
 
-// query returns a query parameter. It refuses a malformed query string, because silently dropping a filter
-// would select everything.
-func (c *call) query(name string) string {
-	values, err := url.ParseQuery(c.r.URL.RawQuery)
-	if err != nil {
-		c.must(proto.Errorf(proto.CodeValidation, "the query string is malformed: %.200v", err))
+// readQuery parses the query string. It refuses whatever the route would not act on, because silently dropping a
+// filter would select everything.
+func (c *call) readQuery(params []*huma.Param) (err error) {
+	if c.r.URL.RawQuery == "" {
+		return nil
 	}
-	return values.Get(name)
+	c.queryValues, err = url.ParseQuery(c.r.URL.RawQuery)
+	if err != nil {
+		return proto.Errorf(proto.CodeValidation, "the query string is malformed: %.200v", err)
+	}
+	known := map[string]*huma.Param{}
+	for _, p := range params {
+		if p.In == "query" {
+			known[p.Name] = p
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.queryValues)) {
+		switch p := known[name]; {
+		case p == nil:
+			names := strings.Join(slices.Sorted(maps.Keys(known)), ", ")
+			return proto.Errorf(proto.CodeValidation,
+				"%.80q is not a query parameter of this route, which takes %s", name, cmp.Or(names, "none"))
+		case len(c.queryValues[name]) > 1 && p.Schema.Type != huma.TypeArray:
+			return proto.Errorf(proto.CodeValidation, "%s: is given more than once", name)
+		}
+	}
+	return nil
 }
+
+func (c *call) query(name string) string { return c.queryValues.Get(name) }
 
 func (c *call) pathUID(name string) proto.UID { return c.uid(name, c.r.PathValue(name)) }
 

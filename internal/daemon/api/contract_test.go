@@ -18,7 +18,7 @@ const (
 	eventFields = "id uid origin_instance_uid project_id project_uid project_name type actor payload " +
 		"hlc_physical_ms hlc_counter content_hash created_at"
 	runFields = "id uid project_id revision created_at updated_at actor job_uid definition_event_uid " +
-		"status summary"
+		"status summary job_name"
 )
 
 func TestProjectIsFoundByIDULIDOrName(t *testing.T) {
@@ -79,7 +79,10 @@ func TestPayloadIsAStringInAWriteAndTheSameBytesAsAnObjectInFeeds(t *testing.T) 
 	if !strings.HasPrefix(written.Raw("events.0.payload"), `"`) || !strings.Contains(payload, options) {
 		t.Errorf("the write's payload is %s", written.Raw("events.0.payload"))
 	}
-	feed := d.Get("projects/main/events").WantFields("", "events next_after_id").WantFields("events.1", eventFields)
+	feed := d.Get("projects/main/events").WantFields("", "events next_after_id").
+		WantFields("events.1", eventFields+" event_id event_uid").
+		Want("events.1.event_id", written.Text("events.0.id")).
+		Want("events.1.event_uid", written.Text("events.0.uid"))
 	if got := feed.Raw("events.1.payload"); got != payload {
 		t.Errorf("the feed's payload is %s, want %s", got, payload)
 	}

@@ -212,7 +212,7 @@ func (s *server) runRoutes() {
 	}, func(c *call) (proto.RunResponse, error) {
 		uid := c.pathUID("run_uid")
 		if record, ok := c.view.Run(c.project.UID, uid); ok {
-			return proto.RunResponse{Run: c.withJobName(record)}, nil
+			return proto.RunResponse{Run: c.view.WithNames(c.project.UID, record)}, nil
 		}
 		if c.view.WasPruned(c.project.UID, uid) {
 			return proto.RunResponse{}, proto.Errorf(proto.CodeNotFound,

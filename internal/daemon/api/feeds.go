@@ -77,8 +77,7 @@ func (c *call) watch() (wait func(time.Duration) bool, stop func()) {
 			}
 		}
 	})
-	// A rename must not end the request, nor switch it to another project that takes the old name.
-	c.r.SetPathValue("project_id", project.String())
+	c.followProject()
 	return func(most time.Duration) bool {
 		if expiry := c.caller.Token.ExpiresAt; !expiry.IsZero() {
 			most = min(most, expiry.Sub(c.Store.Now()))

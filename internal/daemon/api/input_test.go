@@ -129,3 +129,19 @@ func TestUnknownRouteAndMethodAnswerInTheErrorShape(t *testing.T) {
 		t.Errorf("Allow is %v", allow)
 	}
 }
+
+func TestEveryRouteRefusesAQueryParameterThatItDoesNotKnow(t *testing.T) {
+	f := newFixture(t)
+	unchanged(t, f.Daemon, func() {
+		for _, r := range rules {
+			route, body := f.fill(r)
+			route, _, _ = strings.Cut(route, "?")
+			f.Try(route+"?colour=red", body).Refused(400, "validation", `"colour" is not a query parameter`)
+			f.As("").Try(route+"?colour=red", body).Refused(401, "auth_required")
+		}
+	})
+	d := f.Daemon
+	d.Try("GET projects/main/ready?status=closed", "").Refused(400, "validation", "cursor, limit, meta, owner, parent")
+	d.Try("GET projects/main/issues?Status=closed", "").Refused(400, "validation", "Status")
+	d.Try("GET projects/main/issues?owner=a&owner=b", "").Refused(400, "validation", "owner", "more than once")
+}

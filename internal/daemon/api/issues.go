@@ -1,18 +1,22 @@
 package api
 
 import (
-	"cmp"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon/auth"
-	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
 
-const issuePath = projectPath + "/issues/{ref}"
+const (
+	issuePath         = projectPath + "/issues/{ref}"
+	idempotencyHeader = "Idempotency-Key"
+)
+
+func idempotencyParam(noun string) *huma.Param {
+	return param("header", huma.TypeString, idempotencyHeader, "A repeat with this key gets the same "+noun+".")
+}
 
 // issueOp is a write to one issue.
 func issueOp(id, suffix, summary string, need auth.Need) op {
@@ -27,42 +31,7 @@ func issueOp(id, suffix, summary string, need auth.Need) op {
 }
 
 func (s *server) issueRoutes() {
-	statusParam := query(huma.TypeString, "status", "open (the default), closed or all.")
-	filters := []*huma.Param{
-		query(huma.TypeString, "parent", "Only this issue's children."),
-		query(huma.TypeString, "owner", "Only this owner's issues."),
-		limitParam,
-		cursorParam,
-	}
-	read(s, op{
-		id:      "listIssues",
-		path:    projectPath + "/issues",
-		need:    readIssues,
-		summary: "List issues, newest first",
-		params:  append([]*huma.Param{statusParam, deletedParam}, filters...),
-	}, func(c *call) (proto.IssueList, error) {
-		status := cmp.Or(c.query("status"), "open")
-		f := c.filter()
-		f.Open = status == "open" || status == "all"
-		f.Closed = status == "closed" || status == "all"
-		f.Deleted = c.flag("include_deleted")
-		if !f.Open && !f.Closed {
-			return proto.IssueList{}, proto.Errorf(proto.CodeValidation,
-				"status: %.80q must be one of open, closed, all", status)
-		}
-		return c.reader().List(f), nil
-	})
-	read(s, op{
-		id:      "listReadyIssues",
-		path:    projectPath + "/ready",
-		need:    readIssues,
-		summary: "List open issues that nothing defers",
-		params:  filters,
-	}, func(c *call) (proto.IssueList, error) {
-		f := c.filter()
-		f.Open, f.Ready = true, true
-		return c.reader().List(f), nil
-	})
+	s.issueListRoutes()
 	read(s, op{
 		id:      "getIssue",
 		path:    issuePath,
@@ -82,20 +51,6 @@ func (s *server) issueRoutes() {
 	s.issueWrites()
 }
 
-func (c *call) filter() tracker.Filter {
-	f := tracker.Filter{
-		IssueQuery: fold.IssueQuery{Before: c.queryUID("cursor")},
-		Owner:      c.query("owner"),
-		Limit:      c.limit(proto.DefaultPageSize),
-	}
-	if ref := c.query("parent"); ref != "" {
-		parent, err := c.reader().Find(ref)
-		c.must(err)
-		f.Parent = parent.UID
-	}
-	return f
-}
-
 func (s *server) issueWrites() {
 	type response = proto.IssueResponse
 	write(s, op{
@@ -104,21 +59,20 @@ func (s *server) issueWrites() {
 		path:    projectPath + "/issues",
 		need:    writeIssues,
 		summary: "Create an issue",
-		params: []*huma.Param{
-			param("header", huma.TypeString, "Idempotency-Key", "A repeat with this key gets the same issue."),
-		},
+		params:  []*huma.Param{idempotencyParam("issue")},
 	}, func(c *call, in *proto.CreateIssueRequest) (response, error) {
-		return c.writer(in.Actor).Create(*in, c.r.Header.Get("Idempotency-Key"))
+		return c.writer(in.Actor).Create(*in, c.r.Header.Get(idempotencyHeader))
 	})
 	edit := issueOp("editIssue", "", "Change an issue's title, body or parent", writeIssues)
 	edit.method = http.MethodPatch
 	write(s, edit, func(c *call, in *proto.EditIssueRequest) (response, error) {
 		return c.writer(in.Actor).Edit(c.ref(), *in)
 	})
-	write(s, issueOp("commentOnIssue", "/comments", "Add a comment", writeIssues),
-		func(c *call, in *proto.CommentRequest) (response, error) {
-			return c.writer(in.Actor).Comment(c.ref(), *in)
-		})
+	comment := issueOp("commentOnIssue", "/comments", "Add a comment", writeIssues)
+	comment.params = append(comment.params, idempotencyParam("comment"))
+	write(s, comment, func(c *call, in *proto.CommentRequest) (response, error) {
+		return c.writer(in.Actor).Comment(c.ref(), *in, c.r.Header.Get(idempotencyHeader))
+	})
 	write(s, issueOp("patchIssueMetadata", "/metadata", "Set and delete metadata keys", writeIssues),
 		func(c *call, in *proto.MetadataRequest) (response, error) {
 			return c.writer(in.Actor).Patch(c.ref(), in.Patch)

@@ -54,6 +54,12 @@ func (s *server) raw(o op, in, out reflect.Type, handle func(*call, http.Respons
 			err = c.authorizeNow()
 		}
 		if err == nil {
+			err = c.readQuery(o.params)
+			if err != nil {
+				err = cmp.Or(c.authorizeNow(), err)
+			}
+		}
+		if err == nil {
 			err = handle(c, w)
 		}
 		if err != nil {

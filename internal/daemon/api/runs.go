@@ -78,7 +78,7 @@ func listRuns(c *call) (page proto.RunList, _ error) {
 		}
 		last = run.UID
 		if wanted {
-			page.Runs = append(page.Runs, c.withJobName(run))
+			page.Runs = append(page.Runs, c.view.WithNames(c.project.UID, run))
 		}
 	}
 	return page, nil
@@ -104,16 +104,4 @@ func (c *call) executorFilter(executor string, q *fold.RunQuery) func(*proto.Run
 	return func(run *proto.Run) bool {
 		return executor == "" || executor == run.ExecutorLabel || executor == run.Actor || functions[run.JobUID]
 	}
-}
-
-func (c *call) withJobName(run proto.Run) proto.Run {
-	if _, known := c.jobNames[run.JobUID]; !known {
-		if c.jobNames == nil {
-			c.jobNames = map[proto.UID]string{}
-		}
-		job, _ := fold.Definition[proto.JobDefinition](c.view, c.project.UID, run.JobUID)
-		c.jobNames[run.JobUID] = job.Name
-	}
-	run.JobName = c.jobNames[run.JobUID]
-	return run
 }
