@@ -23,8 +23,9 @@ type app struct {
 	out, err io.Writer
 	cmd      *cobra.Command // the one being run; nil until its arguments have passed
 
-	json                              bool
-	projectFlag, as, teammate, server string
+	json                                     bool
+	projectFlag, workspaceFlag, as, teammate string
+	server, daemon                           string
 
 	connected *client.Client
 	noBars    bool
@@ -67,8 +68,12 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.as, "as", "", "actor to write as (or KATA_AUTHOR)")
 	flags.StringVar(&a.teammate, "teammate", "", "participant within the actor (or KATA_TEAMMATE)")
 	flags.StringVar(&a.server, "server", "", "daemon URL (or KATA_SERVER); the default is the daemon in KATA_HOME")
+	flags.StringVar(&a.daemon, "daemon", "", "a connection that kata login saved, or local for the daemon in KATA_HOME")
+	flags.StringVar(&a.workspaceFlag, "workspace", "", "the directory whose .kata.toml selects the project")
+	root.MarkFlagsMutuallyExclusive("server", "daemon")
 	daemon := slices.Concat(
 		a.daemonCommands(),
+		a.loginCommands(),
 		[]*cobra.Command{a.doctorCommand(), a.uiCommand(), a.tokensCommand(), a.federationCommand()},
 		a.backupCommands(),
 		a.maintenanceCommands(),
@@ -102,6 +107,7 @@ func (a *app) root() *cobra.Command {
 var selectors = []string{
 	"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key",
 	"executor", "since", "until", "id", "label", "state-dir", "machine", "instance", "s3-endpoint",
+	"daemon", "workspace",
 }
 
 const mayBeEmpty = "may be empty"

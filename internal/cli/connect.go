@@ -27,51 +27,86 @@ func homeDir() (home.Dir, error) {
 	return home.Dir(filepath.Join(dir, ".kata")), nil
 }
 
-func (a *app) remote() string { return cmp.Or(a.server, os.Getenv("KATA_SERVER")) }
+// remote returns the URL of the daemon that the user has chosen, or "" for the home's own.
+func (a *app) remote() string {
+	switch a.daemon {
+	case "":
+		return cmp.Or(a.server, os.Getenv("KATA_SERVER"))
+	case localDaemon:
+		return ""
+	default:
+		// A connection that cannot be read must not pass for the home's daemon. connect says what is wrong with it.
+		saved, _ := readLogin(a.daemon)
+		return cmp.Or(saved.URL, a.daemon)
+	}
+}
 
-// connect keeps each token to its own origin: the owner token to the home's
-// daemon, and KATA_AUTH_TOKEN to KATA_SERVER when that is set.
 func (a *app) connect() (*client.Client, error) {
 	if a.connected != nil {
 		return a.connected, nil
 	}
-	h, err := homeDir()
-	if err != nil {
-		return nil, err
-	}
-	rt, running := h.Running()
-	opts := client.Options{
-		URL:           a.remote(),
-		Token:         strings.TrimSpace(os.Getenv("KATA_AUTH_TOKEN")),
-		AllowInsecure: os.Getenv("KATA_ALLOW_INSECURE") == "1",
-	}
-	local := running && (opts.URL == "" || origin(opts.URL) == origin(rt.URL))
-	switch configured := os.Getenv("KATA_SERVER"); {
-	case opts.Token != "" && configured != "" && origin(configured) != origin(opts.URL):
-		return nil, proto.Errorf(proto.CodeForbidden,
-			"KATA_AUTH_TOKEN is for the origin in KATA_SERVER, and is not sent to the other one in --server").
-			WithHint("set KATA_SERVER and KATA_AUTH_TOKEN together")
-	case local:
-		opts.URL = rt.URL
-		opts.TLS = rt.Pinned()
-		opts.AllowInsecure = true
-		if opts.Token == "" {
-			opts.Token, err = h.OwnerToken()
-		}
-	case opts.URL == "":
-		return nil, proto.Errorf(proto.CodeUnavailable, "no daemon is running in %s", h).
-			WithHint("start one with `kata serve`, or set KATA_SERVER")
-	case opts.Token == "":
-		return nil, proto.Errorf(proto.CodeAuthRequired,
-			"there is no token for that server; the owner token goes only to the daemon running in %s", h).
-			WithHint("set KATA_AUTH_TOKEN")
-	default:
-		opts.TLS, err = a.tlsConfig(os.Getenv("KATA_CA_FILE"))
-	}
+	opts, err := a.clientOptions()
 	if err == nil {
 		a.connected, err = client.New(opts)
 	}
 	return a.connected, err
+}
+
+// clientOptions keeps each token to its own origin: a saved one to its connection, the owner token to the home's
+// daemon, and KATA_AUTH_TOKEN to KATA_SERVER when that is set.
+func (a *app) clientOptions() (client.Options, error) {
+	if a.daemon != "" && a.daemon != localDaemon {
+		saved, err := readLogin(a.daemon)
+		if err != nil {
+			return client.Options{}, err
+		}
+		return a.optionsOf(saved)
+	}
+	h, err := homeDir()
+	if err != nil {
+		return client.Options{}, err
+	}
+	rt, running := h.Running()
+	chosen := loginFromEnvironment(a.remote())
+	local := running && (chosen.URL == "" || origin(chosen.URL) == origin(rt.URL))
+	configured := os.Getenv("KATA_SERVER")
+	if a.daemon == localDaemon && configured != "" && origin(configured) != origin(rt.URL) {
+		chosen.Token = "" // it is another daemon's
+	}
+	switch {
+	case a.server != "" && chosen.Token != "" && configured != "" && origin(configured) != origin(a.server):
+		return client.Options{}, proto.Errorf(proto.CodeForbidden,
+			"KATA_AUTH_TOKEN is for the origin in KATA_SERVER, and is not sent to the other one in --server").
+			WithHint("set KATA_SERVER and KATA_AUTH_TOKEN together")
+	case local:
+		if chosen.Token == "" {
+			chosen.Token, err = h.OwnerToken()
+		}
+		return client.Options{URL: rt.URL, Token: chosen.Token, TLS: rt.Pinned(), AllowInsecure: true}, err
+	case chosen.URL == "":
+		return client.Options{}, proto.Errorf(proto.CodeUnavailable, "no daemon is running in %s", h).
+			WithHint("start one with `kata serve`, or name another with --daemon or KATA_SERVER")
+	case chosen.Token == "":
+		return client.Options{}, proto.Errorf(proto.CodeAuthRequired,
+			"there is no token for that server; the owner token goes only to the daemon running in %s", h).
+			WithHint("set KATA_AUTH_TOKEN, or save one with `kata login`")
+	default:
+		return a.optionsOf(chosen)
+	}
+}
+
+func loginFromEnvironment(url string) login {
+	return login{
+		URL:           url,
+		Token:         strings.TrimSpace(os.Getenv("KATA_AUTH_TOKEN")),
+		CAFile:        os.Getenv("KATA_CA_FILE"),
+		AllowInsecure: os.Getenv("KATA_ALLOW_INSECURE") == "1",
+	}
+}
+
+func (a *app) optionsOf(l login) (client.Options, error) {
+	config, err := a.tlsConfig(l.CAFile)
+	return client.Options{URL: l.URL, Token: l.Token, TLS: config, AllowInsecure: l.AllowInsecure}, err
 }
 
 func origin(address string) string {

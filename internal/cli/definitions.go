@@ -121,55 +121,68 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 
 const (
 	expectedHelp = "the definition_event_uid of the version to change"
-	forceHelp    = "write a job even if it needs a feature that shuts a spoke out"
+	forceHelp    = "write it even if it needs a feature that shuts a spoke out"
 )
-
-func (d *definitions[D, One, Many]) needExpected() error {
-	return invalid("expected_event_uid: is required to change a %s", d.noun).
-		WithHint("pass --expected-event-uid with the event UID that `kata cron %s show` prints", d.noun)
-}
 
 func (d *definitions[D, One, Many]) lifecycleCommand(
 	verb, short string,
 	do func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error),
 ) *cobra.Command {
-	var flag string
-	cmd := d.on(verb, short, func(p client.Project, uid proto.UID) error {
-		if flag == "" {
-			return d.needExpected()
+	var file, expected string
+	cmd := d.on(verb, short, func(p client.Project, uid proto.UID) (err error) {
+		var req proto.LifecycleRequest
+		if d.given("file") {
+			if err := d.decodeFile(file, &req); err != nil {
+				return err
+			}
 		}
-		expected, err := requiredUID("--expected-event-uid", flag)
-		if err != nil {
+		if req.ExpectedEventUID, err = d.expectedOf(req.ExpectedEventUID, expected); err != nil {
 			return err
 		}
-		return d.showOne(do(p, d.ctx, uid, proto.LifecycleRequest{Actor: d.actor(), ExpectedEventUID: expected}))
+		if req.Actor, err = d.actorOf(req.Actor); err != nil {
+			return err
+		}
+		return d.showOne(do(p, d.ctx, uid, req))
 	})
-	cmd.Flags().StringVar(&flag, "expected-event-uid", "", expectedHelp)
+	cmd.Flags().StringVar(&expected, "expected-event-uid", "", expectedHelp)
+	cmd.Flags().StringVarP(&file, "file", "f", "",
+		"a JSON object with expected_event_uid and actor; - reads standard input")
 	return cmd
+}
+
+// expectedOf returns the version that a change replaces, which the request, the flag or both must name.
+func (d *definitions[D, One, Many]) expectedOf(inFile proto.UID, flag string) (proto.UID, error) {
+	inFlag, err := optionalUID("--expected-event-uid", flag)
+	expected := cmp.Or(inFile, inFlag)
+	switch {
+	case err != nil:
+		return expected, err
+	case expected.IsZero():
+		return expected, invalid("expected_event_uid: is required to change a %s", d.noun).
+			WithHint("pass --expected-event-uid with the event UID that `kata cron %s show` prints", d.noun)
+	case !inFlag.IsZero() && inFlag != expected:
+		return expected, invalid("expected_event_uid: the request says %s and the flag says %s; they must match",
+			inFile, inFlag)
+	default:
+		return expected, nil
+	}
 }
 
 func (d *definitions[D, One, Many]) readRequest(
 	file, expectedFlag string, update bool,
 ) (req proto.DefinitionRequest[D], err error) {
-	data, err := d.readText(file)
-	if err == nil {
-		err = proto.Decode(data, &req)
-	}
-	expected, flagErr := optionalUID("--expected-event-uid", expectedFlag)
-	switch inFile := req.ExpectedEventUID; {
-	case err != nil || flagErr != nil:
-		return req, cmp.Or(err, flagErr)
+	switch err = d.decodeFile(file, &req); {
+	case err != nil:
 	case req.Definition == nil:
-		return req, req.Validate()
-	case !update && !inFile.IsZero():
-		return req, invalid("expected_event_uid: applies to an update only")
-	case update && cmp.Or(inFile, expected).IsZero():
-		return req, d.needExpected()
-	case !inFile.IsZero() && !expected.IsZero() && inFile != expected:
-		return req, invalid("expected_event_uid: the request says %s and the flag says %s; they must match",
-			inFile, expected)
+		err = req.Validate()
+	case update:
+		req.ExpectedEventUID, err = d.expectedOf(req.ExpectedEventUID, expectedFlag)
+	case !req.ExpectedEventUID.IsZero():
+		err = invalid("expected_event_uid: applies to an update only")
 	}
-	req.ExpectedEventUID = cmp.Or(req.ExpectedEventUID, expected)
+	if err != nil {
+		return req, err
+	}
 	req.Actor, err = d.actorOf(req.Actor)
 	return req, err
 }
@@ -211,8 +224,8 @@ func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
 	require(cmd, "file")
 	if d.bind != nil {
 		cmd.Flags().StringVar(&parent, "parent", "", "the issue under which a native job makes its children")
-		cmd.Flags().BoolVar(&force, "force", false, forceHelp)
 	}
+	cmd.Flags().BoolVar(&force, "force", false, forceHelp)
 	return cmd
 }
 

@@ -43,6 +43,7 @@ func (a *app) addCompletions(cmd *cobra.Command) {
 		"job":      a.jobNames,
 		"workflow": a.workflowNames,
 		"project":  a.projectNames,
+		"daemon":   loginNames,
 	}
 	complete := func(list func() ([]string, error)) cobra.CompletionFunc {
 		return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

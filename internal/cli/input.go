@@ -28,6 +28,15 @@ func (a *app) readText(path string) ([]byte, error) {
 	return a.readUpTo(path, proto.MaxRequestBytes, "a request")
 }
 
+// decodeFile reads a request file.
+func (a *app) decodeFile(path string, into any) error {
+	data, err := a.readText(path)
+	if err != nil {
+		return err
+	}
+	return proto.Decode(data, into)
+}
+
 func (a *app) readUpTo(path string, limit int, what string) ([]byte, error) {
 	file, err := a.open(path)
 	if err != nil {

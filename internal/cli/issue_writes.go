@@ -56,16 +56,6 @@ func (a *app) issueWrites() []*cobra.Command {
 	}
 	claim := a.issueWrite("claim REF", "Become an issue's owner", "Claimed", 1, 1, writeClaim)
 	claim.Flags().BoolVar(&force, "force", false, "take it from another owner")
-	var body string
-	writeComment := func(p client.Project, args []string) (proto.IssueResponse, error) {
-		return p.Comment(a.ctx, args[0], proto.CommentRequest{
-			Actor:    a.actor(),
-			Teammate: a.inheritedTeammate(),
-			Body:     cmp.Or(append(args[1:], body)...),
-		})
-	}
-	comment := a.issueWrite("comment REF [TEXT]", "Comment on an issue", "Commented on", 1, 2, writeComment)
-	comment.Flags().StringVarP(&body, "body", "m", "", "the comment, if not given as an argument")
 	assign := func(p client.Project, args []string) (proto.IssueResponse, error) {
 		return p.Assign(a.ctx, args[0], proto.AssignRequest{Actor: a.actor(), Owner: args[1]})
 	}
@@ -73,7 +63,7 @@ func (a *app) issueWrites() []*cobra.Command {
 		return p.MoveIssue(a.ctx, args[0], proto.MoveRequest{Actor: a.actor(), Project: args[1]})
 	}
 	return []*cobra.Command{
-		a.createCommand(), a.editCommand(), comment, claim,
+		a.createCommand(), a.editCommand(), a.commentCommand(), claim,
 		a.transition("close", "Close an issue", "Closed", client.Project.CloseIssue),
 		a.transition("reopen", "Reopen an issue", "Reopened", client.Project.ReopenIssue),
 		a.transition("delete", "Delete an issue; it can be restored", "Deleted", client.Project.DeleteIssue),
@@ -97,14 +87,60 @@ func (a *app) transition(
 	return cmd
 }
 
+// bodyFlags is the two ways to give an issue's or a comment's text.
+type bodyFlags struct {
+	text  string
+	stdin bool
+}
+
+// addTo needs the command's --body to be defined already.
+func (b *bodyFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&b.stdin, "body-stdin", false, "read the body from standard input")
+	cmd.MarkFlagsMutuallyExclusive("body", "body-stdin")
+}
+
+func (a *app) readBody(b bodyFlags) (string, error) {
+	if !b.stdin {
+		return b.text, nil
+	}
+	data, err := a.readText("-")
+	return string(data), err
+}
+
+func (a *app) commentCommand() *cobra.Command {
+	var body bodyFlags
+	var key string
+	write := func(p client.Project, args []string) (proto.IssueResponse, error) {
+		if len(args) == 2 && (a.given("body") || body.stdin) {
+			return proto.IssueResponse{}, usage("give the comment once: as an argument, with --body or with --body-stdin")
+		}
+		text, err := a.readBody(body)
+		if err != nil {
+			return proto.IssueResponse{}, err
+		}
+		req := proto.CommentRequest{Actor: a.actor(), Teammate: a.inheritedTeammate()}
+		req.Body = cmp.Or(append(args[1:], text)...)
+		return p.CommentWithKey(a.ctx, args[0], req, key)
+	}
+	cmd := a.issueWrite("comment REF [TEXT]", "Comment on an issue", "Commented on", 1, 2, write)
+	cmd.Flags().StringVarP(&body.text, "body", "m", "", "the comment, if not given as an argument")
+	body.addTo(cmd)
+	cmd.Flags().StringVar(&key, "idempotency-key", "", "a repeat with this key gets the same comment")
+	return cmd
+}
+
 func (a *app) createCommand() *cobra.Command {
 	var req proto.CreateIssueRequest
+	var body bodyFlags
 	var key string
 	var pairs []string
 	run := func(p client.Project, args []string) (err error) {
 		req.Actor = a.actor()
 		req.Title = args[0]
 		if req.Metadata, err = metadataFlags(pairs); err != nil {
+			return err
+		}
+		if req.Body, err = a.readBody(body); err != nil {
 			return err
 		}
 		r, err := p.CreateIssue(a.ctx, req, key)
@@ -114,7 +150,8 @@ func (a *app) createCommand() *cobra.Command {
 		return a.showChange("Created", r)
 	}
 	cmd := a.command("create TITLE", "Create an issue", 1, 1, a.inProject(&req.Parent, run))
-	cmd.Flags().StringVar(&req.Body, "body", "", "the description")
+	cmd.Flags().StringVar(&body.text, "body", "", "the description")
+	body.addTo(cmd)
 	cmd.Flags().StringVar(&req.Owner, "owner", "", "who is responsible")
 	cmd.Flags().StringVar(&req.Parent, "parent", "", "the parent issue")
 	cmd.Flags().StringArrayVar(&pairs, "meta", nil, "metadata as KEY=VALUE; may be repeated")

@@ -65,6 +65,8 @@ func (a *app) listCommand(
 	}))
 	cmd.Flags().StringVar(&opts.Parent, "parent", "", "only this issue's children")
 	cmd.Flags().StringVar(&opts.Owner, "owner", "", "only this owner's issues")
+	cmd.Flags().StringArrayVar(&opts.Metadata, "meta", nil,
+		"only issues with this metadata KEY, or with KEY=VALUE; may be repeated")
 	cmd.Flags().IntVar(&limit, "limit", proto.DefaultPageSize, "most issues to list; 0 lists all")
 	cmd.Flags().StringVar(&cursor, "cursor", "", "continue an earlier list")
 	return cmd

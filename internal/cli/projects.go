@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
@@ -24,12 +23,13 @@ func (a *app) showProject(done string) func(proto.ProjectResponse, error) error 
 
 func (a *app) initCommand() *cobra.Command {
 	run := func(c *client.Client, args []string) error {
-		var bound workspace
-		if _, err := a.readTOML(workspaceFile, &bound); err != nil {
+		dir, err := a.workspaceDir()
+		if err != nil {
 			return err
 		}
-		dir, err := os.Getwd()
-		if err != nil {
+		var bound workspace
+		path := filepath.Join(dir, workspaceFile)
+		if _, err := a.readTOML(path, &bound); err != nil {
 			return err
 		}
 		name := cmp.Or(append(args, a.projectFlag, bound.Project.Name, filepath.Base(dir))...)
@@ -39,7 +39,7 @@ func (a *app) initCommand() *cobra.Command {
 		}
 		if err == nil {
 			content := fmt.Appendf(nil, "version = 1\n\n[project]\nname = %q\n", r.Project.Name)
-			err = renameio.WriteFile(workspaceFile, content, 0o644, renameio.WithTempDir("."))
+			err = renameio.WriteFile(path, content, 0o644, renameio.WithTempDir(dir))
 		}
 		return a.showProject("This directory now uses project")(r, err)
 	}
@@ -72,7 +72,14 @@ func (a *app) projectsCommand() *cobra.Command {
 		req := proto.MergeRequest{Actor: a.actor(), Target: args[1]}
 		return a.showProject("Merged into project")(c.Project(args[0]).Merge(a.ctx, req))
 	}
+	show := func(args []string) error {
+		a.projectFlag = cmp.Or(append(args, a.projectFlag)...)
+		return a.inProject(nil, func(p client.Project, _ []string) error {
+			return a.showProject("Project")(p.Get(a.ctx))
+		})(args)
+	}
 	return group("projects", "Manage projects", list,
+		a.command("show [PROJECT]", "Show a project", 0, 1, show),
 		a.command("create NAME", "Create a project", 1, 1, a.onDaemon(func(c *client.Client, args []string) error {
 			req := proto.ProjectRequest{Actor: a.actor(), Name: args[0]}
 			return a.showProject("Created project")(c.CreateProject(a.ctx, req))

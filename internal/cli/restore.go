@@ -20,7 +20,8 @@ import (
 // localHome is for the commands that work on a stopped daemon's files.
 func (a *app) localHome() (home.Dir, error) {
 	if a.remote() != "" {
-		return "", usage("%s works on KATA_HOME on this machine, not on --server or KATA_SERVER", a.cmd.Name())
+		return "", usage("%s works on KATA_HOME on this machine, not on --server, --daemon or KATA_SERVER",
+			a.cmd.Name())
 	}
 	if a.given("project") {
 		return "", usage("--project: %s works on all projects; only export takes one", a.cmd.Name())

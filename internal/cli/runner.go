@@ -168,8 +168,10 @@ func (f *runnerFlags) apply(cfg *runner.Config) (err error) {
 		cfg.MaxConcurrent = f.set.MaxConcurrent
 	}
 	cfg.MetricsListen = cmp.Or(f.set.MetricsListen, cfg.MetricsListen)
-	if cfg.Project == "" || f.given("project") {
-		cfg.Project, err = f.selectedProject()
+	if cfg.Project == "" || f.given("project") || f.given("workspace") {
+		var selected string
+		selected, err = f.selectedProject()
+		cfg.Project = cmp.Or(selected, cfg.Project)
 	}
 	return err
 }

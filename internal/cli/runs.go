@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -16,12 +15,16 @@ import (
 func drawRun(p page, run *proto.Run) {
 	p.field("Run", run.UID)
 	p.field("Status", run.Status)
-	if !run.JobUID.IsZero() {
-		p.field("Job", strings.TrimSpace(run.JobName+" ("+run.JobUID.String()+")"))
+	named := func(name string, uid proto.UID) string {
+		if name == "" {
+			return text(uid)
+		}
+		return name + " (" + uid.String() + ")"
 	}
-	p.field("Workflow", run.WorkflowUID)
+	p.field("Job", named(run.JobName, run.JobUID))
+	p.field("Workflow", named(run.WorkflowName, run.WorkflowUID))
 	p.field("Occurrence", run.OccurrenceKey)
-	p.field("Issue", run.IssueUID)
+	p.field("Issue", named(run.IssueShortID, run.IssueUID))
 	p.field("Actor", run.Actor)
 	p.field("Teammate", run.Teammate)
 	p.field("Machine", run.ExecutorLabel)

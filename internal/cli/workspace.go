@@ -19,13 +19,33 @@ type workspace struct {
 	} `toml:"project"`
 }
 
-// selectedProject returns the project that the flag, the environment or the
-// nearest workspace file names, or "".
-func (a *app) selectedProject() (string, error) {
-	if ref := cmp.Or(a.projectFlag, os.Getenv("KATA_PROJECT")); ref != "" {
-		return ref, nil
+// workspaceDir returns the directory that the command works in.
+func (a *app) workspaceDir() (string, error) {
+	if a.workspaceFlag == "" {
+		return os.Getwd()
 	}
-	dir, err := os.Getwd()
+	if info, err := os.Stat(a.workspaceFlag); err != nil || !info.IsDir() {
+		return "", invalid("--workspace: there is no directory %q", a.workspaceFlag)
+	}
+	return filepath.Abs(a.workspaceFlag)
+}
+
+// selectedProject returns the project that a flag, the environment or the nearest workspace file names, or "".
+func (a *app) selectedProject() (string, error) {
+	inEnvironment := os.Getenv("KATA_PROJECT")
+	switch {
+	case a.projectFlag != "":
+		return a.projectFlag, nil
+	case inEnvironment != "" && a.workspaceFlag == "":
+		return inEnvironment, nil
+	}
+	inWorkspace, err := a.workspaceProject()
+	return cmp.Or(inWorkspace, inEnvironment), err
+}
+
+// workspaceProject returns the project that the nearest workspace file names, or "".
+func (a *app) workspaceProject() (string, error) {
+	dir, err := a.workspaceDir()
 	for ; err == nil; dir = filepath.Dir(dir) {
 		var w workspace
 		path := filepath.Join(dir, workspaceFile)
