@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -104,6 +105,10 @@ func (im *importer) readMeta() error {
 	l, header := im.in.next(), &im.header
 	if l.unread {
 		return l.err
+	}
+	if l.kind == kindMeta && bytes.Contains(l.data, []byte(`"key":"export_version"`)) {
+		return refuseLine(l.number, "this is an export of the Kata issue tracker, whose format katacron does not read").
+			WithHint("bring its jobs and workflows over with `kata apply`")
 	}
 	// Read loosely, so that a newer version is refused as that, whatever it has added.
 	if l.err != nil || l.kind != kindMeta || json.Unmarshal(l.data, header) != nil || header.Format != formatName {

@@ -155,6 +155,8 @@ func TestForeignOrNewerFileIsRefusedByName(t *testing.T) {
 	newer := strings.Replace(text, `"format_version":1`, `"format_version":3,"later":true`, 1)
 	wantRefusal(t, "a newer format", newer, "format version 3", 1)
 	wantRefusal(t, "a newer feature", strings.Replace(text, "cron_v1", "cron_v9", 1), "cron_v9", 1)
+	const kataExport = `{"kind":"meta","data":{"key":"export_version","value":"27"}}`
+	wantRefusal(t, "Kata's export", kataExport, "export of the Kata issue tracker", 1)
 	for _, other := range []string{
 		"",
 		"SQLite format 3\x00",
