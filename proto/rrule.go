@@ -3,6 +3,7 @@ package proto
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,24 +28,23 @@ const (
 // the very first) and its text as a date. An occurrence is a wall-clock reading
 // carried in UTC, so that it does not change with the zone's rules.
 func (s *Series) Next(after time.Time) (occurrence time.Time, date string, ok bool) {
-	rule, until, err := s.rule()
+	dates, until, err := s.rule()
 	if err != nil {
 		return time.Time{}, "", false
 	}
-	// The library's rule may start earlier than the series.
-	if start, _ := parseCivil(s.DTStart); after.Before(start) {
-		after = start.Add(-time.Second)
+	start, _ := parseCivil(s.DTStart) // rule has checked it
+	for shifted := range dates {
+		occurrence = shifted.AddDate(-seriesShiftYears, 0, 0)
+		// The library's rule may start earlier than the series.
+		if occurrence.After(after) && !occurrence.Before(start) {
+			date = occurrence.Format("2006-01-02T15:04:05")[:len(s.DTStart)]
+			return occurrence, date, until.IsZero() || !occurrence.After(until)
+		}
 	}
-	next := rule.After(after.AddDate(seriesShiftYears, 0, 0), false)
-	if next.IsZero() {
-		return time.Time{}, "", false
-	}
-	occurrence = next.AddDate(-seriesShiftYears, 0, 0)
-	date = occurrence.Format("2006-01-02T15:04:05")[:len(s.DTStart)]
-	return occurrence, date, until.IsZero() || !occurrence.After(until)
+	return time.Time{}, "", false
 }
 
-func (s *Series) rule() (rule *rrule.RRule, until time.Time, err error) {
+func (s *Series) rule() (dates iter.Seq[time.Time], until time.Time, err error) {
 	start, ok := parseCivil(s.DTStart)
 	if !ok || start.Year() < firstSeriesYear || start.Year() > lastSeriesYear {
 		return nil, until, invalid("dtstart", "%s must be YYYY-MM-DD or YYYY-MM-DDTHH:MM[:SS], in the years %d to %d",
@@ -61,12 +61,52 @@ func (s *Series) rule() (rule *rrule.RRule, until time.Time, err error) {
 	if err == nil {
 		option.Dtstart, option.Until = start.AddDate(seriesShiftYears, 0, 0), time.Time{}
 		option.Byweekday = numberEveryWeekday(option)
-		rule, err = rrule.NewRRule(fromStartOfWeek(*option))
+		dates, err = datesOf(fromStartOfWeek(*option))
 	}
 	if err != nil {
 		return nil, until, s.unusable(err)
 	}
-	return rule, until, nil
+	return dates, until, nil
+}
+
+// datesOf returns a rule's dates. The rule library misnumbers some of the weeks that span New Year, so BYWEEKNO is
+// applied here, and with it COUNT. Beside BYSETPOS, which picks from what BYWEEKNO leaves, the library must do both.
+func datesOf(o rrule.ROption) (iter.Seq[time.Time], error) {
+	rule, err := rrule.NewRRule(o)
+	weeks, count := []int(nil), 0
+	if err == nil && len(o.Byweekno) > 0 && o.Freq == rrule.YEARLY && len(o.Bysetpos) == 0 {
+		weeks, count = o.Byweekno, o.Count
+		o.Byweekno, o.Count = nil, 0
+		if len(o.Byweekday) == 0 {
+			o.Byweekday = []rrule.Weekday{rrule.MO, rrule.TU, rrule.WE, rrule.TH, rrule.FR, rrule.SA, rrule.SU}
+		}
+		rule, err = rrule.NewRRule(o)
+	}
+	return func(yield func(time.Time) bool) {
+		next, found := rule.Iterator(), 0
+		for day, ok := next(); ok; day, ok = next() {
+			if weeks != nil && !inWeeks(day, o.Wkst, weeks) {
+				continue
+			}
+			found++
+			if !yield(day) || found == count {
+				return
+			}
+		}
+	}, err
+}
+
+// inWeeks reports whether a day is in one of the numbered weeks. A week belongs to the year that has its fourth day.
+func inWeeks(day time.Time, weekStart rrule.Weekday, weeks []int) bool {
+	fourth := startOfWeek(day, weekStart).AddDate(0, 0, 3)
+	yearLength := time.Date(fourth.Year(), time.December, 31, 0, 0, 0, 0, time.UTC).YearDay()
+	fromStart, fromEnd := (fourth.YearDay()+6)/7, -1-(yearLength-fourth.YearDay())/7
+	return slices.Contains(weeks, fromStart) || slices.Contains(weeks, fromEnd)
+}
+
+func startOfWeek(day time.Time, weekStart rrule.Weekday) time.Time {
+	sinceMonday := int(day.Weekday()) + 6
+	return day.AddDate(0, 0, -(sinceMonday-weekStart.Day()+7)%7)
 }
 
 func (s *Series) ruleText() string {
@@ -113,8 +153,7 @@ func fromStartOfWeek(o rrule.ROption) rrule.ROption {
 		return o
 	}
 	start, count := o.Dtstart, o.Count
-	sinceMonday := int(start.Weekday()) + 6
-	o.Dtstart = start.AddDate(0, 0, -(sinceMonday-o.Wkst.Day()+7)%7)
+	o.Dtstart = startOfWeek(start, o.Wkst)
 	o.Count, o.Until = 0, start.Add(-time.Second)
 	if earlier, err := rrule.NewRRule(o); err == nil && count > 0 {
 		count += len(earlier.All()) // what comes before the start uses up none of the count

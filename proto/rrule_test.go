@@ -175,3 +175,26 @@ func TestRandomRulesOccurAsTheStandardSays(t *testing.T) {
 		t.Errorf("only %d rules had a date to compare", compared)
 	}
 }
+
+func TestWeekNumbersAreThoseOfISO8601(t *testing.T) {
+	start := time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
+	end := start.AddDate(30, 0, 0)
+	for _, week := range []int{1, 2, 52, 53, -1, -52, -53} {
+		var want, got []string
+		for day := start; day.Before(end); day = day.AddDate(0, 0, 1) {
+			year, number := day.ISOWeek()
+			_, weeks := time.Date(year, time.December, 28, 0, 0, 0, 0, time.UTC).ISOWeek()
+			onWeekday := day.Weekday() == time.Monday || day.Weekday() == time.Saturday
+			if onWeekday && listed([]int{week}, number, weeks) {
+				want = append(want, day.Format(time.DateOnly))
+			}
+		}
+		series := proto.Series{RRule: fmt.Sprintf("FREQ=YEARLY;BYWEEKNO=%d;BYDAY=MO,SA", week), DTStart: "2027-01-01"}
+		for at, date, ok := series.Next(time.Time{}); ok && at.Before(end); at, date, ok = series.Next(at) {
+			got = append(got, date)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("week %d:\n got %v\nwant %v", week, got, want)
+		}
+	}
+}
