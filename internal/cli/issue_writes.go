@@ -112,7 +112,8 @@ func (a *app) commentCommand() *cobra.Command {
 	var key string
 	write := func(p client.Project, args []string) (proto.IssueResponse, error) {
 		if len(args) == 2 && (a.given("body") || body.stdin) {
-			return proto.IssueResponse{}, usage("give the comment once: as an argument, with --body or with --body-stdin")
+			const twice = "give the comment once: as an argument, with --body or with --body-stdin"
+			return proto.IssueResponse{}, usage(twice)
 		}
 		text, err := a.readBody(body)
 		if err != nil {

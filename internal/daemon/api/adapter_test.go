@@ -39,7 +39,8 @@ func TestIdempotencyKeyAddsOneCommentWhateverBecomesOfTheIssue(t *testing.T) {
 	uid := d.Issue("main", "Discussed")
 	issue, keyed := "projects/main/issues/"+uid, func() daemontest.Caller { return d.With("Idempotency-Key", "k") }
 	revision := `"rev-` + d.Get(issue).Text("issue.revision") + `"`
-	first := keyed().With("If-Match", revision).Do("POST "+issue+"/comments", `{"body":"Done."}`).Want("changed", "true")
+	first := keyed().With("If-Match", revision).Do("POST "+issue+"/comments", `{"body":"Done."}`).
+		Want("changed", "true")
 	comment := first.Text("comment")
 	d.Get(issue).Want("comments.0", comment)
 
@@ -64,7 +65,8 @@ func TestIdempotencyKeyAddsOneCommentWhateverBecomesOfTheIssue(t *testing.T) {
 	d.Do("POST "+issue+"/actions/move", `{"project":"other"}`)
 	moved := "projects/other/issues/" + uid
 	keyed().Do("POST "+moved+"/comments", `{"body":"Done."}`).Want("changed", "false").Want("comment", comment)
-	if authors := d.Get(moved).Each("comments", "author"); !slices.Equal(authors, []string{"owner", "second", "owner"}) {
+	authors := d.Get(moved).Each("comments", "author")
+	if !slices.Equal(authors, []string{"owner", "second", "owner"}) {
 		t.Errorf("the comments are by %v", authors)
 	}
 }
