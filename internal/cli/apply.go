@@ -17,7 +17,8 @@ import (
 type applyRun struct {
 	*app
 	dryRun, prune, force, resume bool
-	outcome                      applyOutcome
+	applyInput
+	outcome applyOutcome
 }
 
 // destination is a project that the files address.
@@ -37,7 +38,7 @@ func (a *app) applyCommand() *cobra.Command {
 	cmd.Long = "Make jobs and workflows match request files, in JSON or YAML, and ScheduledFunction manifests.\n" +
 		"They are matched by name, and all are checked before the first is written."
 	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil,
-		"a file, a directory of .json, .yaml and .yml files, or - for standard input; repeatable")
+		"a file, a directory tree of .json, .yaml and .yml files, or - for standard input; repeatable")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
 	cmd.Flags().BoolVar(&r.force, "force", false, forceHelp)
 	cmd.Flags().BoolVar(&r.prune, "prune", false,
@@ -49,15 +50,13 @@ func (a *app) applyCommand() *cobra.Command {
 }
 
 func (r *applyRun) run(paths []string) error {
-	var documents []*jobfile.Document
+	r.read = map[string][]*jobfile.Document{}
 	for _, path := range paths {
-		read, err := r.readPath(path)
-		if err != nil {
+		if err := r.readPath(path); err != nil {
 			return err
 		}
-		documents = append(documents, read...)
 	}
-	destinations, err := r.route(documents)
+	destinations, err := r.route(r.documents)
 	if err != nil {
 		return err
 	}
@@ -144,6 +143,9 @@ func (r *applyRun) plan(to *destination) (err error) {
 		return err
 	}
 	if to.plan, err = target.Plan(to.documents); err != nil {
+		return err
+	}
+	if err := r.checkPruning(to); err != nil {
 		return err
 	}
 	writes := func(s *jobfile.Step) bool { return s.Action != jobfile.Unchanged }

@@ -17,6 +17,8 @@ type applyOutcome struct {
 	DryRun          bool          `json:"dry_run"`
 	CreatedProjects []string      `json:"created_projects"`
 	Results         []applyResult `json:"results"`
+	// Skipped lists what was found in a directory and could not be a definition.
+	Skipped []string `json:"skipped,omitempty"`
 }
 
 type applyResult struct {

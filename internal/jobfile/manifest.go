@@ -21,6 +21,9 @@ import (
 // MaxFileBytes bounds one file, which leaves 10,000 jobs over 3 KiB each.
 const MaxFileBytes = 32 << 20
 
+// StandardInput is the name for Read of the text that came from there.
+const StandardInput = "standard input"
+
 // What is decoded can take a hundred times the room of its text, so these are checked first.
 const (
 	maxDocuments     = 100_000
@@ -71,6 +74,14 @@ func (d *Document) Kind() Kind {
 // Read returns the documents in a file's text, which is UTF-8 without a byte
 // order mark. The name goes into errors, and its extension tells JSON from YAML.
 func Read(name string, text []byte) ([]*Document, error) {
+	documents, err := readDocuments(name, text)
+	if err != nil {
+		return nil, cmp.Or(foreignFormat(name, text), err)
+	}
+	return documents, nil
+}
+
+func readDocuments(name string, text []byte) ([]*Document, error) {
 	sources, err := sourcesOf(name, text)
 	if err != nil {
 		return nil, err
@@ -137,7 +148,7 @@ func (d *Document) decode() error {
 		compact, _ := jsontext.AppendFormat(nil, d.text, jsontext.AllowDuplicateNames(true))
 		if len(compact) > maxDocumentBytes {
 			return proto.Errorf(proto.CodeValidation,
-				"is %d bytes as JSON; the limit is %d", len(compact), maxDocumentBytes)
+				"is %d bytes without its layout; the limit is %d", len(compact), maxDocumentBytes)
 		}
 	}
 	var o outline

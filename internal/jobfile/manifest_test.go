@@ -57,6 +57,10 @@ func TestAFileHoldsAnyNumberOfDocuments(t *testing.T) {
 		{"stdin", a + "\n" + w, "job a 1, workflow w 2"},
 		{"stdin", "---\n" + workflowYAML + "---\n# empty\n---\n" + a, "workflow w 2, job a 12"},
 		{"f.yml", a + "\n---\n" + w, "job a 1, workflow w 3"},
+		{
+			"f.yaml", "%YAML 1.2\n---\n" + a + "\n...\n%YAML 1.2 # again\r\n\r\n# so\r\n--- " + w, "job a 3, workflow w 8",
+		},
+		{"stdin", "# first\n%YAML 1.1\n---\n" + workflowYAML + "%YAML 1.2\n---\n" + a, "workflow w 4, job a 13"},
 		{"f.yaml", "- " + a + "\n- " + w, "job a 1, workflow w 2"},
 		{
 			"f.yaml", "apiVersion: v1\nitems:\n- " + a + "\n- " + w + "\nkind: List\nmetadata: {}",
@@ -130,7 +134,7 @@ func TestAFileIsRefusedBeforeItCanOutgrowItsSize(t *testing.T) {
 		{"f.json", strings.Repeat("{}\n", 100_001), "line 100001: has more than the limit of 100000 documents"},
 		{
 			"f.json", `{"definition":{"steps":[` + strings.Repeat("{},", 350_000) + "{}]}}",
-			"(document 1): is 1050029 bytes as JSON; the limit is 1048576",
+			"(document 1): is 1050029 bytes without its layout; the limit is 1048576",
 		},
 		{"f.json", strings.Repeat("[", 10_001), "max depth"},
 		{"f.yaml", "a: [" + strings.Repeat("1,", 2_000_000) + "]", "limit of 2000000 of the characters"},

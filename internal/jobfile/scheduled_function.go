@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -73,8 +72,9 @@ type functionSpec struct {
 }
 
 type stateSpec struct {
-	CursorFrom string         `json:"cursorFrom"`
-	CursorInto string         `json:"cursorInto"`
+	// An empty pointer stands for the whole output or input, and so differs from none.
+	CursorFrom *string        `json:"cursorFrom"`
+	CursorInto *string        `json:"cursorInto"`
 	Initial    jsontext.Value `json:"initial"`
 	Store      struct {
 		ConfigMap *proto.CursorStore `json:"configMap"`
@@ -101,6 +101,9 @@ func (d *Document) decodeScheduledFunction() (err error) {
 	// Another kind of object is refused for its kind, and not for its unknown fields.
 	var meta typeMeta
 	if json.Unmarshal(d.text, &meta) == nil {
+		if meta.Kind == "CronJob" || meta.Kind == "CronJobList" {
+			return errCronJob()
+		}
 		err = cmp.Or(
 			exactly("kind", meta.Kind, scheduledFunctionKind),
 			exactly("apiVersion", meta.APIVersion, scheduledFunctionVersion),
@@ -157,6 +160,10 @@ func (s *functionSpec) check() error {
 		return invalid("spec.schedule.concurrencyPolicy", "%.80q must be Forbid or Allow", policy)
 	case user == nil || len(*user) > 0:
 		return invalid("spec.runAs.systemUser", "is required, and has no fields; write systemUser: {}")
+	case s.State != nil && s.State.CursorFrom == nil:
+		return invalid("spec.state.cursorFrom", "is required")
+	case s.State != nil && s.State.CursorInto == nil:
+		return invalid("spec.state.cursorInto", "is required")
 	case s.State != nil && s.State.Store.ConfigMap == nil:
 		return invalid("spec.state.store.configMap", "is required; write configMap: {} for a store of the job's own")
 	}
@@ -177,8 +184,10 @@ func (s *functionSpec) job() *proto.JobDefinition {
 	function := &proto.Function{Name: s.FunctionRef.Name, Input: compact(s.Input)}
 	if state := s.State; state != nil {
 		function.State = &proto.FunctionState{
-			CursorFrom: state.CursorFrom, CursorInto: state.CursorInto, Initial: compact(state.Initial),
-			Store: *cmp.Or(state.Store.ConfigMap, new(proto.CursorStore)),
+			CursorFrom: *cmp.Or(state.CursorFrom, new("")),
+			CursorInto: *cmp.Or(state.CursorInto, new("")),
+			Initial:    compact(state.Initial),
+			Store:      *cmp.Or(state.Store.ConfigMap, new(proto.CursorStore)),
 		}
 	}
 	job := &proto.JobDefinition{
@@ -187,7 +196,7 @@ func (s *functionSpec) job() *proto.JobDefinition {
 		Enabled: s.Suspend == nil || !*s.Suspend,
 		Trigger: proto.Trigger{
 			Kind:     proto.TriggerCron,
-			Cron:     kubernetesDays(s.Schedule.Cron),
+			Cron:     kubernetesSchedule(s.Schedule.Cron),
 			Timezone: s.Schedule.Timezone,
 			DST:      schedule.DSTLiteral,
 		},
@@ -216,35 +225,6 @@ func compact(value jsontext.Value) jsontext.Value {
 		return nil
 	}
 	return value
-}
-
-var everyDay = regexp.MustCompile(`^[*?](/0*1)?$`)
-
-// kubernetesDays respells the day fields so that they mean here what they mean
-// to Kubernetes. Both take either field unless one is a star, but here a star is
-// a field that starts with *, and there one with an item * that has no step above 1.
-func kubernetesDays(expr string) string {
-	words := strings.Fields(expr)
-	if len(words) < 5 {
-		return expr
-	}
-	typed := slices.Clone(words)
-	// Counted from the end, since a TZ= prefix may come first.
-	for at, span := range map[int]string{len(words) - 3: "1-31", len(words) - 1: "0-6"} {
-		field := words[at]
-		starHere := field[0] == '*' || field[0] == '?'
-		starThere := slices.ContainsFunc(strings.Split(field, ","), everyDay.MatchString)
-		switch {
-		case starHere && !starThere:
-			words[at] = span + field[1:]
-		case starThere && !starHere:
-			words[at] = "*," + field
-		}
-	}
-	if slices.Equal(words, typed) {
-		return expr
-	}
-	return strings.Join(words, " ")
 }
 
 var projectName = regexp.MustCompile(`^[\w.-]{1,64}$`)

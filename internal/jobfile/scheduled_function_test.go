@@ -50,7 +50,14 @@ func TestAManifestBecomesAFunctionJob(t *testing.T) {
 		{"", "suspend:", ""},
 		{"", "startingDeadlineSeconds: 0", "grace_seconds=0"},
 		{"", "timeoutSeconds: 1", "timeout_seconds=1"},
-		{"", "input: {n: 1.0, at: 2026-01-01}", `input.at="2026-01-01" input.n=1.0`},
+		{"", "suspend: yes", "enabled=false"},
+		{"", "suspend: off", "runner.reviewed=true"},
+		{"", "timeoutSeconds: 1e2", "timeout_seconds=100"},
+		{"", "input: {sha: 12e03456, at: 2026-01-01}", `input.at="2026-01-01" input.sha="12e03456"`},
+		{`"@hourly"`, `"*/90 * * * *"`, `trigger.cron="0 * * * *"`},
+		{`"@hourly"`, `"? 3 * * *"`, `trigger.cron="* 3 * * *"`},
+		{`"@hourly"`, `"@every 1500ms"`, `trigger.cron="@every 1s" trigger.dst=`},
+		{`"@hourly"`, `0 0 L * 7`, `trigger.cron="0 0 L * 7"`},
 		{"", state + "store: {configMap: {}}}", cursors},
 		{"", state + "initial: 0, store: {configMap: {key: k}}}", cursors + ` state.initial=0 state.store.key="k"`},
 		{
@@ -95,7 +102,11 @@ func TestAManifestIsRefusedInItsOwnWords(t *testing.T) {
 		{"name: fn", "name: a/b", "line 8 (document 1): spec.functionRef.name:"},
 		{"name: fn", "name:", "spec.functionRef.name: is required"},
 		{`"@hourly"`, `""`, "spec.schedule.cron: is required"},
-		{`"@hourly"`, `0 0 */99 * *`, `line 10 (document 1): spec.schedule.cron: day of month "*/99"`},
+		{`"@hourly"`, `0 0 */0 * *`, `line 10 (document 1): spec.schedule.cron: day of month "*/0"`},
+		{`"@hourly"`, `TZ=UTC`, "spec.schedule.cron:"},
+		{"kind: ScheduledFunction", "kind: CronJob", "line 2 (document 1): kind: this is a Kubernetes CronJob"},
+		{"", "input: {a: .inf}", `line 13: Kubernetes cannot take ".inf" here`},
+		{"", "input: {n: 1, no: 2}", `line 13: duplicate key "false"`},
 		{"    cron", "    timezone: Mars/Base\n    cron", "spec.schedule.timezone:"},
 		{
 			"    cron", "    concurrencyPolicy: Replace\n    cron",
@@ -104,7 +115,7 @@ func TestAManifestIsRefusedInItsOwnWords(t *testing.T) {
 		{"    cron", "    concurrencyPolicy: allow\n    cron", "must be Forbid or Allow"},
 		{"systemUser: {}", "systemUser:", "line 12 (document 1): spec.runAs.systemUser: is required"},
 		{"systemUser: {}", "systemUser: {name: x}", "has no fields"},
-		{"", "suspend: yes", "line 13 (document 1): spec.suspend: must be true or false"},
+		{"", "suspend: 'yes'", "line 13 (document 1): spec.suspend: must be true or false"},
 		{"", "startingDeadlineSeconds: -1", "spec.startingDeadlineSeconds: -1 is out of range"},
 		{"", "timeoutSeconds: 0", "spec.timeoutSeconds: 0 is out of range"},
 		{"", "input: [1]", "spec.input: must be an object"},
@@ -124,7 +135,8 @@ func TestAManifestIsRefusedInItsOwnWords(t *testing.T) {
 
 func TestTheTriggerAnnotationKeepsItsSpelling(t *testing.T) {
 	for value, want := range map[string]string{
-		"a": "a", "1.10": "1.10", "2026-01-01T00:00:00Z": "2026-01-01T00:00:00Z", `""`: "", "": "",
+		"a": "a", "12e03": "12e03", "no": "no", "1.10": "1.10", "2026-01-01T00:00:00Z": "2026-01-01T00:00:00Z",
+		`""`: "", "": "",
 	} {
 		manifest := edit("spec:", "  annotations:\n    "+triggerAnnotation+": "+value+"\nspec:")
 		if got := read(t, "f.yaml", manifest)[0].TriggerID; got != want {
@@ -146,13 +158,13 @@ func TestDayFieldsKeepTheirKubernetesReading(t *testing.T) {
 		"0 0 5,* * MON":        monday,
 		"0 0 ? * MON":          monday,
 	} {
-		s, err := schedule.Parse(kubernetesDays(expr), schedule.Options{})
+		s, err := schedule.Parse(kubernetesSchedule(expr), schedule.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}
 		for day := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC); day.Year() == 2026; day = day.AddDate(0, 0, 1) {
 			if next, _ := s.Next(day.Add(-time.Second)); next.Equal(day) != due(day) {
-				t.Fatalf("%s, as %s, is wrong on %s", expr, kubernetesDays(expr), day)
+				t.Fatalf("%s, as %s, is wrong on %s", expr, kubernetesSchedule(expr), day)
 			}
 		}
 	}

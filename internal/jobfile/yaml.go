@@ -39,13 +39,21 @@ type converter struct {
 	merged, limit int
 	// expanded holds the part of out that an alias has been written as, to be copied the next time.
 	expanded map[anchorUse][2]int
+	dialect  dialect
+	// kubectlRead holds what Kubernetes's library has made of a line.
+	kubectlRead map[string]map[string]jsontext.Value
 }
 
-// anchorUse is an anchor at a depth, since one that fits at one depth may not at another.
+// anchorUse is an anchor at a depth, since one that fits at one depth may not at another, and in a dialect.
 type anchorUse struct {
-	anchor *yaml.Node
-	depth  int
+	anchor  *yaml.Node
+	depth   int
+	dialect dialect
 }
+
+// version12 matches a %YAML 1.2 directive up to the start of its document, which no text inside a value can hold.
+var version12 = regexp.MustCompile(`((?:^|[\r\n])%YAML[ \t]+1\.)2((?:[ \t][^\r\n]*)?` +
+	`(?:[\r\n][ \t]*(?:[#%][^\r\n]*)?)*[\r\n]---)`)
 
 func yamlToJSON(file string, text []byte) ([]byte, error) {
 	found := 0
@@ -54,13 +62,18 @@ func yamlToJSON(file string, text []byte) ([]byte, error) {
 	}
 	if found > maxMarks {
 		return nil, fileError(file, 0, "has more than the limit of %d of the characters %s", maxMarks, marks).
-			WithHint("split it into several files, or write it as JSON")
+			WithHint("split it into several files")
 	}
 	c := &converter{
-		file:     file,
-		line:     1,
-		expanded: map[anchorUse][2]int{},
-		limit:    min(max(maxGrowth*len(text), minExpandedBytes), maxExpandedBytes),
+		file:        file,
+		line:        1,
+		expanded:    map[anchorUse][2]int{},
+		kubectlRead: map[string]map[string]jsontext.Value{},
+		limit:       min(max(maxGrowth*len(text), minExpandedBytes), maxExpandedBytes),
+	}
+	if bytes.Contains(text, []byte("%YAML")) {
+		// The parser reads both versions alike, but refuses the line that names the later.
+		text = version12.ReplaceAll(text, []byte("${1}1${2}"))
 	}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
@@ -84,6 +97,9 @@ func malformedYAML(file string, err error) error {
 	parts := yamlMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
 	e := fileError(file, line, "malformed YAML: %s", parts[2])
+	if strings.Contains(e.Message, "incompatible YAML document") {
+		e.Hint = "a %YAML line must name version 1.1 or 1.2, and be followed by ---"
+	}
 	if strings.Contains(e.Message, "cannot start any token") || strings.Contains(e.Message, "alphabetic or numeric") {
 		e.Hint = `quote a value that starts with * or @, as in cron: "@hourly", and indent with spaces`
 	}
@@ -126,7 +142,9 @@ func (c *converter) value(n *yaml.Node, depth int) error {
 	}
 	switch {
 	case n.Kind == yaml.AliasNode:
-		return c.alias(anchorUse{n.Alias, depth})
+		return c.alias(anchorUse{n.Alias, depth, c.dialect})
+	case n.Kind == yaml.ScalarNode && c.dialect == kubectlYAML:
+		return c.kubectlScalar(n)
 	case n.Kind == yaml.ScalarNode:
 		return c.scalar(n)
 	case n.Kind == yaml.MappingNode && n.ShortTag() == "!!map":
@@ -134,7 +152,7 @@ func (c *converter) value(n *yaml.Node, depth int) error {
 	case n.Kind == yaml.SequenceNode && n.ShortTag() == "!!seq":
 		return c.sequence(n, depth)
 	default:
-		return c.errorAt(n, "the tag %.40q has no JSON form", n.Tag)
+		return c.errorAt(n, "the tag %.40q is not allowed in a definition", n.Tag)
 	}
 }
 
@@ -165,6 +183,15 @@ func (c *converter) sequence(n *yaml.Node, depth int) error {
 
 func (c *converter) mapping(n *yaml.Node, depth int) error {
 	members, err := c.members(n, depth)
+	outer, own := c.dialect, c.dialect
+	defer func() { c.dialect = outer }()
+	if err == nil && outer == undecided {
+		own = dialectOf(members)
+	}
+	if own == kubectlYAML && own != outer {
+		c.dialect = own
+		members, err = c.members(n, depth)
+	}
 	if err != nil {
 		return err
 	}
@@ -176,6 +203,10 @@ func (c *converter) mapping(n *yaml.Node, depth int) error {
 		c.moveTo(m.key)
 		c.quote(m.name)
 		c.out = append(c.out, ':')
+		c.dialect = own
+		if m.name == triggerAnnotation {
+			c.dialect = requestYAML // kubectl takes only text here, and an ID must keep its spelling
+		}
 		if err := c.value(m.value, depth+1); err != nil {
 			return err
 		}
@@ -194,19 +225,28 @@ func (c *converter) members(n *yaml.Node, depth int) ([]member, error) {
 	members := make([]member, 0, len(n.Content)/2)
 	lines := map[string]int{}
 	var merged []*yaml.Node
+	// To kubectl, a merge key also replaces the members that come before it.
+	replaceable := map[string]int{}
 	for pair := range slices.Chunk(n.Content, 2) {
 		key, value := resolve(pair[0]), pair[1]
 		if key.Kind != yaml.ScalarNode {
 			return nil, c.errorAt(pair[0], "a key must be text; quote a value that starts with { or [")
 		}
-		if first, twice := lines[key.Value]; twice {
-			return nil, c.errorAt(pair[0], "duplicate key %.80q, which line %d has too; "+
-				"each may appear once, and --- goes between documents", key.Value, first)
+		name, err := c.keyName(key)
+		if err != nil {
+			return nil, err
 		}
-		lines[key.Value] = pair[0].Line
+		if first, twice := lines[name]; twice {
+			return nil, c.errorAt(pair[0], "duplicate key %.80q, which line %d has too; "+
+				"each may appear once, and --- goes between documents", name, first)
+		}
+		lines[name] = pair[0].Line
 		switch {
 		case key.ShortTag() != "!!merge":
-			members = append(members, member{key.Value, pair[0], value})
+			if _, afterMerge := lines["<<"]; c.dialect == kubectlYAML && !afterMerge {
+				replaceable[name] = len(members)
+			}
+			members = append(members, member{name, pair[0], value})
 		case resolve(value).Kind == yaml.SequenceNode:
 			merged = resolve(value).Content
 		default:
@@ -226,13 +266,23 @@ func (c *converter) members(n *yaml.Node, depth int) ([]member, error) {
 		}
 		c.merged += 1 + len(more)
 		for _, m := range more {
-			if _, overridden := lines[m.name]; !overridden {
+			if i, ok := replaceable[m.name]; ok {
+				members[i].value = m.value
+				delete(replaceable, m.name)
+			} else if _, overridden := lines[m.name]; !overridden {
 				members = append(members, m)
 				lines[m.name] = m.key.Line
 			}
 		}
 	}
 	return members, nil
+}
+
+func (c *converter) keyName(key *yaml.Node) (string, error) {
+	if c.dialect == kubectlYAML {
+		return c.kubectlKey(key)
+	}
+	return key.Value, nil
 }
 
 // quote cannot fail, since the parser refuses invalid UTF-8.
@@ -257,7 +307,7 @@ func (c *converter) scalar(n *yaml.Node) error {
 		var value any
 		err := n.Decode(&value)
 		if f, ok := value.(float64); err != nil || ok && (math.IsInf(f, 0) || math.IsNaN(f)) {
-			return c.errorAt(n, "%.40q has no JSON form as %s; quote it if it is text", n.Value, tag)
+			return c.errorAt(n, "%.40q is not allowed as a %s in a definition; quote it if it is text", n.Value, tag)
 		}
 		encoded, err := proto.Encode(value)
 		c.out = append(c.out, encoded...)
@@ -265,7 +315,7 @@ func (c *converter) scalar(n *yaml.Node) error {
 	case tag == "!!str" || tag == "!!timestamp" || tag == "!!merge":
 		c.quote(n.Value)
 	default:
-		return c.errorAt(n, "the tag %.40q has no JSON form; quote a value that starts with !", n.Tag)
+		return c.errorAt(n, "the tag %.40q is not allowed in a definition; quote a value that starts with !", n.Tag)
 	}
 	return nil
 }

@@ -18,7 +18,10 @@ func TestYAMLKeepsWhatWasTyped(t *testing.T) {
 		"a: |\r\n  one\r\n  two\r\nb:\r\n1: x":            `{"1":"x","a":"one\ntwo\n","b":null}`,
 		"a: &a {x: 1, y: 1}\nb: {y: 2, <<: *a}\nc: *a":    `{"a":{"x":1,"y":1},"b":{"x":1,"y":2},"c":{"x":1,"y":1}}`,
 		"- &a [1,\n  2]\n- *a\n- *a\n- [*a]":              `[[1,2],[1,2],[1,2],[[1,2]]]`,
-		"<<: [{x: 1}, {x: 2, y: 2}]":                      `{"x":1,"y":2}`,
+		"a: \"x\n%YAML 1.2\n y\"":                         `{"a":"x %YAML 1.2 y"}`,
+		"[{apiVersion: a, b: &b no}, {b: *b, c: {apiVersion: no}}]": `[{"apiVersion":"a","b":false},` +
+			`{"b":"no","c":{"apiVersion":"no"}}]`,
+		"<<: [{x: 1}, {x: 2, y: 2}]": `{"x":1,"y":2}`,
 	} {
 		got, err := yamlToJSON("f", []byte(text))
 		if err == nil {
@@ -43,10 +46,10 @@ func TestYAMLWithoutOneJSONReadingIsRefused(t *testing.T) {
 		"a: 1\nb: 2\n'a': 3":   `line 3: duplicate key "a", which line 1 has too`,
 		"a:\n  b: 0755":        "line 2: 0755 is octal",
 		"a: 09":                "09 is octal",
-		"a: .inf":              "has no JSON form",
-		"a: !!int x":           "has no JSON form",
-		"a: !!binary aGk=":     "has no JSON form",
-		"a: !Ref {b: c}":       "has no JSON form",
+		"a: .inf":              "is not allowed",
+		"a: !!int x":           "is not allowed",
+		"a: !!binary aGk=":     "is not allowed",
+		"a: !Ref {b: c}":       "is not allowed",
 		"a: {{ value }}":       "a key must be text",
 		"<<: 1":                "<< takes a mapping",
 		"a: &a [*a]":           "an alias holds itself",
