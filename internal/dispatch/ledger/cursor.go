@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"time"
@@ -14,6 +15,8 @@ type cursor struct {
 	Value     jsontext.Value `json:"value"`
 	Ticket    int64          `json:"ticket"`
 	UpdatedAt time.Time      `json:"updated_at"`
+	// Owner is the job that stored it without naming a store. A later job of the same name does not inherit it.
+	Owner proto.UID `json:"owner,omitzero"`
 }
 
 func storeOf(job *proto.Job) (proto.CursorStore, bool) {
@@ -36,15 +39,44 @@ func cursorKey(project proto.UID, job *proto.Job) []byte {
 	return append(project[:], store.Name+"/"+store.Key...)
 }
 
+func defaultStoreName(job *proto.Job) string { return job.Name + "-state" }
+
+// keysOfStore returns all the keys of the cursor that has this one. A job's own store is also the project's store
+// of its default name, so that cursor is kept under both. The first release kept it under one or the other.
+func (j jobLedger) keysOfStore(key []byte) [][]byte {
+	own := slices.Concat(j.job.UID[:], []byte("/"))
+	named := slices.Concat(j.project[:], []byte(defaultStoreName(j.job)+"/"))
+	for _, prefix := range [][]byte{own, named} {
+		if rest, ok := bytes.CutPrefix(key, prefix); ok {
+			return [][]byte{slices.Concat(own, rest), slices.Concat(named, rest)}
+		}
+	}
+	return [][]byte{key}
+}
+
+func (j jobLedger) isOwnStore(key []byte) bool { return bytes.HasPrefix(key, j.job.UID[:]) }
+
+// loadCursor returns the cursor that the latest run stored.
+func (j jobLedger) loadCursor(key []byte) (latest cursor) {
+	for _, each := range j.keysOfStore(key) {
+		stored, found := cursorsTable.Get(j.Tx, each)
+		anothers := j.isOwnStore(key) && !stored.Owner.IsZero() && stored.Owner != j.job.UID
+		if found && !anothers && stored.Ticket >= latest.Ticket {
+			latest = stored
+		}
+	}
+	return latest
+}
+
 func (l Ledger) cursorPlace(project proto.UID, job *proto.Job) *proto.CursorPlace {
 	store, ok := storeOf(job)
 	if !ok {
 		return nil
 	}
-	stored, _ := cursorsTable.Get(l.Tx, cursorKey(project, job))
+	stored := jobLedger{l, project, job}.loadCursor(cursorKey(project, job))
 	place := &proto.CursorPlace{
 		Provider:  "hub",
-		Ref:       cmp.Or(store.Name, job.Name+"-state") + "/" + store.Key,
+		Ref:       cmp.Or(store.Name, defaultStoreName(job)) + "/" + store.Key,
 		UpdatedAt: stored.UpdatedAt,
 	}
 	if job.Definition.Placement() == proto.PlaceEach {
@@ -58,12 +90,19 @@ func (j jobLedger) storeCursor(lock *Lock, op *proto.ClaimOp) proto.Verdict {
 	if lock.Cursor == nil {
 		return proto.VerdictLost
 	}
-	stored, _ := cursorsTable.Get(j.Tx, lock.Cursor)
+	stored := j.loadCursor(lock.Cursor)
 	row, _ := claimedTable.Get(j.Tx, j.job.UID[:])
 	// A ticket from the future was issued under a clock that has since been set right.
 	fromTheFuture := stored.Ticket > max(row.LastTicket, j.Now.UnixMicro())
-	if lock.Ticket >= stored.Ticket || fromTheFuture {
-		cursorsTable.Put(j.Tx, lock.Cursor, &cursor{Value: op.Cursor, Ticket: lock.Ticket, UpdatedAt: j.Now})
+	if lock.Ticket < stored.Ticket && !fromTheFuture {
+		return proto.VerdictDone
+	}
+	next := cursor{Value: op.Cursor, Ticket: lock.Ticket, UpdatedAt: j.Now}
+	if j.isOwnStore(lock.Cursor) {
+		next.Owner = j.job.UID
+	}
+	for _, key := range j.keysOfStore(lock.Cursor) {
+		cursorsTable.Put(j.Tx, key, &next)
 	}
 	return proto.VerdictDone
 }

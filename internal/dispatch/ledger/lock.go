@@ -204,7 +204,7 @@ func (j jobLedger) lockHolder() *Lock {
 
 func (j jobLedger) grant(lock *Lock, op *proto.ClaimOp) Result {
 	j.extend(lock, op)
-	stored, _ := cursorsTable.Get(j.Tx, lock.Cursor)
+	stored := j.loadCursor(lock.Cursor)
 	return Result{ClaimResult: proto.ClaimResult{Verdict: proto.VerdictDone, Cursor: stored.Value}}
 }
 
