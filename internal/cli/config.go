@@ -1,12 +1,13 @@
 package cli
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,40 +15,75 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/katacron/katacron/backup/place"
+	"github.com/katacron/katacron/internal/alert/notify/channel"
 	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/home"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
 // strictly has readTOML refuse a key that its struct has no field for.
 type strictly struct{ into any }
 
+// parseTOML reports whether there is such a file. If not, it returns an empty one.
+func (a *app) parseTOML(path string) (_ *textio.TOML, found bool, err error) {
+	var data []byte
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		found = true
+		if data, err = a.readUpTo(path, proto.MaxRequestBytes, "a config"); err != nil {
+			return nil, true, err
+		}
+	}
+	file, err := textio.ParseTOML(path, data)
+	return file, found, err
+}
+
 // readTOML reports whether there is such a file.
 func (a *app) readTOML(path string, into any) (bool, error) {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+	file, found, err := a.parseTOML(path)
+	if err != nil || !found {
+		return found, err
 	}
-	data, err := a.readUpTo(path, proto.MaxRequestBytes, "a config")
-	if err != nil {
-		return true, err
-	}
-	decoder := toml.NewDecoder(bytes.NewReader(data))
-	if s, ok := into.(strictly); ok {
-		decoder = decoder.DisallowUnknownFields()
+	s, strict := into.(strictly)
+	if strict {
 		into = s.into
 	}
-	err = decoder.Decode(into)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		key := strings.Join(unknown.Errors[0].Key(), ".")
-		return true, invalid("%s, line %d: %.200s is not a setting", path, line, key)
-	} else if at, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := at.Position()
-		return true, invalid("%s, line %d: %v", path, line, err)
-	} else if err != nil {
-		return true, invalid("%s: %v", path, err)
+	if checkedLater, ok := into.(interface{ SetFile(*textio.TOML) }); ok {
+		checkedLater.SetFile(file)
 	}
-	return true, nil
+	return true, file.Decode(into, strict)
+}
+
+// readServeConfig reads the daemon's config, and checks its keys and its channels.
+func (a *app) readServeConfig(path string) (*textio.TOML, error) {
+	file, _, err := a.parseTOML(path)
+	if err != nil {
+		return nil, err
+	}
+	seen := map[string]string{}
+	for _, key := range file.Keys() {
+		if !isChannels(key) && a.cmd.LocalFlags().Lookup(flagName(key)) == nil {
+			return nil, file.Errorf(key, "%.200q is not a flag of `kata serve`", key)
+		}
+		if first := seen[flagName(key)]; first != "" {
+			return nil, file.Repeated(key, first)
+		}
+		seen[flagName(key)] = key
+	}
+	channels, err := channelsIn(*file)
+	if err == nil {
+		// The daemon does this again, but knows no lines.
+		_, err = channel.New(channels, filepath.Dir(path))
+		err = file.Blame(err)
+	}
+	return file, err
+}
+
+func channelsIn(file textio.TOML) (channels channel.Config, err error) {
+	file.Values = maps.Clone(file.Values)
+	maps.DeleteFunc(file.Values, func(key string, _ any) bool { return !isChannels(key) })
+	err = file.Decode(&channels, true)
+	return channels, err
 }
 
 func flagName(setting string) string { return strings.ReplaceAll(strings.ToLower(setting), "_", "-") }
@@ -55,26 +91,17 @@ func flagName(setting string) string { return strings.ReplaceAll(strings.ToLower
 // applyConfig sets the flags that the command line left alone. It returns a
 // config that has the command line's flags in it too.
 func (a *app) applyConfig(path string) (string, error) {
-	var inFile map[string]any
-	if _, err := a.readTOML(path, &inFile); err != nil {
+	file, err := a.readServeConfig(path)
+	if err != nil {
 		return "", err
 	}
 	settings := map[string]any{}
-	for _, key := range slices.Sorted(maps.Keys(inFile)) {
-		if isChannels(key) {
-			settings[flagName(key)] = inFile[key]
-			continue
-		}
-		flag := a.cmd.LocalFlags().Lookup(flagName(key))
-		if flag == nil {
-			return "", errNotAFlag(path, key)
-		}
-		settings[flag.Name] = inFile[key]
-		if flag.Changed {
-			continue
-		}
-		if err := setFlag(flag, inFile[key]); err != nil {
-			return "", invalid("%s: %s: %v", path, key, err)
+	for _, key := range file.Keys() {
+		settings[flagName(key)] = file.Values[key]
+		if flag := a.cmd.LocalFlags().Lookup(flagName(key)); flag != nil && !flag.Changed {
+			if err := setFlag(flag, file, key); err != nil {
+				return "", err
+			}
 		}
 	}
 	a.cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
@@ -96,20 +123,46 @@ func (a *app) applyConfig(path string) (string, error) {
 	return string(data), err
 }
 
-// setFlag gives a flag a setting's value. A list is one value with commas, unless the flag can be repeated.
-func setFlag(flag *pflag.Flag, value any) error {
+// flagValues says what a flag of each type takes, where that is not any text.
+var flagValues = map[string]string{
+	"bool":     "true or false",
+	"int":      "a whole number",
+	"duration": `a duration in quotes, such as "30s" or "1h30m"`,
+}
+
+// commaLists are the flags that take several values with commas between them.
+var commaLists = []string{"features", "nats-url"}
+
+// setFlag gives a flag a setting's value.
+func setFlag(flag *pflag.Flag, file *textio.TOML, key string) (err error) {
+	value, want := file.Values[key], cmp.Or(flagValues[flag.Value.Type()], "text in quotes")
 	list, isList := value.([]any)
 	if !isList {
-		return flag.Value.Set(fmt.Sprint(value))
+		list = []any{value}
 	}
 	items := make([]string, len(list))
 	for i, item := range list {
+		// Anything but text would reach a flag that takes text in another spelling than the file's.
+		if _, isText := item.(string); !isText && flagValues[flag.Value.Type()] == "" {
+			return file.Mismatch(key, want, item)
+		}
 		items[i] = fmt.Sprint(item)
 	}
-	if repeatable, ok := flag.Value.(pflag.SliceValue); ok {
-		return repeatable.Replace(items)
+	repeatable, repeats := flag.Value.(pflag.SliceValue)
+	switch {
+	case repeats:
+		err = repeatable.Replace(items)
+	case len(items) > 1 && !slices.Contains(commaLists, flag.Name):
+		return file.Mismatch(key, want, value)
+	default:
+		err = flag.Value.Set(strings.Join(items, ","))
 	}
-	return flag.Value.Set(strings.Join(items, ","))
+	if text, isText := value.(string); err != nil && isText {
+		return file.Errorf(key, "%s: must be %s, not %.40q", key, want, text)
+	} else if err != nil {
+		return file.Mismatch(key, want, value)
+	}
+	return nil
 }
 
 // homeSetting returns the text that the home's config gives a flag of serve, if there is a home and it does.
@@ -118,13 +171,16 @@ func (a *app) homeSetting(flag string) (string, error) {
 	if err != nil {
 		return "", nil // without a home there is no config
 	}
-	var settings map[string]any
-	if _, err := a.readTOML(h.Path(home.ConfigFile), &settings); err != nil {
+	file, _, err := a.parseTOML(h.Path(home.ConfigFile))
+	if err != nil {
 		return "", err
 	}
-	for key, value := range settings {
+	for _, key := range file.Keys() {
 		if flagName(key) == flag {
-			return fmt.Sprint(value), nil
+			flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+			value := flags.String(flag, "", "")
+			err := setFlag(flags.Lookup(flag), file, key)
+			return *value, err
 		}
 	}
 	return "", nil
@@ -135,24 +191,18 @@ func isChannels(key string) bool { return flagName(key) == "webhooks" || flagNam
 
 // reloadChannels returns the settings with the channels that the config file has now.
 func (a *app) reloadChannels(path, settings string) (daemon.Reloadable, error) {
-	var inFile, all map[string]any
-	if _, err := a.readTOML(path, &inFile); err != nil {
-		return daemon.Reloadable{}, err
-	}
-	if err := toml.Unmarshal([]byte(settings), &all); err != nil {
+	file, err := a.readServeConfig(path)
+	if err != nil {
 		return daemon.Reloadable{}, err
 	}
 	next := map[string]any{}
-	for key, value := range all {
-		if !isChannels(key) {
-			next[key] = value
-		}
+	if err := toml.Unmarshal([]byte(settings), &next); err != nil {
+		return daemon.Reloadable{}, err
 	}
-	for key, value := range inFile {
+	maps.DeleteFunc(next, func(key string, _ any) bool { return isChannels(key) })
+	for key, value := range file.Values {
 		if isChannels(key) {
 			next[flagName(key)] = value
-		} else if a.cmd.LocalFlags().Lookup(flagName(key)) == nil {
-			return daemon.Reloadable{}, errNotAFlag(path, key)
 		}
 	}
 	data, err := toml.Marshal(next)
@@ -162,28 +212,12 @@ func (a *app) reloadChannels(path, settings string) (daemon.Reloadable, error) {
 	return withChannels(path, string(data))
 }
 
-func errNotAFlag(path, key string) error {
-	return invalid("%s: %q is not a flag of `kata serve`", path, key)
-}
-
 // withChannels reads the channels in the settings.
 func withChannels(path, settings string) (daemon.Reloadable, error) {
 	config := daemon.Reloadable{Settings: settings}
-	var all map[string]any
-	if err := toml.Unmarshal([]byte(settings), &all); err != nil {
-		return config, err
-	}
-	maps.DeleteFunc(all, func(key string, _ any) bool { return !isChannels(key) })
-	only, err := toml.Marshal(all)
+	file, err := textio.ParseTOML(path, []byte(settings))
 	if err == nil {
-		err = toml.NewDecoder(bytes.NewReader(only)).DisallowUnknownFields().Decode(&config.Channels)
+		config.Channels, err = channelsIn(*file)
 	}
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		return config, invalid("%s: %s is not a setting", path, strings.Join(unknown.Errors[0].Key(), "."))
-	} else if err != nil {
-		// The cause is left out, since it may quote a secret.
-		return config, invalid("%s: each channel is a [[webhooks]] or [[mail]] table, in which projects, for and to "+
-			"are lists, headers is a table of text, port is a number, and the rest is text", path)
-	}
-	return config, nil
+	return config, err
 }

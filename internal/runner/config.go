@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
-
 	"github.com/katacron/katacron/internal/runner/function"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/internal/textio"
@@ -49,7 +47,13 @@ type Config struct {
 	Secrets   map[string]Secret   `toml:"secrets"`
 	Functions map[string]Function `toml:"functions"`
 	Agents    map[string]Agent    `toml:"agents"`
+
+	// file is where the config was read from, if it was, so that an error can name a line.
+	file *textio.TOML
 }
+
+// SetFile says which file the config was decoded from.
+func (c *Config) SetFile(file *textio.TOML) { c.file = file }
 
 // Secret says where a secret's value is. The value is read anew for each run.
 type Secret struct {
@@ -154,9 +158,11 @@ func checkRange(field string, n, least, most int64) error {
 }
 
 func (c *Config) validate() error {
-	return cmp.Or(
-		proto.CheckActor("label", c.Label),
-		checkPatterns("jobs", c.Jobs),
+	// These two may have come from flags.
+	if err := cmp.Or(proto.CheckActor("label", c.Label), checkPatterns("jobs", c.Jobs)); err != nil {
+		return err
+	}
+	return c.file.Blame(cmp.Or(
 		checkRange("lock_seconds", c.LockSeconds, proto.MinLockSeconds, proto.MaxLockSeconds),
 		checkRange("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
 		checkRange("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30),
@@ -166,7 +172,7 @@ func (c *Config) validate() error {
 		checkEach("secrets", c.Secrets, checkSecret),
 		checkEach("functions", c.Functions, c.checkFunction),
 		checkEach("agents", c.Agents, c.checkAgent),
-	)
+	))
 }
 
 // CheckTakesJobs refuses a config with which a runner would have nothing to do.
@@ -282,7 +288,7 @@ func (c *Config) secret(name string) (string, error) {
 }
 
 func (c *Config) compileEndpoints() (map[string]*function.Endpoint, error) {
-	compile := func(field, schema string) (_ *jsonschema.Schema, err error) {
+	compile := func(field, schema string) (_ *function.Schema, err error) {
 		if schema == "" {
 			return nil, nil
 		}
@@ -291,12 +297,12 @@ func (c *Config) compileEndpoints() (map[string]*function.Endpoint, error) {
 			place = schema
 			text, err = readText(schema)
 		}
-		var compiled *jsonschema.Schema
+		var compiled *function.Schema
 		if err == nil {
 			compiled, err = function.CompileSchema(place, []byte(text))
 		}
 		if err != nil {
-			return nil, invalid("%s: %v", field, err)
+			return nil, c.file.Blame(invalid("%s: %v", field, err))
 		}
 		return compiled, nil
 	}

@@ -13,12 +13,10 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -29,43 +27,7 @@ const maxOutputBytes = 8 << 20
 type Endpoint struct {
 	URL string
 	// Input and Output are its schemas, where it has them.
-	Input, Output *jsonschema.Schema
-}
-
-// CompileSchema reads a JSON Schema, which may refer to other files but to nothing on the network.
-func CompileSchema(path string, text []byte) (*jsonschema.Schema, error) {
-	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
-	if err != nil {
-		return nil, err
-	}
-	compiler := jsonschema.NewCompiler()
-	if err := compiler.AddResource(path, document); err != nil {
-		return nil, err
-	}
-	return compiler.Compile(path)
-}
-
-// checkSchema names the rule that a value breaks and nothing of the value, which may hold a cursor.
-func checkSchema(schema *jsonschema.Schema, what string, value []byte) error {
-	if schema == nil {
-		return nil
-	}
-	instance, err := jsonschema.UnmarshalJSON(bytes.NewReader(value))
-	if err == nil {
-		err = schema.Validate(instance)
-	}
-	if err == nil {
-		return nil
-	}
-	rule := "its root"
-	if broken, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-		for len(broken.Causes) > 0 {
-			broken = broken.Causes[0]
-		}
-		_, place, _ := strings.Cut(broken.SchemaURL, "#")
-		rule = "#" + strings.Join(append([]string{place}, broken.ErrorKind.KeywordPath()...), "/")
-	}
-	return fmt.Errorf("the %s breaks the %[1]s schema at %.200s", what, rule)
+	Input, Output *Schema
 }
 
 // Body returns a function's input with its cursor in place: the stored one, or else the initial one.
@@ -82,7 +44,7 @@ func (e *Endpoint) Body(f *proto.Function, cursor jsontext.Value) (body jsontext
 			return nil, err
 		}
 	}
-	return body, checkSchema(e.Input, "input", body)
+	return body, e.Input.check("input", body)
 }
 
 // NewClient returns the client that calls functions. It follows no redirect, and never sends a request twice.
@@ -129,7 +91,7 @@ func (c *Call) Do(ctx context.Context, body []byte) (Result, jsontext.Value) {
 	case !output.IsValid():
 		err = errors.New("the output is not JSON")
 	default:
-		err = checkSchema(c.Output, "output", output)
+		err = c.Output.check("output", output)
 	}
 	if err != nil {
 		return Result{Message: "HTTP 200, but " + err.Error()}, nil
