@@ -123,7 +123,7 @@ func (r *applyRun) write(to *destination, step *jobfile.Step, expected proto.UID
 		return saved.Job.DefinitionEventUID, err
 	default:
 		req := proto.DefinitionRequest[proto.WorkflowDefinition]{
-			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: expected,
+			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: expected, Force: r.force,
 		}
 		_, err = to.PutWorkflow(r.ctx, step.UID, req)
 	}
