@@ -5,10 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"os/exec"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,8 +26,9 @@ type crontabImport struct {
 	jobs         crontab.Import
 	monitorFlags monitorFlags
 	timeout      time.Duration
-	table        *crontab.Table
-	notes        []crontab.Remark
+	// dialect is the flag's value. Without one, cronPath is the cron that was found on this machine, if any was.
+	dialect, cronPath string
+	table             *crontab.Table
 	// strays names the jobs of an earlier import whose lines are no longer in the crontab.
 	strays []string
 }
@@ -60,9 +57,11 @@ func (a *app) importCrontabCommand() *cobra.Command {
 	flags.SortFlags = false
 	flags.BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
 	flags.BoolVar(&r.jobs.Enable, "enable", false,
-		"do not leave the jobs paused; remove their lines from cron first")
+		"start the jobs, but for those that somebody paused; remove their lines from cron first")
 	flags.BoolVar(&r.jobs.External, "wrap", false,
 		"make monitored external jobs, and print the crontab with each line wrapped")
+	flags.StringVar(&r.dialect, "dialect", "",
+		"the cron that reads this crontab: debian, cronie or busybox (default this machine's)")
 	flags.BoolVar(&r.format.System, "system", false, "each line names a user, as in /etc/crontab and /etc/cron.d")
 	flags.BoolVar(&r.jobs.AnyUser, "any-user", false,
 		"with --system, let a job run as its runner's user instead of its line's")
@@ -90,16 +89,8 @@ func (r *crontabImport) importText(path, text string) (err error) {
 	if r.monitorFlags.failures > proto.MaxMonitorFailures {
 		return invalid("--failures: must be at most %d, not %d", proto.MaxMonitorFailures, r.monitorFlags.failures)
 	}
-	if r.format.Timezone == "" {
-		if r.format.Timezone, err = machineZone("/etc"); err != nil {
-			return err
-		}
-	}
-	if _, err := schedule.Zone(r.format.Timezone); err != nil {
-		return invalid("--timezone: %v", err)
-	}
-	if r.table, err = crontab.Parse(text, r.format); err != nil {
-		return proto.Errorf(proto.CodeTooLarge, "%s: %v", path, err)
+	if err := r.parse(path, text); err != nil {
+		return err
 	}
 	r.jobs.Source = loginName() + "@" + hostName() + ":" + filepath.Base(path)
 	to, err := r.destinationOf(&jobfile.Document{})
@@ -111,6 +102,9 @@ func (r *crontabImport) importText(path, text string) (err error) {
 		return err
 	}
 	r.collect(to, path, list.Jobs)
+	if err := r.keepPauses(to, list.Jobs); err != nil {
+		return err
+	}
 	// Planned against the list that the definitions were built on, so that a job made meanwhile is never replaced.
 	target := jobfile.Target{Jobs: list.Jobs, NewUID: func() proto.UID { return proto.NewUID(time.Now()) }}
 	if to.plan, err = target.Plan(to.documents); err != nil {
@@ -123,8 +117,54 @@ func (r *crontabImport) importText(path, text string) (err error) {
 	return nil
 }
 
+func (r *crontabImport) parse(path, text string) (err error) {
+	if err := r.chooseDialect(); err != nil {
+		return err
+	}
+	if r.format.Timezone == "" {
+		if r.format.Timezone, err = machineZone("/etc"); err != nil {
+			return err
+		}
+	}
+	if _, err := schedule.Zone(r.format.Timezone); err != nil {
+		return invalid("--timezone: %v", err)
+	}
+	r.format.Machine = thisMachine()
+	if path != "-" {
+		r.format.Path, _ = filepath.Abs(path) // it only helps to tell a system crontab
+	}
+	r.table, err = crontab.Parse(text, r.format)
+	switch {
+	case errors.As(err, new(crontab.SystemError)):
+		return invalid("%s: %v; pass --system", path, err).
+			WithHint("if that word is a program and no user, write its full path")
+	case err != nil:
+		return proto.Errorf(proto.CodeTooLarge, "%s: %v", path, err)
+	default:
+		return nil
+	}
+}
+
+func (r *crontabImport) chooseDialect() (err error) {
+	if r.given("dialect") {
+		if r.format.Dialect, err = crontab.ParseDialect(r.dialect); err != nil {
+			return invalid("--dialect: %v", err)
+		}
+	} else {
+		r.cronPath, r.format.Dialect = findCron(programDirs())
+		// Of the three, cronie accepts the most of what people write.
+		r.format.Dialect = cmp.Or(r.format.Dialect, crontab.Cronie)
+	}
+	if r.format.System && r.format.Dialect == crontab.Busybox {
+		return usage("--system does not go with busybox, whose crontabs name no users").
+			WithHint("pass --dialect debian or --dialect cronie")
+	}
+	return nil
+}
+
 // collect turns entries into documents and, for --wrap, their lines into wrapped ones.
 func (r *crontabImport) collect(to *destination, path string, live []proto.Job) {
+	r.jobs.Match(r.table, live)
 	named := map[string][]*proto.Job{}
 	for i, job := range live {
 		named[job.Name] = append(named[job.Name], &live[i])
@@ -156,6 +196,7 @@ func (r *crontabImport) collect(to *destination, path string, live []proto.Job) 
 		}
 	}
 	r.remarkOnVariables()
+	r.remarkOnPath(to.documents)
 }
 
 // wrapLine rewrites a line to call `kata cron wrap`. It passes every setting as a flag, since
@@ -178,50 +219,12 @@ func (r *crontabImport) wrapLine(e *crontab.Entry, project string) error {
 	}
 	line, err := e.Wrap(kata, flags...)
 	if err = cmp.Or(pathErr, homeErr, absErr, err); err == nil {
-		r.table.Lines[e.Line-1] = line
+		e.Replace(line)
 	}
 	return err
 }
 
 func isOwn(e *crontab.Entry) bool { return e.User == "" || e.User == loginName() }
-
-// ownPath prefers the path that was called, since a link outlasts the version that it points to.
-func ownPath() (string, error) {
-	if path, err := exec.LookPath(os.Args[0]); err == nil {
-		return filepath.Abs(path)
-	}
-	return os.Executable()
-}
-
-func loginName() string {
-	if login, err := user.Current(); err == nil {
-		return login.Username
-	}
-	return fmt.Sprint(os.Getuid())
-}
-
-func hostName() string {
-	name, _ := os.Hostname()
-	return cmp.Or(name, "localhost")
-}
-
-// machineZone returns the zone that cron works in. The TZ of the user's shell has no say in that.
-func machineZone(etc string) (string, error) {
-	localtime := filepath.Join(etc, "localtime")
-	if _, err := os.Stat(localtime); errors.Is(err, fs.ErrNotExist) {
-		return "UTC", nil
-	}
-	link, _ := os.Readlink(localtime)
-	_, linked, _ := strings.Cut(link, "zoneinfo/")
-	written, _ := os.ReadFile(filepath.Join(etc, "timezone"))
-	for _, name := range []string{strings.TrimPrefix(linked, "posix/"), strings.TrimSpace(string(written))} {
-		if _, err := schedule.Zone(name); err == nil && name != "" {
-			return name, nil
-		}
-	}
-	return "", invalid("%s does not say which zone this machine is in", localtime).
-		WithHint("pass --timezone, such as --timezone Europe/Berlin")
-}
 
 func printLines(w io.Writer, lines []string) error {
 	_, err := io.WriteString(w, strings.Join(slices.Concat(lines, []string{""}), "\n"))

@@ -12,6 +12,7 @@ import (
 
 type crontabOutcome struct {
 	DryRun   bool             `json:"dry_run"`
+	Dialect  crontab.Dialect  `json:"dialect"`
 	Timezone string           `json:"timezone"`
 	Results  []crontabResult  `json:"results"`
 	LeftOut  []crontab.Remark `json:"left_out"`
@@ -30,7 +31,7 @@ type crontabResult struct {
 var secretVariable = regexp.MustCompile(`(?i)passw|secret|token|credential|key$`)
 
 func (r *crontabImport) remark(line int, format string, args ...any) {
-	r.notes = append(r.notes, crontab.Remark{Line: line, Reason: fmt.Sprintf(format, args...)})
+	r.table.Notes = append(r.table.Notes, crontab.Remark{Line: line, Reason: fmt.Sprintf(format, args...)})
 }
 
 func (r *crontabImport) remarkOnUser(e *crontab.Entry) {
@@ -48,21 +49,28 @@ func (r *crontabImport) remarkOnUser(e *crontab.Entry) {
 
 func (r *crontabImport) remarkOnVariables() {
 	for _, v := range r.table.Variables {
-		switch why := v.Dropped(); {
-		case v.Name == "CRON_TZ":
-			if r.jobs.External && v.Value != "" && v.Value != r.format.Timezone {
-				r.remark(v.Line, "the monitors below follow CRON_TZ; "+
-					"if your cron ignores it, as Debian's does, remove it and import again")
-			}
+		switch {
+		case v.Ignored:
 		case r.jobs.External:
 			if v.Name == "MAILTO" {
 				r.remark(v.Line, "MAILTO still holds for cron's mail; alerts go to an inbox, which --notify chooses")
 			}
-		case why != "":
-			r.remark(v.Line, "%s is not passed to the jobs: %s", v.Name, why)
+		case v.Dropped != "":
+			r.remark(v.Line, "%s is not passed to the jobs: %s", v.Name, v.Dropped)
+		case v.Name == "MAILTO":
+			r.remark(v.Line, "a runner sends no mail to MAILTO; it keeps the output, and a failure opens an issue")
 		case secretVariable.MatchString(v.Name):
 			r.remark(v.Line, "whoever reads the project can read %s; a secret belongs in secret_refs", v.Name)
 		}
+	}
+}
+
+// remarkOnPath tells of the one variable that a job does not get as cron sets it. Cron's own PATH depends on
+// how it was built and started, so no dialect says what it is.
+func (r *crontabImport) remarkOnPath(documents []*jobfile.Document) {
+	i := slices.IndexFunc(documents, func(d *jobfile.Document) bool { return d.Job.Runner.Env["PATH"] == "" })
+	if i >= 0 && !r.jobs.External {
+		r.remark(documents[i].Line, "jobs with no PATH above them get their runner's, not cron's own")
 	}
 }
 
@@ -70,12 +78,13 @@ func (r *crontabImport) remarkOnVariables() {
 func (r *crontabImport) present() error {
 	byLine := func(a, b crontab.Remark) int { return a.Line - b.Line }
 	slices.SortStableFunc(r.table.LeftOut, byLine)
-	slices.SortStableFunc(r.notes, byLine)
+	slices.SortStableFunc(r.table.Notes, byLine)
 	o := crontabOutcome{
 		DryRun:   r.dryRun,
+		Dialect:  r.format.Dialect,
 		Timezone: r.format.Timezone,
 		LeftOut:  r.table.LeftOut,
-		Notes:    r.notes,
+		Notes:    r.table.Notes,
 		Strays:   r.strays,
 	}
 	entries := map[string]*crontab.Entry{}
@@ -87,9 +96,9 @@ func (r *crontabImport) present() error {
 		o.Results = append(o.Results, crontabResult{e.Line, e.Cron, e.Timezone, x})
 	}
 	if r.jobs.External && r.json {
-		o.Crontab = strings.Join(r.table.Lines, "\n") + "\n"
+		o.Crontab = strings.Join(r.table.Output(), "\n") + "\n"
 	} else if r.jobs.External {
-		if err := printLines(r.out, r.table.Lines); err != nil {
+		if err := printLines(r.out, r.table.Output()); err != nil {
 			return err
 		}
 		r.out = r.err
@@ -108,6 +117,7 @@ func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
 		verbs[jobfile.Created], verbs[jobfile.Updated] = "would create", "would update"
 		summary = "Dry run: %d to create, %d to update, %d unchanged, %d left out."
 	}
+	r.drawDialect(p)
 	table(p, o.Results, "No line makes a job.", "LINE JOB SCHEDULE ZONE RESULT", func(x crontabResult) []any {
 		return []any{x.Line, x.Name, x.Cron, x.Timezone, verbs[x.Action]}
 	})
@@ -142,5 +152,17 @@ func (r *crontabImport) drawOutcome(p page, o *crontabOutcome) {
 			"Remove their lines from cron, or they run twice.")
 	default:
 		p.line("New jobs are paused. Remove their lines from cron, then import this file again with --enable.")
+	}
+}
+
+func (r *crontabImport) drawDialect(p page) {
+	switch dialect := r.format.Dialect; {
+	case r.given("dialect"):
+		p.line("The dialect is %s.", dialect)
+	case r.cronPath != "":
+		p.line("The dialect is %s, that of %s. For another machine's crontab, pass --dialect.", dialect, r.cronPath)
+	default:
+		p.line("The dialect is %s, since this machine has no cron that kata knows. "+
+			"For Debian's cron or busybox, pass --dialect.", dialect)
 	}
 }

@@ -1,23 +1,16 @@
-// Package crontab reads crontabs as Vixie cron's descendants do, and spells their
-// lines as jobs or as wrapped lines.
+// Package crontab reads a crontab as Debian's cron, cronie or busybox does, and spells its lines as jobs or as
+// wrapped lines.
 //
-// It must not open a file, reach a daemon or read the clock. What makes an
-// expression or a zone valid is for cron/schedule to say.
+// It must not open a file, reach a daemon or read the clock. What an expression means to our own scheduler,
+// and what makes a zone valid, is for cron/schedule to say.
 package crontab
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"regexp"
 	"strings"
-	"unicode/utf8"
-
-	"github.com/katacron/katacron/cron/schedule"
 )
-
-const defaultShell = "/bin/sh"
 
 // MaxFileBytes bounds a crontab.
 const MaxFileBytes = 8 << 20
@@ -29,21 +22,36 @@ const (
 	maxVariableBytes = 64 << 10 // of them all
 )
 
+// Busybox stops after this many variables and entries, unless the crontab is root's.
+const busyboxUserLines = 255
+
+const blanks = " \t"
+
 // Options says how to read a crontab.
 type Options struct {
+	// Dialect is cronie unless it is set.
+	Dialect Dialect
 	// System says that a user stands between each schedule and its command.
 	System bool
 	// Timezone is the zone of the lines that no CRON_TZ covers.
 	Timezone string
+	// Path is the crontab's file, if it has one.
+	Path string
+	// Machine is where the crontab runs.
+	Machine Machine
 }
 
 // Table is a crontab that has been read.
 type Table struct {
-	// Lines holds every line, without its ending.
-	Lines     []string
 	Entries   []*Entry
 	Variables []Variable
 	LeftOut   []Remark
+	// Notes point out where cron does something else than a line seems to say.
+	Notes []Remark
+
+	lines []sourceLine
+	// leftOutDigests holds the digests of the lines that Parse left out, whose jobs no other line may take.
+	leftOutDigests map[string]bool
 }
 
 // Remark says something about one line. It never quotes a command or a value, which may be secret.
@@ -52,207 +60,170 @@ type Remark struct {
 	Reason string `json:"reason"`
 }
 
-// Variable is one assignment.
-type Variable struct {
-	Line        int
-	Name, Value string
+// LimitError says which limit a crontab is past.
+type LimitError string
+
+func (e LimitError) Error() string { return string(e) }
+
+// sourceLine is one line as cron sees it.
+type sourceLine struct {
+	number int
+	text   string
+	// written holds the file's lines, of which there are several if busybox joins them.
+	written []string
 }
 
-// Entry is a line that runs a command.
-type Entry struct {
-	Line           int
-	Name           string
-	Cron, Timezone string
-	User           string
-	Shell          string
-	// Command and Input are what the shell gets, once cron has dealt with percent signs.
-	Command, Input string
-	// Env holds the variables above the line that a job can carry. Entries share it.
-	Env map[string]string
-	// Wrapped says that the line already runs Command through `kata cron wrap Name`.
-	Wrapped bool
-
-	// The line as written is head, rawCommand and rawInput, which starts with its percent sign.
-	head, rawCommand, rawInput string
+// reader holds what the lines so far mean for the next.
+type reader struct {
+	Options
+	table     *Table
+	variables variables
+	// comment is the line above, if it is one.
+	comment string
+	// statements counts the lines that are neither blank nor comments.
+	statements int
+	scheduler  schedulerReadings
 }
-
-var (
-	assignment   = regexp.MustCompile(`^("[^"=]+"|'[^'=]+'|[^\s=]+)[ \t]*=[ \t]*(.*?)[ \t]*$`)
-	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	userName     = regexp.MustCompile(`^\w[\w.@-]*\$?$`)
-)
 
 // Parse reads a crontab's text. A line that it cannot take is left out, and spoils no other.
-// Only a crontab that is past a limit is refused.
+// The whole is refused only with a LimitError or a SystemError.
 func Parse(text string, opts Options) (*Table, error) {
+	text = withLineFeeds(text)
 	if strings.Count(strings.TrimSuffix(text, "\n"), "\n") >= maxLines {
-		return nil, fmt.Errorf("has more than the limit of %d lines", maxLines)
+		return nil, LimitError(fmt.Sprintf("has more than the limit of %d lines", maxLines))
 	}
-	t := &Table{Lines: Lines(text)}
-	variables, env := map[string]string{}, map[string]string{}
-	var variableBytes int
-	var comment string
-	for i, line := range t.Lines {
-		number := i + 1
-		content := strings.TrimLeft(line, " \t")
-		above := comment
-		comment = ""
-		switch set := assignment.FindStringSubmatch(content); {
-		case content == "":
-		case content[0] == '#':
-			comment = content
-		case set != nil:
-			v := Variable{number, unquote(set[1]), unquote(set[2])}
-			t.Variables = append(t.Variables, v)
-			variables[v.Name] = v.Value
-			variableBytes += len(content)
-			if len(t.Variables) > maxVariables || variableBytes > maxVariableBytes {
-				return nil, fmt.Errorf("sets more than the limit of %d variables, or of %d KiB of them",
-					maxVariables, maxVariableBytes>>10)
-			}
-			if v.Dropped() == "" {
-				env = maps.Clone(env)
-				env[v.Name] = v.Value
-			}
-		default:
-			e, err := parseEntry(line, variables, opts)
-			if err != nil {
-				t.LeftOut = append(t.LeftOut, Remark{number, err.Error()})
-				continue
-			}
-			e.Line = number
-			e.Name = cmp.Or(e.Name, nameIn(above))
-			e.Env = env
-			t.Entries = append(t.Entries, e)
+	opts.Dialect = cmp.Or(opts.Dialect, Cronie)
+	t := &Table{lines: sourceLines(text, opts.Dialect), leftOutDigests: map[string]bool{}}
+	r := &reader{Options: opts, table: t, variables: newVariables(), scheduler: schedulerReadings{}}
+	for i := range t.lines {
+		if err := r.readLine(&t.lines[i]); err != nil {
+			return nil, err
 		}
 	}
-	t.assignNames()
+	r.noteMissingLineEnd(text)
+	if err := r.checkUsers(); err != nil {
+		return nil, err
+	}
+	t.leaveOutRepeatedWraps()
+	t.assignNames(t.Entries, map[string]bool{})
 	return t, nil
 }
 
 // Lines returns a text's lines without their endings.
 func Lines(text string) (lines []string) {
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(withLineFeeds(text)) {
 		lines = append(lines, strings.TrimRight(line, "\r\n"))
 	}
 	return lines
 }
 
-func unquote(s string) string {
-	if last := len(s) - 1; last > 0 && s[0] == s[last] && (s[0] == '"' || s[0] == '\'') {
-		return s[1:last]
+// withLineFeeds converts a text whose lines all end in a carriage return alone.
+func withLineFeeds(text string) string {
+	if strings.Contains(text, "\n") {
+		return text
 	}
-	return s
+	return strings.ReplaceAll(text, "\r", "\n")
 }
 
-// Dropped says why no job carries the variable, or returns "" if jobs do.
-func (v Variable) Dropped() string {
-	switch name := v.Name; {
-	case name == "MAILTO", name == "MAILFROM", name == "CONTENT_TYPE", name == "CONTENT_TRANSFER_ENCODING":
-		return "a runner sends no mail; it keeps the output, and a failure opens an issue"
-	case name == "CRON_TZ":
-		return "it is the zone of the jobs below"
-	case name == "RANDOM_DELAY":
-		return "set runner.jitter_seconds on a job instead"
-	case name == "LOGNAME":
-		return "cron does not let a crontab change it"
-	case strings.HasPrefix(name, "KATA_"):
-		return "names that start with KATA_ are the runner's own"
-	case !variableName.MatchString(name):
-		return "a job's variables are named with letters, digits and _"
-	default:
-		return ""
+// sourceLines splits a text into lines. Busybox alone continues a line that ends in a backslash.
+func sourceLines(text string, d Dialect) (lines []sourceLine) {
+	all := Lines(text)
+	for next := 0; next < len(all); {
+		first := next
+		joined := []byte(all[next])
+		next++
+		for d == Busybox && len(joined) > 0 && joined[len(joined)-1] == '\\' {
+			joined = joined[:len(joined)-1]
+			if next == len(all) {
+				break
+			}
+			joined = append(joined, all[next]...)
+			next++
+		}
+		lines = append(lines, sourceLine{first + 1, string(joined), all[first:next]})
 	}
+	return lines
 }
 
-// field cuts off the first word, and the blanks after it.
-func field(s string) (word, rest string) {
-	s = strings.TrimLeft(s, " \t")
-	if i := strings.IndexAny(s, " \t"); i >= 0 {
-		return s[:i], strings.TrimLeft(s[i:], " \t")
+// Output returns the crontab's lines, with those that Replace has put in.
+func (t *Table) Output() (lines []string) {
+	for _, line := range t.lines {
+		lines = append(lines, line.written...)
 	}
-	return s, ""
+	return lines
 }
 
-func cutSchedule(line string) (expression, rest string) {
-	expression, rest = field(line)
-	// In cronie, a dash before the schedule keeps the job out of the system's log.
-	expression = strings.TrimPrefix(expression, "-")
-	for n := 1; n < 5 && rest != "" && !strings.HasPrefix(expression, "@"); n++ {
-		var word string
-		word, rest = field(rest)
-		expression += " " + word
-	}
-	return expression, rest
+// Replace puts another line in the entry's place.
+func (e *Entry) Replace(line string) { e.source.written = []string{line} }
+
+func (t *Table) note(line int, format string, args ...any) {
+	t.Notes = append(t.Notes, Remark{line, fmt.Sprintf(format, args...)})
 }
 
-func parseEntry(line string, variables map[string]string, opts Options) (*Entry, error) {
-	e := &Entry{Timezone: cmp.Or(variables["CRON_TZ"], opts.Timezone), Shell: cmp.Or(variables["SHELL"], defaultShell)}
-	var rest string
-	e.Cron, rest = cutSchedule(line)
-	if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
-		return nil, errors.New("it is not UTF-8 text; convert the file with iconv")
+func (t *Table) leaveOut(line int, why error) {
+	t.LeftOut = append(t.LeftOut, Remark{line, why.Error()})
+}
+
+func isStatement(line string) bool {
+	content := strings.TrimLeft(line, blanks)
+	return content != "" && content[0] != '#'
+}
+
+func (r *reader) readLine(line *sourceLine) error {
+	above := r.comment
+	r.comment = ""
+	if strings.Contains(line.text, "\r") {
+		r.table.leaveOut(line.number, errors.New("it has a carriage return, which ends no line for cron; "+
+			"save the file with LF line ends"))
+		return nil
 	}
-	if err := e.checkSchedule(); err != nil {
-		return nil, err
+	if !isStatement(line.text) {
+		r.readComment(line)
+		return nil
 	}
-	if opts.System {
-		e.User, rest = field(rest)
-		if !userName.MatchString(e.User) {
-			return nil, errors.New("no user follows the schedule; leave out --system for a user's crontab")
+	r.statements++
+	if r.Dialect == Busybox && r.statements == busyboxUserLines+1 {
+		r.table.note(line.number, "unless the crontab is root's, busybox does not read this line or any below it")
+	}
+	if v, ok := r.readVariable(line); ok {
+		r.table.Variables = append(r.table.Variables, v)
+		return r.variables.set(v, len(strings.TrimLeft(line.text, blanks)))
+	}
+	e, err := r.readEntry(line)
+	if err != nil {
+		r.table.leaveOut(line.number, err)
+		r.table.leftOutDigests[e.digest] = true
+		return nil
+	}
+	e.comment = nameIn(above)
+	r.table.Entries = append(r.table.Entries, e)
+	return nil
+}
+
+func (r *reader) readComment(line *sourceLine) {
+	r.comment = strings.TrimLeft(line.text, blanks)
+	for i, continued := range line.written[1:] {
+		if r.comment != "" && isStatement(continued) {
+			r.table.leaveOut(line.number+1+i,
+				errors.New("the comment above ends in a backslash, so busybox reads this line as part of it"))
 		}
 	}
-	e.head = line[:len(line)-len(rest)]
-	e.rawCommand, e.rawInput = cutInput(rest)
-	e.Command, e.Input = unescapeCommand.Replace(e.rawCommand), inputOf(e.rawInput)
-	switch first, _ := field(e.Command); {
-	case first == "":
-		return nil, errors.New("it has no command")
-	case strings.Trim(first, "*?/,-0123456789") == "":
-		return nil, errors.New("its schedule has a sixth field, " +
-			"and cron takes five: minute, hour, day, month and weekday")
-	}
-	e.unwrap()
-	return e, nil
 }
 
-func (e *Entry) checkSchedule() error {
-	switch strings.ToLower(e.Cron) {
-	case "@reboot":
-		return errors.New("@reboot is not a time; keep it in the crontab, or make it a systemd service")
-	case "@every":
-		return errors.New("cron has no @every; use `kata cron job add --every`")
+// noteMissingLineEnd reports what cron makes of a last line without an end. The import takes such a line,
+// because an editor or a paste is the likely cause, and a wrapped crontab always ends its lines.
+func (r *reader) noteMissingLineEnd(text string) {
+	if text == "" || strings.HasSuffix(text, "\n") || r.Dialect == Busybox {
+		return
 	}
-	if _, err := schedule.Zone(e.Timezone); err != nil {
-		return fmt.Errorf("CRON_TZ above it: %w", err)
+	last := r.table.lines[len(r.table.lines)-1]
+	if !isStatement(last.text) {
+		return
 	}
-	_, err := schedule.Parse(e.Cron, schedule.Options{Timezone: e.Timezone})
-	return err
-}
-
-// cutInput cuts before the first percent sign that no backslash escapes.
-func cutInput(s string) (command, input string) {
-	for i := 0; i < len(s); i++ {
-		switch s[i] {
-		case '\\':
-			i++
-		case '%':
-			return s[:i], s[i:]
-		}
+	ignored := "the line"
+	if r.Dialect == Debian {
+		ignored = "the whole crontab"
 	}
-	return s, ""
-}
-
-// A pair of backslashes is listed so that its second escapes nothing.
-var (
-	unescapeCommand = strings.NewReplacer(`\\`, `\\`, `\%`, "%")
-	unescapeInput   = strings.NewReplacer(`\\`, `\\`, `\%`, "%", "%", "\n")
-)
-
-func inputOf(raw string) string {
-	input := unescapeInput.Replace(strings.TrimPrefix(raw, "%"))
-	if input != "" && !strings.HasSuffix(input, "\n") {
-		input += "\n"
-	}
-	return input
+	r.table.note(last.number, "it is read as if it had a line end; without one, %s ignores %s",
+		r.Dialect.Title(), ignored)
 }

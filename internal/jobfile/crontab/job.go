@@ -32,6 +32,8 @@ const stuckAfterSeconds = 24 * 60 * 60
 type origin struct {
 	Source string `json:"source"`
 	Digest string `json:"digest"`
+	// Timing is what the last import set, which tells a change in the crontab from an edit of the job.
+	Timing timing `json:"timing,omitzero"`
 }
 
 func originOf(job *proto.Job) origin {
@@ -56,15 +58,20 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 		Version: 1, Kind: "job", Issue: &proto.IssuePolicy{Kind: proto.IssueOnFailure},
 		Overlap: proto.OverlapAllow, Catchup: schedule.CatchupSkip,
 	}
-	mark := origin{im.Source, digest(e.Cron, e.User, e.Shell, e.Command, e.Input)}
+	mark := origin{im.Source, e.digest, e.timing}
+	var was origin
 	if current != nil {
-		was := originOf(current)
+		was = originOf(current)
+		if im.meaningOfLine(e) == meaningOfJob(current) {
+			mark.Digest = was.Digest // the line may have been wrapped since, which is no change to its job
+		}
 		if was.Source == "" || was.Source != mark.Source && was.Digest != mark.Digest && !e.Wrapped {
 			return nil, e.errTaken(was)
 		}
 		d = current.Definition
 		mark.Source = was.Source
 	}
+	e.timing.applyChanges(was.Timing, &d)
 	if current == nil || im.External != (d.Placement() == proto.PlaceExternal) {
 		d.Enabled = im.External
 		d.Runner.Placement = ""
@@ -99,6 +106,25 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 	d.Options, err = proto.Encode(options)
 	request := &proto.DefinitionRequest[proto.JobDefinition]{Name: e.Name, Definition: &d}
 	return &d, cmp.Or(markErr, err, request.Validate())
+}
+
+// applyChanges sets the fields on which the crontab now says something else than at the last import.
+func (t timing) applyChanges(was timing, d *proto.JobDefinition) {
+	if t.WallClock != was.WallClock {
+		d.Trigger.DST = ""
+		if t.WallClock {
+			d.Trigger.DST = schedule.DSTLiteral
+		}
+	}
+	if t.NoOverlap != was.NoOverlap {
+		d.Overlap = proto.OverlapAllow
+		if t.NoOverlap {
+			d.Overlap = proto.OverlapForbid
+		}
+	}
+	if t.DelayMinutes != was.DelayMinutes {
+		d.Runner.JitterSeconds = int64(t.DelayMinutes) * 60
+	}
 }
 
 func (e *Entry) errTaken(by origin) error {

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,19 +20,22 @@ const maxNameChars = 60
 
 var (
 	columnHeads = regexp.MustCompile(`(?i)^(m|min|minute)\W+(h|hr|hour)\W`)
-	program     = regexp.MustCompile(`^\w[\w.+-]{0,39}$`)
-	// A command that starts with one of these only prepares for the next command.
-	preludes = []string{"cd", "test", "[", "command", "sleep", "source", ".", "export"}
-	// These words come before the one that says what a command does.
-	prefixes = []string{"exec", "env", "nice", "nohup", "sudo", "sh", "bash", "{"}
+	// These start a schedule that some cron reads, though our scheduler may not.
+	commentedFields = regexp.MustCompile(`^([\d*~/,-]+[ \t]+){3}`)
+	// A generated name is a stem, a hash and, for lines that are alike, a number.
+	generatedName        = regexp.MustCompile(`^(.*)-([0-9a-f]{6})(?:-\d+)?$`)
+	identityInputEscapes = strings.NewReplacer(`\\`, `\\`, `\%`, "%", "%", "\n")
 )
+
+const nameHashChars = 6
 
 // nameIn returns the name that a comment gives the line below it, or "".
 func nameIn(comment string) string {
 	text := strings.TrimLeft(comment, "# \t")
-	expression, _ := cutSchedule(text)
-	_, err := schedule.Parse(expression, schedule.Options{})
-	commentedOut := err == nil || strings.HasPrefix(text, "@") || assignment.MatchString(text)
+	words, _ := cutSchedule(text)
+	_, err := schedule.Parse(strings.Join(words, " "), schedule.Options{})
+	isSchedule := err == nil || len(words) == len(timeFields) && commentedFields.MatchString(text)
+	commentedOut := isSchedule || strings.HasPrefix(text, "@") || assignment.MatchString(text)
 	if commentedOut || columnHeads.MatchString(text) {
 		return ""
 	}
@@ -49,55 +51,87 @@ func nameIn(comment string) string {
 	return name
 }
 
-func programIn(command string) string {
-	for part := range strings.FieldsFuncSeq(command, func(r rune) bool { return strings.ContainsRune(";&|()", r) }) {
-		for word := range strings.FieldsSeq(part) {
-			base := path.Base(strings.Trim(word, `"'`))
-			if slices.Contains(preludes, base) {
-				break
-			}
-			looksLikeProgram := program.MatchString(base) && unicode.IsLetter(rune(base[0]))
-			if looksLikeProgram && !strings.ContainsAny(word, "=<>") && !slices.Contains(prefixes, base) {
-				return base
-			}
-		}
-	}
-	return "job"
-}
-
 func digest(parts ...any) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
 	return hex.EncodeToString(sum[:8])
 }
 
-// assignNames gives each entry a name of its own. None depends on a line's
-// number, and none on its schedule unless two lines run the same command.
-func (t *Table) assignNames() {
-	taken, repeats := map[string]int{}, map[string]int{}
+// identity tells a line from others. It comes from the line as written, so it is the same in every dialect.
+// Jobs store these hashes, in their options and their names, and a later import finds its jobs by them.
+type identity struct {
+	// digest covers the schedule, the user, the shell, the command and the input.
+	digest string
+	// commandHash covers the user, the command and the input, and scheduleHash those and the schedule.
+	commandHash, scheduleHash string
+}
+
+func identify(line, shell string, system bool) identity {
+	words, rest := cutSchedule(line)
+	expression, user := strings.Join(words, " "), ""
+	if system {
+		user, rest = field(rest)
+	}
+	command, input := commandAndInput(rest)
+	// Blanks at the line's end, which nobody sees, do not change its name.
+	bareCommand, bareInput := commandAndInput(trimCommand(rest))
+	return identity{
+		digest:       digest(expression, user, shell, command, input),
+		commandHash:  digest(user, bareCommand, bareInput)[:nameHashChars],
+		scheduleHash: digest(user, bareCommand, bareInput, expression)[:nameHashChars],
+	}
+}
+
+// commandAndInput is the reading that the hashes of stored jobs rest on, so it must not change.
+func commandAndInput(s string) (command, input string) {
+	command, input = cutInput(s)
+	input = identityInputEscapes.Replace(strings.TrimPrefix(input, "%"))
+	if input != "" && !strings.HasSuffix(input, "\n") {
+		input += "\n"
+	}
+	return cronieEscapes.Replace(command), input
+}
+
+func (t *Table) leaveOutRepeatedWraps() {
+	firstLine := map[string]int{}
 	t.Entries = slices.DeleteFunc(t.Entries, func(e *Entry) bool {
-		first := taken[e.Name]
-		if e.Wrapped && first == 0 {
-			taken[e.Name] = e.Line
-		} else if e.Wrapped {
-			reason := fmt.Sprintf("line %d reports to the job %q too, and a job has one schedule", first, e.Name)
-			t.LeftOut = append(t.LeftOut, Remark{e.Line, reason})
+		if !e.Wrapped {
+			return false
 		}
-		return e.Wrapped && first != 0
+		first, repeated := firstLine[e.Name]
+		if repeated {
+			t.leaveOut(e.Line, fmt.Errorf("line %d reports to the job %q too, and a job has one schedule",
+				first, e.Name))
+		} else {
+			firstLine[e.Name] = e.Line
+		}
+		return repeated
 	})
+}
+
+// assignNames gives each of the entries a name that is not taken, unless it is wrapped and has one. None depends
+// on a line's number, and none on its schedule unless two lines run the same command.
+func (t *Table) assignNames(entries []*Entry, taken map[string]bool) {
 	for _, e := range t.Entries {
+		if e.Wrapped {
+			taken[e.Name] = true
+		}
+	}
+	repeats := map[string]int{}
+	for _, e := range entries {
 		if e.Wrapped {
 			continue
 		}
-		stem := cmp.Or(e.Name, strings.TrimPrefix(e.User+"-"+programIn(e.Command), "-"))
-		if e.Name == "" || taken[e.Name] != 0 {
-			e.Name = stem + "-" + digest(e.User, e.Command, e.Input)[:6]
+		e.Name = e.comment
+		stem := cmp.Or(e.comment, strings.TrimPrefix(e.User+"-"+programIn(e.Command), "-"))
+		if e.Name == "" || taken[e.Name] {
+			e.Name = stem + "-" + e.commandHash
 		}
-		if taken[e.Name] != 0 {
-			e.Name = stem + "-" + digest(e.User, e.Command, e.Input, e.Cron)[:6]
+		if taken[e.Name] {
+			e.Name = stem + "-" + e.scheduleHash
 		}
-		for base := e.Name; taken[e.Name] != 0; repeats[base]++ {
+		for base := e.Name; taken[e.Name]; repeats[base]++ {
 			e.Name = fmt.Sprintf("%s-%d", base, repeats[base]+2)
 		}
-		taken[e.Name] = e.Line
+		taken[e.Name] = true
 	}
 }

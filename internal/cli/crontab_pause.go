@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"slices"
+
+	"github.com/katacron/katacron/internal/jobfile"
+	"github.com/katacron/katacron/proto"
+)
+
+// keepPauses stops --enable from starting a job that somebody has paused, and remarks on each job that is
+// switched on or off because it moves between cron and a runner.
+func (r *crontabImport) keepPauses(to *destination, live []proto.Job) error {
+	named := map[string]*proto.Job{}
+	for i, job := range live {
+		named[job.Name] = &live[i]
+	}
+	var starting []*jobfile.Document
+	for _, d := range to.documents {
+		switch current := named[d.Name]; {
+		case current == nil || current.Definition.Enabled == d.Job.Enabled:
+		case current.Definition.Placement() == d.Job.Placement():
+			starting = append(starting, d)
+		case d.Job.Enabled:
+			r.remark(d.Line, "its job was paused, and is resumed as it moves between cron and a runner")
+		default:
+			r.remark(d.Line, "its job moves from cron to a runner, and is paused so that nothing runs twice; "+
+				"--enable starts it")
+		}
+	}
+	pauses := make([]*jobfile.Pause, len(starting))
+	err := inParallel(len(starting), func(i int) error {
+		history, err := to.JobHistory(r.ctx, named[starting[i].Name].UID)
+		pauses[i] = jobfile.ManualPause(sinceLastMove(history))
+		return err
+	})
+	for i, d := range starting {
+		if pause := pauses[i]; pause != nil {
+			d.Job.Enabled = false
+			resume := shellCommand([]string{"kata", "cron", "job", "resume", d.Name})
+			r.remark(d.Line, "its job stays paused: %s paused it at %s; `%s` starts it",
+				pause.By, text(pause.At), resume)
+		}
+	}
+	return err
+}
+
+// sinceLastMove drops the versions up to the job's last move from cron to a runner, since the pause that comes
+// with such a move is the import's own.
+func sinceLastMove(history proto.History) proto.History {
+	leavesCron := func(c proto.FieldChange) bool {
+		return c.Field == "definition.runner.placement" && c.From == `"`+string(proto.PlaceExternal)+`"`
+	}
+	for i, version := range slices.Backward(history.Versions) {
+		if slices.ContainsFunc(version.Changes, leavesCron) {
+			history.Versions = history.Versions[i+1:]
+			break
+		}
+	}
+	return history
+}
