@@ -87,7 +87,8 @@ func (t *fileTree) add(path string, outer []string) error {
 	return nil
 }
 
-// checkPruning refuses to delete a job or workflow that is named in a file which was passed over.
+// checkPruning refuses to delete a job or workflow that is named in a file which was passed over, or may have been
+// in an empty one.
 func (r *applyRun) checkPruning(to *destination) error {
 	pruned := map[string]*jobfile.Step{}
 	for _, step := range slices.Concat(to.plan.PrunedWorkflows, to.plan.PrunedJobs) {
@@ -95,6 +96,10 @@ func (r *applyRun) checkPruning(to *destination) error {
 	}
 	if len(pruned) == 0 {
 		return nil
+	}
+	if r.blank != "" {
+		return invalid("%s is empty, as a failed generator leaves a file, and --prune may delete what it held", r.blank).
+			WithHint("remove the file, or put a comment in it")
 	}
 	for _, path := range regularFilesAt(r.ignored) {
 		if target, _ := realPath(path); r.read[target] != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"os"
 	"slices"
 
@@ -14,6 +15,8 @@ type applyInput struct {
 	read map[string][]*jobfile.Document
 	// ignored holds the files and hidden directories that were passed over.
 	ignored []string
+	// blank is a file in a directory that has nothing in it, if there is one.
+	blank string
 }
 
 // readPath reads one --file. It remarks on a file without documents, which most often comes from a failed generator.
@@ -84,6 +87,9 @@ func (r *applyRun) readFile(path string, inDir bool) ([]*jobfile.Document, error
 	data, err := r.readUpTo(path, jobfile.MaxFileBytes, "one file")
 	if err != nil {
 		return nil, err
+	}
+	if inDir && len(bytes.TrimSpace(data)) == 0 {
+		r.blank = path
 	}
 	documents, err := jobfile.Read(name, data)
 	if err != nil && inDir && jobfile.Unrelated(name, data) {

@@ -1,6 +1,11 @@
 package jobfile
 
-import "testing"
+import (
+	"strings"
+	"testing"
+
+	"github.com/katacron/katacron/proto"
+)
 
 func TestAFileInAnotherFormatIsNamedAsWhatItIs(t *testing.T) {
 	for text, want := range map[string]string{
@@ -36,5 +41,12 @@ func TestADefinitionWithMistakesIsNotTakenForAnUnrelatedFile(t *testing.T) {
 		if got := Unrelated("f.yaml", []byte(text)); got != want {
 			t.Errorf("%q: got %v", text, got)
 		}
+	}
+}
+
+func TestARefusalPointsAtANoBreakSpace(t *testing.T) {
+	_, err := Read("f.yaml", []byte(strings.Replace(workflowYAML, "version: ", "version:\u00a0", 1)))
+	if err == nil || !strings.HasPrefix(proto.AsError(err).Hint, "line 3 has a no-break space") {
+		t.Errorf("got %#v", err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -75,10 +76,12 @@ func (d *Document) Kind() Kind {
 // order mark. The name goes into errors, and its extension tells JSON from YAML.
 func Read(name string, text []byte) ([]*Document, error) {
 	documents, err := readDocuments(name, text)
-	if err != nil {
-		return nil, cmp.Or(foreignFormat(name, text), err)
+	if err == nil {
+		return documents, nil
 	}
-	return documents, nil
+	e := proto.AsError(err)
+	e.Hint = cmp.Or(e.Hint, textio.NoBreakSpaceHint(text))
+	return nil, cmp.Or[error](foreignFormat(name, text), e)
 }
 
 func readDocuments(name string, text []byte) ([]*Document, error) {

@@ -2,8 +2,10 @@
 package textio
 
 import (
+	"bytes"
 	"fmt"
 	"io"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -21,4 +23,17 @@ func Read(r io.Reader, limit int) ([]byte, error) {
 		return nil, TooLarge(limit)
 	}
 	return text, err
+}
+
+var misplacedNoBreakSpace = regexp.MustCompile(`(?m)(^ *-?|[:=] *|^ *[\w.-]+)\x{a0}`)
+
+// NoBreakSpaceHint names the first line of a config or a definition that has a no-break space where a plain one
+// belongs, as text from a web page may. Nobody can see that in a parser's error. It returns "" if there is none.
+func NoBreakSpaceHint(text []byte) string {
+	at := misplacedNoBreakSpace.FindIndex(text)
+	if at == nil {
+		return ""
+	}
+	line := 1 + bytes.Count(text[:at[1]], []byte("\n"))
+	return fmt.Sprintf("line %d has a no-break space (U+00A0); write a plain space there", line)
 }

@@ -2,6 +2,7 @@ package textio
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -51,7 +52,7 @@ func (t *TOML) malformed(err error) error {
 		}
 	}
 	return proto.Errorf(proto.CodeValidation, "%s, line %d: %smalformed TOML: %s", t.path, line, key, cause).
-		WithHint("%s", hint)
+		WithHint("%s", cmp.Or(NoBreakSpaceHint(t.text), hint))
 }
 
 func joinKey(table, name string) string {
