@@ -49,10 +49,20 @@ func CompileSchema(path string, text []byte) (*Schema, error) {
 	if err := compiler.AddResource(path, document); err != nil {
 		return nil, err
 	}
-	if s.compiled, err = compiler.Compile(path); err != nil {
-		return nil, err
+	s.compiled, err = compiler.Compile(path)
+	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok && strings.HasSuffix(invalid.URL, path+"#") {
+		if broken, ok := errors.AsType[*jsonschema.ValidationError](invalid.Err); ok {
+			return nil, fmt.Errorf("is not a valid JSON Schema: %w", firstCause(broken))
+		}
 	}
-	return s, nil
+	return s, err
+}
+
+func firstCause(broken *jsonschema.ValidationError) *jsonschema.ValidationError {
+	for len(broken.Causes) > 0 {
+		broken = broken.Causes[0]
+	}
+	return broken
 }
 
 var posixClass = regexp.MustCompile(`\[:\^?[a-z]+:\].*\]`)
@@ -121,9 +131,7 @@ func (s *Schema) check(what string, value []byte) error {
 	}
 	rule := "its root"
 	if broken, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-		for len(broken.Causes) > 0 {
-			broken = broken.Causes[0]
-		}
+		broken = firstCause(broken)
 		_, place, _ := strings.Cut(broken.SchemaURL, "#")
 		rule = "#" + strings.Join(append([]string{place}, broken.ErrorKind.KeywordPath()...), "/")
 	}

@@ -76,7 +76,7 @@ func TestAMatchThatIsGivenUpNeverPasses(t *testing.T) {
 func TestABrokenSchemaIsRefusedWithItsPlace(t *testing.T) {
 	for text, want := range map[string]string{
 		"{\n\"type\": object}": "malformed JSON at line 2",
-		`{"pattern": "(a"}`:    "/pattern",
+		`{"pattern": "(a"}`:    "is not a valid JSON Schema: at '/pattern'",
 	} {
 		if _, err := CompileSchema("s.json", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", text, err)
