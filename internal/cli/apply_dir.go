@@ -98,7 +98,7 @@ func (r *applyRun) checkPruning(to *destination) error {
 		return nil
 	}
 	if r.blank != "" {
-		return invalid("%s is empty, as a failed generator leaves a file, and --prune may delete what it held", r.blank).
+		return invalid("%s is empty, as after a failed export, and --prune may delete what it held", r.blank).
 			WithHint("remove the file, or put a comment in it")
 	}
 	for _, path := range regularFilesAt(r.ignored) {

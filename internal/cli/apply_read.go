@@ -50,7 +50,7 @@ func (r *applyRun) readDir(dir string) ([]*jobfile.Document, error) {
 	r.ignored = append(r.ignored, tree.ignored...)
 	for _, link := range tree.brokenLinks {
 		if r.prune {
-			return nil, invalid("%s is a link that leads nowhere, and --prune would delete what it should lead to", link).
+			return nil, invalid("%s is a link that leads nowhere, and --prune may delete what it led to", link).
 				WithHint("mend the link, or remove it")
 		}
 		r.skip(link, "is a link that leads nowhere")

@@ -58,7 +58,8 @@ func TestAFileHoldsAnyNumberOfDocuments(t *testing.T) {
 		{"stdin", "---\n" + workflowYAML + "---\n# empty\n---\n" + a, "workflow w 2, job a 12"},
 		{"f.yml", a + "\n---\n" + w, "job a 1, workflow w 3"},
 		{
-			"f.yaml", "%YAML 1.2\n---\n" + a + "\n...\n%YAML 1.2 # again\r\n\r\n# so\r\n--- " + w, "job a 3, workflow w 8",
+			"f.yaml", "%YAML 1.2\n---\n" + a + "\n...\n%YAML 1.2 # again\r\n\r\n# so\r\n--- " + w,
+			"job a 3, workflow w 8",
 		},
 		{"stdin", "# first\n%YAML 1.1\n---\n" + workflowYAML + "%YAML 1.2\n---\n" + a, "workflow w 4, job a 13"},
 		{"f.yaml", "- " + a + "\n- " + w, "job a 1, workflow w 2"},

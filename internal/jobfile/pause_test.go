@@ -10,7 +10,8 @@ import (
 func TestOnlyAPromptRepeatByTheSameWriterMarksAPauseAsAFiles(t *testing.T) {
 	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	version := func(author string, second int, changes ...proto.FieldChange) proto.Version {
-		return proto.Version{Author: author, CreatedAt: start.Add(time.Duration(second) * time.Second), Changes: changes}
+		at := start.Add(time.Duration(second) * time.Second)
+		return proto.Version{Author: author, CreatedAt: at, Changes: changes}
 	}
 	createdOff := version("ci", 0, proto.FieldChange{Field: "definition.enabled", To: "false"})
 	on := version("ci", 1, proto.FieldChange{Field: "definition.enabled", From: "false", To: "true"})

@@ -50,7 +50,8 @@ func CompileSchema(path string, text []byte) (*Schema, error) {
 		return nil, err
 	}
 	s.compiled, err = compiler.Compile(path)
-	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok && strings.HasSuffix(invalid.URL, path+"#") {
+	invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err)
+	if ok && strings.HasSuffix(invalid.URL, path+"#") {
 		if broken, ok := errors.AsType[*jsonschema.ValidationError](invalid.Err); ok {
 			return nil, fmt.Errorf("is not a valid JSON Schema: %w", firstCause(broken))
 		}
