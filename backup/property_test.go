@@ -152,11 +152,13 @@ func dataOf(text, kind string) (all []string) {
 	return all
 }
 
-// withoutJobName returns a run as a backup has it. The API adds the job's present name for people.
-func withoutJobName(t *testing.T, run string) string {
+// asInBackup returns a run or an event without the fields that the API adds for its readers.
+func asInBackup(t *testing.T, record string) string {
 	var members map[string]json.RawMessage
-	succeed(t, json.Unmarshal([]byte(run), &members))
-	delete(members, "job_name")
+	succeed(t, json.Unmarshal([]byte(record), &members))
+	for _, added := range []string{"job_name", "workflow_name", "issue_short_id", "event_id", "event_uid"} {
+		delete(members, added)
+	}
 	encoded, err := json.Marshal(members)
 	succeed(t, err)
 	return canonical(t, string(encoded))
@@ -167,10 +169,10 @@ func (h *history) wantLinesAsTheAPIAnswers(project, text string) {
 	t, p := h.t, "projects/"+project
 	var runs, events, wantRuns, wantEvents []string
 	for _, run := range h.Get(p+"/cron/runs?limit=100").Each("runs", "") {
-		wantRuns = append(wantRuns, withoutJobName(t, run))
+		wantRuns = append(wantRuns, asInBackup(t, run))
 	}
 	for _, event := range h.Get(p+"/events?limit=1000").Each("events", "") {
-		wantEvents = append(wantEvents, canonical(t, event))
+		wantEvents = append(wantEvents, asInBackup(t, event))
 	}
 	slices.Reverse(wantRuns) // a backup has the oldest first
 	runs = dataOf(text, "cron_run")

@@ -29,17 +29,19 @@ func homeDir() (home.Dir, error) {
 
 // remote returns the URL of the daemon that the user has chosen, or "" for the home's own.
 func (a *app) remote() string {
-	switch a.daemon {
-	case "":
-		return cmp.Or(a.server, os.Getenv("KATA_SERVER"))
-	case localDaemon:
-		return ""
-	default:
+	switch {
+	case a.usesSavedLogin():
 		// A connection that cannot be read must not pass for the home's daemon. connect says what is wrong with it.
 		saved, _ := readLogin(a.daemon)
 		return cmp.Or(saved.URL, a.daemon)
+	case a.daemon == localDaemon:
+		return ""
+	default:
+		return cmp.Or(a.server, os.Getenv("KATA_SERVER"))
 	}
 }
+
+func (a *app) usesSavedLogin() bool { return a.daemon != "" && a.daemon != localDaemon }
 
 func (a *app) connect() (*client.Client, error) {
 	if a.connected != nil {
@@ -55,7 +57,7 @@ func (a *app) connect() (*client.Client, error) {
 // clientOptions keeps each token to its own origin: a saved one to its connection, the owner token to the home's
 // daemon, and KATA_AUTH_TOKEN to KATA_SERVER when that is set.
 func (a *app) clientOptions() (client.Options, error) {
-	if a.daemon != "" && a.daemon != localDaemon {
+	if a.usesSavedLogin() {
 		saved, err := readLogin(a.daemon)
 		if err != nil {
 			return client.Options{}, err

@@ -212,6 +212,9 @@ func (r *crontabImport) wrapLine(e *crontab.Entry, project string) error {
 	} else if rt, running := h.Running(); running {
 		server = cmp.Or(server, rt.URL) // the home is closed to other users
 	}
+	if r.usesSavedLogin() && isOwn(e) {
+		flags, server = append(flags, "--daemon", r.daemon), ""
+	}
 	for _, flag := range [][]string{{"--server", server}, {"--as", r.as}, {"--teammate", r.teammate}} {
 		if flag[1] != "" {
 			flags = append(flags, flag...)

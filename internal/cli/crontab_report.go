@@ -36,7 +36,7 @@ func (r *crontabImport) remark(line int, format string, args ...any) {
 
 func (r *crontabImport) remarkOnUser(e *crontab.Entry) {
 	switch {
-	case r.jobs.External && !e.Wrapped && (!isOwn(e) || r.remote() != ""):
+	case r.jobs.External && !e.Wrapped && (!isOwn(e) || r.remote() != "" && !r.usesSavedLogin()):
 		r.remark(e.Line, "its runs are recorded only if cron gives it a KATA_AUTH_TOKEN, "+
 			"which `kata tokens create --role write` makes")
 	case r.jobs.External, e.User == "":
