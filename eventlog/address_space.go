@@ -42,9 +42,9 @@ func planMap(path string, readOnly bool) (fileMap, error) {
 	}
 	m := fileMap{size: roundMapUp(max(fileSize, 2*growthStep)), addressLimit: int64(limit.Cur)}
 	taken := addressSpaceInUse() + heapReserve
-	if taken+m.size > m.addressLimit {
+	if needed := taken + m.size; needed > m.addressLimit {
 		return m, proto.Errorf(proto.CodeStorageFull,
-			"%s cannot be opened under %s: it needs a limit of at least %d MiB", path, m.limitText(), (taken+m.size)>>20+1).
+			"%s cannot be opened under %s: it needs a limit of at least %d MiB", path, m.limitText(), needed>>20+1).
 			WithHint("raise the limit; the file is unchanged")
 	}
 	if !readOnly {
@@ -57,7 +57,7 @@ func roundMapDown(size int64) int64 {
 	if size >= mapStep {
 		return size - size%mapStep
 	}
-	return 1 << (bits.Len64(uint64(size)) - 1) //nolint:gosec // it is positive
+	return 1 << (bits.Len64(uint64(size)) - 1)
 }
 
 func roundMapUp(size int64) int64 {

@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/hex"
 	"runtime"
@@ -55,17 +56,27 @@ func appendEvents(b []byte, events []wireEvent) []byte {
 // batch is the events of one message, as it is filled.
 type batch struct {
 	events []wireEvent
-	bytes  int
+	// free is how many more bytes it may take.
+	free int
+	// firstMayExceed lets in a first event of any size, which then travels in parts if it must.
+	firstMayExceed bool
 }
+
+// newBatch returns the batch for a message of room bytes, some of which are used by other lists.
+func newBatch(room, used int, firstMayExceed bool) batch {
+	return batch{free: min(roomOrMost(room)-envelopeBytes-used, maxBatchBytes), firstMayExceed: firstMayExceed}
+}
+
+func roomOrMost(room int) int { return cmp.Or(room, maxMessageBytes) }
 
 // add copies a record into the batch, unless the batch is full.
 func (b *batch) add(r eventlog.Record, tag eventlog.Tag) bool {
-	size := b.bytes + len(r.Data) + eventOverhead
-	if len(b.events) == maxBatchEvents || size > maxBatchBytes {
+	size := len(r.Data) + eventOverhead
+	if len(b.events) == maxBatchEvents || size > b.free && (len(b.events) > 0 || !b.firstMayExceed) {
 		return false
 	}
 	b.events = append(b.events, wireEvent{Event: slices.Clone(r.Data), Hash: r.Hash, Tag: tag})
-	b.bytes = size
+	b.free -= size
 	return true
 }
 

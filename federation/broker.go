@@ -26,8 +26,7 @@ const (
 	handshakeSeconds   = 10
 	maxSubscriptions   = 16
 	// A spoke needs one connection, and has a dead one or two after a network fault.
-	maxConnections  = 4
-	maxMessageBytes = 1 << 20
+	maxConnections = 4
 	// A client is disconnected once this many bytes wait for it, or a write to it takes this long. The
 	// first is large because the hub's own connection carries every spoke's requests. The second is
 	// short because a shutdown waits for the write.
@@ -35,10 +34,9 @@ const (
 	writeTimeout    = 10 * time.Second
 )
 
-// broker is the embedded NATS server, with the hub's own connection to it.
+// broker is the embedded NATS server.
 type broker struct {
 	server *server.Server
-	conn   *nats.Conn
 	port   int
 	auth   *authenticator
 }
@@ -75,8 +73,6 @@ func startBroker(h *hub, host string, port, connections int, logger hclog.Logger
 		err = errors.New("it did not become ready")
 	} else {
 		b.port = srv.Addr().(*net.TCPAddr).Port
-		b.conn, err = nats.Connect("",
-			nats.InProcessServer(srv), nats.Token(auth.hubToken), nats.MaxReconnects(-1), logErrors(logger))
 	}
 	if err != nil {
 		b.stop()
@@ -88,18 +84,14 @@ func startBroker(h *hub, host string, port, connections int, logger hclog.Logger
 }
 
 func (b *broker) stop() {
-	if b.conn != nil {
-		b.conn.Close()
-	}
 	b.server.Shutdown()
 	b.server.WaitForShutdown()
 }
 
-// logErrors keeps the client from printing to standard error by itself.
-func logErrors(logger hclog.Logger) nats.Option {
-	return nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-		logger.Warn("NATS reported an error", "error", err)
-	})
+// dial makes the hub's own connection.
+func (b *broker) dial(options ...nats.Option) (*nats.Conn, error) {
+	return nats.Connect("", append(options,
+		nats.InProcessServer(b.server), nats.Token(b.auth.hubToken), nats.NoReconnect())...)
 }
 
 // authenticator admits each spoke by its key, and limits it to its own subjects.

@@ -78,9 +78,9 @@ func TestSpokeThatStopsReadingIsCutOffAndHoldsUpNoOther(t *testing.T) {
 	defer fromHub.Unlock()
 	message := make([]byte, maxMessageBytes)
 	for range maxPendingBytes/maxMessageBytes + 32 { // the sockets hold some
-		succeed(t, n.broker.conn.Publish(a.channel().wake(), message))
+		succeed(t, n.responder.conn.publish(a.channel().wake(), message))
 	}
-	succeed(t, n.broker.conn.Flush())
+	succeed(t, n.responder.conn.current.Load().Flush())
 	if slow := n.broker.server.NumSlowConsumers(); slow == 0 {
 		t.Error("the broker still queues for it")
 	}

@@ -65,6 +65,16 @@ func (c *contacts) markAway(enrollment proto.UID) {
 	}
 }
 
+// hearPart keeps a spoke from looking away while one of its syncs travels in parts.
+func (c *contacts) hearPart(enrollment proto.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if known, ok := c.fresh[enrollment]; ok {
+		known.heard = time.Now()
+		c.fresh[enrollment] = known
+	}
+}
+
 // truncateUTF8 shortens a peer's text to at most maxBytes, without leaving half a character.
 func truncateUTF8(s string, maxBytes int) string {
 	return strings.ToValidUTF8(s[:min(len(s), maxBytes)], "")

@@ -85,7 +85,7 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		}
 		project, _ := tx.Project(e.ProjectUID)
 		creation, _ := tx.RecordAt(project.ID)
-		var b batch
+		b := newBatch(req.replyRoom, 0, true)
 		b.add(creation, h.keys.tag(project.UID, creation.Hash))
 		out.Events = b.events
 		// A repeated join changes nothing, except that it may name a later last event for an unfinished adoption.

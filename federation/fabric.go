@@ -1,12 +1,11 @@
 package federation
 
 import (
+	"crypto/tls"
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
 
 	"github.com/katacron/katacron/proto"
@@ -20,6 +19,8 @@ type Fabric struct {
 	URL string
 	// CredentialsFile holds a user's JWT and seed, and CAFile the authorities to trust.
 	CredentialsFile, CAFile string
+	// CertFile and KeyFile hold a client certificate and its key.
+	CertFile, KeyFile string
 }
 
 func (f Fabric) options() []nats.Option {
@@ -30,43 +31,78 @@ func (f Fabric) options() []nats.Option {
 	if f.CAFile != "" {
 		options = append(options, nats.RootCAs(f.CAFile))
 	}
+	if f.CertFile != "" {
+		options = append(options, nats.ClientCert(f.CertFile, f.KeyFile))
+	}
 	return options
 }
 
-// address returns the URL without its secrets. An error does not show it either.
-func (f Fabric) address() (string, error) {
-	var servers []string
-	for server := range strings.SplitSeq(f.URL, ",") {
-		u, err := url.Parse(strings.TrimSpace(server))
+// validate refuses settings that cannot work in any role.
+func (f Fabric) validate() error {
+	if (f.CertFile == "") != (f.KeyFile == "") {
+		return proto.Errorf(proto.CodeValidation, "--nats-cert and --nats-key must be given together")
+	}
+	if f.CertFile != "" {
+		if _, err := tls.LoadX509KeyPair(f.CertFile, f.KeyFile); err != nil {
+			return proto.Errorf(proto.CodeValidation, "--nats-cert and --nats-key: %v", err)
+		}
+	}
+	if f.URL == "" {
+		return nil
+	}
+	_, err := parseServers(f.URL)
+	return err
+}
+
+// checkFiles refuses files that the client cannot use.
+func (f Fabric) checkFiles() error {
+	for _, option := range f.options() {
+		if err := option(new(nats.Options)); err != nil {
+			return proto.Errorf(proto.CodeValidation, "--nats-creds, --nats-ca, --nats-cert or --nats-key: %v", err)
+		}
+	}
+	return nil
+}
+
+func isWebsocket(u *url.URL) bool { return u.Scheme == "ws" || u.Scheme == "wss" }
+
+// parseServers reads a list of URLs. If one asks for TLS, all must have it. An error does not show the list.
+func parseServers(list string) (servers []natsServer, err error) {
+	secure := false
+	for text := range strings.SplitSeq(list, ",") {
+		u, err := url.Parse(strings.TrimSpace(text))
 		// If a secret holds an unescaped /, ? or #, the part before it is parsed as the host, and would be shown.
 		if err != nil || u.Host == "" || strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
-			return "", proto.Errorf(proto.CodeValidation,
+			return nil, proto.Errorf(proto.CodeValidation,
 				"--nats-url: must be URLs such as tls://nats.example:4222, separated by commas").
 				WithHint("percent-encode any punctuation in a password or token")
 		}
-		servers = append(servers, u.Scheme+"://"+u.Host)
+		servers = append(servers, natsServer{url: u})
+		secure = secure || u.Scheme == "tls" || u.Scheme == "wss"
 	}
-	return strings.Join(servers, ","), nil
+	for i := range servers {
+		servers[i].secure = secure
+	}
+	return servers, nil
 }
 
-// connect makes a hub's connection. It reconnects forever, buffers nothing while it is disconnected,
-// and calls connected each time it connects.
-func (f Fabric) connect(logger hclog.Logger, connected func(), more ...nats.Option) (*nats.Conn, error) {
-	back := func(*nats.Conn) { logger.Info("connected to NATS"); connected() }
-	conn, err := nats.Connect(f.URL, append(slices.Concat(f.options(), more),
-		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(), nats.ReconnectBufSize(-1),
-		nats.ReconnectWait(time.Second), nats.Timeout(dialTimeout), nats.PingInterval(dialTimeout), logErrors(logger),
-		nats.ConnectHandler(back), nats.ReconnectHandler(back),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			if err != nil {
-				logger.Warn("lost the connection to NATS", "error", err)
-			}
-		}),
-	)...)
-	if err != nil {
-		return nil, proto.Errorf(proto.CodeValidation, "--nats-url, --nats-creds or --nats-ca: %v", err)
+// publicAddress returns the servers' URLs without what may be a secret: the user, the password and the query.
+func publicAddress(servers []natsServer) string {
+	var urls []string
+	for _, s := range servers {
+		text := s.url.Scheme + "://" + s.url.Host
+		if isWebsocket(s.url) {
+			text += s.url.EscapedPath()
+		}
+		urls = append(urls, text)
 	}
-	return conn, nil
+	return strings.Join(urls, ",")
+}
+
+// hasQuery reports whether the hub sends a websocket server a query, which its join codes leave out.
+func (f Fabric) hasQuery() bool {
+	servers, _ := parseServers(f.URL) // there are none without a URL
+	return slices.ContainsFunc(servers, func(s natsServer) bool { return isWebsocket(s.url) && s.url.RawQuery != "" })
 }
 
 // Permissions returns the subjects that this node needs on a Fabric, in all its projects.

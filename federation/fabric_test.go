@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -92,11 +93,13 @@ func (n node) joinOverFabric(hub node, project, name string) {
 }
 
 // doorway is a client's way to one NATS node. It lets in a set number of
-// connections, and can lose all replies to one that has sent over a megabyte.
+// connections, and can lose all replies to one that has sent over 40 KiB.
 type doorway struct {
 	url    string
 	places atomic.Int64
 	lossy  atomic.Bool
+	// deafened counts the connections that have lost a reply.
+	deafened atomic.Int64
 }
 
 type writerFunc func([]byte) (int, error)
@@ -130,6 +133,7 @@ func (d *doorway) carry(client net.Conn, target string) {
 		return
 	}
 	var sent atomic.Int64
+	lost := false
 	go func() {
 		defer upstream.Close()
 		_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
@@ -138,7 +142,11 @@ func (d *doorway) carry(client net.Conn, target string) {
 		}), client)
 	}()
 	_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
-		if d.lossy.Load() && sent.Load() > 1<<20 {
+		if d.lossy.Load() && sent.Load() > 40<<10 {
+			if !lost {
+				lost = true
+				d.deafened.Add(1)
+			}
 			return len(p), nil
 		}
 		return client.Write(p)
@@ -178,13 +186,14 @@ func TestClusterOfTwoHubsLosesANodeDuringAPush(t *testing.T) {
 		return n.Get("projects/"+project+"/events?limit=1000").Each("events", "uid")[1:]
 	}
 
-	// Three batches of three for each hub.
+	// Several batches for each hub.
+	const events = 80
 	admit(0, 0, 0)
 	both.restart()
 	written := map[string][]string{}
 	for _, project := range projects {
-		for range 9 {
-			body := strings.Repeat(`"`, 110<<10)
+		for range events {
+			body := strings.Repeat(`"`, 500)
 			r := both.Do("POST projects/"+project+"/issues", `{"title":"large","body":%q}`, body)
 			written[project] = append(written[project], r.Text("event.uid"))
 		}
@@ -194,15 +203,13 @@ func TestClusterOfTwoHubsLosesANodeDuringAPush(t *testing.T) {
 	doors[0].lossy.Store(true)
 	both.Start()
 
-	// Each hub has committed the second batch, and the spoke has heard only of the first.
+	// Each hub has committed a batch that the spoke has not heard of.
+	daemontest.Eventually(t, "a reply of each hub is lost", func() bool { return doors[0].deafened.Load() == 2 })
 	for _, project := range projects {
-		daemontest.Eventually(t, "the push is under way", func() bool {
-			return hubs[project].Get("projects/"+project+"/events?limit=1000").Raw("events.6") != ""
+		daemontest.Eventually(t, "the hub is ahead of what it has acknowledged", func() bool {
+			pending := given(strconv.Atoi(both.Get("projects/" + project + "/federation").Text("pending")))
+			return pending < events && len(created(hubs[project], project)) > events-pending
 		})
-		both.Get("projects/"+project+"/federation").Want("pending", "6")
-		if got := created(hubs[project], project); len(got) != 6 {
-			t.Fatalf("the hub of %s has %d events before the loss, want 6", project, len(got))
-		}
 	}
 	cluster[0].Shutdown()
 	cluster[0].WaitForShutdown()
@@ -215,7 +222,7 @@ func TestClusterOfTwoHubsLosesANodeDuringAPush(t *testing.T) {
 		})
 		after := hub.Do("POST projects/"+project+"/issues", `{"title":"after"}`)
 		written[project] = append(written[project], after.Text("event.uid"))
-		lastIssue := hub.Get("projects/" + project + "/events?limit=1000").Text("events.10.issue_uid")
+		lastIssue := after.Text("event.issue_uid")
 		last := "GET projects/" + project + "/issues/" + lastIssue
 		digest := hub.verify().Text("projects.0.digest")
 		for _, n := range []node{hub, both, readers[project]} {
@@ -367,4 +374,32 @@ func TestFabricWithCredentialsFiles(t *testing.T) {
 	spoke.join(code).Refused(403, "forbidden", "credentials")
 	spoke.moveTo(federation.Fabric{CredentialsFile: credentials(spoke.subjects("spoke"))})
 	useEverySubject(hub, spoke, code)
+}
+
+func TestHubThatNATSRefusesAlertsUntilItIsLetIn(t *testing.T) {
+	hub := newHub(t)
+	srv := runNATS(t, &server.Options{Username: "hub", Password: "another"})
+	hub.moveTo(federation.Fabric{URL: fmt.Sprintf("nats://hub:%s@%s", natsPassword, srv.Addr())})
+	hub.invite(`{"name":"edge"}`)
+	var alerts string
+	daemontest.Eventually(t, "the hub says so", func() bool {
+		hub.Advance(20 * time.Second)
+		hub.Issue("p", "Work that wakes the daemon")
+		alerts = hub.Get("alerts").Body
+		return strings.Contains(alerts, "This hub cannot serve its spokes")
+	})
+	if !strings.Contains(alerts, "Authorization Violation") || strings.Contains(alerts, natsPassword) {
+		t.Errorf("got %s", alerts)
+	}
+	mended := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}
+	mended.Username, mended.Password = "hub", natsPassword
+	mended.AuthTimeout, mended.TLSTimeout = daemontest.Patience.Seconds(), daemontest.Patience.Seconds()
+	if err := srv.ReloadOptions(mended); err != nil {
+		t.Fatal(err)
+	}
+	daemontest.Eventually(t, "the alert ends", func() bool {
+		hub.Advance(20 * time.Second)
+		hub.Issue("p", "Work that wakes the daemon")
+		return !strings.Contains(hub.Get("alerts").Body, "This hub cannot serve its spokes")
+	})
 }

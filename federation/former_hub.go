@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/proto"
 )
 
 // A spoke tries its hub's former address for this long. The pause between tries is a hundredth of the time
@@ -32,9 +31,8 @@ func (n *Node) tellFormerHub(ctx context.Context, s *spoke) {
 		l := n.link(former.Address, former.Enrollment)
 		_, err := l.to(l.channel().sync())(ctx, &req)
 		l.close()
-		away := err != nil && proto.AsError(err).Code == proto.CodeUnavailable && proto.HoldingState(err) == ""
 		waited := n.opts.Store.Now().Sub(former.LeftAt)
-		if !away || waited > formerHubPatience {
+		if !isOutOfReach(err) || waited > formerHubPatience {
 			// If this fails, the next start tells the former hub once more.
 			_ = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
 				if followed := loadFollowed(tx.View, project); followed.Former.Enrollment == former.Enrollment {

@@ -92,7 +92,7 @@ func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		pushed := startDecoding(req.Events[:min(len(req.Events), maxBatchEvents)])
 		if err := h.store.Update(ctx, func(tx *fold.Tx) (err error) {
 			if err = admit(tx.View); err == nil && !startsOver {
-				taken, err = h.acceptPush(tx, &e, pushed, out)
+				taken, err = h.acceptPush(tx, &e, pushed, roomOrMost(req.replyRoom), out)
 			}
 			return err
 		}); err != nil {
@@ -126,14 +126,15 @@ func (h *hub) sync(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 // acceptPush accepts or rejects as many pushed events as one reply can account for. It returns the UIDs
 // of those that are now in the log. While the spoke may be a revoked one, it stops at the first that is new.
 func (h *hub) acceptPush(
-	tx *fold.Tx, e *proto.Enrollment, pushed *batchDecoder, out *reply,
+	tx *fold.Tx, e *proto.Enrollment, pushed *batchDecoder, room int, out *reply,
 ) (taken map[proto.UID]bool, err error) {
 	q := quarantineOf(tx, e.ProjectUID)
 	mayBeRevoked := h.mayBeRevoked(tx.View, e)
 	taken = make(map[proto.UID]bool, len(pushed.wire))
 	out.Refused = nil
 	hasLease := false
-	for out.Taken = 0; out.Taken < len(pushed.wire) && len(out.Refused) < maxRejections; out.Taken++ {
+	free := room / 4 // for rejections
+	for out.Taken = 0; out.Taken < len(pushed.wire) && len(out.Refused) < maxRejections && free > 0; out.Taken++ {
 		i := out.Taken
 		event, malformed := pushed.at(i)
 		if mayBeRevoked && (malformed != nil || !h.onceHeld(tx.View, e.ProjectUID, event, pushed.wire[i].Tag)) {
@@ -150,6 +151,7 @@ func (h *hub) acceptPush(
 		} else {
 			v.Index = i
 			out.Refused = append(out.Refused, *v)
+			free -= v.size()
 			err = q.keepFor(e.Name, pushed.wire[i], v)
 		}
 		if err != nil {
@@ -229,7 +231,15 @@ func (h *hub) acceptEvent(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, 
 // since it may have been restored, except for those that it has just pushed.
 func (h *hub) fillPage(v *fold.View, e *proto.Enrollment, req *request, justPushed map[proto.UID]bool, out *reply) {
 	after := req.After
-	var b batch
+	if req.FollowsEpochs {
+		h.addRevocations(v, req, out)
+	}
+	used := len(out.Revoked) * revocationBytes
+	for i := range out.Refused {
+		used += out.Refused[i].size()
+	}
+	// An event that does not fit beside those waits for the next reply, which it has to itself.
+	b := newBatch(req.replyRoom, used, used == 0)
 	out.Through, out.Head = after, v.Head()
 	scanned := 0
 	for r := range v.ProjectRecords(e.ProjectUID, after) {
@@ -242,9 +252,6 @@ func (h *hub) fillPage(v *fold.View, e *proto.Enrollment, req *request, justPush
 		out.Through = r.Seq
 	}
 	out.Events = b.events
-	if req.FollowsEpochs {
-		h.addRevocations(v, req, out)
-	}
 }
 
 // isSentTo reports whether a spoke with these terms is sent an event.

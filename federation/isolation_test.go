@@ -46,16 +46,25 @@ type tenant struct {
 func newTenancy(t *testing.T, embedded bool) *tenancy {
 	t.Helper()
 	t.Parallel()
-	var fabric Fabric
-	if !embedded {
-		options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}
-		srv, err := server.NewServer(options)
-		succeed(t, err)
-		srv.Start()
-		t.Cleanup(func() { srv.Shutdown(); srv.WaitForShutdown() })
-		waitUntil(t, "NATS is ready", func() bool { return srv.ReadyForConnections(time.Second) })
-		fabric.URL = srv.ClientURL()
+	if embedded {
+		return tenancyOn(t, Fabric{})
 	}
+	return tenancyOn(t, openFabric(t, new(server.Options)))
+}
+
+func openFabric(t *testing.T, options *server.Options) Fabric {
+	t.Helper()
+	options.Host, options.Port, options.NoSigs, options.NoLog = "127.0.0.1", server.RANDOM_PORT, true, true
+	srv, err := server.NewServer(options)
+	succeed(t, err)
+	srv.Start()
+	t.Cleanup(func() { srv.Shutdown(); srv.WaitForShutdown() })
+	waitUntil(t, "NATS is ready", func() bool { return srv.ReadyForConnections(time.Second) })
+	return Fabric{URL: srv.ClientURL()}
+}
+
+func tenancyOn(t *testing.T, fabric Fabric) *tenancy {
+	t.Helper()
 	log, err := eventlog.Open(filepath.Join(t.TempDir(), "hub.db"), eventlog.Options{})
 	succeed(t, err)
 	t.Cleanup(func() { succeed(t, log.Close()) })
@@ -140,7 +149,7 @@ func (y *tenancy) awaitHandled(s tenant) {
 	succeed(y.t, err)
 	r := y.hub.responder
 	waitUntil(y.t, "the hub is idle", func() bool { r.mu.Lock(); defer r.mu.Unlock(); return len(r.busy) == 0 })
-	succeed(y.t, r.conn.Flush(), s.conn.Flush())
+	succeed(y.t, r.conn.current.Load().Flush(), s.conn.Flush())
 }
 
 func TestSpokeIsKeptOutOfAnotherProject(t *testing.T) {
@@ -228,7 +237,7 @@ func TestOpenFabricLetsNobodyAnswerForTheHub(t *testing.T) {
 	succeed(t, err)
 	genuine, err := overheard.NextMsg(isolationPatience)
 	succeed(t, err)
-	y.hub.responder.conn.Close() // so that the forgery is the only reply
+	y.hub.Close() // so that the forgery is the only reply
 
 	forge := func(request []byte) []byte {
 		message, _ := pack(forReply, y.own.key, request, &reply{hello: hello{Protocol: protocolVersion}})

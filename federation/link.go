@@ -6,6 +6,8 @@ import (
 	"crypto/ed25519"
 	"encoding/base64"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -15,9 +17,8 @@ import (
 )
 
 const (
-	dialTimeout = 10 * time.Second
-	// The first timeout is short, so that a lost message is noticed soon. It doubles each time it is
-	// reached, up to what a full batch in each direction needs on a slow line.
+	// The first timeout is short, so that a lost message is noticed soon. It doubles each time it is reached, up to
+	// what a slow line needs for a full batch in each direction, which a hub that cuts nothing to size may send.
 	firstTimeout = 5 * time.Second
 	lastTimeout  = 160 * time.Second
 	pingInterval = 30 * time.Second
@@ -30,52 +31,99 @@ type link struct {
 	hub        proto.HubAddress
 	enrollment proto.UID
 	proof      []byte // while joining
-	fabric     Fabric
+	dialer     *dialer
 	logger     hclog.Logger
 	// wake is signalled when the hub has new events, and when the connection ends.
 	wake chan struct{}
 	// announced holds the body of a wake-up, if one had any.
 	announced chan []byte
+	// hubLimit is the MaxPayload of the hub's last reply, on this link or on one that shares it. It is nil before any.
+	hubLimit *atomic.Pointer[int]
+	// Only a link that syncs has a pace, and an onPart to call for each part that the hub has answered.
+	pace   *pace
+	onPart func()
 
 	timeout time.Duration
 	conn    *nats.Conn
-	connCtx context.Context // ends with conn
+	connCtx context.Context // ends when conn is closed or is refused something, with that as its cause
 }
 
 func (l *link) channel() channel { return channelOf(l.hub.Instance, public(l.key), l.enrollment) }
 
 func (l *link) embedded() bool { return l.hub.Pin != proto.PublicKey{} }
 
+func (l *link) isOpen() bool { return l.conn != nil && !l.conn.IsClosed() && l.connCtx.Err() == nil }
+
 func (l *link) dial() error {
-	if l.conn != nil && !l.conn.IsClosed() {
+	if l.isOpen() {
 		return nil
 	}
-	url, options := cmp.Or(l.fabric.URL, l.hub.URL), l.fabric.options()
-	if l.embedded() {
-		name, _ := public(l.key).MarshalText()
-		sign := func(nonce []byte) ([]byte, error) { return forConnection.sign(l.key, nonce), nil }
-		url, options = l.hub.URL, []nats.Option{
-			nats.Secure(pinnedTLS(l.hub.Pin)),
-			nats.UserInfo(l.enrollment.String(), base64.RawURLEncoding.EncodeToString(l.proof)),
-			nats.Nkey(string(name), sign),
-		}
-	}
-	connCtx, cancel := context.WithCancel(context.Background())
-	conn, err := nats.Connect(url, append(options,
+	l.close()
+	connCtx, end := context.WithCancelCause(context.Background())
+	conn, err := l.connect(
 		nats.CustomInboxPrefix(l.channel().replies()),
-		nats.NoReconnect(), nats.Timeout(dialTimeout), nats.PingInterval(pingInterval), logErrors(l.logger),
-		nats.ClosedHandler(func(*nats.Conn) { cancel(); wakeUp(l.wake) }),
-	)...)
+		nats.PingInterval(pingInterval),
+		nats.ClosedHandler(func(conn *nats.Conn) {
+			if err := conn.LastError(); err != nil && !isRefusal(err) {
+				l.logger.Warn("lost the connection to NATS", "error", err)
+			}
+			end(whyClosed(conn))
+			wakeUp(l.wake)
+		}),
+		// The server drops a publish or a subscription that it refuses, and says so only here.
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if !isRefusal(err) {
+				l.logger.Warn("NATS reported an error", "error", err)
+				return
+			}
+			end(err)
+			wakeUp(l.wake)
+		}),
+	)
 	if err != nil {
-		cancel()
+		end(err)
 		return l.explain(err)
 	}
 	l.conn, l.connCtx = conn, connCtx
-	if _, err := conn.Subscribe(l.channel().wake(), l.noteWake); err != nil {
+	start := time.Now()
+	_, err = conn.Subscribe(l.channel().wake(), l.noteWake)
+	if err == nil {
+		err = conn.FlushTimeout(dialTimeout)
+	}
+	if err := cmp.Or(conn.LastError(), err); err != nil {
 		l.close()
 		return l.explain(err)
 	}
+	if l.pace != nil {
+		l.pace.roundTrip = time.Since(start)
+	}
 	return nil
+}
+
+func whyClosed(conn *nats.Conn) error {
+	if err := conn.LastError(); err != nil {
+		return fmt.Errorf("%w: %w", nats.ErrConnectionClosed, err)
+	}
+	return nats.ErrConnectionClosed
+}
+
+func (l *link) connect(options ...nats.Option) (*nats.Conn, error) {
+	if l.embedded() {
+		name, _ := public(l.key).MarshalText()
+		sign := func(nonce []byte) ([]byte, error) { return forConnection.sign(l.key, nonce), nil }
+		return nats.Connect(l.hub.URL, append(options,
+			nats.Secure(pinnedTLS(l.hub.Pin)),
+			nats.UserInfo(l.enrollment.String(), base64.RawURLEncoding.EncodeToString(l.proof)),
+			nats.Nkey(string(name), sign),
+			nats.NoReconnect(), nats.Timeout(dialTimeout),
+		)...)
+	}
+	servers, err := parseServers(cmp.Or(l.dialer.fabric.URL, l.hub.URL))
+	if err != nil {
+		return nil, err
+	}
+	conn, _, err := l.dialer.dial(servers, options...)
+	return conn, err
 }
 
 func (l *link) noteWake(msg *nats.Msg) {
@@ -92,15 +140,18 @@ func (l *link) explain(err error) error {
 	switch {
 	case errors.Is(err, nats.ErrAuthorization) && !l.embedded():
 		return proto.Errorf(proto.CodeForbidden, "the NATS deployment refuses this daemon's credentials").
-			WithHint("check --nats-url and --nats-creds")
-	case errors.Is(err, nats.ErrPermissionViolation):
-		return proto.Errorf(proto.CodeForbidden, "%v", err).
-			WithHint("`kata federation permissions` prints the subjects that this daemon needs")
+			WithHint("check --nats-url, --nats-creds and --nats-cert")
+	case isRefusal(err):
+		return proto.Errorf(proto.CodeForbidden, "%v", adviseOnRefusal(err))
+	case errors.Is(err, nats.ErrNoResponders):
+		return proto.Errorf(proto.CodeUnavailable,
+			"cannot reach the hub at %s: it is not connected to NATS, or was refused its subscriptions", l.hub.URL).
+			WithHint("if the hub is running, `kata federation status` there says why")
 	case errors.Is(err, nats.ErrAuthorization) && l.proof != nil:
 		return errCodeRefused()
 	case errors.Is(err, nats.ErrAuthorization):
 		return errNotEnrolled()
-	case errors.Is(err, context.DeadlineExceeded):
+	case err == context.DeadlineExceeded: //nolint:errorlint // a dial that timed out wraps it, and says more
 		return proto.Errorf(proto.CodeUnavailable, "the hub at %s did not answer in time", l.hub.URL)
 	case errors.Is(err, errPin):
 		return proto.Errorf(proto.CodeForbidden, "%s: %v", l.hub.URL, errPin).
@@ -114,57 +165,5 @@ func (l *link) explain(err error) error {
 func (l *link) close() {
 	if l.conn != nil {
 		l.conn.Close()
-	}
-}
-
-// to returns the exchange on one subject. A failure leaves the outcome unknown,
-// which is safe: every request can be sent again.
-func (l *link) to(subject string) exchange {
-	return func(ctx context.Context, req *request) (*reply, error) {
-		if err := l.dial(); err != nil {
-			return nil, err
-		}
-		message, err := pack(forRequest, l.key, []byte(subject), req)
-		if err != nil {
-			return nil, err
-		}
-		l.timeout = max(l.timeout, firstTimeout)
-		ctx, cancel := context.WithTimeout(ctx, l.timeout)
-		defer cancel()
-		defer context.AfterFunc(l.connCtx, cancel)()
-		start := time.Now()
-		msg, err := l.conn.RequestWithContext(ctx, subject, message)
-		if err != nil {
-			// The broker drops a publish that it denies, and reports that only as the connection's last error.
-			if denied := l.conn.LastError(); errors.Is(denied, nats.ErrPermissionViolation) {
-				err = denied
-			} else if l.connCtx.Err() != nil {
-				err = nats.ErrConnectionClosed
-			} else if errors.Is(err, context.DeadlineExceeded) {
-				l.timeout = min(2*l.timeout, lastTimeout)
-			}
-			l.close()
-			return nil, l.explain(err)
-		}
-		if len(message)+len(msg.Data) > maxBatchBytes/2 {
-			l.timeout = min(4*time.Since(start), lastTimeout) // a large exchange shows how fast the line is
-		}
-		answer := new(reply)
-		sender, err := unpack(forReply, msg.Data, message, answer)
-		switch {
-		case err != nil:
-			return nil, err
-		case sender != l.hub.Key:
-			return nil, proto.Errorf(proto.CodeForbidden,
-				"the reply from %s is not signed by this project's hub", l.hub.URL)
-		case answer.Error != nil && answer.Error.Code == proto.CodeStorageFull:
-			// Without the prefix, a reader would think that this daemon's disk is full.
-			answer.Error.Message = "on the hub, " + answer.Error.Message
-			return nil, answer.Error
-		case answer.Error != nil:
-			return nil, answer.Error
-		default:
-			return answer, nil
-		}
 	}
 }

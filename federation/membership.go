@@ -50,6 +50,9 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 		const warning = "%s is a loopback address, which only spokes on this machine can reach; " +
 			"for others, start the daemon with --nats-listen 0.0.0.0:%s --nats-advertise HOST:%[2]s"
 		invite.Warning = fmt.Sprintf(warning, host, port)
+	} else if n.opts.Fabric.hasQuery() {
+		invite.Warning = "the code leaves out the query of --nats-url, which may be a secret; " +
+			"if the server needs it, start the spoke with a --nats-url of its own"
 	}
 	return invite, err
 }

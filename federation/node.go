@@ -48,6 +48,7 @@ type Options struct {
 type Node struct {
 	opts   Options
 	hub    *hub
+	dialer *dialer
 	host   string
 	port   int
 	ctx    context.Context // ends with Close
@@ -83,12 +84,11 @@ func Start(opts Options) (*Node, error) {
 	if _, _, err := splitAddress("--nats-advertise", cmp.Or(opts.Advertise, opts.Listen)); err != nil {
 		return nil, err
 	}
-	if opts.Fabric.URL != "" {
-		if _, err := opts.Fabric.address(); err != nil {
-			return nil, err
-		}
+	if err := opts.Fabric.validate(); err != nil {
+		return nil, err
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.dialer = &dialer{ctx: n.ctx, fabric: opts.Fabric}
 	n.unwatch = opts.Store.Watch(n.noteChange)
 	var bindings []proto.Binding
 	err = cmp.Or(
@@ -127,15 +127,9 @@ func (n *Node) Close() {
 	n.cancel()
 	n.spokesMu.Unlock()
 	n.tasks.Wait()
-	n.closeConnection(n.responder)
-}
-
-func (n *Node) closeConnection(r *responder) {
 	if n.broker != nil {
 		n.broker.stop()
 		n.broker = nil
-	} else if r != nil {
-		r.conn.Close()
 	}
 }
 
@@ -148,32 +142,31 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	}
 	r := newResponder(n.hub, n.opts.Logger)
 	address := proto.HubAddress{Instance: n.opts.Store.Instance(), Key: public(n.hub.keys.signing)}
-	var err error
 	if n.opts.Fabric.URL != "" {
-		address.URL, _ = n.opts.Fabric.address() // checked at the start
-		if err := n.meetOtherHubs(); err != nil {
+		if err := n.opts.Fabric.checkFiles(); err != nil {
 			return address, err
 		}
-		r.conn, err = n.opts.Fabric.connect(n.opts.Logger, func() { r.queueWake(wakeReason{everyone: true}) })
+		servers, _ := parseServers(n.opts.Fabric.URL) // checked at the start
+		address.URL = publicAddress(servers)
+		n.meetOtherHubs(n.dialer.withDiscovery(servers))
+		r.connect(n.ctx, n.dialer.withDiscovery(servers))
 	} else {
-		n.broker, err = n.startEmbeddedBroker()
-	}
-	if err != nil {
-		return address, err
-	}
-	if n.broker != nil {
-		address.URL = "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(n.broker.port)))
+		b, err := n.startEmbeddedBroker()
+		if err != nil {
+			return address, err
+		}
+		address.URL = "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(b.port)))
 		address.Pin = public(n.hub.keys.tls)
-		r.conn, r.auth = n.broker.conn, n.broker.auth
-	}
-	if err := r.subscribe(n.ctx); err != nil {
-		n.closeConnection(r)
-		return address, err
+		n.broker, r.auth = b, b.auth
+		r.connect(n.ctx, b.dial)
 	}
 	r.spokes() // so that presence is known from the start
 	n.responder, n.address = r, address
 	n.serving.Store(r)
-	n.tasks.Go(func() { r.run(n.ctx) })
+	// The connection outlasts the requests in progress, which are still answered.
+	connected, disconnect := context.WithCancel(context.Background())
+	n.tasks.Go(func() { r.conn.keep(connected) })
+	n.tasks.Go(func() { defer disconnect(); r.run(n.ctx) })
 	n.opts.Logger.Info("serving spokes", "address", address.URL)
 	return address, nil
 }
@@ -204,7 +197,8 @@ func (n *Node) link(hub proto.HubAddress, enrollment proto.UID) link {
 		key:        n.hub.keys.signing,
 		hub:        hub,
 		enrollment: enrollment,
-		fabric:     n.opts.Fabric,
+		dialer:     n.dialer,
+		hubLimit:   new(atomic.Pointer[int]),
 		logger:     n.opts.Logger,
 		wake:       make(chan struct{}, 1),
 		announced:  make(chan []byte, 1),
@@ -241,8 +235,11 @@ func (n *Node) updateSyncer(project proto.UID) error {
 		ended:        ctx.Done(),
 		syncRequests: make(chan chan error),
 	}
-	s.claimLink <- new(n.link(binding.Hub, binding.EnrollmentUID))
 	s.link.logger = s.link.logger.With("project", project)
+	s.link.pace, s.link.onPart = new(pace), s.notePart
+	claimLink := n.link(binding.Hub, binding.EnrollmentUID)
+	claimLink.logger, claimLink.hubLimit = s.link.logger, s.link.hubLimit
+	s.claimLink <- &claimLink
 	n.syncers[project] = s
 	n.tasks.Go(func() { s.run(ctx) })
 	n.tasks.Go(func() { n.tellFormerHub(ctx, &s.spoke) })

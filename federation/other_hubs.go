@@ -2,7 +2,7 @@ package federation
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,77 +20,91 @@ import (
 const (
 	askOtherHubsEvery = 5 * time.Second
 	otherHubTimeout   = time.Second
+	// A deployment may deny the subjects for good, and each try is an error in its log.
+	recheckOtherHubsEvery = 5 * time.Minute
+	epochBytes            = 256
 )
 
 func otherHubsPrefix(hub proto.UID) string { return "kata." + hub.String() + ".hubs" }
 
 // otherHubs has a connection of its own, since a deployment whose permissions lack its subjects must go on working.
 type otherHubs struct {
-	hub       *hub
-	conn      *nats.Conn
-	subject   string
-	connected chan struct{}
+	hub     *hub
+	conn    *hubConnection
+	subject string
+	// wasRefused says that the refusal of its subjects has been logged.
+	wasRefused bool
 }
 
 // meetOtherHubs returns once any other copy that is there has answered, and goes on asking until the node is closed.
-func (n *Node) meetOtherHubs() error {
+func (n *Node) meetOtherHubs(dial dialFunc) {
 	prefix := otherHubsPrefix(n.opts.Store.Instance())
-	o := &otherHubs{hub: n.hub, subject: prefix + ".epochs", connected: make(chan struct{}, 1)}
-	var err error
-	o.conn, err = n.opts.Fabric.connect(hclog.NewNullLogger(), func() { wakeUp(o.connected) },
-		nats.NoEcho(), nats.CustomInboxPrefix(prefix+".reply"))
-	if err != nil {
-		return err
+	o := &otherHubs{hub: n.hub, subject: prefix + ".epochs"}
+	connected := make(chan struct{}, 1)
+	o.conn = &hubConnection{
+		dial:         dial,
+		options:      []nats.Option{nats.NoEcho(), nats.CustomInboxPrefix(prefix + ".reply")},
+		subjects:     []string{o.subject},
+		handle:       func(msg *nats.Msg) { o.answer(n.ctx, msg) },
+		onConnect:    func() { wakeUp(connected) },
+		recheckEvery: recheckOtherHubsEvery,
+		logger:       hclog.NewNullLogger(),
 	}
-	if _, err := o.conn.Subscribe(o.subject, func(msg *nats.Msg) { o.answer(n.ctx, msg) }); err != nil {
-		o.conn.Close()
-		return err
-	}
-	allowed := o.ask(n.ctx)
+	o.conn.start()
+	o.ask(n.ctx)
+	n.tasks.Go(func() { o.conn.keep(n.ctx) })
 	n.tasks.Go(func() {
-		defer o.conn.Close()
-		for ; allowed; allowed = o.ask(n.ctx) {
+		for {
 			select {
 			case <-n.ctx.Done():
 				return
-			case <-o.connected:
+			case <-connected:
 			case <-time.After(askOtherHubsEvery):
 			}
+			o.ask(n.ctx)
 		}
-		n.opts.Logger.Warn("only a spoke can tell this hub that a restored copy has replaced it, " +
-			"until NATS allows the subjects that `kata federation permissions` prints")
 	})
-	return nil
 }
 
-// ask reports false if the deployment does not allow it.
-func (o *otherHubs) ask(ctx context.Context) bool {
-	isDenied := func() bool { return errors.Is(o.conn.LastError(), nats.ErrPermissionViolation) }
-	if !o.conn.IsConnected() || o.conn.FlushTimeout(otherHubTimeout) != nil || isDenied() {
-		return !isDenied()
+func (o *otherHubs) ask(ctx context.Context) {
+	if connected, err := o.conn.trouble(); err != nil {
+		if connected && !o.wasRefused {
+			o.hub.logger.Warn("only a spoke can tell this hub that a restored copy has replaced it", "error", err)
+			o.wasRefused = true
+		}
+		return
 	}
 	asking, cancel := context.WithTimeout(ctx, otherHubTimeout)
 	defer cancel()
-	// Mostly there is no other hub, and so no answer.
-	if msg, err := o.conn.RequestWithContext(asking, o.subject, o.ownEpochs()); err == nil {
-		o.compare(ctx, msg.Data)
+	for _, array := range o.ownEpochs() {
+		// Mostly there is no other hub, and so no answer.
+		if msg, err := o.conn.current.Load().RequestWithContext(asking, o.subject, array); err == nil {
+			o.compare(ctx, msg.Data)
+		}
 	}
-	return !isDenied()
 }
 
+// answer gives the first of the hub's arrays. The other hub gets the rest when this one asks.
 func (o *otherHubs) answer(ctx context.Context, msg *nats.Msg) {
 	o.compare(ctx, msg.Data)
 	if strings.HasPrefix(msg.Reply, otherHubsPrefix(o.hub.store.Instance())+".reply.") {
-		_ = msg.Respond(o.ownEpochs()) // the other hub asks again
+		_ = msg.Respond(o.ownEpochs()[0]) // the other hub asks again
 	}
 }
 
-func (o *otherHubs) ownEpochs() []byte {
+// ownEpochs returns the hub's epochs in one or more arrays, each of which fits a message.
+func (o *otherHubs) ownEpochs() (arrays [][]byte) {
 	var epochs []epoch
 	// If the store is damaged, every request says so.
 	_ = o.hub.store.View(func(v *fold.View) error { epochs = o.hub.ownEpochs(v); return nil })
-	array, _ := json.Marshal(epochs) // it holds no text
-	return array
+	if len(epochs) == 0 {
+		return [][]byte{[]byte("[]")}
+	}
+	for some := range slices.Chunk(epochs, min(max(o.conn.maxPayload()/epochBytes, 1), maxBatchEvents)) {
+		array, _ := json.Marshal(some) // it holds no text
+		arrays = append(arrays, array)
+	}
+	return arrays
 }
 
 func (o *otherHubs) compare(ctx context.Context, array []byte) {

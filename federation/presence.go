@@ -74,7 +74,7 @@ func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presenc
 		p.LastError, p.StalledAt = c.LastError, c.stalledAt
 		p.Refused = c.Negotiation.Outcome != proto.OutcomeFailed
 	case v.Binding(e.ProjectUID).Disabled:
-	case r.auth == nil || r.auth.connected(e.UID):
+	case r.onFabric() || r.auth.connected(e.UID):
 		p.State = dispatch.Connected
 		p.ConnectedAt = cmp.Or(c.connectedAt, c.LastSeen)
 		p.StalledAt = c.stalledAt

@@ -54,6 +54,13 @@ func (p *recoveryPeers) hear(enrollment proto.UID, finished bool) {
 	}
 }
 
+// hearPart keeps a peer that has begun to hand back from being given up while a message travels in parts.
+func (p *recoveryPeers) hearPart(enrollment proto.UID) {
+	if !p.of(enrollment).heardAt.IsZero() {
+		p.hear(enrollment, false)
+	}
+}
+
 func (p *recoveryPeers) of(enrollment proto.UID) handBack {
 	p.mu.Lock()
 	defer p.mu.Unlock()

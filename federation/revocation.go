@@ -18,8 +18,15 @@ import (
 
 var revokedTable = eventlog.Table{Name: "federation.revoked"} // project, token or enrollment -> tag
 
-// A message holds at most this many revocations, which leaves room for a full batch of events.
-const maxBatchRevocations = 1000
+const (
+	maxBatchRevocations = 1000
+	revocationBytes     = 96
+)
+
+// revocationsFor returns how many revocations a message of room bytes may hold. Most of it is left for events.
+func revocationsFor(room int) int {
+	return min(max(roomOrMost(room)/4/revocationBytes, 1), maxBatchRevocations)
+}
 
 type revocation struct {
 	UID proto.UID    `json:"uid"`
@@ -36,7 +43,7 @@ func (h *hub) addRevocations(v *fold.View, req *request, out *reply) {
 	scanned := 0
 	for id, uid := range v.Revocations(req.RevokedAfter) {
 		scanned++
-		if len(out.Revoked) == maxBatchRevocations || scanned > maxScan {
+		if len(out.Revoked) == revocationsFor(req.replyRoom) || scanned > maxScan {
 			out.More = true
 			break
 		}
@@ -104,9 +111,9 @@ func holdRevocations(tx *fold.Tx, project proto.UID, revoked []revocation) {
 }
 
 // heldRevocations returns the next batch of the revocations that a spoke holds.
-func heldRevocations(v *fold.View, project, after proto.UID) (held []revocation, more bool) {
+func heldRevocations(v *fold.View, project, after proto.UID, room int) (held []revocation, more bool) {
 	for uid, tag := range v.Side().Ascend(revokedTable, project[:], after[:]) {
-		if len(held) == maxBatchRevocations {
+		if len(held) == revocationsFor(room) {
 			return held, true
 		}
 		var r revocation

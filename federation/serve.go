@@ -7,9 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/hashicorp/go-hclog"
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/katacron/katacron/fold"
@@ -19,11 +17,12 @@ import (
 // responder connects a hub to NATS: it answers requests, and wakes the spokes
 // that have something to pull.
 type responder struct {
-	hub      *hub
-	conn     *nats.Conn
-	auth     *authenticator // nil on an existing NATS deployment
-	contacts *contacts
-	logger   hclog.Logger
+	hub       *hub
+	conn      *hubConnection
+	auth      *authenticator // nil on an existing NATS deployment
+	contacts  *contacts
+	transfers *transfers
+	logger    hclog.Logger
 	// byActor holds the enrollments that have been used, revoked ones too. It is replaced, never changed.
 	byActor atomic.Pointer[map[spokeActor][]proto.Enrollment]
 	// byProject holds those that are live, and is replaced with it.
@@ -50,10 +49,15 @@ const (
 	maxInProgress       = 2048
 )
 
+// A hub that NATS refuses a subscription or a publish asks again this often.
+const recheckRefusalEvery = 3 * time.Second
+
 func newResponder(h *hub, logger hclog.Logger) *responder {
 	return &responder{
 		hub:         h,
 		logger:      logger,
+		conn:        new(hubConnection),
+		transfers:   &transfers{bySubject: map[string]transfer{}},
 		contacts:    &contacts{store: h.store, fresh: map[proto.UID]contact{}},
 		busy:        map[string]*nats.Msg{},
 		inProgress:  map[string]int{},
@@ -64,16 +68,19 @@ func newResponder(h *hub, logger hclog.Logger) *responder {
 
 func hubChannels(hub proto.UID) channel { return channel("kata." + hub.String() + ".*.*") }
 
-func (r *responder) subscribe(ctx context.Context) error {
-	for _, subject := range hubChannels(r.hub.store.Instance()).toHub() {
-		if _, err := r.conn.Subscribe(subject, func(msg *nats.Msg) { r.accept(ctx, msg) }); err != nil {
-			return err
-		}
+func (r *responder) onFabric() bool { return r.auth == nil }
+
+// connect makes the first attempt to connect and subscribe.
+func (r *responder) connect(ctx context.Context, dial dialFunc) {
+	r.conn = &hubConnection{
+		dial:         dial,
+		subjects:     hubChannels(r.hub.store.Instance()).toHub(),
+		handle:       func(msg *nats.Msg) { r.accept(ctx, msg) },
+		onConnect:    func() { r.queueWake(wakeReason{everyone: true}) },
+		recheckEvery: recheckRefusalEvery,
+		logger:       r.logger,
 	}
-	if !r.conn.IsConnected() {
-		return nil // the subscriptions are made on connecting
-	}
-	return r.conn.Flush()
+	r.conn.start()
 }
 
 func keyOf(subject string) string { return strings.Split(subject, ".")[2] }
@@ -100,7 +107,7 @@ func (r *responder) accept(ctx context.Context, msg *nats.Msg) {
 		for ; msg != nil; msg = r.next(msg.Subject) {
 			answer, err := r.answer(ctx, msg)
 			if err == nil && answer != nil {
-				err = msg.Respond(answer)
+				err = r.conn.publish(msg.Reply, answer)
 			}
 			if err != nil && ctx.Err() == nil {
 				r.logger.Warn("a request went unanswered", "subject", msg.Subject, "error", err)
@@ -127,56 +134,6 @@ func (r *responder) next(subject string) *nats.Msg {
 	return waiting
 }
 
-// answer returns nil for a request that is another copy's to answer.
-func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
-	var req request
-	spoke, err := unpack(forRequest, msg.Data, []byte(msg.Subject), &req)
-	if err != nil {
-		return nil, err
-	}
-	// The hub may publish on any subject, so the reply subject must be the spoke's own. Otherwise a spoke
-	// could have the hub publish where the spoke itself may not.
-	c := channelOf(r.hub.store.Instance(), spoke, req.Enrollment)
-	handle := map[string]func(context.Context, proto.PublicKey, *request) (*reply, error){
-		c.join(): r.hub.join, c.sync(): r.hub.sync, c.lease(): r.hub.lease, c.claims(): r.hub.claims,
-	}[msg.Subject]
-	if handle == nil || !strings.HasPrefix(msg.Reply, c.replies()+".") || !server.IsValidPublishSubject(msg.Reply) {
-		return nil, proto.Errorf(proto.CodeForbidden, "its subjects are not its sender's")
-	}
-	arrived := r.hub.store.Now()
-	out, err := handle(ctx, spoke, &req)
-	if msg.Subject == c.sync() {
-		r.contacts.record(spoke, &req, arrived, out, err)
-	}
-	if onFabric := r.auth == nil; onFabric && err != nil && r.leavesToOtherCopy(&req, err) {
-		return nil, nil
-	} else if onFabric && err == nil && req.FollowsEpochs && out.Epoch.isAfter(req.Epoch.UID) {
-		// The copy that this one has replaced may always answer first, and the spoke would never see this reply.
-		announcement, _ := json.Marshal(out.Epoch) // it holds no text
-		_ = r.conn.Publish(c.wake(), announcement) // if it is lost, the next request brings another
-	}
-	if err != nil {
-		hubHello := hello{Protocol: protocolVersion, Features: r.hub.store.Features()}
-		out = &reply{hello: hubHello, Error: proto.AsError(err)}
-	}
-	out.Now = r.hub.store.Now()
-	return pack(forReply, r.hub.keys.signing, msg.Data, out)
-}
-
-// leavesToOtherCopy reports whether a refusal must not be sent on an existing NATS deployment. The copy that has
-// replaced this hub gets the same request there, and the spoke takes whichever answer comes first.
-func (r *responder) leavesToOtherCopy(req *request, refusal error) bool {
-	leaves := proto.HoldingState(refusal) == proto.StateReplaced
-	// If the store is damaged, the refusal says so.
-	_ = r.hub.store.View(func(v *fold.View) error {
-		if _, known := v.Enrollment(req.Enrollment); !known {
-			leaves = len(v.Replacements()) > 0
-		}
-		return nil
-	})
-	return leaves
-}
-
 // run wakes spokes until ctx ends, and then waits for the requests in progress.
 func (r *responder) run(ctx context.Context) {
 	defer r.hub.store.Watch(r.noteChange)()
@@ -191,6 +148,7 @@ func (r *responder) run(ctx context.Context) {
 		case <-r.wake:
 		case <-probeTicker.C:
 			r.probe(spokes, probed)
+			r.transfers.dropAbandoned(time.Now())
 		case <-saveTicker.C:
 			r.saveContacts(ctx)
 		case <-ctx.Done():
@@ -247,7 +205,7 @@ func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
 	r.byActor.Store(&byActor)
 	r.byProject.Store(&byProject)
 	for _, enrollment := range revoked {
-		if r.auth != nil {
+		if !r.onFabric() {
 			r.auth.disconnectEnrollment(enrollment)
 		}
 	}

@@ -47,12 +47,19 @@ func fromWire[T any](s *simulation, data []byte) *T {
 
 // plan begins a round, abandoning any that is unanswered, as a timeout does.
 func (s *simulation) plan(n *simNode) *simMessage {
-	r, err := s.spokeCore(n).plan()
+	core := s.spokeCore(n)
+	if s.oneIn(5) {
+		core.room = pushRoom{bytes: s.smallRoom(), strict: s.oneIn(3)}
+	}
+	r, err := core.plan()
 	s.must(err)
 	n.round = r
 	s.trace(n, "pushes %d, asks after %d", len(r.Events), r.After)
 	return &simMessage{spoke: n, round: r, body: s.toWire(&r.request)}
 }
+
+// smallRoom is that of a slow link or a low max_payload: for a few events, or for less than one.
+func (s *simulation) smallRoom() int { return leastPartRoom + s.rng.IntN(leastRoom) }
 
 func (s *simulation) startRound(n *simNode) { s.inFlight = append(s.inFlight, s.plan(n)) }
 
@@ -112,6 +119,9 @@ func (s *simulation) serve(hub *simNode, m *simMessage) *simMessage {
 		s.note(m.spoke, staleRequest)
 	}
 	req := fromWire[request](s, m.body)
+	if s.oneIn(5) {
+		req.replyRoom = s.smallRoom()
+	}
 	if len(req.Events) > 1 && s.oneIn(4) {
 		req.Events = req.Events[:1+s.rng.IntN(len(req.Events)-1)]
 		req.More = true

@@ -57,7 +57,7 @@ func (s *simulation) revoke() {
 func (s *simulation) heldRevocations() (all []proto.UID) {
 	for _, n := range s.spokes {
 		s.read(n, func(v *fold.View) {
-			held, _ := heldRevocations(v, s.project, proto.UID{})
+			held, _ := heldRevocations(v, s.project, proto.UID{}, 0)
 			for _, r := range held {
 				all = append(all, r.UID)
 			}

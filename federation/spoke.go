@@ -22,6 +22,15 @@ type spoke struct {
 	troubles func() []proto.AlertCause
 	// hubIsRecovering says that the hub has just refused a push. It is then offered one event, not a whole batch.
 	hubIsRecovering bool
+	// room is what the link allows for the next request.
+	room pushRoom
+}
+
+// pushRoom is how large a request may be. Its zero value allows the largest.
+type pushRoom struct {
+	bytes int
+	// strict keeps back even a first event that is larger, until the hub has said whether it takes parts.
+	strict bool
 }
 
 // round is one exchange as the spoke planned it.
@@ -34,24 +43,21 @@ type round struct {
 	more    bool
 	// withheld is the first event that was left out because the hub might not be able to read it.
 	withheld int64
+	// Once the reply is applied, moved says that it took or brought something, and pulledAll that the hub had no more.
+	moved, pulledAll bool
 }
 
-// sync exchanges events until neither side has any left.
-func (s *spoke) sync(ctx context.Context, send exchange) error {
-	for {
-		r, err := s.plan()
-		if err != nil {
-			return err
-		}
-		answer, err := refusingReplaced(send)(ctx, &r.request)
-		s.hubIsRecovering = proto.HoldingState(err) == proto.StateRecovering
-		if err != nil {
-			return err
-		}
-		if err := s.applyReply(ctx, r, answer); err != nil || r.done(answer) {
-			return err
-		}
+// syncOnce makes one exchange, and reports whether neither side has any events left.
+func (s *spoke) syncOnce(ctx context.Context, send exchange) (r *round, done bool, err error) {
+	if r, err = s.plan(); err != nil {
+		return nil, false, err
 	}
+	answer, err := refusingReplaced(send)(ctx, &r.request)
+	s.hubIsRecovering = proto.HoldingState(err) == proto.StateRecovering
+	if err == nil {
+		err = s.applyReply(ctx, r, answer)
+	}
+	return r, err == nil && r.done(answer), err
 }
 
 func (r *round) done(answer *reply) bool {
@@ -106,7 +112,7 @@ func (s *spoke) plan() (*round, error) {
 		r.request = s.request(v)
 		r.After, r.RevokedAfter, r.Troubles = r.cursor.Pull, r.cursor.Revocations.Pull, troubles
 		if !r.cursor.Revocations.AllHandedBack {
-			r.Revoked, r.MoreRevoked = heldRevocations(v, project, r.cursor.Revocations.HandedBack)
+			r.Revoked, r.MoreRevoked = heldRevocations(v, project, r.cursor.Revocations.HandedBack, s.room.bytes)
 		}
 		r.more = r.MoreRevoked
 		if !r.MoreRevoked {
@@ -118,7 +124,7 @@ func (s *spoke) plan() (*round, error) {
 }
 
 func (s *spoke) fillPush(v *fold.View, r *round) {
-	var b batch
+	b := newBatch(s.room.bytes, len(r.Revoked)*revocationBytes, !s.room.strict)
 	n := 0
 	for record := range v.ProjectRecords(s.binding.ProjectUID, r.cursor.Push) {
 		push := r.cursor.mustPush(record)
@@ -173,6 +179,7 @@ func (s *spoke) applyReply(ctx context.Context, r *round, answer *reply) error {
 			r.more = true
 			return r.startOver(q, answer)
 		}
+		r.moved, r.pulledAll = answer.Taken > 0 || answer.Through > r.After, !answer.More
 		holdRevocations(tx, project, answer.Revoked)
 		if err := q.withdraw(s.binding.Terms.Name, r.Events, answer.Refused); err != nil {
 			return err

@@ -2,9 +2,7 @@ package federation
 
 import (
 	"cmp"
-	"errors"
-
-	"github.com/nats-io/nats.go"
+	"fmt"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch"
@@ -49,7 +47,7 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 		}
 		return nil
 	})
-	// This is done outside the transaction, because the NATS client holds its lock while it dials.
+	// This is done outside the transaction, because the NATS client holds its lock while it writes.
 	if status.State == proto.StateServing {
 		r.describeConnection(&status)
 	}
@@ -57,16 +55,25 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 }
 
 func (r *responder) describeConnection(status *proto.FederationStatus) {
-	switch connected, err := r.conn.IsConnected(), r.conn.LastError(); {
+	switch connected, err := r.conn.trouble(); {
 	case !connected:
-		status.State, status.LastError = proto.StateOffline, "the hub is not connected to NATS at "+status.Address
-		if err != nil {
-			status.LastError += ": " + err.Error()
-		}
-	case errors.Is(err, nats.ErrPermissionViolation):
-		const advice = "allow the subjects that `kata federation permissions` prints, and restart the daemon"
-		status.State, status.LastError = proto.StateRefused, err.Error()+"; "+advice
+		status.State = proto.StateOffline
+		status.LastError = fmt.Sprintf("the hub is not connected to NATS at %s: %v", status.Address, err)
+	case err != nil:
+		status.State, status.LastError = proto.StateRefused, err.Error()
 	}
+}
+
+// ServingFailure returns why NATS keeps this node from serving its spokes, or "".
+func (n *Node) ServingFailure() string {
+	r := n.serving.Load()
+	if r == nil {
+		return ""
+	}
+	if _, err := r.conn.trouble(); err != nil {
+		return err.Error()
+	}
+	return ""
 }
 
 func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.FederationStatus) {

@@ -2,6 +2,7 @@ package federation
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -31,9 +32,13 @@ type syncer struct {
 	ended        <-chan struct{}
 	syncRequests chan chan error
 
-	mu       sync.Mutex
-	tried    bool
-	lastErr  error
+	mu      sync.Mutex
+	tried   bool
+	lastErr error
+	// hasPulled says that a sync has brought all that the hub had, though it may still be pushing.
+	hasPulled bool
+	// moving says that a sync is under way, and has got somewhere.
+	moving   bool
 	hubClock hubClock
 }
 
@@ -64,11 +69,10 @@ func (s *syncer) run(ctx context.Context) {
 			_ = s.spoke.followAnnounced(ctx, message)
 		case <-timer.C:
 		}
-		send := s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync())))
-		err := s.spoke.sync(ctx, send)
+		err := s.sync(ctx)
 		if err == nil && result != nil {
 			// A request acknowledges the reply before it. With one more, the operator finds no lag on the hub.
-			err = s.spoke.sync(ctx, send)
+			err = s.sync(ctx)
 		}
 		if err == nil {
 			s.hub.peers.hear(s.link.enrollment, true)
@@ -96,6 +100,40 @@ func (s *syncer) run(ctx context.Context) {
 	}
 }
 
+// sync exchanges events until neither side has any left.
+func (s *syncer) sync(ctx context.Context) error {
+	send := s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync())))
+	for {
+		s.spoke.room = s.link.pushRoom()
+		r, done, err := s.spoke.syncOnce(ctx, send)
+		if errors.Is(err, errTooMuchForLink) {
+			continue
+		}
+		if done || err != nil {
+			return err
+		}
+		s.mu.Lock()
+		s.moving, s.hasPulled = s.moving || r.moved, s.hasPulled || r.pulledAll
+		s.mu.Unlock()
+	}
+}
+
+// notePart is called for each part that the hub answers. That outdates only a failure to reach the hub, since
+// any other may meet the whole message again.
+func (s *syncer) notePart() {
+	s.hub.peers.hearPart(s.link.enrollment)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lastErr == nil || isOutOfReach(s.lastErr) {
+		s.moving = true
+	}
+}
+
+// isOutOfReach reports whether an error says that the hub gave no answer, or that it is switched off.
+func isOutOfReach(err error) bool {
+	return err != nil && proto.AsError(err).Code == proto.CodeUnavailable && proto.HoldingState(err) == ""
+}
+
 // hearingHub keeps a restored spoke recovering for as long as its hub is answering.
 func (s *syncer) hearingHub(send exchange) exchange {
 	return func(ctx context.Context, req *request) (*reply, error) {
@@ -116,7 +154,7 @@ func (n *Node) CheckFirstSync(project proto.UID) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.tried {
+	if s.tried || s.hasPulled {
 		return nil
 	}
 	return proto.Errorf(proto.CodeUnavailable, "this spoke has only just started, and has yet to reach its hub")
@@ -131,7 +169,7 @@ func (s *syncer) record(err error) {
 	case err == nil && (s.lastErr != nil || !s.tried):
 		s.link.logger.Info("in sync", "hub", s.link.hub.URL)
 	}
-	s.tried, s.lastErr = true, err
+	s.tried, s.lastErr, s.moving = true, err, false
 }
 
 // syncNow makes a whole sync that starts after the call, and returns how it ended.
@@ -156,6 +194,8 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
+	case s.moving:
+		status.Negotiation = negotiationOf(nil)
 	case s.lastErr != nil:
 		status.State = proto.StateRefused
 		status.LastError = s.lastErr.Error()

@@ -71,7 +71,7 @@ func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, reasons 
 
 func (r *responder) wakeSpoke(e *proto.Enrollment) {
 	// If a wake-up is lost, the next probe makes up for it.
-	_ = r.conn.Publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
+	_ = r.conn.publish(channelOf(r.hub.store.Instance(), e.SpokeKey, e.UID).wake(), nil)
 }
 
 func wakeUp(c chan<- struct{}) {

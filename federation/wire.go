@@ -17,9 +17,12 @@ import (
 
 const protocolVersion = 1
 
-// A batch fits NATS's 1 MiB message with room for its envelope. One exchange
-// reads at most maxScan events to fill it.
+// No message is larger than maxMessageBytes, and a link or a NATS server may leave less room. One exchange
+// reads at most maxScan events to fill a batch.
 const (
+	maxMessageBytes = 1 << 20
+	// envelopeBytes is the most that a sync needs beside its events, rejections and revocations.
+	envelopeBytes  = 1536
 	maxBatchEvents = 1000
 	maxBatchBytes  = 768 << 10
 	eventOverhead  = 160
@@ -60,6 +63,14 @@ type request struct {
 	Nonce   string    `json:"nonce"`
 	Version string    `json:"version,omitzero"`
 	Now     time.Time `json:"now,omitzero"`
+
+	// Room is the most bytes that the reply should have. A spoke that sets it can take a longer one in parts.
+	Room int `json:"room,omitzero"`
+	// replyRoom is Room within the hub's own limit. Zero stands for maxMessageBytes.
+	replyRoom int
+	// Part carries some of a long request, and Fetch asks for more of a long reply. Either comes alone.
+	Part  *part `json:"part,omitzero"`
+	Fetch *part `json:"fetch,omitzero"`
 
 	// Epoch is the highest that the spoke has seen, if FollowsEpochs says that it keeps track of them.
 	// CursorEpoch is the one in which its cursors were last moved.
@@ -125,6 +136,12 @@ type reply struct {
 	hello
 	// Now is the hub's clock as it answers.
 	Now time.Time `json:"now,omitzero"`
+	// MaxPayload is the limit of the hub's NATS server. A hub that sets it can take a request in parts.
+	MaxPayload int `json:"max_payload,omitzero"`
+	// WorkedMS is how much of the exchange's time was not the link's.
+	WorkedMS int64 `json:"worked_ms,omitzero"`
+	// Part carries some of a long reply, and comes alone.
+	Part *part `json:"part,omitzero"`
 	// Error refuses the whole exchange.
 	Error *proto.Error `json:"error,omitzero"`
 	Epoch epoch        `json:"epoch,omitzero"`
@@ -157,6 +174,11 @@ type rejection struct {
 	Index  int          `json:"index"`
 	Reason *proto.Error `json:"reason"`
 	Held   bool         `json:"held,omitzero"`
+}
+
+func (v *rejection) size() int {
+	data, _ := json.Marshal(v) // if this fails, so does the reply
+	return len(data) + 1
 }
 
 // A message is the sender's public key, its signature, and a JSON body. A

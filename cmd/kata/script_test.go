@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/creack/pty"
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rogpeppe/go-internal/testscript"
 	bolt "go.etcd.io/bbolt"
 
@@ -54,7 +53,14 @@ import (
 //	s3 fault FAULT                      make it fail as s3test.Fault says, until the fault none
 //	s3 ls                               stdout has each key, and "unfinished KEY" for each upload that is left
 //	s3 get KEY FILE, s3 put KEY FILE    copy an object
-//	nats                                serve a NATS deployment on loopback, at $NATS
+//	nats [NAME CONFIG]                  serve a NATS deployment on loopback, at $NATS; or start or reload a server
+//	                                    with a config file, at the addresses $NAME, $NAME_WS and $NAME_ROUTE
+//	certificate NAME [expired]          write NAME.pem and NAME.key for loopback, from the authority in ca.pem
+//	gateway VAR ADDRESS PATH            pass websockets to an address, if they ask for a path at the address $VAR
+//	line open [RATE], line to ADDRESS   listen at $LINE, and carry so many bytes a second each way to an address
+//	line says TEXT                      send each client on the line a NATS error
+//	line backlog BYTES                  require that no more than this ever waited for the line
+//	issues COUNT BYTES                  create issues in the project fleet, with bodies of that size
 //	keygen VAR FILE                     write an age identity file, and put its public key in the environment
 //	terminal ARG...                     run kata with its output on a terminal
 //	report JOB MACHINE STATUS INSTANT   record a run, as an outside adapter would
@@ -73,6 +79,7 @@ func scriptParams(dir string) testscript.Params {
 			env.Values["nodes"] = map[string]*process{}
 			env.Values["pipes"] = map[string]livenessPipe{}
 			env.Values["s3"] = new(scriptS3)
+			env.Values["network"] = newScriptNetwork()
 			env.Setenv("KATA_AUTHOR", "ops")
 			env.Setenv("KATA_HOME", filepath.Join(env.WorkDir, "nowhere"))
 			return os.CopyFS(env.WorkDir, os.DirFS("../../examples"))
@@ -83,7 +90,7 @@ func scriptParams(dir string) testscript.Params {
 			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
 			"runner": cmdRunner, "signal": cmdSignal, "exits": cmdExits, "until": cmdUntil,
 			"pipe": cmdPipe, "held": cmdHeld, "function": cmdFunction, "s3": cmdS3, "keygen": cmdKeygen,
-			"nats":     cmdNATS,
+			"nats": cmdNATS, "certificate": cmdCertificate, "gateway": cmdGateway, "line": cmdLine, "issues": cmdIssues,
 			"terminal": cmdTerminal, "goes-on": cmdGoesOn, "report": cmdReport, "agree": cmdAgree,
 		},
 	}
@@ -300,17 +307,6 @@ func replaceInFile(path, old, replacement string) error {
 		return errors.Join(err, fmt.Errorf("%s does not hold %q", path, old))
 	}
 	return os.WriteFile(path, bytes.ReplaceAll(data, []byte(old), []byte(replacement)), 0o600)
-}
-
-func cmdNATS(ts *testscript.TestScript, _ bool, _ []string) {
-	options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}
-	srv := must(server.NewServer(options))
-	srv.Start()
-	ts.Defer(func() { srv.Shutdown(); srv.WaitForShutdown() })
-	if !srv.ReadyForConnections(patience) {
-		ts.Fatalf("the NATS server did not start")
-	}
-	ts.Setenv("NATS", srv.ClientURL())
 }
 
 func cmdForget(ts *testscript.TestScript, _ bool, args []string) {

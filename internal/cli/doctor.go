@@ -227,7 +227,8 @@ func (d *doctor) checkFederation(p client.Project, project string) {
 		}
 		if !spoke.Connected {
 			d.add("federation", verdictWarn, "run `kata doctor` there",
-				"%s: spoke %s is not connected, and is %s behind", project, spoke.Name, count(spoke.Lag, "event"))
+				"%s: spoke %s is not connected, and is %s behind%s",
+				project, spoke.Name, count(spoke.Lag, "event"), strings.TrimSuffix(": "+spoke.LastError, ": "))
 		}
 		if skew := time.Duration(spoke.ClockSkewMS) * time.Millisecond; skew.Abs() >= skewWarning {
 			d.checkSkew(project+": the clock of spoke "+spoke.Name, "the hub's", skew)

@@ -206,6 +206,11 @@ func (a *app) showFederation(s proto.FederationStatus, err error) error {
 			p.line("")
 			table(p, s.Spokes, "", "SPOKE STATE GRANT SEEN VERSION LAG SKEW QUARANTINED FEATURES", spokeCells)
 		}
+		for _, spoke := range s.Spokes {
+			if spoke.State != proto.SpokeRevoked && spoke.LastError != "" {
+				p.line("The last sync of %s failed: %s", spoke.Name, spoke.LastError)
+			}
+		}
 	})
 }
 

@@ -184,7 +184,7 @@ func (a *app) restoreWarnings(r *home.Restored) (warnings []string) {
 	}
 	var settings map[string]any
 	_, _ = a.readTOML(r.Config, &settings) // the daemon reports a config that cannot be read
-	fileSettings := []string{"tls-cert", "tls-key", "nats-creds", "nats-ca"}
+	fileSettings := []string{"tls-cert", "tls-key", "nats-creds", "nats-ca", "nats-cert", "nats-key"}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		if strings.Contains(fmt.Sprint(settings[key]), "://"+backup.Withheld+"@") {
 			warn("the setting %s had credentials, which a backup without keys leaves out; "+

@@ -70,6 +70,8 @@ func (a *app) serveCommand() *cobra.Command {
 		"use this existing NATS deployment instead of an embedded broker; commas separate servers")
 	flags.StringVar(&cfg.NATS.CredentialsFile, "nats-creds", "", "NATS credentials file for an existing deployment")
 	flags.StringVar(&cfg.NATS.CAFile, "nats-ca", "", "PEM authorities to trust for an existing deployment")
+	flags.StringVar(&cfg.NATS.CertFile, "nats-cert", "", "PEM client certificate for an existing deployment")
+	flags.StringVar(&cfg.NATS.KeyFile, "nats-key", "", "PEM key of --nats-cert")
 	flags.StringVar(&cfg.Timezone, "timezone", "UTC",
 		"IANA zone of the backup schedule, and the default of issue dates")
 	flags.DurationVar(&cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")

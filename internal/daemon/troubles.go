@@ -86,6 +86,23 @@ func checkSync(store *fold.Store, node *federation.Node) check {
 	}
 }
 
+// checkServing tells of a hub that NATS keeps from its spokes. Their own alerts cannot say why.
+func checkServing(node *federation.Node) check {
+	return func() []alert.OwnTrouble {
+		failure := node.ServingFailure()
+		if failure == "" {
+			return nil
+		}
+		return []alert.OwnTrouble{{Patience: hubPatience, Alert: proto.Alert{
+			Ref:     "daemon/nats",
+			Cause:   proto.AlertSync,
+			Title:   "This hub cannot serve its spokes",
+			Detail:  "Its connection to NATS failed with: " + failure,
+			Command: "kata doctor",
+		}}}
+	}
+}
+
 // checkReplaced tells of a hub that has stopped, since a restored copy of it has taken over.
 func checkReplaced(store *fold.Store) check {
 	return func() (found []alert.OwnTrouble) {
