@@ -25,12 +25,39 @@ type Function struct {
 
 // FunctionState carries a cursor from one run's output into the next run's input.
 type FunctionState struct {
-	// CursorFrom and CursorInto are JSON Pointers (RFC 6901).
+	// CursorFrom and CursorInto are JSON Pointers (RFC 6901). An empty one stands for the whole output or input,
+	// and needs FeatureFleet.
 	CursorFrom string `json:"cursor_from"`
 	CursorInto string `json:"cursor_into"`
 	// Initial is the cursor until a run has stored one.
 	Initial jsontext.Value `json:"initial,omitzero"`
 	Store   CursorStore    `json:"store,omitzero"`
+}
+
+// UnmarshalJSONFrom requires both pointers, since one that is left out must not pass for an empty one.
+func (s *FunctionState) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	type plain FunctionState
+	var state struct {
+		plain
+		CursorFrom *string `json:"cursor_from"`
+		CursorInto *string `json:"cursor_into"`
+	}
+	if err := json.UnmarshalDecode(decoder, &state); err != nil {
+		return err
+	}
+	missing := func(name string) error {
+		pointer := decoder.StackPointer().AppendToken(name)
+		return &json.SemanticError{JSONPointer: pointer, Err: Errorf(CodeValidation, "is required")}
+	}
+	switch {
+	case state.CursorFrom == nil:
+		return missing("cursor_from")
+	case state.CursorInto == nil:
+		return missing("cursor_into")
+	}
+	*s = FunctionState(state.plain)
+	s.CursorFrom, s.CursorInto = *state.CursorFrom, *state.CursorInto
+	return nil
 }
 
 // CursorStore says where a cursor is kept. One without a name is the job's own, and goes with it.
@@ -151,6 +178,9 @@ func (d JobDefinition) needsFleet() bool {
 			return true
 		}
 	}
+	if f := d.Action.Function; f != nil && f.State != nil && (f.State.CursorFrom == "" || f.State.CursorInto == "") {
+		return true
+	}
 	return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach || !isASCII(d.CheckoutKey)
 }
 
@@ -240,7 +270,7 @@ func (f *Function) validate() error {
 }
 
 func checkPointer(field, pointer string) error {
-	if pointer == "" || len(pointer) > maxMessageBytes || !jsontext.Pointer(pointer).IsValid() {
+	if len(pointer) > maxMessageBytes || !jsontext.Pointer(pointer).IsValid() {
 		return invalid(field,
 			"%s must be a JSON Pointer of at most %d bytes, such as /next/page, with ~0 for ~ and ~1 for / in a name",
 			quote(pointer), maxMessageBytes)

@@ -59,6 +59,10 @@ func TestAManifestBecomesAFunctionJob(t *testing.T) {
 		{`"@hourly"`, `"@every 1500ms"`, `trigger.cron="@every 1s" trigger.dst=`},
 		{`"@hourly"`, `0 0 L * 7`, `trigger.cron="0 0 L * 7"`},
 		{"", state + "store: {configMap: {}}}", cursors},
+		{
+			"", `state: {cursorFrom: "", cursorInto: /b, store: {configMap: {}}}`,
+			`state.cursor_from="" state.cursor_into="/b"`,
+		},
 		{"", state + "initial: 0, store: {configMap: {key: k}}}", cursors + ` state.initial=0 state.store.key="k"`},
 		{
 			"", state + "initial: [a], store: {configMap: {name: s}}}",

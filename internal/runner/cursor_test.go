@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -173,4 +174,19 @@ func TestCursorIsOnTheHubForOneAndWithTheRunnerForEach(t *testing.T) {
 	b := s.worker("b").start()
 	want(t, "the hub's", b.call(shared, `{}`), `{"from":"private-1"}`)
 	want(t, "its own", b.call(own, `{}`), `{}`)
+}
+
+func TestCursorWithAnEmptyPointerIsTheWholeOutputOrInput(t *testing.T) {
+	s := newSite(t)
+	from := s.job("from", strings.Replace(cursor(), `"/next"`, `""`, 1))
+	into := s.job("into", strings.Replace(cursor(), `"/from"`, `""`, 1))
+	w := s.run()
+	w.call(from, `{"page": 2}`)
+	want(t, "the whole output", w.call(from, `{}`), `{"from":{"page":2}}`)
+	w.call(into, `{"next":{"page":2}}`)
+	want(t, "the whole input", w.call(into, `{}`), `{"page":2}`)
+	required := proto.RequiredFeatures(&proto.Document[proto.JobDefinition]{Definition: proto.JobDefinition{
+		Action: proto.Action{Function: &proto.Function{State: &proto.FunctionState{CursorInto: "/from"}}},
+	}})
+	want(t, "peers need the fleet's feature", slices.Contains(required, proto.FeatureFleet), true)
 }
