@@ -18,6 +18,9 @@ type Target struct {
 	Project proto.UID
 	UID     proto.UID
 	Actor   string
+
+	// event is the UID for the new version, if the command chooses it.
+	event proto.UID
 }
 
 // lifecycle holds the noun and the event types of one kind of definition.
@@ -85,6 +88,9 @@ func Put[D proto.Definition](tx *fold.Tx, at Target, req proto.DefinitionRequest
 		return current, err
 	}
 	next.Author, next.CreatedAt = current.Author, current.CreatedAt
+	if req.PausedByFile {
+		at.event = markPausedByFile(tx.NewUID())
+	}
 	return writeVersion(tx, at, kind.updated, &current.Document, next)
 }
 
@@ -163,7 +169,8 @@ func writeVersion[D proto.Definition](
 			return proto.Record[D]{}, err
 		}
 	}
-	if err := tx.Emit(fold.Draft{Project: at.Project, Type: event, Actor: at.Actor, Payload: &next}); err != nil {
+	draft := fold.Draft{Project: at.Project, Type: event, Actor: at.Actor, Payload: &next, UID: at.event}
+	if err := tx.Emit(draft); err != nil {
 		return proto.Record[D]{}, err
 	}
 	if isJob && job.Definition.Native() && !before.Native() {

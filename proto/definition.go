@@ -79,6 +79,9 @@ type DefinitionRequest[D Definition] struct {
 	ExpectedEventUID UID    `json:"expected_event_uid,omitzero"`
 	// Force writes a definition even if it makes the project require FeatureFleet, and a spoke lacks that.
 	Force bool `json:"force,omitzero"`
+	// PausedByFile says that an update pauses a job only because its file does, so that the file may start it again.
+	// The job's history shows it.
+	PausedByFile bool `json:"paused_by_file,omitzero"`
 }
 
 // Validate checks the request. White space around the name does not count.

@@ -80,6 +80,8 @@ type Version struct {
 	CreatedAt time.Time `json:"created_at"`
 	// Changes is how the version differs from the one before it.
 	Changes []FieldChange `json:"changes"`
+	// PausedByFile is as in the request that made the version.
+	PausedByFile bool `json:"paused_by_file,omitzero"`
 }
 
 // FieldChange is one field's JSON before and after; "" means that it was absent.

@@ -40,13 +40,9 @@ func (r *applyRun) execute(to *destination) error {
 func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 	done := make([]*applyResult, len(steps))
 	err := concurrently(steps, func(i int, step *jobfile.Step) error {
-		version, err := r.write(to, step, step.Expected)
-		if err != nil {
-			return err
-		}
-		done[i] = new(resultOf(to, step))
-		if step.WriteTwice {
-			_, err = r.write(to, step, version)
+		err := r.write(to, step)
+		if err == nil {
+			done[i] = new(resultOf(to, step))
 		}
 		return err
 	})
@@ -109,25 +105,24 @@ func stepError(step *jobfile.Step, err error) error {
 	return &e
 }
 
-// write does a step to the expected version. For a job that it saves, it returns the new version.
-func (r *applyRun) write(to *destination, step *jobfile.Step, expected proto.UID) (version proto.UID, err error) {
+func (r *applyRun) write(to *destination, step *jobfile.Step) (err error) {
 	switch d := step.Document; {
 	case step.Action == jobfile.Unchanged:
 	case step.Action == jobfile.Deleted:
-		err = r.remove(to, step.Kind, step.UID, expected)
+		err = r.remove(to, step.Kind, step.UID, step.Expected)
 	case step.Kind == jobfile.Job:
 		req := proto.DefinitionRequest[proto.JobDefinition]{
-			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: expected, Force: r.force,
+			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected, Force: r.force,
+			PausedByFile: step.PausesJob,
 		}
-		saved, err := to.PutJob(r.ctx, step.UID, req)
-		return saved.Job.DefinitionEventUID, err
+		_, err = to.PutJob(r.ctx, step.UID, req)
 	default:
 		req := proto.DefinitionRequest[proto.WorkflowDefinition]{
-			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: expected, Force: r.force,
+			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: step.Expected, Force: r.force,
 		}
 		_, err = to.PutWorkflow(r.ctx, step.UID, req)
 	}
-	return version, err
+	return err
 }
 
 func (r *applyRun) remove(to *destination, kind jobfile.Kind, uid, version proto.UID) (err error) {

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"slices"
-
 	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/proto"
 )
@@ -30,7 +28,7 @@ func (r *crontabImport) keepPauses(to *destination, live []proto.Job) error {
 	pauses := make([]*jobfile.Pause, len(starting))
 	err := inParallel(len(starting), func(i int) error {
 		history, err := to.JobHistory(r.ctx, named[starting[i].Name].UID)
-		pauses[i] = jobfile.ManualPause(sinceLastMove(history))
+		pauses[i] = jobfile.ManualPause(history)
 		return err
 	})
 	for i, d := range starting {
@@ -42,19 +40,4 @@ func (r *crontabImport) keepPauses(to *destination, live []proto.Job) error {
 		}
 	}
 	return err
-}
-
-// sinceLastMove drops the versions up to the job's last move from cron to a runner, since the pause that comes
-// with such a move is the import's own.
-func sinceLastMove(history proto.History) proto.History {
-	leavesCron := func(c proto.FieldChange) bool {
-		return c.Field == "definition.runner.placement" && c.From == `"`+string(proto.PlaceExternal)+`"`
-	}
-	for i, version := range slices.Backward(history.Versions) {
-		if slices.ContainsFunc(version.Changes, leavesCron) {
-			history.Versions = history.Versions[i+1:]
-			break
-		}
-	}
-	return history
 }

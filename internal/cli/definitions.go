@@ -245,6 +245,9 @@ func (d *definitions[D, One, Many]) showHistory(p client.Project, uid proto.UID)
 	return d.showOrPipe(history, func(p page) {
 		for _, v := range history.Versions {
 			p.line("%s  %s  %s by %s on %s", v.EventUID, text(v.CreatedAt), v.Type, v.Author, v.Origin)
+			if v.PausedByFile {
+				p.line("  Its file paused it.")
+			}
 			for _, c := range v.Changes {
 				p.change(c)
 			}

@@ -47,31 +47,19 @@ type Pause struct {
 	At     time.Time   `json:"at,omitzero"`
 }
 
-// maxRepeatDelay tells the repeat that apply writes from a later save that happens to change nothing.
-const maxRepeatDelay = 10 * time.Second
-
 // ManualPause returns the pause in a paused job's history, or nil if the job was created paused or a file paused it.
-//
-// A version that only switches a job off is the same whoever wrote it, and a field for the difference would shut
-// older spokes out. So apply writes such a version twice, which the pause command never does. If the repeat is
-// lost, the pause counts as manual, and no job starts by mistake.
 func ManualPause(history proto.History) *Pause {
 	switchesOff := func(c proto.FieldChange) bool { return c.Field == "definition.enabled" && c.From == "true" }
-	for i, version := range slices.Backward(history.Versions) {
-		if !slices.ContainsFunc(version.Changes, switchesOff) {
-			continue
-		}
-		if i+1 < len(history.Versions) && repeats(history.Versions[i+1], version) {
+	for _, version := range slices.Backward(history.Versions) {
+		switch {
+		case !slices.ContainsFunc(version.Changes, switchesOff):
+		case version.PausedByFile:
 			return nil
+		default:
+			return &Pause{Reason: PauseKept, By: version.Author, At: version.CreatedAt}
 		}
-		return &Pause{Reason: PauseKept, By: version.Author, At: version.CreatedAt}
 	}
 	return nil
-}
-
-func repeats(next, version proto.Version) bool {
-	sameWriter := next.Author == version.Author && next.Origin == version.Origin
-	return sameWriter && len(next.Changes) == 0 && next.CreatedAt.Sub(version.CreatedAt) <= maxRepeatDelay
 }
 
 // PausesToLookUp returns the jobs for which Plan needs an entry in ManualPauses.

@@ -34,8 +34,8 @@ type Step struct {
 	Document *Document
 	// Pause is set if a file's job is paused once the step is done.
 	Pause *Pause
-	// WriteTwice is set if a file pauses a job that was on. ManualPause says why.
-	WriteTwice bool
+	// PausesJob is set if the step pauses a job that was on.
+	PausesJob bool
 }
 
 // Plan makes one project match its documents. The stages are in the order in
@@ -130,8 +130,8 @@ func (t Target) planJob(d *Document, jobs *jobIndex, workflows *workflowIndex) (
 	if d.wish != 0 {
 		step.Pause = t.pauseAfter(d.wish, current)
 		d.Job.Enabled = step.Pause == nil
-		step.WriteTwice = step.Pause != nil && current != nil && current.Definition.Enabled
 	}
+	step.PausesJob = current != nil && current.Definition.Enabled && !d.Job.Enabled
 	return step, compare(step, current, *d.Job)
 }
 
