@@ -219,4 +219,12 @@ func TestSystemCrontabIsToldFromAUsers(t *testing.T) {
 	if len(table.Entries) != 1 || table.Entries[0].User != "mail" || !hasRemark(table.LeftOut, "leave out --system") {
 		t.Errorf("got %+v", table)
 	}
+	table = parse(t, "@daily cd /srv && ./x\n@daily builder php x\n", Options{System: true, Machine: machine})
+	if len(table.Entries) != 1 || !hasRemark(table.LeftOut, "cd is a program") || !hasRemark(table.Notes, "no user") {
+		t.Errorf("got %+v", table)
+	}
+	table = parse(t, "@daily builder php x\n@daily php x\n", Options{Machine: machine})
+	if len(table.Entries) != 2 || len(table.Notes) != 1 || !hasRemark(table.Notes, "if it is a user, pass --system") {
+		t.Errorf("got %+v", table)
+	}
 }

@@ -64,9 +64,12 @@ func (im Import) Match(t *Table, live []proto.Job) {
 	command := likeness{func(e *Entry) string { return e.script(im.AnyUser) }, commandOfJob}
 	m.pairSole(free, command, sameComment)
 	m.pairSole(free, command, noComment)
-	m.pairSole(free, sameCommandHash, noComment)
-	m.pairSole(free, sameComment, sameSchedule)
-	m.pairSole(free, namedByComment)
+	m.pairSole(m.withOwnCommand(free), sameCommandHash, noComment)
+	// Any crontab may come on standard input, so there a comment alone does not show that it is the same one.
+	if !strings.HasSuffix(im.Source, ":-") || slices.ContainsFunc(own, m.hasLine) {
+		m.pairSole(free, sameComment, sameSchedule)
+		m.pairSole(free, namedByComment)
+	}
 
 	taken := maps.Clone(m.claimed)
 	for _, j := range own {
@@ -96,6 +99,19 @@ func (im Import) importedJobs(live []proto.Job) (own, others []*importedJob) {
 	return own, others
 }
 
+func (m *matching) hasLine(j *importedJob) bool { return m.claimed[j.Name] }
+
+// withOwnCommand returns the jobs without a line that share their command with no other such job. Of several that do,
+// only the first has the command's hash in its name, which makes it no likelier to be a changed line's.
+func (m *matching) withOwnCommand(jobs []*importedJob) []*importedJob {
+	jobs = slices.DeleteFunc(slices.Clone(jobs), m.hasLine)
+	sharing := map[string]int{}
+	for _, j := range jobs {
+		sharing[commandOfJob(j)]++
+	}
+	return slices.DeleteFunc(jobs, func(j *importedJob) bool { return sharing[commandOfJob(j)] > 1 })
+}
+
 // pair gives each line the first job that is like it in all these ways.
 func (m *matching) pair(jobs []*importedJob, ways ...likeness) {
 	m.pairGroups(jobs, ways, func(int, int) bool { return true })
@@ -107,7 +123,7 @@ func (m *matching) pairSole(jobs []*importedJob, ways ...likeness) {
 }
 
 func (m *matching) pairGroups(jobs []*importedJob, ways []likeness, accept func(lines, jobs int) bool) {
-	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *importedJob) bool { return m.claimed[j.Name] })
+	jobs = slices.DeleteFunc(slices.Clone(jobs), m.hasLine)
 	if len(jobs) == 0 {
 		return
 	}

@@ -53,6 +53,7 @@ func TestJobStaysWithItsLine(t *testing.T) {
 		"reordered":                 {early + late, late + early, []int{1, 0}},
 		"schedule edited":           {early, late, []int{0}},
 		"one of two edited":         {early + late, early + later, []int{0, 1}},
+		"one in place of two":       {late + early, later, []int{-1}},
 		"edit and addition":         {early, late + later, []int{-1, -1}},
 		"added under the comment":   {"# a\n" + early, "# a\n" + late + early, []int{-1, 0}},
 		"removed under the comment": {"# a\n" + early + late, "# a\n" + late, []int{1}},
@@ -83,6 +84,20 @@ func TestLineFromAnotherFileKeepsItsJob(t *testing.T) {
 	elsewhere := p.importText(t, "dana@web-2:old.cron", "# b\n@daily x\n", Cronie)
 	if !slices.Equal(second[1:], first) || elsewhere[0] != "b" || len(p) != 4 {
 		t.Errorf("got %q, %q and %q", first, second, elsewhere)
+	}
+}
+
+func TestAnotherCrontabOnStandardInputTakesNoJobByItsComment(t *testing.T) {
+	const source, shared = "dana@web-1:-", "@daily x\n"
+	var p project
+	first := p.importText(t, source, "# Backup\n0 1 * * * db\n"+shared, Cronie)
+	other := p.importText(t, source, "# Backup\n0 1 * * * files\n", Cronie)
+	if other[0] == first[0] || p[0].Definition.Action.Command != "db" {
+		t.Errorf("got %q and %q", first, other)
+	}
+	// An unchanged line shows that it is the first crontab again.
+	if edited := p.importText(t, source, "# Backup\n0 2 * * * db -f\n"+shared, Cronie); edited[0] != first[0] {
+		t.Errorf("got %q and %q", first, edited)
 	}
 }
 

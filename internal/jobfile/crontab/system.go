@@ -46,9 +46,13 @@ func (r *reader) checkUsers() error {
 	if r.System {
 		for _, e := range t.Entries {
 			isUser := slices.Contains(commonUsers, e.User) || r.Machine.hasUser(e.User)
-			if !isUser && r.Machine.hasProgram(e.User, e) {
+			switch {
+			case isUser:
+			case slices.Contains(shellBuiltins, e.User) || r.Machine.hasProgram(e.User, e):
 				mistaken[e] = fmt.Errorf("%s is a program here, and no user; leave out --system for a user's crontab",
 					e.User)
+			case r.Machine.HasUser != nil:
+				t.note(e.Line, "this machine has no user %s; if that is a program, leave out --system", e.User)
 			}
 		}
 	} else {
@@ -60,6 +64,11 @@ func (r *reader) checkUsers() error {
 		}
 		for _, e := range withUser {
 			mistaken[e] = errors.New("it has a user before its command, which only a crontab for --system has")
+		}
+		for _, e := range t.Entries {
+			if mistaken[e] == nil && r.mayNameUnknownUser(e) {
+				t.note(e.Line, "its first word is no program on this machine; if it is a user, pass --system")
+			}
 		}
 	}
 	t.Entries = slices.DeleteFunc(t.Entries, func(e *Entry) bool {
@@ -101,4 +110,12 @@ func (r *reader) namesUser(e *Entry, labelled bool) bool {
 			attemptedAssignment.MatchString(second)
 		return labelled || isShellSyntax || r.Machine.hasProgram(second, e)
 	}
+}
+
+// mayNameUnknownUser reports whether a command starts with a word that is nothing here, and goes on with a program.
+func (r *reader) mayNameUnknownUser(e *Entry) bool {
+	first, rest := field(e.rawCommand)
+	second, _ := field(rest)
+	return e.fitsSystemForm() && !slices.Contains(shellBuiltins, first) &&
+		!r.Machine.hasProgram(first, e) && r.Machine.hasProgram(second, e)
 }
