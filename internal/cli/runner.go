@@ -124,8 +124,11 @@ func (f *runnerFlags) resolve(existing bool) (cfg runner.Config, fromFile bool, 
 		return cfg, false, err
 	}
 	// A runner that is running has its settings, and can be asked even if the file has been broken since.
-	if _, running := runner.Running(cfg.StateDir); readErr != nil && !running {
-		return cfg, false, readErr
+	if readErr != nil {
+		if _, running := runner.Running(cfg.StateDir); !running {
+			return cfg, false, readErr
+		}
+		f.note("The running runner keeps its settings, and could not load its config as it is now: %v", readErr)
 	}
 	return cfg, fromFile, f.apply(&cfg)
 }

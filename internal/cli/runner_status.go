@@ -153,11 +153,31 @@ func drawFires(p page, s *proto.FireState) {
 	}
 }
 
+// checkConfigFile refuses a broken config also while a runner runs, since people check a file before they have it
+// reloaded. It then says that the answer is not about that file.
+func (f *runnerFlags) checkConfigFile() error {
+	h, err := homeDir()
+	if err != nil {
+		return err
+	}
+	if _, _, err := f.read(string(h)); err != nil {
+		return err
+	}
+	cfg, fromFile, err := f.resolve(true)
+	if _, running := runner.Running(cfg.StateDir); err == nil && running && (fromFile || f.given("project")) {
+		f.note("The running runner answers by the settings that it has loaded. SIGHUP has it read its config again.")
+	}
+	return err
+}
+
 func (f *runnerFlags) checkCommand() *cobra.Command {
 	var at string
 	run := func(args []string) (err error) {
 		req := runner.CheckRequest{Job: optional(args)}
 		if req.At, err = instant("--at", at, func() (time.Time, error) { return time.Time{}, nil }); err != nil {
+			return err
+		}
+		if err := f.checkConfigFile(); err != nil {
 			return err
 		}
 		check, err := inspectRunner(f, runner.CheckCommand, req)
