@@ -175,7 +175,7 @@ func TestRulesOfEveryJob(t *testing.T) {
 		{"checkout_key", `"src/repo"`, "definition.checkout_key: …portable name"},
 		{"checkout_key", `"prüfen"`, ""},
 		{"checkout_key", text("ü", 129), "definition.checkout_key: …256 bytes"},
-		{"checkout_key", `"a→b"`, "definition.checkout_key: …portable name"},
+		{"checkout_key", `"pru\u0308fen"`, "definition.checkout_key: …character U+0308"},
 		{"secret_refs", `{"KEY":"schlüssel"}`, ""},
 		{"secret_refs", `{"A B":"name"}`, "definition.secret_refs: …portable name"},
 		{"secret_refs", `{"KEY":"not a name"}`, "definition.secret_refs.KEY: must be a portable name"},

@@ -90,7 +90,7 @@ func isASCII(s string) bool {
 
 func asciiWord(s, punctuation string) bool { return isASCII(s) && word(s, punctuation) }
 
-// portable is the cron contract's rule for checkout keys, secrets and steps. It allows the letters of any script.
+// portable is the cron contract's rule for checkout keys, secrets and steps. Its letters need not be ASCII.
 func portable(s string) bool {
 	return s != "" && s != "." && s != ".." && len(s) <= maxNameBytes && word(s, "-_.")
 }
@@ -98,10 +98,16 @@ func portable(s string) bool {
 const portableRule = "must be a portable name: 1 to 256 bytes of letters, digits, -, _ or ., and not . or .."
 
 func checkPortable(field, s string) error {
-	if !portable(s) {
-		return invalid(field, "%s %s", quote(s), portableRule)
+	if portable(s) {
+		return nil
 	}
-	return nil
+	for _, r := range s {
+		// Such a character may look like a letter, or like part of one.
+		if r >= utf8.RuneSelf && !word(string(r), "") {
+			return invalid(field, "%s %s; its character %U is none of those", quote(s), portableRule, r)
+		}
+	}
+	return invalid(field, "%s %s", quote(s), portableRule)
 }
 
 // asciiName is the rule for our own names, which also serve in NATS subjects, headers and file names.

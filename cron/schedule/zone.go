@@ -36,7 +36,7 @@ func Zone(name string) (*time.Location, error) {
 		}
 		zone, err := time.LoadLocation(name)
 		if err != nil {
-			return nil, errNotAZone(name)
+			return nil, fmt.Errorf("%w, or else this machine's tzdata lacks it", errNotAZone(name))
 		}
 		return zone, nil
 	})

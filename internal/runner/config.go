@@ -251,6 +251,10 @@ func matches(patterns []string, job *proto.Job) bool {
 }
 
 func (c *Config) takes(d *assignedJob) bool {
+	// No roster offers such a job, but the state may hold one of another adapter from before an upgrade.
+	if d.Job.Definition.Placement() == proto.PlaceExternal {
+		return false
+	}
 	if len(c.OnlyAgents) > 0 {
 		agentTaken := d.usesAgent() && slices.Contains(c.OnlyAgents, d.Job.Definition.Agent())
 		return agentTaken && (len(c.Jobs) == 0 || matches(c.Jobs, &d.Job))

@@ -88,16 +88,11 @@ func (p *project) dropJobsNotTaken() {
 	defer p.applying.Unlock()
 	var dropped []*assignedJob
 	for _, t := range p.allTasks() {
-		if d := t.currentJob(); d != nil && !p.r.takes(d) {
+		if d := t.currentJob(); d != nil && !p.r.config().takes(d) {
 			dropped = append(dropped, d)
 		}
 	}
 	p.changeJobs(nil, dropped, nil)
-}
-
-// takes reports whether the runner takes a job. An older daemon's roster also offers the jobs of other adapters.
-func (r *Runner) takes(d *assignedJob) bool {
-	return d.Job.Definition.Placement() != proto.PlaceExternal && r.config().takes(d)
 }
 
 // selectJobs returns the jobs that the runner takes from a roster, and those among them that are new or changed.
@@ -116,7 +111,7 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 			Role:        roster.Role,
 			TakenAt:     p.r.now(),
 		}
-		if !p.r.takes(d) {
+		if !p.r.config().takes(d) {
 			p.watchDependencies(d) // a change to its workflow may make it an agent's job
 			continue
 		}
