@@ -76,6 +76,9 @@ func addressSpaceInUse() int64 {
 	return pages * int64(os.Getpagesize())
 }
 
+// MaxFileSize returns the size beyond which a limit on address space keeps the file from growing, or zero.
+func (l *Log) MaxFileSize() int64 { return int64(l.fileMap.maxFileSize()) }
+
 // maxFileSize returns zero if the file may grow without bound.
 func (m fileMap) maxFileSize() int {
 	if m.addressLimit == 0 {

@@ -40,22 +40,23 @@ type natsServer struct {
 
 // dial returns a connection that does not reconnect. It reads the credentials and certificates anew.
 func (d *dialer) dial(servers []natsServer, options ...nats.Option) (*nats.Conn, natsServer, error) {
-	var failures error
+	failures := make([]error, len(servers))
 	for _, i := range rand.Perm(len(servers)) { //nolint:gosec // it only spreads the load
 		conn, err := d.dialServer(servers[i], options)
 		if err == nil {
 			return conn, servers[i], nil
 		}
-		err = adviseOnTLS(err)
+		failures[i] = adviseOnTLS(err)
 		if len(servers) > 1 {
-			err = fmt.Errorf("%s: %w", servers[i].url.Host, err)
+			failures[i] = fmt.Errorf("%s: %w", servers[i].url.Host, failures[i])
 		}
-		if failures != nil {
-			err = fmt.Errorf("%w; %w", failures, err)
-		}
-		failures = err
 	}
-	return nil, natsServer{}, failures
+	// The order is always that of the list, so that the same failure has the same text.
+	all := failures[0]
+	for _, err := range failures[1:] {
+		all = fmt.Errorf("%w; %w", all, err)
+	}
+	return nil, natsServer{}, all
 }
 
 // dialServer tries the other order of greeting and handshake if the server seems to expect that. Neither order is
@@ -105,6 +106,9 @@ func (d *dialer) connect(s natsServer, options []nats.Option, more ...nats.Optio
 	if tcp.err != nil {
 		return nil, unreachable{tcp.err}
 	}
+	if tcp.greeting.end() && err != nil {
+		return nil, fmt.Errorf("%w; raise max_connections on the NATS server", nats.ErrMaxConnectionsExceeded)
+	}
 	return conn, err
 }
 
@@ -114,18 +118,21 @@ type unreachable struct{ error }
 // tcpDialer keeps the error that the client would report as "no servers available". Until it is released, its
 // connection ends with its context.
 type tcpDialer struct {
-	ctx     context.Context
-	err     error
-	release func() bool
+	ctx      context.Context
+	err      error
+	release  func() bool
+	greeting greetingConn
 }
 
 func (t *tcpDialer) Dial(network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(t.ctx, network, address)
 	t.err = err
-	if err == nil {
-		t.release = context.AfterFunc(t.ctx, func() { _ = conn.Close() })
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	t.release = context.AfterFunc(t.ctx, func() { _ = conn.Close() })
+	t.greeting.Conn = conn
+	return &t.greeting, nil
 }
 
 // adviseOnTLS puts the way out into the message itself, since the log and the status show no hint.
@@ -134,7 +141,9 @@ func adviseOnTLS(err error) error {
 		return fmt.Errorf("%w (--nats-ca names the authorities to trust)", err)
 	}
 	op, _ := errors.AsType[*net.OpError](err)
-	if isAlert := op != nil && op.Op == "remote error"; isAlert || errors.Is(err, nats.ErrTLS) && !spokePlainText(err) {
+	isAlert := op != nil && op.Op == "remote error"
+	wasCutOff := errors.Is(err, nats.ErrTLS) && !spokePlainText(err) && !errors.Is(err, os.ErrDeadlineExceeded)
+	if isAlert || wasCutOff {
 		return fmt.Errorf("%w (if the server wants a client certificate, check --nats-cert and --nats-key)", err)
 	}
 	return err

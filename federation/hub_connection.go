@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,7 +41,7 @@ type hubConnection struct {
 	limitIsTooLow atomic.Bool
 	changed       chan struct{}
 
-	// These belong to start, and then to keep.
+	// These belong to keep.
 	triedAt   time.Time
 	logged    string
 	changedAt time.Time
@@ -90,10 +91,24 @@ func (c *hubConnection) recheckLimit() {
 	wakeUp(c.changed)
 }
 
-// start makes the first attempt to connect. Then keep must be called.
-func (c *hubConnection) start() {
+var errStillConnecting = errors.New("no NATS server has answered yet")
+
+// start keeps the connection until ctx ends. It returns after the first attempt to connect, or at the deadline,
+// so that a silent server does not keep the daemon from starting.
+func (c *hubConnection) start(ctx context.Context, tasks *sync.WaitGroup, deadline time.Time) {
 	c.changed = make(chan struct{}, 1)
-	c.renew()
+	c.dialErr.Store(&errStillConnecting)
+	tried := make(chan struct{})
+	tasks.Go(func() {
+		c.renew()
+		close(tried)
+		c.keep(ctx)
+	})
+	select {
+	case <-tried:
+	case <-time.After(time.Until(deadline)):
+		c.logger.Warn("not connected to NATS, and will keep trying", "error", errStillConnecting)
+	}
 }
 
 // keep renews the connection whenever it is in trouble, and closes it when ctx ends.
@@ -117,11 +132,18 @@ func (c *hubConnection) keep(ctx context.Context) {
 	}
 }
 
-func (c *hubConnection) log(connected bool, err error) {
-	var text string
-	if err != nil {
-		text = err.Error()
+var localAddress = regexp.MustCompile(`\S+:\d+->`)
+
+// causeOf returns an error's text without the local port, which differs with each attempt.
+func causeOf(err error) string {
+	if err == nil {
+		return ""
 	}
+	return localAddress.ReplaceAllLiteralString(err.Error(), "")
+}
+
+func (c *hubConnection) log(connected bool, err error) {
+	text := causeOf(err)
 	if text == c.logged {
 		return
 	}
@@ -146,12 +168,14 @@ func (c *hubConnection) renew() {
 		nats.ClosedHandler(func(*nats.Conn) { wakeUp(c.changed) }),
 		nats.ErrorHandler(c.noteError),
 	}, c.options...)...)
+	isTrial := old != nil && !old.IsClosed()
 	if err != nil {
 		c.dialErr.Store(&err)
-		old.Close() // it may hold the last place that the server has for this user
+		if isTrial && isRefusal(old.LastError()) {
+			old.Close() // it is of little use, and may hold the last place that the server has for this user
+		}
 		return
 	}
-	isTrial := old != nil && !old.IsClosed()
 	if !isTrial {
 		c.current.Store(conn)
 	}

@@ -17,8 +17,12 @@ var errTooMuchForLink = errors.New("the link has become slower")
 // which is safe: every request can be sent again.
 func (l *link) to(subject string) exchange {
 	return func(ctx context.Context, req *request) (*reply, error) {
+		began := time.Now()
 		if err := l.dial(); err != nil {
 			return nil, err
+		}
+		if !req.Now.IsZero() {
+			req.Now = req.Now.Add(time.Since(began)) // or the dial would count as the skew of the spoke's clock
 		}
 		// On a busy link the dial can take all the caller's time. The connection is kept for the next exchange.
 		if ctx.Err() != nil {

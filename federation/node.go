@@ -142,14 +142,15 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	}
 	r := newResponder(n.hub, n.opts.Logger)
 	address := proto.HubAddress{Instance: n.opts.Store.Instance(), Key: public(n.hub.keys.signing)}
+	deadline := time.Now().Add(dialTimeout)
 	if n.opts.Fabric.URL != "" {
 		if err := n.opts.Fabric.checkFiles(); err != nil {
 			return address, err
 		}
 		servers, _ := parseServers(n.opts.Fabric.URL) // checked at the start
 		address.URL = publicAddress(servers)
-		n.meetOtherHubs(n.dialer.withDiscovery(servers))
-		r.connect(n.ctx, n.dialer.withDiscovery(servers))
+		n.meetOtherHubs(n.dialer.withDiscovery(servers), deadline)
+		r.prepareConnection(n.ctx, n.dialer.withDiscovery(servers))
 	} else {
 		b, err := n.startEmbeddedBroker()
 		if err != nil {
@@ -158,14 +159,14 @@ func (n *Node) serve() (proto.HubAddress, error) {
 		address.URL = "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(b.port)))
 		address.Pin = public(n.hub.keys.tls)
 		n.broker, r.auth = b, b.auth
-		r.connect(n.ctx, b.dial)
+		r.prepareConnection(n.ctx, b.dial)
 	}
+	// The connection outlasts the requests in progress, which are still answered.
+	connected, disconnect := context.WithCancel(context.Background())
+	r.conn.start(connected, &n.tasks, deadline)
 	r.spokes() // so that presence is known from the start
 	n.responder, n.address = r, address
 	n.serving.Store(r)
-	// The connection outlasts the requests in progress, which are still answered.
-	connected, disconnect := context.WithCancel(context.Background())
-	n.tasks.Go(func() { r.conn.keep(connected) })
 	n.tasks.Go(func() { defer disconnect(); r.run(n.ctx) })
 	n.opts.Logger.Info("serving spokes", "address", address.URL)
 	return address, nil

@@ -36,8 +36,9 @@ type otherHubs struct {
 	wasRefused bool
 }
 
-// meetOtherHubs returns once any other copy that is there has answered, and goes on asking until the node is closed.
-func (n *Node) meetOtherHubs(dial dialFunc) {
+// meetOtherHubs returns once any other copy that is there has answered, or at the deadline if NATS itself has not.
+// It goes on asking until the node is closed.
+func (n *Node) meetOtherHubs(dial dialFunc, deadline time.Time) {
 	prefix := otherHubsPrefix(n.opts.Store.Instance())
 	o := &otherHubs{hub: n.hub, subject: prefix + ".epochs"}
 	connected := make(chan struct{}, 1)
@@ -50,9 +51,8 @@ func (n *Node) meetOtherHubs(dial dialFunc) {
 		recheckEvery: recheckOtherHubsEvery,
 		logger:       hclog.NewNullLogger(),
 	}
-	o.conn.start()
+	o.conn.start(n.ctx, &n.tasks, deadline)
 	o.ask(n.ctx)
-	n.tasks.Go(func() { o.conn.keep(n.ctx) })
 	n.tasks.Go(func() {
 		for {
 			select {

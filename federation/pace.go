@@ -15,18 +15,38 @@ const (
 	paceLasts = 10 * time.Second
 	// After a timeout, messages stay smaller than they were for this long.
 	ceilingLasts = 10 * time.Minute
-	// No more of an exchange than this is put down to distance.
-	longestRoundTrip = time.Second
 )
 
 // pace is how large a link's messages should be. Its zero value is that of a link which has not been measured.
 type pace struct {
 	push, pull int
 	measuredAt time.Time
-	// roundTrip is the time of the shortest exchange, which smaller messages would not reduce.
-	roundTrip  time.Duration
+	// roundTrip is the part of an exchange's time that smaller messages would not reduce.
+	roundTrip time.Duration
+	// compared is the exchange that roundTrip was last worked out from.
+	compared   exchangeTime
 	ceiling    int
 	timedOutAt time.Time
+}
+
+type exchangeTime struct {
+	bytes int
+	took  time.Duration
+}
+
+// estimateRoundTrip tells distance from a lack of bandwidth, since only the second calls for smaller messages. Two
+// exchanges of different sizes give a straight line, and its time for no bytes is the round trip.
+func (p *pace) estimateRoundTrip(now exchangeTime) {
+	before := p.compared
+	if sizesDiffer := 4*max(now.bytes, before.bytes) >= 5*min(now.bytes, before.bytes); sizesDiffer {
+		p.compared = now
+		if before.bytes > 0 {
+			perByte := float64(now.took-before.took) / float64(now.bytes-before.bytes)
+			p.roundTrip = max(now.took-time.Duration(perByte*float64(now.bytes)), 0)
+			p.roundTrip = min(p.roundTrip, before.took)
+		}
+	}
+	p.roundTrip = min(p.roundTrip, now.took)
 }
 
 // rooms returns the most bytes that a request and its reply should have.
@@ -42,7 +62,7 @@ func (p *pace) rooms(now time.Time) (push, pull int) {
 
 // record takes in an exchange that has just ended, and its time without that which the hub worked on it.
 func (p *pace) record(now time.Time, sent, received int, took time.Duration) {
-	p.roundTrip = min(p.roundTrip, took, longestRoundTrip)
+	p.estimateRoundTrip(exchangeTime{sent + received, took})
 	factor := min(float64(targetTransfer)/float64(max(took-p.roundTrip, 1)), maxGrowth)
 	most := maxMessageBytes
 	if now.Sub(p.timedOutAt) < ceilingLasts {

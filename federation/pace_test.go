@@ -80,3 +80,39 @@ func TestTimeoutsLowerTheCeilingUntilTheyAreReported(t *testing.T) {
 		t.Errorf("%d timeouts went unreported, and left a room of %d", quiet, push)
 	}
 }
+
+func TestDistanceIsNotTakenForASlowLink(t *testing.T) {
+	for _, c := range []struct{ before, after time.Duration }{
+		{40 * time.Millisecond, 560 * time.Millisecond},
+		{40 * time.Millisecond, 700 * time.Millisecond},
+		{40 * time.Millisecond, 3 * time.Second},
+		{1600 * time.Millisecond, 1600 * time.Millisecond},
+	} {
+		for _, earlierExchanges := range []int{0, 10} {
+			l := newPacedLine(0, 900e3, c.before)
+			for range earlierExchanges {
+				l.exchange()
+			}
+			l.distance = c.after
+			for range 8 {
+				l.exchange()
+			}
+			if took := l.exchange(); (took - targetTransfer).Abs() > 100*time.Millisecond {
+				t.Errorf("from %s to %s away, an exchange uses the link for %s", c.before, c.after, took)
+			}
+		}
+	}
+}
+
+func TestLinkThatSlowsDownIsSoonHeldForHalfASecondAgain(t *testing.T) {
+	l := newPacedLine(0, 200e3, 40*time.Millisecond)
+	for range 10 {
+		l.exchange()
+	}
+	l.down = 30e3
+	for i := range 10 {
+		if took := l.exchange(); i > 0 && took >= firstTimeout/2 || i > 3 && took > 600*time.Millisecond {
+			t.Errorf("exchange %d takes %s", i, took)
+		}
+	}
+}

@@ -73,7 +73,8 @@ func (l *link) fetchParts(ctx context.Context, subject string, message []byte, n
 	of := proto.Hash(sha256.Sum256(message))
 	var whole []byte
 	for {
-		if next == nil || next.Of != of || next.Offset != len(whole) || len(next.Data) == 0 {
+		fits := next != nil && next.Of == of && next.Offset == len(whole) && len(next.Data) > 0
+		if !fits || next.Size > maxMessageBytes {
 			return nil, proto.Errorf(proto.CodeValidation, "the parts of the hub's reply do not fit together")
 		}
 		whole = append(whole, next.Data...)

@@ -70,8 +70,8 @@ func hubChannels(hub proto.UID) channel { return channel("kata." + hub.String() 
 
 func (r *responder) onFabric() bool { return r.auth == nil }
 
-// connect makes the first attempt to connect and subscribe.
-func (r *responder) connect(ctx context.Context, dial dialFunc) {
+// prepareConnection sets up the connection that brings the spokes' requests, and does not start it.
+func (r *responder) prepareConnection(ctx context.Context, dial dialFunc) {
 	r.conn = &hubConnection{
 		dial:         dial,
 		subjects:     hubChannels(r.hub.store.Instance()).toHub(),
@@ -80,7 +80,6 @@ func (r *responder) connect(ctx context.Context, dial dialFunc) {
 		recheckEvery: recheckRefusalEvery,
 		logger:       r.logger,
 	}
-	r.conn.start()
 }
 
 func keyOf(subject string) string { return strings.Split(subject, ".")[2] }

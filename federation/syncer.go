@@ -164,7 +164,7 @@ func (s *syncer) record(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case err != nil && (s.lastErr == nil || s.lastErr.Error() != err.Error()):
+	case err != nil && causeOf(err) != causeOf(s.lastErr):
 		s.link.logger.Warn("cannot sync, and will keep trying", "error", err)
 	case err == nil && (s.lastErr != nil || !s.tried):
 		s.link.logger.Info("in sync", "hub", s.link.hub.URL)

@@ -175,7 +175,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 	reloads := &reloader{cfg: &cfg, notifier: notifier, settings: cfg.Settings}
 	background.Go(func() { reloads.run(ctx) })
 	checks := []check{
-		checkDisk(cfg.Home), checkClock(store), checkSync(store, node), checkServing(node), checkReplaced(store),
+		checkDisk(cfg.Home), checkAddressSpace(cfg.Home, log.MaxFileSize()),
+		checkClock(store), checkSync(store, node), checkServing(node), checkReplaced(store),
 		checkLateRevocations(store, node), revocations.troubles, notifier.Troubles, reloads.troubles,
 	}
 	opts := api.Options{

@@ -41,6 +41,24 @@ func checkDisk(h home.Dir) check {
 	}
 }
 
+// checkAddressSpace warns before a limit on address space stops all writes. maxSize is zero if there is none.
+func checkAddressSpace(h home.Dir, maxSize int64) check {
+	return func() []alert.OwnTrouble {
+		room, err := h.Room()
+		if err != nil || maxSize == 0 || room.Database < maxSize-max(maxSize/8, home.MinFreeBytes/4) {
+			return nil
+		}
+		return []alert.OwnTrouble{{Alert: proto.Alert{
+			Ref:   "daemon/address-space",
+			Cause: proto.AlertDisk,
+			Title: "The database has nearly filled its address space",
+			Detail: fmt.Sprintf("It has %d MiB, and may have %d MiB under this process's limit. Beyond that, no run is "+
+				"recorded. Raise ulimit -v, or LimitAS under systemd, and start again.", room.Database>>20, maxSize>>20),
+			Command: "kata doctor",
+		}}}
+	}
+}
+
 func checkBackups(status func() proto.BackupStatus, now func() time.Time) check {
 	return func() []alert.OwnTrouble {
 		s := status()
