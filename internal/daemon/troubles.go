@@ -52,8 +52,9 @@ func checkAddressSpace(h home.Dir, maxSize int64) check {
 			Ref:   "daemon/address-space",
 			Cause: proto.AlertDisk,
 			Title: "The database has nearly filled its address space",
-			Detail: fmt.Sprintf("It has %d MiB, and may have %d MiB under this process's limit. Beyond that, no run is "+
-				"recorded. Raise ulimit -v, or LimitAS under systemd, and start again.", room.Database>>20, maxSize>>20),
+			Detail: fmt.Sprintf("It has %d MiB, and may have %d MiB under this process's limit. "+
+				"Beyond that, no run is recorded. Raise ulimit -v, or LimitAS under systemd, and start again.",
+				room.Database>>20, maxSize>>20),
 			Command: "kata doctor",
 		}}}
 	}
