@@ -11,7 +11,6 @@ func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replay
 	o.Actor = at.Actor
 	next := proto.RunDocument{UID: at.UID, RunIdentity: o.RunIdentity, Evidence: o.UTC(), CreatedAt: tx.Now()}
 	current, known := tx.Run(at.Project, at.UID)
-	current = tx.WithNames(at.Project, current)
 	switch {
 	case !known && tx.RunAnywhere(at.UID):
 		return run, false, proto.Errorf(proto.CodeCronConflict,
@@ -34,13 +33,14 @@ func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replay
 		field := current.Differs(next.RunIdentity)
 		return run, false, proto.Errorf(proto.CodeCronConflict,
 			"%s: run %s was recorded with another value, and a run's identity cannot change", field, at.UID).
-			WithHint("give each execution its own run UID").WithData("current", current)
+			WithHint("give each execution its own run UID").
+			WithData("current", tx.WithNames(at.Project, current))
 	case current.UTC() == next.Evidence:
-		return current, true, nil
+		return tx.WithNames(at.Project, current), true, nil
 	case current.Revision != o.ExpectedRevision:
 		return run, false, proto.Errorf(proto.CodeCronConflict,
 			"expected_revision: run %s is at revision %d, not %d", at.UID, current.Revision, o.ExpectedRevision).
-			WithData("current", current)
+			WithData("current", tx.WithNames(at.Project, current))
 	default:
 		next.CreatedAt = current.CreatedAt
 	}
