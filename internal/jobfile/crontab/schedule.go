@@ -52,11 +52,11 @@ func (r *reader) readSchedule(words []string, seed string) (lineSchedule, error)
 	}
 	s.expression = r.scheduler.expression(words, selected)
 	if _, err := schedule.Parse(s.expression, schedule.Options{}); err != nil {
-		return s, fmt.Errorf("%s never fires it%s", r.Dialect.Title(),
+		return s, fmt.Errorf("%s never runs it%s", r.Dialect.Title(),
 			cmp.Or(strings.Join(quirks, ""), "; no date fits its schedule"))
 	}
 	if s.expression != strings.Join(words, " ") {
-		s.notes = append(s.notes, fmt.Sprintf("its job has the schedule %q, which is when %s fires it%s",
+		s.notes = append(s.notes, fmt.Sprintf("its job has the schedule %q, which is when %s runs it%s",
 			s.expression, r.Dialect.Title(), strings.Join(quirks, "")))
 	}
 	return s, nil
