@@ -157,6 +157,7 @@ linters:
             - github.com/katacron/katacron/proto
             - github.com/katacron/katacron/cron/schedule$
             - github.com/katacron/katacron/eventlog$
+            - github.com/katacron/katacron/internal/dispatch/jobfilter$
             - github.com/katacron/katacron/internal/dispatch/ledger$
             - github.com/katacron/katacron/internal/runner/
             - github.com/katacron/katacron/internal/durable$

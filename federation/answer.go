@@ -77,6 +77,9 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 func (r *responder) answerWhole(ctx context.Context, c *call) (whole []byte, err error) {
 	arrived := r.hub.store.Now()
 	out, err := c.handle(ctx, c.spoke, &c.request)
+	if err == nil && c.isSync() {
+		err = r.answerOutput(ctx, c, out)
+	}
 	if err == nil {
 		whole, err = r.pack(c, out)
 	}

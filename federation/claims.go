@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -31,7 +30,7 @@ func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (
 		if h.mayBeRevoked(tx.View, &e) {
 			return fold.ErrRecovering(proto.RoleHub)
 		}
-		answer, err := dispatch.Apply(tx, e.ProjectUID, e.Actor, &ask)
+		answer, err := h.fleet.Apply(tx, e.ProjectUID, e.Actor, &ask)
 		out.Claims = answer.Results
 		return err
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/katacron/katacron/eventlog"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -20,6 +21,8 @@ type hub struct {
 	logger  hclog.Logger
 	started time.Time
 	peers   recoveryPeers
+	fleet   dispatch.Fleet
+	output  OutputCarrier
 	// servedFromCopy says that the daemon was already serving when it found that it had been restored.
 	servedFromCopy atomic.Bool
 	late           atomic.Pointer[LateRevocations]
@@ -224,6 +227,11 @@ func (h *hub) acceptEvent(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, 
 		return v
 	}
 	_, err := tx.Ingest(event, fold.Placement{Project: project})
+	if machine, isReport := event.ReportedMachine(); isReport && err == nil {
+		if err := dispatch.AdmitMachine(tx, project, machine); err != nil {
+			tx.Fail(err)
+		}
+	}
 	return rejectionOf(err)
 }
 
@@ -258,15 +266,13 @@ func (h *hub) fillPage(v *fold.View, e *proto.Enrollment, req *request, justPush
 func isSentTo(v *fold.View, r eventlog.Record, terms proto.Terms, readsMachineEvents bool) bool {
 	switch event := v.Envelope(r); {
 	case event.Type.AboutMachine():
-		return readsMachineEvents && event.Actor == terms.Actor
+		return readsMachineEvents && v.Recipient(r) == terms.Actor
 	case terms.Runs == proto.RunsAll:
 		return true
 	case event.Type == proto.RunObserved:
 		return event.Actor == terms.Actor
 	case event.Type == proto.RunsPruned:
-		var prune proto.Prune
-		_ = proto.Decode(v.Event(r).Payload, &prune) // the fold has read it
-		return prune.Actor == terms.Actor
+		return v.Recipient(r) == terms.Actor
 	default:
 		return true
 	}

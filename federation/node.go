@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -42,6 +43,10 @@ type Options struct {
 	Version string
 	// Troubles, if set, returns the causes of this daemon's own alerts, which a spoke tells its hub too.
 	Troubles func() []proto.AlertCause
+	// Runners is the daemon's own, which take turns with those of its spokes.
+	Runners *dispatch.Runners
+	// Output may be nil.
+	Output OutputCarrier
 }
 
 // Node is one daemon's part in federation: hub of some projects, spoke of others.
@@ -77,6 +82,8 @@ func Start(opts Options) (*Node, error) {
 		hub:     newHub(opts.Store, opts.Secret.keys(), opts.Logger, cmp.Or(opts.RecoveryWait, DefaultRecoveryWait)),
 		syncers: map[proto.UID]*syncer{},
 	}
+	n.hub.fleet = dispatch.Fleet{Presences: n, Runners: opts.Runners}
+	n.hub.output = opts.Output
 	var err error
 	if n.host, n.port, err = splitAddress("--nats-listen", opts.Listen); err != nil {
 		return nil, err

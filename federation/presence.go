@@ -62,6 +62,7 @@ func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presenc
 		LastSeen:  cmp.Or(c.LastSeen, e.JoinedAt),
 		Troubles:  c.Troubles,
 		ClockSkew: time.Duration(c.ClockSkewMS) * time.Millisecond,
+		Ephemeral: time.Duration(e.EphemeralSeconds) * time.Second,
 	}
 	if v.IsAhead(p.LastSeen) {
 		p.LastSeen = v.SteadySince() // the hub's clock has been set back since

@@ -58,6 +58,9 @@ func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error 
 			return !slices.Contains(holders[project], name)
 		})
 		dispatch.FreeLocksOf(tx, project, left)
+		if err := dispatch.RemoveMachinesOf(tx, project, actor, left); err != nil {
+			return err
+		}
 		if err := endLeases(tx, project, left, actor); err != nil {
 			return err
 		}
@@ -95,4 +98,13 @@ func endLeases(tx *fold.Tx, project proto.UID, holders []string, actor string) e
 		}
 	}
 	return nil
+}
+
+// RemoveMachine takes a machine out of a project. One that joined with a machine code loses its access too.
+func (n *Node) RemoveMachine(tx *fold.Tx, project proto.UID, actor string, m *fold.MachineRecord) error {
+	if err := dispatch.RemoveMachine(tx, project, actor, m); err != nil || !m.Settings.Enrolled {
+		return err
+	}
+	isAnothers := func(e proto.Enrollment) bool { return !e.Joined() || e.Actor != m.Actor }
+	return revokeAll(tx, actor, slices.DeleteFunc(liveEnrollments(tx.View, project), isAnothers))
 }

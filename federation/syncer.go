@@ -102,7 +102,7 @@ func (s *syncer) run(ctx context.Context) {
 
 // sync exchanges events until neither side has any left.
 func (s *syncer) sync(ctx context.Context) error {
-	send := s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync())))
+	send := s.carryingOutput(s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync()))))
 	for {
 		s.spoke.room = s.link.pushRoom()
 		r, done, err := s.spoke.syncOnce(ctx, send)

@@ -20,8 +20,8 @@ func (r *responder) noteChange(change fold.Change) {
 	switch change.Type {
 	case proto.RunObserved:
 		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, runBy: change.Actor})
-	case proto.OccurrenceSkipped, proto.HistorySummarized:
-		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, onlyFor: change.Actor})
+	case proto.OccurrenceSkipped, proto.HistorySummarized, proto.MachineReported, proto.MachineConfigured:
+		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, onlyFor: change.Recipient})
 	case proto.FederationJoined:
 		r.queueWake(wakeReason{enrollments: true})
 	case proto.FederationRevoked:

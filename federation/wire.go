@@ -58,6 +58,7 @@ func (c channel) toSpoke() []string { return []string{c.wake(), c.replies() + ".
 
 type request struct {
 	hello
+	outputRequest
 	Enrollment proto.UID `json:"enrollment_uid"`
 	// Nonce makes each request, and so each signed reply, unique.
 	Nonce   string    `json:"nonce"`
@@ -134,6 +135,7 @@ func (c *boundedList[T]) UnmarshalJSONFrom(d *jsontext.Decoder) error {
 
 type reply struct {
 	hello
+	outputReply
 	// Now is the hub's clock as it answers.
 	Now time.Time `json:"now,omitzero"`
 	// MaxPayload is the limit of the hub's NATS server. A hub that sets it can take a request in parts.

@@ -49,7 +49,7 @@ func (v *View) admit(e *Sealed) error {
 			return err
 		}
 	}
-	return cmp.Or(v.supports(e.Requires()), v.CheckReferences(project, e), v.CheckLease(project, e))
+	return cmp.Or(v.checkLabel(project, e), v.supports(e.Requires()), v.CheckReferences(project, e), v.CheckLease(project, e))
 }
 
 // CheckReferences refuses an event that cites what the project does not hold.
@@ -145,6 +145,10 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 			return "", "skip a job for all machines"
 		}
 		return proto.GrantEvidence, "record skips"
+	case *proto.MachineReport:
+		return proto.GrantEvidence, "have a runner"
+	case *proto.MachineSettings:
+		return "", "tag, drain or remove a machine"
 	case *proto.Document[proto.JobDefinition]:
 		current, _ := Definition[proto.JobDefinition](v, project, p.UID)
 		if p.Definition.Native() || current.Definition.Native() {
@@ -222,6 +226,8 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	switch p := e.payload.(type) {
 	case *proto.RunDocument:
 		return v.CheckRunIdentity(project, e)
+	case *proto.MachineReport:
+		return v.checkLabel(project, e)
 	case *proto.IssueCreation:
 		return v.checkNewIssue(project, e, p)
 	case *proto.Document[proto.JobDefinition]:
@@ -236,6 +242,19 @@ func (v *View) CheckIdentity(project proto.UID, e *Sealed) error {
 	}
 	if author != e.Actor {
 		return proto.Errorf(proto.CodeForbidden, "author: %s did not create this definition", author)
+	}
+	return nil
+}
+
+// checkLabel keeps an enrolled machine from reporting a second one, which would not have the hub's tags.
+func (v *View) checkLabel(project proto.UID, e *Sealed) error {
+	report, ok := e.payload.(*proto.MachineReport)
+	if !ok {
+		return nil
+	}
+	if m, ok := v.Machine(project, proto.Machine{Actor: e.Actor, Label: report.Label}); ok && m.Label != report.Label {
+		return proto.Errorf(proto.CodeForbidden, "this machine has joined as %s, and its runner's label is %.80q",
+			m.Name, report.Label).WithHint("start it with `kata up`, or its runner with --label %s", m.Name)
 	}
 	return nil
 }

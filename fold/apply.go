@@ -48,6 +48,10 @@ func subject(c *proto.Content, payload proto.Payload) proto.UID {
 		return c.UID
 	case *proto.HistorySummary:
 		return p.Identify()
+	case *proto.MachineReport:
+		return p.UID
+	case *proto.MachineSettings:
+		return p.UID
 	case *proto.TokenDocument:
 		return p.ID
 	case *proto.Enrollment:
@@ -75,6 +79,27 @@ func jobOf(payload proto.Payload) proto.UID {
 	default:
 		return proto.UID{}
 	}
+}
+
+// recipientOf returns the actor whose spokes alone need an event, or "" if all do. Runs and their prunes also go to
+// the spokes that have asked for all runs.
+func recipientOf(c *proto.Content, payload proto.Payload) string {
+	switch p := payload.(type) {
+	case *proto.MachineSettings:
+		return p.Machine.Actor
+	case *proto.Prune:
+		return p.Actor
+	case *proto.RunDocument, *proto.SkippedSpan, *proto.HistorySummary, *proto.MachineReport:
+		return c.Actor
+	default:
+		return ""
+	}
+}
+
+// Recipient returns the actor whose spokes alone need an event, or "" if all do.
+func (v *View) Recipient(r eventlog.Record) string {
+	e := v.decodeEvent(r)
+	return recipientOf(e.Content, e.payload)
 }
 
 // privateEventProject returns the project that a private event is about, if there is one.
@@ -117,6 +142,8 @@ func (t *Tx) apply(e *decodedEvent) Change {
 		Job:     jobOf(e.payload),
 		Actor:   e.Actor,
 		Origin:  e.Origin,
+
+		Recipient: recipientOf(e.Content, e.payload),
 	}
 	if e.Type.Private() {
 		change.Project = privateEventProject(e.payload)
@@ -141,6 +168,8 @@ func (t *Tx) apply(e *decodedEvent) Change {
 		t.applySkip(e, p)
 	case *proto.HistorySummary:
 		t.applySummary(e, p)
+	case *proto.MachineReport, *proto.MachineSettings:
+		t.applyMachine(e)
 
 	// Private events have one writer, so the last in the log is the latest.
 	case *proto.TokenDocument:
@@ -191,6 +220,8 @@ func (v *View) highestClock(project proto.UID, c *proto.Content, payload proto.P
 		document(signalKind, p.UID)
 	case *proto.HistorySummary:
 		document(summaryKind, p.Identify())
+	case *proto.MachineReport, *proto.MachineSettings:
+		highest = v.machineStamp(project, subject(c, p), p)
 	case *proto.SkippedSpan: // no later event changes a skip
 	case *proto.Arrival:
 		highest = later(v.issueStamp(project, c.IssueUID), v.issueStamp(p.FromProjectUID, c.IssueUID))

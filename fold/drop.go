@@ -78,6 +78,7 @@ func (t *Tx) Reset(project proto.UID, actor string) error {
 	for _, run := range slices.Collect(uids(t.tx.Ascend(runListsTable, pair(project, proto.UID{}), nil))) {
 		t.tx.Delete(runsTable, pair(run, project))
 	}
+	t.removeMachineRows(project)
 	for _, table := range projectTables {
 		t.takePrefix(table, project[:])
 	}
@@ -146,6 +147,7 @@ func (t *Tx) removeRecordRows(project, uid proto.UID) int64 {
 	t.removeRunRows(project, uid)
 	t.removeSignalRows(project, uid)
 	t.removeSummaryRows(project, uid)
+	t.replaceMachineRow(project, uid, nil)
 	if job, ok := Definition[proto.JobDefinition](t.View, project, uid); ok {
 		t.reindex(indexTable, definitionKeys(project, &job.Document), nil)
 	}

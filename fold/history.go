@@ -158,6 +158,8 @@ func (t *Tx) addToHistory(item *historyItem) {
 	t.tx.Put(historyTable, append(item.kindKey(item.kind), entryKey(item.entry)...), entryValue(item.entry))
 	row := t.ensureStatusRow(item.historyID)
 	switch {
+	case item.kind == proto.HistoryRunning:
+		t.tx.Put(indexTable, item.runningKey(), nil)
 	case item.kind == proto.HistoryFailed && item.entry.After(t.lastEntry(item.historyID, proto.HistorySucceeded)):
 		t.setFailures(item.historyID, row.Failures+1)
 	case item.kind == proto.HistorySucceeded && row.Failures > 0:
@@ -179,6 +181,9 @@ func (t *Tx) removeFromHistory(item *historyItem) {
 		return
 	}
 	t.tx.Delete(historyTable, append(item.kindKey(item.kind), entryKey(item.entry)...))
+	if item.kind == proto.HistoryRunning {
+		t.tx.Delete(indexTable, item.runningKey())
+	}
 	if item.kind == proto.HistoryFailed || item.kind == proto.HistorySucceeded {
 		success := t.lastEntry(item.historyID, proto.HistorySucceeded)
 		switch {

@@ -48,6 +48,7 @@ func (t *Tx) moveProject(source, target proto.UID) error {
 		t.tx.Put(runsTable, pair(run, target), t.tx.Get(runsTable, pair(run, source)))
 		t.tx.Delete(runsTable, pair(run, source))
 	}
+	t.removeMachineRows(source)
 	for _, table := range projectTables {
 		keys, values := t.takePrefix(table, source[:])
 		for i, key := range keys {

@@ -60,6 +60,8 @@ type Store struct {
 	restores   memo[Restore]
 	recoveries memo[Recovery]
 
+	machines sync.Map // project -> *Machines
+
 	mu       sync.Mutex
 	watchers []*func(Change) // replaced, never changed in place
 }
@@ -71,7 +73,7 @@ var (
 )
 
 // foldVersion changes whenever the same events would give other projections.
-var foldVersion = []byte("4")
+var foldVersion = []byte("5")
 
 // Open prepares a log for use, rebuilding its projections if another version
 // of the fold made them. The caller still owns the log and closes it.
@@ -179,6 +181,8 @@ type Change struct {
 	Job    proto.UID
 	Actor  string
 	Origin proto.UID
+	// Recipient is as View.Recipient gives it.
+	Recipient string
 	// Native says that the event is of a native job or its delivery.
 	Native bool
 }

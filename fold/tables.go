@@ -32,6 +32,10 @@ var (
 	tokensTable = table.Named[proto.TokenDocument]("fold.tokens")
 	// project or zero, hash of job pattern and machine -> proto.Silence
 	silencesTable = table.Named[proto.Silence]("fold.silences")
+	// project, machine -> machineRow
+	machinesTable = table.Named[machineRow]("fold.machines")
+	// project -> the sum of its machineRows
+	machineSumsTable = eventlog.Table{Name: "fold.machine_sums"}
 	// project, record -> its revision after the last drop
 	droppedTable = table.Named[int64]("fold.dropped")
 
@@ -76,7 +80,7 @@ var projectTables = []eventlog.Table{
 
 var projections = append([]eventlog.Table{
 	projectsTable.Table, projectNamesTable, bindingsTable.Table, enrollmentsTable.Table, quarantineTable.Table,
-	tokensTable.Table, silencesTable.Table, droppedTable.Table, runsTable,
+	tokensTable.Table, silencesTable.Table, droppedTable.Table, runsTable, machinesTable.Table, machineSumsTable,
 }, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
@@ -98,6 +102,10 @@ const (
 	byHandledKey     index = 'h' // job, hash of key, the run, skip or summary that names it
 	byCancellation   index = 'c' // cancellation
 	byOpenAlert      index = 'a' // job or project, open issue
+
+	byMachineName  index = 'm' // hash of name in lower case, machine; none that was removed
+	byMachineActor index = 'x' // hash of actor, machine; likewise
+	byRunningOn    index = 'u' // hash of machine, run of a job that has not ended
 )
 
 func (i index) key(project proto.UID, parts ...[]byte) []byte {

@@ -170,6 +170,7 @@ type ClaimOp struct {
 	Due                Due `json:"due,omitzero"`
 	RunUID             UID `json:"run_uid,omitzero"`
 	// Run is the identity that the run will have, for the owner to record it as unknown if its runner dies.
+	// A skip needs only its ExecutorLabel, which says what machine asks.
 	Run         RunIdentity    `json:"run,omitzero"`
 	LockSeconds int64          `json:"lock_seconds,omitzero"`
 	Cursor      jsontext.Value `json:"cursor,omitzero"`
@@ -277,11 +278,16 @@ const (
 	VerdictLost      Verdict = "lost"      // the run holds no claim, or no longer the lock
 
 	VerdictRecovering Verdict = "recovering" // the owner was restored, and decides nothing until it has recovered
+	VerdictElsewhere  Verdict = "elsewhere"  // it is not aimed at this machine, or that is draining or was removed
+	VerdictDeferred   Verdict = "deferred"   // it is another machine's turn, until TurnTime after the occurrence
 )
+
+// TurnTime is for how long an occurrence is kept for the machine whose turn it is.
+const TurnTime = 500 * time.Millisecond
 
 // ClaimResult answers one ClaimOp.
 type ClaimResult struct {
-	Verdict Verdict `json:"verdict" enum:"done,taken,forbidden,busy,early,stale,fenced,lost,recovering"`
+	Verdict Verdict `json:"verdict" enum:"done,taken,forbidden,busy,early,stale,fenced,lost,recovering,elsewhere,deferred"`
 	// Through is the job's LastScheduleTime, and Fence the time of the restore.
 	Through time.Time `json:"through,omitzero"`
 	Fence   time.Time `json:"fence,omitzero"`

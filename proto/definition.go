@@ -102,6 +102,9 @@ type LifecycleRequest struct {
 type JobResponse struct {
 	Job    Job       `json:"job"`
 	Events []Receipt `json:"events,omitzero"`
+	// MatchingMachines is set when the project's owner saves a job that runners take. It counts the machines that the
+	// job is aimed at and whose runners take it, and is left out for none unless the job has a target.
+	MatchingMachines *int `json:"matching_machines,omitzero"`
 }
 
 // JobList holds a project's jobs.

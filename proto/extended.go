@@ -83,7 +83,9 @@ const defaultAgent = "default"
 // RunnerOptions says how runners treat a job.
 type RunnerOptions struct {
 	Placement Placement `json:"placement,omitzero" enum:"one,each,external"`
-	Agent     string    `json:"agent,omitzero"`
+	// Target aims the job at the machines whose tags match. It needs FeatureFleet.
+	Target Target `json:"target,omitzero"`
+	Agent  string `json:"agent,omitzero"`
 	// Heartbeat adds the agent's heartbeat file to the prompt.
 	Heartbeat      bool              `json:"heartbeat,omitzero"`
 	MaxTokenBudget int64             `json:"max_token_budget,omitzero"`
@@ -163,7 +165,7 @@ func (d JobDefinition) Swept() bool {
 func (r RunnerOptions) IsZero() bool {
 	return r.Placement == "" && r.Agent == "" && !r.Heartbeat && r.MaxTokenBudget == 0 &&
 		r.ActiveHours == nil && len(r.Env) == 0 && r.JitterSeconds == 0 && !r.Reviewed &&
-		r.TakeoverSeconds == 0 && !r.Detach
+		r.TakeoverSeconds == 0 && !r.Detach && r.Target == ""
 }
 
 // StartsProcesses reports whether the job's action is a command, a prompt or a workflow.
@@ -181,7 +183,7 @@ func (d JobDefinition) needsFleet() bool {
 	if f := d.Action.Function; f != nil && f.State != nil && (f.State.CursorFrom == "" || f.State.CursorInto == "") {
 		return true
 	}
-	return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach || !isASCII(d.CheckoutKey)
+	return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach || d.Runner.Target != "" || !isASCII(d.CheckoutKey)
 }
 
 func (d JobDefinition) extended() bool {
@@ -199,6 +201,8 @@ func (d JobDefinition) validateRunner() error {
 	return cmp.Or(
 		refused("definition.runner", d.Native() && !r.IsZero(), "on a native job, which no runner takes"),
 		oneOf(path+"placement", r.placement(), PlaceOne, PlaceEach, PlaceExternal),
+		r.Target.Validate(path+"target"),
+		refused(path+"target", r.Target != "" && r.Placement == PlaceExternal, "on an external job, which no runner takes"),
 		checkASCIIName(path+"agent", d.Agent()),
 		refused(path+"agent", r.Agent != "" && !prompts, noPrompt),
 		checkRange(path+"max_token_budget", r.MaxTokenBudget, 0, maxCounter),

@@ -87,6 +87,9 @@ type Enrollment struct {
 	Adopt        bool `json:"adopt,omitzero"`
 	AdoptThrough UID  `json:"adopt_through,omitzero"`
 
+	// EphemeralSeconds, if set, is how long a machine may stay away before it is removed.
+	EphemeralSeconds int64 `json:"ephemeral_seconds,omitzero"`
+
 	SpokeInstance UID       `json:"spoke_instance_uid,omitzero"`
 	SpokeKey      PublicKey `json:"spoke_key,omitzero"`
 	JoinedAt      time.Time `json:"joined_at,omitzero"`

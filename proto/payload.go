@@ -29,6 +29,8 @@ const (
 	RunsPruned         EventType = "cron.run.pruned"
 	OccurrenceSkipped  EventType = "cron.occurrence.skipped"
 	HistorySummarized  EventType = "cron.history.summarized"
+	MachineReported    EventType = "cron.machine.reported"
+	MachineConfigured  EventType = "cron.machine.configured"
 
 	IssueCreated            EventType = "issue.created"
 	IssueUpdated            EventType = "issue.updated"
@@ -74,7 +76,9 @@ func (t EventType) Private() bool {
 
 // AboutMachine reports whether events of this type go up to the hub, and down only to the machine
 // that they are about. Replicas need not hold them, so they make a project require no feature.
-func (t EventType) AboutMachine() bool { return t == OccurrenceSkipped || t == HistorySummarized }
+func (t EventType) AboutMachine() bool {
+	return t == OccurrenceSkipped || t == HistorySummarized || t == MachineReported || t == MachineConfigured
+}
 
 func (t EventType) ofIssue() bool { return strings.HasPrefix(string(t), "issue.") }
 
@@ -115,6 +119,10 @@ func emptyPayload(t EventType) Payload {
 		return new(SkippedSpan)
 	case HistorySummarized:
 		return new(HistorySummary)
+	case MachineReported:
+		return new(MachineReport)
+	case MachineConfigured:
+		return new(MachineSettings)
 	case RunsPruned:
 		return new(Prune)
 	case RetentionSet:
@@ -184,7 +192,12 @@ func RequiredFeatures(payload Payload) Features {
 			return Features{FeatureCron, FeatureFleet}
 		}
 		return Features{FeatureCron}
-	case *RunDocument, *Prune, *Signal, *SkippedSpan, *HistorySummary:
+	case *Signal:
+		if p.Target != "" {
+			return Features{FeatureCron, FeatureFleet}
+		}
+		return Features{FeatureCron}
+	case *RunDocument, *Prune, *SkippedSpan, *HistorySummary:
 		return Features{FeatureCron}
 	case *Checkpoint:
 		return native

@@ -13,7 +13,9 @@ type Signal struct {
 	JobUID UID    `json:"job_uid,omitzero"`
 	ID     string `json:"id,omitzero"`
 	// Suspended says that the job was paused when it was triggered, so that the trigger does not run.
-	Suspended bool      `json:"suspended,omitzero"`
+	Suspended bool `json:"suspended,omitzero"`
+	// Target narrows a trigger to some of the job's machines. It needs FeatureFleet.
+	Target    Target    `json:"target,omitzero"`
 	Retiree   string    `json:"retiree,omitzero"`
 	RunUID    UID       `json:"run_uid,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
@@ -29,8 +31,8 @@ func (s *Signal) validate(event *Content) error {
 	var missing error
 	switch event.Type {
 	case JobTriggered:
-		own.JobUID, own.ID, own.Suspended = s.JobUID, s.ID, s.Suspended
-		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("id", s.ID))
+		own.JobUID, own.ID, own.Suspended, own.Target = s.JobUID, s.ID, s.Suspended, s.Target
+		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("id", s.ID), s.Target.Validate("target"))
 	case JobActorRetired:
 		own.JobUID, own.Retiree = s.JobUID, s.Retiree
 		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("retiree", s.Retiree))
@@ -48,6 +50,10 @@ func (s *Signal) validate(event *Content) error {
 type TriggerRequest struct {
 	Actor string `json:"actor,omitzero"`
 	ID    string `json:"id,omitzero"`
+	// Target narrows the run to those of the job's machines that match.
+	Target Target `json:"target,omitzero"`
+	// Force is as in a DefinitionRequest.
+	Force bool `json:"force,omitzero"`
 }
 
 // SignalResponse answers a trigger or a cancellation. A replay commits no event.
@@ -100,8 +106,11 @@ type Roster struct {
 	// HubNow is set by a spoke whose clock differs from its hub's. Jobs placed on one are due by that time.
 	HubNow time.Time `json:"hub_now,omitzero"`
 	// AfterID is where the project's event stream goes on from the snapshot.
-	AfterID int64  `json:"after_id"`
-	Duties  []Duty `json:"duties"`
+	AfterID int64 `json:"after_id"`
+	// Machine is set if the roster was asked for a machine that the daemon knows.
+	Machine *RosterMachine `json:"machine,omitzero"`
+	// Duties holds the jobs that are aimed at that machine. Without one, it holds those that are aimed at all.
+	Duties []Duty `json:"duties"`
 	// Workflows holds those that the duties use.
 	Workflows []Workflow `json:"workflows"`
 	// Deleted names the jobs that are tombstones.

@@ -20,7 +20,7 @@ import (
 type jobFlags struct {
 	cron, at, timezone                string
 	prompt, workflow, function, input string
-	agent, checkout                   string
+	agent, checkout, on               string
 	overlap, catchup, placement       string
 	every, grace, timeout, jitter     time.Duration
 	takeover                          time.Duration
@@ -55,7 +55,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	const use = "add NAME (--cron EXPR | --every DURATION | --at INSTANT | --manual) [-- COMMAND...]"
 	cmd := a.command(use, "Create a job without a file", 1, math.MaxInt, run)
 	cmd.Long = "Create a job without a file. One argument after -- is a shell command as it stands;\n" +
-		"several are quoted, so that each stays one argument. A `kata runner` runs the job."
+		"several are quoted, so that each stays one argument. `kata up` or `kata runner` runs the job."
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.cron, "cron", "", "due when this expression says")
@@ -81,6 +81,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringArrayVar(&f.secrets, "secret", nil, "`VAR=NAME` sets VAR to the runner's secret NAME; repeatable")
 	flags.StringArrayVar(&f.env, "env", nil, "`VAR=VALUE` sets a variable that the whole project can read; repeatable")
 	flags.StringVar(&f.placement, "placement", "", "which runners run it: one (the default), each or external")
+	flags.StringVar(&f.on, "on", "", "aim it at the machines whose tags match, "+targetHelp)
 	flags.DurationVar(&f.jitter, "jitter", 0, "delay each runner's start by a stable part of this")
 	f.monitor.register(flags)
 	flags.BoolVar(&f.disabled, "disabled", false, "create it paused")
@@ -130,7 +131,7 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 		Overlap: proto.Overlap(strings.ToLower(f.overlap)), Catchup: schedule.Catchup(strings.ToLower(f.catchup)),
 		Runner: proto.RunnerOptions{Agent: f.agent, Placement: proto.Placement(strings.ToLower(f.placement))},
 	}
-	d.Runner.Detach = f.detach
+	d.Runner.Detach, d.Runner.Target = f.detach, proto.Target(f.on)
 	if !a.given("catchup") {
 		d.Catchup = schedule.CatchupSkip
 		// No later occurrence makes up for a one-shot, so it runs however late.
@@ -217,6 +218,7 @@ var asFlags = strings.NewReplacer(
 	"definition.timeout_seconds", "--timeout",
 	"definition.runner.jitter_seconds", "--jitter",
 	"definition.runner.takeover_seconds", "--takeover",
+	"definition.runner.target", "--on",
 	"definition.secret_refs.", "--secret ",
 	"definition.secret_refs", "--secret",
 	"in secret_refs", "in --secret",
@@ -264,14 +266,14 @@ func addJob(
 		_, err := p.DeleteJob(a.ctx, uid, undo)
 		return cmp.Or(err, lost)
 	}
-	return a.showOrPipe(r, func(p page) { drawAdded(p, &r.Job) })
+	return a.showOrPipe(r, func(p page) { drawAdded(p, &r.Job, r.MatchingMachines) })
 }
 
 func (a *app) findWorkflow(p client.Project, ref string) (proto.UID, error) {
 	return a.workflowCommands().find(p, ref, false)
 }
 
-func drawAdded(p page, job *proto.Job) {
+func drawAdded(p page, job *proto.Job, machines *int) {
 	d := job.Definition
 	how := func(verb string) string { return shellCommand([]string{"kata", "cron", "job", verb, job.Name}) }
 	p.line("Added job %s (%s).", job.Name, job.UID)
@@ -297,6 +299,10 @@ func drawAdded(p page, job *proto.Job) {
 	}
 	if d.Placement() == proto.PlaceExternal {
 		p.line("No runner takes an external job; whatever runs it reports with `kata cron run observe`.")
+		return
+	}
+	if machines != nil {
+		p.line("%s", describeMatches(d.Runner.Target, machines))
 		return
 	}
 	p.line("Nothing runs until a runner takes it: `%s`.", shellCommand([]string{"kata", "runner", "--job", job.Name}))

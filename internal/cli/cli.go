@@ -80,7 +80,7 @@ func (a *app) root() *cobra.Command {
 	)
 	jobs := []*cobra.Command{
 		a.initCommand(), a.projectsCommand(), a.retentionCommand(),
-		a.cronCommand(), a.applyCommand(), a.alertsCommand(), a.eventsCommand(),
+		a.cronCommand(), a.machineCommand(), a.applyCommand(), a.alertsCommand(), a.eventsCommand(),
 	}
 	issues := slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands())
 	issues = append(issues, a.recurrenceCommand())
@@ -107,7 +107,7 @@ func (a *app) root() *cobra.Command {
 var selectors = []string{
 	"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key",
 	"executor", "since", "until", "id", "label", "state-dir", "machine", "instance", "s3-endpoint",
-	"daemon", "workspace",
+	"daemon", "workspace", "on",
 }
 
 const mayBeEmpty = "may be empty"

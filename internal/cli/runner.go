@@ -184,7 +184,7 @@ func (f *runnerFlags) withRunner(opts runner.Options, use func(*runner.Runner) e
 	if err := cmp.Or(actorErr, f.inheritedTeammate().Validate()); err != nil {
 		return err
 	}
-	opts.Actor, opts.Teammate = f.actor(), f.inheritedTeammate()
+	opts.Actor, opts.Teammate, opts.Version = f.actor(), f.inheritedTeammate(), thisBuild().Version
 	opts.Connect = func() (*client.Client, error) {
 		f.connected = nil
 		return f.connect()

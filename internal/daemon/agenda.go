@@ -42,6 +42,7 @@ func dueWork(
 			saveClock(store),
 			logPruneHolds(store, cfg.Logger.Named("retention")),
 			dispatch.Reaper(store),
+			rule.LostRunners(),
 			alert.NewWatcher(store, rule, cfg.HoldDelivery).Chore(),
 			node.HeldEvents(),
 			node.Recovery(),

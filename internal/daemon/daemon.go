@@ -34,6 +34,7 @@ import (
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
 	"github.com/katacron/katacron/internal/daemon/metrics"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -148,6 +149,11 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer listener.Close()
+	output, err := openOutputRelay(ctx, &cfg, store)
+	if err != nil {
+		return err
+	}
+	runners := dispatch.NewRunners(store)
 	node, err := federation.Start(federation.Options{
 		Store:          store,
 		Secret:         secret,
@@ -157,6 +163,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Fabric:         cfg.NATS,
 		Version:        cfg.Version,
 		Troubles:       own.Causes,
+		Runners:        runners,
+		Output:         output.carrier(),
 		RecoveryWait:   cfg.RecoveryWait,
 		MaxConnections: cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
 	})
@@ -169,7 +177,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	rule := health.Rule{Timezone: cfg.Timezone, Presences: node}
+	rule := health.Rule{Timezone: cfg.Timezone, Fleet: dispatch.Fleet{Presences: node, Runners: runners}}
 	due := dueWork(&cfg, store, node, rule, daemonMetrics)
 	due.Chores = append(due.Chores, newSpoolDrainer(&cfg, store, runtime.URL).chore(), revocations.chore())
 	reloads := &reloader{cfg: &cfg, notifier: notifier, settings: cfg.Settings}
@@ -219,6 +227,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		due.Chores = append(due.Chores, backups.Chore(), epochs.chore())
 		checks = append(checks, checkBackups(backups.Status, store.Now))
 	}
+	output.connect(node, &opts, &due)
 	due.Chores = append(due.Chores, own.Chore(store.Now, checks...))
 	background.Go(func() { agenda.Run(ctx, due) })
 	opts.Metrics = daemonMetrics.Handler(metrics.Sources{

@@ -24,7 +24,9 @@ func claimable(d *proto.JobDefinition) bool {
 }
 
 // Apply does the operations of a valid request, for an actor. All but reports need the project's owner.
-func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsRequest) (proto.ClaimsResponse, error) {
+func (f Fleet) Apply(
+	tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsRequest,
+) (proto.ClaimsResponse, error) {
 	var out proto.ClaimsResponse
 	if !req.Reports() && !tx.Binding(project).Owns() {
 		const disabled = "federation of this project is disabled, so no claim can be granted"
@@ -35,7 +37,7 @@ func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsReques
 	}
 	p, _ := tx.Project(project)
 	for i, size := 0, 0; i < len(req.Ops) && size < maxResponseBytes; i++ {
-		result, err := apply(tx, &p, actor, &req.Ops[i])
+		result, err := f.apply(tx, &p, actor, &req.Ops[i])
 		if err != nil {
 			return out, err
 		}
@@ -49,7 +51,7 @@ func Apply(tx *fold.Tx, project proto.UID, actor string, req *proto.ClaimsReques
 	return out, nil
 }
 
-func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp) (proto.ClaimResult, error) {
+func (f Fleet) apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp) (proto.ClaimResult, error) {
 	job, ok := fold.Definition[proto.JobDefinition](tx.View, project.UID, op.JobUID)
 	archived := !project.ArchivedAt.IsZero()
 	decides := op.Kind == proto.OpClaim || op.Kind == proto.OpSkip
@@ -72,12 +74,17 @@ func apply(tx *fold.Tx, project *proto.Project, actor string, op *proto.ClaimOp)
 		return abandon(tx, actor, op), nil
 	case op.Kind == proto.OpRenew && hasOutcome(tx.View, project.UID, op.RunUID):
 		op.GoesOn = false // the renewal was delayed, and must not bring back a lock that nobody would release
+	case isAimedElsewhere(tx.View, project.UID, &job, actor, op):
+		return proto.ClaimResult{Verdict: proto.VerdictElsewhere}, nil
 	case decides:
 		if result, answered, err := skipUnclaimable(tx, project.UID, &job, op); answered || err != nil {
 			return result, err
 		}
 		if op.Kind == proto.OpClaim && awaitsLostLock(tx.View, project.UID, &job, actor, op) {
 			return proto.ClaimResult{Verdict: proto.VerdictRecovering}, nil
+		}
+		if op.Kind == proto.OpClaim && f.isAnothersTurn(tx.View, project.UID, &job, actor, op) {
+			return proto.ClaimResult{Verdict: proto.VerdictDeferred}, nil
 		}
 	}
 	result := ledgerOf(tx.View).Apply(project.UID, &job, actor, op)

@@ -34,9 +34,13 @@ func hasOutcome(v *fold.View, project, uid proto.UID) bool {
 
 // FreeLocksOf frees the locks of spokes that have been revoked, and records their runs as unknown.
 func FreeLocksOf(tx *fold.Tx, project proto.UID, actors []string) {
+	freeLocks(tx, project, func(holder proto.Machine) bool { return slices.Contains(actors, holder.Actor) })
+}
+
+func freeLocks(tx *fold.Tx, project proto.UID, isGone func(holder proto.Machine) bool) {
 	l := ledgerOf(tx.View)
 	for _, lock := range slices.Collect(l.Locks()) {
-		if lock.Project == project && slices.Contains(actors, lock.Run.Actor) {
+		if lock.Project == project && isGone(lock.Run.Machine()) {
 			l.Abandon(&lock)
 			recordUnknown(tx, &lock, silentSummary)
 		}

@@ -36,6 +36,8 @@ type Presence struct {
 	ClockSkew time.Duration
 	// Troubles are those of its own daemon.
 	Troubles []proto.AlertCause
+	// Ephemeral, if set, is how long it may stay away before it is removed. Its absence raises no alert.
+	Ephemeral time.Duration
 }
 
 // Presences tells which of a hub's spokes are there. Its methods open no transaction, and wait for none.

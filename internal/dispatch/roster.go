@@ -13,6 +13,8 @@ import (
 
 // RosterQuery narrows a roster.
 type RosterQuery struct {
+	// Machine, if set, is whose roster it is. Any other holds only the jobs that are aimed at all machines.
+	Machine proto.Machine
 	// Job, if set, is the only job to list.
 	Job proto.UID
 	// TriggersSince, if set with Job, asks for that job's triggers from this time on, handled or not.
@@ -26,6 +28,12 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 	v, project := r.View, r.Project.UID
 	roster := proto.Roster{Project: r.Project, Role: v.Binding(project).Role, Now: v.Now(), AfterID: v.Head().Seq}
 	roster.HubNow = q.HubNow
+	m, known := v.Machine(project, q.Machine)
+	if known {
+		roster.Machine = &proto.RosterMachine{
+			UID: m.UID(), Name: m.Name, Tags: m.Tags, Idle: whyIdle(v, m), ResumesAt: m.Settings.ResumesAt,
+		}
+	}
 	byHubsClock := r
 	if !q.HubNow.IsZero() {
 		byHubsClock.View = v.Trusting(q.HubNow)
@@ -47,6 +55,9 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		if CheckRunnable(&job.Definition) != nil || !r.Project.ArchivedAt.IsZero() {
 			continue
 		}
+		if whyIdle(v, m) != "" || !matches(job.Definition.Runner.Target, m) {
+			continue
+		}
 		reader := r
 		if job.Definition.Placement() == proto.PlaceOne {
 			reader = byHubsClock
@@ -63,7 +74,9 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 			listedWorkflows[uid] = true
 		}
 	}
-	roster.Signals = signalsFor(v, project, q, listedJobs)
+	roster.Signals = slices.DeleteFunc(signalsFor(v, project, q, listedJobs), func(s proto.Signal) bool {
+		return !matches(s.Target, m)
+	})
 	return roster
 }
 

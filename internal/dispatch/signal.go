@@ -12,15 +12,25 @@ import (
 )
 
 // Trigger asks runners to run a job, once for each distinct id.
-func Trigger(tx *fold.Tx, at cron.Target, id string) (proto.SignalResponse, error) {
+func Trigger(tx *fold.Tx, at cron.Target, req *proto.TriggerRequest) (proto.SignalResponse, error) {
 	job, err := cron.Get[proto.JobDefinition](tx.View, at.Project, at.UID)
 	if err == nil && job.Deleted() {
 		err = proto.Errorf(proto.CodeCronConflict, "job %s is deleted", at.UID).WithHint("restore it first")
 	}
-	if err := cmp.Or(err, CheckRunnable(&job.Definition)); err != nil {
+	if err := cmp.Or(err, CheckRunnable(&job.Definition), req.Target.Validate("target")); err != nil {
 		return proto.SignalResponse{}, err
 	}
-	request := proto.Signal{JobUID: at.UID, ID: cmp.Or(id, tx.NewUID().String()), Suspended: !job.Definition.Enabled}
+	request := proto.Signal{
+		JobUID:    at.UID,
+		ID:        cmp.Or(req.ID, tx.NewUID().String()),
+		Suspended: !job.Definition.Enabled,
+		Target:    req.Target,
+	}
+	if _, replayed := tx.Signal(at.Project, request.Identify()); !replayed {
+		if err := checkSomeMachineMatches(tx.View, at.Project, &job, req.Target); err != nil {
+			return proto.SignalResponse{}, err
+		}
+	}
 	outlook := outlookOf(tx.View, at.Project, &job)
 	out, err := signal(tx, at, proto.JobTriggered, request)
 	if out.Replayed {
@@ -28,6 +38,22 @@ func Trigger(tx *fold.Tx, at cron.Target, id string) (proto.SignalResponse, erro
 	}
 	out.Detail = "Trigger " + request.ID + " " + outlook
 	return out, err
+}
+
+// checkSomeMachineMatches refuses a trigger whose target leaves none of a job's machines, since it would wait for
+// ever. A spoke knows only itself, and cannot tell.
+func checkSomeMachineMatches(v *fold.View, project proto.UID, job *proto.Job, target proto.Target) error {
+	isWanted := target.Matcher()
+	matched := func(m *fold.MachineRecord) bool { return isWanted(m.Tags) }
+	if target == "" || !v.Binding(project).Owns() || slices.ContainsFunc(AimOf(v, project, job).Machines(), matched) {
+		return nil
+	}
+	err := proto.Errorf(proto.CodeValidation, "target: no machine that takes the job matches %.200q", target).
+		WithHint("`kata machine list` shows their tags")
+	if own := job.Definition.Runner.Target; own != "" {
+		err = err.WithHint("a trigger can only narrow the job's own target, which is %.200q", own)
+	}
+	return err
 }
 
 // outlookOf says what becomes of a trigger that is given now.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/dispatch/jobfilter"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -28,6 +29,9 @@ type assignedJob struct {
 	Role        proto.Role      `json:"role"`
 	// TakenAt is when this runner first took it.
 	TakenAt time.Time `json:"taken_at"`
+	// MachineName is this machine's in the project, if the daemon knows it, and UndrainedAt when its last drain ended.
+	MachineName string    `json:"machine_name,omitzero"`
+	UndrainedAt time.Time `json:"undrained_at,omitzero"`
 
 	// schedule is nil unless the trigger is cron or interval, and also for an expression in a missing zone.
 	schedule *schedule.Schedule
@@ -54,7 +58,8 @@ func (d *assignedJob) sameVersion(other *assignedJob) bool {
 	sameProject := d.ProjectName == other.ProjectName && d.Role == other.Role
 	// These change when a clock is set back.
 	sameHistory := d.Since.Equal(other.Since) && d.ResumedAt.Equal(other.ResumedAt) && d.TakenAt.Equal(other.TakenAt)
-	return sameDefinition && sameHistory && sameDates && sameIssue && sameProject
+	sameMachine := d.MachineName == other.MachineName && d.UndrainedAt.Equal(other.UndrainedAt)
+	return sameDefinition && sameHistory && sameDates && sameIssue && sameProject && sameMachine
 }
 
 func (d *assignedJob) workflowVersion() proto.UID {
@@ -74,11 +79,7 @@ func (d *assignedJob) function() *proto.Function { return d.Job.Definition.Actio
 func (d *assignedJob) notifies() bool { return d.Job.Definition.Action.Kind == proto.ActionNotify }
 
 // usesAgent reports whether the job's action, or a step of its workflow, is a prompt.
-func (d *assignedJob) usesAgent() bool {
-	isPrompt := func(s proto.Step) bool { return s.Kind == proto.StepPrompt }
-	return d.Job.Definition.Action.Prompt != "" ||
-		d.Workflow != nil && slices.ContainsFunc(d.Workflow.Definition.Steps, isPrompt)
-}
+func (d *assignedJob) usesAgent() bool { return jobfilter.UsesAgent(&d.Job, d.Workflow) }
 
 // issue returns the existing issue that the job's runs belong to, if there is one.
 func (d *assignedJob) issue() proto.UID {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/dispatch/jobfilter"
 	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/proto"
 )
@@ -119,7 +120,7 @@ func (cfg *settings) unmapped(d *assignedJob) string {
 	for _, variable := range slices.Sorted(maps.Keys(job.SecretRefs)) {
 		name := job.SecretRefs[variable]
 		secret, mapped := cfg.Secrets[name]
-		allowed := mapped && (len(secret.Jobs) == 0 || matches(secret.Jobs, &d.Job))
+		allowed := mapped && (len(secret.Jobs) == 0 || jobfilter.Matches(secret.Jobs, &d.Job))
 		if !allowed && !d.notifies() {
 			return lacks("secret", name) + " for this job"
 		}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/katacron/katacron/internal/dispatch/jobfilter"
 	"github.com/katacron/katacron/internal/runner/function"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/internal/textio"
@@ -20,10 +21,12 @@ import (
 )
 
 // Config says what one installation takes, and what its portable names mean
-// there. None of it ever reaches a daemon but the label.
+// there. Only the label, the tags, and which jobs it takes ever reach a daemon.
 type Config struct {
 	Label    string `toml:"label"`
 	StateDir string `toml:"state_dir"`
+	// Tags are what jobs are aimed by. Those that the hub sets win.
+	Tags proto.Tags `toml:"tags"`
 	// Project confines the runner to one; otherwise it serves all that its token sees.
 	Project string `toml:"project"`
 	// Jobs holds names, patterns and ULIDs. OnlyAgents narrows them to the jobs of those agents. Without Jobs, it
@@ -35,6 +38,8 @@ type Config struct {
 	RequireApproval bool   `toml:"require_approval"`
 	HoldUnreviewed  bool   `toml:"hold_unreviewed_schedules"`
 	MetricsListen   string `toml:"metrics_listen"`
+	// ShareOutput lets the hub read the output of runs. It is nil if the config does not say.
+	ShareOutput *bool `toml:"share_output"`
 	// ShareOutputTail lets the end of a failure's output go into its run's summary.
 	ShareOutputTail bool     `toml:"share_output_tail"`
 	PassEnv         []string `toml:"pass_env"`
@@ -139,6 +144,8 @@ func (c *Config) setDefaults() {
 	c.AllLogBytes = cmp.Or(c.AllLogBytes, defaultAllLogBytes)
 }
 
+func (c *Config) sharesOutput() bool { return c.ShareOutput != nil && *c.ShareOutput }
+
 func (c *Config) lock() time.Duration { return time.Duration(c.LockSeconds) * time.Second }
 
 func checkEach[T any](section string, items map[string]T, check func(T) error) error {
@@ -167,6 +174,7 @@ func (c *Config) validate() error {
 		checkRange("drain_seconds", c.DrainSeconds, 1, proto.MaxLockSeconds),
 		checkRange("run_log_bytes", c.RunLogBytes, 1<<10, 1<<30),
 		checkRange("all_log_bytes", c.AllLogBytes, 1<<10, 1<<50),
+		c.Tags.Validate("tags"),
 		c.checkPassEnv(),
 		checkEach("checkouts", c.Checkouts, checkCheckout),
 		checkEach("secrets", c.Secrets, checkSecret),
@@ -243,23 +251,12 @@ func checkPatterns(field string, patterns []string) error {
 	return nil
 }
 
-// matches treats a slash in a name like any other character.
-func matches(patterns []string, job *proto.Job) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		return textio.Matches(pattern, job.Name) || strings.EqualFold(pattern, job.UID.String())
-	})
-}
-
 func (c *Config) takes(d *assignedJob) bool {
 	// No roster offers such a job, but the state may hold one of another adapter from before an upgrade.
 	if d.Job.Definition.Placement() == proto.PlaceExternal {
 		return false
 	}
-	if len(c.OnlyAgents) > 0 {
-		agentTaken := d.usesAgent() && slices.Contains(c.OnlyAgents, d.Job.Definition.Agent())
-		return agentTaken && (len(c.Jobs) == 0 || matches(c.Jobs, &d.Job))
-	}
-	return matches(c.Jobs, &d.Job)
+	return jobfilter.Filter{Jobs: c.Jobs, Agents: c.OnlyAgents}.Takes(&d.Job, d.Workflow)
 }
 
 // readText reads a file that a person may have written.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/dispatch/ledger"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
@@ -123,6 +124,11 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 		return t.retryLater(due, proto.ConcurrencyForbidden, detailEarlierRun)
 	case proto.VerdictRecovering:
 		return t.retryLater(due, proto.HubUnreachable, "the hub is recovering from a restore")
+	case proto.VerdictDeferred:
+		// If this runner's clock is ahead of the hub's, the turn is not over when it seems to be.
+		return planResult{wake: instant.Latest(due.At.Add(proto.TurnTime), t.now().Add(firstRetry))}
+	case proto.VerdictElsewhere:
+		return t.leaveToOthers(d, due)
 	case proto.VerdictEarly:
 		return t.retryLater(due, proto.MissedDeadline, "this runner's clock is ahead of the hub's")
 	default:
@@ -134,10 +140,21 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 	}
 }
 
+// leaveToOthers follows a refusal by a hub that knows of a change to this machine before its daemon does. The roster
+// that comes with that change takes the job away, or brings a trigger back.
+func (t *task) leaveToOthers(d *assignedJob, due proto.Due) planResult {
+	if err := t.p.refreshJob(d.Job.UID); err == nil && t.currentJob() != d || t.dropTrigger(due.Key) {
+		return planResult{replan: true}
+	}
+	return t.retryLater(due, proto.HubUnreachable, "the hub does not aim the job at this machine")
+}
+
 // skipEverywhere records a skip in the ledger that decides for the job, so that no runner runs those occurrences.
 func (t *task) skipEverywhere(d *assignedJob, skip *proto.FireSkip) planResult {
 	due := proto.Due{At: skip.First, Key: skip.Key}
-	result, err := t.p.askLedger(d, &proto.ClaimOp{Kind: proto.OpSkip, Skip: skip, DecidedAt: t.decidedAt})
+	op := &proto.ClaimOp{Kind: proto.OpSkip, Skip: skip, DecidedAt: t.decidedAt}
+	op.Run.ExecutorLabel = t.p.r.config().Label
+	result, err := t.p.askLedger(d, op)
 	if err != nil {
 		return t.retryAfterError(d, due, err, !d.usesSharedLedger())
 	}

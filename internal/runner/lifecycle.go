@@ -50,6 +50,8 @@ func (r *Runner) Run(ctx context.Context) error {
 			if p := r.project(uid); !p.following {
 				p.following = true
 				background.Go(func() { p.follow(following) })
+				background.Go(func() { p.keepCheckingIn(ctx) })
+				background.Go(func() { p.serveOutput(following) })
 			}
 		}
 	}
@@ -103,6 +105,7 @@ func (r *Runner) readFirstRosters(ctx context.Context) ([]proto.UID, error) {
 		err = nil
 	}
 	for _, uid := range projects {
+		r.project(uid).checkIn(ctx)
 		_, _ = r.project(uid).readRoster(ctx, proto.UID{}) // if it fails, follow tries again
 	}
 	return projects, err

@@ -65,7 +65,12 @@ func (d *assignedJob) responsibleSince() time.Time {
 	if d.usesSharedLedger() {
 		return d.Since
 	}
-	return instant.Latest(d.Since, d.TakenAt.Add(-d.grace()))
+	return instant.Latest(d.Since, d.heldSince())
+}
+
+// heldSince returns the time from which a job with a ledger of its own counts as having been on this machine.
+func (d *assignedJob) heldSince() time.Time {
+	return instant.Latest(d.TakenAt.Add(-d.grace()), d.UndrainedAt)
 }
 
 // deadline returns when an occurrence becomes too late to run, or zero if it never does.
@@ -101,7 +106,7 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	if through.IsZero() {
 		return nil
 	}
-	const detail = "this runner did not have the job, or its project was archived"
+	const detail = "this machine was draining or did not have the job, or its project was archived"
 	return d.skipSpan(instant.Latest(through, d.Since), d.responsibleSince(), proto.Suspended, detail)
 }
 
@@ -241,7 +246,7 @@ func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
 	if signal.CreatedAt.Before(d.PlacedAt) {
 		return false
 	}
-	return d.usesSharedLedger() || !signal.CreatedAt.Before(d.TakenAt.Add(-d.grace()))
+	return d.usesSharedLedger() || !signal.CreatedAt.Before(d.heldSince())
 }
 
 // planManual plans the run of a manual trigger, which is never too late.

@@ -201,6 +201,7 @@ func (cfg *settings) environment(d *assignedJob, op *proto.ClaimOp) (env []strin
 	job := &d.Job.Definition
 	own := map[string]string{
 		"KATA_PROJECT": d.ProjectName,
+		"KATA_MACHINE": cmp.Or(d.MachineName, cfg.Label),
 		"KATA_RUN_UID": op.RunUID.String(),
 		"KATA_OPTIONS": string(job.Options),
 	}

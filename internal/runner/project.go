@@ -32,6 +32,7 @@ const (
 var followedEvents = []string{
 	"cron.job.",
 	"cron.workflow.",
+	"cron.machine.",
 	string(proto.RunCancelRequested),
 	"project.",
 	string(proto.RecurrenceUpdated),
@@ -61,6 +62,12 @@ type project struct {
 
 	// daemonIsRecovering says that the daemon has refused a roster for that reason, and given none since.
 	daemonIsRecovering atomic.Bool
+
+	// machine is this one, as of the latest roster. It is nil if the daemon does not know it.
+	machine atomic.Pointer[proto.RosterMachine]
+	// drainEndsIn is how long a drain had left as of the latest whole roster, as a time.Duration, or zero.
+	drainEndsIn atomic.Int64
+	checkIns    checkIns
 
 	// applying is held from a roster's arrival until its tasks have it.
 	applying sync.Mutex
@@ -110,6 +117,7 @@ func (p *project) follow(ctx context.Context) {
 	pauses := clock.DoublingPauses(firstRetry, longestRetry)
 	for ctx.Err() == nil {
 		round := p.startRound(ctx)
+		p.checkIn(ctx)
 		after, err := p.readRoster(ctx, proto.UID{})
 		if err == nil {
 			if lastErr != "" {
@@ -154,7 +162,9 @@ func (p *project) reread() {
 
 // streamEvents returns nil when the whole roster should be read again.
 func (p *project) streamEvents(ctx context.Context, after int64) error {
-	ctx, stop := clock.WithTimeout(ctx, p.r.clock, rereadEvery, nil)
+	// No event tells of a drain that ends by itself.
+	longest := min(cmp.Or(time.Duration(p.drainEndsIn.Load()), rereadEvery), rereadEvery)
+	ctx, stop := clock.WithTimeout(ctx, p.r.clock, longest, nil)
 	defer stop()
 	api, err := p.api()
 	if err != nil {
@@ -188,6 +198,12 @@ func (p *project) handleEvent(event *proto.Event) error {
 	if err := json.Unmarshal(event.Payload, &document); err != nil {
 		return err
 	}
+	if event.Type.AboutMachine() {
+		if m := p.machine.Load(); m == nil || m.UID == document.UID {
+			p.reread()
+		}
+		return nil
+	}
 	jobs := []proto.UID{document.UID}
 	if !strings.HasPrefix(string(event.Type), "cron.job.") {
 		p.mu.Lock()
@@ -203,6 +219,9 @@ func (p *project) handleEvent(event *proto.Event) error {
 }
 
 func (p *project) handleSignal(s proto.Signal) {
+	if m := p.machine.Load(); s.Target != "" && (m == nil || !s.Target.Matches(m.Tags)) {
+		return
+	}
 	if t := p.task(s.JobUID); t != nil {
 		t.addTrigger(s)
 	} else if !s.RunUID.IsZero() {
@@ -235,7 +254,7 @@ func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error)
 		return 0, err
 	}
 	sent := p.r.clock.Now()
-	roster, err := api.Roster(ctx, only)
+	roster, err := api.RosterFor(ctx, p.r.machine(), only, time.Time{})
 	if recovering := proto.HoldingState(err) == proto.StateRecovering; recovering || err == nil {
 		p.daemonIsRecovering.Store(recovering)
 	}
@@ -277,11 +296,11 @@ func (p *project) readOwnTriggers(
 		if d == nil {
 			continue
 		}
-		triggers, err := api.Triggers(ctx, d.Job.UID, d.TakenAt.Add(-d.grace()))
+		own, err := api.RosterFor(ctx, p.r.machine(), d.Job.UID, d.heldSince())
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, s := range triggers {
+		for _, s := range own.Signals {
 			if !t.handledLocally(d, proto.Due{Key: proto.ManualKeyPrefix + s.ID}) {
 				signals = append(signals, s)
 			}

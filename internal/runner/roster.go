@@ -49,6 +49,7 @@ func (p *project) applyRoster(roster *proto.Roster, only proto.UID, sent time.Ti
 	if !ok {
 		return
 	}
+	p.noteMachine(roster, only)
 	keeps := func(job proto.UID) bool {
 		_, ok := kept[job]
 		return ok
@@ -110,6 +111,9 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 			ProjectName: roster.Project.Name,
 			Role:        roster.Role,
 			TakenAt:     p.r.now(),
+		}
+		if m := roster.Machine; m != nil {
+			d.MachineName, d.UndrainedAt = m.Name, m.ResumesAt
 		}
 		if !p.r.config().takes(d) {
 			p.watchDependencies(d) // a change to its workflow may make it an agent's job

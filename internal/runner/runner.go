@@ -37,6 +37,7 @@ type Options struct {
 	Actor    string
 	Teammate proto.Teammate
 	Logger   hclog.Logger
+	Version  string
 	// Clock is the real one by default. Only timeouts of I/O and waits for processes to end do not follow it.
 	// Supervisors keep real time.
 	Clock clock.Clock
@@ -62,6 +63,7 @@ type Runner struct {
 	clock         clock.Clock
 	openedAt      time.Time // on that clock
 
+	startUID      proto.UID
 	state         *eventlog.Log
 	logs          *supervisor.Logs
 	supervisors   supervisor.Dir
@@ -131,6 +133,7 @@ func Open(opts Options) (*Runner, error) {
 	}
 	r.settings.Store(cfg)
 	r.openedAt = r.clock.Now()
+	r.startUID = proto.NewUID(time.Now())
 	r.time.start(r.openedAt)
 	r.replace = sync.OnceFunc(func() { close(r.replaced) })
 	r.unsentSkips = &skipQueue{r: r}

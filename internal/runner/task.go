@@ -87,6 +87,15 @@ func (t *task) addTrigger(signal proto.Signal) {
 	t.wake()
 }
 
+// dropTrigger forgets the trigger with an occurrence key, without taking it for handled. It reports whether it had one.
+func (t *task) dropTrigger(key string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := len(t.signals)
+	t.signals = slices.DeleteFunc(t.signals, func(s proto.Signal) bool { return key == proto.ManualKeyPrefix+s.ID })
+	return len(t.signals) < before
+}
+
 // markHandled notes a ledger's answer: the schedule is handled up to through, and so is the occurrence with the
 // key, if one is given.
 func (t *task) markHandled(through time.Time, key string) {

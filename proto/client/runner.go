@@ -9,16 +9,26 @@ import (
 )
 
 // Roster reads what the project has for runners to do: all of it or, if job is not zero, that job.
+// It leaves out the jobs that have a target.
 func (p Project) Roster(ctx context.Context, job proto.UID) (proto.Roster, error) {
-	r := request{method: http.MethodGet, path: "/cron/roster", query: values("job_uid", job)}
-	return sendInProject[proto.Roster](ctx, p, r)
+	return p.RosterFor(ctx, proto.Machine{}, job, time.Time{})
+}
+
+// RosterFor is Roster for one machine, with the jobs that are aimed at it. Its actor may be empty for the caller's.
+// If triggersSince is set with job, the roster has that job's triggers from then on, handled or not.
+func (p Project) RosterFor(
+	ctx context.Context, machine proto.Machine, job proto.UID, triggersSince time.Time,
+) (proto.Roster, error) {
+	query := values("actor", machine.Actor, "machine", machine.Label, "job_uid", job)
+	if !triggersSince.IsZero() {
+		query.Set("triggers_since", triggersSince.Format(time.RFC3339Nano))
+	}
+	return sendInProject[proto.Roster](ctx, p, request{method: http.MethodGet, path: "/cron/roster", query: query})
 }
 
 // Triggers reads a job's triggers from the given time on, whether they have been handled or not.
 func (p Project) Triggers(ctx context.Context, job proto.UID, since time.Time) ([]proto.Signal, error) {
-	query := values("job_uid", job, "triggers_since", since.Format(time.RFC3339Nano))
-	r := request{method: http.MethodGet, path: "/cron/roster", query: query}
-	roster, err := sendInProject[proto.Roster](ctx, p, r)
+	roster, err := p.RosterFor(ctx, proto.Machine{}, job, since)
 	return roster.Signals, err
 }
 

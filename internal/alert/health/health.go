@@ -24,8 +24,8 @@ const recheckEvery = 15 * time.Second
 // Rule is the rule, with what it needs to know of the daemon.
 type Rule struct {
 	// Timezone is the daemon's default, in which an issue's dates are read.
-	Timezone  string
-	Presences dispatch.Presences
+	Timezone string
+	dispatch.Fleet
 }
 
 // Problem is one thing that is wrong.

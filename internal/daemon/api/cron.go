@@ -9,6 +9,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -106,7 +107,11 @@ func definitionRoutes[D proto.Definition, One, Many any](
 		if err == nil && !in.Force {
 			err = c.checkNoSpokeIsShutOut()
 		}
-		return one(record, c.tx.Receipts()), err
+		out := one(record, c.tx.Receipts())
+		if saved, isJob := any(&out).(*proto.JobResponse); isJob && err == nil {
+			saved.MatchingMachines = dispatch.CountMachines(c.view, c.project.UID, &saved.Job)
+		}
+		return out, err
 	}
 	write(s, op{
 		id:      "create" + name,

@@ -17,12 +17,15 @@ func (s *server) runnerRoutes() {
 		need:    readProject,
 		summary: "Read what there is for runners to do",
 		params: []*huma.Param{
+			query(huma.TypeString, "machine", "The runner's label. Without it, jobs that have a target are left out."),
+			query(huma.TypeString, "actor", "With machine: the runner's actor, unless its token or its spoke fixes that."),
 			query(huma.TypeString, "job_uid", "Only this job."),
 			query(huma.TypeString, "triggers_since", "With job_uid: also its triggers from this RFC 3339 instant on."),
 		},
 	}, func(c *call) (proto.Roster, error) {
 		c.must(c.view.CheckUpToDate(c.project.UID))
 		q := dispatch.RosterQuery{Job: c.queryUID("job_uid"), TriggersSince: c.queryTime("triggers_since")}
+		q.Machine = proto.Machine{Actor: c.actor(c.query("actor")), Label: c.query("machine")}
 		q.HubNow = c.Federation.HubNow(c.view, c.project.UID)
 		return dispatch.Roster(c.reader(), q), nil
 	})
@@ -40,7 +43,11 @@ func (s *server) runnerRoutes() {
 		need:    writeProject,
 		summary: "Have runners run a job now",
 	}, func(c *call, in *proto.TriggerRequest) (proto.SignalResponse, error) {
-		return dispatch.Trigger(c.tx, c.target(cronUID, in.Actor), in.ID)
+		out, err := dispatch.Trigger(c.tx, c.target(cronUID, in.Actor), in)
+		if err == nil && !in.Force {
+			err = c.checkNoSpokeIsShutOut()
+		}
+		return out, err
 	})
 	write(s, op{
 		id:      "cancelCronRun",
@@ -73,7 +80,7 @@ func applyClaims(c *call, in *proto.ClaimsRequest) (out proto.ClaimsResponse, er
 	}
 	err = c.Store.Update(c.r.Context(), func(tx *fold.Tx) (err error) {
 		if err = c.authorize(tx.View); err == nil {
-			out, err = dispatch.Apply(tx, c.project.UID, c.actor(in.Actor), in)
+			out, err = c.fleet().Apply(tx, c.project.UID, c.actor(in.Actor), in)
 		}
 		return err
 	})

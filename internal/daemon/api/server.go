@@ -29,6 +29,7 @@ type Options struct {
 	Health     health.Rule
 	OwnAlerts  *alert.Own
 	Notifier   *notify.Notifier
+	Output     OutputOptions
 	Logger     hclog.Logger
 	OwnerToken string
 	Timezone   string
@@ -81,6 +82,9 @@ func New(opts Options) http.Handler {
 	s.projectRoutes()
 	s.cronRoutes()
 	s.runnerRoutes()
+	s.machineRoutes()
+	s.machineCodeRoutes()
+	s.outputRoutes()
 	s.issueRoutes()
 	s.recurrenceRoutes()
 	s.feedRoutes()

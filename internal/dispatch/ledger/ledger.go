@@ -48,6 +48,8 @@ type jobRow struct {
 	Undone []undoneProgress `json:"undone,omitempty"`
 	// LastTicket is the ticket of the job's latest lock.
 	LastTicket int64 `json:"last_ticket,omitzero"`
+	// GrantedTo is the machine that got that lock.
+	GrantedTo proto.Machine `json:"granted_to,omitzero"`
 }
 
 func keyOf(job proto.UID, key string) []byte {
@@ -155,6 +157,12 @@ func (l Ledger) Through(job proto.UID) time.Time {
 func (l Ledger) GrantedSince(job proto.UID, since time.Time) bool {
 	row, _ := claimedTable.Get(l.Tx, job[:])
 	return row.LastTicket != 0 && row.LastTicket > since.UnixMicro()
+}
+
+// LastGrantedTo returns the machine that was granted a job's latest claim, if any was.
+func (l Ledger) LastGrantedTo(job proto.UID) proto.Machine {
+	row, _ := claimedTable.Get(l.Tx, job[:])
+	return row.GrantedTo
 }
 
 // AddLocksAndCursor adds to a job's state what only the ledger knows: how far it is claimed, what

@@ -153,6 +153,7 @@ func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
 	}
 	row, _ := claimedTable.Get(j.Tx, j.job.UID[:])
 	row.LastTicket = max(j.Now.UnixMicro(), row.LastTicket+1)
+	row.GrantedTo = lock.Run.Machine()
 	if op.Due.Key == "" {
 		row.Granted = op.Due.At.UTC()
 	}
