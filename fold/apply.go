@@ -175,7 +175,7 @@ func (t *Tx) apply(e *decodedEvent) Change {
 	case *proto.TokenDocument:
 		tokensTable.Put(t.tx, p.ID[:], p)
 	case *proto.Enrollment:
-		enrollmentsTable.Put(t.tx, p.UID[:], p)
+		t.applyEnrollment(p)
 	case *proto.Binding:
 		bindingsTable.Put(t.tx, p.ProjectUID[:], p)
 	case *proto.Quarantined:

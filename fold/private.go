@@ -17,16 +17,6 @@ func (v *View) Binding(project proto.UID) proto.Binding {
 // Bindings yields the binding of every project that has ever been federated here.
 func (v *View) Bindings() iter.Seq[proto.Binding] { return bindingsTable.Rows(v.tx, nil, nil) }
 
-// Enrollment returns one of this hub's enrollments.
-func (v *View) Enrollment(uid proto.UID) (proto.Enrollment, bool) {
-	return enrollmentsTable.Get(v.tx, uid[:])
-}
-
-// Enrollments yields this hub's enrollments in every project, oldest first.
-func (v *View) Enrollments() iter.Seq[proto.Enrollment] {
-	return enrollmentsTable.Rows(v.tx, nil, nil)
-}
-
 // Token returns the token with the given ID.
 func (v *View) Token(id proto.UID) (proto.TokenDocument, bool) {
 	return v.store.tokens.load(v, tokensTable, id[:])

@@ -56,6 +56,7 @@ type Store struct {
 	statuses memo[statusRow]
 
 	definitionNames memo[string]
+	enrollments     memo[proto.Enrollment]
 
 	restores   memo[Restore]
 	recoveries memo[Recovery]
@@ -73,7 +74,7 @@ var (
 )
 
 // foldVersion changes whenever the same events would give other projections.
-var foldVersion = []byte("5")
+var foldVersion = []byte("6")
 
 // Open prepares a log for use, rebuilding its projections if another version
 // of the fold made them. The caller still owns the log and closes it.

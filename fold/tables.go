@@ -26,6 +26,8 @@ var (
 	bindingsTable = table.Named[proto.Binding]("fold.bindings")
 	// enrollment -> proto.Enrollment
 	enrollmentsTable = table.Named[proto.Enrollment]("fold.enrollments")
+	// project, index, ...
+	privateIndexTable = eventlog.Table{Name: "fold.private_index"}
 	// project, event -> QuarantineEntry
 	quarantineTable = table.Named[QuarantineEntry]("fold.quarantine")
 	// token -> proto.TokenDocument
@@ -81,6 +83,7 @@ var projectTables = []eventlog.Table{
 var projections = append([]eventlog.Table{
 	projectsTable.Table, projectNamesTable, bindingsTable.Table, enrollmentsTable.Table, quarantineTable.Table,
 	tokensTable.Table, silencesTable.Table, droppedTable.Table, runsTable, machinesTable.Table, machineSumsTable,
+	privateIndexTable,
 }, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
