@@ -71,6 +71,8 @@ type Log struct {
 	overlay    atomic.Pointer[overlay]
 	committing atomic.Pointer[group]
 
+	eventsRead atomic.Int64
+
 	// writeLock is held to run a write. It guards the next three fields.
 	writeLock  fifoLock
 	forming    *group

@@ -68,8 +68,12 @@ func (r *Record) encode() []byte {
 	return append(binary.BigEndian.AppendUint32(b, checksum(r.Seq, b)), r.Data...)
 }
 
+// EventsRead returns how many times an event has been read, and so hashed, since the log was opened.
+func (l *Log) EventsRead() int64 { return l.eventsRead.Load() }
+
 // decode checks every byte on every read, since bbolt's pages have no checksum.
 func (t *Tx) decode(seq int64, b []byte) Record {
+	t.log.eventsRead.Add(1)
 	soundHeader := len(b) >= headerSize && checksum(seq, b) == binary.BigEndian.Uint32(b[checksumAt:])
 	if !soundHeader || sha256.Sum256(b[headerSize:]) != proto.Hash(b[48:80]) {
 		t.Fail(fmt.Errorf("%w: event %d does not match its hash", ErrDamaged, seq))
@@ -209,6 +213,26 @@ func (t *Tx) Stream(stream proto.UID, after int64) iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		for key := range t.Ascend(streamsTable, stream[:], seqKey(after)) {
 			if !yield(t.indexed(key)) {
+				return
+			}
+		}
+	}
+}
+
+// StreamSeqs yields the sequence numbers of the events that Stream would, and reads none of them.
+func (t *Tx) StreamSeqs(stream proto.UID, after int64) iter.Seq[int64] {
+	return seqsOf(t.Ascend(streamsTable, stream[:], seqKey(after)))
+}
+
+// NewestSeqs is the same for Newest.
+func (t *Tx) NewestSeqs(stream proto.UID, before int64) iter.Seq[int64] {
+	return seqsOf(t.Descend(streamsTable, stream[:], seqKey(before)))
+}
+
+func seqsOf(entries iter.Seq2[[]byte, []byte]) iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		for key := range entries {
+			if !yield(seqOf(key)) {
 				return
 			}
 		}

@@ -3,7 +3,6 @@ package federation
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -27,7 +26,12 @@ const (
 type contacts struct {
 	store *fold.Store
 	mu    sync.Mutex
-	fresh map[proto.UID]contact
+	// known holds those that have been heard or asked about.
+	known map[proto.UID]*contact
+}
+
+func newContacts(store *fold.Store) *contacts {
+	return &contacts{store: store, known: map[proto.UID]*contact{}}
 }
 
 // contact is a spoke's latest request. Only its proto.Contact is stored, so presence starts afresh with the hub.
@@ -42,37 +46,59 @@ type contact struct {
 	connectedAt time.Time
 	// stalledAt is when its requests began to fail, or to ask again for what it had been sent.
 	stalledAt time.Time
+	// probed is when it was last woken for being quiet, on the monotonic clock.
+	probed time.Time
+	// savedHeard is what heard was when the contact was last stored.
+	savedHeard time.Time
 }
 
 func (c *contacts) of(v *fold.View, enrollment proto.UID) contact {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	known, ok := c.fresh[enrollment]
-	if !ok {
-		known.Contact, _ = contactsTable.GetIfReadable(v.Side(), enrollment[:]) // none, if never seen
-		known.held = known.Acknowledged
+	return *c.load(v, enrollment)
+}
+
+// load needs the lock held.
+func (c *contacts) load(v *fold.View, enrollment proto.UID) *contact {
+	known := c.known[enrollment]
+	if known == nil {
+		stored, _ := contactsTable.GetIfReadable(v.Side(), enrollment[:]) // none, if never seen
+		known = &contact{Contact: stored, held: stored.Acknowledged}
+		c.known[enrollment] = known
 	}
 	return known
 }
 
-// markAway notes that a spoke is not connected, so that its next request counts as its return.
-func (c *contacts) markAway(enrollment proto.UID) {
+// with calls fn for a contact, if that is in memory.
+func (c *contacts) with(enrollment proto.UID, fn func(*contact)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if known, ok := c.fresh[enrollment]; ok {
-		known.connectedAt = time.Time{}
-		c.fresh[enrollment] = known
+	if known := c.known[enrollment]; known != nil {
+		fn(known)
 	}
+}
+
+func (c *contacts) wasHeardLately(enrollment proto.UID) (yes bool) {
+	c.with(enrollment, func(known *contact) { yes = known.wasHeardLately() })
+	return yes
+}
+
+// markAway notes that a spoke is not connected, so that its next request counts as its return.
+func (c *contacts) markAway(enrollment proto.UID) {
+	c.with(enrollment, func(known *contact) { known.connectedAt = time.Time{} })
+}
+
+func (c *contacts) markProbed(enrollment proto.UID) {
+	c.with(enrollment, func(known *contact) { known.probed = time.Now() })
 }
 
 // hearPart keeps a spoke from looking away while one of its syncs travels in parts.
 func (c *contacts) hearPart(enrollment proto.UID) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if known, ok := c.fresh[enrollment]; ok {
-		known.heard = time.Now()
-		c.fresh[enrollment] = known
-	}
+	c.with(enrollment, func(known *contact) {
+		if !known.heard.IsZero() {
+			known.heard = time.Now()
+		}
+	})
 }
 
 // truncateUTF8 shortens a peer's text to at most maxBytes, without leaving half a character.
@@ -86,7 +112,9 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 		if e, ok := v.Enrollment(req.Enrollment); !ok || e.SpokeKey != spoke {
 			return nil
 		}
-		contact := c.of(v, req.Enrollment)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		contact := c.load(v, req.Enrollment)
 		// One reply may have been lost; a cursor further back than that means a restore or a reset.
 		if req.After < contact.Acknowledged && (outcome != nil || !out.Diverged) {
 			contact.RestoredAt = arrived
@@ -116,9 +144,6 @@ func (c *contacts) record(spoke proto.PublicKey, req *request, arrived time.Time
 			}
 		}
 		contact.noteOutcome(out, outcome)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.fresh[req.Enrollment] = contact
 		return nil
 	})
 }
@@ -137,14 +162,32 @@ func (c *contact) noteOutcome(out *reply, outcome error) {
 	}
 }
 
-func (c *contacts) save(ctx context.Context) error {
+// save stores the contacts that have changed, and then forgets those of spokes that are no longer live.
+func (c *contacts) save(ctx context.Context, isLive func(enrollment proto.UID) bool) error {
+	all := map[proto.UID]contact{}
 	c.mu.Lock()
-	fresh := maps.Clone(c.fresh)
+	for enrollment, known := range c.known {
+		all[enrollment] = *known
+	}
 	c.mu.Unlock()
-	return c.store.Update(ctx, func(tx *fold.Tx) error {
-		for enrollment, contact := range fresh {
-			contactsTable.Put(tx.Side(), enrollment[:], &contact.Contact)
+	if err := c.store.Update(ctx, func(tx *fold.Tx) error {
+		for enrollment, contact := range all {
+			if !contact.heard.Equal(contact.savedHeard) {
+				contactsTable.Put(tx.Side(), enrollment[:], &contact.Contact)
+			}
 		}
 		return nil
-	})
+	}); err != nil {
+		return err
+	}
+	for enrollment, saved := range all {
+		isGone := !isLive(enrollment)
+		c.with(enrollment, func(known *contact) {
+			known.savedHeard = saved.heard
+			if isGone && known.heard.Equal(saved.heard) {
+				delete(c.known, enrollment)
+			}
+		})
+	}
+	return nil
 }

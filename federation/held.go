@@ -13,7 +13,7 @@ import (
 const heldRetryEvery = 30 * time.Second
 
 // HeldEvents returns the chore that retries held events when a lease is released, and now and then
-// for a lease that has expired. Those that wait for another event are retried as it arrives.
+// for a lease that has expired. Those that wait for a spoke's event are retried as it arrives.
 func (n *Node) HeldEvents() agenda.Chore {
 	return agenda.Chore{
 		Name: "quarantine",

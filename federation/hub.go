@@ -135,7 +135,7 @@ func (h *hub) acceptPush(
 	mayBeRevoked := h.mayBeRevoked(tx.View, e)
 	taken = make(map[proto.UID]bool, len(pushed.wire))
 	out.Refused = nil
-	hasLease := false
+	var hasLease, mayFreeHeld bool
 	free := room / 4 // for rejections
 	for out.Taken = 0; out.Taken < len(pushed.wire) && len(out.Refused) < maxRejections && free > 0; out.Taken++ {
 		i := out.Taken
@@ -150,6 +150,7 @@ func (h *hub) acceptPush(
 		if v == nil {
 			taken[event.UID] = true
 			hasLease = hasLease || event.Type == proto.IssueLeased
+			mayFreeHeld = mayFreeHeld || fold.IsForEveryone(event.Type)
 			err = q.accepted(event)
 		} else {
 			v.Index = i
@@ -170,7 +171,10 @@ func (h *hub) acceptPush(
 			return nil, err
 		}
 	}
-	return taken, h.retryHeld(q)
+	if mayFreeHeld {
+		err = h.retryHeld(q)
+	}
+	return taken, err
 }
 
 // onceHeld reports whether the hub has an event, has pruned it, or had it before it was restored.
@@ -250,30 +254,24 @@ func (h *hub) fillPage(v *fold.View, e *proto.Enrollment, req *request, justPush
 	b := newBatch(req.replyRoom, used, used == 0)
 	out.Through, out.Head = after, v.Head()
 	scanned := 0
-	for r := range v.ProjectRecords(e.ProjectUID, after) {
+	for id, isSent := range v.EventsFor(e.ProjectUID, audienceOf(e.Terms, req.MachineEvents), after) {
 		scanned++
-		wanted := scanned <= maxScan && !justPushed[r.UID] && isSentTo(v, r, e.Terms, req.MachineEvents)
-		if scanned > maxScan || wanted && !b.add(r, h.keys.tag(e.ProjectUID, r.Hash)) {
+		if scanned > maxScan {
 			out.More = true
 			break
 		}
-		out.Through = r.Seq
+		if isSent {
+			r := v.IndexedRecord(id)
+			if !justPushed[r.UID] && !b.add(r, h.keys.tag(e.ProjectUID, r.Hash)) {
+				out.More = true
+				break
+			}
+		}
+		out.Through = id
 	}
 	out.Events = b.events
 }
 
-// isSentTo reports whether a spoke with these terms is sent an event.
-func isSentTo(v *fold.View, r eventlog.Record, terms proto.Terms, readsMachineEvents bool) bool {
-	switch event := v.Envelope(r); {
-	case event.Type.AboutMachine():
-		return readsMachineEvents && v.Recipient(r) == terms.Actor
-	case terms.Runs == proto.RunsAll:
-		return true
-	case event.Type == proto.RunObserved:
-		return event.Actor == terms.Actor
-	case event.Type == proto.RunsPruned:
-		return v.Recipient(r) == terms.Actor
-	default:
-		return true
-	}
+func audienceOf(terms proto.Terms, readsMachineEvents bool) fold.Audience {
+	return fold.Audience{Actor: terms.Actor, AllRuns: terms.Runs == proto.RunsAll, MachineEvents: readsMachineEvents}
 }

@@ -103,14 +103,13 @@ func (n *Node) CheckSpokesSupport(v *fold.View, project proto.UID, feature proto
 			WithHint("write the first such job on the hub, or pass --force")
 	}
 	// If no project is served, nothing has been heard since what is stored.
-	known := &contacts{}
+	known := newContacts(n.opts.Store)
 	if r := n.serving.Load(); r != nil {
 		known = r.contacts
 	}
 	var lacking []string
-	for e := range v.Enrollments() {
-		enrolled := e.ProjectUID == project && !e.JoinedAt.IsZero() && !e.Revoked()
-		if enrolled && !slices.Contains(known.of(v, e.UID).Features, feature) {
+	for e := range v.LiveEnrollments(project) {
+		if e.Joined() && !isKnownToSupport(v, &e, known.of(v, e.UID).Contact, feature) {
 			lacking = append(lacking, e.Name)
 		}
 	}
@@ -123,4 +122,14 @@ func (n *Node) CheckSpokesSupport(v *fold.View, project proto.UID, feature proto
 	}
 	return refuse("and shut out the spokes that are not known to support it: %s", strings.Join(lacking, ", ")).
 		WithHint("upgrade them and let them sync, or revoke them; --force shuts them out until they are upgraded")
+}
+
+// isKnownToSupport goes by what a spoke has last said. Until it has said anything, a machine that joined with a
+// machine code supports the feature that such codes came with.
+func isKnownToSupport(v *fold.View, e *proto.Enrollment, last proto.Contact, feature proto.Feature) bool {
+	if !last.LastSeen.IsZero() {
+		return slices.Contains(last.Features, feature)
+	}
+	m, ok := v.Machine(e.ProjectUID, proto.Machine{Actor: e.Actor, Label: e.Actor})
+	return ok && m.Settings.Enrolled && feature == proto.FeatureFleet
 }

@@ -21,40 +21,40 @@ const (
 	probeTick = time.Second
 )
 
-// probe wakes the spokes that have been quiet. probed holds when each was last woken for that reason.
-func (r *responder) probe(spokes map[proto.UID][]proto.Enrollment, probed map[proto.UID]time.Time) {
-	var quiet []proto.Enrollment
+// probe wakes the spokes that have been quiet.
+func (r *responder) probe() {
+	var quiet []*proto.Enrollment
 	// If the store is damaged, the next exchange reports it.
 	_ = r.hub.store.View(func(v *fold.View) error {
-		for _, enrollments := range spokes {
-			for _, e := range enrollments {
-				if r.presence(v, &e).State != dispatch.Connected {
-					r.contacts.markAway(e.UID)
-				}
-				if needsProbe(r.contacts.of(v, e.UID), probed[e.UID], v.Now()) {
-					quiet = append(quiet, e)
-				}
+		for _, e := range r.directory.all() {
+			c := r.contacts.of(v, e.UID)
+			if !c.connectedAt.IsZero() && r.presence(v, e, &c).State != dispatch.Connected {
+				r.contacts.markAway(e.UID)
+			}
+			if c.needsProbe(v.Now()) {
+				quiet = append(quiet, e)
 			}
 		}
 		return nil
 	})
 	for _, e := range quiet {
-		probed[e.UID] = time.Now()
-		r.wakeSpoke(&e)
+		r.contacts.markProbed(e.UID)
+		r.wakeSpoke(e)
 	}
 }
 
-func needsProbe(c contact, probed, now time.Time) bool {
-	if probed.After(c.heard) {
-		return time.Since(probed) >= probeAfter
+func (c *contact) wasHeardLately() bool { return !c.heard.IsZero() && time.Since(c.heard) < awayAfter }
+
+func (c *contact) needsProbe(now time.Time) bool {
+	if c.probed.After(c.heard) {
+		return time.Since(c.probed) >= probeAfter
 	}
 	// The store's clock counts too, since alerts wait to hear from a spoke after a deadline on that clock.
 	quietFor := max(time.Since(c.heard), now.Sub(c.LastSeen))
 	return quietFor >= probeAfter || c.held < c.PullCursor && quietFor >= probeTick
 }
 
-func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presence {
-	c := r.contacts.of(v, e.UID)
+func (r *responder) presence(v *fold.View, e *proto.Enrollment, c *contact) dispatch.Presence {
 	p := dispatch.Presence{
 		State:     dispatch.Offline,
 		Name:      e.Name,
@@ -70,7 +70,7 @@ func (r *responder) presence(v *fold.View, e *proto.Enrollment) dispatch.Presenc
 	switch {
 	case e.Revoked():
 		p.State = dispatch.Revoked
-	case c.heard.IsZero() || time.Since(c.heard) >= awayAfter:
+	case !c.wasHeardLately():
 	case c.LastError != "":
 		p.LastError, p.StalledAt = c.LastError, c.stalledAt
 		p.Refused = c.Negotiation.Outcome != proto.OutcomeFailed
@@ -89,8 +89,18 @@ func (n *Node) PresenceOf(v *fold.View, project proto.UID, actor string) (best d
 	if r == nil {
 		return best
 	}
-	for _, e := range (*r.byActor.Load())[spokeActor{project, actor}] {
-		if p := r.presence(v, &e); p.State > best.State {
+	spokes := r.directory.ofActor(project, actor)
+	if len(spokes) == 0 {
+		// They were revoked, or one has only just joined.
+		for e := range v.EnrollmentsOf(project, actor) {
+			if e.Joined() {
+				spokes = append(spokes, &e)
+			}
+		}
+	}
+	for _, e := range spokes {
+		c := r.contacts.of(v, e.UID)
+		if p := r.presence(v, e, &c); p.State > best.State {
 			best = p
 		}
 	}
@@ -98,13 +108,16 @@ func (n *Node) PresenceOf(v *fold.View, project proto.UID, actor string) (best d
 }
 
 // Spokes implements dispatch.Presences.
-func (n *Node) Spokes(v *fold.View, project proto.UID) (all []dispatch.Presence) {
+func (n *Node) Spokes(v *fold.View, project proto.UID) []dispatch.Presence {
 	r := n.serving.Load()
 	if r == nil {
 		return nil
 	}
-	for _, e := range (*r.byProject.Load())[project] {
-		all = append(all, r.presence(v, &e))
+	spokes := r.directory.inProject(project)
+	all := make([]dispatch.Presence, len(spokes))
+	for i, e := range spokes {
+		c := r.contacts.of(v, e.UID)
+		all[i] = r.presence(v, e, &c)
 	}
 	return all
 }

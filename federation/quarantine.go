@@ -20,11 +20,11 @@ const maxKeptPerSpoke = 1000
 type quarantine struct {
 	tx      *fold.Tx
 	project proto.UID
-	kept    map[string]int // by spoke, counted at the first refusal
+	kept    map[string]int64 // by spoke, counted at its first refusal
 }
 
 func quarantineOf(tx *fold.Tx, project proto.UID) quarantine {
-	return quarantine{tx, project, map[string]int{}}
+	return quarantine{tx, project, map[string]int64{}}
 }
 
 func (q quarantine) entries() []fold.QuarantineEntry {
@@ -65,10 +65,8 @@ func (q quarantine) keepFor(spoke string, event wireEvent, v *rejection) error {
 	if _, kept := q.tx.Quarantined(q.project, entry.UID); kept || len(event.Event) > proto.MaxEventBytes {
 		return nil
 	}
-	if len(q.kept) == 0 {
-		for other := range q.tx.Quarantine(q.project, proto.UID{}) {
-			q.kept[other.Spoke]++
-		}
+	if _, counted := q.kept[spoke]; !counted {
+		q.kept[spoke] = q.tx.CountQuarantinedOf(q.project, spoke)
 	}
 	q.kept[spoke]++
 	if q.kept[spoke] > maxKeptPerSpoke {
@@ -142,19 +140,19 @@ func (q quarantine) putBack(entry *proto.Quarantined, actor string) error {
 // putBackHeld returns the held events to a spoke's log, so that they are pushed again. A hub that was
 // restored may have forgotten that it was holding them.
 func (q quarantine) putBackHeld() error {
-	for _, e := range q.entries() {
-		if entry, _ := q.tx.Quarantined(q.project, e.UID); entry.Held {
-			if err := q.putBack(&entry, proto.SystemActor); err != nil {
-				return err
-			}
+	for _, uid := range slices.Collect(q.tx.HeldEvents(q.project)) {
+		entry, _ := q.tx.Quarantined(q.project, uid)
+		if err := q.putBack(&entry, proto.SystemActor); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
 // retry judges a kept event again, under its spoke's present terms.
-func (h *hub) retry(q quarantine, entry *proto.Quarantined, spokes []proto.Enrollment) (*rejection, error) {
+func (h *hub) retry(q quarantine, entry *proto.Quarantined) (*rejection, error) {
 	event, err := decodeQuarantined(entry)
+	spokes := slices.Collect(q.tx.LiveEnrollmentsNamed(q.project, entry.Spoke))
 	i := slices.IndexFunc(spokes, func(e proto.Enrollment) bool { return e.Name == entry.Spoke && e.Joined() })
 	if err == nil && i < 0 {
 		err = proto.Errorf(proto.CodeForbidden, "spoke %s is no longer enrolled", entry.Spoke)
@@ -171,19 +169,15 @@ func (h *hub) retry(q quarantine, entry *proto.Quarantined, spokes []proto.Enrol
 // retryHeld accepts the held events whose references now resolve. It repeats until none is accepted,
 // since one held event may be waiting for another.
 func (h *hub) retryHeld(q quarantine) error {
-	held := slices.DeleteFunc(q.entries(), func(e fold.QuarantineEntry) bool { return !e.Held })
-	if len(held) == 0 {
-		return nil
-	}
-	spokes := liveEnrollments(q.tx.View, q.project)
+	held := slices.Collect(q.tx.HeldEvents(q.project))
 	for waiting := 0; waiting != len(held); {
 		waiting = len(held)
-		var rest []fold.QuarantineEntry
-		for _, e := range held {
-			entry, _ := q.tx.Quarantined(q.project, e.UID)
-			v, err := h.retry(q, &entry, spokes)
+		var rest []proto.UID
+		for _, uid := range held {
+			entry, _ := q.tx.Quarantined(q.project, uid)
+			v, err := h.retry(q, &entry)
 			if v != nil && v.Held {
-				rest = append(rest, e)
+				rest = append(rest, uid)
 			} else if v != nil {
 				entry.Reason, entry.Held = v.Reason, false
 				err = q.keep(&entry)
@@ -240,7 +234,7 @@ func (n *Node) Retry(ctx context.Context, c Command, uid proto.UID) (proto.Feder
 		}
 		q := quarantineOf(tx, c.Project)
 		if tx.Binding(c.Project).Role == proto.RoleHub {
-			if v, err := n.hub.retry(q, &entry, liveEnrollments(tx.View, c.Project)); v != nil {
+			if v, err := n.hub.retry(q, &entry); v != nil {
 				return stillRefused(v.Reason)
 			} else if err != nil {
 				return err

@@ -32,6 +32,8 @@ type recoveryPeers struct {
 	heard map[proto.UID]handBack
 	// hasRevocations says that the first stage is over. A spoke that joins later does not bring it back.
 	hasRevocations bool
+	// lastAwaited holds, by project, the spoke that was last found to keep the recovery waiting.
+	lastAwaited sync.Map
 }
 
 type handBack struct {
@@ -79,9 +81,27 @@ func (p *recoveryPeers) unfinished(v *fold.View, project proto.UID) []proto.Enro
 	if v.Binding(project).Disabled {
 		return nil // they are not answered
 	}
-	return slices.DeleteFunc(liveEnrollments(v, project), func(e proto.Enrollment) bool {
+	return slices.DeleteFunc(slices.Collect(v.LiveEnrollments(project)), func(e proto.Enrollment) bool {
 		return !e.Joined() || p.of(e.UID).finished
 	})
+}
+
+// hasSpoke reports whether any of a project's spokes passes a test. Every request asks this during a recovery, so
+// the spoke that passed last time is tried first: it most often passes again.
+func (p *recoveryPeers) hasSpoke(v *fold.View, project proto.UID, test func(enrollment proto.UID) bool) bool {
+	if v.Binding(project).Disabled {
+		return false // they are not answered
+	}
+	if last, ok := p.lastAwaited.Load(project); ok && test(last.(proto.UID)) && hasAccess(v, last.(proto.UID)) {
+		return true
+	}
+	for enrollment := range v.SpokeUIDs(project) {
+		if test(enrollment) {
+			p.lastAwaited.Store(project, enrollment)
+			return true
+		}
+	}
+	return false
 }
 
 // waitingFor returns the spokes that keep a project's recovery from going on.
@@ -101,10 +121,10 @@ func (p *recoveryPeers) awaitsRevocations(v *fold.View) bool {
 	if over || p.timeLeft() <= 0 {
 		return false
 	}
-	isUnheard := func(e proto.Enrollment) bool { return p.of(e.UID).heardAt.IsZero() }
+	isUnheard := func(enrollment proto.UID) bool { return p.of(enrollment).heardAt.IsZero() }
 	projects := v.Recovery().Projects
 	for _, project := range projects {
-		if slices.ContainsFunc(p.unfinished(v, project), isUnheard) {
+		if p.hasSpoke(v, project, isUnheard) {
 			return true
 		}
 	}
@@ -129,7 +149,6 @@ func (p *recoveryPeers) isAwaited(v *fold.View, project proto.UID) bool {
 		own := binding.EnrollmentUID
 		return !p.of(own).finished && p.timeLeft() > 0 || p.isHandingBack(own)
 	default:
-		isHandingBack := func(e proto.Enrollment) bool { return p.isHandingBack(e.UID) }
-		return p.awaitsRevocations(v) || slices.ContainsFunc(p.unfinished(v, project), isHandingBack)
+		return p.awaitsRevocations(v) || p.hasSpoke(v, project, p.isHandingBack)
 	}
 }

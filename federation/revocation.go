@@ -40,17 +40,13 @@ func (k keys) revocationOf(uid proto.UID) revocation {
 // addRevocations adds to a reply the revocations that the spoke has not been sent.
 func (h *hub) addRevocations(v *fold.View, req *request, out *reply) {
 	out.RevokedThrough = req.RevokedAfter
-	scanned := 0
 	for id, uid := range v.Revocations(req.RevokedAfter) {
-		scanned++
-		if len(out.Revoked) == revocationsFor(req.replyRoom) || scanned > maxScan {
+		if len(out.Revoked) == revocationsFor(req.replyRoom) {
 			out.More = true
 			break
 		}
 		out.RevokedThrough = id
-		if !uid.IsZero() {
-			out.Revoked = append(out.Revoked, h.keys.revocationOf(uid))
-		}
+		out.Revoked = append(out.Revoked, h.keys.revocationOf(uid))
 	}
 }
 

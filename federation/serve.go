@@ -4,7 +4,6 @@ import (
 	"context"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -23,10 +22,7 @@ type responder struct {
 	contacts  *contacts
 	transfers *transfers
 	logger    hclog.Logger
-	// byActor holds the enrollments that have been used, revoked ones too. It is replaced, never changed.
-	byActor atomic.Pointer[map[spokeActor][]proto.Enrollment]
-	// byProject holds those that are live, and is replaced with it.
-	byProject atomic.Pointer[map[proto.UID][]proto.Enrollment]
+	directory *directory
 
 	mu          sync.Mutex
 	stopped     bool
@@ -35,11 +31,6 @@ type responder struct {
 	wakeReasons map[wakeReason]bool
 	wake        chan struct{}
 	handlers    sync.WaitGroup
-}
-
-type spokeActor struct {
-	project proto.UID
-	actor   string
 }
 
 // One spoke has at most this many requests in progress, across its projects, and all spokes together
@@ -58,7 +49,8 @@ func newResponder(h *hub, logger hclog.Logger) *responder {
 		logger:      logger,
 		conn:        new(hubConnection),
 		transfers:   &transfers{bySubject: map[string]transfer{}},
-		contacts:    &contacts{store: h.store, fresh: map[proto.UID]contact{}},
+		contacts:    newContacts(h.store),
+		directory:   newDirectory(),
 		busy:        map[string]*nats.Msg{},
 		inProgress:  map[string]int{},
 		wakeReasons: map[wakeReason]bool{},
@@ -137,16 +129,16 @@ func (r *responder) next(subject string) *nats.Msg {
 func (r *responder) run(ctx context.Context) {
 	defer r.hub.store.Watch(r.noteChange)()
 	r.queueWake(wakeReason{everyone: true})
-	spokes := r.spokes()
+	r.spokes()
 	saveTicker := time.NewTicker(saveContactsEvery)
 	defer saveTicker.Stop()
-	probeTicker, probed := time.NewTicker(probeTick), map[proto.UID]time.Time{}
+	probeTicker := time.NewTicker(probeTick)
 	defer probeTicker.Stop()
 	for {
 		select {
 		case <-r.wake:
 		case <-probeTicker.C:
-			r.probe(spokes, probed)
+			r.probe()
 			r.transfers.dropAbandoned(time.Now())
 		case <-saveTicker.C:
 			r.saveContacts(ctx)
@@ -162,51 +154,60 @@ func (r *responder) run(ctx context.Context) {
 		reasons := r.wakeReasons
 		r.wakeReasons = map[wakeReason]bool{}
 		r.mu.Unlock()
-		if reasons[wakeReason{enrollments: true}] {
-			spokes = r.spokes()
-		}
-		if reasons[wakeReason{everyone: true}] {
-			for project := range spokes {
-				reasons[wakeReason{project: project}] = true
+		for reason := range reasons {
+			if !reason.enrollment.IsZero() {
+				r.followEnrollment(reason.enrollment)
 			}
 		}
-		r.wakeSpokes(spokes, reasons)
+		r.wakeSpokes(reasons)
 	}
 }
 
 func (r *responder) saveContacts(ctx context.Context) {
-	if err := r.contacts.save(ctx); err != nil {
+	if err := r.contacts.save(ctx, r.directory.has); err != nil {
 		r.logger.Warn("cannot store when spokes were last seen", "error", err)
 	}
 }
 
-// spokes returns the live spokes of each project. It also stores them for presence, and disconnects revoked spokes.
-func (r *responder) spokes() map[proto.UID][]proto.Enrollment {
-	byProject := map[proto.UID][]proto.Enrollment{}
-	byActor := map[spokeActor][]proto.Enrollment{}
+// spokes fills the directory, and disconnects the spokes that were revoked before the hub began to watch for that.
+func (r *responder) spokes() {
+	var enrollments []*proto.Enrollment
 	var revoked []proto.UID
 	if err := r.hub.store.View(func(v *fold.View) error {
-		for e := range v.Enrollments() {
-			if e.Joined() {
-				actor := spokeActor{e.ProjectUID, e.Actor}
-				byActor[actor] = append(byActor[actor], e)
-			}
-			if e.Revoked() {
-				revoked = append(revoked, e.UID)
-			} else if e.Joined() {
-				byProject[e.ProjectUID] = append(byProject[e.ProjectUID], e)
+		for binding := range v.Bindings() {
+			for e := range v.LiveEnrollments(binding.ProjectUID) {
+				enrollments = append(enrollments, &e)
 			}
 		}
+		revoked = v.Revoked()
 		return nil
 	}); err != nil {
 		r.logger.Error("cannot read the enrollments", "error", err)
 	}
-	r.byActor.Store(&byActor)
-	r.byProject.Store(&byProject)
-	for _, enrollment := range revoked {
-		if !r.onFabric() {
-			r.auth.disconnectEnrollment(enrollment)
-		}
+	for _, e := range enrollments {
+		r.directory.put(e)
 	}
-	return byProject
+	for _, uid := range revoked {
+		r.dropSpoke(uid)
+	}
+}
+
+// followEnrollment takes in the change to one enrollment.
+func (r *responder) followEnrollment(uid proto.UID) {
+	var e proto.Enrollment
+	if err := r.hub.store.View(func(v *fold.View) error { e, _ = v.Enrollment(uid); return nil }); err != nil {
+		r.logger.Error("cannot read an enrollment", "enrollment", uid, "error", err)
+	}
+	if e.Revoked() {
+		r.dropSpoke(uid)
+	} else {
+		r.directory.put(&e)
+	}
+}
+
+func (r *responder) dropSpoke(enrollment proto.UID) {
+	r.directory.remove(enrollment)
+	if !r.onFabric() {
+		r.auth.disconnectEnrollment(enrollment)
+	}
 }

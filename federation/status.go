@@ -10,7 +10,25 @@ import (
 )
 
 // Status describes one project's federation as this node sees it.
-func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) {
+func (n *Node) Status(uid proto.UID) (proto.FederationStatus, error) {
+	return n.status(uid, func(v *fold.View, _ *responder) (all []*proto.Enrollment) {
+		for e := range v.Enrollments() {
+			if e.ProjectUID == uid {
+				all = append(all, &e)
+			}
+		}
+		return all
+	})
+}
+
+// LiveStatus is Status without unused invites and revoked spokes, and costs nothing for those.
+func (n *Node) LiveStatus(uid proto.UID) (proto.FederationStatus, error) {
+	return n.status(uid, func(_ *fold.View, r *responder) []*proto.Enrollment { return r.directory.inProject(uid) })
+}
+
+func (n *Node) status(
+	uid proto.UID, listed func(*fold.View, *responder) []*proto.Enrollment,
+) (status proto.FederationStatus, err error) {
 	n.hubMu.Lock()
 	r, address := n.responder, n.address.URL
 	n.hubMu.Unlock()
@@ -22,21 +40,16 @@ func (n *Node) Status(uid proto.UID) (status proto.FederationStatus, err error) 
 			ProjectName: project.Name,
 			Role:        binding.Role,
 			State:       proto.StateLocal,
-		}
-		quarantined := map[string]int64{}
-		for entry := range v.Quarantine(uid, proto.UID{}) {
-			status.Quarantined++
-			quarantined[entry.Spoke]++
+			Quarantined: v.CountQuarantined(uid),
 		}
 		switch {
 		case binding.Role == proto.RoleSpoke:
 			n.describeSpoke(v, binding, &status)
 		case binding.Role == proto.RoleHub && r != nil:
 			status.State, status.Address = proto.StateServing, address
-			for e := range v.Enrollments() {
-				if e.ProjectUID == uid {
-					status.Spokes = append(status.Spokes, r.describe(v, &e, quarantined[e.Name]))
-				}
+			backlogs := v.Backlogs(uid, maxScan)
+			for _, e := range listed(v, r) {
+				status.Spokes = append(status.Spokes, r.describe(v, e, backlogs))
 			}
 		}
 		if binding.Disabled {
@@ -89,7 +102,7 @@ func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.
 	}
 }
 
-func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int64) proto.SpokeStatus {
+func (r *responder) describe(v *fold.View, e *proto.Enrollment, backlogs *fold.Backlogs) proto.SpokeStatus {
 	contact := r.contacts.of(v, e.UID)
 	s := proto.SpokeStatus{
 		Terms:    e.Terms,
@@ -100,18 +113,9 @@ func (r *responder) describe(v *fold.View, e *proto.Enrollment, quarantined int6
 	if !e.Joined() || e.Revoked() {
 		return s
 	}
-	s.Connected = r.presence(v, e).State == dispatch.Connected
-	s.Quarantined = quarantined
-	scanned := 0
-	for record := range v.ProjectRecords(e.ProjectUID, contact.held) {
-		scanned++
-		if scanned > maxScan {
-			break
-		}
-		if isSentTo(v, record, e.Terms, true) {
-			s.Lag++
-		}
-	}
+	s.Connected = r.presence(v, e, &contact).State == dispatch.Connected
+	s.Quarantined = v.CountQuarantinedOf(e.ProjectUID, e.Name)
+	s.Lag = backlogs.Count(audienceOf(e.Terms, true), contact.held)
 	return s
 }
 

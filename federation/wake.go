@@ -10,32 +10,36 @@ import (
 // wakeReason is a kind of event that has been committed since spokes were last woken.
 type wakeReason struct {
 	project, origin proto.UID
-	runBy           string // the actor, if the event is a run
+	runBy           string // the actor, if the event is a run or a prune
 	onlyFor         string // the actor, if the event is about a machine
-	enrollments     bool
-	everyone        bool // there is a revocation, or wake-ups may have been lost
+	// enrollment is a token or an enrollment that has changed, and wakes nobody.
+	enrollment proto.UID
+	revocation bool
+	everyone   bool // wake-ups may have been lost
 }
 
+// A revocation wakes this many spokes, so that it is soon held beyond the hub. The rest are sent it when they next
+// sync, which a probe makes them do within seconds.
+const wokenForRevocation = 16
+
 func (r *responder) noteChange(change fold.Change) {
-	switch change.Type {
-	case proto.RunObserved:
-		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, runBy: change.Actor})
-	case proto.OccurrenceSkipped, proto.HistorySummarized, proto.MachineReported, proto.MachineConfigured:
+	if change.Type.Private() && !change.Subject.IsZero() {
+		r.queueWake(wakeReason{enrollment: change.Subject})
+	}
+	switch {
+	case change.Type == proto.RunObserved || change.Type == proto.RunsPruned:
+		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, runBy: change.Recipient})
+	case change.Type.AboutMachine():
 		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, onlyFor: change.Recipient})
-	case proto.FederationJoined:
-		r.queueWake(wakeReason{enrollments: true})
-	case proto.FederationRevoked:
-		r.queueWake(wakeReason{enrollments: true})
-		r.queueWake(wakeReason{everyone: true})
-	case proto.TokenRevoked:
-		r.queueWake(wakeReason{everyone: true})
-	case proto.FederationBound, proto.FederationReleased:
-		// The origin is left out, so that the spoke which wrote an event is also woken when it leaves quarantine.
+	case change.Type == proto.FederationRevoked || change.Type == proto.TokenRevoked:
+		r.queueWake(wakeReason{revocation: true})
+	case change.Type == proto.FederationReleased && change.Recipient != "":
+		// The spoke that wrote the event has taken it out of its own log, and needs it again.
+		r.queueWake(wakeReason{project: change.Project, onlyFor: change.Recipient})
+	case change.Type == proto.FederationBound:
 		r.queueWake(wakeReason{project: change.Project})
-	default:
-		if !change.Type.Private() {
-			r.queueWake(wakeReason{project: change.Project, origin: change.Origin})
-		}
+	case !change.Type.Private():
+		r.queueWake(wakeReason{project: change.Project, origin: change.Origin})
 	}
 }
 
@@ -46,24 +50,29 @@ func (r *responder) queueWake(reason wakeReason) {
 	wakeUp(r.wake)
 }
 
-func (reason wakeReason) concerns(spoke *proto.Enrollment) bool {
+// concerned returns the spokes that a reason is for, and looks at no other.
+func (r *responder) concerned(reason wakeReason) []*proto.Enrollment {
 	switch {
-	case reason.origin == spoke.SpokeInstance:
-		return false
+	case reason.everyone:
+		return r.directory.all()
+	case reason.revocation:
+		return r.directory.sample(wokenForRevocation, r.contacts.wasHeardLately)
 	case reason.onlyFor != "":
-		return reason.onlyFor == spoke.Actor
+		return r.directory.ofActor(reason.project, reason.onlyFor)
+	case reason.runBy != "":
+		return append(r.directory.ofActor(reason.project, reason.runBy), r.directory.fullReplicasOf(reason.project)...)
 	default:
-		return reason.runBy == "" || reason.runBy == spoke.Actor || spoke.Runs == proto.RunsAll
+		return r.directory.inProject(reason.project)
 	}
 }
 
-func (r *responder) wakeSpokes(spokes map[proto.UID][]proto.Enrollment, reasons map[wakeReason]bool) {
+func (r *responder) wakeSpokes(reasons map[wakeReason]bool) {
 	woken := map[proto.UID]bool{}
 	for reason := range reasons {
-		for _, e := range spokes[reason.project] {
-			if reason.concerns(&e) && !woken[e.UID] {
+		for _, e := range r.concerned(reason) {
+			if e.SpokeInstance != reason.origin && !woken[e.UID] {
 				woken[e.UID] = true
-				r.wakeSpoke(&e)
+				r.wakeSpoke(e)
 			}
 		}
 	}

@@ -96,12 +96,6 @@ func recipientOf(c *proto.Content, payload proto.Payload) string {
 	}
 }
 
-// Recipient returns the actor whose spokes alone need an event, or "" if all do.
-func (v *View) Recipient(r eventlog.Record) string {
-	e := v.decodeEvent(r)
-	return recipientOf(e.Content, e.payload)
-}
-
 // privateEventProject returns the project that a private event is about, if there is one.
 func privateEventProject(payload proto.Payload) proto.UID {
 	switch p := payload.(type) {
@@ -147,7 +141,9 @@ func (t *Tx) apply(e *decodedEvent) Change {
 	}
 	if e.Type.Private() {
 		change.Project = privateEventProject(e.payload)
+		t.listRevocation(e)
 	}
+	t.addToLists(e.project, e)
 	features := proto.RequiredFeatures(e.payload)
 	change.Native = slices.Contains(features, proto.FeatureNotifyChildren)
 	t.require(e.project, features)
@@ -179,10 +175,12 @@ func (t *Tx) apply(e *decodedEvent) Change {
 	case *proto.Binding:
 		bindingsTable.Put(t.tx, p.ProjectUID[:], p)
 	case *proto.Quarantined:
-		entry := &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held}
-		quarantineTable.Put(t.tx, pair(p.ProjectUID, p.UID), entry)
+		t.replaceInQuarantine(p.ProjectUID, p.UID, &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
 	case *proto.Release:
-		t.tx.Delete(quarantineTable.Table, pair(p.ProjectUID, p.UID))
+		t.replaceInQuarantine(p.ProjectUID, p.UID, nil)
+		if r, wasAccepted := t.tx.Lookup(p.UID); wasAccepted {
+			change.Recipient = t.Envelope(r).Actor
+		}
 	case *proto.Drop:
 		t.applyDrop(p)
 	case *proto.Silence:

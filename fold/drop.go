@@ -46,7 +46,7 @@ func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 				}
 			}
 		}
-		t.tx.Remove(r)
+		t.removeEvent(r, e)
 	}
 	if ofProject {
 		t.refoldProject(project)
@@ -73,7 +73,7 @@ func (t *Tx) Reset(project proto.UID, actor string) error {
 		}
 	}
 	for _, r := range dropped {
-		t.tx.Remove(r)
+		t.removeEvent(r, t.decodeEvent(r))
 	}
 	for _, run := range slices.Collect(uids(t.tx.Ascend(runListsTable, pair(project, proto.UID{}), nil))) {
 		t.tx.Delete(runsTable, pair(run, project))

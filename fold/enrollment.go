@@ -7,14 +7,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// The sorted sets in privateIndexTable. An enrollment is live until it is revoked, and a spoke's once it is used.
-const (
-	liveByUID      index = 'l' // enrollment
-	liveByName     index = 'n' // hash of name in lower case, enrollment
-	liveByInstance index = 'i' // spoke's instance, enrollment
-	spokesByActor  index = 's' // hash of actor, live enrollment that has been used
-	everByActor    index = 'a' // hash of actor, enrollment
-)
+// An enrollment is live until it is revoked, and a spoke's once it has been used.
 
 func enrollmentKeys(e *proto.Enrollment) [][]byte {
 	project, uid := e.ProjectUID, e.UID[:]
@@ -67,6 +60,11 @@ func (v *View) LiveEnrollmentsNamed(project proto.UID, name string) iter.Seq[pro
 // SpokesWithInstance yields the live enrollments that a daemon has used to join a project.
 func (v *View) SpokesWithInstance(project, instance proto.UID) iter.Seq[proto.Enrollment] {
 	return v.enrollmentsAt(liveByInstance.key(project, instance[:]))
+}
+
+// SpokeUIDs yields a project's live enrollments that have been used, in no useful order, and reads none of them.
+func (v *View) SpokeUIDs(project proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(privateIndexTable, spokesByActor.key(project), nil))
 }
 
 // SpokesOf yields an actor's live enrollments that have been used.

@@ -59,7 +59,7 @@ func (t *Tx) moveProject(source, target proto.UID) error {
 	t.removeProjectRows(source)
 	t.tx.Delete(pruneCursorsTable, source[:])
 	t.tx.Delete(pruneCursorsTable, target[:])
-	t.tx.Restream(source, target)
+	t.moveEvents(source, target)
 	t.refold(target, shared)
 	return t.copyDroppedRevisions(source, target)
 }

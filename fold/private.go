@@ -36,6 +36,44 @@ type QuarantineEntry struct {
 	Held  bool   `json:"held"`
 }
 
+func (e *QuarantineEntry) indexKeys(project proto.UID) [][]byte {
+	keys := [][]byte{quarantinedBySpoke.key(project, textKey(e.Spoke), e.UID[:])}
+	if e.Held {
+		keys = append(keys, heldByArrival.key(project, idKey(e.ID), e.UID[:]))
+	}
+	return keys
+}
+
+// replaceInQuarantine stores an event's entry or, given nil, removes it.
+func (t *Tx) replaceInQuarantine(project, uid proto.UID, entry *QuarantineEntry) {
+	var before, after [][]byte
+	if old, ok := quarantineTable.Get(t.tx, pair(project, uid)); ok {
+		before = old.indexKeys(project)
+	}
+	if entry == nil {
+		quarantineTable.Delete(t.tx, pair(project, uid))
+	} else {
+		quarantineTable.Put(t.tx, pair(project, uid), entry)
+		after = entry.indexKeys(project)
+	}
+	t.reindex(privateIndexTable, before, after)
+}
+
+// HeldEvents yields those of a project's quarantined events that may yet be accepted, in the order they arrived.
+func (v *View) HeldEvents(project proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(privateIndexTable, heldByArrival.key(project), nil))
+}
+
+// CountQuarantined returns how many events a project's quarantine holds.
+func (v *View) CountQuarantined(project proto.UID) int64 {
+	return v.countKeys(privateIndexTable, quarantinedBySpoke.key(project))
+}
+
+// CountQuarantinedOf returns how many of those are one spoke's.
+func (v *View) CountQuarantinedOf(project proto.UID, spoke string) int64 {
+	return v.countKeys(privateIndexTable, quarantinedBySpoke.key(project, textKey(spoke)))
+}
+
 // Quarantine yields a project's quarantined events in UID order, after the given one.
 func (v *View) Quarantine(project, after proto.UID) iter.Seq[QuarantineEntry] {
 	return each(uids(v.tx.Ascend(quarantineTable.Table, project[:], cursorKey(after))),

@@ -55,7 +55,7 @@ func (t *Tx) applyPrune(e *decodedEvent, p *proto.Prune) {
 			r := t.record(seq)
 			observation := t.decodeEvent(r)
 			if t.coveredByTombstone(e.project, observation.Content, uid) {
-				t.tx.Remove(r)
+				t.removeEvent(r, observation)
 			} else {
 				t.apply(observation)
 			}

@@ -12,6 +12,9 @@ import (
 // This file gives read-only access to the log, for the code that carries events as their original
 // bytes: federation, backups and notifications. Events are written through Emit and Ingest alone.
 
+// EventsRead returns how many times an event has been read since the log was opened.
+func (s *Store) EventsRead() int64 { return s.log.EventsRead() }
+
 // Head returns the position of the last event, or the zero Position.
 func (v *View) Head() eventlog.Position { return v.tx.Head() }
 

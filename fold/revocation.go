@@ -7,12 +7,23 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Revocations yields, for each private event after the given ID, that ID and the token or enrollment that the
-// event revokes. That is zero for an event that revokes nothing.
+var revocationList = revocations.of(proto.UID{}, "")
+
+func (t *Tx) listRevocation(e *decodedEvent) {
+	if revoked := revokedBy(e); !revoked.IsZero() {
+		t.tx.Put(audiencesTable, revocationList.key(e.seq), revoked[:])
+	}
+}
+
+// Revocations yields, for each event after the given ID that revokes a token or an enrollment, its ID and what it
+// revokes. It reads no event.
 func (v *View) Revocations(afterID int64) iter.Seq2[int64, proto.UID] {
 	return func(yield func(int64, proto.UID) bool) {
-		for r := range v.tx.Stream(proto.UID{}, afterID) {
-			if !yield(r.Seq, v.revokedBy(r)) {
+		for key, revoked := range v.tx.Ascend(audiencesTable, revocationList[:], idKey(afterID)) {
+			if len(revoked) != len(proto.UID{}) {
+				v.damaged("the revocation in event %d is listed without its subject", keyID(key))
+			}
+			if !yield(keyID(key), proto.UID(revoked)) {
 				return
 			}
 		}
@@ -21,27 +32,20 @@ func (v *View) Revocations(afterID int64) iter.Seq2[int64, proto.UID] {
 
 // Revoked returns every token and enrollment that has been revoked.
 func (v *View) Revoked() (revoked []proto.UID) {
-	v.collectRevoked(&revoked)
+	for _, uid := range v.Revocations(0) {
+		revoked = append(revoked, uid)
+	}
 	return revoked
 }
 
-// collectRevoked leaves what it has found in revoked, even if damage ends the view.
-func (v *View) collectRevoked(revoked *[]proto.UID) {
-	for _, uid := range v.Revocations(0) {
-		if !uid.IsZero() {
-			*revoked = append(*revoked, uid)
-		}
-	}
+func isRevocation(event proto.EventType) bool {
+	return event == proto.TokenRevoked || event == proto.FederationRevoked
 }
 
 // revokedBy leaves out the invites that a restore has voided. A later backup may hold the spoke that used one.
-func (v *View) revokedBy(r eventlog.Record) proto.UID {
-	event := v.Envelope(r)
-	if event.Type != proto.TokenRevoked && event.Type != proto.FederationRevoked {
-		return proto.UID{}
-	}
-	e := v.decodeEvent(r)
-	if enrollment, ok := e.payload.(*proto.Enrollment); ok && !enrollment.Joined() && e.Actor == proto.SystemActor {
+func revokedBy(e *decodedEvent) proto.UID {
+	enrollment, ok := e.payload.(*proto.Enrollment)
+	if !isRevocation(e.Type) || ok && !enrollment.Joined() && e.Actor == proto.SystemActor {
 		return proto.UID{}
 	}
 	return subject(e.Content, e.payload)
@@ -51,7 +55,15 @@ func (v *View) revokedBy(r eventlog.Record) proto.UID {
 // projection, so the log may be damaged, or of another version.
 func RevokedIn(log *eventlog.Log) (revoked []proto.UID, err error) {
 	err = log.View(func(tx *eventlog.Tx) error {
-		(&View{tx: tx, store: new(Store)}).collectRevoked(&revoked)
+		v := &View{tx: tx, store: new(Store)}
+		for r := range tx.Stream(proto.UID{}, 0) {
+			if !isRevocation(v.Envelope(r).Type) {
+				continue
+			}
+			if uid := revokedBy(v.decodeEvent(r)); !uid.IsZero() {
+				revoked = append(revoked, uid)
+			}
+		}
 		return nil
 	})
 	return revoked, err

@@ -92,7 +92,7 @@ func (t *Tx) applySkip(e *decodedEvent, span *proto.SkippedSpan) {
 func (t *Tx) removeSkip(r eventlog.Record, e *decodedEvent, span *proto.SkippedSpan) {
 	t.reindex(skipListsTable, skipListKeys(e, span), nil)
 	t.replaceInHistory(skipItem(e, span), nil)
-	t.tx.Remove(r)
+	t.removeEvent(r, e)
 }
 
 // Skip returns the skip that an event recorded, together with the earlier ones that it continues.

@@ -74,7 +74,7 @@ var (
 )
 
 // foldVersion changes whenever the same events would give other projections.
-var foldVersion = []byte("6")
+var foldVersion = []byte("7")
 
 // Open prepares a log for use, rebuilding its projections if another version
 // of the fold made them. The caller still owns the log and closes it.
@@ -182,7 +182,8 @@ type Change struct {
 	Job    proto.UID
 	Actor  string
 	Origin proto.UID
-	// Recipient is as View.Recipient gives it.
+	// Recipient is the actor whose spokes alone need the event, or "" if all do. Runs and their prunes also go to
+	// the spokes that have asked for all runs. For the end of a quarantine, it is the accepted event's actor.
 	Recipient string
 	// Native says that the event is of a native job or its delivery.
 	Native bool

@@ -41,6 +41,9 @@ var (
 	// project, record -> its revision after the last drop
 	droppedTable = table.Named[int64]("fold.dropped")
 
+	// eventList, idKey
+	audiencesTable = eventlog.Table{Name: "fold.audiences", Ascending: true}
+
 	// run, project -> pointer
 	// The run comes first, so that one lookup finds a UID in any project.
 	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true}
@@ -83,7 +86,7 @@ var projectTables = []eventlog.Table{
 var projections = append([]eventlog.Table{
 	projectsTable.Table, projectNamesTable, bindingsTable.Table, enrollmentsTable.Table, quarantineTable.Table,
 	tokensTable.Table, silencesTable.Table, droppedTable.Table, runsTable, machinesTable.Table, machineSumsTable,
-	privateIndexTable,
+	privateIndexTable, audiencesTable,
 }, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
@@ -109,6 +112,18 @@ const (
 	byMachineName  index = 'm' // hash of name in lower case, machine; none that was removed
 	byMachineActor index = 'x' // hash of actor, machine; likewise
 	byRunningOn    index = 'u' // hash of machine, run of a job that has not ended
+)
+
+// These are the sorted sets in privateIndexTable.
+const (
+	liveByUID      index = 'l' // enrollment that is not revoked
+	liveByName     index = 'n' // hash of name in lower case, live enrollment
+	liveByInstance index = 'i' // spoke's instance, live enrollment
+	spokesByActor  index = 's' // hash of actor, live enrollment that has been used
+	everByActor    index = 'a' // hash of actor, enrollment
+
+	quarantinedBySpoke index = 'q' // hash of spoke's name, event
+	heldByArrival      index = 'h' // idKey of the private event that holds it, event
 )
 
 func (i index) key(project proto.UID, parts ...[]byte) []byte {
@@ -174,6 +189,13 @@ func each[K, V any](keys iter.Seq[K], load func(K) (V, bool)) iter.Seq[V] {
 			}
 		}
 	}
+}
+
+func (v *View) countKeys(table eventlog.Table, prefix []byte) (n int64) {
+	for range v.tx.Ascend(table, prefix, nil) {
+		n++
+	}
+	return n
 }
 
 func (v *View) damaged(format string, args ...any) {

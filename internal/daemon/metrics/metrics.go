@@ -56,6 +56,7 @@ var (
 	eventsGauge     = gauge("events", "Events in the log.")
 	quarantineGauge = gauge("quarantined_events", "Events that the hub has refused.", "project")
 	alertsGauge     = gauge("monitor_alerts", "Open alerts.", "project")
+	machinesGauge   = gauge("machines", "Machines in each state.", "project", "state")
 
 	lagGauge = gauge("spoke_lag_events",
 		"On a hub, events that a spoke has not acknowledged, up to 20,000.", "project", "spoke")
@@ -80,6 +81,10 @@ func (m *Metrics) Handler(sources Sources) http.Handler {
 		m.commit,
 		m.lateness,
 		m,
+		prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "kata_events_read_total",
+			Help: "Times that an event was read from the log and checked against its hash.",
+		}, func() float64 { return float64(sources.Store.EventsRead()) }),
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
@@ -98,6 +103,7 @@ func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 		eventsGauge,
 		quarantineGauge,
 		alertsGauge,
+		machinesGauge,
 		lagGauge,
 		connectedGauge,
 		pendingGauge,
@@ -153,6 +159,7 @@ func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 	for _, p := range projects {
 		out.count(alertsGauge, alerts[p.UID], p.Name)
 		m.collectFederation(out, &p)
+		m.collectMachines(out, &p)
 	}
 	m.collectJobs(out, projects)
 	if m.sources.BackupStatus != nil {
@@ -166,7 +173,7 @@ func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 }
 
 func (m *Metrics) collectFederation(out scrape, p *proto.Project) {
-	status, err := m.sources.Federation.Status(p.UID)
+	status, err := m.sources.Federation.LiveStatus(p.UID)
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(quarantineGauge, err)
 		return
@@ -177,9 +184,25 @@ func (m *Metrics) collectFederation(out scrape, p *proto.Project) {
 		out.flag(hubReachableGauge, status.LastError == "" && status.State != proto.StateDisabled, p.Name)
 	}
 	for _, spoke := range status.Spokes {
-		if spoke.State == proto.SpokeJoined || spoke.State == proto.SpokeAdopting {
-			out.count(lagGauge, spoke.Lag, p.Name, spoke.Name)
-			out.flag(connectedGauge, spoke.Connected, p.Name, spoke.Name)
+		out.count(lagGauge, spoke.Lag, p.Name, spoke.Name)
+		out.flag(connectedGauge, spoke.Connected, p.Name, spoke.Name)
+	}
+}
+
+func (m *Metrics) collectMachines(out scrape, p *proto.Project) {
+	counts := map[proto.MachineState]int64{
+		proto.MachineOnline: 0, proto.MachineOffline: 0, proto.MachineDraining: 0, proto.MachineNoRunner: 0,
+	}
+	if err := m.sources.Store.View(func(v *fold.View) error {
+		for _, machine := range v.Machines(p.UID).All() {
+			counts[m.sources.Health.StatusOf(v, p.UID, machine).State]++
 		}
+		return nil
+	}); err != nil {
+		out <- prometheus.NewInvalidMetric(machinesGauge, err)
+		return
+	}
+	for state, n := range counts {
+		out.count(machinesGauge, n, p.Name, string(state))
 	}
 }
