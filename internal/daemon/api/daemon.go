@@ -51,10 +51,7 @@ func (s *server) daemonRoutes() {
 		return c.caller.Identity(), nil
 	})
 
-	document := sync.OnceValues(func() ([]byte, error) {
-		loosenReplies(s.api.OpenAPI())
-		return s.api.OpenAPI().MarshalJSON()
-	})
+	document := sync.OnceValues(s.encodeDocument)
 	s.raw(op{
 		id:       "getOpenAPI",
 		method:   http.MethodGet,

@@ -2,9 +2,11 @@ package api
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -61,34 +63,66 @@ var (
 	ifMatchParam = param("header", huma.TypeString, "If-Match", `"rev-N": refuse unless the record is at revision N.`)
 )
 
-// document adds a route to the OpenAPI document.
-func (s *server) document(o op, in, out reflect.Type) *huma.Operation {
-	doc := s.api.OpenAPI()
-	content := func(t reflect.Type) map[string]*huma.MediaType {
-		if t == nil {
-			return map[string]*huma.MediaType{o.produces: {}}
-		}
-		return map[string]*huma.MediaType{mediaJSON: {Schema: doc.Components.Schemas.Schema(t, true, o.id)}}
-	}
+// route is what the document has yet to say of an operation. A nil type means no JSON body.
+type route struct {
+	op
+	in, out reflect.Type
+}
+
+const routeKey = "route"
+
+// addOperation lists a route in the OpenAPI document, and leaves its description to encodeDocument. The schemas
+// would be half of an idle daemon's heap, and few daemons are ever asked for them.
+func (s *server) addOperation(o op, in, out reflect.Type) *huma.Operation {
 	operation := &huma.Operation{
 		OperationID: o.id,
 		Method:      o.method,
 		Path:        o.path,
-		Summary:     o.summary,
-		Description: fmt.Sprintf("Needs the %s role, %s.", o.need.Role, reachHelp[o.need.Reach]),
-		Responses: map[string]*huma.Response{
-			strconv.Itoa(max(o.status, http.StatusOK)): {Description: "Success.", Content: content(out)},
-			"default": {Description: "A refusal or failure.", Content: content(reflect.TypeFor[proto.ErrorResponse]())},
-		},
+		Metadata:    map[string]any{routeKey: route{o, in, out}},
 	}
-	for _, match := range pathParams.FindAllStringSubmatch(o.path, -1) {
+	s.api.OpenAPI().AddOperation(operation)
+	return operation
+}
+
+// encodeDocument completes the OpenAPI document and returns it as JSON. It may be called only once.
+func (s *server) encodeDocument() ([]byte, error) {
+	doc := s.api.OpenAPI()
+	for _, operation := range operationsOf(doc) {
+		operation.Metadata[routeKey].(route).describe(operation, doc.Components.Schemas)
+	}
+	loosenReplies(doc)
+	return doc.MarshalJSON()
+}
+
+// operationsOf returns a document's operations in a fixed order.
+func operationsOf(doc *huma.OpenAPI) []*huma.Operation {
+	var all []*huma.Operation
+	for _, name := range slices.Sorted(maps.Keys(doc.Paths)) {
+		path := doc.Paths[name]
+		all = append(all, path.Get, path.Post, path.Put, path.Patch, path.Delete)
+	}
+	return slices.DeleteFunc(all, func(operation *huma.Operation) bool { return operation == nil })
+}
+
+func (r route) describe(operation *huma.Operation, schemas huma.Registry) {
+	content := func(t reflect.Type) map[string]*huma.MediaType {
+		if t == nil {
+			return map[string]*huma.MediaType{r.produces: {}}
+		}
+		return map[string]*huma.MediaType{mediaJSON: {Schema: schemas.Schema(t, true, r.id)}}
+	}
+	operation.Summary = r.summary
+	operation.Description = fmt.Sprintf("Needs the %s role, %s.", r.need.Role, reachHelp[r.need.Reach])
+	operation.Responses = map[string]*huma.Response{
+		strconv.Itoa(max(r.status, http.StatusOK)): {Description: "Success.", Content: content(r.out)},
+		"default": {Description: "A refusal or failure.", Content: content(reflect.TypeFor[proto.ErrorResponse]())},
+	}
+	for _, match := range pathParams.FindAllStringSubmatch(r.path, -1) {
 		name := match[1]
 		operation.Parameters = append(operation.Parameters, param("path", huma.TypeString, name, pathHelp[name]))
 	}
-	operation.Parameters = append(operation.Parameters, o.params...)
-	if in != nil {
-		operation.RequestBody = &huma.RequestBody{Content: content(in)}
+	operation.Parameters = append(operation.Parameters, r.params...)
+	if r.in != nil {
+		operation.RequestBody = &huma.RequestBody{Content: content(r.in)}
 	}
-	doc.AddOperation(operation)
-	return operation
 }

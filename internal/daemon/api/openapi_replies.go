@@ -34,15 +34,10 @@ func loosenReplies(doc *huma.OpenAPI) {
 			visit(property)
 		}
 	}
-	for _, path := range doc.Paths {
-		for _, operation := range []*huma.Operation{path.Get, path.Post, path.Put, path.Patch, path.Delete} {
-			if operation == nil {
-				continue
-			}
-			for _, response := range operation.Responses {
-				for _, content := range response.Content {
-					visit(content.Schema)
-				}
+	for _, operation := range operationsOf(doc) {
+		for _, response := range operation.Responses {
+			for _, content := range response.Content {
+				visit(content.Schema)
 			}
 		}
 	}

@@ -44,7 +44,7 @@ type op struct {
 // the body of an unauthenticated request is never read. A small write with a recently valid token skips that
 // check, because its transaction checks the token anyway.
 func (s *server) raw(o op, in, out reflect.Type, handle func(*call, http.ResponseWriter) error) {
-	s.api.Adapter().Handle(s.document(o, in, out), func(ctx huma.Context) {
+	s.api.Adapter().Handle(s.addOperation(o, in, out), func(ctx huma.Context) {
 		r, w := humago.Unwrap(ctx)
 		credential, err := auth.Parse(r.Header.Get("Authorization"), s.OwnerToken)
 		c := &call{server: s, r: r, need: o.need, credential: credential}
