@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/katacron/katacron/internal/cli"
+	"github.com/katacron/katacron/internal/idlemem"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 )
 
@@ -21,6 +22,7 @@ func main() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(300)
 	}
+	go idlemem.Watch()
 	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithCancelCause(context.Background())
 	// After the first signal, a second one ends the process at once. That holds before the command begins to stop.
