@@ -179,6 +179,8 @@ type MachineDetails struct {
 	// Runs holds the first of those that have not ended.
 	Runs         []UID `json:"running_run_uids"`
 	SharesOutput bool  `json:"shares_output"`
+	// Enrolled says that it joined with a machine code.
+	Enrolled bool `json:"enrolled,omitzero"`
 	// EphemeralSeconds is how long it may stay away before it is removed, if it is ephemeral.
 	EphemeralSeconds int64 `json:"ephemeral_seconds,omitzero"`
 	Removed          bool  `json:"removed,omitzero"`

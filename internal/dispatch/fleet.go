@@ -95,6 +95,7 @@ func (f Fleet) Describe(v *fold.View, project proto.UID, machine proto.Machine) 
 		HubTags:          m.Settings.Tags,
 		SharesOutput:     m.Report.SharesOutput,
 		EphemeralSeconds: int64(f.StatusOf(v, project, m).Spoke.Ephemeral / time.Second),
+		Enrolled:         m.Settings.Enrolled,
 		Removed:          m.Settings.Removed,
 	}
 	for run := range v.RunningOn(project, m.Machine) {

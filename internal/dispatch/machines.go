@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -54,12 +55,25 @@ func AdmitMachine(tx *fold.Tx, project proto.UID, machine proto.Machine) error {
 	} else if !m.SettingsEvent.IsZero() {
 		return nil // it has had its name since before that event
 	}
-	for other := range tx.MachinesNamed(project, m.Label) {
-		if other.Machine != m.Machine {
+	for _, other := range slices.Collect(tx.MachinesNamed(project, m.Label)) {
+		switch {
+		case other.Machine == m.Machine:
+		case isFormerSelf(other, m):
+			settings = other.Settings
+			settings.Machine = m.Machine
+			err := RemoveMachine(tx, project, proto.SystemActor, other)
+			return cmp.Or(err, configure(tx, project, proto.SystemActor, settings))
+		default:
 			settings.Name = m.QualifiedName()
 		}
 	}
 	return configure(tx, project, proto.SystemActor, settings)
+}
+
+// isFormerSelf reports whether a machine is the same runner as another, started again as another user or author.
+func isFormerSelf(other, m *fold.MachineRecord) bool {
+	sameHost := other.ReportedBy == m.ReportedBy && other.Report.BesideDaemon && m.Report.BesideDaemon
+	return sameHost && !other.Settings.Enrolled && other.Label == m.Label && other.Report.State != proto.RunnerUp
 }
 
 // EnrollMachine records a machine that has joined with a machine code, and the tags that the code gives.

@@ -254,7 +254,7 @@ func TestASlowRosterDoesNotUndoANewerOne(t *testing.T) {
 	read, proceed := make(chan struct{}), make(chan struct{})
 	network.set(func(request string, forward func()) bool {
 		forward()
-		if strings.Contains(request, "/roster ") {
+		if strings.Contains(request, "/roster") && !strings.Contains(request, "job_uid") {
 			network.mend()
 			close(read)
 			<-proceed

@@ -90,6 +90,14 @@ var rules = []rule{
 	{"GET P/cron/roster", "read", "project", "", 200},
 	{"POST P/cron/claims", "write", "project", `{"ops":[{"kind":"peek","job_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}]}`, 200},
 	{"GET P/cron/runs", "read", "project", "", 200},
+	{"POST P/cron/check-ins", "write", "project", `{"runner":{"executor_label":"edge",` +
+		`"start_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV","state":"up","os":"linux","arch":"amd64"}}`, 200},
+	{"GET P/machines", "read", "project", "", 200},
+	{"GET P/machines/{name}", "read", "project", "", 200},
+	{"POST P/machines/{name}/tags", "write", "project", `{"set":{"role":"db"}}`, 200},
+	{"POST P/machines/{name}/drain", "write", "project", `{"for_seconds":60}`, 200},
+	{"POST P/machines/{name}/resume", "write", "project", "", 200},
+	{"POST P/machines/{name}/remove", "admin", "project", "", 200},
 
 	{"GET P/issues", "read", "subtree", "", 200},
 	{"POST P/issues", "write", "subtree", `{"title":"child","parent":"$root"}`, 200},
