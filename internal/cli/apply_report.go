@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -29,10 +30,14 @@ type applyResult struct {
 	Action  jobfile.Action      `json:"action"`
 	Changes []proto.FieldChange `json:"changes"`
 	Paused  *jobfile.Pause      `json:"paused,omitzero"`
+	// MatchingMachines is set for a job that was saved with a target.
+	MatchingMachines *int `json:"matching_machines,omitzero"`
+
+	target proto.Target
 }
 
 func resultOf(to *destination, step *jobfile.Step) applyResult {
-	return applyResult{
+	result := applyResult{
 		Project: to.name,
 		Kind:    step.Kind,
 		Name:    step.Name,
@@ -41,6 +46,10 @@ func resultOf(to *destination, step *jobfile.Step) applyResult {
 		Changes: step.Changes,
 		Paused:  step.Pause,
 	}
+	if d := step.Document; d != nil && d.Job != nil {
+		result.target = d.Job.Runner.Target
+	}
+	return result
 }
 
 // triggered records a new trigger, which counts as a change even if the definition has none.
@@ -54,16 +63,6 @@ func (x *applyResult) triggered(id string) {
 
 // recordDryRun records what writing would do. It shows no UID of a new record, since a real apply would draw another.
 func (r *applyRun) recordDryRun(to *destination) error {
-	asked := map[proto.UID]bool{}
-	if !to.missing && slices.ContainsFunc(to.documents, func(d *jobfile.Document) bool { return d.TriggerID != "" }) {
-		roster, err := to.Roster(r.ctx, proto.UID{})
-		if err != nil {
-			return err
-		}
-		for _, signal := range roster.Signals {
-			asked[signal.UID] = true
-		}
-	}
 	newWorkflows := map[string]string{}
 	for _, step := range slices.Concat(to.plan.Stages()...) {
 		result := resultOf(to, step)
@@ -78,14 +77,26 @@ func (r *applyRun) recordDryRun(to *destination) error {
 			result.Changes[i].To = cmp.Or(newWorkflows[change.To], change.To)
 		}
 		if d := step.Document; d != nil && d.TriggerID != "" {
-			signal := proto.Signal{JobUID: step.UID, ID: d.TriggerID}
-			if !asked[signal.Identify()] {
+			given, err := r.wasTriggered(to, step)
+			if err != nil {
+				return err
+			}
+			if !given {
 				result.triggered(d.TriggerID)
 			}
 		}
 		r.outcome.Results = append(r.outcome.Results, result)
 	}
 	return nil
+}
+
+// wasTriggered reports whether a step's job has had the trigger that its document asks for.
+func (r *applyRun) wasTriggered(to *destination, step *jobfile.Step) (bool, error) {
+	if step.Action == jobfile.Created {
+		return false, nil
+	}
+	triggers, err := to.Triggers(r.ctx, step.UID, time.Unix(0, 0))
+	return slices.ContainsFunc(triggers, func(s proto.Signal) bool { return s.ID == step.Document.TriggerID }), err
 }
 
 // stopped adds to a failure what had been written before it.
@@ -133,6 +144,9 @@ func (r *applyRun) drawChanges(p page) {
 			if r.dryRun || x.Action == jobfile.Updated || c.Field == "trigger-now" {
 				p.change(c)
 			}
+		}
+		if x.MatchingMachines != nil {
+			p.line("    %s", describeMatches(x.target, x.MatchingMachines))
 		}
 		r.drawPause(p, &x)
 	}

@@ -40,9 +40,10 @@ func (r *applyRun) execute(to *destination) error {
 func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 	done := make([]*applyResult, len(steps))
 	err := concurrently(steps, func(i int, step *jobfile.Step) error {
-		err := r.write(to, step)
+		machines, err := r.write(to, step)
 		if err == nil {
 			done[i] = new(resultOf(to, step))
+			done[i].MatchingMachines = machines
 		}
 		return err
 	})
@@ -105,7 +106,8 @@ func stepError(step *jobfile.Step, err error) error {
 	return &e
 }
 
-func (r *applyRun) write(to *destination, step *jobfile.Step) (err error) {
+// write returns how many machines match, for a job that it has saved with a target.
+func (r *applyRun) write(to *destination, step *jobfile.Step) (machines *int, err error) {
 	switch d := step.Document; {
 	case step.Action == jobfile.Unchanged:
 	case step.Action == jobfile.Deleted:
@@ -115,14 +117,17 @@ func (r *applyRun) write(to *destination, step *jobfile.Step) (err error) {
 			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected, Force: r.force,
 			PausedByFile: step.PausesJob,
 		}
-		_, err = to.PutJob(r.ctx, step.UID, req)
+		var saved proto.JobResponse
+		if saved, err = to.PutJob(r.ctx, step.UID, req); d.Job.Runner.Target != "" {
+			machines = saved.MatchingMachines
+		}
 	default:
 		req := proto.DefinitionRequest[proto.WorkflowDefinition]{
 			Actor: d.Actor, Name: d.Name, Definition: d.Workflow, ExpectedEventUID: step.Expected, Force: r.force,
 		}
 		_, err = to.PutWorkflow(r.ctx, step.UID, req)
 	}
-	return err
+	return machines, err
 }
 
 func (r *applyRun) remove(to *destination, kind jobfile.Kind, uid, version proto.UID) (err error) {

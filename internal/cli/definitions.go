@@ -93,6 +93,9 @@ func (d *definitions[D, One, Many]) showOne(r One, err error) error {
 		definition, _ := proto.Encode(record.Definition)
 		indented, _ := jsontext.AppendFormat(nil, definition, jsontext.WithIndent("  "))
 		p.block(string(indented))
+		if saved, isJob := any(r).(proto.JobResponse); isJob && saved.MatchingMachines != nil {
+			p.line("%s", describeMatches(saved.Job.Definition.Runner.Target, saved.MatchingMachines))
+		}
 	})
 }
 
