@@ -21,8 +21,10 @@ import (
 
 const (
 	formatName = "katacron-backup"
-	// A backup has the lowest version that can hold it: progress records came with the second.
-	firstVersion, progressVersion = 1, 2
+	// A backup has the lowest version that can hold it: progress records came with the second, and machine codes
+	// with the third.
+	firstVersion, progressVersion, machineCodeVersion = 1, 2, 3
+	latestVersion                                     = machineCodeVersion
 )
 
 type kind string

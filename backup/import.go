@@ -115,9 +115,9 @@ func (im *importer) readMeta() error {
 		return refuseLine(l.number, "this is not a katacron backup, which starts with a meta record on one line").
 			WithHint("a compressed backup needs a name that ends in .gz or .zst")
 	}
-	if header.Version < firstVersion || header.Version > progressVersion {
+	if header.Version < firstVersion || header.Version > latestVersion {
 		return refuseLine(l.number, "the backup has format version %d and this kata reads up to %d; upgrade kata",
-			header.Version, progressVersion)
+			header.Version, latestVersion)
 	}
 	if missing := header.Features.Without(proto.SupportedFeatures()); len(missing) > 0 {
 		return refuseLine(l.number,

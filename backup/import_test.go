@@ -152,8 +152,8 @@ func TestRefusalCountsLinesAsAnEditorDoes(t *testing.T) {
 
 func TestForeignOrNewerFileIsRefusedByName(t *testing.T) {
 	text := smallBackup(t)
-	newer := strings.Replace(text, `"format_version":1`, `"format_version":3,"later":true`, 1)
-	wantRefusal(t, "a newer format", newer, "format version 3", 1)
+	newer := strings.Replace(text, `"format_version":1`, `"format_version":4,"later":true`, 1)
+	wantRefusal(t, "a newer format", newer, "format version 4", 1)
 	wantRefusal(t, "a newer feature", strings.Replace(text, "cron_v1", "cron_v9", 1), "cron_v9", 1)
 	const kataExport = `{"kind":"meta","data":{"key":"export_version","value":"27"}}`
 	wantRefusal(t, "Kata's export", kataExport, "export of the Kata issue tracker", 1)

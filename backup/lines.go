@@ -75,6 +75,12 @@ func (s *source) lines() {
 		header.Version = progressVersion
 		break
 	}
+	for e := range s.v.Enrollments() {
+		if e.IsMachineCode() && (s.opts.Project.IsZero() || e.ProjectUID == s.opts.Project) {
+			header.Version = machineCodeVersion
+			break
+		}
+	}
 	s.record(kindMeta, header)
 	if s.summary.Keys {
 		s.record(kindKey, file{s.opts.Key})

@@ -27,6 +27,10 @@ const (
 	maxSubscriptions   = 16
 	// A spoke needs one connection, and has a dead one or two after a network fault.
 	maxConnections = 4
+	// Any number of machines may be joining with one code, each for this long. The holders of codes that are no longer
+	// open connect only to be told so, and share a few connections.
+	joinConnectionLife = time.Minute
+	maxOfClosedCodes   = 64
 	// A client is disconnected once this many bytes wait for it, or a write to it takes this long. The
 	// first is large because the hub's own connection carries every spoke's requests. The second is
 	// short because a shutdown waits for the write.
@@ -100,11 +104,11 @@ type authenticator struct {
 	server   *server.Server
 	hubToken string
 
-	// admitting is held from reading an enrollment until its client is listed, so that a revocation
-	// either refuses a connection or finds it in the list and closes it.
-	admitting sync.Mutex
-	// clients holds the IDs of each enrollment's connections. It is read from within transactions, so
-	// reading it must not need admitting, whose holder opens a transaction.
+	// listing is held while the lists change, and never across a transaction.
+	listing sync.Mutex
+	// ofClosedCodes holds the IDs of connections made with machine codes that let no new machine in.
+	ofClosedCodes []uint64
+	// clients holds the IDs of each enrollment's connections. It can be read without listing.
 	clients sync.Map
 }
 
@@ -126,26 +130,58 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	if !forConnection.verify(key, signature, client.GetNonce()) {
 		return false
 	}
-	a.admitting.Lock()
-	defer a.admitting.Unlock()
-	if a.store.View(func(v *fold.View) error {
-		if e, ok := v.Enrollment(uid); !ok || !acceptsKey(&e, key, proof, v.Now()) {
-			return errCodeRefused()
-		}
+	var e proto.Enrollment
+	accepted := false
+	// If the store is damaged, nobody is accepted.
+	_ = a.store.View(func(v *fold.View) error {
+		var known bool
+		e, known = v.Enrollment(uid)
+		accepted = known && acceptsKey(&e, key, proof, v.Now())
 		return nil
-	}) != nil {
+	})
+	if !accepted {
 		return false
 	}
 	c := channelOf(a.store.Instance(), key, uid)
-	client.RegisterUser(&server.User{Username: opts.Username, Permissions: &server.Permissions{
+	user := &server.User{Username: opts.Username, Permissions: &server.Permissions{
 		Publish:   &server.SubjectPermission{Allow: c.toHub()},
 		Subscribe: &server.SubjectPermission{Allow: c.toSpoke()},
-	}})
-	ids := append(slices.DeleteFunc(a.clientsOf(uid), func(id uint64) bool { return !a.isOpen(id) }), client.GetID())
-	excess := max(len(ids)-maxConnections, 0)
+	}}
+	if e.IsMachineCode() {
+		user.Permissions.Publish.Allow = []string{c.join()}
+		user.ConnectionDeadline = time.Now().Add(joinConnectionLife)
+		client.RegisterUser(user)
+		if machineCodeState(&e, a.store.Now()) != proto.MachineCodeOpen {
+			a.listHolderOfClosedCode(client.GetID())
+		}
+		return true
+	}
+	client.RegisterUser(user)
+	a.list(uid, client.GetID())
+	// The enrollment is read again now that the client is listed. So a revocation is either seen here, or finds the
+	// client in the list and closes it.
+	_ = a.store.View(func(v *fold.View) error { accepted = hasAccess(v, uid); return nil })
+	return accepted
+}
+
+func (a *authenticator) list(enrollment proto.UID, id uint64) {
+	a.listing.Lock()
+	defer a.listing.Unlock()
+	a.clients.Store(enrollment, a.keepNewest(append(a.clientsOf(enrollment), id), maxConnections))
+}
+
+func (a *authenticator) listHolderOfClosedCode(id uint64) {
+	a.listing.Lock()
+	defer a.listing.Unlock()
+	a.ofClosedCodes = a.keepNewest(append(a.ofClosedCodes, id), maxOfClosedCodes)
+}
+
+// keepNewest closes all but the last few of some connections, and returns those that are left.
+func (a *authenticator) keepNewest(ids []uint64, most int) []uint64 {
+	ids = slices.DeleteFunc(ids, func(id uint64) bool { return !a.isOpen(id) })
+	excess := max(len(ids)-most, 0)
 	a.disconnect(ids[:excess])
-	a.clients.Store(uid, ids[excess:])
-	return true
+	return ids[excess:]
 }
 
 func (a *authenticator) disconnect(ids []uint64) {
@@ -156,8 +192,8 @@ func (a *authenticator) disconnect(ids []uint64) {
 
 // disconnectEnrollment closes an enrollment's connections, which would otherwise outlive its revocation.
 func (a *authenticator) disconnectEnrollment(enrollment proto.UID) {
-	a.admitting.Lock()
-	defer a.admitting.Unlock()
+	a.listing.Lock()
+	defer a.listing.Unlock()
 	a.disconnect(a.clientsOf(enrollment))
 	a.clients.Delete(enrollment)
 }

@@ -12,8 +12,8 @@ import (
 
 const codePrefix = "kata1_"
 
-// joinCode is all that a spoke needs to find its hub, trust it, and be let in
-// once. The hub keeps only the public half of Seed.
+// joinCode is all that a spoke needs to find its hub, trust it, and be let in: once or, with a machine code,
+// as often as the hub allows. The hub keeps only the public half of Seed.
 type joinCode struct {
 	Hub         proto.HubAddress       `json:"hub"`
 	Enrollment  proto.UID              `json:"enrollment"`
@@ -21,6 +21,7 @@ type joinCode struct {
 	ProjectName string                 `json:"name"`
 	Terms       proto.Terms            `json:"terms"`
 	Adopt       bool                   `json:"adopt,omitzero"`
+	ForMachines bool                   `json:"machines,omitzero"`
 	Seed        [ed25519.SeedSize]byte `json:"seed"`
 }
 
@@ -30,6 +31,14 @@ func (c *joinCode) key() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(c.Se
 // showing the code to whoever carries the message.
 func (c *joinCode) proof(spoke proto.PublicKey) []byte {
 	return forInvite.sign(c.key(), c.Enrollment[:], spoke[:])
+}
+
+// enrollment returns the hub's record of the code.
+func (c *joinCode) enrollment() proto.Enrollment {
+	return proto.Enrollment{
+		UID: c.Enrollment, ProjectUID: c.Project, Terms: c.Terms, Hub: c.Hub,
+		InviteKey: public(c.key()), Adopt: c.Adopt,
+	}
 }
 
 func (c *joinCode) complete() bool {
@@ -51,7 +60,24 @@ func parseCode(text string) (*joinCode, error) {
 	if !ok || err != nil || json.Unmarshal(data, &code) != nil || !code.complete() {
 		return nil, proto.Errorf(proto.CodeValidation,
 			"code: this is not a whole join code; one starts with %s", codePrefix).
-			WithHint("copy all of what `kata federation invite` printed on the hub")
+			WithHint("copy all of what `kata machine invite` or `kata federation invite` printed on the hub")
 	}
 	return &code, nil
+}
+
+// CodeInfo is what a join code says of itself. None of it is secret.
+type CodeInfo struct {
+	ID, Project proto.UID
+	ProjectName string
+	// ForMachines says that it is from `kata machine invite`, and so not made for one spoke.
+	ForMachines bool
+}
+
+// DescribeCode reads a join code, without asking its hub.
+func DescribeCode(text string) (CodeInfo, error) {
+	code, err := parseCode(text)
+	if err != nil {
+		return CodeInfo{}, err
+	}
+	return CodeInfo{code.Enrollment, code.Project, code.ProjectName, code.ForMachines}, nil
 }

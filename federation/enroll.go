@@ -3,7 +3,6 @@ package federation
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"slices"
 	"time"
 
@@ -18,41 +17,43 @@ const defaultInviteLife = 24 * time.Hour
 func (h *hub) invite(
 	tx *fold.Tx, project proto.Project, actor string, address proto.HubAddress, req proto.InviteRequest,
 ) (proto.Invite, error) {
-	code := joinCode{
-		Hub: address, Adopt: req.Adopt, Enrollment: tx.NewUID(), Project: project.UID, ProjectName: project.Name,
+	code := newCode(tx, project, address)
+	code.Adopt = req.Adopt
+	code.Terms = proto.Terms{
+		Name: req.Name, Actor: cmp.Or(req.Actor, req.Name),
+		Grant: cmp.Or(req.Grant, proto.GrantEvidence), Runs: cmp.Or(req.Runs, proto.RunsAll),
 	}
-	rand.Read(code.Seed[:])
-	e := proto.Enrollment{
-		UID: code.Enrollment, ProjectUID: project.UID, Hub: address, InviteKey: public(code.key()), Adopt: req.Adopt,
-		Terms: proto.Terms{
-			Name: req.Name, Actor: cmp.Or(req.Actor, req.Name),
-			Grant: cmp.Or(req.Grant, proto.GrantEvidence), Runs: cmp.Or(req.Runs, proto.RunsAll),
-		},
-		ExpiresAt: tx.Now().Add(cmp.Or(time.Duration(req.ExpiresInSeconds)*time.Second, defaultInviteLife)),
-	}
-	code.Terms = e.Terms
-	if err := tx.Emit(fold.Draft{Type: proto.FederationInvited, Actor: actor, Payload: &e}); err != nil {
+	e := code.enrollment()
+	e.ExpiresAt = tx.Now().Add(cmp.Or(time.Duration(req.ExpiresInSeconds)*time.Second, defaultInviteLife))
+	if err := recordInvite(tx, actor, &e); err != nil {
 		return proto.Invite{}, err
-	}
-	if old := tx.Binding(project.UID); old.Role != proto.RoleHub {
-		if old.Disabled {
-			dispatch.Fence(tx, project.UID, tx.Now())
-		}
-		binding := &proto.Binding{ProjectUID: project.UID, Role: proto.RoleHub}
-		if err := tx.Emit(fold.Draft{Type: proto.FederationBound, Actor: actor, Payload: binding}); err != nil {
-			return proto.Invite{}, err
-		}
 	}
 	text, err := code.encode()
 	return proto.Invite{Code: text, Terms: e.Terms, Address: address.URL, ExpiresAt: e.ExpiresAt}, err
 }
 
+func recordInvite(tx *fold.Tx, actor string, e *proto.Enrollment) error {
+	if err := tx.Emit(fold.Draft{Type: proto.FederationInvited, Actor: actor, Payload: e}); err != nil {
+		return err
+	}
+	old := tx.Binding(e.ProjectUID)
+	if old.Role == proto.RoleHub {
+		return nil
+	}
+	if old.Disabled {
+		dispatch.Fence(tx, e.ProjectUID, tx.Now())
+	}
+	return rebind(tx, actor, proto.Binding{ProjectUID: e.ProjectUID, Role: proto.RoleHub})
+}
+
 // acceptsKey reports whether a key is the enrolled spoke's, or comes with proof of an invite that is still open.
+// A machine code need not be open, so that its holder can be told why it is not, or repeat a join.
 func acceptsKey(e *proto.Enrollment, spoke proto.PublicKey, proof []byte, now time.Time) bool {
 	if e.Joined() {
 		return !e.Revoked() && e.SpokeKey == spoke
 	}
-	return !e.Revoked() && now.Before(e.ExpiresAt) && forInvite.verify(e.InviteKey, proof, e.UID[:], spoke[:])
+	isOpen := !e.Revoked() && now.Before(e.ExpiresAt)
+	return (isOpen || e.IsMachineCode()) && forInvite.verify(e.InviteKey, proof, e.UID[:], spoke[:])
 }
 
 // join uses up an invite, and answers with the terms and the event that created
@@ -65,7 +66,7 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 	return out, h.store.Update(ctx, func(tx *fold.Tx) error {
 		e, ok := tx.Enrollment(req.Enrollment)
 		if !ok || !acceptsKey(&e, spoke, req.Proof, tx.Now()) {
-			return errCodeRefused()
+			return errCodeRefused(req.Machine != nil)
 		}
 		out.hello, out.Terms = helloOf(tx.View, e.ProjectUID), e.Terms
 		out.Epoch = h.epochOf(tx.View, e.ProjectUID)
@@ -88,6 +89,11 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 		b := newBatch(req.replyRoom, 0, true)
 		b.add(creation, h.keys.tag(project.UID, creation.Hash))
 		out.Events = b.events
+		if e.IsMachineCode() {
+			machine, err := h.enrollMachine(tx, &e, spoke, req)
+			out.Enrollment, out.Terms = machine.UID, machine.Terms
+			return err
+		}
 		// A repeated join changes nothing, except that it may name a later last event for an unfinished adoption.
 		if e.Joined() && (req.AdoptThrough.IsZero() || !adopting(tx.View, e.ProjectUID, e.AdoptThrough)) {
 			return nil
@@ -100,7 +106,12 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 	})
 }
 
-func errCodeRefused() error {
+func errCodeRefused(forMachines bool) error {
+	if forMachines {
+		return proto.Errorf(proto.CodeForbidden,
+			"the hub does not know this machine code: it was altered, or the hub was restored from before it").
+			WithHint("run `kata machine invite` on the hub for a new one")
+	}
 	return proto.Errorf(proto.CodeForbidden,
 		"the hub refused the join code: it was used before, has expired or was revoked").
 		WithHint("run `kata federation invite` on the hub for a new one")
@@ -112,9 +123,13 @@ func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 		return proto.Errorf(proto.CodeConflict,
 			"a spoke needs an identity of its own, and this one is the hub or a copy of it")
 	}
-	replaced := slices.DeleteFunc(liveEnrollments(tx.View, e.ProjectUID), func(other proto.Enrollment) bool {
-		return other.UID == e.UID || other.Name != e.Name && other.SpokeInstance != e.SpokeInstance
-	})
+	replaced := spokesAndInvitesNamed(tx.View, e.ProjectUID, e.Name)
+	replaced = slices.DeleteFunc(replaced, func(other proto.Enrollment) bool { return other.UID == e.UID })
+	for other := range tx.SpokesWithInstance(e.ProjectUID, e.SpokeInstance) {
+		if other.Name != e.Name {
+			replaced = append(replaced, other)
+		}
+	}
 	for _, other := range replaced {
 		if other.Name != e.Name && other.SpokeKey != e.SpokeKey {
 			return proto.Errorf(proto.CodeConflict,
@@ -129,9 +144,14 @@ func enroll(tx *fold.Tx, e *proto.Enrollment) error {
 	return revokeAll(tx, e.Actor, replaced)
 }
 
-// liveEnrollments returns a project's spokes and unused invites.
+// liveEnrollments returns a project's spokes, unused invites and machine codes.
 func liveEnrollments(v *fold.View, project proto.UID) []proto.Enrollment {
-	return slices.DeleteFunc(slices.Collect(v.Enrollments()), func(e proto.Enrollment) bool {
-		return e.ProjectUID != project || e.Revoked()
+	return slices.Collect(v.LiveEnrollments(project))
+}
+
+// spokesAndInvitesNamed returns the live ones that have exactly this name.
+func spokesAndInvitesNamed(v *fold.View, project proto.UID, name string) []proto.Enrollment {
+	return slices.DeleteFunc(slices.Collect(v.LiveEnrollmentsNamed(project, name)), func(e proto.Enrollment) bool {
+		return e.Name != name
 	})
 }

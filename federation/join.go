@@ -14,7 +14,9 @@ type joinParams struct {
 	key            proto.PublicKey
 	code           *joinCode
 	replace, force bool
-	authorize      func(*fold.View) error
+	// machine is set if the code is a machine code.
+	machine   *machineWish
+	authorize func(*fold.View) error
 }
 
 // checkJoin refuses a join that would clash with what this daemon holds. It
@@ -40,18 +42,21 @@ func checkJoin(v *fold.View, code *joinCode, replace bool) error {
 }
 
 // checkUnpushed refuses new terms under which the hub would quarantine the spoke's unpushed work.
-func checkUnpushed(v *fold.View, code *joinCode) error {
+func checkUnpushed(v *fold.View, code *joinCode, terms proto.Terms) error {
 	for r := range v.ProjectRecords(code.Project, loadCursor(v, code.Project).Push) {
 		if r.Tag != (eventlog.Tag{}) {
 			continue
 		}
 		event, err := wireEvent{Event: r.Data, Hash: r.Hash}.decode()
 		if err == nil && event.ProjectUID == code.Project {
-			if err := v.CheckSpokeWrite(code.Project, code.Terms, event); err != nil {
+			if err := v.CheckSpokeWrite(code.Project, terms, event); err != nil {
+				hint := "get an invite with a fitting --actor and --grant"
+				if code.ForMachines {
+					hint = "sync first, or keep the name"
+				}
 				return proto.Errorf(proto.CodeConflict,
 					"the invite's terms do not cover the unpushed event %s by %s: %v", event.UID, event.Actor, err).
-					WithHint("get an invite with a fitting --actor and --grant; " +
-						"or join with --force, and such events are quarantined")
+					WithHint("%s; or join with --force, and such events are quarantined", hint)
 			}
 		}
 	}
@@ -79,6 +84,14 @@ func join(ctx context.Context, store *fold.Store, j joinParams, send exchange) e
 		local, last, err := projectToAdopt(v, code)
 		old := v.Binding(code.Project)
 		req.AdoptThrough, req.AdoptRequires = cmp.Or(last, old.AdoptThrough), local.Requires
+		terms := code.Terms
+		if j.machine != nil {
+			req.Machine = &machineWish{Name: j.machine.Name, AnyName: j.machine.AnyName, Former: old.EnrollmentUID}
+			if req.Machine.AnyName {
+				req.Machine.Name = cmp.Or(old.Terms.Actor, j.machine.Name) // what it has written is by that actor
+			}
+			terms = machineTerms(req.Machine.Name)
+		}
 		if err != nil || j.force {
 			return err
 		}
@@ -87,7 +100,7 @@ func join(ctx context.Context, store *fold.Store, j joinParams, send exchange) e
 		} else {
 			req.Epoch = loadFollowed(v, code.Project).Epoch
 		}
-		return checkUnpushed(v, code)
+		return checkUnpushed(v, code, terms)
 	}); err != nil {
 		return err
 	}
@@ -103,7 +116,7 @@ func join(ctx context.Context, store *fold.Store, j joinParams, send exchange) e
 		local, last, adoptErr := projectToAdopt(tx.View, code)
 		err := cmp.Or(
 			j.authorize(tx.View),
-			checkJoin(tx.View, code, replace),
+			checkJoin(tx.View, code, replace || tx.Binding(code.Project).EnrollmentUID == answer.Enrollment),
 			adoptErr,
 			negotiate(answer.hello, helloOf(tx.View, code.Project)),
 		)
@@ -125,7 +138,7 @@ func join(ctx context.Context, store *fold.Store, j joinParams, send exchange) e
 			ProjectUID:    code.Project,
 			Role:          proto.RoleSpoke,
 			Hub:           code.Hub,
-			EnrollmentUID: code.Enrollment,
+			EnrollmentUID: cmp.Or(answer.Enrollment, code.Enrollment),
 			Terms:         answer.Terms,
 			AdoptThrough:  req.AdoptThrough,
 		}

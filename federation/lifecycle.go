@@ -2,7 +2,6 @@ package federation
 
 import (
 	"context"
-	"slices"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch"
@@ -54,9 +53,7 @@ func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.Federa
 		if err := tx.CheckNotReplaced(c.Project); err != nil {
 			return err
 		}
-		named := slices.DeleteFunc(liveEnrollments(tx.View, c.Project), func(e proto.Enrollment) bool {
-			return e.Name != name
-		})
+		named := spokesAndInvitesNamed(tx.View, c.Project, name)
 		if len(named) == 0 {
 			return proto.Errorf(proto.CodeNotFound,
 				"this daemon has no live spoke or invite named %.80q in the project", name).

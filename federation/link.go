@@ -27,12 +27,13 @@ const (
 // link is a spoke's connection to one hub. It does not reconnect or buffer. The next exchange dials
 // again if the connection is broken, so that each failure is reported with its own cause.
 type link struct {
-	key        ed25519.PrivateKey
-	hub        proto.HubAddress
-	enrollment proto.UID
-	proof      []byte // while joining
-	dialer     *dialer
-	logger     hclog.Logger
+	key         ed25519.PrivateKey
+	hub         proto.HubAddress
+	enrollment  proto.UID
+	proof       []byte // while joining
+	forMachines bool   // the proof is of a machine code
+	dialer      *dialer
+	logger      hclog.Logger
 	// wake is signalled when the hub has new events, and when the connection ends.
 	wake chan struct{}
 	// announced holds the body of a wake-up, if one had any.
@@ -148,7 +149,7 @@ func (l *link) explain(err error) error {
 			"cannot reach the hub at %s: it is not connected to NATS, or was refused its subscriptions", l.hub.URL).
 			WithHint("if the hub is running, `kata federation status` there says why")
 	case errors.Is(err, nats.ErrAuthorization) && l.proof != nil:
-		return errCodeRefused()
+		return errCodeRefused(l.forMachines)
 	case errors.Is(err, nats.ErrAuthorization):
 		return errNotEnrolled()
 	case err == context.DeadlineExceeded: //nolint:errorlint // a dial that timed out wraps it, and says more

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 
 	"github.com/katacron/katacron/fold"
@@ -13,11 +14,27 @@ import (
 
 // Invite makes this node the project's hub, and returns a code that one spoke can join with.
 func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (invite proto.Invite, err error) {
+	warning, err := n.inviteWith(ctx, c, req.Validate(),
+		func(tx *fold.Tx, project proto.Project, actor string, address proto.HubAddress) (err error) {
+			invite, err = n.hub.invite(tx, project, actor, address, req)
+			n.spellings.add(invite.Actor)
+			return err
+		})
+	invite.Warning = warning
+	return invite, err
+}
+
+// inviteWith starts serving spokes and runs record, unless the request is invalid or no spoke could join.
+// Its warning is about the address that a code gives.
+func (n *Node) inviteWith(
+	ctx context.Context, c Command, invalid error,
+	record func(tx *fold.Tx, project proto.Project, actor string, address proto.HubAddress) error,
+) (warning string, err error) {
 	embedded, advertised := n.opts.Fabric.URL == "", cmp.Or(n.opts.Advertise, n.opts.Listen)
 	host, _, _ := net.SplitHostPort(advertised)
 	ip := net.ParseIP(host)
 	if embedded && (host == "" || ip.IsUnspecified()) {
-		return invite, proto.Errorf(proto.CodeValidation, "a spoke cannot dial the wildcard address %s", advertised).
+		return "", proto.Errorf(proto.CodeValidation, "a spoke cannot dial the wildcard address %s", advertised).
 			WithHint("start the daemon with --nats-advertise HOST:PORT, " +
 				"the address at which spokes reach its --nats-listen")
 	}
@@ -27,14 +44,14 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 				"this daemon holds a spoke's copy of the project, and only its hub can invite").
 				WithHint("to make this copy the owner, run `kata federation leave` and then `kata federation enable`")
 		}
-		return cmp.Or(v.CheckNotReplaced(c.Project), req.Validate())
+		return cmp.Or(v.CheckNotReplaced(c.Project), invalid)
 	}
 	if err := n.opts.Store.View(check); err != nil {
-		return invite, err
+		return "", err
 	}
 	address, err := n.serve()
 	if err != nil {
-		return invite, err
+		return "", err
 	}
 	err = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
 		actor, err := c.Authorize(tx.View)
@@ -42,19 +59,18 @@ func (n *Node) Invite(ctx context.Context, c Command, req proto.InviteRequest) (
 			return err
 		}
 		project, _ := tx.Project(c.Project)
-		invite, err = n.hub.invite(tx, project, actor, address, req)
-		return err
+		return record(tx, project, actor, address)
 	})
 	if embedded && (ip.IsLoopback() || host == "localhost") {
 		port := address.URL[strings.LastIndexByte(address.URL, ':')+1:]
-		const warning = "%s is a loopback address, which only spokes on this machine can reach; " +
+		const format = "%s is a loopback address, which only spokes on this machine can reach; " +
 			"for others, start the daemon with --nats-listen 0.0.0.0:%s --nats-advertise HOST:%[2]s"
-		invite.Warning = fmt.Sprintf(warning, host, port)
+		warning = fmt.Sprintf(format, host, port)
 	} else if n.opts.Fabric.hasQuery() {
-		invite.Warning = "the code leaves out the query of --nats-url, which may be a secret; " +
+		warning = "the code leaves out the query of --nats-url, which may be a secret; " +
 			"if the server needs it, start the spoke with a --nats-url of its own"
 	}
-	return invite, err
+	return warning, err
 }
 
 // Join makes this node a spoke of the project in the code, and takes its
@@ -67,12 +83,31 @@ func (n *Node) Join(
 	if err := cmp.Or(n.opts.Store.View(authorize), err); err != nil {
 		return proto.FederationStatus{}, err
 	}
+	wish, err := wishOf(code, req)
+	if err != nil {
+		return proto.FederationStatus{}, err
+	}
+	if code.ForMachines && !req.Replace {
+		status, err := n.Status(code.Project)
+		if err != nil || status.Role == proto.RoleSpoke {
+			status.AlreadyJoined = true
+			if status.NotEnrolled && !req.NoWait {
+				err = errNotEnrolled()
+			}
+			return status, err
+		}
+	}
 	key := public(n.hub.keys.signing)
 	l := n.link(code.Hub, code.Enrollment)
-	l.proof = code.proof(key)
-	params := joinParams{key: key, code: code, replace: req.Replace, force: req.Force, authorize: authorize}
+	l.proof, l.forMachines = code.proof(key), code.ForMachines
+	params := joinParams{
+		key: key, code: code, machine: wish, replace: req.Replace, force: req.Force, authorize: authorize,
+	}
 	err = join(ctx, n.opts.Store, params, l.to(l.channel().join()))
 	l.close()
+	if err == nil && code.ForMachines {
+		n.stopSyncer(code.Project) // the binding may be the same, and its last refusal is out of date
+	}
 	if err := cmp.Or(err, n.updateSyncer(code.Project)); err != nil {
 		return proto.FederationStatus{}, err
 	}
@@ -84,6 +119,25 @@ func (n *Node) Join(
 		return n.Status(code.Project) // the hub may be waiting for the next spoke to join
 	}
 	return status, err
+}
+
+// wishOf returns nil for a code that is no machine code.
+func wishOf(code *joinCode, req proto.JoinRequest) (*machineWish, error) {
+	switch {
+	case code.ForMachines && req.Name == "":
+		host, _ := os.Hostname() // the hub has a name for a host without one
+		return &machineWish{Name: cleanName(host), AnyName: true}, nil
+	case code.ForMachines && req.AnyName:
+		return &machineWish{Name: cleanName(req.Name), AnyName: true}, nil
+	case code.ForMachines:
+		return &machineWish{Name: req.Name}, proto.CheckMachineName("name", req.Name)
+	case req.Name == "" || req.AnyName || req.Name == code.Terms.Name:
+		return nil, nil
+	default:
+		return nil, proto.Errorf(proto.CodeValidation,
+			"name: this code is for the spoke %.80q, and gives no other name", code.Terms.Name).
+			WithHint("leave out --name, or get a code from `kata machine invite`")
+	}
 }
 
 // Sync pushes and pulls a spoke's project until nothing is left, or says why it cannot.

@@ -60,6 +60,8 @@ type Node struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
+	spellings actorSpellings
+
 	// hubMu and updateMu may be held across a transaction; spokesMu, which the writer takes, may not.
 	updateMu  sync.Mutex
 	hubMu     sync.Mutex
@@ -100,7 +102,11 @@ func Start(opts Options) (*Node, error) {
 	var bindings []proto.Binding
 	err = cmp.Or(
 		n.hub.startRecovery(n.ctx),
-		opts.Store.View(func(v *fold.View) error { bindings = slices.Collect(v.Bindings()); return nil }),
+		opts.Store.View(func(v *fold.View) error {
+			bindings = slices.Collect(v.Bindings())
+			n.spellings.load(v)
+			return nil
+		}),
 	)
 	for _, binding := range bindings {
 		if err == nil && binding.Role == proto.RoleHub {
@@ -114,6 +120,14 @@ func Start(opts Options) (*Node, error) {
 		return nil, err
 	}
 	return n, nil
+}
+
+// node returns the Node that a hub is part of, or an idle one for a hub that stands alone.
+func (h *hub) node() *Node {
+	if n, ok := h.fleet.Presences.(*Node); ok {
+		return n
+	}
+	return new(Node)
 }
 
 func splitAddress(flag, address string) (string, int, error) {
@@ -254,6 +268,15 @@ func (n *Node) updateSyncer(project proto.UID) error {
 	return nil
 }
 
+func (n *Node) stopSyncer(project proto.UID) {
+	n.spokesMu.Lock()
+	defer n.spokesMu.Unlock()
+	if s := n.syncers[project]; s != nil {
+		s.stop()
+		delete(n.syncers, project)
+	}
+}
+
 func (n *Node) syncer(project proto.UID) *syncer {
 	n.spokesMu.Lock()
 	defer n.spokesMu.Unlock()
@@ -261,6 +284,9 @@ func (n *Node) syncer(project proto.UID) *syncer {
 }
 
 func (n *Node) noteChange(change fold.Change) {
+	if change.Type == proto.MachineReported {
+		n.spellings.add(change.Actor)
+	}
 	if change.Origin != n.opts.Store.Instance() {
 		return
 	}

@@ -27,7 +27,7 @@ type Restoration struct {
 }
 
 // BeginRecovery makes the projects wait for their peers. It fences them and holds their pruning. It voids and
-// returns the invites that were unused, since they may have been used in the meantime.
+// returns the unused invites and limited machine codes, since they may have been used in the meantime.
 func BeginRecovery(tx *fold.Tx, r Restoration) (voided []proto.Enrollment, err error) {
 	recovery := tx.Recovery()
 	recovery.Cause = r.Cause
@@ -49,13 +49,36 @@ func BeginRecovery(tx *fold.Tx, r Restoration) (voided []proto.Enrollment, err e
 		}
 	}
 	tx.SetRecovery(recovery)
-	for e := range tx.Enrollments() {
-		madeSince := e.UID.Time().After(r.At) && !tx.IsAhead(e.UID.Time())
-		if slices.Contains(r.Projects, e.ProjectUID) && spokeState(tx.View, &e) == proto.SpokeInvited && !madeSince {
-			voided = append(voided, e)
+	for _, project := range r.Projects {
+		invites, err := voidInvites(tx, project, r.At)
+		if err != nil {
+			return nil, err
 		}
+		voided = append(voided, invites...)
 	}
-	return voided, revokeAll(tx, proto.SystemActor, voided)
+	return voided, nil
+}
+
+// voidInvites voids what may have been used between a backup and its restore, and can be used only so often.
+func voidInvites(tx *fold.Tx, project proto.UID, restoredAt time.Time) (voided []proto.Enrollment, err error) {
+	for _, e := range liveEnrollments(tx.View, project) {
+		madeSince := e.UID.Time().After(restoredAt) && !tx.IsAhead(e.UID.Time())
+		switch {
+		case madeSince:
+			continue
+		case e.IsMachineCode() && e.Code.Uses > 0 && machineCodeState(&e, tx.Now()) == proto.MachineCodeOpen:
+			err = updateCode(tx, e, func(terms *proto.MachineCodeTerms) { terms.Voided = true })
+		case !e.IsMachineCode() && spokeState(tx.View, &e) == proto.SpokeInvited:
+			err = revokeAll(tx, proto.SystemActor, []proto.Enrollment{e})
+		default:
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		voided = append(voided, e)
+	}
+	return voided, nil
 }
 
 // HoldsPruning reports whether a restore makes a project's pruning wait.

@@ -31,7 +31,11 @@ func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error
 			err = tx.Emit(fold.Draft{Type: proto.TokenRevoked, Actor: proto.SystemActor, Payload: &token})
 		} else {
 			e, _ := tx.Enrollment(uid)
-			err = revokeAll(tx, proto.SystemActor, []proto.Enrollment{e})
+			actor := proto.SystemActor
+			if e.IsMachineCode() {
+				actor = e.Actor // or it would pass for an invite that a restore has voided, which is not passed on
+			}
+			err = revokeAll(tx, actor, []proto.Enrollment{e})
 		}
 		if err != nil {
 			return nil, err
@@ -54,9 +58,8 @@ func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error 
 		}
 	}
 	for _, project := range slices.SortedFunc(maps.Keys(holders), proto.UID.Compare) {
-		left := slices.DeleteFunc(revokedActors(tx.View, project), func(name string) bool {
-			return !slices.Contains(holders[project], name)
-		})
+		left := slices.Compact(slices.Sorted(slices.Values(holders[project])))
+		left = slices.DeleteFunc(left, func(name string) bool { return !tx.IsRevokedActor(project, name) })
 		dispatch.FreeLocksOf(tx, project, left)
 		if err := dispatch.RemoveMachinesOf(tx, project, actor, left); err != nil {
 			return err
@@ -105,6 +108,5 @@ func (n *Node) RemoveMachine(tx *fold.Tx, project proto.UID, actor string, m *fo
 	if err := dispatch.RemoveMachine(tx, project, actor, m); err != nil || !m.Settings.Enrolled {
 		return err
 	}
-	isAnothers := func(e proto.Enrollment) bool { return !e.Joined() || e.Actor != m.Actor }
-	return revokeAll(tx, actor, slices.DeleteFunc(liveEnrollments(tx.View, project), isAnothers))
+	return revokeAll(tx, actor, slices.Collect(tx.SpokesOf(project, m.Actor)))
 }

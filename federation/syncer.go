@@ -160,6 +160,20 @@ func (n *Node) CheckFirstSync(project proto.UID) error {
 	return proto.Errorf(proto.CodeUnavailable, "this spoke has only just started, and has yet to reach its hub")
 }
 
+// CheckNotCopy refuses a project whose hub serves another copy of this daemon's home. Its HoldingState is StateCloned.
+func (n *Node) CheckNotCopy(project proto.UID) error {
+	s := n.syncer(project)
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if proto.HoldingState(s.lastErr) == proto.StateCloned {
+		return s.lastErr
+	}
+	return nil
+}
+
 func (s *syncer) record(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -200,6 +214,7 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 		status.State = proto.StateRefused
 		status.LastError = s.lastErr.Error()
 		status.Negotiation = negotiationOf(s.lastErr)
+		status.NotEnrolled = s.lastErr.Error() == errNotEnrolled().Error()
 		switch code, holding := proto.AsError(s.lastErr).Code, proto.HoldingState(s.lastErr); {
 		case holding == proto.StateRecovering:
 			status.State = holding

@@ -82,6 +82,8 @@ type request struct {
 	// A join names the spoke, and proves that it holds the invite.
 	Instance proto.UID `json:"instance_uid,omitzero"`
 	Proof    []byte    `json:"proof,omitzero"`
+	// Machine is set if the invite is a machine code.
+	Machine *machineWish `json:"machine,omitzero"`
 	// AdoptThrough is the last event of the local project that it brings along.
 	AdoptThrough  proto.UID      `json:"adopt_through,omitzero"`
 	AdoptRequires proto.Features `json:"adopt_requires,omitempty"`
@@ -152,6 +154,8 @@ type reply struct {
 	Diverged bool        `json:"diverged,omitzero"`
 	Unproven bool        `json:"unproven,omitzero"`
 	Terms    proto.Terms `json:"terms,omitzero"`
+	// Enrollment is the one that a machine code has given.
+	Enrollment proto.UID `json:"enrollment_uid,omitzero"`
 
 	Lease  *proto.Lease        `json:"lease,omitzero"`
 	Claims []proto.ClaimResult `json:"claims,omitempty"`

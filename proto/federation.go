@@ -87,6 +87,10 @@ type Enrollment struct {
 	Adopt        bool `json:"adopt,omitzero"`
 	AdoptThrough UID  `json:"adopt_through,omitzero"`
 
+	// Code is set if this is the record of a machine code, whose ExpiresAt may be zero. CodeUID is set on the
+	// enrollment of a machine that joined with one.
+	Code    *MachineCodeTerms `json:"machine_code,omitzero"`
+	CodeUID UID               `json:"machine_code_uid,omitzero"`
 	// EphemeralSeconds, if set, is how long a machine may stay away before it is removed.
 	EphemeralSeconds int64 `json:"ephemeral_seconds,omitzero"`
 
@@ -94,7 +98,12 @@ type Enrollment struct {
 	SpokeKey      PublicKey `json:"spoke_key,omitzero"`
 	JoinedAt      time.Time `json:"joined_at,omitzero"`
 	RevokedAt     time.Time `json:"revoked_at,omitzero"`
+	// Lapsed says that it ended because its ephemeral machine stayed away.
+	Lapsed bool `json:"lapsed,omitzero"`
 }
+
+// IsMachineCode reports whether this is the record of a machine code, and so neither a spoke nor one's invite.
+func (e *Enrollment) IsMachineCode() bool { return e.Code != nil }
 
 // Joined reports whether a spoke has used the invite.
 func (e *Enrollment) Joined() bool { return !e.JoinedAt.IsZero() }
@@ -103,7 +112,11 @@ func (e *Enrollment) Joined() bool { return !e.JoinedAt.IsZero() }
 func (e *Enrollment) Revoked() bool { return !e.RevokedAt.IsZero() }
 
 func (e *Enrollment) validate(*Content) error {
-	return cmp.Or(required("uid", !e.UID.IsZero()), required("project_uid", !e.ProjectUID.IsZero()), e.check())
+	err := cmp.Or(required("uid", !e.UID.IsZero()), required("project_uid", !e.ProjectUID.IsZero()), e.check())
+	if err != nil || !e.IsMachineCode() {
+		return err
+	}
+	return cmp.Or(e.Code.Tags.Validate("machine_code.tags"), refused("joined_at", e.Joined(), "in a machine code"))
 }
 
 // HubAddress is how a spoke reaches and recognizes its hub.
@@ -185,6 +198,11 @@ type JoinRequest struct {
 	Force bool `json:"force,omitzero"`
 	// NoWait answers once the spoke is enrolled, without waiting for its baseline.
 	NoWait bool `json:"no_wait,omitzero"`
+	// Name is the one to join under, with a machine code. AnyName says that it is only a default: the machine keeps
+	// the name that it had, if it can, and the hub changes the name until it is valid and free. Without a Name,
+	// the default is that of the daemon's host.
+	Name    string `json:"name,omitzero"`
+	AnyName bool   `json:"any_name,omitzero"`
 }
 
 // ResetRequest resets a spoke. Force drops the events that its hub has not acknowledged.

@@ -18,6 +18,7 @@ const (
 
 	StateRecovering SyncState = "recovering" // one side was restored, and waits for what its peers hand back
 	StateReplaced   SyncState = "replaced"   // a hub that has stopped, since a restored copy of it took over
+	StateCloned     SyncState = "cloned"     // a spoke whose hub serves another running copy of its home instead
 )
 
 // FederationStatus is a daemon's view of one project's federation.
@@ -33,6 +34,10 @@ type FederationStatus struct {
 	PullCursor  int64  `json:"pull_cursor"`
 	Quarantined int64  `json:"quarantined"`
 	LastError   string `json:"last_error,omitzero"`
+	// NotEnrolled says that a spoke is refused because its hub has no live enrollment for it.
+	NotEnrolled bool `json:"not_enrolled,omitzero"`
+	// AlreadyJoined is set in the answer to a join that changed nothing, since the daemon was a spoke before.
+	AlreadyJoined bool `json:"already_joined,omitzero"`
 	// Negotiation is how the spoke's latest exchange began.
 	Negotiation Negotiation `json:"negotiation,omitzero"`
 	// BaselineThrough is the PullCursor at which the baseline is whole.

@@ -43,7 +43,8 @@ type EnableRequest struct {
 	Force bool `json:"force,omitzero"`
 }
 
-// HoldingState returns StateRecovering or StateReplaced if err is a daemon's refusal for that reason, and otherwise "".
+// HoldingState returns StateRecovering, StateReplaced or StateCloned if err is a daemon's refusal for that reason,
+// and otherwise "".
 func HoldingState(err error) SyncState {
 	if err == nil {
 		return ""

@@ -15,32 +15,7 @@ import (
 )
 
 func (a *app) federationCommand() *cobra.Command {
-	var replace, force bool
-	runJoin := func(c *client.Client, args []string) (err error) {
-		code := []byte(args[0])
-		if args[0] == "-" {
-			if code, err = a.readText("-"); err != nil {
-				return err
-			}
-		}
-		req := proto.JoinRequest{Code: string(code), Replace: replace, Force: force, NoWait: true}
-		joined, err := c.Join(a.ctx, req)
-		if err != nil {
-			return err
-		}
-		project := c.Project(joined.ProjectUID.String())
-		err = a.sync(project, 0)
-		if proto.HoldingState(err) == proto.StateRecovering {
-			a.note("The daemon has joined. Its hub is recovering from a restore, and they will sync by themselves.")
-			return a.showFederation(project.FederationStatus(a.ctx))
-		}
-		return unknownOutcome(err, "the daemon has joined, and goes on with its baseline by itself")
-	}
-	const joinHelp = "Become a spoke of the code's project; - reads the code from standard input"
-	join := a.command("join CODE", joinHelp, 1, 1, a.onDaemon(runJoin))
-	join.Flags().BoolVar(&replace, "replace", false,
-		"point an existing spoke at the code's address and key, keeping unpushed work")
-	join.Flags().BoolVar(&force, "force", false, "join although the hub will quarantine some of what this spoke holds")
+	var force bool
 	runReset := func(p client.Project, _ []string) error {
 		return a.showFederation(p.ResetSpoke(a.ctx, proto.ResetRequest{Actor: a.actor(), Force: force}))
 	}
@@ -70,7 +45,7 @@ func (a *app) federationCommand() *cobra.Command {
 		return a.showFederation(p.RevokeSpoke(a.ctx, args[0], proto.ActorRequest{Actor: a.actor()}))
 	}
 	return group("federation", "Share a project between a hub and its spokes",
-		a.inviteCommand(), join, reset, a.quarantineCommand(), a.leaseCommand(),
+		a.inviteCommand(), a.joinCommand(), reset, a.quarantineCommand(), a.leaseCommand(),
 		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, runSync)),
 		a.command("status", "Describe the project's federation", 0, 0, a.inProject(nil, runStatus)),
 		enable,
@@ -82,6 +57,50 @@ func (a *app) federationCommand() *cobra.Command {
 		a.command("permissions", "Print the subjects that this daemon needs on an existing NATS deployment", 0, 0,
 			a.onDaemon(a.permissions)),
 	)
+}
+
+func (a *app) joinCommand() *cobra.Command {
+	req := proto.JoinRequest{NoWait: true}
+	run := func(c *client.Client, args []string) (err error) {
+		if req.Code, err = a.readCode(args[0]); err != nil {
+			return err
+		}
+		joined, err := c.Join(a.ctx, req)
+		if err != nil {
+			return err
+		}
+		project := c.Project(joined.ProjectUID.String())
+		switch {
+		case joined.NotEnrolled:
+			return a.sync(project, 0) // its refusal says what to do
+		case joined.AlreadyJoined:
+			a.note("The daemon had joined before, as %s, so nothing has changed.", joined.Enrollment.Name)
+			return a.showFederation(joined, nil)
+		}
+		err = a.sync(project, 0)
+		if proto.HoldingState(err) == proto.StateRecovering {
+			a.note("The daemon has joined. Its hub is recovering from a restore, and they will sync by themselves.")
+			return a.showFederation(project.FederationStatus(a.ctx))
+		}
+		return unknownOutcome(err, "the daemon has joined, and goes on with its baseline by itself")
+	}
+	const short = "Become a spoke of the code's project; - reads the code from standard input"
+	cmd := a.command("join CODE", short, 1, 1, a.onDaemon(run))
+	cmd.Flags().StringVar(&req.Name, "name", "", "the name to take, with a machine code (default the host's)")
+	cmd.Flags().BoolVar(&req.Replace, "replace", false,
+		"point an existing spoke at the code's address and key, keeping unpushed work")
+	cmd.Flags().BoolVar(&req.Force, "force", false,
+		"join although the hub will quarantine some of what this spoke holds")
+	return cmd
+}
+
+// readCode returns an argument or, for -, standard input.
+func (a *app) readCode(arg string) (string, error) {
+	if arg != "-" {
+		return arg, nil
+	}
+	code, err := a.readText("-")
+	return string(code), err
 }
 
 // recoveryPatience is how long a sync waits for a recovering hub. That is time enough for each of the hub's other
