@@ -102,6 +102,18 @@ linters:
             - github.com/katacron/katacron/internal/table$
             - github.com/katacron/katacron/internal/tracker$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
+        output:
+          list-mode: lax
+          files: ["**/internal/output/**.go", "!$test"]
+          allow:
+            - github.com/katacron/katacron/proto$
+            - github.com/katacron/katacron/eventlog$
+            - github.com/katacron/katacron/fold$
+            - github.com/katacron/katacron/internal/agenda$
+            - github.com/katacron/katacron/internal/dispatch$
+            - github.com/katacron/katacron/internal/output/
+            - github.com/katacron/katacron/internal/table$
+          deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
         alert:
           list-mode: lax
           files: ["**/internal/alert/**.go", "!$test"]
@@ -159,6 +171,7 @@ linters:
             - github.com/katacron/katacron/eventlog$
             - github.com/katacron/katacron/internal/dispatch/jobfilter$
             - github.com/katacron/katacron/internal/dispatch/ledger$
+            - github.com/katacron/katacron/internal/output/worklist$
             - github.com/katacron/katacron/internal/runner/
             - github.com/katacron/katacron/internal/durable$
             - github.com/katacron/katacron/internal/instant$

@@ -78,6 +78,8 @@ var sideTables = map[string]sideTable{
 	"webhook.told":        {"the daemon's own alerts that a channel knows of", leftOut, startsNow, replicated},
 	"retention.cursors":   {"how far the log holds nothing to prune", leftOut, startsAgain, replicated},
 	"retention.holds":     {"what pruning waits for, after a restore or a jump", leftOut, startsNow, replicated},
+
+	"output.ends": {"the ends of the output of runs that failed", leftOut, startsNow, replicated},
 }
 
 // obsoleteTables are those of format version 1 that held history. The upgrade turns them into events and drops them.

@@ -7,9 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -19,35 +17,9 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// inertWriter keeps a job's output from driving the terminal that shows it.
-type inertWriter struct {
-	w       io.Writer
-	partial []byte
-}
-
-func (w *inertWriter) Write(p []byte) (int, error) {
-	text := append(w.partial, p...) //nolint:gocritic // partial is replaced below
-	end := len(text)
-	for i := max(end-utf8.UTFMax+1, 0); i < end; i++ {
-		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) {
-			end = i
-		}
-	}
-	_, err := io.WriteString(w.w, inert(strings.ReplaceAll(string(text[:end]), "\r\n", "\n"), "\n\t"))
-	w.partial = text[end:]
-	return len(p), err
-}
-
-func terminalSafe(w io.Writer) io.Writer {
-	if isTerminal(w) {
-		return &inertWriter{w: w}
-	}
-	return w
-}
-
 func (f *runnerFlags) logsCommand() *cobra.Command {
 	var follow bool
-	const summary = "Print a run's output, which stays on the runner's machine"
+	const summary = "Print a run's output from this machine's disk"
 	cmd := f.command("logs RUN", summary, 1, 1, func(args []string) error {
 		run, err := requiredUID("run", args[0])
 		if err != nil {
@@ -60,32 +32,26 @@ func (f *runnerFlags) logsCommand() *cobra.Command {
 		// A log is worth showing even if the config is broken.
 		cfg, _, configErr := f.resolve(false)
 		others, _ := filepath.Glob(filepath.Join(h.Path(runnersDir), "*"))
-		var output strings.Builder
-		w := terminalSafe(f.out)
-		if f.json {
-			w = &output
-		}
 		if configErr == nil || filepath.IsAbs(cfg.StateDir) {
 			others = slices.Insert(others, 0, cfg.StateDir)
 		}
-		err = fs.ErrNotExist
-		for _, dir := range others {
-			err = supervisor.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w)
-			if !errors.Is(err, fs.ErrNotExist) {
-				break
+		err = f.printOutput(run, func(w io.Writer) error {
+			for _, dir := range others {
+				err := supervisor.ReadLog(f.ctx, runner.LogDir(dir), run, follow, w)
+				if !errors.Is(err, fs.ErrNotExist) {
+					return err
+				}
 			}
-		}
+			return fs.ErrNotExist
+		})
 		if errors.Is(err, fs.ErrNotExist) && configErr != nil {
 			return configErr
 		} else if errors.Is(err, fs.ErrNotExist) {
-			const hint = "`kata cron run show %s` names its runner; " +
+			const hint = "`kata cron run logs %s` reads it through the hub; " +
 				"functions and notifications leave no log, and old logs make room for new ones"
 			return proto.Errorf(proto.CodeNotFound, "no runner here has a log of run %s", run).WithHint(hint, run)
 		}
-		if err != nil || !f.json {
-			return err
-		}
-		return f.show(map[string]any{"run_uid": run, "output": strings.ToValidUTF8(output.String(), "\uFFFD")}, nil)
+		return err
 	})
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run has ended")
 	return cmd
@@ -133,14 +99,15 @@ func (f *runnerFlags) runWorkflow(req runner.WorkflowRequest, logs string) error
 	shown := make(chan struct{})
 	go func() {
 		defer close(shown)
-		output := f.out
+		output := terminalSafe(f.out)
 		if f.json {
-			output = f.err
+			output = terminalSafe(f.err)
 		}
+		defer output.Close()
 		// The log appears once the run has begun, which it may never.
 		for last := false; !last; time.Sleep(20 * time.Millisecond) {
 			last = running.Err() != nil
-			err := supervisor.ReadLog(f.ctx, logs, req.RunUID, true, terminalSafe(output))
+			err := supervisor.ReadLog(f.ctx, logs, req.RunUID, true, output)
 			if !errors.Is(err, fs.ErrNotExist) {
 				return
 			}

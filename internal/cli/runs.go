@@ -37,7 +37,8 @@ func drawRun(p page, run *proto.Run) {
 func runCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
 	return group("run", "Record and read runs",
-		listRunsCommand(jobs), observeCommand(jobs), a.cancelRunCommand(), a.releaseRunCommand(), a.showRunCommand())
+		listRunsCommand(jobs), observeCommand(jobs), a.cancelRunCommand(), a.releaseRunCommand(), a.showRunCommand(),
+		a.runLogsCommand())
 }
 
 func listRunsCommand(jobs *jobCommands) *cobra.Command {
@@ -153,7 +154,13 @@ func (a *app) showRunCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.showOrPipe(r, func(p page) { drawRun(p, &r.Run) })
+		return a.showOrPipe(r, func(p page) {
+			drawRun(p, &r.Run)
+			if r.Run.Status.KeepsOutputEnd() {
+				p.line("")
+				p.line("For its output: kata cron run logs %s", uid)
+			}
+		})
 	}))
 }
 

@@ -7,15 +7,20 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/daemon/api"
+	"github.com/katacron/katacron/internal/output"
 )
 
 // outputRelay wires the output of runs to federation, the API and the agenda.
-type outputRelay struct{}
+type outputRelay struct{ *output.Relay }
 
-func openOutputRelay(context.Context, *Config, *fold.Store) (*outputRelay, error) {
-	return &outputRelay{}, nil
+func openOutputRelay(ctx context.Context, _ *Config, store *fold.Store) (*outputRelay, error) {
+	return &outputRelay{output.NewRelay(ctx, store)}, nil
 }
 
-func (*outputRelay) carrier() federation.OutputCarrier { return nil }
+func (o *outputRelay) carrier() federation.OutputCarrier { return o.Relay }
 
-func (*outputRelay) connect(*federation.Node, *api.Options, *agenda.Options) {}
+func (o *outputRelay) connect(node *federation.Node, opts *api.Options, due *agenda.Options) {
+	o.Connect(node, opts.Health.Fleet)
+	opts.Output = api.OutputOptions{Relay: o.Relay}
+	due.Chores = append(due.Chores, o.Tidy())
+}

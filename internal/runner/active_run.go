@@ -138,6 +138,9 @@ func (run *activeRun) start(sent time.Time, cursor jsontext.Value) (body jsontex
 	if err := r.update(func(b ledger.Ledger) {
 		journalTable.Put(b.Tx, run.record.RunUID[:], &run.record)
 		hintsTable.Delete(b.Tx, run.job.Job.UID[:])
+		if run.plan != nil {
+			logsTable.Put(b.Tx, run.uid[:], &logRow{Project: run.record.Project, MaxBytes: run.plan.LogBytes})
+		}
 	}); err != nil {
 		return nil, fmt.Errorf("the runner cannot write its state: %s", supervisor.Pathless(err))
 	}

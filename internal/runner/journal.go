@@ -178,17 +178,19 @@ func (p *project) deliver(rec *journalRecord) error {
 			return err
 		}
 	}
-	var err error
+	var err, outputErr error
 	if rec.Evidence.Status != "" {
 		r.deliverySlots <- struct{}{}
-		err = p.observe(r.apiCtx, rec)
+		if err = p.observe(r.apiCtx, rec); err == nil {
+			outputErr = p.sendOutputEnd(rec)
+		}
 		<-r.deliverySlots
 	}
 	if outbox.Unavailable(err) {
 		return err
 	}
 	// A run that the daemon refused stays in the journal for a later try, but its lock is released now.
-	if err = cmp.Or(err, p.sendOutcome(rec)); err != nil {
+	if err = cmp.Or(err, p.sendOutcome(rec), outputErr); err != nil {
 		return err
 	}
 	return r.update(func(b ledger.Ledger) { journalTable.Delete(b.Tx, rec.RunUID[:]) })

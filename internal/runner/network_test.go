@@ -52,7 +52,7 @@ func (w *worker) network() *network {
 			return
 		}
 		f, answer := n.fault.Load(), httptest.NewRecorder()
-		if f == nil || strings.Contains(req.URL.Path, "/events") {
+		if f == nil || strings.Contains(req.URL.Path, "/events") || strings.HasSuffix(req.URL.Path, "/output/requests") {
 			proxy.ServeHTTP(out, req)
 			return
 		}

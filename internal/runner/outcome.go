@@ -65,8 +65,9 @@ func (run *activeRun) skipUnstarted(cause error) {
 // the record.
 func (run *activeRun) storeAndDeliver(settle *proto.ClaimOp, tokens int64) {
 	r, rec := run.p.r, &run.record
+	var goneLogs []proto.UID
 	if rec.Work.Supervised {
-		r.logs.Ended(rec.RunUID)
+		goneLogs = r.logs.Ended(rec.RunUID)
 	}
 	// A function whose call was cut short may still be running, so it keeps its lock, as it does after a crash.
 	if settle.Outcome != proto.FireUnknown {
@@ -87,6 +88,9 @@ func (run *activeRun) storeAndDeliver(settle *proto.ClaimOp, tokens int64) {
 		}
 		journalTable.Put(b.Tx, rec.RunUID[:], rec)
 		r.addTokensUsed(b, rec.Work.Agent, tokens)
+		for _, run := range goneLogs {
+			logsTable.Delete(b.Tx, run[:])
+		}
 	}
 	// Until this is on disk, only a supervisor's result could tell the next runner the outcome.
 	for err := r.update(write); err != nil; err = r.update(write) {

@@ -55,6 +55,9 @@ func (r *Runner) load() (err error) {
 	if r.logs, err = supervisor.OpenLogs(LogDir(cfg.StateDir), cfg.AllLogBytes, inFlight); err != nil {
 		return err
 	}
+	if err := r.forgetRemovedLogs(); err != nil {
+		return err
+	}
 	for uid, jobs := range byProject {
 		r.project(uid).assignToTasks(jobs)
 	}

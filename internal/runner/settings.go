@@ -14,6 +14,8 @@ type settings struct {
 	Config
 	endpoints map[string]*function.Endpoint
 	paths     []string
+	// replaced is closed once other settings are in force.
+	replaced chan struct{}
 }
 
 func newSettings(cfg Config) (*settings, error) {
@@ -22,7 +24,7 @@ func newSettings(cfg Config) (*settings, error) {
 		return nil, err
 	}
 	endpoints, err := cfg.compileEndpoints()
-	return &settings{Config: cfg, endpoints: endpoints, paths: cfg.localPaths()}, err
+	return &settings{Config: cfg, endpoints: endpoints, paths: cfg.localPaths(), replaced: make(chan struct{})}, err
 }
 
 func (r *Runner) config() *settings { return r.settings.Load() }
@@ -83,6 +85,7 @@ func (r *Runner) reload() error {
 		return err
 	}
 	r.settings.Store(next)
+	close(old.replaced)
 	r.logs.Keep(next.AllLogBytes)
 	r.slots.add(next.MaxConcurrent - old.MaxConcurrent)
 	for _, p := range r.allProjects() {

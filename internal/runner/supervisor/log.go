@@ -22,10 +22,13 @@ type Log struct {
 	marked []byte
 }
 
+// StartBytes returns how much of a log of maxBytes is written as it comes. The rest is for the end of the output.
+func StartBytes(maxBytes int64) int64 { return maxBytes - maxBytes/4 }
+
 // newLog keeps about maxBytes in a file that Logs.Create has made.
 func newLog(file *os.File, maxBytes int64) *Log {
-	endBytes := maxBytes / 4
-	return &Log{file: file, room: maxBytes - endBytes, end: tail{limit: int(endBytes)}}
+	room := StartBytes(maxBytes)
+	return &Log{file: file, room: room, end: tail{limit: int(maxBytes - room)}}
 }
 
 // write marks each line with its step, if there is one, since steps write at once.

@@ -1,14 +1,11 @@
 package supervisor
 
 import (
-	"context"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -24,7 +21,7 @@ type Logs struct {
 }
 
 type logFile struct {
-	name  string
+	run   proto.UID
 	bytes int64
 }
 
@@ -60,22 +57,27 @@ func (l *Logs) Keep(keepBytes int64) {
 	l.keepBytes = keepBytes
 }
 
-// Ended counts a run's log, if it has one, among those that make room for new ones.
-func (l *Logs) Ended(run proto.UID) {
-	name := logName(run)
-	info, err := os.Stat(filepath.Join(l.dir, name))
+// Has reports whether a run's log is there.
+func (l *Logs) Has(run proto.UID) bool { return exists(filepath.Join(l.dir, logName(run))) }
+
+// Ended counts a run's log among those that make room for new ones. It returns the runs whose logs have done so,
+// or this run if it has none.
+func (l *Logs) Ended(run proto.UID) (gone []proto.UID) {
+	info, err := os.Stat(filepath.Join(l.dir, logName(run)))
 	if err != nil {
-		return
+		return []proto.UID{run}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	size := max(info.Size(), blockBytes)
-	l.ended = append(l.ended, logFile{name, size})
+	l.ended = append(l.ended, logFile{run, size})
 	l.total += size
 	for ; l.total > l.keepBytes && len(l.ended) > 1; l.ended = l.ended[1:] {
-		_ = os.Remove(filepath.Join(l.dir, l.ended[0].name)) // someone may have already
+		_ = os.Remove(filepath.Join(l.dir, logName(l.ended[0].run))) // someone may have already
 		l.total -= l.ended[0].bytes
+		gone = append(gone, l.ended[0].run)
 	}
+	return gone
 }
 
 // Create starts a run's log. It is locked for as long as it is open, by which a reader knows that more may come.
@@ -95,24 +97,4 @@ func (l *Logs) Create(run proto.UID) (*os.File, error) {
 		return nil, err
 	}
 	return file, nil
-}
-
-// ReadLog copies a run's log from a directory and, with follow, goes on until the run has ended.
-func ReadLog(ctx context.Context, dir string, run proto.UID, follow bool, w io.Writer) error {
-	file, err := os.Open(filepath.Join(dir, logName(run)))
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	for {
-		live := follow && syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil
-		if _, err := io.Copy(w, file); err != nil || !live {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
 }
