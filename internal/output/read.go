@@ -140,8 +140,8 @@ func (r *Relay) sourceOf(v *fold.View, project proto.UID, run *proto.Run) source
 	from := source{run: run}
 	m, known := v.Machine(project, run.Machine())
 	if !known {
-		const message = "no runner has told this daemon of machine %s, so run %s was either wrapped, " +
-			"or started by a runner or beside a spoke of an earlier version"
+		const message = "no runner has told this daemon of machine %s, so run %s was wrapped or recorded " +
+			"from outside, or else started by a runner or beside a spoke of an earlier version"
 		from.outOfReach = proto.Errorf(proto.CodeNotFound, message, from.name(), run.UID).
 			WithHint("upgrade kata on that machine; `kata runner logs %s` there shows a runner's log", run.UID)
 		return from

@@ -70,7 +70,7 @@ type pending struct {
 
 // NewRelay returns a relay that works until ctx ends. Syncs may use it at once, and all else after Connect.
 func NewRelay(ctx context.Context, store *fold.Store) *Relay {
-	return &Relay{
+	r := &Relay{
 		ctx:        ctx,
 		store:      store,
 		started:    time.Now(),
@@ -78,6 +78,20 @@ func NewRelay(ctx context.Context, store *fold.Store) *Relay {
 		queues:     map[supplier]*queue{},
 		onThisHost: map[supplier]bool{},
 		forHub:     map[proto.UID]*hubRequests{},
+	}
+	context.AfterFunc(ctx, store.Watch(r.noteChange))
+	return r
+}
+
+// noteChange wakes every listener when one may have lost its token, or its actor by a join or a leave.
+func (r *Relay) noteChange(change fold.Change) {
+	if change.Type != proto.TokenRevoked && change.Type != proto.FederationBound {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, q := range r.queues {
+		q.tellListeners()
 	}
 }
 
@@ -176,7 +190,7 @@ func (r *Relay) list(s supplier) (open []proto.OutputRequest) {
 
 // Listener is a runner that waits for requests.
 type Listener struct {
-	// Changed is signalled when Requests has something else to return.
+	// Changed is signalled when Requests may return something else, or the runner's access may have changed.
 	Changed  chan struct{}
 	relay    *Relay
 	supplier supplier

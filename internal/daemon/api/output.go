@@ -132,27 +132,34 @@ func (c *call) awaitRun(uid proto.UID) (run proto.Run, err error) {
 }
 
 // streamOutputRequests sends no heartbeat and watches no event, so that a runner which nobody asks costs only its
-// connection. It checks the token before each list.
+// connection. It checks the caller before each list.
 func streamOutputRequests(c *call, w http.ResponseWriter) error {
 	c.followProject()
-	var machine proto.Machine
-	if err := c.read(func() error {
-		machine = proto.Machine{Actor: c.actor(c.query("actor")), Label: c.query("machine")}
-		return proto.CheckActor("machine", machine.Label)
-	}); err != nil {
+	identify := func() (machine proto.Machine, err error) {
+		err = c.read(func() error {
+			machine = proto.Machine{Actor: c.actor(c.query("actor")), Label: c.query("machine")}
+			return proto.CheckActor("machine", machine.Label)
+		})
+		return machine, err
+	}
+	machine, err := identify()
+	if err != nil {
 		return err
 	}
 	listener := c.Output.Listen(c.project.UID, machine, isFromThisHost(c.r))
 	defer listener.Close()
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store")
-	for c.authorizeNow() == nil {
+	for {
+		if now, err := identify(); err != nil || now != machine {
+			return nil //nolint:nilerr // the runner connects again, and is then told
+		}
 		data, err := proto.Encode(&proto.OutputRequests{Requests: listener.Requests(), Peer: c.r.RemoteAddr})
 		if err == nil {
 			_, err = fmt.Fprintf(w, "data: %s\n\n", data)
 		}
 		if cmp.Or(err, http.NewResponseController(w).Flush()) != nil {
-			break
+			return nil //nolint:nilerr // the runner has gone
 		}
 		select {
 		case <-listener.Changed:
@@ -162,5 +169,4 @@ func streamOutputRequests(c *call, w http.ResponseWriter) error {
 			return nil
 		}
 	}
-	return nil
 }
