@@ -31,7 +31,12 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 	m, known := v.Machine(project, q.Machine)
 	if known {
 		roster.Machine = &proto.RosterMachine{
-			UID: m.UID(), Name: m.Name, Tags: m.Tags, Idle: whyIdle(v, m), ResumesAt: m.Settings.ResumesAt,
+			UID:       m.UID(),
+			Name:      m.Name,
+			Tags:      m.Tags,
+			Idle:      whyIdle(v, m),
+			TaggedAt:  m.Settings.TaggedAt,
+			ResumesAt: m.Settings.ResumesAt,
 		}
 	}
 	byHubsClock := r

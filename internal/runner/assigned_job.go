@@ -29,9 +29,10 @@ type assignedJob struct {
 	Role        proto.Role      `json:"role"`
 	// TakenAt is when this runner first took it.
 	TakenAt time.Time `json:"taken_at"`
-	// MachineName is this machine's in the project, if the daemon knows it, and UndrainedAt when its last drain ended.
-	MachineName string    `json:"machine_name,omitzero"`
-	UndrainedAt time.Time `json:"undrained_at,omitzero"`
+	// MachineName is this machine's in the project, if the daemon knows it.
+	MachineName string `json:"machine_name,omitzero"`
+	// AimedAt is when the hub gave the job to this machine, by letting it join, tagging it or ending its drain.
+	AimedAt time.Time `json:"aimed_at,omitzero"`
 
 	// schedule is nil unless the trigger is cron or interval, and also for an expression in a missing zone.
 	schedule *schedule.Schedule
@@ -58,7 +59,7 @@ func (d *assignedJob) sameVersion(other *assignedJob) bool {
 	sameProject := d.ProjectName == other.ProjectName && d.Role == other.Role
 	// These change when a clock is set back.
 	sameHistory := d.Since.Equal(other.Since) && d.ResumedAt.Equal(other.ResumedAt) && d.TakenAt.Equal(other.TakenAt)
-	sameMachine := d.MachineName == other.MachineName && d.UndrainedAt.Equal(other.UndrainedAt)
+	sameMachine := d.MachineName == other.MachineName && d.AimedAt.Equal(other.AimedAt)
 	return sameDefinition && sameHistory && sameDates && sameIssue && sameProject && sameMachine
 }
 

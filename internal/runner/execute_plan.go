@@ -111,6 +111,11 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 	switch result.Verdict {
 	case proto.VerdictDone, proto.VerdictTaken, proto.VerdictForbidden:
 		t.retryPauses = nil
+		if result.Verdict == proto.VerdictTaken && isManual(due) && d.Role == proto.RoleSpoke && d.usesSharedLedger() {
+			// A spoke that is sent only its own runs offers the trigger for ever. If this is not stored, the next
+			// start asks the hub once more.
+			_ = t.p.r.update(func(b ledger.Ledger) { b.MarkHandled(d.Job.UID, due) })
+		}
 		t.markHandled(result.Through, due.Key)
 		return planResult{replan: true}
 	case proto.VerdictFenced:

@@ -70,7 +70,7 @@ func (d *assignedJob) responsibleSince() time.Time {
 
 // heldSince returns the time from which a job with a ledger of its own counts as having been on this machine.
 func (d *assignedJob) heldSince() time.Time {
-	return instant.Latest(d.TakenAt.Add(-d.grace()), d.UndrainedAt)
+	return instant.Latest(d.TakenAt.Add(-d.grace()), d.AimedAt)
 }
 
 // deadline returns when an occurrence becomes too late to run, or zero if it never does.

@@ -128,11 +128,11 @@ func (p *project) follow(ctx context.Context) {
 			p.r.outbox.Wake()
 			err = p.streamEvents(round, after)
 		}
-		switch {
+		switch holding := proto.HoldingState(err); {
 		case err == nil || ctx.Err() != nil:
 			continue
-		case proto.AsError(err).Code == proto.CodeNotFound, proto.HoldingState(err) == proto.StateReplaced:
-			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // the project is gone from this daemon
+		case proto.AsError(err).Code == proto.CodeNotFound, holding == proto.StateReplaced, holding == proto.StateCloned:
+			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // this daemon no longer speaks for the project
 		}
 		if err.Error() != lastErr {
 			lastErr = err.Error()

@@ -102,6 +102,7 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 	for i, workflow := range roster.Workflows {
 		workflows[workflow.UID] = &roster.Workflows[i]
 	}
+	machine := cmp.Or(roster.Machine, &proto.RosterMachine{})
 	taken = map[proto.UID]bool{}
 	for _, offered := range roster.Duties {
 		d := &assignedJob{
@@ -112,9 +113,7 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 			Role:        roster.Role,
 			TakenAt:     p.r.now(),
 		}
-		if m := roster.Machine; m != nil {
-			d.MachineName, d.UndrainedAt = m.Name, m.ResumesAt
-		}
+		d.MachineName, d.AimedAt = machine.Name, instant.Latest(machine.TaggedAt, machine.ResumesAt)
 		if !p.r.config().takes(d) {
 			p.watchDependencies(d) // a change to its workflow may make it an agent's job
 			continue
@@ -123,6 +122,7 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 		d.compileSchedule()
 		if t := p.task(d.Job.UID); t != nil && t.currentJob() != nil {
 			d.TakenAt = instant.Earliest(t.currentJob().TakenAt, d.TakenAt)
+			d.AimedAt = instant.Latest(t.currentJob().AimedAt, machine.ResumesAt) // new tags did not bring this job
 			if d.sameVersion(t.currentJob()) {
 				continue
 			}

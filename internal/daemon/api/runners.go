@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -23,7 +24,7 @@ func (s *server) runnerRoutes() {
 			query(huma.TypeString, "triggers_since", "With job_uid: also its triggers from this RFC 3339 instant on."),
 		},
 	}, func(c *call) (proto.Roster, error) {
-		c.must(c.view.CheckUpToDate(c.project.UID))
+		c.must(cmp.Or(c.view.CheckUpToDate(c.project.UID), c.Federation.CheckNotCopy(c.project.UID)))
 		q := dispatch.RosterQuery{Job: c.queryUID("job_uid"), TriggersSince: c.queryTime("triggers_since")}
 		q.Machine = proto.Machine{Actor: c.actor(c.query("actor")), Label: c.query("machine")}
 		q.HubNow = c.Federation.HubNow(c.view, c.project.UID)
