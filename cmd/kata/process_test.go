@@ -49,13 +49,18 @@ func startDaemon(homeDir string, flags ...string) (*process, error) {
 }
 
 func startDaemonOf(binary, homeDir string, env []string, flags ...string) (*process, error) {
+	return startService(binary, "serve", homeDir, env, flags...)
+}
+
+// startService starts a command that runs a daemon, and returns once that serves.
+func startService(binary, command, homeDir string, env []string, flags ...string) (*process, error) {
 	log, err := os.Create(homeDir + ".log")
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
 	p := &process{homeDir: home.Dir(homeDir), exited: make(chan struct{})}
-	args := []string{"serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}
+	args := []string{command, "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}
 	p.cmd = exec.Command(binary, append(args, flags...)...)
 	p.cmd.Env = append(append(os.Environ(), env...), "KATA_HOME="+homeDir)
 	p.cmd.Stderr = log

@@ -29,6 +29,7 @@ import (
 // Each has examples/ in its directory, and these commands beside testscript's own:
 //
 //	start NODE [at=INSTANT] [FLAG...]   (re)start a daemon, with its clock at INSTANT, and use it
+//	up NODE [VAR=VALUE...] [FLAG...]    the same with kata up, and with these variables
 //	halt NODE                           send SIGTERM, and require exit code 0
 //	use NODE                            point KATA_HOME and URL at a node
 //	is PATH VALUE [PATH VALUE...]       compare JSON in stdout; len is a length, * maps over an array
@@ -85,7 +86,7 @@ func scriptParams(dir string) testscript.Params {
 			return os.CopyFS(env.WorkDir, os.DirFS("../../examples"))
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"start": cmdStart, "halt": cmdStop, "use": cmdUse, "is": cmdIs, "keep": cmdKeep,
+			"start": cmdStart, "up": cmdUp, "halt": cmdStop, "use": cmdUse, "is": cmdIs, "keep": cmdKeep,
 			"with": cmdWith, "refused": cmdRefused, "await": cmdAwait, "http": cmdHTTP,
 			"private": cmdPrivate, "alter": cmdAlter, "forget": cmdForget,
 			"runner": cmdRunner, "signal": cmdSignal, "exits": cmdExits, "until": cmdUntil,
@@ -123,6 +124,22 @@ func cmdStart(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	env := append(awsEnv(ts), "ZONEINFO="+ts.Getenv("ZONEINFO"))
 	p, err := startDaemonOf(binaryOf(ts), ts.MkAbs(name), env, flags...)
+	ts.Check(err)
+	nodes(ts)[name] = p
+	ts.Defer(func() { p.end(syscall.SIGKILL) })
+	cmdUse(ts, false, args)
+}
+
+func cmdUp(ts *testscript.TestScript, _ bool, args []string) {
+	name, flags := args[0], args[1:]
+	if nodes(ts)[name] != nil {
+		cmdStop(ts, false, args)
+	}
+	env := []string{"KATA_AUTHOR=ops", "HOME=" + ts.MkAbs(".")}
+	for len(flags) > 0 && !strings.HasPrefix(flags[0], "-") {
+		env, flags = append(env, flags[0]), flags[1:]
+	}
+	p, err := startService(binaryOf(ts), "up", ts.MkAbs(name), env, flags...)
 	ts.Check(err)
 	nodes(ts)[name] = p
 	ts.Defer(func() { p.end(syscall.SIGKILL) })

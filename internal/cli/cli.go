@@ -60,7 +60,7 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		Version:       thisBuild().Version,
-		Long:          "Cron for fleets. Start a daemon with `kata serve`, then make a project with `kata init`.",
+		Long:          "Cron for fleets. Start with `kata up`, then make a project with `kata init`.",
 	}
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print JSON")
@@ -107,7 +107,7 @@ func (a *app) root() *cobra.Command {
 var selectors = []string{
 	"project", "server", "parent", "issue", "job", "job-uid", "before-uid", "cursor", "idempotency-key",
 	"executor", "since", "until", "id", "label", "state-dir", "machine", "instance", "s3-endpoint",
-	"daemon", "workspace", "on",
+	"daemon", "workspace", "on", "join", "name",
 }
 
 const mayBeEmpty = "may be empty"

@@ -54,16 +54,29 @@ func (a *app) readTOML(path string, into any) (bool, error) {
 	return true, file.Decode(into, strict)
 }
 
+// misplacedSettings says where the settings of `kata up` go that are not the daemon's.
+var misplacedSettings = map[string]string{
+	"join":         "a join code is a secret, and this file goes into backups; set " + joinCodeVariable,
+	"name":         "set label in " + runnerConfigFile,
+	"tag":          "use the table [tags] in " + runnerConfigFile,
+	"tags":         "use the table [tags] in " + runnerConfigFile,
+	"share-output": "set share_output in " + runnerConfigFile,
+}
+
 // readServeConfig reads the daemon's config, and checks its keys and its channels.
-func (a *app) readServeConfig(path string) (*textio.TOML, error) {
-	file, _, err := a.parseTOML(path)
+func (f *serveFlags) readServeConfig(path string) (*textio.TOML, error) {
+	file, _, err := f.parseTOML(path)
 	if err != nil {
 		return nil, err
 	}
 	seen := map[string]string{}
 	for _, key := range file.Keys() {
-		if !isChannels(key) && a.cmd.LocalFlags().Lookup(flagName(key)) == nil {
-			return nil, file.Errorf(key, "%.200q is not a flag of `kata serve`", key)
+		if !isChannels(key) && f.flags.Lookup(flagName(key)) == nil {
+			err := file.Errorf(key, "%.200q is not a flag of `kata serve`", key)
+			if hint := misplacedSettings[flagName(key)]; hint != "" {
+				return nil, proto.AsError(err).WithHint("%s", hint)
+			}
+			return nil, err
 		}
 		if first := seen[flagName(key)]; first != "" {
 			return nil, file.Repeated(key, first)
@@ -90,21 +103,21 @@ func flagName(setting string) string { return strings.ReplaceAll(strings.ToLower
 
 // applyConfig sets the flags that the command line left alone. It returns a
 // config that has the command line's flags in it too.
-func (a *app) applyConfig(path string) (string, error) {
-	file, err := a.readServeConfig(path)
+func (f *serveFlags) applyConfig(path string) (string, error) {
+	file, err := f.readServeConfig(path)
 	if err != nil {
 		return "", err
 	}
 	settings := map[string]any{}
 	for _, key := range file.Keys() {
 		settings[flagName(key)] = file.Values[key]
-		if flag := a.cmd.LocalFlags().Lookup(flagName(key)); flag != nil && !flag.Changed {
+		if flag := f.flags.Lookup(flagName(key)); flag != nil && !flag.Changed {
 			if err := setFlag(flag, file, key); err != nil {
 				return "", err
 			}
 		}
 	}
-	a.cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+	f.flags.VisitAll(func(flag *pflag.Flag) {
 		if !flag.Changed {
 			return
 		}
@@ -190,8 +203,8 @@ func (a *app) homeSetting(flag string) (string, error) {
 func isChannels(key string) bool { return flagName(key) == "webhooks" || flagName(key) == "mail" }
 
 // reloadChannels returns the settings with the channels that the config file has now.
-func (a *app) reloadChannels(path, settings string) (daemon.Reloadable, error) {
-	file, err := a.readServeConfig(path)
+func (f *serveFlags) reloadChannels(path, settings string) (daemon.Reloadable, error) {
+	file, err := f.readServeConfig(path)
 	if err != nil {
 		return daemon.Reloadable{}, err
 	}

@@ -87,7 +87,7 @@ func (a *app) clientOptions() (client.Options, error) {
 		return client.Options{URL: rt.URL, Token: chosen.Token, TLS: rt.Pinned(), AllowInsecure: true}, err
 	case chosen.URL == "":
 		return client.Options{}, proto.Errorf(proto.CodeUnavailable, "no daemon is running in %s", h).
-			WithHint("start one with `kata serve`, or name another with --daemon or KATA_SERVER")
+			WithHint("start one with `kata up` or `kata serve`, or name another with --daemon or KATA_SERVER")
 	case chosen.Token == "":
 		return client.Options{}, proto.Errorf(proto.CodeAuthRequired,
 			"there is no token for that server; the owner token goes only to the daemon running in %s", h).

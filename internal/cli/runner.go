@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/proto"
@@ -30,7 +32,11 @@ type runnerFlags struct {
 	*app
 	config string
 	all    bool
+	tags   []string
+	share  bool
 	set    runner.Config
+	// underUp says that the runner is that of `kata up`, which has other defaults.
+	underUp bool
 }
 
 func (a *app) runnerCommand() *cobra.Command {
@@ -44,24 +50,35 @@ func (a *app) runnerCommand() *cobra.Command {
 		"and are adopted by the next runner. SIGHUP reloads the config.\n" +
 		"The config maps the names in jobs to checkouts, secrets, functions and agents. " +
 		"The default is " + runnerConfigFile + " in KATA_HOME."
-	shared := cmd.PersistentFlags()
-	shared.StringVar(&f.config, "config", "", "the runner's TOML file")
-	shared.StringVar(&f.set.Label, "label", "", "the runner's name in its runs (default the host's name)")
-	shared.StringVar(&f.set.StateDir, "state-dir", "",
-		"where it keeps its progress and logs (default runners/LABEL in KATA_HOME)")
-	shared.BoolVar(&f.all, "all", false, "take every job")
-	shared.StringArrayVar(&f.set.Jobs, "job", nil, "take the jobs of this name, pattern or ULID; repeatable")
-	shared.StringArrayVar(&f.set.OnlyAgents, "agent", nil, "take only this agent's jobs; repeatable")
-	shared.BoolVar(&f.set.RequireApproval, "require-approval", false,
-		"run a new or changed job only after kata runner approve")
-	shared.BoolVar(&f.set.HoldUnreviewed, "hold-unreviewed-schedules", false,
-		"skip jobs that do not have runner.reviewed")
-	cmd.Flags().IntVar(&f.set.MaxConcurrent, "max-concurrent", 0, "most runs in flight (default 10)")
-	cmd.Flags().StringVar(&f.set.MetricsListen, "metrics-listen", "", "serve /metrics at this HOST:PORT")
+	f.addSharedFlags(cmd.PersistentFlags())
+	f.addServingFlags(cmd.Flags())
 	cmd.Flags().StringVar(&level, "log-level", "info", "debug, info, warn or error")
 	cmd.AddCommand(
 		f.statusCommand(), f.checkCommand(), f.hintsCommand(), f.approveCommand(), f.logsCommand(), f.runCommand())
 	return cmd
+}
+
+// addSharedFlags adds the flags that say which runner is meant, and what it takes.
+func (f *runnerFlags) addSharedFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&f.config, "config", "", "the runner's TOML file")
+	flags.StringVar(&f.set.Label, "label", "", "the runner's name in its runs (default the host's name)")
+	flags.StringVar(&f.set.StateDir, "state-dir", "",
+		"where it keeps its progress and logs (default runners/LABEL in KATA_HOME)")
+	flags.BoolVar(&f.all, "all", false, "take every job that is aimed at this machine")
+	flags.StringArrayVar(&f.set.Jobs, "job", nil, "take the jobs of this name, pattern or ULID; repeatable")
+	flags.StringArrayVar(&f.set.OnlyAgents, "agent", nil, "take only this agent's jobs; repeatable")
+	flags.BoolVar(&f.set.RequireApproval, "require-approval", false,
+		"run a new or changed job only after kata runner approve")
+	flags.BoolVar(&f.set.HoldUnreviewed, "hold-unreviewed-schedules", false,
+		"skip jobs that do not have runner.reviewed")
+}
+
+// addServingFlags adds the flags that matter only to a runner that is started.
+func (f *runnerFlags) addServingFlags(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&f.tags, "tag", nil, "`KEY=VALUE` is a tag that jobs can be aimed by; repeatable")
+	flags.BoolVar(&f.share, "share-output", false, "let the hub read the output of runs")
+	flags.IntVar(&f.set.MaxConcurrent, "max-concurrent", 0, "most runs in flight (default 10)")
+	flags.StringVar(&f.set.MetricsListen, "metrics-listen", "", "serve /metrics at this HOST:PORT")
 }
 
 func (a *app) logger(level string) (hclog.Logger, error) {
@@ -171,12 +188,40 @@ func (f *runnerFlags) apply(cfg *runner.Config) (err error) {
 		cfg.MaxConcurrent = f.set.MaxConcurrent
 	}
 	cfg.MetricsListen = cmp.Or(f.set.MetricsListen, cfg.MetricsListen)
-	if cfg.Project == "" || f.given("project") || f.given("workspace") {
+	if f.given("share-output") {
+		cfg.ShareOutput = &f.share
+	}
+	if cfg.Tags, err = withTags(cfg.Tags, f.tags); err != nil {
+		return err
+	}
+	if f.underUp {
+		applyUpDefaults(cfg)
+	}
+	// The directory that a service happens to start in must not confine it.
+	if cfg.Project == "" && !f.underUp || f.given("project") || f.given("workspace") {
 		var selected string
 		selected, err = f.selectedProject()
 		cfg.Project = cmp.Or(selected, cfg.Project)
 	}
 	return err
+}
+
+// withTags returns a config's tags, with their keys as they are stored, and those of the command line over them.
+func withTags(inFile proto.Tags, items []string) (proto.Tags, error) {
+	tags, err := proto.ParseTags("--tag", items)
+	if err != nil {
+		return nil, err
+	}
+	spelled := map[string]string{}
+	for _, typed := range slices.Sorted(maps.Keys(inFile)) {
+		key := proto.TagKey(typed)
+		if spelled[key] != "" {
+			return nil, invalid("tags: %q and %q are the same key, since letter case does not matter", spelled[key], typed)
+		}
+		spelled[key] = typed
+		tags[key] = cmp.Or(tags[key], inFile[typed])
+	}
+	return tags, nil
 }
 
 func (f *runnerFlags) withRunner(opts runner.Options, use func(*runner.Runner) error) error {
@@ -185,9 +230,11 @@ func (f *runnerFlags) withRunner(opts runner.Options, use func(*runner.Runner) e
 		return err
 	}
 	opts.Actor, opts.Teammate, opts.Version = f.actor(), f.inheritedTeammate(), thisBuild().Version
-	opts.Connect = func() (*client.Client, error) {
-		f.connected = nil
-		return f.connect()
+	if opts.Connect == nil {
+		opts.Connect = func() (*client.Client, error) {
+			f.connected = nil
+			return f.connect()
+		}
 	}
 	r, err := runner.Open(opts)
 	if err != nil {

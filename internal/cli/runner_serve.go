@@ -30,6 +30,14 @@ func (f *runnerFlags) serve(logLevel string) (err error) {
 	if opts.Logger, err = f.logger(logLevel); err != nil {
 		return err
 	}
+	if runner.IsInit() {
+		supervisor.ReapOrphans()
+	}
+	return f.run(f.ctx, opts)
+}
+
+// run runs a runner with the config that opts.Reload gives, until ctx ends or it is signalled.
+func (f *runnerFlags) run(ctx context.Context, opts runner.Options) (err error) {
 	if opts.Config, err = opts.Reload(); err != nil {
 		return err
 	}
@@ -37,15 +45,12 @@ func (f *runnerFlags) serve(logLevel string) (err error) {
 	if err := opts.Config.CheckTakesJobs(); err != nil {
 		return err
 	}
-	if runner.IsInit() {
-		supervisor.ReapOrphans()
-	}
-	return awaitState(f.ctx, func() (begun bool, err error) {
+	return awaitState(ctx, func() (begun bool, err error) {
 		// A runner that is not stopping will not release the state, so that is not waited for.
 		begun = !f.askToGiveWay(opts.Config.StateDir)
 		err = f.withRunner(opts, func(r *runner.Runner) error {
 			begun = true
-			return r.Run(f.ctx)
+			return r.Run(ctx)
 		})
 		return begun, err
 	})

@@ -140,7 +140,7 @@ func (r *Runner) newPlan(cfg *settings, d *assignedJob, op *proto.ClaimOp) (*sup
 		}
 		plan.Env = append(plan.Env, variable+"="+value)
 	}
-	plan.Secrets = cfg.secretValues()
+	plan.Secrets = append(cfg.secretValues(), r.opts.Secrets...)
 	return plan, nil
 }
 

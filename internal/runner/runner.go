@@ -38,6 +38,8 @@ type Options struct {
 	Teammate proto.Teammate
 	Logger   hclog.Logger
 	Version  string
+	// Secrets are masked in the output of runs, as those of the config are.
+	Secrets []string
 	// Clock is the real one by default. Only timeouts of I/O and waits for processes to end do not follow it.
 	// Supervisors keep real time.
 	Clock clock.Clock

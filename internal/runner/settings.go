@@ -27,6 +27,12 @@ func newSettings(cfg Config) (*settings, error) {
 	return &settings{Config: cfg, endpoints: endpoints, paths: cfg.localPaths(), replaced: make(chan struct{})}, err
 }
 
+// Check returns what would keep a runner from starting with the config.
+func (c Config) Check() error {
+	_, err := newSettings(c)
+	return err
+}
+
 func (r *Runner) config() *settings { return r.settings.Load() }
 
 func (r *Runner) saveConfig(cfg *Config) error {

@@ -1,0 +1,201 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/katacron/katacron/internal/runner"
+	"github.com/katacron/katacron/proto"
+	"github.com/katacron/katacron/proto/client"
+)
+
+// This file gets the machine into its fleet, and back in when its hub no longer knows it.
+
+const (
+	firstPause, longestPause = 250 * time.Millisecond, 10 * time.Second
+	// A hub that has refused to let the machine back in is asked again this often.
+	rejoinEvery = time.Minute
+	// The daemon's status costs no request to the hub.
+	watchEvery = 2 * time.Second
+	// At a stop, the hub has this long to take the runner's last events. What is left goes at the next start.
+	lastPushTimeout = 2 * time.Second
+)
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// enterFleet joins the code's project, if there is a code, and returns the machine's name.
+func (s *service) enterFleet(ctx context.Context) (string, error) {
+	if s.Code != "" {
+		if err := s.joinPatiently(ctx); err != nil {
+			return "", err
+		}
+	}
+	memberships, err := s.memberships(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, m := range memberships {
+		if s.Code != "" && m.ProjectUID != s.code.Project {
+			continue
+		}
+		name, project := m.Enrollment.Name, s.api.Project(m.ProjectUID.String())
+		state, err := s.StateDirOf(name)
+		if err != nil {
+			return "", err
+		}
+		// A new runner must not start on half a history, or before the tags that its hub has set have arrived.
+		if !runner.Exists(state) {
+			if err := s.awaitBaseline(ctx, project); err != nil {
+				return name, err
+			}
+		}
+		machine, err := project.Machine(ctx, name)
+		if err == nil && machine.Machine.Enrolled || s.code.ForMachines {
+			if s.NameIsChosen && name != s.Name {
+				s.Daemon.Logger.Warn("this machine keeps the name under which it has joined", "name", name)
+			}
+			return name, nil
+		}
+		if s.isNew() {
+			return name, nil
+		}
+	}
+	return s.Name, nil
+}
+
+// isNew reports whether the machine's name is only the host's, and no runner has gone by it.
+func (s *service) isNew() bool {
+	state, err := s.StateDirOf(s.Name)
+	return !s.NameIsChosen && err == nil && !runner.Exists(state)
+}
+
+// memberships returns the status of each project in which the daemon is a spoke.
+func (s *service) memberships(ctx context.Context) (all []proto.FederationStatus, err error) {
+	list, err := s.api.Projects(ctx, client.ListOptions{IncludeDeleted: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, project := range list.Projects {
+		status, err := s.api.Project(project.UID.String()).FederationStatus(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if status.Role == proto.RoleSpoke {
+			all = append(all, status)
+		}
+	}
+	return all, nil
+}
+
+// joinPatiently waits for a hub that is away. Only an operator can put a refusal right, so that is returned.
+func (s *service) joinPatiently(ctx context.Context) error {
+	req := proto.JoinRequest{Code: s.Code, NoWait: true}
+	if s.code.ForMachines {
+		// A name that came with a machine's image is the original's.
+		req.Name, req.AnyName = s.Name, !s.NameIsChosen || s.wasAnotherMachine()
+	}
+	pauses := &backoff.ExponentialBackOff{
+		InitialInterval: firstPause, MaxInterval: longestPause, Multiplier: 2, RandomizationFactor: 1.0 / 3,
+	}
+	for logged := false; ; logged = true {
+		_, err := s.api.Join(ctx, req)
+		if code := codeOf(err); code != proto.CodeUnavailable && code != proto.CodeStorageFull {
+			return err
+		}
+		if !logged {
+			s.Daemon.Logger.Warn("waiting for the hub", "error", err)
+		}
+		if !sleep(ctx, pauses.NextBackOff()) {
+			return ctx.Err()
+		}
+	}
+}
+
+func codeOf(err error) proto.Code {
+	if err == nil {
+		return ""
+	}
+	return proto.AsError(err).Code
+}
+
+// awaitBaseline returns once the daemon has the project's history. The daemon logs what keeps it from that.
+func (s *service) awaitBaseline(ctx context.Context, project client.Project) error {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		status, err := project.FederationStatus(ctx)
+		if err != nil || status.PullCursor != 0 && status.BaselineThrough == 0 {
+			return err
+		}
+		if err := s.mend(ctx, &status); err != nil {
+			return err
+		}
+		if !sleep(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
+
+// stayInFleet returns errCopy or errRenamed if the service must start again, and nil when ctx ends.
+func (s *service) stayInFleet(ctx context.Context) error {
+	if !s.code.ForMachines {
+		<-ctx.Done()
+		return nil
+	}
+	for project := s.api.Project(s.code.Project.String()); sleep(ctx, watchEvery); {
+		if status, err := project.FederationStatus(ctx); err == nil {
+			if err := s.mend(ctx, &status); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// mend uses a machine code to get back in. A hub forgets an ephemeral machine that stays away, and one that joined
+// after the backup from which the hub was restored. It does not take back one that an operator has removed.
+func (s *service) mend(ctx context.Context, status *proto.FederationStatus) error {
+	switch {
+	case !s.code.ForMachines:
+		return nil
+	case status.State == proto.StateCloned:
+		return errCopy
+	case !status.NotEnrolled || time.Since(s.rejoinedAt) < rejoinEvery:
+		return nil
+	}
+	name := status.Enrollment.Name
+	req := proto.JoinRequest{Code: s.Code, Name: name, AnyName: true, Replace: true, NoWait: true}
+	joined, err := s.api.Join(ctx, req)
+	if codeOf(err) != proto.CodeUnavailable {
+		s.rejoinedAt = time.Now()
+	}
+	switch {
+	case err != nil:
+		if err.Error() != s.loggedRefusal && ctx.Err() == nil {
+			s.loggedRefusal = err.Error()
+			s.Daemon.Logger.Warn("cannot join the hub again", "error", err, "hint", proto.AsError(err).Hint)
+		}
+	case joined.Enrollment.Name != name:
+		return errRenamed
+	default:
+		s.Daemon.Logger.Info("joined the hub again", "name", name)
+	}
+	return nil
+}
+
+// pushLastEvents lets the hubs know of the runs that ended in the drain, since this machine may never start again.
+func (s *service) pushLastEvents(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lastPushTimeout)
+	defer cancel()
+	memberships, _ := s.memberships(ctx) // the daemon may have ended
+	for _, m := range memberships {
+		_, _ = s.api.Project(m.ProjectUID.String()).Sync(ctx)
+	}
+}
