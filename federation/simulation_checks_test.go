@@ -102,6 +102,7 @@ func (s *simulation) checkHealed() {
 	s.checkOneHubIsLeft()
 	for _, n := range s.nodes {
 		s.checkProjections(n)
+		s.checkAudiences(n)
 	}
 }
 
@@ -266,4 +267,30 @@ func (s *simulation) checkProjections(n *simNode) {
 	if !result.OK {
 		s.t.Errorf("on %s: %v", n.name, result.Problems)
 	}
+}
+
+// checkAudiences compares what the index gives for each spoke with what a walk over the whole project does.
+func (s *simulation) checkAudiences(n *simNode) {
+	s.read(n, func(v *fold.View) {
+		events := slices.Collect(v.Events(s.project, 0))
+		backlogs := v.Backlogs(s.project, maxScan)
+		for _, spoke := range s.spokes {
+			after := s.rng.Int64N(v.Head().Seq)
+			var got, want []int64
+			for _, event := range events {
+				if event.ID > after && s.isOwed(spoke, &event.Content) {
+					want = append(want, event.ID)
+				}
+			}
+			audience := audienceOf(spoke.terms, true)
+			for id, isSent := range v.EventsFor(s.project, audience, after) {
+				if isSent {
+					got = append(got, id)
+				}
+			}
+			if lag := backlogs.Count(audience, after); !slices.Equal(got, want) || lag != int64(len(want)) {
+				s.t.Errorf("%s finds %v for %s, and counts %d; want %v", n.name, got, spoke.name, lag, want)
+			}
+		}
+	})
 }
