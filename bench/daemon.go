@@ -70,6 +70,7 @@ func (b *bench) profile(k *kata, suffix string) (stop func()) {
 			data, _ = os.ReadFile(k.homeDir.Path("cpu.pprof"))
 			return data != nil
 		})
+		check(os.Remove(k.homeDir.Path("cpu.pprof"))) // or the next profile would be taken for done
 		check(os.WriteFile(filepath.Join(*profiles, b.name+suffix+".pprof"), data, 0o600))
 	}
 }

@@ -40,6 +40,7 @@ var scenarios = []struct {
 	{"backup", exportAndImport},
 	{"live", liveObservation},
 	{"spokes", manySpokes},
+	{"fleet", fleetScale},
 	{"functions", functionsAtOnce},
 	{"commands", commandsAtOnce},
 	{"supervisor", supervisorCost},

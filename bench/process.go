@@ -5,10 +5,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 type process struct {
@@ -51,9 +52,17 @@ func (p *process) requireAlive() {
 // That leaves out a database's mapped pages, which the kernel takes back at need.
 func (p *process) memory() float64 { return memoryOf(p.cmd.Process.Pid) }
 
-func memoryOf(pid int) float64 {
+func memoryOf(pid int) float64 { return statusInMiB(pid, "RssAnon") }
+
+// resident returns all of the resident memory in MiB, with the pages of the program and of its database.
+func (p *process) resident() float64 { return statusInMiB(p.cmd.Process.Pid, "VmRSS") }
+
+// highestResident returns the most that resident has been since the process started.
+func (p *process) highestResident() float64 { return statusInMiB(p.cmd.Process.Pid, "VmHWM") }
+
+func statusInMiB(pid int, field string) float64 {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "RssAnon:")
+	_, rest, _ := strings.Cut(string(status), field+":")
 	var kibibytes float64
 	_, _ = fmt.Sscan(rest, &kibibytes)
 	return kibibytes / 1024
@@ -75,13 +84,12 @@ func (p *process) peakMemory() func() float64 {
 	return func() float64 { close(stop); return <-result }
 }
 
-// cpuTime returns the user and system time, which Linux counts in hundredths of a second.
-func (p *process) cpuTime() (used time.Duration) {
-	_, afterName, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.cmd.Process.Pid)))), ") ")
-	for _, ticks := range strings.Fields(afterName)[11:13] {
-		used += time.Duration(must(strconv.Atoi(ticks))) * 10 * time.Millisecond
-	}
-	return used
+// cpuTime returns the user and system time, from the process's own clock.
+func (p *process) cpuTime() time.Duration {
+	const schedulerClock = 2 // the kernel's CPUCLOCK_SCHED, which counts nanoseconds
+	var used unix.Timespec
+	check(unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|schedulerClock), &used)) //nolint:gosec // a PID has 22 bits
+	return time.Duration(used.Nano())
 }
 
 // idle lets a process come to rest and then watches it. It returns its share of a core in percent, and its peak memory.
