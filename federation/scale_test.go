@@ -174,3 +174,32 @@ func TestTheHubsWorkForOneMachineDoesNotGrowWithTheFleet(t *testing.T) {
 		t.Errorf("a request during a recovery allocates %v times in a small fleet, and %v in a large one", few, many)
 	}
 }
+
+func TestAMachineSupportsTargetsUntilItSaysOtherwise(t *testing.T) {
+	f := newCountedFleet(t, 0)
+	node := &Node{opts: Options{Store: f.hub.store}}
+	node.serving.Store(f.responder)
+	wantRefused := func(when string, want bool) {
+		t.Helper()
+		f.read(f.hub, func(v *fold.View) {
+			if err := node.CheckSpokesSupport(v, f.project, proto.FeatureFleet); (err != nil) != want {
+				t.Errorf("%s, the check gives %v", when, err)
+			}
+		})
+	}
+	n := f.addNode(t.TempDir(), "web")
+	f.enroll(n, proto.InviteRequest{Name: n.name, Runs: proto.RunsOwn})
+	wantRefused("with a spoke that has never synced", true)
+
+	machine := proto.Machine{Actor: n.name, Label: n.name}
+	f.write(f.hub, func(tx *fold.Tx) error {
+		settings := &proto.MachineSettings{UID: machine.UID(), Machine: machine, Enrolled: true}
+		return tx.Emit(fold.Draft{Project: f.project, Type: proto.MachineConfigured, Actor: "hub", Payload: settings})
+	})
+	wantRefused("once it is known to have joined with a machine code", false)
+
+	heldBack := &request{Enrollment: f.spokeCore(n).binding.EnrollmentUID}
+	heldBack.Features = proto.Features{proto.FeatureCron}
+	f.responder.contacts.record(public(n.keys.signing), heldBack, f.now, new(reply), nil)
+	wantRefused("once it has listed its features", true)
+}
