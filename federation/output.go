@@ -25,7 +25,7 @@ type OutputCarrier interface {
 	// KeepFromSpoke returns nil if the spoke need not send an end again.
 	KeepFromSpoke(ctx context.Context, e *proto.Enrollment, end *proto.OutputEnd) error
 
-	// TakeRequests gives a spoke all the requests that its hub has open, and Answers returns the answers that are ready.
+	// TakeRequests gives a spoke all the requests that its hub has open, and Answers returns the ready answers.
 	TakeRequests(project proto.UID, open []proto.OutputRequest)
 	Answers(project proto.UID) []proto.OutputAnswer
 	// NextEnd returns an end that the hub lacks, or nil, until MarkSent is called for it.

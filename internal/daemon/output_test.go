@@ -23,8 +23,8 @@ const (
 func observeCommand(d *daemontest.Daemon, status string) (run string) {
 	run = daemontest.UID()
 	job := d.Do("POST projects/p/cron/jobs", `{"name":%q,"definition":%s}`, run, commandJob)
-	d.Do("PUT projects/p/cron/runs/"+run, `{"job_uid":%q,"definition_event_uid":%q,"status":%q,"summary":{"version":1}}`,
-		job.Text("job.uid"), job.Text("job.definition_event_uid"), status)
+	const body = `{"job_uid":%q,"definition_event_uid":%q,"status":%q,"summary":{"version":1}}`
+	d.Do("PUT projects/p/cron/runs/"+run, body, job.Text("job.uid"), job.Text("job.definition_event_uid"), status)
 	return run
 }
 

@@ -131,7 +131,8 @@ func keep(tx *fold.Tx, project proto.UID, actor string, end *proto.OutputEnd) er
 	case !ok:
 		return proto.Errorf(proto.CodeNotFound, "there is no run %s in this project", end.RunUID)
 	case run.Actor != actor:
-		return proto.Errorf(proto.CodeForbidden, "run %s is %s's, so %s cannot give its output", run.UID, run.Actor, actor)
+		return proto.Errorf(proto.CodeForbidden,
+			"run %s is %s's, so %s cannot give its output", run.UID, run.Actor, actor)
 	case !run.Status.KeepsOutputEnd():
 		return proto.Errorf(proto.CodeConflict, "run %s has not failed, so its output is not kept", run.UID)
 	}

@@ -35,7 +35,8 @@ var (
 // fail adds the ends of n runs, and returns the runs.
 func fail(tx table.Tx, actor, label string, n int, text []byte) (runs []proto.UID) {
 	for range n {
-		end := keptEnd{Project: project, Run: proto.NewUID(time.Now()), Machine: proto.Machine{Actor: actor, Label: label}}
+		end := keptEnd{Project: project, Run: proto.NewUID(time.Now())}
+		end.Machine = proto.Machine{Actor: actor, Label: label}
 		end.add(tx, text, true)
 		runs = append(runs, end.Run)
 	}

@@ -194,7 +194,8 @@ func (s *source) explain(refusal proto.OutputRefusal) *proto.Error {
 		return proto.Errorf(proto.CodeNotFound, message, name, run).
 			WithHint("all_log_bytes in its runner's config says how much it keeps")
 	case proto.OutputNoRunner:
-		return proto.Errorf(proto.CodeUnavailable, "no runner is connected on machine %s", name).WithHint(readThere, run)
+		return proto.Errorf(proto.CodeUnavailable, "no runner is connected on machine %s", name).
+			WithHint(readThere, run)
 	case proto.OutputNoAnswer:
 		return proto.Errorf(proto.CodeUnavailable, "machine %s did not answer in time", name)
 	case tooManyReads:

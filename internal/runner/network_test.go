@@ -52,7 +52,8 @@ func (w *worker) network() *network {
 			return
 		}
 		f, answer := n.fault.Load(), httptest.NewRecorder()
-		if f == nil || strings.Contains(req.URL.Path, "/events") || strings.HasSuffix(req.URL.Path, "/output/requests") {
+		isStream := strings.Contains(req.URL.Path, "/events") || strings.HasSuffix(req.URL.Path, "/output/requests")
+		if f == nil || isStream {
 			proxy.ServeHTTP(out, req)
 			return
 		}

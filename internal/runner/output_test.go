@@ -155,12 +155,12 @@ func TestMachineCannotHaveAnothersOutput(t *testing.T) {
 	const forged = `{"actor":"edge","run_uid":%q,"offset":0,"data":"Zm9yZ2Vk"}`
 	other.Try("POST projects/p/cron/output/ends", forged, run).Refused(http.StatusForbidden, "forbidden", "edge's")
 
-	hub.token("eve", proto.RoleRead).Try("GET "+outputPath(run), "").Refused(http.StatusForbidden, "forbidden", "write")
+	hub.token("ci", proto.RoleRead).Try("GET "+outputPath(run), "").Refused(http.StatusForbidden, "forbidden", "write")
 	issue := hub.Do("POST projects/p/issues", `{"title":"t"}`).Text("issue.uid")
-	const subtree = `{"actor":"eve","role":"write","project":"p","issue":%q,"expires_in_seconds":60}`
+	const subtree = `{"actor":"ci","role":"write","project":"p","issue":%q,"expires_in_seconds":60}`
 	hub.As(hub.Do("POST tokens", subtree, issue).Text("plaintext")).Try("GET "+outputPath(run), "").
 		Refused(http.StatusForbidden, "scoped_operation_forbidden")
-	writer := hub.token("eve", proto.RoleWrite)
+	writer := hub.token("ci", proto.RoleWrite)
 	writer.Try("POST projects/p/cron/output/ends", forged, run).Refused(http.StatusForbidden, "forbidden", "edge's")
 	writer.Get(outputPath(run)).Want("data", base64.StdEncoding.EncodeToString([]byte("genuine\n")))
 }
@@ -172,26 +172,30 @@ func TestWriteTokenCannotPoseAsARunner(t *testing.T) {
 	network := w.network()
 	run := w.start().fireFromHub(hub, "j", "echo genuine")
 
-	eve := hub.token("eve", proto.RoleWrite)
-	stream := given(eve.HTTP.Do(eve.Request("GET projects/p/cron/output/requests?actor=owner&machine=a", nil)))
+	ci := hub.token("ci", proto.RoleWrite)
+	stream, err := ci.HTTP.Do(ci.Request("GET projects/p/cron/output/requests?actor=owner&machine=a", nil))
+	must(t, err)
 	defer stream.Body.Close()
-	// Eve even learns the request's ID, and answers first.
+	// The other token even learns the request's ID, and answers first.
+	var forgeries atomic.Int64
 	network.set(func(request string, forward func()) bool {
-		if body, ok := strings.CutPrefix(request, "POST /api/v1/projects/"); ok && strings.Contains(body, "/answers") {
-			id := daemontest.Reply{Body: body[strings.Index(body, "{"):]}.Raw("id")
+		if _, body, isAnswer := strings.Cut(request, "/output/answers "); isAnswer {
+			forgeries.Add(1)
+			id := daemontest.Reply{Body: body}.Raw("id")
 			const forged = `{"actor":"owner","executor_label":"a","id":%s,` +
 				`"piece":{"offset":0,"data":"Zm9yZ2Vk","size":6,"ended":true}}`
-			eve.Try("POST projects/p/cron/output/answers", forged, id).WantStatus(http.StatusOK)
+			ci.Try("POST projects/p/cron/output/answers", forged, id).WantStatus(http.StatusOK)
 		}
 		forward()
 		return true
 	})
 	text, _ := hub.output(run)
 	want(t, "the output", text, "genuine\n")
+	want(t, "a forgery was tried", forgeries.Load() > 0, true)
 
-	hub.Do("DELETE tokens/"+eve.Get("whoami").Text("token.id"), "")
+	hub.Do("DELETE tokens/"+ci.Get("whoami").Text("token.id"), "")
 	seen := string(given(io.ReadAll(stream.Body)))
-	want(t, "eve has seen a request", strings.Contains(seen, run.String()), false)
+	want(t, "it has seen a request", strings.Contains(seen, run.String()), false)
 }
 
 // A runner's projects may have different hubs. One of them may claim to have a run of the other.

@@ -21,7 +21,9 @@ type List struct {
 }
 
 // Update starts work on each request that is new, and ends the work on those that are no longer listed.
-func (l *List) Update(ctx context.Context, open []proto.OutputRequest, work func(context.Context, proto.OutputRequest)) {
+func (l *List) Update(
+	ctx context.Context, open []proto.OutputRequest, work func(context.Context, proto.OutputRequest),
+) {
 	open = open[:min(len(open), MaxRequests)]
 	maps.DeleteFunc(l.started, func(id proto.UID, cancel context.CancelFunc) bool {
 		listed := slices.ContainsFunc(open, func(req proto.OutputRequest) bool { return req.ID == id })

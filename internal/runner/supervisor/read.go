@@ -43,7 +43,9 @@ func (l *Logs) Read(run proto.UID, offset, maxBytes int64) (proto.OutputPiece, e
 	return l.read(run, func(int64) int64 { return offset }, maxBytes)
 }
 
-func (l *Logs) read(run proto.UID, offsetIn func(size int64) int64, maxBytes int64) (piece proto.OutputPiece, err error) {
+func (l *Logs) read(
+	run proto.UID, offsetIn func(size int64) int64, maxBytes int64,
+) (piece proto.OutputPiece, err error) {
 	file, err := os.Open(filepath.Join(l.dir, logName(run)))
 	if err != nil {
 		return piece, err
