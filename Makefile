@@ -56,5 +56,5 @@ bin/$(LAST_RELEASE)/kata:
 fuzz: ## Fuzz every parser; ARGS gives the seconds for each, and a pattern
 	sh scripts/fuzz.sh $(ARGS)
 
-dist: ## Build the release archives and their checksums in dist/
-	sh scripts/dist.sh
+dist: ## Build the archives, packages and checksums in dist/; ARGS=linux/arm64 picks platforms
+	sh scripts/dist.sh $(ARGS)
