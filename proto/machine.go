@@ -28,7 +28,7 @@ const (
 type RunnerInfo struct {
 	Label string `json:"executor_label"`
 	// StartUID is new at each start of the runner.
-	StartUID UID         `json:"start_uid"`
+	StartUID UID         `json:"start_uid,omitzero" required:"true"`
 	State    RunnerState `json:"state" enum:"up,stopped,lost"`
 	Version  string      `json:"version,omitzero"`
 	OS       string      `json:"os"`

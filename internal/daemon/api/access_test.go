@@ -90,6 +90,10 @@ var rules = []rule{
 	{"GET P/cron/roster", "read", "project", "", 200},
 	{"POST P/cron/claims", "write", "project", `{"ops":[{"kind":"peek","job_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}]}`, 200},
 	{"GET P/cron/runs", "read", "project", "", 200},
+	{"GET P/cron/runs/{run_uid}/output", "write", "project", "", 404},
+	{"GET P/cron/output/requests?machine=edge", "write", "project", "", 200},
+	{"POST P/cron/output/answers", "write", "project", `{"executor_label":"edge","id":"$job_uid"}`, 200},
+	{"POST P/cron/output/ends", "write", "project", `{"run_uid":"$job_uid","offset":0,"data":""}`, 404},
 	{"POST P/cron/check-ins", "write", "project", `{"runner":{"executor_label":"edge",` +
 		`"start_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV","state":"up","os":"linux","arch":"amd64"}}`, 200},
 	{"GET P/machines", "read", "project", "", 200},
@@ -305,6 +309,7 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 		const byActor = `{"kind":"event","data":{"actor":"analyst"`
 		leavesNoEvent := strings.HasSuffix(route, "/verify") ||
 			strings.HasSuffix(route, "/claims") ||
+			strings.HasSuffix(route, "/output/answers") ||
 			strings.HasSuffix(route, "/console/links")
 		writes := !strings.HasPrefix(route, "GET") && r.status < 300 && !leavesNoEvent
 		if wrote := strings.Count(after, byActor) > strings.Count(before, byActor); wrote != writes {
