@@ -26,7 +26,7 @@ import (
 // Released fixtures are never rewritten: they stand for the files that people have.
 // If one no longer opens, mend the code. A new format or event type gets a new directory:
 //
-//	go test ./backup -run Fixture -write-fixtures v3
+//	go test ./backup -run Fixture -write-fixtures v4
 var writeFixtures = flag.String("write-fixtures", "",
 	"write fixtures to this directory of testdata, which must not exist")
 
@@ -226,6 +226,18 @@ func makeFixtures(t *testing.T, dir string) {
 	spoke.Do("POST projects/p/federation/sync", "").Want("quarantined", "2")
 	quarantined := spoke.Get("projects/p/federation/quarantine").Text("events.0.uid")
 	spoke.Do("POST projects/p/federation/quarantine/"+quarantined+"/discard", "")
+
+	const runner = `{"executor_label":"edge","start_uid":%q,"state":"stopped","os":"linux","arch":"amd64"}`
+	spoke.Do("POST projects/p/cron/check-ins", `{"runner":`+runner+`}`, daemontest.UID())
+	spoke.Do("POST projects/p/federation/sync", "")
+	code := hub.Do("POST projects/p/machine-codes", `{"tags":{"role":"db"},"ephemeral_seconds":1}`).Text("code")
+	ephemeral := start(t)
+	ephemeral.Advance(hub.Now().Sub(ephemeral.Now()))
+	ephemeral.Do("POST federation/join", `{"code":%q,"name":"ephemeral"}`, code)
+	ephemeral.Stop()
+	daemontest.Eventually(t, "the ephemeral machine is removed", func() bool {
+		return hub.Try("GET projects/p/machines/ephemeral", "").Status == 404
+	})
 
 	daemons := map[string]*daemontest.Daemon{"hub": hub, "spoke": spoke}
 	for _, name := range []string{"spoke", "hub"} {

@@ -55,9 +55,13 @@ func (r *responder) open(msg *nats.Msg) (*call, error) {
 
 // answer returns nil for a request that is another copy's to answer.
 func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
+	msg = asSent(msg)
 	c, err := r.open(msg)
 	if err != nil {
 		return nil, err
+	}
+	if err := r.admitStart(c); err != nil {
+		return r.refuse(c, err)
 	}
 	if c.Part != nil || c.Fetch != nil {
 		return r.answerPart(ctx, c)
@@ -166,6 +170,7 @@ func (r *responder) refuse(c *call, refusal error) ([]byte, error) {
 
 func (r *responder) pack(c *call, out *reply) ([]byte, error) {
 	out.Now, out.MaxPayload, out.WorkedMS = r.hub.store.Now(), c.maxPayload, time.Since(c.began).Milliseconds()
+	out.Ticket = r.hub.node().starts.newTicket()
 	return pack(forReply, r.hub.keys.signing, c.msg.Data, out)
 }
 

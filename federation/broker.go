@@ -25,8 +25,10 @@ const (
 	brokerStartTimeout = 5 * time.Second
 	handshakeSeconds   = 10
 	maxSubscriptions   = 16
-	// A spoke needs one connection, and has a dead one or two after a network fault.
-	maxConnections = 4
+	// A spoke's daemon needs two connections, and has a dead one or two after a network fault. Its copies have their
+	// own, so that they do not close each other's, up to a limit for all together.
+	maxConnections         = 4
+	maxConnectionsOfCopies = 64
 	// Any number of machines may be joining with one code, each for this long. The holders of codes that are no longer
 	// open connect only to be told so, and share a few connections.
 	joinConnectionLife = time.Minute
@@ -56,7 +58,7 @@ func startBroker(h *hub, host string, port, connections int, logger hclog.Logger
 	if connections > 0 {
 		connections++ // the hub's own
 	}
-	auth := &authenticator{store: h.store, hubToken: rand.Text()}
+	auth := &authenticator{store: h.store, starts: h.node().starts, hubToken: rand.Text()}
 	srv, err := server.NewServer(&server.Options{
 		Host: host, Port: port, NoSigs: true, NoSystemAccount: true,
 		TLSConfig: tlsConfig, TLSTimeout: handshakeSeconds, AuthTimeout: handshakeSeconds, MaxSubs: maxSubscriptions,
@@ -101,19 +103,26 @@ func (b *broker) dial(options ...nats.Option) (*nats.Conn, error) {
 // authenticator admits each spoke by its key, and limits it to its own subjects.
 type authenticator struct {
 	store    *fold.Store
+	starts   *starts
 	server   *server.Server
 	hubToken string
 
 	// listing is held while the lists change, and never across a transaction.
 	listing sync.Mutex
-	// ofClosedCodes holds the IDs of connections made with machine codes that let no new machine in.
-	ofClosedCodes []uint64
-	// clients holds the IDs of each enrollment's connections. It can be read without listing.
+	// ofClosedCodes holds the connections made with machine codes that let no new machine in.
+	ofClosedCodes []connection
+	// clients holds each enrollment's connections. It can be read without listing.
 	clients sync.Map
 }
 
-// Check implements server.Authentication. A spoke gives its enrollment as the
-// user, its key as the nkey and, to join, its proof as the password.
+type connection struct {
+	id uint64
+	// start is zero for a spoke that does not give it.
+	start proto.UID
+}
+
+// Check implements server.Authentication. A spoke gives its enrollment as the user, its key as the nkey, its start as
+// the connection's name and, to join, its proof as the password.
 func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	opts := client.GetOpts()
 	if subtle.ConstantTimeCompare([]byte(opts.Token), []byte(a.hubToken)) == 1 {
@@ -157,36 +166,48 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 		return true
 	}
 	client.RegisterUser(user)
-	a.list(uid, client.GetID())
+	start, _ := proto.ParseUID(opts.Name)
+	a.list(c, uid, connection{client.GetID(), start})
 	// The enrollment is read again now that the client is listed. So a revocation is either seen here, or finds the
 	// client in the list and closes it.
 	_ = a.store.View(func(v *fold.View) error { accepted = hasAccess(v, uid); return nil })
 	return accepted
 }
 
-func (a *authenticator) list(enrollment proto.UID, id uint64) {
+func (a *authenticator) list(c channel, enrollment proto.UID, added connection) {
 	a.listing.Lock()
 	defer a.listing.Unlock()
-	a.clients.Store(enrollment, a.keepNewest(append(a.clientsOf(enrollment), id), maxConnections))
+	all := append(a.clientsOf(enrollment), added)
+	all = a.keepNewest(all, maxConnections, func(other connection) bool { return other.start == added.start })
+	all = a.keepNewest(all, maxConnectionsOfCopies, func(o connection) bool { return !a.starts.isServed(c, o.start) })
+	a.clients.Store(enrollment, all)
 }
 
 func (a *authenticator) listHolderOfClosedCode(id uint64) {
 	a.listing.Lock()
 	defer a.listing.Unlock()
-	a.ofClosedCodes = a.keepNewest(append(a.ofClosedCodes, id), maxOfClosedCodes)
+	all := append(a.ofClosedCodes, connection{id: id})
+	a.ofClosedCodes = a.keepNewest(all, maxOfClosedCodes, func(connection) bool { return true })
 }
 
-// keepNewest closes all but the last few of some connections, and returns those that are left.
-func (a *authenticator) keepNewest(ids []uint64, most int) []uint64 {
-	ids = slices.DeleteFunc(ids, func(id uint64) bool { return !a.isOpen(id) })
-	excess := max(len(ids)-most, 0)
-	a.disconnect(ids[:excess])
-	return ids[excess:]
+// keepNewest closes all but the last few of the connections that count, and returns all that are still open.
+func (a *authenticator) keepNewest(all []connection, most int, counts func(connection) bool) []connection {
+	all = slices.DeleteFunc(all, func(c connection) bool { return !a.isOpen(c) })
+	for i := len(all) - 1; i >= 0; i-- {
+		if !counts(all[i]) {
+			continue
+		}
+		if most--; most < 0 {
+			a.disconnect(all[i])
+			all = slices.Delete(all, i, i+1)
+		}
+	}
+	return all
 }
 
-func (a *authenticator) disconnect(ids []uint64) {
-	for _, id := range ids {
-		_ = a.server.DisconnectClientByID(id) // it may have gone already
+func (a *authenticator) disconnect(connections ...connection) {
+	for _, c := range connections {
+		_ = a.server.DisconnectClientByID(c.id) // it may have gone already
 	}
 }
 
@@ -194,7 +215,7 @@ func (a *authenticator) disconnect(ids []uint64) {
 func (a *authenticator) disconnectEnrollment(enrollment proto.UID) {
 	a.listing.Lock()
 	defer a.listing.Unlock()
-	a.disconnect(a.clientsOf(enrollment))
+	a.disconnect(a.clientsOf(enrollment)...)
 	a.clients.Delete(enrollment)
 }
 
@@ -202,13 +223,18 @@ func (a *authenticator) connected(enrollment proto.UID) bool {
 	return slices.ContainsFunc(a.clientsOf(enrollment), a.isOpen)
 }
 
-func (a *authenticator) clientsOf(enrollment proto.UID) []uint64 {
-	stored, _ := a.clients.Load(enrollment)
-	ids, _ := stored.([]uint64)
-	return slices.Clone(ids)
+func (a *authenticator) hasConnection(enrollment, start proto.UID) bool {
+	isOfStart := func(c connection) bool { return c.start == start && a.isOpen(c) }
+	return slices.ContainsFunc(a.clientsOf(enrollment), isOfStart)
 }
 
-func (a *authenticator) isOpen(id uint64) bool { return a.server.GetClient(id) != nil }
+func (a *authenticator) clientsOf(enrollment proto.UID) []connection {
+	stored, _ := a.clients.Load(enrollment)
+	all, _ := stored.([]connection)
+	return slices.Clone(all)
+}
+
+func (a *authenticator) isOpen(c connection) bool { return a.server.GetClient(c.id) != nil }
 
 // brokerLog is the embedded server's server.Logger.
 type brokerLog struct {

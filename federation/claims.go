@@ -12,6 +12,9 @@ import (
 // A lock can expire while its renewal waits, so a claim has a shorter timeout than a sync.
 const claimTimeout = 5 * time.Second
 
+// Most machines of a large fleet claim seldom, and each open connection takes the hub's memory.
+const closeClaimLinkAfter = 30 * time.Second
+
 func (h *hub) claims(ctx context.Context, spoke proto.PublicKey, req *request) (*reply, error) {
 	out, ask := new(reply), proto.ClaimsRequest{Ops: req.Claims}
 	invalid := ask.Validate()
@@ -43,6 +46,9 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 	if s == nil {
 		return out, proto.Errorf(proto.CodeUnavailable, "the project's hub was changed, or the daemon is stopping")
 	}
+	if err := n.CheckNotCopy(c.Project); err != nil {
+		return out, err
+	}
 	var ask request
 	if err := n.opts.Store.View(func(v *fold.View) error {
 		ask = s.spoke.request(v)
@@ -56,7 +62,10 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 	defer cancel()
 	select {
 	case l := <-s.claimLink:
-		defer func() { s.claimLink <- l }()
+		defer func() {
+			s.claimsIdle.Reset(closeClaimLinkAfter)
+			s.claimLink <- l
+		}()
 		answer, err := refusingReplaced(l.to(l.channel().claims()))(ctx, &ask)
 		if err == nil {
 			out.Results = answer.Claims
@@ -66,4 +75,14 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 	case <-ctx.Done():
 	}
 	return out, proto.Errorf(proto.CodeUnavailable, "the hub at %s did not answer in time", s.link.hub.URL)
+}
+
+// closeClaimLink closes the connection for claims, unless it is in use. The next claim dials again.
+func (s *syncer) closeClaimLink() {
+	select {
+	case l := <-s.claimLink:
+		l.close()
+		s.claimLink <- l
+	default:
+	}
 }

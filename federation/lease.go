@@ -89,6 +89,7 @@ func (n *Node) Lease(
 	}
 	ask.Issue, ask.Lease = issue, req
 	l := n.link(s.spoke.binding.Hub, s.spoke.binding.EnrollmentUID)
+	l.start = s.link.start
 	defer l.close()
 	answer, err := refusingReplaced(l.to(l.channel().lease()))(ctx, &ask)
 	if err != nil {

@@ -32,6 +32,7 @@ type link struct {
 	enrollment  proto.UID
 	proof       []byte // while joining
 	forMachines bool   // the proof is of a machine code
+	start       *ownStart
 	dialer      *dialer
 	logger      hclog.Logger
 	// wake is signalled when the hub has new events, and when the connection ends.
@@ -62,7 +63,7 @@ func (l *link) dial() error {
 	l.close()
 	connCtx, end := context.WithCancelCause(context.Background())
 	conn, err := l.connect(
-		nats.CustomInboxPrefix(l.channel().replies()),
+		nats.CustomInboxPrefix(l.channel().replies()+"."+l.start.get().ID.String()),
 		nats.PingInterval(pingInterval),
 		nats.ClosedHandler(func(conn *nats.Conn) {
 			if err := conn.LastError(); err != nil && !isRefusal(err) {
@@ -116,6 +117,7 @@ func (l *link) connect(options ...nats.Option) (*nats.Conn, error) {
 			nats.Secure(pinnedTLS(l.hub.Pin)),
 			nats.UserInfo(l.enrollment.String(), base64.RawURLEncoding.EncodeToString(l.proof)),
 			nats.Nkey(string(name), sign),
+			nats.Name(l.start.get().ID.String()),
 			nats.NoReconnect(), nats.Timeout(dialTimeout),
 		)...)
 	}

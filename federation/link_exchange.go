@@ -70,6 +70,7 @@ func (l *link) pushRoom() pushRoom {
 
 func (l *link) pack(subject string, req *request) ([]byte, error) {
 	_, req.Room = l.rooms()
+	req.Start = l.start.get()
 	return pack(forRequest, l.key, []byte(subject), req)
 }
 
@@ -96,6 +97,7 @@ func (l *link) roundTrip(ctx context.Context, subject string, message []byte) (*
 		return nil, err
 	}
 	l.hubLimit.Store(new(answer.MaxPayload))
+	l.start.note(answer)
 	if l.pace != nil {
 		worked := time.Duration(answer.WorkedMS) * time.Millisecond
 		l.pace.record(time.Now(), len(message), len(msg.Data), max(took-worked, 0))

@@ -201,3 +201,28 @@ func TestARestoreKeepsUnlimitedCodesAndRevocationsAndVoidsLimitedCodes(t *testin
 		hub.verify()
 	})
 }
+
+func TestAnEphemeralMachineIsRemovedWhenItStaysAwayAndMayReturn(t *testing.T) {
+	hub := newHub(t)
+	ephemeral, _ := hub.machineCode(`{"ephemeral_seconds":1}`)
+	lasting, _ := hub.machineCode(`{}`)
+	leaves, stays := hub.machine(ephemeral, "leaves"), hub.machine(ephemeral, "stays")
+	hub.machine(lasting, "lasting").Stop()
+	leaves.Stop()
+	daemontest.Eventually(t, "it is removed", func() bool { return !slices.Contains(hub.machineNames(), "leaves") })
+
+	leaves.Start()
+	leaves.awaitNotEnrolled()
+	leaves.joinAs(ephemeral, "host", `,"any_name":true,"replace":true`).Want("enrollment.name", "leaves")
+
+	// Neither a step of the hub's clock nor a time in which it does not answer counts.
+	hub.Advance(24 * time.Hour)
+	hub.Do("POST projects/p/federation/disable", "")
+	stays.Stop()
+	time.Sleep(2500 * time.Millisecond)
+	hub.Do("POST projects/p/federation/enable", "")
+	if got := hub.machineNames(); !slices.Equal(got, []string{"lasting", "leaves", "stays"}) {
+		t.Errorf("the hub lists %v", got)
+	}
+	hub.verify()
+}

@@ -39,6 +39,8 @@ type Options struct {
 	Fabric         Fabric
 	// RecoveryWait is how long a restored daemon waits for a silent peer. Zero is DefaultRecoveryWait.
 	RecoveryWait time.Duration
+	// Now times how long a spoke's start has been silent, and must be monotonic. The default is time.Now.
+	Now func() time.Time
 	// Version is what a spoke tells its hub.
 	Version string
 	// Troubles, if set, returns the causes of this daemon's own alerts, which a spoke tells its hub too.
@@ -60,6 +62,9 @@ type Node struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
+	// startID is this daemon's own, and starts holds those of its spokes.
+	startID   proto.UID
+	starts    *starts
 	spellings actorSpellings
 
 	// hubMu and updateMu may be held across a transaction; spokesMu, which the writer takes, may not.
@@ -79,7 +84,12 @@ type Node struct {
 // Start takes up every role that the store records.
 func Start(opts Options) (*Node, error) {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
 	n := &Node{
+		startID: proto.NewUID(time.Now()),
+		starts:  newStarts(opts.Now),
 		opts:    opts,
 		hub:     newHub(opts.Store, opts.Secret.keys(), opts.Logger, cmp.Or(opts.RecoveryWait, DefaultRecoveryWait)),
 		syncers: map[proto.UID]*syncer{},
@@ -127,7 +137,7 @@ func (h *hub) node() *Node {
 	if n, ok := h.fleet.Presences.(*Node); ok {
 		return n
 	}
-	return new(Node)
+	return &Node{starts: newStarts(time.Now)}
 }
 
 func splitAddress(flag, address string) (string, int, error) {
@@ -182,6 +192,7 @@ func (n *Node) serve() (proto.HubAddress, error) {
 		n.broker, r.auth = b, b.auth
 		r.prepareConnection(n.ctx, b.dial)
 	}
+	r.conn.handle = waitingByStart(r.conn.handle)
 	// The connection outlasts the requests in progress, which are still answered.
 	connected, disconnect := context.WithCancel(context.Background())
 	r.conn.start(connected, &n.tasks, deadline)
@@ -196,8 +207,11 @@ func (n *Node) serve() (proto.HubAddress, error) {
 func (n *Node) startEmbeddedBroker() (*broker, error) {
 	port := n.port
 	if err := n.opts.Store.View(func(v *fold.View) error {
+		if n.port != 0 {
+			return nil
+		}
 		for e := range v.Enrollments() {
-			if n.port == 0 && e.Hub.Pin != (proto.PublicKey{}) {
+			if e.Hub.Pin != (proto.PublicKey{}) {
 				_, port, _ = splitAddress("", strings.TrimPrefix(e.Hub.URL, "tls://"))
 			}
 		}
@@ -220,6 +234,7 @@ func (n *Node) link(hub proto.HubAddress, enrollment proto.UID) link {
 		hub:        hub,
 		enrollment: enrollment,
 		dialer:     n.dialer,
+		start:      &ownStart{claim: startClaim{ID: n.startID}},
 		hubLimit:   new(atomic.Pointer[int]),
 		logger:     n.opts.Logger,
 		wake:       make(chan struct{}, 1),
@@ -260,8 +275,9 @@ func (n *Node) updateSyncer(project proto.UID) error {
 	s.link.logger = s.link.logger.With("project", project)
 	s.link.pace, s.link.onPart = new(pace), s.notePart
 	claimLink := n.link(binding.Hub, binding.EnrollmentUID)
-	claimLink.logger, claimLink.hubLimit = s.link.logger, s.link.hubLimit
+	claimLink.logger, claimLink.hubLimit, claimLink.start = s.link.logger, s.link.hubLimit, s.link.start
 	s.claimLink <- &claimLink
+	s.claimsIdle = time.AfterFunc(closeClaimLinkAfter, s.closeClaimLink)
 	n.syncers[project] = s
 	n.tasks.Go(func() { s.run(ctx) })
 	n.tasks.Go(func() { n.tellFormerHub(ctx, &s.spoke) })

@@ -50,7 +50,13 @@ func revokeAll(tx *fold.Tx, actor string, enrollments []proto.Enrollment) error 
 	holders := map[proto.UID][]string{}
 	for _, e := range enrollments {
 		e.RevokedAt = tx.Now()
-		if err := tx.Emit(fold.Draft{Type: proto.FederationRevoked, Actor: actor, Payload: &e}); err != nil {
+		event := proto.FederationRevoked
+		if e.Lapsed {
+			// Spokes and backups need no list of these, which would grow with each machine that a fleet has had.
+			// A restored hub finds by itself that the machine is away.
+			event = proto.FederationLapsed
+		}
+		if err := tx.Emit(fold.Draft{Type: event, Actor: actor, Payload: &e}); err != nil {
 			return err
 		}
 		if e.Joined() {

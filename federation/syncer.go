@@ -17,6 +17,10 @@ const (
 	lastRetry  = 15 * time.Second
 	// A recovering hub waits for its spokes, so they do not back off from it.
 	recoveringRetry = time.Second
+	// A copy asks often enough to keep its alert open, and to take over soon if it can.
+	copyRetry = 5 * time.Second
+	// A sync waits this long for the hub to tell a restart from a copy.
+	verdictPatience = 4 * restartPatience
 	slowPoll        = time.Minute
 )
 
@@ -28,6 +32,7 @@ type syncer struct {
 	link link
 	// claimLink holds a second connection while nobody uses it, so that no claim waits for a sync.
 	claimLink    chan *link
+	claimsIdle   *time.Timer
 	stop         context.CancelFunc
 	ended        <-chan struct{}
 	syncRequests chan chan error
@@ -35,6 +40,8 @@ type syncer struct {
 	mu      sync.Mutex
 	tried   bool
 	lastErr error
+	// refusedAsCopy is the hub's refusal of this start, until a sync succeeds.
+	refusedAsCopy error
 	// hasPulled says that a sync has brought all that the hub had, though it may still be pushing.
 	hasPulled bool
 	// moving says that a sync is under way, and has got somewhere.
@@ -46,6 +53,7 @@ type syncer struct {
 // is written meanwhile, unless an operator asks for a sync.
 func (s *syncer) run(ctx context.Context) {
 	defer s.link.close()
+	defer s.claimsIdle.Stop()
 	defer func() { (<-s.claimLink).close() }()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -81,17 +89,27 @@ func (s *syncer) run(ctx context.Context) {
 		if ctx.Err() == nil {
 			s.record(err)
 		}
+		isCopy := proto.HoldingState(err) == proto.StateCloned
+		if isCopy {
+			// A copied home is recovering, and has nothing to wait for now that it is held as a copy.
+			s.hub.peers.hear(s.link.enrollment, true)
+			_ = s.hub.endRecoveries(ctx) // the chore tries again
+		}
 		if result != nil {
 			result <- err
 		}
 		if err != nil {
 			wake = nil
-			if s.spoke.hubIsRecovering {
+			switch {
+			case s.spoke.hubIsRecovering:
 				retry.Reset()
-				timer.Reset(recoveringRetry/2 + rand.N(recoveringRetry)) //nolint:gosec // not a secret
-				continue
+				timer.Reset(about(recoveringRetry))
+			case isCopy:
+				retry.Reset()
+				timer.Reset(about(copyRetry))
+			default:
+				timer.Reset(retry.NextBackOff())
 			}
-			timer.Reset(retry.NextBackOff())
 			continue
 		}
 		wake = s.link.wake
@@ -100,14 +118,26 @@ func (s *syncer) run(ctx context.Context) {
 	}
 }
 
+func about(d time.Duration) time.Duration { return d/2 + rand.N(d) } //nolint:gosec // not a secret
+
 // sync exchanges events until neither side has any left.
 func (s *syncer) sync(ctx context.Context) error {
 	send := s.carryingOutput(s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync()))))
+	var undecidedFor time.Duration
 	for {
 		s.spoke.room = s.link.pushRoom()
 		r, done, err := s.spoke.syncOnce(ctx, send)
 		if errors.Is(err, errTooMuchForLink) {
 			continue
+		}
+		if isUndecided(err) && undecidedFor < verdictPatience {
+			undecidedFor += firstRetry
+			select {
+			case <-ctx.Done():
+				return err
+			case <-time.After(firstRetry):
+				continue
+			}
 		}
 		if done || err != nil {
 			return err
@@ -160,20 +190,6 @@ func (n *Node) CheckFirstSync(project proto.UID) error {
 	return proto.Errorf(proto.CodeUnavailable, "this spoke has only just started, and has yet to reach its hub")
 }
 
-// CheckNotCopy refuses a project whose hub serves another copy of this daemon's home. Its HoldingState is StateCloned.
-func (n *Node) CheckNotCopy(project proto.UID) error {
-	s := n.syncer(project)
-	if s == nil {
-		return nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if proto.HoldingState(s.lastErr) == proto.StateCloned {
-		return s.lastErr
-	}
-	return nil
-}
-
 func (s *syncer) record(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -184,6 +200,9 @@ func (s *syncer) record(err error) {
 		s.link.logger.Info("in sync", "hub", s.link.hub.URL)
 	}
 	s.tried, s.lastErr, s.moving = true, err, false
+	if err == nil || proto.HoldingState(err) == proto.StateCloned {
+		s.refusedAsCopy = err
+	}
 }
 
 // syncNow makes a whole sync that starts after the call, and returns how it ended.
@@ -216,6 +235,8 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 		status.Negotiation = negotiationOf(s.lastErr)
 		status.NotEnrolled = s.lastErr.Error() == errNotEnrolled().Error()
 		switch code, holding := proto.AsError(s.lastErr).Code, proto.HoldingState(s.lastErr); {
+		case s.refusedAsCopy != nil:
+			status.State = proto.StateCloned
 		case holding == proto.StateRecovering:
 			status.State = holding
 		case holding == "" && (code == proto.CodeUnavailable || code == proto.CodeStorageFull):

@@ -64,6 +64,8 @@ type request struct {
 	Nonce   string    `json:"nonce"`
 	Version string    `json:"version,omitzero"`
 	Now     time.Time `json:"now,omitzero"`
+	// Start tells the daemon that asks from copies of it.
+	Start startClaim `json:"start,omitzero"`
 
 	// Room is the most bytes that the reply should have. A spoke that sets it can take a longer one in parts.
 	Room int `json:"room,omitzero"`
@@ -140,6 +142,8 @@ type reply struct {
 	outputReply
 	// Now is the hub's clock as it answers.
 	Now time.Time `json:"now,omitzero"`
+	// Ticket is for the Start of the spoke's next request.
+	Ticket int64 `json:"ticket,omitzero"`
 	// MaxPayload is the limit of the hub's NATS server. A hub that sets it can take a request in parts.
 	MaxPayload int `json:"max_payload,omitzero"`
 	// WorkedMS is how much of the exchange's time was not the link's.

@@ -21,6 +21,9 @@ const (
 	StateCloned     SyncState = "cloned"     // a spoke whose hub serves another running copy of its home instead
 )
 
+// AlertCloned is the cause of an alert about a spoke whose home runs more than once.
+const AlertCloned AlertCause = "cloned"
+
 // FederationStatus is a daemon's view of one project's federation.
 type FederationStatus struct {
 	ProjectUID  UID       `json:"project_uid"`

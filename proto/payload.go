@@ -63,6 +63,7 @@ const (
 	FederationInvited     EventType = "federation.invited"
 	FederationJoined      EventType = "federation.joined"
 	FederationRevoked     EventType = "federation.revoked"
+	FederationLapsed      EventType = "federation.lapsed"
 	FederationQuarantined EventType = "federation.quarantined"
 	FederationReleased    EventType = "federation.released"
 	FederationDropped     EventType = "federation.dropped"
@@ -164,7 +165,7 @@ func emptyPayload(t EventType) Payload {
 		return new(Silence)
 	case FederationBound:
 		return new(Binding)
-	case FederationInvited, FederationJoined, FederationRevoked:
+	case FederationInvited, FederationJoined, FederationRevoked, FederationLapsed:
 		return new(Enrollment)
 	default:
 		return nil

@@ -18,7 +18,7 @@ const ownCheckEvery = time.Second
 
 // OwnTrouble is something that is wrong with the daemon itself.
 type OwnTrouble struct {
-	// Alert needs no Machines and no Since.
+	// Alert needs no Since. Without Machines, it is about the daemon's host.
 	proto.Alert
 	// ProjectUID is set if the trouble is about one project.
 	ProjectUID proto.UID
@@ -48,7 +48,9 @@ func (o *Own) Chore(now func() time.Time, checks ...func() []OwnTrouble) agenda.
 			found = append(found, check()...)
 		}
 		for i := range found {
-			found[i].Machines, found[i].MachineCount = machines, len(machines)
+			if found[i].Machines == nil {
+				found[i].Machines, found[i].MachineCount = machines, len(machines)
+			}
 		}
 		o.update(found, now().UTC().Truncate(time.Millisecond))
 		return ownCheckEvery, nil

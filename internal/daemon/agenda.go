@@ -46,6 +46,7 @@ func dueWork(
 			alert.NewWatcher(store, rule, cfg.HoldDelivery).Chore(),
 			node.HeldEvents(),
 			node.Recovery(),
+			node.EphemeralMachines(),
 		},
 	}
 }

@@ -40,6 +40,9 @@ import (
 
 const drainTimeout = 10 * time.Second
 
+// A spoke has one connection to the embedded broker for its syncs, and at times one for its claims.
+const connectionsPerSpoke = 2
+
 // Config says how a daemon runs.
 type Config struct {
 	Home                      home.Dir
@@ -162,11 +165,12 @@ func run(ctx context.Context, cfg Config) (err error) {
 		Advertise:      cfg.NATSAdvertise,
 		Fabric:         cfg.NATS,
 		Version:        cfg.Version,
+		Now:            cfg.Now,
 		Troubles:       own.Causes,
 		Runners:        runners,
 		Output:         output.carrier(),
 		RecoveryWait:   cfg.RecoveryWait,
-		MaxConnections: cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
+		MaxConnections: connectionsPerSpoke * cmp.Or(cfg.Limits.Connections, httplimit.DefaultConnections),
 	})
 	if err != nil {
 		return err
@@ -185,7 +189,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 	checks := []check{
 		checkDisk(cfg.Home), checkAddressSpace(cfg.Home, log.MaxFileSize()),
 		checkClock(store), checkSync(store, node), checkServing(node), checkReplaced(store),
-		checkLateRevocations(store, node), revocations.troubles, notifier.Troubles, reloads.troubles,
+		checkClones(store, node), checkLateRevocations(store, node),
+		revocations.troubles, notifier.Troubles, reloads.troubles,
 	}
 	opts := api.Options{
 		Store:      store,

@@ -99,7 +99,37 @@ func checkSync(store *fold.Store, node *federation.Node) check {
 			if failure.State == proto.StateRefused {
 				t.Cause, t.Patience = proto.AlertRefused, 0
 			}
+			if copied := node.CheckNotCopy(uid); copied != nil {
+				why := proto.AsError(copied)
+				t.Cause, t.Patience, t.Title = proto.AlertCloned, 0, "This spoke is a copy of another, and runs no jobs"
+				t.Detail = fmt.Sprintf("Its syncs fail with: %s. To go on, %s.", why.Message, why.Hint)
+			}
 			found = append(found, t)
+		}
+		return found
+	}
+}
+
+// checkClones tells of the spokes whose homes were copied, and run more than once.
+func checkClones(store *fold.Store, node *federation.Node) check {
+	return func() (found []alert.OwnTrouble) {
+		for _, spoke := range node.ClonedSpokes() {
+			var project proto.Project
+			// If the store is damaged, every request says so.
+			_ = store.View(func(v *fold.View) error { project, _ = v.Project(spoke.ProjectUID); return nil })
+			found = append(found, alert.OwnTrouble{ProjectUID: spoke.ProjectUID, Alert: proto.Alert{
+				Ref:          "daemon/cloned/" + spoke.UID.String(),
+				Project:      project.Name,
+				Cause:        proto.AlertCloned,
+				Title:        fmt.Sprintf("Spoke %s was cloned, and runs more than once", spoke.Name),
+				Machines:     []string{spoke.Name},
+				MachineCount: 1,
+				Detail: fmt.Sprintf("%d daemons run on copies of its home, as from one disk image. "+
+					"The hub serves one of them, and the rest run no jobs and show the state cloned. Stop those, "+
+					"or run `kata up --join CODE` on each with a machine code, and they join as new machines. "+
+					"Make images before the machine has joined.", spoke.Refused+1),
+				Command: textio.ShellLine("kata", "machine", "invite", "--project", project.Name),
+			}})
 		}
 		return found
 	}
