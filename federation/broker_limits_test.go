@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/nats-io/nats.go"
@@ -95,4 +96,27 @@ func TestHubDecodesNoMoreOfAListThanItCouldTake(t *testing.T) {
 	if len(req.Claims) != 1001 || len(req.Events) != 1001 || req.After != 7 {
 		t.Errorf("got %d claims, %d events, and after %d", len(req.Claims), len(req.Events), req.After)
 	}
+}
+
+func TestCopiesOfASpokeCloseNeitherEachOthersConnectionsNorTheOneThatIsServed(t *testing.T) {
+	n, original, _ := hubOfTwo(t)
+	_, err := original.to(original.channel().sync())(t.Context(), syncRequest(original))
+	succeed(t, err)
+	dialCopies := func(count int) {
+		for range count {
+			l := n.link(original.hub, original.enrollment)
+			l.key, l.start.claim.ID = original.key, proto.NewUID(time.Now())
+			succeed(t, l.dial())
+			t.Cleanup(l.close)
+		}
+	}
+	dialCopies(6)
+	if got := len(n.broker.auth.clientsOf(original.enrollment)); got != 7 {
+		t.Errorf("a spoke and six copies have %d connections", got)
+	}
+	dialCopies(maxConnectionsOfCopies)
+	if got := len(n.broker.auth.clientsOf(original.enrollment)); got != 1+maxConnectionsOfCopies {
+		t.Errorf("a spoke and too many copies have %d connections", got)
+	}
+	succeed(t, original.conn.Flush())
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-func succeed(t *testing.T, errs ...error) {
+func succeed(t testing.TB, errs ...error) {
 	t.Helper()
 	if err := errors.Join(errs...); err != nil {
 		t.Fatal(err)
@@ -28,10 +28,9 @@ func wantForbidden(t *testing.T, what string, err error) {
 	}
 }
 
-// hubOfTwo returns a hub and the links of two spokes that have joined it.
-func hubOfTwo(t *testing.T) (n *Node, a, b *link) {
+// emptyHub returns a node with one project, and its owner's command there.
+func emptyHub(t testing.TB) (n *Node, owner Command) {
 	t.Helper()
-	t.Parallel()
 	log, err := eventlog.Open(filepath.Join(t.TempDir(), "hub.db"), eventlog.Options{})
 	succeed(t, err)
 	t.Cleanup(func() { succeed(t, log.Close()) })
@@ -45,9 +44,15 @@ func hubOfTwo(t *testing.T) (n *Node, a, b *link) {
 	n, err = Start(Options{Store: store, Secret: Secret{'h'}, Listen: "127.0.0.1:0"})
 	succeed(t, err)
 	t.Cleanup(n.Close)
+	return n, Command{Project: project, Authorize: func(*fold.View) (string, error) { return "owner", nil }}
+}
 
+// hubOfTwo returns a hub and the links of two spokes that have joined it.
+func hubOfTwo(t *testing.T) (n *Node, a, b *link) {
+	t.Helper()
+	t.Parallel()
+	n, owner := emptyHub(t)
 	enroll := func(name string) *link {
-		owner := Command{Project: project, Authorize: func(*fold.View) (string, error) { return "owner", nil }}
 		invite, err := n.Invite(t.Context(), owner, proto.InviteRequest{Name: name})
 		succeed(t, err)
 		code, err := parseCode(invite.Code)

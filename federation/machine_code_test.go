@@ -182,7 +182,8 @@ func TestARestoreKeepsUnlimitedCodesAndRevocationsAndVoidsLimitedCodes(t *testin
 		leaked, id := hub.machineCode(`{}`)
 		witness := hub.machine(unlimited, "witness")
 		putBack := save(hub)
-		lost := hub.machine(limited, "lost")
+		lost, removed := hub.machine(limited, "lost"), hub.machine(unlimited, "removed")
+		hub.Do("POST projects/p/machines/removed/remove", `{}`)
 		hub.Do("POST projects/p/machine-codes/"+id+"/revoke", `{}`)
 		witness.sync().WantStatus(200)
 		putBack()
@@ -194,6 +195,7 @@ func TestARestoreKeepsUnlimitedCodesAndRevocationsAndVoidsLimitedCodes(t *testin
 		const again = `,"any_name":true,"replace":true`
 		lost.joinAs(limited, "host", again).Refused(403, "forbidden", "voided")
 		lost.joinAs(leaked, "host", again).Refused(403, "forbidden", "was revoked")
+		removed.joinAs(unlimited, "host", again).Refused(403, "forbidden", "was removed")
 		lost.joinAs(unlimited, "host", again).WantStatus(200).Want("enrollment.name", "lost").Want("pending", "0")
 		if got := fmt.Sprint(hub.Get("projects/p/issues").Each("issues", "title")); !strings.Contains(got, "was away") {
 			t.Errorf("the hub has the issues %s", got)

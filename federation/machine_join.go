@@ -83,7 +83,12 @@ func checkNotRemoved(v *fold.View, code *proto.Enrollment, key proto.PublicKey, 
 			last = e
 		}
 	}
-	former, _ := v.Enrollment(wish.Former)
+	former, known := v.Enrollment(wish.Former)
+	if !known && isRevokedUnknown(v, wish.Former) {
+		// It both joined and was removed between the backup and the restore.
+		former = proto.Enrollment{UID: wish.Former, ProjectUID: code.ProjectUID, SpokeKey: key}
+		former.RevokedAt = v.Restore(code.ProjectUID).RestoredAt
+	}
 	consider(former)
 	for e := range v.EnrollmentsOf(code.ProjectUID, cleanName(wish.Name)) {
 		consider(e)
@@ -92,7 +97,7 @@ func checkNotRemoved(v *fold.View, code *proto.Enrollment, key proto.PublicKey, 
 		return nil
 	}
 	return proto.Errorf(proto.CodeForbidden,
-		"this machine was removed from the hub, as %s, at %s, and cannot return with a code made before that",
-		last.Name, last.RevokedAt.Format(time.RFC3339)).
+		"this machine was removed from the hub, and cannot return with a code made before %s",
+		last.RevokedAt.Format(time.RFC3339)).
 		WithHint("to let it back in, run `kata machine invite` on the hub for a new code")
 }

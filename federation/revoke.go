@@ -24,6 +24,7 @@ func hasAccess(v *fold.View, uid proto.UID) bool {
 func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error) {
 	for _, uid := range revoked {
 		if !hasAccess(tx.View, uid) {
+			rememberIfUnknown(tx, uid)
 			continue
 		}
 		if token, ok := tx.Token(uid); ok {
@@ -43,6 +44,21 @@ func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error
 		again = append(again, uid)
 	}
 	return again, nil
+}
+
+// rememberIfUnknown keeps the revocation of what was made after the backup, and so is not in the database. It may be
+// that of a machine, which would otherwise come back with a code that the backup does hold.
+func rememberIfUnknown(tx *fold.Tx, uid proto.UID) {
+	_, isToken := tx.Token(uid)
+	_, isEnrollment := tx.Enrollment(uid)
+	if !isToken && !isEnrollment && !isRevokedUnknown(tx.View, uid) {
+		holdRevocations(tx, proto.UID{}, []revocation{{UID: uid}})
+	}
+}
+
+func isRevokedUnknown(v *fold.View, uid proto.UID) bool {
+	var noProject proto.UID
+	return v.Side().Get(revokedTable, slices.Concat(noProject[:], uid[:])) != nil
 }
 
 // revokeAll ends enrollments. An actor that is left without one in its project loses its leases and locks there.

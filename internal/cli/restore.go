@@ -140,7 +140,7 @@ func drawRestored(p page, r *home.Restored) {
 		}
 	}
 	members(r.Spokes, "These spokes are live again, as far as is known here.")
-	members(r.VoidedInvites, "These invites were unused at the backup, and are now void. "+
+	members(r.VoidedInvites, "These invites and limited machine codes were open at the backup, and are now void. "+
 		"A spoke that has joined since needs a new one, and `join --replace`.")
 }
 
