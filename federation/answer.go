@@ -53,12 +53,16 @@ func (r *responder) open(msg *nats.Msg) (*call, error) {
 	return c, nil
 }
 
-// answer returns nil for a request that is another copy's to answer.
+// answer returns nil for a request that needs no answer, or that is another copy's to answer.
 func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	msg = asSent(msg)
 	c, err := r.open(msg)
 	if err != nil {
 		return nil, err
+	}
+	if c.Start.Stopping {
+		r.hub.node().starts.hearServed(c.channel, c.Start)
+		return nil, nil
 	}
 	if err := r.admitStart(c); err != nil {
 		return r.refuse(c, err)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -181,5 +182,26 @@ func TestRequestThatOvertakesAnAbandonedOneIsAnswered(t *testing.T) {
 		succeed(t, a.conn.PublishRequest(subject, answers.Subject, message))
 		_, err := answers.NextMsg(dialTimeout)
 		succeed(t, err)
+	}
+}
+
+func TestANewStartIsServedThoughTheDeadOnesConnectionLingers(t *testing.T) {
+	n, dead, _ := hubOfTwo(t)
+	ask := func(l *link) error { _, err := l.to(l.channel().sync())(t.Context(), syncRequest(l)); return err }
+	var ahead atomic.Int64
+	n.starts.mu.Lock()
+	n.starts.now = func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
+	n.starts.mu.Unlock()
+	succeed(t, ask(dead))
+	next := n.link(dead.hub, dead.enrollment)
+	next.key, next.start.claim.ID = dead.key, proto.NewUID(time.Now())
+	t.Cleanup(next.close)
+	if err := ask(&next); !isUndecided(err) {
+		t.Fatalf("the first answer is %v", err)
+	}
+	ahead.Store(int64(restartPatience))
+	succeed(t, ask(&next))
+	if cloned := n.ClonedSpokes(); len(cloned) > 0 {
+		t.Errorf("the hub tells of clones: %v", cloned)
 	}
 }

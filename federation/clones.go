@@ -109,6 +109,20 @@ func (o *ownStart) note(answer *reply) {
 	}
 }
 
+// sayStopping tells the hub that this start ends, if that needs no new connection. The message may be lost.
+func (l *link) sayStopping() {
+	req := &request{Enrollment: l.enrollment, Start: l.start.get()}
+	// A hub that gives no tickets would take it for a sync.
+	if !l.isOpen() || req.Start.Ticket == 0 {
+		return
+	}
+	req.Start.Stopping = true
+	subject := l.channel().sync()
+	if message, err := pack(forRequest, l.key, []byte(subject), req); err == nil {
+		_ = l.conn.PublishRequest(subject, l.conn.NewRespInbox(), message)
+	}
+}
+
 // CheckNotCopy refuses a project whose hub serves another copy of this daemon's home, with the holding state
 // StateCloned. That lasts until a sync succeeds, also while the hub is out of reach.
 func (n *Node) CheckNotCopy(project proto.UID) error {

@@ -332,6 +332,7 @@ func TestFloodFromOneSpokeStarvesNoOther(t *testing.T) {
 		}()
 		<-held
 		req, _ := y.push(flooder, "own", flooder.owner.Project)
+		req.Start = flooder.start.get()
 		flood := func(c channel, subject string, count int) {
 			message, err := pack(forRequest, flooder.key, []byte(subject), req)
 			succeed(t, err)

@@ -40,6 +40,8 @@ type startClaim struct {
 	// Served and Refused say what the hub last decided for it, if anything.
 	Served  bool `json:"served,omitzero"`
 	Refused bool `json:"refused,omitzero"`
+	// Stopping comes alone, and gets no reply. It spares the spoke's next start the wait.
+	Stopping bool `json:"stopping,omitzero"`
 }
 
 type verdict int
@@ -56,7 +58,7 @@ type start struct {
 	// These are tickets. It was first heard at first, last heard at last, and is known to have run after alive.
 	first, last, alive int64
 	heardAt            time.Time
-	isCopy             bool
+	isCopy, hasStopped bool
 	// overlapAt is when it was last refused while it was proven to run beside the one that is served.
 	overlapAt time.Time
 }
@@ -105,7 +107,7 @@ func (s *starts) hear(heard *start, claim startClaim) {
 	if claim.ID.IsZero() {
 		claim.Ticket = heard.last // it returns no tickets, and asks again only after its last request has ended
 	}
-	heard.last, heard.heardAt = s.newTicket(), s.now()
+	heard.last, heard.heardAt, heard.hasStopped = s.newTicket(), s.now(), claim.Stopping
 	if heard.first == 0 {
 		heard.first = heard.last
 	}
@@ -172,11 +174,12 @@ func (s *starts) judge(c channel, e *proto.Enrollment, claim startClaim, mayBeCo
 
 func (s *spokeStarts) decide(asker *start, wasServed bool, now time.Time, mayBeConnected func(proto.UID) bool) verdict {
 	silence := now.Sub(s.unansweredSince)
+	isFree := s.served == nil || s.served.hasStopped || silence >= restartPatience || !mayBeConnected(s.served.id)
 	isReturning := wasServed && !asker.isCopy && now.Before(s.mayReturnUntil)
 	switch {
 	case asker.isCopy && silence >= copyPatience:
 		return serveStart
-	case !asker.isCopy && (s.served == nil || silence >= restartPatience || !mayBeConnected(s.served.id)):
+	case !asker.isCopy && isFree:
 		return serveStart
 	case isReturning && asker.alive > s.served.first:
 		return serveStart

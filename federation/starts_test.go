@@ -83,6 +83,16 @@ func TestALateMessageOfADeadStartMakesNoCopyOfItsRestart(t *testing.T) {
 	c.wantCopies(0)
 }
 
+func TestARestartAfterACleanStopIsServedAtOnceAndACopyIsNot(t *testing.T) {
+	c := newContest(t)
+	original, copied := c.withCopy()
+	last := original.get()
+	last.Stopping = true
+	c.starts.hearServed("spoke", last)
+	c.ask(copied, refuseCopy)
+	c.ask(c.newStart(), serveStart)
+}
+
 func TestACopyTakesOverOnlyOnceTheOtherHasStayedAway(t *testing.T) {
 	c := newContest(t)
 	original, copied := c.withCopy()

@@ -53,6 +53,7 @@ type syncer struct {
 // is written meanwhile, unless an operator asks for a sync.
 func (s *syncer) run(ctx context.Context) {
 	defer s.link.close()
+	defer s.link.sayStopping()
 	defer s.claimsIdle.Stop()
 	defer func() { (<-s.claimLink).close() }()
 	timer := time.NewTimer(0)
@@ -124,13 +125,17 @@ func about(d time.Duration) time.Duration { return d/2 + rand.N(d) } //nolint:go
 func (s *syncer) sync(ctx context.Context) error {
 	send := s.carryingOutput(s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync()))))
 	var undecidedFor time.Duration
-	for {
+	for waits := false; ; {
 		s.spoke.room = s.link.pushRoom()
+		if waits {
+			s.spoke.room = pushRoom{bytes: 1, strict: true} // the hub would take no event
+		}
 		r, done, err := s.spoke.syncOnce(ctx, send)
+		waits = isUndecided(err)
 		if errors.Is(err, errTooMuchForLink) {
 			continue
 		}
-		if isUndecided(err) && undecidedFor < verdictPatience {
+		if waits && undecidedFor < verdictPatience {
 			undecidedFor += firstRetry
 			select {
 			case <-ctx.Done():
