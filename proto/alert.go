@@ -16,6 +16,7 @@ const (
 	AlertFailing AlertCause = "failing" // too many runs in a row have not succeeded
 	AlertBlocked AlertCause = "blocked" // a job cannot start
 
+	AlertNoRunner   AlertCause = "no_runner"  // a machine's runner is dead, or was stopped and is needed
 	AlertOverloaded AlertCause = "overloaded" // a runner skips occurrences because it has no free slot
 	AlertDowntime   AlertCause = "downtime"   // jobs missed occurrences while the daemon was down
 	AlertRestore    AlertCause = "restore"    // a restore has dropped occurrences
@@ -48,7 +49,7 @@ type Alert struct {
 	// Jobs names those that the alert of a machine or a project stands for. It may hold only the first of JobCount.
 	Jobs     []string `json:"jobs,omitempty"`
 	JobCount int      `json:"job_count,omitzero"`
-	// Detail says what happened, in sentences. It may quote what a job printed.
+	// Detail says what happened, in sentences. It may quote the start of a run's summary, and never its output.
 	Detail string `json:"detail,omitzero"`
 	// RunUID is the run that Detail speaks of, if there is one.
 	RunUID UID `json:"run_uid,omitzero"`

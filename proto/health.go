@@ -47,6 +47,8 @@ type Health struct {
 	// Machines starts with those in trouble. In a list of jobs it holds only the first few of MachineCount.
 	Machines     []MachineHealth `json:"machines"`
 	MachineCount int             `json:"machine_count"`
+	// NoMachine says that no machine can run the job now, whether a run is overdue yet or not. Detail says why.
+	NoMachine bool `json:"no_machine,omitzero"`
 }
 
 // MachineHealth is how a job is doing on one machine.

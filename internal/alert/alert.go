@@ -1,9 +1,10 @@
 // Package alert holds the one rule that turns what is wrong into alerts, on the daemon that owns a project.
 //
-// A pass has three steps. It reads what is wrong with each job from package health, and with each spoke
-// from its presence (job.go, spoke.go). It sorts those troubles into alerts, so that one cause makes one
-// alert (group.go). It then brings the alerts' issues in line (issue.go). What has been said is stored
-// in those issues alone, so a restart repeats no alert and loses none.
+// A pass has three steps. It reads what is wrong with each job from package health, with each spoke
+// from its presence, and with each runner from its machine's record (job.go, spoke.go, runner.go). It sorts
+// those troubles into alerts, so that one cause makes one alert (group.go). It then brings the alerts' issues
+// in line (issue.go). What has been said is stored in those issues alone, so a restart repeats no alert and
+// loses none.
 package alert
 
 import (
@@ -27,8 +28,9 @@ const (
 	restFactor = 4
 	// After its start, the daemon gives spokes and runners this long to come back.
 	settleTime = 30 * time.Second
-	// Presence changes with no event, so a project with spokes or troubles is looked at this often.
-	lookEvery = time.Second
+	// Presence changes with no event, so a project with spokes or troubles is looked at this often. A look
+	// reads every spoke, so a large fleet gets the second time for each, up to idlePass.
+	lookEvery, lookEveryPerSpoke = time.Second, 2 * time.Millisecond
 	// The watcher makes a pass this often even if it has nothing to do. A gap much longer than that
 	// shows that the daemon was frozen, its machine asleep or its clock reset, and counts as downtime.
 	idlePass, longestGap = 5 * time.Second, 30 * time.Second
@@ -49,12 +51,6 @@ type Watcher struct {
 	changes map[proto.UID]*changes
 }
 
-// changes is what has been committed in a project since the last pass.
-type changes struct {
-	created, everything, quarantine bool
-	jobs, issues                    map[proto.UID]bool
-}
-
 // NewWatcher returns a watcher that raises nothing until the hold has passed.
 func NewWatcher(store *fold.Store, rule health.Rule, hold time.Duration) *Watcher {
 	return &Watcher{
@@ -71,43 +67,6 @@ func (w *Watcher) Chore() agenda.Chore {
 	return agenda.Chore{Name: "alerts", Run: w.pass, WakeOn: w.note}
 }
 
-// note reports whether a change may matter to an alert.
-func (w *Watcher) note(change fold.Change) bool {
-	var record func(*changes)
-	switch change.Type {
-	case proto.IssueCheckpointed:
-		return false // a delivery, which makes nothing wrong
-	case proto.ProjectCreated:
-		record = func(c *changes) { c.created = true }
-	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged, proto.FederationBound,
-		proto.FederationJoined, proto.FederationRevoked, proto.FederationDropped:
-		record = func(c *changes) { c.everything = true }
-	case proto.FederationQuarantined, proto.FederationReleased:
-		record = func(c *changes) { c.quarantine = true }
-	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored, proto.IssueDeparted,
-		proto.IssueArrived, proto.IssueUpdated:
-		record = func(c *changes) { c.issues[change.Subject] = true }
-	default:
-		if change.Job.IsZero() {
-			return false
-		}
-		record = func(c *changes) { c.jobs[change.Job] = true }
-	}
-	return w.record(change.Project, record)
-}
-
-// record reports whether the change is the first since the last pass.
-func (w *Watcher) record(project proto.UID, change func(*changes)) (first bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	first = len(w.changes) == 0
-	if w.changes[project] == nil {
-		w.changes[project] = &changes{jobs: map[proto.UID]bool{}, issues: map[proto.UID]bool{}}
-	}
-	change(w.changes[project])
-	return first
-}
-
 // noteSilentLocks finds the jobs that are held by a run of which no event tells, since a claim is none.
 func (w *Watcher) noteSilentLocks() error {
 	if time.Since(w.locksReadAt) < idlePass/2 {
@@ -120,14 +79,6 @@ func (w *Watcher) noteSilentLocks() error {
 		}
 		return nil
 	})
-}
-
-func (w *Watcher) takeChanges() map[proto.UID]*changes {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	taken := w.changes
-	w.changes = map[proto.UID]*changes{}
-	return taken
 }
 
 func (w *Watcher) pass(ctx context.Context) (time.Duration, error) {

@@ -92,7 +92,7 @@ func TestARunThatDiesOrIsCutShortAlerts(t *testing.T) {
 			})
 			lines := strings.Split(message, "\n")
 			contains(t, alert.Detail, "on web-1", run.uid, strings.TrimSuffix(lines[1], "."))
-			contains(t, alert.Command, "kata cron run show "+run.uid)
+			contains(t, alert.Command, "kata cron run logs "+run.uid)
 		})
 	}
 }
@@ -455,7 +455,7 @@ func TestAnOpenAlertFollowsTheLatestRunQuietly(t *testing.T) {
 	h.pass(2 * time.Minute)
 	run := h.reportOn("web-1", job, "failed", "exit status 4")
 	h.settle()
-	contains(t, fmt.Sprint(h.alert().Detail, h.alert().Command), "exit status 4", "run show "+run.uid)
+	contains(t, fmt.Sprint(h.alert().Detail, h.alert().Command), "exit status 4", "run logs "+run.uid)
 	h.posted("backup is failing")
 }
 

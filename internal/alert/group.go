@@ -26,11 +26,13 @@ var never = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 // trouble is one thing that an alert tells of.
 type trouble struct {
 	cause proto.AlertCause
-	// job is nil for a spoke's trouble, and machine is empty if the trouble is on none.
+	// job is nil for a spoke's or a runner's trouble, and machine is empty if the trouble is on none.
 	job            *jobReport
 	machine, actor string
 	detail         string
 	run            proto.UID
+	// listed says that `kata machine` knows the machine by that name.
+	listed bool
 	// noMore says that the job will not run again by itself.
 	noMore bool
 	// holdsLock, needsRepair and mayGoOn are as in a health.Problem.
@@ -49,6 +51,7 @@ type family string
 const (
 	familyJob        family = "job"        // a job's own
 	familyLink       family = "link"       // a spoke is away or cannot sync, with the jobs that are overdue there
+	familyRunner     family = "runner"     // a machine has no runner, with the jobs that are late for that
 	familyMachine    family = "machine"    // several jobs are late, cut short or held on one machine
 	familySlots      family = "slots"      // a runner has too few slots
 	familyQuarantine family = "quarantine" // a spoke has events in quarantine
@@ -58,6 +61,9 @@ const (
 	familyRestore    family = "restore"    // a restore has dropped occurrences
 	familyDowntime   family = ""           // jobs missed occurrences before the daemon started
 )
+
+// isAboutAbsence reports whether the family's alerts say that something is not there, and only list what waits for it.
+func (f family) isAboutAbsence() bool { return f == familyLink || f == familyRunner }
 
 // everyMachine takes the place of a machine in the ID of an alert that a crowd of them share.
 const everyMachine = "\x00"
@@ -78,6 +84,8 @@ type grouping struct {
 	byJob map[proto.UID][]trouble
 	// shared holds the other troubles, by their machine. The empty name stands for the project.
 	shared map[family]map[string][]trouble
+	// absentRunners holds what has been worked out so far.
+	absentRunners map[proto.Machine]*absentRunner
 	// missed and cutShort are nil until they are needed.
 	missed   map[proto.Machine]int
 	cutShort *cutShortJobs
@@ -95,6 +103,8 @@ func newGrouping(v *fold.View, p *project) *grouping {
 		byJob:    map[proto.UID][]trouble{},
 		shared:   map[family]map[string][]trouble{},
 		waits:    map[wait]time.Time{},
+
+		absentRunners: map[proto.Machine]*absentRunner{},
 	}
 }
 
@@ -152,7 +162,7 @@ func (g *grouping) alerts() map[fold.AlertID]*wantedAlert {
 
 func (g *grouping) addJobs() {
 	for _, job := range g.project.troubled {
-		for _, problems := range job.findings {
+		for _, problems := range job.problems {
 			g.addFinding(job, problems)
 		}
 		g.addGap(job)
@@ -190,7 +200,7 @@ func qualified(machine proto.Machine) string {
 	if machine == (proto.Machine{}) {
 		return ""
 	}
-	return machine.Actor + "/" + machine.Label
+	return machine.QualifiedName()
 }
 
 func (g *grouping) presenceOf(machine proto.Machine) dispatch.Presence {
@@ -203,6 +213,7 @@ func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
 		job:         job,
 		machine:     p.machineName,
 		actor:       p.Machine.Actor,
+		listed:      g.project.fleet.Find(p.Machine) != nil,
 		detail:      p.Detail,
 		run:         p.Run,
 		noMore:      p.NoMore,

@@ -16,27 +16,38 @@ import (
 // stands still for this long.
 const deliveryStall = time.Minute
 
-// jobReport is what the alerts need of a job's assessment. Unlike that, it outlasts its transaction.
+// jobReport is what the alerts need of a job's assessments. Unlike those, it outlasts a transaction.
 type jobReport struct {
 	uid             proto.UID
 	name, recipient string
 	hasMonitor      bool
 	takesTurns      bool
-	paused          bool
-	// running says that a run is under way on some machine, and retired that one is no longer expected.
-	running, retired bool
+	// native says that the daemon delivers it, and external that its runs are not those of runners.
+	native, external bool
+	paused           bool
 
-	// findings holds the problems of each machine that has any, starting with the one that gives its state.
-	findings [][]problem
-	// expected says where the job is next due, and from when that occurrence can be called missed.
-	expected  []expectation
-	gap       *gap
+	follower health.Follower
+	// machines has an entry for each finding. That of the job as a whole is under the empty machine.
+	machines map[proto.Machine]*machineReport
+	// problems holds those of each finding that has any, starting with the one that gives its state.
+	problems map[proto.Machine][]problem
+	// running counts the findings with a run under way.
+	running int
+	gap     *gap
+	// recheckAt is no later than that of any of its machines.
 	recheckAt time.Time
 }
 
-type expectation struct {
-	machine  proto.Machine
-	missedAt time.Time
+// machineReport is what the alerts need of a finding, apart from its problems.
+type machineReport struct {
+	name             string
+	excuse           health.Excuse
+	running, retired bool
+	// awaitsFirstRun says that it has not run the job since it came to be expected to.
+	awaitsFirstRun bool
+	// dueOn is where the job is next due, and missedAt, if that is set, from when the occurrence can be called missed.
+	dueOn               proto.Machine
+	missedAt, recheckAt time.Time
 }
 
 // problem is a health.Problem, with what the job's report adds to it.
@@ -77,87 +88,152 @@ func recipientOf(job *proto.Job) string {
 	return job.Author
 }
 
-// assessWatched judges a job as its monitor does, which expects nothing of the time before it was set.
-func assessWatched(
-	v *fold.View, rule health.Rule, project proto.UID, job *proto.Job, from time.Time,
-) *health.Assessment {
-	p, _ := v.Project(project)
-	return rule.AssessFrom(v, p, job, instant.Latest(dispatch.WatchedSince(v, project, job), from))
+func newJobReport(job proto.UID) *jobReport {
+	return &jobReport{uid: job, machines: map[proto.Machine]*machineReport{}, problems: map[proto.Machine][]problem{}}
 }
 
-// reportOn returns nil for a job that is not watched, unless the hub keeps a lock of it. A lock whose runner
-// falls silent stops any job for good, so that one problem is told of even then.
-func (p *project) reportOn(v *fold.View, uid proto.UID) *jobReport {
-	job, known := fold.Definition[proto.JobDefinition](v, p.uid, uid)
-	if !known {
-		return nil
+// update assesses a job again, on the machines that have changed. It reports whether the job is still watched, and
+// whether the result may matter to an alert. A job that is not watched counts as such while the hub keeps a lock of
+// it. A lock whose runner falls silent stops any job for good, so that one problem is told of even then.
+func (p *project) update(v *fold.View, r *jobReport, changed []proto.Machine) (watched, matters bool) {
+	job, known := fold.Definition[proto.JobDefinition](v, p.uid, r.uid)
+	if !known || job.Deleted() {
+		return false, false
 	}
-	if !isWatched(&job) {
-		return p.reportOnLock(v, &job)
+	r.describe(&job)
+	onlyLock := !isWatched(&job)
+	if onlyLock {
+		lock, locked := dispatch.KeptLockOf(v, job.UID)
+		if !locked {
+			return false, false
+		}
+		if lock.SilentAt.After(v.Now()) {
+			matters = r.forget(new(health.Assessment))
+			r.retryAt(lock.SilentAt)
+			return true, matters
+		}
 	}
-	a := assessWatched(v, p.watcher.rule, p.uid, &job, time.Time{})
-	report := newJobReport(&job)
+	if slices.Contains(changed, proto.Machine{}) || r.gap != nil {
+		r.follower = health.Follower{}
+	}
+	project, _ := v.Project(p.uid)
+	from := dispatch.WatchedSince(v, p.uid, &job)
+	a := r.follower.Assess(p.watcher.rule, v, project, &job, from, changed)
+	before := r.problems[proto.Machine{}]
+	matters = r.forget(a) || r.gap != nil
 	if a.HeldOnPurpose() {
-		report.paused = true
-		return report
-	}
-	sinceStart := a
-	missedBeforeStart := func(f health.Finding) bool {
-		return slices.ContainsFunc(f.Problems, func(x health.Problem) bool {
-			return x.IsLate() && x.Missed.Before(p.started)
-		})
-	}
-	if slices.ContainsFunc(a.Findings, missedBeforeStart) {
-		sinceStart = assessWatched(v, p.watcher.rule, p.uid, &job, p.started)
+		r.paused = true
+		return true, matters
 	}
 	for i := range a.Findings {
-		if problems := p.problemsOf(v, a, &a.Findings[i], &sinceStart.Findings[i]); len(problems) > 0 {
-			report.findings = append(report.findings, problems)
+		f := &a.Findings[i]
+		m, problems := p.reportOn(v, a, f, instant.Latest(from, p.started))
+		if onlyLock {
+			problems = slices.DeleteFunc(problems, func(x problem) bool { return !x.HoldsLock })
+		} else {
+			m.noteExpected(&job, f)
 		}
-		report.noteExpected(&job, &a.Findings[i])
-		report.running = report.running || a.Findings[i].Status.IsRunning()
-		report.retired = report.retired || a.Findings[i].Retired
+		r.put(f.Status.Machine, m, problems)
+		matters = matters || len(problems) > 0
 	}
-	if job.Definition.Native() {
-		report.noteStall(p.reports[uid])
+	if r.native {
+		noteStall(r.problems[proto.Machine{}], before)
 	}
-	if span, ok := a.Gap(p.issues.restoreToldThrough()); ok {
+	r.gap = nil
+	if span, ok := a.Gap(p.issues.restoreToldThrough()); ok && !onlyLock {
 		lastSuccess := a.Worst().Status.Last(proto.HistorySucceeded)
-		report.gap = &gap{ListedSkip: span, mended: lastSuccess.At.After(span.Last)}
+		r.gap = &gap{ListedSkip: span, mended: lastSuccess.At.After(span.Last)}
 	}
-	report.recheckAt = instant.Earliest(a.RecheckAt, sinceStart.RecheckAt)
-	return report
+	return true, matters || r.gap != nil
 }
 
-func newJobReport(job *proto.Job) *jobReport {
-	return &jobReport{
-		uid:        job.UID,
-		name:       job.Name,
-		recipient:  recipientOf(job),
-		hasMonitor: job.Definition.Monitor != nil,
-		takesTurns: job.Definition.Placement() == proto.PlaceOne,
-		paused:     !job.Definition.Enabled,
-	}
+func (r *jobReport) describe(job *proto.Job) {
+	d := &job.Definition
+	r.name, r.recipient, r.hasMonitor, r.paused = job.Name, recipientOf(job), d.Monitor != nil, !d.Enabled
+	r.native = d.Native()
+	r.takesTurns, r.external = d.Placement() == proto.PlaceOne, d.Placement() == proto.PlaceExternal
 }
 
-func (p *project) reportOnLock(v *fold.View, job *proto.Job) *jobReport {
-	_, locked := dispatch.KeptLockOf(v, job.UID)
-	if job.Deleted() || !locked {
+// forget drops what an assessment replaces, and reports whether that had a problem.
+func (r *jobReport) forget(a *health.Assessment) (hadProblems bool) {
+	before := len(r.problems)
+	if !a.Partial {
+		clear(r.machines)
+		clear(r.problems)
+		r.running, r.recheckAt = 0, time.Time{}
+	}
+	for _, machine := range a.Covered {
+		if m := r.machines[machine]; m != nil && m.running {
+			r.running--
+		}
+		delete(r.machines, machine)
+		delete(r.problems, machine)
+	}
+	return len(r.problems) < before
+}
+
+func (r *jobReport) put(machine proto.Machine, m *machineReport, problems []problem) {
+	r.machines[machine] = m
+	if len(problems) > 0 {
+		r.problems[machine] = problems
+	}
+	if m.running {
+		r.running++
+	}
+	r.recheckAt = instant.Earliest(r.recheckAt, m.recheckAt)
+}
+
+// retryAt has the whole job assessed at a time, and not before.
+func (r *jobReport) retryAt(at time.Time) {
+	whole := cmp.Or(r.machines[proto.Machine{}], new(machineReport))
+	r.machines[proto.Machine{}], r.follower = whole, health.Follower{}
+	whole.recheckAt, r.recheckAt = at, at
+}
+
+// takeDue returns the machines that are to be looked at again by now, and leaves recheckAt at that of the others.
+func (r *jobReport) takeDue(now time.Time) (due []proto.Machine) {
+	if !isDue(r.recheckAt, now) {
 		return nil
 	}
-	a := assessWatched(v, p.watcher.rule, p.uid, job, time.Time{})
-	report := newJobReport(job)
-	if f := a.Worst(); len(f.Problems) > 0 && f.Problems[0].HoldsLock {
-		report.findings = [][]problem{p.problemsOf(v, a, f, f)}
+	r.recheckAt = time.Time{}
+	for machine, m := range r.machines {
+		if isDue(m.recheckAt, now) {
+			due = append(due, machine)
+		} else {
+			r.recheckAt = instant.Earliest(r.recheckAt, m.recheckAt)
+		}
 	}
-	report.recheckAt = a.RecheckAt
-	return report
+	return due
 }
 
-func (p *project) problemsOf(v *fold.View, a *health.Assessment, f, sinceStart *health.Finding) (all []problem) {
-	lateSinceStart := slices.ContainsFunc(sinceStart.Problems, func(x health.Problem) bool { return x.IsLate() })
+// dependsOnMachines reports whether a change in a machine's record may change the job's problems.
+func (r *jobReport) dependsOnMachines() bool {
+	return !r.native && (!r.takesTurns || len(r.problems) > 0)
+}
+
+// reportOn is given the time from which the daemon has been watching the job.
+func (p *project) reportOn(
+	v *fold.View, a *health.Assessment, f *health.Finding, watchedFrom time.Time,
+) (*machineReport, []problem) {
+	m := &machineReport{
+		name:           a.NameOf(f.Status.Machine),
+		excuse:         f.Excuse,
+		running:        f.Status.IsRunning(),
+		retired:        f.Retired,
+		awaitsFirstRun: f.Since.After(f.Status.LastRun().StartedAt),
+		recheckAt:      f.RecheckAt,
+	}
+	isLate := func(x health.Problem) bool { return x.IsLate() }
+	lateSinceStart := true
+	missedBeforeStart := func(x health.Problem) bool { return x.IsLate() && x.Missed.Before(p.started) }
+	if slices.ContainsFunc(f.Problems, missedBeforeStart) {
+		sinceStart := a.Reconsider(f, watchedFrom)
+		lateSinceStart = slices.ContainsFunc(sinceStart.Problems, isLate)
+		m.recheckAt = instant.Earliest(m.recheckAt, sinceStart.RecheckAt)
+	}
+	var problems []problem
 	for _, found := range f.Problems {
-		all = append(all, problem{
+		problems = append(problems, problem{
 			Problem:         found,
 			machineName:     a.NameOf(found.Machine),
 			onlyBeforeStart: found.IsLate() && !lateSinceStart,
@@ -166,29 +242,30 @@ func (p *project) problemsOf(v *fold.View, a *health.Assessment, f, sinceStart *
 	}
 	if machine, until := a.TookItsTurn(f); !until.IsZero() {
 		short := health.Problem{State: proto.HealthBlocked, Machine: machine, Skipped: proto.DispatchCapReached}
-		all = append(all, problem{Problem: short, machineName: a.NameOf(machine), unproven: true})
+		problems = append(problems, problem{Problem: short, machineName: a.NameOf(machine), unproven: true})
+		m.recheckAt = instant.Earliest(m.recheckAt, until)
 	}
-	return all
+	return m, problems
 }
 
-func (r *jobReport) noteExpected(job *proto.Job, f *health.Finding) {
+func (m *machineReport) noteExpected(job *proto.Job, f *health.Finding) {
 	blocked := len(f.Problems) > 0 && f.Problems[0].State == proto.HealthBlocked
 	if f.Expected.IsZero() || blocked || job.Definition.Native() {
 		return
 	}
 	slack := time.Second + time.Duration(job.Definition.Runner.JitterSeconds)*time.Second
-	r.expected = append(r.expected, expectation{f.Machine(), f.Expected.Add(slack)})
+	m.dueOn, m.missedAt = f.Machine(), f.Expected.Add(slack)
 }
 
 // noteStall leaves a native job's lateness unproven until the same occurrence has waited for a while.
-func (r *jobReport) noteStall(before *jobReport) {
-	if len(r.findings) == 0 || !r.findings[0][0].IsLate() {
+func noteStall(problems, before []problem) {
+	if len(problems) == 0 || !problems[0].IsLate() {
 		return
 	}
-	late := &r.findings[0][0]
+	late := &problems[0]
 	late.firstSeen = time.Now()
-	if before != nil && len(before.findings) > 0 && before.findings[0][0].Missed.Equal(late.Missed) {
-		late.firstSeen = before.findings[0][0].firstSeen
+	if len(before) > 0 && before[0].Missed.Equal(late.Missed) {
+		late.firstSeen = before[0].firstSeen
 	}
 	late.unproven = time.Since(late.firstSeen) < deliveryStall
 }
@@ -201,9 +278,12 @@ func (p *project) spokeNewsOf(v *fold.View, problem *health.Problem) spokeNews {
 	return spokeNews{state: presence.State, heardSince: presence.LastSeen.After(problem.Since)}
 }
 
-// hasNewsOfSpokes reports whether a spoke that one of the job's problems waits for has come, gone or synced.
-func (r *jobReport) hasNewsOfSpokes(v *fold.View, p *project) bool {
-	return slices.ContainsFunc(r.findings, func(problems []problem) bool {
-		return slices.ContainsFunc(problems, func(x problem) bool { return x.spoke != p.spokeNewsOf(v, &x.Problem) })
-	})
+// withNewsOfSpokes returns the machines with a problem that waits for a spoke which has come, gone or synced.
+func (r *jobReport) withNewsOfSpokes(v *fold.View, p *project) (machines []proto.Machine) {
+	for machine, problems := range r.problems {
+		if slices.ContainsFunc(problems, func(x problem) bool { return x.spoke != p.spokeNewsOf(v, &x.Problem) }) {
+			machines = append(machines, machine)
+		}
+	}
+	return machines
 }

@@ -1,9 +1,11 @@
 package alert
 
 import (
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
@@ -24,9 +26,11 @@ func (g *grouping) addToShared(job *jobReport, p *problem, t trouble) bool {
 	case p.State == proto.HealthOffline:
 		spoke := g.presenceOf(machine)
 		t.machine, t.since, t.renewedAt = spoke.Name, time.Time{}, time.Time{}
+		t.listed = health.EnrolledMachine(g.project.fleet, spoke.Actor) != nil
 		g.add(familyLink, spoke.Name, t)
 	case !ofMachine:
 		return false
+	case g.addToRunner(job, p, t):
 	case name != "" && g.isInCrowd(familyMachine, t):
 		g.addToMachine(name, p, t)
 	case p.onlyBeforeStart && job.gap != nil:
@@ -63,7 +67,7 @@ func (g *grouping) addToMachine(machine string, p *problem, t trouble) {
 		t.cause = proto.AlertStuck
 	}
 	if machine == "" {
-		t.machine, t.actor = "", ""
+		t.machine, t.actor, t.listed = "", "", false
 	}
 	g.add(familyMachine, machine, t)
 }
@@ -77,12 +81,12 @@ func (g *grouping) missedOn(machine proto.Machine) int {
 	g.missed = map[proto.Machine]int{}
 	for _, job := range g.project.reports {
 		missedOn := map[proto.Machine]bool{}
-		for _, e := range job.expected {
-			if e.missedAt.Before(g.now) {
-				missedOn[e.machine] = true
+		for _, m := range job.machines {
+			if isDue(m.missedAt, g.now) {
+				missedOn[m.dueOn] = true
 			}
 		}
-		for _, p := range slices.Concat(job.findings...) {
+		for _, p := range job.allProblems() {
 			switch {
 			case !p.IsLate():
 			case p.NoMore:
@@ -97,6 +101,10 @@ func (g *grouping) missedOn(machine proto.Machine) int {
 		}
 	}
 	return g.missed[machine]
+}
+
+func (r *jobReport) allProblems() []problem {
+	return slices.Concat(slices.Collect(maps.Values(r.problems))...)
 }
 
 // lostItsRunner reports whether the problem is a run whose runner has died, stopped or fallen silent.
@@ -116,11 +124,11 @@ func (g *grouping) countCutShort() *cutShortJobs {
 	}
 	g.cutShort = &cutShortJobs{on: map[proto.Machine]int{}}
 	for _, job := range g.project.reports {
-		if job.running {
+		if job.running > 0 {
 			g.cutShort.running++
 		}
 		found := false
-		for _, p := range slices.Concat(job.findings...) {
+		for _, p := range job.allProblems() {
 			if p.lostItsRunner() && !g.project.issues.open[jobAlertID(job.uid)].hasToldOf(job, &p) {
 				g.cutShort.on[p.Machine]++
 				found = true

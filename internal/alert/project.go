@@ -1,17 +1,18 @@
 package alert
 
 import (
+	"cmp"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
 // project is what the watcher has read of one project. It is a cache, which a pass corrects from the
-// changes that were committed, so that a run costs one look at its own job.
+// changes that were committed, so that a run costs one look at its own job on its own machine.
 type project struct {
 	watcher *Watcher
 	uid     proto.UID
@@ -19,6 +20,11 @@ type project struct {
 
 	// reports is nil until the jobs have been read. troubled holds those of them that have a problem or a gap.
 	reports, troubled map[proto.UID]*jobReport
+	// fleet is the machines that the reports go by, and lackingRunners those of them that lack one and must not.
+	fleet          *fold.Machines
+	lackingRunners []*fold.MachineRecord
+	// returnedAt says when runners have lately come back.
+	returnedAt map[proto.Machine]time.Time
 	// issues and quarantine are nil until they have been read.
 	issues     *issues
 	quarantine []trouble
@@ -30,25 +36,26 @@ type project struct {
 }
 
 func newProject(w *Watcher, uid proto.UID) *project {
-	return &project{watcher: w, uid: uid, started: w.started}
+	return &project{
+		watcher: w, uid: uid, started: w.started, fleet: new(fold.Machines), returnedAt: map[proto.Machine]time.Time{},
+	}
 }
 
 // review brings the cache up to date, and returns the edits that the project's alerts need.
 func (p *project) review(changed *changes) ([]edit, error) {
-	var stale []proto.UID
+	var stale staleJobs
 	var look bool
 	if err := p.watcher.store.View(func(v *fold.View) error {
-		stale, look = p.findStale(v, changed)
+		stale, look = p.findStale(v, cmp.Or(changed, &changes{}))
 		return nil
 	}); err != nil {
 		p.reports = nil
 		return nil, err
 	}
 	var errs []error
-	for _, job := range stale {
-		wasTroubled := p.troubled[job] != nil
-		errs = append(errs, p.assess(job))
-		look = look || wasTroubled || p.troubled[job] != nil
+	for job, machines := range stale {
+		matters, err := p.assess(job, machines)
+		look, errs = look || matters, append(errs, err)
 	}
 	var edits []edit
 	if look {
@@ -63,87 +70,118 @@ func (p *project) review(changed *changes) ([]edit, error) {
 	return edits, errors.Join(errs...)
 }
 
-// findStale returns the jobs that must be assessed again, and whether the alerts need a look in any case.
-func (p *project) findStale(v *fold.View, changed *changes) (stale []proto.UID, look bool) {
-	if changed == nil {
-		changed = &changes{}
-	}
-	if changed.quarantine || changed.everything {
+// findStale returns what must be assessed again, and whether the alerts need a look in any case.
+func (p *project) findStale(v *fold.View, changed *changes) (stale staleJobs, look bool) {
+	stale = staleJobs{}
+	if changed.quarantine || changed.everything || len(changed.enrollments) > 0 {
 		p.quarantine = nil
 	}
 	for issue := range changed.issues {
 		if _, isAlert := v.AlertOf(p.uid, issue); isAlert {
 			p.issues = nil
 		}
-		stale = slices.AppendSeq(stale, v.NativeJobs(p.uid, issue))
+		for job := range v.NativeJobs(p.uid, issue) {
+			stale.addWhole(job)
+		}
 	}
 	if p.reports == nil {
 		p.reports, p.troubled = map[proto.UID]*jobReport{}, map[proto.UID]*jobReport{}
 		changed.everything = true
 	}
-	look = changed.everything || p.issues == nil || p.quarantine == nil || isDue(p.lookAt, v.Now())
+	machines := p.readMachines(v, changed)
+	look = changed.everything || len(machines) > 0 || p.issues == nil || p.quarantine == nil || isDue(p.lookAt, v.Now())
 	if p.issues == nil {
 		p.issues = readIssues(v, p.uid)
 	}
 	if changed.everything {
-		return slices.Collect(v.JobUIDs(p.uid)), look
+		for job := range v.JobUIDs(p.uid) {
+			stale.addWhole(job)
+		}
+		return stale, look
 	}
 	for job := range changed.jobs {
-		stale = append(stale, job)
+		stale.addWhole(job)
 	}
-	if look {
-		for job, report := range p.troubled {
-			if report.hasNewsOfSpokes(v, p) {
-				stale = append(stale, job)
+	for job, entries := range changed.entries {
+		for uid := range entries {
+			stale.add(job, machineOfEntry(v, p.uid, uid))
+		}
+	}
+	if len(machines) > 0 {
+		for job, report := range p.reports {
+			if report.dependsOnMachines() {
+				stale.add(job, machines...)
 			}
 		}
 	}
-	if isDue(p.assessAt, v.Now()) {
-		stale = append(stale, p.takeDueReports(v.Now())...)
+	if look {
+		for job, report := range p.troubled {
+			stale.add(job, report.withNewsOfSpokes(v, p)...)
+		}
 	}
-	slices.SortFunc(stale, proto.UID.Compare)
-	return slices.Compact(stale), look
+	if isDue(p.assessAt, v.Now()) {
+		p.addDue(stale, v.Now())
+	}
+	return stale, look
+}
+
+// readMachines brings the fleet up to date, and returns the machines that have changed. One without a label stands
+// for all of an actor's.
+func (p *project) readMachines(v *fold.View, changed *changes) (machines []proto.Machine) {
+	for uid := range changed.enrollments {
+		if e, ok := v.Enrollment(uid); ok {
+			machines = append(machines, proto.Machine{Actor: e.Actor})
+		}
+	}
+	fleet := v.Machines(p.uid)
+	if fleet == p.fleet || len(fleet.All())+len(p.fleet.All()) == 0 {
+		return machines
+	}
+	machines = append(machines, changedMachines(p.fleet, fleet)...)
+	p.noteReturns(fleet, machines, v.Now())
+	p.fleet, p.lackingRunners = fleet, nil
+	for _, m := range fleet.All() {
+		if health.LacksRunner(m) {
+			p.lackingRunners = append(p.lackingRunners, m)
+		}
+	}
+	return machines
 }
 
 func isDue(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }
 
-func (p *project) takeDueReports(now time.Time) (due []proto.UID) {
+func (p *project) addDue(stale staleJobs, now time.Time) {
 	p.assessAt = time.Time{}
 	for job, report := range p.reports {
-		if isDue(report.recheckAt, now) {
-			due = append(due, job)
-		} else {
-			p.assessAt = instant.Earliest(p.assessAt, report.recheckAt)
-		}
+		stale.add(job, report.takeDue(now)...)
+		p.assessAt = instant.Earliest(p.assessAt, report.recheckAt)
 	}
-	return due
 }
 
 // assess has a transaction to itself, so that a damaged record stops only its own job from being watched.
-func (p *project) assess(job proto.UID) error {
-	var report *jobReport
-	err := p.watcher.store.View(func(v *fold.View) error {
-		report = p.reportOn(v, job)
+// It reports whether the result may matter to an alert.
+func (p *project) assess(job proto.UID, machines []proto.Machine) (matters bool, err error) {
+	report := cmp.Or(p.reports[job], newJobReport(job))
+	watched := true
+	err = p.watcher.store.View(func(v *fold.View) error {
+		watched, matters = p.update(v, report, machines)
 		return nil
 	})
 	if err != nil {
-		report = p.reports[job]
-		if report == nil {
-			report = &jobReport{uid: job}
-		}
-		report.recheckAt = p.watcher.store.Now().Add(settleTime)
+		report.retryAt(p.watcher.store.Now().Add(settleTime))
 	}
+	wasTroubled := p.troubled[job] != nil
 	delete(p.troubled, job)
-	if report == nil {
+	if !watched {
 		delete(p.reports, job)
-		return err
+		return wasTroubled, err
 	}
 	p.reports[job] = report
-	if len(report.findings) > 0 || report.gap != nil {
+	if len(report.problems) > 0 || report.gap != nil {
 		p.troubled[job] = report
 	}
 	p.assessAt = instant.Earliest(p.assessAt, report.recheckAt)
-	return err
+	return matters, err
 }
 
 // decide returns the edits that bring the alerts' issues in line with the troubles.
@@ -153,11 +191,13 @@ func (p *project) decide(v *fold.View) []edit {
 	}
 	g := newGrouping(v, p)
 	g.addSpokes()
+	g.addRunners()
 	g.addJobs()
 	wanted := g.alerts()
 	p.waits, p.lookAt = g.waits, time.Time{}
-	if v.Binding(p.uid).Role == proto.RoleHub || len(p.troubled)+len(p.quarantine)+len(p.issues.open) > 0 {
-		p.lookAt = v.Now().Add(lookEvery)
+	troubles := len(p.troubled) + len(p.lackingRunners) + len(p.quarantine) + len(p.issues.open)
+	if v.Binding(p.uid).Role == proto.RoleHub || troubles > 0 {
+		p.lookAt = v.Now().Add(min(max(lookEvery, time.Duration(len(g.spokes))*lookEveryPerSpoke), idlePass))
 	}
 	return p.editsFor(g, wanted)
 }

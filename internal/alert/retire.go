@@ -5,6 +5,7 @@ import (
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -16,8 +17,13 @@ func Retire(tx *fold.Tx, project, job proto.UID, actor, retiree string) (proto.S
 	}
 	found, _ := fold.Definition[proto.JobDefinition](tx.View, project, job)
 	named := func(s fold.Status) bool { return slices.Contains(health.NamesOf(s.Machine), retiree) }
-	takesTurns := found.Definition.Placement() == proto.PlaceOne
-	if retiree == "" || takesTurns || !slices.ContainsFunc(tx.Statuses(project, job), named) {
+	statuses, placement := tx.Statuses(project, job), found.Definition.Placement()
+	if placement == proto.PlaceEach {
+		for _, m := range dispatch.AimOf(tx.View, project, &found).Machines() {
+			statuses = append(statuses, fold.Status{Machine: m.Machine})
+		}
+	}
+	if retiree == "" || placement == proto.PlaceOne || !slices.ContainsFunc(statuses, named) {
 		err := proto.Errorf(proto.CodeNotFound, "this job expects no runs of a machine or actor named %.80q", retiree)
 		return proto.SignalResponse{}, err.WithHint("`kata cron job status` lists its machines")
 	}

@@ -51,8 +51,13 @@ func matchesMachine(s *proto.Silence, names []string) bool {
 }
 
 func matchesAnything(v *fold.View, project proto.UID, s *proto.Silence) bool {
+	for _, m := range v.Machines(project).All() {
+		if matchesMachine(s, health.NamesOf(m.Machine)) {
+			return true
+		}
+	}
 	for e := range v.Enrollments() {
-		if e.ProjectUID == project && matchesMachine(s, []string{e.Name, e.Actor}) {
+		if e.ProjectUID == project && !e.IsMachineCode() && matchesMachine(s, []string{e.Name, e.Actor}) {
 			return true
 		}
 	}
@@ -70,6 +75,9 @@ func matchesAnything(v *fold.View, project proto.UID, s *proto.Silence) bool {
 	}
 	return false
 }
+
+// machinesOwnCauses are news whatever becomes of the machine's jobs.
+var machinesOwnCauses = []proto.AlertCause{proto.AlertOffline, proto.AlertRefused, proto.AlertSync, proto.AlertNoRunner}
 
 // HeldUntil returns until when silences hold the alert's messages back, or zero if they do not. They do
 // while they cover all of its machines, or all of its jobs.
@@ -93,8 +101,8 @@ func (r *Record) HeldUntil(silences []proto.Silence, project proto.UID, id fold.
 	switch {
 	case r.Job != "":
 		jobs = []string{r.Job}
-	case !slices.Contains([]proto.AlertCause{proto.AlertOffline, proto.AlertRefused, proto.AlertSync}, r.Cause):
-		jobs = r.Jobs // a spoke's trouble is news whatever becomes of its jobs
+	case !slices.Contains(machinesOwnCauses, r.Cause):
+		jobs = r.Jobs
 	}
 	return instant.Latest(
 		coveredUntil(jobs, func(s *proto.Silence, name string) bool { return matchesJob(s, name, id.Subject) }),

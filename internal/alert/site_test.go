@@ -44,6 +44,8 @@ type hub struct {
 	hook   *daemontest.Hook
 	canary daemontest.Reply
 	spokes []node
+	// runners go on checking in.
+	runners []*runner
 }
 
 func newHub(t *testing.T, changes ...func(*daemon.Config)) *hub {
@@ -156,6 +158,9 @@ func (h *hub) titles(status string) (titles []string) {
 // which failed afterwards has had its alert.
 func (h *hub) settle() {
 	h.t.Helper()
+	for _, r := range h.runners {
+		r.checkIn()
+	}
 	for _, status := range []string{"failed", "succeeded"} {
 		h.report(h.canary, status)
 		daemontest.Eventually(h.t, "the canary has been seen to have "+status, func() bool {

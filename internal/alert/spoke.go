@@ -50,42 +50,44 @@ func (g *grouping) awayUntil(spoke *dispatch.Presence, patience time.Duration) t
 }
 
 func (g *grouping) linkTrouble(spoke *dispatch.Presence) (trouble, bool) {
+	if spoke.State == dispatch.Connected && spoke.StalledAt.IsZero() {
+		return trouble{}, false
+	}
 	t := trouble{machine: spoke.Name, actor: spoke.Actor, since: spoke.StalledAt, renewedAt: spoke.StalledAt}
+	t.listed = health.EnrolledMachine(g.project.fleet, spoke.Actor) != nil
 	// What failed before the daemon began to watch, as while it was switched off, may have been its own doing.
 	stalledAt := instant.Latest(spoke.StalledAt, g.project.started)
 	t.raiseAt = stalledAt.Add(spokePatience)
 	switch {
 	case spoke.Refused:
 		t.cause, t.raiseAt = proto.AlertRefused, stalledAt.Add(refusalPatience)
-		t.detail = fmt.Sprintf("The hub refuses the spoke %s: %s.", spoke.Name, spoke.LastError)
+		t.detail = fmt.Sprintf("The hub refuses the %s: %s.", g.call(spoke), spoke.LastError)
 	case spoke.LastError != "":
 		t.cause = proto.AlertSync
-		t.detail = fmt.Sprintf("The syncs of the spoke %s fail: %s.", spoke.Name, spoke.LastError)
+		t.detail = fmt.Sprintf("The syncs of the %s fail: %s.", g.call(spoke), spoke.LastError)
 	case spoke.State == dispatch.Offline:
-		t.cause, t.raiseAt = proto.AlertOffline, g.awayUntil(spoke, spokePatience)
+		mayBeAway, resumedAt := health.MayBeAway(g.view, g.project.uid, spoke)
+		if mayBeAway {
+			return t, false
+		}
+		t.cause = proto.AlertOffline
+		t.raiseAt = instant.Latest(g.awayUntil(spoke, spokePatience), resumedAt.Add(spokePatience))
 		t.since, t.renewedAt = spoke.LastSeen, spoke.LastSeen
-		t.detail = fmt.Sprintf("The spoke %s was last heard from at %s. It may hold runs that have not arrived.",
-			spoke.Name, stamp(spoke.LastSeen))
+		t.detail = fmt.Sprintf("The %s was last heard from at %s. It may hold runs that have not arrived.",
+			g.call(spoke), stamp(spoke.LastSeen))
 	case !spoke.StalledAt.IsZero():
 		t.cause = proto.AlertSync
-		t.detail = fmt.Sprintf("The spoke %s keeps asking for the same events, so it cannot store them. "+
-			"`kata doctor` there says why.", spoke.Name)
+		t.detail = fmt.Sprintf("The %s keeps asking for the same events, so it cannot store them. "+
+			"`kata doctor` there says why.", g.call(spoke))
 	default:
 		return t, false
 	}
 	return t, true
 }
 
-// allSyncAgain reports whether each of the named spokes is connected.
-func (g *grouping) allSyncAgain(names []string) bool {
-	var connected []string
-	for _, spoke := range g.spokes {
-		if spoke.State == dispatch.Connected {
-			connected = append(connected, spoke.Name)
-		}
-	}
-	slices.Sort(connected)
-	return !isNew(connected, names)
+// call returns "spoke NAME" or "machine NAME".
+func (g *grouping) call(spoke *dispatch.Presence) string {
+	return health.CallSpoke(g.project.fleet, spoke)
 }
 
 // addSkew reports whether a spoke's clock is so far from the hub's that its jobs placed on each run at wrong times.
@@ -98,8 +100,8 @@ func (g *grouping) addSkew(spoke *dispatch.Presence) bool {
 		cause:   proto.AlertClock,
 		machine: spoke.Name,
 		actor:   spoke.Actor,
-		detail: fmt.Sprintf("The clock of the spoke %s differs from the hub's by %s. Jobs placed on each go by "+
-			"the spoke's, and all others by the hub's.", spoke.Name, spoke.ClockSkew.Abs().Round(time.Minute)),
+		detail: fmt.Sprintf("The clock of the %s differs from the hub's by %s. Jobs placed on each go by "+
+			"that clock, and all others by the hub's.", g.call(spoke), spoke.ClockSkew.Abs().Round(time.Minute)),
 		since:     since,
 		raiseAt:   since.Add(spokePatience),
 		renewedAt: g.dayAgo(),
@@ -109,23 +111,24 @@ func (g *grouping) addSkew(spoke *dispatch.Presence) bool {
 
 // addOwnTrouble adds a trouble that a spoke has reported of its own daemon.
 func (g *grouping) addOwnTrouble(f family, cause proto.AlertCause, spoke *dispatch.Presence) {
-	t := trouble{
-		cause:     cause,
-		machine:   spoke.Name,
-		actor:     spoke.Actor,
-		detail:    fmt.Sprintf("The spoke %s reports this of itself. `kata doctor` there says more.", spoke.Name),
-		renewedAt: g.dayAgo(),
-	}
 	// A spoke that is away, or has only just started, cannot say that the trouble is over.
 	settled := spoke.State == dispatch.Connected && g.now.Sub(spoke.ConnectedAt) >= settleTime
+	var raiseAt time.Time
 	switch {
 	case slices.Contains(spoke.Troubles, cause):
 	case !settled && g.isOpen(f, spoke.Name):
-		t.raiseAt = never
+		raiseAt = never
 	default:
 		return
 	}
-	g.add(f, spoke.Name, t)
+	g.add(f, spoke.Name, trouble{
+		cause:     cause,
+		machine:   spoke.Name,
+		actor:     spoke.Actor,
+		detail:    fmt.Sprintf("The %s reports this of itself. `kata doctor` there says more.", g.call(spoke)),
+		raiseAt:   raiseAt,
+		renewedAt: g.dayAgo(),
+	})
 }
 
 // quarantineTroubles returns one trouble for each spoke that has events in quarantine. It is never nil.

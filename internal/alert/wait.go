@@ -12,7 +12,8 @@ import (
 // This file decides how long a job's problem waits for news before it may open an alert.
 
 const (
-	// A spoke that comes back with skips has this long to run those jobs, which is enough for the frequent ones.
+	// A spoke that comes back with skips, or a runner that comes back, has this long to run the jobs that were missed.
+	// That is enough for the frequent ones.
 	rerunTime = 90 * time.Second
 	// No problem waits longer for a report, or a spoke that keeps restarting would put its alerts off for ever.
 	longestWait = 5 * time.Minute
@@ -35,7 +36,7 @@ func (g *grouping) waitingSince(w wait) time.Time {
 
 // waitForReport returns until when a problem waits for a report that would clear it.
 func (g *grouping) waitForReport(job *jobReport, p *problem) time.Time {
-	until := g.reportExpectedUntil(p)
+	until := instant.Latest(g.reportExpectedUntil(p), g.waitForRerun(job, p))
 	if !until.After(g.now) {
 		return until
 	}
@@ -73,7 +74,7 @@ func (g *grouping) waitForOtherRuns(job *jobReport, p *problem) time.Time {
 	}
 	since := g.waitingSince(wait{job: job.uid, machine: p.Machine, forRuns: true})
 	running := g.countCutShort().running
-	if running == 0 || running == 1 && job.running {
+	if running == 0 || running == 1 && job.running > 0 {
 		return time.Time{}
 	}
 	return since.Add(gatherTime)

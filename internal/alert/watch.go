@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
@@ -17,7 +17,8 @@ func Watches(v *fold.View, rule health.Rule, project proto.UID, job *proto.Job) 
 	if job.Definition.Monitor == nil || job.Deleted() || !v.IsActiveOwner(project) {
 		return nil
 	}
-	a := assessWatched(v, rule, project, job, time.Time{})
+	p, _ := v.Project(project)
+	a := rule.AssessFrom(v, p, job, dispatch.WatchedSince(v, project, job))
 	byActor := map[string]*proto.Watch{}
 	var alerts []*alertIssue
 	for _, f := range a.Findings {

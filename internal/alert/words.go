@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
@@ -25,7 +25,7 @@ const (
 
 // causes lists those that one alert can mix, from the one that it gives first.
 var causes = []proto.AlertCause{
-	proto.AlertRefused, proto.AlertSync,
+	proto.AlertRefused, proto.AlertSync, proto.AlertNoRunner,
 	proto.AlertFailing, proto.AlertStuck, proto.AlertBlocked, proto.AlertLate, proto.AlertOffline,
 }
 
@@ -59,9 +59,9 @@ func (g *grouping) listed(w *wantedAlert, open *alertIssue) []trouble {
 	})
 	rank := func(t *trouble) (n int) {
 		switch {
-		case w.family == familyLink && t.job != nil:
+		case w.family.isAboutAbsence() && t.job != nil:
 			return 2
-		case w.family != familyLink && !g.isDue(*t):
+		case !w.family.isAboutAbsence() && !g.isDue(*t):
 			return 1
 		default:
 			return 0
@@ -121,12 +121,12 @@ func outline(f family, troubles []trouble) *Record {
 func (g *grouping) describe(r *Record, f family, troubles []trouble) (body string) {
 	first := &troubles[0]
 	project, _ := g.view.Project(g.project.uid)
-	r.Title = title(r, f, troubles)
+	r.Title = g.title(r, f, troubles)
 	if r.News != "" {
 		r.ToldTitle = r.Title
 	}
 	r.Detail, r.RunUID = g.detail(r, f, troubles), first.run
-	r.Command = "kata " + textio.ShellLine(append(command(f, first), "--project", project.Name)...)
+	r.Command = "kata " + textio.ShellLine(append(command(r, f, first), "--project", project.Name)...)
 	r.Aliases = g.aliases(f, troubles)
 	r.shorten()
 
@@ -170,7 +170,7 @@ func (g *grouping) aliases(f family, troubles []trouble) map[string][]string {
 	spokeOf := map[string]string{}
 	for _, t := range troubles {
 		add(t.machine, t.actor)
-		if f == familyLink || t.job == nil {
+		if f == familyLink || t.job == nil && t.cause != proto.AlertNoRunner {
 			spokeOf[t.actor] = t.machine
 		} else {
 			add(t.machine, strings.TrimPrefix(t.machine, t.actor+"/"))
@@ -179,9 +179,12 @@ func (g *grouping) aliases(f family, troubles []trouble) map[string][]string {
 	}
 	// A spoke also goes by the names of the runners behind it.
 	if len(spokeOf) > 0 {
+		for _, m := range g.project.fleet.All() {
+			add(spokeOf[m.Actor], m.Name)
+		}
 		for _, job := range g.project.reports {
-			for _, e := range job.expected {
-				add(spokeOf[e.machine.Actor], e.machine.Label)
+			for _, m := range job.machines {
+				add(spokeOf[m.dueOn.Actor], m.dueOn.Label)
 			}
 		}
 	}
@@ -192,8 +195,8 @@ func hasCause(troubles []trouble, cause proto.AlertCause) bool {
 	return slices.ContainsFunc(troubles, func(t trouble) bool { return t.cause == cause })
 }
 
-func title(r *Record, f family, troubles []trouble) string {
-	first := &troubles[0]
+func (g *grouping) title(r *Record, f family, troubles []trouble) string {
+	first, fleet := &troubles[0], g.project.fleet
 	var where, on string
 	switch {
 	case r.MachineCount == 1:
@@ -207,6 +210,9 @@ func title(r *Record, f family, troubles []trouble) string {
 	is, has := " is ", " has "
 	if r.MachineCount > 1 {
 		is, has = " are ", " have "
+	}
+	if r.Cause == proto.AlertNoRunner {
+		return where + has + "no runner"
 	}
 	jobs := r.Job
 	if f != familyJob {
@@ -233,10 +239,13 @@ func title(r *Record, f family, troubles []trouble) string {
 	case proto.AlertBlocked:
 		return jobs + " cannot start" + on
 	case proto.AlertOffline:
-		if f == familyJob {
-			return jobs + " has not reported" + on + ", and its spoke is offline"
+		if f != familyJob {
+			return where + is + "offline"
 		}
-		return where + is + "offline"
+		if health.EnrolledMachine(fleet, first.actor) != nil {
+			return jobs + " has not reported" + on + ", and its machine is offline"
+		}
+		return jobs + " has not reported" + on + ", and its spoke is offline"
 	case proto.AlertRefused:
 		return where + is + "refused by the hub"
 	case proto.AlertSync:
@@ -271,10 +280,18 @@ func (g *grouping) detail(r *Record, f family, troubles []trouble) string {
 
 func (g *grouping) mainDetail(r *Record, f family, troubles []trouble) string {
 	first := &troubles[0]
+	if r.Cause == proto.AlertNoRunner {
+		detail := first.detail
+		if r.JobCount > 0 {
+			detail += " That holds up " + count(r.JobCount, "job") + "."
+		}
+		return detail + g.howToRemove(first.machine)
+	}
 	switch f {
 	case familyMachine:
 		var hint string
-		if first.machine != "" && hasCause(troubles, proto.AlertLate) {
+		// A machine with a record has another alert if its runner is not up.
+		if first.machine != "" && !first.listed && hasCause(troubles, proto.AlertLate) {
 			hint = " Check that the runner there is up."
 		}
 		return first.jobName() + ": " + first.detail + hint
@@ -287,19 +304,32 @@ func (g *grouping) mainDetail(r *Record, f family, troubles []trouble) string {
 		return "They were due before this daemon started, at " + stamp(g.project.started) + ", and have not run " +
 			"since. Each gets its own alert if it misses another occurrence."
 	case familyLink:
+		detail := first.detail
 		if r.JobCount > 0 {
-			return first.detail + " The reports of " + count(r.JobCount, "job") + " are overdue."
+			detail += " The reports of " + count(r.JobCount, "job") + " are overdue."
 		}
+		if first.listed && r.Cause == proto.AlertOffline {
+			detail += g.howToRemove(first.machine)
+		}
+		return detail
 	}
 	return first.detail
 }
 
+func (g *grouping) howToRemove(machine string) string {
+	project, _ := g.view.Project(g.project.uid)
+	remove := textio.ShellLine("machine", "remove", machine, "--project", project.Name)
+	return " If the machine is gone for good, `kata " + remove + "` says so."
+}
+
 // command returns the words of the kata command that says more about an alert, or that mends it.
-func command(f family, first *trouble) []string {
+func command(r *Record, f family, first *trouble) []string {
 	job := first.jobName()
 	if strings.HasPrefix(job, "-") {
 		job = first.job.uid.String()
 	}
+	isOffline := f == familyLink && r.Cause == proto.AlertOffline
+	aboutMachine := first.listed && (isOffline || f == familyRunner || f == familyMachine)
 	switch {
 	case first.holdsLock:
 		return []string{"cron", "run", "release", first.run.String()}
@@ -307,6 +337,10 @@ func command(f family, first *trouble) []string {
 		return []string{"cron", "job", "repair", job}
 	case f == familyQuarantine:
 		return []string{"federation", "quarantine", "list"}
+	case aboutMachine && r.MachineCount == 1 && !strings.HasPrefix(first.machine, "-"):
+		return []string{"machine", "show", first.machine}
+	case aboutMachine:
+		return []string{"machine", "list"}
 	case f == familyLink, f == familyDisk, f == familyBackup, f == familyClock:
 		return []string{"federation", "status"}
 	case f == familyRestore, f == familySlots:
@@ -315,43 +349,11 @@ func command(f family, first *trouble) []string {
 		return []string{"cron", "job", "list"}
 	case first.noMore:
 		return []string{"cron", "job", "trigger", job}
+	case !first.run.IsZero() && r.Cause == proto.AlertFailing && !first.job.external:
+		return []string{"cron", "run", "logs", first.run.String()}
 	case !first.run.IsZero():
 		return []string{"cron", "run", "show", first.run.String()}
 	default:
 		return []string{"cron", "job", "status", job}
-	}
-}
-
-// whyResolved returns the reason with which an alert that has no trouble left is closed.
-func (g *grouping) whyResolved(id fold.AlertID, record *Record) string {
-	job := g.project.reports[id.Subject]
-	switch {
-	case id.Kind == fold.JobAlert && job == nil:
-		return "The job is deleted or not watched, and no lock of it is held."
-	case id.Kind == fold.JobAlert && job.paused:
-		return "The job was paused."
-	case id.Kind == fold.JobAlert && len(job.findings) > 0:
-		return "What is still wrong with the job is part of a machine's alert."
-	case id.Kind == fold.JobAlert && job.retired:
-		return "The job has recovered, or its machine is no longer expected."
-	case id.Kind == fold.JobAlert:
-		return "The job has recovered."
-	case record == nil:
-		return "The trouble is over."
-	}
-	switch record.Cause {
-	case proto.AlertOffline, proto.AlertRefused, proto.AlertSync:
-		if g.allSyncAgain(record.Machines) {
-			return "Syncing works again."
-		}
-		return "Each spoke syncs again, was revoked, or has another alert."
-	case proto.AlertOverloaded:
-		return "No occurrence is skipped for want of a slot any more."
-	case proto.AlertQuarantine:
-		return "The events have left quarantine."
-	case proto.AlertFailing, proto.AlertStuck, proto.AlertLate, proto.AlertDowntime, proto.AlertRestore:
-		return "Each of the jobs has run since, is no longer expected to, or has another alert."
-	default:
-		return "The trouble is over."
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 // interruptions counts the runs since the last success that died or were cut short, and returns the latest.
 // A run that somebody cancelled or released is no trouble, and is left out.
-func (a *Assessment) interruptions(f *Finding, machines []fold.Status) (n int64, last fold.Entry) {
+func (a *Assessment) interruptions(f *Finding) (n int64, last fold.Entry) {
 	success := f.Status.Last(proto.HistorySucceeded).HistoryEntry
 	count := func(entry proto.HistoryEntry, machine proto.Machine) {
 		if a.wasEndedOnRequest(entry) {
@@ -24,7 +24,7 @@ func (a *Assessment) interruptions(f *Finding, machines []fold.Status) (n int64,
 			last = fold.Entry{HistoryEntry: entry, Machine: machine}
 		}
 	}
-	for _, status := range machines {
+	for _, status := range f.histories {
 		// The latest is read from the status, which keeps it when the run is pruned.
 		latest := status.Last(proto.HistoryInterrupted).HistoryEntry
 		if !latest.After(success) {
@@ -52,8 +52,8 @@ func (a *Assessment) wasEndedOnRequest(entry proto.HistoryEntry) bool {
 	return asked || strings.HasPrefix(run.Summary.Message, proto.CancelledLine)
 }
 
-func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
-	interrupted, last := a.interruptions(f, machines)
+func (a *Assessment) failing(f *Finding) *Problem {
+	interrupted, last := a.interruptions(f)
 	f.unsuccessful = f.Status.Failures + interrupted
 	if f.unsuccessful <= a.failuresAllowed() {
 		return nil
@@ -94,8 +94,10 @@ func (a *Assessment) failing(f *Finding, machines []fold.Status) *Problem {
 	return problem
 }
 
-// whyItEnded returns the part of a run's summary that gives the cause and the exit status.
+// whyItEnded returns the part of a run's summary that gives the cause and the exit status. The run's output, which
+// may follow after a blank line, must not get into an alert.
 func whyItEnded(summary string) string {
+	summary, _, _ = strings.Cut(summary, "\n\n")
 	reason, isReason := strings.CutPrefix(summary, "reason: ")
 	if !isReason {
 		return failedStep(summary)
@@ -107,8 +109,7 @@ func whyItEnded(summary string) string {
 // failedStep returns the line of a workflow's summary that tells of its first failed step, and otherwise
 // the summary's first line.
 func failedStep(summary string) string {
-	steps, _, _ := strings.Cut(summary, "\n\n") // the output may follow
-	for line := range strings.Lines(steps) {
+	for line := range strings.Lines(summary) {
 		if strings.HasPrefix(line, "step ") && strings.Contains(line, ": failed (") {
 			return firstLine(line)
 		}

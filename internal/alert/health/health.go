@@ -1,11 +1,12 @@
-// Package health holds the one rule that says how a job is doing. It reads the job's definition and
-// the status that the fold keeps, and writes nothing. Alerts, the API, the console and the metrics
-// all ask it, and have no rule of their own.
+// Package health holds the one rule that says how a job is doing. It reads the job's definition, the
+// status that the fold keeps and the machines' records, and writes nothing. Alerts, the API, the console and
+// the metrics all ask it, and have no rule of their own.
 package health
 
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/katacron/katacron/cron"
@@ -72,19 +73,40 @@ type Finding struct {
 	// Problems starts with the one that gives the state.
 	Problems []Problem
 	Retired  bool
+	// Excuse is set while no run is expected of the machine. Otherwise none is from before Since.
+	Excuse Excuse
+	Since  time.Time
 	// Expected is the first occurrence that has no run yet, whether it is overdue or not.
 	Expected time.Time
+	// RecheckAt is when the finding could change with no new event, or zero if it cannot.
+	RecheckAt time.Time
 
+	// histories are those that Status is made of.
+	histories []fold.Status
+	// withoutMachines marks the finding of a whole job of whose machines none is expected to run it. Its Status says
+	// only when it last ran. owesNothing says that such a job is not late either.
+	withoutMachines, owesNothing bool
 	// unsuccessful counts the runs that have failed, died or been cut short since the last success.
 	unsuccessful int64
+	// severity and lastEndedAt are what findings are sorted by.
+	severity    int
+	lastEndedAt time.Time
+}
+
+func (f Finding) isExpected() bool {
+	return f.Status.Machine != proto.Machine{} && !f.Retired && f.Excuse == ""
 }
 
 // Assessment is how a job is doing at one instant.
 type Assessment struct {
-	// Findings holds one for each machine where each must run the job, and otherwise one for the whole job.
+	// Findings holds one for each machine where each must run the job. It has one for the whole job where machines
+	// take turns, or where no run is expected of any.
 	Findings []Finding
 	// RecheckAt is when the assessment could change with no new event, or zero if it cannot.
 	RecheckAt time.Time
+	// Partial says that only the machines in Covered were looked at. Those without a finding have left the job.
+	Partial bool
+	Covered []proto.Machine
 
 	rule     Rule
 	view     *fold.View
@@ -93,10 +115,21 @@ type Assessment struct {
 	duty     proto.Duty
 	schedule *schedule.Schedule
 	native   *cron.JobState
-	// statuses holds all of the job's statuses, and machines only those of machines that have run or skipped it.
-	statuses, machines []fold.Status
-	// sharedNames counts the machines that go by each name.
-	sharedNames map[string]int
+	aim      dispatch.Aim
+	fleet    *fold.Machines
+	// otherRecords holds what was looked up for the machines that are not in the fleet.
+	otherRecords map[proto.Machine]*fold.MachineRecord
+
+	// statuses holds all of the job's statuses, and histories only those of machines that have run or skipped it.
+	// machines holds one for each machine that the job has now, which is empty if that has yet to report.
+	statuses, histories, machines []fold.Status
+
+	// These are worked out once, if they are needed.
+	sharedNames     func() map[string]bool
+	shortage        func() shortage
+	aimChanges      func() []dispatch.AimChange
+	latestTriggers  func() []proto.Signal
+	pendingTriggers func() []proto.Signal
 }
 
 // Assess applies the rule to a job. The result is of use only while the view lasts.
@@ -104,34 +137,69 @@ func (r Rule) Assess(v *fold.View, project proto.Project, job *proto.Job) *Asses
 	return r.AssessFrom(v, project, job, time.Time{})
 }
 
-// AssessFrom is Assess for a reader that expects nothing of the occurrences up to a given time.
-func (r Rule) AssessFrom(v *fold.View, project proto.Project, job *proto.Job, from time.Time) *Assessment {
+// Outline returns an assessment that has read no machine's history. It can tell when the job is due, and no more.
+func (r Rule) Outline(v *fold.View, project proto.Project, job *proto.Job) *Assessment {
 	a := &Assessment{rule: r, view: v, project: project, job: job}
+	a.aim, a.fleet = dispatch.AimOf(v, project.UID, job), v.Machines(project.UID)
+	a.otherRecords = map[proto.Machine]*fold.MachineRecord{}
+	a.sharedNames = sync.OnceValue(a.findSharedNames)
+	a.shortage = sync.OnceValue(a.findShortage)
+	a.aimChanges = sync.OnceValue(func() []dispatch.AimChange { return a.aim.Changes(v, project.UID) })
+	a.latestTriggers = sync.OnceValue(a.readLatestTriggers)
+	a.pendingTriggers = sync.OnceValue(a.readPendingTriggers)
+
 	state := cron.StateOf(v, project.UID, *job)
 	a.schedule = state.Schedule
 	if job.Definition.Native() {
 		a.native = state
-		a.Findings = []Finding{a.findNative()}
+		a.Findings = []Finding{a.Reconsider(new(Finding), time.Time{})}
 		return a
 	}
 	a.duty = dispatch.DutyOf(tracker.Reader{View: v, Project: project, Timezone: r.Timezone}, *job)
-	policy := job.Definition.Issue
-	if !job.Definition.Trigger.IssueUID.IsZero() || policy != nil && !policy.UID.IsZero() {
-		a.recheckAt(v.Now().Add(recheckEvery))
-	}
-	a.statuses = v.Statuses(project.UID, job.UID)
-	a.machines = slices.DeleteFunc(slices.Clone(a.statuses), func(s fold.Status) bool {
-		return s.Machine == proto.Machine{} || s.Machine.Actor == proto.SystemActor
-	})
-	// Until some machine reports, the job is judged as a whole: one that never runs must not pass for healthy.
-	if job.Definition.Placement() == proto.PlaceOne || len(a.machines) == 0 {
-		a.Findings = []Finding{a.find(v.CombineStatuses(project.UID, job.UID, a.statuses), a.machines, from)}
+	return a
+}
+
+// AssessFrom is Assess for a reader that expects nothing of the occurrences up to a given time.
+func (r Rule) AssessFrom(v *fold.View, project proto.Project, job *proto.Job, from time.Time) *Assessment {
+	a := r.Outline(v, project, job)
+	if a.native != nil {
 		return a
 	}
-	for i, status := range a.machines {
-		a.Findings = append(a.Findings, a.find(status, a.machines[i:i+1], from))
+	a.setStatuses(v.Statuses(project.UID, job.UID), a.aim.Matching())
+	// Until it has some machine, the job is judged as a whole: one that never runs must not pass for healthy.
+	isUntouched := len(a.machines)+len(a.histories) == 0
+	if job.Definition.Placement() == proto.PlaceOne || isUntouched && (!a.runsOnEach() || a.needsAMachine()) {
+		a.findTogether(from)
+		return a
+	}
+	a.findOnEach(from)
+	if slices.ContainsFunc(a.Findings, Finding.isExpected) {
+		return a
+	}
+	if needed := a.runsOnEach() && !a.onSpoke() && a.needsAMachine(); needed || len(a.Findings) == 0 {
+		whole := Finding{Status: a.combined(), withoutMachines: true, owesNothing: !needed}
+		whole.Status.Failures = 0
+		a.Findings = append(a.Findings, a.Reconsider(&whole, from))
 	}
 	return a
+}
+
+func (a *Assessment) combined() fold.Status {
+	return a.view.CombineStatuses(a.project.UID, a.job.UID, a.statuses)
+}
+
+func (a *Assessment) findTogether(from time.Time) {
+	a.Findings = []Finding{a.Reconsider(&Finding{Status: a.combined(), histories: a.histories}, from)}
+}
+
+func (a *Assessment) findOnEach(from time.Time) { a.Findings = a.findingsOfMachines(from) }
+
+func (a *Assessment) findingsOfMachines(from time.Time) []Finding {
+	findings := make([]Finding, len(a.machines))
+	for i, status := range a.machines {
+		findings[i] = a.Reconsider(&Finding{Status: status, histories: a.machines[i : i+1]}, from)
+	}
+	return findings
 }
 
 func (a *Assessment) recheckAt(at time.Time) { a.RecheckAt = instant.Earliest(a.RecheckAt, at) }
@@ -153,78 +221,67 @@ func (a *Assessment) presence(actor string) dispatch.Presence {
 	return a.rule.Presences.PresenceOf(a.view, a.project.UID, actor)
 }
 
-// find looks for the problems in a status, which is made of the given machines' histories.
-func (a *Assessment) find(status fold.Status, machines []fold.Status, from time.Time) Finding {
-	f := Finding{Status: status, Retired: a.retired(&status)}
-	if f.Retired || a.paused() || a.job.Definition.Swept() {
-		return f
+func (a *Assessment) onSpoke() bool { return a.view.Binding(a.project.UID).Role == proto.RoleSpoke }
+
+// Reconsider returns a finding as it is for a reader that expects nothing of the occurrences up to a given time.
+func (a *Assessment) Reconsider(of *Finding, from time.Time) Finding {
+	f := Finding{
+		Status: of.Status, histories: of.histories, withoutMachines: of.withoutMachines, owesNothing: of.owesNothing,
 	}
-	// The lock explains whatever else is wrong, and nothing can change that until it is freed.
-	if silent := a.silentHolder(&f); silent != nil {
-		f.Problems = []Problem{*silent}
-		return f
+	others := a.RecheckAt
+	a.RecheckAt = time.Time{}
+	if a.native != nil {
+		f = a.findNative()
+	} else {
+		a.findProblems(&f, from)
 	}
-	if zone := cmp.Or(a.job.Definition.MissingZone(), a.duty.MissingZone); zone != "" {
-		f.Problems = append(f.Problems, a.lacksZone(&f, zone))
-	}
-	late, blocked := a.late(&f, from), a.blocked(&f)
-	// A job stays blocked for as long as its machine goes on saying so. Once that falls silent too, it is late.
-	ordered := []*Problem{blocked, late}
-	if late != nil && blocked != nil && a.overdueAfter(status.Last(proto.HistoryBlocked).At) {
-		ordered = []*Problem{late, blocked}
-	}
-	// Stuck comes last, so that a run whose end was never reported hides nothing newer.
-	for _, problem := range append(ordered, a.failing(&f, machines), a.stuck(&f, machines)) {
-		if problem != nil {
-			f.Problems = append(f.Problems, *problem)
-		}
-	}
+	f.RecheckAt, f.severity, f.lastEndedAt = a.RecheckAt, severity(a.stateOf(&f)), f.Status.LastEnded().At
+	a.recheckAt(others)
 	return f
 }
 
-// retired reports whether a machine's spoke was revoked, or the machine has not been heard from since it was retired.
-func (a *Assessment) retired(status *fold.Status) bool {
-	machine := status.Machine
-	if machine == (proto.Machine{}) {
-		return false
+func (a *Assessment) findProblems(f *Finding, from time.Time) {
+	policy := a.job.Definition.Issue
+	if !a.job.Definition.Trigger.IssueUID.IsZero() || policy != nil && !policy.UID.IsZero() {
+		a.recheckAt(a.view.Now().Add(recheckEvery))
 	}
-	if a.presence(machine.Actor).State == dispatch.Revoked {
-		return true
+	f.Retired = a.retired(&f.Status)
+	if f.Retired || f.owesNothing || a.paused() || a.job.Definition.Swept() {
+		return
 	}
-	run, skip := status.LastRun(), status.LastSkip()
-	heard := instant.Latest(run.StartedAt, run.EndedAt, skip.EndedAt)
-	// A report without a label may be from any of its actor's machines, so it stands only until one of those runs.
-	if machine.Label == "" && slices.ContainsFunc(a.machines, func(other fold.Status) bool {
-		return other.Machine.Actor == machine.Actor && other.LastRun().After(run.HistoryEntry)
-	}) {
-		return true
+	f.Excuse, f.Since = a.excuseOf(f.Status.Machine)
+	// The lock explains whatever else is wrong, and nothing can change that until it is freed.
+	if silent := a.silentHolder(f); silent != nil {
+		f.Problems = []Problem{*silent}
+		return
 	}
-	return slices.ContainsFunc(NamesOf(machine), func(name string) bool {
-		signal, ok := a.view.Signal(a.project.UID, (&proto.Signal{JobUID: a.job.UID, Retiree: name}).Identify())
-		return ok && !signal.CreatedAt.Before(heard)
-	})
-}
-
-// NamesOf returns the names by which a machine can be retired.
-func NamesOf(machine proto.Machine) []string {
-	if machine.Label == "" {
-		return []string{machine.Actor}
-	}
-	return []string{machine.Actor, machine.Label, qualifiedName(machine)}
-}
-
-func qualifiedName(machine proto.Machine) string { return machine.Actor + "/" + machine.Label }
-
-// NameOf returns the shortest name that tells a machine from the job's others.
-func (a *Assessment) NameOf(machine proto.Machine) string {
-	if a.sharedNames == nil {
-		a.sharedNames = map[string]int{}
-		for _, status := range a.machines {
-			a.sharedNames[status.Machine.Name()]++
+	add := func(problems ...*Problem) {
+		for _, problem := range problems {
+			if problem != nil {
+				f.Problems = append(f.Problems, *problem)
+			}
 		}
 	}
-	if machine.Label != "" && a.sharedNames[machine.Label] > 1 {
-		return qualifiedName(machine)
+	if f.Excuse != "" {
+		add(a.failing(f), a.stuck(f))
+		f.Problems = a.withoutAbsence(f)
+		return
 	}
-	return machine.Name()
+	if zone := cmp.Or(a.job.Definition.MissingZone(), a.duty.MissingZone); zone != "" {
+		add(new(a.lacksZone(f, zone)))
+	}
+	late := a.late(f, instant.Latest(from, f.Since))
+	if f.withoutMachines {
+		add(late)
+		return
+	}
+	// A job stays blocked for as long as its machine goes on saying so. Once that falls silent too, it is late.
+	blocked := a.blocked(f)
+	if late != nil && blocked != nil && a.overdueAfter(f.Status.Last(proto.HistoryBlocked).At) {
+		add(late, blocked)
+	} else {
+		add(blocked, late)
+	}
+	// Stuck comes last, so that a run whose end was never reported hides nothing newer.
+	add(a.failing(f), a.stuck(f))
 }

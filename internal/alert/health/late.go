@@ -13,10 +13,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// This file finds the occurrences and triggers that should have run, and have not.
-
-// Of the triggers that wait, this many are read to find one that is overdue.
-const maxTriggersRead = 100
+// This file finds the occurrences that should have run, and have not.
 
 // late sets the finding's Expected too.
 func (a *Assessment) late(f *Finding, from time.Time) *Problem {
@@ -33,10 +30,15 @@ func (a *Assessment) late(f *Finding, from time.Time) *Problem {
 	return a.overdueTrigger(f, from)
 }
 
+// isBusy reports whether a run is going on beside which no other can start.
+func (a *Assessment) isBusy(f *Finding) bool {
+	return a.forbidsOverlap() && f.Status.IsRunning() && !f.withoutMachines
+}
+
 // runHoldsOthersBack reports whether occurrences are rightly not run, because an earlier run is going on.
 // A run that takes too long is stuck instead.
 func (a *Assessment) runHoldsOthersBack(f *Finding) bool {
-	if !a.forbidsOverlap() || !f.Status.IsRunning() {
+	if !a.isBusy(f) {
 		return false
 	}
 	if a.timeout() > 0 || a.job.Definition.Placement() != proto.PlaceEach {
@@ -52,7 +54,8 @@ func (a *Assessment) runHoldsOthersBack(f *Finding) bool {
 func (a *Assessment) skippedForGood(f *Finding) *Problem {
 	skip := f.Status.Last(proto.HistoryMissed)
 	covered := instant.Latest(a.duty.Since, a.duty.ResumedAt, f.Status.LastRun().StartedAt)
-	if a.schedule != nil || !skip.EndedAt.After(covered) || !skip.At.After(f.Status.LastRun().At) {
+	isOwed := !f.withoutMachines && !skip.At.Before(f.Since) && skip.At.After(f.Status.LastRun().At)
+	if a.schedule != nil || !isOwed || !skip.EndedAt.After(covered) {
 		return nil
 	}
 	return &Problem{
@@ -145,54 +148,9 @@ func (a *Assessment) overdue(f *Finding, what string, due time.Time) *Problem {
 		Detail: fmt.Sprintf("The %s of %s has no run%s, and is more than %s overdue.",
 			what, stamp(due), a.on(f.Status.Machine), a.patience()),
 		Since:   a.deadline(due),
-		Machine: f.Machine(),
+		Machine: a.machineOwing(f),
 		Missed:  due,
 	}
-}
-
-func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
-	oldest := a.oldestWaitingTrigger(f, from)
-	if oldest.IsZero() || a.forbidsOverlap() && f.Status.IsRunning() {
-		return nil
-	}
-	// A trigger may have been waiting its turn behind the last run.
-	lastRun := f.Status.LastRun()
-	covered := instant.Latest(a.duty.PlacedAt, lastRun.StartedAt, lastRun.EndedAt)
-	oldest = instant.Latest(oldest, a.duty.ResumedAt, covered)
-	if !a.passed(a.deadline(oldest)) {
-		return nil
-	}
-	problem := a.overdue(f, "trigger", oldest)
-	problem.WellAt = covered
-	problem.Detail += " No runner has started it."
-	a.awaitReport(problem, problem.WellAt)
-	return problem
-}
-
-// oldestWaitingTrigger returns when the oldest trigger that still needs a run was given, or zero.
-func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest time.Time) {
-	read, overtakenUntil := 0, a.triggersOvertakenUntil(f)
-	for trigger := range a.view.PendingTriggers(a.project.UID, a.job.UID) {
-		if !trigger.Suspended && trigger.CreatedAt.After(overtakenUntil) && !trigger.CreatedAt.Before(from) {
-			oldest = instant.Earliest(oldest, trigger.CreatedAt)
-		}
-		read++
-		if read == maxTriggersRead {
-			break
-		}
-	}
-	return oldest
-}
-
-// triggersOvertakenUntil returns the time up to which triggers need no run. Runners take them oldest first, so
-// one that is still waiting after later work has run was skipped by its runner, and that run has made up for it.
-func (a *Assessment) triggersOvertakenUntil(f *Finding) time.Time {
-	run, triggered := f.Status.LastRun(), f.Status.Last(proto.HistoryTriggered)
-	if run.IsZero() || run.UID != triggered.UID {
-		return instant.Latest(a.duty.PlacedAt, run.StartedAt)
-	}
-	trigger, _ := a.view.Signal(a.project.UID, (&proto.Signal{JobUID: a.job.UID, ID: triggered.Result}).Identify())
-	return instant.Latest(a.duty.PlacedAt, trigger.CreatedAt)
 }
 
 // missedBetween reports whether any of the histories that a finding is made of has a miss in (after, until].
@@ -207,8 +165,8 @@ func (a *Assessment) missedBetween(f *Finding, after, until time.Time) bool {
 // explainLateness adds what this daemon knows of why a run is missing.
 func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 	skip := f.Status.LastMiss()
-	skipped := !skip.At.Before(f.Expected)
-	placedOnOne := a.job.Definition.Placement() == proto.PlaceOne
+	skipped := !skip.At.Before(f.Expected) && !f.withoutMachines
+	placedOnOne, byMachines := a.job.Definition.Placement() == proto.PlaceOne, a.explainByMachines(f)
 	switch {
 	case skipped:
 		problem.Machine = cmp.Or(skip.Machine, problem.Machine)
@@ -218,20 +176,36 @@ func (a *Assessment) explainLateness(problem *Problem, f *Finding) {
 			problem.Skipped, problem.AwaitedSince = proto.FireSkipReason(skip.Result), a.awaitedSince(problem.WellAt)
 			return
 		}
-	case a.forbidsOverlap() && f.Status.IsRunning():
+	case a.isBusy(f):
 		problem.Run = f.Status.LastRun().UID
 		problem.Detail += fmt.Sprintf(" Run %s has not ended, and its runner no longer reports.", problem.Run)
 	case placedOnOne && dispatch.Claimed(a.view, a.job.UID, f.Expected):
 		problem.Detail += " A runner claimed it, and has not reported the run."
+	case byMachines != "":
+		problem.Detail += " " + byMachines
 	case placedOnOne:
 		problem.Detail += " No runner claimed it."
-	case len(a.machines) == 0:
+	case f.Status.LastRun().IsZero() && f.Status.Machine != proto.Machine{}:
+		problem.Detail += " That machine has never reported a run of this job."
+	case f.Status.LastRun().IsZero():
 		problem.Detail += " Nothing has ever reported a run of this job."
 	}
 	spoke := a.awaitReport(problem, problem.WellAt)
-	if spoke.State == dispatch.Connected && spoke.LastSeen.After(problem.Since) && !placedOnOne {
-		problem.Detail += " The spoke " + spoke.Name + " has synced since, so no run is waiting there."
+	if spoke.State == dispatch.Connected && spoke.LastSeen.After(problem.Since) && !placedOnOne && byMachines == "" {
+		problem.Detail += " The " + CallSpoke(a.fleet, &spoke) + " has synced since, so no run is waiting there."
 	}
+}
+
+// explainByMachines returns the sentence with which the machines' records account for a missing run, if they do.
+func (a *Assessment) explainByMachines(f *Finding) string {
+	machine := f.Status.Machine
+	if machine == (proto.Machine{}) {
+		return a.shortage().detail
+	}
+	if a.isAimedAt(machine) && a.recordOf(machine).Report.State != proto.RunnerUp {
+		return DescribeRunner(a.recordOf(machine))
+	}
+	return ""
 }
 
 // Machine returns the machine that a finding is of or, where machines take turns, the one that ran the job last.

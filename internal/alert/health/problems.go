@@ -105,10 +105,10 @@ func (a *Assessment) awaitReport(problem *Problem, lastHeard time.Time) dispatch
 	if presence.State != dispatch.NoSpoke {
 		a.recheckAt(a.view.Now().Add(recheckEvery))
 	}
-	if presence.State == dispatch.Offline {
+	if presence.State == dispatch.Offline && !a.mayBeAway(problem.Machine, &presence) {
 		problem.WhenConnected = problem.State
 		problem.State = proto.HealthOffline
-		problem.Detail += " The spoke " + presence.Name + " is offline, so its report may be waiting there."
+		problem.Detail += " The " + CallSpoke(a.fleet, &presence) + " is offline, so its report may be waiting there."
 	}
 	return presence
 }
@@ -152,7 +152,7 @@ func (a *Assessment) lacksZone(f *Finding, zone string) Problem {
 }
 
 func (a *Assessment) isBlockedOn(machine proto.Machine) bool {
-	return slices.ContainsFunc(a.machines, func(s fold.Status) bool {
+	return slices.ContainsFunc(a.histories, func(s fold.Status) bool {
 		return s.Machine == machine && s.Last(proto.HistoryBlocked).At.After(s.LastRun().At)
 	})
 }
@@ -171,8 +171,8 @@ func (a *Assessment) TookItsTurn(f *Finding) (machine proto.Machine, until time.
 	return skip.Machine, until
 }
 
-func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
-	oldest := a.oldestRunning(f, machines)
+func (a *Assessment) stuck(f *Finding) *Problem {
+	oldest := a.oldestRunning(f)
 	if oldest.IsZero() {
 		return nil
 	}
@@ -180,7 +180,7 @@ func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
 	limit := "the job's timeout is " + a.timeout().String()
 	if a.timeout() == 0 {
 		// Without a timeout a run may take its time, but it must not keep the job from running for ever.
-		next := instant.Earliest(a.expectedAfter(oldest.StartedAt), a.oldestWaitingTrigger(f, time.Time{}))
+		next := instant.Earliest(a.expectedAfter(oldest.StartedAt), a.oldestWaitingTrigger(f, f.Since))
 		if next.IsZero() {
 			return nil
 		}
@@ -209,7 +209,7 @@ func (a *Assessment) stuck(f *Finding, machines []fold.Status) *Problem {
 }
 
 // oldestRunning returns the oldest run that could be stuck, or zero.
-func (a *Assessment) oldestRunning(f *Finding, machines []fold.Status) (oldest fold.Entry) {
+func (a *Assessment) oldestRunning(f *Finding) (oldest fold.Entry) {
 	if a.timeout() == 0 {
 		if a.forbidsOverlap() && f.Status.IsRunning() {
 			return f.Status.LastRun()
@@ -221,7 +221,7 @@ func (a *Assessment) oldestRunning(f *Finding, machines []fold.Status) (oldest f
 	if a.forbidsOverlap() {
 		over = f.Status.Last(proto.HistorySucceeded)
 	}
-	for _, status := range machines {
+	for _, status := range f.histories {
 		for run := range a.view.RunningAfter(a.project.UID, a.job.UID, status.Machine, over) {
 			if oldest.IsZero() || run.StartedAt.Before(oldest.StartedAt) {
 				oldest = fold.Entry{HistoryEntry: run, Machine: status.Machine}
@@ -236,8 +236,7 @@ func (a *Assessment) oldestRunning(f *Finding, machines []fold.Status) (oldest f
 // something holds it, and late while its backlog waits.
 func (a *Assessment) findNative() Finding {
 	var f Finding
-	onSpoke := a.view.Binding(a.project.UID).Role == proto.RoleSpoke
-	if a.paused() || onSpoke {
+	if a.paused() || a.onSpoke() {
 		return f
 	}
 	if len(a.native.Holds) > 0 {

@@ -31,25 +31,33 @@ func (a *Assessment) stateOf(f *Finding) proto.HealthState {
 func (a *Assessment) lastDelivery() time.Time { return a.native.LastDelivery(a.view, a.project.UID) }
 
 // compare puts first the finding that most needs attention and, of two alike, the one that ran last.
-func (a *Assessment) compare(x, y *Finding) int {
-	if x.Retired != y.Retired {
-		if x.Retired {
-			return +1
-		}
-		return -1
-	}
+func compare(x, y *Finding) int {
 	return cmp.Or(
-		cmp.Compare(severity(a.stateOf(x)), severity(a.stateOf(y))),
-		y.Status.LastEnded().At.Compare(x.Status.LastEnded().At),
-		strings.Compare(qualifiedName(x.Status.Machine), qualifiedName(y.Status.Machine)),
+		cmp.Compare(x.remoteness(), y.remoteness()),
+		cmp.Compare(x.severity, y.severity),
+		y.lastEndedAt.Compare(x.lastEndedAt),
+		strings.Compare(x.Status.Machine.Actor, y.Status.Machine.Actor),
+		strings.Compare(x.Status.Machine.Label, y.Status.Machine.Label),
 	)
+}
+
+// remoteness is higher the less a finding says about the job.
+func (f *Finding) remoteness() int {
+	switch {
+	case f.Retired:
+		return 2
+	case f.Excuse != "" && len(f.Problems) == 0:
+		return 1
+	default:
+		return 0
+	}
 }
 
 // Worst returns the finding that gives the job its state.
 func (a *Assessment) Worst() *Finding {
 	worst := &a.Findings[0]
 	for i := range a.Findings {
-		if a.compare(&a.Findings[i], worst) < 0 {
+		if compare(&a.Findings[i], worst) < 0 {
 			worst = &a.Findings[i]
 		}
 	}
@@ -80,6 +88,7 @@ func (a *Assessment) Health(maxMachines int) proto.Health {
 		Condition:    a.conditionOf(worst),
 		NextAt:       a.NextAfter(a.view.Now()),
 		MachineCount: len(a.machines),
+		NoMachine:    a.shortage().detail != "",
 	}
 	lastEnded, troubled := worst.Status.LastEnded(), 0
 	for i := range a.Findings {
@@ -89,13 +98,15 @@ func (a *Assessment) Health(maxMachines int) proto.Health {
 			lastEnded = ended
 			health.LastOutcome, health.LastRunUID = proto.FireOutcome(ended.Result), ended.UID
 		}
-		health.LastSuccessAt = instant.Latest(health.LastSuccessAt, f.Status.Last(proto.HistorySucceeded).EndedAt)
 		if !f.Retired {
 			health.ConsecutiveFailures = max(health.ConsecutiveFailures, f.Status.Failures)
 		}
-		if len(f.Problems) > 0 {
+		if len(f.Problems) > 0 && !f.withoutMachines {
 			troubled++
 		}
+	}
+	for i := range a.histories {
+		health.LastSuccessAt = instant.Latest(health.LastSuccessAt, a.histories[i].Last(proto.HistorySucceeded).EndedAt)
 	}
 	health.Detail = a.jobDetail(worst, health, troubled)
 	if maxMachines > 0 {
@@ -107,8 +118,8 @@ func (a *Assessment) Health(maxMachines int) proto.Health {
 func (a *Assessment) jobDetail(worst *Finding, health proto.Health, troubled int) string {
 	detail := health.Detail
 	switch {
-	case len(worst.Problems) > 0 && len(a.Findings) > 1:
-		detail += fmt.Sprintf(" It is in trouble on %d of %d machines.", troubled, len(a.Findings))
+	case len(worst.Problems) > 0 && worst.Status.Machine != proto.Machine{} && len(a.machines) > 1:
+		detail += fmt.Sprintf(" It is in trouble on %d of %d machines.", troubled, len(a.machines))
 	case len(worst.Problems) > 0, a.paused():
 	case a.duty.Unready != "":
 		detail = strings.TrimSuffix(detail, ".") + "; it waits, since " + a.duty.Unready + "."
@@ -117,7 +128,10 @@ func (a *Assessment) jobDetail(worst *Finding, health proto.Health, troubled int
 	case !health.NextAt.IsZero():
 		detail = strings.TrimSuffix(detail, ".") + "; the next is at " + stamp(health.NextAt) + "."
 	}
-	if a.view.Binding(a.project.UID).Role == proto.RoleSpoke && !a.paused() {
+	if why := a.shortage().detail; !strings.Contains(detail, why) {
+		detail += " " + why
+	}
+	if a.onSpoke() && !a.paused() {
 		detail += " This is what a spoke can tell; its hub knows more."
 	}
 	return detail
@@ -125,19 +139,22 @@ func (a *Assessment) jobDetail(worst *Finding, health proto.Health, troubled int
 
 // machineHealths judges each machine by its own history. Where machines take turns, none is expected to run.
 func (a *Assessment) machineHealths(most int) []proto.MachineHealth {
-	findings := slices.Clone(a.Findings)
-	if a.job.Definition.Placement() == proto.PlaceOne || len(a.machines) == 0 {
-		findings = findings[:0]
-		for i, status := range a.machines {
-			findings = append(findings, a.find(status, a.machines[i:i+1], time.Time{}))
+	all := a.Findings
+	if a.job.Definition.Placement() == proto.PlaceOne {
+		all = a.findingsOfMachines(time.Time{})
+	}
+	var findings []*Finding
+	for i := range all {
+		if all[i].Status.Machine != (proto.Machine{}) {
+			findings = append(findings, &all[i])
 		}
 	}
-	slices.SortFunc(findings, func(x, y Finding) int { return a.compare(&x, &y) })
+	slices.SortFunc(findings, compare)
 	var healths []proto.MachineHealth
 	for _, f := range findings[:min(len(findings), most)] {
 		machine := f.Status.Machine
 		healths = append(healths, proto.MachineHealth{
-			Name: a.NameOf(machine), Machine: machine, Condition: a.conditionOf(&f), Retired: f.Retired,
+			Name: a.NameOf(machine), Machine: machine, Condition: a.conditionOf(f), Retired: f.Retired,
 		})
 	}
 	return healths
@@ -183,13 +200,15 @@ func (a *Assessment) detailOf(f *Finding) string {
 		return "Nothing is expected of " + a.NameOf(f.Status.Machine) + " until it reports again."
 	case len(f.Problems) > 0:
 		return f.Problems[0].Detail
+	case f.Excuse != "":
+		return fmt.Sprintf("No run is expected of %s, which is %s.", a.NameOf(f.Status.Machine), f.Excuse)
 	case a.job.Definition.Swept():
 		return "The daemon asks the issue's owner when the date is reached."
 	case a.native != nil && a.lastDelivery().IsZero():
 		return "Nothing has been delivered yet."
 	case a.native != nil:
 		return "Last delivery was " + ago(now, a.lastDelivery()) + "."
-	case ended.IsZero() && !f.Status.LastRun().IsZero():
+	case ended.IsZero() && !f.Status.LastRun().IsZero() && !f.withoutMachines:
 		return "Its first run is under way" + a.on(f.Status.LastRun().Machine) + "."
 	case ended.IsZero() && a.schedule == nil && !f.Status.LastSkip().IsZero():
 		return "It has not run, and was skipped: " + a.describeSkip(f.Status.LastSkip())

@@ -1,0 +1,98 @@
+package health
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file finds the triggers that should have run, and have not.
+
+// This many of the triggers that wait, and of the latest, are looked at to find one that is overdue.
+const maxTriggersRead = 100
+
+func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
+	oldest := a.oldestWaitingTrigger(f, from)
+	if oldest.IsZero() || a.isBusy(f) {
+		return nil
+	}
+	// A trigger may have been waiting its turn behind the last run.
+	lastRun := f.Status.LastRun()
+	covered := instant.Latest(a.duty.PlacedAt, lastRun.StartedAt, lastRun.EndedAt)
+	oldest = instant.Latest(oldest, a.duty.ResumedAt, covered)
+	if !a.passed(a.deadline(oldest)) {
+		return nil
+	}
+	problem := a.overdue(f, "trigger", oldest)
+	problem.WellAt = covered
+	problem.Detail += " " + cmp.Or(a.explainByMachines(f), "No runner has started it.")
+	a.awaitReport(problem, problem.WellAt)
+	return problem
+}
+
+// oldestWaitingTrigger returns when the oldest trigger that still needs a run was given, or zero.
+func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest time.Time) {
+	machine := f.Status.Machine
+	consider := func(trigger *proto.Signal, handledThrough time.Time) {
+		if trigger.Suspended || !trigger.CreatedAt.After(handledThrough) || trigger.CreatedAt.Before(from) {
+			return
+		}
+		m := a.recordOf(machine)
+		if trigger.Target == "" || machine == (proto.Machine{}) || m != nil && trigger.Target.Matches(m.Tags) {
+			oldest = instant.Earliest(oldest, trigger.CreatedAt)
+		}
+	}
+	overtakenUntil := a.triggersOvertakenUntil(f)
+	for _, trigger := range a.pendingTriggers() {
+		consider(&trigger, overtakenUntil)
+	}
+	// A trigger is pending only until one machine has handled it. The others that it is for must do so too.
+	if !a.runsOnEach() || len(a.latestTriggers()) == 0 || !a.isAimedAt(machine) {
+		return oldest
+	}
+	skip := f.Status.LastSkip()
+	handledThrough := instant.Latest(
+		overtakenUntil, a.lastTriggerRun(f).CreatedAt, f.Status.LastRun().StartedAt, skip.At, skip.EndedAt)
+	for _, trigger := range a.latestTriggers() {
+		consider(&trigger, handledThrough)
+	}
+	return oldest
+}
+
+func (a *Assessment) readPendingTriggers() (pending []proto.Signal) {
+	for trigger := range a.view.PendingTriggers(a.project.UID, a.job.UID) {
+		pending = append(pending, trigger)
+		if len(pending) == maxTriggersRead {
+			break
+		}
+	}
+	return pending
+}
+
+func (a *Assessment) readLatestTriggers() []proto.Signal {
+	all := slices.SortedFunc(a.view.Triggers(a.project.UID, a.job.UID), func(x, y proto.Signal) int {
+		return y.CreatedAt.Compare(x.CreatedAt)
+	})
+	return slices.Clone(all[:min(len(all), maxTriggersRead)])
+}
+
+// lastTriggerRun returns the trigger of the latest run that had one. It is zero if there is none.
+func (a *Assessment) lastTriggerRun(f *Finding) (trigger proto.Signal) {
+	if run := f.Status.Last(proto.HistoryTriggered); !run.IsZero() {
+		trigger, _ = a.view.Signal(a.project.UID, (&proto.Signal{JobUID: a.job.UID, ID: run.Result}).Identify())
+	}
+	return trigger
+}
+
+// triggersOvertakenUntil returns the time up to which triggers need no run. Runners take them oldest first, so
+// one that is still waiting after later work has run was skipped by its runner, and that run has made up for it.
+func (a *Assessment) triggersOvertakenUntil(f *Finding) time.Time {
+	run, triggered := f.Status.LastRun(), f.Status.Last(proto.HistoryTriggered)
+	if run.IsZero() || run.UID != triggered.UID {
+		return instant.Latest(a.duty.PlacedAt, run.StartedAt)
+	}
+	return instant.Latest(a.duty.PlacedAt, a.lastTriggerRun(f).CreatedAt)
+}

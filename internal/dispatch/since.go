@@ -1,0 +1,47 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/dispatch/jobfilter"
+	"github.com/katacron/katacron/proto"
+)
+
+// This file says since when a job has been for a machine, and since when a machine has had no runner.
+
+// AimChange is an edit of a job that may have changed which machines it is for.
+type AimChange struct {
+	At time.Time
+	// Before is the aim until then, and Target the target.
+	Before Aim
+	Target proto.Target
+}
+
+// Changes returns the edits of the job that bear on its aim, oldest first.
+func (a Aim) Changes(v *fold.View, project proto.UID) (changes []AimChange) {
+	versions := versionsOf(v, project, a.job)
+	for i := 1; i < len(versions); i++ {
+		before, after := &versions[i-1].Job, &versions[i].Job
+		sameAgent := before.Definition.Agent() == after.Definition.Agent() &&
+			jobfilter.UsesAgent(before, nil) == jobfilter.UsesAgent(after, nil) &&
+			before.Definition.Action.WorkflowUID == after.Definition.Action.WorkflowUID
+		target := before.Definition.Runner.Target
+		if target != after.Definition.Runner.Target || before.Name != after.Name || !sameAgent {
+			changes = append(changes, AimChange{after.UpdatedAt, AimOf(v, project, before), target})
+		}
+	}
+	return changes
+}
+
+// RunnerGoneSince returns when a runner that is not up was last there or, if it never was, when its machine joined.
+func RunnerGoneSince(m *fold.MachineRecord) time.Time {
+	switch {
+	case m.Report.UID.IsZero():
+		return m.Settings.TaggedAt
+	case m.Report.State == proto.RunnerLost:
+		return m.ReportedAt.Add(-runnerSilence)
+	default:
+		return m.ReportedAt
+	}
+}
