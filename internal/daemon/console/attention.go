@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -30,6 +32,8 @@ type attentionPage struct {
 	Unlisted          map[string]int
 	Spokes, Connected int
 	Runs              []runRow
+	// HasMachines says that the project lists any.
+	HasMachines bool
 }
 
 func (v *pageRequest) attention() error {
@@ -42,7 +46,10 @@ func (v *pageRequest) attention() error {
 		return err
 	}
 	p := attentionPage{Jobs: len(jobs), States: map[string]int{}, Unlisted: map[string]int{}}
+	p.addJobs(jobs)
 	if err := v.Store.View(func(view *fold.View) error {
+		p.addMachines(view, v.Project.UID, v.Health)
+		p.addFleet(view, v.Project.UID, &fleet, v.Health)
 		latest := slices.Collect(atMost(latestRuns, view.Runs(v.Project.UID, fold.RunQuery{})))
 		p.Runs = runRows(view, v.Project.UID, latest)
 		slices.SortStableFunc(p.Runs, func(a, b runRow) int { return b.Start.Compare(a.Start) })
@@ -53,8 +60,6 @@ func (v *pageRequest) attention() error {
 	}); err != nil {
 		return err
 	}
-	p.addJobs(jobs)
-	p.addFleet(&fleet)
 	p.addDaemon(&daemon)
 	return v.show("attention", "Attention", &p)
 }
@@ -89,7 +94,23 @@ func (p *attentionPage) addJobs(jobs []*entry) {
 	}
 }
 
-func (p *attentionPage) addFleet(fleet *proto.FederationStatus) {
+// addMachines lists the machines that have no runner, and must have one.
+func (p *attentionPage) addMachines(v *fold.View, project proto.UID, rule health.Rule) {
+	machines, listed := v.Machines(project).All(), 0
+	p.HasMachines = len(machines) > 0
+	for _, m := range machines {
+		if !health.LacksRunner(m) || m.Settings.IsDraining(v.Now()) || listed == maxConcerns {
+			continue
+		}
+		if status := rule.StatusOf(v, project, m); status.Spoke.State != dispatch.Offline {
+			since := dispatch.RunnerGoneSince(m)
+			p.add(string(proto.MachineNoRunner), "Machine "+m.Name, health.DescribeRunner(m), "", since)
+			listed++
+		}
+	}
+}
+
+func (p *attentionPage) addFleet(v *fold.View, project proto.UID, fleet *proto.FederationStatus, rule health.Rule) {
 	switch fleet.State {
 	case proto.StateOffline, proto.StateRefused, proto.StateRecovering, proto.StateReplaced:
 		p.add(string(fleet.State), "Federation", sentence(fleet.LastError), "fleet", time.Time{})
@@ -98,6 +119,7 @@ func (p *attentionPage) addFleet(fleet *proto.FederationStatus) {
 		title := count(int(fleet.Quarantined), "event") + " in quarantine"
 		p.add("quarantine", title, "The hub has not taken these into the project.", "fleet", time.Time{})
 	}
+	machines, listed := v.Machines(project), 0
 	for _, spoke := range fleet.Spokes {
 		if spoke.State != proto.SpokeJoined && spoke.State != proto.SpokeAdopting {
 			continue
@@ -105,11 +127,23 @@ func (p *attentionPage) addFleet(fleet *proto.FederationStatus) {
 		p.Spokes++
 		if spoke.Connected {
 			p.Connected++
-		} else if p.Spokes-p.Connected <= maxConcerns {
-			lag := count(int(spoke.Lag), "event")
-			detail := fmt.Sprintf("It is %s behind, and may hold runs that have not arrived.", lag)
-			p.add("offline", "Spoke "+spoke.Name, detail, "fleet", spoke.LastSeen)
+			continue
 		}
+		if listed == maxConcerns {
+			continue
+		}
+		presence := rule.Presences.PresenceOf(v, project, spoke.Actor)
+		if mayBeAway, _ := health.MayBeAway(v, project, &presence); mayBeAway {
+			continue
+		}
+		title := "Spoke " + spoke.Name
+		if m := health.EnrolledMachine(machines, spoke.Actor); m != nil {
+			title = "Machine " + m.Name
+		}
+		lag := count(int(spoke.Lag), "event")
+		detail := fmt.Sprintf("It is %s behind, and may hold runs that have not arrived.", lag)
+		p.add("offline", title, detail, "fleet", spoke.LastSeen)
+		listed++
 	}
 }
 

@@ -75,8 +75,9 @@ func (c *Console) Run(ctx context.Context) {
 	for {
 		var again <-chan time.Time
 		if c.sessions.inUse(c.Store.Now()) {
+			began := time.Now()
 			c.summary.refreshAll()
-			again = time.After(refreshInterval)
+			again = time.After(min(max(refreshInterval, restFactor*time.Since(began)), longestRefreshInterval))
 		} else {
 			c.summary.reset()
 		}

@@ -24,6 +24,7 @@ type entry struct {
 
 	sortKey, searchText string
 	parent              proto.UID
+	takesTurns          bool
 	// recheckAt is when State could change through the passing of time alone, or zero if it cannot.
 	recheckAt time.Time
 }
@@ -31,14 +32,15 @@ type entry struct {
 func newEntry(job *proto.Job, assessed *health.Assessment) *entry {
 	d := &job.Definition
 	e := &entry{
-		UID:       job.UID,
-		Name:      job.Name,
-		Words:     inWords(d.Trigger),
-		Native:    d.Native(),
-		State:     assessed.State(),
-		sortKey:   strings.ToLower(job.Name),
-		parent:    d.Parent(),
-		recheckAt: assessed.RecheckAt,
+		UID:        job.UID,
+		Name:       job.Name,
+		Words:      inWords(d.Trigger),
+		Native:     d.Native(),
+		State:      assessed.State(),
+		sortKey:    strings.ToLower(job.Name),
+		parent:     d.Parent(),
+		takesTurns: d.Placement() == proto.PlaceOne,
+		recheckAt:  assessed.RecheckAt,
 	}
 	searched := []string{job.Name, job.UID.String(), e.Words, clip(maxSearchText, d.Action.Command)}
 	e.searchText = strings.ToLower(strings.Join(searched, "\n"))
@@ -49,10 +51,10 @@ func newEntry(job *proto.Job, assessed *health.Assessment) *entry {
 	return e
 }
 
-// assess returns the health of a job as it is now, for a page that shows more than its entry in the summary.
-func (v *pageRequest) assess(view *fold.View, uid proto.UID) *health.Assessment {
+// outline returns what a page needs to tell when a job is due, which its entry in the summary does not say.
+func (v *pageRequest) outline(view *fold.View, uid proto.UID) *health.Assessment {
 	job, _ := fold.Definition[proto.JobDefinition](view, v.Project.UID, uid)
-	return v.Health.Assess(view, v.Project, &job)
+	return v.Health.Outline(view, v.Project, &job)
 }
 
 // outcome is a run, or a native job's delivery.
@@ -104,9 +106,9 @@ func startOf(run *proto.Run) time.Time {
 	return run.StartedAt
 }
 
-func machineOf(run *proto.Run) string {
-	if run.ExecutorLabel == "" {
-		return run.Actor
+func machineOf(v *fold.View, project proto.UID, run *proto.Run) string {
+	if m := v.Machines(project).Find(run.Machine()); m != nil {
+		return m.Name
 	}
-	return run.ExecutorLabel
+	return run.Machine().Name()
 }

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"math"
 	"strconv"
 	"strings"
@@ -20,7 +21,7 @@ const (
 
 // eventTypeFilters are the prefixes of event types that the page offers as filters.
 var eventTypeFilters = []string{
-	"cron.job", "cron.run", "cron.occurrence", "cron.workflow", "issue", "recurrence", "project",
+	"cron.job", "cron.run", "cron.occurrence", "cron.machine", "cron.workflow", "issue", "recurrence", "project",
 }
 
 type eventRow struct {
@@ -63,6 +64,7 @@ func describeEvent(v *fold.View, project proto.UID, event proto.Event, names ori
 		Job    proto.UID `json:"job_uid"`
 		Name   string    `json:"name"`
 		Status string    `json:"status"`
+		Label  string    `json:"executor_label"`
 	}
 	_ = json.Unmarshal(event.Payload, &about) // a payload of another shape leaves these fields empty
 	payload := event.Payload.Clone()
@@ -74,6 +76,10 @@ func describeEvent(v *fold.View, project proto.UID, event proto.Event, names ori
 		row.Link = "jobs/" + about.Job.String()
 	case strings.HasPrefix(kind, "cron.job."):
 		row.Link = "jobs/" + about.UID.String()
+	case strings.HasPrefix(kind, "cron.machine."):
+		var settings proto.MachineSettings
+		_ = json.Unmarshal(event.Payload, &settings) // a runner's report leaves it empty
+		row.About = cmp.Or(about.Name, about.Label, settings.Machine.Label)
 	case strings.HasPrefix(kind, "cron.workflow."):
 		row.Link = "workflows/" + about.UID.String()
 	case !event.IssueUID.IsZero():

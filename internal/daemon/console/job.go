@@ -7,6 +7,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
@@ -33,10 +34,10 @@ type runRow struct {
 type origins map[proto.UID]string
 
 func originsOf(v *fold.View, project proto.UID) origins {
-	names := origins{v.Instance(): "this daemon"}
+	names, fleet := origins{v.Instance(): "this daemon"}, v.Machines(project)
 	for e := range v.Enrollments() {
 		if e.ProjectUID == project && e.Joined() {
-			names[e.SpokeInstance] = "spoke " + e.Name
+			names[e.SpokeInstance] = health.CallSpoke(fleet, &dispatch.Presence{Name: e.Name, Actor: e.Actor})
 		}
 	}
 	return names
@@ -51,7 +52,7 @@ func runRows(v *fold.View, project proto.UID, runs []proto.Run) []runRow {
 	for i, run := range runs {
 		row := runRow{
 			Run:     run,
-			Machine: machineOf(&run),
+			Machine: machineOf(v, project, &run),
 			Start:   startOf(&run),
 			Timed:   !run.StartedAt.IsZero() && !run.EndedAt.IsZero(),
 		}
@@ -86,15 +87,17 @@ type jobPage struct {
 	proto.JobStatus
 	Row                  jobRow
 	CanWrite, CanTrigger bool
-	TriggerID            proto.UID
-	Runs                 []runRow
-	Older                string
-	Paged                bool
-	Skips                []proto.ListedSkip
-	Plot                 *plot
-	Workflow             *proto.Workflow
-	Graph                graph
-	Versions             []version
+	// HasMachines says that the project lists any.
+	HasMachines bool
+	TriggerID   proto.UID
+	Runs        []runRow
+	Older       string
+	Paged       bool
+	Skips       []proto.ListedSkip
+	Plot        *plot
+	Workflow    *proto.Workflow
+	Graph       graph
+	Versions    []version
 }
 
 func (v *pageRequest) job() error {
@@ -112,6 +115,7 @@ func (v *pageRequest) job() error {
 		assessed := v.Health.Assess(view, v.Project, job)
 		p.Row = rowOf(view, project, newEntry(job, assessed), assessed)
 		p.Health = assessed.Health(maxMachines)
+		p.HasMachines = len(view.Machines(project).All()) > 0
 		p.CanWrite = v.CanWrite && !job.Deleted()
 		p.CanTrigger = job.Definition.Enabled && dispatch.CheckRunnable(&job.Definition) == nil
 		p.Skips = dispatch.ListSkips(view, project, job, fold.SkipQuery{}, maxSkips).Skips

@@ -94,7 +94,7 @@ func (v *pageRequest) jobs() error {
 	}{Selection: found, CanWrite: v.CanWrite}
 	if err := v.Store.View(func(view *fold.View) error {
 		for _, e := range found.entries {
-			p.Rows = append(p.Rows, rowOf(view, v.Project.UID, e, v.assess(view, e.UID)))
+			p.Rows = append(p.Rows, rowOf(view, v.Project.UID, e, v.outline(view, e.UID)))
 		}
 		for workflow := range atMost(maxWorkflows, fold.Definitions[proto.WorkflowDefinition](view, v.Project.UID)) {
 			if !workflow.Deleted() {

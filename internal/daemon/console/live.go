@@ -15,6 +15,8 @@ const (
 	// because clocks and connections change without an event.
 	minRedrawInterval = time.Second
 	maxRedrawInterval = 10 * time.Second
+	// A page costs more with each machine, so in a large fleet it waits this long for each.
+	redrawIntervalPerMachine = 5 * time.Millisecond
 )
 
 // live tells a page when to fetch itself again. It carries no data, so the pages alone decide who sees what.
@@ -39,10 +41,17 @@ func (v *pageRequest) live() error {
 		ended := v.authorize() != nil
 		_, err := io.WriteString(v.w, "data: changed\n\n")
 		failed := cmp.Or(err, control.Flush()) != nil
-		if failed || ended || !v.wait(nil, minRedrawInterval) || !v.wait(changed, maxRedrawInterval) {
+		if failed || ended || !v.wait(nil, v.redrawInterval(project)) || !v.wait(changed, maxRedrawInterval) {
 			return nil //nolint:nilerr // the status has already been sent
 		}
 	}
+}
+
+func (v *pageRequest) redrawInterval(project proto.UID) time.Duration {
+	var machines int
+	// If the store is damaged, the page reports it.
+	_ = v.Store.View(func(view *fold.View) error { machines = len(view.Machines(project).All()); return nil })
+	return min(max(minRedrawInterval, time.Duration(machines)*redrawIntervalPerMachine), maxRedrawInterval)
 }
 
 func (v *pageRequest) wait(changed <-chan struct{}, most time.Duration) bool {

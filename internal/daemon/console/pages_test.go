@@ -41,6 +41,27 @@ func TestALateJobIsShownAsLate(t *testing.T) {
 	v.get("jobs?state=new").says("recent").omits("nightly")
 }
 
+func TestAJobShowsItsTargetAndItsMachines(t *testing.T) {
+	s := newSite(t)
+	const aimed = `"runner":{"placement":"each","target":"role=db"}`
+	job := s.define("backup", definition("0 3 * * *", `"command":"true"`, aimed))
+	v := s.signIn(s.Token)
+	v.get("jobs/"+job.Text("job.uid")).says("Target role=db", "No machine matches its target role=db").
+		omits("Start a runner")
+	s.Advance(25 * time.Hour)
+	v = s.signIn(s.Token)
+	v.get("").says("backup", "No machine matches its target role=db")
+
+	const checkIn = `{"runner":{"executor_label":"db-1","start_uid":%q,"state":%q,"os":"linux","arch":"amd64",` +
+		`"tags":{"role":"db"},"jobs":["*"]}}`
+	start := daemontest.UID()
+	s.Do("POST projects/fleet/cron/check-ins", checkIn, start, "up")
+	v.get("").says("Nothing needs attention").omits("start a runner")
+	s.Do("POST projects/fleet/cron/check-ins", checkIn, start, "lost")
+	v.get("").says("The runner of the machine db-1 has been silent")
+	v.get("events?type=cron.machine").says("cron.machine.reported")
+}
+
 func TestJobsAreSearchedAndPaged(t *testing.T) {
 	s := newSite(t)
 	for i := range 21 {

@@ -14,7 +14,10 @@ import (
 )
 
 const (
-	refreshInterval = 250 * time.Millisecond
+	// The summary is refreshed ahead of the pages this often, or after restFactor times as long as that last took.
+	// A job costs as much as it has machines, so in a large fleet the pages do most of the refreshing.
+	refreshInterval, longestRefreshInterval = 250 * time.Millisecond, time.Minute
+	restFactor                              = 200
 	// maxChanges is how many changes may wait for a refresh. With more, reading every job again is cheaper.
 	maxChanges = 20_000
 )
@@ -41,7 +44,8 @@ type projectJobs struct {
 }
 
 type changes struct {
-	all bool
+	// machines says that some machine has come, gone or changed.
+	all, machines bool
 	// edited holds the jobs whose definitions changed, and touched those that had any other event.
 	edited, touched, parents []proto.UID
 }
@@ -55,15 +59,20 @@ func (s *summary) recordChange(change fold.Change) {
 	}
 	switch change.Type {
 	case proto.RunObserved, proto.OccurrenceSkipped, proto.HistorySummarized,
-		proto.JobActorRetired, proto.IssueCheckpointed:
-		c.touched = append(c.touched, change.Job)
+		proto.JobTriggered, proto.JobActorRetired, proto.IssueCheckpointed:
+		// The runs of one job on many machines mostly come in a row.
+		if len(c.touched) == 0 || c.touched[len(c.touched)-1] != change.Job {
+			c.touched = append(c.touched, change.Job)
+		}
 	case proto.JobCreated, proto.JobUpdated, proto.JobDeleted, proto.JobRestored:
 		c.edited = append(c.edited, change.Job)
 	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored,
 		proto.IssueDeparted, proto.IssueArrived, proto.IssueCheckpointRepaired:
 		c.parents = append(c.parents, change.Subject)
+	case proto.MachineReported, proto.MachineConfigured, proto.FederationJoined, proto.FederationRevoked:
+		c.machines = true
 	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged,
-		proto.FederationBound, proto.FederationDropped, proto.FederationJoined, proto.FederationRevoked:
+		proto.FederationBound, proto.FederationDropped:
 		c.all = true
 	}
 	if len(c.edited)+len(c.touched)+len(c.parents) > maxChanges {
@@ -131,7 +140,9 @@ func (r *projectJobs) refresh(v *fold.View, rule health.Rule, uid proto.UID, cha
 		}
 	}
 	for _, e := range r.sorted {
-		if !e.recheckAt.IsZero() && !e.recheckAt.After(v.Now()) {
+		// A job whose machines take turns depends on them only for the words of a trouble.
+		dependsOnMachines := !e.Native && (!e.takesTurns || e.State.Troubled())
+		if !e.recheckAt.IsZero() && !e.recheckAt.After(v.Now()) || changed.machines && dependsOnMachines {
 			stale[e.UID] = true
 		}
 	}

@@ -64,7 +64,7 @@ func (v *pageRequest) timeline() error {
 		}
 		reads := timelineReads
 		for i, e := range found.entries {
-			l := lane{entry: e, assessed: v.assess(view, e.UID)}
+			l := lane{entry: e, assessed: v.outline(view, e.UID)}
 			reserved := laneReads * (len(found.entries) - i - 1)
 			reads -= l.draw(view, v.Project.UID, start, reads-reserved)
 			for i, m := range l.Marks {
