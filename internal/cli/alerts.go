@@ -100,7 +100,7 @@ func (a *app) silenceCommand() *cobra.Command {
 		"names one."
 	flags := cmd.Flags()
 	flags.StringVar(&req.Job, "job", "", "the jobs' names, in which * stands for any text")
-	flags.StringVar(&req.Machine, "machine", "", "the name of a machine or of a spoke")
+	flags.StringVar(&req.Machine, "machine", "", "the name of a machine or of a spoke, in which * stands for any text")
 	flags.StringVar(&period, "for", "", "how long, as in 2h or 3d; 0 ends the silence")
 	require(cmd, "for")
 	cmd.MarkFlagsOneRequired("job", "machine")

@@ -61,7 +61,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		}
 		return err
 	}
-	cmd := a.command("doctor", "Check the clock, disk, permissions, federation, jobs, alerts and backups", 0, 0, run)
+	cmd := a.command("doctor", "Check the clock, disk, permissions, machines, jobs, alerts and backups", 0, 0, run)
 	cmd.Long = "Check this machine and its daemon, and say what to do about each fault. " +
 		"It changes nothing, looks at\nevery project unless --project names one, " +
 		"and exits 1 if a check fails."
@@ -143,10 +143,15 @@ func (d *doctor) checkDaemon() bool {
 	d.checkSkew("the daemon's clock", "this machine's", skew)
 	list := func(ctx context.Context) ([]proto.Project, error) { return d.projects(ctx, c) }
 	if projects, ok := askDaemon(d, "jobs", list); ok {
-		for _, project := range projects {
-			d.checkFederation(c.Project(project.UID.String()), project.Name)
+		machines := make([][]proto.ListedMachine, len(projects))
+		for i, project := range projects {
+			machines[i] = d.listMachines(c.Project(project.UID.String()))
+			d.checkFederation(c.Project(project.UID.String()), project.Name, machines[i])
 		}
 		d.addIfAbsent("federation", verdictOK, "no project is federated")
+		for i, project := range projects {
+			d.checkMachines(project.Name, machines[i])
+		}
 		for _, project := range projects {
 			d.checkJobs(c.Project(project.UID.String()), project.Name)
 		}
@@ -194,7 +199,7 @@ func (d *doctor) checkSkew(clock, other string, skew time.Duration) {
 		"%s is %s %s %s", clock, skew.Abs().Round(time.Second), direction, other)
 }
 
-func (d *doctor) checkFederation(p client.Project, project string) {
+func (d *doctor) checkFederation(p client.Project, project string, machines []proto.ListedMachine) {
 	s, ok := askDaemon(d, "federation", p.FederationStatus)
 	if !ok || s.State == proto.StateLocal {
 		return
@@ -221,11 +226,16 @@ func (d *doctor) checkFederation(p client.Project, project string) {
 		d.add("quarantine", verdictFail, how("quarantine", "list")+" says why; retry or discard each",
 			"%s: %s in quarantine", project, count(s.Quarantined, "event"))
 	}
+	listed := map[string]bool{}
+	for _, m := range machines {
+		listed[m.Name] = true
+	}
 	for _, spoke := range s.Spokes {
 		if spoke.State != proto.SpokeJoined {
 			continue
 		}
-		if !spoke.Connected {
+		// The check of machines tells of one that is only away.
+		if !spoke.Connected && (!listed[spoke.Name] || spoke.LastError != "") {
 			d.add("federation", verdictWarn, "run `kata doctor` there",
 				"%s: spoke %s is not connected, and is %s behind%s",
 				project, spoke.Name, count(spoke.Lag, "event"), strings.TrimSuffix(": "+spoke.LastError, ": "))
@@ -241,15 +251,17 @@ const maxTroubledJobs = 20
 
 // checkJobs reports the jobs that the daemon says are in trouble. One that has no monitor and no
 // on-failure issue may belong to an outside adapter that reports nothing, so its lateness is only a warning.
+// So is the lack of a machine, until a run is overdue.
 func (d *doctor) checkJobs(p client.Project, project string) {
 	list, _ := askDaemon(d, "jobs", func(ctx context.Context) (proto.JobList, error) {
 		return p.Jobs(ctx, client.ListOptions{IncludeHealth: true})
 	})
 	troubled := slices.DeleteFunc(list.Jobs, func(job proto.Job) bool {
-		return job.Health == nil || !job.Health.State.Troubled()
+		return job.Health == nil || !job.Health.State.Troubled() && !job.Health.NoMachine
 	})
 	verdictOn := func(job proto.Job) verdict {
-		if job.Health.State == proto.HealthLate && !job.Definition.Native() && !job.Definition.Watched() {
+		mayBeSilent := job.Health.State == proto.HealthLate && !job.Definition.Native() && !job.Definition.Watched()
+		if mayBeSilent || !job.Health.State.Troubled() {
 			return verdictWarn
 		}
 		return verdictFail
@@ -266,6 +278,10 @@ func (d *doctor) checkJobs(p client.Project, project string) {
 			return
 		}
 		fix := "see " + command("status", job.Name) + "; if it should not run, " + command("pause", job.Name)
+		if job.Health.NoMachine {
+			fix = "see `" + shellCommand([]string{"kata", "machine", "list", "--project", project}) + "`" +
+				"; if it should not run, " + command("pause", job.Name)
+		}
 		d.add("jobs", verdictOn(job), fix, "%s/%s is %s. %s", project, job.Name, job.Health.State, job.Health.Detail)
 	}
 }

@@ -31,6 +31,7 @@ func drawStatus(p page, s *proto.JobStatus) {
 	p.line("")
 	p.field("Job", s.Job.Name+" ("+s.Job.UID.String()+")")
 	p.field("Definition", jobSummary(s.Job.Definition))
+	p.field("Target", string(s.Job.Definition.Runner.Target))
 	if s.Native {
 		drawDelivery(p, s)
 	}
@@ -92,7 +93,11 @@ func drawJobs(p page, jobs []proto.Job) {
 		if job.Deleted() {
 			state = "deleted"
 		}
-		return []any{job.Name, state, health.LastOutcome, health.NextAt, jobSummary(job.Definition), job.UID}
+		summary := jobSummary(job.Definition)
+		if target := job.Definition.Runner.Target; target != "" {
+			summary += ", on " + string(target)
+		}
+		return []any{job.Name, state, health.LastOutcome, health.NextAt, summary, job.UID}
 	})
 }
 
