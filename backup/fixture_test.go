@@ -67,7 +67,9 @@ func countRecords(text string) map[string]int {
 	for _, event := range dataOf(text, "event") {
 		counts[eventType.FindStringSubmatch(event)[1]]++
 	}
+	// A round trip holds no keys, and so none of the records that come only with them.
 	delete(counts, "key")
+	delete(counts, "progress")
 	delete(counts, "config")
 	return counts
 }

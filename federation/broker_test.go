@@ -189,15 +189,18 @@ func TestANewStartIsServedThoughTheDeadOnesConnectionLingers(t *testing.T) {
 	n, dead, _ := hubOfTwo(t)
 	ask := func(l *link) error { _, err := l.to(l.channel().sync())(t.Context(), syncRequest(l)); return err }
 	var ahead atomic.Int64
+	began := time.Now()
 	n.starts.mu.Lock()
-	n.starts.now = func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
+	n.starts.now = func() time.Time { return began.Add(time.Duration(ahead.Load())) }
 	n.starts.mu.Unlock()
 	succeed(t, ask(dead))
 	next := n.link(dead.hub, dead.enrollment)
 	next.key, next.start.claim.ID = dead.key, proto.NewUID(time.Now())
 	t.Cleanup(next.close)
-	if err := ask(&next); !isUndecided(err) {
-		t.Fatalf("the first answer is %v", err)
+	for _, subject := range []string{next.channel().claims(), next.channel().lease(), next.channel().sync()} {
+		if _, err := next.to(subject)(t.Context(), syncRequest(&next)); !isUndecided(err) {
+			t.Fatalf("the first answer on %s is %v", subject, err)
+		}
 	}
 	ahead.Store(int64(restartPatience))
 	succeed(t, ask(&next))
