@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pieceSize is what Linux has long mapped around a fault. Newer kernels map all of the page cache's folio, up to
-// 2 MiB, and a few functions would bring most of the binary back.
-const pieceSize = 64 << 10
+// pieceSize is the most that one fault brings back after a release. Linux would map 64 KiB around it, or all of the
+// page cache's folio, up to 2 MiB, and the few functions that an idle process runs would bring most of the binary back.
+var pieceSize = uintptr(max(32<<10, os.Getpagesize()))
 
 // These are the bits of an entry in /proc/PID/pagemap.
 const (

@@ -12,8 +12,8 @@ const (
 	// A process is idle if it uses less CPU than this between two checks, which is half a percent of a core.
 	idleCPU = checkEvery / 200
 	// These leave room for what an idle process needs, so that it does not hand back the same pages at each check.
-	keptSpareHeap = 2 << 20
-	keptBinary    = 14 << 20
+	keptSpareHeap = 1 << 20
+	keptBinary    = 16 << 20
 )
 
 // Watch releases memory whenever the process has been idle for a while. It never returns.
@@ -46,7 +46,7 @@ func releaseHeap() {
 	}
 	metrics.Read(samples)
 	live, held := samples[0].Value.Uint64(), samples[1].Value.Uint64()+samples[2].Value.Uint64()
-	if held > live+max(live, keptSpareHeap) {
+	if held > live+max(live/2, keptSpareHeap) {
 		debug.FreeOSMemory()
 	}
 }

@@ -61,7 +61,7 @@ func TestPagesBeyondTheAllowanceAreReleasedAndComeBackAPieceAtATime(t *testing.T
 	if data[fileSize/2] != 'x' {
 		t.Error("a released page came back with other content")
 	}
-	if got := resident(t, s); got == 0 || got > pieceSize {
+	if got := resident(t, s); got == 0 || got > int(pieceSize) {
 		t.Errorf("reading one byte made %d resident", got)
 	}
 }
@@ -97,14 +97,14 @@ func metric(name string) uint64 {
 	return sample[0].Value.Uint64()
 }
 
-func TestGarbageIsReleasedOnlyWhenItOutweighsTheLiveHeap(t *testing.T) {
+func TestGarbageIsReleasedOnlyWhenItIsLargeBesideTheLiveHeap(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	const size = 16 << 20
 	live := make([]byte, size)
 	debug.FreeOSMemory()
 	collections := metric("/gc/cycles/total:gc-cycles")
 
-	runtime.KeepAlive(make([]byte, size/2))
+	runtime.KeepAlive(make([]byte, size/4))
 	releaseHeap()
 	if metric("/gc/cycles/total:gc-cycles") != collections {
 		t.Error("a large heap was collected for a small gain")
