@@ -38,7 +38,7 @@ func (w *Watcher) note(change fold.Change) bool {
 	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged, proto.FederationBound,
 		proto.FederationDropped:
 		record = func(c *changes) { c.everything = true }
-	case proto.FederationJoined, proto.FederationRevoked:
+	case proto.FederationJoined, proto.FederationRevoked, proto.FederationLapsed:
 		record = func(c *changes) { c.enrollments[change.Subject] = true }
 	case proto.MachineReported, proto.MachineConfigured:
 		record = func(*changes) {} // each pass compares the machines with those of the last

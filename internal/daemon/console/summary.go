@@ -69,7 +69,8 @@ func (s *summary) recordChange(change fold.Change) {
 	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored,
 		proto.IssueDeparted, proto.IssueArrived, proto.IssueCheckpointRepaired:
 		c.parents = append(c.parents, change.Subject)
-	case proto.MachineReported, proto.MachineConfigured, proto.FederationJoined, proto.FederationRevoked:
+	case proto.MachineReported, proto.MachineConfigured,
+		proto.FederationJoined, proto.FederationRevoked, proto.FederationLapsed:
 		c.machines = true
 	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged,
 		proto.FederationBound, proto.FederationDropped:
