@@ -186,8 +186,8 @@ func (a *authenticator) list(c channel, enrollment proto.UID, added connection) 
 func (a *authenticator) listHolderOfClosedCode(id uint64) {
 	a.listing.Lock()
 	defer a.listing.Unlock()
-	all := append(a.ofClosedCodes, connection{id: id})
-	a.ofClosedCodes = a.keepNewest(all, maxOfClosedCodes, func(connection) bool { return true })
+	a.ofClosedCodes = append(a.ofClosedCodes, connection{id: id})
+	a.ofClosedCodes = a.keepNewest(a.ofClosedCodes, maxOfClosedCodes, func(connection) bool { return true })
 }
 
 // keepNewest closes all but the last few of the connections that count, and returns all that are still open.
