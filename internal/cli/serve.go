@@ -90,7 +90,7 @@ func (a *app) newServeFlags() *serveFlags {
 	flags.StringVar(&cfg.TLSCert, "tls-cert", "", "PEM certificate chain, to serve HTTPS")
 	flags.StringVar(&cfg.TLSKey, "tls-key", "", "PEM key of --tls-cert")
 	flags.IntVar(&cfg.Limits.Connections, "max-connections", httplimit.DefaultConnections,
-		"how many connections the API takes at once, and how many the embedded broker")
+		"how many connections the API takes at once; the embedded broker takes twice as many")
 	flags.StringVar(&cfg.NATSListen, "nats-listen", "127.0.0.1:7422", "address on which a hub serves its spokes")
 	flags.StringVar(&cfg.NATSAdvertise, "nats-advertise", "", "HOST:PORT that join codes give, if not --nats-listen")
 	flags.StringVar(&cfg.NATS.URL, "nats-url", "",
