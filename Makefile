@@ -15,10 +15,10 @@ build: ## Build bin/kata, a static binary
 install: ## Install kata where the go command puts binaries
 	CGO_ENABLED=0 $(GO) install -buildvcs=auto ./cmd/kata
 
-run: build ## Start a daemon in KATA_HOME (default ~/.kata); ARGS adds flags
-	bin/kata serve $(ARGS)
+run: build ## Start a daemon and a runner in KATA_HOME (default ~/.kata); ARGS adds flags
+	bin/kata up $(ARGS)
 
-demo: build ## Show a hub and two spokes, end to end
+demo: build ## Show a hub, five machines and two replicas, end to end
 	@sh examples/demo.sh bin/kata
 
 test: ## Run the tests

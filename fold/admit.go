@@ -49,7 +49,12 @@ func (v *View) admit(e *Sealed) error {
 			return err
 		}
 	}
-	return cmp.Or(v.checkLabel(project, e), v.supports(e.Requires()), v.CheckReferences(project, e), v.CheckLease(project, e))
+	return cmp.Or(
+		v.supports(e.Requires()),
+		v.checkLabel(project, e),
+		v.CheckReferences(project, e),
+		v.CheckLease(project, e),
+	)
 }
 
 // CheckReferences refuses an event that cites what the project does not hold.

@@ -287,6 +287,7 @@ const TurnTime = 500 * time.Millisecond
 
 // ClaimResult answers one ClaimOp.
 type ClaimResult struct {
+	//nolint:lll // a tag cannot be split
 	Verdict Verdict `json:"verdict" enum:"done,taken,forbidden,busy,early,stale,fenced,lost,recovering,elsewhere,deferred"`
 	// Through is the job's LastScheduleTime, and Fence the time of the restore.
 	Through time.Time `json:"through,omitzero"`

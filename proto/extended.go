@@ -202,7 +202,7 @@ func (d JobDefinition) validateRunner() error {
 		refused("definition.runner", d.Native() && !r.IsZero(), "on a native job, which no runner takes"),
 		oneOf(path+"placement", r.placement(), PlaceOne, PlaceEach, PlaceExternal),
 		r.Target.Validate(path+"target"),
-		refused(path+"target", r.Target != "" && r.Placement == PlaceExternal, "on an external job, which no runner takes"),
+		refused(path+"target", r.Target != "" && r.Placement == PlaceExternal, "on an external job"),
 		checkASCIIName(path+"agent", d.Agent()),
 		refused(path+"agent", r.Agent != "" && !prompts, noPrompt),
 		checkRange(path+"max_token_budget", r.MaxTokenBudget, 0, maxCounter),

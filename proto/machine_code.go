@@ -18,6 +18,8 @@ type MachineCodeTerms struct {
 
 // MachineInviteRequest asks for a machine code. With its zero value, the code lets in any number of machines, for ever.
 type MachineInviteRequest struct {
+	// Actor is who makes the code.
+	Actor string `json:"actor,omitzero"`
 	// Tags are set by the hub on each machine that joins.
 	Tags             Tags  `json:"tags,omitempty"`
 	Uses             int64 `json:"uses,omitzero"`

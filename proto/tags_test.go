@@ -8,19 +8,19 @@ import (
 func TestTargetMatchesTags(t *testing.T) {
 	tags := Tags{"name": "DB-1", "role": "db", "region": "us"}
 	for target, want := range map[Target]bool{
-		"":                       true,
-		"role=db":                true,
-		"role==db":               true,
-		" Role = DB , name=db-1": true,
-		"role=db,region!=eu":     true,
-		"role=web|db":            true,
-		"rack!=7":                true,
-		"role!=web,role!=cache":  true,
-		"role=web":               false,
-		"role=d":                 false,
-		"role=db,region!=us":     false,
-		"role!=web|db":           false,
-		"rack=7":                 false,
+		"":                      true,
+		"role=db":               true,
+		"role==db":              true,
+		"Role = DB , name=db-1": true,
+		"role=db,region!=eu":    true,
+		"role=web|db":           true,
+		"rack!=7":               true,
+		"role!=web,role!=cache": true,
+		"role=web":              false,
+		"role=d":                false,
+		"role=db,region!=us":    false,
+		"role!=web|db":          false,
+		"rack=7":                false,
 	} {
 		if err := target.Validate("target"); err != nil {
 			t.Errorf("%q: %v", target, err)

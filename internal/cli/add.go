@@ -305,5 +305,6 @@ func drawAdded(p page, job *proto.Job, machines *int) {
 		p.line("%s", describeMatches(d.Runner.Target, machines))
 		return
 	}
-	p.line("Nothing runs until a runner takes it: `%s`.", shellCommand([]string{"kata", "runner", "--job", job.Name}))
+	runner := shellCommand([]string{"kata", "runner", "--job", job.Name})
+	p.line("Nothing runs until a runner takes it: `%s`, or `kata up` in place of `kata serve`.", runner)
 }

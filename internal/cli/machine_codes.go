@@ -40,6 +40,7 @@ func (a *app) inviteMachinesCommand() *cobra.Command {
 			return invalid("--ephemeral: must be at least 1s, not %s", ephemeral)
 		}
 		req.EphemeralSeconds = int64(ephemeral / time.Second)
+		req.Actor = a.actor()
 		invite, err := p.InviteMachines(a.ctx, req)
 		if err != nil {
 			return err

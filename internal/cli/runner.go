@@ -216,7 +216,7 @@ func withTags(inFile proto.Tags, items []string) (proto.Tags, error) {
 	for _, typed := range slices.Sorted(maps.Keys(inFile)) {
 		key := proto.TagKey(typed)
 		if spelled[key] != "" {
-			return nil, invalid("tags: %q and %q are the same key, since letter case does not matter", spelled[key], typed)
+			return nil, invalid("tags: %q and %q are one key, whatever the letter case", spelled[key], typed)
 		}
 		spelled[key] = typed
 		tags[key] = cmp.Or(tags[key], inFile[typed])

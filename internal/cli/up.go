@@ -52,7 +52,8 @@ func (a *app) upCommand() *cobra.Command {
 	cmd.Long = upHelp
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.code, "join", "", "join the hub of this `CODE` (or "+joinCodeVariable+"); - reads standard input")
+	flags.StringVar(&f.code, "join", "",
+		"join the hub of this `CODE` (or "+joinCodeVariable+"); - reads standard input")
 	flags.StringVar(&f.name, "name", "", "this machine's name (or "+nameVariable+"; default the host's name)")
 	f.runner.addServingFlags(flags)
 	f.runner.addSharedFlags(flags)
@@ -115,7 +116,8 @@ func (f *upFlags) run() error {
 	if err != nil {
 		return err
 	}
-	cfg.ReloadSignals = daemonHangups
+	newProjects := make(chan struct{}, 1)
+	cfg.ReloadSignals, cfg.NewProjects = daemonHangups, newProjects
 	opts := service.Options{Daemon: cfg, Code: f.code, Ready: notifyReady}
 	opts.AnyPort = f.code != "" && !f.given("listen") && cfg.Listen == defaultListen
 	if opts.Name, opts.NameIsChosen, err = f.wantedName(); err != nil {
@@ -139,6 +141,7 @@ func (f *upFlags) run() error {
 			Reload:         func() (runner.Config, error) { return f.runnerConfig(name) },
 			ReloadSignals:  runnerHangups,
 			RestartSignals: restarts,
+			NewProjects:    newProjects,
 		})
 	}
 	if runner.IsInit() {

@@ -68,6 +68,8 @@ type Config struct {
 	ReloadSignals <-chan os.Signal
 	// Ready, if set, is called once requests are being served.
 	Ready func(home.Runtime)
+	// NewProjects, if set, is signalled when the daemon has got a project. A signal that would block is dropped.
+	NewProjects chan<- struct{}
 }
 
 func (c *Config) validate() error {
@@ -88,6 +90,15 @@ func (c *Config) validate() error {
 		return invalid("--tls-cert and --tls-key must be given together")
 	default:
 		return c.Backups.Validate(c.Timezone)
+	}
+}
+
+func (c *Config) signalNewProject(change fold.Change) {
+	if change.Type == proto.ProjectCreated {
+		select {
+		case c.NewProjects <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -119,6 +130,9 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer saveClockAtStop(context.WithoutCancel(ctx), store)
+	if cfg.NewProjects != nil {
+		defer store.Watch(cfg.signalNewProject)()
+	}
 	token, err := cfg.Home.EnsureOwnerToken()
 	if err != nil {
 		return err

@@ -20,7 +20,8 @@ func FindMachine(v *fold.View, project proto.UID, name string) (*fold.MachineRec
 		return m, nil
 	}
 	actor, label, _ := strings.Cut(name, "/")
-	if m, ok := v.Machine(project, proto.Machine{Actor: actor, Label: label}); ok && label != "" && !m.Settings.Removed {
+	m, ok := v.Machine(project, proto.Machine{Actor: actor, Label: label})
+	if ok && label != "" && !m.Settings.Removed {
 		return m, nil
 	}
 	return nil, proto.Errorf(proto.CodeNotFound, "this project has no machine named %.80q", name).

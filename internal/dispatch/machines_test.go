@@ -91,7 +91,8 @@ func (m *machine) restart() {
 
 func (m *machine) roster() proto.Roster {
 	m.t.Helper()
-	roster, err := m.p.RosterFor(m.t.Context(), proto.Machine{Actor: m.actor, Label: m.info.Label}, proto.UID{}, time.Time{})
+	own := proto.Machine{Actor: m.actor, Label: m.info.Label}
+	roster, err := m.p.RosterFor(m.t.Context(), own, proto.UID{}, time.Time{})
 	m.check(err)
 	return roster
 }
@@ -111,7 +112,9 @@ func (m *machine) claimOf(job *proto.Job, due proto.Due) proto.ClaimOp {
 	return proto.ClaimOp{
 		Kind: proto.OpClaim, JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID, Due: due,
 		RunUID: proto.NewUID(time.Now()), LockSeconds: 30,
-		Run: proto.RunIdentity{JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID, ExecutorLabel: m.info.Label},
+		Run: proto.RunIdentity{
+			JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID, ExecutorLabel: m.info.Label,
+		},
 	}
 }
 
@@ -216,7 +219,7 @@ func TestHubRefusesAMachineThatAJobIsNotAimedAt(t *testing.T) {
 	spoke.sync()
 	job := new(hub.addJob("dump", "role=db").Job)
 
-	for _, m := range []*machine{web, hub.unknownMachine("stranger", "role=db"), spoke.unknownMachine("db-1", "role=db")} {
+	for _, m := range []*machine{web, hub.unknownMachine("stranger"), spoke.unknownMachine("db-1")} {
 		claim := m.claimOf(job, pastTurn("a"))
 		m.want(proto.VerdictElsewhere, claim)
 
@@ -226,7 +229,8 @@ func TestHubRefusesAMachineThatAJobIsNotAimedAt(t *testing.T) {
 
 		skip := claim
 		skip.Kind = proto.OpSkip
-		skip.Skip = &proto.FireSkip{First: claim.Due.At, Last: claim.Due.At, Count: 1, Key: claim.Due.Key, Reason: "NotReady"}
+		due := claim.Due
+		skip.Skip = &proto.FireSkip{First: due.At, Last: due.At, Count: 1, Key: due.Key, Reason: proto.NotReady}
 		m.want(proto.VerdictElsewhere, skip)
 	}
 	granted := db.claimOf(job, pastTurn("a"))

@@ -47,8 +47,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	background.Go(func() { r.stopOnRestartSignal(following, stop) })
 	follow := func(projects []proto.UID) {
 		for _, uid := range projects {
-			if p := r.project(uid); !p.following {
-				p.following = true
+			if p := r.project(uid); !p.following.Swap(true) {
 				background.Go(func() { p.follow(following) })
 				background.Go(func() { p.keepCheckingIn(ctx) })
 				background.Go(func() { p.serveOutput(following) })
@@ -69,6 +68,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	background.Go(func() { r.outbox.Run(following) })
 	background.Go(func() { r.reloadOnSignal(following) })
 	background.Go(func() { r.freeStaleLocks(following) })
+	background.Go(func() { r.followNewProjects(ctx, follow) })
 	r.logger.Info("ready", "label", r.config().Label, "jobs", len(r.tasks()))
 	if r.opts.Ready != nil {
 		r.opts.Ready()
@@ -158,6 +158,18 @@ func (r *Runner) findProjects(ctx context.Context) ([]proto.UID, error) {
 		uids[i] = project.UID
 	}
 	return uids, nil
+}
+
+func (r *Runner) followNewProjects(ctx context.Context, follow func([]proto.UID)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.opts.NewProjects:
+			projects, _ := r.findProjects(ctx) // the next sweep tries again
+			follow(projects)
+		}
+	}
 }
 
 func (r *Runner) sweep(ctx context.Context, found bool, follow func([]proto.UID)) {

@@ -53,6 +53,8 @@ type project struct {
 	uid    proto.UID
 	logger hclog.Logger
 	claims batcher
+	// following says that the runner has begun to follow the project.
+	following atomic.Bool
 	// onSpoke says that the runner's daemon is a spoke. hubSkew is then how far the hub's clock is ahead of that
 	// daemon's, as a time.Duration.
 	onSpoke atomic.Bool
@@ -79,7 +81,6 @@ type project struct {
 	mu         sync.Mutex
 	tasks      map[proto.UID]*task
 	dependents map[proto.UID][]proto.UID
-	following  bool
 	// endRound ends the present reading of the roster and its changes, if one is under way.
 	endRound context.CancelFunc
 }
@@ -128,11 +129,13 @@ func (p *project) follow(ctx context.Context) {
 			p.r.outbox.Wake()
 			err = p.streamEvents(round, after)
 		}
-		switch holding := proto.HoldingState(err); {
+		holding := proto.HoldingState(err)
+		isSuperseded := holding == proto.StateReplaced || holding == proto.StateCloned
+		switch {
 		case err == nil || ctx.Err() != nil:
 			continue
-		case proto.AsError(err).Code == proto.CodeNotFound, holding == proto.StateReplaced, holding == proto.StateCloned:
-			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // this daemon no longer speaks for the project
+		case proto.AsError(err).Code == proto.CodeNotFound, isSuperseded:
+			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // this daemon has no say in the project
 		}
 		if err.Error() != lastErr {
 			lastErr = err.Error()

@@ -48,6 +48,8 @@ type Options struct {
 	ReloadSignals <-chan os.Signal
 	// RestartSignals begin a stop that does not wait for the runs which supervisors carry on.
 	RestartSignals <-chan os.Signal
+	// NewProjects has the runner look for projects at once, and not only at its next sweep.
+	NewProjects <-chan struct{}
 	// Ready, if set, is called once the runner takes work.
 	Ready func()
 }

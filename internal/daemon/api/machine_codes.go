@@ -20,7 +20,7 @@ func (s *server) machineCodeRoutes() {
 		if err := c.checkMayInvite(); err != nil {
 			return proto.MachineInvite{}, err
 		}
-		return s.Federation.InviteMachines(c.r.Context(), c.command(""), *in)
+		return s.Federation.InviteMachines(c.r.Context(), c.command(in.Actor), *in)
 	})
 	read(s, op{
 		id:      "listMachineCodes",

@@ -19,7 +19,7 @@ func (s *server) runnerRoutes() {
 		summary: "Read what there is for runners to do",
 		params: []*huma.Param{
 			query(huma.TypeString, "machine", "The runner's label. Without it, jobs that have a target are left out."),
-			query(huma.TypeString, "actor", "With machine: the runner's actor, unless its token or its spoke fixes that."),
+			query(huma.TypeString, "actor", "The runner's actor, unless its token or its spoke fixes that."),
 			query(huma.TypeString, "job_uid", "Only this job."),
 			query(huma.TypeString, "triggers_since", "With job_uid: also its triggers from this RFC 3339 instant on."),
 		},
