@@ -104,7 +104,8 @@ func (m *machine) reportRun(ctx context.Context, job *proto.Job) error {
 // of its requests failed.
 func (m *machine) claim(ctx context.Context, job *proto.Job, due proto.Due) (proto.Verdict, int, error) {
 	const retryAfter, mostFailures = 250 * time.Millisecond, 10
-	command := federation.Command{Project: m.project, Authorize: func(*fold.View) (string, error) { return m.name, nil }}
+	allow := func(*fold.View) (string, error) { return m.name, nil }
+	command := federation.Command{Project: m.project, Authorize: allow}
 	req := proto.ClaimsRequest{Ops: []proto.ClaimOp{{
 		Kind: proto.OpClaim, JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID, Due: due,
 		RunUID: proto.NewUID(time.Now()), Run: m.identity(job, due), LockSeconds: 300, GoesOn: true,

@@ -135,7 +135,8 @@ func (h *hub) acceptPush(
 	mayBeRevoked := h.mayBeRevoked(tx.View, e)
 	taken = make(map[proto.UID]bool, len(pushed.wire))
 	out.Refused = nil
-	var hasLease, mayFreeHeld bool
+	var leased []proto.UID
+	mayFreeHeld := false
 	free := room / 4 // for rejections
 	for out.Taken = 0; out.Taken < len(pushed.wire) && len(out.Refused) < maxRejections && free > 0; out.Taken++ {
 		i := out.Taken
@@ -149,7 +150,9 @@ func (h *hub) acceptPush(
 		}
 		if v == nil {
 			taken[event.UID] = true
-			hasLease = hasLease || event.Type == proto.IssueLeased
+			if event.Type == proto.IssueLeased {
+				leased = append(leased, event.IssueUID)
+			}
 			mayFreeHeld = mayFreeHeld || fold.IsForEveryone(event.Type)
 			err = q.accepted(event)
 		} else {
@@ -166,15 +169,24 @@ func (h *hub) acceptPush(
 		return taken, nil
 	}
 	// A spoke that returns late may hand back the lease of one that has been revoked.
-	if hasLease {
-		if err := endLeases(tx, e.ProjectUID, revokedActors(tx.View, e.ProjectUID), proto.SystemActor); err != nil {
-			return nil, err
-		}
+	holders := revokedHolders(tx.View, e.ProjectUID, leased)
+	if err := endLeases(tx, e.ProjectUID, holders, proto.SystemActor); err != nil {
+		return nil, err
 	}
 	if mayFreeHeld {
 		err = h.retryHeld(q)
 	}
 	return taken, err
+}
+
+// revokedHolders returns the revoked actors among those that hold the leases of some issues.
+func revokedHolders(v *fold.View, project proto.UID, issues []proto.UID) (holders []string) {
+	for _, issue := range issues {
+		if lease := v.Lease(project, issue); lease != nil && v.IsRevokedActor(project, lease.Holder) {
+			holders = append(holders, lease.Holder)
+		}
+	}
+	return holders
 }
 
 // onceHeld reports whether the hub has an event, has pruned it, or had it before it was restored.

@@ -80,7 +80,9 @@ func (f *countedFleet) count(step func() (bytesSent int64)) (work hubWork) {
 
 func (f *countedFleet) reportRunner(n *simNode) int64 {
 	f.must(n.store.Update(f.t.Context(), func(tx *fold.Tx) error {
-		runner := proto.RunnerInfo{Label: n.name, StartUID: tx.NewUID(), State: proto.RunnerUp, OS: "linux", Arch: "arm"}
+		runner := proto.RunnerInfo{
+			Label: n.name, StartUID: tx.NewUID(), State: proto.RunnerUp, OS: "linux", Arch: "arm",
+		}
 		checkIn := &dispatch.CheckIn{Project: f.project, Actor: n.name, Runner: runner}
 		_, err := dispatch.NewRunners(n.store).Record(tx, checkIn)
 		return err
@@ -91,7 +93,8 @@ func (f *countedFleet) reportRunner(n *simNode) int64 {
 func (f *countedFleet) reportRun(n *simNode) int64 {
 	f.must(n.store.Update(f.t.Context(), func(tx *fold.Tx) error {
 		job, _ := fold.Definition[proto.JobDefinition](tx.View, f.project, f.jobs[0])
-		_, _, err := cron.Observe(tx, cron.Target{Project: f.project, UID: tx.NewUID(), Actor: n.name}, proto.Observation{
+		target := cron.Target{Project: f.project, UID: tx.NewUID(), Actor: n.name}
+		_, _, err := cron.Observe(tx, target, proto.Observation{
 			RunIdentity: proto.RunIdentity{JobUID: job.UID, DefinitionEventUID: job.DefinitionEventUID},
 			Evidence:    proto.Evidence{Status: proto.RunSucceeded, Summary: proto.Summary{Version: 1}},
 		})
@@ -125,7 +128,8 @@ func (f *countedFleet) steps() map[string]hubWork {
 		node := &Node{opts: Options{Store: f.hub.store}, hub: f.hub.core, responder: f.responder}
 		status, err := node.LiveStatus(f.project)
 		f.must(err)
-		if replica, machine := status.Spokes[0], status.Spokes[1]; replica.Lag != int64(len(others)) || machine.Lag != 0 {
+		replica, machine := status.Spokes[0], status.Spokes[1]
+		if replica.Lag != int64(len(others)) || machine.Lag != 0 {
 			f.t.Errorf("the replica lags by %d runs of %d, and a machine by %d", replica.Lag, len(others), machine.Lag)
 		}
 		return 0

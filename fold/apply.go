@@ -175,7 +175,8 @@ func (t *Tx) apply(e *decodedEvent) Change {
 	case *proto.Binding:
 		bindingsTable.Put(t.tx, p.ProjectUID[:], p)
 	case *proto.Quarantined:
-		t.replaceInQuarantine(p.ProjectUID, p.UID, &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held})
+		entry := &QuarantineEntry{UID: p.UID, ID: e.seq, Spoke: p.Spoke, Held: p.Held}
+		t.replaceInQuarantine(p.ProjectUID, p.UID, entry)
 	case *proto.Release:
 		t.replaceInQuarantine(p.ProjectUID, p.UID, nil)
 		if r, wasAccepted := t.tx.Lookup(p.UID); wasAccepted {

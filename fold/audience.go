@@ -187,11 +187,12 @@ func (v *View) Backlogs(project proto.UID, limit int) *Backlogs {
 			}
 		}}
 	}
+	inStream := func(id int64) iter.Seq[int64] { return v.tx.NewestSeqs(project, id) }
 	return &Backlogs{
 		v: v, project: project, limit: limit,
 		shared:   newestIn(forEveryone.of(project, "")),
 		machines: newestIn(anyMachine.of(project, "")),
-		stream:   newestIDs{limit: limit, before: func(id int64) iter.Seq[int64] { return v.tx.NewestSeqs(project, id) }},
+		stream:   newestIDs{limit: limit, before: inStream},
 	}
 }
 
