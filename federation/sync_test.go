@@ -147,11 +147,14 @@ func TestSpokeWithOwnRunsIsSentNoOthers(t *testing.T) {
 	own, all := hub.spoke(`{"name":"edge","runs":"own"}`), hub.spoke(`{"name":"all"}`)
 	want = append(want, observe(own, "edge"))
 	observe(all, "all")
+	all.sync() // so that the last event is one that both are sent
 	const lookalike = `{"title":"looks like a run","metadata":{"k":{"a":1,"type":"cron.run.observed","uid":%q}}}`
 	hub.Do("POST projects/p/issues", lookalike, daemontest.UID())
 	own.sync()
 	hub.converge(all)
-	own.sync().Want("pull_cursor", all.status().Text("pull_cursor"))
+	cursor := all.status().Text("pull_cursor")
+	observe(hub, "edge2")
+	own.sync().Want("pull_cursor", cursor)
 
 	got := own.Get("projects/p/cron/runs").Each("runs", "uid")
 	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {

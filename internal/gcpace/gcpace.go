@@ -26,7 +26,7 @@ func Start() {
 }
 
 func percentFor(liveBytes uint64) int {
-	return int(min(max(100*wantedRoom/max(liveBytes, 1), leastPercent), mostPercent)) //nolint:gosec // bounded
+	return int(min(max(100*wantedRoom/max(liveBytes, 1), leastPercent), mostPercent))
 }
 
 func adjustAfterNextCycle(current int) {
