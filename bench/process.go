@@ -88,7 +88,7 @@ func (p *process) peakMemory() func() float64 {
 func (p *process) cpuTime() time.Duration {
 	const schedulerClock = 2 // the kernel's CPUCLOCK_SCHED, which counts nanoseconds
 	var used unix.Timespec
-	check(unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|schedulerClock), &used)) //nolint:gosec // a PID has 22 bits
+	check(unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|schedulerClock), &used))
 	return time.Duration(used.Nano())
 }
 
