@@ -24,6 +24,7 @@ type spoke struct {
 	hubIsRecovering bool
 	// room is what the link allows for the next request.
 	room pushRoom
+	head unsavedHead
 }
 
 // pushRoom is how large a request may be. Its zero value allows the largest.
@@ -84,7 +85,7 @@ func (r *round) outdatedBy(stored cursor) bool {
 
 func (s *spoke) request(v *fold.View) request {
 	project := s.binding.ProjectUID
-	c := loadCursor(v, project)
+	c := s.head.applyTo(loadCursor(v, project))
 	return request{
 		hello:         helloOf(v, project),
 		FollowsEpochs: true,
@@ -192,9 +193,7 @@ func (s *spoke) applyReply(ctx context.Context, r *round, answer *reply) error {
 				return err
 			}
 		}
-		if next := r.advance(tx.View, project, answer); next != r.cursor {
-			next.save(tx, project)
-		}
+		s.storeCursor(tx, r.cursor, r.advance(tx.View, project, answer))
 		return nil
 	})
 }
