@@ -5,10 +5,10 @@ import (
 	"context"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/katacron/katacron/internal/cli"
+	"github.com/katacron/katacron/internal/gcpace"
 	"github.com/katacron/katacron/internal/idlemem"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 )
@@ -17,11 +17,7 @@ func main() {
 	if supervisor.Invoked() {
 		os.Exit(supervisor.Main())
 	}
-	// The state is in the file, so the live heap is a few MiB, and at Go's
-	// default a busy daemon would collect it hundreds of times a second.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(300)
-	}
+	gcpace.Start()
 	go idlemem.Watch()
 	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithCancelCause(context.Background())
