@@ -196,7 +196,7 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	// The connection outlasts the requests in progress, which are still answered.
 	connected, disconnect := context.WithCancel(context.Background())
 	r.conn.start(connected, &n.tasks, deadline)
-	r.spokes() // so that presence is known from the start
+	r.loadSpokes() // so that presence is known from the start
 	n.responder, n.address = r, address
 	n.serving.Store(r)
 	n.tasks.Go(func() { defer disconnect(); r.run(n.ctx) })

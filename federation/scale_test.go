@@ -45,7 +45,7 @@ func newCountedFleet(t *testing.T, size int) *countedFleet {
 		s.enroll(n, proto.InviteRequest{Name: n.name, Runs: proto.RunsOwn})
 		s.spokes = append(s.spokes, n)
 	}
-	f.responder.spokes()
+	f.responder.loadSpokes()
 	for _, n := range s.nodes[1:] {
 		f.sync(n)
 	}

@@ -129,7 +129,7 @@ func (r *responder) next(subject string) *nats.Msg {
 func (r *responder) run(ctx context.Context) {
 	defer r.hub.store.Watch(r.noteChange)()
 	r.queueWake(wakeReason{everyone: true})
-	r.spokes()
+	r.loadSpokes()
 	saveTicker := time.NewTicker(saveContactsEvery)
 	defer saveTicker.Stop()
 	probeTicker := time.NewTicker(probeTick)
@@ -169,8 +169,8 @@ func (r *responder) saveContacts(ctx context.Context) {
 	}
 }
 
-// spokes fills the directory, and disconnects the spokes that were revoked before the hub began to watch for that.
-func (r *responder) spokes() {
+// loadSpokes fills the directory, and disconnects those that were revoked before the hub began to watch for that.
+func (r *responder) loadSpokes() {
 	var enrollments []*proto.Enrollment
 	var revoked []proto.UID
 	if err := r.hub.store.View(func(v *fold.View) error {
