@@ -62,11 +62,8 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 	defer cancel()
 	select {
 	case l := <-s.claimLink:
-		defer func() {
-			s.claimsIdle.Reset(closeClaimLinkAfter)
-			s.claimLink <- l
-		}()
-		answer, err := refusingReplaced(l.to(l.channel().claims()))(ctx, &ask)
+		defer func() { s.claimLink <- l }()
+		answer, err := s.sendClaims(ctx, l, &ask)
 		if err == nil {
 			out.Results = answer.Claims
 		}
@@ -75,6 +72,23 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 	case <-ctx.Done():
 	}
 	return out, proto.Errorf(proto.CodeUnavailable, "the hub at %s did not answer in time", s.link.hub.URL)
+}
+
+// sendClaims uses the connection of the syncs if that is idle, and otherwise the link's own.
+func (s *syncer) sendClaims(ctx context.Context, l *link, ask *request) (*reply, error) {
+	idle := s.idle.Load()
+	if idle == nil || !idle.isOpen() {
+		defer s.claimsIdle.Reset(closeClaimLinkAfter)
+		return refusingReplaced(l.to(l.channel().claims()))(ctx, ask)
+	}
+	borrowing := *l
+	borrowing.linkConn, borrowing.borrowed = *idle, true
+	defer borrowing.close()
+	answer, err := refusingReplaced(borrowing.to(l.channel().claims()))(ctx, ask)
+	if err != nil {
+		s.idle.CompareAndSwap(idle, nil) // it may be dead, which only its next sync finds out
+	}
+	return answer, err
 }
 
 // closeClaimLink closes the connection for claims, unless it is in use. The next claim dials again.

@@ -46,6 +46,12 @@ type link struct {
 	onPart func()
 
 	timeout time.Duration
+	linkConn
+	// borrowed says that the connection is another link's, and so is not closed by this one.
+	borrowed bool
+}
+
+type linkConn struct {
 	conn    *nats.Conn
 	connCtx context.Context // ends when conn is closed or is refused something, with that as its cause
 }
@@ -54,7 +60,9 @@ func (l *link) channel() channel { return channelOf(l.hub.Instance, public(l.key
 
 func (l *link) embedded() bool { return l.hub.Pin != proto.PublicKey{} }
 
-func (l *link) isOpen() bool { return l.conn != nil && !l.conn.IsClosed() && l.connCtx.Err() == nil }
+func (c *linkConn) isOpen() bool {
+	return c.conn != nil && !c.conn.IsClosed() && c.connCtx.Err() == nil
+}
 
 func (l *link) dial() error {
 	if l.isOpen() {
@@ -86,7 +94,7 @@ func (l *link) dial() error {
 		end(err)
 		return l.explain(err)
 	}
-	l.conn, l.connCtx = conn, connCtx
+	l.linkConn, l.borrowed = linkConn{conn, connCtx}, false
 	start := time.Now()
 	_, err = conn.Subscribe(l.channel().wake(), l.noteWake)
 	if err == nil {
@@ -166,7 +174,7 @@ func (l *link) explain(err error) error {
 }
 
 func (l *link) close() {
-	if l.conn != nil {
+	if l.conn != nil && !l.borrowed {
 		l.conn.Close()
 	}
 }

@@ -13,7 +13,7 @@ import (
 func (n *Node) Status(uid proto.UID) (proto.FederationStatus, error) {
 	return n.status(uid, func(v *fold.View, _ *responder) (all []*proto.Enrollment) {
 		for e := range v.Enrollments() {
-			if e.ProjectUID == uid {
+			if e.ProjectUID == uid && !e.IsMachineCode() {
 				all = append(all, &e)
 			}
 		}

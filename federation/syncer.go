@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -30,7 +31,10 @@ type syncer struct {
 	// hub is this daemon's own, which keeps track of its recovery in every role.
 	hub  *hub
 	link link
-	// claimLink holds a second connection while nobody uses it, so that no claim waits for a sync.
+	// idle is link's connection between syncs, which claims may use. Otherwise a fleet that claims one occurrence
+	// would make as many TLS handshakes at once.
+	idle atomic.Pointer[linkConn]
+	// claimLink holds a second link while nobody uses it. It connects only so that a claim need not wait for a sync.
 	claimLink    chan *link
 	claimsIdle   *time.Timer
 	stop         context.CancelFunc
@@ -78,6 +82,7 @@ func (s *syncer) run(ctx context.Context) {
 			_ = s.spoke.followAnnounced(ctx, message)
 		case <-timer.C:
 		}
+		s.idle.Store(nil)
 		err := s.sync(ctx)
 		if err == nil && result != nil {
 			// A request acknowledges the reply before it. With one more, the operator finds no lag on the hub.
@@ -113,6 +118,7 @@ func (s *syncer) run(ctx context.Context) {
 			}
 			continue
 		}
+		s.idle.Store(new(s.link.linkConn))
 		wake = s.link.wake
 		retry.Reset()
 		timer.Reset(slowPoll/2 + rand.N(slowPoll/2)) //nolint:gosec // not a secret

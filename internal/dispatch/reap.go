@@ -132,7 +132,5 @@ func mayHaveAnotherIdentity(v *fold.View, lock *ledger.Lock) bool {
 	if policy := version.Definition.Issue; policy == nil || policy.Kind != proto.IssuePerRun {
 		return false
 	}
-	return slices.ContainsFunc(slices.Collect(v.Enrollments()), func(e proto.Enrollment) bool {
-		return e.ProjectUID == lock.Project && e.Actor == lock.Run.Actor
-	})
+	return len(slices.Collect(v.EnrollmentsOf(lock.Project, lock.Run.Actor))) > 0
 }
