@@ -30,9 +30,9 @@ const (
 	maxConnections         = 4
 	maxConnectionsOfCopies = 64
 	// Any number of machines may be joining with one code, each for this long. The holders of codes that are no longer
-	// open connect only to be told so, and share a few connections.
+	// open, and machines that were removed, connect only to be told so, and share a few connections.
 	joinConnectionLife = time.Minute
-	maxOfClosedCodes   = 64
+	maxToBeRefused     = 64
 	// A client is disconnected once this many bytes wait for it, or a write to it takes this long. The
 	// first is large because the hub's own connection carries every spoke's requests. The second is
 	// short because a shutdown waits for the write.
@@ -109,8 +109,9 @@ type authenticator struct {
 
 	// listing is held while the lists change, and never across a transaction.
 	listing sync.Mutex
-	// ofClosedCodes holds the connections made with machine codes that let no new machine in.
-	ofClosedCodes []connection
+	// toBeRefused holds the connections that are let in only to be told why they get no further: those of removed
+	// machines, and those made with machine codes that are no longer open.
+	toBeRefused []connection
 	// clients holds each enrollment's connections. It can be read without listing.
 	clients sync.Map
 }
@@ -145,7 +146,7 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	_ = a.store.View(func(v *fold.View) error {
 		var known bool
 		e, known = v.Enrollment(uid)
-		accepted = known && acceptsKey(&e, key, proof, v.Now())
+		accepted = known && acceptsKey(&e, key, proof, v.Now()) || isRemovedMachine(&e, key)
 		return nil
 	})
 	if !accepted {
@@ -161,8 +162,14 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 		user.ConnectionDeadline = time.Now().Add(joinConnectionLife)
 		client.RegisterUser(user)
 		if machineCodeState(&e, a.store.Now()) != proto.MachineCodeOpen {
-			a.listHolderOfClosedCode(client.GetID())
+			a.listToBeRefused(client.GetID())
 		}
+		return true
+	}
+	if e.Revoked() {
+		user.Permissions.Publish.Allow = []string{c.sync()}
+		client.RegisterUser(user)
+		a.listToBeRefused(client.GetID())
 		return true
 	}
 	client.RegisterUser(user)
@@ -183,11 +190,11 @@ func (a *authenticator) list(c channel, enrollment proto.UID, added connection) 
 	a.clients.Store(enrollment, all)
 }
 
-func (a *authenticator) listHolderOfClosedCode(id uint64) {
+func (a *authenticator) listToBeRefused(id uint64) {
 	a.listing.Lock()
 	defer a.listing.Unlock()
-	a.ofClosedCodes = append(a.ofClosedCodes, connection{id: id})
-	a.ofClosedCodes = a.keepNewest(a.ofClosedCodes, maxOfClosedCodes, func(connection) bool { return true })
+	a.toBeRefused = append(a.toBeRefused, connection{id: id})
+	a.toBeRefused = a.keepNewest(a.toBeRefused, maxToBeRefused, func(connection) bool { return true })
 }
 
 // keepNewest closes all but the last few of the connections that count, and returns all that are still open.

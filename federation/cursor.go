@@ -27,6 +27,8 @@ type cursor struct {
 	// not pushed, and Withheld is the first of them: the push goes back there once the hub can read it.
 	HubReadsMachineEvents bool  `json:"hub_reads_machine_events,omitzero"`
 	Withheld              int64 `json:"withheld,omitzero"`
+	// Removed says that the hub has removed this machine.
+	Removed bool `json:"removed,omitzero"`
 	// Epoch is that of the hub which gave the last reply.
 	Epoch       proto.UID        `json:"epoch,omitzero"`
 	Revocations revocationCursor `json:"revocations,omitzero"`

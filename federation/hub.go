@@ -37,6 +37,9 @@ func newHub(store *fold.Store, keys keys, logger hclog.Logger, recoveryWait time
 // admit runs in each transaction of an exchange, before anything is read or moved.
 func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *reply) (proto.Enrollment, error) {
 	e, ok := v.Enrollment(req.Enrollment)
+	if isRemovedMachine(&e, spoke) {
+		return e, cmp.Or(v.CheckNotReplaced(e.ProjectUID), errRemoved())
+	}
 	if !ok || e.SpokeKey != spoke || e.Revoked() {
 		return e, cmp.Or(v.CheckNotReplaced(req.Epoch.Project), errNotEnrolled())
 	}
@@ -46,13 +49,6 @@ func (h *hub) admit(v *fold.View, spoke proto.PublicKey, req *request, out *repl
 	}
 	out.Diverged, out.Unproven = divergence(v, req)
 	return e, cmp.Or(checkEnabled(v, e.ProjectUID), negotiate(out.hello, req.hello))
-}
-
-func errNotEnrolled() error {
-	return proto.Errorf(proto.CodeForbidden,
-		"the hub has no live enrollment for this spoke: "+
-			"it was revoked or replaced, or one side was restored without it").
-		WithHint("get a new invite, and run `kata federation join --replace`; unpushed work is kept")
 }
 
 func checkEnabled(v *fold.View, project proto.UID) error {

@@ -16,6 +16,8 @@ type machineWish struct {
 	Name string `json:"name"`
 	// AnyName lets the hub change the name until it is valid and free.
 	AnyName bool `json:"any_name,omitzero"`
+	// DryRun only asks whether the code is open.
+	DryRun bool `json:"dry_run,omitzero"`
 	// Former is the enrollment that the daemon has had in the project, if any.
 	Former proto.UID `json:"former_enrollment_uid,omitzero"`
 }
@@ -29,6 +31,9 @@ func (h *hub) enrollMachine(
 	if wish == nil {
 		return e, proto.Errorf(proto.CodeValidation, "this is a machine code, which this version of kata cannot use").
 			WithHint("upgrade kata here; or get a code from `kata federation invite` on the hub")
+	}
+	if wish.DryRun {
+		return e, cmp.Or(checkCodeIsOpen(code, tx.Now()), tx.CheckUpToDate(project))
 	}
 	for live := range tx.SpokesWithInstance(project, req.Instance) {
 		if live.SpokeKey != key {

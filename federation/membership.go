@@ -3,6 +3,7 @@ package federation
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net"
 	"os"
@@ -87,6 +88,10 @@ func (n *Node) Join(
 	if err != nil {
 		return proto.FederationStatus{}, err
 	}
+	if req.DryRun {
+		status, err := n.Status(code.Project)
+		return status, cmp.Or(err, n.tryCode(ctx, code))
+	}
 	if code.ForMachines && !req.Replace {
 		status, err := n.Status(code.Project)
 		if err != nil || status.Role == proto.RoleSpoke {
@@ -119,6 +124,23 @@ func (n *Node) Join(
 		return n.Status(code.Project) // the hub may be waiting for the next spoke to join
 	}
 	return status, err
+}
+
+// tryCode returns why a machine code would not let a new machine in, and changes nothing.
+func (n *Node) tryCode(ctx context.Context, code *joinCode) error {
+	if !code.ForMachines {
+		return proto.Errorf(proto.CodeValidation, "dry_run: applies to a machine code only")
+	}
+	l := n.link(code.Hub, code.Enrollment)
+	defer l.close()
+	l.proof, l.forMachines = code.proof(public(l.key)), true
+	req := &request{Enrollment: code.Enrollment, Nonce: rand.Text(), Proof: l.proof}
+	req.Machine = &machineWish{DryRun: true}
+	err := n.opts.Store.View(func(v *fold.View) error { req.hello = helloOf(v, code.Project); return nil })
+	if err == nil {
+		_, err = l.to(l.channel().join())(ctx, req)
+	}
+	return err
 }
 
 // wishOf returns nil for a code that is no machine code.

@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -88,6 +89,7 @@ func (s *syncer) run(ctx context.Context) {
 			// A request acknowledges the reply before it. With one more, the operator finds no lag on the hub.
 			err = s.sync(ctx)
 		}
+		err = cmp.Or(s.spoke.noteRemoval(ctx, err), err)
 		if err == nil {
 			s.hub.peers.hear(s.link.enrollment, true)
 			err = s.hub.endRecoveries(ctx)
@@ -244,7 +246,7 @@ func (s *syncer) describe(status *proto.FederationStatus) {
 		status.State = proto.StateRefused
 		status.LastError = s.lastErr.Error()
 		status.Negotiation = negotiationOf(s.lastErr)
-		status.NotEnrolled = s.lastErr.Error() == errNotEnrolled().Error()
+		status.NotEnrolled = isNotEnrolled(s.lastErr)
 		switch code, holding := proto.AsError(s.lastErr).Code, proto.HoldingState(s.lastErr); {
 		case s.refusedAsCopy != nil:
 			status.State = proto.StateCloned

@@ -203,6 +203,8 @@ type JoinRequest struct {
 	// the default is that of the daemon's host.
 	Name    string `json:"name,omitzero"`
 	AnyName bool   `json:"any_name,omitzero"`
+	// DryRun only asks the hub whether a machine code would let a new machine in.
+	DryRun bool `json:"dry_run,omitzero"`
 }
 
 // ResetRequest resets a spoke. Force drops the events that its hub has not acknowledged.

@@ -19,6 +19,9 @@ const (
 	StateRecovering SyncState = "recovering" // one side was restored, and waits for what its peers hand back
 	StateReplaced   SyncState = "replaced"   // a hub that has stopped, since a restored copy of it took over
 	StateCloned     SyncState = "cloned"     // a spoke whose hub serves another running copy of its home instead
+
+	// StateRemoved is only in the data of a refusal. The spoke of a machine that was removed shows as refused.
+	StateRemoved SyncState = "removed"
 )
 
 // AlertCloned is the cause of an alert about a spoke whose home runs more than once.

@@ -118,8 +118,8 @@ func (f *upFlags) run() error {
 	}
 	newProjects := make(chan struct{}, 1)
 	cfg.ReloadSignals, cfg.NewProjects = daemonHangups, newProjects
+	cfg.AnyPort = f.code != "" && !f.given("listen") && cfg.Listen == defaultListen
 	opts := service.Options{Daemon: cfg, Code: f.code, Ready: notifyReady}
-	opts.AnyPort = f.code != "" && !f.given("listen") && cfg.Listen == defaultListen
 	if opts.Name, opts.NameIsChosen, err = f.wantedName(); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -45,8 +46,10 @@ const connectionsPerSpoke = 2
 
 // Config says how a daemon runs.
 type Config struct {
-	Home                      home.Dir
-	Listen                    string
+	Home   home.Dir
+	Listen string
+	// AnyPort lets the API take a free port on loopback if Listen is taken.
+	AnyPort                   bool
 	TLSCert, TLSKey           string
 	NATSListen, NATSAdvertise string
 	NATS                      federation.Fabric
@@ -274,6 +277,9 @@ func listen(ctx context.Context, cfg *Config) (net.Listener, home.Runtime, error
 		rt.Certificate = sha256.Sum256(certificate.Certificate[0])
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	if cfg.AnyPort && errors.Is(err, syscall.EADDRINUSE) {
+		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	}
 	if err != nil {
 		return nil, rt, proto.Errorf(proto.CodeUnavailable, "%v", err).
 			WithHint("choose another address with --listen HOST:PORT")

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -34,17 +35,19 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // enterFleet joins the code's project, if there is a code, and returns the machine's name.
 func (s *service) enterFleet(ctx context.Context) (string, error) {
-	if s.Code != "" {
-		if err := s.joinPatiently(ctx); err != nil {
-			return "", err
+	memberships, err := s.memberships(ctx)
+	isOfCode := func(m proto.FederationStatus) bool { return m.ProjectUID == s.code.Project }
+	joinsNow := err == nil && s.Code != "" && !slices.ContainsFunc(memberships, isOfCode)
+	if joinsNow {
+		if err = s.joinPatiently(ctx); err == nil {
+			memberships, err = s.memberships(ctx)
 		}
 	}
-	memberships, err := s.memberships(ctx)
 	if err != nil {
 		return "", err
 	}
 	for _, m := range memberships {
-		if s.Code != "" && m.ProjectUID != s.code.Project {
+		if s.Code != "" && !isOfCode(m) {
 			continue
 		}
 		name, project := m.Enrollment.Name, s.api.Project(m.ProjectUID.String())
@@ -52,8 +55,8 @@ func (s *service) enterFleet(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		// A new runner must not start on half a history, or before the tags that its hub has set have arrived.
-		if !runner.Exists(state) {
+		// A runner must not start on half a history, or before the tags that its hub has set have arrived.
+		if joinsNow || !runner.Exists(state) {
 			if err := s.awaitBaseline(ctx, project); err != nil {
 				return name, err
 			}
@@ -145,7 +148,7 @@ func (s *service) awaitBaseline(ctx context.Context, project client.Project) err
 
 // stayInFleet returns errCopy or errRenamed if the service must start again, and nil when ctx ends.
 func (s *service) stayInFleet(ctx context.Context) error {
-	if !s.code.ForMachines {
+	if s.Code == "" {
 		<-ctx.Done()
 		return nil
 	}
@@ -159,29 +162,28 @@ func (s *service) stayInFleet(ctx context.Context) error {
 	return nil
 }
 
-// mend uses a machine code to get back in. A hub forgets an ephemeral machine that stays away, and one that joined
-// after the backup from which the hub was restored. It does not take back one that an operator has removed.
+// mend uses the code to get back in. A hub forgets an ephemeral machine that stays away, and one that joined
+// after the backup from which the hub was restored. It takes back one that an operator has removed only with a later
+// code. A copy gives up its identity only if the code would give it another.
 func (s *service) mend(ctx context.Context, status *proto.FederationStatus) error {
-	switch {
-	case !s.code.ForMachines:
-		return nil
-	case status.State == proto.StateCloned:
-		return errCopy
-	case !status.NotEnrolled || time.Since(s.rejoinedAt) < rejoinEvery:
+	isCopy := status.State == proto.StateCloned && s.code.ForMachines
+	if s.Code == "" || !isCopy && !status.NotEnrolled || time.Since(s.refusedAt) < rejoinEvery {
 		return nil
 	}
 	name := status.Enrollment.Name
-	req := proto.JoinRequest{Code: s.Code, Name: name, AnyName: true, Replace: true, NoWait: true}
+	req := proto.JoinRequest{Code: s.Code, Name: name, AnyName: true, Replace: true, NoWait: true, DryRun: isCopy}
 	joined, err := s.api.Join(ctx, req)
-	if codeOf(err) != proto.CodeUnavailable {
-		s.rejoinedAt = time.Now()
-	}
 	switch {
 	case err != nil:
+		if codeOf(err) != proto.CodeUnavailable {
+			s.refusedAt = time.Now()
+		}
 		if err.Error() != s.loggedRefusal && ctx.Err() == nil {
 			s.loggedRefusal = err.Error()
 			s.Daemon.Logger.Warn("cannot join the hub again", "error", err, "hint", proto.AsError(err).Hint)
 		}
+	case isCopy:
+		return errCopy
 	case joined.Enrollment.Name != name:
 		return errRenamed
 	default:

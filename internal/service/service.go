@@ -8,9 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/katacron/katacron/federation"
@@ -26,8 +24,6 @@ type Connect = func() (*client.Client, error)
 // Options says how a service runs.
 type Options struct {
 	Daemon daemon.Config
-	// AnyPort lets the API take a free port if Daemon.Listen is taken.
-	AnyPort bool
 	// Code is a join code, or empty.
 	Code string
 	// Name is what the machine asks to be called. Unless someone has chosen it, its hub may vary it.
@@ -56,8 +52,8 @@ type service struct {
 	// name is the machine's, once the runner has been started under it.
 	name string
 	api  *client.Client
-	// rejoinedAt is when the hub last answered a request to join again, and loggedRefusal its last refusal.
-	rejoinedAt    time.Time
+	// refusedAt is when the hub last refused to let the machine back in, and loggedRefusal why.
+	refusedAt     time.Time
 	loggedRefusal string
 }
 
@@ -127,13 +123,7 @@ func (s *service) startDaemon(
 	cfg.Ready = func(rt home.Runtime) { ready <- rt }
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
-		err := daemon.Run(serving, cfg)
-		if s.AnyPort && isPortTaken(err, cfg.Listen) {
-			cfg.Logger.Info("the usual port of the API is taken; taking another", "address", cfg.Listen)
-			cfg.Listen = "127.0.0.1:0"
-			err = daemon.Run(serving, cfg)
-		}
-		result <- err
+		result <- daemon.Run(serving, cfg)
 		ended(ErrDaemonEnded)
 	}()
 	stop = func() error { stopServing(); return <-result }
@@ -149,10 +139,6 @@ func (s *service) startDaemon(
 		options := client.Options{URL: rt.URL, Token: token, TLS: rt.Pinned(), AllowInsecure: true}
 		return func() (*client.Client, error) { return client.New(options) }, stop, nil
 	}
-}
-
-func isPortTaken(err error, address string) bool {
-	return err != nil && strings.Contains(err.Error(), address+": bind: "+syscall.EADDRINUSE.Error())
 }
 
 // formerRunnersDir is beside a runner's state, and holds that of the machines which this one has been.

@@ -93,7 +93,7 @@ func checkIn(c *call, in *proto.CheckInRequest) (out proto.CheckInResponse, err 
 	heard := dispatch.CheckIn{Runner: in.Runner}
 	var hasNews bool
 	err = c.read(func() error {
-		c.must(cmp.Or(in.Runner.Validate(), c.Federation.CheckNotCopy(c.project.UID)))
+		c.must(cmp.Or(in.Runner.Validate(), c.Federation.CheckMayRun(c.view, c.project.UID)))
 		heard.Project, heard.Actor = c.project.UID, c.actor(in.Actor)
 		heard.BesideDaemon = c.caller.Owner && peer.Addr().IsLoopback()
 		out, hasNews = c.fleet().Runners.Hear(c.view, &heard)

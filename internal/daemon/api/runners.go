@@ -24,9 +24,9 @@ func (s *server) runnerRoutes() {
 			query(huma.TypeString, "triggers_since", "With job_uid: also its triggers from this RFC 3339 instant on."),
 		},
 	}, func(c *call) (proto.Roster, error) {
-		c.must(cmp.Or(c.view.CheckUpToDate(c.project.UID), c.Federation.CheckNotCopy(c.project.UID)))
+		c.must(cmp.Or(c.view.CheckUpToDate(c.project.UID), c.Federation.CheckMayRun(c.view, c.project.UID)))
 		q := dispatch.RosterQuery{Job: c.queryUID("job_uid"), TriggersSince: c.queryTime("triggers_since")}
-		q.Machine = proto.Machine{Actor: c.actor(c.query("actor")), Label: c.query("machine")}
+		q.Machine = c.machine()
 		q.HubNow = c.Federation.HubNow(c.view, c.project.UID)
 		return dispatch.Roster(c.reader(), q), nil
 	})
