@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -41,12 +40,6 @@ type MachineRecord struct {
 	Settings   proto.MachineSettings
 	// SettingsEvent is zero if the owner has set nothing.
 	SettingsEvent proto.UID
-}
-
-// AimedSince returns when the jobs that the machine must run last changed, by its tags, its runner's config or the
-// end of a drain. That is in the future during a drain that ends by itself.
-func (m *MachineRecord) AimedSince() time.Time {
-	return instant.Latest(m.Report.ChangedAt, m.Settings.TaggedAt, m.Settings.ResumesAt)
 }
 
 func (r *machineRow) name() string {

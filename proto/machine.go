@@ -230,8 +230,6 @@ type RosterMachine struct {
 	Tags Tags   `json:"tags"`
 	// Idle says why the machine is given no job, if it is draining or was removed.
 	Idle string `json:"idle,omitzero"`
-	// TaggedAt is when it joined with a machine code, or its hub last changed its tags.
-	TaggedAt time.Time `json:"tagged_at,omitzero"`
 	// ResumesAt is when its last drain ended or, during one, when that will end by itself.
 	ResumesAt time.Time `json:"resumes_at,omitzero"`
 }

@@ -14,23 +14,25 @@ const (
 	ProjectMerged   EventType = "project.merged"
 	RetentionSet    EventType = "project.retention_set"
 
-	JobCreated         EventType = "cron.job.created"
-	JobUpdated         EventType = "cron.job.updated"
-	JobDeleted         EventType = "cron.job.deleted"
-	JobRestored        EventType = "cron.job.restored"
-	JobTriggered       EventType = "cron.job.triggered"
-	JobActorRetired    EventType = "cron.job.actor_retired"
-	WorkflowCreated    EventType = "cron.workflow.created"
-	WorkflowUpdated    EventType = "cron.workflow.updated"
-	WorkflowDeleted    EventType = "cron.workflow.deleted"
-	WorkflowRestored   EventType = "cron.workflow.restored"
-	RunObserved        EventType = "cron.run.observed"
-	RunCancelRequested EventType = "cron.run.cancel_requested"
-	RunsPruned         EventType = "cron.run.pruned"
-	OccurrenceSkipped  EventType = "cron.occurrence.skipped"
-	HistorySummarized  EventType = "cron.history.summarized"
-	MachineReported    EventType = "cron.machine.reported"
-	MachineConfigured  EventType = "cron.machine.configured"
+	JobCreated   EventType = "cron.job.created"
+	JobUpdated   EventType = "cron.job.updated"
+	JobDeleted   EventType = "cron.job.deleted"
+	JobRestored  EventType = "cron.job.restored"
+	JobTriggered EventType = "cron.job.triggered"
+	// JobTriggeredOnTarget is a type of its own, since a runner that knows no targets must not take it for its own.
+	JobTriggeredOnTarget EventType = "cron.job.triggered_on_target"
+	JobActorRetired      EventType = "cron.job.actor_retired"
+	WorkflowCreated      EventType = "cron.workflow.created"
+	WorkflowUpdated      EventType = "cron.workflow.updated"
+	WorkflowDeleted      EventType = "cron.workflow.deleted"
+	WorkflowRestored     EventType = "cron.workflow.restored"
+	RunObserved          EventType = "cron.run.observed"
+	RunCancelRequested   EventType = "cron.run.cancel_requested"
+	RunsPruned           EventType = "cron.run.pruned"
+	OccurrenceSkipped    EventType = "cron.occurrence.skipped"
+	HistorySummarized    EventType = "cron.history.summarized"
+	MachineReported      EventType = "cron.machine.reported"
+	MachineConfigured    EventType = "cron.machine.configured"
 
 	IssueCreated            EventType = "issue.created"
 	IssueUpdated            EventType = "issue.updated"
@@ -114,7 +116,7 @@ func emptyPayload(t EventType) Payload {
 		return new(Document[WorkflowDefinition])
 	case RunObserved:
 		return new(RunDocument)
-	case JobTriggered, JobActorRetired, RunCancelRequested:
+	case JobTriggered, JobTriggeredOnTarget, JobActorRetired, RunCancelRequested:
 		return new(Signal)
 	case OccurrenceSkipped:
 		return new(SkippedSpan)

@@ -26,13 +26,26 @@ func (s *Signal) Identify() UID {
 	return DeriveUID(cmp.Or(s.JobUID, s.RunUID), time.Unix(0, 0), "signal", s.ID, s.Retiree)
 }
 
+// TriggerType returns the type of a trigger's event.
+func (s *Signal) TriggerType() EventType {
+	if s.Target != "" {
+		return JobTriggeredOnTarget
+	}
+	return JobTriggered
+}
+
 func (s *Signal) validate(event *Content) error {
 	own := Signal{UID: s.UID, CreatedAt: s.CreatedAt}
 	var missing error
 	switch event.Type {
-	case JobTriggered:
+	case JobTriggered, JobTriggeredOnTarget:
 		own.JobUID, own.ID, own.Suspended, own.Target = s.JobUID, s.ID, s.Suspended, s.Target
-		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("id", s.ID), s.Target.Validate("target"))
+		missing = cmp.Or(
+			required("job_uid", !s.JobUID.IsZero()),
+			CheckActor("id", s.ID),
+			s.Target.Validate("target"),
+			refused("type", event.Type != s.TriggerType(), "to differ from the one that follows from the target"),
+		)
 	case JobActorRetired:
 		own.JobUID, own.Retiree = s.JobUID, s.Retiree
 		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("retiree", s.Retiree))
@@ -78,6 +91,9 @@ type Duty struct {
 	// PlacedAt is when its placement last changed, if it ever did. Occurrences that were due before
 	// then are recorded in the ledger of the former placement.
 	PlacedAt time.Time `json:"placed_at,omitzero"`
+	// AimedAt is when the hub last gave a job placed on each to the roster's machine. Its occurrences and triggers
+	// from before then do not run there.
+	AimedAt time.Time `json:"aimed_at,omitzero"`
 	// ResumedAt is when it was last enabled or restored, if it ever was.
 	ResumedAt time.Time `json:"resumed_at,omitzero"`
 	// DateAt is the instant of the issue date that it is triggered by, if that is set, and DatedAt is when it was set.

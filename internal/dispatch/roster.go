@@ -35,7 +35,6 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 			Name:      m.Name,
 			Tags:      m.Tags,
 			Idle:      whyIdle(v, m),
-			TaggedAt:  m.Settings.TaggedAt,
 			ResumesAt: m.Settings.ResumesAt,
 		}
 	}
@@ -52,6 +51,7 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		jobs = slices.Values([]proto.Job{job})
 	}
 	listedJobs, listedWorkflows := map[proto.UID]bool{}, map[proto.UID]bool{}
+	placedOnEach := map[proto.UID]bool{}
 	for job := range jobs {
 		if job.Deleted() {
 			roster.Deleted = append(roster.Deleted, job.UID)
@@ -71,6 +71,10 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		if job.Definition.Placement() == proto.PlaceEach && q.Job.IsZero() {
 			duty.Triggers = v.CountTriggers(project, job.UID)
 		}
+		if job.Definition.Placement() == proto.PlaceEach && known {
+			duty.AimedAt = AimedAt(v, m, AimOf(v, project, &job).Changes(v, project))
+			placedOnEach[job.UID] = true
+		}
 		roster.Duties = append(roster.Duties, duty)
 		listedJobs[job.UID] = true
 		if uid := job.Definition.Action.WorkflowUID; !uid.IsZero() && !listedWorkflows[uid] {
@@ -80,7 +84,8 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		}
 	}
 	roster.Signals = slices.DeleteFunc(signalsFor(v, project, q, listedJobs), func(s proto.Signal) bool {
-		return !matches(s.Target, m)
+		// A machine that has come to match a trigger since was not meant by it.
+		return !matches(s.Target, m) || s.Target != "" && placedOnEach[s.JobUID] && s.CreatedAt.Before(RetaggedAt(v, m))
 	})
 	return roster
 }

@@ -32,7 +32,7 @@ func Trigger(tx *fold.Tx, at cron.Target, req *proto.TriggerRequest) (proto.Sign
 		}
 	}
 	outlook := outlookOf(tx.View, at.Project, &job)
-	out, err := signal(tx, at, proto.JobTriggered, request)
+	out, err := signal(tx, at, request.TriggerType(), request)
 	if out.Replayed {
 		outlook = "was given at " + out.Signal.CreatedAt.Format(time.RFC3339) + ", and starts no second run."
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch/jobfilter"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -32,6 +33,31 @@ func (a Aim) Changes(v *fold.View, project proto.UID) (changes []AimChange) {
 		}
 	}
 	return changes
+}
+
+// AimedAt returns when the hub last gave a job to a machine, as far as it can tell: by letting it join, tagging it,
+// ending its drain, or with one of the job's changes. What was due before is not that machine's to run.
+func AimedAt(v *fold.View, m *fold.MachineRecord, changes []AimChange) time.Time {
+	at := instant.Latest(m.Settings.TaggedAt, m.Settings.ResumesAt)
+	for _, change := range changes {
+		if !change.Before.Includes(m) {
+			at = instant.Latest(at, change.At)
+		}
+	}
+	return notAhead(v, at)
+}
+
+// RetaggedAt returns when a machine's tags, the hub's or its own, may last have changed.
+func RetaggedAt(v *fold.View, m *fold.MachineRecord) time.Time {
+	return notAhead(v, instant.Latest(m.Settings.TaggedAt, m.Report.ChangedAt))
+}
+
+// notAhead allows for a time from a clock that was ahead, or has been set back since.
+func notAhead(v *fold.View, at time.Time) time.Time {
+	if v.IsAhead(at) {
+		return v.SteadySince()
+	}
+	return at
 }
 
 // RunnerGoneSince returns when a runner that is not up was last there or, if it never was, when its machine joined.

@@ -31,8 +31,6 @@ type assignedJob struct {
 	TakenAt time.Time `json:"taken_at"`
 	// MachineName is this machine's in the project, if the daemon knows it.
 	MachineName string `json:"machine_name,omitzero"`
-	// AimedAt is when the hub gave the job to this machine, by letting it join, tagging it or ending its drain.
-	AimedAt time.Time `json:"aimed_at,omitzero"`
 
 	// schedule is nil unless the trigger is cron or interval, and also for an expression in a missing zone.
 	schedule *schedule.Schedule

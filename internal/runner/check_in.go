@@ -70,7 +70,7 @@ func (p *project) sendCheckIn(ctx context.Context, state proto.RunnerState) (rec
 		_, err = api.CheckIn(ctx, proto.CheckInRequest{Actor: p.r.actor, Runner: p.r.info(state)})
 	}
 	recovered, c.failed = c.failed && err == nil, err != nil
-	if proto.HoldingState(err) == proto.StateCloned {
+	if mustStartNothing(err) {
 		p.reread() // the roster is refused too, and the runner lets go of its jobs
 	}
 	// Whoever follows the project logs a daemon that is away.

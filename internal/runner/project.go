@@ -129,13 +129,11 @@ func (p *project) follow(ctx context.Context) {
 			p.r.outbox.Wake()
 			err = p.streamEvents(round, after)
 		}
-		holding := proto.HoldingState(err)
-		isSuperseded := holding == proto.StateReplaced || holding == proto.StateCloned
 		switch {
 		case err == nil || ctx.Err() != nil:
 			continue
-		case proto.AsError(err).Code == proto.CodeNotFound, isSuperseded:
-			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now()) // this daemon has no say in the project
+		case proto.AsError(err).Code == proto.CodeNotFound, mustStartNothing(err):
+			p.applyRoster(&proto.Roster{}, proto.UID{}, p.r.clock.Now())
 		}
 		if err.Error() != lastErr {
 			lastErr = err.Error()
@@ -144,6 +142,12 @@ func (p *project) follow(ctx context.Context) {
 		p.r.disconnect()
 		p.r.sleep(ctx, pauses.NextBackOff())
 	}
+}
+
+// mustStartNothing reports whether a daemon has refused because it no longer has a say in the project.
+func mustStartNothing(err error) bool {
+	holding := proto.HoldingState(err)
+	return holding == proto.StateReplaced || holding == proto.StateCloned || holding == proto.StateRemoved
 }
 
 func (p *project) startRound(ctx context.Context) context.Context {
@@ -189,7 +193,8 @@ func (p *project) streamEvents(ctx context.Context, after int64) error {
 }
 
 func (p *project) handleEvent(event *proto.Event) error {
-	if event.Type == proto.JobTriggered || event.Type == proto.RunCancelRequested {
+	isTrigger := event.Type == proto.JobTriggered || event.Type == proto.JobTriggeredOnTarget
+	if isTrigger || event.Type == proto.RunCancelRequested {
 		var signal proto.Signal
 		err := json.Unmarshal(event.Payload, &signal)
 		p.handleSignal(signal)

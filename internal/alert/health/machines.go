@@ -133,12 +133,7 @@ func (a *Assessment) excuseOf(machine proto.Machine) (excuse Excuse, since time.
 	}
 	since = m.Settings.ResumesAt
 	if a.isAimedAt(machine) {
-		since = m.AimedSince()
-		for _, change := range a.aimChanges() {
-			if !change.Before.Includes(m) {
-				since = instant.Latest(since, change.At)
-			}
-		}
+		since = instant.Latest(dispatch.AimedAt(a.view, m, a.aimChanges()), dispatch.RetaggedAt(a.view, m))
 	}
 	if a.view.IsAhead(since) {
 		since = a.view.SteadySince() // the clock has been set back
