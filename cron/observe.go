@@ -45,6 +45,10 @@ func Observe(tx *fold.Tx, at Target, o proto.Observation) (run proto.Run, replay
 		next.CreatedAt = current.CreatedAt
 	}
 	draft := fold.Draft{Project: at.Project, Type: proto.RunObserved, Actor: at.Actor, Payload: &next}
+	if current.Status == proto.RunRunning && next.Status == proto.RunUnknown {
+		// The outcome may be known elsewhere, if this daemon's home is a copy or was put back.
+		draft.LowestClock, draft.BeatsUntil = true, current.UpdatedAt
+	}
 	if err := tx.Emit(draft); err != nil {
 		return run, false, err
 	}

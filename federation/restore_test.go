@@ -113,6 +113,35 @@ func TestRestoredSpokeGetsBackItsOwnWork(t *testing.T) {
 	})
 }
 
+func TestRestoredSpokesLostRunKeepsTheOutcomeThatItHad(t *testing.T) {
+	eachWayToRestore(t, func(t *testing.T, save func(node) func()) {
+		hub := newHub(t)
+		job, spoke := hub.Job("p", daemontest.Job), hub.spoke(`{"name":"edge"}`)
+		ended, lost := "projects/p/cron/runs/"+daemontest.UID(), "projects/p/cron/runs/"+daemontest.UID()
+		report := func(run, status string) {
+			revision := `"expected_revision":` + spoke.Get(run).Raw("run.revision")
+			spoke.Do("PUT "+run, strings.Replace(daemontest.Observation(job, revision), "running", status, 1))
+		}
+		spoke.Do("PUT "+ended, daemontest.Observation(job))
+		spoke.Do("PUT "+lost, daemontest.Observation(job))
+		putBack := save(spoke)
+		spoke.Advance(time.Second)
+		report(ended, "succeeded")
+		hub.converge(spoke)
+
+		hub.Stop()
+		putBack()
+		spoke.Advance(time.Minute)
+		spoke.Start()
+		report(ended, "unknown")
+		report(lost, "unknown")
+		hub.Start()
+		hub.converge(spoke)
+		hub.Get(ended).Want("run.status", "succeeded")
+		hub.Get(lost).Want("run.status", "unknown")
+	})
+}
+
 func TestSpokeCannotInventARestoredHubsPast(t *testing.T) {
 	hub := newHub(t)
 	spoke := hub.spoke(`{"name":"edge","grant":"write"}`)

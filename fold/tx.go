@@ -26,8 +26,9 @@ type Draft struct {
 	// UID is the event's, if the command chooses it. It must be new.
 	UID proto.UID
 	// LowestClock gives the event the lowest clock that beats what is known here, so
-	// that it loses to any edit that has not arrived yet.
+	// that it loses to any edit that has not arrived yet. It still beats those up to BeatsUntil.
 	LowestClock bool
+	BeatsUntil  time.Time
 }
 
 // NewUID returns an identifier for a new record.
@@ -49,7 +50,7 @@ func (t *Tx) Emit(d Draft) error {
 	}
 	wall := t.now
 	if d.LowestClock {
-		wall = time.Time{}
+		wall = d.BeatsUntil.Add(time.Millisecond)
 	}
 	clock := t.highestClock(d.Project, &content, d.Payload).Next(wall)
 	content.HLCPhysicalMS, content.HLCCounter = clock.PhysicalMS, clock.Counter
