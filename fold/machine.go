@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"iter"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -52,12 +51,7 @@ func (r *machineRow) name() string {
 func (r *machineRow) record() *MachineRecord {
 	report, settings := r.Report.Value, r.Settings.Value
 	settings.UID, settings.Machine = r.Machine.UID(), r.Machine
-	tags := proto.Tags{}
-	maps.Copy(tags, report.Tags)
-	for _, key := range settings.HiddenTags {
-		delete(tags, key)
-	}
-	maps.Copy(tags, settings.Tags)
+	tags := settings.Over(report.Tags)
 	tags[proto.TagName] = r.name()
 	if report.OS != "" {
 		tags[proto.TagOS], tags[proto.TagArch] = report.OS, report.Arch

@@ -2,6 +2,7 @@ package proto
 
 import (
 	"cmp"
+	"maps"
 	"time"
 )
 
@@ -65,6 +66,8 @@ type MachineReport struct {
 	RunnerInfo
 	// ChangedAt is when its tags, or the jobs that it takes, last changed.
 	ChangedAt time.Time `json:"changed_at"`
+	// RetaggedAt has the changes to its own tags since its first report.
+	RetaggedAt TagTimes `json:"retagged_at,omitempty"`
 	// BesideDaemon says that the runner is on its daemon's host, so that the machine is up whenever the daemon is.
 	BesideDaemon bool `json:"beside_daemon,omitzero"`
 	// AfterRemoval is the event that removed the machine, if the runner is there all the same.
@@ -75,6 +78,7 @@ func (r *MachineReport) validate(event *Content) error {
 	return cmp.Or(
 		r.Validate(),
 		checkInstant("changed_at", r.ChangedAt),
+		r.RetaggedAt.validate("retagged_at"),
 		refused("uid", r.UID != Machine{event.Actor, r.Label}.UID(), "to be that of another machine"),
 	)
 }
@@ -87,10 +91,13 @@ type MachineSettings struct {
 	Name string `json:"name,omitzero"`
 	// Enrolled says that it joined with a machine code. Its name, actor and label are then the same.
 	Enrolled bool `json:"enrolled,omitzero"`
+	// JoinedAt is when it did so, or when it came back after its removal.
+	JoinedAt time.Time `json:"joined_at,omitzero"`
 	// Tags win over the machine's own, and HiddenTags holds the keys of those of its own that do not count.
-	Tags       Tags      `json:"tags,omitempty"`
-	HiddenTags []string  `json:"hidden_tags,omitempty"`
-	TaggedAt   time.Time `json:"tagged_at,omitzero"`
+	Tags       Tags     `json:"tags,omitempty"`
+	HiddenTags []string `json:"hidden_tags,omitempty"`
+	// RetaggedAt has the changes to the tags that jobs are aimed by, as far as the owner has made them.
+	RetaggedAt TagTimes `json:"retagged_at,omitempty"`
 	// The machine starts nothing from DrainedAt until ResumesAt or, if that is zero, until it is resumed.
 	DrainedAt time.Time `json:"drained_at,omitzero"`
 	ResumesAt time.Time `json:"resumes_at,omitzero"`
@@ -107,7 +114,8 @@ func (s *MachineSettings) validate(*Content) error {
 		checkBytes("name", s.Name, 2*maxNameBytes+1),
 		s.Tags.Validate("tags"),
 		checkRange("hidden_tags", int64(len(s.HiddenTags)), 0, MaxTags),
-		checkInstant("tagged_at", s.TaggedAt),
+		s.RetaggedAt.validate("retagged_at"),
+		checkInstant("joined_at", s.JoinedAt),
 		checkInstant("drained_at", s.DrainedAt),
 		checkInstant("resumes_at", s.ResumesAt),
 	)
@@ -115,6 +123,17 @@ func (s *MachineSettings) validate(*Content) error {
 		err = cmp.Or(err, checkSettableKey("hidden_tags", key))
 	}
 	return err
+}
+
+// Over returns a machine's own tags with those of the settings over them.
+func (s *MachineSettings) Over(own Tags) Tags {
+	tags := Tags{}
+	maps.Copy(tags, own)
+	for _, key := range s.HiddenTags {
+		delete(tags, key)
+	}
+	maps.Copy(tags, s.Tags)
+	return tags
 }
 
 // IsDraining reports whether the machine starts nothing at the given time.
@@ -228,7 +247,7 @@ type RosterMachine struct {
 	UID  UID    `json:"uid"`
 	Name string `json:"name"`
 	Tags Tags   `json:"tags"`
-	// Idle says why the machine is given no job, if it is draining or was removed.
+	// Idle says why the machine starts no runs, if it is draining or was removed.
 	Idle string `json:"idle,omitzero"`
 	// ResumesAt is when its last drain ended or, during one, when that will end by itself.
 	ResumesAt time.Time `json:"resumes_at,omitzero"`

@@ -91,7 +91,7 @@ type Duty struct {
 	// PlacedAt is when its placement last changed, if it ever did. Occurrences that were due before
 	// then are recorded in the ledger of the former placement.
 	PlacedAt time.Time `json:"placed_at,omitzero"`
-	// AimedAt is when the hub last gave a job placed on each to the roster's machine. Its occurrences and triggers
+	// AimedAt is when a job placed on each last came to be for the roster's machine. Its occurrences and triggers
 	// from before then do not run there.
 	AimedAt time.Time `json:"aimed_at,omitzero"`
 	// ResumedAt is when it was last enabled or restored, if it ever was.

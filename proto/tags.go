@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Tags describe a machine, so that jobs can be aimed at it. Keys are in lower case.
@@ -89,6 +90,40 @@ func (t Tags) String() string {
 	return strings.Join(items, ",")
 }
 
+// TagTimes holds, by key, when each of a machine's tags was last added, changed or removed.
+type TagTimes map[string]time.Time
+
+// Beyond this many keys, the one that changed longest ago is forgotten.
+const maxTagTimes = 2 * MaxTags
+
+// After returns the times as they are after the tags have changed at the given time.
+func (t TagTimes) After(before, after Tags, at time.Time) TagTimes {
+	next := TagTimes{}
+	maps.Copy(next, t)
+	for _, tags := range []Tags{before, after} {
+		for key := range tags {
+			if !strings.EqualFold(before[key], after[key]) {
+				next[key] = at
+			}
+		}
+	}
+	newestFirst := slices.SortedFunc(maps.Keys(next), func(a, b string) int {
+		return cmp.Or(next[b].Compare(next[a]), strings.Compare(a, b))
+	})
+	for _, key := range newestFirst[min(len(newestFirst), maxTagTimes):] {
+		delete(next, key)
+	}
+	return next
+}
+
+func (t TagTimes) validate(field string) error {
+	err := checkRange(field, int64(len(t)), 0, maxTagTimes)
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		err = cmp.Or(err, checkSettableKey(field, key), checkInstant(field, t[key]))
+	}
+	return err
+}
+
 // Target selects machines by their tags, as in "role=db,region!=eu". A machine matches if every condition holds.
 // A value may list alternatives, as in "role=db|cache". Letter case does not matter. The empty target matches all.
 type Target string
@@ -145,6 +180,17 @@ func parseTagCondition(field, text string) (c tagCondition, err error) {
 func (t Target) Validate(field string) error {
 	_, err := t.parse(field)
 	return err
+}
+
+// Keys returns the keys that the target's conditions name, in order and once each.
+func (t Target) Keys() []string {
+	conditions, _ := t.parse("target") // an invalid target has none
+	keys := make([]string, len(conditions))
+	for i, c := range conditions {
+		keys[i] = c.key
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 // Matcher returns a function that reports whether a machine with the given tags matches. A machine that lacks a

@@ -1,8 +1,11 @@
 package proto
 
 import (
+	"maps"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestTargetMatchesTags(t *testing.T) {
@@ -52,6 +55,20 @@ func TestMalformedTargetSaysWhyAndMatchesNothing(t *testing.T) {
 		if target.Matches(Tags{"role": "db"}) || target.Matches(nil) {
 			t.Errorf("%.40q matches a machine", target)
 		}
+	}
+}
+
+func TestTagTimesHoldTheLatestChangesOnly(t *testing.T) {
+	first := time.Unix(1000, 0)
+	times := TagTimes(nil).After(Tags{"gone": "1", "same": "db", "other": "1"}, Tags{"same": "DB", "other": "2"}, first)
+	if want := (TagTimes{"gone": first, "other": first}); !maps.Equal(times, want) {
+		t.Errorf("got %v, want %v", times, want)
+	}
+	for i := range maxTagTimes {
+		times = times.After(nil, Tags{"key" + strconv.Itoa(i): "x"}, first.Add(time.Minute))
+	}
+	if _, kept := times["gone"]; kept || len(times) != maxTagTimes || times.validate("times") != nil {
+		t.Errorf("it holds %d keys; the oldest is among them: %v", len(times), kept)
 	}
 }
 

@@ -126,7 +126,10 @@ func (r *Runners) newsIn(v *fold.View, c *CheckIn) *proto.MachineReport {
 			next.ChangedAt = old.ChangedAt
 		}
 	}
-	next.AfterRemoval = old.AfterRemoval
+	next.AfterRemoval, next.RetaggedAt = old.AfterRemoval, old.RetaggedAt
+	if !old.UID.IsZero() && !maps.Equal(old.Tags, next.Tags) {
+		next.RetaggedAt = old.RetaggedAt.After(m.Settings.Over(old.Tags), m.Settings.Over(next.Tags), v.Now())
+	}
 	if m.Settings.Removed {
 		next.AfterRemoval = m.SettingsEvent
 	}

@@ -52,7 +52,7 @@ func AdmitMachine(tx *fold.Tx, project proto.UID, machine proto.Machine) error {
 		if m.Report.State != proto.RunnerUp || m.Report.StartUID == settings.RemovedStart {
 			return nil
 		}
-		settings = proto.MachineSettings{Machine: m.Machine, TaggedAt: tx.Now()}
+		settings = proto.MachineSettings{Machine: m.Machine, JoinedAt: tx.Now()}
 	} else if !m.SettingsEvent.IsZero() {
 		return nil // it has had its name since before that event
 	}
@@ -84,7 +84,7 @@ func EnrollMachine(tx *fold.Tx, project proto.UID, name string, tags proto.Tags)
 		Machine:  proto.Machine{Actor: name, Label: name},
 		Enrolled: true,
 		Tags:     tags,
-		TaggedAt: tx.Now(),
+		JoinedAt: tx.Now(),
 	}
 	return configure(tx, project, proto.SystemActor, settings)
 }
@@ -107,7 +107,9 @@ func TagMachine(tx *fold.Tx, project proto.UID, actor string, m *fold.MachineRec
 	if maps.Equal(tags, settings.Tags) && slices.Equal(hidden, settings.HiddenTags) {
 		return nil
 	}
-	settings.Tags, settings.HiddenTags, settings.TaggedAt = tags, hidden, tx.Now()
+	settings.Tags, settings.HiddenTags = tags, hidden
+	own := m.Report.Tags
+	settings.RetaggedAt = settings.RetaggedAt.After(m.Settings.Over(own), settings.Over(own), tx.Now())
 	return configure(tx, project, actor, settings)
 }
 

@@ -37,6 +37,9 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 			Idle:      whyIdle(v, m),
 			ResumesAt: m.Settings.ResumesAt,
 		}
+		if roster.Machine.Idle == "" {
+			roster.Machine.ResumesAt = notAhead(v, m.Settings.ResumesAt)
+		}
 	}
 	byHubsClock := r
 	if !q.HubNow.IsZero() {
@@ -60,7 +63,7 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		if CheckRunnable(&job.Definition) != nil || !r.Project.ArchivedAt.IsZero() {
 			continue
 		}
-		if whyIdle(v, m) != "" || !matches(job.Definition.Runner.Target, m) {
+		if !isOnRoster(v, &job.Definition, m) {
 			continue
 		}
 		reader := r
@@ -72,7 +75,8 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 			duty.Triggers = v.CountTriggers(project, job.UID)
 		}
 		if job.Definition.Placement() == proto.PlaceEach && known {
-			duty.AimedAt = AimedAt(v, m, AimOf(v, project, &job).Changes(v, project))
+			aim := AimOf(v, project, &job)
+			duty.AimedAt = aim.AimedAt(v, m, aim.Changes(v, project))
 			placedOnEach[job.UID] = true
 		}
 		roster.Duties = append(roster.Duties, duty)
@@ -84,10 +88,18 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		}
 	}
 	roster.Signals = slices.DeleteFunc(signalsFor(v, project, q, listedJobs), func(s proto.Signal) bool {
-		// A machine that has come to match a trigger since was not meant by it.
-		return !matches(s.Target, m) || s.Target != "" && placedOnEach[s.JobUID] && s.CreatedAt.Before(RetaggedAt(v, m))
+		return !matches(s.Target, m) || placedOnEach[s.JobUID] && !IsMeantFor(v, &s, m)
 	})
 	return roster
+}
+
+// isOnRoster reports whether a machine, which may be nil, is given a job. One that is draining keeps its jobs placed on
+// each, since nobody else can record that it has skipped them.
+func isOnRoster(v *fold.View, job *proto.JobDefinition, m *fold.MachineRecord) bool {
+	if whyIdle(v, m) != "" && (m.Settings.Removed || job.Placement() != proto.PlaceEach) {
+		return false
+	}
+	return matches(job.Runner.Target, m)
 }
 
 func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.UID]bool) []proto.Signal {

@@ -35,10 +35,10 @@ func (a Aim) Changes(v *fold.View, project proto.UID) (changes []AimChange) {
 	return changes
 }
 
-// AimedAt returns when the hub last gave a job to a machine, as far as it can tell: by letting it join, tagging it,
-// ending its drain, or with one of the job's changes. What was due before is not that machine's to run.
-func AimedAt(v *fold.View, m *fold.MachineRecord, changes []AimChange) time.Time {
-	at := instant.Latest(m.Settings.TaggedAt, m.Settings.ResumesAt)
+// AimedAt returns when the job last came to be for a machine: when that joined, with a change to a tag that the target
+// names, or with one of the job's changes. What was due before is not that machine's to run.
+func (a Aim) AimedAt(v *fold.View, m *fold.MachineRecord, changes []AimChange) time.Time {
+	at := instant.Latest(m.Settings.JoinedAt, retaggedAt(m, a.job.Definition.Runner.Target))
 	for _, change := range changes {
 		if !change.Before.Includes(m) {
 			at = instant.Latest(at, change.At)
@@ -47,9 +47,28 @@ func AimedAt(v *fold.View, m *fold.MachineRecord, changes []AimChange) time.Time
 	return notAhead(v, at)
 }
 
-// RetaggedAt returns when a machine's tags, the hub's or its own, may last have changed.
-func RetaggedAt(v *fold.View, m *fold.MachineRecord) time.Time {
-	return notAhead(v, instant.Latest(m.Settings.TaggedAt, m.Report.ChangedAt))
+// IsMeantFor reports whether a trigger of a job placed on each is for a machine that has the job. It is not for one
+// that has come to match its target since. The machine is nil if the daemon does not know it.
+func IsMeantFor(v *fold.View, trigger *proto.Signal, m *fold.MachineRecord) bool {
+	if trigger.Target == "" {
+		return true
+	}
+	return matches(trigger.Target, m) && !trigger.CreatedAt.Before(notAhead(v, retaggedAt(m, trigger.Target)))
+}
+
+// retaggedAt returns when one of the tags that a target names last changed on a machine, or zero.
+func retaggedAt(m *fold.MachineRecord, target proto.Target) (at time.Time) {
+	if len(m.Settings.RetaggedAt)+len(m.Report.RetaggedAt) == 0 {
+		return at
+	}
+	for _, key := range target.Keys() {
+		at = instant.Latest(at, m.Settings.RetaggedAt[key])
+		// The fold has corrected ChangedAt if the machine's clock was ahead.
+		if own, ok := m.Report.RetaggedAt[key]; ok {
+			at = instant.Latest(at, instant.Earliest(own, m.Report.ChangedAt))
+		}
+	}
+	return at
 }
 
 // notAhead allows for a time from a clock that was ahead, or has been set back since.
@@ -64,7 +83,7 @@ func notAhead(v *fold.View, at time.Time) time.Time {
 func RunnerGoneSince(m *fold.MachineRecord) time.Time {
 	switch {
 	case m.Report.UID.IsZero():
-		return m.Settings.TaggedAt
+		return m.Settings.JoinedAt
 	case m.Report.State == proto.RunnerLost:
 		return m.ReportedAt.Add(-runnerSilence)
 	default:

@@ -31,6 +31,10 @@ type assignedJob struct {
 	TakenAt time.Time `json:"taken_at"`
 	// MachineName is this machine's in the project, if the daemon knows it.
 	MachineName string `json:"machine_name,omitzero"`
+	// Draining says that the hub has drained this machine, and DrainEndedAt is otherwise when its last drain ended.
+	// Neither is set for a job placed on one.
+	Draining     bool      `json:"draining,omitzero"`
+	DrainEndedAt time.Time `json:"drain_ended_at,omitzero"`
 
 	// schedule is nil unless the trigger is cron or interval, and also for an expression in a missing zone.
 	schedule *schedule.Schedule
@@ -58,7 +62,8 @@ func (d *assignedJob) sameVersion(other *assignedJob) bool {
 	// These change when a clock is set back.
 	sameHistory := d.Since.Equal(other.Since) && d.ResumedAt.Equal(other.ResumedAt) && d.TakenAt.Equal(other.TakenAt)
 	sameMachine := d.MachineName == other.MachineName && d.AimedAt.Equal(other.AimedAt)
-	return sameDefinition && sameHistory && sameDates && sameIssue && sameProject && sameMachine
+	sameDrain := d.Draining == other.Draining && d.DrainEndedAt.Equal(other.DrainEndedAt)
+	return sameDefinition && sameHistory && sameDates && sameIssue && sameProject && sameMachine && sameDrain
 }
 
 func (d *assignedJob) workflowVersion() proto.UID {

@@ -13,6 +13,8 @@ import (
 
 // This file decides what is next for a job. It does no I/O and reads no clock.
 
+const detailDraining = "this machine was draining"
+
 // plan is one of three things: a span to skip, an occurrence to run, or a time to wake. The zero plan is none of
 // them.
 type plan struct {
@@ -65,7 +67,7 @@ func (d *assignedJob) responsibleSince() time.Time {
 	if d.usesSharedLedger() {
 		return d.Since
 	}
-	return instant.Latest(d.Since, d.heldSince())
+	return instant.Latest(d.Since, d.heldSince(), d.DrainEndedAt)
 }
 
 // heldSince returns the time from which a job with a ledger of its own counts as having been on this machine.
@@ -90,7 +92,7 @@ func (p *progress) skipWithWaitReason(skip *proto.FireSkip) plan {
 }
 
 // skipAbandoned skips the occurrences that had not run when the job got another trigger, or that fell due while
-// this runner did not have the job. It returns nil if there are none.
+// this runner did not have the job or was drained. It returns nil if there are none.
 func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 	if d.Former != nil {
 		former := *d
@@ -103,11 +105,17 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 			}
 		}
 	}
-	if through.IsZero() {
-		return nil
+	const detail = "this machine did not have the job, or its project was archived"
+	heldSince := d.Since
+	if !d.usesSharedLedger() {
+		heldSince = instant.Latest(d.Since, d.heldSince())
 	}
-	const detail = "this machine was draining or did not have the job, or its project was archived"
-	return d.skipSpan(instant.Latest(through, d.Since), d.responsibleSince(), proto.Suspended, detail)
+	if !through.IsZero() {
+		if skip := d.skipSpan(instant.Latest(through, d.Since), heldSince, proto.Suspended, detail); skip != nil {
+			return skip
+		}
+	}
+	return d.skipSpan(instant.Latest(through, heldSince), d.responsibleSince(), proto.Suspended, detailDraining)
 }
 
 // skipUntilChange skips the occurrences that were left when the job got another trigger or placement.
@@ -223,7 +231,13 @@ func (d *assignedJob) datedOccurrence() (proto.Due, bool) {
 		Key: trigger.KeyAt(at),
 	}
 	due.At = instant.Latest(due.At, d.ReadyAt, time.Unix(0, 0)).UTC()
-	return due, !at.IsZero() && !instant.Latest(due.At, d.DatedAt).Before(d.PlacedAt)
+	isTooOld := instant.Latest(due.At, d.DatedAt).Before(d.PlacedAt) || d.dueSince(due).Before(d.AimedAt)
+	return due, !at.IsZero() && !isTooOld
+}
+
+// dueSince returns when a dated occurrence fell due, which is no earlier than when it got its date.
+func (d *assignedJob) dueSince(due proto.Due) time.Time {
+	return instant.Latest(due.At, d.DatedAt, d.Since)
 }
 
 // planDated plans the one occurrence of a once or issue-date trigger.
@@ -233,6 +247,8 @@ func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan 
 		return plan{wake: due.At.Add(p.jitter)}
 	case !d.Job.Definition.Enabled || !instant.Latest(due.At, d.DatedAt).After(d.ResumedAt):
 		return plan{skip: skipOne(due, proto.Suspended, proto.SkipDetailPaused)}
+	case d.dueSince(due).Before(d.DrainEndedAt):
+		return plan{skip: skipOne(due, proto.Suspended, detailDraining)}
 	case !deadline.IsZero() && now.After(deadline) && !p.held:
 		return p.skipWithWaitReason(skipOne(due, proto.MissedDeadline, proto.SkipDetailPastGrace))
 	default:
@@ -252,8 +268,12 @@ func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
 // planManual plans the run of a manual trigger, which is never too late.
 func (d *assignedJob) planManual(signal *proto.Signal) plan {
 	due := proto.Due{At: signal.CreatedAt, Key: proto.ManualKeyPrefix + signal.ID}
-	if signal.Suspended || !d.Job.Definition.Enabled {
+	switch {
+	case signal.Suspended || !d.Job.Definition.Enabled:
 		return plan{skip: skipOne(due, proto.Suspended, proto.SkipDetailPaused)}
+	case d.Draining || signal.CreatedAt.Before(d.DrainEndedAt):
+		return plan{skip: skipOne(due, proto.Suspended, detailDraining)}
+	default:
+		return plan{due: &due}
 	}
-	return plan{due: &due}
 }

@@ -113,7 +113,10 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 			Role:        roster.Role,
 			TakenAt:     p.r.now(),
 		}
-		d.MachineName = machine.Name
+		d.MachineName, d.Draining = machine.Name, machine.Idle != ""
+		if !d.Draining && !d.usesSharedLedger() {
+			d.DrainEndedAt = machine.ResumesAt
+		}
 		if !p.r.config().takes(d) {
 			p.watchDependencies(d) // a change to its workflow may make it an agent's job
 			continue
@@ -122,8 +125,8 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 		d.compileSchedule()
 		if t := p.task(d.Job.UID); t != nil && t.currentJob() != nil {
 			d.TakenAt = instant.Earliest(t.currentJob().TakenAt, d.TakenAt)
-			// New tags did not bring a job that was here already, so only a drain excuses what it has yet to run.
-			if held := instant.Latest(t.currentJob().AimedAt, machine.ResumesAt); held.Before(d.AimedAt) {
+			// Whatever has changed since, it did not bring a job that was here already.
+			if held := t.currentJob().AimedAt; held.Before(d.AimedAt) {
 				d.AimedAt = held
 			}
 			if d.sameVersion(t.currentJob()) {

@@ -139,6 +139,9 @@ func (t *task) plans() (*assignedJob, []plan) {
 }
 
 func (t *task) planScheduled(d *assignedJob, p *progress, now time.Time) plan {
+	if d.Draining {
+		return plan{} // what falls due meanwhile is skipped when the drain ends
+	}
 	if d.schedule != nil {
 		return d.planPeriodic(p, now)
 	}

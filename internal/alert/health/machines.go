@@ -110,7 +110,7 @@ func (a *Assessment) isOfPredecessor(status *fold.Status) bool {
 		return false
 	}
 	heard := lastHeard(status)
-	if !heard.Before(m.Settings.TaggedAt) {
+	if !heard.Before(m.Settings.JoinedAt) {
 		return false
 	}
 	for e := range a.view.EnrollmentsOf(a.project.UID, m.Actor) {
@@ -133,7 +133,7 @@ func (a *Assessment) excuseOf(machine proto.Machine) (excuse Excuse, since time.
 	}
 	since = m.Settings.ResumesAt
 	if a.isAimedAt(machine) {
-		since = instant.Latest(dispatch.AimedAt(a.view, m, a.aimChanges()), dispatch.RetaggedAt(a.view, m))
+		since = instant.Latest(since, a.aim.AimedAt(a.view, m, a.aimChanges()), m.Report.ChangedAt)
 	}
 	if a.view.IsAhead(since) {
 		since = a.view.SteadySince() // the clock has been set back

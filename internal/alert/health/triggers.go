@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
@@ -40,8 +41,7 @@ func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest ti
 		if trigger.Suspended || !trigger.CreatedAt.After(handledThrough) || trigger.CreatedAt.Before(from) {
 			return
 		}
-		m := a.recordOf(machine)
-		if trigger.Target == "" || machine == (proto.Machine{}) || m != nil && trigger.Target.Matches(m.Tags) {
+		if machine == (proto.Machine{}) || dispatch.IsMeantFor(a.view, trigger, a.recordOf(machine)) {
 			oldest = instant.Earliest(oldest, trigger.CreatedAt)
 		}
 	}
