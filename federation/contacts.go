@@ -16,7 +16,8 @@ import (
 var contactsTable = table.Named[proto.Contact]("federation.contacts") // by enrollment
 
 const (
-	saveContactsEvery = 5 * time.Minute
+	// After a crash of the hub, a spoke may seem to have been last seen up to this much earlier than it was.
+	saveContactsEvery = 30 * time.Second
 	maxVersionBytes   = 64
 	maxFeatures       = 32
 )

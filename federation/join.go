@@ -33,9 +33,12 @@ func checkJoin(v *fold.View, code *joinCode, replace bool) error {
 		return proto.Errorf(proto.CodeConflict, "this daemon is already a spoke of project %.80q", code.ProjectName).
 			WithHint("join with --replace to use the new code; unpushed work is kept")
 	case !held && !code.Adopt && len(v.FindProjects(code.ProjectName)) > 0:
+		otherWay := "get an invite made with --adopt"
+		if code.ForMachines {
+			otherWay = "set KATA_HOME to a new directory"
+		}
 		return proto.Errorf(proto.CodeConflict, "this daemon has another project named %.80q", code.ProjectName).
-			WithHint("rename it with `kata projects rename`, and join with the same code; " +
-				"or get an invite made with --adopt")
+			WithHint("rename it with `kata projects rename`, and join with the same code; or %s", otherWay)
 	default:
 		return nil
 	}

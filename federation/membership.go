@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
@@ -43,7 +44,8 @@ func (n *Node) inviteWith(
 		if v.Binding(c.Project).Hub.URL != "" {
 			return proto.Errorf(proto.CodeFederatedReadOnly,
 				"this daemon holds a spoke's copy of the project, and only its hub can invite").
-				WithHint("to make this copy the owner, run `kata federation leave` and then `kata federation enable`")
+				WithHint("run this command on the hub; if that is gone for good, " +
+					"`kata federation leave` and then `kata federation enable` make this copy the owner")
 		}
 		return cmp.Or(v.CheckNotReplaced(c.Project), invalid)
 	}
@@ -110,6 +112,7 @@ func (n *Node) Join(
 	}
 	err = join(ctx, n.opts.Store, params, l.to(l.channel().join()))
 	l.close()
+	n.lastJoin.Store(&joinAttempt{time.Now(), err})
 	if err == nil && code.ForMachines {
 		n.stopSyncer(code.Project) // the binding may be the same, and its last refusal is out of date
 	}
@@ -124,6 +127,24 @@ func (n *Node) Join(
 		return n.Status(code.Project) // the hub may be waiting for the next spoke to join
 	}
 	return status, err
+}
+
+type joinAttempt struct {
+	ended time.Time
+	err   error
+}
+
+// JoinFailure returns why a hub that this node is to join could not be reached, or "". It lasts for longer than
+// `kata up` pauses between its attempts.
+func (n *Node) JoinFailure() string {
+	last := n.lastJoin.Load()
+	if last == nil || last.err == nil || time.Since(last.ended) > 30*time.Second {
+		return ""
+	}
+	if failure := proto.AsError(last.err); failure.Code == proto.CodeUnavailable {
+		return failure.Message
+	}
+	return ""
 }
 
 // tryCode returns why a machine code would not let a new machine in, and changes nothing.

@@ -66,6 +66,8 @@ type Node struct {
 	startID   proto.UID
 	starts    *starts
 	spellings actorSpellings
+	// lastJoin is the latest attempt to join a hub, or nil.
+	lastJoin atomic.Pointer[joinAttempt]
 
 	// hubMu and updateMu may be held across a transaction; spokesMu, which the writer takes, may not.
 	updateMu  sync.Mutex

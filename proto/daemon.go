@@ -16,6 +16,10 @@ type DaemonStatus struct {
 	Recovering *Recovery `json:"recovering,omitzero"`
 	// Replaced lists the projects in which a restored copy of this daemon has taken its place.
 	Replaced []Replacement `json:"replaced,omitempty"`
+	// SyncErrors says, by project, why the daemon's latest sync with its hub failed, if it did.
+	SyncErrors map[string]string `json:"sync_errors,omitempty"`
+	// JoinError says why the daemon has just failed to reach a hub that it is to join.
+	JoinError string `json:"join_error,omitzero"`
 	// Backup is set if the daemon makes backups. Only an admin of the whole daemon is told of paths and errors.
 	Backup *BackupStatus `json:"backup,omitzero"`
 	// Webhooks is for such an admin alone.

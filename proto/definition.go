@@ -105,6 +105,8 @@ type JobResponse struct {
 	// MatchingMachines is set when the project's owner saves a job that runners take. It counts the machines that the
 	// job is aimed at and whose runners take it, and is left out for none unless the job has a target.
 	MatchingMachines *int `json:"matching_machines,omitzero"`
+	// UnknownTags then holds the keys in its target that no machine has, as with a typing mistake.
+	UnknownTags []string `json:"unknown_tags,omitempty"`
 }
 
 // JobList holds a project's jobs.

@@ -59,7 +59,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.cron, "cron", "", "due when this expression says")
-	flags.DurationVar(&f.every, "every", 0, "due at this interval, counted from now")
+	periodVar(flags, &f.every, "every", 0, "due at this interval, counted from now")
 	flags.StringVar(&f.at, "at", "", "due once, at this RFC 3339 instant or now")
 	flags.BoolVar(&f.manual, "manual", false, "due only when triggered")
 	flags.StringVar(&f.timezone, "timezone", "", "IANA zone of the expression (default UTC)")
@@ -72,9 +72,9 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		"forbid or allow a start while an earlier run is going")
 	flags.StringVar(&f.catchup, "catchup", "",
 		"which missed occurrences run: skip, latest or all (default skip; latest for --at without --grace)")
-	flags.DurationVar(&f.grace, "grace", 0, "how late an occurrence may start")
-	flags.DurationVar(&f.timeout, "timeout", 0, "how long a run may take")
-	flags.DurationVar(&f.takeover, "takeover", 0,
+	periodVar(flags, &f.grace, "grace", 0, "how late an occurrence may start")
+	periodVar(flags, &f.timeout, "timeout", 0, "how long a run may take")
+	periodVar(flags, &f.takeover, "takeover", 0,
 		"end a run whose runner has not reached the hub for this long, so that another can start")
 	flags.BoolVar(&f.detach, "detach", false, "end a run when its command exits, and leave what it started running")
 	flags.StringVar(&f.checkout, "checkout", "", "the key that a runner maps to the working directory")
@@ -82,7 +82,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringArrayVar(&f.env, "env", nil, "`VAR=VALUE` sets a variable that the whole project can read; repeatable")
 	flags.StringVar(&f.placement, "placement", "", "which runners run it: one (the default), each or external")
 	flags.StringVar(&f.on, "on", "", "aim it at the machines whose tags match, "+targetHelp)
-	flags.DurationVar(&f.jitter, "jitter", 0, "delay each runner's start by a stable part of this")
+	periodVar(flags, &f.jitter, "jitter", 0, "delay each runner's start by a stable part of this")
 	f.monitor.register(flags)
 	flags.BoolVar(&f.disabled, "disabled", false, "create it paused")
 	flags.BoolVar(&f.force, "force", false, forceHelp)
@@ -266,14 +266,15 @@ func addJob(
 		_, err := p.DeleteJob(a.ctx, uid, undo)
 		return cmp.Or(err, lost)
 	}
-	return a.showOrPipe(r, func(p page) { drawAdded(p, &r.Job, r.MatchingMachines) })
+	return a.showOrPipe(r, func(p page) { drawAdded(p, &r) })
 }
 
 func (a *app) findWorkflow(p client.Project, ref string) (proto.UID, error) {
 	return a.workflowCommands().find(p, ref, false)
 }
 
-func drawAdded(p page, job *proto.Job, machines *int) {
+func drawAdded(p page, saved *proto.JobResponse) {
+	job := &saved.Job
 	d := job.Definition
 	how := func(verb string) string { return shellCommand([]string{"kata", "cron", "job", verb, job.Name}) }
 	p.line("Added job %s (%s).", job.Name, job.UID)
@@ -301,8 +302,8 @@ func drawAdded(p page, job *proto.Job, machines *int) {
 		p.line("No runner takes an external job; whatever runs it reports with `kata cron run observe`.")
 		return
 	}
-	if machines != nil {
-		p.line("%s", describeMatches(d.Runner.Target, machines))
+	if saved.MatchingMachines != nil {
+		p.line("%s", describeMatches(saved))
 		return
 	}
 	runner := shellCommand([]string{"kata", "runner", "--job", job.Name})

@@ -33,7 +33,7 @@ type applyResult struct {
 	// MatchingMachines is set for a job that was saved with a target.
 	MatchingMachines *int `json:"matching_machines,omitzero"`
 
-	target proto.Target
+	matches string
 }
 
 func resultOf(to *destination, step *jobfile.Step) applyResult {
@@ -45,9 +45,6 @@ func resultOf(to *destination, step *jobfile.Step) applyResult {
 		Action:  step.Action,
 		Changes: step.Changes,
 		Paused:  step.Pause,
-	}
-	if d := step.Document; d != nil && d.Job != nil {
-		result.target = d.Job.Runner.Target
 	}
 	return result
 }
@@ -146,7 +143,7 @@ func (r *applyRun) drawChanges(p page) {
 			}
 		}
 		if x.MatchingMachines != nil {
-			p.line("    %s", describeMatches(x.target, x.MatchingMachines))
+			p.line("    %s", x.matches)
 		}
 		r.drawPause(p, &x)
 	}

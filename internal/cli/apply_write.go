@@ -40,12 +40,15 @@ func (r *applyRun) execute(to *destination) error {
 func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 	done := make([]*applyResult, len(steps))
 	err := concurrently(steps, func(i int, step *jobfile.Step) error {
-		machines, err := r.write(to, step)
-		if err == nil {
-			done[i] = new(resultOf(to, step))
-			done[i].MatchingMachines = machines
+		aimed, err := r.write(to, step)
+		if err != nil {
+			return err
 		}
-		return err
+		done[i] = new(resultOf(to, step))
+		if aimed.MatchingMachines != nil {
+			done[i].MatchingMachines, done[i].matches = aimed.MatchingMachines, describeMatches(&aimed)
+		}
+		return nil
 	})
 	if err = cmp.Or(err, r.deleteDuplicates(to, steps, done)); err == nil {
 		err = concurrently(steps, func(i int, step *jobfile.Step) error {
@@ -106,8 +109,8 @@ func stepError(step *jobfile.Step, err error) error {
 	return &e
 }
 
-// write returns how many machines match, for a job that it has saved with a target.
-func (r *applyRun) write(to *destination, step *jobfile.Step) (machines *int, err error) {
+// write returns the daemon's answer for a job that it has saved with a target.
+func (r *applyRun) write(to *destination, step *jobfile.Step) (aimed proto.JobResponse, err error) {
 	switch d := step.Document; {
 	case step.Action == jobfile.Unchanged:
 	case step.Action == jobfile.Deleted:
@@ -119,7 +122,7 @@ func (r *applyRun) write(to *destination, step *jobfile.Step) (machines *int, er
 		}
 		var saved proto.JobResponse
 		if saved, err = to.PutJob(r.ctx, step.UID, req); d.Job.Runner.Target != "" {
-			machines = saved.MatchingMachines
+			aimed = saved
 		}
 	default:
 		req := proto.DefinitionRequest[proto.WorkflowDefinition]{
@@ -127,7 +130,7 @@ func (r *applyRun) write(to *destination, step *jobfile.Step) (machines *int, er
 		}
 		_, err = to.PutWorkflow(r.ctx, step.UID, req)
 	}
-	return machines, err
+	return aimed, err
 }
 
 func (r *applyRun) remove(to *destination, kind jobfile.Kind, uid, version proto.UID) (err error) {

@@ -94,7 +94,7 @@ func (d *definitions[D, One, Many]) showOne(r One, err error) error {
 		indented, _ := jsontext.AppendFormat(nil, definition, jsontext.WithIndent("  "))
 		p.block(string(indented))
 		if saved, isJob := any(r).(proto.JobResponse); isJob && saved.MatchingMachines != nil {
-			p.line("%s", describeMatches(saved.Job.Definition.Runner.Target, saved.MatchingMachines))
+			p.line("%s", describeMatches(&saved))
 		}
 	})
 }

@@ -42,11 +42,13 @@ type doctorCheck struct {
 type doctor struct {
 	*app
 	checks []doctorCheck
+	// ownMachines holds the names of the daemon's own machines, for each project in which it is a spoke.
+	ownMachines map[string]map[string]bool
 }
 
 func (a *app) doctorCommand() *cobra.Command {
 	run := func([]string) error {
-		d := &doctor{app: a}
+		d := &doctor{app: a, ownMachines: map[string]map[string]bool{}}
 		d.checkHome(d.checkDaemon())
 		if err := a.ctx.Err(); err != nil {
 			return err
@@ -131,6 +133,10 @@ func (d *doctor) checkDaemon() bool {
 	d.add("daemon", verdictOK, "", "version %s, up since %s", status.Version, text(status.StartedAt))
 	if status.Recovering != nil {
 		d.add("restore", verdictWarn, "this ends by itself", "recovering: %s", recoveryText(status.Recovering))
+	}
+	if status.JoinError != "" {
+		d.add("federation", verdictFail, "check that the hub runs and that its port is open",
+			"the daemon is waiting to join its hub: %s", status.JoinError)
 	}
 	for _, replaced := range status.Replaced {
 		d.add("restore", verdictFail, replacementFix(replaced), "%s", replacementText(replaced))
@@ -230,6 +236,10 @@ func (d *doctor) checkFederation(p client.Project, project string, machines []pr
 	for _, m := range machines {
 		listed[m.Name] = true
 	}
+	if s.Role == proto.RoleSpoke {
+		listed[s.Enrollment.Name] = true
+		d.ownMachines[project] = listed
+	}
 	for _, spoke := range s.Spokes {
 		if spoke.State != proto.SpokeJoined {
 			continue
@@ -289,10 +299,22 @@ func (d *doctor) checkJobs(p client.Project, project string) {
 // maxListedAlerts is how many alerts get a line of their own.
 const maxListedAlerts = 20
 
+// isAboutOtherMachines reports whether a spoke holds an alert that names machines, and none of its own.
+func (d *doctor) isAboutOtherMachines(alert proto.Alert) bool {
+	own, isSpoke := d.ownMachines[alert.Project]
+	namesAll := alert.MachineCount > 0 && alert.MachineCount == len(alert.Machines)
+	return isSpoke && namesAll && !slices.ContainsFunc(alert.Machines, func(name string) bool { return own[name] })
+}
+
 func (d *doctor) checkAlerts(c *client.Client) {
 	list, _ := askDaemon(d, "alerts", func(ctx context.Context) (proto.AlertList, error) {
 		return c.Alerts(ctx, d.projectFlag)
 	})
+	open := len(list.Alerts)
+	if list.Alerts = slices.DeleteFunc(list.Alerts, d.isAboutOtherMachines); len(list.Alerts) < open {
+		d.add("alerts", verdictWarn, "see `kata alerts`",
+			"the hub has %s about other machines", count(open-len(list.Alerts), "alert"))
+	}
 	for i, alert := range list.Alerts {
 		if i == maxListedAlerts {
 			d.add("alerts", verdictFail, "see `kata alerts`", "%d more alerts are open", len(list.Alerts)-i)

@@ -190,7 +190,7 @@ func (a *app) inviteCommand() *cobra.Command {
 	cmd.Flags().StringVar((*string)(&req.Runs), "runs", "all", "whose runs the spoke is sent: all or own")
 	cmd.Flags().BoolVar(&req.Adopt, "adopt", false,
 		"take in the spoke's local project of the same name, with its authors and history")
-	cmd.Flags().DurationVar(&life, "expires", 24*time.Hour, "how long the code lasts")
+	periodVar(cmd.Flags(), &life, "expires", 24*time.Hour, "how long the code lasts")
 	return cmd
 }
 

@@ -68,7 +68,7 @@ func (a *app) inboxCommands() []*cobra.Command {
 	const inboxHelp = "Read the requests for an address, acknowledging none"
 	inbox := a.command("inbox --for ADDRESS", inboxHelp, 0, 0, a.inProject(nil, runInbox))
 	inbox.Flags().StringVar(&address, "for", "", "the exact address")
-	inbox.Flags().DurationVar(&wait, "wait", 0, "if there is no request, wait this long for one; exit 8 if none comes")
+	periodVar(inbox.Flags(), &wait, "wait", 0, "if there is no request, wait this long for one; exit 8 if none comes")
 	inbox.Flags().IntVar(&limit, "limit", 0, "most requests to list; 0 lists all")
 	require(inbox, "for")
 	return []*cobra.Command{notify, inbox}

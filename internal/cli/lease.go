@@ -33,7 +33,7 @@ func (a *app) leaseCommand() *cobra.Command {
 		return a.showLease(p.Lease(a.ctx, args[0], proto.LeaseRequest{Actor: a.actor(), TTLSeconds: seconds}))
 	}
 	acquire := a.command("acquire REF", "Take or renew an issue's lease", 1, 1, a.onIssue(runAcquire))
-	acquire.Flags().DurationVar(&life, "expires", 0,
+	periodVar(acquire.Flags(), &life, "expires", 0,
 		"how long it lasts, at most 720h; the default is until it is released")
 	var force bool
 	runRelease := func(p client.Project, args []string) error {

@@ -148,6 +148,9 @@ func (a *app) untagCommand() *cobra.Command {
 		}
 		r, err := p.TagMachine(a.ctx, args[0], req)
 		return a.showChangedMachine(r, err, func(p page, m *proto.MachineDetails) {
+			if len(r.Events) == 0 {
+				p.line("%s has no tag named %s, so nothing was changed.", m.Name, strings.Join(req.Remove, " or "))
+			}
 			drawTags(p, m)
 			for _, key := range req.Remove {
 				if value := m.Tags[key]; value != "" {
@@ -182,25 +185,31 @@ func (a *app) drainCommand() *cobra.Command {
 	}
 	const short = "Keep a machine from starting runs; those in flight go on"
 	cmd := a.command("drain NAME", short, 1, 1, a.inProject(nil, run))
-	cmd.Flags().DurationVar(&length, "for", 0, "resume by itself after this long")
+	periodVar(cmd.Flags(), &length, "for", 0, "resume by itself after this long")
 	return cmd
 }
 
-// describeMatches says how many machines a job that has just been saved is for, if the daemon has counted them.
-func describeMatches(target proto.Target, machines *int) string {
+// describeMatches says how many machines a job that has just been saved is for. The daemon must have counted them.
+func describeMatches(saved *proto.JobResponse) string {
+	matches := countMatches(saved.Job.Definition.Runner.Target, *saved.MatchingMachines)
+	if len(saved.UnknownTags) == 0 {
+		return matches
+	}
+	return matches + " No machine has a tag named " + strings.Join(saved.UnknownTags, " or ") + "."
+}
+
+func countMatches(target proto.Target, machines int) string {
 	switch {
-	case machines == nil:
-		return ""
-	case *machines == 0:
+	case machines == 0:
 		return "No machine matches " + string(target) + " and takes the job, so it cannot run until one does. " +
 			"`kata machine list` shows their tags."
-	case target == "" && *machines == 1:
+	case target == "" && machines == 1:
 		return "1 machine takes it."
 	case target == "":
-		return count(*machines, "machine") + " take it."
-	case *machines == 1:
+		return count(machines, "machine") + " take it."
+	case machines == 1:
 		return "1 machine matches " + string(target) + "."
 	default:
-		return count(*machines, "machine") + " match " + string(target) + "."
+		return count(machines, "machine") + " match " + string(target) + "."
 	}
 }

@@ -20,7 +20,7 @@ type monitorFlags struct {
 
 func (f *monitorFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.on, "monitor", false, "raise an alert when it is late, stuck or failing; the next three imply it")
-	flags.DurationVar(&f.lateAfter, "late-after", 0,
+	periodVar(flags, &f.lateAfter, "late-after", 0,
 		"how long after an occurrence its run may be reported (default 5m)")
 	flags.Int64Var(&f.failures, "failures", 0, "how many failures in a row raise the alert (default 1)")
 	flags.StringVar(&f.notify, "notify", "", "the inbox address that an alert asks (default you)")

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -12,18 +11,6 @@ import (
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
-
-const day = 24 * time.Hour
-
-// parsePeriod reads a duration such as 90m, or a whole number of days such as 7d.
-func parsePeriod(period string) (time.Duration, error) {
-	lower := strings.ToLower(period)
-	if digits, inDays := strings.CutSuffix(lower, "d"); inDays {
-		days, err := strconv.ParseUint(digits, 10, 16)
-		return time.Duration(days) * day, err
-	}
-	return time.ParseDuration(lower)
-}
 
 func parseRetention(period string) (proto.Retention, error) {
 	if strings.EqualFold(period, "forever") {

@@ -89,7 +89,7 @@ func (f *runnerFlags) runCommand() *cobra.Command {
 	cmd.Flags().StringVar(&req.Checkout, "checkout", "", "the key of its working directory in the config")
 	cmd.Flags().StringToStringVar(&req.Secrets, "secret", nil,
 		"`VAR=NAME` sets VAR to the config's secret NAME; repeatable")
-	cmd.Flags().DurationVar(&timeout, "timeout", 0, "how long it may take")
+	periodVar(cmd.Flags(), &timeout, "timeout", 0, "how long it may take")
 	cmd.MarkFlagsOneRequired("workflow")
 	return cmd
 }

@@ -101,14 +101,14 @@ func (a *app) newServeFlags() *serveFlags {
 	flags.StringVar(&cfg.NATS.KeyFile, "nats-key", "", "PEM key of --nats-cert")
 	flags.StringVar(&cfg.Timezone, "timezone", "UTC",
 		"IANA zone of the backup schedule, and the default of issue dates")
-	flags.DurationVar(&cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")
-	flags.DurationVar(&cfg.HoldDelivery, "hold-delivery", 0,
+	periodVar(flags, &cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")
+	periodVar(flags, &cfg.HoldDelivery, "hold-delivery", 0,
 		"deliver, prune and alert on nothing for this long after the start")
-	flags.DurationVar(&cfg.RecoveryWait, "recovery-wait", federation.DefaultRecoveryWait,
+	periodVar(flags, &cfg.RecoveryWait, "recovery-wait", federation.DefaultRecoveryWait,
 		"after a restore, how long to wait for a spoke or a hub that does not answer")
 	flags.StringVar(&f.features, "features", proto.SupportedFeatures().String(),
 		"features to support; hold some back during a rolling upgrade")
-	flags.DurationVar(&f.offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
+	periodVar(flags, &f.offset, "clock-offset", 0, "shift the daemon's clock, to rehearse downtime or skew")
 	flags.StringVar(&cfg.Backups.Dir, "backup-dir", "",
 		"make backups in this directory, best on another disk, or under s3://bucket/prefix")
 	flags.StringArrayVar(&cfg.Backups.Recipients, "backup-recipient", nil,

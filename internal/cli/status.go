@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,6 +34,10 @@ func (a *app) daemonCommands() []*cobra.Command {
 				p.field("Recovering", recoveryText(status.Recovering))
 				for _, replaced := range status.Replaced {
 					p.field("Replaced", replacementText(replaced)+"; "+replacementFix(replaced))
+				}
+				p.field("Waiting to join", status.JoinError)
+				for _, project := range slices.Sorted(maps.Keys(status.SyncErrors)) {
+					p.field("Sync failed", project+": "+status.SyncErrors[project])
 				}
 				drawBackups(p, status.Backup)
 				drawWebhooks(p, status.Webhooks)

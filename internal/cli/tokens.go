@@ -38,7 +38,7 @@ func (a *app) tokensCommand() *cobra.Command {
 	create.Flags().StringVar(&req.Actor, "actor", "", "who every write with the token is by")
 	create.Flags().StringVar((*string)(&req.Role), "role", "", "read, write or admin")
 	create.Flags().StringVar(&req.Issue, "issue", "", "confine it to this issue and its descendants; needs --expires")
-	create.Flags().DurationVar(&life, "expires", 0, "how long it lasts, such as 24h; the default is for ever")
+	periodVar(create.Flags(), &life, "expires", 0, "how long it lasts, such as 24h; the default is for ever")
 	require(create, "actor", "role")
 	revoke := func(c *client.Client, args []string) error {
 		// The argument is not shown back: it may be the secret, given by mistake.

@@ -112,9 +112,16 @@ func (a *app) projectRef(c *client.Client, issueRef string) (string, error) {
 	case len(list.Projects) > 0:
 		return "", proto.Errorf(proto.CodeIssueNotFound, "no project has an issue %q", issueRef)
 	default:
-		return "", proto.Errorf(proto.CodeNotFound, "the daemon has no project yet").
-			WithHint("run `kata init NAME`, or join a hub with `kata federation join CODE`")
+		return "", a.errNoProject(c)
 	}
+}
+
+func (a *app) errNoProject(c *client.Client) error {
+	err := proto.Errorf(proto.CodeNotFound, "the daemon has no project yet")
+	if status, _ := c.Status(a.ctx); status.JoinError != "" {
+		return err.WithHint("it is waiting to join its hub: %s", status.JoinError)
+	}
+	return err.WithHint("run `kata init NAME`, or join a hub with `kata federation join CODE`")
 }
 
 func (a *app) project(issueRef string) (client.Project, error) {

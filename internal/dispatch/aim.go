@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"slices"
+
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch/jobfilter"
 	"github.com/katacron/katacron/proto"
@@ -50,16 +52,26 @@ func (a Aim) Machines() (machines []*fold.MachineRecord) {
 	return machines
 }
 
-// CountMachines returns a job's MatchingMachines, as a proto.JobResponse has it.
-func CountMachines(v *fold.View, project proto.UID, job *proto.Job) *int {
+// DescribeAim sets what the answer to saving a job says of its machines.
+func DescribeAim(v *fold.View, project proto.UID, saved *proto.JobResponse) {
+	job := &saved.Job
 	if CheckRunnable(&job.Definition) != nil || v.Binding(project).Role == proto.RoleSpoke {
-		return nil
+		return
 	}
-	n := len(AimOf(v, project, job).Machines())
-	if n == 0 && job.Definition.Runner.Target == "" {
-		return nil
+	target := job.Definition.Runner.Target
+	if n := len(AimOf(v, project, job).Machines()); n > 0 || target != "" {
+		saved.MatchingMachines, saved.UnknownTags = &n, unknownTags(v, project, target)
 	}
-	return &n
+}
+
+// unknownTags returns the keys in a target that none of a project's machines has. With a mistyped key, KEY!=VALUE
+// matches the very machines that it was meant to leave out.
+func unknownTags(v *fold.View, project proto.UID, target proto.Target) []string {
+	machines := v.Machines(project).All()
+	return slices.DeleteFunc(target.Keys(), func(key string) bool {
+		hasKey := func(m *fold.MachineRecord) bool { return m.Tags[key] != "" }
+		return len(machines) == 0 || slices.ContainsFunc(machines, hasKey)
+	})
 }
 
 // matches reports whether a target allows a machine, which is nil if the daemon does not know it. Such a machine has

@@ -2,7 +2,9 @@ package dispatch
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/cron"
@@ -31,7 +33,10 @@ func Trigger(tx *fold.Tx, at cron.Target, req *proto.TriggerRequest) (proto.Sign
 			return proto.SignalResponse{}, err
 		}
 	}
-	outlook := outlookOf(tx.View, at.Project, &job)
+	outlook := outlookOf(tx.View, at.Project, &job) + drainNote(tx.View, at.Project, &job, req.Target)
+	if keys := unknownTags(tx.View, at.Project, req.Target); len(keys) > 0 && tx.Binding(at.Project).Owns() {
+		outlook += " No machine has a tag named " + strings.Join(keys, " or ") + "."
+	}
 	out, err := signal(tx, at, request.TriggerType(), request)
 	if out.Replayed {
 		outlook = "was given at " + out.Signal.CreatedAt.Format(time.RFC3339) + ", and starts no second run."
@@ -40,20 +45,47 @@ func Trigger(tx *fold.Tx, at cron.Target, req *proto.TriggerRequest) (proto.Sign
 	return out, err
 }
 
-// checkSomeMachineMatches refuses a trigger whose target leaves none of a job's machines, since it would wait for
-// ever. A spoke knows only itself, and cannot tell.
+// checkSomeMachineMatches refuses a trigger that no machine would run: one whose target leaves none of the job's
+// machines, and one of a job placed on each that is aimed at none, since it is not for machines that match later.
+// A spoke knows only itself, and cannot tell.
 func checkSomeMachineMatches(v *fold.View, project proto.UID, job *proto.Job, target proto.Target) error {
-	isWanted := target.Matcher()
-	matched := func(m *fold.MachineRecord) bool { return isWanted(m.Tags) }
-	if target == "" || !v.Binding(project).Owns() || slices.ContainsFunc(AimOf(v, project, job).Machines(), matched) {
+	own := job.Definition.Runner.Target
+	if target == "" && (own == "" || job.Definition.Placement() != proto.PlaceEach) || !v.Binding(project).Owns() {
 		return nil
 	}
-	err := proto.Errorf(proto.CodeValidation, "target: no machine that takes the job matches %.200q", target).
-		WithHint("`kata machine list` shows their tags")
-	if own := job.Definition.Runner.Target; own != "" {
-		err = err.WithHint("a trigger can only narrow the job's own target, which is %.200q", own)
+	isWanted := target.Matcher()
+	matched := func(m *fold.MachineRecord) bool { return isWanted(m.Tags) }
+	if slices.ContainsFunc(AimOf(v, project, job).Machines(), matched) {
+		return nil
 	}
-	return err
+	err := proto.Errorf(proto.CodeValidation,
+		"target: no machine that takes the job matches %.200q", cmp.Or(target, own))
+	if target != "" && own != "" {
+		return err.WithHint("a trigger can only narrow the job's own target, which is %.200q", own)
+	}
+	return err.WithHint("`kata machine list` shows their tags")
+}
+
+// drainNote names the machines that skip a trigger of a job placed on each, since they are draining.
+func drainNote(v *fold.View, project proto.UID, job *proto.Job, target proto.Target) string {
+	if !job.Definition.Enabled || job.Definition.Placement() != proto.PlaceEach {
+		return ""
+	}
+	const maxNamed = 5
+	var names []string
+	isWanted := target.Matcher()
+	for _, m := range AimOf(v, project, job).Machines() {
+		if isWanted(m.Tags) && m.Settings.IsDraining(v.Now()) {
+			names = append(names, m.Name)
+		}
+	}
+	if len(names) > maxNamed {
+		names = append(names[:maxNamed], fmt.Sprintf("and %d more", len(names)-maxNamed))
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return " It is skipped on the machines that are draining: " + strings.Join(names, ", ") + "."
 }
 
 // outlookOf says what becomes of a trigger that is given now.
@@ -62,6 +94,8 @@ func outlookOf(v *fold.View, project proto.UID, job *proto.Job) string {
 	switch d := &job.Definition; {
 	case !d.Enabled:
 		return "is ignored, since the job is paused. It does not run once the job is resumed either."
+	case d.Runner.Target != "" && v.Binding(project).Owns() && len(AimOf(v, project, job).Machines()) == 0:
+		return "waits until a machine matches " + string(d.Runner.Target) + ", which none does now."
 	case d.Overlap == proto.OverlapAllow:
 		return waits + "."
 	case ledger.TriggersWait(d) && isBusy(v, project, job):

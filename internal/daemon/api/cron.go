@@ -109,7 +109,7 @@ func definitionRoutes[D proto.Definition, One, Many any](
 		}
 		out := one(record, c.tx.Receipts())
 		if saved, isJob := any(&out).(*proto.JobResponse); isJob && err == nil {
-			saved.MatchingMachines = dispatch.CountMachines(c.view, c.project.UID, &saved.Job)
+			dispatch.DescribeAim(c.view, c.project.UID, saved)
 		}
 		return out, err
 	}

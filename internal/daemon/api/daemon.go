@@ -37,6 +37,15 @@ func (s *server) daemonRoutes() {
 		if status.Recovering != nil && !c.caller.Token.ProjectUID.IsZero() {
 			status.Recovering.Projects = nil // they may be others than the caller's
 		}
+		if c.caller.Token.ProjectUID.IsZero() {
+			status.JoinError = s.Federation.JoinFailure()
+		}
+		status.SyncErrors = map[string]string{}
+		for uid, failure := range s.Federation.SyncFailures() {
+			if project, ok := c.view.Project(uid); ok && c.caller.Sees(uid) {
+				status.SyncErrors[project.Name] = failure.LastError
+			}
+		}
 		if step, setBack := c.view.ClockSetBack(); setBack {
 			status.ClockSetBack = &step
 		}
