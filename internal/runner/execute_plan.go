@@ -128,7 +128,9 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 	case proto.VerdictBusy:
 		return t.retryLater(due, proto.ConcurrencyForbidden, detailEarlierRun)
 	case proto.VerdictRecovering:
-		return t.retryLater(due, proto.HubUnreachable, "the hub is recovering from a restore")
+		const detail = "the hub is recovering from a restore, or waits ten seconds more for a run in flight to " +
+			"take its lock again"
+		return t.retryLater(due, proto.HubUnreachable, detail)
 	case proto.VerdictDeferred:
 		// If this runner's clock is ahead of the hub's, the turn is not over when it seems to be.
 		return planResult{wake: instant.Latest(due.At.Add(proto.TurnTime), t.now().Add(firstRetry))}
