@@ -232,8 +232,8 @@ func makeFixtures(t *testing.T, dir string) {
 	const runner = `{"executor_label":"edge","start_uid":%q,"state":"stopped","os":"linux","arch":"amd64"}`
 	spoke.Do("POST projects/p/cron/check-ins", `{"runner":`+runner+`}`, daemontest.UID())
 	spoke.Do("POST projects/p/federation/sync", "")
-	hub.Do("POST projects/p/cron/check-ins", `{"runner":`+strings.Replace(runner, `"edge"`, `"own","jobs":["*"]`, 1)+`}`,
-		daemontest.UID())
+	takingAll := strings.Replace(runner, `"edge"`, `"own","jobs":["*"]`, 1)
+	hub.Do("POST projects/p/cron/check-ins", `{"runner":`+takingAll+`}`, daemontest.UID())
 	hub.Do("POST projects/p/machines/own/tags", `{"set":{"role":"db"}}`)
 	hub.Do("POST projects/p/cron/jobs/"+job.Text("job.uid")+"/trigger", `{"id":"aimed","target":"role=db"}`)
 	code := hub.Do("POST projects/p/machine-codes", `{"tags":{"role":"db"},"ephemeral_seconds":1}`).Text("code")

@@ -61,7 +61,7 @@ func fleetScale(b *bench) {
 		large = f.steadyWork()
 		f.restartHub()
 		f.reportAtOnce()
-		f.claimAtOnce("all claim one occurrence, on new connections")
+		f.claimAtOnce("all claim one occurrence")
 		f.claimAtOnce("all claim another")
 	})
 	fmt.Printf(" from %d to %d machines\n", smallFleet, *fleetSize)
