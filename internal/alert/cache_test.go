@@ -212,6 +212,9 @@ func TestTheCacheAgreesWithAFreshReading(t *testing.T) {
 				case choice == 8 && job.Definition.Placement() != proto.PlaceExternal:
 					at := cron.Target{Project: project, UID: job.UID, Actor: "ops"}
 					_, err := dispatch.Trigger(tx, at, new(proto.TriggerRequest))
+					if len(dispatch.AimOf(tx.View, project, job).Machines()) == 0 {
+						return nil // it may be refused for that
+					}
 					return err
 				default:
 					return f.observe(tx, job, machine, statuses[random.IntN(len(statuses))])
