@@ -28,13 +28,14 @@ func (t *task) mayPredateLedger(d *assignedJob, due proto.Due) bool {
 	if d.usesSharedLedger() {
 		return false
 	}
-	beforeStart := !due.At.After(t.p.r.startedAt())
+	// While this runner did not have the job, a copy of its machine may have had it.
+	isOld := !due.At.After(instant.Latest(t.p.r.startedAt(), d.TakenAt))
 	if due.Key != "" {
-		return beforeStart || !due.At.After(d.TakenAt)
+		return isOld
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.progress.handledThrough.IsZero() || beforeStart && !t.knowsReportedProgress
+	return t.progress.handledThrough.IsZero() || isOld && !t.progressKnownAsOf.Equal(d.TakenAt)
 }
 
 // recoverProgress puts what the daemon knows of this machine into the runner's own ledger. It
@@ -63,7 +64,9 @@ func (t *task) recoverProgress(d *assignedJob, due proto.Due) (s planResult, int
 		return t.retryAfterError(d, due, err, true), true
 	}
 	t.markHandled(handled.At, handled.Key)
-	t.knowsReportedProgress = t.knowsReportedProgress || due.Key == ""
+	if due.Key == "" {
+		t.progressKnownAsOf = d.TakenAt
+	}
 	return planResult{replan: true}, true
 }
 

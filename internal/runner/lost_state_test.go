@@ -1,6 +1,7 @@
 package runner_test
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -32,6 +33,32 @@ func TestARunnerThatLostItsStateGoesOnWhereItsMachineHadGot(t *testing.T) {
 	s.worker("b").start()
 	s.ended(once, 2)
 	s.ended(j, 10)
+}
+
+func TestARunnerThatGetsAJobBackRepeatsNothingThatItsCopyRan(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", hourly, `"grace_seconds":86400`, allow, all, each)
+	w := s.run()
+	for hour := range 2 {
+		w.advance(time.Hour)
+		s.ended(j, hour+1)
+	}
+	take := func(pattern string, jobs int) {
+		w.cfg.Jobs = []string{pattern}
+		w.reloads <- os.Interrupt
+		s.await("the runner has reloaded", func() bool { return len(w.taken()) == jobs })
+	}
+	take("other", 0)
+
+	copied := s.run()
+	copied.advance(time.Hour)
+	s.ended(j, 3)
+	copied.stop()
+	take("*", 1)
+	w.advance(time.Hour)
+	w.through(j, 4)
+	w.stop()
+	want(t, "runs", occurrences(s.runs(j)), j.hours(1, 2, 3, 4))
 }
 
 func TestARunThatDiedWithItsRunnersStateBecomesUnknown(t *testing.T) {

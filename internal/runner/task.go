@@ -42,8 +42,8 @@ type task struct {
 	// decidedAt is the time by which the plans in hand were made.
 	decidedAt time.Time
 	peeked    proto.Due
-	// knowsReportedProgress says that the daemon has told how far this machine had got with the schedule.
-	knowsReportedProgress bool
+	// progressKnownAsOf is the job's TakenAt when the daemon last told how far this machine had got with the schedule.
+	progressKnownAsOf time.Time
 	// unrecordedUntil is the time up to which a restore may have lost this machine's runs.
 	unrecordedUntil time.Time
 	// retryPauses is nil unless the last attempt to decide an occurrence failed.

@@ -33,6 +33,8 @@ type worker struct {
 	clock clock.Clock
 	// interrupt begins a stop, and stop waits for its end.
 	interrupt, stop func()
+	// reloads has the runner take up cfg.
+	reloads chan os.Signal
 }
 
 // worker returns a runner that takes every job, and has not started.
@@ -73,7 +75,11 @@ func (w *worker) connect() (*client.Client, error) {
 
 func (w *worker) start() *worker {
 	w.s.t.Helper()
-	r, err := runner.Open(runner.Options{Config: w.cfg, Connect: w.connect, Clock: w.clock})
+	w.reloads = make(chan os.Signal)
+	r, err := runner.Open(runner.Options{
+		Config: w.cfg, Connect: w.connect, Clock: w.clock,
+		ReloadSignals: w.reloads, Reload: func() (runner.Config, error) { return w.cfg, nil },
+	})
 	must(w.s.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)

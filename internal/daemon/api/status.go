@@ -106,8 +106,10 @@ func machineStatus(c *call) (proto.FireState, error) {
 }
 
 func machineProgress(c *call) (proto.MachineProgress, error) {
-	c.must(cmp.Or(c.view.CheckUpToDate(c.project.UID), c.Federation.CheckFirstSync(c.project.UID)))
-	return c.view.MachineProgress(c.project.UID, c.job().UID, c.machine(), c.query("key")), nil
+	project := c.project.UID
+	c.must(c.view.CheckUpToDate(project))
+	c.must(cmp.Or(c.Federation.CheckFirstSync(project), c.Federation.CheckNotCopy(project)))
+	return c.view.MachineProgress(project, c.job().UID, c.machine(), c.query("key")), nil
 }
 
 func listSkips(c *call) (proto.SkipList, error) {
