@@ -66,6 +66,7 @@ func (n *Node) ForwardClaims(ctx context.Context, c Command, req proto.ClaimsReq
 		answer, err := s.sendClaims(ctx, l, &ask)
 		if err == nil {
 			out.Results = answer.Claims
+			s.endPause()
 		}
 		return out, err
 	case <-s.ended:

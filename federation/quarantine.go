@@ -55,6 +55,9 @@ func (q quarantine) describe(spoke string, event wireEvent, v *rejection) *proto
 }
 
 func (q quarantine) keep(entry *proto.Quarantined) error {
+	if entry.Type == proto.MachineReported && !entry.Held {
+		return nil // it is no work, and a runner that is still there reports itself again
+	}
 	return q.tx.Emit(fold.Draft{Type: proto.FederationQuarantined, Actor: proto.SystemActor, Payload: entry})
 }
 

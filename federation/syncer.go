@@ -218,6 +218,18 @@ func (s *syncer) record(err error) {
 	}
 }
 
+// endPause has a sync begin if the last one could not reach the hub, which has now answered something else.
+func (s *syncer) endPause() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if isOutOfReach(s.lastErr) {
+		select {
+		case s.syncRequests <- make(chan error, 1):
+		default: // one is under way
+		}
+	}
+}
+
 // syncNow makes a whole sync that starts after the call, and returns how it ended.
 func (s *syncer) syncNow(ctx context.Context) error {
 	result := make(chan error, 1)
