@@ -223,7 +223,8 @@ func (d *doctor) checkFederation(p client.Project, project string, machines []pr
 		d.add("federation", verdictFail, "check that the hub runs and that its port is open, then "+how("sync"),
 			"%s: the hub at %s cannot be reached, with %s to push%s",
 			project, s.Address, count(s.Pending, "event"), why)
-	case s.State == proto.StateOffline, s.State == proto.StateRefused, s.State == proto.StateReplaced:
+	case s.State == proto.StateOffline, s.State == proto.StateRefused, s.State == proto.StateReplaced,
+		s.State == proto.StateCloned:
 		d.add("federation", verdictFail, "see "+how("status"), "%s: this %s is %s%s", project, s.Role, s.State, why)
 	default:
 		d.add("federation", verdictOK, "", "%s: this %s is %s", project, s.Role, s.State)
@@ -303,7 +304,10 @@ const maxListedAlerts = 20
 func (d *doctor) isAboutOtherMachines(alert proto.Alert) bool {
 	own, isSpoke := d.ownMachines[alert.Project]
 	namesAll := alert.MachineCount > 0 && alert.MachineCount == len(alert.Machines)
-	return isSpoke && namesAll && !slices.ContainsFunc(alert.Machines, func(name string) bool { return own[name] })
+	if !isSpoke || !namesAll || strings.HasPrefix(alert.Ref, "daemon/") {
+		return false
+	}
+	return !slices.ContainsFunc(alert.Machines, func(name string) bool { return own[name] })
 }
 
 func (d *doctor) checkAlerts(c *client.Client) {

@@ -90,8 +90,7 @@ func (r *outputReader) explainKeptEnd(piece *proto.OutputResponse) {
 		r.note("This is only the end of the output, as the daemon has kept it, without the %s before it: %s.",
 			count(int(piece.Offset-r.offset), "byte"), piece.KeptBecause.Message)
 	case !r.begun:
-		r.note("This is only the end of the output, as the daemon has kept it, but nothing came before it: %s.",
-			piece.KeptBecause.Message)
+		r.note("This is all of the output, as the daemon has kept it: %s.", piece.KeptBecause.Message)
 	}
 }
 

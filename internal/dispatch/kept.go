@@ -42,7 +42,7 @@ func freeLocks(tx *fold.Tx, project proto.UID, isGone func(holder proto.Machine)
 	for _, lock := range slices.Collect(l.Locks()) {
 		if lock.Project == project && isGone(lock.Run.Machine()) {
 			l.Abandon(&lock)
-			recordUnknown(tx, &lock, silentSummary)
+			recordUnknown(tx, &lock, removedSummary)
 		}
 	}
 }

@@ -23,6 +23,7 @@ const (
 const (
 	silentSummary  = proto.RunnerLostLine + "\nIts runner stopped renewing its claim, and reported no outcome."
 	goneSummary    = proto.RunnerLostLine + "\nIts machine has neither its processes nor its outcome."
+	removedSummary = proto.RunnerLostLine + "\nIts machine was removed, or its spoke revoked, while it ran."
 	releaseSummary = proto.ReleasedLine + "\nIts lock was freed by "
 )
 
@@ -102,7 +103,8 @@ func recordUnknown(tx *fold.Tx, lock *ledger.Lock, summary string) {
 
 // IsGivenUp reports whether a run is unknown only because the hub no longer hears from its runner.
 func IsGivenUp(run *proto.Run) bool {
-	return run.Status == proto.RunUnknown && run.Summary.Message == silentSummary
+	message := run.Summary.Message
+	return run.Status == proto.RunUnknown && (message == silentSummary || message == removedSummary)
 }
 
 // recordRunningAgain takes back the hub's guess that a run has died, now that its runner has been heard from.

@@ -189,6 +189,10 @@ func (s *source) explain(refusal proto.OutputRefusal) *proto.Error {
 		return proto.Errorf(proto.CodeForbidden, message, name).
 			WithHint(readThere+"; share_output = true in its runner's config lets the hub show it", run)
 	case proto.OutputNoLog:
+		if s.machine != nil && s.machine.Settings.JoinedAt.After(s.run.StartedAt) {
+			const message = "the machine %s that began run %s has been removed, and the present one has no log of it"
+			return proto.Errorf(proto.CodeNotFound, message, name, run)
+		}
 		const message = "machine %s has no log of run %s: it has made room for newer ones, " +
 			"or is older than that runner's state or version, or the run was wrapped"
 		return proto.Errorf(proto.CodeNotFound, message, name, run).
