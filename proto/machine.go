@@ -66,8 +66,8 @@ type MachineReport struct {
 	RunnerInfo
 	// ChangedAt is when its tags, or the jobs that it takes, last changed.
 	ChangedAt time.Time `json:"changed_at"`
-	// RetaggedAt has the changes to its own tags since its first report.
-	RetaggedAt TagTimes `json:"retagged_at,omitempty"`
+	// TagHistory has the changes that the machine has made to the tags that jobs are aimed by, since its first report.
+	TagHistory TagHistory `json:"tag_history,omitempty"`
 	// BesideDaemon says that the runner is on its daemon's host, so that the machine is up whenever the daemon is.
 	BesideDaemon bool `json:"beside_daemon,omitzero"`
 	// AfterRemoval is the event that removed the machine, if the runner is there all the same.
@@ -78,7 +78,7 @@ func (r *MachineReport) validate(event *Content) error {
 	return cmp.Or(
 		r.Validate(),
 		checkInstant("changed_at", r.ChangedAt),
-		r.RetaggedAt.validate("retagged_at"),
+		r.TagHistory.validate("tag_history"),
 		refused("uid", r.UID != Machine{event.Actor, r.Label}.UID(), "to be that of another machine"),
 	)
 }
@@ -96,8 +96,8 @@ type MachineSettings struct {
 	// Tags win over the machine's own, and HiddenTags holds the keys of those of its own that do not count.
 	Tags       Tags     `json:"tags,omitempty"`
 	HiddenTags []string `json:"hidden_tags,omitempty"`
-	// RetaggedAt has the changes to the tags that jobs are aimed by, as far as the owner has made them.
-	RetaggedAt TagTimes `json:"retagged_at,omitempty"`
+	// TagHistory has the changes that the owner has made to the tags that jobs are aimed by.
+	TagHistory TagHistory `json:"tag_history,omitempty"`
 	// The machine starts nothing from DrainedAt until ResumesAt or, if that is zero, until it is resumed.
 	DrainedAt time.Time `json:"drained_at,omitzero"`
 	ResumesAt time.Time `json:"resumes_at,omitzero"`
@@ -114,7 +114,7 @@ func (s *MachineSettings) validate(*Content) error {
 		checkBytes("name", s.Name, 2*maxNameBytes+1),
 		s.Tags.Validate("tags"),
 		checkRange("hidden_tags", int64(len(s.HiddenTags)), 0, MaxTags),
-		s.RetaggedAt.validate("retagged_at"),
+		s.TagHistory.validate("tag_history"),
 		checkInstant("joined_at", s.JoinedAt),
 		checkInstant("drained_at", s.DrainedAt),
 		checkInstant("resumes_at", s.ResumesAt),

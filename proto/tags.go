@@ -68,7 +68,7 @@ func checkTagKey(field, key string) error {
 
 func checkSettableKey(field, key string) error {
 	if key == TagName || key == TagOS || key == TagArch {
-		return invalid(field, "every machine has the tag %s, which cannot be set", key)
+		return invalid(field, "every machine has the tag %s, which cannot be set or removed", key)
 	}
 	return checkTagKey(field, key)
 }
@@ -90,36 +90,38 @@ func (t Tags) String() string {
 	return strings.Join(items, ",")
 }
 
-// TagTimes holds, by key, when each of a machine's tags was last added, changed or removed.
-type TagTimes map[string]time.Time
-
-// Beyond this many keys, the one that changed longest ago is forgotten.
-const maxTagTimes = 2 * MaxTags
-
-// After returns the times as they are after the tags have changed at the given time.
-func (t TagTimes) After(before, after Tags, at time.Time) TagTimes {
-	next := TagTimes{}
-	maps.Copy(next, t)
-	for _, tags := range []Tags{before, after} {
-		for key := range tags {
-			if !strings.EqualFold(before[key], after[key]) {
-				next[key] = at
-			}
-		}
-	}
-	newestFirst := slices.SortedFunc(maps.Keys(next), func(a, b string) int {
-		return cmp.Or(next[b].Compare(next[a]), strings.Compare(a, b))
-	})
-	for _, key := range newestFirst[min(len(newestFirst), maxTagTimes):] {
-		delete(next, key)
-	}
-	return next
+// TagChange says that one of a machine's tags was added, changed or removed.
+type TagChange struct {
+	At  time.Time `json:"at"`
+	Key string    `json:"key"`
+	// Before is its value until then, if it had one.
+	Before string `json:"before,omitzero"`
 }
 
-func (t TagTimes) validate(field string) error {
-	err := checkRange(field, int64(len(t)), 0, maxTagTimes)
-	for _, key := range slices.Sorted(maps.Keys(t)) {
-		err = cmp.Or(err, checkSettableKey(field, key), checkInstant(field, t[key]))
+// TagHistory holds the latest changes to a machine's tags, oldest first.
+type TagHistory []TagChange
+
+// This is enough for one change that replaces every tag.
+const maxTagChanges = 2 * MaxTags
+
+// With returns the history as it is after the tags have changed at the given time.
+func (h TagHistory) With(before, after Tags, at time.Time) TagHistory {
+	h = slices.Clone(h)
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		if before[key] != after[key] {
+			h = append(h, TagChange{At: at, Key: key, Before: before[key]})
+		}
+	}
+	return h[max(len(h)-maxTagChanges, 0):]
+}
+
+func (h TagHistory) validate(field string) error {
+	err := checkRange(field, int64(len(h)), 0, maxTagChanges)
+	for _, c := range h {
+		err = cmp.Or(err, checkSettableKey(field, c.Key), checkBytes(field, c.Before, maxNameBytes))
+		err = cmp.Or(err, checkInstant(field, c.At))
 	}
 	return err
 }

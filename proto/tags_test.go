@@ -1,7 +1,7 @@
 package proto
 
 import (
-	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -58,17 +58,17 @@ func TestMalformedTargetSaysWhyAndMatchesNothing(t *testing.T) {
 	}
 }
 
-func TestTagTimesHoldTheLatestChangesOnly(t *testing.T) {
-	first := time.Unix(1000, 0)
-	times := TagTimes(nil).After(Tags{"gone": "1", "same": "db", "other": "1"}, Tags{"same": "DB", "other": "2"}, first)
-	if want := (TagTimes{"gone": first, "other": first}); !maps.Equal(times, want) {
-		t.Errorf("got %v, want %v", times, want)
+func TestTagHistoryHoldsTheLatestChangesOnly(t *testing.T) {
+	at := time.Unix(1000, 0)
+	history := TagHistory(nil).With(Tags{"gone": "1", "same": "db"}, Tags{"same": "db", "new": "2"}, at)
+	if want := (TagHistory{{at, "gone", "1"}, {at, "new", ""}}); !slices.Equal(history, want) {
+		t.Errorf("got %v, want %v", history, want)
 	}
-	for i := range maxTagTimes {
-		times = times.After(nil, Tags{"key" + strconv.Itoa(i): "x"}, first.Add(time.Minute))
+	for i := range maxTagChanges {
+		history = history.With(nil, Tags{"key" + strconv.Itoa(i): "x"}, at)
 	}
-	if _, kept := times["gone"]; kept || len(times) != maxTagTimes || times.validate("times") != nil {
-		t.Errorf("it holds %d keys; the oldest is among them: %v", len(times), kept)
+	if len(history) != maxTagChanges || history[0].Key != "key0" || history.validate("history") != nil {
+		t.Errorf("it holds %d changes, from that of %s on", len(history), history[0].Key)
 	}
 }
 

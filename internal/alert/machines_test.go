@@ -177,6 +177,18 @@ func TestATriggerIsExpectedOfEachMachineThatItIsFor(t *testing.T) {
 	h.health(job, "late", "db-2 late", "db-1 ok", "web-1 new")
 }
 
+func TestARunElsewhereDoesNotMakeUpForATriggerWithATarget(t *testing.T) {
+	h := newHub(t)
+	job := h.job("deploy", manual, placed("one", ""))
+	h.runner("db-1", "db")
+	h.runner("db-2", "db")
+	h.Do("POST "+path(job)+"/trigger", `{"target":"name=db-2"}`)
+	h.pass(time.Minute)
+	h.reportOn("db-1", job, "succeeded", "")
+	h.pass(6 * time.Minute)
+	h.Get(path(job)+"/status").Want("health.state", "late")
+}
+
 func TestMachinesWithoutRecordsAndExternalJobsGoByTheirRuns(t *testing.T) {
 	h := newHub(t)
 	wrapped, everywhere := h.job("wrapped", hourly, external), h.job("everywhere", hourly, placed("each", ""))

@@ -52,6 +52,11 @@ func (a Aim) Machines() (machines []*fold.MachineRecord) {
 	return machines
 }
 
+// includesSome reports whether the job is for a machine that a trigger's target matches.
+func (a Aim) includesSome(target proto.Target) bool {
+	return slices.ContainsFunc(a.machines.Matching(target), a.Includes)
+}
+
 // DescribeAim sets what the answer to saving a job says of its machines.
 func DescribeAim(v *fold.View, project proto.UID, saved *proto.JobResponse) {
 	job := &saved.Job

@@ -126,9 +126,9 @@ func (r *Runners) newsIn(v *fold.View, c *CheckIn) *proto.MachineReport {
 			next.ChangedAt = old.ChangedAt
 		}
 	}
-	next.AfterRemoval, next.RetaggedAt = old.AfterRemoval, old.RetaggedAt
+	next.AfterRemoval, next.TagHistory = old.AfterRemoval, old.TagHistory
 	if !old.UID.IsZero() && !maps.Equal(old.Tags, next.Tags) {
-		next.RetaggedAt = old.RetaggedAt.After(m.Settings.Over(old.Tags), m.Settings.Over(next.Tags), v.Now())
+		next.TagHistory = old.TagHistory.With(m.Settings.Over(old.Tags), m.Settings.Over(next.Tags), v.Now())
 	}
 	if m.Settings.Removed {
 		next.AfterRemoval = m.SettingsEvent

@@ -88,6 +88,11 @@ func (f Fleet) apply(tx *fold.Tx, project *proto.Project, actor string, op *prot
 		}
 	}
 	result := ledgerOf(tx.View).Apply(project.UID, &job, actor, op)
+	if op.Kind == proto.OpClaim && result.Verdict == proto.VerdictDone {
+		if err := skipStrandedTriggers(tx, project.UID, &job); err != nil {
+			return proto.ClaimResult{}, err
+		}
+	}
 	if result.Regained {
 		recordRunningAgain(tx, project.UID, op.RunUID)
 	}

@@ -109,7 +109,7 @@ func TagMachine(tx *fold.Tx, project proto.UID, actor string, m *fold.MachineRec
 	}
 	settings.Tags, settings.HiddenTags = tags, hidden
 	own := m.Report.Tags
-	settings.RetaggedAt = settings.RetaggedAt.After(m.Settings.Over(own), settings.Over(own), tx.Now())
+	settings.TagHistory = settings.TagHistory.With(m.Settings.Over(own), settings.Over(own), tx.Now())
 	return configure(tx, project, actor, settings)
 }
 

@@ -331,6 +331,23 @@ func TestTriggerWithATargetIsForThoseMachinesAlone(t *testing.T) {
 	two.want(proto.VerdictDone, two.claimOf(job, inTurn("t")))
 }
 
+func TestTriggerForARemovedMachineIsSkippedWhenItsJobGoesOn(t *testing.T) {
+	hub := newHub(t)
+	one, _ := hub.addMachine("db-1"), hub.addMachine("db-2")
+	job := new(hub.addJob("dump", "").Job)
+	path := "projects/fleet/cron/jobs/" + job.UID.String()
+	hub.Do("POST "+path+"/trigger", `{"id":"t","target":"name=db-2"}`)
+	one.want(proto.VerdictDone, one.claimOf(job, pastTurn("before")))
+	hub.Get(path+"/skips").Want("skips", "[]")
+
+	hub.Do("POST projects/fleet/machines/db-2/remove", "{}")
+	one.want(proto.VerdictDone, one.claimOf(job, pastTurn("after")))
+	hub.Get(path+"/skips").Want("skips.0.key", "manual:t")
+	if signals := hub.addMachine("db-2").roster().Signals; len(signals) != 0 {
+		t.Errorf("the machine that takes its name is given %v", signals)
+	}
+}
+
 func TestDrainEndsByItselfOrByResume(t *testing.T) {
 	hub := newHub(t)
 	m := hub.addMachine("m")

@@ -103,10 +103,15 @@ func isOnRoster(v *fold.View, job *proto.JobDefinition, m *fold.MachineRecord) b
 }
 
 func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.UID]bool) []proto.Signal {
-	if !q.Job.IsZero() {
-		if q.TriggersSince.IsZero() {
+	if !q.Job.IsZero() && q.TriggersSince.IsZero() {
+		// An edit may have brought a job placed on one to this machine, and with it the triggers that wait.
+		job, _ := fold.Definition[proto.JobDefinition](v, project, q.Job)
+		if !jobs[q.Job] || neverEdited(&job) || job.Definition.Placement() != proto.PlaceOne {
 			return nil
 		}
+		return slices.Collect(v.PendingTriggers(project, q.Job))
+	}
+	if !q.Job.IsZero() {
 		return slices.DeleteFunc(slices.Collect(v.Triggers(project, q.Job)), func(s proto.Signal) bool {
 			return s.CreatedAt.Before(q.TriggersSince)
 		})

@@ -53,9 +53,7 @@ func checkSomeMachineMatches(v *fold.View, project proto.UID, job *proto.Job, ta
 	if target == "" && (own == "" || job.Definition.Placement() != proto.PlaceEach) || !v.Binding(project).Owns() {
 		return nil
 	}
-	isWanted := target.Matcher()
-	matched := func(m *fold.MachineRecord) bool { return isWanted(m.Tags) }
-	if slices.ContainsFunc(AimOf(v, project, job).Machines(), matched) {
+	if AimOf(v, project, job).includesSome(target) {
 		return nil
 	}
 	err := proto.Errorf(proto.CodeValidation,
@@ -64,6 +62,33 @@ func checkSomeMachineMatches(v *fold.View, project proto.UID, job *proto.Job, ta
 		return err.WithHint("a trigger can only narrow the job's own target, which is %.200q", own)
 	}
 	return err.WithHint("`kata machine list` shows their tags")
+}
+
+// skipStrandedTriggers follows each grant of a job placed on one. It skips the waiting triggers whose targets no
+// longer match any of the job's machines, since the job has gone on without them.
+func skipStrandedTriggers(tx *fold.Tx, project proto.UID, job *proto.Job) error {
+	const maxRead = 100
+	var waiting []proto.Signal
+	for trigger := range tx.PendingTriggers(project, job.UID) {
+		if waiting = append(waiting, trigger); len(waiting) == maxRead {
+			break
+		}
+	}
+	for _, trigger := range waiting {
+		due := proto.Due{At: trigger.CreatedAt, Key: proto.ManualKeyPrefix + trigger.ID}
+		if trigger.Target == "" || handled(tx.View, project, job.UID, due) ||
+			AimOf(tx.View, project, job).includesSome(trigger.Target) {
+			continue
+		}
+		skip := proto.FireSkip{
+			First: due.At, Last: due.At, Count: 1, Key: due.Key, Reason: proto.Suspended,
+			Detail: "none of the job's machines matches the trigger's target any more",
+		}
+		if _, err := cron.RecordSkip(tx, project, proto.SystemActor, skip.Of(job)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // drainNote names the machines that skip a trigger of a job placed on each, since they are draining.

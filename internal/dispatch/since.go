@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/katacron/katacron/fold"
@@ -35,40 +37,70 @@ func (a Aim) Changes(v *fold.View, project proto.UID) (changes []AimChange) {
 	return changes
 }
 
-// AimedAt returns when the job last came to be for a machine: when that joined, with a change to a tag that the target
-// names, or with one of the job's changes. What was due before is not that machine's to run.
+// AimedAt returns since when the job has been for a machine without a break, given the job's changes. What was due
+// before is not that machine's to run. It is zero if that has always been so, and the machine did not join with a code.
 func (a Aim) AimedAt(v *fold.View, m *fold.MachineRecord, changes []AimChange) time.Time {
-	at := instant.Latest(m.Settings.JoinedAt, retaggedAt(m, a.job.Definition.Runner.Target))
-	for _, change := range changes {
-		if !change.Before.Includes(m) {
-			at = instant.Latest(at, change.At)
+	// This undoes the changes of the job and of the tags, newest first, until the job is not for the machine.
+	past := pastOf(m)
+	for len(changes)+len(past.changes) > 0 {
+		at := past.lastChangeAt()
+		if last := len(changes) - 1; last >= 0 && !changes[last].At.Before(at) {
+			at, a, changes = changes[last].At, changes[last].Before, changes[:last]
+		} else {
+			past.undoLastChange()
+		}
+		if !a.job.Definition.Runner.Target.Matches(past.tags) || !a.IsTakenBy(m) {
+			return notAhead(v, instant.Latest(at, m.Settings.JoinedAt))
 		}
 	}
-	return notAhead(v, at)
+	return notAhead(v, m.Settings.JoinedAt)
 }
 
-// IsMeantFor reports whether a trigger of a job placed on each is for a machine that has the job. It is not for one
-// that has come to match its target since. The machine is nil if the daemon does not know it.
+// IsMeantFor reports whether a trigger of a job placed on each is for a machine that has the job: it matches the
+// trigger's target, and did so when that was given. The machine is nil if the daemon does not know it.
 func IsMeantFor(v *fold.View, trigger *proto.Signal, m *fold.MachineRecord) bool {
-	if trigger.Target == "" {
-		return true
+	if trigger.Target == "" || !matches(trigger.Target, m) {
+		return trigger.Target == ""
 	}
-	return matches(trigger.Target, m) && !trigger.CreatedAt.Before(notAhead(v, retaggedAt(m, trigger.Target)))
+	past := pastOf(m)
+	for notAhead(v, past.lastChangeAt()).After(trigger.CreatedAt) {
+		past.undoLastChange()
+	}
+	return trigger.Target.Matches(past.tags)
 }
 
-// retaggedAt returns when one of the tags that a target names last changed on a machine, or zero.
-func retaggedAt(m *fold.MachineRecord, target proto.Target) (at time.Time) {
-	if len(m.Settings.RetaggedAt)+len(m.Report.RetaggedAt) == 0 {
-		return at
-	}
-	for _, key := range target.Keys() {
-		at = instant.Latest(at, m.Settings.RetaggedAt[key])
+// pastTags is a machine's tags as they once were, with the changes that led to them.
+type pastTags struct {
+	tags    proto.Tags
+	changes proto.TagHistory
+}
+
+// pastOf starts at the present.
+func pastOf(m *fold.MachineRecord) pastTags {
+	changes := slices.Concat(m.Report.TagHistory, m.Settings.TagHistory)
+	for i := range m.Report.TagHistory {
 		// The fold has corrected ChangedAt if the machine's clock was ahead.
-		if own, ok := m.Report.RetaggedAt[key]; ok {
-			at = instant.Latest(at, instant.Earliest(own, m.Report.ChangedAt))
-		}
+		changes[i].At = instant.Earliest(changes[i].At, m.Report.ChangedAt)
 	}
-	return at
+	slices.SortStableFunc(changes, func(a, b proto.TagChange) int { return a.At.Compare(b.At) })
+	return pastTags{m.Tags, changes}
+}
+
+// lastChangeAt returns zero if there is no change left.
+func (p *pastTags) lastChangeAt() time.Time {
+	if len(p.changes) == 0 {
+		return time.Time{}
+	}
+	return p.changes[len(p.changes)-1].At
+}
+
+// undoLastChange undoes it for all the keys that changed together.
+func (p *pastTags) undoLastChange() {
+	p.tags = maps.Clone(p.tags)
+	for at := p.lastChangeAt(); len(p.changes) > 0 && p.lastChangeAt().Equal(at); {
+		last := p.changes[len(p.changes)-1]
+		p.tags[last.Key], p.changes = last.Before, p.changes[:len(p.changes)-1]
+	}
 }
 
 // notAhead allows for a time from a clock that was ahead, or has been set back since.

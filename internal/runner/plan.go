@@ -13,7 +13,7 @@ import (
 
 // This file decides what is next for a job. It does no I/O and reads no clock.
 
-const detailDraining = "this machine was draining"
+const detailDraining = "this machine was drained before it could run"
 
 // plan is one of three things: a span to skip, an occurrence to run, or a time to wake. The zero plan is none of
 // them.

@@ -125,10 +125,6 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 		d.compileSchedule()
 		if t := p.task(d.Job.UID); t != nil && t.currentJob() != nil {
 			d.TakenAt = instant.Earliest(t.currentJob().TakenAt, d.TakenAt)
-			// Whatever has changed since, it did not bring a job that was here already.
-			if held := t.currentJob().AimedAt; held.Before(d.AimedAt) {
-				d.AimedAt = held
-			}
 			if d.sameVersion(t.currentJob()) {
 				continue
 			}

@@ -47,7 +47,11 @@ func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest ti
 	}
 	overtakenUntil := a.triggersOvertakenUntil(f)
 	for _, trigger := range a.pendingTriggers() {
-		consider(&trigger, overtakenUntil)
+		if trigger.Target != "" && !a.runsOnEach() {
+			consider(&trigger, a.duty.PlacedAt) // later work on other machines says nothing of it
+		} else {
+			consider(&trigger, overtakenUntil)
+		}
 	}
 	// A trigger is pending only until one machine has handled it. The others that it is for must do so too.
 	if !a.runsOnEach() || len(a.latestTriggers()) == 0 || !a.isAimedAt(machine) {
