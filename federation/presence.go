@@ -59,13 +59,10 @@ func (r *responder) presence(v *fold.View, e *proto.Enrollment, c *contact) disp
 		State:     dispatch.Offline,
 		Name:      e.Name,
 		Actor:     e.Actor,
-		LastSeen:  cmp.Or(c.LastSeen, e.JoinedAt),
+		LastSeen:  v.NotAhead(cmp.Or(c.LastSeen, e.JoinedAt)),
 		Troubles:  c.Troubles,
 		ClockSkew: time.Duration(c.ClockSkewMS) * time.Millisecond,
 		Ephemeral: time.Duration(e.EphemeralSeconds) * time.Second,
-	}
-	if v.IsAhead(p.LastSeen) {
-		p.LastSeen = v.SteadySince() // the hub's clock has been set back since
 	}
 	switch {
 	case e.Revoked():

@@ -145,6 +145,14 @@ func (v *View) Trusting(now time.Time) *View {
 // IsAhead reports whether a time lies so far in the future that it must come from a wrong clock.
 func (v *View) IsAhead(at time.Time) bool { return isDatedAhead(at, v.now) }
 
+// NotAhead returns a time as it is or, if it is ahead, the time since which the clock has been steady.
+func (v *View) NotAhead(at time.Time) time.Time {
+	if v.IsAhead(at) {
+		return v.SteadySince()
+	}
+	return at
+}
+
 // latestPossible returns the time by which something that is dated at must have happened, if it is misdated.
 // seq is asked for the number of its event only if that matters, and returns zero if the event is gone.
 func (v *View) latestPossible(at time.Time, seq func() int64) (by time.Time, misdated bool) {

@@ -259,9 +259,7 @@ func (v *View) scheduledThrough(h historyID) time.Time {
 	// Without a limit, the whole history of a job that is only ever triggered would be read.
 	const maxRead = 1000
 	through := v.summary(h).Through
-	if v.IsAhead(through) {
-		through = v.SteadySince()
-	}
+	through = v.NotAhead(through)
 	for _, kind := range slices.Concat(runKinds, skipKinds) {
 		read := 0
 		for entry := range v.entriesUpToNow(h, kind) {

@@ -37,7 +37,7 @@ type applyResult struct {
 }
 
 func resultOf(to *destination, step *jobfile.Step) applyResult {
-	result := applyResult{
+	return applyResult{
 		Project: to.name,
 		Kind:    step.Kind,
 		Name:    step.Name,
@@ -46,7 +46,6 @@ func resultOf(to *destination, step *jobfile.Step) applyResult {
 		Changes: step.Changes,
 		Paused:  step.Pause,
 	}
-	return result
 }
 
 // triggered records a new trigger, which counts as a change even if the definition has none.

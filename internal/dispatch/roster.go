@@ -38,7 +38,7 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 			ResumesAt: m.Settings.ResumesAt,
 		}
 		if roster.Machine.Idle == "" {
-			roster.Machine.ResumesAt = notAhead(v, m.Settings.ResumesAt)
+			roster.Machine.ResumesAt = v.NotAhead(m.Settings.ResumesAt)
 		}
 	}
 	byHubsClock := r
@@ -70,13 +70,13 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		if job.Definition.Placement() == proto.PlaceOne {
 			reader = byHubsClock
 		}
-		duty := DutyOf(reader, job)
+		versions := versionsOf(reader.View, project, &job)
+		duty := dutyOf(reader, job, versions)
 		if job.Definition.Placement() == proto.PlaceEach && q.Job.IsZero() {
 			duty.Triggers = v.CountTriggers(project, job.UID)
 		}
 		if job.Definition.Placement() == proto.PlaceEach && known {
-			aim := AimOf(v, project, &job)
-			duty.AimedAt = aim.AimedAt(v, m, aim.Changes(v, project))
+			duty.AimedAt = AimOf(v, project, &job).AimedAt(v, m, aimChanges(v, project, versions))
 			placedOnEach[job.UID] = true
 		}
 		roster.Duties = append(roster.Duties, duty)
@@ -145,8 +145,12 @@ func CheckRunnable(d *proto.JobDefinition) error {
 
 // DutyOf returns a job with all that decides when it is due.
 func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
+	return dutyOf(r, job, versionsOf(r.View, r.Project.UID, &job))
+}
+
+func dutyOf(r tracker.Reader, job proto.Job, versions []version) proto.Duty {
 	d := proto.Duty{Job: job, Recipient: job.Definition.Action.Recipient}
-	readHistory(r, &d)
+	readHistory(&d, versions)
 	if trigger := job.Definition.Trigger; !trigger.IssueUID.IsZero() {
 		key := proto.KeyScheduledOn
 		if trigger.Kind == proto.TriggerIssueDeadline {
@@ -165,8 +169,7 @@ func DutyOf(r tracker.Reader, job proto.Job) proto.Duty {
 }
 
 // readHistory sets the times at which the job last got another schedule or placement, and was resumed.
-func readHistory(r tracker.Reader, d *proto.Duty) {
-	versions := versionsOf(r.View, r.Project.UID, &d.Job)
+func readHistory(d *proto.Duty, versions []version) {
 	d.Since = instant.Earliest(d.Job.CreatedAt, versions[0].UpdatedAt)
 	for i := 1; i < len(versions); i++ {
 		before, after := &versions[i-1], &versions[i]

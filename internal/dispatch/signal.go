@@ -64,17 +64,24 @@ func checkSomeMachineMatches(v *fold.View, project proto.UID, job *proto.Job, ta
 	return err.WithHint("`kata machine list` shows their tags")
 }
 
-// skipStrandedTriggers follows each grant of a job placed on one. It skips the waiting triggers whose targets no
-// longer match any of the job's machines, since the job has gone on without them.
-func skipStrandedTriggers(tx *fold.Tx, project proto.UID, job *proto.Job) error {
-	const maxRead = 100
-	var waiting []proto.Signal
-	for trigger := range tx.PendingTriggers(project, job.UID) {
-		if waiting = append(waiting, trigger); len(waiting) == maxRead {
+// MaxTriggersRead bounds the triggers that one decision looks at.
+const MaxTriggersRead = 100
+
+// SomePendingTriggers returns up to MaxTriggersRead of those of a job or, if that is zero, of the project.
+func SomePendingTriggers(v *fold.View, project, job proto.UID) (pending []proto.Signal) {
+	for trigger := range v.PendingTriggers(project, job) {
+		pending = append(pending, trigger)
+		if len(pending) == MaxTriggersRead {
 			break
 		}
 	}
-	for _, trigger := range waiting {
+	return pending
+}
+
+// skipStrandedTriggers follows each grant of a job placed on one. It skips the waiting triggers whose targets no
+// longer match any of the job's machines, since the job has gone on without them.
+func skipStrandedTriggers(tx *fold.Tx, project proto.UID, job *proto.Job) error {
+	for _, trigger := range SomePendingTriggers(tx.View, project, job.UID) {
 		due := proto.Due{At: trigger.CreatedAt, Key: proto.ManualKeyPrefix + trigger.ID}
 		if trigger.Target == "" || handled(tx.View, project, job.UID, due) ||
 			AimOf(tx.View, project, job).includesSome(trigger.Target) {

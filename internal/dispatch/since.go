@@ -22,8 +22,11 @@ type AimChange struct {
 }
 
 // Changes returns the edits of the job that bear on its aim, oldest first.
-func (a Aim) Changes(v *fold.View, project proto.UID) (changes []AimChange) {
-	versions := versionsOf(v, project, a.job)
+func (a Aim) Changes(v *fold.View, project proto.UID) []AimChange {
+	return aimChanges(v, project, versionsOf(v, project, a.job))
+}
+
+func aimChanges(v *fold.View, project proto.UID, versions []version) (changes []AimChange) {
 	for i := 1; i < len(versions); i++ {
 		before, after := &versions[i-1].Job, &versions[i].Job
 		sameAgent := before.Definition.Agent() == after.Definition.Agent() &&
@@ -50,20 +53,23 @@ func (a Aim) AimedAt(v *fold.View, m *fold.MachineRecord, changes []AimChange) t
 			past.undoLastChange()
 		}
 		if !a.job.Definition.Runner.Target.Matches(past.tags) || !a.IsTakenBy(m) {
-			return notAhead(v, instant.Latest(at, m.Settings.JoinedAt))
+			return v.NotAhead(instant.Latest(at, m.Settings.JoinedAt))
 		}
 	}
-	return notAhead(v, m.Settings.JoinedAt)
+	return v.NotAhead(m.Settings.JoinedAt)
 }
 
 // IsMeantFor reports whether a trigger of a job placed on each is for a machine that has the job: it matches the
 // trigger's target, and did so when that was given. The machine is nil if the daemon does not know it.
 func IsMeantFor(v *fold.View, trigger *proto.Signal, m *fold.MachineRecord) bool {
-	if trigger.Target == "" || !matches(trigger.Target, m) {
-		return trigger.Target == ""
+	if trigger.Target == "" {
+		return true
+	}
+	if !matches(trigger.Target, m) {
+		return false
 	}
 	past := pastOf(m)
-	for notAhead(v, past.lastChangeAt()).After(trigger.CreatedAt) {
+	for v.NotAhead(past.lastChangeAt()).After(trigger.CreatedAt) {
 		past.undoLastChange()
 	}
 	return trigger.Target.Matches(past.tags)
@@ -101,14 +107,6 @@ func (p *pastTags) undoLastChange() {
 		last := p.changes[len(p.changes)-1]
 		p.tags[last.Key], p.changes = last.Before, p.changes[:len(p.changes)-1]
 	}
-}
-
-// notAhead allows for a time from a clock that was ahead, or has been set back since.
-func notAhead(v *fold.View, at time.Time) time.Time {
-	if v.IsAhead(at) {
-		return v.SteadySince()
-	}
-	return at
 }
 
 // RunnerGoneSince returns when a runner that is not up was last there or, if it never was, when its machine joined.

@@ -105,11 +105,11 @@ func (d *assignedJob) skipAbandoned(through time.Time) *proto.FireSkip {
 			}
 		}
 	}
-	const detail = "this machine did not have the job, or its project was archived"
-	heldSince := d.Since
-	if !d.usesSharedLedger() {
-		heldSince = instant.Latest(d.Since, d.heldSince())
+	if d.usesSharedLedger() {
+		return nil
 	}
+	const detail = "this machine did not have the job, or its project was archived"
+	heldSince := instant.Latest(d.Since, d.heldSince())
 	if !through.IsZero() {
 		if skip := d.skipSpan(instant.Latest(through, d.Since), heldSince, proto.Suspended, detail); skip != nil {
 			return skip

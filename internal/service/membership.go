@@ -36,15 +36,18 @@ func sleep(ctx context.Context, d time.Duration) bool {
 // enterFleet joins the code's project, if there is a code, and returns the machine's name.
 func (s *service) enterFleet(ctx context.Context) (string, error) {
 	memberships, err := s.memberships(ctx)
-	isOfCode := func(m proto.FederationStatus) bool { return m.ProjectUID == s.code.Project }
-	joinsNow := err == nil && s.Code != "" && !slices.ContainsFunc(memberships, isOfCode)
-	if joinsNow {
-		if err = s.joinPatiently(ctx); err == nil {
-			memberships, err = s.memberships(ctx)
-		}
-	}
 	if err != nil {
 		return "", err
+	}
+	isOfCode := func(m proto.FederationStatus) bool { return m.ProjectUID == s.code.Project }
+	joinsNow := s.Code != "" && !slices.ContainsFunc(memberships, isOfCode)
+	if joinsNow {
+		if err := s.joinPatiently(ctx); err != nil {
+			return "", err
+		}
+		if memberships, err = s.memberships(ctx); err != nil {
+			return "", err
+		}
 	}
 	for _, m := range memberships {
 		if s.Code != "" && !isOfCode(m) {

@@ -135,9 +135,7 @@ func (a *Assessment) excuseOf(machine proto.Machine) (excuse Excuse, since time.
 	if a.isAimedAt(machine) {
 		since = instant.Latest(since, a.aim.AimedAt(a.view, m, a.aimChanges()), m.Report.ChangedAt)
 	}
-	if a.view.IsAhead(since) {
-		since = a.view.SteadySince() // the clock has been set back
-	}
+	since = a.view.NotAhead(since)
 	if !m.Settings.Enrolled {
 		return "", since
 	}

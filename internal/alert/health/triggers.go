@@ -12,9 +12,6 @@ import (
 
 // This file finds the triggers that should have run, and have not.
 
-// This many of the triggers that wait, and of the latest, are looked at to find one that is overdue.
-const maxTriggersRead = 100
-
 func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
 	oldest := a.oldestWaitingTrigger(f, from)
 	if oldest.IsZero() || a.isBusy(f) {
@@ -66,21 +63,15 @@ func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest ti
 	return oldest
 }
 
-func (a *Assessment) readPendingTriggers() (pending []proto.Signal) {
-	for trigger := range a.view.PendingTriggers(a.project.UID, a.job.UID) {
-		pending = append(pending, trigger)
-		if len(pending) == maxTriggersRead {
-			break
-		}
-	}
-	return pending
+func (a *Assessment) readPendingTriggers() []proto.Signal {
+	return dispatch.SomePendingTriggers(a.view, a.project.UID, a.job.UID)
 }
 
 func (a *Assessment) readLatestTriggers() []proto.Signal {
 	all := slices.SortedFunc(a.view.Triggers(a.project.UID, a.job.UID), func(x, y proto.Signal) int {
 		return y.CreatedAt.Compare(x.CreatedAt)
 	})
-	return slices.Clone(all[:min(len(all), maxTriggersRead)])
+	return slices.Clone(all[:min(len(all), dispatch.MaxTriggersRead)])
 }
 
 // lastTriggerRun returns the trigger of the latest run that had one. It is zero if there is none.
