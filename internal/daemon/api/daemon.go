@@ -42,7 +42,7 @@ func (s *server) daemonRoutes() {
 		}
 		status.SyncErrors = map[string]string{}
 		for uid, failure := range s.Federation.SyncFailures() {
-			if project, ok := c.view.Project(uid); ok && c.caller.Sees(uid) {
+			if project, ok := c.view.Project(uid); ok && c.caller.Sees(uid) && c.caller.Permit(readProject) == nil {
 				status.SyncErrors[project.Name] = failure.LastError
 			}
 		}
