@@ -189,7 +189,7 @@ func (s *source) explain(refusal proto.OutputRefusal) *proto.Error {
 		return proto.Errorf(proto.CodeForbidden, message, name).
 			WithHint(readThere+"; share_output = true in its runner's config lets the hub show it", run)
 	case proto.OutputNoLog:
-		if s.machine != nil && s.machine.Settings.JoinedAt.After(s.run.StartedAt) {
+		if s.machine != nil && s.machine.Settings.JoinedAt.After(s.run.CreatedAt) {
 			const message = "the machine %s that began run %s has been removed, and the present one has no log of it"
 			return proto.Errorf(proto.CodeNotFound, message, name, run)
 		}
