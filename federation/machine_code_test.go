@@ -228,3 +228,33 @@ func TestAnEphemeralMachineIsRemovedWhenItStaysAwayAndMayReturn(t *testing.T) {
 	}
 	hub.verify()
 }
+
+func TestTriggerThatNoMachineHadIsSkippedWhenOneJoins(t *testing.T) {
+	hub := newHub(t)
+	code, _ := hub.machineCode(`{}`)
+	job := hub.Job("p", `{"runner":{"placement":"each"},`+daemontest.Job[1:])
+	path := "projects/p/cron/jobs/" + job.Text("job.uid")
+	hub.Do("POST "+path+"/trigger", `{"id":"early"}`)
+	hub.machine(code, "first")
+	hub.Do("POST "+path+"/trigger", `{"id":"for-the-first"}`)
+	hub.machine(code, "second")
+	if keys := hub.Get(path+"/skips").Each("skips", "key"); !slices.Equal(keys, []string{"manual:early"}) {
+		t.Errorf("these were skipped: %q", keys)
+	}
+}
+
+func TestTokenOfASubtreeIsNotToldWhyASyncFails(t *testing.T) {
+	hub := newHub(t)
+	issue := hub.Issue("p", "root")
+	spoke := hub.spoke(`{"name":"edge"}`)
+	const request = `{"actor":"a","role":"read","issue":"p#%s","expires_in_seconds":3600}`
+	secret := spoke.Do("POST tokens", request, issue).Text("plaintext")
+	hub.Stop()
+	spoke.Try("POST projects/p/federation/sync", "")
+	if spoke.Get("status").Raw("sync_errors.p") == "" {
+		t.Error("the owner is not told")
+	}
+	if told := spoke.As(secret).Get("status").Raw("sync_errors"); told != "" {
+		t.Errorf("the token is told %s", told)
+	}
+}

@@ -80,6 +80,9 @@ func isFormerSelf(other, m *fold.MachineRecord) bool {
 // EnrollMachine records a machine that has joined with a machine code, and the tags that the code gives.
 // Its name is also its actor and its label, and must be free.
 func EnrollMachine(tx *fold.Tx, project proto.UID, name string, tags proto.Tags) error {
+	if err := skipTriggersWithoutMachines(tx, project); err != nil {
+		return err
+	}
 	settings := proto.MachineSettings{
 		Machine:  proto.Machine{Actor: name, Label: name},
 		Enrolled: true,

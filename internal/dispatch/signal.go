@@ -87,15 +87,36 @@ func skipStrandedTriggers(tx *fold.Tx, project proto.UID, job *proto.Job) error 
 			AimOf(tx.View, project, job).includesSome(trigger.Target) {
 			continue
 		}
-		skip := proto.FireSkip{
-			First: due.At, Last: due.At, Count: 1, Key: due.Key, Reason: proto.Suspended,
-			Detail: "none of the job's machines matches the trigger's target any more",
-		}
-		if _, err := cron.RecordSkip(tx, project, proto.SystemActor, skip.Of(job)); err != nil {
+		const detail = "none of the job's machines matches the trigger's target any more"
+		if err := skipTrigger(tx, project, job, &trigger, detail); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// skipTriggersWithoutMachines comes before a machine joins. It skips the waiting triggers of the jobs placed on each
+// that no machine takes, since the new one does not run what was triggered before it joined.
+func skipTriggersWithoutMachines(tx *fold.Tx, project proto.UID) error {
+	for _, trigger := range SomePendingTriggers(tx.View, project, proto.UID{}) {
+		job, ok := fold.Definition[proto.JobDefinition](tx.View, project, trigger.JobUID)
+		if !ok || job.Definition.Placement() != proto.PlaceEach ||
+			AimOf(tx.View, project, &job).includesSome(trigger.Target) {
+			continue
+		}
+		const detail = "no machine had the job, and one that joins later does not make up for it"
+		if err := skipTrigger(tx, project, &job, &trigger, detail); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func skipTrigger(tx *fold.Tx, project proto.UID, job *proto.Job, trigger *proto.Signal, detail string) error {
+	at, key := trigger.CreatedAt, proto.ManualKeyPrefix+trigger.ID
+	skip := proto.FireSkip{First: at, Last: at, Count: 1, Key: key, Reason: proto.Suspended, Detail: detail}
+	_, err := cron.RecordSkip(tx, project, proto.SystemActor, skip.Of(job))
+	return err
 }
 
 // drainNote names the machines that skip a trigger of a job placed on each, since they are draining.
