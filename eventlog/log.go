@@ -73,8 +73,10 @@ type Log struct {
 
 	eventsRead atomic.Int64
 
-	// writeLock is held to run a write. It guards the next three fields.
-	writeLock  fifoLock
+	// writeLock is held to run a write. It guards the next four fields.
+	writeLock fifoLock
+	// writer is nil until NewWriter is called.
+	writer     *Writer
 	forming    *group
 	lastDone   chan struct{}
 	unwritable error

@@ -30,6 +30,9 @@ type Tx struct {
 	changes   []change
 	appended  Position // the head, if this transaction made it
 	committed []func()
+	// outgoing is what the commit sends through replicator, which is nil outside a cluster's leader.
+	replicator Replicator
+	outgoing   []byte
 }
 
 // Table is a sorted map of bytes beside the log. It exists once it is written

@@ -27,6 +27,8 @@ type group struct {
 	base *overlay
 	// after is the group that was being committed at that time, if any. base is then its overlay.
 	after *group
+	// number is the one that its commit gets, if that is replicated.
+	number int64
 
 	err  error
 	done chan struct{}
@@ -37,11 +39,13 @@ type group struct {
 //
 // If fn returns an error or panics, nothing it did is kept. The commit can still fail
 // after fn has returned, so fn should have no effect outside tx but to assign its results.
-func (l *Log) Update(ctx context.Context, fn func(*Tx) error) (err error) {
+func (l *Log) Update(ctx context.Context, fn func(*Tx) error) error { return l.write(ctx, nil, fn) }
+
+func (l *Log) write(ctx context.Context, by *Writer, fn func(*Tx) error) (err error) {
 	l.writeLock.lock()
-	if l.unwritable != nil {
+	if l.unwritable != nil || by != l.writer {
 		defer l.writeLock.unlock()
-		return l.unwritable
+		return cmp.Or(l.unwritable, errSuperseded())
 	}
 	g, leads := l.forming, l.forming == nil
 	if leads {
@@ -70,6 +74,9 @@ func (l *Log) newGroup() *group {
 		g.base = g.after.overlay
 	}
 	g.Tx = Tx{log: l, overlay: g.base.fork(), writable: true}
+	if l.writer != nil {
+		g.replicator = l.writer.replicator
+	}
 	l.forming = g
 	l.lastDone = g.done
 	return g
@@ -78,7 +85,7 @@ func (l *Log) newGroup() *group {
 // run reads the file under the group's overlay. That is right even if a checkpoint has meanwhile
 // written earlier changes to the tables, since the overlay has those changes too.
 func (g *group) run(fn func(*Tx) error) error {
-	changes, hooks := len(g.changes), len(g.committed)
+	changes, hooks, sent := len(g.changes), len(g.committed), len(g.outgoing)
 	kept := false
 	defer func() {
 		// A commit that outgrows the map waits for every reader, and this group waits for that commit.
@@ -88,7 +95,7 @@ func (g *group) run(fn func(*Tx) error) error {
 		if kept {
 			return
 		}
-		g.committed = g.committed[:hooks]
+		g.committed, g.outgoing = g.committed[:hooks], g.outgoing[:sent]
 		if len(g.changes) > changes {
 			g.changes = g.changes[:changes]
 			g.appended = Position{}
@@ -100,6 +107,9 @@ func (g *group) run(fn func(*Tx) error) error {
 			if g.tx, err = g.log.db.Begin(false); err != nil {
 				return err
 			}
+		}
+		if g.replicator != nil && g.number == 0 {
+			g.number = g.CommitNumber() + 1
 		}
 		err = fn(&g.Tx)
 		kept = err == nil
@@ -156,6 +166,9 @@ func (l *Log) lead(g *group) {
 	if stored := l.overlay.Load(); stored != g.base {
 		g.replayOn(stored) // a checkpoint has emptied the overlay, whose old changes must not be carried on
 	}
+	if len(g.outgoing) > 0 {
+		g.SetCommitNumber(g.number)
+	}
 	// The mark shares a commit with the first change, so a file that is only read stays as it is.
 	if l.oldFormat && len(g.changes) > 0 {
 		g.markFormat()
@@ -167,7 +180,9 @@ func (l *Log) lead(g *group) {
 	l.writeLock.unlock()
 
 	defer l.committing.Store(nil)
-	g.err = guard(l.logger, func() error { return l.commit(g, isCheckpoint) })
+	g.err = g.replicate(func() error {
+		return guard(l.logger, func() error { return l.commit(g, isCheckpoint) })
+	})
 	if g.err == nil && len(g.changes) > 0 {
 		l.oldFormat = false
 	}

@@ -16,6 +16,17 @@ var documentKinds = []documentKind{jobKind, workflowKind, recurrenceKind, signal
 // records that they touched again without them. It reads the project's whole
 // stream, so it should be given all such events at once.
 func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
+	var inRow []byte
+	for _, uid := range events {
+		inRow = append(inRow, uid[:]...)
+	}
+	sendStep(t.tx, stepDropEvents, project[:], inRow)
+	drop := t.dropEvents(project, events)
+	return t.Emit(Draft{Type: proto.FederationDropped, Actor: proto.SystemActor, Payload: drop})
+}
+
+// dropEvents returns the payload of the event that must follow.
+func (t *Tx) dropEvents(project proto.UID, events []proto.UID) *proto.Drop {
 	drop := &proto.Drop{ProjectUID: project, Requires: t.projectRow(project).Requires, Revisions: map[proto.UID]int64{}}
 	subjects, ofProject := map[proto.UID]bool{}, false
 	removeOnce := func(record proto.UID) {
@@ -57,7 +68,7 @@ func (t *Tx) Drop(project proto.UID, events []proto.UID) error {
 	for record := range drop.Revisions {
 		drop.Revisions[record] += replayed + 1
 	}
-	return t.Emit(Draft{Type: proto.FederationDropped, Actor: proto.SystemActor, Payload: drop})
+	return drop
 }
 
 // Reset empties a spoke's copy of a project, keeping only the project itself.
@@ -66,6 +77,12 @@ func (t *Tx) Reset(project proto.UID, actor string) error {
 	if err := t.Emit(Draft{Type: proto.FederationDropped, Actor: actor, Payload: drop}); err != nil {
 		return err
 	}
+	sendStep(t.tx, stepEmpty, project[:])
+	t.emptyProject(project)
+	return nil
+}
+
+func (t *Tx) emptyProject(project proto.UID) {
 	var dropped []eventlog.Record
 	for r := range t.tx.Stream(project, 0) {
 		if e := t.Event(r); e.ProjectUID != project || !strings.HasPrefix(string(e.Type), "project.") {
@@ -82,7 +99,6 @@ func (t *Tx) Reset(project proto.UID, actor string) error {
 	for _, table := range projectTables {
 		t.takePrefix(table, project[:])
 	}
-	return nil
 }
 
 func (t *Tx) applyDrop(drop *proto.Drop) {

@@ -51,5 +51,5 @@ func (v *View) PruneCandidates(project proto.UID) iter.Seq[PruneCandidate] {
 
 // SetPruneCursor makes PruneCandidates go on after the event with the given ID.
 func (t *Tx) SetPruneCursor(project proto.UID, id int64) {
-	t.tx.Put(pruneCursorsTable, project[:], binary.BigEndian.AppendUint64(nil, uint64(id)))
+	t.Side().Put(pruneCursorsTable, project[:], binary.BigEndian.AppendUint64(nil, uint64(id)))
 }

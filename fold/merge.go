@@ -32,6 +32,14 @@ func (t *Tx) Adopt(source, target proto.UID) error {
 }
 
 func (t *Tx) moveProject(source, target proto.UID) error {
+	sendStep(t.tx, stepMoveProject, source[:], target[:])
+	t.moveRecords(source, target)
+	t.Side().Delete(pruneCursorsTable, source[:])
+	t.Side().Delete(pruneCursorsTable, target[:])
+	return t.copyDroppedRevisions(source, target)
+}
+
+func (t *Tx) moveRecords(source, target proto.UID) {
 	// An issue that once moved between the two has a row in each.
 	shared := map[proto.UID]bool{}
 	for issue := range uids(t.tx.Ascend(issuesTable.Table, source[:], nil)) {
@@ -57,11 +65,8 @@ func (t *Tx) moveProject(source, target proto.UID) error {
 	}
 	t.require(target, t.projectRow(source).Requires)
 	t.removeProjectRows(source)
-	t.tx.Delete(pruneCursorsTable, source[:])
-	t.tx.Delete(pruneCursorsTable, target[:])
 	t.moveEvents(source, target)
 	t.refold(target, shared)
-	return t.copyDroppedRevisions(source, target)
 }
 
 // checkDisjoint refuses two projects that hold one UID, which only replicas of

@@ -40,17 +40,17 @@ func (v *View) pruneHoldRow(project proto.UID) pruneHoldRow {
 // HoldPruning makes the pruning of a restored project wait. Its retention may have been lengthened since the
 // backup, and the wait gives spokes time to send that change back, and an admin time to notice.
 func (t *Tx) HoldPruning(project proto.UID) {
-	pruneHoldsTable.Put(t.tx, project[:], &pruneHoldRow{RestoredMS: new(t.clock.ran.Milliseconds())})
+	pruneHoldsTable.Put(t.Side(), project[:], &pruneHoldRow{RestoredMS: new(t.clock.ran.Milliseconds())})
 }
 
 // EndPruneHold lets a project's pruning go on, until the clock jumps again.
 func (t *Tx) EndPruneHold(project proto.UID) {
 	jumps := t.clock.unsettledJumps()
 	if len(jumps) == 0 {
-		pruneHoldsTable.Delete(t.tx, project[:])
+		pruneHoldsTable.Delete(t.Side(), project[:])
 		return
 	}
-	pruneHoldsTable.Put(t.tx, project[:], &pruneHoldRow{Accepted: jumps[len(jumps)-1]})
+	pruneHoldsTable.Put(t.Side(), project[:], &pruneHoldRow{Accepted: jumps[len(jumps)-1]})
 	t.SaveClock(t.now) // or the next start might take the same gap for a new one
 }
 

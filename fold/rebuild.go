@@ -72,10 +72,7 @@ func (s *Store) replay(ctx context.Context, from *eventlog.Tx) error {
 	for batch := nextBatch(from, 0); len(batch) > 0; batch = nextBatch(from, batch[len(batch)-1].Seq) {
 		if err := s.Update(ctx, func(tx *Tx) error {
 			for _, r := range batch {
-				if added, _ := tx.tx.Append(&r); !added {
-					tx.damaged("event %d is out of its place", r.Seq)
-				}
-				tx.apply(tx.decodeEvent(r))
+				tx.appendAsIs(r)
 			}
 			return nil
 		}); err != nil {

@@ -41,6 +41,8 @@ const (
 	startsAgain restorePolicy = "starts again"
 	// startsNow means that the table is filled from what happens after the loss.
 	startsNow restorePolicy = "starts from the present"
+	// ofOneCluster means that the daemon is no longer a member.
+	ofOneCluster restorePolicy = "ends with the cluster"
 )
 
 // clusterPolicy says what daemons that form one hub must do with a side table.
@@ -50,8 +52,8 @@ type clusterPolicy string
 const (
 	// replicated rows commit on every member together with the events of their transaction.
 	replicated clusterPolicy = "replicated"
-	// leaderOnly rows are kept by the leader, and start afresh with the next one.
-	leaderOnly clusterPolicy = "leader only"
+	// memberOnly rows are about one member's own home, and reach no other.
+	memberOnly clusterPolicy = "each member's own"
 )
 
 // sideTables is every table that a daemon keeps beside its log. View.Side reaches no other.
@@ -65,14 +67,14 @@ var sideTables = map[string]sideTable{
 
 	"restore.projects": {"each project's epoch, and its last restore", leftOut, fenced, replicated},
 	"restore.recovery": {"the projects that wait for their peers", leftOut, fenced, replicated},
-	"home.starts":      {"how often the daemon has started in its home", leftOut, fenced, leaderOnly},
+	"home.starts":      {"how often the daemon has started in its home", leftOut, fenced, memberOnly},
 
 	"federation.hubs":    {"the epoch that a spoke follows", withKeys, startsNow, replicated},
 	"federation.revoked": {"the revocations that a spoke holds for its hub", withKeys, startsAgain, replicated},
 
-	"clock.readings":      {"the clock's last reading and steps, and the time run", leftOut, startsNow, leaderOnly},
+	"clock.readings":      {"the clock's last reading and steps, and the time run", leftOut, startsNow, replicated},
 	"federation.cursors":  {"how far a spoke has synced", leftOut, startsAgain, replicated},
-	"federation.contacts": {"when each spoke was last heard from", leftOut, startsNow, leaderOnly},
+	"federation.contacts": {"when each spoke was last heard from", leftOut, startsNow, replicated},
 	"webhook.cursors":     {"how far each channel has been sent", leftOut, startsNow, replicated},
 	"webhook.waiting":     {"what a channel has refused, or a silence holds back", leftOut, startsNow, replicated},
 	"webhook.told":        {"the daemon's own alerts that a channel knows of", leftOut, startsNow, replicated},
@@ -80,6 +82,11 @@ var sideTables = map[string]sideTable{
 	"retention.holds":     {"what pruning waits for, after a restore or a jump", leftOut, startsNow, replicated},
 
 	"output.ends": {"the ends of the output of runs that failed", leftOut, startsNow, replicated},
+
+	"cluster.commit":   {"the number of the last commit, which the log keeps", leftOut, ofOneCluster, memberOnly},
+	"cluster.members":  {"the daemons that form the hub", leftOut, ofOneCluster, replicated},
+	"cluster.invites":  {"the codes with which a daemon may join them", leftOut, ofOneCluster, replicated},
+	"cluster.settings": {"the settings for a member that has none of its own", leftOut, ofOneCluster, replicated},
 }
 
 // obsoleteTables are those of format version 1 that held history. The upgrade turns them into events and drops them.
@@ -121,11 +128,32 @@ func (s sideTx) check(t eventlog.Table) eventlog.Table {
 	return t
 }
 
+// send takes a change to the other members of a cluster, if they share the table.
+func (s sideTx) send(kind stepKind, t eventlog.Table, fields ...[]byte) {
+	if s.tx.IsReplicated() && sideTables[t.Name].Cluster == replicated {
+		sendStep(s.tx, kind, append([][]byte{[]byte(t.Name)}, fields...)...)
+	}
+}
+
 func (s sideTx) Get(t eventlog.Table, key []byte) []byte { return s.tx.Get(s.check(t), key) }
-func (s sideTx) Put(t eventlog.Table, key, value []byte) { s.tx.Put(s.check(t), key, value) }
-func (s sideTx) Delete(t eventlog.Table, key []byte)     { s.tx.Delete(s.check(t), key) }
-func (s sideTx) Drop(t eventlog.Table)                   { s.tx.Drop(s.check(t)) }
 func (s sideTx) Fail(err error)                          { s.tx.Fail(err) }
+
+func (s sideTx) Put(t eventlog.Table, key, value []byte) {
+	s.tx.Put(s.check(t), key, value)
+	s.send(stepPutRow, t, key, value)
+}
+
+func (s sideTx) Delete(t eventlog.Table, key []byte) {
+	if s.Get(t, key) != nil {
+		s.tx.Delete(t, key)
+		s.send(stepDeleteRow, t, key)
+	}
+}
+
+func (s sideTx) Drop(t eventlog.Table) {
+	s.tx.Drop(s.check(t))
+	s.send(stepDropTable, t)
+}
 
 func (s sideTx) Ascend(t eventlog.Table, prefix, after []byte) iter.Seq2[[]byte, []byte] {
 	return s.tx.Ascend(s.check(t), prefix, after)

@@ -39,11 +39,14 @@ type Options struct {
 	Features proto.Features
 	// Instance is the identity of a log that has none yet; the default is a new one.
 	Instance proto.UID
+	// Writer takes the store's commands, if the log has one. The projections must then be of this version.
+	Writer *eventlog.Writer
 }
 
 // Store is a log with its projections. It is safe for concurrent use.
 type Store struct {
 	log      *eventlog.Log
+	write    updateFunc
 	now      func() time.Time
 	entropy  io.Reader // read on the log's writer only
 	features proto.Features
@@ -91,6 +94,10 @@ func Open(ctx context.Context, log *eventlog.Log, opts Options) (*Store, error) 
 	// Monotonic, so that records made within a millisecond list in the order they were made.
 	s := &Store{log: log, now: opts.Now, entropy: ulid.Monotonic(opts.Entropy, 0), features: opts.Features}
 	s.clock.uptime = opts.Uptime
+	s.write = log.Update
+	if opts.Writer != nil {
+		s.write = opts.Writer.Update
+	}
 	var current, hasEvents bool
 	if err := log.View(func(tx *eventlog.Tx) (err error) {
 		current = bytes.Equal(tx.Get(identityTable, versionKey), foldVersion)
@@ -164,7 +171,13 @@ func (s *Store) view(tx *eventlog.Tx) *View {
 // Update runs a command, and returns once its events are on disk. If it returns
 // an error, none is kept.
 func (s *Store) Update(ctx context.Context, command func(*Tx) error) error {
-	return s.log.Update(ctx, func(logTx *eventlog.Tx) error {
+	return s.update(ctx, s.write, command)
+}
+
+type updateFunc func(context.Context, func(*eventlog.Tx) error) error
+
+func (s *Store) update(ctx context.Context, write updateFunc, command func(*Tx) error) error {
+	return write(ctx, func(logTx *eventlog.Tx) error {
 		tx := &Tx{View: s.view(logTx)}
 		logTx.OnCommit(func() { s.notifyWatchers(tx.changes) })
 		return command(tx)

@@ -187,6 +187,7 @@ func (t *Tx) append(event *Sealed, r *eventlog.Record) (bool, error) {
 	r.UID, r.Hash, r.Data = event.UID, event.hash, event.data
 	added, err := t.tx.Append(r)
 	if added {
+		sendAppend(t.tx, r)
 		t.changes = append(t.changes, t.apply(newDecodedEvent(&event.Content, event.payload, r)))
 	}
 	return added, err
