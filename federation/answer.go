@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -85,7 +86,11 @@ func (r *responder) answer(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 func (r *responder) answerWhole(ctx context.Context, c *call) (whole []byte, err error) {
 	arrived := r.hub.store.Now()
 	out, err := c.handle(ctx, c.spoke, &c.request)
+	if err == nil && out.Diverged {
+		err = r.confirmLeader()
+	}
 	if err == nil && c.isSync() {
+		out.Addresses = r.memberAddresses()
 		err = r.answerOutput(ctx, c, out)
 	}
 	if err == nil {
@@ -160,6 +165,7 @@ func (r *responder) refuse(c *call, refusal error) ([]byte, error) {
 	if r.onFabric() && r.leavesToOtherCopy(&c.request, refusal) {
 		return nil, nil
 	}
+	refusal = cmp.Or(r.confirmLeader(), refusal)
 	hubHello := hello{Protocol: protocolVersion, Features: r.hub.store.Features()}
 	out := &reply{hello: hubHello, Error: proto.AsError(refusal)}
 	message, err := r.pack(c, out)

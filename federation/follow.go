@@ -20,6 +20,8 @@ type followedHub struct {
 	Epoch epoch `json:"epoch,omitzero"`
 	// Former is where the spoke used to find its hub, if it has joined a restored one at another address.
 	Former formerHub `json:"former,omitzero"`
+	// Addresses are those of the hub's members, if it is a cluster.
+	Addresses []string `json:"addresses,omitempty"`
 }
 
 type formerHub struct {

@@ -29,6 +29,7 @@ const (
 type link struct {
 	key         ed25519.PrivateKey
 	hub         proto.HubAddress
+	addresses   *hubAddresses // of an embedded broker
 	enrollment  proto.UID
 	proof       []byte // while joining
 	forMachines bool   // the proof is of a machine code
@@ -119,15 +120,7 @@ func whyClosed(conn *nats.Conn) error {
 
 func (l *link) connect(options ...nats.Option) (*nats.Conn, error) {
 	if l.embedded() {
-		name, _ := public(l.key).MarshalText()
-		sign := func(nonce []byte) ([]byte, error) { return forConnection.sign(l.key, nonce), nil }
-		return nats.Connect(l.hub.URL, append(options,
-			nats.Secure(pinnedTLS(l.hub.Pin)),
-			nats.UserInfo(l.enrollment.String(), base64.RawURLEncoding.EncodeToString(l.proof)),
-			nats.Nkey(string(name), sign),
-			nats.Name(l.start.get().ID.String()),
-			nats.NoReconnect(), nats.Timeout(dialTimeout),
-		)...)
+		return l.connectEmbedded(options)
 	}
 	servers, err := parseServers(cmp.Or(l.dialer.fabric.URL, l.hub.URL))
 	if err != nil {
@@ -135,6 +128,38 @@ func (l *link) connect(options ...nats.Option) (*nats.Conn, error) {
 	}
 	conn, _, err := l.dialer.dial(servers, options...)
 	return conn, err
+}
+
+func (l *link) connectEmbedded(options []nats.Option) (*nats.Conn, error) {
+	name, _ := public(l.key).MarshalText()
+	sign := func(nonce []byte) ([]byte, error) { return forConnection.sign(l.key, nonce), nil }
+	options = append(options,
+		nats.Secure(pinnedTLS(l.hub.Pin)),
+		nats.UserInfo(l.enrollment.String(), base64.RawURLEncoding.EncodeToString(l.proof)),
+		nats.Nkey(string(name), sign),
+		nats.Name(l.start.get().ID.String()),
+		nats.NoReconnect(), nats.Timeout(dialTimeout),
+	)
+	if !l.isOfCluster() {
+		return nats.Connect(l.hub.URL, options...)
+	}
+	_, addresses := l.addresses.get()
+	race := &racingDialer{ctx: l.dialer.ctx, addresses: addresses}
+	options = append(options, nats.SetCustomDialer(race), nats.SkipHostLookup())
+	conn, err := nats.Connect(embeddedURL(addresses[:1]), options...)
+	if err != nil {
+		l.addresses.demote(race.winner)
+	}
+	return conn, cmp.Or(race.err, err)
+}
+
+// isOfCluster reports whether the hub has several addresses to try.
+func (l *link) isOfCluster() bool {
+	if !l.embedded() {
+		return false
+	}
+	_, addresses := l.addresses.get()
+	return len(addresses) > 1
 }
 
 func (l *link) noteWake(msg *nats.Msg) {

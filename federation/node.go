@@ -12,7 +12,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +48,8 @@ type Options struct {
 	Runners *dispatch.Runners
 	// Output may be nil.
 	Output OutputCarrier
+	// Cluster is set if the node runs on a cluster's leader. Its members then bring the spokes to Listen.
+	Cluster Cluster
 }
 
 // Node is one daemon's part in federation: hub of some projects, spoke of others.
@@ -171,9 +172,10 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	n.hubMu.Lock()
 	defer n.hubMu.Unlock()
 	if n.ctx.Err() != nil || n.responder != nil {
-		return n.address, n.ctx.Err()
+		return n.presentAddress(), n.ctx.Err()
 	}
 	r := newResponder(n.hub, n.opts.Logger)
+	r.cluster = n.opts.Cluster
 	address := proto.HubAddress{Instance: n.opts.Store.Instance(), Key: public(n.hub.keys.signing)}
 	deadline := time.Now().Add(dialTimeout)
 	if n.opts.Fabric.URL != "" {
@@ -189,7 +191,7 @@ func (n *Node) serve() (proto.HubAddress, error) {
 		if err != nil {
 			return address, err
 		}
-		address.URL = "tls://" + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(b.port)))
+		address.URL = embeddedScheme + cmp.Or(n.opts.Advertise, net.JoinHostPort(n.host, strconv.Itoa(b.port)))
 		address.Pin = public(n.hub.keys.tls)
 		n.broker, r.auth = b, b.auth
 		r.prepareConnection(n.ctx, b.dial)
@@ -202,19 +204,28 @@ func (n *Node) serve() (proto.HubAddress, error) {
 	n.responder, n.address = r, address
 	n.serving.Store(r)
 	n.tasks.Go(func() { defer disconnect(); r.run(n.ctx) })
-	n.opts.Logger.Info("serving spokes", "address", address.URL)
-	return address, nil
+	n.opts.Logger.Info("serving spokes", "address", n.presentAddress().URL)
+	return n.presentAddress(), nil
+}
+
+// presentAddress names every member that the hub has now. It needs hubMu.
+func (n *Node) presentAddress() proto.HubAddress {
+	address := n.address
+	if n.opts.Cluster != nil && n.broker != nil {
+		address.URL = embeddedURL(n.opts.Cluster.BrokerAddresses())
+	}
+	return address
 }
 
 func (n *Node) startEmbeddedBroker() (*broker, error) {
 	port := n.port
 	if err := n.opts.Store.View(func(v *fold.View) error {
-		if n.port != 0 {
+		if n.port != 0 || n.opts.Cluster != nil {
 			return nil
 		}
 		for e := range v.Enrollments() {
 			if e.Hub.Pin != (proto.PublicKey{}) {
-				_, port, _ = splitAddress("", strings.TrimPrefix(e.Hub.URL, "tls://"))
+				_, port, _ = splitAddress("", addressesIn(e.Hub.URL)[0])
 			}
 		}
 		return nil
@@ -234,6 +245,7 @@ func (n *Node) link(hub proto.HubAddress, enrollment proto.UID) link {
 	return link{
 		key:        n.hub.keys.signing,
 		hub:        hub,
+		addresses:  newHubAddresses(hub),
 		enrollment: enrollment,
 		dialer:     n.dialer,
 		start:      &ownStart{claim: startClaim{ID: n.startID}},
@@ -249,7 +261,11 @@ func (n *Node) updateSyncer(project proto.UID) error {
 	n.updateMu.Lock()
 	defer n.updateMu.Unlock()
 	var binding proto.Binding
-	if err := n.opts.Store.View(func(v *fold.View) error { binding = v.Binding(project); return nil }); err != nil {
+	var followed followedHub
+	if err := n.opts.Store.View(func(v *fold.View) error {
+		binding, followed = v.Binding(project), loadFollowed(v, project)
+		return nil
+	}); err != nil {
 		return err
 	}
 	n.spokesMu.Lock()
@@ -278,6 +294,8 @@ func (n *Node) updateSyncer(project proto.UID) error {
 	s.link.pace, s.link.onPart = new(pace), s.notePart
 	claimLink := n.link(binding.Hub, binding.EnrollmentUID)
 	claimLink.logger, claimLink.hubLimit, claimLink.start = s.link.logger, s.link.hubLimit, s.link.start
+	s.link.addresses.learn(binding.Hub, followed.Addresses)
+	claimLink.addresses = s.link.addresses
 	s.claimLink <- &claimLink
 	s.claimsIdle = time.AfterFunc(closeClaimLinkAfter, s.closeClaimLink)
 	n.syncers[project] = s

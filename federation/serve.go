@@ -23,6 +23,9 @@ type responder struct {
 	transfers *transfers
 	logger    hclog.Logger
 	directory *directory
+	cluster   Cluster // nil for a lone hub
+	// announced is the addresses that the spokes were last woken for. It belongs to run.
+	announced []string
 
 	mu          sync.Mutex
 	stopped     bool
@@ -128,6 +131,7 @@ func (r *responder) next(subject string) *nats.Msg {
 // run wakes spokes until ctx ends, and then waits for the requests in progress.
 func (r *responder) run(ctx context.Context) {
 	defer r.hub.store.Watch(r.noteChange)()
+	r.announced = r.memberAddresses()
 	r.queueWake(wakeReason{everyone: true})
 	r.loadSpokes()
 	saveTicker := time.NewTicker(saveContactsEvery)
@@ -139,6 +143,7 @@ func (r *responder) run(ctx context.Context) {
 		case <-r.wake:
 		case <-probeTicker.C:
 			r.probe()
+			r.announceMembers()
 			r.transfers.dropAbandoned(time.Now())
 		case <-saveTicker.C:
 			r.saveContacts(ctx)

@@ -30,7 +30,7 @@ func (n *Node) status(
 	uid proto.UID, listed func(*fold.View, *responder) []*proto.Enrollment,
 ) (status proto.FederationStatus, err error) {
 	n.hubMu.Lock()
-	r, address := n.responder, n.address.URL
+	r, address := n.responder, n.presentAddress().URL
 	n.hubMu.Unlock()
 	err = n.opts.Store.View(func(v *fold.View) error {
 		project, _ := v.Project(uid)
@@ -92,6 +92,9 @@ func (n *Node) ServingFailure() string {
 func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.FederationStatus) {
 	c := loadCursor(v, binding.ProjectUID)
 	status.State, status.Address, status.Enrollment = proto.StateSyncing, binding.Hub.URL, binding.Terms
+	if learned := loadFollowed(v, binding.ProjectUID).Addresses; len(learned) > 0 {
+		status.Address = embeddedURL(learned)
+	}
 	status.Pending, status.PushCursor, status.PullCursor = pending(v, binding.ProjectUID, c), c.Push, c.Pull
 	status.BaselineThrough, status.HubRestoredAt = c.BaselineThrough, c.HubRestoredAt
 	if c.Pull == 0 || c.BaselineThrough != 0 {

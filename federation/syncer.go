@@ -124,6 +124,9 @@ func (s *syncer) run(ctx context.Context) {
 		wake = s.link.wake
 		retry.Reset()
 		timer.Reset(slowPoll/2 + rand.N(slowPoll/2)) //nolint:gosec // not a secret
+		if s.link.isOfCluster() {
+			timer.Reset(clusterPoll)
+		}
 	}
 }
 
@@ -131,7 +134,7 @@ func about(d time.Duration) time.Duration { return d/2 + rand.N(d) } //nolint:go
 
 // sync exchanges events until neither side has any left.
 func (s *syncer) sync(ctx context.Context) error {
-	send := s.carryingOutput(s.hearingHub(s.readingHubClock(s.link.to(s.link.channel().sync()))))
+	send := s.carryingOutput(s.hearingHub(s.readingHubClock(s.learningAddresses(s.link.to(s.link.channel().sync())))))
 	var undecidedFor time.Duration
 	for waits := false; ; {
 		s.spoke.room = s.link.pushRoom()

@@ -146,6 +146,8 @@ type reply struct {
 	Ticket int64 `json:"ticket,omitzero"`
 	// MaxPayload is the limit of the hub's NATS server. A hub that sets it can take a request in parts.
 	MaxPayload int `json:"max_payload,omitzero"`
+	// Addresses is where each member of a cluster takes spokes. It comes with the reply to a sync.
+	Addresses boundedList[string] `json:"addresses,omitempty"`
 	// WorkedMS is how much of the exchange's time was not the link's.
 	WorkedMS int64 `json:"worked_ms,omitzero"`
 	// Part carries some of a long reply, and comes alone.

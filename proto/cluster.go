@@ -27,6 +27,8 @@ type ClusterMember struct {
 	// Healthy says that it answers, keeps up and has no trouble. Otherwise Problem says what is wrong.
 	Healthy bool   `json:"healthy"`
 	Problem string `json:"problem,omitzero"`
+	// CatchingUp says that nothing is wrong with it but that it lacks some of the data.
+	CatchingUp bool `json:"catching_up,omitzero"`
 	// Lag is how many of the leader's commits it has yet to apply.
 	Lag     int64  `json:"lag"`
 	Version string `json:"version"`

@@ -15,11 +15,12 @@ const (
 	RestoreCopy     RestoreCause = "copy"     // the database, or the whole home, is a copy
 	RestoreDamage   RestoreCause = "damage"   // a rebuild could not read the record of claims
 	RestoreOverrule RestoreCause = "overrule" // an operator has made a replaced hub the hub again
+	RestoreCluster  RestoreCause = "cluster"  // a member has gone on alone, since the majority was lost
 )
 
 // Recovery describes a daemon that was restored, and waits for its peers before it acts on what it holds.
 type Recovery struct {
-	Cause    RestoreCause `json:"cause" enum:"import,copy,damage,overrule"`
+	Cause    RestoreCause `json:"cause" enum:"import,copy,damage,overrule,cluster"`
 	Projects []string     `json:"projects"`
 	// WaitingFor names the spokes that have yet to hand back what they hold.
 	WaitingFor []string `json:"waiting_for"`

@@ -75,6 +75,7 @@ func (a *app) root() *cobra.Command {
 		a.daemonCommands(),
 		a.loginCommands(),
 		[]*cobra.Command{a.doctorCommand(), a.uiCommand(), a.tokensCommand(), a.federationCommand()},
+		[]*cobra.Command{a.clusterCommand()},
 		a.backupCommands(),
 		a.maintenanceCommands(),
 	)

@@ -147,6 +147,7 @@ func (d *doctor) checkDaemon() bool {
 			text(step.From), text(step.To))
 	}
 	d.checkSkew("the daemon's clock", "this machine's", skew)
+	d.checkCluster(c)
 	list := func(ctx context.Context) ([]proto.Project, error) { return d.projects(ctx, c) }
 	if projects, ok := askDaemon(d, "jobs", list); ok {
 		machines := make([][]proto.ListedMachine, len(projects))

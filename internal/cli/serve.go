@@ -99,6 +99,12 @@ func (a *app) newServeFlags() *serveFlags {
 	flags.StringVar(&cfg.NATS.CAFile, "nats-ca", "", "PEM authorities to trust for an existing deployment")
 	flags.StringVar(&cfg.NATS.CertFile, "nats-cert", "", "PEM client certificate for an existing deployment")
 	flags.StringVar(&cfg.NATS.KeyFile, "nats-key", "", "PEM key of --nats-cert")
+	flags.StringVar(&cfg.ClusterListen, "cluster-listen", "",
+		"HOST:PORT on which to speak with the other members of a cluster")
+	flags.StringVar(&cfg.ClusterAdvertise, "cluster-advertise", "",
+		"HOST:PORT at which they reach it, if not --cluster-listen")
+	flags.StringVar(&cfg.ClusterName, "cluster-name", "",
+		"the name to take when it founds or joins a cluster (default the host's)")
 	flags.StringVar(&cfg.Timezone, "timezone", "UTC",
 		"IANA zone of the backup schedule, and the default of issue dates")
 	periodVar(flags, &cfg.SweepInterval, "sweep-interval", 30*time.Second, "longest time between checks for due work")

@@ -72,6 +72,7 @@ var restoreCauses = map[proto.RestoreCause]string{
 	proto.RestoreCopy:     "the database is a copy",
 	proto.RestoreDamage:   "the record of claims was damaged",
 	proto.RestoreOverrule: "this hub was made the hub again",
+	proto.RestoreCluster:  "its cluster's majority was lost",
 }
 
 func recoveryText(r *proto.Recovery) string {

@@ -9,6 +9,7 @@ import (
 	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/alert/notify/channel"
+	"github.com/katacron/katacron/internal/daemon/cluster"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -19,14 +20,23 @@ type Reloadable struct {
 	Settings string
 }
 
-// reloader gives the notifier new channels. If they are wrong, the old ones stay.
+// reloader holds the daemon's own channels, and gives the hub's notifier new ones. If they are wrong, the old ones stay.
 type reloader struct {
-	cfg      *Config
-	notifier *notify.Notifier
+	cfg *Config
 
-	mu       sync.Mutex
-	settings string
-	failure  error
+	// configuring is held across a transaction, and guards the notifier. That is nil while the daemon runs no hub.
+	configuring sync.Mutex
+	notifier    *notify.Notifier
+
+	mu      sync.Mutex
+	own     Reloadable
+	groups  cluster.Settings
+	failure error
+}
+
+func newReloader(cfg *Config) (*reloader, error) {
+	r := &reloader{cfg: cfg}
+	return r, r.take(context.Background(), cfg.Reloadable)
 }
 
 func (r *reloader) run(ctx context.Context) {
@@ -36,12 +46,12 @@ func (r *reloader) run(ctx context.Context) {
 			return
 		case <-r.cfg.ReloadSignals:
 		}
-		settings, err := r.reload(ctx)
+		next, err := r.cfg.Reload()
+		if err == nil {
+			err = r.take(ctx, next)
+		}
 		r.mu.Lock()
 		r.failure = err
-		if err == nil {
-			r.settings = settings
-		}
 		r.mu.Unlock()
 		if err != nil {
 			r.cfg.Logger.Error("cannot reload the channels, and keeps the old ones", "error", err)
@@ -51,22 +61,68 @@ func (r *reloader) run(ctx context.Context) {
 	}
 }
 
-func (r *reloader) reload(ctx context.Context) (settings string, err error) {
-	next, err := r.cfg.Reload()
-	if err != nil {
-		return "", err
-	}
+func (r *reloader) take(ctx context.Context, next Reloadable) error {
+	r.configuring.Lock()
+	defer r.configuring.Unlock()
 	channels, err := channel.New(next.Channels, string(r.cfg.Home))
 	if err != nil {
-		return "", err
+		return err
 	}
-	return next.Settings, r.notifier.Configure(ctx, channels)
-}
-
-func (r *reloader) currentSettings() string {
+	groups, err := sharedSettings(r.cfg, next)
+	if err != nil {
+		return err
+	}
+	// A leader that is left without channels starts its hub again, with any that another member has.
+	if r.notifier != nil && (len(channels) > 0 || !r.cfg.Home.IsMember()) {
+		if err := r.notifier.Configure(ctx, channels); err != nil {
+			return err
+		}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.settings
+	r.own, r.groups = next, groups
+	return nil
+}
+
+// attach gives a hub's notifier its channels, now and after each reload until detach.
+func (r *reloader) attach(ctx context.Context, notifier *notify.Notifier, inherited cluster.Settings) error {
+	r.configuring.Lock()
+	defer r.configuring.Unlock()
+	channels, err := r.channelsWith(inherited)
+	if err != nil {
+		return err
+	}
+	r.notifier = notifier
+	return notifier.Configure(ctx, channels)
+}
+
+func (r *reloader) detach() {
+	r.configuring.Lock()
+	defer r.configuring.Unlock()
+	r.notifier = nil
+}
+
+// channelsWith returns the daemon's own channels, as they were last loaded, or else those that it inherits.
+func (r *reloader) channelsWith(inherited cluster.Settings) ([]*channel.Channel, error) {
+	var config channel.Config
+	for _, groups := range []cluster.Settings{inherited, r.shared()} {
+		if err := inherit(groups, channelsGroup, &config); err != nil {
+			return nil, err
+		}
+	}
+	return channel.New(config, string(r.cfg.Home))
+}
+
+func (r *reloader) shared() cluster.Settings {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.groups
+}
+
+func (r *reloader) settingsWith(inherited cluster.Settings) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return withInheritedText(r.own.Settings, inherited)
 }
 
 // troubles tells of a reload that failed, since a signal has no answer and the next start would fail too.

@@ -11,6 +11,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/agenda"
 	"github.com/katacron/katacron/internal/daemon/auth"
+	"github.com/katacron/katacron/internal/daemon/cluster"
 	"github.com/katacron/katacron/internal/runner/outbox"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
@@ -20,22 +21,56 @@ const spoolInterval = 2 * time.Second
 
 // spoolDrainer imports the run records that `kata cron wrap` has left in the daemon's home.
 type spoolDrainer struct {
-	dir   outbox.Dir
-	store *fold.Store
+	dir  outbox.Dir
+	send func(context.Context, *outbox.Record) error
 	// url is the daemon's own address, which a wrapper may have been given as its server.
 	url    string
 	logger hclog.Logger
 }
 
 func newSpoolDrainer(cfg *Config, store *fold.Store, url string) *spoolDrainer {
-	return &spoolDrainer{dir: outbox.In(string(cfg.Home)), store: store, url: url, logger: cfg.Logger.Named("spool")}
+	return &spoolDrainer{
+		dir:    outbox.In(string(cfg.Home)),
+		send:   func(ctx context.Context, r *outbox.Record) error { return r.Send(ctx, spoolStore{store}) },
+		url:    url,
+		logger: cfg.Logger.Named("spool"),
+	}
 }
 
 // drain imports the records that are in the spool now. After an error, the rest stay there for the next call.
 func (d *spoolDrainer) drain(ctx context.Context) error {
-	return d.dir.Drain(ctx, spoolStore{d.store}, []string{"", d.url}, func(path string, reason error) {
+	send := func(r *outbox.Record) error { return d.send(ctx, r) }
+	return d.dir.DrainWith(send, []string{"", d.url}, func(path string, reason error) {
 		d.logger.Warn("set a record aside", "file", filepath.Base(path), "in", d.dir.Refused(), "reason", reason)
 	})
+}
+
+// drainSpoolAsFollower sends the records to the leader, whenever that is another member.
+func (p *process) drainSpoolAsFollower(m *cluster.Member) {
+	d := newSpoolDrainer(p.cfg, nil, p.url)
+	d.send = func(ctx context.Context, r *outbox.Record) error {
+		data, err := proto.Encode(r)
+		if err != nil {
+			return err
+		}
+		return m.SendSpooled(ctx, data)
+	}
+	for p.pause(spoolInterval) {
+		if state := m.State(); state.HasLeader && !state.Leads {
+			if err := d.drain(p.ctx); err != nil {
+				d.logger.Debug("cannot send a record to the leader, and will try again", "error", err)
+			}
+		}
+	}
+}
+
+// TakeSpooled implements cluster.Hub.
+func (h *hub) TakeSpooled(ctx context.Context, data []byte) error {
+	var r outbox.Record
+	if err := proto.Decode(data, &r); err != nil {
+		return proto.Errorf(proto.CodeUnavailable, "the leader cannot read the record, and may need an upgrade: %v", err)
+	}
+	return r.Send(ctx, spoolStore{h.store})
 }
 
 func (d *spoolDrainer) chore() agenda.Chore {

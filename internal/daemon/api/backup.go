@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	verifyPath     = root + "/verify"
 	mediaJSONLines = "application/jsonl"
 	// maxCopies bounds the exports and verifications in progress. An export takes the disk space of a whole
 	// backup until its reader is done, and a verification takes that of a database.
@@ -66,7 +67,7 @@ func (s *server) backupRoutes() {
 	act(s, op{
 		id:      "verify",
 		method:  http.MethodPost,
-		path:    root + "/verify",
+		path:    verifyPath,
 		need:    adminDaemon,
 		summary: "Check the log against its hashes and projections",
 	}, func(c *call, _ *none) (result proto.Verification, err error) {

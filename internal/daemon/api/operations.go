@@ -9,13 +9,18 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
+// HealthPath is the one route that needs no token.
+const HealthPath = "/healthz"
+
+const metricsPath = "/metrics"
+
 var readDaemon = auth.Need{Role: proto.RoleRead, Reach: auth.Daemon}
 
 func (s *server) operationsRoutes() {
 	s.raw(op{
 		id:       "getMetrics",
 		method:   http.MethodGet,
-		path:     "/metrics",
+		path:     metricsPath,
 		need:     readDaemon,
 		produces: "text/plain",
 		summary:  "Read the Prometheus metrics",
@@ -34,17 +39,17 @@ func (s *server) operationsRoutes() {
 	})
 }
 
-// health needs no token, so it reveals only whether the database can be read.
+// health needs no token, so it reveals only whether the database can be read, and a member has a leader.
 func (s *server) health(w http.ResponseWriter, _ *http.Request) {
 	err := s.Store.View(func(v *fold.View) error {
 		v.RecordAt(v.Head().Seq)
 		return nil
 	})
-	status := http.StatusOK
-	if err != nil {
+	status, ok := http.StatusOK, err == nil && s.Cluster.HasLeader()
+	if !ok {
 		status = http.StatusServiceUnavailable
 	}
-	s.respond(w, status, map[string]bool{"ok": err == nil})
+	s.respond(w, status, map[string]bool{"ok": ok})
 }
 
 func (c *call) webhookStatus() []proto.WebhookStatus {

@@ -30,6 +30,7 @@ type Options struct {
 	OwnAlerts  *alert.Own
 	Notifier   *notify.Notifier
 	Output     OutputOptions
+	Cluster    Cluster
 	Logger     hclog.Logger
 	OwnerToken string
 	Timezone   string
@@ -69,6 +70,42 @@ type server struct {
 
 // New returns the handler of every route.
 func New(opts Options) http.Handler {
+	return newHandler(opts, func(s *server) {
+		s.daemonRoutes()
+		s.backupRoutes()
+		s.projectRoutes()
+		s.cronRoutes()
+		s.runnerRoutes()
+		s.machineRoutes()
+		s.machineCodeRoutes()
+		s.outputRoutes()
+		s.issueRoutes()
+		s.recurrenceRoutes()
+		s.feedRoutes()
+		s.federationRoutes()
+		s.operationsRoutes()
+		s.alertRoutes()
+		s.consoleRoutes()
+		s.clusterRoutes()
+	})
+}
+
+// IsAboutMember reports whether a request is one that each member of a cluster answers for itself.
+func IsAboutMember(r *http.Request) bool {
+	return r.URL.Path == HealthPath || r.URL.Path == metricsPath || r.URL.Path == verifyPath
+}
+
+// NewForMember returns a handler for those requests, and for the cluster's status. Of the options that a hub has, it
+// needs only Store, Cluster and Metrics.
+func NewForMember(opts Options) http.Handler {
+	return newHandler(opts, func(s *server) {
+		s.backupRoutes()
+		s.operationsRoutes()
+		s.clusterRoutes()
+	})
+}
+
+func newHandler(opts Options, addRoutes func(*server)) http.Handler {
 	mux := http.NewServeMux()
 	s := &server{
 		Options:  opts,
@@ -77,22 +114,8 @@ func New(opts Options) http.Handler {
 		decoding: make(chan struct{}, maxDecoding),
 		building: make(chan struct{}, maxBuilding),
 	}
-	s.daemonRoutes()
-	s.backupRoutes()
-	s.projectRoutes()
-	s.cronRoutes()
-	s.runnerRoutes()
-	s.machineRoutes()
-	s.machineCodeRoutes()
-	s.outputRoutes()
-	s.issueRoutes()
-	s.recurrenceRoutes()
-	s.feedRoutes()
-	s.federationRoutes()
-	s.operationsRoutes()
-	s.alertRoutes()
-	s.consoleRoutes()
-	mux.HandleFunc("GET /healthz", s.health)
+	addRoutes(s)
+	mux.HandleFunc("GET "+HealthPath, s.health)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, noRoute(mux, w, r)) })
 	features := opts.Store.Features().String()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -45,6 +45,9 @@ func Parse(header, ownerToken string) (Credential, error) {
 	return c, nil
 }
 
+// IsOwner reports whether it is the daemon's owner token.
+func (c Credential) IsOwner() bool { return c.owner }
+
 func equal(a, b proto.Hash) bool { return subtle.ConstantTimeCompare(a[:], b[:]) == 1 }
 
 // Check returns who the credential is in this snapshot. A write calls it inside

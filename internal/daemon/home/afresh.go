@@ -62,5 +62,6 @@ func (h Dir) stageNewIdentity(staging Dir) error {
 		durable.WriteFile(staging.Path(KeyFile), []byte(newKey()+"\n")),
 		durable.WriteFile(staging.Path(tokenFile), []byte(auth.NewOwnerToken()+"\n")),
 		durable.WriteFile(staging.Path(markFile), nil), // the old one is that of another database
+		h.stageNoMember(staging),
 	)
 }

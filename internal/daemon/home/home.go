@@ -75,7 +75,7 @@ func (rt Runtime) Pinned() *tls.Config {
 
 // Owns reports whether a file is one of the home's.
 func (h Dir) Owns(file fs.FileInfo) bool {
-	names := []string{DatabaseFile, ConfigFile, KeyFile, runtimeFile, tokenFile, markFile}
+	names := []string{DatabaseFile, ConfigFile, KeyFile, runtimeFile, tokenFile, markFile, MemberFile}
 	return slices.ContainsFunc(names, func(name string) bool {
 		own, err := os.Stat(h.Path(name))
 		return err == nil && os.SameFile(own, file)

@@ -47,6 +47,9 @@ func (h Dir) Rebuild(ctx context.Context) (result Rebuilt, err error) {
 				if result.Lost, err = fold.Refold(ctx, old, log); err != nil {
 					return err
 				}
+				if len(result.Lost) > 0 && h.IsMember() {
+					return h.ErrUnfitMember("its table " + result.Lost[0] + " cannot be read")
+				}
 				return withStore(ctx, log, func(store *fold.Store) error { return store.Update(ctx, result.finish) })
 			}); err != nil {
 				return err

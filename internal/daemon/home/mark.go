@@ -54,15 +54,15 @@ func (stored mark) showsCopy(present mark) bool {
 
 // Mark is a running daemon's hold on its home's mark.
 type Mark struct {
-	file  *os.File
-	store *fold.Store
-	mark  mark
+	file *os.File
+	mark mark
 }
 
 // NoticeCopy has a database that is not the one which this home last used recover as after a restore, and reports
-// whether it did. The daemon must then call Keep on the result.
+// whether it did. A member of a cluster is refused instead, since it may have forgotten what it told the others.
+// The daemon must close the result.
 func (h Dir) NoticeCopy(ctx context.Context, store *fold.Store) (m *Mark, copied bool, err error) {
-	m = &Mark{store: store}
+	m = new(Mark)
 	if err := store.View(func(v *fold.View) error {
 		m.mark.Starts, _ = startsTable.GetIfReadable(v.Side(), startsKey)
 		m.mark.LastEvent, m.mark.Born = v.Head().Seq, birthOf(h.Path(markFile))
@@ -78,6 +78,9 @@ func (h Dir) NoticeCopy(ctx context.Context, store *fold.Store) (m *Mark, copied
 	} else if json.Unmarshal(data, &stored) == nil {
 		copied = stored.showsCopy(m.mark)
 	}
+	if copied && h.IsMember() {
+		return nil, false, h.ErrUnfitMember("it was copied, or its database was put back from a copy")
+	}
 	if copied {
 		err := store.Update(ctx, func(tx *fold.Tx) error {
 			return federation.RecoverWholeDaemon(tx, proto.RestoreCopy, tx.Now())
@@ -88,7 +91,7 @@ func (h Dir) NoticeCopy(ctx context.Context, store *fold.Store) (m *Mark, copied
 	}
 	// A daemon must start on a full disk too. It then does not count this start.
 	if h.openMark(m) == nil && m.write() == nil && m.file.Sync() == nil {
-		m.countStart(ctx)
+		m.countStart(ctx, store)
 	}
 	return m, copied, nil
 }
@@ -102,12 +105,21 @@ func (h Dir) openMark(m *Mark) (err error) {
 	return errors.Join(err, durable.SyncDir(string(h)))
 }
 
-func (m *Mark) countStart(ctx context.Context) {
-	starts := m.mark.Starts + 1
-	err := m.store.Update(ctx, func(tx *fold.Tx) error { startsTable.Put(tx.Side(), startsKey, &starts); return nil })
-	if err == nil {
+func (m *Mark) countStart(ctx context.Context, store *fold.Store) {
+	if starts := m.mark.Starts + 1; storeStarts(ctx, store, starts) == nil {
 		m.mark.Starts = starts
 		_ = m.write() // a mark that is one start behind is still right
+	}
+}
+
+func storeStarts(ctx context.Context, store *fold.Store, starts int64) error {
+	return store.Update(ctx, func(tx *fold.Tx) error { startsTable.Put(tx.Side(), startsKey, &starts); return nil })
+}
+
+// Close releases the mark.
+func (m *Mark) Close() {
+	if m.file != nil {
+		_ = m.file.Close() // a mark that falls behind only notices less
 	}
 }
 
@@ -120,11 +132,11 @@ func (m *Mark) write() error {
 }
 
 // Keep moves the mark on as events are committed, until stop is called. A mark that falls behind only notices less.
-func (m *Mark) Keep() (stop func()) {
+func (m *Mark) Keep(store *fold.Store) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var keeping sync.WaitGroup
 	if m.file != nil {
-		keeping.Go(func() { m.keep(ctx) })
+		keeping.Go(func() { m.keep(ctx, store) })
 	}
 	return func() {
 		cancel()
@@ -132,10 +144,9 @@ func (m *Mark) Keep() (stop func()) {
 	}
 }
 
-func (m *Mark) keep(ctx context.Context) {
-	defer m.file.Close()
+func (m *Mark) keep(ctx context.Context, store *fold.Store) {
 	changed := make(chan struct{}, 1)
-	defer m.store.Watch(func(fold.Change) {
+	defer store.Watch(func(fold.Change) {
 		select {
 		case changed <- struct{}{}:
 		default:
@@ -147,7 +158,7 @@ func (m *Mark) keep(ctx context.Context) {
 			isLast = true
 		case <-changed:
 		}
-		_ = m.store.View(func(v *fold.View) error { m.mark.LastEvent = v.Head().Seq; return nil })
+		_ = store.View(func(v *fold.View) error { m.mark.LastEvent = v.Head().Seq; return nil })
 		_ = m.write()
 		select {
 		case <-ctx.Done():

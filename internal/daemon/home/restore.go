@@ -42,6 +42,14 @@ func (h Dir) Restore(ctx context.Context, r io.Reader, opts RestoreOptions) (res
 		case opts.Merge && !h.Has(DatabaseFile):
 			return proto.Errorf(proto.CodeNotFound, "%s holds no database to merge into", h).
 				WithHint("import without --merge, or set KATA_HOME to the daemon's home")
+		case opts.Merge && h.IsMember():
+			return proto.Errorf(proto.CodeConflict, "%s is a member of a cluster, and cannot be changed by itself", h).
+				WithHint("remove the other members, start this one once without --cluster-listen, " +
+					"merge, and then invite the others again")
+		case h.IsMember() && !opts.Force:
+			return proto.Errorf(proto.CodeConflict, "%s is a member of a cluster", h).
+				WithHint("a member that was lost needs no backup, and joins again from an empty home; " +
+					"to restore the whole hub, stop every member and import into one with --force")
 		case occupied && !opts.Force && !opts.Merge:
 			return proto.Errorf(proto.CodeConflict, "%s already holds data", h).
 				WithHint("import with --force to replace it, which keeps the replaced database, " +
@@ -168,7 +176,9 @@ func (r *restore) finish(ctx context.Context, store *fold.Store) error {
 		err = r.stageConfig()
 	}
 	if err == nil && !r.Merge {
-		err = durable.WriteFile(r.staging.Path(markFile), nil) // the old one is that of another database
+		r.result.LeftCluster = r.home.IsMember()
+		// The old mark is that of another database.
+		err = errors.Join(durable.WriteFile(r.staging.Path(markFile), nil), r.home.stageNoMember(r.staging))
 	}
 	if err != nil {
 		return err

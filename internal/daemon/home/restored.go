@@ -18,6 +18,9 @@ type Restored struct {
 	// Foreign says that the projects came without their daemon's identity, tokens and spokes.
 	Foreign bool `json:"foreign,omitzero"`
 
+	// LeftCluster says that the home was a member of a cluster, and is now a lone daemon's.
+	LeftCluster bool `json:"left_cluster,omitzero"`
+
 	// Replaced and ReplacedKey are where the database and the key that were there are kept.
 	Replaced    string `json:"replaced,omitzero"`
 	ReplacedKey string `json:"replaced_key,omitzero"`

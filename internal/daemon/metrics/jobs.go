@@ -31,7 +31,7 @@ type jobSeries struct {
 	lastSuccess   time.Time
 }
 
-func (m *Metrics) collectJobs(out scrape, projects []proto.Project) {
+func (m *gauges) collectJobs(out scrape, projects []proto.Project) {
 	var jobs []jobSeries
 	for _, project := range projects {
 		own, err := m.jobsOf(project)
@@ -67,7 +67,7 @@ func withinBound(jobs []jobSeries) (shown []jobSeries, omitted int) {
 }
 
 // jobsOf returns a project's live jobs.
-func (m *Metrics) jobsOf(project proto.Project) (jobs []jobSeries, err error) {
+func (m *gauges) jobsOf(project proto.Project) (jobs []jobSeries, err error) {
 	err = m.sources.Store.View(func(v *fold.View) error {
 		for job := range fold.Definitions[proto.JobDefinition](v, project.UID) {
 			if !job.Deleted() {

@@ -16,7 +16,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Sources is what a scrape reads.
+// Sources is what a scrape reads. A follower in a cluster has only Store and Cluster, so that nothing counts twice.
 type Sources struct {
 	Store      *fold.Store
 	Federation *federation.Node
@@ -24,13 +24,15 @@ type Sources struct {
 	// BackupStatus is set if the daemon makes backups by itself.
 	BackupStatus func() proto.BackupStatus
 	Webhooks     func() []proto.WebhookStatus
+	// Cluster returns nil on a lone daemon.
+	Cluster func() *Cluster
 }
 
-// Metrics records durations as they are reported, and reads its gauges from the sources at each scrape.
-type Metrics struct {
-	commit, lateness prometheus.Histogram
-	sources          Sources
-}
+// Metrics records durations as they are reported.
+type Metrics struct{ commit, lateness prometheus.Histogram }
+
+// gauges reads the sources at each scrape.
+type gauges struct{ sources Sources }
 
 // New returns metrics that have measured nothing yet.
 func New() *Metrics {
@@ -75,12 +77,11 @@ var (
 
 // Handler returns the handler of scrapes.
 func (m *Metrics) Handler(sources Sources) http.Handler {
-	m.sources = sources
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		m.commit,
 		m.lateness,
-		m,
+		&gauges{sources},
 		prometheus.NewCounterFunc(prometheus.CounterOpts{
 			Name: "kata_events_read_total",
 			Help: "Times that an event was read from the log and checked against its hash.",
@@ -98,7 +99,7 @@ func (m *Metrics) Committed(took time.Duration) { m.commit.Observe(took.Seconds(
 func (m *Metrics) Delivered(lateness time.Duration) { m.lateness.Observe(lateness.Seconds()) }
 
 // Describe implements prometheus.Collector.
-func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
+func (m *gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		eventsGauge,
 		quarantineGauge,
@@ -115,6 +116,11 @@ func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 		jobHealthGauge,
 		jobSuccessGauge,
 		jobsOmittedGauge,
+		leaderGauge,
+		hasLeaderGauge,
+		commitGauge,
+		memberHealthyGauge,
+		memberLagGauge,
 	} {
 		out <- desc
 	}
@@ -135,7 +141,7 @@ func (s scrape) flag(desc *prometheus.Desc, yes bool, labels ...string) {
 }
 
 // Collect implements prometheus.Collector.
-func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
+func (m *gauges) Collect(metrics chan<- prometheus.Metric) {
 	out := scrape(metrics)
 	var events int64
 	var projects []proto.Project
@@ -156,6 +162,10 @@ func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	out.count(eventsGauge, events)
+	m.collectCluster(out)
+	if m.sources.Federation == nil {
+		return
+	}
 	for _, p := range projects {
 		out.count(alertsGauge, alerts[p.UID], p.Name)
 		m.collectFederation(out, &p)
@@ -172,7 +182,7 @@ func (m *Metrics) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-func (m *Metrics) collectFederation(out scrape, p *proto.Project) {
+func (m *gauges) collectFederation(out scrape, p *proto.Project) {
 	status, err := m.sources.Federation.LiveStatus(p.UID)
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(quarantineGauge, err)
@@ -189,7 +199,7 @@ func (m *Metrics) collectFederation(out scrape, p *proto.Project) {
 	}
 }
 
-func (m *Metrics) collectMachines(out scrape, p *proto.Project) {
+func (m *gauges) collectMachines(out scrape, p *proto.Project) {
 	counts := map[proto.MachineState]int64{
 		proto.MachineOnline: 0, proto.MachineOffline: 0, proto.MachineDraining: 0, proto.MachineNoRunner: 0,
 	}

@@ -79,6 +79,11 @@ func (r *Record) findJob(ctx context.Context, daemon Daemon, project string) (pr
 // removes each that the daemon then holds. One that it refuses is set aside and
 // passed to refused. Any other failure ends the drain, and the rest go on waiting.
 func (d Dir) Drain(ctx context.Context, to Daemon, servers []string, refused func(path string, reason error)) error {
+	return d.DrainWith(func(r *Record) error { return r.Send(ctx, to) }, servers, refused)
+}
+
+// DrainWith is Drain for a caller that has its own way to send a record.
+func (d Dir) DrainWith(send func(*Record) error, servers []string, refused func(path string, reason error)) error {
 	paths, err := d.Waiting()
 	if err != nil {
 		return err
@@ -89,7 +94,7 @@ func (d Dir) Drain(ctx context.Context, to Daemon, servers []string, refused fun
 			continue
 		}
 		if reason == nil {
-			reason = r.Send(ctx, to)
+			reason = send(r)
 			if reason != nil && !recordRefused(reason) {
 				return reason
 			}

@@ -39,11 +39,13 @@ type Webhook struct {
 
 // Mail is an SMTP server, and the addresses to write to through it.
 type Mail struct {
-	Name         string   `toml:"name"`
-	Host         string   `toml:"host"`
-	Port         int      `toml:"port"`
-	TLS          string   `toml:"tls"`
-	CAFile       string   `toml:"ca_file"`
+	Name   string `toml:"name"`
+	Host   string `toml:"host"`
+	Port   int    `toml:"port"`
+	TLS    string `toml:"tls"`
+	CAFile string `toml:"ca_file"`
+	// CA is the text of that file, in a config that Portable has made.
+	CA           []byte   `toml:"-"`
 	Username     string   `toml:"username"`
 	Password     string   `toml:"password"`
 	PasswordFile string   `toml:"password_file"`
@@ -72,6 +74,35 @@ func New(config Config, dir string) ([]*Channel, error) {
 		all = append(all, c)
 	}
 	return all, nil
+}
+
+// Portable returns a config that holds the contents of its files in place of their names, and so works on any machine.
+func (c Config) Portable(dir string) (Config, error) {
+	var failures []error
+	inline := func(key string, value, file *string) {
+		secret, err := readSecret(key, *value, *file, dir)
+		*value, *file, failures = secret, "", append(failures, err)
+	}
+	c.Webhooks, c.Mail = slices.Clone(c.Webhooks), slices.Clone(c.Mail)
+	for i := range c.Webhooks {
+		w := &c.Webhooks[i]
+		inline("secret", &w.Secret, &w.SecretFile)
+		inline("routing_key", &w.RoutingKey, &w.RoutingKeyFile)
+	}
+	for i := range c.Mail {
+		m := &c.Mail[i]
+		inline("password", &m.Password, &m.PasswordFile)
+		certificates, err := m.authorities(dir)
+		m.CA, m.CAFile, failures = certificates, "", append(failures, err)
+	}
+	return c, errors.Join(failures...)
+}
+
+func (m Mail) authorities(dir string) ([]byte, error) {
+	if m.CAFile == "" {
+		return m.CA, nil
+	}
+	return readFile(m.CAFile, dir, maxCAFileBytes)
 }
 
 func checkName(name string, earlier []*Channel) error {

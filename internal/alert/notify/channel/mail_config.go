@@ -57,13 +57,13 @@ func (m *mailer) setServer(config Mail, dir string) error {
 		return errors.New("port must be from 1 to 65535")
 	}
 	m.tls = &tls.Config{ServerName: m.host, MinVersion: tls.VersionTLS12}
-	if config.CAFile == "" {
+	if config.CAFile == "" && len(config.CA) == 0 {
 		return nil
 	}
 	if m.security == noTLS {
 		return errors.New(`ca_file has no use with tls = "none"`)
 	}
-	certificates, err := readFile(config.CAFile, dir, maxCAFileBytes)
+	certificates, err := config.authorities(dir)
 	if err != nil {
 		return fmt.Errorf("ca_file: %w", err)
 	}

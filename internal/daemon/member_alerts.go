@@ -1,0 +1,95 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/katacron/katacron/internal/alert"
+	"github.com/katacron/katacron/internal/alert/notify"
+	"github.com/katacron/katacron/internal/daemon/cluster"
+	"github.com/katacron/katacron/proto"
+)
+
+const (
+	// A member may be away for this long, as during a restart or an election.
+	memberPatience = 30 * time.Second
+	// The channels are tried, or reminded, this often while there is no leader.
+	tellLeaderlessEvery = 15 * time.Second
+)
+
+// checkMembers tells of the followers that are not healthy. The leader's own troubles have their own checks.
+func checkMembers(term *cluster.Term) check {
+	return func() (found []alert.OwnTrouble) {
+		if term == nil {
+			return nil
+		}
+		for _, member := range term.Status().Members {
+			if member.Healthy || member.Leader {
+				continue
+			}
+			found = append(found, alert.OwnTrouble{Patience: memberPatience, Alert: proto.Alert{
+				Ref:          "daemon/member/" + member.Name,
+				Cause:        proto.AlertCluster,
+				Title:        fmt.Sprintf("The member %s of the cluster is not healthy", member.Name),
+				Machines:     []string{member.Name},
+				MachineCount: 1,
+				Detail: fmt.Sprintf("The leader finds that %s. The hub goes on for as long as a majority does. "+
+					"If the member is lost for good, remove it and have another join.", member.Problem),
+				Command: "kata cluster status",
+			}})
+		}
+		return found
+	}
+}
+
+// alertWhileLeaderless tells the channels when this member has no leader. If the majority is down, nobody else can.
+func (p *process) alertWhileLeaderless(m *cluster.Member) {
+	direct := notify.Direct{Logger: p.cfg.Logger.Named("notify")}
+	var trouble *proto.Alert
+	var since, triedAt time.Time
+	for p.pause(time.Second) {
+		// The alert's patience is on the daemon's clock, as that of every other is.
+		now, before := p.db.Store().Now(), trouble
+		if m.Leaderless() < 2*time.Second || m.WasRemoved() || now.Before(since) {
+			since, trouble = time.Time{}, nil
+		} else if since.IsZero() {
+			since = now
+		} else if trouble == nil && now.Sub(since) >= memberPatience {
+			trouble = leaderlessAlert(m, since)
+			p.cfg.Logger.Error("has no leader, so it runs and answers nothing", "error", m.ErrNoLeader(nil))
+		}
+		isDue := trouble != before || time.Since(triedAt) > tellLeaderlessEvery
+		if isDue && (trouble != nil || direct.IsOpen()) {
+			triedAt = time.Now()
+			p.tellDirectly(p.ctx, &direct, m, trouble)
+		}
+	}
+}
+
+func leaderlessAlert(m *cluster.Member, since time.Time) *proto.Alert {
+	return &proto.Alert{
+		Ref:          "daemon/leaderless/" + m.Name(),
+		Cause:        proto.AlertCluster,
+		Title:        fmt.Sprintf("The member %s of the cluster has no leader", m.Name()),
+		Machines:     []string{m.Name()},
+		MachineCount: 1,
+		Since:        since,
+		Detail: fmt.Sprintf("Its requests fail with: %s. If the majority is down, no job placed on one machine starts, "+
+			"and no other alert is sent. Start the other members or, if they are lost for good, "+
+			"stop this one and run `kata cluster recover`.", m.ErrNoLeader(nil).Message),
+		Command: "kata cluster status",
+	}
+}
+
+func (p *process) tellDirectly(ctx context.Context, direct *notify.Direct, m *cluster.Member, trouble *proto.Alert) {
+	channels, err := p.reloads.channelsWith(m.Inherited())
+	if err != nil {
+		direct.Logger.Error("cannot set up the channels", "error", err)
+		return
+	}
+	direct.Tell(ctx, p.db.Store(), channels, trouble)
+	for _, c := range channels {
+		c.Close()
+	}
+}
