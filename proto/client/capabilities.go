@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/katacron/katacron/proto"
 )
 
@@ -40,8 +38,8 @@ func (p Project) Capabilities(ctx context.Context) (Capabilities, error) {
 		return c, err
 	}
 	defer res.Body.Close()
-	if err := json.UnmarshalRead(res.Body, &c.Capabilities); err != nil {
-		return Capabilities{Advertisement: AdvertisementFailed}, p.client.noAnswer(ctx, err)
+	if err := res.decode(ctx, &c.Capabilities); err != nil {
+		return Capabilities{Advertisement: AdvertisementFailed}, err
 	}
 	header := res.Header.Values(proto.FeaturesHeader)
 	c.EventFeatures = proto.ParseFeatures(strings.Join(header, ","))

@@ -3,16 +3,20 @@ package client
 import (
 	"context"
 	"net/http"
-	"strings"
 
 	"github.com/katacron/katacron/proto"
 )
 
-// ConsoleLink makes a one-use sign-in link for the web console.
-func (c *Client) ConsoleLink(ctx context.Context, req proto.ActorRequest) (proto.ConsoleLink, error) {
-	link, err := send[proto.ConsoleLink](ctx, c, request{method: http.MethodPost, path: "/console/links", body: req})
-	if err == nil {
-		link.URL = strings.TrimSuffix(c.base, "/api/v1") + link.Path
+// ConsoleLink makes a one-use sign-in link for the web console. In a cluster, it leads to the member that answered.
+func (c *Client) ConsoleLink(ctx context.Context, req proto.ActorRequest) (link proto.ConsoleLink, err error) {
+	res, err := c.open(ctx, request{method: http.MethodPost, path: "/console/links", body: req})
+	if err != nil {
+		return link, err
 	}
-	return link, err
+	defer res.Body.Close()
+	if err := res.decode(ctx, &link); err != nil {
+		return link, err
+	}
+	link.URL = res.from.origin + link.Path
+	return link, nil
 }

@@ -74,13 +74,13 @@ func (c *Client) Export(ctx context.Context, opts ExportOptions) (*Backup, error
 		path = c.Project(opts.Project).path + path
 	}
 	query := values("with_keys", opts.WithKeys, "with_config", opts.WithConfig)
-	res, err := c.open(ctx, request{method: http.MethodGet, path: path, query: query})
+	res, err := c.open(ctx, request{method: http.MethodGet, path: path, query: query, stream: true})
 	if err != nil {
 		return nil, err
 	}
 	backup := &Backup{ReadCloser: download{res.Body}, Bytes: res.ContentLength}
 	if err := json.Unmarshal([]byte(res.Header.Get(proto.BackupHeader)), &backup.Summary); err != nil {
-		return nil, errors.Join(c.noAnswer(ctx, err), res.Body.Close())
+		return nil, errors.Join(res.noAnswer(ctx, err), res.Body.Close())
 	}
 	return backup, nil
 }

@@ -30,11 +30,13 @@ func (p Project) Events(ctx context.Context, opts EventsOptions) (proto.EventLis
 
 // Stream yields the events after afterID, and then each as it commits. It ends
 // with one error; to go on, call it again with the last ID that it yielded.
+// IDs are the same on all members of a cluster, and that call goes to a live one.
 // With types, it yields only the events whose type starts with one of them.
 func (p Project) Stream(ctx context.Context, afterID int64, types ...string) iter.Seq2[proto.Event, error] {
 	return func(yield func(proto.Event, error) bool) {
 		query := values("after_id", afterID, "types", strings.Join(types, ","))
-		res, err := p.client.open(ctx, request{method: http.MethodGet, path: p.path + "/events/stream", query: query})
+		r := request{method: http.MethodGet, path: p.path + "/events/stream", query: query, stream: true}
+		res, err := p.client.open(ctx, r)
 		if err != nil {
 			yield(proto.Event{}, err)
 			return
@@ -50,6 +52,9 @@ func (p Project) Stream(ctx context.Context, afterID int64, types ...string) ite
 			}
 			refusal := new(proto.Error)
 			if failed && json.Unmarshal(data, refusal) == nil {
+				if mayBeTheMembersFault(refusal) {
+					p.client.noteFailed(res.from)
+				}
 				yield(proto.Event{}, refusal)
 				return
 			}
@@ -61,6 +66,6 @@ func (p Project) Stream(ctx context.Context, afterID int64, types ...string) ite
 				return
 			}
 		}
-		yield(proto.Event{}, p.client.noAnswer(ctx, cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF)))
+		yield(proto.Event{}, res.noAnswer(ctx, cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF)))
 	}
 }

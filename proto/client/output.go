@@ -46,7 +46,7 @@ func (p Project) OutputRequests(ctx context.Context, machine proto.Machine) iter
 		var conn net.Conn
 		trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { conn = info.Conn }}
 		query := values("actor", machine.Actor, "machine", machine.Label)
-		r := request{method: http.MethodGet, path: p.path + "/cron/output/requests", query: query}
+		r := request{method: http.MethodGet, path: p.path + "/cron/output/requests", query: query, stream: true}
 		res, err := p.client.open(httptrace.WithClientTrace(ctx, trace), r)
 		if err != nil {
 			yield(OutputRequests{}, err)
@@ -72,7 +72,7 @@ func (p Project) OutputRequests(ctx context.Context, machine proto.Machine) iter
 				return
 			}
 		}
-		yield(OutputRequests{}, p.client.noAnswer(ctx, cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF)))
+		yield(OutputRequests{}, res.noAnswer(ctx, cmp.Or(err, lines.Err(), io.ErrUnexpectedEOF)))
 	}
 }
 
