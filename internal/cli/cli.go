@@ -67,7 +67,8 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.projectFlag, "project", "", "project name, ID or ULID (or KATA_PROJECT)")
 	flags.StringVar(&a.as, "as", "", "actor to write as (or KATA_AUTHOR)")
 	flags.StringVar(&a.teammate, "teammate", "", "participant within the actor (or KATA_TEAMMATE)")
-	flags.StringVar(&a.server, "server", "", "daemon URL (or KATA_SERVER); the default is the daemon in KATA_HOME")
+	flags.StringVar(&a.server, "server", "",
+		"daemon URL, or a cluster's URLs with commas (or KATA_SERVER); the default is the daemon in KATA_HOME")
 	flags.StringVar(&a.daemon, "daemon", "", "a connection that kata login saved, or local for the daemon in KATA_HOME")
 	flags.StringVar(&a.workspaceFlag, "workspace", "", "the directory whose .kata.toml selects the project")
 	root.MarkFlagsMutuallyExclusive("server", "daemon")

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/katacron/katacron/internal/daemon/home"
@@ -27,7 +28,8 @@ func homeDir() (home.Dir, error) {
 	return home.Dir(filepath.Join(dir, ".kata")), nil
 }
 
-// remote returns the URL of the daemon that the user has chosen, or "" for the home's own.
+// remote returns the URL of the daemon that the user has chosen, or "" for the home's own. For a cluster, it may be
+// several with commas between them.
 func (a *app) remote() string {
 	switch {
 	case a.usesSavedLogin():
@@ -54,7 +56,7 @@ func (a *app) connect() (*client.Client, error) {
 	return a.connected, err
 }
 
-// clientOptions keeps each token to its own origin: a saved one to its connection, the owner token to the home's
+// clientOptions keeps each token to its own origins: a saved one to its connection, the owner token to the home's
 // daemon, and KATA_AUTH_TOKEN to KATA_SERVER when that is set.
 func (a *app) clientOptions() (client.Options, error) {
 	if a.usesSavedLogin() {
@@ -70,13 +72,16 @@ func (a *app) clientOptions() (client.Options, error) {
 	}
 	rt, running := h.Running()
 	chosen := loginFromEnvironment(a.remote())
-	local := running && (chosen.URL == "" || origin(chosen.URL) == origin(rt.URL))
+	// Of a list, the owner token can reach only the home's daemon. Another token reaches all of it.
+	listed := origins(chosen.URL)
+	namesHome := slices.Contains(listed, origin(rt.URL)) && (len(listed) == 1 || chosen.Token == "")
+	local := running && (chosen.URL == "" || namesHome)
 	configured := os.Getenv("KATA_SERVER")
-	if a.daemon == localDaemon && configured != "" && origin(configured) != origin(rt.URL) {
+	if a.daemon == localDaemon && configured != "" && !slices.Contains(origins(configured), origin(rt.URL)) {
 		chosen.Token = "" // it is another daemon's
 	}
 	switch {
-	case a.server != "" && chosen.Token != "" && configured != "" && origin(configured) != origin(a.server):
+	case a.server != "" && chosen.Token != "" && configured != "" && !isWithin(a.server, configured):
 		return client.Options{}, proto.Errorf(proto.CodeForbidden,
 			"KATA_AUTH_TOKEN is for the origin in KATA_SERVER, and is not sent to the other one in --server").
 			WithHint("set KATA_SERVER and KATA_AUTH_TOKEN together")
@@ -109,6 +114,23 @@ func loginFromEnvironment(url string) login {
 func (a *app) optionsOf(l login) (client.Options, error) {
 	config, err := a.tlsConfig(l.CAFile)
 	return client.Options{URL: l.URL, Token: l.Token, TLS: config, AllowInsecure: l.AllowInsecure}, err
+}
+
+// origins returns the distinct origins in a list of addresses, sorted.
+func origins(list string) (all []string) {
+	for address := range strings.SplitSeq(list, ",") {
+		if address = strings.TrimSpace(address); address != "" {
+			all = append(all, origin(address))
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// isWithin reports whether every origin of one list of addresses is also in another.
+func isWithin(list, other string) bool {
+	allowed := origins(other)
+	return !slices.ContainsFunc(origins(list), func(o string) bool { return !slices.Contains(allowed, o) })
 }
 
 func origin(address string) string {

@@ -36,20 +36,46 @@ func (a *app) eventsCommand() *cobra.Command {
 	cmd := a.command("events", "List a project's events, or follow them", 0, 0, a.inProject(nil, run))
 	cmd.Flags().Int64Var(&opts.AfterID, "after", 0, "only events with a higher ID")
 	cmd.Flags().IntVar(&opts.Limit, "limit", proto.DefaultPageSize, "most events to list; 0 lists all")
-	cmd.Flags().BoolVar(&tail, "tail", false, "go on printing events as they commit, one to a line")
+	cmd.Flags().BoolVar(&tail, "tail", false,
+		"go on printing events as they commit, one to a line, also across an outage")
 	return cmd
 }
 
 func (a *app) tail(p client.Project, after int64) error {
-	for event, err := range p.Stream(a.ctx, after) {
-		if err == nil {
-			err = a.show(event, func(p page) { p.row(eventCells(event)...) })
-		}
-		if err != nil && a.ctx.Err() == nil {
+	var lastUID proto.UID
+	err := a.followThroughOutages(a.ctx, p, func(p client.Project) error {
+		if err := a.checkStillHolds(p, after, lastUID); err != nil {
 			return err
 		}
+		for event, err := range p.Stream(a.ctx, after) {
+			if err == nil {
+				err = a.show(event, func(p page) { p.row(eventCells(event)...) })
+			}
+			if err != nil {
+				return err
+			}
+			after, lastUID = event.ID, event.UID
+		}
+		return nil
+	})
+	if a.ctx.Err() != nil {
+		return nil
 	}
-	return nil
+	return err
+}
+
+// checkStillHolds fails if the daemon no longer has the last event that was printed, if any was. A daemon that was
+// restored uses IDs again, so going on after that ID would leave a gap.
+func (a *app) checkStillHolds(p client.Project, id int64, uid proto.UID) error {
+	if uid.IsZero() {
+		return nil
+	}
+	page, err := p.Events(a.ctx, client.EventsOptions{AfterID: id - 1, Limit: 1})
+	if err != nil || len(page.Events) > 0 && page.Events[0].ID == id && page.Events[0].UID == uid {
+		return err
+	}
+	return proto.Errorf(proto.CodeConflict, "the daemon has come back without event %d as it was printed", id).
+		WithHint("it may have been restored; read its events again from an earlier --after")
 }
 
 // checkPageLimit refuses a --limit beyond one page.

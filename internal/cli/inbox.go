@@ -53,9 +53,7 @@ func (a *app) inboxCommands() []*cobra.Command {
 	runInbox := func(p client.Project, _ []string) error {
 		all, err := a.readInbox(p, address, limit)
 		if err == nil && len(all.Requests) == 0 && wait > 0 {
-			if err = a.awaitRequest(p, address, wait); err == nil {
-				all, err = a.readInbox(p, address, limit)
-			}
+			all, err = a.awaitInbox(p, address, limit, wait)
 		}
 		if err != nil {
 			return err
@@ -85,16 +83,23 @@ func (a *app) readInbox(p client.Project, address string, limit int) (proto.Inbo
 	return all, err
 }
 
-func (a *app) awaitRequest(p client.Project, address string, wait time.Duration) error {
+// awaitInbox reads an inbox as soon as it holds a request.
+func (a *app) awaitInbox(p client.Project, address string, limit int, wait time.Duration) (all proto.Inbox, err error) {
 	ctx, cancel := context.WithTimeout(a.ctx, wait)
 	defer cancel()
-	for {
-		r, err := p.Inbox(ctx, address, client.InboxOptions{WaitSeconds: longPollSeconds, Limit: 1})
-		if errors.Is(err, context.DeadlineExceeded) {
-			return proto.Errorf(codeTimeout, "no request for %s came within %s", address, wait)
+	err = a.followThroughOutages(ctx, p, func(p client.Project) error {
+		for {
+			r, err := p.Inbox(ctx, address, client.InboxOptions{WaitSeconds: longPollSeconds, Limit: 1})
+			switch {
+			case errors.Is(err, context.DeadlineExceeded):
+				return proto.Errorf(codeTimeout, "no request for %s came within %s", address, wait)
+			case err != nil:
+				return err
+			case len(r.Requests) > 0:
+				all, err = a.readInbox(p, address, limit)
+				return err
+			}
 		}
-		if err != nil || len(r.Requests) > 0 {
-			return err
-		}
-	}
+	})
+	return all, err
 }

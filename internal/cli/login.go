@@ -103,7 +103,8 @@ type namedLogin struct {
 func (a *app) loginCommands() []*cobra.Command {
 	save := a.command("login NAME --server URL", "Save a connection to a daemon, for --daemon NAME", 1, 1, a.login)
 	save.Long = "Save a connection to a daemon, for --daemon NAME. " +
-		"The token is read from standard input, and is tried before it is saved."
+		"The token is read from standard input, and is tried before it is saved.\n" +
+		"For a cluster, give --server the URLs of its members, separated by commas."
 	return []*cobra.Command{
 		save,
 		a.command("logins", "List the saved connections", 0, 0, a.listLogins),

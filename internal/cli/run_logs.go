@@ -20,8 +20,6 @@ const (
 	outputReadTimeout = 45 * time.Second
 	// Once output has begun, a daemon or a machine that goes away is waited for this long, or longer with --follow.
 	outputPatience = 30 * time.Second
-	followPatience = 10 * time.Minute
-	outputRetry    = 250 * time.Millisecond
 )
 
 func (a *app) runLogsCommand() *cobra.Command {
@@ -55,6 +53,8 @@ type outputReader struct {
 	offset int64
 	// begun says that a piece has come, which may have been empty.
 	begun bool
+	// broken says that the daemon must be looked for again before the next request.
+	broken bool
 }
 
 func (r *outputReader) copyTo(w io.Writer) error {
@@ -112,18 +112,14 @@ func (r *outputReader) next() (proto.OutputResponse, error) {
 		switch away := time.Since(awaySince); {
 		case away > followPatience, away > outputPatience && (!r.follow || err == nil || r.hasEnded()):
 			return piece, err
-		case away > outputPatience/10 && !told:
+		case away > outageNoteAfter && !told:
 			told = true
 			r.note("Waiting to go on, since %v.", cause)
 		}
-		if !clock.Sleep(r.ctx, clock.Real{}, outputRetry) {
+		if !clock.Sleep(r.ctx, clock.Real{}, followRetry) {
 			return piece, r.ctx.Err()
 		}
-		// A daemon on this host may come back at another address.
-		if r.connected != nil {
-			r.connected.Close()
-			r.connected = nil
-		}
+		r.broken = true
 	}
 }
 
@@ -147,10 +143,15 @@ func (r *outputReader) hasEnded() bool {
 }
 
 func (r *outputReader) ask(request func(context.Context, client.Project) error) error {
-	c, err := r.connect()
+	connect := r.connect
+	if r.broken {
+		connect = r.reconnect
+	}
+	c, err := connect()
 	if err != nil {
 		return err
 	}
+	r.broken = false
 	ctx, cancel := context.WithTimeout(r.ctx, outputReadTimeout)
 	defer cancel()
 	err = request(ctx, c.Project(r.project.String()))

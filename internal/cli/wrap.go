@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -108,7 +109,8 @@ func (w *runReporter) prepare() {
 	w.record.Executor = cmp.Or(w.record.Executor, hostName())
 	w.record.Project, _ = w.selectedProject() // without one, only a daemon with one project takes the run
 	if server := w.remote(); server != "" {
-		w.record.Server = origin(server)
+		// A list with no address in it must not pass for the home's daemon.
+		w.record.Server = cmp.Or(strings.Join(origins(server), ","), server)
 		w.timeout = remoteSendTimeout
 	}
 }
@@ -145,6 +147,6 @@ func (w *runReporter) drain() {
 		ctx, cancel := w.sendContext()
 		defer cancel()
 		// What is left waits for the next run, and `kata doctor` shows what was set aside.
-		_ = w.spool.Drain(ctx, remote.Daemon(c), []string{w.record.Server}, func(string, error) {})
+		_ = w.spool.Drain(ctx, remote.Daemon(c), origins(w.record.Server), func(string, error) {})
 	}
 }

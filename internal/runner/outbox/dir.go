@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/katacron/katacron/internal/durable"
@@ -22,6 +23,7 @@ const (
 type Record struct {
 	UID proto.UID `json:"uid"`
 	// Server is the origin of the daemon that it is for; none means the home's own.
+	// For a cluster, it is the origins of its members, separated by commas.
 	Server string `json:"server,omitzero"`
 	// Project and Job are as the user named them. No project means the only one.
 	Project  string         `json:"project,omitzero"`
@@ -30,6 +32,15 @@ type Record struct {
 	Teammate proto.Teammate `json:"teammate,omitzero"`
 	Executor string         `json:"executor"`
 	Evidence proto.Evidence `json:"evidence"`
+}
+
+// isFor reports whether the record names one of the servers. Any member of a cluster takes it for all.
+func (r *Record) isFor(servers []string) bool {
+	if r.Server == "" {
+		return slices.Contains(servers, "")
+	}
+	named := func(server string) bool { return server != "" && slices.Contains(servers, server) }
+	return slices.ContainsFunc(strings.Split(r.Server, ","), named)
 }
 
 // Names sort by the run's start, and then by its stage.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -75,7 +74,7 @@ func (r *Record) findJob(ctx context.Context, daemon Daemon, project string) (pr
 	}
 }
 
-// Drain sends, oldest first, the records whose Server is among servers, and
+// Drain sends, oldest first, the records that name one of the servers, and
 // removes each that the daemon then holds. One that it refuses is set aside and
 // passed to refused. Any other failure ends the drain, and the rest go on waiting.
 func (d Dir) Drain(ctx context.Context, to Daemon, servers []string, refused func(path string, reason error)) error {
@@ -90,7 +89,7 @@ func (d Dir) DrainWith(send func(*Record) error, servers []string, refused func(
 	}
 	for _, path := range paths {
 		r, reason := read(path)
-		if errors.Is(reason, fs.ErrNotExist) || reason == nil && !slices.Contains(servers, r.Server) {
+		if errors.Is(reason, fs.ErrNotExist) || reason == nil && !r.isFor(servers) {
 			continue
 		}
 		if reason == nil {
