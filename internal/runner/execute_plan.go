@@ -76,8 +76,14 @@ func (r *Runner) askOwnLedger(d *assignedJob, op *proto.ClaimOp, also func(ledge
 
 // retryLater leaves an occurrence waiting, with pauses that grow.
 func (t *task) retryLater(due proto.Due, reason proto.FireSkipReason, detail string) planResult {
-	if t.retryPauses == nil {
+	// An outage starts the pauses afresh, however long the occurrence has waited for something else.
+	isOutage := reason == proto.HubUnreachable
+	if t.retryPauses == nil || isOutage != t.retriesForOutage {
+		t.retriesForOutage = isOutage
 		t.retryPauses = clock.DoublingPauses(firstRetry, longestRetry)
+		if isOutage {
+			t.retryPauses = clock.OutagePauses(firstRetry, longestRetry)
+		}
 	}
 	pause := t.retryPauses.NextBackOff()
 	waiting := &Wait{Due: t.waitingSince(due, reason), Reason: reason, Detail: detail}

@@ -57,7 +57,7 @@ func (r *Runner) forgetRemovedLogs() error {
 
 // serveOutput answers the daemon's requests for the output of the project's runs, until ctx ends.
 func (p *project) serveOutput(ctx context.Context) {
-	pauses := clock.DoublingPauses(firstRetry, longestOutputRetry)
+	pauses := clock.OutagePauses(firstRetry, longestOutputRetry)
 	for ctx.Err() == nil {
 		cfg := p.r.config()
 		var retry <-chan time.Time

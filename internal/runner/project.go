@@ -115,7 +115,7 @@ func (p *project) allTasks() []*task {
 // follow reads the roster and then its changes, and starts over whenever that breaks off.
 func (p *project) follow(ctx context.Context) {
 	var lastErr string
-	pauses := clock.DoublingPauses(firstRetry, longestRetry)
+	pauses := clock.OutagePauses(firstRetry, longestRetry)
 	for ctx.Err() == nil {
 		round := p.startRound(ctx)
 		p.checkIn(ctx)

@@ -48,6 +48,8 @@ type task struct {
 	unrecordedUntil time.Time
 	// retryPauses is nil unless the last attempt to decide an occurrence failed.
 	retryPauses backoff.BackOff
+	// retriesForOutage says that those pauses are for a hub that is away.
+	retriesForOutage bool
 }
 
 func (t *task) wake() {
