@@ -130,7 +130,9 @@ func (s *simulation) openLog(n *simNode) {
 func (s *simulation) open(n *simNode) {
 	s.openLog(n)
 	now := func() time.Time { return s.now.Add(n.skew) }
-	store, err := fold.Open(s.t.Context(), n.log, fold.Options{Now: now, Entropy: n.entropy})
+	opts := fold.Options{Now: now, Entropy: n.entropy}
+	opts.Writer = s.mirrorOf(n, opts)
+	store, err := fold.Open(s.t.Context(), n.log, opts)
 	s.must(err)
 	n.store, n.round = store, nil
 	n.core = newHub(store, n.keys, hclog.NewNullLogger(), simRecoveryWait)

@@ -8,6 +8,11 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} does not answer"
+      - alert: KataMemberInTrouble
+        expr: kata_cluster_member_healthy == 0
+        for: 2m
+        annotations:
+          summary: "The member {{ $labels.member }} is not healthy; `kata cluster status` says why"
       - alert: KataJobAlert
         expr: kata_monitor_alerts > 0
         annotations:

@@ -109,6 +109,9 @@ func drawRestored(p page, r *home.Restored) {
 	p.field("Settings", r.Config)
 	p.field("Old database", r.Replaced)
 	p.field("Old key", r.ReplacedKey)
+	if r.LeftCluster {
+		p.field("Cluster", "left; keep its other members stopped, and have them join again from empty homes")
+	}
 	p.line("")
 	drawDigests(p, r.Projects)
 	if r.Foreign {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/fold"
@@ -132,6 +133,8 @@ func (p *process) serveAsMember(m *cluster.Member, w http.ResponseWriter, r *htt
 		p.ownAPI().ServeHTTP(w, r)
 	case api.IsAboutMember(r):
 		m.Observe(w, r, p.ownAPI)
+	case r.Method != http.MethodGet && strings.HasPrefix(r.URL.Path, api.ClusterPath):
+		m.PassChange(w, r)
 	default:
 		m.Pass(w, r)
 	}
@@ -163,7 +166,9 @@ func (p *process) clusterMetrics(term *cluster.Term) func() *metrics.Cluster {
 			return nil
 		}
 		state := m.State()
-		out := &metrics.Cluster{Leads: state.Leads, HasLeader: state.HasLeader, Commit: state.Commit}
+		out := &metrics.Cluster{
+			Leads: state.Leads, HasLeader: state.HasLeader, Commit: state.Commit, LogBytes: state.LogBytes,
+		}
 		if term != nil {
 			out.Members = term.Status().Members
 		}
@@ -258,18 +263,18 @@ func (c membership) checkEmpty() error {
 	})
 }
 
-func (c membership) Remove(ctx context.Context, name string) error {
+func (c membership) Remove(ctx context.Context, name string) (proto.ClusterStatus, error) {
 	if m := c.member.Load(); m != nil {
 		return m.Remove(ctx, name)
 	}
-	return errLone()
+	return proto.ClusterStatus{}, errLone()
 }
 
-func (c membership) Transfer(ctx context.Context, name string) error {
+func (c membership) Transfer(ctx context.Context, name string) (proto.ClusterStatus, error) {
 	if m := c.member.Load(); m != nil {
 		return m.Transfer(ctx, name)
 	}
-	return errLone()
+	return proto.ClusterStatus{}, errLone()
 }
 
 func errLone() error {

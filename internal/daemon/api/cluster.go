@@ -15,8 +15,8 @@ type Cluster interface {
 	Status(context.Context) proto.ClusterStatus
 	Invite(context.Context) (proto.ClusterInvite, error)
 	Join(ctx context.Context, code string) (proto.ClusterJoined, error)
-	Remove(ctx context.Context, name string) error
-	Transfer(ctx context.Context, name string) error
+	Remove(ctx context.Context, name string) (proto.ClusterStatus, error)
+	Transfer(ctx context.Context, name string) (proto.ClusterStatus, error)
 	// HasLeader is true for a lone daemon.
 	HasLeader() bool
 }
@@ -59,7 +59,7 @@ func (s *server) clusterRoutes() {
 		need:    adminDaemon,
 		summary: "Take a member out of the cluster",
 	}, func(c *call, _ *none) (proto.ClusterStatus, error) {
-		return c.statusAfter(s.Cluster.Remove(c.r.Context(), c.r.PathValue("name")))
+		return s.Cluster.Remove(c.r.Context(), c.r.PathValue("name"))
 	})
 	act(s, op{
 		id:      "transferLeadership",
@@ -68,15 +68,8 @@ func (s *server) clusterRoutes() {
 		need:    adminDaemon,
 		summary: "Have another member lead",
 	}, func(c *call, in *proto.ClusterTransferRequest) (proto.ClusterStatus, error) {
-		return c.statusAfter(s.Cluster.Transfer(c.r.Context(), in.To))
+		return s.Cluster.Transfer(c.r.Context(), in.To)
 	})
-}
-
-func (c *call) statusAfter(err error) (proto.ClusterStatus, error) {
-	if err != nil {
-		return proto.ClusterStatus{}, err
-	}
-	return c.Cluster.Status(c.r.Context()), nil
 }
 
 func (c *call) checkMayShareKeys() error {

@@ -193,8 +193,17 @@ func (m *Member) startRaft(stream raftStream) error {
 
 // Retire hands over, if the member leads. It goes on passing requests to the others until Close.
 func (m *Member) Retire() {
+	hadFollowers := m.raft.State() == raft.Leader && len(m.servers()) > 1
 	m.stopRunning()
 	<-m.handedOver
+	if !hadFollowers || m.raft.State() == raft.Leader {
+		return
+	}
+	// Until the followers know the next leader they pass writes on to this one, and must hear that it took none.
+	for until := time.Now().Add(electionTimeout); m.otherLeader() == nil && time.Now().Before(until); {
+		time.Sleep(pollEvery)
+	}
+	time.Sleep(leaderQuietAfter)
 }
 
 // Close stops the member. The database stays open.

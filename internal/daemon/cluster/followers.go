@@ -106,7 +106,10 @@ func (t *Term) bestSuccessor() (best proto.UID) {
 // isOutOfReach reports whether the followers answer the leader's calls, and yet cannot call it. Raft would be content,
 // while they could pass no request on.
 func (t *Term) isOutOfReach() bool {
-	return time.Since(t.began) > silentAfter && !t.member.isMajority(func(voter peer) bool {
+	if time.Since(t.began) < silentAfter || !t.majoritySince(time.Now().Add(-electionTimeout)) {
+		return false
+	}
+	return !t.member.isMajority(func(voter peer) bool {
 		return voter.ID == t.member.id || !t.follower(voter.ID).isSilent()
 	})
 }

@@ -25,7 +25,10 @@ import (
 
 const (
 	// A request waits this long for a leader, which covers an election.
-	leaderWait = 4 * time.Second
+	leaderWait    = 4 * time.Second
+	changeTimeout = 20 * time.Second
+	// A leader that is at work is heard from several times within this.
+	leaderQuietAfter = electionTimeout / 3
 
 	// These are set by the member that passes a request on, and are read on the cluster port alone.
 	passedOnHeader = "X-Kata-Passed-On" // how the client had connected: http or https
@@ -56,7 +59,17 @@ func (m *Member) withLeader(ctx context.Context, here func(*Term, Hub) error, th
 }
 
 // Pass has the leader answer a request, whichever member that is.
-func (m *Member) Pass(w http.ResponseWriter, r *http.Request) {
+func (m *Member) Pass(w http.ResponseWriter, r *http.Request) { m.pass(w, r, nil) }
+
+// PassChange is Pass for a change to the cluster itself, which a leader may answer after it has handed over.
+func (m *Member) PassChange(w http.ResponseWriter, r *http.Request) {
+	patience, cancel := context.WithTimeout(m.ctx, changeTimeout)
+	defer cancel()
+	m.pass(w, r, patience)
+}
+
+// pass waits for an answer until patience ends or, if that is nil, for as long as its leader leads.
+func (m *Member) pass(w http.ResponseWriter, r *http.Request, patience context.Context) {
 	var body []byte
 	canRepeat := r.ContentLength >= 0 && httplimit.Small(int(r.ContentLength))
 	err := m.withLeader(r.Context(),
@@ -67,6 +80,13 @@ func (m *Member) Pass(w http.ResponseWriter, r *http.Request) {
 			return t.serve(hub, w, r)
 		},
 		func(leader *knownLeader) (err error) {
+			// A write that is sent to a leader which has frozen would have an unknown outcome.
+			if !isRead(r) && time.Since(m.raft.LastContact()) > leaderQuietAfter {
+				return errNotLeading()
+			}
+			if patience != nil {
+				leader = &knownLeader{peer: leader.peer, ctx: patience}
+			}
 			if !canRepeat {
 				return m.passOnce(leader, w, r)
 			}

@@ -148,9 +148,7 @@ func (s *stateMachine) replay(commits []fold.Commit) error {
 func (s *stateMachine) insist(step func() error) {
 	for s.ctx.Err() == nil {
 		err := step()
-		if s.failure.note(err) && s.ctx.Err() == nil {
-			s.logger.Error("cannot apply the cluster's commits, and will keep trying", "error", err)
-		}
+		s.failure.note(err)
 		if err == nil {
 			return
 		}

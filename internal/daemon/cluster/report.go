@@ -71,7 +71,11 @@ func (m *Member) Leaderless() time.Duration {
 func (m *Member) WasRemoved() bool { return m.ownIdentity().Removed }
 
 func (m *Member) report() {
-	for !m.WasRemoved() {
+	for hadTrouble := false; !m.WasRemoved(); {
+		if err := m.storageTrouble(); hadTrouble != (err != nil) {
+			hadTrouble = !hadTrouble
+			m.logStorageTrouble(err)
+		}
 		changed, next := m.changed.next(), reportEvery
 		if t, _ := m.serving(); t != nil {
 			m.contact.note(m.id, nil)
@@ -83,6 +87,14 @@ func (m *Member) report() {
 		if !pause(m.ctx, next, changed) {
 			return
 		}
+	}
+}
+
+func (m *Member) logStorageTrouble(err error) {
+	if err != nil {
+		m.logger.Error("falls behind, and will keep trying", "error", err)
+	} else {
+		m.logger.Info("can store the cluster's commits again")
 	}
 }
 

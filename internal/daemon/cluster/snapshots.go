@@ -24,6 +24,8 @@ const (
 	// An image keeps the file from reusing its pages, so one that is not being read is given up.
 	sendStallTimeout = 30 * time.Second
 	catchUpTime      = 2 * time.Minute
+	// One sync of a whole database would hold up every other writer on its disk.
+	syncEveryBytes = 4 << 20
 )
 
 type snapshotNote struct {
@@ -132,8 +134,9 @@ func (s *snapshots) Create(
 // sink takes a snapshot. One of the member's own has no bytes, and one from the leader is a database.
 type sink struct {
 	*snapshots
-	note snapshotNote
-	file *os.File
+	note     snapshotNote
+	file     *os.File
+	unsynced int
 }
 
 func (s *sink) ID() string { return s.note.meta().ID }
@@ -144,6 +147,9 @@ func (s *sink) Write(p []byte) (n int, err error) {
 	}
 	if err == nil {
 		n, err = s.file.Write(p)
+	}
+	if s.unsynced += n; err == nil && s.unsynced >= syncEveryBytes {
+		s.unsynced, err = 0, s.file.Sync()
 	}
 	s.failure.note(err)
 	return n, err

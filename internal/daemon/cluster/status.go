@@ -89,11 +89,17 @@ func (m *Member) ownView(why error) proto.ClusterStatus {
 type State struct {
 	Leads, HasLeader bool
 	// Commit is the last that it has applied.
-	Commit int64
+	Commit   int64
+	LogBytes int64
 }
 
 // State returns how the member stands.
 func (m *Member) State() State {
 	t, _ := m.serving()
-	return State{Leads: t != nil, HasLeader: m.leader.get() != nil && !m.WasRemoved(), Commit: m.machine.last.Load()}
+	return State{
+		Leads:     t != nil,
+		HasLeader: m.leader.get() != nil && !m.WasRemoved(),
+		Commit:    m.machine.last.Load(),
+		LogBytes:  m.storage.entries.bytes.Load(),
+	}
 }

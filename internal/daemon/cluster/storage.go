@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -102,6 +103,7 @@ func (s *storage) close() error { return errors.Join(s.entries.Close(), s.votes.
 type entryLog struct {
 	*raftboltdb.BoltStore
 	failure failure
+	bytes   atomic.Int64
 
 	mu    sync.Mutex
 	sizes []entrySize
@@ -137,6 +139,7 @@ func (l *entryLog) count(entries ...*raft.Log) {
 	defer l.mu.Unlock()
 	for _, entry := range entries {
 		l.sizes = append(l.sizes, entrySize{entry.Index, len(entry.Data)})
+		l.bytes.Add(int64(len(entry.Data)))
 	}
 }
 
@@ -157,7 +160,13 @@ func (l *entryLog) DeleteRange(first, last uint64) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.sizes = slices.DeleteFunc(l.sizes, func(e entrySize) bool { return first <= e.index && e.index <= last })
+	l.sizes = slices.DeleteFunc(l.sizes, func(e entrySize) bool {
+		isGone := first <= e.index && e.index <= last
+		if isGone {
+			l.bytes.Add(-int64(e.bytes))
+		}
+		return isGone
+	})
 	return nil
 }
 
@@ -179,7 +188,7 @@ func (l *entryLog) newestWithin(bytes, entries int) (n int, isAll bool) {
 func (m *Member) trimLog() {
 	for pause(m.ctx, time.Second, nil) {
 		factor := 1
-		if m.snapshots.wasSentLately() {
+		if m.raft.State() == raft.Leader && m.snapshots.wasSentLately() {
 			factor = catchUpFactor
 		}
 		if _, fits := m.storage.entries.newestWithin(factor*maxLogBytes, factor*maxLogEntries); fits {

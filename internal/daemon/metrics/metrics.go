@@ -119,6 +119,7 @@ func (m *gauges) Describe(out chan<- *prometheus.Desc) {
 		leaderGauge,
 		hasLeaderGauge,
 		commitGauge,
+		logBytesGauge,
 		memberHealthyGauge,
 		memberLagGauge,
 	} {
