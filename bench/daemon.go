@@ -34,8 +34,9 @@ func (b *bench) command(homeDir home.Dir, args ...string) *process {
 	return b.start([]string{"KATA_HOME=" + string(homeDir)}, *binary, args...)
 }
 
-func (b *bench) serve(homeDir home.Dir) *kata {
-	p := b.command(homeDir, "serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0")
+func (b *bench) serve(homeDir home.Dir, flags ...string) *kata {
+	args := []string{"serve", "--listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"}
+	p := b.command(homeDir, append(args, flags...)...)
 	k := &kata{homeDir: homeDir, process: p}
 	var rt home.Runtime
 	b.await("the daemon", 500*time.Microsecond, func() (running bool) {

@@ -43,18 +43,20 @@ func (b *bench) etcdPuts(clients, n int) func() float64 {
 		"--initial-cluster", "default="+peerURL)
 	c := must(etcd.New(etcd.Config{Endpoints: []string{url}, Logger: zap.NewNop()}))
 	b.cleanup(func() { _ = c.Close() })
-	value := strings.Repeat("x", 1024)
-	put := func(ctx context.Context) error {
-		_, err := c.Put(ctx, proto.NewUID(time.Now()).String(), value)
-		return err
-	}
 	b.await("etcd", 0, func() bool {
 		p.requireAlive()
 		ctx, cancel := context.WithTimeout(b.ctx, time.Second)
 		defer cancel()
-		return put(ctx) == nil
+		return etcdPut(ctx, c) == nil
 	})
-	return func() float64 { return rate(clients, n, func(int) error { return put(b.ctx) }) }
+	return func() float64 { return rate(clients, n, func(int) error { return etcdPut(b.ctx, c) }) }
+}
+
+var etcdValue = strings.Repeat("x", 1024)
+
+func etcdPut(ctx context.Context, c *etcd.Client) error {
+	_, err := c.Put(ctx, proto.NewUID(time.Now()).String(), etcdValue)
+	return err
 }
 
 // scheduler is Temporal's development server, with its defaults and SQLite on disk. No worker is

@@ -15,7 +15,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// startLine is a named pipe to which commands write their parent's process ID, as their first act.
+// startLine is a named pipe to which commands write a line, such as their parent's process ID, as their first act.
 type startLine struct {
 	path  string
 	file  *os.File
@@ -36,10 +36,12 @@ func (l *startLine) command(then string) proto.Action {
 }
 
 // awaitStart returns the parent of the next command that starts.
-func (l *startLine) awaitStart() (parent int) {
+func (l *startLine) awaitStart() (parent int) { return must(strconv.Atoi(l.awaitLine())) }
+
+func (l *startLine) awaitLine() string {
 	check(l.file.SetReadDeadline(time.Now().Add(waitTimeout)))
 	require(l.lines.Scan(), "no command started")
-	return must(strconv.Atoi(l.lines.Text()))
+	return l.lines.Text()
 }
 
 // awaitExit waits for a supervisor, which would otherwise outlive its scenario.
