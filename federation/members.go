@@ -31,7 +31,7 @@ const (
 	maxAddresses   = 16
 	// A spoke dials the next member if the one before has not greeted it in this time.
 	dialStagger = 250 * time.Millisecond
-	// A hub probes a quiet spoke sooner than this. If none comes, the member may be gone without closing the connection.
+	// A hub probes a quiet spoke sooner than this. If no probe comes, the member may have vanished.
 	clusterPoll = probeAfter + 4*time.Second
 )
 

@@ -35,7 +35,8 @@ func newGuide(t *testing.T) *guide {
 			g.unplayed[title] += block[1]
 		}
 	}
-	nats := must(server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}))
+	options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true}
+	nats := must(server.NewServer(options))
 	nats.Start()
 	t.Cleanup(nats.Shutdown)
 	if !eventually(func() bool { return nats.Addr() != nil }) {

@@ -26,7 +26,7 @@ func (a *app) clusterCommand() *cobra.Command {
 		return a.showCluster(c.TransferLeadership(a.ctx, proto.ClusterTransferRequest{To: strings.Join(args, "")}))
 	}
 	return group("cluster", "Run the hub on three or five daemons, so that it survives the loss of one",
-		a.command("invite", "Make a code with which one daemon joins this hub's cluster", 0, 0, a.onDaemon(a.inviteMember)),
+		a.command("invite", "Make a code with which one daemon joins this hub", 0, 0, a.onDaemon(a.inviteMember)),
 		a.joinClusterCommand(),
 		a.command("status", "List the members, and say how each is doing", 0, 0, a.onDaemon(status)),
 		a.command("remove NAME", "Take a member out of the cluster for good", 1, 1, a.onDaemon(remove)),
@@ -88,9 +88,10 @@ func (a *app) awaitVote(c *client.Client, joined proto.ClusterJoined) (proto.Clu
 		case own.CatchingUp:
 			lastProgress = time.Now()
 		case time.Since(lastProgress) > joinPatience:
-			return status, proto.Errorf(proto.CodeUnavailable, "the daemon has joined as %s, and is not catching up: %s",
-				joined.Name, cmp.Or(status.Problem, own.Problem)).
-				WithHint("it goes on by itself once that is mended; members must be able to dial each other's cluster port")
+			why := cmp.Or(status.Problem, own.Problem)
+			return status, proto.Errorf(proto.CodeUnavailable,
+				"the daemon has joined as %s, and is not catching up: %s", joined.Name, why).
+				WithHint("it goes on by itself once that is mended; members must be able to dial each other")
 		}
 		select {
 		case <-a.ctx.Done():
@@ -187,7 +188,7 @@ func (d *doctor) checkCluster(c *client.Client) {
 	}
 	for _, m := range status.Members {
 		if !m.Healthy {
-			fix := fmt.Sprintf("bring it back or, if it is lost, run `kata cluster remove %s` and have another join", m.Name)
+			fix := "bring it back or, if it is lost, run `kata cluster remove " + m.Name + "` and have another join"
 			d.add("cluster", verdictFail, fix, "%s: %s", m.Name, m.Problem)
 		}
 		if first := status.Members[0]; m.Version != first.Version {

@@ -119,7 +119,8 @@ func (h *hub) start(ctx context.Context) (err error) {
 	}
 	opts := h.apiOptions(store)
 	opts.Federation, opts.Health, opts.OwnAlerts, opts.Notifier = node, rule, own, notifier
-	opts.Timezone, opts.Stopping, opts.ListRevocations = cmp.Or(cfg.Timezone, "UTC"), ctx.Done(), revocations.syncBriefly
+	opts.Timezone, opts.Stopping = cmp.Or(cfg.Timezone, "UTC"), ctx.Done()
+	opts.ListRevocations = revocations.syncBriefly
 	opts.Files = func() backup.Files {
 		return backup.Files{Key: hex.EncodeToString(secret[:]), Config: h.reloads.settingsWith(inherited)}
 	}
@@ -195,7 +196,9 @@ func (h *hub) startFederation(
 	return err
 }
 
-func (h *hub) scheduleBackups(ctx context.Context, files func() backup.Files) (*backup.Scheduler, []agenda.Chore, error) {
+func (h *hub) scheduleBackups(
+	ctx context.Context, files func() backup.Files,
+) (*backup.Scheduler, []agenda.Chore, error) {
 	cfg := h.cfg
 	place, err := cfg.Backups.Place()
 	if err != nil {

@@ -224,7 +224,9 @@ func (c membership) checkPort() error {
 func (c membership) Invite(ctx context.Context) (proto.ClusterInvite, error) {
 	err := c.checkPort()
 	if err == nil {
-		err = c.becomeMember(func(brokerPort int) error { return cluster.Found(c.cfg.Home, c.cfg.ClusterName, brokerPort) })
+		err = c.becomeMember(func(brokerPort int) error {
+			return cluster.Found(c.cfg.Home, c.cfg.ClusterName, brokerPort)
+		})
 	}
 	if err != nil {
 		return proto.ClusterInvite{}, err

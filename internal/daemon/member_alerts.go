@@ -16,6 +16,8 @@ const (
 	memberPatience = 30 * time.Second
 	// The channels are tried, or reminded, this often while there is no leader.
 	tellLeaderlessEvery = 15 * time.Second
+	// toldFile holds what they have been told, so that the alert is resolved after a restart too.
+	toldFile = "leaderless.json"
 )
 
 // checkMembers tells of the followers that are not healthy. The leader's own troubles have their own checks.
@@ -45,24 +47,24 @@ func checkMembers(term *cluster.Term) check {
 
 // alertWhileLeaderless tells the channels when this member has no leader. If the majority is down, nobody else can.
 func (p *process) alertWhileLeaderless(m *cluster.Member) {
-	direct := notify.Direct{Logger: p.cfg.Logger.Named("notify")}
+	direct := notify.OpenDirect(p.cfg.Home.Path(toldFile), p.cfg.Logger.Named("notify"))
 	var trouble *proto.Alert
-	var since, triedAt time.Time
-	for p.pause(time.Second) {
-		// The alert's patience is on the daemon's clock, as that of every other is.
+	var triedAt time.Time
+	// The alert's patience is on the daemon's clock, as that of every other is.
+	for since := p.db.Store().Now(); p.pause(time.Second); {
 		now, before := p.db.Store().Now(), trouble
-		if m.Leaderless() < 2*time.Second || m.WasRemoved() || now.Before(since) {
-			since, trouble = time.Time{}, nil
-		} else if since.IsZero() {
-			since = now
-		} else if trouble == nil && now.Sub(since) >= memberPatience {
+		isWell := m.State().HasLeader && m.Leaderless() < 2*time.Second || m.WasRemoved()
+		switch {
+		case isWell || now.Before(since):
+			since, trouble = now, nil
+		case trouble == nil && now.Sub(since) >= memberPatience:
 			trouble = leaderlessAlert(m, since)
 			p.cfg.Logger.Error("has no leader, so it runs and answers nothing", "error", m.ErrNoLeader(nil))
 		}
 		isDue := trouble != before || time.Since(triedAt) > tellLeaderlessEvery
-		if isDue && (trouble != nil || direct.IsOpen()) {
+		if isDue && (trouble != nil || isWell && direct.IsOpen()) {
 			triedAt = time.Now()
-			p.tellDirectly(p.ctx, &direct, m, trouble)
+			p.tellDirectly(p.ctx, direct, m, trouble)
 		}
 	}
 }
@@ -75,8 +77,8 @@ func leaderlessAlert(m *cluster.Member, since time.Time) *proto.Alert {
 		Machines:     []string{m.Name()},
 		MachineCount: 1,
 		Since:        since,
-		Detail: fmt.Sprintf("Its requests fail with: %s. If the majority is down, no job placed on one machine starts, "+
-			"and no other alert is sent. Start the other members or, if they are lost for good, "+
+		Detail: fmt.Sprintf("Its requests fail with: %s. If the majority is down, no job placed on one machine "+
+			"starts, and no other alert is sent. Start the other members or, if they are lost for good, "+
 			"stop this one and run `kata cluster recover`.", m.ErrNoLeader(nil).Message),
 		Command: "kata cluster status",
 	}
@@ -85,7 +87,7 @@ func leaderlessAlert(m *cluster.Member, since time.Time) *proto.Alert {
 func (p *process) tellDirectly(ctx context.Context, direct *notify.Direct, m *cluster.Member, trouble *proto.Alert) {
 	channels, err := p.reloads.channelsWith(m.Inherited())
 	if err != nil {
-		direct.Logger.Error("cannot set up the channels", "error", err)
+		p.cfg.Logger.Error("cannot set up the channels", "error", err)
 		return
 	}
 	direct.Tell(ctx, p.db.Store(), channels, trouble)

@@ -20,7 +20,8 @@ type Reloadable struct {
 	Settings string
 }
 
-// reloader holds the daemon's own channels, and gives the hub's notifier new ones. If they are wrong, the old ones stay.
+// reloader holds the daemon's own channels, and gives the hub's notifier new ones. If they are wrong, the old
+// ones stay.
 type reloader struct {
 	cfg *Config
 

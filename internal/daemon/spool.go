@@ -68,7 +68,7 @@ func (p *process) drainSpoolAsFollower(m *cluster.Member) {
 func (h *hub) TakeSpooled(ctx context.Context, data []byte) error {
 	var r outbox.Record
 	if err := proto.Decode(data, &r); err != nil {
-		return proto.Errorf(proto.CodeUnavailable, "the leader cannot read the record, and may need an upgrade: %v", err)
+		return proto.Errorf(proto.CodeUnavailable, "the leader may need an upgrade to read the record: %v", err)
 	}
 	return r.Send(ctx, spoolStore{h.store})
 }

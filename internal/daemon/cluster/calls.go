@@ -136,7 +136,7 @@ func (m *Member) serveCalls() *queue {
 			switch {
 			case callerOf(r).IsZero():
 				strangers.ServeHTTP(w, r)
-			case r.Header.Get(passedOnHeader) != "":
+			case r.Header.Get(forwardedHeader) != "":
 				m.servePassedOn(w, r)
 			default:
 				members.ServeHTTP(w, r)

@@ -120,7 +120,8 @@ func (m *Member) start() (err error) {
 		return err
 	}
 	if last := m.machine.last.Load(); last < note.Commit {
-		return m.db.Home.ErrUnfitMember(fmt.Sprintf("its database ends at commit %d, and once had %d", last, note.Commit))
+		why := fmt.Sprintf("its database ends at commit %d, and once had %d", last, note.Commit)
+		return m.db.Home.ErrUnfitMember(why)
 	}
 	certificate, err := m.identity.certificate()
 	if err != nil {

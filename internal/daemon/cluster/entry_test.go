@@ -36,11 +36,12 @@ func assemble(t *testing.T, entries [][]byte) (whole []proposed) {
 func TestCommitAppliesWholeOrNotAtAll(t *testing.T) {
 	small, exact, large := proposalOf(1, 1), proposalOf(2, maxPartBytes), proposalOf(3, 2*maxPartBytes+1)
 	rival := proposalOf(4, 2*maxPartBytes+1)
+	inOrder := slices.Concat(small.entries(), large.entries(), exact.entries())
 	for name, c := range map[string]struct {
 		entries [][]byte
 		want    []proposed
 	}{
-		"in order":           {slices.Concat(small.entries(), large.entries(), exact.entries()), []proposed{small, large, exact}},
+		"in order":           {inOrder, []proposed{small, large, exact}},
 		"cut short":          {slices.Concat(large.entries()[:2], small.entries()), []proposed{small}},
 		"without its start":  {slices.Concat(large.entries()[1:], small.entries()), []proposed{small}},
 		"without its middle": {slices.Delete(large.entries(), 1, 2), nil},

@@ -133,8 +133,10 @@ func TestLossOfAMemberAndOfTheMajorityAreAlerts(t *testing.T) {
 	all.awaitMessage(t, hook, "daemon/member/three", "it is down")
 	all[0].Stop()
 	all.awaitMessage(t, hook, "daemon/leaderless/two", "no answer from one and three")
-	all[0].Start()
-	all[2].Start()
+	all[1].Stop()
+	for _, m := range all {
+		m.Start()
+	}
 	all.awaitMessage(t, hook, "daemon/leaderless/two", "resolved")
 	all.awaitMessage(t, hook, "daemon/member/three", "resolved")
 }

@@ -31,8 +31,8 @@ const (
 	leaderQuietAfter = electionTimeout / 3
 
 	// These are set by the member that passes a request on, and are read on the cluster port alone.
-	passedOnHeader = "X-Kata-Passed-On" // how the client had connected: http or https
-	ownerHeader    = "X-Kata-Owner"     // the client has shown that member's owner token
+	forwardedHeader = "X-Kata-Forwarded" // how the client had connected: http or https
+	ownerHeader     = "X-Kata-Owner"     // the client has shown that member's owner token
 	// notLeadingHeader marks the answer of a member that has not looked at the request.
 	notLeadingHeader = "X-Kata-Not-Leading"
 )
@@ -59,17 +59,19 @@ func (m *Member) withLeader(ctx context.Context, here func(*Term, Hub) error, th
 }
 
 // Pass has the leader answer a request, whichever member that is.
-func (m *Member) Pass(w http.ResponseWriter, r *http.Request) { m.pass(w, r, nil) }
+func (m *Member) Pass(w http.ResponseWriter, r *http.Request) {
+	m.pass(w, r, func(leader *knownLeader) *knownLeader { return leader })
+}
 
 // PassChange is Pass for a change to the cluster itself, which a leader may answer after it has handed over.
 func (m *Member) PassChange(w http.ResponseWriter, r *http.Request) {
-	patience, cancel := context.WithTimeout(m.ctx, changeTimeout)
+	ctx, cancel := context.WithTimeout(m.ctx, changeTimeout)
 	defer cancel()
-	m.pass(w, r, patience)
+	m.pass(w, r, func(leader *knownLeader) *knownLeader { return &knownLeader{peer: leader.peer, ctx: ctx} })
 }
 
-// pass waits for an answer until patience ends or, if that is nil, for as long as its leader leads.
-func (m *Member) pass(w http.ResponseWriter, r *http.Request, patience context.Context) {
+// pass waits for an answer until the context of what awaited returns has ended.
+func (m *Member) pass(w http.ResponseWriter, r *http.Request, awaited func(*knownLeader) *knownLeader) {
 	var body []byte
 	canRepeat := r.ContentLength >= 0 && httplimit.Small(int(r.ContentLength))
 	err := m.withLeader(r.Context(),
@@ -84,9 +86,7 @@ func (m *Member) pass(w http.ResponseWriter, r *http.Request, patience context.C
 			if !isRead(r) && time.Since(m.raft.LastContact()) > leaderQuietAfter {
 				return errNotLeading()
 			}
-			if patience != nil {
-				leader = &knownLeader{peer: leader.peer, ctx: patience}
-			}
+			leader = awaited(leader)
 			if !canRepeat {
 				return m.passOnce(leader, w, r)
 			}
@@ -218,9 +218,9 @@ func (m *Member) passedOn(r *http.Request, to peer, overTLS bool) *http.Request 
 		r.Header.Del("Authorization")
 		r.Header.Set(ownerHeader, "1")
 	}
-	r.Header.Set(passedOnHeader, "http")
+	r.Header.Set(forwardedHeader, "http")
 	if overTLS {
-		r.Header.Set(passedOnHeader, "https")
+		r.Header.Set(forwardedHeader, "https")
 	}
 	return aim(r, to)
 }
@@ -235,7 +235,7 @@ func (m *Member) servePassedOn(w http.ResponseWriter, r *http.Request) {
 			// Otherwise this token would work on the other members for just as long as this one leads.
 			r.Header.Set("Authorization", "Bearer unknown")
 		}
-		if r.Header.Get(passedOnHeader) == "https" {
+		if r.Header.Get(forwardedHeader) == "https" {
 			r.TLS = new(tls.ConnectionState)
 		}
 		err = t.serve(hub, w, r)

@@ -53,7 +53,8 @@ func parseCode(text string) (c code, err error) {
 	encoded, hasPrefix := strings.CutPrefix(strings.Join(strings.Fields(text), ""), codePrefix)
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if !hasPrefix || err != nil || json.Unmarshal(data, &c) != nil || len(c.Peers) == 0 || len(c.Peers) > maxMembers {
-		return c, proto.Errorf(proto.CodeValidation, "code: this is not a whole cluster code; one starts with %s", codePrefix).
+		return c, proto.Errorf(proto.CodeValidation,
+			"code: this is not a whole cluster code; one starts with %s", codePrefix).
 			WithHint("copy all of what `kata cluster invite` printed; a machine joins with `kata up --join`")
 	}
 	return c, nil
@@ -196,7 +197,7 @@ func (t *Term) makeRoomFor(tx *fold.Tx, row *memberRow, anyName bool) error {
 		}
 		if !anyName {
 			return proto.Errorf(proto.CodeConflict, "the cluster already has a member named %s", wanted).
-				WithHint("if this daemon replaces it, run `kata cluster remove %s`; or choose another --cluster-name", wanted)
+				WithHint("choose another --cluster-name or, to replace it, run `kata cluster remove %s`", wanted)
 		}
 		row.Name = fmt.Sprintf("%s-%d", wanted, n)
 	}

@@ -152,8 +152,9 @@ func (m *Member) transfer(to proto.UID) (done bool) {
 		return true
 	}
 	voters := m.voters()
-	rand.Shuffle(len(voters), func(i, j int) { voters[i], voters[j] = voters[j], voters[i] })
-	for _, voter := range voters {
+	// Two members that both cannot run the hub must not hand it back and forth for ever.
+	for _, i := range rand.Perm(len(voters)) { //nolint:gosec // not a secret
+		voter := voters[i]
 		if voter.ID != to && (!to.IsZero() || !m.answersHeartbeats(voter.ID)) {
 			continue
 		}

@@ -22,7 +22,6 @@ type knownLeader struct {
 	peer
 	// ctx ends a moment after it has stopped leading.
 	ctx    context.Context
-	cancel context.CancelFunc
 	expiry *time.Timer
 }
 
@@ -58,11 +57,9 @@ func (w *leaderWatch) set(ctx context.Context, leader peer) (isNew bool) {
 	case last != nil:
 		last.expiry.Reset(answerGrace)
 	}
-	next := &knownLeader{peer: leader}
-	next.ctx, next.cancel = context.WithCancel(ctx)
-	next.expiry = time.AfterFunc(time.Hour, next.cancel)
-	next.expiry.Stop()
-	w.last = next
+	ctx, cancel := context.WithCancel(ctx)
+	w.last = &knownLeader{peer: leader, ctx: ctx, expiry: time.AfterFunc(time.Hour, cancel)}
+	w.last.expiry.Stop() // until it has stopped leading
 	return true
 }
 

@@ -31,7 +31,8 @@ func (r *recorder) Replicate(number int64, data []byte, store func() error) erro
 
 func openDatabase(t *testing.T) *home.Database {
 	t.Helper()
-	db, err := home.Dir(t.TempDir()).OpenDatabase(t.Context(), eventlog.Options{Scratch: true}, fold.Options{Now: time.Now})
+	h := home.Dir(t.TempDir())
+	db, err := h.OpenDatabase(t.Context(), eventlog.Options{Scratch: true}, fold.Options{Now: time.Now})
 	if err != nil {
 		t.Fatal(err)
 	}

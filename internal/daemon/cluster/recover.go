@@ -31,7 +31,8 @@ type Recovered struct {
 }
 
 // Recover makes a stopped member a cluster of one, with a new authority and a new epoch. It may lack the last writes
-// of the majority, so the hub then recovers as after a restore. Unless force is set, it is refused while a leader answers.
+// of the majority, so the hub then recovers as after a restore. Unless force is set, it is refused while another
+// member answers.
 func Recover(ctx context.Context, h home.Dir, force bool) (out Recovered, err error) {
 	if !h.Has(home.DatabaseFile) {
 		return out, errNoMember(h)
@@ -64,7 +65,7 @@ func (r *Recovered) recover(ctx context.Context, db *home.Database, force bool) 
 		return errNoMember(h)
 	}
 	if idErr == nil && !force {
-		if err := checkNoLeader(ctx, &id, rows); err != nil {
+		if err := checkNobodyAnswers(ctx, &id, rows); err != nil {
 			return err
 		}
 	}
@@ -100,7 +101,7 @@ func hasRecovery(db *home.Database) (found bool) {
 	return found
 }
 
-func checkNoLeader(ctx context.Context, id *identity, rows []memberRow) error {
+func checkNobodyAnswers(ctx context.Context, id *identity, rows []memberRow) error {
 	certificate, err := id.certificate()
 	if err != nil {
 		return err
@@ -134,7 +135,7 @@ func applyWholeLog(ctx context.Context, db *home.Database) (*eventlog.Writer, er
 	if err != nil {
 		return machine.replayer, err
 	}
-	defer storage.close() //nolint:errcheck // it was only read
+	defer storage.close()
 	for entry, err := range storage.entries.all {
 		if err == nil && entry.Type == raft.LogCommand {
 			err = machine.applyAtOnce(entry.Data)
@@ -177,7 +178,10 @@ func Dissolve(ctx context.Context, db *home.Database) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Remove(h.Path(home.MemberFile)), durable.SyncDir(string(h)), os.RemoveAll(h.Path(home.RaftDir)))
+	if err := errors.Join(os.Remove(h.Path(home.MemberFile)), durable.SyncDir(string(h))); err != nil {
+		return err
+	}
+	return os.RemoveAll(h.Path(home.RaftDir))
 }
 
 // isAlone reports whether Raft's latest list of members has only this one.
@@ -190,7 +194,7 @@ func isAlone(db *home.Database) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	defer storage.close() //nolint:errcheck // it was only read
+	defer storage.close()
 	note, err := storage.snapshotNote()
 	if err != nil || note.Index == 0 {
 		return false, err

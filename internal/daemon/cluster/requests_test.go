@@ -36,7 +36,7 @@ func TestAnyMemberAnswers(t *testing.T) {
 				other.In(t).As(m.Token).Try("GET whoami", "").Refused(403, "token_invalid")
 				other.In(t).As(m.Token).Try("POST verify", "").Refused(403, "token_invalid")
 			}
-			m.In(t).As("").With("X-Kata-Owner", "1").With("X-Kata-Passed-On", "http").
+			m.In(t).As("").With("X-Kata-Owner", "1").With("X-Kata-Forwarded", "http").
 				Try("GET whoami", "").Refused(401, "auth_required")
 		}
 	})

@@ -17,9 +17,10 @@ import (
 // This file holds what a home does for a member of a cluster.
 
 const (
-	// MemberFile makes a home a member's, unless it is missing or empty. RaftDir counts only with it.
+	// MemberFile makes a home a member's, unless it is missing or empty.
 	MemberFile = "cluster.json"
-	RaftDir    = "raft"
+	// RaftDir holds a member's log and votes. It counts for nothing without MemberFile.
+	RaftDir = "raft"
 )
 
 // IsMember reports whether the home is that of a member of a cluster.
