@@ -89,6 +89,9 @@ func (s *syncer) sendClaims(ctx context.Context, l *link, ask *request) (*reply,
 	if err != nil {
 		s.idle.CompareAndSwap(idle, nil) // it may be dead, which only its next sync finds out
 	}
+	if !idle.isOpen() {
+		l.close() // its own connection leads to the same place, and the next claim would wait on that too
+	}
 	return answer, err
 }
 

@@ -86,6 +86,9 @@ func (l *link) roundTrip(ctx context.Context, subject string, message []byte) (*
 	ctx, cancel := context.WithTimeout(ctx, l.timeout)
 	defer cancel()
 	defer context.AfterFunc(l.connCtx, cancel)()
+	if l.pace == nil && l.isOfCluster() {
+		defer l.closeIfVanished()()
+	}
 	start := time.Now()
 	msg, err := l.conn.RequestWithContext(ctx, subject, message)
 	if err != nil {

@@ -30,7 +30,8 @@ const (
 	embeddedScheme = "tls://"
 	maxAddresses   = 16
 	// A spoke dials the next member if the one before has not greeted it in this time.
-	dialStagger = 250 * time.Millisecond
+	dialStagger            = 250 * time.Millisecond
+	pingAfter, pingTimeout = 500 * time.Millisecond, 2 * time.Second
 	// A hub probes a quiet spoke sooner than this. If no probe comes, the member may have vanished.
 	clusterPoll = probeAfter + 4*time.Second
 )
@@ -138,6 +139,18 @@ func (s *syncer) learningAddresses(send exchange) exchange {
 		}
 		return answer, err
 	}
+}
+
+// closeIfVanished pings the broker if a request is still waiting after a moment, and closes the connection if that too
+// goes unanswered. It is for the small requests, whose ping waits behind no batch. Another member leads by then.
+func (l *link) closeIfVanished() (stop func()) {
+	conn := l.conn
+	timer := time.AfterFunc(pingAfter, func() {
+		if conn.FlushTimeout(pingTimeout) != nil {
+			conn.Close()
+		}
+	})
+	return func() { timer.Stop() }
 }
 
 // racingDialer connects to whichever member greets first. One that is frozen, or has no leader, takes a connection
