@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -224,7 +223,7 @@ func (h *hub) scheduleBackups(
 // TryServe implements cluster.Hub.
 func (h *hub) TryServe(w http.ResponseWriter, r *http.Request) bool {
 	// A request about the cluster may itself be what the hub stops for.
-	if r.Method != http.MethodGet && !api.IsAboutMember(r) && !strings.HasPrefix(r.URL.Path, api.ClusterPath) {
+	if !cluster.IsRead(r) && !api.IsAboutMember(r) && !api.ChangesCluster(r) {
 		if !h.writes.TryRLock() {
 			return false
 		}

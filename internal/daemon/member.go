@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/katacron/katacron/fold"
@@ -127,13 +126,13 @@ func (p *process) lead(ctx context.Context, term *cluster.Term) error {
 }
 
 func (p *process) serveAsMember(m *cluster.Member, w http.ResponseWriter, r *http.Request) {
-	isOwnersStatus := r.Method == http.MethodGet && r.URL.Path == api.ClusterPath && m.IsOwner(r)
+	isOwnersStatus := r.URL.Path == api.ClusterPath && m.IsOwner(r)
 	switch {
 	case r.URL.Path == api.HealthPath, isOwnersStatus:
 		p.ownAPI().ServeHTTP(w, r)
 	case api.IsAboutMember(r):
 		m.Observe(w, r, p.ownAPI)
-	case r.Method != http.MethodGet && strings.HasPrefix(r.URL.Path, api.ClusterPath):
+	case api.ChangesCluster(r):
 		m.PassChange(w, r)
 	default:
 		m.Pass(w, r)
@@ -204,6 +203,13 @@ type membership struct{ *process }
 func (c membership) HasLeader() bool {
 	m := c.member.Load()
 	return m == nil || m.State().HasLeader
+}
+
+func (c membership) MemberReached(r *http.Request) (none proto.UID) {
+	if m := c.member.Load(); m != nil {
+		return m.MemberReached(r)
+	}
+	return none
 }
 
 func (c membership) Status(ctx context.Context) proto.ClusterStatus {

@@ -105,7 +105,9 @@ func (r *reloader) detach() {
 
 // channelsWith returns the daemon's own channels, as they were last loaded, or else those that it inherits.
 func (r *reloader) channelsWith(inherited cluster.Settings) ([]*channel.Channel, error) {
-	var config channel.Config
+	r.mu.Lock()
+	config := r.own.Channels
+	r.mu.Unlock()
 	for _, groups := range []cluster.Settings{inherited, r.shared()} {
 		if err := inherit(groups, channelsGroup, &config); err != nil {
 			return nil, err

@@ -48,9 +48,15 @@ type sharedGroup[T any] struct {
 
 // sharedSettings returns the groups that a daemon has of its own.
 func sharedSettings(cfg *Config, own Reloadable) (cluster.Settings, error) {
+	if cfg.ClusterListen == "" {
+		return nil, nil
+	}
 	channels, err := own.Channels.Portable(string(cfg.Home))
+	if err != nil {
+		return nil, err
+	}
 	keys := map[string]any{}
-	failures := []error{err, toml.Unmarshal([]byte(own.Settings), &keys)}
+	failures := []error{toml.Unmarshal([]byte(own.Settings), &keys)}
 	shared := cluster.Settings{}
 	share := func(group string, isSet bool, value any) {
 		if !isSet {

@@ -38,7 +38,7 @@ func waitOf(req *proto.OutputRequest) time.Duration {
 // await opens a request, and returns its answer. It calls giveUp at once and then from time to time, and returns the
 // first refusal that it gives.
 func (r *Relay) await(
-	ctx context.Context, s supplier, req proto.OutputRequest, giveUp func(*pending) proto.OutputRefusal,
+	ctx context.Context, s supplier, req question, giveUp func(*pending) proto.OutputRefusal,
 ) proto.OutputAnswer {
 	req.ID = proto.NewUID(time.Now())
 	p := r.add(s, req)
@@ -69,10 +69,8 @@ func keepsOutputToItself(m *fold.MachineRecord) bool {
 }
 
 // askRunner asks a runner that talks to this daemon. m is its machine's record, if there is one.
-func (r *Relay) askRunner(
-	ctx context.Context, s supplier, m *fold.MachineRecord, req proto.OutputRequest,
-) proto.OutputAnswer {
-	if keepsOutputToItself(m) && !req.Local {
+func (r *Relay) askRunner(ctx context.Context, s supplier, m *fold.MachineRecord, req question) proto.OutputAnswer {
+	if keepsOutputToItself(m) && req.reader == "" {
 		return refuse(proto.OutputNotShared)
 	}
 	began := time.Now()
@@ -83,7 +81,7 @@ func (r *Relay) askRunner(
 		r.withQueue(s, func(q *queue) { listens, onThisHost = len(q.listeners) > 0, r.onThisHost[s] })
 		if listens {
 			listenedAt = time.Now()
-			if time.Since(listensSince) > waitOf(&req)+answerTime {
+			if time.Since(listensSince) > waitOf(&req.OutputRequest)+answerTime {
 				return proto.OutputNoAnswer
 			}
 			return ""
@@ -107,9 +105,8 @@ func (r *Relay) askRunner(
 
 // askSpoke asks the runner beside a spoke.
 func (r *Relay) askSpoke(ctx context.Context, e *proto.Enrollment, req proto.OutputRequest) proto.OutputAnswer {
-	req.Local = false
 	began, s := time.Now(), supplier{enrollment: e.UID}
-	return r.await(ctx, s, req, func(p *pending) proto.OutputRefusal {
+	return r.await(ctx, s, question{OutputRequest: req}, func(p *pending) proto.OutputRefusal {
 		var sent bool
 		r.withQueue(s, func(*queue) { sent = p.sent })
 		switch waited := time.Since(began); {

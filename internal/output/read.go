@@ -16,8 +16,7 @@ type Query struct {
 	Project             proto.UID
 	Run                 proto.Run
 	Offset, WaitSeconds int64
-	// Local says that the reader is on this daemon's host.
-	Local bool
+	Reader              Host
 }
 
 // source is where a run's log is.
@@ -68,12 +67,12 @@ func (r *Relay) ask(ctx context.Context, from *source, q *Query) proto.OutputAns
 		Offset:      q.Offset,
 		MaxBytes:    proto.MaxOutputPieceBytes,
 		WaitSeconds: q.WaitSeconds,
-		Local:       q.Local,
 	}
 	if from.spoke != nil {
 		return r.askSpoke(ctx, from.spoke, req)
 	}
-	return r.askRunner(ctx, supplier{project: q.Project, machine: q.Run.Machine()}, from.machine, req)
+	runner := supplier{project: q.Project, machine: q.Run.Machine()}
+	return r.askRunner(ctx, runner, from.machine, question{req, q.Reader})
 }
 
 // readKeptEnd returns the cause if nothing is kept.

@@ -61,8 +61,18 @@ type queue struct {
 	listeners []chan struct{}
 }
 
-type pending struct {
+// Host names the daemon on whose host a client is, which in a cluster is one of several. It is empty for a client
+// that is elsewhere.
+type Host string
+
+// question is a request, and where its reader is.
+type question struct {
 	proto.OutputRequest
+	reader Host
+}
+
+type pending struct {
+	question
 	// sent says that a spoke has been given the request.
 	sent   bool
 	answer chan proto.OutputAnswer
@@ -127,10 +137,10 @@ func (q *queue) tellListeners() {
 }
 
 // add returns nil if too many requests are open.
-func (r *Relay) add(s supplier, req proto.OutputRequest) (p *pending) {
+func (r *Relay) add(s supplier, req question) (p *pending) {
 	r.withQueue(s, func(q *queue) {
 		if len(q.requests) < worklist.MaxRequests && r.open < maxOpenRequests {
-			p = &pending{OutputRequest: req, answer: make(chan proto.OutputAnswer, 1)}
+			p = &pending{question: req, answer: make(chan proto.OutputAnswer, 1)}
 			q.requests = append(q.requests, p)
 			r.open++
 			q.tellListeners()
@@ -178,10 +188,10 @@ func fits(piece *proto.OutputPiece, req *proto.OutputRequest) bool {
 	return piece.Offset == req.Offset && len(piece.Data) <= req.MaxBytes && piece.NextOffset() <= piece.Size
 }
 
-func (r *Relay) list(s supplier) (open []proto.OutputRequest) {
+func (r *Relay) list(s supplier, runner Host) (open []proto.OutputRequest) {
 	r.withQueue(s, func(q *queue) {
 		for _, p := range q.requests {
-			p.sent = true
+			p.sent, p.Local = true, p.reader != "" && p.reader == runner
 			open = append(open, p.OutputRequest)
 		}
 	})
@@ -194,14 +204,15 @@ type Listener struct {
 	Changed  chan struct{}
 	relay    *Relay
 	supplier supplier
+	host     Host
 }
 
 // Listen registers a runner, whose actor the caller has checked, until the listener is closed.
-func (r *Relay) Listen(project proto.UID, machine proto.Machine, onThisHost bool) *Listener {
-	l := &Listener{make(chan struct{}, 1), r, supplier{project: project, machine: machine}}
+func (r *Relay) Listen(project proto.UID, machine proto.Machine, host Host) *Listener {
+	l := &Listener{make(chan struct{}, 1), r, supplier{project: project, machine: machine}, host}
 	r.withQueue(l.supplier, func(q *queue) {
 		q.listeners = append(q.listeners, l.Changed)
-		if onThisHost {
+		if host != "" {
 			r.onThisHost[l.supplier] = true
 		}
 	})
@@ -209,7 +220,7 @@ func (r *Relay) Listen(project proto.UID, machine proto.Machine, onThisHost bool
 }
 
 // Requests returns those that are open.
-func (l *Listener) Requests() []proto.OutputRequest { return l.relay.list(l.supplier) }
+func (l *Listener) Requests() []proto.OutputRequest { return l.relay.list(l.supplier, l.host) }
 
 // Close ends the listener.
 func (l *Listener) Close() {

@@ -19,7 +19,7 @@ func (r *Relay) RequestsFor(enrollment proto.UID, answers []proto.OutputAnswer) 
 			r.deliver(s, answer)
 		}
 	}
-	return r.list(s)
+	return r.list(s, "")
 }
 
 // KeepFromSpoke returns nil once an end is on disk, or is one that the hub will never keep.
@@ -80,8 +80,6 @@ func (r *Relay) TakeRequests(project proto.UID, open []proto.OutputRequest) {
 }
 
 func (r *Relay) answerHub(ctx context.Context, project proto.UID, req proto.OutputRequest) proto.OutputAnswer {
-	// Whatever the hub says, its reader is not on this host.
-	req.Local = false
 	req.WaitSeconds = min(req.WaitSeconds, proto.MaxOutputWaitSeconds)
 	s := supplier{project: project}
 	var m *fold.MachineRecord
@@ -92,7 +90,8 @@ func (r *Relay) answerHub(ctx context.Context, project proto.UID, req proto.Outp
 	}); err != nil {
 		return refuse(proto.OutputNoAnswer)
 	}
-	answer := r.askRunner(ctx, s, m, req)
+	// Whatever the hub says, its reader is not on this host.
+	answer := r.askRunner(ctx, s, m, question{OutputRequest: req})
 	if answer.Refusal == tooManyReads {
 		return refuse(proto.OutputNoAnswer)
 	}

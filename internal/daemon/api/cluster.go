@@ -3,12 +3,16 @@ package api
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"github.com/katacron/katacron/proto"
 )
 
-// ClusterPath is where the routes start that change a cluster's members or its leader.
+// ClusterPath is the route of a cluster's status.
 const ClusterPath = root + "/cluster"
+
+// ChangesCluster reports whether a request may be one for which a leader hands over.
+func ChangesCluster(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, ClusterPath+"/") }
 
 // Cluster is a daemon's part in a cluster, which a lone daemon may yet take.
 type Cluster interface {
@@ -17,6 +21,8 @@ type Cluster interface {
 	Join(ctx context.Context, code string) (proto.ClusterJoined, error)
 	Remove(ctx context.Context, name string) (proto.ClusterStatus, error)
 	Transfer(ctx context.Context, name string) (proto.ClusterStatus, error)
+	// MemberReached returns the member that a request's client has connected to, and zero on a lone daemon.
+	MemberReached(*http.Request) proto.UID
 	// HasLeader is true for a lone daemon.
 	HasLeader() bool
 }

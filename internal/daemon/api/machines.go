@@ -95,7 +95,8 @@ func checkIn(c *call, in *proto.CheckInRequest) (out proto.CheckInResponse, err 
 	err = c.read(func() error {
 		c.must(cmp.Or(in.Runner.Validate(), c.Federation.CheckMayRun(c.view, c.project.UID)))
 		heard.Project, heard.Actor = c.project.UID, c.actor(in.Actor)
-		heard.BesideDaemon = c.caller.Owner && peer.Addr().IsLoopback()
+		// A member's machine can be down while its cluster is up.
+		heard.BesideDaemon = c.caller.Owner && peer.Addr().IsLoopback() && c.Cluster.MemberReached(c.r).IsZero()
 		out, hasNews = c.fleet().Runners.Hear(c.view, &heard)
 		return nil
 	})

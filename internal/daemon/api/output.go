@@ -69,18 +69,23 @@ func (s *server) outputRoutes() {
 	})
 }
 
-// isFromThisHost reports whether a request has come from this host, and no proxy says that it has passed it on.
-func isFromThisHost(r *http.Request) bool {
+// host returns the daemon that the client has connected to, if it is on the same host and no proxy says that it has
+// passed the request on.
+func (c *call) host() output.Host {
+	r := c.r
 	// The server has set both addresses.
 	local, _ := netip.ParseAddrPort(r.Context().Value(http.LocalAddrContextKey).(net.Addr).String())
 	remote, _ := netip.ParseAddrPort(r.RemoteAddr)
 	proxied := cmp.Or(r.Header.Get("Forwarded"), r.Header.Get("X-Forwarded-For"), r.Header.Get("X-Real-Ip")) != ""
-	return proto.SameHost(local.Addr(), remote.Addr()) && !proxied
+	if !proto.SameHost(local.Addr(), remote.Addr()) || proxied {
+		return ""
+	}
+	return output.Host(cmp.Or(c.Cluster.MemberReached(r), c.Store.Instance()).String())
 }
 
 func readOutput(c *call, _ *none) (out proto.OutputResponse, err error) {
 	c.followProject()
-	q := output.Query{Project: c.project.UID, Local: isFromThisHost(c.r)}
+	q := output.Query{Project: c.project.UID, Reader: c.host()}
 	var uid proto.UID
 	err = c.read(func() error {
 		uid = c.pathUID("run_uid")
@@ -146,7 +151,7 @@ func streamOutputRequests(c *call, w http.ResponseWriter) error {
 	if err != nil {
 		return err
 	}
-	listener := c.Output.Listen(c.project.UID, machine, isFromThisHost(c.r))
+	listener := c.Output.Listen(c.project.UID, machine, c.host())
 	defer listener.Close()
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store")

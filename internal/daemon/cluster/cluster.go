@@ -9,7 +9,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -98,6 +97,9 @@ func Start(opts Options) (_ *Member, err error) {
 	if m.identity, err = loadIdentity(m.db.Home); err != nil {
 		return nil, err
 	}
+	if m.identity.Leaving {
+		return nil, m.db.Home.ErrUnfitMember("it was being taken out of it, and that was cut short")
+	}
 	m.id = m.identity.ID
 	if m.storage, err = openStorage(m.db.Home); err != nil {
 		return nil, err
@@ -115,12 +117,9 @@ func (m *Member) start() (err error) {
 	if m.machine, err = newStateMachine(m.ctx, m.db, m.logger); err != nil {
 		return err
 	}
-	note, err := m.storage.snapshotNote()
-	if err != nil {
+	if why, err := m.storage.mismatch(m.machine.last.Load()); err != nil {
 		return err
-	}
-	if last := m.machine.last.Load(); last < note.Commit {
-		why := fmt.Sprintf("its database ends at commit %d, and once had %d", last, note.Commit)
+	} else if why != "" {
 		return m.db.Home.ErrUnfitMember(why)
 	}
 	certificate, err := m.identity.certificate()
@@ -142,7 +141,7 @@ func (m *Member) start() (err error) {
 	m.network.handlers = map[protocol]func(*peerConn){
 		forRaft:   func(c *peerConn) { raftConns.add(impatientConn{c}) },
 		forCalls:  func(c *peerConn) { httpConns.add(c) },
-		forJoin:   func(c *peerConn) { httpConns.add(c) },
+		forJoin:   limitingJoins(func(c *peerConn) { httpConns.add(c) }),
 		forSpokes: m.relay.takeFromMember,
 	}
 	m.opts.Port.network.Store(m.network)
@@ -169,7 +168,7 @@ func (m *Member) startRaft(stream raftStream) error {
 	m.snapshots = &snapshots{storage: m.storage, machine: m.machine}
 	m.transport = newTransport(stream, logger)
 	started := make(chan struct{})
-	m.transport.cannotLead = m.cannotLead
+	m.transport.cannotLead, m.transport.checkDisk, m.transport.canTake = m.cannotLead, m.checkDisk, m.canTakeDatabase
 	m.transport.isWanted = func(term uint64, follower raft.ServerAddress) bool {
 		<-started
 		server, isListed := m.server(peerAt(follower).ID)
@@ -281,39 +280,4 @@ func (m *Member) isMajority(test func(voter peer) bool) bool {
 		}
 	}
 	return passed > len(voters)/2
-}
-
-// A member that has failed to store an entry may get no other to try, so that failure is forgotten after this long.
-const storageFailureLasts = 30 * time.Second
-
-// storageTrouble returns why the member cannot keep up with its cluster, or nil.
-func (m *Member) storageTrouble() error {
-	for _, f := range []*failure{&m.machine.failure, &m.storage.entries.failure, &m.snapshots.failure} {
-		if err := f.within(storageFailureLasts); err != nil {
-			return fmt.Errorf("it cannot store what the cluster commits: %w", err)
-		}
-	}
-	return nil
-}
-
-// cannotLead keeps a member from winning an election that it could make no use of.
-func (m *Member) cannotLead() error {
-	const briefly = 4 * electionTimeout // all the others may be no better off
-	return errors.Join(
-		m.running.Err(),
-		m.machine.failure.within(briefly),
-		m.storage.entries.failure.within(briefly),
-		m.leadFailure.within(briefly),
-	)
-}
-
-// trouble returns what is wrong with this member, as far as it can tell by itself, or "".
-func (m *Member) trouble() string {
-	if err := m.storageTrouble(); err != nil {
-		return err.Error()
-	}
-	if err := m.leadFailure.within(leadFailureLasts); err != nil {
-		return "it could not run the hub when it was elected: " + err.Error()
-	}
-	return m.opts.Trouble()
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/katacron/katacron/proto"
 )
 
@@ -23,6 +25,7 @@ type follower struct {
 	// and lag how far that was behind.
 	heardAt     time.Time
 	commit, lag int64
+	room        int64
 	trouble     string
 	skew        time.Duration
 	// answeredAt is the last report at which it was answering the leader's heartbeats too, or else its first.
@@ -47,11 +50,11 @@ func (t *Term) hear(r *report) {
 	defer t.mu.Unlock()
 	f := t.followers[r.ID]
 	if f == nil {
-		f = &follower{goal: t.firstCommit, goalAt: t.began, answeredAt: now}
+		f = &follower{goal: t.firstCommit, goalAt: t.servingSince, answeredAt: now}
 		t.followers[r.ID] = f
 	}
 	f.heardAt, f.commit, f.lag = now, r.Commit, max(last-r.Commit, 0)
-	f.trouble, f.skew = r.Trouble, r.Now.Sub(t.Store.Now())
+	f.room, f.trouble, f.skew = r.Room, r.Trouble, r.Now.Sub(t.Store.Now())
 	if f.commit >= f.goal && f.commit > 0 {
 		f.levelAt, f.goal, f.goalAt = f.goalAt, last, now
 	}
@@ -106,7 +109,7 @@ func (t *Term) bestSuccessor() (best proto.UID) {
 // isOutOfReach reports whether the followers answer the leader's calls, and yet cannot call it. Raft would be content,
 // while they could pass no request on.
 func (t *Term) isOutOfReach() bool {
-	if time.Since(t.began) < silentAfter || !t.majoritySince(time.Now().Add(-electionTimeout)) {
+	if t.servedFor() < silentAfter || !t.majoritySince(time.Now().Add(-electionTimeout)) {
 		return false
 	}
 	return !t.member.isMajority(func(voter peer) bool {
@@ -117,4 +120,14 @@ func (t *Term) isOutOfReach() bool {
 // answersHeartbeats reports whether a follower of this member is there right now.
 func (m *Member) answersHeartbeats(id proto.UID) bool {
 	return m.transport.hasFollowed(raftID(id), m.raft.CurrentTerm(), time.Now().Add(-electionTimeout))
+}
+
+// canTakeDatabase reports false only for a follower that has said that it could not.
+func (m *Member) canTakeDatabase(address raft.ServerAddress, size int64) bool {
+	t := m.term.Load()
+	if t == nil {
+		return true
+	}
+	f := t.follower(peerAt(address).ID)
+	return f.isSilent() || f.room >= size
 }

@@ -3,7 +3,6 @@ package cluster
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"log"
@@ -14,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
 	"github.com/katacron/katacron/proto"
@@ -29,12 +27,6 @@ const (
 	changeTimeout = 20 * time.Second
 	// A leader that is at work is heard from several times within this.
 	leaderQuietAfter = electionTimeout / 3
-
-	// These are set by the member that passes a request on, and are read on the cluster port alone.
-	forwardedHeader = "X-Kata-Forwarded" // how the client had connected: http or https
-	ownerHeader     = "X-Kata-Owner"     // the client has shown that member's owner token
-	// notLeadingHeader marks the answer of a member that has not looked at the request.
-	notLeadingHeader = "X-Kata-Not-Leading"
 )
 
 // withLeader calls here if this member leads, and otherwise there. It calls them again while they return an error,
@@ -83,7 +75,7 @@ func (m *Member) pass(w http.ResponseWriter, r *http.Request, awaited func(*know
 		},
 		func(leader *knownLeader) (err error) {
 			// A write that is sent to a leader which has frozen would have an unknown outcome.
-			if !isRead(r) && time.Since(m.raft.LastContact()) > leaderQuietAfter {
+			if !IsRead(r) && time.Since(m.raft.LastContact()) > leaderQuietAfter {
 				return errNotLeading()
 			}
 			leader = awaited(leader)
@@ -134,7 +126,7 @@ func (m *Member) IsOwner(r *http.Request) bool {
 func (t *Term) serve(hub Hub, w http.ResponseWriter, r *http.Request) error {
 	// A write is confirmed by its commit, so for one it is enough that the member led a moment ago.
 	since := time.Now()
-	if !isRead(r) {
+	if !IsRead(r) {
 		since = since.Add(-electionTimeout / 2)
 	}
 	if err := t.confirmSince(since); err != nil {
@@ -146,7 +138,8 @@ func (t *Term) serve(hub Hub, w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func isRead(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
+// IsRead reports whether a request changes nothing, and so can be sent twice.
+func IsRead(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
 // passOnce is for a body that is too large to keep. It is sent only to a leader that has just answered.
 func (m *Member) passOnce(leader *knownLeader, w http.ResponseWriter, r *http.Request) error {
@@ -176,7 +169,7 @@ func (p bufferPool) Put(b []byte) { p.pool.Put((*[copyBufferBytes]byte)(b)) }
 func (m *Member) passTo(leader *knownLeader, w http.ResponseWriter, r *http.Request) (err error) {
 	ctx, cancel := leader.during(r.Context())
 	defer cancel()
-	if isRead(r) {
+	if IsRead(r) {
 		// A stream or a long wait must not keep a member from stopping.
 		defer context.AfterFunc(m.running, func() { time.AfterFunc(answerGrace, cancel) })()
 	}
@@ -189,7 +182,7 @@ func (m *Member) passTo(leader *knownLeader, w http.ResponseWriter, r *http.Requ
 		Transport:  m.calls,
 		BufferPool: copyBuffers,
 		ErrorLog:   discardLog,
-		Rewrite:    func(p *httputil.ProxyRequest) { p.Out = m.passedOn(p.Out, leader.peer, p.In.TLS != nil) },
+		Rewrite:    func(p *httputil.ProxyRequest) { p.Out = aim(m.describeClient(p), leader.peer) },
 		ModifyResponse: func(res *http.Response) error {
 			if res.Header.Get(notLeadingHeader) != "" {
 				mayHaveArrived.Store(false)
@@ -200,7 +193,7 @@ func (m *Member) passTo(leader *knownLeader, w http.ResponseWriter, r *http.Requ
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
 	}
 	proxy.ServeHTTP(w, r.WithContext(ctx))
-	if err == nil || isRead(r) || !mayHaveArrived.Load() {
+	if err == nil || IsRead(r) || !mayHaveArrived.Load() {
 		return err
 	}
 	if refusal, isOfBody := errors.AsType[*proto.Error](err); isOfBody {
@@ -209,45 +202,4 @@ func (m *Member) passTo(leader *knownLeader, w http.ResponseWriter, r *http.Requ
 		Refuse(w, errOutcomeUnknown("the leader went away before it had answered"))
 	}
 	return nil
-}
-
-// passedOn returns a request as it goes to the leader. The owner token stays on its own machine.
-func (m *Member) passedOn(r *http.Request, to peer, overTLS bool) *http.Request {
-	r.Header.Del(ownerHeader)
-	if m.IsOwner(r) {
-		r.Header.Del("Authorization")
-		r.Header.Set(ownerHeader, "1")
-	}
-	r.Header.Set(forwardedHeader, "http")
-	if overTLS {
-		r.Header.Set(forwardedHeader, "https")
-	}
-	return aim(r, to)
-}
-
-// servePassedOn answers a request that another member has passed on.
-func (m *Member) servePassedOn(w http.ResponseWriter, r *http.Request) {
-	err := errNotLeading()
-	if t, hub := m.serving(); t != nil && t.hasMember(callerOf(r)) {
-		if r.Header.Get(ownerHeader) != "" {
-			r.Header.Set("Authorization", "Bearer "+m.opts.OwnerToken)
-		} else if m.IsOwner(r) {
-			// Otherwise this token would work on the other members for just as long as this one leads.
-			r.Header.Set("Authorization", "Bearer unknown")
-		}
-		if r.Header.Get(forwardedHeader) == "https" {
-			r.TLS = new(tls.ConnectionState)
-		}
-		err = t.serve(hub, w, r)
-	}
-	if err != nil {
-		w.Header().Set(notLeadingHeader, "1")
-		Refuse(w, err)
-	}
-}
-
-func (t *Term) hasMember(id proto.UID) (found bool) {
-	// If the database is damaged, nobody is.
-	_ = t.Store.View(func(v *fold.View) error { found = hasRow(v, id); return nil })
-	return found
 }

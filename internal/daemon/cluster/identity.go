@@ -31,6 +31,8 @@ type identity struct {
 	// FirstPeers are the members that there were when it joined, for as long as it has no database that lists them.
 	FirstPeers []peer `json:"first_peers,omitempty"`
 	Removed    bool   `json:"removed,omitzero"`
+	// Leaving says that the database has all that the Raft log holds, and may no longer be a member's.
+	Leaving bool `json:"leaving,omitzero"`
 }
 
 func loadIdentity(h home.Dir) (id identity, err error) {

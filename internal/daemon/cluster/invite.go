@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
@@ -120,6 +121,14 @@ type joinReply struct {
 }
 
 func (t *Term) answerJoin(ctx context.Context, _ proto.UID, req *joinRequest) (out joinReply, err error) {
+	// A caller without a code must not hold up the hub's writes.
+	var isKnown bool
+	if err := t.Store.View(func(v *fold.View) error {
+		_, isKnown = invitesTable.Get(v.Side(), inviteKey(req.Secret))
+		return nil
+	}); err != nil || !isKnown {
+		return joinReply{}, cmp.Or(err, t.Confirm(), errCodeRefused("the cluster does not know this code"))
+	}
 	if out.FederationSecret, err = t.member.opts.FederationSecret(); err != nil {
 		return joinReply{}, err
 	}
@@ -146,21 +155,20 @@ func (t *Term) answerJoin(ctx context.Context, _ proto.UID, req *joinRequest) (o
 
 // useInvite lets a daemon use a code again if its first answer was lost, and so it never came to vote.
 func (t *Term) useInvite(tx *fold.Tx, secret string, by peer) error {
-	found, isKnown := invitesTable.Get(tx.Side(), inviteKey(secret))
+	found, _ := invitesTable.Get(tx.Side(), inviteKey(secret))
 	isRepeat := found.UsedAt == by.Address && hasRow(tx.View, found.UsedBy) && !t.member.isVoter(found.UsedBy)
-	why := ""
 	switch {
-	case !isKnown:
-		why = "the cluster does not know this code"
 	case found.UsedAt != "" && !isRepeat:
-		why = "this code has been used, and each is for one member"
+		return errCodeRefused("this code has been used, and each is for one member")
 	case !tx.Now().Before(found.ExpiresAt):
-		why = "this code expired at " + found.ExpiresAt.Format(time.RFC3339)
-	default:
-		found.UsedAt, found.UsedBy = by.Address, by.ID
-		invitesTable.Put(tx.Side(), inviteKey(secret), &found)
-		return nil
+		return errCodeRefused("this code expired at " + found.ExpiresAt.Format(time.RFC3339))
 	}
+	found.UsedAt, found.UsedBy = by.Address, by.ID
+	invitesTable.Put(tx.Side(), inviteKey(secret), &found)
+	return nil
+}
+
+func errCodeRefused(why string) error {
 	return proto.Errorf(proto.CodeForbidden, "%s", why).WithHint("get a new one with `kata cluster invite`")
 }
 

@@ -105,9 +105,6 @@ func (t *Term) passBarrier() (passed bool, err error) {
 func (t *Term) begin() error {
 	m := t.member
 	writer := m.machine.lendLog(t)
-	t.mu.Lock()
-	t.began, t.firstCommit = time.Now(), m.machine.last.Load()
-	t.mu.Unlock()
 	own := m.describe()
 	var features proto.Features
 	var wasRemoved bool

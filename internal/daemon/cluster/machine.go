@@ -32,6 +32,8 @@ type stateMachine struct {
 	last    atomic.Int64
 	applied signal
 	failure failure
+	// storing times the store of a commit that this member has made.
+	storing stopwatch
 	// pending is the proposal whose leader, in this process, waits for it. Whoever takes it out answers it.
 	pending atomic.Pointer[proposal]
 	parts   assembler
@@ -109,6 +111,7 @@ func (s *stateMachine) storeOwn(p *proposal, number int64, isFirstInLine bool) e
 	case number > s.last.Load()+1 || !isFirstInLine:
 		return errOutcomeUnknown("other commits came before it")
 	}
+	defer s.storing.start()()
 	if err := p.store(); err != nil {
 		return errOutcomeUnknown("the leader cannot store it: " + err.Error())
 	}

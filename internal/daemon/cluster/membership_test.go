@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -113,27 +114,70 @@ func TestMemberTakesANewAddress(t *testing.T) {
 	all[2].Issue("demo", "t")
 }
 
+func readFile(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func writeFile(t *testing.T, path string, data []byte) {
+	t.Helper()
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestRecoveryThatWasCutShortIsRunAgain(t *testing.T) {
+	one := newHub(t, daemon.Config{})
+	one.invite()
+	one.Issue("demo", "kept")
+	one.Stop()
+	// It fails after it has changed the database, since it cannot replace the mark.
+	h := one.Config.Home
+	mark := h.Path("kata.mark")
+	if err := errors.Join(os.Remove(mark), os.MkdirAll(filepath.Join(mark, "in the way"), 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := cluster.Recover(t.Context(), h, false); err == nil {
+		t.Fatal("it was not cut short")
+	}
+	if err := os.RemoveAll(mark); err != nil {
+		t.Fatal(err)
+	}
+	wantNoStart(t, one.Config, "can no longer be a member")
+	if again, err := cluster.Recover(t.Context(), h, false); err != nil || again.LogError != "" {
+		t.Fatalf("%+v, %v", again, err)
+	}
+	one.Start()
+	one.wantTitles(t, "kept")
+}
+
 func TestMemberWhoseFilesCannotBeTrustedDoesNotStart(t *testing.T) {
 	one := newHub(t, daemon.Config{})
 	one.invite()
 	one.Stop()
 	h := one.Config.Home
-	oldDatabase, err := os.ReadFile(h.Path(home.DatabaseFile))
-	if err != nil {
-		t.Fatal(err)
-	}
+	oldDatabase := readFile(t, h.Path(home.DatabaseFile))
+	entries := h.Path(filepath.Join(home.RaftDir, "entries.db"))
+	oldEntries := readFile(t, entries)
 	one.Start()
 	one.Issue("demo", "later")
 	one.Stop()
+
+	latestEntries := readFile(t, entries)
+	writeFile(t, entries, oldEntries)
+	wantNoStart(t, one.Config, "its Raft log ends at commit")
+	writeFile(t, entries, latestEntries)
 
 	copied := one.Config
 	copied.Home = home.Dir(filepath.Join(t.TempDir(), "copy"))
 	if err := os.CopyFS(string(copied.Home), os.DirFS(string(h))); err != nil {
 		t.Fatal(err)
 	}
-	if err := os.WriteFile(copied.Home.Path(home.DatabaseFile), oldDatabase, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	writeFile(t, copied.Home.Path(home.DatabaseFile), oldDatabase)
 	wantNoStart(t, copied, "put back from a copy")
 
 	for _, name := range []string{home.MemberFile, home.KeyFile, filepath.Join(home.RaftDir, "votes.db")} {
@@ -145,6 +189,11 @@ func TestMemberWhoseFilesCannotBeTrustedDoesNotStart(t *testing.T) {
 		if err := os.Rename(aside, h.Path(name)); err != nil {
 			t.Fatal(err)
 		}
+	}
+
+	writeFile(t, h.Path(home.MemberFile), []byte("{"))
+	if _, err := cluster.Recover(t.Context(), h, false); err == nil {
+		t.Error("it was recovered, although it could not ask the others")
 	}
 
 	// The copy's Raft log has what its database lacks.

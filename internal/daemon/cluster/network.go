@@ -24,8 +24,11 @@ const (
 
 const (
 	dialTimeout      = 2 * time.Second
-	handshakeTimeout = 10 * time.Second
-	acceptPause      = 100 * time.Millisecond
+	handshakeTimeout = 5 * time.Second
+	// Anyone can begin a handshake or ask to join, so only this many may at once, each for a short time.
+	maxHandshakes, maxJoins = 512, 8
+	joinConnectionLife      = 2*leaderWait + callTimeout
+	acceptPause             = 100 * time.Millisecond
 )
 
 // Port is a daemon's cluster port. Until the daemon is a member, it closes every connection.
@@ -57,8 +60,12 @@ func Listen(ctx context.Context, listen, advertise string) (*Port, error) {
 		p.Advertise = withPortOf(listen, listener)
 	}
 	p.accepting.Go(func() {
+		handshakes := make(chan struct{}, maxHandshakes)
+		endHandshake := func() { <-handshakes }
 		acceptAll(listener, func(conn net.Conn) {
-			if n := p.network.Load(); n == nil || !n.tasks.start(func() { n.accept(conn) }) {
+			handshakes <- struct{}{}
+			if n := p.network.Load(); n == nil || !n.tasks.start(func() { n.accept(conn, endHandshake) }) {
+				endHandshake()
 				_ = conn.Close()
 			}
 		})
@@ -137,11 +144,16 @@ type peerConn struct {
 	from    proto.UID
 	raw     net.Conn
 	release func() bool
+	// onClose, if set, may be called more than once.
+	onClose func()
 }
 
 // Close says no goodbye in TLS, which would wait for a peer that has stopped reading.
 func (c *peerConn) Close() error {
 	c.release()
+	if c.onClose != nil {
+		c.onClose()
+	}
 	return c.raw.Close()
 }
 
@@ -149,7 +161,7 @@ func (n *network) own(raw net.Conn) *peerConn {
 	return &peerConn{raw: raw, release: context.AfterFunc(n.ctx, func() { _ = raw.Close() })}
 }
 
-func (n *network) accept(raw net.Conn) {
+func (n *network) accept(raw net.Conn, endHandshake func()) {
 	conn := n.own(raw)
 	secure := tls.Server(raw, &tls.Config{
 		MinVersion:             tls.VersionTLS13,
@@ -168,12 +180,28 @@ func (n *network) accept(raw net.Conn) {
 	ctx, cancel := context.WithTimeout(n.ctx, handshakeTimeout)
 	defer cancel()
 	err := secure.HandshakeContext(ctx)
+	endHandshake()
 	handle := n.handlers[protocol(secure.ConnectionState().NegotiatedProtocol)]
 	if err != nil || handle == nil {
 		_ = conn.Close()
 		return
 	}
 	handle(conn)
+}
+
+// limitingJoins returns a handler that passes on only a few connections at a time, and closes each before long.
+func limitingJoins(handle func(*peerConn)) func(*peerConn) {
+	joins := make(chan struct{}, maxJoins)
+	return func(conn *peerConn) {
+		select {
+		case joins <- struct{}{}:
+			expiry := time.AfterFunc(joinConnectionLife, func() { _ = conn.raw.Close() })
+			conn.onClose = sync.OnceFunc(func() { expiry.Stop(); <-joins })
+			handle(conn)
+		default:
+			_ = conn.Close()
+		}
+	}
 }
 
 // dialError is a failure to connect, after which nothing has been sent.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -59,32 +60,31 @@ func (r *Recovered) recover(ctx context.Context, db *home.Database, force bool) 
 	if err := db.Store().View(func(v *fold.View) error { rows = memberRows(v); return nil }); err != nil {
 		return err
 	}
-	// Without its file, a member is one whose files were moved. One whose recovery was cut short has no rows.
 	id, idErr := loadIdentity(h)
-	if len(rows) == 0 && (idErr != nil || !hasRecovery(db)) {
+	switch {
+	case len(rows) == 0 && !id.Leaving:
 		return errNoMember(h)
-	}
-	if idErr == nil && !force {
+	case force:
+	case idErr != nil:
+		return proto.Errorf(proto.CodeConflict,
+			"without a sound %s, this member cannot ask whether the others are at work", home.MemberFile).
+			WithHint("if they are, join them again from an empty home; if they are lost for good, add --force")
+	default:
 		if err := checkNobodyAnswers(ctx, &id, rows); err != nil {
 			return err
 		}
 	}
-	writer, logErr := applyWholeLog(ctx, db)
+	for _, row := range rows {
+		if row.ID != id.ID && idErr == nil {
+			r.Left = append(r.Left, row.Name)
+		}
+	}
+	writer, logErr := applyWholeLog(ctx, db, &id)
 	if logErr != nil {
 		r.LogError = logErr.Error()
 	}
-	store, err := db.StoreFor(ctx, writer, nil)
-	if err != nil {
-		return err
-	}
-	if err := store.Update(ctx, func(tx *fold.Tx) error {
-		for _, row := range memberRows(tx.View) {
-			if row.ID != id.ID {
-				r.Left = append(r.Left, row.Name)
-			}
-		}
-		shared := sharedSettings(tx.View)
-		tx.LeaveCluster()
+	id.ID = cmp.Or(id.ID, proto.NewUID(time.Now()))
+	if err := leave(ctx, db, writer, &id, func(tx *fold.Tx, shared Settings) error {
 		settingsTable.Put(tx.Side(), settingsKey, &shared)
 		r.Events = tx.EventCount()
 		return federation.RecoverWholeDaemon(tx, proto.RestoreCluster, tx.Now())
@@ -92,13 +92,30 @@ func (r *Recovered) recover(ctx context.Context, db *home.Database, force bool) 
 		return err
 	}
 	r.Name, _ = nameFor(id.Name)
-	return errors.Join(h.ForgetMark(), Found(h, r.Name, id.BrokerPort))
+	if err := h.ForgetMark(); err != nil {
+		return err
+	}
+	return Found(h, r.Name, id.BrokerPort)
 }
 
-func hasRecovery(db *home.Database) (found bool) {
-	// Damage ends the recovery a moment later.
-	_ = db.Store().View(func(v *fold.View) error { found = len(v.Recovery().Projects) > 0; return nil })
-	return found
+// leave drops all that makes the database a member's, and then runs then in the same command. Its commits count from
+// nothing again, so the Raft log must never be applied to it after that, even if the rest is cut short.
+func leave(
+	ctx context.Context, db *home.Database, w *eventlog.Writer, id *identity, then func(*fold.Tx, Settings) error,
+) error {
+	id.Leaving = true
+	if err := id.save(db.Home); err != nil {
+		return err
+	}
+	store, err := db.StoreFor(ctx, w, nil)
+	if err != nil {
+		return err
+	}
+	return store.Update(ctx, func(tx *fold.Tx) error {
+		shared := sharedSettings(tx.View)
+		tx.LeaveCluster()
+		return then(tx, shared)
+	})
 }
 
 func checkNobodyAnswers(ctx context.Context, id *identity, rows []memberRow) error {
@@ -126,9 +143,9 @@ func checkNobodyAnswers(ctx context.Context, id *identity, rows []memberRow) err
 
 // applyWholeLog applies every commit in the Raft log, also those that the member had not yet heard to be committed.
 // Any of them may have been answered. It returns the database's writer, even with an error.
-func applyWholeLog(ctx context.Context, db *home.Database) (*eventlog.Writer, error) {
+func applyWholeLog(ctx context.Context, db *home.Database, id *identity) (*eventlog.Writer, error) {
 	machine, err := newStateMachine(ctx, db, hclog.NewNullLogger())
-	if err != nil {
+	if err != nil || id.Leaving {
 		return machine.replayer, err
 	}
 	storage, err := openStorage(db.Home)
@@ -159,7 +176,11 @@ func (s *stateMachine) applyAtOnce(entry []byte) error {
 // that is no restore. The database must be opened again afterwards.
 func Dissolve(ctx context.Context, db *home.Database) error {
 	h := db.Home
-	alone, err := isAlone(db)
+	id, err := loadIdentity(h)
+	if err != nil {
+		return err
+	}
+	alone, err := isAlone(h, id.ID)
 	if err != nil {
 		return err
 	}
@@ -167,13 +188,9 @@ func Dissolve(ctx context.Context, db *home.Database) error {
 		return proto.Errorf(proto.CodeValidation, "%s is a member of a cluster, and needs --cluster-listen", h).
 			WithHint("give it the address that it had; if the others are lost for good, run `kata cluster recover`")
 	}
-	writer, err := applyWholeLog(ctx, db)
-	if err != nil {
-		return err
-	}
-	store, err := db.StoreFor(ctx, writer, nil)
+	writer, err := applyWholeLog(ctx, db, &id)
 	if err == nil {
-		err = store.Update(ctx, func(tx *fold.Tx) error { tx.LeaveCluster(); return nil })
+		err = leave(ctx, db, writer, &id, func(*fold.Tx, Settings) error { return nil })
 	}
 	if err != nil {
 		return err
@@ -185,12 +202,8 @@ func Dissolve(ctx context.Context, db *home.Database) error {
 }
 
 // isAlone reports whether Raft's latest list of members has only this one.
-func isAlone(db *home.Database) (bool, error) {
-	id, err := loadIdentity(db.Home)
-	if err != nil {
-		return false, err
-	}
-	storage, err := openStorage(db.Home)
+func isAlone(h home.Dir, id proto.UID) (bool, error) {
+	storage, err := openStorage(h)
 	if err != nil {
 		return false, err
 	}
@@ -209,5 +222,5 @@ func isAlone(db *home.Database) (bool, error) {
 		}
 	}
 	servers := raft.DecodeConfiguration(latest).Servers
-	return len(servers) == 1 && servers[0].ID == raftID(id.ID), nil
+	return len(servers) == 1 && servers[0].ID == raftID(id), nil
 }

@@ -22,7 +22,9 @@ const (
 
 type report struct {
 	memberRow
-	Commit  int64     `json:"commit"`
+	Commit int64 `json:"commit"`
+	// Room is the size of the largest database that it could be sent.
+	Room    int64     `json:"room"`
 	Trouble string    `json:"trouble,omitzero"`
 	Now     time.Time `json:"now"`
 }
@@ -123,7 +125,7 @@ func (m *Member) reportToAll(changed <-chan struct{}) {
 }
 
 func (m *Member) reportTo(ctx context.Context, to peer) error {
-	r := report{m.describe(), m.machine.last.Load(), m.trouble(), m.db.Store().Now()}
+	r := report{m.describe(), m.machine.last.Load(), m.room(), m.trouble(), m.db.Store().Now()}
 	reply, err := call[reportReply](ctx, m.calls, to, reportPath, &r)
 	if ctx.Err() == nil {
 		m.contact.note(to.ID, err)

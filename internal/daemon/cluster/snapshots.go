@@ -18,7 +18,11 @@ import (
 // A snapshot is only a note of how far the database holds the log. A member that needs one is sent the database as it
 // is by then. That is later than the note says, which does no harm, since the commits in between are void there.
 
-var snapshotKey = []byte("kata.snapshot")
+var (
+	snapshotKey = []byte("kata.snapshot")
+	// installingKey is set from just before a database is installed until its note is stored.
+	installingKey = []byte("kata.installing")
+)
 
 const (
 	// An image keeps the file from reusing its pages, so one that is not being read is given up.
@@ -66,6 +70,33 @@ func (s *storage) saveSnapshotNote(note snapshotNote) error {
 		return err
 	}
 	return s.votes.Set(snapshotKey, data)
+}
+
+// mismatch says why a database that ends at a commit cannot be the one that this directory belongs to, or "". If either
+// is an old copy, the member could be elected without a commit that it had helped to make.
+func (s *storage) mismatch(last int64) (why string, err error) {
+	note, err := s.snapshotNote()
+	if err != nil {
+		return "", err
+	}
+	if last < note.Commit {
+		return fmt.Sprintf("its database ends at commit %d, and once had %d", last, note.Commit), nil
+	}
+	highest, parts := note.Commit, assembler{}
+	for entry, err := range s.entries.all {
+		if err == nil && entry.Type == raft.LogCommand && highest < last {
+			var commit proposed
+			commit, _, err = parts.add(entry.Data)
+			highest = max(highest, commit.Number)
+		}
+		if err != nil {
+			return "its Raft log cannot be read: " + err.Error(), nil
+		}
+	}
+	if installing, _ := s.votes.GetUint64(installingKey); highest < last && installing == 0 {
+		return fmt.Sprintf("its Raft log ends at commit %d, and once had %d", highest, last), nil
+	}
+	return "", nil
 }
 
 // snapshots implements raft.SnapshotStore.
@@ -166,7 +197,7 @@ func (s *sink) Cancel() error {
 // Close installs the database before it stores the note, so that the note never claims more than the database holds.
 func (s *sink) Close() error {
 	if s.file != nil {
-		err := s.file.Close()
+		err := errors.Join(s.file.Close(), s.storage.votes.SetUint64(installingKey, 1))
 		if err == nil {
 			err = s.machine.install(s.file.Name())
 		}
@@ -184,5 +215,8 @@ func (s *sink) Close() error {
 		return err
 	}
 	s.note.Commit = s.machine.last.Load()
-	return s.storage.saveSnapshotNote(s.note)
+	if err := s.storage.saveSnapshotNote(s.note); err != nil || s.file == nil {
+		return err
+	}
+	return s.storage.votes.SetUint64(installingKey, 0)
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"time"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -60,7 +59,7 @@ func (t *Term) Status() (status proto.ClusterStatus) {
 }
 
 func (t *Term) awaitFirstReport(id proto.UID) follower {
-	for t.follower(id).heardAt.IsZero() && time.Since(t.began) < reportEvery && pause(t.working, pollEvery, nil) {
+	for t.follower(id).heardAt.IsZero() && t.servedFor() < reportEvery && pause(t.working, pollEvery, nil) {
 		continue
 	}
 	return t.follower(id)

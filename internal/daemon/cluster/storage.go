@@ -103,6 +103,7 @@ func (s *storage) close() error { return errors.Join(s.entries.Close(), s.votes.
 type entryLog struct {
 	*raftboltdb.BoltStore
 	failure failure
+	storing stopwatch
 	bytes   atomic.Int64
 
 	mu    sync.Mutex
@@ -146,6 +147,7 @@ func (l *entryLog) count(entries ...*raft.Log) {
 func (l *entryLog) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
 
 func (l *entryLog) StoreLogs(entries []*raft.Log) error {
+	defer l.storing.start()()
 	err := l.BoltStore.StoreLogs(entries)
 	l.failure.note(err)
 	if err == nil {

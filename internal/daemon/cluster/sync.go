@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -104,4 +105,17 @@ func (f *failure) within(age time.Duration) error {
 		return nil
 	}
 	return f.err
+}
+
+// stopwatch times one step at a time, so that another goroutine can tell that it hangs.
+type stopwatch struct{ since atomic.Pointer[time.Time] }
+
+func (s *stopwatch) start() (stop func()) {
+	s.since.Store(new(time.Now()))
+	return func() { s.since.Store(nil) }
+}
+
+func (s *stopwatch) isPast(limit time.Duration) bool {
+	since := s.since.Load()
+	return since != nil && time.Since(*since) > limit
 }

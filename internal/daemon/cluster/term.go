@@ -32,7 +32,6 @@ type Term struct {
 
 	member   *Member
 	raftTerm uint64
-	began    time.Time
 	// valid ends when the term can commit no more. working ends before that, when the hub should stop.
 	valid, working context.Context
 	end, stopWork  context.CancelFunc
@@ -43,8 +42,9 @@ type Term struct {
 
 	mu        sync.Mutex
 	followers map[proto.UID]*follower
-	// firstCommit is the last that was made before the term.
-	firstCommit int64
+	// servingSince is zero until the hub takes requests and reports. firstCommit is the last that was made by then.
+	servingSince time.Time
+	firstCommit  int64
 }
 
 // Hub is what a leader runs.
@@ -59,8 +59,22 @@ type Hub interface {
 
 // Serve has the requests of all members go to a hub, until it should stop.
 func (t *Term) Serve(hub Hub) {
+	t.mu.Lock()
+	t.servingSince, t.firstCommit = time.Now(), t.member.machine.last.Load()
+	t.mu.Unlock()
+	t.member.leadFailure.note(nil)
 	t.hub.Store(&hub)
 	t.member.changed.raise()
+}
+
+// servedFor is zero while the hub is still starting.
+func (t *Term) servedFor() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.servingSince.IsZero() {
+		return 0
+	}
+	return time.Since(t.servingSince)
 }
 
 // Over returns a channel that is closed once the term can commit no more.

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -45,6 +46,10 @@ type transport struct {
 	isWanted func(term uint64, follower raft.ServerAddress) bool
 	// cannotLead says why the member should ask for no vote, if it should not.
 	cannotLead func() error
+	// checkDisk fails while the member should be silent.
+	checkDisk func() error
+	// canTake reports whether a follower could store a database of some size.
+	canTake func(follower raft.ServerAddress, size int64) bool
 
 	mu   sync.Mutex
 	acks map[raft.ServerID]ack
@@ -64,6 +69,9 @@ func newTransport(stream raftStream, logger hclog.Logger) *transport {
 		acks: map[raft.ServerID]ack{},
 		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 			Stream: stream, Logger: logger, MaxPool: pooledConnections, Timeout: rpcTimeout,
+			// One commit is in flight at a time, so a pipeline gains nothing. Raft's also blocks for good if a
+			// follower refuses a message while two more are on their way.
+			MaxRPCsInFlight: 1,
 		}),
 	}
 }
@@ -81,6 +89,9 @@ func (t *transport) AppendEntries(
 	id raft.ServerID, to raft.ServerAddress, req *raft.AppendEntriesRequest, res *raft.AppendEntriesResponse,
 ) error {
 	isHeartbeat := req.PrevLogEntry == 0 && req.LeaderCommitIndex == 0 && len(req.Entries) == 0
+	if err := t.checkDisk(); err != nil {
+		return err
+	}
 	sentAt := time.Now()
 	err := t.NetworkTransport.AppendEntries(id, to, req, res)
 	if isHeartbeat && err == nil && res.Success {
@@ -92,6 +103,19 @@ func (t *transport) AppendEntries(
 		err = t.NetworkTransport.AppendEntries(id, to, req, res)
 	}
 	return err
+}
+
+var errNoRoom = errors.New("the follower could not store it")
+
+// InstallSnapshot spares the leader from sending its whole database again and again to a follower whose disk is full.
+func (t *transport) InstallSnapshot(
+	id raft.ServerID, to raft.ServerAddress, req *raft.InstallSnapshotRequest, res *raft.InstallSnapshotResponse,
+	data io.Reader,
+) error {
+	if !t.canTake(to, req.Size) {
+		return errNoRoom
+	}
+	return t.NetworkTransport.InstallSnapshot(id, to, req, res, data)
 }
 
 // pastDeadConnections repeats a call that may have met a pooled connection which the other end had closed.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
@@ -81,6 +82,9 @@ func (c Config) Portable(dir string) (Config, error) {
 	var failures []error
 	inline := func(key string, value, file *string) {
 		secret, err := readSecret(key, *value, *file, dir)
+		if !utf8.ValidString(secret) {
+			err = proto.Errorf(proto.CodeValidation, "%s_file: must hold UTF-8 text, to be shared in a cluster", key)
+		}
 		*value, *file, failures = secret, "", append(failures, err)
 	}
 	c.Webhooks, c.Mail = slices.Clone(c.Webhooks), slices.Clone(c.Mail)
