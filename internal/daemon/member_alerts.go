@@ -3,11 +3,13 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon/cluster"
+	"github.com/katacron/katacron/internal/durable"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -47,7 +49,7 @@ func checkMembers(term *cluster.Term) check {
 
 // alertWhileLeaderless tells the channels when this member has no leader. If the majority is down, nobody else can.
 func (p *process) alertWhileLeaderless(m *cluster.Member) {
-	direct := notify.OpenDirect(p.cfg.Home.Path(toldFile), p.cfg.Logger.Named("notify"))
+	direct := &notify.Direct{Logger: p.cfg.Logger.Named("notify"), Told: p.loadTold()}
 	var trouble *proto.Alert
 	var triedAt time.Time
 	// The alert's patience is on the daemon's clock, as that of every other is.
@@ -62,7 +64,7 @@ func (p *process) alertWhileLeaderless(m *cluster.Member) {
 			p.cfg.Logger.Error("has no leader, so it runs and answers nothing", "error", m.ErrNoLeader(nil))
 		}
 		isDue := trouble != before || time.Since(triedAt) > tellLeaderlessEvery
-		if isDue && (trouble != nil || isWell && direct.IsOpen()) {
+		if isDue && (trouble != nil || isWell && len(direct.Told) > 0) {
 			triedAt = time.Now()
 			p.tellDirectly(p.ctx, direct, m, trouble)
 		}
@@ -93,5 +95,24 @@ func (p *process) tellDirectly(ctx context.Context, direct *notify.Direct, m *cl
 	direct.Tell(ctx, p.db.Store(), channels, trouble)
 	for _, c := range channels {
 		c.Close()
+	}
+	p.saveTold(direct.Told)
+}
+
+// loadTold takes a file that cannot be read for one that is empty.
+func (p *process) loadTold() (told map[string]proto.Alert) {
+	data, err := os.ReadFile(p.cfg.Home.Path(toldFile))
+	if err != nil || proto.Decode(data, &told) != nil || told == nil {
+		return map[string]proto.Alert{}
+	}
+	return told
+}
+
+// saveTold may fail, as on a full disk. That matters only if the member is restarted while the alert is open.
+func (p *process) saveTold(told map[string]proto.Alert) {
+	if len(told) == 0 {
+		_ = os.Remove(p.cfg.Home.Path(toldFile))
+	} else if data, err := proto.Encode(told); err == nil {
+		_ = durable.WriteFile(p.cfg.Home.Path(toldFile), data)
 	}
 }
