@@ -29,6 +29,7 @@ func newGuide(t *testing.T) *guide {
 		drill: &drill{T: t, dir: t.TempDir(), unplayed: map[string]string{}, running: map[string]*process{}},
 		ports: map[string]string{},
 	}
+	g.workDir = t.TempDir() // kata init leaves a file there
 	for _, section := range heading.Split(string(must(os.ReadFile("../../docs/cluster.md"))), -1) {
 		title, _, _ := strings.Cut(section, "\n")
 		for _, block := range shellBlock.FindAllStringSubmatch(section, -1) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"net"
@@ -21,6 +22,9 @@ import (
 // and directories are replaced by ones that the test owns.
 type drill struct {
 	*testing.T
+	// workDir is where the commands run, if that is not among the examples.
+	workDir string
+
 	dir, address string
 	// unplayed has the commands under each heading.
 	unplayed map[string]string
@@ -90,7 +94,7 @@ func (d *drill) destroy(name string) {
 func (d *drill) try(name, script string) (out []byte, said string, err error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(d.Context(), "sh", "-euc", strings.ReplaceAll(script, "CODE", d.code))
-	cmd.Dir = "../../examples"
+	cmd.Dir = cmp.Or(d.workDir, "../../examples")
 	cmd.Stderr = &stderr
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"),

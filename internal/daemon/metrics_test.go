@@ -66,7 +66,10 @@ func TestMetrics(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	served := hub.Get("/metrics").Body + spoke.Get("/metrics").Body
+	member := daemontest.New(t, daemon.Config{ClusterListen: "127.0.0.1:0"})
+	member.Do("POST cluster/invites", "")
+	awaitMetrics(t, member, `kata_cluster_member_healthy\{.*\} 1`)
+	served := hub.Get("/metrics").Body + spoke.Get("/metrics").Body + member.Get("/metrics").Body
 	for _, name := range regexp.MustCompile(`kata_\w+`).FindAllString(string(rules), -1) {
 		if !strings.Contains(served, "\n"+name+" ") && !strings.Contains(served, "\n"+name+"{") {
 			t.Errorf("the example rules use %s, which no daemon serves", name)
