@@ -32,6 +32,8 @@ type Verification struct {
 	Events   int64           `json:"events"`
 	Projects []ProjectDigest `json:"projects"`
 	Problems []string        `json:"problems,omitempty"`
+	// Behind says why a member of a cluster could not catch up first. It has then checked only what it holds.
+	Behind string `json:"behind,omitzero"`
 }
 
 // ProjectDigest sums up a project's folded state. Replicas that hold the same

@@ -38,6 +38,9 @@ type ActorRequest struct {
 // ProjectResponse holds one project.
 type ProjectResponse struct {
 	Project Project `json:"project"`
+	// RestoredAt is when the daemon last put it back from a backup or a copy, after which an event's ID may be
+	// another's. Only a read of the project has it.
+	RestoredAt time.Time `json:"restored_at,omitzero"`
 }
 
 // ProjectList holds projects, in the order of their names.

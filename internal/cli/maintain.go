@@ -38,6 +38,9 @@ func (a *app) verifyCommand() *cobra.Command {
 			for _, problem := range result.Problems {
 				p.line("Problem: %s", problem)
 			}
+			if result.Behind != "" {
+				p.line("This copy may lack the hub's latest events, since %s.", result.Behind)
+			}
 			if result.OK {
 				p.line("OK: %s.", count(result.Events, "event"))
 				drawOrigin(p, &result)

@@ -13,11 +13,15 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon/api"
 	"github.com/katacron/katacron/internal/daemon/cluster"
+	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/metrics"
 	"github.com/katacron/katacron/proto"
 )
 
 // This file wires a daemon to its cluster.
+
+// MemberName returns the name by which a member's cluster knows it.
+func MemberName(h home.Dir) (string, error) { return cluster.NameIn(h) }
 
 func (p *process) clusterOptions() cluster.Options {
 	cfg := p.cfg
@@ -126,9 +130,9 @@ func (p *process) lead(ctx context.Context, term *cluster.Term) error {
 }
 
 func (p *process) serveAsMember(m *cluster.Member, w http.ResponseWriter, r *http.Request) {
-	isOwnersStatus := r.URL.Path == api.ClusterPath && m.IsOwner(r)
+	needsNoLeader := (r.URL.Path == api.ClusterPath || r.URL.Path == api.JoinClusterPath) && m.IsOwner(r)
 	switch {
-	case r.URL.Path == api.HealthPath, isOwnersStatus:
+	case r.URL.Path == api.HealthPath, needsNoLeader:
 		p.ownAPI().ServeHTTP(w, r)
 	case api.IsAboutMember(r):
 		m.Observe(w, r, p.ownAPI)
@@ -205,6 +209,10 @@ func (c membership) HasLeader() bool {
 	return m == nil || m.State().HasLeader
 }
 
+func (c membership) MayJoin() bool { return c.port != nil && c.member.Load() == nil }
+
+func (membership) WhyBehind(r *http.Request) string { return cluster.WhyBehind(r) }
+
 func (c membership) MemberReached(r *http.Request) (none proto.UID) {
 	if m := c.member.Load(); m != nil {
 		return m.MemberReached(r)
@@ -259,8 +267,8 @@ func (c membership) Join(ctx context.Context, code string) (proto.ClusterJoined,
 
 func (c membership) checkEmpty() error {
 	if c.member.Load() != nil {
-		return proto.Errorf(proto.CodeConflict, "this daemon is a member of a cluster already").
-			WithHint("run the join against the new daemon; `kata cluster status` shows the members")
+		return proto.Errorf(proto.CodeConflict, "this daemon has joined a cluster already").
+			WithHint("run the join against the new daemon; if this one has been given up, start it with an empty home")
 	}
 	return c.db.Store().View(func(v *fold.View) error {
 		if v.Head().Seq == 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/runner"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
@@ -35,6 +36,9 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // enterFleet joins the code's project, if there is a code, and returns the machine's name.
 func (s *service) enterFleet(ctx context.Context) (string, error) {
+	if err := s.awaitCluster(ctx); err != nil {
+		return "", err
+	}
 	memberships, err := s.memberships(ctx)
 	if err != nil {
 		return "", err
@@ -75,7 +79,26 @@ func (s *service) enterFleet(ctx context.Context) (string, error) {
 			return name, nil
 		}
 	}
+	if s.isNew() && s.Daemon.Home.IsMember() {
+		return daemon.MemberName(s.Daemon.Home) // no other member has it, though their hosts may share a name
+	}
 	return s.Name, nil
+}
+
+// awaitCluster returns once a daemon with a cluster port has a hub to answer for. The member must stay up meanwhile,
+// since the others may need its vote.
+func (s *service) awaitCluster(ctx context.Context) error {
+	for s.Daemon.ClusterListen != "" {
+		list, err := s.api.Projects(ctx, client.ListOptions{})
+		mayYetJoin := len(list.Projects) == 0 && s.Code == "" && s.isNew()
+		if err == nil && !mayYetJoin || err != nil && proto.AsError(err).Code != proto.CodeUnavailable {
+			return err
+		}
+		if !sleep(ctx, firstPause) {
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 // isNew reports whether the machine's name is only the host's, and no runner has gone by it.

@@ -28,8 +28,10 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 		tried []*member
 		// refusal is the latest reason that a member gave. It says more than lost, the latest failure to get one.
 		refusal, lost error
-		refusalTime   time.Duration
-		giveUpAt      time.Time
+		// badToken is one address's word against the token. That may be a daemon which has left the cluster.
+		badToken    error
+		refusalTime time.Duration
+		giveUpAt    time.Time
 	)
 	for {
 		m, healthy, err := c.choose(ctx, tried)
@@ -37,7 +39,7 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 			return nil, ctx.Err()
 		}
 		if err != nil {
-			return nil, cmp.Or(refusal, lost, err)
+			return nil, cmp.Or(refusal, lost, badToken, err)
 		}
 		// The same refusal from another member would come too late, and the caller would learn no reason.
 		if deadline, ok := ctx.Deadline(); ok && !healthy && refusal != nil && time.Until(deadline) < refusalTime {
@@ -52,6 +54,13 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 		case errors.Is(err, context.DeadlineExceeded):
 			c.noteFailed(m)
 			return nil, err
+		case err != nil && proto.AsError(err).Code == proto.CodeTokenInvalid && badToken == nil:
+			c.noteFailed(m)
+			badToken = err
+			if tried = append(tried, m); len(tried) == len(c.members) {
+				return nil, cmp.Or(refusal, lost, badToken)
+			}
+			continue
 		case !mayBeTheMembersFault(err):
 			c.noteWorked(m)
 			return res, err
@@ -71,7 +80,7 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 		} else {
 			lost = err
 		}
-		if len(tried) == 0 {
+		if giveUpAt.IsZero() {
 			giveUpAt = time.Now().Add(failoverTime)
 		}
 		tried = append(tried, m)

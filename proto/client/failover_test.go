@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/cli/membertest"
+	"github.com/katacron/katacron/internal/daemon"
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
@@ -221,6 +222,26 @@ func TestHubsOwnRefusalIsNotTakenToAnotherMember(t *testing.T) {
 	_, spare := c.settle()
 	if _, err := c.client.Project("absent").Get(c.ctx); codeOf(err) != proto.CodeNotFound || spare.Count("/api/") > 0 {
 		t.Errorf("got %v, and the other member got %d requests", err, spare.Count("/api/"))
+	}
+}
+
+func TestDaemonThatHasLeftTheClusterIsPassedOver(t *testing.T) {
+	c := newCluster(t)
+	stranger := daemontest.New(t, daemon.Config{})
+	const writer = `{"actor":"ci","role":"write"}`
+	c.client = connect(t, stranger.URL+","+c.second.URL, c.Do("POST tokens", writer).Text("plaintext"))
+	c.demo = c.client.Project("demo")
+	if err := c.write(); err != nil {
+		t.Fatal(err)
+	}
+	c.wantIssues(t, 1)
+
+	unknown := stranger.Do("POST tokens", writer).Text("plaintext")
+	c.first.Kill()
+	for _, urls := range []string{c.URL + "," + c.second.URL, c.first.URL + "," + c.second.URL} {
+		if _, err := connect(t, urls, unknown).Whoami(c.ctx); codeOf(err) != proto.CodeTokenInvalid {
+			t.Errorf("a token that no member knows gets %v", err)
+		}
 	}
 }
 

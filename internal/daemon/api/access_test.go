@@ -49,7 +49,7 @@ var rules = []rule{
 	{"POST /api/v1/cluster/invites", "admin", "daemon", "", 409},
 	{"POST /api/v1/cluster/join", "admin", "daemon", `{"code":"none"}`, 409},
 	{"DELETE /api/v1/cluster/members/{name}", "admin", "daemon", "", 409},
-	{"POST /api/v1/cluster/transfer", "admin", "daemon", "", 409},
+	{"POST /api/v1/cluster/transfer", "admin", "daemon", `{"to":"edge"}`, 409},
 	{"GET /api/v1/projects", "read", "subtree", "", 200},
 	{"POST /api/v1/projects", "admin", "daemon", `{"name":"third"}`, 200},
 	{"GET P", "read", "subtree", "", 200},
@@ -301,7 +301,8 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 		caller := f.holder(r.role, scope)
 		route, body := f.fill(r)
 		if strings.HasPrefix(r.route, "P") || strings.HasPrefix(r.route, "DELETE P") {
-			if !strings.Contains(route, "/tokens") && !strings.Contains(route, "/federation") {
+			takesNoActor := func(part string) bool { return strings.Contains(route, part) }
+			if !slices.ContainsFunc([]string{"/tokens", "/federation", "/cluster"}, takesNoActor) {
 				body = strings.Replace(`{"actor":"mimic",`+cmp.Or(body, "{}")[1:], ",}", "}", 1)
 			}
 		}

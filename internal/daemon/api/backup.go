@@ -76,6 +76,7 @@ func (s *server) backupRoutes() {
 			return err
 		}
 		err = withCopyLimit(func() error { return c.withScratchDir(verify) })
+		result.Behind = s.Cluster.WhyBehind(c.r)
 		return result, err
 	})
 }

@@ -39,7 +39,9 @@ func (c *call) authorize(v *fold.View) (err error) {
 	c.view = v
 	c.caller, err = c.credential.Check(v)
 	c.recent.Note(c.credential, err == nil)
-	if err != nil {
+	if err != nil && c.waitsToJoin(v) {
+		return errWaitsToJoin()
+	} else if err != nil {
 		return err
 	}
 	if ref := c.r.PathValue("project_id"); ref != "" {

@@ -5,11 +5,15 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
 )
 
-// ClusterPath is the route of a cluster's status.
-const ClusterPath = root + "/cluster"
+// The routes of a cluster's status, and of a join.
+const (
+	ClusterPath     = root + "/cluster"
+	JoinClusterPath = ClusterPath + "/join"
+)
 
 // ChangesCluster reports whether a request may be one for which a leader hands over.
 func ChangesCluster(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, ClusterPath+"/") }
@@ -25,6 +29,18 @@ type Cluster interface {
 	MemberReached(*http.Request) proto.UID
 	// HasLeader is true for a lone daemon.
 	HasLeader() bool
+	// WhyBehind says why a member that answers a request for itself may lack some commits, and is otherwise empty.
+	WhyBehind(*http.Request) string
+	// MayJoin reports whether the daemon has a cluster port, and is no member.
+	MayJoin() bool
+}
+
+// waitsToJoin reports whether the daemon may stand in a lost member's place, where that one's clients still come.
+func (s *server) waitsToJoin(v *fold.View) bool { return v.Head().Seq == 0 && s.Cluster.MayJoin() }
+
+func errWaitsToJoin() error {
+	return proto.Errorf(proto.CodeUnavailable, "this daemon is empty, and has yet to join a cluster").NotTaken().
+		WithHint("until then it knows only its owner's token; run `kata cluster join CODE` on its machine")
 }
 
 func (s *server) clusterRoutes() {
@@ -52,10 +68,13 @@ func (s *server) clusterRoutes() {
 	act(s, op{
 		id:      "joinCluster",
 		method:  http.MethodPost,
-		path:    ClusterPath + "/join",
+		path:    JoinClusterPath,
 		need:    adminDaemon,
 		summary: "Make an empty daemon a member of a cluster",
 	}, func(c *call, in *proto.ClusterJoinRequest) (proto.ClusterJoined, error) {
+		if err := c.authorizeNow(); err != nil {
+			return proto.ClusterJoined{}, err // it was revoked while the body was sent
+		}
 		return s.Cluster.Join(c.r.Context(), in.Code)
 	})
 	act(s, op{
@@ -74,6 +93,9 @@ func (s *server) clusterRoutes() {
 		need:    adminDaemon,
 		summary: "Have another member lead",
 	}, func(c *call, in *proto.ClusterTransferRequest) (proto.ClusterStatus, error) {
+		if err := c.authorizeNow(); err != nil {
+			return proto.ClusterStatus{}, err
+		}
 		return s.Cluster.Transfer(c.r.Context(), in.To)
 	})
 }

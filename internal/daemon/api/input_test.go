@@ -16,6 +16,8 @@ func TestEveryBodyIsDecodedStrictly(t *testing.T) {
 			takesNone := strings.HasSuffix(route, "/verify") ||
 				strings.HasSuffix(route, "/sync") ||
 				strings.HasSuffix(route, "/test") ||
+				strings.HasSuffix(route, "/cluster/invites") ||
+				strings.Contains(route, "/cluster/members/") ||
 				strings.Contains(route, "/tokens/")
 			if strings.HasPrefix(route, "GET") || takesNone {
 				continue
@@ -23,6 +25,8 @@ func TestEveryBodyIsDecodedStrictly(t *testing.T) {
 			field := "actor"
 			if strings.HasSuffix(route, "/join") {
 				field = "code"
+			} else if strings.HasSuffix(route, "/transfer") {
+				field = "to"
 			}
 			f.Try(route, "{\n%q:", field).Refused(400, "validation", "malformed JSON", "line 2")
 			f.Try(route, `{} {}`).Refused(400, "validation", "malformed JSON")

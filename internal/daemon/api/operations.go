@@ -39,10 +39,13 @@ func (s *server) operationsRoutes() {
 	})
 }
 
-// health needs no token, so it reveals only whether the database can be read, and a member has a leader.
+// health needs no token, so it reveals only whether the database can be read, and a hub is behind the address.
 func (s *server) health(w http.ResponseWriter, _ *http.Request) {
 	err := s.Store.View(func(v *fold.View) error {
 		v.RecordAt(v.Head().Seq)
+		if s.waitsToJoin(v) {
+			return errWaitsToJoin()
+		}
 		return nil
 	})
 	status, ok := http.StatusOK, err == nil && s.Cluster.HasLeader()

@@ -50,7 +50,7 @@ func (s *server) projectRoutes() {
 		need:    readIssues,
 		summary: "Read a project",
 	}, func(c *call) (proto.ProjectResponse, error) {
-		return oneProject(c.project, nil)
+		return proto.ProjectResponse{Project: c.project, RestoredAt: c.view.Restore(c.project.UID).RestoredAt}, nil
 	})
 	write(s, op{
 		id:      "renameProject",

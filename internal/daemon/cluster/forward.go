@@ -110,10 +110,18 @@ func (m *Member) Observe(w http.ResponseWriter, r *http.Request, own func() http
 			return err
 		})
 	if err != nil && m.IsOwner(r) {
-		own().ServeHTTP(w, r)
+		own().ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), behindKey{}, err.Error())))
 	} else if err != nil {
 		Refuse(w, err)
 	}
+}
+
+type behindKey struct{}
+
+// WhyBehind says why Observe has a request answered from a database that has not caught up, if it does.
+func WhyBehind(r *http.Request) string {
+	why, _ := r.Context().Value(behindKey{}).(string)
+	return why
 }
 
 // IsOwner reports whether a request has this member's owner token.

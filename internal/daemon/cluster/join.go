@@ -31,6 +31,12 @@ func nameFor(given string) (name string, isHosts bool) {
 	return host, true
 }
 
+// NameIn returns the name of the member whose home this is.
+func NameIn(h home.Dir) (string, error) {
+	id, err := loadIdentity(h)
+	return id.Name, err
+}
+
 // Found makes a lone daemon's home that of a cluster of one. Its spokes know it at brokerPort, if that is not zero.
 func Found(h home.Dir, name string, brokerPort int) error {
 	id := identity{ID: proto.NewUID(time.Now()), BrokerPort: brokerPort}

@@ -62,6 +62,9 @@ func TestMembersAreRemovedAndReplaced(t *testing.T) {
 	// Its disk is lost, and it comes back at the same address.
 	three.Config.Home = home.Dir(t.TempDir())
 	three.Start()
+	three.Try("GET /healthz", "").WantStatus(503)
+	three.As(one.Do("POST tokens", `{"actor":"ci","role":"read"}`).Text("plaintext")).Try("GET projects", "").
+		Refused(503, "unavailable", "yet to join").Want("error.data.not_taken", "true")
 	three.join(two.invite()).WantStatus(200)
 	all.awaitHealthy(t)
 
@@ -72,6 +75,8 @@ func TestMembersAreRemovedAndReplaced(t *testing.T) {
 	rest.awaitHealthy(t).wantTitles(t, "kept")
 	one.Try("POST projects/demo/issues", `{"title":"t"}`).Refused(503, "unavailable", "removed")
 	one.Stop()
+	one.Config.ClusterListen, one.Config.ClusterAdvertise, one.Config.ClusterName = "", "", ""
+	wantNoStart(t, one.Config, "has been removed")
 
 	// The last member can be a lone daemon again, and no other can.
 	two.Stop()

@@ -180,6 +180,10 @@ func Dissolve(ctx context.Context, db *home.Database) error {
 	if err != nil {
 		return err
 	}
+	if id.Removed {
+		return proto.Errorf(proto.CodeValidation, "%s has been removed from its cluster", h).
+			WithHint("the hub goes on without it; empty this home to use the machine again")
+	}
 	alone, err := isAlone(h, id.ID)
 	if err != nil {
 		return err
