@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -254,6 +255,21 @@ func TestTailEndsIfTheDaemonComesBackWithOtherEvents(t *testing.T) {
 	}
 	h.Start()
 	tail.ends(5, "come back without event")
+}
+
+// A hub's spokes can hand back what it has lost in another order, and leave the last event at its old ID.
+func TestTailEndsAfterARestoreThatKeepsItsLastEvent(t *testing.T) {
+	h := newTestHub(t)
+	h.useOwnHome("")
+	h.Issue("demo", "the last")
+	tail := h.kata("events", "--tail", "--json")
+	tail.prints("the last")
+	h.Stop()
+	file := filepath.Join(t.TempDir(), "backup.jsonl")
+	h.kata("export", "--output", file).ends(0, "")
+	h.kata("import", "--input", file, "--force").ends(0, "")
+	h.Start()
+	tail.ends(5, "has been restored")
 }
 
 func TestTailNamesADaemonThatIsAwayFromTheStart(t *testing.T) {

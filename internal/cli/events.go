@@ -1,6 +1,10 @@
 package cli
 
 import (
+	"context"
+	"fmt"
+	"time"
+
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/proto"
@@ -42,9 +46,9 @@ func (a *app) eventsCommand() *cobra.Command {
 }
 
 func (a *app) tail(p client.Project, after int64) error {
-	var lastUID proto.UID
+	var last printed
 	err := a.followThroughOutages(a.ctx, p, func(p client.Project) error {
-		if err := a.checkStillHolds(p, after, lastUID); err != nil {
+		if err := last.checkStillHeld(a.ctx, p); err != nil {
 			return err
 		}
 		for event, err := range p.Stream(a.ctx, after) {
@@ -54,7 +58,7 @@ func (a *app) tail(p client.Project, after int64) error {
 			if err != nil {
 				return err
 			}
-			after, lastUID = event.ID, event.UID
+			after, last.id, last.uid = event.ID, event.ID, event.UID
 		}
 		return nil
 	})
@@ -64,18 +68,36 @@ func (a *app) tail(p client.Project, after int64) error {
 	return err
 }
 
-// checkStillHolds fails if the daemon no longer has the last event that was printed, if any was. A daemon that was
-// restored uses IDs again, so going on after that ID would leave a gap.
-func (a *app) checkStillHolds(p client.Project, id int64, uid proto.UID) error {
-	if uid.IsZero() {
-		return nil
-	}
-	page, err := p.Events(a.ctx, client.EventsOptions{AfterID: id - 1, Limit: 1})
-	if err != nil || len(page.Events) > 0 && page.Events[0].ID == id && page.Events[0].UID == uid {
+// printed is the last event that a tail has printed, if it has printed any.
+type printed struct {
+	id  int64
+	uid proto.UID
+	// restoredAt is the project's, from before that.
+	restoredAt time.Time
+}
+
+// checkStillHeld fails if the daemon has been restored since, or no longer has the event. Such a daemon uses IDs again,
+// so going on after this one would leave a gap.
+func (last *printed) checkStillHeld(ctx context.Context, p client.Project) error {
+	project, err := p.Get(ctx)
+	if err != nil {
 		return err
 	}
-	return proto.Errorf(proto.CodeConflict, "the daemon has come back without event %d as it was printed", id).
-		WithHint("it may have been restored; read its events again from an earlier --after")
+	if last.uid.IsZero() {
+		last.restoredAt = project.RestoredAt
+		return nil
+	}
+	page, err := p.Events(ctx, client.EventsOptions{AfterID: last.id - 1, Limit: 1})
+	if err != nil {
+		return err
+	}
+	refusal := proto.Errorf(proto.CodeConflict, "the daemon has been restored, so IDs up to %d may be reused", last.id)
+	if len(page.Events) == 0 || page.Events[0].ID != last.id || page.Events[0].UID != last.uid {
+		refusal.Message = fmt.Sprintf("the daemon has come back without event %d as it was printed", last.id)
+	} else if project.RestoredAt.Equal(last.restoredAt) {
+		return nil
+	}
+	return refusal.WithHint("read its events again from an earlier --after")
 }
 
 // checkPageLimit refuses a --limit beyond one page.
