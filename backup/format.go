@@ -75,12 +75,15 @@ const Withheld = "WITHHELD"
 
 var credentials = regexp.MustCompile(`://[^\s/@,"']+@`)
 
+// clusterSetting matches the line of one in a config, where all are texts. A restore makes a lone daemon.
+var clusterSetting = regexp.MustCompile(`(?im)^[ \t]*["']?cluster[-_](listen|advertise|name)["']?[ \t]*=.*\n?`)
+
 func (f Files) config() string {
+	config := clusterSetting.ReplaceAllString(f.Config, "")
 	if f.Key != "" {
-		return f.Config
+		return config
 	}
 	// A channel's URL or password may be as secret as the key.
-	config := f.Config
 	var settings map[string]any
 	if toml.Unmarshal([]byte(config), &settings) != nil {
 		return "# These settings could not be read, and are " + Withheld + ".\n"

@@ -85,9 +85,9 @@ func (s *source) lines() {
 	if s.summary.Keys {
 		s.record(kindKey, file{s.opts.Key})
 	}
-	s.summary.Config = s.opts.Config != ""
-	if s.summary.Config {
-		s.record(kindConfig, file{s.opts.config()})
+	if config := s.opts.config(); config != "" {
+		s.summary.Config = true
+		s.record(kindConfig, file{config})
 	}
 	s.folded()
 	records(s, kindProgress, s.progress(), nil)
