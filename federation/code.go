@@ -60,7 +60,8 @@ func parseCode(text string) (*joinCode, error) {
 	if !ok || err != nil || json.Unmarshal(data, &code) != nil || !code.complete() {
 		return nil, proto.Errorf(proto.CodeValidation,
 			"code: this is not a whole join code; one starts with %s", codePrefix).
-			WithHint("copy all of what `kata machine invite` or `kata federation invite` printed on the hub")
+			WithHint("copy all of what `kata machine invite` or `kata federation invite` printed on the hub; " +
+				"a cluster's code is for `kata cluster join`")
 	}
 	return &code, nil
 }

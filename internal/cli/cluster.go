@@ -113,7 +113,7 @@ func (a *app) showCluster(status proto.ClusterStatus, err error) error {
 }
 
 func drawCluster(p page, status proto.ClusterStatus) {
-	const lone = "This daemon is in no cluster. Start it with --cluster-listen, and run `kata cluster invite`."
+	const lone = "This daemon is in no cluster. `kata cluster invite` starts one, and `kata cluster join` joins one."
 	table(p, status.Members, lone, "NAME ROLE URL LAG VERSION HEALTH", func(m proto.ClusterMember) []any {
 		role := "follower"
 		if m.Leader {
@@ -145,7 +145,7 @@ func spareVoters(status proto.ClusterStatus) int {
 func describeMargin(status proto.ClusterStatus) string {
 	switch spare := spareVoters(status); {
 	case status.Problem != "":
-		return "Nothing is being run, since " + status.Problem + "."
+		return "This member serves nothing, since " + status.Problem + "."
 	case spare > 0:
 		return fmt.Sprintf("The hub survives the loss of %s.", count(spare, "member"))
 	default:
@@ -188,7 +188,7 @@ func (d *doctor) checkCluster(c *client.Client) {
 	}
 	for _, m := range status.Members {
 		if !m.Healthy {
-			fix := "bring it back or, if it is lost, run `kata cluster remove " + m.Name + "` and have another join"
+			fix := "mend that or, if it is lost, run `kata cluster remove " + m.Name + "` and have another join"
 			d.add("cluster", verdictFail, fix, "%s: %s", m.Name, m.Problem)
 		}
 		if first := status.Members[0]; m.Version != first.Version {

@@ -18,6 +18,8 @@ const (
 	memberPatience = 30 * time.Second
 	// The channels are tried, or reminded, this often while there is no leader.
 	tellLeaderlessEvery = 15 * time.Second
+	// A daemon that stops waits this long for their answers.
+	tellGrace = 2 * time.Second
 	// toldFile holds what they have been told, so that the alert is resolved after a restart too.
 	toldFile = "leaderless.json"
 )
@@ -66,7 +68,7 @@ func (p *process) alertWhileLeaderless(m *cluster.Member) {
 		isDue := trouble != before || time.Since(triedAt) > tellLeaderlessEvery
 		if isDue && (trouble != nil || isWell && len(direct.Told) > 0) {
 			triedAt = time.Now()
-			p.tellDirectly(p.ctx, direct, m, trouble)
+			p.tellDirectly(direct, m, trouble)
 		}
 	}
 }
@@ -86,12 +88,16 @@ func leaderlessAlert(m *cluster.Member, since time.Time) *proto.Alert {
 	}
 }
 
-func (p *process) tellDirectly(ctx context.Context, direct *notify.Direct, m *cluster.Member, trouble *proto.Alert) {
+func (p *process) tellDirectly(direct *notify.Direct, m *cluster.Member, trouble *proto.Alert) {
 	channels, err := p.reloads.channelsWith(m.Inherited())
 	if err != nil {
 		p.cfg.Logger.Error("cannot set up the channels", "error", err)
 		return
 	}
+	// A message that a stop cut short might have arrived, and would then never be resolved.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(p.ctx))
+	defer cancel()
+	defer context.AfterFunc(p.ctx, func() { time.AfterFunc(tellGrace, cancel) })()
 	direct.Tell(ctx, p.db.Store(), channels, trouble)
 	for _, c := range channels {
 		c.Close()
