@@ -4,7 +4,7 @@ LAST_RELEASE := 90a856c
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: help build install run demo test race lint bench soak upgrade fuzz dist
+.PHONY: help build install run demo test race lint bench soak plants upgrade fuzz dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,8 +40,12 @@ $(LINT):
 bench: build ## Measure the daemon beside its floors and peers; ARGS='-run due' picks scenarios
 	cd bench && $(GO) run . $(ARGS)
 
-soak: ## Kill, cut, fill and restore a fleet under load; KILLS and SEED vary it
-	$(GO) test ./cmd/kata -run '^TestSoak$$' -count=1 -v -timeout 30m -soak.kills=$(KILLS) $(if $(SEED),-soak.seed=$(SEED))
+soak: ## Kill, cut, fill and restore a fleet, then a cluster; KILLS and SEED vary it, ONLY=Lone or Cluster picks one
+	$(GO) test ./cmd/kata -run '^Test$(or $(ONLY),.*)Soak$$' -count=1 -v -timeout 60m \
+		-soak.kills=$(KILLS) $(if $(SEED),-soak.seed=$(SEED))
+
+plants: ## Plant bugs in a cluster, one at a time, and require that its soak notices each; ARGS names some
+	sh scripts/plants.sh $(ARGS)
 
 upgrade: bin/$(LAST_RELEASE)/kata ## Check this tree against the last release's files, spokes and runners
 	$(GO) test ./cmd/kata -run '^TestLastRelease$$' -count=1 -release.binary="$(CURDIR)/$<"

@@ -25,8 +25,7 @@ import (
 
 const (
 	// run-failing succeeds while this file exists.
-	mendedFile    = "mended"
-	soakLateAfter = 3
+	mendedFile = "mended"
 
 	// A stretch counts once the hub has been up, with room on its disk, for this much of it. The second allows
 	// for the monitor's wait and for a spoke's next sync, and starts when the hub has settled.
@@ -57,7 +56,7 @@ type alertWatch struct {
 	mu sync.Mutex
 	// told holds the jobs that the hook has been sent an alert of.
 	told      map[string]bool
-	messages  int
+	messages  []proto.Alert
 	stretches []*stretch
 }
 
@@ -73,7 +72,7 @@ func (s *soak) listenForAlerts() {
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.messages++
+		w.messages = append(w.messages, *message.Data.Alert)
 		for _, job := range names(message.Data.Alert) {
 			w.told[job] = true
 		}
@@ -81,11 +80,11 @@ func (s *soak) listenForAlerts() {
 	s.Cleanup(w.hook.Close)
 }
 
-// writeChannels gives the hub its webhook, which a restore takes away.
-func (s *soak) writeChannels() {
+// writeChannels gives a hub its webhook, which a restore takes away.
+func (s *soak) writeChannels(hub *member) {
 	const config = "[[webhooks]]\nurl = '%s'\nfor = ['owner']\n" +
 		"secret = 'whsec_a2F0YWNyb24ncyB0ZXN0cyBzaWduIHdpdGggdGhpcw=='\n"
-	if path := filepath.Join(s.hub.disk.path, home.ConfigFile); contents(path) == "" {
+	if path := filepath.Join(hub.disk.path, home.ConfigFile); contents(path) == "" {
 		s.check(os.WriteFile(path, fmt.Appendf(nil, config, s.watch.hook.URL), 0o600))
 	}
 }
@@ -237,10 +236,13 @@ func (s *soak) checkAlerts() {
 			wrong = append(wrong, fmt.Sprintf("%+v", *st))
 		}
 	}
-	s.tally["messages"] = s.watch.messages
+	s.tally["messages"] = len(s.watch.messages)
 	s.watch.mu.Unlock()
 	s.report("each stretch in which a job did not succeed was alerted", wrong)
+	s.awaitNoAlerts()
+}
 
+func (s *soak) awaitNoAlerts() {
 	// The last run of the manual job may have died, and only another mends that.
 	must(s.hub.project().TriggerJob(s.Context(), s.runnerJobs[manualJob].UID, proto.TriggerRequest{}))
 	for _, d := range s.daemons() {

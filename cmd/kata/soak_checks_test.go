@@ -122,12 +122,15 @@ func (s *soak) checkReplicas() {
 
 func (s *soak) checkLedger() {
 	for _, d := range s.daemons() {
-		log := s.events(d)
-		wrong, excused := s.ledger.audit(log)
-		s.report(d.name+" has each acknowledged write once, no refused one, and none twice", wrong)
-		s.tally["events"] = max(s.tally["events"], len(log))
-		s.tally["excused"] = excused
+		s.auditLog(d, s.events(d))
 	}
+}
+
+func (s *soak) auditLog(d *member, log []proto.Event) {
+	wrong, excused := s.ledger.audit(log)
+	s.report(d.name+" has each acknowledged write once, no refused one, and none twice", wrong)
+	s.tally["events"] = max(s.tally["events"], len(log))
+	s.tally["excused"] = excused
 }
 
 // checkChildren requires exactly one child for each occurrence up to a job's checkpoint.

@@ -54,7 +54,11 @@ func (s *soak) oneIn(n int) bool { return s.random.IntN(n) == 0 }
 // note counts a fault, and adds it to the timeline that a failure leaves.
 func (s *soak) note(fault string, m *member) {
 	s.tally[fault+" "+string(m.role)]++
-	s.appendTo("faults", fmt.Sprintln(time.Now().UTC().Format("15:04:05.000"), fault, m.name))
+	s.addToTimeline(fault, m.name)
+}
+
+func (s *soak) addToTimeline(words ...string) {
+	s.appendTo("faults", fmt.Sprintln(time.Now().UTC().Format("15:04:05.000"), strings.Join(words, " ")))
 }
 
 // kill strikes at any time, or at one of the two that are worst for a daemon's clients.
@@ -226,9 +230,7 @@ func (s *soak) restore(d *member) {
 		s.appendTo(spansFile, "restore - - -\n")
 	}
 	only := s.eventsOnDisk(d)
-	for _, file := range must(os.ReadDir(d.disk.path)) {
-		s.check(os.RemoveAll(filepath.Join(d.disk.path, file.Name())))
-	}
+	s.wipe(d)
 	s.kata(d, "import", "--input", d.backups[max(len(d.backups)-1-s.random.IntN(2), 0)])
 	for uid := range s.eventsOnDisk(d) {
 		delete(only, uid)
@@ -247,6 +249,12 @@ func (s *soak) restore(d *member) {
 		s.ledger.lost = append(s.ledger.lost, e)
 	}
 	s.start(d)
+}
+
+func (s *soak) wipe(d *member) {
+	for _, file := range must(os.ReadDir(d.disk.path)) {
+		s.check(os.RemoveAll(filepath.Join(d.disk.path, file.Name())))
+	}
 }
 
 func (s *soak) eventsOnDisk(d *member) map[proto.UID][]byte {

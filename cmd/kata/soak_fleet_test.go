@@ -30,6 +30,8 @@ const (
 	roleHub    role = "hub"
 	roleSpoke  role = "spoke"
 	roleRunner role = "runner"
+	// A machine is a spoke and a runner in one process, as `kata up` makes it.
+	roleMachine role = "machine"
 )
 
 // member is a daemon or a runner of the fleet. It outlasts its processes, which are killed and restarted.
@@ -53,13 +55,19 @@ type member struct {
 
 	// token is a runner's.
 	token string
+
+	// A member of a cluster advertises these in place of its broker and its cluster port.
+	brokerProxy  *faultProxy
+	clusterProxy *clusterProxy
 }
 
 func (m *member) project() client.Project { return m.client.Load().Project(soakProject) }
 
+func (m *member) apiAddress() string { return strings.TrimPrefix(m.process.url, "http://") }
+
 func (s *soak) path(name string) string { return filepath.Join(s.dir, name) }
 
-func (s *soak) daemons() []*member { return append([]*member{s.hub}, s.spokes...) }
+func (s *soak) daemons() []*member { return slices.Concat(s.hubs, s.spokes) }
 
 func (s *soak) members() []*member { return slices.Concat(s.daemons(), s.runners) }
 
@@ -93,6 +101,7 @@ func (s *soak) newMember(name string, role role, upstream *member) *member {
 // assemble starts a hub and two spokes, two runners on the hub and one on each spoke, and gives them their jobs.
 func (s *soak) assemble() {
 	s.hub = s.newMember("hub", roleHub, nil)
+	s.hubs = []*member{s.hub}
 	s.spokes = []*member{s.newMember("east", roleSpoke, s.hub), s.newMember("west", roleSpoke, s.hub)}
 	s.start(s.hub, "--clock-offset", (-nativeBacklog).String())
 	created := must(s.hub.client.Load().CreateProject(s.Context(), proto.ProjectRequest{Name: soakProject}))
@@ -116,11 +125,8 @@ func (s *soak) assemble() {
 		r := s.newMember(fmt.Sprintf("runner%d", i+1), roleRunner, d)
 		req := proto.TokenRequest{Actor: r.name, Role: "write"}
 		r.token = must(d.client.Load().CreateToken(s.Context(), req)).Plaintext
-		const settings = "jobs = ['run-*']\nlock_seconds = %d\npass_env = ['WHO']\ncheckouts.here = '.'\n" +
-			"functions.record.url = '%s/%s'\n"
-		config := fmt.Sprintf(settings, soakLock/time.Second, s.function.URL, r.name)
-		s.check(os.WriteFile(s.path(r.name+".toml"), []byte(config), 0o600))
-		s.runners = append(s.runners, r)
+		r.uplink.setTarget(d.apiAddress())
+		s.addRunner(r)
 	}
 	// The hub's backlog of children falls due as the faults begin.
 	s.stop(s.hub, syscall.SIGTERM)
@@ -129,36 +135,69 @@ func (s *soak) assemble() {
 	}
 }
 
+func (s *soak) addRunner(r *member) {
+	const settings = "jobs = ['run-*']\nlock_seconds = %d\npass_env = ['WHO']\ncheckouts.here = '%s'\n" +
+		"max_concurrent = %d\nfunctions.record.url = '%s/%s'\n"
+	config := fmt.Sprintf(settings, soakLock/time.Second, s.dir, s.slots, s.function.URL, r.name)
+	s.check(os.WriteFile(s.path(r.name+".toml"), []byte(config), 0o600))
+	s.runners = append(s.runners, r)
+}
+
+// serversOf returns a runner's KATA_SERVER.
+func (s *soak) serversOf(r *member) string {
+	if r.upstream.clusterProxy == nil {
+		return "http://" + r.uplink.address()
+	}
+	var urls []string
+	for _, hub := range s.hubs {
+		urls = append(urls, "http://"+hub.apiProxy.address())
+	}
+	return strings.Join(urls, ",")
+}
+
 func (s *soak) start(m *member, flags ...string) {
 	s.Helper()
-	if m.role == roleRunner {
-		env := append(s.environment(m),
-			"WHO="+m.name, "KATA_SERVER=http://"+m.uplink.address(), "KATA_AUTH_TOKEN="+m.token)
-		p, err := spawnRunner("kata", s.dir, m.name, env, "--config", m.name+".toml", "--label", m.name)
-		s.check(err)
-		m.process = p
-		return
-	}
-	if m == s.hub {
-		s.writeChannels()
-	}
-	var broker string
 	var err error
-	// Something else may take the port between its choice and its use.
-	for range 3 {
-		broker = s.freeAddress()
-		allFlags := append([]string{"--nats-listen", broker, "--sweep-interval", "1s"}, flags...)
-		m.process, err = startDaemon(m.disk.path, allFlags...)
-		if err == nil || !strings.Contains(err.Error(), "address already in use") {
-			break
-		}
+	switch m.role {
+	case roleRunner:
+		env := append(s.environment(m), "WHO="+m.name, "KATA_SERVER="+s.serversOf(m), "KATA_AUTH_TOKEN="+m.token)
+		m.process, err = spawnRunner("kata", s.dir, m.name, env, "--config", m.name+".toml", "--label", m.name)
+		s.check(err)
+		return
+	case roleMachine:
+		flags = append(flags, "--name", m.name, "--config", s.path(m.name+".toml"))
+		m.process, err = startService("kata", "up", m.disk.path, []string{"WHO=" + m.name}, flags...)
+	default:
+		err = s.startDaemon(m, flags)
 	}
 	s.check(err)
-	s.setTargets(m, strings.TrimPrefix(m.process.url, "http://"), broker)
+	m.apiProxy.setTarget(m.apiAddress())
 	token := must(home.Dir(m.disk.path).OwnerToken())
 	c := must(client.New(client.Options{URL: "http://" + m.apiProxy.address(), Token: token}))
 	s.Cleanup(c.Close)
 	m.client.Store(c)
+}
+
+func (s *soak) startDaemon(d *member, flags []string) (err error) {
+	if d.role == roleHub {
+		s.writeChannels(d)
+	}
+	// Something else may take a port between its choice and its use.
+	for range 3 {
+		broker, clusterPort := s.freeAddress(), s.freeAddress()
+		allFlags := append([]string{"--nats-listen", broker, "--sweep-interval", "1s"}, flags...)
+		if d.clusterProxy != nil {
+			allFlags = append(allFlags, "--nats-advertise", d.brokerProxy.address(), "--cluster-name", d.name,
+				"--cluster-listen", clusterPort, "--cluster-advertise", d.clusterProxy.address())
+		}
+		if d.process, err = startDaemon(d.disk.path, allFlags...); err == nil {
+			s.setTargets(d, d.apiAddress(), broker, clusterPort)
+		}
+		if err == nil || !strings.Contains(err.Error(), "address already in use") {
+			break
+		}
+	}
+	return err
 }
 
 func (s *soak) freeAddress() string {
@@ -167,11 +206,15 @@ func (s *soak) freeAddress() string {
 	return free.Addr().String()
 }
 
-// setTargets points the proxies that end at a daemon to its API and its broker.
-func (s *soak) setTargets(d *member, api, broker string) {
+// setTargets points the proxies that end at a daemon to its API, its broker and its cluster port.
+func (s *soak) setTargets(d *member, api, broker, clusterPort string) {
 	d.apiProxy.setTarget(api)
+	if d.clusterProxy != nil {
+		d.brokerProxy.setTarget(broker)
+		d.clusterProxy.setTarget(clusterPort)
+	}
 	for _, m := range s.members() {
-		if m.upstream == d && m.role == roleSpoke {
+		if m.upstream == d && m.role != roleRunner {
 			m.uplink.setTarget(broker)
 		} else if m.upstream == d {
 			m.uplink.setTarget(api)
@@ -190,16 +233,21 @@ func (s *soak) stop(m *member, signal syscall.Signal) {
 	}
 	m.process = nil
 	if m.apiProxy != nil {
-		s.setTargets(m, "", "")
+		s.setTargets(m, "", "", "")
 	}
-	p.end(signal)
+	_ = p.cmd.Process.Signal(signal) // it may have ended already
 	s.retire(m, p, signal != syscall.SIGKILL, ".log")
 }
 
 // retire waits for the end of a process that has been sent a signal.
 func (s *soak) retire(m *member, p *process, wasAsked bool, logSuffix string) {
 	s.Helper()
-	<-p.exited
+	select {
+	case <-p.exited:
+	case <-time.After(2 * patience):
+		s.Errorf("%s does not stop; its log ends with its goroutines", m.name)
+		p.end(syscall.SIGQUIT)
+	}
 	if code := p.cmd.ProcessState.ExitCode(); wasAsked && code != 0 {
 		s.Errorf("%s was asked to stop, and exited with %d", m.name, code)
 	}

@@ -73,7 +73,7 @@ func (s *soak) addRunnerJobs() {
 	for name, d := range map[string]proto.JobDefinition{
 		"run-quick": {
 			Action: command("true"), Overlap: proto.OverlapForbid, Catchup: "all",
-			Monitor: &proto.Monitor{LateAfterSeconds: soakLateAfter},
+			Monitor: &proto.Monitor{LateAfterSeconds: s.lateAfter},
 		},
 		"run-slow":        {Action: command("sleep 0.7"), Overlap: proto.OverlapForbid, Catchup: "latest"},
 		"run-overlapping": {Action: command("sleep 1.5"), Overlap: proto.OverlapAllow, Catchup: "all"},
@@ -91,7 +91,7 @@ func (s *soak) addRunnerJobs() {
 		eachJob: {
 			Action: command("sleep 0.4"), Overlap: proto.OverlapForbid, Catchup: "latest",
 			Runner:  proto.RunnerOptions{Placement: proto.PlaceEach},
-			Monitor: &proto.Monitor{LateAfterSeconds: soakLateAfter},
+			Monitor: &proto.Monitor{LateAfterSeconds: s.lateAfter},
 		},
 		longJob: {Action: command(longCommand), Overlap: proto.OverlapForbid, Catchup: "skip"},
 		longEachJob: {

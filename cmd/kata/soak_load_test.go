@@ -29,6 +29,11 @@ type clientWrite struct {
 
 func errorOf[T any](_ T, err error) error { return err }
 
+func isUnanswered(err error) bool {
+	return err != nil && proto.AsError(err).Code == proto.CodeUnavailable ||
+		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
+}
+
 func (s *soak) addWriteTargets() {
 	s.discussed = s.addIssue("Everyone writes here")
 	s.edited = s.addJob("edited", proto.JobDefinition{
@@ -103,10 +108,12 @@ func (s *soak) write(d *member, w clientWrite) (err error) {
 			return nil
 		}
 		switch code := proto.AsError(err).Code; {
-		case code == proto.CodeUnavailable, errors.Is(err, ctx.Err()):
+		case proto.WasNotTaken(err): // the audit holds the daemon to that
+		case isUnanswered(err):
 			entry.outcome = writeInDoubt
 		case code == proto.CodeStorageFull, code == proto.CodeTokenInvalid,
-			code == proto.CodeCronConflict && w.event == proto.JobUpdated:
+			code == proto.CodeCronConflict && w.event == proto.JobUpdated,
+			code == proto.CodeRevisionConflict && w.event == proto.IssueUpdated:
 			return err
 		default:
 			s.Errorf("%s answered a write (%s) with %s: %v", d.name, w.event, code, err)
@@ -120,19 +127,46 @@ func (s *soak) write(d *member, w clientWrite) (err error) {
 	return err
 }
 
-// startLoad has clients write to every daemon until stop is called.
-func (s *soak) startLoad() (stop func()) {
-	ctx, cancel := context.WithCancel(s.Context())
-	var writers sync.WaitGroup
+// clients are goroutines that each repeat one step.
+type clients struct {
+	soak    *soak
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+func (s *soak) newClients() *clients {
+	c := &clients{soak: s}
+	c.ctx, c.cancel = context.WithCancel(s.Context())
+	return c
+}
+
+// add starts a client, which pauses for up to pause after each step.
+func (c *clients) add(pause time.Duration, step func(*rand.Rand)) {
+	random := rand.New(rand.NewPCG(c.soak.random.Uint64(), 0))
+	c.running.Go(func() {
+		for c.ctx.Err() == nil && !c.soak.Failed() {
+			step(random)
+			time.Sleep(time.Duration(random.Int64N(int64(pause))))
+		}
+	})
+}
+
+// stop waits for the steps that have begun.
+func (c *clients) stop() {
+	c.cancel()
+	c.running.Wait()
+}
+
+// startLoad has clients write to every daemon.
+func (s *soak) startLoad(perDaemon int) *clients {
+	writers := s.newClients()
 	for _, d := range s.daemons() {
-		for range writersPerDaemon {
-			random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
-			writers.Go(func() {
-				for ; ctx.Err() == nil && !s.Failed(); time.Sleep(time.Duration(random.Int64N(int64(writerPause)))) {
-					_ = s.write(d, s.chooseWrite(random)) // the ledger has it
-				}
+		for range perDaemon {
+			writers.add(writerPause, func(random *rand.Rand) {
+				_ = s.write(d, s.chooseWrite(random)) // the ledger has it
 			})
 		}
 	}
-	return func() { cancel(); writers.Wait() }
+	return writers
 }

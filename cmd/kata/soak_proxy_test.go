@@ -21,29 +21,38 @@ type faultProxy struct {
 	open   map[net.Conn]bool
 	// Until these times it takes no connection, holds back requests, and holds back answers.
 	cutUntil, requestsUntil, answersUntil time.Time
+	// bytesPerSecond limits each connection, if it is set.
+	bytesPerSecond atomic.Int64
 }
 
 func newFaultProxy(t *testing.T) *faultProxy {
+	w := &faultProxy{open: map[net.Conn]bool{}}
+	w.listener = acceptOnLoopback(t, w.carry)
+	t.Cleanup(w.dropAll)
+	return w
+}
+
+// acceptOnLoopback hands each connection to carry until the test ends, and then waits for those calls.
+func acceptOnLoopback(t *testing.T, carry func(net.Conn)) net.Listener {
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
-	w := &faultProxy{listener: listener, open: map[net.Conn]bool{}}
 	var carrying sync.WaitGroup
 	carrying.Go(func() {
 		for {
-			conn, err := w.listener.Accept()
+			conn, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			carrying.Go(func() { w.carry(conn) })
+			carrying.Go(func() { carry(conn) })
 		}
 	})
-	t.Cleanup(func() {
-		w.listener.Close()
-		w.setTarget("")
-		w.clearFaults()
-		w.cut(0)
-		carrying.Wait()
-	})
-	return w
+	t.Cleanup(func() { listener.Close(); carrying.Wait() })
+	return listener
+}
+
+func (w *faultProxy) dropAll() {
+	w.setTarget("")
+	w.clearFaults()
+	w.cut(0)
 }
 
 func (w *faultProxy) address() string { return w.listener.Addr().String() }
@@ -91,6 +100,9 @@ func (w *faultProxy) pump(to, from net.Conn, heldUntil *time.Time) {
 		if n > 0 && held() {
 			w.delayed.Add(1)
 		}
+		if rate := w.bytesPerSecond.Load(); rate > 0 {
+			time.Sleep(time.Duration(n) * time.Second / time.Duration(rate))
+		}
 		for held() {
 			time.Sleep(10 * time.Millisecond)
 		}
@@ -126,6 +138,7 @@ func (w *faultProxy) stall(d time.Duration, requests bool) {
 }
 
 func (w *faultProxy) clearFaults() {
+	w.bytesPerSecond.Store(0)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.cutUntil, w.requestsUntil, w.answersUntil = time.Time{}, time.Time{}, time.Time{}

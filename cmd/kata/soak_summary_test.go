@@ -23,10 +23,17 @@ func printLine(name, format string, args ...any) {
 	fmt.Printf("  %-10s %s\n", name, fmt.Sprintf(format, args...))
 }
 
-func (s *soak) summarize(took time.Duration) {
-	fmt.Printf("soak: took %s\n", took.Round(time.Second))
+func (s *soak) printTime() { fmt.Printf("soak: took %s\n", time.Since(s.began).Round(time.Second)) }
+
+func (s *soak) summarize() {
+	s.printTime()
 	s.summarizeFaults()
 	s.summarizeLoad()
+	printLine("destroyed", "%d acknowledged writes, whose only copy was on a disk that a restore wiped",
+		s.tally["excused"])
+	printLine("alerts", "%d stretches of failures and %d without a run were each alerted; %d messages were sent",
+		s.happened("stretch of failures", s.tally[stretchOfFailures]),
+		s.happened("stretch without a run", s.tally[stretchWithoutRuns]), s.tally["messages"])
 }
 
 func (s *soak) summarizeFaults() {
@@ -88,16 +95,11 @@ func (s *soak) summarizeLoad() {
 		writes(writeAcknowledged),
 		s.happened("write in doubt", writes(writeInDoubt)),
 		s.happened("refused write", writes(writeRefused)))
-	printLine("destroyed", "%d acknowledged writes, whose only copy was on a disk that a restore wiped",
-		s.tally["excused"])
 	printLine("events", "%d on the hub", s.tally["events"])
 	printLine("children", "%d", s.happened("child", s.tally["children"]))
 	printLine("runs", "%d started; %d ended as unknown", s.tally["runs"], s.tally["unknown"])
 	printLine("commands", "%d ran to their end, %d of them long ones; %d overlapped across a restore",
 		s.tally["commands"], s.happened("long run", s.tally["long commands"]), s.tally["overlaps across a restore"])
-	printLine("alerts", "%d stretches of failures and %d without a run were each alerted; %d messages were sent",
-		s.happened("stretch of failures", s.tally[stretchOfFailures]),
-		s.happened("stretch without a run", s.tally[stretchWithoutRuns]), s.tally["messages"])
 	printLine("fates", "%d occurrences ran, %d were skipped, %d lie in a stated gap, %d lost their record",
 		s.tally["occurrences run"], s.happened("skipped occurrence", s.tally["occurrences skipped"]),
 		s.tally["occurrences in a gap"], s.tally["occurrences destroyed"])

@@ -21,16 +21,20 @@ var (
 // soak is a fleet of real processes under load and faults. docs/faults.md says what it proves.
 type soak struct {
 	*testing.T
-	dir string
+	dir   string
+	began time.Time
 	// random and tally are for the test's own goroutine.
 	random *rand.Rand
 	tally  map[string]int
 	ledger ackLedger
 	watch  alertWatch
+	// lateAfter is the seconds that the jobs' monitors wait, and slots each runner's max_concurrent.
+	lateAfter, slots int64
 
-	hub             *member
-	spokes, runners []*member
-	function        *httptest.Server
+	// hub is the first of hubs, and the only one unless they are a cluster.
+	hub                   *member
+	hubs, spokes, runners []*member
+	function              *httptest.Server
 
 	projectUID proto.UID
 	// parent has the native jobs' children. Clients write to discussed and edited. Runners take runnerJobs.
@@ -54,14 +58,15 @@ func (s *soak) await(what string, done func() bool) {
 	}
 }
 
-func TestSoak(t *testing.T) {
+// newSoak returns nil if the test has run in a process of its own instead.
+func newSoak(t *testing.T) *soak {
 	if *soakKills <= 0 {
 		t.Skip("it runs with -soak.kills, as in `make soak`")
 	}
 	if *soakMount && ranIsolated(t, os.Stdout) {
-		return
+		return nil
 	}
-	seed, began := *soakSeed, time.Now()
+	seed := *soakSeed
 	if seed == 0 {
 		seed = uint64(rand.Uint32()) + 1
 	}
@@ -69,6 +74,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{
 		T:      t,
 		dir:    must(os.MkdirTemp("", "kata-soak-")),
+		began:  time.Now(),
 		random: rand.New(rand.NewPCG(seed, 0)),
 		tally:  map[string]int{},
 	}
@@ -80,11 +86,20 @@ func TestSoak(t *testing.T) {
 		}
 	})
 	s.listenForAlerts()
+	return s
+}
+
+func TestLoneSoak(t *testing.T) {
+	s := newSoak(t)
+	if s == nil {
+		return
+	}
+	s.lateAfter, s.slots = 3, 10
 	s.assemble()
 	stopWatching := s.startWatching()
 	defer stopWatching()
-	stopLoad := s.startLoad()
-	defer stopLoad()
+	load := s.startLoad(writersPerDaemon)
+	defer load.stop()
 	for _, d := range s.daemons() {
 		s.backUp(d)
 	}
@@ -95,7 +110,7 @@ func TestSoak(t *testing.T) {
 		}
 		fault()
 	}
-	stopLoad()
+	load.stop()
 	s.requireRecovery()
 	s.provokeAlerts()
 	stopWatching()
@@ -109,5 +124,5 @@ func TestSoak(t *testing.T) {
 	// A job that goes back with the clock repeats occurrences, so this comes after those are counted.
 	s.stepClocks(*soakKills / 30)
 	s.checkSpans()
-	s.summarize(time.Since(began))
+	s.summarize()
 }

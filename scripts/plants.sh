@@ -1,0 +1,42 @@
+#!/bin/sh
+# Runs the cluster's soak once for each patch in scripts/plants, or for those that are named, and requires that it
+# fails in the check that the patch's "Noticed by:" line names. The patches go into an overlay, not into the tree.
+set -eu
+cd "$(dirname "$0")/.."
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+trap 'exit 1' INT TERM
+[ $# -gt 0 ] || set -- $(basename -s .patch scripts/plants/*.patch)
+
+# build makes a test binary with the bug in it. It fails if the patch no longer applies.
+build() {
+	entries=
+	for file in $(sed -n 's|^+++ b/||p' "$1"); do
+		mkdir -p "$work/$(dirname "$file")"
+		cp "$file" "$work/$file"
+		entries="$entries${entries:+,}\"$PWD/$file\":\"$work/$file\""
+	done
+	git -C "$work" apply "$PWD/$1"
+	echo "{\"Replace\":{$entries}}" >"$work/overlay.json"
+	go test -c -overlay "$work/overlay.json" -o "$work/soak.test" ./cmd/kata
+}
+
+status=0
+for name; do
+	patch=scripts/plants/$name.patch
+	check=$(sed -n 's/^Noticed by: //p' "$patch")
+	build "$patch"
+	# A soak that fails keeps its files, which here go with the rest.
+	TMPDIR=$work "$work/soak.test" -test.run '^TestClusterSoak$' -test.timeout 15m \
+		-soak.kills="${KILLS:-20}" -soak.seed="${SEED:-1}" >"$work/output" 2>&1 || true
+	if grep -q "^ *soak_.*${check:?}" "$work/output"; then
+		echo "$name: noticed"
+		grep '^ *soak_' "$work/output" | grep -v 'log and files are in\|exit status 1$' | cut -c 1-160
+	else
+		echo "$name: NOT noticed by \"$check\""
+		cat "$work/output"
+		status=1
+	fi
+done
+exit $status
