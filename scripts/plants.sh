@@ -19,24 +19,30 @@ build() {
 	done
 	git -C "$work" apply "$PWD/$1"
 	echo "{\"Replace\":{$entries}}" >"$work/overlay.json"
-	go test -c -overlay "$work/overlay.json" -o "$work/soak.test" ./cmd/kata
+	"${GO:-go}" test -c -overlay "$work/overlay.json" -o "$work/soak.test" ./cmd/kata
 }
 
-status=0
+# isNoticed runs the soak with one seed. A soak that fails keeps its files, which here go with the rest.
+isNoticed() {
+	TMPDIR=$work "$work/soak.test" -test.run '^TestClusterSoak$' -test.timeout 15m \
+		-soak.kills="${KILLS:-20}" -soak.seed="$1" >"$work/output" 2>&1 || true
+	grep '^ *soak_' "$work/output" | grep -v -e 'log and files are in' -e 'exit status 1$' | cut -c 1-160
+	grep -q "^ *soak_.*${check:?}" "$work/output"
+}
+
+first=${SEED:-1} status=0
 for name; do
 	patch=scripts/plants/$name.patch
 	check=$(sed -n 's/^Noticed by: //p' "$patch")
 	build "$patch"
-	# A soak that fails keeps its files, which here go with the rest.
-	TMPDIR=$work "$work/soak.test" -test.run '^TestClusterSoak$' -test.timeout 15m \
-		-soak.kills="${KILLS:-20}" -soak.seed="${SEED:-1}" >"$work/output" 2>&1 || true
-	if grep -q "^ *soak_.*${check:?}" "$work/output"; then
-		echo "$name: noticed"
-		grep '^ *soak_' "$work/output" | grep -v 'log and files are in\|exit status 1$' | cut -c 1-160
-	else
-		echo "$name: NOT noticed by \"$check\""
-		cat "$work/output"
-		status=1
-	fi
+	# Whether a bug does harm depends on timing, so each has three tries.
+	for seed in $first $((first + 1)) $((first + 2)); do
+		if isNoticed "$seed"; then
+			echo "$name: noticed with seed $seed"
+			continue 2
+		fi
+		echo "$name: NOT noticed by \"$check\" with seed $seed"
+	done
+	status=1
 done
 exit $status
