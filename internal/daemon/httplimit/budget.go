@@ -49,14 +49,27 @@ func (b *Budget) release(bytes int64) {
 // meteredBody reserves bytes as they arrive, so that a client cannot use up the budget by declaring a length.
 type meteredBody struct {
 	io.ReadCloser
-	budget     *Budget
+	budget *Budget
+
+	// A proxy's transport reads on a goroutine of its own, which can outlast the handler.
+	mu         sync.Mutex
 	read, held int64
+	released   bool
+}
+
+func (m *meteredBody) release() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.budget.release(m.held)
+	m.released = true
 }
 
 func (m *meteredBody) Read(p []byte) (int, error) {
 	n, err := m.ReadCloser.Read(p)
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.read += int64(n)
-	if m.read > max(m.held, smallBytes) {
+	if !m.released && m.read > max(m.held, smallBytes) {
 		if err := m.budget.reserve(m.read - m.held); err != nil {
 			return 0, err
 		}

@@ -47,7 +47,7 @@ func (l Limits) Server(handler http.Handler) *http.Server {
 			}
 			if r.ContentLength < 0 || r.ContentLength > smallBytes {
 				body := &meteredBody{ReadCloser: r.Body, budget: bodies}
-				defer func() { bodies.release(body.held) }()
+				defer body.release()
 				// The body is replaced on a copy, since net/http looks at its own request's body to finish it.
 				r = r.WithContext(r.Context())
 				r.Body = body
