@@ -166,11 +166,7 @@ func (s *clusterSoak) checkNoAlertWasRaised() {
 	defer s.watch.mu.Unlock()
 	var wrong []string
 	for _, a := range slices.Concat(s.watch.messages, open) {
-		switch {
-		case strings.HasPrefix(a.Ref, "daemon/") && (a.Cause == proto.AlertCluster || a.Cause == proto.AlertDisk):
-		case a.Cause == proto.AlertBlocked && strings.Contains(a.Detail, "its claim was granted too late"):
-			// The soak's locks are shorter than some elections, so that they run out during one.
-		default:
+		if !strings.HasPrefix(a.Ref, "daemon/") || a.Cause != proto.AlertCluster && a.Cause != proto.AlertDisk {
 			wrong = append(wrong, fmt.Sprint(a.Since.Format("15:04:05.000 "), a.Cause, ": ", a.Title, ". ", a.Detail))
 		}
 	}

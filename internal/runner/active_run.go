@@ -144,8 +144,7 @@ func (run *activeRun) start(sent time.Time, cursor jsontext.Value) (body jsontex
 	}); err != nil {
 		return nil, fmt.Errorf("the runner cannot write its state: %s", supervisor.Pathless(err))
 	}
-	lockIsDoubtful := run.record.Shared && run.job.forbidsOverlap() && run.lockLeft(sent, run.claim.LockSeconds) <= 0
-	if lockIsDoubtful || r.workCtx.Err() != nil {
+	if run.lockIsDoubtful(sent) || r.workCtx.Err() != nil {
 		return nil, errors.New("its claim was granted too late to be used")
 	}
 	// The processes are told the run's issue if it can be made now. Otherwise it is made with a later report.

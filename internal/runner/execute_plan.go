@@ -356,6 +356,13 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		t.p.mayHoldStaleLocks.Store(true)
 	}
 	started = result.Verdict == proto.VerdictDone
+	if started && run.lockIsDoubtful(sent) {
+		// The claim has waited, as for an election. Asking again grants its lock afresh, unless that has run out.
+		asked := t.p.r.clock.Now()
+		if again, err := t.p.askLedger(d, op); err == nil && again.Verdict == proto.VerdictDone {
+			sent = asked
+		}
+	}
 	if started {
 		markEnded := t.markInFlight(run, t.now())
 		run.freeSlot = func() {

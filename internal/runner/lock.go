@@ -64,6 +64,11 @@ func (run *activeRun) lockLeft(sent time.Time, seconds int64) time.Duration {
 	return length - min(length/10, functionLockMargin/2) - run.p.r.clock.Now().Sub(sent)
 }
 
+// lockIsDoubtful reports whether the lock of a claim that was sent at that time may have run out, and is needed.
+func (run *activeRun) lockIsDoubtful(sent time.Time) bool {
+	return run.shared && run.job.forbidsOverlap() && run.lockLeft(sent, run.claim.LockSeconds) <= 0
+}
+
 // leaseEnd reads the uptime first, so that a freeze between the two readings can only shorten the lease.
 func (run *activeRun) leaseEnd(sent time.Time) time.Duration {
 	uptime := supervisor.Uptime()

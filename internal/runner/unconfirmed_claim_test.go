@@ -42,6 +42,31 @@ func TestAClaimWhoseAnswerWasLostFiresOnceUnderItsUID(t *testing.T) {
 	want(t, "calls", s.fn.header("X-Kata-Run-Uid"), []string{granted})
 }
 
+func TestAClaimThatWaitedLongerThanItsLockStillRuns(t *testing.T) {
+	s := newSite(t)
+	fake := s.useFakeClock()
+	j, w := s.job("j", `"timeout_seconds":1`), s.worker("a")
+	w.clock = fake
+	network := w.network()
+	w.start()
+	var held atomic.Bool
+	arrived, elected := make(chan struct{}), make(chan struct{})
+	network.set(func(request string, forward func()) bool {
+		if strings.Contains(request, `"kind":"claim"`) && !held.Swap(true) {
+			close(arrived)
+			<-elected
+		}
+		forward()
+		return true
+	})
+	j.trigger("1")
+	<-arrived
+	fake.advance(time.Minute)
+	close(elected)
+	s.ended(j, 1)
+	want(t, "calls", len(s.fn.inputs()), 1)
+}
+
 func TestAClaimWhoseAnswerWasLostIsGivenBackWhenItIsTooLate(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j", hourly, patient)
