@@ -32,7 +32,9 @@ type Verification struct {
 	Events   int64           `json:"events"`
 	Projects []ProjectDigest `json:"projects"`
 	Problems []string        `json:"problems,omitempty"`
-	// Behind says why a member of a cluster could not catch up first. It has then checked only what it holds.
+	// Member names the member of a cluster whose database it is.
+	Member string `json:"member,omitzero"`
+	// Behind says why that could not catch up first. It has then checked only what it holds.
 	Behind string `json:"behind,omitzero"`
 }
 

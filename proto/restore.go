@@ -44,8 +44,8 @@ type EnableRequest struct {
 	Force bool `json:"force,omitzero"`
 }
 
-// HoldingState returns StateRecovering, StateReplaced or StateCloned if err is a daemon's refusal for that reason,
-// and otherwise "".
+// HoldingState returns StateRecovering, StateReplaced, StateCloned or StateRemoved if err is a daemon's refusal for
+// that reason, and otherwise "".
 func HoldingState(err error) SyncState {
 	if err == nil {
 		return ""

@@ -38,8 +38,11 @@ func (a *app) verifyCommand() *cobra.Command {
 			for _, problem := range result.Problems {
 				p.line("Problem: %s", problem)
 			}
+			if result.Member != "" {
+				p.line("This is the database of the member %s.", result.Member)
+			}
 			if result.Behind != "" {
-				p.line("This copy may lack the hub's latest events, since %s.", result.Behind)
+				p.line("It may lack the hub's latest events, since %s.", result.Behind)
 			}
 			if result.OK {
 				p.line("OK: %s.", count(result.Events, "event"))

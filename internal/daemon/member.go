@@ -209,6 +209,13 @@ func (c membership) HasLeader() bool {
 	return m == nil || m.State().HasLeader
 }
 
+func (c membership) MemberName() string {
+	if m := c.member.Load(); m != nil {
+		return m.Name()
+	}
+	return ""
+}
+
 func (c membership) MayJoin() bool { return c.port != nil && c.member.Load() == nil }
 
 func (membership) WhyBehind(r *http.Request) string { return cluster.WhyBehind(r) }

@@ -55,8 +55,15 @@ func (p *process) alertWhileLeaderless(m *cluster.Member) {
 	var trouble *proto.Alert
 	var triedAt time.Time
 	// The alert's patience is on the daemon's clock, as that of every other is.
-	for since := p.db.Store().Now(); p.pause(time.Second); {
+	for since := p.db.Store().Now(); ; {
+		pausedAt := time.Now()
+		if !p.pause(time.Second) {
+			return
+		}
 		now, before := p.db.Store().Now(), trouble
+		if time.Since(pausedAt) > memberPatience/3 {
+			since = now // the process stood still, and has yet to look for a leader
+		}
 		isWell := m.State().HasLeader && m.Leaderless() < 2*time.Second || m.WasRemoved()
 		switch {
 		case isWell || now.Before(since):

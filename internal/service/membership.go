@@ -88,11 +88,15 @@ func (s *service) enterFleet(ctx context.Context) (string, error) {
 // awaitCluster returns once a daemon with a cluster port has a hub to answer for. The member must stay up meanwhile,
 // since the others may need its vote.
 func (s *service) awaitCluster(ctx context.Context) error {
-	for s.Daemon.ClusterListen != "" {
+	for logged := false; s.Daemon.ClusterListen != ""; {
 		list, err := s.api.Projects(ctx, client.ListOptions{})
 		mayYetJoin := len(list.Projects) == 0 && s.Code == "" && s.isNew()
 		if err == nil && !mayYetJoin || err != nil && proto.AsError(err).Code != proto.CodeUnavailable {
 			return err
+		}
+		if err != nil && !logged {
+			logged = true
+			s.Daemon.Logger.Warn("runs no job until its cluster answers", "error", err)
 		}
 		if !sleep(ctx, firstPause) {
 			return ctx.Err()

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -28,10 +29,9 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 		tried []*member
 		// refusal is the latest reason that a member gave. It says more than lost, the latest failure to get one.
 		refusal, lost error
-		// badToken is one address's word against the token. That may be a daemon which has left the cluster.
-		badToken    error
-		refusalTime time.Duration
-		giveUpAt    time.Time
+		refusalTime   time.Duration
+		giveUpAt      time.Time
+		outside       outsiders
 	)
 	for {
 		m, healthy, err := c.choose(ctx, tried)
@@ -39,7 +39,7 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 			return nil, ctx.Err()
 		}
 		if err != nil {
-			return nil, cmp.Or(refusal, lost, badToken, err)
+			return nil, cmp.Or(refusal, outside.explain(cmp.Or(lost, err)))
 		}
 		// The same refusal from another member would come too late, and the caller would learn no reason.
 		if deadline, ok := ctx.Deadline(); ok && !healthy && refusal != nil && time.Until(deadline) < refusalTime {
@@ -54,11 +54,10 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 		case errors.Is(err, context.DeadlineExceeded):
 			c.noteFailed(m)
 			return nil, err
-		case err != nil && proto.AsError(err).Code == proto.CodeTokenInvalid && badToken == nil:
+		case outside.note(m, err):
 			c.noteFailed(m)
-			badToken = err
 			if tried = append(tried, m); len(tried) == len(c.members) {
-				return nil, cmp.Or(refusal, lost, badToken)
+				return nil, cmp.Or(refusal, outside.explain(lost), outside.badToken, err)
 			}
 			continue
 		case !mayBeTheMembersFault(err):
@@ -85,9 +84,38 @@ func (c *Client) openOnAny(ctx context.Context, r request, body []byte) (*respon
 		}
 		tried = append(tried, m)
 		if len(tried) == len(c.members) || time.Now().After(giveUpAt) {
-			return nil, cmp.Or(refusal, lost)
+			return nil, cmp.Or(refusal, outside.explain(lost))
 		}
 	}
+}
+
+// outsiders holds the refusals of addresses whose daemons may have left the cluster. A caller gives up on such a
+// refusal, so it is returned only if no member could be merely away.
+type outsiders struct {
+	badToken error
+	said     []string
+}
+
+// note reports whether err is one. A token that a second address refuses is refused by the hub.
+func (o *outsiders) note(from *member, err error) bool {
+	switch {
+	case err != nil && proto.AsError(err).Code == proto.CodeTokenInvalid && o.badToken == nil:
+		o.badToken = err
+	case proto.HoldingState(err) != proto.StateRemoved:
+		return false
+	}
+	o.said = append(o.said, from.origin+" says that "+proto.AsError(err).Message)
+	return true
+}
+
+// explain adds the refusals to the error of the addresses that do not answer, if there is one.
+func (o *outsiders) explain(noAnswer error) error {
+	if noAnswer == nil || len(o.said) == 0 {
+		return noAnswer
+	}
+	all := *proto.AsError(noAnswer)
+	all.Message = strings.Join(append(o.said, all.Message), "; ")
+	return &all
 }
 
 // mayBeTheMembersFault reports whether another member might do better. All give the same answer for a hub that is

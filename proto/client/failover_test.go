@@ -238,10 +238,14 @@ func TestDaemonThatHasLeftTheClusterIsPassedOver(t *testing.T) {
 
 	unknown := stranger.Do("POST tokens", writer).Text("plaintext")
 	c.first.Kill()
-	for _, urls := range []string{c.URL + "," + c.second.URL, c.first.URL + "," + c.second.URL} {
-		if _, err := connect(t, urls, unknown).Whoami(c.ctx); codeOf(err) != proto.CodeTokenInvalid {
-			t.Errorf("a token that no member knows gets %v", err)
-		}
+	_, err := connect(t, c.first.URL+","+c.URL+","+c.second.URL, unknown).Whoami(c.ctx)
+	if codeOf(err) != proto.CodeTokenInvalid {
+		t.Errorf("a token that two members refuse gets %v", err)
+	}
+	c.second.Kill()
+	_, err = c.client.Whoami(c.ctx)
+	if codeOf(err) != proto.CodeUnavailable || !strings.Contains(err.Error(), stranger.URL+" says that") {
+		t.Errorf("while the members are away, a good token gets %v", err)
 	}
 }
 

@@ -76,7 +76,7 @@ func (s *server) backupRoutes() {
 			return err
 		}
 		err = withCopyLimit(func() error { return c.withScratchDir(verify) })
-		result.Behind = s.Cluster.WhyBehind(c.r)
+		result.Member, result.Behind = s.Cluster.MemberName(), s.Cluster.WhyBehind(c.r)
 		return result, err
 	})
 }

@@ -29,6 +29,8 @@ type Cluster interface {
 	MemberReached(*http.Request) proto.UID
 	// HasLeader is true for a lone daemon.
 	HasLeader() bool
+	// MemberName is empty for a lone daemon.
+	MemberName() string
 	// WhyBehind says why a member that answers a request for itself may lack some commits, and is otherwise empty.
 	WhyBehind(*http.Request) string
 	// MayJoin reports whether the daemon has a cluster port, and is no member.

@@ -197,11 +197,17 @@ func (m *Member) catchUp(ctx context.Context, leader *knownLeader) error {
 	}
 }
 
+// errRemoved has a state at which runners start nothing more, since the hub could no longer stop them.
+func errRemoved() *proto.Error {
+	refusal := proto.Errorf(proto.CodeUnavailable, "this daemon has been removed from its cluster")
+	refusal.Data, _ = proto.Encode(map[string]any{"not_taken": true, "state": proto.StateRemoved}) // it has no bad text
+	return refusal.WithHint("use another member; to bring this one back, start it with an empty home and join again")
+}
+
 // ErrNoLeader says why the member cannot have a request answered. cause, if set, is why its leader did not.
 func (m *Member) ErrNoLeader(cause error) *proto.Error {
 	if m.WasRemoved() {
-		return proto.Errorf(proto.CodeUnavailable, "this daemon has been removed from its cluster").NotTaken().
-			WithHint("use another member; to bring this one back, start it with an empty home and join again")
+		return errRemoved()
 	}
 	var silent []string
 	for _, row := range m.rows() {

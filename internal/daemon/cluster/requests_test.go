@@ -103,7 +103,7 @@ func TestMemberThatIsCutOffRefusesAndSaysWhy(t *testing.T) {
 	}
 	refusals.Wait()
 	one.Try("GET /healthz", "").WantStatus(503)
-	if behind := one.Do("POST verify", "").Text("behind"); !strings.Contains(behind, "cut off") {
+	if behind := one.Do("POST verify", "").Want("member", "one").Text("behind"); !strings.Contains(behind, "cut off") {
 		t.Errorf("its verification does not say that it is behind, but %q", behind)
 	}
 	one.join("any").Refused(409, "conflict", "joined a cluster already")
