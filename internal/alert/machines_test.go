@@ -141,8 +141,9 @@ func TestADrainExcusesLatenessUntilItEnds(t *testing.T) {
 	job := h.job("backup", hourly, placed("each", ""))
 	working, drained := h.runner("db-1", "db"), h.runner("db-2", "db")
 	round := func() {
-		h.pass(time.Hour)
-		working.runs("succeeded", job)
+		h.pass(50 * time.Minute)
+		working.runs("succeeded", job) // within its grace, so that it is at no moment late
+		h.pass(10 * time.Minute)
 	}
 	h.pass(10 * time.Minute)
 	round()
