@@ -97,7 +97,9 @@ func (t *Term) alignRaft(rows []memberRow) error {
 			err = change("a member is at "+row.Address, row.Name, add)
 		case server.Suffrage != raft.Voter && t.follower(row.ID).hasCaughtUp():
 			promote := func() raft.IndexFuture { return m.raft.AddVoter(id, address, 0, commitTimeout) }
+			t.promoting.Store(&row.ID)
 			err = change("a member has caught up, and votes", row.Name, promote)
+			t.promoting.Store(nil)
 		}
 		if err != nil {
 			return err

@@ -129,6 +129,11 @@ func (m *member) grow(t *testing.T) members {
 		all = append(all, joiner)
 	}
 	all.awaitHealthy(t)
+	// Each member has heard who votes once it has caught up with a later commit.
+	m.invite()
+	for _, each := range all {
+		each.Do("POST verify", "")
+	}
 	return all
 }
 

@@ -43,6 +43,9 @@ func (t *Term) Status() (status proto.ClusterStatus) {
 	m := t.member
 	for _, row := range m.rows() {
 		member := m.shown(row)
+		if id := t.promoting.Load(); id != nil && *id == row.ID {
+			member.Voter = false
+		}
 		if row.ID == m.id {
 			member.Leader, member.Problem = true, m.trouble()
 		} else {

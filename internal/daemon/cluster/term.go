@@ -45,6 +45,9 @@ type Term struct {
 	// servingSince is zero until the hub takes requests and reports. firstCommit is the last that was made by then.
 	servingSince time.Time
 	firstCommit  int64
+
+	// promoting is the member whose vote Raft already lists, although no majority has stored that yet.
+	promoting atomic.Pointer[proto.UID]
 }
 
 // Hub is what a leader runs.
