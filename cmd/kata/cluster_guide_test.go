@@ -66,12 +66,7 @@ func (g *guide) run(name, script string) {
 
 func (g *guide) play(title string) {
 	g.Helper()
-	parts := machine.Split(g.unplayed[title], -1)
-	if len(parts) < 2 || parts[0] != "" {
-		g.Fatalf("%q has no commands that start by naming a machine", title)
-	}
-	delete(g.unplayed, title)
-	for _, part := range parts[1:] {
+	for _, part := range g.takeParts(title) {
 		name, script, _ := strings.Cut(part, "\n")
 		script = strings.NewReplacer(
 			"0.0.0.0:7422", "127.0.0.1:0", "nats.example:4222", g.nats,

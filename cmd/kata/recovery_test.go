@@ -136,15 +136,21 @@ func (d *drill) await(what string, done func() bool) {
 	}
 }
 
-// play runs the commands under a heading, each on the machine that the comment above it names.
-func (d *drill) play(title string) {
+// takeParts returns the commands under a heading, in parts whose first line names a machine. They count as played.
+func (d *drill) takeParts(title string) []string {
 	d.Helper()
 	parts := machine.Split(d.unplayed[title], -1)
 	if len(parts) < 2 || parts[0] != "" {
 		d.Fatalf("%q has no commands that start by naming a machine", title)
 	}
 	delete(d.unplayed, title)
-	for _, part := range parts[1:] {
+	return parts[1:]
+}
+
+// play runs the commands under a heading, each on the machine that the comment above it names.
+func (d *drill) play(title string) {
+	d.Helper()
+	for _, part := range d.takeParts(title) {
 		name, script, _ := strings.Cut(part, "\n")
 		before, rest, serves := strings.Cut(script, "kata serve ")
 		flags, after, _ := strings.Cut(rest, "&\n")
