@@ -97,6 +97,11 @@ func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
 		if p.Definition.Issue != nil {
 			policy = *p.Definition.Issue
 		}
+		for _, upstream := range p.Definition.Trigger.Upstream() {
+			if err := document("definition.trigger.after.job_uids", jobKind, "a job", upstream); err != nil {
+				return err
+			}
+		}
 		return cmp.Or(
 			document("definition.action.workflow_uid", workflowKind, "a workflow", p.Definition.Action.WorkflowUID),
 			issue("definition.trigger.issue_uid", p.Definition.Trigger.IssueUID),
@@ -165,6 +170,9 @@ func (v *View) grantNeeded(project proto.UID, e *Sealed) (proto.Grant, string) {
 	case *proto.RecurrenceDocument:
 		return proto.GrantWrite, "change recurrences"
 	case *proto.Signal:
+		if p.After != nil {
+			return "", "start a job that comes after others"
+		}
 		// The actor of a pruned run is no longer known, so any spoke may cancel one.
 		run, ok := v.Run(project, p.RunUID)
 		if run.Actor == e.Actor || !ok && v.WasPruned(project, p.RunUID) {

@@ -77,6 +77,11 @@ func definitionKeys[D proto.Definition](project proto.UID, d *proto.Document[D])
 		if workflow := job.Action.WorkflowUID; !workflow.IsZero() && !d.Deleted() {
 			keys = append(keys, byWorkflow.key(project, workflow[:], d.UID[:]))
 		}
+		for _, upstream := range job.Trigger.Upstream() {
+			if !d.Deleted() {
+				keys = append(keys, byUpstream.key(project, upstream[:], d.UID[:]))
+			}
+		}
 		if parent := job.Parent(); !parent.IsZero() {
 			keys = append(keys, byParent.key(project, parent[:], d.UID[:]))
 		}
@@ -167,6 +172,12 @@ func (v *View) hasVersion(project proto.UID, kind documentKind, uid, event proto
 func (v *View) JobsUsing(project, workflow proto.UID) iter.Seq[proto.Job] {
 	prefix := byWorkflow.key(project, workflow[:])
 	return definitions[proto.JobDefinition](v, project, v.tx.Ascend(indexTable, prefix, nil))
+}
+
+// JobsAfter yields the live jobs that come after a job or, if that is zero, after any. In the second case it yields
+// a job once for each job that it comes after.
+func (v *View) JobsAfter(project, upstream proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(indexTable, byUpstream.key(project, cursorKey(upstream)), nil))
 }
 
 // NativeJobs yields the native jobs, live or deleted, that are bound to parent

@@ -67,12 +67,14 @@ func runItem(project proto.UID, run *proto.RunDocument, observed, received time.
 	item := &historyItem{historyID: historyID{project, run.JobUID, run.Machine()}, kind: run.Status.HistoryKind()}
 	start := clampToArrival(cmp.Or(run.StartedAt, run.EndedAt, run.CreatedAt), received)
 	item.entry = proto.HistoryEntry{UID: run.UID, At: start, StartedAt: start, Result: string(run.Outcome())}
-	if proto.HandledOnce(run.OccurrenceKey) {
-		item.handledKey = run.OccurrenceKey
-	} else if run.OccurrenceKey != "" {
+	if key := run.ClaimKey(); proto.HandledOnce(key) {
+		item.handledKey = key
+	}
+	if run.OccurrenceKey != "" && !proto.HandledOnce(run.OccurrenceKey) {
 		if occurrence, err := time.Parse(time.RFC3339, run.OccurrenceKey); err == nil {
 			item.entry.At = clampToArrival(occurrence, received)
-			item.entry.Scheduled = item.entry.At.Equal(occurrence)
+			// The run of a backfill says nothing of how far the schedule has got.
+			item.entry.Scheduled = item.entry.At.Equal(occurrence) && run.BackfillUID.IsZero()
 		}
 	}
 	if run.Status != proto.RunRunning {

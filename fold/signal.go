@@ -2,7 +2,7 @@ package fold
 
 import (
 	"iter"
-	"strings"
+	"slices"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -16,24 +16,47 @@ func (v *View) Signal(project, uid proto.UID) (proto.Signal, bool) {
 	return eventAt[proto.Signal](v, row.Seq).Payload, true
 }
 
-func isTrigger(s *proto.Signal) bool { return !s.JobUID.IsZero() && s.Retiree == "" }
-
-func signalKeys(project proto.UID, s *proto.Signal) [][]byte {
+func signalKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
+	job, created := s.JobUID[:], timeKey(s.CreatedAt)
+	if s.IsTrigger() {
+		keys = append(keys, byTrigger.key(project, job, created, s.UID[:]))
+	}
 	switch {
-	case isTrigger(s):
-		return [][]byte{byTrigger.key(project, s.JobUID[:], s.UID[:])}
+	case s.After != nil:
+		return append(keys, byChainLink.key(project, job, created, s.UID[:]))
+	case s.Backfill != nil:
+		return append(keys, byBackfillStep.key(project, job, s.Backfill.UID[:], timeKey(s.Backfill.Occurrence), s.UID[:]))
+	case !s.CancelledBackfill.IsZero():
+		return append(keys, byCancelledBackfill.key(project, job, s.CancelledBackfill[:]))
 	case !s.RunUID.IsZero():
-		return [][]byte{byCancellation.key(project, s.UID[:])}
+		return append(keys, byCancellation.key(project, s.UID[:]))
 	default:
-		return nil
+		return keys
 	}
 }
 
 func (t *Tx) applySignal(e *decodedEvent, s *proto.Signal) {
-	t.applyDocument(e, signalKind, s.UID)
-	t.reindex(indexTable, nil, signalKeys(e.project, s))
-	if isTrigger(s) {
-		t.refreshPendingTrigger(e.project, s.JobUID, proto.ManualKeyPrefix+s.ID)
+	won, displaced := t.applyDocument(e, signalKind, s.UID)
+	if !won {
+		return
+	}
+	var before [][]byte
+	if displaced != 0 {
+		before = signalKeys(e.project, &eventAt[proto.Signal](t.View, displaced).Payload)
+	}
+	t.reindex(indexTable, before, signalKeys(e.project, s))
+	t.refreshPendingTriggersOf(e.project, s)
+}
+
+// refreshPendingTriggersOf follows the coming or going of a signal.
+func (t *Tx) refreshPendingTriggersOf(project proto.UID, s *proto.Signal) {
+	if s.IsTrigger() {
+		t.refreshPendingTrigger(project, s.JobUID, s.Due().Key)
+	}
+	if !s.CancelledBackfill.IsZero() {
+		for _, step := range slices.Collect(t.BackfillSteps(project, s.JobUID, s.CancelledBackfill)) {
+			t.refreshPendingTrigger(project, s.JobUID, step.Key())
+		}
 	}
 }
 
@@ -41,19 +64,23 @@ func (t *Tx) applySignal(e *decodedEvent, s *proto.Signal) {
 func (t *Tx) removeSignalRows(project, uid proto.UID) {
 	if s, ok := t.Signal(project, uid); ok {
 		t.reindex(indexTable, signalKeys(project, &s), nil)
+		t.refreshPendingTriggersOf(project, &s)
 		t.tx.Delete(indexTable, byPendingTrigger.key(project, s.JobUID[:], uid[:]))
 	}
 }
 
-func (v *View) signals(project proto.UID, prefix []byte) iter.Seq[proto.Signal] {
-	return each(uids(v.tx.Ascend(indexTable, prefix, nil)), func(uid proto.UID) (proto.Signal, bool) {
-		return v.Signal(project, uid)
-	})
+func (v *View) signals(project proto.UID, entries iter.Seq2[[]byte, []byte]) iter.Seq[proto.Signal] {
+	return each(uids(entries), func(uid proto.UID) (proto.Signal, bool) { return v.Signal(project, uid) })
 }
 
-// Triggers yields every trigger of a job, in no useful order.
+// Triggers yields every trigger of a job, newest first.
 func (v *View) Triggers(project, job proto.UID) iter.Seq[proto.Signal] {
-	return v.signals(project, byTrigger.key(project, job[:]))
+	return v.signals(project, v.tx.Descend(indexTable, byTrigger.key(project, job[:]), nil))
+}
+
+// ChainLinks yields the triggers that a job got by coming after others, newest first.
+func (v *View) ChainLinks(project, job proto.UID) iter.Seq[proto.Signal] {
+	return v.signals(project, v.tx.Descend(indexTable, byChainLink.key(project, job[:]), nil))
 }
 
 // CountTriggers returns how many triggers a job has had, without reading them.
@@ -67,22 +94,22 @@ func (v *View) CountTriggers(project, job proto.UID) (n int) {
 // PendingTriggers yields the triggers that have not been handled, in no useful order. They are those
 // of one job or, if that is zero, of the project.
 func (v *View) PendingTriggers(project, job proto.UID) iter.Seq[proto.Signal] {
-	return v.signals(project, byPendingTrigger.key(project, cursorKey(job)))
+	return v.signals(project, v.tx.Ascend(indexTable, byPendingTrigger.key(project, cursorKey(job)), nil))
 }
 
 // Cancellations yields a project's requests to end a run, in no useful order.
 func (v *View) Cancellations(project proto.UID) iter.Seq[proto.Signal] {
-	return v.signals(project, byCancellation.key(project))
+	return v.signals(project, v.tx.Ascend(indexTable, byCancellation.key(project), nil))
 }
 
 // Handled reports whether a run or a skip names the key of a trigger or a one-shot, or once did.
 func (v *View) Handled(project, job proto.UID, key string) bool {
-	_, handled := first(v.handlersOf(project, job, key))
+	_, handled := first(v.HandlersOf(project, job, key))
 	return handled
 }
 
-// handlersOf yields the UIDs of the runs, skips and summaries that name a key.
-func (v *View) handlersOf(project, job proto.UID, key string) iter.Seq[proto.UID] {
+// HandlersOf yields the UIDs of the runs, skips and summaries that name a key.
+func (v *View) HandlersOf(project, job proto.UID, key string) iter.Seq[proto.UID] {
 	return uids(v.tx.Ascend(indexTable, byHandledKey.key(project, job[:], textKey(key)), nil))
 }
 
@@ -99,14 +126,15 @@ func (t *Tx) unmarkHandled(project, job proto.UID, key string, by proto.UID) {
 	t.refreshPendingTrigger(project, job, key)
 }
 
-// refreshPendingTrigger lists the trigger with the given key as pending if it exists and is not handled.
+// refreshPendingTrigger lists the trigger with the given key as pending if it exists, is not handled, and belongs to
+// no backfill that was cancelled.
 func (t *Tx) refreshPendingTrigger(project, job proto.UID, key string) {
-	id, manual := strings.CutPrefix(key, proto.ManualKeyPrefix)
-	if !manual {
+	if !proto.IsTriggerKey(key) {
 		return
 	}
-	uid := (&proto.Signal{JobUID: job, ID: id}).Identify()
-	if _, exists := t.documentRow(project, signalKind, uid); exists && !t.Handled(project, job, key) {
+	uid := proto.TriggerUID(job, key)
+	_, exists := t.documentRow(project, signalKind, uid)
+	if exists && !t.Handled(project, job, key) && !t.IsOfCancelledBackfill(project, job, key) {
 		t.tx.Put(indexTable, byPendingTrigger.key(project, job[:], uid[:]), nil)
 	} else {
 		t.tx.Delete(indexTable, byPendingTrigger.key(project, job[:], uid[:]))

@@ -229,7 +229,7 @@ func (v *View) MachineProgress(project, job proto.UID, machine proto.Machine, ke
 	if at := v.Restore(project).RestoredAt; !v.IsAhead(at) {
 		progress.RestoredAt = at
 	}
-	for handler := range v.handlersOf(project, job, key) {
+	for handler := range v.HandlersOf(project, job, key) {
 		if v.isInHistory(h, handler) {
 			progress.KeyHandled = true
 			break

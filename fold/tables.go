@@ -95,6 +95,7 @@ type index byte
 const (
 	byName        index = 'n' // kind, hash of name, definition; live ones only
 	byWorkflow    index = 'w' // workflow, live job
+	byUpstream    index = 'W' // job, live job that comes after it
 	byParent      index = 'p' // parent, native job; deleted ones too
 	byState       index = 's' // parent or zero, state, the issue's listKey
 	byShortID     index = 'i' // the issue's ULID as text, reversed, issue
@@ -103,11 +104,14 @@ const (
 	byIdempotency index = 'k' // hash of key, the issue's listKey
 	byRecurrence  index = 'o' // recurrence, occurrence, issue
 
-	byTrigger        index = 't' // job, trigger
-	byPendingTrigger index = 'q' // job, trigger that has not been handled
-	byHandledKey     index = 'h' // job, hash of key, the run, skip or summary that names it
-	byCancellation   index = 'c' // cancellation
-	byOpenAlert      index = 'a' // job or project, open issue
+	byTrigger           index = 't' // job, time of creation, trigger
+	byChainLink         index = 'L' // job, time of creation, trigger of a chain
+	byBackfillStep      index = 'B' // job, backfill, occurrence, trigger
+	byCancelledBackfill index = 'X' // job, backfill
+	byPendingTrigger    index = 'q' // job, trigger that has not been handled
+	byHandledKey        index = 'h' // job, hash of key, the run, skip or summary that names it
+	byCancellation      index = 'c' // cancellation
+	byOpenAlert         index = 'a' // job or project, open issue
 
 	byMachineName  index = 'm' // hash of name in lower case, machine; none that was removed
 	byMachineActor index = 'x' // hash of actor, machine; likewise

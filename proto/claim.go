@@ -21,20 +21,37 @@ type Due struct {
 // ManualKeyPrefix is followed, in a Key, by the ID of a trigger.
 const ManualKeyPrefix = "manual:"
 
+// The IDs of the triggers of chains and backfills start with these, and are keys as they stand.
+const (
+	chainKeyPrefix    = "after:"
+	backfillKeyPrefix = "backfill:"
+)
+
+// IsTriggerKey reports whether a key is that of a trigger: one given by hand, by a chain or by a backfill.
+func IsTriggerKey(key string) bool {
+	return strings.HasPrefix(key, ManualKeyPrefix) || strings.HasPrefix(key, chainKeyPrefix) ||
+		strings.HasPrefix(key, backfillKeyPrefix)
+}
+
 // HandledOnce reports whether an occurrence key is that of a trigger, a one-shot or an issue's date.
 // Such an occurrence is known by its key alone, so that the key must be remembered.
 func HandledOnce(key string) bool {
 	kind, _, found := strings.Cut(key, ":")
 	switch TriggerKind(kind) {
-	case TriggerManual, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline:
+	case TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline:
 		return found
 	default:
-		return false
+		return IsTriggerKey(key)
 	}
 }
 
 // String returns the occurrence_key of the occurrence's run.
-func (d Due) String() string { return cmp.Or(d.Key, d.At.UTC().Format(time.RFC3339)) }
+func (d Due) String() string {
+	if backfill, occurrence := d.Backfilled(); !backfill.IsZero() {
+		d = Due{At: occurrence}
+	}
+	return cmp.Or(d.Key, d.At.UTC().Format(time.RFC3339))
+}
 
 // FireSkipReason says why an occurrence was skipped.
 type FireSkipReason string

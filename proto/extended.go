@@ -100,6 +100,11 @@ type RunnerOptions struct {
 	TakeoverSeconds int64 `json:"takeover_seconds,omitzero"`
 	// Detach ends a run when its command does, and leaves alone what that has started. It needs FeatureFleet.
 	Detach bool `json:"detach,omitzero"`
+
+	// Retries, RetryDelaySeconds and RetryBackoff are as in a RetryPolicy. They need FeatureFleet.
+	Retries           int64 `json:"retries,omitzero"`
+	RetryDelaySeconds int64 `json:"retry_delay_seconds,omitzero"`
+	RetryBackoff      int64 `json:"retry_backoff,omitzero"`
 }
 
 // MinLockSeconds is the shortest lock that leaves a runner the time to renew it.
@@ -165,7 +170,7 @@ func (d JobDefinition) Swept() bool {
 func (r RunnerOptions) IsZero() bool {
 	return r.Placement == "" && r.Agent == "" && !r.Heartbeat && r.MaxTokenBudget == 0 &&
 		r.ActiveHours == nil && len(r.Env) == 0 && r.JitterSeconds == 0 && !r.Reviewed &&
-		r.TakeoverSeconds == 0 && !r.Detach && r.Target == ""
+		r.TakeoverSeconds == 0 && !r.Detach && r.Target == "" && r.RetryPolicy() == RetryPolicy{}
 }
 
 // StartsProcesses reports whether the job's action is a command, a prompt or a workflow.
@@ -181,6 +186,9 @@ func (d JobDefinition) needsFleet() bool {
 		}
 	}
 	if f := d.Action.Function; f != nil && f.State != nil && (f.State.CursorFrom == "" || f.State.CursorInto == "") {
+		return true
+	}
+	if d.Runner.Retries != 0 || d.Trigger.After != nil || !d.PausedUntil.IsZero() {
 		return true
 	}
 	return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach || d.Runner.Target != "" || !isASCII(d.CheckoutKey)
@@ -212,6 +220,11 @@ func (d JobDefinition) validateRunner() error {
 		r.ActiveHours.checkShape(path+"active_hours"),
 		refused(path+"env", len(r.Env) > 0 && !d.StartsProcesses(), noProcess),
 		refused(path+"detach", r.Detach && !d.StartsProcesses(), noProcess),
+		r.RetryPolicy().validate(path),
+		refused(path+"retries", r.Retries != 0 && d.Action.Kind == ActionNotify, "on a notify job"),
+		refused(path+"retries", r.Retries != 0 && r.Placement == PlaceExternal, "on an external job"),
+		refused("definition.trigger.after", d.Trigger.After != nil && d.Placement() == PlaceExternal,
+			"on an external job, which no runner could start"),
 		d.validateTakeover(),
 		d.validateEnv(),
 	)
@@ -235,20 +248,29 @@ func (d JobDefinition) validateTakeover() error {
 func (d JobDefinition) validateEnv() error {
 	const field = "definition.runner.env"
 	for _, name := range slices.Sorted(maps.Keys(d.Runner.Env)) {
-		_, secret := d.SecretRefs[name]
-		switch {
-		case name == "" || len(name) > maxNameBytes || !asciiWord(name, "_") || name[0] <= '9':
-			return invalid(field,
-				"%s must be a variable's name: ASCII letters, digits and _, not starting with a digit", quote(name))
-		case strings.HasPrefix(name, "KATA_"):
-			return invalid(field+"."+name, "names that start with KATA_ are the runner's own")
-		case secret:
+		if err := checkVariable(field, name, d.Runner.Env[name]); err != nil {
+			return err
+		}
+		if _, secret := d.SecretRefs[name]; secret {
 			return invalid(field+"."+name, "is in secret_refs too")
-		case strings.ContainsRune(d.Runner.Env[name], 0):
-			return invalid(field+"."+name, "must not hold a NUL character")
 		}
 	}
 	return nil
+}
+
+// checkVariable checks one entry of the map of variables that field names.
+func checkVariable(field, name, value string) error {
+	switch {
+	case name == "" || len(name) > maxNameBytes || !asciiWord(name, "_") || name[0] <= '9':
+		return invalid(field,
+			"%s must be a variable's name: ASCII letters, digits and _, not starting with a digit", quote(name))
+	case strings.HasPrefix(name, "KATA_"):
+		return invalid(field+"."+name, "names that start with KATA_ are the runner's own")
+	case strings.ContainsRune(value, 0):
+		return invalid(field+"."+name, "must not hold a NUL character")
+	default:
+		return nil
+	}
 }
 
 func (f *Function) validate() error {

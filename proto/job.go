@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -28,6 +29,8 @@ type JobDefinition struct {
 	Options        jsontext.Value    `json:"options,omitzero"`
 	Runner         RunnerOptions     `json:"runner,omitzero"`
 	Monitor        *Monitor          `json:"monitor,omitzero"`
+	// PausedUntil is when the pause of a job that is not enabled ends by itself. It needs FeatureFleet.
+	PausedUntil time.Time `json:"paused_until,omitzero"`
 }
 
 // Overlap says whether a job may start while an earlier run is going.
@@ -107,6 +110,8 @@ func (d JobDefinition) checkShape() error {
 	return cmp.Or(
 		checkVersion("definition.version", d.Version),
 		oneOf("definition.kind", d.Kind, "job"),
+		checkInstant("definition.paused_until", d.PausedUntil),
+		refused("definition.paused_until", d.Enabled && !d.PausedUntil.IsZero(), "on a job that is enabled"),
 		d.Trigger.validate(),
 		d.validateAction(),
 		d.validateIssue(),

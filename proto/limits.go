@@ -30,6 +30,7 @@ const (
 	maxQuarantineBytes    = 2*MaxRequestBytes + MaxEventBytes // a whole message, quoted
 	maxLeaseSeconds       = 30 * 24 * 3600
 	maxJitterSeconds      = 24 * 3600
+	maxTriggerEnvBytes    = 64 << 10
 	maxRetries            = 100
 	maxOpaqueDepth        = 64
 	minNativeInterval     = 60

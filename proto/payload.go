@@ -19,20 +19,24 @@ const (
 	JobDeleted   EventType = "cron.job.deleted"
 	JobRestored  EventType = "cron.job.restored"
 	JobTriggered EventType = "cron.job.triggered"
-	// JobTriggeredOnTarget is a type of its own, since a runner that knows no targets must not take it for its own.
-	JobTriggeredOnTarget EventType = "cron.job.triggered_on_target"
-	JobActorRetired      EventType = "cron.job.actor_retired"
-	WorkflowCreated      EventType = "cron.workflow.created"
-	WorkflowUpdated      EventType = "cron.workflow.updated"
-	WorkflowDeleted      EventType = "cron.workflow.deleted"
-	WorkflowRestored     EventType = "cron.workflow.restored"
-	RunObserved          EventType = "cron.run.observed"
-	RunCancelRequested   EventType = "cron.run.cancel_requested"
-	RunsPruned           EventType = "cron.run.pruned"
-	OccurrenceSkipped    EventType = "cron.occurrence.skipped"
-	HistorySummarized    EventType = "cron.history.summarized"
-	MachineReported      EventType = "cron.machine.reported"
-	MachineConfigured    EventType = "cron.machine.configured"
+	// The other triggers have types of their own, since a runner that lacks FeatureFleet would run them wrongly.
+	JobTriggeredOnTarget   EventType = "cron.job.triggered_on_target"
+	JobTriggeredWithEnv    EventType = "cron.job.triggered_with_env"
+	JobTriggeredAfter      EventType = "cron.job.triggered_after"
+	JobTriggeredToBackfill EventType = "cron.job.triggered_to_backfill"
+	JobBackfillCancelled   EventType = "cron.job.backfill_cancelled"
+	JobActorRetired        EventType = "cron.job.actor_retired"
+	WorkflowCreated        EventType = "cron.workflow.created"
+	WorkflowUpdated        EventType = "cron.workflow.updated"
+	WorkflowDeleted        EventType = "cron.workflow.deleted"
+	WorkflowRestored       EventType = "cron.workflow.restored"
+	RunObserved            EventType = "cron.run.observed"
+	RunCancelRequested     EventType = "cron.run.cancel_requested"
+	RunsPruned             EventType = "cron.run.pruned"
+	OccurrenceSkipped      EventType = "cron.occurrence.skipped"
+	HistorySummarized      EventType = "cron.history.summarized"
+	MachineReported        EventType = "cron.machine.reported"
+	MachineConfigured      EventType = "cron.machine.configured"
 
 	IssueCreated            EventType = "issue.created"
 	IssueUpdated            EventType = "issue.updated"
@@ -116,7 +120,8 @@ func emptyPayload(t EventType) Payload {
 		return new(Document[WorkflowDefinition])
 	case RunObserved:
 		return new(RunDocument)
-	case JobTriggered, JobTriggeredOnTarget, JobActorRetired, RunCancelRequested:
+	case JobTriggered, JobTriggeredOnTarget, JobTriggeredWithEnv, JobTriggeredAfter, JobTriggeredToBackfill,
+		JobBackfillCancelled, JobActorRetired, RunCancelRequested:
 		return new(Signal)
 	case OccurrenceSkipped:
 		return new(SkippedSpan)
@@ -196,11 +201,16 @@ func RequiredFeatures(payload Payload) Features {
 		}
 		return Features{FeatureCron}
 	case *Signal:
-		if p.Target != "" {
+		if p.NeedsFleet() {
 			return Features{FeatureCron, FeatureFleet}
 		}
 		return Features{FeatureCron}
-	case *RunDocument, *Prune, *SkippedSpan, *HistorySummary:
+	case *RunDocument:
+		if !p.BackfillUID.IsZero() {
+			return Features{FeatureCron, FeatureFleet}
+		}
+		return Features{FeatureCron}
+	case *Prune, *SkippedSpan, *HistorySummary:
 		return Features{FeatureCron}
 	case *Checkpoint:
 		return native

@@ -34,10 +34,20 @@ type RunIdentity struct {
 	IssueUID                   UID      `json:"issue_uid,omitzero"`
 	Teammate                   Teammate `json:"teammate,omitzero" nullable:"true"`
 	ExecutorLabel              string   `json:"executor_label,omitzero"`
+	// BackfillUID is the backfill that asked for the run. It needs FeatureFleet.
+	BackfillUID UID `json:"backfill_uid,omitzero"`
 }
 
 // Machine returns where the run happened.
 func (i RunIdentity) Machine() Machine { return Machine{Actor: i.Actor, Label: i.ExecutorLabel} }
+
+// ClaimKey returns the Key of the Due that the run is for, or its OccurrenceKey if that has none.
+func (i RunIdentity) ClaimKey() string {
+	if i.BackfillUID.IsZero() {
+		return i.OccurrenceKey
+	}
+	return backfillKey(i.BackfillUID, i.OccurrenceKey)
+}
 
 // Differs returns the name of the first field in which i and other differ, or "".
 func (i RunIdentity) Differs(other RunIdentity) string {
@@ -54,6 +64,7 @@ func (i RunIdentity) Differs(other RunIdentity) string {
 		{"actor", i.Actor == other.Actor},
 		{"teammate", i.Teammate == other.Teammate},
 		{"executor_label", i.ExecutorLabel == other.ExecutorLabel},
+		{"backfill_uid", i.BackfillUID == other.BackfillUID},
 	} {
 		if !f.same {
 			return f.name

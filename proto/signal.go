@@ -2,6 +2,9 @@ package proto
 
 import (
 	"cmp"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -15,38 +18,96 @@ type Signal struct {
 	// Suspended says that the job was paused when it was triggered, so that the trigger does not run.
 	Suspended bool `json:"suspended,omitzero"`
 	// Target narrows a trigger to some of the job's machines. It needs FeatureFleet.
-	Target    Target    `json:"target,omitzero"`
-	Retiree   string    `json:"retiree,omitzero"`
-	RunUID    UID       `json:"run_uid,omitzero"`
-	CreatedAt time.Time `json:"created_at"`
+	Target Target `json:"target,omitzero"`
+	// Env gives a trigger's run other values for variables of the job's runner.env. It needs FeatureFleet.
+	Env *Variables `json:"env,omitzero"`
+	// After is set on the trigger of a chain, and Backfill on that of a backfill. Each needs FeatureFleet.
+	After    *ChainLink    `json:"after,omitzero"`
+	Backfill *BackfillStep `json:"backfill,omitzero"`
+	// CancelledBackfill is a backfill of the job whose waiting triggers are not to run. It needs FeatureFleet.
+	CancelledBackfill UID       `json:"cancelled_backfill_uid,omitzero"`
+	Retiree           string    `json:"retiree,omitzero"`
+	RunUID            UID       `json:"run_uid,omitzero"`
+	CreatedAt         time.Time `json:"created_at"`
 }
+
+// Variables maps the names of environment variables to their values.
+type Variables map[string]string
 
 // Identify returns the UID that the signal must have.
 func (s *Signal) Identify() UID {
-	return DeriveUID(cmp.Or(s.JobUID, s.RunUID), time.Unix(0, 0), "signal", s.ID, s.Retiree)
+	switch {
+	case s.After != nil || s.Backfill != nil:
+		return TriggerUID(s.JobUID, s.ID)
+	case !s.CancelledBackfill.IsZero():
+		return DeriveUID(s.JobUID, time.Unix(0, 0), "cancelled backfill", s.CancelledBackfill.String())
+	default:
+		return DeriveUID(cmp.Or(s.JobUID, s.RunUID), time.Unix(0, 0), "signal", s.ID, s.Retiree)
+	}
+}
+
+// TriggerUID returns the UID of a job's trigger that has the given occurrence key.
+func TriggerUID(job UID, key string) UID {
+	if id, manual := strings.CutPrefix(key, ManualKeyPrefix); manual {
+		return (&Signal{JobUID: job, ID: id}).Identify()
+	}
+	return DeriveUID(job, time.Unix(0, 0), "trigger", key)
+}
+
+// IsTrigger reports whether the signal asks for a run.
+func (s *Signal) IsTrigger() bool { return s.ID != "" }
+
+// Due returns a trigger's occurrence.
+func (s *Signal) Due() Due {
+	if s.After != nil || s.Backfill != nil {
+		return Due{At: s.CreatedAt, Key: s.ID}
+	}
+	return Due{At: s.CreatedAt, Key: ManualKeyPrefix + s.ID}
+}
+
+// NeedsFleet reports whether a peer without FeatureFleet would refuse the signal.
+func (s *Signal) NeedsFleet() bool {
+	return s.TriggerType() != JobTriggered || !s.CancelledBackfill.IsZero()
 }
 
 // TriggerType returns the type of a trigger's event.
 func (s *Signal) TriggerType() EventType {
-	if s.Target != "" {
+	switch {
+	case s.After != nil:
+		return JobTriggeredAfter
+	case s.Backfill != nil:
+		return JobTriggeredToBackfill
+	case s.Env != nil:
+		return JobTriggeredWithEnv
+	case s.Target != "":
 		return JobTriggeredOnTarget
+	default:
+		return JobTriggered
 	}
-	return JobTriggered
 }
+
+// Triggers reports whether events of this type ask for a run of a job.
+func (t EventType) Triggers() bool { return strings.HasPrefix(string(t), string(JobTriggered)) }
 
 func (s *Signal) validate(event *Content) error {
 	own := Signal{UID: s.UID, CreatedAt: s.CreatedAt}
 	var missing error
-	switch event.Type {
-	case JobTriggered, JobTriggeredOnTarget:
-		own.JobUID, own.ID, own.Suspended, own.Target = s.JobUID, s.ID, s.Suspended, s.Target
+	switch {
+	case event.Type.Triggers():
+		own.JobUID, own.ID, own.Suspended = s.JobUID, s.ID, s.Suspended
 		missing = cmp.Or(
 			required("job_uid", !s.JobUID.IsZero()),
 			CheckActor("id", s.ID),
-			s.Target.Validate("target"),
-			refused("type", event.Type != s.TriggerType(), "to differ from the one that follows from the target"),
+			s.validateTrigger(&own),
+			refused("type", event.Type != s.TriggerType(), "to differ from the one that follows from the trigger"),
 		)
-	case JobActorRetired:
+	case event.Type == JobBackfillCancelled:
+		own.JobUID, own.CancelledBackfill = s.JobUID, s.CancelledBackfill
+		missing = cmp.Or(
+			required("job_uid", !s.JobUID.IsZero()),
+			required("cancelled_backfill_uid", !s.CancelledBackfill.IsZero()),
+		)
+	case event.Type == JobActorRetired:
 		own.JobUID, own.Retiree = s.JobUID, s.Retiree
 		missing = cmp.Or(required("job_uid", !s.JobUID.IsZero()), CheckActor("retiree", s.Retiree))
 	default:
@@ -59,12 +120,41 @@ func (s *Signal) validate(event *Content) error {
 	)
 }
 
+// validateTrigger checks the fields that belong to the trigger's type, and copies them to own.
+func (s *Signal) validateTrigger(own *Signal) error {
+	switch {
+	case s.After != nil:
+		own.After = s.After
+		return s.After.validate(s.ID)
+	case s.Backfill != nil:
+		own.Backfill = s.Backfill
+		return s.Backfill.validate(s.ID)
+	default:
+		own.Target, own.Env = s.Target, s.Env
+		return cmp.Or(s.Target.Validate("target"), s.Env.validate("env"))
+	}
+}
+
+func (v *Variables) validate(field string) error {
+	if v == nil {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(*v)) {
+		if err := checkVariable(field, name, (*v)[name]); err != nil {
+			return err
+		}
+	}
+	return checkEncodedSize(field, v, maxTriggerEnvBytes)
+}
+
 // TriggerRequest runs a job once for each distinct ID. Without one, each request is new.
 type TriggerRequest struct {
 	Actor string `json:"actor,omitzero"`
 	ID    string `json:"id,omitzero"`
 	// Target narrows the run to those of the job's machines that match.
 	Target Target `json:"target,omitzero"`
+	// Env gives the run other values for variables that the job's runner.env declares.
+	Env *Variables `json:"env,omitzero"`
 	// Force is as in a DefinitionRequest.
 	Force bool `json:"force,omitzero"`
 }

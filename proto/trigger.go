@@ -2,6 +2,7 @@ package proto
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
@@ -18,11 +19,12 @@ const (
 	TriggerOnce           TriggerKind = "once"
 	TriggerIssueScheduled TriggerKind = "issue-scheduled"
 	TriggerIssueDeadline  TriggerKind = "issue-deadline"
+	TriggerAfter          TriggerKind = "after"
 )
 
 // Trigger says when a job is due. It holds only the fields of its kind.
 type Trigger struct {
-	Kind            TriggerKind  `json:"kind" enum:"manual,cron,interval,once,issue-scheduled,issue-deadline"`
+	Kind            TriggerKind  `json:"kind" enum:"manual,cron,interval,once,issue-scheduled,issue-deadline,after"`
 	Timezone        string       `json:"timezone,omitzero"`
 	Cron            string       `json:"cron,omitzero"`
 	DST             schedule.DST `json:"dst,omitzero" enum:"once,literal"`
@@ -30,6 +32,14 @@ type Trigger struct {
 	At              time.Time    `json:"at,omitzero"`
 	IssueUID        UID          `json:"issue_uid,omitzero"`
 	LeadSeconds     int64        `json:"lead_seconds,omitzero"`
+	After           *After       `json:"after,omitzero"`
+}
+
+// Equal reports whether the two triggers say the same.
+func (t Trigger) Equal(other Trigger) bool {
+	same := t.At.Equal(other.At) && t.After.equal(other.After)
+	t.At, t.After = other.At, other.After
+	return same && t == other
 }
 
 // Schedule returns the occurrences of a cron or interval trigger, with
@@ -91,7 +101,8 @@ func (t Trigger) validate() error {
 	}
 	if err := cmp.Or(
 		oneOf(path+"kind", t.Kind,
-			TriggerManual, TriggerCron, TriggerInterval, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline),
+			TriggerManual, TriggerCron, TriggerInterval, TriggerOnce, TriggerIssueScheduled, TriggerIssueDeadline,
+			TriggerAfter),
 		checkZoneName(path+"timezone", t.Timezone),
 		only("cron", t.Cron != "", t.Kind == TriggerCron),
 		only("dst", t.DST != "", t.Kind == TriggerCron),
@@ -99,6 +110,7 @@ func (t Trigger) validate() error {
 		only("at", !t.At.IsZero(), t.Kind == TriggerOnce),
 		only("issue_uid", !t.IssueUID.IsZero(), t.onIssueDate()),
 		only("lead_seconds", t.LeadSeconds != 0, t.Kind == TriggerIssueDeadline),
+		only("after", t.After != nil, t.Kind == TriggerAfter),
 	); err != nil {
 		return err
 	}
@@ -112,6 +124,8 @@ func (t Trigger) validate() error {
 		)
 	case TriggerInterval:
 		return checkRange(path+"interval_seconds", t.IntervalSeconds, 1, maxSeconds)
+	case TriggerAfter:
+		return t.After.validate(path + "after")
 	case TriggerOnce:
 		return cmp.Or(required(path+"at", !t.At.IsZero()), checkInstant(path+"at", t.At))
 	case TriggerIssueScheduled, TriggerIssueDeadline:
@@ -137,6 +151,10 @@ func (t Trigger) String() string {
 		return "every " + (time.Duration(t.IntervalSeconds) * time.Second).String()
 	case t.Kind == TriggerOnce:
 		return t.At.UTC().Format(time.RFC3339)
+	case len(t.Upstream()) == 1:
+		return "after another job"
+	case len(t.Upstream()) > 1:
+		return fmt.Sprintf("after %d jobs", len(t.Upstream()))
 	case t.Kind == TriggerCron && t.Timezone != "":
 		return when + " " + t.Timezone
 	default:

@@ -35,13 +35,17 @@ type Step struct {
 	After   []string       `json:"after,omitempty"`
 	Retries int64          `json:"retries,omitzero"`
 	Options jsontext.Value `json:"options,omitzero"`
+
+	// RetryDelaySeconds and RetryBackoff are as in a RetryPolicy. They need FeatureFleet.
+	RetryDelaySeconds int64 `json:"retry_delay_seconds,omitzero"`
+	RetryBackoff      int64 `json:"retry_backoff,omitzero"`
 }
 
 // needsFleet reports whether a peer without FeatureFleet would refuse the workflow. Such a peer applies the
 // key rules of options to the input too.
 func (d WorkflowDefinition) needsFleet() bool {
-	beyondASCII := func(s Step) bool { return !isASCII(s.Key) }
-	return slices.ContainsFunc(d.Steps, beyondASCII) || checkOpaque("input", d.Input, localOnlyKeys) != nil
+	stepNeedsIt := func(s Step) bool { return !isASCII(s.Key) || s.RetryDelaySeconds != 0 || s.RetryBackoff != 0 }
+	return slices.ContainsFunc(d.Steps, stepNeedsIt) || checkOpaque("input", d.Input, localOnlyKeys) != nil
 }
 
 // Validate checks every rule of a workflow.
@@ -85,7 +89,7 @@ func (s Step) validate(path string, earlier map[string]bool) error {
 		oneOf(path+"kind", s.Kind, StepCommand, StepPrompt),
 		other,
 		checkNotBlank(path+string(s.Kind), work),
-		checkRange(path+"retries", s.Retries, 0, maxRetries),
+		s.RetryPolicy().validate(path),
 		checkOptions(path+"options", s.Options),
 	)
 }

@@ -23,8 +23,10 @@ type jobFlags struct {
 	agent, checkout, on               string
 	overlap, catchup, placement       string
 	every, grace, timeout, jitter     time.Duration
-	takeover                          time.Duration
-	secrets, env                      []string
+	takeover, retryDelay              time.Duration
+	retries, retryBackoff             int64
+	afterOutcome                      string
+	after, secrets, env               []string
 	monitor                           monitorFlags
 	manual, disabled, detach, force   bool
 }
@@ -49,10 +51,11 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 			Definition: d,
 			Force:      f.force,
 		}
-		add := func(p client.Project, _ []string) error { return addJob(jobs, p, req, f.workflow) }
+		add := func(p client.Project, _ []string) error { return addJob(jobs, p, req, &f) }
 		return a.inProject(nil, add)(args)
 	}
-	const use = "add NAME (--cron EXPR | --every DURATION | --at INSTANT | --manual) [-- COMMAND...]"
+	const use = "add NAME (--cron EXPR | --every DURATION | --at INSTANT | --after JOB[,JOB] | --manual) " +
+		"[-- COMMAND...]"
 	cmd := a.command(use, "Create a job without a file", 1, math.MaxInt, run)
 	cmd.Long = "Create a job without a file. One argument after -- is a shell command as it stands;\n" +
 		"several are quoted, so that each stays one argument. `kata up` or `kata runner` runs the job."
@@ -61,6 +64,9 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringVar(&f.cron, "cron", "", "due when this expression says")
 	periodVar(flags, &f.every, "every", 0, "due at this interval, counted from now")
 	flags.StringVar(&f.at, "at", "", "due once, at this RFC 3339 instant or now")
+	flags.StringSliceVar(&f.after, "after", nil, "due when all of these `jobs` have run; separate them with commas")
+	flags.StringVar(&f.afterOutcome, "after-outcome", "",
+		"how the jobs of --after must end: success (the default), failure or either")
 	flags.BoolVar(&f.manual, "manual", false, "due only when triggered")
 	flags.StringVar(&f.timezone, "timezone", "", "IANA zone of the expression (default UTC)")
 	flags.StringVar(&f.prompt, "prompt", "", "give this text to an agent, instead of running a command")
@@ -74,6 +80,9 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		"which missed occurrences run: skip, latest or all (default skip; latest for --at without --grace)")
 	periodVar(flags, &f.grace, "grace", 0, "how late an occurrence may start")
 	periodVar(flags, &f.timeout, "timeout", 0, "how long a run may take")
+	flags.Int64Var(&f.retries, "retries", 0, "try a run that fails again, up to this many times")
+	periodVar(flags, &f.retryDelay, "retry-delay", 0, "the pause before a retry")
+	flags.Int64Var(&f.retryBackoff, "retry-backoff", 0, "multiply that pause by this `factor` after each retry")
 	periodVar(flags, &f.takeover, "takeover", 0,
 		"end a run whose runner has not reached the hub for this long, so that another can start")
 	flags.BoolVar(&f.detach, "detach", false, "end a run when its command exits, and leave what it started running")
@@ -93,7 +102,7 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	count := func(flags ...string) int {
 		return len(slices.DeleteFunc(flags, func(name string) bool { return !a.given(name) }))
 	}
-	triggers := count("cron", "every", "at")
+	triggers := count("cron", "every", "at", "after")
 	actions := count("prompt", "workflow", "function") + min(len(args)-1, 1)
 	if f.manual {
 		triggers++
@@ -103,10 +112,12 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 		return usage("the job's name is the one argument before --, and its command comes after").
 			WithHint("quote a name or an expression that holds spaces")
 	case triggers != 1:
-		return usage("say when the job is due with exactly one of --cron, --every, --at and --manual")
+		return usage("say when the job is due with exactly one of --cron, --every, --at, --after and --manual")
 	case actions != 1:
 		return usage("say what the job does with exactly one of " +
 			"a command after --, --prompt, --workflow and --function")
+	case a.given("after-outcome") && !a.given("after"):
+		return usage("--after-outcome goes with --after")
 	case a.given("input") && !a.given("function"):
 		return usage("--input goes with --function")
 	}
@@ -121,7 +132,8 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	return nil
 }
 
-// jobOf builds the definition. It leaves out the UID of the workflow, which only the daemon knows.
+// jobOf builds the definition. It leaves out the UIDs of the workflow and the upstream jobs, which only
+// the daemon knows.
 func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error) {
 	d := &proto.JobDefinition{
 		Version: 1, Kind: "job", Enabled: !f.disabled, CheckoutKey: f.checkout,
@@ -149,7 +161,12 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 	d.TimeoutSeconds = seconds("timeout", f.timeout)
 	d.Runner.JitterSeconds = *cmp.Or(seconds("jitter", f.jitter), new(int64))
 	d.Runner.TakeoverSeconds = *cmp.Or(seconds("takeover", f.takeover), new(int64))
+	d.Runner.Retries, d.Runner.RetryBackoff = f.retries, f.retryBackoff
+	d.Runner.RetryDelaySeconds = *cmp.Or(seconds("retry-delay", f.retryDelay), new(int64))
 	switch {
+	case a.given("after"):
+		d.Trigger.Kind = proto.TriggerAfter
+		d.Trigger.After = &proto.After{Outcome: proto.AfterOutcome(strings.ToLower(f.afterOutcome))}
 	case a.given("cron"):
 		d.Trigger.Kind = proto.TriggerCron
 	case a.given("every"):
@@ -206,6 +223,8 @@ func shellCommand(args []string) string {
 // asFlags respells the fields in a definition's error as the flags that set them.
 var asFlags = strings.NewReplacer(
 	"definition.trigger.interval_seconds", "--every",
+	"definition.trigger.after.job_uids", "--after",
+	"definition.trigger.after.outcome", "--after-outcome",
 	"definition.trigger.", "--",
 	"definition.action.function.name", "--function",
 	"definition.action.function.", "--",
@@ -218,6 +237,9 @@ var asFlags = strings.NewReplacer(
 	"definition.timeout_seconds", "--timeout",
 	"definition.runner.jitter_seconds", "--jitter",
 	"definition.runner.takeover_seconds", "--takeover",
+	"definition.runner.retry_delay_seconds", "--retry-delay",
+	"definition.runner.retry_backoff", "--retry-backoff",
+	"without retries", "without --retries",
 	"definition.runner.target", "--on",
 	"definition.secret_refs.", "--secret ",
 	"definition.secret_refs", "--secret",
@@ -229,13 +251,21 @@ var asFlags = strings.NewReplacer(
 )
 
 func addJob(
-	jobs *jobCommands, p client.Project, req proto.DefinitionRequest[proto.JobDefinition], workflow string,
+	jobs *jobCommands, p client.Project, req proto.DefinitionRequest[proto.JobDefinition], f *jobFlags,
 ) (err error) {
 	a := jobs.app
-	if workflow != "" {
-		if req.Definition.Action.WorkflowUID, err = a.findWorkflow(p, workflow); err != nil {
+	if f.workflow != "" {
+		if req.Definition.Action.WorkflowUID, err = a.findWorkflow(p, f.workflow); err != nil {
 			return err
 		}
+	}
+	for _, name := range f.after {
+		upstream, err := jobs.find(p, strings.TrimSpace(name), false)
+		if err != nil {
+			return err
+		}
+		after := req.Definition.Trigger.After
+		after.JobUIDs = append(after.JobUIDs, upstream)
 	}
 	if err := req.Validate(); err != nil {
 		return invalid("%s", asFlags.Replace(err.Error()))
@@ -286,6 +316,8 @@ func drawAdded(p page, saved *proto.JobResponse) {
 	switch {
 	case !d.Enabled:
 		p.line("It is paused; `%s` resumes it.", how("resume"))
+	case d.Trigger.After != nil:
+		p.line("It is due %s, on %s. Runs that have ended by now do not count.", d.Trigger, d.Trigger.After.Wanted())
 	case !due && d.Placement() == proto.PlaceExternal:
 	case !due:
 		p.line("It is due only when you run `%s`.", how("trigger"))

@@ -2,8 +2,8 @@ package cli
 
 import (
 	"bufio"
-	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,36 +15,6 @@ import (
 
 func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	a := jobs.app
-	status := func(p client.Project, uid proto.UID) error {
-		s, err := p.JobStatus(a.ctx, uid)
-		if err != nil {
-			return err
-		}
-		return a.showOrPipe(s, func(p page) { drawStatus(p, &s) })
-	}
-	// A script gets the write's response, and a person gets the job's status.
-	then := func(p client.Project, r proto.JobResponse, err error) error {
-		if err != nil || a.json || !isTerminal(a.out) {
-			return jobs.showOne(r, err)
-		}
-		return status(p, r.Job.UID)
-	}
-
-	var discard, yes bool
-	resume := jobs.on("resume", "Resume a job, after stating its backlog", func(p client.Project, uid proto.UID) error {
-		s, err := p.JobStatus(a.ctx, uid)
-		if err == nil {
-			err = a.confirmBacklog(&s, discard, yes)
-		}
-		if err != nil {
-			return err
-		}
-		r, err := p.ResumeJob(a.ctx, uid, proto.ResumeRequest{Actor: a.actor(), DiscardMissed: discard})
-		return then(p, r, err)
-	})
-	resume.Flags().BoolVar(&discard, "discard-missed", false, "skip the occurrences that were missed")
-	resume.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
-
 	var through, note string
 	runRepair := func(p client.Project, uid proto.UID) error {
 		at, err := instant("--through", through, a.daemonTime)
@@ -52,45 +22,34 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 			return err
 		}
 		r, err := p.RepairJob(a.ctx, uid, proto.RepairRequest{Actor: a.actor(), Through: at, Note: note})
-		return then(p, r, err)
+		return showChanged(jobs, p, r, err)
 	}
 	repair := jobs.on("repair", "Replace a native job's progress if it is broken or ahead of the clock", runRepair)
 	repair.Flags().StringVar(&through, "through", "",
 		"go on after this instant, or now; the default is the newest child, but no later than now")
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
 
-	return []*cobra.Command{
+	status := func(p client.Project, uid proto.UID) error { return showStatus(jobs, p, uid) }
+	return slices.Concat(pauseCommands(jobs), triggerCommands(jobs), []*cobra.Command{
 		jobs.on("status", "Say how a job is doing, and when it is due", status),
-		resume, repair, skipsCommand(jobs),
-		triggerCommand(jobs), retireCommand(jobs),
-		jobs.on("pause", "Pause a job", func(p client.Project, uid proto.UID) error {
-			r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
-			return then(p, r, err)
-		}),
-	}
+		repair, skipsCommand(jobs), retireCommand(jobs),
+	})
 }
 
-func triggerCommand(jobs *jobCommands) *cobra.Command {
-	a := jobs.app
-	var id, on string
-	var force bool
-	cmd := jobs.on("trigger", "Have a runner run a job now", func(p client.Project, uid proto.UID) error {
-		// Made here, so that it can be given again if the answer is lost.
-		id = cmp.Or(id, proto.NewUID(time.Now()).String())
-		req := proto.TriggerRequest{Actor: a.actor(), ID: id, Target: proto.Target(on), Force: force}
-		if err := req.Target.Validate("--on"); err != nil {
-			return err
-		}
-		r, err := p.TriggerJob(a.ctx, uid, req)
-		if err != nil {
-			return unknownOutcome(err, "trigger it again with --id %s; a repeat is harmless", id)
-		}
-		return a.showOrPipe(r, func(p page) { p.line("%s", cmp.Or(r.Detail, "Trigger "+id+" was given.")) })
-	})
-	cmd.Flags().StringVar(&id, "id", "", "run once for each distinct value (default a new one)")
-	cmd.Flags().StringVar(&on, "on", "", "only on those of the job's machines whose tags match, "+targetHelp)
-	cmd.Flags().BoolVar(&force, "force", false, forceHelp)
-	return cmd
+func showStatus(jobs *jobCommands, p client.Project, uid proto.UID) error {
+	s, err := p.JobStatus(jobs.ctx, uid)
+	if err != nil {
+		return err
+	}
+	return jobs.showOrPipe(s, func(p page) { drawStatus(p, &s) })
+}
+
+// showChanged gives a script the response to a write, and a person the job's status.
+func showChanged(jobs *jobCommands, p client.Project, r proto.JobResponse, err error) error {
+	if err != nil || jobs.json || !isTerminal(jobs.out) {
+		return jobs.showOne(r, err)
+	}
+	return showStatus(jobs, p, r.Job.UID)
 }
 
 // ask refuses unless a person at a terminal agrees. A script is not asked.

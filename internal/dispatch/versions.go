@@ -19,9 +19,8 @@ func (v *version) active() bool { return v.Definition.Enabled && !v.Deleted() }
 
 // sameOccurrences reports whether the two versions are due at the same instants, in the same ledger.
 func (v *version) sameOccurrences(other *version) bool {
-	a, b := v.Definition.Trigger, other.Definition.Trigger
-	a.At, b.At = a.At.UTC(), b.At.UTC()
-	return a == b && v.Definition.Placement() == other.Definition.Placement()
+	a, b := &v.Definition, &other.Definition
+	return a.Trigger.Equal(b.Trigger) && a.Placement() == b.Placement()
 }
 
 func neverEdited(job *proto.Job) bool { return job.Revision == 1 && job.UpdatedAt.Equal(job.CreatedAt) }

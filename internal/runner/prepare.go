@@ -21,27 +21,6 @@ import (
 
 // This file resolves a job's portable names. Its errors may be shared, and so hold no path and no secret.
 
-// baseEnv is all that a process inherits unasked.
-var baseEnv = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"}
-
-func (r *Runner) identity(d *assignedJob, due proto.Due) proto.RunIdentity {
-	id := proto.RunIdentity{
-		JobUID:             d.Job.UID,
-		DefinitionEventUID: d.Job.DefinitionEventUID,
-		IssueUID:           d.issue(),
-		ExecutorLabel:      r.config().Label,
-		Teammate:           r.teammate,
-	}
-	if !id.JobUID.IsZero() {
-		id.OccurrenceKey = due.String()
-	}
-	if d.Workflow != nil {
-		id.WorkflowUID = d.Workflow.UID
-		id.WorkflowDefinitionEventUID = d.Workflow.DefinitionEventUID
-	}
-	return id
-}
-
 func (r *Runner) newClaim(d *assignedJob, due proto.Due) *proto.ClaimOp {
 	op := &proto.ClaimOp{
 		Kind:        proto.OpClaim,
@@ -192,37 +171,6 @@ func (r *Runner) addAgent(cfg *settings, plan *supervisor.Plan, d *assignedJob) 
 	return nil
 }
 
-func (cfg *settings) environment(d *assignedJob, op *proto.ClaimOp) (env []string) {
-	for _, name := range slices.Concat(baseEnv, cfg.PassEnv) {
-		if value, ok := os.LookupEnv(name); ok {
-			env = append(env, name+"="+value)
-		}
-	}
-	job := &d.Job.Definition
-	own := map[string]string{
-		"KATA_PROJECT": d.ProjectName,
-		"KATA_MACHINE": cmp.Or(d.MachineName, cfg.Label),
-		"KATA_RUN_UID": op.RunUID.String(),
-		"KATA_OPTIONS": string(job.Options),
-	}
-	if !d.Job.UID.IsZero() {
-		own["KATA_JOB"] = d.Job.Name
-		own["KATA_JOB_UID"] = d.Job.UID.String()
-		own["KATA_OCCURRENCE"] = op.Due.String()
-	}
-	if w := d.Workflow; w != nil {
-		own["KATA_WORKFLOW"] = w.Name
-		own["KATA_INPUT"] = string(w.Definition.Input)
-		own["KATA_WORKFLOW_OPTIONS"] = string(w.Definition.Options)
-	}
-	maps.DeleteFunc(own, func(_, value string) bool { return value == "" })
-	maps.Copy(own, job.Runner.Env)
-	for name, value := range own {
-		env = append(env, name+"="+strings.ReplaceAll(value, "\x00", ""))
-	}
-	return env
-}
-
 // localPaths returns the paths that the config maps, as written and as a process would see them.
 func (c *Config) localPaths() []string {
 	paths := append(slices.Collect(maps.Values(c.Checkouts)), c.StateDir)
@@ -257,7 +205,7 @@ func perRunIssue(d *assignedJob, due proto.Due) *proto.CreateIssueRequest {
 	}
 	for key, offset := range offsets {
 		if offset != nil {
-			date := due.At.Add(time.Duration(*offset) * time.Second)
+			date := scheduledAt(due).Add(time.Duration(*offset) * time.Second)
 			req.Metadata[key] = fmt.Appendf(nil, "%q", date.UTC().Format(time.RFC3339))
 		}
 	}

@@ -164,26 +164,7 @@ func (c *call) checkNoSpokeIsShutOut() error {
 
 func (s *server) operatorRoutes() {
 	const job = cronPath + "/jobs/{" + cronUID + "}"
-	write(s, op{
-		id:      "pauseCronJob",
-		method:  http.MethodPost,
-		path:    job + "/pause",
-		need:    writeProject,
-		summary: "Pause a job",
-	}, func(c *call, in *proto.ActorRequest) (proto.JobResponse, error) {
-		record, err := cron.Pause(c.tx, c.target(cronUID, in.Actor))
-		return jobResponse(record, c.tx.Receipts()), err
-	})
-	write(s, op{
-		id:      "resumeCronJob",
-		method:  http.MethodPost,
-		path:    job + "/resume",
-		need:    writeProject,
-		summary: "Resume a job",
-	}, func(c *call, in *proto.ResumeRequest) (proto.JobResponse, error) {
-		record, err := cron.Resume(c.tx, c.target(cronUID, in.Actor), in.DiscardMissed)
-		return jobResponse(record, c.tx.Receipts()), err
-	})
+	s.pauseRoutes()
 	write(s, op{
 		id:      "repairCronJob",
 		method:  http.MethodPost,

@@ -20,12 +20,13 @@ const (
 )
 
 var (
-	readIssues   = auth.Need{Role: proto.RoleRead, Reach: auth.Subtree}
-	writeIssues  = auth.Need{Role: proto.RoleWrite, Reach: auth.Subtree}
-	readProject  = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
-	writeProject = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
-	adminProject = auth.Need{Role: proto.RoleAdmin, Reach: auth.Project}
-	adminDaemon  = auth.Need{Role: proto.RoleAdmin, Reach: auth.Daemon}
+	readIssues     = auth.Need{Role: proto.RoleRead, Reach: auth.Subtree}
+	writeIssues    = auth.Need{Role: proto.RoleWrite, Reach: auth.Subtree}
+	readProject    = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
+	writeProject   = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
+	operateProject = writeProject
+	adminProject   = auth.Need{Role: proto.RoleAdmin, Reach: auth.Project}
+	adminDaemon    = auth.Need{Role: proto.RoleAdmin, Reach: auth.Daemon}
 )
 
 // op describes a route, to the router and in the OpenAPI document alike.

@@ -37,19 +37,7 @@ func (s *server) runnerRoutes() {
 		need:    writeProject,
 		summary: "Claim, skip and finish occurrences, on the project's owner",
 	}, applyClaims)
-	write(s, op{
-		id:      "triggerCronJob",
-		method:  http.MethodPost,
-		path:    cronPath + "/jobs/{" + cronUID + "}/trigger",
-		need:    writeProject,
-		summary: "Have runners run a job now",
-	}, func(c *call, in *proto.TriggerRequest) (proto.SignalResponse, error) {
-		out, err := dispatch.Trigger(c.tx, c.target(cronUID, in.Actor), in)
-		if err == nil && !in.Force {
-			err = c.checkNoSpokeIsShutOut()
-		}
-		return out, err
-	})
+	s.triggerRoutes()
 	write(s, op{
 		id:      "cancelCronRun",
 		method:  http.MethodPost,

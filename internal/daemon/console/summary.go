@@ -59,7 +59,8 @@ func (s *summary) recordChange(change fold.Change) {
 	}
 	switch change.Type {
 	case proto.RunObserved, proto.OccurrenceSkipped, proto.HistorySummarized,
-		proto.JobTriggered, proto.JobTriggeredOnTarget, proto.JobActorRetired, proto.IssueCheckpointed:
+		proto.JobTriggered, proto.JobTriggeredOnTarget, proto.JobTriggeredWithEnv, proto.JobTriggeredAfter,
+		proto.JobTriggeredToBackfill, proto.JobBackfillCancelled, proto.JobActorRetired, proto.IssueCheckpointed:
 		// The runs of one job on many machines mostly come in a row.
 		if len(c.touched) == 0 || c.touched[len(c.touched)-1] != change.Job {
 			c.touched = append(c.touched, change.Job)

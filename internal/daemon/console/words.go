@@ -13,6 +13,8 @@ func inWords(t proto.Trigger) string {
 	switch t.Kind {
 	case proto.TriggerManual:
 		return "Only when triggered"
+	case proto.TriggerAfter:
+		return "Runs " + t.String() + ", on " + string(t.After.Wanted())
 	case proto.TriggerOnce:
 		return "Once, on " + t.At.UTC().Format("2 Jan 2006 at 15:04 UTC")
 	case proto.TriggerIssueScheduled:

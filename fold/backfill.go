@@ -1,0 +1,50 @@
+package fold
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/katacron/katacron/proto"
+)
+
+// A backfill has no record of its own. It is the triggers that name it, one for each occurrence.
+
+// BackfillSteps yields a backfill's occurrences, oldest first. It reads no trigger, and so leaves out their machines.
+func (v *View) BackfillSteps(project, job, backfill proto.UID) iter.Seq[proto.BackfillStep] {
+	return func(yield func(proto.BackfillStep) bool) {
+		for key := range v.tx.Ascend(indexTable, byBackfillStep.key(project, job[:], backfill[:]), nil) {
+			if !yield(proto.BackfillStep{UID: backfill, Occurrence: keyTime(key)}) {
+				return
+			}
+		}
+	}
+}
+
+// Backfills yields the UIDs of a job's backfills, from the highest down.
+func (v *View) Backfills(project, job proto.UID) iter.Seq[proto.UID] {
+	return func(yield func(proto.UID) bool) {
+		var before []byte
+		for {
+			var backfill proto.UID
+			for key := range v.tx.Descend(indexTable, byBackfillStep.key(project, job[:]), before) {
+				backfill = proto.UID(key[:len(backfill)])
+				break
+			}
+			if backfill.IsZero() || !yield(backfill) {
+				return
+			}
+			before = backfill[:]
+		}
+	}
+}
+
+// CancelledBackfills returns the UIDs of a job's backfills that were cancelled.
+func (v *View) CancelledBackfills(project, job proto.UID) []proto.UID {
+	return slices.Collect(uids(v.tx.Ascend(indexTable, byCancelledBackfill.key(project, job[:]), nil)))
+}
+
+// IsOfCancelledBackfill reports whether an occurrence key is that of a backfill which was cancelled.
+func (v *View) IsOfCancelledBackfill(project, job proto.UID, key string) bool {
+	backfill, _ := proto.Due{Key: key}.Backfilled()
+	return !backfill.IsZero() && slices.Contains(v.CancelledBackfills(project, job), backfill)
+}
