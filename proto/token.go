@@ -5,21 +5,23 @@ import (
 	"time"
 )
 
-// TokenRole is how much a token may do. Each role includes the ones before it.
+// TokenRole is how much a token may do.
 type TokenRole string
 
 // The roles of a token.
 const (
-	RoleRead  TokenRole = "read"
-	RoleWrite TokenRole = "write"
-	RoleAdmin TokenRole = "admin"
+	RoleReport  TokenRole = "report"  // records its own runs of external jobs, and reads nothing else
+	RoleRead    TokenRole = "read"    // reads all but the output of runs
+	RoleOperate TokenRole = "operate" // reads, and starts and stops work, but cannot change what a job runs
+	RoleWrite   TokenRole = "write"   // does all of the above, and changes definitions and issues
+	RoleAdmin   TokenRole = "admin"   // also manages projects, tokens and federation
 )
 
 // Token describes a bearer token; the secret itself is never stored.
 type Token struct {
 	ID    UID       `json:"id"`
 	Actor string    `json:"actor"`
-	Role  TokenRole `json:"role" enum:"read,write,admin"`
+	Role  TokenRole `json:"role" enum:"report,read,operate,write,admin"`
 	// ProjectUID confines the token to a project, and IssueUID to a subtree in it.
 	ProjectUID UID       `json:"project_uid,omitzero"`
 	IssueUID   UID       `json:"issue_uid,omitzero"`
@@ -43,16 +45,17 @@ func (d *TokenDocument) validate(*Content) error {
 	return cmp.Or(
 		required("id", !d.ID.IsZero()),
 		CheckCaller("actor", d.Actor),
-		oneOf("role", d.Role, RoleRead, RoleWrite, RoleAdmin),
+		oneOf("role", d.Role, RoleReport, RoleRead, RoleOperate, RoleWrite, RoleAdmin),
 		required("project", !subtree || !d.ProjectUID.IsZero()),
-		refused("role", subtree && d.Role == RoleAdmin, "to be admin on a token for an issue subtree"),
+		refused("role", subtree && d.Role != RoleRead && d.Role != RoleWrite,
+			"to be "+string(d.Role)+" on a token for an issue subtree"),
 	)
 }
 
 // TokenRequest creates a token for Actor. Project and Issue are refs.
 type TokenRequest struct {
 	Actor            string    `json:"actor"`
-	Role             TokenRole `json:"role" enum:"read,write,admin"`
+	Role             TokenRole `json:"role" enum:"report,read,operate,write,admin"`
 	Project          string    `json:"project,omitzero"`
 	Issue            string    `json:"issue,omitzero"`
 	ExpiresInSeconds int64     `json:"expires_in_seconds,omitzero"`

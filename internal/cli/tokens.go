@@ -35,8 +35,14 @@ func (a *app) tokensCommand() *cobra.Command {
 	}
 	create := a.command("create --actor ACTOR --role ROLE", "Create a token; --project or --issue confines it", 0, 0,
 		a.onDaemon(runCreate))
+	create.Long = "Create a token; --project or --issue confines it. The roles are:\n\n" +
+		"  report   records runs of external jobs, in its own name, and can do nothing else\n" +
+		"  read     reads everything but the output of runs\n" +
+		"  operate  also reads output, and triggers, pauses, cancels and silences; cannot change what a job runs\n" +
+		"  write    also changes jobs and issues, and is what a runner needs\n" +
+		"  admin    also manages projects, tokens and federation"
 	create.Flags().StringVar(&req.Actor, "actor", "", "who every write with the token is by")
-	create.Flags().StringVar((*string)(&req.Role), "role", "", "read, write or admin")
+	create.Flags().StringVar((*string)(&req.Role), "role", "", "report, read, operate, write or admin")
 	create.Flags().StringVar(&req.Issue, "issue", "", "confine it to this issue and its descendants; needs --expires")
 	periodVar(create.Flags(), &life, "expires", 0, "how long it lasts, such as 24h; the default is for ever")
 	require(create, "actor", "role")

@@ -78,6 +78,8 @@ func (a *app) wrap(job, label string, argv, env []string) error {
 	switch err := w.report(evidence); {
 	case err != nil:
 		a.note("kata: this run of %s is not recorded: %v", job, err)
+	case outbox.BeyondRole(w.failure):
+		a.note("kata: this run of %s is not recorded, and is kept in %s: %v", job, w.spool.Refused(), w.failure)
 	case w.failure != nil && !outbox.Transient(w.failure):
 		a.note("kata: this run of %s is not recorded, and is kept in %s: %v", job, w.spool, w.failure)
 	}
@@ -135,10 +137,16 @@ func (w *runReporter) report(evidence proto.Evidence) error {
 		w.failure = err
 		w.stalled = err != nil && ctx.Err() != nil
 	}
-	if w.failure == nil || w.homeErr != nil {
+	switch {
+	case w.failure == nil || w.homeErr != nil:
 		return w.failure
+	case !outbox.BeyondRole(w.failure):
+		return w.spool.Add(&w.record)
+	case evidence.Status == proto.RunRunning:
+		return w.failure
+	default:
+		return w.spool.AddRefused(&w.record, w.failure)
 	}
-	return w.spool.Add(&w.record)
 }
 
 // drain sends the spool's records for a remote daemon. A local daemon drains its spool by itself.

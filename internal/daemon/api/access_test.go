@@ -37,7 +37,7 @@ var rules = []rule{
 	{"GET /api/v1/whoami", "read", "subtree", "", 200},
 	{"POST /api/v1/console/links", "read", "project", "", 200},
 	{"GET /api/v1/alerts", "read", "project", "", 200},
-	{"POST /api/v1/alerts/silences", "write", "project", `{"job":"*","for_seconds":60}`, 200},
+	{"POST /api/v1/alerts/silences", "operate", "project", `{"job":"*","for_seconds":60}`, 200},
 	{"POST /api/v1/alerts/channels/{name}/test", "admin", "daemon", "", 404},
 	{"GET /api/v1/export", "admin", "daemon", "", 200},
 	{"POST /api/v1/verify", "admin", "daemon", "", 200},
@@ -68,8 +68,8 @@ var rules = []rule{
 	{"GET P/cron/jobs/{cron_uid}/status", "read", "project", "", 200},
 	{"PUT P/cron/jobs/{cron_uid}", "write", "project",
 		`{"name":"j","expected_event_uid":"$job_event","definition":$native}`, 200},
-	{"POST P/cron/jobs/{cron_uid}/pause", "write", "project", "", 200},
-	{"POST P/cron/jobs/{cron_uid}/resume", "write", "project", "", 200},
+	{"POST P/cron/jobs/{cron_uid}/pause", "operate", "project", "", 200},
+	{"POST P/cron/jobs/{cron_uid}/resume", "operate", "project", "", 200},
 	{"POST P/cron/jobs/{cron_uid}/repair", "admin", "project", `{"through":"$now","note":"checked"}`, 200},
 	{"DELETE P/cron/jobs/{cron_uid}", "write", "project", `{"expected_event_uid":"$job_event"}`, 200},
 	{"POST P/cron/jobs/{cron_uid}/restore", "write", "project", `{"expected_event_uid":"$job_event"}`, 200},
@@ -84,9 +84,9 @@ var rules = []rule{
 	{"POST P/cron/workflows/{cron_uid}/restore", "write", "project", `{"expected_event_uid":"$workflow_event"}`, 200},
 	{"PUT P/cron/runs/{run_uid}", "write", "project", "$observation", 200},
 	{"GET P/cron/runs/{run_uid}", "read", "project", "", 200},
-	{"POST P/cron/runs/{run_uid}/cancel", "write", "project", "", 200},
-	{"POST P/cron/runs/{run_uid}/release", "write", "project", "", 409},
-	{"POST P/cron/jobs/{cron_uid}/trigger", "write", "project", "", 400},
+	{"POST P/cron/runs/{run_uid}/cancel", "operate", "project", "", 200},
+	{"POST P/cron/runs/{run_uid}/release", "operate", "project", "", 409},
+	{"POST P/cron/jobs/{cron_uid}/trigger", "operate", "project", "", 400},
 	{"POST P/cron/jobs/{cron_uid}/retire", "write", "project", `{"retiree":"edge"}`, 404},
 	{"GET P/cron/jobs/{cron_uid}/skips", "read", "project", "", 200},
 	{"GET P/cron/jobs/{cron_uid}/machine-status", "read", "project", "", 200},
@@ -95,7 +95,7 @@ var rules = []rule{
 	{"GET P/cron/roster", "read", "project", "", 200},
 	{"POST P/cron/claims", "write", "project", `{"ops":[{"kind":"peek","job_uid":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}]}`, 200},
 	{"GET P/cron/runs", "read", "project", "", 200},
-	{"GET P/cron/runs/{run_uid}/output", "write", "project", "", 404},
+	{"GET P/cron/runs/{run_uid}/output", "operate", "project", "", 404},
 	{"GET P/cron/output/requests?machine=edge", "write", "project", "", 200},
 	{"POST P/cron/output/answers", "write", "project", `{"executor_label":"edge","id":"$job_uid"}`, 200},
 	{"POST P/cron/output/ends", "write", "project", `{"run_uid":"$job_uid","offset":0,"data":""}`, 404},
@@ -104,8 +104,8 @@ var rules = []rule{
 	{"GET P/machines", "read", "project", "", 200},
 	{"GET P/machines/{name}", "read", "project", "", 200},
 	{"POST P/machines/{name}/tags", "write", "project", `{"set":{"role":"db"}}`, 200},
-	{"POST P/machines/{name}/drain", "write", "project", `{"for_seconds":60}`, 200},
-	{"POST P/machines/{name}/resume", "write", "project", "", 200},
+	{"POST P/machines/{name}/drain", "operate", "project", `{"for_seconds":60}`, 200},
+	{"POST P/machines/{name}/resume", "operate", "project", "", 200},
 	{"POST P/machines/{name}/remove", "admin", "project", "", 200},
 
 	{"GET P/issues", "read", "subtree", "", 200},
@@ -123,7 +123,7 @@ var rules = []rule{
 	{"POST I/actions/assign", "write", "subtree", `{"owner":"builder"}`, 200},
 	{"POST I/actions/unassign", "write", "subtree", "", 200},
 	{"POST I/actions/notify", "write", "subtree", `{"to":"worker","message":"look"}`, 200},
-	{"POST I/actions/clear", "write", "subtree", `{"to":"worker"}`, 200},
+	{"POST I/actions/clear", "operate", "subtree", `{"to":"worker"}`, 200},
 	{"POST I/actions/close", "write", "subtree", "", 200},
 	{"POST I/actions/reopen", "write", "subtree", "", 200},
 	{"POST I/actions/delete", "write", "subtree", "", 200},
@@ -265,6 +265,7 @@ func TestEveryRouteRefusesATokenThatIsNotLive(t *testing.T) {
 func TestEveryRouteRefusesTooLowARoleOrTooNarrowAScope(t *testing.T) {
 	f := newFixture(t)
 	reader, writer := f.holder("read", "daemon"), f.holder("write", "daemon")
+	operator := f.holder("operate", "daemon")
 	subtreeReader, subtreeWriter := f.holder("read", "subtree"), f.holder("write", "subtree")
 	projectAdmin, stranger := f.holder("admin", "project"), f.holder("admin", "elsewhere")
 	unchanged(t, f.Daemon, func() {
@@ -272,6 +273,9 @@ func TestEveryRouteRefusesTooLowARoleOrTooNarrowAScope(t *testing.T) {
 			route, body := f.fill(r)
 			if r.role != "read" {
 				reader.Try(route, body).Refused(403, "forbidden", r.role)
+			}
+			if r.role != "read" && r.role != "operate" {
+				operator.Try(route, body).Refused(403, "forbidden", r.role)
 			}
 			if r.role == "admin" {
 				writer.Try(route, body).Refused(403, "forbidden", r.role)
@@ -297,6 +301,9 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 		scope := r.scope
 		if strings.HasSuffix(r.route, "/move") {
 			scope = "daemon" // the token must see both projects
+		}
+		if r.role == "operate" && scope == "subtree" {
+			scope = "project" // a token for a subtree cannot have that role
 		}
 		caller := f.holder(r.role, scope)
 		route, body := f.fill(r)
@@ -326,6 +333,36 @@ func TestEveryRouteServesTheLeastSufficientTokenInItsOwnName(t *testing.T) {
 		}
 	}
 	f.Do("POST verify", "").Want("ok", "true")
+}
+
+func TestEveryRouteForReadersServesAnOperator(t *testing.T) {
+	f := newFixture(t)
+	reader, operator := f.holder("read", "daemon"), f.holder("operate", "daemon")
+	for _, r := range rules {
+		if r.role == "read" {
+			route, body := f.fill(r)
+			operator.Try(route, body).WantStatus(reader.Try(route, body).Status)
+		}
+	}
+}
+
+// The fixture's job is not external, so even the routes that are open to a reporter must refuse it.
+func TestEveryRouteButTwoRefusesAReporter(t *testing.T) {
+	f := newFixture(t)
+	f.Do(f.fill(rule{route: "PUT P/cron/runs/{run_uid}", body: "$observation"}))
+	reporter := f.holder("report", "daemon")
+	unchanged(t, f.Daemon, func() {
+		for _, r := range rules {
+			switch reply := reporter.Try(f.fill(r)); r.route {
+			case "GET /api/v1/whoami", "GET /api/v1/projects":
+				reply.WantStatus(200)
+			case "GET P/cron/jobs/{cron_uid}", "GET P/cron/runs/{run_uid}", "PUT P/cron/runs/{run_uid}":
+				reply.Refused(403, "forbidden", "the report role covers")
+			default:
+				reply.Refused(403, "forbidden", "needs the "+r.role+" role")
+			}
+		}
+	})
 }
 
 func TestOwnerTokenTakesTheActorOnTrust(t *testing.T) {

@@ -22,7 +22,7 @@ func (s *server) alertRoutes() {
 		id:      "silenceAlerts",
 		method:  http.MethodPost,
 		path:    root + "/alerts/silences",
-		need:    writeProject,
+		need:    operateProject,
 		summary: "Hold back the messages about some jobs, or about a machine",
 	}, func(c *call, in *proto.SilenceRequest) (proto.SilenceResponse, error) {
 		return alert.Silence(c.tx, c.alertScope(in.Project), c.actor(in.Actor), in)

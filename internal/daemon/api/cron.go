@@ -9,6 +9,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
@@ -33,8 +34,8 @@ func (s *server) cronRoutes() {
 	}, func(c *call) (proto.Capabilities, error) {
 		return proto.Capabilities{ProjectUID: c.project.UID, EventFeatures: c.view.Features()}, nil
 	})
-	definitionRoutes(s, "job", jobResponse, jobList, healthParam)
-	definitionRoutes(s, "workflow",
+	definitionRoutes(s, "job", orReport(readProject), jobResponse, jobList, healthParam)
+	definitionRoutes(s, "workflow", readProject,
 		func(w proto.Workflow, events []proto.Receipt) proto.WorkflowResponse {
 			return proto.WorkflowResponse{Workflow: w, Events: events}
 		},
@@ -50,6 +51,7 @@ func (s *server) cronRoutes() {
 func definitionRoutes[D proto.Definition, One, Many any](
 	s *server,
 	noun string,
+	lookUp auth.Need,
 	one func(proto.Record[D], []proto.Receipt) One,
 	many func(*call, []proto.Record[D]) Many,
 	listParams ...*huma.Param,
@@ -60,10 +62,11 @@ func definitionRoutes[D proto.Definition, One, Many any](
 	read(s, op{
 		id:      "list" + name + "s",
 		path:    all,
-		need:    readProject,
+		need:    lookUp,
 		summary: "List " + noun + "s",
 		params:  append(listParams, deletedParam, query(huma.TypeString, "name", "Only those with this name.")),
 	}, func(c *call) (Many, error) {
+		c.must(c.checkMayListDefinitions())
 		deleted, named := c.flag("include_deleted"), c.query("name")
 		candidates := fold.Definitions[D](c.view, c.project.UID)
 		if named != "" && !deleted {
@@ -75,16 +78,17 @@ func definitionRoutes[D proto.Definition, One, Many any](
 				records = append(records, record)
 			}
 		}
-		return many(c, records), nil
+		return many(c, shownDefinitions(c, records...)), nil
 	})
 	read(s, op{
 		id:      "get" + name,
 		path:    each,
-		need:    readProject,
+		need:    lookUp,
 		summary: "Read a " + noun + ", live or deleted",
 	}, func(c *call) (One, error) {
 		record, err := cron.Get[D](c.view, c.project.UID, c.pathUID(cronUID))
-		return one(record, nil), err
+		c.must(err)
+		return one(shownDefinitions(c, record)[0], nil), nil
 	})
 	read(s, op{
 		id:      "get" + name + "History",
@@ -183,21 +187,24 @@ func (s *server) runRoutes() {
 		id:      "observeCronRun",
 		method:  http.MethodPut,
 		path:    run,
-		need:    writeProject,
+		need:    orReport(writeProject),
 		maxBody: proto.MaxObservationBytes,
 		summary: "Record an observation of a run",
 	}, func(c *call, in *proto.Observation) (proto.ObserveResponse, error) {
-		record, replayed, err := cron.Observe(c.tx, c.target("run_uid", in.Actor), *in)
+		at := c.target("run_uid", in.Actor)
+		c.must(c.confineObservation(at.UID, in))
+		record, replayed, err := cron.Observe(c.tx, at, *in)
 		return proto.ObserveResponse{Run: record, Events: c.tx.Receipts(), Replayed: replayed}, err
 	})
 	read(s, op{
 		id:      "getCronRun",
 		path:    run,
-		need:    readProject,
+		need:    orReport(readProject),
 		summary: "Read a run",
 	}, func(c *call) (proto.RunResponse, error) {
 		uid := c.pathUID("run_uid")
 		if record, ok := c.view.Run(c.project.UID, uid); ok {
+			c.must(c.checkMayReadRun(&record))
 			return proto.RunResponse{Run: c.view.WithNames(c.project.UID, record)}, nil
 		}
 		if c.view.WasPruned(c.project.UID, uid) {

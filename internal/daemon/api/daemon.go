@@ -54,7 +54,7 @@ func (s *server) daemonRoutes() {
 	read(s, op{
 		id:      "whoami",
 		path:    root + "/whoami",
-		need:    readIssues,
+		need:    orReport(readIssues),
 		summary: "Describe the caller's token",
 	}, func(c *call) (proto.Identity, error) {
 		return c.caller.Identity(), nil

@@ -102,7 +102,7 @@ func (s *server) issueWrites() {
 		func(c *call, in *proto.NotifyRequest) (response, error) {
 			return c.writer(in.Actor).Notify(c.ref(), *in)
 		})
-	write(s, issueOp("clearRequest", "/actions/clear", "Mark an inbox request as handled", writeIssues),
+	write(s, issueOp("clearRequest", "/actions/clear", "Mark an inbox request as handled", operateIssues),
 		func(c *call, in *proto.ClearRequest) (response, error) {
 			return c.writer(in.Actor).Clear(c.ref(), *in)
 		})

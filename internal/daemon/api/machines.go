@@ -9,6 +9,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
@@ -43,26 +44,27 @@ func (s *server) machineRoutes() {
 		return proto.MachineResponse{Machine: c.fleet().Describe(c.view, c.project.UID, c.namedMachine().Machine)}, nil
 	})
 
-	change := func(id, verb, summary string) op {
-		return op{id: id, method: http.MethodPost, path: machinePath + "/" + verb, need: writeProject, summary: summary}
+	change := func(id, verb, summary string, need auth.Need) op {
+		return op{id: id, method: http.MethodPost, path: machinePath + "/" + verb, need: need, summary: summary}
 	}
-	write(s, change("tagMachine", "tags", "Set and remove a machine's tags"),
+	write(s, change("tagMachine", "tags", "Set and remove a machine's tags", writeProject),
 		func(c *call, in *proto.TagRequest) (proto.MachineResponse, error) {
 			m := c.namedMachine()
 			return c.changed(m, dispatch.TagMachine(c.tx, c.project.UID, c.actor(in.Actor), m, in))
 		})
-	write(s, change("drainMachine", "drain", "Keep a machine from starting runs"),
+	write(s, change("drainMachine", "drain", "Keep a machine from starting runs", operateProject),
 		func(c *call, in *proto.DrainRequest) (proto.MachineResponse, error) {
 			m, length := c.namedMachine(), time.Duration(in.ForSeconds)*time.Second
 			return c.changed(m, dispatch.DrainMachine(c.tx, c.project.UID, c.actor(in.Actor), m, length))
 		})
-	write(s, change("resumeMachine", "resume", "End a machine's drain"),
+	write(s, change("resumeMachine", "resume", "End a machine's drain", operateProject),
 		func(c *call, in *proto.ActorRequest) (proto.MachineResponse, error) {
 			m := c.namedMachine()
 			return c.changed(m, dispatch.ResumeMachine(c.tx, c.project.UID, c.actor(in.Actor), m))
 		})
-	remove := change("removeMachine", "remove", "Remove a machine, and revoke it if it joined with a machine code")
-	remove.need, remove.revokes = adminProject, true
+	remove := change("removeMachine", "remove",
+		"Remove a machine, and revoke it if it joined with a machine code", adminProject)
+	remove.revokes = true
 	write(s, remove, func(c *call, in *proto.ActorRequest) (proto.MachineResponse, error) {
 		m := c.namedMachine()
 		return c.changed(m, c.Federation.RemoveMachine(c.tx, c.project.UID, c.actor(in.Actor), m))

@@ -27,7 +27,7 @@ func (s *server) outputRoutes() {
 		id:      "readCronRunOutput",
 		method:  http.MethodGet,
 		path:    cronPath + "/runs/{run_uid}/output",
-		need:    writeProject,
+		need:    operateProject,
 		summary: "Read a piece of a run's output, from its machine or from the end that is kept",
 		params: []*huma.Param{
 			query(huma.TypeInteger, "offset", "Where in the log to start, in bytes."),

@@ -21,7 +21,7 @@ func (s *server) projectRoutes() {
 	read(s, op{
 		id:      "listProjects",
 		path:    root + "/projects",
-		need:    readIssues,
+		need:    orReport(readIssues),
 		summary: "List projects",
 		params: []*huma.Param{
 			query(huma.TypeBoolean, "include_archived", "Also list archived projects."),

@@ -21,13 +21,20 @@ const (
 
 var (
 	readIssues     = auth.Need{Role: proto.RoleRead, Reach: auth.Subtree}
+	operateIssues  = auth.Need{Role: proto.RoleOperate, Reach: auth.Subtree}
 	writeIssues    = auth.Need{Role: proto.RoleWrite, Reach: auth.Subtree}
 	readProject    = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
 	writeProject   = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
-	operateProject = writeProject
+	operateProject = auth.Need{Role: proto.RoleOperate, Reach: auth.Project}
 	adminProject   = auth.Need{Role: proto.RoleAdmin, Reach: auth.Project}
 	adminDaemon    = auth.Need{Role: proto.RoleAdmin, Reach: auth.Daemon}
 )
+
+// orReport opens a route to the report role too. See reporter.go for what it gets there.
+func orReport(need auth.Need) auth.Need {
+	need.OrReport = true
+	return need
+}
 
 // op describes a route, to the router and in the OpenAPI document alike.
 type op struct {

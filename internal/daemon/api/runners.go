@@ -42,7 +42,7 @@ func (s *server) runnerRoutes() {
 		id:      "cancelCronRun",
 		method:  http.MethodPost,
 		path:    cronPath + "/runs/{run_uid}/cancel",
-		need:    writeProject,
+		need:    operateProject,
 		summary: "Have a run's runner end it",
 	}, func(c *call, in *proto.ActorRequest) (proto.SignalResponse, error) {
 		return dispatch.Cancel(c.tx, c.target("run_uid", in.Actor))
@@ -51,7 +51,7 @@ func (s *server) runnerRoutes() {
 		id:      "releaseCronRun",
 		method:  http.MethodPost,
 		path:    cronPath + "/runs/{run_uid}/release",
-		need:    writeProject,
+		need:    operateProject,
 		summary: "Free a run's lock, on the project's owner",
 	}, func(c *call, in *proto.ActorRequest) (proto.ReleaseResponse, error) {
 		return dispatch.Release(c.tx, c.target("run_uid", in.Actor))

@@ -28,9 +28,29 @@ const (
 type Need struct {
 	Role  proto.TokenRole
 	Reach Reach
+	// OrReport also admits the report role. The operation must then confine such a caller, which OnlyReports tells.
+	OrReport bool
 }
 
-var ranks = []proto.TokenRole{proto.RoleRead, proto.RoleWrite, proto.RoleAdmin}
+// includedRoles lists, for each role, those whose operations it may do. The report role includes none, so that a
+// new operation is closed to it until its Need says otherwise.
+var includedRoles = map[proto.TokenRole][]proto.TokenRole{
+	proto.RoleRead:    {proto.RoleRead},
+	proto.RoleOperate: {proto.RoleRead, proto.RoleOperate},
+	proto.RoleWrite:   {proto.RoleRead, proto.RoleOperate, proto.RoleWrite},
+	proto.RoleAdmin:   {proto.RoleRead, proto.RoleOperate, proto.RoleWrite, proto.RoleAdmin},
+}
+
+// Roles names the least roles that meet the need, as in "the operate role".
+func (n Need) Roles() string {
+	if n.OrReport {
+		return "the report or " + string(n.Role) + " role"
+	}
+	return "the " + string(n.Role) + " role"
+}
+
+// OnlyReports reports whether the caller has the report role.
+func (c Caller) OnlyReports() bool { return c.Token.Role == proto.RoleReport }
 
 // Sees reports whether the caller may know that a project exists.
 func (c Caller) Sees(project proto.UID) bool {
@@ -47,10 +67,10 @@ func (c Caller) Permit(need Need) error {
 	case !t.ProjectUID.IsZero() && need.Reach < Project:
 		return proto.Errorf(proto.CodeForbidden,
 			"a token for one project cannot use this route, which concerns the whole daemon")
-	case slices.Index(ranks, t.Role) < slices.Index(ranks, need.Role):
-		return proto.Errorf(proto.CodeForbidden, "this needs the %s role, and the token has %s", need.Role, t.Role)
-	default:
+	case slices.Contains(includedRoles[t.Role], need.Role), need.OrReport && c.OnlyReports():
 		return nil
+	default:
+		return proto.Errorf(proto.CodeForbidden, "this needs %s, and the token has %s", need.Roles(), t.Role)
 	}
 }
 

@@ -47,6 +47,20 @@ func TestASessionHasItsTokensRights(t *testing.T) {
 	s.Get("projects/fleet/cron/jobs/"+uid+"/history").Want("versions.1.author", "builder")
 }
 
+func TestAnOperatorsSessionActsOnJobsAndEditsNone(t *testing.T) {
+	s := newSite(t)
+	uid, issue := s.job("backup").Text("job.uid"), s.request("Look", "ops", "please")
+	operator := s.signIn(s.Do("POST tokens", `{"actor":"oncall","role":"operate"}`).Text("plaintext"))
+	operator.get("jobs/" + uid).is(200).says("Pause").says("Trigger now").omits("edit?job=")
+	operator.get("jobs").is(200).omits("New job")
+	operator.get("edit").is(403).says("write role")
+	operator.send("edit", s.signIn(s.Token).get("edit").form()).is(403)
+	for _, verb := range []string{"trigger", "pause", "resume"} {
+		operator.send("jobs/"+uid+"/"+verb, url.Values{}).is(200)
+	}
+	operator.send("requests/"+issue+"/clear", operator.get("inbox").form()).is(200)
+}
+
 func TestOtherSitesAndHostNamesAreRefused(t *testing.T) {
 	s := newSite(t)
 	uid, v := s.job("backup").Text("job.uid"), s.signIn(s.Token)

@@ -33,8 +33,8 @@ func (v *pageRequest) inbox() error {
 		For, Next        string
 		Recipients, More []string
 		Requests         []requestRow
-		CanWrite         bool
-	}{For: v.query("for"), CanWrite: v.CanWrite}
+		CanOperate       bool
+	}{For: v.query("for"), CanOperate: v.CanOperate}
 	if err := v.Store.View(func(view *fold.View) error {
 		p.Recipients = slices.Sorted(atMost(maxRecipients, view.Recipients(v.Project.UID)))
 		shown := p.Recipients

@@ -85,8 +85,8 @@ func versionsOf[D proto.Definition](v *fold.View, project, uid proto.UID) (newes
 
 type jobPage struct {
 	proto.JobStatus
-	Row                  jobRow
-	CanWrite, CanTrigger bool
+	Row                              jobRow
+	CanOperate, CanWrite, CanTrigger bool
 	// HasMachines says that the project lists any.
 	HasMachines bool
 	TriggerID   proto.UID
@@ -116,6 +116,7 @@ func (v *pageRequest) job() error {
 		p.Row = rowOf(view, project, newEntry(job, assessed), assessed)
 		p.Health = assessed.Health(maxMachines)
 		p.HasMachines = len(view.Machines(project).All()) > 0
+		p.CanOperate = v.CanOperate && !job.Deleted()
 		p.CanWrite = v.CanWrite && !job.Deleted()
 		p.CanTrigger = job.Definition.Enabled && dispatch.CheckRunnable(&job.Definition) == nil
 		p.Skips = dispatch.ListSkips(view, project, job, fold.SkipQuery{}, maxSkips).Skips

@@ -15,8 +15,9 @@ import (
 )
 
 var (
-	readProject  = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
-	writeProject = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
+	readProject    = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
+	operateProject = auth.Need{Role: proto.RoleOperate, Reach: auth.Project}
+	writeProject   = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
 )
 
 // notices are chosen by a keyword in the address, so that a crafted link cannot put its own text on a page.
@@ -31,11 +32,11 @@ var notices = map[string]string{
 // layout is the data of the layout template, which surrounds every page.
 type layout struct {
 	// Session and Base are the paths of the session and of the project. Links are relative to Base.
-	Session, Base, Path string
-	Project             proto.Project
-	Projects            []proto.Project
-	Actor, Role         string
-	CanWrite            bool
+	Session, Base, Path  string
+	Project              proto.Project
+	Projects             []proto.Project
+	Actor, Role          string
+	CanOperate, CanWrite bool
 
 	Section, Title, Notice string
 	// Static turns off live updates, for a page that holds unsaved work.
@@ -92,6 +93,7 @@ func (v *pageRequest) authorize() error {
 		}
 		v.Actor = v.grant.actor
 		v.Role = cmp.Or(string(caller.Token.Role), "owner")
+		v.CanOperate = caller.Permit(operateProject) == nil
 		v.CanWrite = caller.Permit(writeProject) == nil
 		v.Projects = nil
 		for project := range view.Projects() {

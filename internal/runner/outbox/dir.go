@@ -88,6 +88,18 @@ func (d Dir) Add(r *Record) error {
 	return nil
 }
 
+// AddRefused sets a record aside at once, so that no drain with a wider token sends it unasked.
+func (d Dir) AddRefused(r *Record, reason error) error {
+	if err := d.Refused().Add(r); err != nil {
+		return err
+	}
+	return d.Refused().writeReason(r.name(), reason)
+}
+
+func (d Dir) writeReason(name string, reason error) error {
+	return durable.WriteFile(d.path(name)+reasonSuffix, []byte(reason.Error()+"\n"))
+}
+
 func makeDir(path string) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -128,7 +140,7 @@ func (d Dir) setAside(path string, reason error) error {
 	if err := makeDir(string(d.Refused())); err != nil {
 		return err
 	}
-	if err := durable.WriteFile(kept+reasonSuffix, []byte(reason.Error()+"\n")); err != nil {
+	if err := d.Refused().writeReason(filepath.Base(path), reason); err != nil {
 		return err
 	}
 	return os.Rename(path, kept)

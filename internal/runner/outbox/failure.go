@@ -3,6 +3,8 @@ package outbox
 import (
 	"net/http"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/katacron/katacron/proto"
 )
 
@@ -25,5 +27,18 @@ func Transient(err error) bool {
 // fault, and the next sender may have a good one.
 func recordRefused(err error) bool {
 	status := proto.AsError(err).Code.Status()
-	return !Transient(err) && status != http.StatusUnauthorized && status != http.StatusForbidden
+	return BeyondRole(err) || !Transient(err) && status != http.StatusUnauthorized && status != http.StatusForbidden
+}
+
+// BeyondRole reports whether a daemon takes runs from the sender's token, but not this one. Such a refusal names
+// the field at fault.
+func BeyondRole(err error) bool {
+	if err == nil || proto.AsError(err).Code != proto.CodeForbidden {
+		return false
+	}
+	var data struct {
+		Field string `json:"field"`
+	}
+	_ = json.Unmarshal(proto.AsError(err).Data, &data) // a refusal without data names no field
+	return data.Field != ""
 }
