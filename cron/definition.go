@@ -81,7 +81,7 @@ func Put[D proto.Definition](tx *fold.Tx, at Target, req proto.DefinitionRequest
 			return proto.Record[D]{}, proto.Errorf(proto.CodeCronConflict,
 				"uid: %s belongs to a %s in another project", at.UID, kind.noun)
 		}
-		return writeVersion(tx, at, kind.created, nil, next)
+		return writeChecked(tx, at, kind.created, nil, next)
 	}
 	current, err := getExpected[D](tx.View, at, req.ExpectedEventUID, false)
 	if err != nil {
@@ -91,7 +91,7 @@ func Put[D proto.Definition](tx *fold.Tx, at Target, req proto.DefinitionRequest
 	if req.PausedByFile {
 		at.event = markPausedByFile(tx.NewUID())
 	}
-	return writeVersion(tx, at, kind.updated, &current.Document, next)
+	return writeChecked(tx, at, kind.updated, &current.Document, next)
 }
 
 // Delete turns the expected version of a job or workflow into a tombstone.
@@ -109,7 +109,7 @@ func Delete[D proto.Definition](tx *fold.Tx, at Target, expected proto.UID) (pro
 	}
 	next := current.Document
 	next.DeletedAt = tx.Now()
-	return writeVersion(tx, at, kind.deleted, &current.Document, next)
+	return writeChecked(tx, at, kind.deleted, &current.Document, next)
 }
 
 // Restore brings back the expected tombstone of a job or workflow.
@@ -120,7 +120,7 @@ func Restore[D proto.Definition](tx *fold.Tx, at Target, expected proto.UID) (pr
 	}
 	next := current.Document
 	next.DeletedAt = time.Time{}
-	return writeVersion(tx, at, lifecycleOf[D]().restored, &current.Document, next)
+	return writeChecked(tx, at, lifecycleOf[D]().restored, &current.Document, next)
 }
 
 // getExpected returns the current version if it is the expected one, and deleted or live as required.
@@ -153,6 +153,17 @@ func getExpected[D proto.Definition](
 func conflict[D proto.Definition](current proto.Record[D], why string) *proto.Error {
 	noun := lifecycleOf[D]().noun
 	return proto.Errorf(proto.CodeCronConflict, "%s %s %s", noun, current.UID, why).WithData("current", current)
+}
+
+// writeChecked is writeVersion for a command that changes one record, and must leave every chain whole.
+func writeChecked[D proto.Definition](
+	tx *fold.Tx, at Target, event proto.EventType, previous *proto.Document[D], next proto.Document[D],
+) (proto.Record[D], error) {
+	record, err := writeVersion(tx, at, event, previous, next)
+	if job, isJob := any(&record).(*proto.Job); isJob && err == nil {
+		err = checkChain(tx.View, at.Project, job)
+	}
+	return record, err
 }
 
 // writeVersion emits the next version of a job or workflow, and returns the record. previous is nil for a new one.

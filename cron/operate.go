@@ -51,48 +51,12 @@ func (s *JobState) backlog(now time.Time) proto.Backlog {
 	return backlog
 }
 
-// Pause switches a job off. Pausing a job that is already paused emits nothing.
-func Pause(tx *fold.Tx, at Target) (proto.Job, error) { return setEnabled(tx, at, false) }
-
-// Resume switches a job on. With discardMissed, a native job first skips the occurrences that it has missed.
-func Resume(tx *fold.Tx, at Target, discardMissed bool) (proto.Job, error) {
-	job, err := getLive(tx.View, at)
-	if err != nil {
-		return job, err
-	}
-	if discardMissed {
-		s, err := nativeState(tx.View, at.Project, job)
-		if err != nil {
-			return job, err
-		}
-		if s.broken != nil {
-			return job, conflict(job, "has no backlog to discard: "+s.Holds[len(s.Holds)-1].Message)
-		}
-		if skip := s.skipped(tx.Now(), proto.SkipDiscarded); skip != nil {
-			if err := s.advance(tx, at.Project, at.Actor, skip.Last, skip); err != nil {
-				return job, err
-			}
-		}
-	}
-	return setEnabled(tx, at, true)
-}
-
 func getLive(v *fold.View, at Target) (proto.Job, error) {
 	job, err := Get[proto.JobDefinition](v, at.Project, at.UID)
 	if err != nil {
 		return job, err
 	}
 	return getExpected[proto.JobDefinition](v, at, job.DefinitionEventUID, false)
-}
-
-func setEnabled(tx *fold.Tx, at Target, enabled bool) (proto.Job, error) {
-	job, err := getLive(tx.View, at)
-	if err != nil || job.Definition.Enabled == enabled {
-		return job, err
-	}
-	next := job.Document
-	next.Definition.Enabled = enabled
-	return writeVersion(tx, at, proto.JobUpdated, &job.Document, next)
 }
 
 func nativeState(v *fold.View, project proto.UID, job proto.Job) (*JobState, error) {

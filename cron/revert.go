@@ -88,6 +88,18 @@ func (r *reverter) writeAll() error {
 			return err
 		}
 	}
+	return r.checkChains()
+}
+
+// checkChains comes last, since a revert of several jobs may pass through a state in which a chain is broken.
+func (r *reverter) checkChains() error {
+	for _, change := range r.results {
+		if job, isJob := fold.Definition[proto.JobDefinition](r.tx.View, r.project, change.UID); isJob {
+			if err := checkChain(r.tx.View, r.project, &job); err != nil {
+				return cannotRevert(change.DefinitionRef, err)
+			}
+		}
+	}
 	return nil
 }
 

@@ -63,7 +63,11 @@ func applyDefinition[D proto.Definition](t *Tx, e *decodedEvent, document *proto
 	}
 	var before [][]byte
 	if displaced != 0 {
-		before = definitionKeys(e.project, &eventAt[proto.Document[D]](t.View, displaced).Payload)
+		former := &eventAt[proto.Document[D]](t.View, displaced).Payload
+		before = definitionKeys(e.project, former)
+		if job, ok := any(document).(*proto.Document[proto.JobDefinition]); ok {
+			t.restartChain(e.project, any(former).(*proto.Document[proto.JobDefinition]), job)
+		}
 	}
 	t.reindex(indexTable, before, definitionKeys(e.project, document))
 }
@@ -81,6 +85,9 @@ func definitionKeys[D proto.Definition](project proto.UID, d *proto.Document[D])
 			if !d.Deleted() {
 				keys = append(keys, byUpstream.key(project, upstream[:], d.UID[:]))
 			}
+		}
+		if !job.PausedUntil.IsZero() && !d.Deleted() {
+			keys = append(keys, byTimedPause.key(project, d.UID[:]))
 		}
 		if parent := job.Parent(); !parent.IsZero() {
 			keys = append(keys, byParent.key(project, parent[:], d.UID[:]))
@@ -178,6 +185,11 @@ func (v *View) JobsUsing(project, workflow proto.UID) iter.Seq[proto.Job] {
 // a job once for each job that it comes after.
 func (v *View) JobsAfter(project, upstream proto.UID) iter.Seq[proto.UID] {
 	return uids(v.tx.Ascend(indexTable, byUpstream.key(project, cursorKey(upstream)), nil))
+}
+
+// JobsPausedForATime yields the live jobs whose pause ends by itself.
+func (v *View) JobsPausedForATime(project proto.UID) iter.Seq[proto.UID] {
+	return uids(v.tx.Ascend(indexTable, byTimedPause.key(project), nil))
 }
 
 // NativeJobs yields the native jobs, live or deleted, that are bound to parent

@@ -67,14 +67,14 @@ func runItem(project proto.UID, run *proto.RunDocument, observed, received time.
 	item := &historyItem{historyID: historyID{project, run.JobUID, run.Machine()}, kind: run.Status.HistoryKind()}
 	start := clampToArrival(cmp.Or(run.StartedAt, run.EndedAt, run.CreatedAt), received)
 	item.entry = proto.HistoryEntry{UID: run.UID, At: start, StartedAt: start, Result: string(run.Outcome())}
+	// The run of a backfill is filed at its start, like any trigger's. Filed at its occurrence, it would be hidden
+	// by the runs since then, and could hang or fail with nobody told.
 	if key := run.ClaimKey(); proto.HandledOnce(key) {
 		item.handledKey = key
-	}
-	if run.OccurrenceKey != "" && !proto.HandledOnce(run.OccurrenceKey) {
-		if occurrence, err := time.Parse(time.RFC3339, run.OccurrenceKey); err == nil {
+	} else if key != "" {
+		if occurrence, err := time.Parse(time.RFC3339, key); err == nil {
 			item.entry.At = clampToArrival(occurrence, received)
-			// The run of a backfill says nothing of how far the schedule has got.
-			item.entry.Scheduled = item.entry.At.Equal(occurrence) && run.BackfillUID.IsZero()
+			item.entry.Scheduled = item.entry.At.Equal(occurrence)
 		}
 	}
 	if run.Status != proto.RunRunning {
@@ -169,9 +169,9 @@ func (t *Tx) addToHistory(item *historyItem) {
 			t.setFailures(item.historyID, t.countFailuresAfter(item.historyID, last))
 		}
 	}
-	if id, manual := strings.CutPrefix(item.handledKey, proto.ManualKeyPrefix); manual {
+	if proto.IsTriggerKey(item.handledKey) {
 		trigger := item.entry
-		trigger.Result = id
+		trigger.Result = strings.TrimPrefix(item.handledKey, proto.ManualKeyPrefix) // the trigger's ID
 		t.tx.Put(historyTable, append(item.kindKey(proto.HistoryTriggered), entryKey(trigger)...), entryValue(trigger))
 	}
 	t.markHandled(item.project, item.job, item.handledKey, item.entry.UID)

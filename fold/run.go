@@ -53,6 +53,7 @@ func (t *Tx) applyRun(e *decodedEvent, run *proto.RunDocument) {
 	if s := stampOf(e.Content); s.after(row.Stamp) {
 		row.Seq, row.Stamp, winner = e.seq, s, run
 		t.replaceInHistory(storedRunItem(e.project, displaced), runItem(e.project, run, e.CreatedAt, e.received))
+		t.awaitRun(e, run, displaced)
 	}
 	// The row names a run's first and winning events, and most runs have no others. Any others are listed here.
 	for _, seq := range []int64{old.Seq, e.seq} {
@@ -77,6 +78,7 @@ func (t *Tx) removeRunRows(project, uid proto.UID) []int64 {
 	winner := eventAt[proto.RunDocument](t.View, row.Seq)
 	t.reindex(runListsTable, runKeys(project, row, &winner.Payload), nil)
 	t.replaceInHistory(storedRunItem(project, winner), nil)
+	t.forgetAwaitedRun(project, winner)
 	t.tx.Delete(runsTable, pair(uid, project))
 	seqs := []int64{row.ID, row.Seq}
 	others, _ := t.takePrefix(runEventsTable, pair(project, uid))

@@ -81,8 +81,6 @@ var sideTables = map[string]sideTable{
 	"retention.cursors":   {"how far the log holds nothing to prune", leftOut, startsAgain, replicated},
 	"retention.holds":     {"what pruning waits for, after a restore or a jump", leftOut, startsNow, replicated},
 
-	"chain.cursors": {"how far each chain has read the log", leftOut, startsAgain, replicated},
-
 	"output.ends": {"the ends of the output of runs that failed", leftOut, startsNow, replicated},
 
 	"cluster.commit":   {"the number of the last commit, which the log keeps", leftOut, ofOneCluster, memberOnly},

@@ -16,14 +16,14 @@ func (v *View) Signal(project, uid proto.UID) (proto.Signal, bool) {
 	return eventAt[proto.Signal](v, row.Seq).Payload, true
 }
 
-func signalKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
+func (v *View) signalKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
 	job, created := s.JobUID[:], timeKey(s.CreatedAt)
 	if s.IsTrigger() {
 		keys = append(keys, byTrigger.key(project, job, created, s.UID[:]))
 	}
 	switch {
 	case s.After != nil:
-		return append(keys, byChainLink.key(project, job, created, s.UID[:]))
+		return append(keys, v.chainKeys(project, s)...)
 	case s.Backfill != nil:
 		return append(keys, byBackfillStep.key(project, job, s.Backfill.UID[:], timeKey(s.Backfill.Occurrence), s.UID[:]))
 	case !s.CancelledBackfill.IsZero():
@@ -42,10 +42,13 @@ func (t *Tx) applySignal(e *decodedEvent, s *proto.Signal) {
 	}
 	var before [][]byte
 	if displaced != 0 {
-		before = signalKeys(e.project, &eventAt[proto.Signal](t.View, displaced).Payload)
+		before = t.signalKeys(e.project, &eventAt[proto.Signal](t.View, displaced).Payload)
 	}
-	t.reindex(indexTable, before, signalKeys(e.project, s))
+	t.reindex(indexTable, before, t.signalKeys(e.project, s))
 	t.refreshPendingTriggersOf(e.project, s)
+	if s.After != nil {
+		t.applyChainLink(e.project, s)
+	}
 }
 
 // refreshPendingTriggersOf follows the coming or going of a signal.
@@ -63,7 +66,7 @@ func (t *Tx) refreshPendingTriggersOf(project proto.UID, s *proto.Signal) {
 // removeSignalRows removes the index entries of the signal with this UID, if there is one.
 func (t *Tx) removeSignalRows(project, uid proto.UID) {
 	if s, ok := t.Signal(project, uid); ok {
-		t.reindex(indexTable, signalKeys(project, &s), nil)
+		t.reindex(indexTable, t.signalKeys(project, &s), nil)
 		t.refreshPendingTriggersOf(project, &s)
 		t.tx.Delete(indexTable, byPendingTrigger.key(project, s.JobUID[:], uid[:]))
 	}
@@ -76,11 +79,6 @@ func (v *View) signals(project proto.UID, entries iter.Seq2[[]byte, []byte]) ite
 // Triggers yields every trigger of a job, newest first.
 func (v *View) Triggers(project, job proto.UID) iter.Seq[proto.Signal] {
 	return v.signals(project, v.tx.Descend(indexTable, byTrigger.key(project, job[:]), nil))
-}
-
-// ChainLinks yields the triggers that a job got by coming after others, newest first.
-func (v *View) ChainLinks(project, job proto.UID) iter.Seq[proto.Signal] {
-	return v.signals(project, v.tx.Descend(indexTable, byChainLink.key(project, job[:]), nil))
 }
 
 // CountTriggers returns how many triggers a job has had, without reading them.
@@ -126,15 +124,16 @@ func (t *Tx) unmarkHandled(project, job proto.UID, key string, by proto.UID) {
 	t.refreshPendingTrigger(project, job, key)
 }
 
-// refreshPendingTrigger lists the trigger with the given key as pending if it exists, is not handled, and belongs to
-// no backfill that was cancelled.
+// refreshPendingTrigger lists the trigger with the given key as pending if it exists, is not known to be handled,
+// and belongs to no backfill that was cancelled.
 func (t *Tx) refreshPendingTrigger(project, job proto.UID, key string) {
 	if !proto.IsTriggerKey(key) {
 		return
 	}
 	uid := proto.TriggerUID(job, key)
 	_, exists := t.documentRow(project, signalKind, uid)
-	if exists && !t.Handled(project, job, key) && !t.IsOfCancelledBackfill(project, job, key) {
+	isOpen := exists && !t.Handled(project, job, key)
+	if isOpen && !t.isSettledLink(project, job, key) && !t.IsOfCancelledBackfill(project, job, key) {
 		t.tx.Put(indexTable, byPendingTrigger.key(project, job[:], uid[:]), nil)
 	} else {
 		t.tx.Delete(indexTable, byPendingTrigger.key(project, job[:], uid[:]))

@@ -187,6 +187,22 @@ func (v *View) RunsBetween(project, job proto.UID, first, last time.Time) (occur
 	return slices.CompactFunc(occurrences, time.Time.Equal)
 }
 
+// ScheduledRuns yields a job's runs of one kind on any machine, for the occurrences of its schedule in [from, to).
+func (v *View) ScheduledRuns(project, job proto.UID, kind proto.HistoryKind, from, to time.Time) iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		for row := range statusTable.Rows(v.tx, pair(project, job), nil) {
+			for entry := range v.entriesAfter(historyID{project, job, row.Machine}, kind, timeKey(from)) {
+				if !entry.At.Before(to) {
+					break
+				}
+				if entry.Scheduled && !yield(Entry{HistoryEntry: entry, Machine: row.Machine}) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // MissedBetween reports whether a skip that was not asked for ends in (after, until], in the
 // history that one machine's status sums up.
 func (v *View) MissedBetween(project, job proto.UID, status *Status, after, until time.Time) bool {

@@ -29,6 +29,15 @@ func (v *View) summary(h historyID) *proto.HistorySummary {
 	return summary
 }
 
+// SummarizedMachine returns the machine whose history the summary with this UID is of.
+func (v *View) SummarizedMachine(project, uid proto.UID) proto.Machine {
+	row, ok := v.documentRow(project, summaryKind, uid)
+	if !ok {
+		return proto.Machine{}
+	}
+	return eventAt[proto.HistorySummary](v, row.Seq).Payload.Machine
+}
+
 func (t *Tx) applySummary(e *decodedEvent, summary *proto.HistorySummary) {
 	uid := summary.Identify()
 	t.applyDocument(e, summaryKind, uid)

@@ -96,6 +96,7 @@ const (
 	byName        index = 'n' // kind, hash of name, definition; live ones only
 	byWorkflow    index = 'w' // workflow, live job
 	byUpstream    index = 'W' // job, live job that comes after it
+	byTimedPause  index = 'T' // live job whose pause ends by itself
 	byParent      index = 'p' // parent, native job; deleted ones too
 	byState       index = 's' // parent or zero, state, the issue's listKey
 	byShortID     index = 'i' // the issue's ULID as text, reversed, issue
@@ -105,7 +106,6 @@ const (
 	byRecurrence  index = 'o' // recurrence, occurrence, issue
 
 	byTrigger           index = 't' // job, time of creation, trigger
-	byChainLink         index = 'L' // job, time of creation, trigger of a chain
 	byBackfillStep      index = 'B' // job, backfill, occurrence, trigger
 	byCancelledBackfill index = 'X' // job, backfill
 	byPendingTrigger    index = 'q' // job, trigger that has not been handled

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -79,6 +80,11 @@ func (a *After) validate(field string) error {
 type ChainLink struct {
 	// Runs has one run of each upstream job. The one that ended the wait is last.
 	Runs []UpstreamRun `json:"runs"`
+	// Unmet, if it is set, says why the job is to be skipped and not run.
+	Unmet string `json:"unmet,omitzero"`
+	// Settled says that every earlier trigger of the chain had been run or skipped. A spoke is sent only its own runs,
+	// and would otherwise take those triggers for waiting, for ever.
+	Settled bool `json:"settled,omitzero"`
 }
 
 // UpstreamRun is a run that another job comes after.
@@ -97,6 +103,9 @@ func (l *ChainLink) Last() UpstreamRun { return l.Runs[len(l.Runs)-1] }
 // ChainKey returns the ID of the trigger that follows an upstream run, which is also the key of its occurrence.
 func ChainKey(run UID) string { return chainKeyPrefix + run.String() }
 
+// IsChainKey reports whether an occurrence key is one that ChainKey returns.
+func IsChainKey(key string) bool { return strings.HasPrefix(key, chainKeyPrefix) }
+
 func (l *ChainLink) validate(id string) error {
 	if err := checkRange("after.runs", int64(len(l.Runs)), 1, MaxUpstreamJobs); err != nil {
 		return err
@@ -114,5 +123,17 @@ func (l *ChainLink) validate(id string) error {
 			return err
 		}
 	}
-	return refused("id", id != ChainKey(l.Last().RunUID), "to differ from the one that follows from the last run")
+	return cmp.Or(
+		checkBytes("after.unmet", l.Unmet, maxMessageBytes),
+		refused("id", id != ChainKey(l.Last().RunUID), "to differ from the one that follows from the last run"),
+	)
+}
+
+// UpstreamStatus is where a job stands with one of the jobs that it comes after.
+type UpstreamStatus struct {
+	JobUID  UID    `json:"job_uid"`
+	JobName string `json:"job_name"`
+	// RunUID and Status are those of its latest run that the job has yet to follow, if there is one.
+	RunUID UID       `json:"run_uid,omitzero"`
+	Status RunStatus `json:"status,omitzero" enum:"succeeded,failed"`
 }

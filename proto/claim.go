@@ -29,8 +29,7 @@ const (
 
 // IsTriggerKey reports whether a key is that of a trigger: one given by hand, by a chain or by a backfill.
 func IsTriggerKey(key string) bool {
-	return strings.HasPrefix(key, ManualKeyPrefix) || strings.HasPrefix(key, chainKeyPrefix) ||
-		strings.HasPrefix(key, backfillKeyPrefix)
+	return strings.HasPrefix(key, ManualKeyPrefix) || IsChainKey(key) || strings.HasPrefix(key, backfillKeyPrefix)
 }
 
 // HandledOnce reports whether an occurrence key is that of a trigger, a one-shot or an issue's date.

@@ -54,6 +54,11 @@ type JobStatus struct {
 	Fires *FireState `json:"fires,omitzero"`
 	// Watches is what the owner's monitor knows of it.
 	Watches []Watch `json:"watches,omitempty"`
+	// After has an entry for each job that it comes after, and Before names the jobs that come after it.
+	After  []UpstreamStatus `json:"after,omitempty"`
+	Before []string         `json:"before,omitempty"`
+	// Backfill is its latest backfill, for as long as that has not ended.
+	Backfill *Backfill `json:"backfill,omitzero"`
 }
 
 // ResumeRequest resumes a paused job. DiscardMissed first skips the occurrences in its backlog.

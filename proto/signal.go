@@ -168,6 +168,18 @@ type SignalResponse struct {
 	Detail string `json:"detail,omitzero"`
 }
 
+// TriggerStatus says what has become of a trigger.
+type TriggerStatus struct {
+	Signal Signal `json:"signal"`
+	// Runs and Skips hold at most one entry for a job placed on one, and otherwise one for each machine.
+	Runs  []Run        `json:"runs"`
+	Skips []ListedSkip `json:"skips"`
+	// Waiting names the machines that have yet to start it. It has no entry for a job placed on one.
+	Waiting []string `json:"waiting,omitempty"`
+	// Ended says that nothing runs for it any more, and that nothing will.
+	Ended bool `json:"ended"`
+}
+
 // Duty is a job that a runner may take, with all that decides when it is due.
 type Duty struct {
 	Job Job `json:"job"`
@@ -202,6 +214,8 @@ type Duty struct {
 	// Triggers counts the triggers of a job whose placement is each, handled or not. When it changes, a
 	// runner asks for them, since the roster leaves out a trigger that another machine has handled.
 	Triggers int `json:"triggers,omitzero"`
+	// CancelledBackfills are those whose triggers a runner must drop, if it still has any.
+	CancelledBackfills []UID `json:"cancelled_backfill_uids,omitempty"`
 }
 
 // Roster is one snapshot of what a project has for runners to do.

@@ -161,3 +161,13 @@ func (t Trigger) String() string {
 		return when
 	}
 }
+
+// Grace returns how late a runner may start an occurrence under catchup skip. Even with no grace, an occurrence is
+// on time for as long as it takes to notice and claim it.
+func (d JobDefinition) Grace() time.Duration {
+	const usual, least = 300 * time.Second, 2 * time.Second
+	if d.GraceSeconds == nil {
+		return usual
+	}
+	return max(time.Duration(*d.GraceSeconds)*time.Second, least)
+}

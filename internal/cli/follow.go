@@ -41,6 +41,24 @@ func (a *app) followThroughOutages(ctx context.Context, p client.Project, follow
 	}
 }
 
+// pollThroughOutages calls look until that reports the end. The pauses between the calls grow up to longest.
+func (a *app) pollThroughOutages(
+	p client.Project, longest time.Duration, look func(client.Project) (ended bool, err error),
+) error {
+	const firstPause = 20 * time.Millisecond
+	pauses := clock.DoublingPauses(firstPause, longest)
+	return a.followThroughOutages(a.ctx, p, func(p client.Project) error {
+		for {
+			if ended, err := look(p); ended || err != nil {
+				return err
+			}
+			if !clock.Sleep(a.ctx, clock.Real{}, pauses.NextBackOff()) {
+				return a.ctx.Err()
+			}
+		}
+	})
+}
+
 // awaitDaemon returns a project once its daemon answers again. If ctx ends first, it returns why the daemon is away.
 func (a *app) awaitDaemon(ctx context.Context, project proto.UID, cause error) (p client.Project, err error) {
 	awaySince, told := time.Now(), false

@@ -1,32 +1,145 @@
 package cli
 
 import (
+	"cmp"
+	"math"
+	"strings"
+	"time"
+
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
 
+const selectionHelp = "Each argument is a job's name or ULID, or a pattern with *, ? and [a-z]; quote a pattern.\n" +
+	"If one of them fits no job, nothing is changed."
+
 func pauseCommands(jobs *jobCommands) []*cobra.Command {
+	return []*cobra.Command{pauseCommand(jobs), resumeCommand(jobs)}
+}
+
+// onlyJob returns the job that the arguments name, if they are one name or ULID. It returns zero for a pattern, or
+// for several arguments. Scripts get the whole job as the answer for one, and a list otherwise.
+func onlyJob(jobs *jobCommands, p client.Project, args []string) (proto.UID, error) {
+	if len(args) > 1 {
+		return proto.UID{}, nil
+	}
+	uid, err := jobs.find(p, args[0], false)
+	if err != nil && proto.AsError(err).Code == proto.CodeNotFound && strings.ContainsAny(args[0], "*?[") {
+		return proto.UID{}, nil
+	}
+	return uid, err
+}
+
+func pauseCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
-	var discard, yes bool
-	resume := jobs.on("resume", "Resume a job, after stating its backlog", func(p client.Project, uid proto.UID) error {
-		s, err := p.JobStatus(a.ctx, uid)
-		if err == nil {
-			err = a.confirmBacklog(&s, discard, yes)
+	var length time.Duration
+	var until string
+	var force, dryRun bool
+	run := func(p client.Project, args []string) error {
+		end, badUntil := instant("--until", until, a.daemonTime)
+		seconds, badFor := a.seconds("for", length)
+		if err := cmp.Or(badUntil, badFor); err != nil {
+			return err
 		}
+		if seconds != nil && *seconds == 0 {
+			return invalid("--for: must be a second or more")
+		}
+		req := proto.PauseRequest{Actor: a.actor(), ForSeconds: *cmp.Or(seconds, new(int64)), Until: end, Force: force}
+		uid, err := onlyJob(jobs, p, args)
 		if err != nil {
 			return err
 		}
-		r, err := p.ResumeJob(a.ctx, uid, proto.ResumeRequest{Actor: a.actor(), DiscardMissed: discard})
-		return showChanged(jobs, p, r, err)
-	})
-	resume.Flags().BoolVar(&discard, "discard-missed", false, "skip the occurrences that were missed")
-	resume.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
+		if !uid.IsZero() && !dryRun {
+			r, err := p.PauseJobFor(a.ctx, uid, req)
+			return showChanged(jobs, p, r, err)
+		}
+		selection := proto.JobSelection{Jobs: args, DryRun: dryRun}
+		return a.showSwitched(p.PauseJobs(a.ctx, proto.PauseJobsRequest{JobSelection: selection, PauseRequest: req}))
+	}
+	const short = "Pause jobs, by name or pattern, until they are resumed or for a time"
+	cmd := a.command("pause JOB...", short, 1, math.MaxInt, a.inProject(nil, run))
+	cmd.Long = "Pause jobs. What falls due meanwhile is skipped, and runs in flight go on.\n" + selectionHelp +
+		"\nWith --for or --until, a pattern leaves alone a job that is already paused for longer."
+	flags := cmd.Flags()
+	periodVar(flags, &length, "for", 0, "end the pause by itself after this long")
+	flags.StringVar(&until, "until", "", "end the pause by itself at this RFC 3339 instant")
+	flags.BoolVar(&dryRun, "dry-run", false, "only list the jobs that the arguments select")
+	flags.BoolVar(&force, "force", false, forceHelp)
+	cmd.MarkFlagsMutuallyExclusive("for", "until")
+	return cmd
+}
 
-	pause := jobs.on("pause", "Pause a job", func(p client.Project, uid proto.UID) error {
-		r, err := p.PauseJob(a.ctx, uid, proto.ActorRequest{Actor: a.actor()})
+func resumeCommand(jobs *jobCommands) *cobra.Command {
+	a := jobs.app
+	var discard, yes, dryRun bool
+	confirm := func(p client.Project, uid proto.UID) error {
+		s, err := p.JobStatus(a.ctx, uid)
+		if err != nil {
+			return err
+		}
+		return a.confirmBacklog(&s, discard, yes)
+	}
+	resumeSeveral := func(p client.Project, args []string, req proto.ResumeRequest) error {
+		several := proto.ResumeJobsRequest{JobSelection: proto.JobSelection{Jobs: args, DryRun: true}, ResumeRequest: req}
+		selected, err := p.ResumeJobs(a.ctx, several)
+		if err != nil || dryRun {
+			return a.showSwitched(selected, err)
+		}
+		for _, job := range selected.Jobs {
+			if job.Native && job.Paused && !a.json {
+				a.note("Job %s:", job.Name)
+				if err := confirm(p, job.UID); err != nil {
+					return err
+				}
+			}
+		}
+		several.DryRun = false
+		return a.showSwitched(p.ResumeJobs(a.ctx, several))
+	}
+	run := func(p client.Project, args []string) error {
+		req := proto.ResumeRequest{Actor: a.actor(), DiscardMissed: discard}
+		uid, err := onlyJob(jobs, p, args)
+		if err != nil {
+			return err
+		}
+		if uid.IsZero() || dryRun {
+			return resumeSeveral(p, args, req)
+		}
+		if err := confirm(p, uid); err != nil {
+			return err
+		}
+		r, err := p.ResumeJob(a.ctx, uid, req)
 		return showChanged(jobs, p, r, err)
+	}
+	const short = "Resume jobs, by name or pattern, after stating any backlog"
+	cmd := a.command("resume JOB...", short, 1, math.MaxInt, a.inProject(nil, run))
+	cmd.Long = short + ".\n" + selectionHelp
+	flags := cmd.Flags()
+	flags.BoolVar(&discard, "discard-missed", false, "skip the occurrences that a native job has missed")
+	flags.BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
+	flags.BoolVar(&dryRun, "dry-run", false, "only list the jobs that the arguments select")
+	return cmd
+}
+
+func (a *app) showSwitched(r proto.SwitchedJobs, err error) error {
+	if err != nil {
+		return err
+	}
+	return a.showOrPipe(r, func(p page) {
+		table(p, r.Jobs, "No jobs.", "NAME STATE CHANGED", func(job proto.SwitchedJob) []any {
+			state, changed := "active", "no"
+			if job.Paused {
+				state = "paused"
+			}
+			if !job.PausedUntil.IsZero() {
+				state += " until " + text(job.PausedUntil)
+			}
+			if job.Changed {
+				changed = "yes"
+			}
+			return []any{job.Name, state, changed}
+		})
 	})
-	return []*cobra.Command{pause, resume}
 }

@@ -27,6 +27,9 @@ func dueWork(
 		{Name: "delivery", Work: delivery},
 		{Name: "dates", Work: tracker.DateSweeper{Timezone: cfg.Timezone}},
 		{Name: "recurrences", Work: tracker.Recurrences{}},
+		{Name: "pauses", Work: cron.TimedPauses{}},
+		// Every run is news to a chain, so they are gathered for a moment.
+		{Name: "chains", Work: dispatch.Chains{}, Batch: 20 * time.Millisecond},
 		{Name: "skips", Work: dispatch.JobEdits{}},
 		{Name: "retention", Work: cron.Pruning{}},
 	}

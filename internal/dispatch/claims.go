@@ -74,6 +74,8 @@ func (f Fleet) apply(tx *fold.Tx, project *proto.Project, actor string, op *prot
 		return abandon(tx, actor, op), nil
 	case op.Kind == proto.OpRenew && hasOutcome(tx.View, project.UID, op.RunUID):
 		op.GoesOn = false // the renewal was delayed, and must not bring back a lock that nobody would release
+	case op.Kind == proto.OpClaim && isCancelledStep(tx.View, project.UID, op):
+		return proto.ClaimResult{Verdict: proto.VerdictTaken}, nil
 	case isAimedElsewhere(tx.View, project.UID, &job, actor, op):
 		return proto.ClaimResult{Verdict: proto.VerdictElsewhere}, nil
 	case decides:
@@ -137,6 +139,11 @@ func skipUnclaimable(
 		result.Verdict = proto.VerdictTaken
 	}
 	return result, true, err
+}
+
+// isCancelledStep reports whether a claim is for a backfill that was cancelled, and was not granted before then.
+func isCancelledStep(v *fold.View, project proto.UID, op *proto.ClaimOp) bool {
+	return v.IsOfCancelledBackfill(project, op.JobUID, op.Due.Key) && !ledgerOf(v).Handled(op.JobUID, op.Due)
 }
 
 // handled reports whether an occurrence has been claimed, run or skipped.

@@ -72,6 +72,7 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		}
 		versions := versionsOf(reader.View, project, &job)
 		duty := dutyOf(reader, job, versions)
+		duty.CancelledBackfills = v.CancelledBackfills(project, job.UID)
 		if job.Definition.Placement() == proto.PlaceEach && q.Job.IsZero() {
 			duty.Triggers = v.CountTriggers(project, job.UID)
 		}
@@ -88,7 +89,9 @@ func Roster(r tracker.Reader, q RosterQuery) proto.Roster {
 		}
 	}
 	roster.Signals = slices.DeleteFunc(signalsFor(v, project, q, listedJobs), func(s proto.Signal) bool {
-		return !matches(s.Target, m) || placedOnEach[s.JobUID] && !IsMeantFor(v, &s, m)
+		// A runner that names no machine is of the first release, and would run the newer kinds of trigger wrongly.
+		isUnderstood := q.Machine.Label != "" || !s.NeedsFleet()
+		return !isUnderstood || !matches(s.Target, m) || placedOnEach[s.JobUID] && !IsMeantFor(v, project, &s, m)
 	})
 	return roster
 }
@@ -112,9 +115,14 @@ func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.U
 		return slices.Collect(v.PendingTriggers(project, q.Job))
 	}
 	if !q.Job.IsZero() {
-		return slices.DeleteFunc(slices.Collect(v.Triggers(project, q.Job)), func(s proto.Signal) bool {
-			return s.CreatedAt.Before(q.TriggersSince)
-		})
+		var triggers []proto.Signal
+		for trigger := range v.Triggers(project, q.Job) {
+			if trigger.CreatedAt.Before(q.TriggersSince) {
+				break
+			}
+			triggers = append(triggers, trigger)
+		}
+		return triggers
 	}
 	signals := slices.DeleteFunc(slices.Collect(v.PendingTriggers(project, proto.UID{})), func(s proto.Signal) bool {
 		return !jobs[s.JobUID]

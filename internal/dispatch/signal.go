@@ -3,6 +3,7 @@ package dispatch
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,18 +16,18 @@ import (
 
 // Trigger asks runners to run a job, once for each distinct id.
 func Trigger(tx *fold.Tx, at cron.Target, req *proto.TriggerRequest) (proto.SignalResponse, error) {
-	job, err := cron.Get[proto.JobDefinition](tx.View, at.Project, at.UID)
-	if err == nil && job.Deleted() {
-		err = proto.Errorf(proto.CodeCronConflict, "job %s is deleted", at.UID).WithHint("restore it first")
-	}
-	if err := cmp.Or(err, CheckRunnable(&job.Definition), req.Target.Validate("target")); err != nil {
+	job, err := getRunnable(tx.View, at)
+	if err := cmp.Or(err, req.Target.Validate("target"), checkDeclared(&job, req.Env)); err != nil {
 		return proto.SignalResponse{}, err
 	}
 	request := proto.Signal{
 		JobUID:    at.UID,
 		ID:        cmp.Or(req.ID, tx.NewUID().String()),
-		Suspended: !job.Definition.Enabled,
+		Suspended: job.Definition.IsPausedAt(tx.Now()),
 		Target:    req.Target,
+	}
+	if req.Env != nil && len(*req.Env) > 0 {
+		request.Env = req.Env
 	}
 	if _, replayed := tx.Signal(at.Project, request.Identify()); !replayed {
 		if err := checkSomeMachineMatches(tx.View, at.Project, &job, req.Target); err != nil {
@@ -43,6 +44,38 @@ func Trigger(tx *fold.Tx, at cron.Target, req *proto.TriggerRequest) (proto.Sign
 	}
 	out.Detail = "Trigger " + request.ID + " " + outlook
 	return out, err
+}
+
+// getRunnable returns a job, unless it is deleted or no runner takes it.
+func getRunnable(v *fold.View, at cron.Target) (proto.Job, error) {
+	job, err := cron.Get[proto.JobDefinition](v, at.Project, at.UID)
+	if err == nil && job.Deleted() {
+		err = proto.Errorf(proto.CodeCronConflict, "job %s is deleted", at.UID).WithHint("restore it first")
+	}
+	return job, cmp.Or(err, CheckRunnable(&job.Definition))
+}
+
+// checkDeclared refuses a value for a variable that is not in the job's runner.env. It shows no value, since that may
+// be a secret pasted by mistake.
+func checkDeclared(job *proto.Job, env *proto.Variables) error {
+	if env == nil {
+		return nil
+	}
+	declared := job.Definition.Runner.Env
+	for _, name := range slices.Sorted(maps.Keys(*env)) {
+		if _, ok := declared[name]; ok {
+			continue
+		}
+		err := proto.Errorf(proto.CodeValidation, "env: job %q declares no variable %.80q", job.Name, name)
+		if _, isSecret := job.Definition.SecretRefs[name]; isSecret {
+			return err.WithHint("that is one of its secrets, which a trigger cannot replace")
+		}
+		if len(declared) == 0 {
+			return err.WithHint("it declares none; `job add --env` or runner.env gives each its usual value")
+		}
+		return err.WithHint("it declares %.500s", strings.Join(slices.Sorted(maps.Keys(declared)), ", "))
+	}
+	return nil
 }
 
 // checkSomeMachineMatches refuses a trigger that no machine would run: one whose target leaves none of the job's
@@ -82,8 +115,7 @@ func SomePendingTriggers(v *fold.View, project, job proto.UID) (pending []proto.
 // longer match any of the job's machines, since the job has gone on without them.
 func skipStrandedTriggers(tx *fold.Tx, project proto.UID, job *proto.Job) error {
 	for _, trigger := range SomePendingTriggers(tx.View, project, job.UID) {
-		due := proto.Due{At: trigger.CreatedAt, Key: proto.ManualKeyPrefix + trigger.ID}
-		if trigger.Target == "" || handled(tx.View, project, job.UID, due) ||
+		if trigger.Target == "" || handled(tx.View, project, job.UID, trigger.Due()) ||
 			AimOf(tx.View, project, job).includesSome(trigger.Target) {
 			continue
 		}
@@ -113,7 +145,7 @@ func skipTriggersWithoutMachines(tx *fold.Tx, project proto.UID) error {
 }
 
 func skipTrigger(tx *fold.Tx, project proto.UID, job *proto.Job, trigger *proto.Signal, detail string) error {
-	at, key := trigger.CreatedAt, proto.ManualKeyPrefix+trigger.ID
+	at, key := trigger.CreatedAt, trigger.Due().Key
 	skip := proto.FireSkip{First: at, Last: at, Count: 1, Key: key, Reason: proto.Suspended, Detail: detail}
 	_, err := cron.RecordSkip(tx, project, proto.SystemActor, skip.Of(job))
 	return err
@@ -121,7 +153,7 @@ func skipTrigger(tx *fold.Tx, project proto.UID, job *proto.Job, trigger *proto.
 
 // drainNote names the machines that skip a trigger of a job placed on each, since they are draining.
 func drainNote(v *fold.View, project proto.UID, job *proto.Job, target proto.Target) string {
-	if !job.Definition.Enabled || job.Definition.Placement() != proto.PlaceEach {
+	if job.Definition.IsPausedAt(v.Now()) || job.Definition.Placement() != proto.PlaceEach {
 		return ""
 	}
 	const maxNamed = 5
@@ -145,7 +177,7 @@ func drainNote(v *fold.View, project proto.UID, job *proto.Job, target proto.Tar
 func outlookOf(v *fold.View, project proto.UID, job *proto.Job) string {
 	const waits = "waits for a runner that takes the job"
 	switch d := &job.Definition; {
-	case !d.Enabled:
+	case d.IsPausedAt(v.Now()):
 		return "is ignored, since the job is paused. It does not run once the job is resumed either."
 	case d.Runner.Target != "" && v.Binding(project).Owns() && len(AimOf(v, project, job).Machines()) == 0:
 		return "waits until a machine matches " + string(d.Runner.Target) + ", which none does now."
@@ -191,10 +223,19 @@ func Cancel(tx *fold.Tx, at cron.Target) (proto.SignalResponse, error) {
 }
 
 func signal(tx *fold.Tx, at cron.Target, event proto.EventType, s proto.Signal) (proto.SignalResponse, error) {
+	replayed, err := emitSignal(tx, at, event, &s)
+	if replayed {
+		return proto.SignalResponse{Signal: s, Replayed: true}, nil
+	}
+	return proto.SignalResponse{Signal: s, Events: tx.Receipts()}, err
+}
+
+// emitSignal completes a signal and emits it or, if it was given before, replaces it with that one.
+func emitSignal(tx *fold.Tx, at cron.Target, event proto.EventType, s *proto.Signal) (replayed bool, err error) {
 	s.UID, s.CreatedAt = s.Identify(), tx.Now()
 	if known, ok := tx.Signal(at.Project, s.UID); ok {
-		return proto.SignalResponse{Signal: known, Replayed: true}, nil
+		*s = known
+		return true, nil
 	}
-	err := tx.Emit(fold.Draft{Project: at.Project, Type: event, Actor: at.Actor, Payload: &s})
-	return proto.SignalResponse{Signal: s, Events: tx.Receipts()}, err
+	return false, tx.Emit(fold.Draft{Project: at.Project, Type: event, Actor: at.Actor, Payload: new(*s)})
 }

@@ -61,7 +61,15 @@ func (a Aim) AimedAt(v *fold.View, m *fold.MachineRecord, changes []AimChange) t
 
 // IsMeantFor reports whether a trigger of a job placed on each is for a machine that has the job: it matches the
 // trigger's target, and did so when that was given. The machine is nil if the daemon does not know it.
-func IsMeantFor(v *fold.View, trigger *proto.Signal, m *fold.MachineRecord) bool {
+func IsMeantFor(v *fold.View, project proto.UID, trigger *proto.Signal, m *fold.MachineRecord) bool {
+	return isMeantFor(v, trigger, m) && !v.IsOfCancelledBackfill(project, trigger.JobUID, trigger.Due().Key)
+}
+
+// isMeantFor is IsMeantFor, as if no backfill had been cancelled.
+func isMeantFor(v *fold.View, trigger *proto.Signal, m *fold.MachineRecord) bool {
+	if step := trigger.Backfill; step != nil {
+		return m != nil && step.IsFor(m.UID())
+	}
 	if trigger.Target == "" {
 		return true
 	}

@@ -13,11 +13,10 @@ import (
 
 // triggerTarget returns the target of the trigger that an occurrence is of, if it is of one and that has one.
 func triggerTarget(v *fold.View, project, job proto.UID, key string) proto.Target {
-	id, manual := strings.CutPrefix(key, proto.ManualKeyPrefix)
-	if !manual {
+	if !strings.HasPrefix(key, proto.ManualKeyPrefix) {
 		return ""
 	}
-	trigger, _ := v.Signal(project, (&proto.Signal{JobUID: job, ID: id}).Identify())
+	trigger, _ := v.Signal(project, proto.TriggerUID(job, key))
 	return trigger.Target
 }
 

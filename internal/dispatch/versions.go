@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -25,7 +26,7 @@ func (v *version) sameOccurrences(other *version) bool {
 
 func neverEdited(job *proto.Job) bool { return job.Revision == 1 && job.UpdatedAt.Equal(job.CreatedAt) }
 
-// versionsOf returns a job's versions, oldest first. The UpdatedAt of each is when it was written.
+// versionsOf returns a job's versions, oldest first. The UpdatedAt of each is when it came into force.
 func versionsOf(v *fold.View, project proto.UID, job *proto.Job) []version {
 	if neverEdited(job) {
 		only := version{Job: *job}
@@ -39,10 +40,20 @@ func versionsOf(v *fold.View, project proto.UID, job *proto.Job) []version {
 		versions[i].DefinitionEventUID = event.UID
 		versions[i].UpdatedAt = v.WrittenAt(event.UID, event.CreatedAt)
 		if i > 0 {
+			versions[i].UpdatedAt = versions[i].inForceAfter(&versions[i-1])
 			versions[i-1].until = versions[i].UpdatedAt
 		}
 	}
 	return versions
+}
+
+// inForceAfter returns when a version took over from the one before it. A pause for a time is over at its end, also
+// if the hub was down then, and resumed the job later.
+func (v *version) inForceAfter(before *version) time.Time {
+	if before.Definition.PausedUntil.IsZero() || before.Deleted() || !v.active() || !v.sameOccurrences(before) {
+		return v.UpdatedAt
+	}
+	return instant.Earliest(v.UpdatedAt, before.Definition.LastPausedInstant(before.UpdatedAt))
 }
 
 // everClaimable reports whether any version of a job was claimable. Gaps are looked for in all of those.

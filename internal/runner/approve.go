@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -30,7 +31,7 @@ func (d *assignedJob) approvalDocument() jsontext.Value {
 	}
 	all.Name = d.Job.Name
 	all.Definition = d.Job.Definition
-	all.Definition.Enabled = true
+	all.Definition.Enabled, all.Definition.PausedUntil = true, time.Time{}
 	if d.Workflow != nil {
 		all.Workflow = &d.Workflow.Definition
 	}

@@ -12,10 +12,7 @@ import (
 )
 
 const (
-	defaultGrace           = 300 * time.Second
 	defaultFunctionTimeout = 60 * time.Second
-	// Even with no grace, an occurrence is on time for as long as it takes to notice and claim it.
-	minGrace = 2 * time.Second
 	// A function's lock outlasts its timeout by this much, which leaves time to store the cursor.
 	functionLockMargin = 5 * time.Second
 )
@@ -40,6 +37,8 @@ type assignedJob struct {
 	schedule *schedule.Schedule
 	// missingZone is a time zone that the job needs and that this machine, or its daemon, lacks.
 	missingZone string
+	// trigger is set only in the copy that a run is started from, if a trigger starts it.
+	trigger proto.Signal
 }
 
 func (d *assignedJob) key() []byte { return slices.Concat(d.ProjectUID[:], d.Job.UID[:]) }
@@ -63,7 +62,8 @@ func (d *assignedJob) sameVersion(other *assignedJob) bool {
 	sameHistory := d.Since.Equal(other.Since) && d.ResumedAt.Equal(other.ResumedAt) && d.TakenAt.Equal(other.TakenAt)
 	sameMachine := d.MachineName == other.MachineName && d.AimedAt.Equal(other.AimedAt)
 	sameDrain := d.Draining == other.Draining && d.DrainEndedAt.Equal(other.DrainEndedAt)
-	return sameDefinition && sameHistory && sameDates && sameIssue && sameProject && sameMachine && sameDrain
+	sameWork := sameDefinition && sameHistory && slices.Equal(d.CancelledBackfills, other.CancelledBackfills)
+	return sameWork && sameDates && sameIssue && sameProject && sameMachine && sameDrain
 }
 
 func (d *assignedJob) workflowVersion() proto.UID {
@@ -104,11 +104,19 @@ func (d *assignedJob) dependencies() []proto.UID {
 	return slices.DeleteFunc(all, proto.UID.IsZero)
 }
 
-func (d *assignedJob) grace() time.Duration {
-	if seconds := d.Job.Definition.GraceSeconds; seconds != nil {
-		return max(time.Duration(*seconds)*time.Second, minGrace)
+func (d *assignedJob) grace() time.Duration { return d.Job.Definition.Grace() }
+
+// resumedIfDue returns the job as it is once its pause for a time is over, so that a machine which cannot reach the
+// hub resumes it too. A job placed on one needs the hub anyway, and waits for that to resume it.
+func (d *assignedJob) resumedIfDue(now time.Time) *assignedJob {
+	job := &d.Job.Definition
+	if job.Enabled || job.IsPausedAt(now) || d.usesSharedLedger() {
+		return d
 	}
-	return defaultGrace
+	resumed := *d
+	resumed.ResumedAt = job.LastPausedInstant(d.Job.UpdatedAt)
+	resumed.Job.Definition.Enabled, resumed.Job.Definition.PausedUntil = true, time.Time{}
+	return &resumed
 }
 
 // timeout returns zero for none.

@@ -31,7 +31,7 @@ type blocker struct {
 func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
 	// A once or issue-date trigger has no later occurrence, so its only one waits where others would be skipped.
-	dated := due.Key != "" && !isManual(due)
+	dated := due.Key != "" && !isTriggered(due)
 	if r.config().HoldUnreviewed && !job.Runner.Reviewed {
 		const detail = "the runner holds jobs that nobody has marked as reviewed"
 		return &blocker{reason: proto.SuspendedByDefault, detail: detail, skipsOverdue: true}
@@ -73,7 +73,7 @@ func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *bloc
 func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
 	outside := func(hours *proto.ActiveHours, timezone string) bool {
-		return !isManual(due) && (!hours.Contains(now, timezone) || due.Key == "" && !hours.Contains(due.At, timezone))
+		return !isTriggered(due) && (!hours.Contains(now, timezone) || due.Key == "" && !hours.Contains(due.At, timezone))
 	}
 	timezone := job.Trigger.Timezone
 	if timezone == "" && d.schedule != nil {
@@ -96,7 +96,7 @@ func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blo
 
 // wasHeld reports whether active hours or a token budget kept a one-shot from running when it was due.
 func (r *Runner) wasHeld(d *assignedJob, due proto.Due) bool {
-	if due.Key == "" || isManual(due) {
+	if due.Key == "" || isTriggered(due) {
 		return false
 	}
 	var hint Hint

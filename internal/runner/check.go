@@ -70,7 +70,7 @@ func (r *Runner) decision(d *assignedJob, minute time.Time) Decision {
 		return decision
 	}
 	block := &blocker{reason: proto.Suspended, detail: "the job is paused"}
-	if d.Job.Definition.Enabled {
+	if !d.Job.Definition.IsPausedAt(due.At) {
 		block = r.findBlocker(d, due, due.At)
 	}
 	if block == nil {

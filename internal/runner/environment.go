@@ -58,8 +58,25 @@ func (cfg *settings) environment(d *assignedJob, op *proto.ClaimOp) (env []strin
 		own["KATA_INPUT"] = string(w.Definition.Input)
 		own["KATA_WORKFLOW_OPTIONS"] = string(w.Definition.Options)
 	}
+	if link := d.trigger.After; link != nil {
+		upstream := link.Last()
+		own["KATA_UPSTREAM_JOB"] = upstream.JobName
+		own["KATA_UPSTREAM_RUN_UID"] = upstream.RunUID.String()
+		own["KATA_UPSTREAM_OCCURRENCE"] = upstream.Occurrence
+		own["KATA_UPSTREAM_STATUS"] = string(upstream.Status)
+	}
+	if step := d.trigger.Backfill; step != nil {
+		own["KATA_BACKFILL_UID"] = step.UID.String()
+	}
 	maps.DeleteFunc(own, func(_, value string) bool { return value == "" })
-	maps.Copy(own, job.Runner.Env)
+	// The job may have been edited since it was triggered. Only the variables that it has now are set.
+	given := *cmp.Or(d.trigger.Env, new(proto.Variables))
+	for name, usual := range job.Runner.Env {
+		own[name] = usual
+		if value, ok := given[name]; ok {
+			own[name] = value
+		}
+	}
 	for name, value := range own {
 		env = append(env, name+"="+strings.ReplaceAll(value, "\x00", ""))
 	}

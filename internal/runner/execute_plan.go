@@ -47,6 +47,10 @@ func (t *task) executePlan(d *assignedJob, p plan) planResult {
 	if block := t.p.r.findBlocker(d, due, t.now()); block != nil {
 		return t.waitOrSkip(d, due, block)
 	}
+	if t.p.r.config().RequireApproval && t.trigger(due).Env != nil {
+		const detail = "the runner runs only what was approved, and the trigger changes the job's variables"
+		return t.waitOrSkip(d, due, &blocker{reason: proto.NotApproved, detail: detail})
+	}
 	return t.startRun(d, due)
 }
 
@@ -117,7 +121,7 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 	switch result.Verdict {
 	case proto.VerdictDone, proto.VerdictTaken, proto.VerdictForbidden:
 		t.retryPauses = nil
-		if result.Verdict == proto.VerdictTaken && isManual(due) && d.Role == proto.RoleSpoke && d.usesSharedLedger() {
+		if result.Verdict == proto.VerdictTaken && isTriggered(due) && d.Role == proto.RoleSpoke && d.usesSharedLedger() {
 			// A spoke that is sent only its own runs offers the trigger for ever. If this is not stored, the next
 			// start asks the hub once more.
 			_ = t.p.r.update(func(b ledger.Ledger) { b.MarkHandled(d.Job.UID, due) })
@@ -290,7 +294,7 @@ func (t *task) startRun(d *assignedJob, due proto.Due) planResult {
 	release := func() {}
 	if !d.notifies() {
 		// A scheduled function is skipped, never queued.
-		queues := d.function() == nil || isManual(due)
+		queues := d.function() == nil || isTriggered(due)
 		if !t.takeSlot(d, due, queues) {
 			return t.handleNoSlot(d, due, queues)
 		}
@@ -321,7 +325,7 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		return s, false
 	}
 	op := cmp.Or(t.unconfirmedClaim, t.p.r.newClaim(d, due))
-	run, err := t.p.newRun(d, op)
+	run, err := t.p.newRun(d.startedBy(t.trigger(due)), op)
 	if err != nil && t.unconfirmedClaim != nil {
 		return t.releaseUnconfirmedClaim(d, proto.DispatchStartFailed, err.Error()), false
 	} else if err != nil {

@@ -3,7 +3,6 @@ package runner
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"strings"
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
@@ -51,7 +50,7 @@ func jitterOf(job *proto.Job, label string) time.Duration {
 	return time.Duration(binary.BigEndian.Uint64(sum[:])%choices) * time.Millisecond
 }
 
-func isManual(due proto.Due) bool { return strings.HasPrefix(due.Key, proto.ManualKeyPrefix) }
+func isTriggered(due proto.Due) bool { return proto.IsTriggerKey(due.Key) }
 
 func skipOne(due proto.Due, reason proto.FireSkipReason, detail string) *proto.FireSkip {
 	return &proto.FireSkip{First: due.At, Last: due.At, Count: 1, Key: due.Key, Reason: reason, Detail: detail}
@@ -77,7 +76,7 @@ func (d *assignedJob) heldSince() time.Time {
 
 // deadline returns when an occurrence becomes too late to run, or zero if it never does.
 func (d *assignedJob) deadline(due proto.Due, jitter time.Duration, drain drainSpan) time.Time {
-	if d.Job.Definition.Catchup != schedule.CatchupSkip || isManual(due) {
+	if d.Job.Definition.Catchup != schedule.CatchupSkip || isTriggered(due) {
 		return time.Time{}
 	}
 	return drain.after(due.At.Add(jitter), d.grace())
@@ -251,28 +250,6 @@ func (d *assignedJob) planDated(due proto.Due, p *progress, now time.Time) plan 
 		return plan{skip: skipOne(due, proto.Suspended, detailDraining)}
 	case !deadline.IsZero() && now.After(deadline) && !p.held:
 		return p.skipWithWaitReason(skipOne(due, proto.MissedDeadline, proto.SkipDetailPastGrace))
-	default:
-		return plan{due: &due}
-	}
-}
-
-// responsibleFor reports whether a manual trigger is this runner's to handle. A runner with its own ledger for the
-// job ignores triggers from long before it took the job, which were meant for other runners.
-func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
-	if signal.CreatedAt.Before(d.PlacedAt) {
-		return false
-	}
-	return d.usesSharedLedger() || !signal.CreatedAt.Before(d.heldSince())
-}
-
-// planManual plans the run of a manual trigger, which is never too late.
-func (d *assignedJob) planManual(signal *proto.Signal) plan {
-	due := proto.Due{At: signal.CreatedAt, Key: proto.ManualKeyPrefix + signal.ID}
-	switch {
-	case signal.Suspended || !d.Job.Definition.Enabled:
-		return plan{skip: skipOne(due, proto.Suspended, proto.SkipDetailPaused)}
-	case d.Draining || signal.CreatedAt.Before(d.DrainEndedAt):
-		return plan{skip: skipOne(due, proto.Suspended, detailDraining)}
 	default:
 		return plan{due: &due}
 	}

@@ -193,12 +193,8 @@ func (p *project) streamEvents(ctx context.Context, after int64) error {
 }
 
 func (p *project) handleEvent(event *proto.Event) error {
-	isTrigger := event.Type == proto.JobTriggered || event.Type == proto.JobTriggeredOnTarget
-	if isTrigger || event.Type == proto.RunCancelRequested {
-		var signal proto.Signal
-		err := json.Unmarshal(event.Payload, &signal)
-		p.handleSignal(signal)
-		return err
+	if event.Type.Triggers() || event.Type == proto.RunCancelRequested || event.Type == proto.JobBackfillCancelled {
+		return p.handleSignalEvent(event)
 	}
 	var document struct {
 		UID proto.UID `json:"uid"`
@@ -226,8 +222,25 @@ func (p *project) handleEvent(event *proto.Event) error {
 	return nil
 }
 
+func (p *project) handleSignalEvent(event *proto.Event) error {
+	var signal proto.Signal
+	if err := json.Unmarshal(event.Payload, &signal); err != nil {
+		return err
+	}
+	if !signal.CancelledBackfill.IsZero() {
+		return p.refreshJob(signal.JobUID)
+	}
+	p.handleSignal(signal)
+	// Counting it spares the next roster a reading of all the job's triggers, which a chain has many of.
+	if t := p.task(signal.JobUID); t != nil && t.currentJob() != nil {
+		t.triggersRead.Add(1)
+	}
+	return nil
+}
+
 func (p *project) handleSignal(s proto.Signal) {
-	if m := p.machine.Load(); s.Target != "" && (m == nil || !s.Target.Matches(m.Tags)) {
+	m := cmp.Or(p.machine.Load(), new(proto.RosterMachine))
+	if s.Target != "" && (m.UID.IsZero() || !s.Target.Matches(m.Tags)) || s.Backfill != nil && !s.Backfill.IsFor(m.UID) {
 		return
 	}
 	if t := p.task(s.JobUID); t != nil {
@@ -278,7 +291,7 @@ func (p *project) readRoster(ctx context.Context, only proto.UID) (int64, error)
 		return 0, timeoutAsUnavailable(err)
 	}
 	signals := slices.Concat(roster.Signals, handledElsewhere)
-	slices.SortFunc(signals, func(a, b proto.Signal) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	slices.SortFunc(signals, compareTriggers)
 	for _, s := range signals {
 		p.handleSignal(s)
 	}
@@ -309,7 +322,7 @@ func (p *project) readOwnTriggers(
 			return nil, nil, err
 		}
 		for _, s := range own.Signals {
-			if !t.handledLocally(d, proto.Due{Key: proto.ManualKeyPrefix + s.ID}) {
+			if !t.handledLocally(d, s.Due()) {
 				signals = append(signals, s)
 			}
 		}

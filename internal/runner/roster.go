@@ -122,7 +122,7 @@ func (p *project) selectJobs(roster *proto.Roster) (taken map[proto.UID]bool, ch
 			continue
 		}
 		taken[d.Job.UID] = true
-		d.compileSchedule()
+		d = d.compileSchedule().resumedIfDue(p.r.now())
 		if t := p.task(d.Job.UID); t != nil && t.currentJob() != nil {
 			d.TakenAt = instant.Earliest(t.currentJob().TakenAt, d.TakenAt)
 			if d.sameVersion(t.currentJob()) {

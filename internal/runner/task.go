@@ -27,7 +27,7 @@ type task struct {
 	mu            sync.Mutex
 	job           *assignedJob // nil once the job is no longer taken
 	progress      progress
-	signals       []proto.Signal  // manual triggers not yet handled, oldest first
+	signals       []proto.Signal  // triggers not yet handled, in the order of compareTriggers
 	handledKeys   map[string]bool // occurrence keys already handled
 	inFlight      map[*activeRun]time.Time
 	lastSuccessAt time.Time
@@ -67,6 +67,7 @@ func (t *task) setJob(d *assignedJob) {
 	t.job = d
 	if d != nil {
 		t.progress.jitter = jitterOf(&d.Job, t.p.r.config().Label)
+		t.signals = slices.DeleteFunc(t.signals, func(s proto.Signal) bool { return d.isCancelled(&s) })
 	}
 	t.mu.Unlock()
 	t.wake()
@@ -78,46 +79,18 @@ func (t *task) currentJob() *assignedJob {
 	return t.job
 }
 
-func (t *task) addTrigger(signal proto.Signal) {
-	t.mu.Lock()
-	known := t.handledKeys[proto.ManualKeyPrefix+signal.ID] ||
-		slices.ContainsFunc(t.signals, func(s proto.Signal) bool { return s.UID == signal.UID })
-	if t.job != nil && t.job.responsibleFor(&signal) && !known {
-		t.signals = append(t.signals, signal)
-	}
-	t.mu.Unlock()
-	t.wake()
-}
-
-// dropTrigger forgets the trigger with an occurrence key, without taking it for handled. It reports whether it had one.
-func (t *task) dropTrigger(key string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	before := len(t.signals)
-	t.signals = slices.DeleteFunc(t.signals, func(s proto.Signal) bool { return key == proto.ManualKeyPrefix+s.ID })
-	return len(t.signals) < before
-}
-
 // markHandled notes a ledger's answer: the schedule is handled up to through, and so is the occurrence with the
 // key, if one is given.
 func (t *task) markHandled(through time.Time, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.progress.handledThrough = instant.Latest(t.progress.handledThrough, through)
-	if key == "" {
-		return
-	}
-	if t.handledKeys == nil {
-		t.handledKeys = map[string]bool{}
-	}
-	t.handledKeys[key] = true
-	if len(t.signals) > 0 && key == proto.ManualKeyPrefix+t.signals[0].ID {
-		t.signals = t.signals[1:]
+	if key != "" {
+		t.markKeyHandled(key)
 	}
 }
 
-// plans returns what is next for the oldest manual trigger and for the job's own trigger. Neither waits for the
-// other.
+// plans returns what is next for the first trigger and for the job's schedule or date. Neither waits for the other.
 func (t *task) plans() (*assignedJob, []plan) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -129,13 +102,22 @@ func (t *task) plans() (*assignedJob, []plan) {
 	t.progress.drain = t.p.r.lastDrain()
 	now := t.p.r.now().Add(t.p.skewOf(d))
 	t.decidedAt = now
+	d = d.resumedIfDue(now)
+	t.job = d
 	var plans []plan
-	if len(t.signals) > 0 {
-		plans = append(plans, d.planManual(&t.signals[0]))
-	}
 	// A paused schedule causes no work. Its occurrences become one span when the pause ends.
 	if d.Job.Definition.Enabled || d.schedule == nil {
 		plans = append(plans, t.planScheduled(d, &t.progress, now))
+	}
+	if !d.usesSharedLedger() && !d.Job.Definition.PausedUntil.IsZero() {
+		plans = append(plans, plan{wake: d.Job.Definition.PausedUntil})
+	}
+	switch {
+	case len(t.signals) == 0:
+	case t.signals[0].Backfill != nil:
+		plans = append(plans, d.planTrigger(&t.signals[0])) // what is due now goes before what was due long ago
+	default:
+		plans = slices.Insert(plans, 0, d.planTrigger(&t.signals[0]))
 	}
 	return d, plans
 }

@@ -2,7 +2,6 @@ package health
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/katacron/katacron/internal/dispatch"
@@ -38,7 +37,7 @@ func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest ti
 		if trigger.Suspended || !trigger.CreatedAt.After(handledThrough) || trigger.CreatedAt.Before(from) {
 			return
 		}
-		if machine == (proto.Machine{}) || dispatch.IsMeantFor(a.view, trigger, a.recordOf(machine)) {
+		if machine == (proto.Machine{}) || dispatch.IsMeantFor(a.view, a.project.UID, trigger, a.recordOf(machine)) {
 			oldest = instant.Earliest(oldest, trigger.CreatedAt)
 		}
 	}
@@ -67,17 +66,19 @@ func (a *Assessment) readPendingTriggers() []proto.Signal {
 	return dispatch.SomePendingTriggers(a.view, a.project.UID, a.job.UID)
 }
 
-func (a *Assessment) readLatestTriggers() []proto.Signal {
-	all := slices.SortedFunc(a.view.Triggers(a.project.UID, a.job.UID), func(x, y proto.Signal) int {
-		return y.CreatedAt.Compare(x.CreatedAt)
-	})
-	return slices.Clone(all[:min(len(all), dispatch.MaxTriggersRead)])
+func (a *Assessment) readLatestTriggers() (latest []proto.Signal) {
+	for trigger := range a.view.Triggers(a.project.UID, a.job.UID) {
+		if latest = append(latest, trigger); len(latest) == dispatch.MaxTriggersRead {
+			break
+		}
+	}
+	return latest
 }
 
 // lastTriggerRun returns the trigger of the latest run that had one. It is zero if there is none.
 func (a *Assessment) lastTriggerRun(f *Finding) (trigger proto.Signal) {
 	if run := f.Status.Last(proto.HistoryTriggered); !run.IsZero() {
-		trigger, _ = a.view.Signal(a.project.UID, (&proto.Signal{JobUID: a.job.UID, ID: run.Result}).Identify())
+		trigger, _ = dispatch.TriggerWithID(a.view, a.project.UID, a.job.UID, run.Result)
 	}
 	return trigger
 }

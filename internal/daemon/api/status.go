@@ -93,6 +93,8 @@ func jobStatus(c *call) (proto.JobStatus, error) {
 	}
 	status.Health = c.Health.Assess(c.view, c.project, &status.Job).Health(math.MaxInt)
 	status.Fires = dispatch.FireState(c.view, c.project.UID, &status.Job)
+	status.Backfill = dispatch.RunningBackfill(c.view, c.project.UID, &status.Job)
+	dispatch.DescribeChain(c.view, c.project.UID, &status)
 	status.Watches = alert.Watches(c.view, c.Health, c.project.UID, &status.Job)
 	return status, nil
 }

@@ -9,7 +9,6 @@ package ledger
 import (
 	"crypto/sha256"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/katacron/katacron/eventlog"
@@ -105,7 +104,7 @@ func (j jobLedger) check(op *proto.ClaimOp, first proto.Due, last time.Time) pro
 		return proto.VerdictTaken
 	case op.DefinitionEventUID != j.job.DefinitionEventUID || j.job.Deleted():
 		return proto.VerdictStale
-	case last.After(j.Now.Add(maxEarly)) && !strings.HasPrefix(first.Key, proto.ManualKeyPrefix):
+	case last.After(j.Now.Add(maxEarly)) && !proto.IsTriggerKey(first.Key):
 		return proto.VerdictEarly
 	case IsAhead(op.DecidedAt, j.Now):
 		return proto.VerdictEarly // what is too late by that clock may be on time for another runner

@@ -145,6 +145,10 @@ func (j jobLedger) claim(actor string, op *proto.ClaimOp) Result {
 	if holder != nil && (j.mayHaveEnded(holder) || WaitsForRun(&j.job.Definition, op.Due, holder.Since)) {
 		return verdict(proto.VerdictBusy)
 	}
+	// A backfill keeps the lock nearly all the time, and must not cost the job its present occurrences.
+	if holder != nil && !holder.Run.BackfillUID.IsZero() {
+		return verdict(proto.VerdictBusy)
+	}
 	j.MarkHandled(j.job.UID, op.Due)
 	if holder != nil {
 		result := verdict(proto.VerdictForbidden)

@@ -1,0 +1,203 @@
+package fold
+
+import (
+	"bytes"
+	"cmp"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/proto"
+)
+
+// For each job that comes after others, the fold lists the upstream runs that no trigger has followed yet. That list
+// is all the state a chain has, so it needs no cursor, and a restore, a rebuild or a failover cannot lose its place.
+// It depends on the order of this daemon's log: a run is listed if its end arrived while the job came after it.
+// A spoke starts no chain, and lists nothing.
+
+const (
+	byAwaitedRun   index = 'A' // job, upstream job, end, run; the value is that of awaitedValue
+	byFollowedRun  index = 'F' // job that waits for several, upstream job, end, run that a trigger names
+	bySettlingLink index = 'S' // job, idKey of a chain's trigger that found all before it handled, trigger
+)
+
+// AwaitedRun is an upstream run that has ended, and that no trigger has followed yet.
+type AwaitedRun struct {
+	Job, UID proto.UID
+	EndedAt  time.Time
+	Status   proto.RunStatus
+	// ByHand says that somebody asked for it, with a trigger or a backfill.
+	ByHand bool
+}
+
+func (r *AwaitedRun) place() []byte { return append(timeKey(r.EndedAt), r.UID[:]...) }
+
+func (r *AwaitedRun) key(project, follower proto.UID) []byte {
+	return byAwaitedRun.key(project, follower[:], r.Job[:], r.place())
+}
+
+// awaitedValue is a byte that says whether the run was by hand, and then its status.
+func awaitedValue(r *AwaitedRun) []byte {
+	value := append([]byte{0}, r.Status...)
+	if r.ByHand {
+		value[0] = 1
+	}
+	return value
+}
+
+// awaitedRunOf returns nil unless the run is a job's, and has succeeded or failed.
+func awaitedRunOf(run *proto.RunDocument, observed, received time.Time) *AwaitedRun {
+	if run.JobUID.IsZero() || run.Status != proto.RunSucceeded && run.Status != proto.RunFailed {
+		return nil
+	}
+	return &AwaitedRun{
+		Job:     run.JobUID,
+		UID:     run.UID,
+		EndedAt: toMillisecond(instant.Earliest(cmp.Or(run.EndedAt, observed), received)),
+		Status:  run.Status,
+		ByHand:  run.IsByHand(),
+	}
+}
+
+// AwaitedRuns yields the runs of one upstream job that another job has yet to follow, in the order they ended.
+func (v *View) AwaitedRuns(project, follower, upstream proto.UID) iter.Seq[AwaitedRun] {
+	return v.awaitedRuns(upstream, v.tx.Ascend(indexTable, byAwaitedRun.key(project, follower[:], upstream[:]), nil))
+}
+
+// LatestAwaitedRun returns the last of those, if there is one.
+func (v *View) LatestAwaitedRun(project, follower, upstream proto.UID) (AwaitedRun, bool) {
+	prefix := byAwaitedRun.key(project, follower[:], upstream[:])
+	return first(v.awaitedRuns(upstream, v.tx.Descend(indexTable, prefix, nil)))
+}
+
+func (v *View) awaitedRuns(upstream proto.UID, entries iter.Seq2[[]byte, []byte]) iter.Seq[AwaitedRun] {
+	return func(yield func(AwaitedRun) bool) {
+		for key, value := range entries {
+			if len(value) == 0 {
+				v.damaged("an awaited run of job %s cannot be read", upstream)
+			}
+			run := AwaitedRun{Job: upstream, UID: lastUID(key), EndedAt: keyTime(key), ByHand: value[0] == 1}
+			run.Status = proto.RunStatus(value[1:])
+			if !yield(run) {
+				return
+			}
+		}
+	}
+}
+
+// forgetAwaitedRun follows the displacement or the removal of a run's observation. It returns the jobs that had
+// stopped awaiting the run, or never did.
+func (t *Tx) forgetAwaitedRun(project proto.UID, event *stored[proto.RunDocument]) (past map[proto.UID]bool) {
+	run := awaitedRunOf(&event.Payload, event.CreatedAt, event.received)
+	if run == nil {
+		return nil
+	}
+	past = map[proto.UID]bool{}
+	for _, follower := range slices.Collect(t.JobsAfter(project, run.Job)) {
+		past[follower] = t.tx.Get(indexTable, run.key(project, follower)) == nil
+		t.tx.Delete(indexTable, run.key(project, follower))
+	}
+	return past
+}
+
+// awaitRun follows a run's winning observation. displaced is the one before it, or nil.
+func (t *Tx) awaitRun(e *decodedEvent, observation *proto.RunDocument, displaced *stored[proto.RunDocument]) {
+	var past map[proto.UID]bool
+	if displaced != nil {
+		past = t.forgetAwaitedRun(e.project, displaced)
+	}
+	run := awaitedRunOf(observation, e.CreatedAt, e.received)
+	if run == nil {
+		return
+	}
+	followers := slices.Collect(t.JobsAfter(e.project, run.Job))
+	if len(followers) == 0 || t.Binding(e.project).Role == proto.RoleSpoke {
+		return
+	}
+	for _, uid := range followers {
+		// Another report of the same outcome is no news, whatever else it changes.
+		if past[uid] && displaced.Payload.Status == run.Status {
+			continue
+		}
+		follower, _ := Definition[proto.JobDefinition](t.View, e.project, uid)
+		if t.awaits(e.project, &follower, run, e.received) {
+			t.tx.Put(indexTable, run.key(e.project, uid), awaitedValue(run))
+		}
+	}
+}
+
+// awaits reports whether a run that has just been received is one for a job to follow. A time that lies after the
+// receipt came from a clock that has since been set back, and rules nothing out.
+func (v *View) awaits(project proto.UID, follower *proto.Job, run *AwaitedRun, received time.Time) bool {
+	// Ends are often reported in whole seconds.
+	if created := follower.CreatedAt.Truncate(time.Second); run.EndedAt.Before(created) && !created.After(received) {
+		return false
+	}
+	if _, followed := v.documentRow(project, signalKind, proto.TriggerUID(follower.UID, proto.ChainKey(run.UID))); followed {
+		return false
+	}
+	after := follower.Definition.Trigger.After
+	if len(after.JobUIDs) == 1 {
+		return after.Accepts(run.Status)
+	}
+	// A job that waits for several has moved on from all that ended before the runs that it last followed.
+	followed := byFollowedRun.key(project, follower.UID[:], run.Job[:])
+	for latest := range v.tx.Descend(indexTable, followed, timeKey(received.Add(time.Millisecond))) {
+		return bytes.Compare(run.place(), latest) > 0
+	}
+	return true
+}
+
+// chainKeys returns the index entries that are particular to the trigger of a chain.
+func (v *View) chainKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
+	if row, _ := v.documentRow(project, signalKind, s.UID); s.After.Settled {
+		keys = append(keys, bySettlingLink.key(project, s.JobUID[:], idKey(row.ID), s.UID[:]))
+	}
+	for i := 0; len(s.After.Runs) > 1 && i < len(s.After.Runs); i++ {
+		run := s.After.Runs[i]
+		keys = append(keys, byFollowedRun.key(project, s.JobUID[:], run.JobUID[:], timeKey(run.EndedAt), run.RunUID[:]))
+	}
+	return keys
+}
+
+// applyChainLink takes the runs that a trigger follows off the list. With several upstream jobs, their earlier runs go too.
+func (t *Tx) applyChainLink(project proto.UID, s *proto.Signal) {
+	for _, followed := range s.After.Runs {
+		var gone []AwaitedRun
+		last := AwaitedRun{UID: followed.RunUID, EndedAt: followed.EndedAt}
+		for run := range t.AwaitedRuns(project, s.JobUID, followed.JobUID) {
+			if run.UID == last.UID || len(s.After.Runs) > 1 && bytes.Compare(run.place(), last.place()) < 0 {
+				gone = append(gone, run)
+			}
+			if run.UID == last.UID {
+				break
+			}
+		}
+		for _, run := range gone {
+			t.tx.Delete(indexTable, run.key(project, s.JobUID))
+		}
+	}
+	if s.After.Settled {
+		for _, pending := range slices.Collect(t.PendingTriggers(project, s.JobUID)) {
+			t.refreshPendingTrigger(project, s.JobUID, pending.Due().Key)
+		}
+	}
+}
+
+// isSettledLink reports whether a trigger is that of a chain, and a later one says that it has been handled.
+func (v *View) isSettledLink(project, job proto.UID, key string) bool {
+	if !proto.IsChainKey(key) {
+		return false
+	}
+	trigger, _ := v.documentRow(project, signalKind, proto.TriggerUID(job, key))
+	_, found := first(uids(v.tx.Ascend(indexTable, bySettlingLink.key(project, job[:]), idKey(trigger.ID+1))))
+	return found
+}
+
+// restartChain forgets the awaited runs of a job that is deleted, or no longer comes after the same.
+func (t *Tx) restartChain(project proto.UID, before, after *proto.Document[proto.JobDefinition]) {
+	if old := before.Definition.Trigger; old.After != nil && (after.Deleted() || !old.Equal(after.Definition.Trigger)) {
+		t.takePrefix(indexTable, byAwaitedRun.key(project, after.UID[:]))
+	}
+}
