@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,12 +39,16 @@ type activeRun struct {
 	cancel   context.CancelCauseFunc
 	freeSlot func()
 	renewal  renewal
+	// stopReporting ends the attempts to tell the daemon that the run is under way.
+	stopReporting func()
+	// lockConfirmedAt is when the runner last asked for the lock of a run that starts its work again.
+	lockConfirmedAt time.Time
 	// hasResult says that the work has ended, and only its record is left to do.
 	hasResult atomic.Bool
 	// deliveryErr says why the record was left in the journal.
 	deliveryErr error
 
-	// An adopted run has none of the rest.
+	// An adopted run has none of the rest, unless it may start its work again.
 	job   *assignedJob
 	claim *proto.ClaimOp
 	// One of these is set, unless the job's action is a notification.
@@ -92,8 +97,8 @@ func (run *activeRun) track() (untrack func()) {
 	}
 }
 
-// execute starts the work at most once: not before its record is on disk, and never after a restart. sent is when
-// the claim was asked for.
+// execute starts the first attempt at most once: not before its record is on disk, and never after a restart. sent
+// is when the claim was asked for.
 func (run *activeRun) execute(sent time.Time, cursor jsontext.Value) {
 	r := run.p.r
 	run.record = journalRecord{
@@ -104,10 +109,9 @@ func (run *activeRun) execute(sent time.Time, cursor jsontext.Value) {
 		Shared:   run.shared,
 		Work:     termsOf(run.job, run.claim.Due),
 		Evidence: proto.Evidence{Status: proto.RunRunning, Summary: proto.Summary{Version: 1}, StartedAt: r.now()},
+		Retry:    run.newRetryState(cursor),
 	}
-	if run.call != nil && run.job.forbidsOverlap() {
-		run.record.HoldUntil = r.now().Add(run.job.timeout())
-	}
+	run.holdForCall()
 	defer run.track()()
 	if run.operatorCtx != nil {
 		defer context.AfterFunc(run.operatorCtx, func() { run.cancel(supervisor.Cancelled) })()
@@ -126,6 +130,13 @@ func (run *activeRun) execute(sent time.Time, cursor jsontext.Value) {
 	run.seeThrough(run.renewalPause()-r.clock.Now().Sub(sent), wait)
 }
 
+// holdForCall notes for how long a call that starts now may go on without its runner.
+func (run *activeRun) holdForCall() {
+	if run.record.Work.Calls && run.job.forbidsOverlap() {
+		run.record.HoldUntil = run.p.r.now().Add(run.job.timeout())
+	}
+}
+
 // start does everything that can still keep the run from starting, and starts its supervisor if it has one. For a
 // function, it returns the input.
 func (run *activeRun) start(sent time.Time, cursor jsontext.Value) (body jsontext.Value, err error) {
@@ -138,8 +149,8 @@ func (run *activeRun) start(sent time.Time, cursor jsontext.Value) (body jsontex
 	if err := r.update(func(b ledger.Ledger) {
 		journalTable.Put(b.Tx, run.record.RunUID[:], &run.record)
 		hintsTable.Delete(b.Tx, run.job.Job.UID[:])
-		if run.plan != nil {
-			logsTable.Put(b.Tx, run.uid[:], &logRow{Project: run.record.Project, MaxBytes: run.plan.LogBytes})
+		if run.record.hasLog() {
+			logsTable.Put(b.Tx, run.uid[:], &logRow{Project: run.record.Project, MaxBytes: r.config().RunLogBytes})
 		}
 	}); err != nil {
 		return nil, fmt.Errorf("the runner cannot write its state: %s", supervisor.Pathless(err))
@@ -149,27 +160,46 @@ func (run *activeRun) start(sent time.Time, cursor jsontext.Value) (body jsontex
 	}
 	// The processes are told the run's issue if it can be made now. Otherwise it is made with a later report.
 	_ = run.p.makeIssue(r.workCtx, &run.record)
+	if run.record.Retry != nil {
+		if err := r.logs.KeepOpen(run.uid); err != nil {
+			return nil, errNoLog(err)
+		}
+		run.noteAttempt()
+	}
 	if run.plan == nil {
 		return body, nil
 	}
-	return nil, run.startSupervisor(sent)
+	return nil, run.startSupervisor(sent, 0)
 }
 
-func (run *activeRun) startSupervisor(sent time.Time) error {
+func errNoLog(cause error) error {
+	return fmt.Errorf("the runner cannot write a log: %s", supervisor.Pathless(cause))
+}
+
+// startSupervisor takes when the run's lock was last asked for, and how much of the timeout has been used.
+func (run *activeRun) startSupervisor(sent time.Time, used time.Duration) (err error) {
 	r, plan := run.p.r, run.plan
 	if issue := run.record.Run.IssueUID; !issue.IsZero() {
 		plan.Env = append(plan.Env, "KATA_ISSUE_UID="+issue.String())
 	}
 	if timeout := run.job.timeout(); timeout > 0 {
-		plan.Timeout = max(min(timeout, timeout+longestStart-r.clock.Now().Sub(sent)), time.Nanosecond)
+		plan.Timeout = max(min(timeout, timeout+longestStart-r.clock.Now().Sub(sent))-used, time.Nanosecond)
 	}
-	if seconds := run.record.Work.TakeoverSeconds; seconds > 0 {
+	if run.needsLease(plan.Timeout) {
 		plan.LeaseEnd = run.leaseEnd(sent)
-		plan.LeaseGrace = min(time.Duration(seconds)*time.Second/4, supervisor.TermGrace)
+		plan.LeaseGrace = min(time.Duration(run.lockSeconds())*time.Second/4, supervisor.TermGrace)
 	}
-	log, err := r.logs.Create(plan.Run)
+	var log *os.File
+	if state := run.record.Retry; state == nil {
+		log, err = r.logs.Create(plan.Run)
+	} else {
+		var size int64
+		log, size, err = r.logs.Continue(plan.Run)
+		plan.LogBytes = supervisor.RoomAfter(size, plan.LogBytes)
+		state.addTo(plan)
+	}
 	if err != nil {
-		return fmt.Errorf("the runner cannot write a log: %s", supervisor.Pathless(err))
+		return errNoLog(err)
 	}
 	if run.handle, err = supervisor.Start(plan, log); err != nil {
 		return fmt.Errorf("the runner cannot start a supervisor: %s", supervisor.Pathless(err))
@@ -181,8 +211,11 @@ func (run *activeRun) startSupervisor(sent time.Time) error {
 // is left for the next runner.
 func (run *activeRun) seeThrough(firstRenewal time.Duration, wait func() (supervisor.Result, bool)) {
 	stopRenewing := run.renewLock(firstRenewal)
-	stopReporting := run.reportRunning()
+	run.stopReporting = run.reportRunning()
 	result, ended := wait()
+	if ended && run.record.Retry != nil {
+		result, ended = run.retry(result)
+	}
 	run.hasResult.Store(ended)
 	if len(result.Cursor) > 0 {
 		result = run.storeCursor(result)
@@ -193,7 +226,7 @@ func (run *activeRun) seeThrough(firstRenewal time.Duration, wait func() (superv
 		endedAt = endedAt.Add(-max(time.Since(result.EndedAt), 0)).Truncate(time.Millisecond)
 	}
 	run.freeSlot()
-	stopReporting()
+	run.stopReporting()
 	if ended {
 		run.finishRun(&result, endedAt)
 	}
@@ -201,23 +234,27 @@ func (run *activeRun) seeThrough(firstRenewal time.Duration, wait func() (superv
 
 // awaitSupervisor passes a cancellation on, and returns the result. It reports false if the runner stops first.
 func (run *activeRun) awaitSupervisor() (result supervisor.Result, ended bool) {
-	r := run.p.r
-	defer context.AfterFunc(run.ctx, func() { run.handle.End(r.watchCtx, supervisor.CauseOf(run.ctx)) })()
-	result, ended = run.handle.Wait(r.watchCtx)
+	r, handle := run.p.r, run.handle
+	defer context.AfterFunc(run.ctx, func() { handle.End(r.watchCtx, supervisor.CauseOf(run.ctx)) })()
+	result, ended = handle.Wait(r.watchCtx)
 	if result.Cause != supervisor.Lost {
 		return result, ended
 	}
 	result.Message = "Its supervisor ended without an outcome, as it does when its machine loses power."
+	if run.record.Work.Calls {
+		result.Message = runnerLostDetail
+	}
 	// The runner now keeps the limits that the supervisor did, and it cannot keep a lease when it is frozen.
 	work := &run.record.Work
+	attemptCtx, endAttempt := context.WithCancelCause(run.ctx)
+	defer endAttempt(nil)
 	if work.TakeoverSeconds > 0 {
-		run.cancel(supervisor.Lost)
+		endAttempt(supervisor.Lost)
 	}
 	if work.timeout() > 0 {
-		left := run.record.Evidence.StartedAt.Add(work.timeout()).Sub(r.now())
-		defer r.clock.AfterFunc(min(left, work.timeout()), func() { run.cancel(supervisor.TimedOut) }).Stop()
+		defer r.clock.AfterFunc(work.timeout()-run.attemptAge(), func() { endAttempt(supervisor.TimedOut) }).Stop()
 	}
-	if result.Cause, ended = supervisor.AwaitStrays(r.watchCtx, run.ctx, run.record.RunUID); ended {
+	if result.Cause, ended = supervisor.AwaitStrays(r.watchCtx, attemptCtx, run.record.RunUID); ended {
 		// If this cannot be written, neither can the outcome, and that is logged.
 		_ = r.countLeftoverUsage(func(uid proto.UID) bool { return uid == run.record.RunUID })
 	}

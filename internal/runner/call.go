@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,6 +56,11 @@ func (run *activeRun) doOwnWork(body jsontext.Value) supervisor.Result {
 		}
 		end(supervisor.TimedOut)
 	}).Stop()
+	attempt := int64(1)
+	if state := run.record.Retry; state != nil {
+		attempt = state.Attempt
+	}
+	run.call.Header.Set("X-Kata-Attempt", strconv.FormatInt(attempt, 10))
 	called, cursor := run.call.Do(ctx, body)
 	result := supervisor.Result{OK: called.OK, Message: called.Message, Cursor: cursor}
 	if called.Cause != nil {

@@ -2,10 +2,14 @@ package runner
 
 import (
 	"context"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
+	"github.com/katacron/katacron/internal/dispatch/ledger"
 	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/internal/runner/clock"
 	"github.com/katacron/katacron/internal/runner/supervisor"
 	"github.com/katacron/katacron/proto"
 )
@@ -78,6 +82,7 @@ func (r *Runner) drain() (stopLimits func()) {
 	go r.leaveWhenReplaced(limits)
 
 	r.deciding.Wait()
+	go r.leaveWaitingRuns(limits)
 	// Supervised runs are looked after for as long as this process must stay anyway.
 	r.ownWork.Wait()
 	go func() {
@@ -95,6 +100,43 @@ func (r *Runner) drain() (stopLimits func()) {
 	}
 	r.saveDrain(began, r.now())
 	return stopLimits
+}
+
+// leaveWaitingRuns ends the drain once it would last only for runs that wait between attempts. Until then they keep
+// their locks renewed, and can be cancelled.
+func (r *Runner) leaveWaitingRuns(ctx context.Context) {
+	for live := true; live; live = clock.Sleep(ctx, clock.Real{}, 2*turnPoll) {
+		if r.hasOnlyWaitingRuns() {
+			r.stopWatching()
+			return
+		}
+	}
+}
+
+// hasOnlyWaitingRuns reports whether some runs wait, and the drain need see no other to its end.
+func (r *Runner) hasOnlyWaitingRuns() (only bool) {
+	r.mu.Lock()
+	inFlight := slices.Collect(maps.Keys(r.cancels))
+	r.mu.Unlock()
+	restarting := false
+	select {
+	case <-r.restarting:
+		restarting = true
+	default:
+	}
+	// If the state cannot be read, the drain takes its time.
+	_ = r.view(func(b ledger.Ledger) {
+		for _, run := range inFlight {
+			rec, _ := journalTable.Get(b.Tx, run[:])
+			if rec.isWaiting() {
+				only = true
+			} else if !restarting || !rec.Work.Supervised {
+				only = false
+				return
+			}
+		}
+	})
+	return only
 }
 
 func (r *Runner) saveDrain(from, until time.Time) {

@@ -36,9 +36,19 @@ type journalRecord struct {
 	Cursor jsontext.Value `json:"cursor,omitzero"`
 	// Work is what a runner needs to adopt the run.
 	Work runTerms `json:"work,omitzero"`
+	// Retry is set if the run may start its work more than once.
+	Retry *retryState `json:"retry,omitzero"`
 
 	// revision is the daemon's revision of the run as last seen. It is not stored.
 	revision int64
+}
+
+// hasLog reports whether the run has a log. That of a function holds only the notes on its attempts.
+func (rec *journalRecord) hasLog() bool { return rec.Work.Supervised || rec.Retry != nil }
+
+// isWaiting reports whether the run is between attempts, and so has no work going on.
+func (rec *journalRecord) isWaiting() bool {
+	return rec.Evidence.Status == proto.RunRunning && rec.Retry != nil && rec.Retry.Wait != nil
 }
 
 // runTerms is what it takes to see a run to its end. The job may have been changed or deleted by then.
@@ -159,6 +169,7 @@ func (p *project) sendEvidence(ctx context.Context, api outbox.Project, rec *jou
 	identity := rec.Run
 	identity.Actor = cmp.Or(identity.Actor, p.r.actor)
 	report := outbox.Report{UID: rec.RunUID, Identity: identity, Evidence: rec.Evidence, Revision: rec.revision}
+	report.HasNews = rec.Evidence.Status == proto.RunRunning && rec.Evidence.Summary.Message != ""
 	err := report.Send(ctx, api)
 	rec.revision = report.Revision
 	if report.Identity != identity {

@@ -72,7 +72,21 @@ func (run *activeRun) lockIsDoubtful(sent time.Time) bool {
 // leaseEnd reads the uptime first, so that a freeze between the two readings can only shorten the lease.
 func (run *activeRun) leaseEnd(sent time.Time) time.Duration {
 	uptime := supervisor.Uptime()
-	return uptime + run.lockLeft(sent, run.record.Work.TakeoverSeconds)
+	return uptime + run.lockLeft(sent, run.lockSeconds())
+}
+
+// needsLease reports whether processes that start now, with that timeout, must end if their lock cannot be renewed.
+// Besides a takeover, that is so for an attempt which starts so late that it could outlast the time for which the hub
+// keeps a silent runner's lock.
+func (run *activeRun) needsLease(timeout time.Duration) bool {
+	rec := &run.record
+	if rec.Work.TakeoverSeconds > 0 {
+		return true
+	}
+	if run.lockConfirmedAt.IsZero() || timeout == 0 || !run.shared || !run.job.forbidsOverlap() {
+		return false
+	}
+	return run.p.r.now().Sub(rec.Evidence.StartedAt) > run.job.longestRun()-timeout+time.Second
 }
 
 // renewLock renews the run's lock on the project's owner, first after the given pause, until stop is called.
@@ -106,31 +120,41 @@ func (run *activeRun) renewLock(pause time.Duration) (stop func()) {
 }
 
 func (run *activeRun) renewOnce() error {
+	_, err := run.renew()
+	return err
+}
+
+// renew also reports whether the run holds its lock.
+func (run *activeRun) renew() (held bool, err error) {
 	run.renewal.sending.Lock()
 	defer run.renewal.sending.Unlock()
 	template := run.renewal.get()
 	if template == nil {
-		return nil
+		return false, nil
 	}
 	op, r, work := *template, run.p.r, &run.record.Work
 	op.LockSeconds = run.lockSeconds()
-	if work.Calls {
+	switch callLock := work.timeout() + functionLockMargin; {
+	case !work.Calls:
+	case run.record.Retry == nil:
 		// A call is over by its timeout, so its lock need not outlast that.
-		left := work.timeout() + functionLockMargin - r.now().Sub(run.record.Evidence.StartedAt)
+		left := callLock - r.now().Sub(run.record.Evidence.StartedAt)
 		op.LockSeconds = max(min(op.LockSeconds, int64(left/time.Second)), proto.MinLockSeconds)
+	case run.job.forbidsOverlap():
+		op.LockSeconds = max(op.LockSeconds, int64(callLock/time.Second)) // another call may start at once
 	}
 	sent := r.clock.Now()
 	result, err := run.p.claims.do(&op)
-	switch held := result.Verdict == proto.VerdictDone; {
+	switch held = result.Verdict == proto.VerdictDone; {
 	case err != nil:
-		return err
-	case work.TakeoverSeconds == 0:
+		return false, err
+	case work.TakeoverSeconds == 0 && run.record.Retry == nil:
 	case held:
-		run.handle.ExtendLease(run.leaseEnd(sent))
-	default:
+		r.supervisors.ExtendLease(run.uid, run.leaseEnd(sent))
+	case work.TakeoverSeconds > 0:
 		run.cancel(supervisor.LockLost)
 	}
-	return nil
+	return held, nil
 }
 
 // updateLocks brings the ledger up to date on the job's runs here, before a claim that their locks could refuse.

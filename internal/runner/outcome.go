@@ -45,6 +45,9 @@ func (run *activeRun) finishRun(result *supervisor.Result, ended time.Time) {
 		InputTokens:  result.Usage.InputTokens,
 		OutputTokens: result.Usage.OutputTokens,
 	}
+	if rec.Retry != nil {
+		rec.Retry.addToSummary(&evidence.Summary)
+	}
 	withoutOutput, _, _ := strings.Cut(evidence.Summary.Message, "\n\n")
 	run.p.logger.Info("run ended", "job", cmp.Or(rec.Work.JobName, "-"), "run", rec.RunUID, "outcome", outcome)
 	r.metrics.runEnded(&rec.Work, outcome, evidence.EndedAt.Sub(evidence.StartedAt))
@@ -66,7 +69,7 @@ func (run *activeRun) skipUnstarted(cause error) {
 func (run *activeRun) storeAndDeliver(settle *proto.ClaimOp, tokens int64) {
 	r, rec := run.p.r, &run.record
 	var goneLogs []proto.UID
-	if rec.Work.Supervised {
+	if rec.hasLog() {
 		goneLogs = r.logs.Ended(rec.RunUID)
 	}
 	// A function whose call was cut short may still be running, so it keeps its lock, as it does after a crash.

@@ -30,14 +30,19 @@ func (r *Runner) newClaim(d *assignedJob, due proto.Due) *proto.ClaimOp {
 		LockSeconds: cmp.Or(d.Job.Definition.Runner.TakeoverSeconds, r.config().LockSeconds),
 		GoesOn:      d.usesSharedLedger() && new(termsOf(d, due)).goesOn(),
 	}
-	switch whole := d.timeout() + functionLockMargin; {
+	switch whole := d.longestRun() + functionLockMargin; {
 	case !d.usesSharedLedger():
 		op.LockSeconds = 100 * 365 * 24 * 3600 // the runner's own lock ends with the run
 	case d.function() != nil && (d.forbidsOverlap() || whole < r.config().lock()):
 		// A function goes on when its runner dies, so its lock must last for as long as it may.
-		op.LockSeconds = int64(whole / time.Second)
+		op.LockSeconds = min(int64(whole/time.Second), proto.MaxLockSeconds)
 	}
 	return op
+}
+
+// longestRun is as in proto.JobDefinition, but knows the timeout that a function has by default.
+func (d *assignedJob) longestRun() time.Duration {
+	return d.Job.Definition.Runner.RetryPolicy().Longest(d.timeout())
 }
 
 func (r *Runner) newCall(cfg *settings, d *assignedJob, op *proto.ClaimOp) (*function.Call, error) {

@@ -78,11 +78,11 @@ func (r *Runner) countLeftoverUsage(isOver func(run proto.UID) bool) error {
 }
 
 // endLostWork marks as unknown the runs that the last runner was doing itself when it died, since nothing says how
-// far they got. It returns the other runs in flight, which a runner can adopt.
+// far they got. It returns the other runs in flight, and those with retries, which a runner can adopt.
 func (r *Runner) endLostWork(b ledger.Ledger) (adoptable map[proto.UID]bool) {
 	adoptable = map[proto.UID]bool{}
 	for _, rec := range recordsInFlight(b) {
-		if rec.Work.Supervised || r.supervisors.Has(rec.RunUID) {
+		if rec.Work.Supervised || rec.Retry != nil || r.supervisors.Has(rec.RunUID) {
 			adoptable[rec.RunUID] = true
 			continue
 		}
@@ -124,11 +124,13 @@ func recordsInFlight(b ledger.Ledger) (all []journalRecord) {
 	return all
 }
 
+const runnerLostDetail = "Its runner ended without seeing the outcome."
+
 func markLost(evidence *proto.Evidence) {
 	evidence.Status = proto.RunUnknown
 	evidence.Summary = proto.Summary{
 		Version: 1,
-		Message: proto.RunnerLostLine + "\nIts runner ended without seeing the outcome.",
+		Message: proto.RunnerLostLine + "\n" + runnerLostDetail,
 	}
 }
 
@@ -143,7 +145,13 @@ func (r *Runner) adoptRuns() error {
 		p := r.project(rec.Project)
 		run := &activeRun{p: p, uid: rec.RunUID, jobUID: rec.Run.JobUID, shared: rec.Shared, record: rec}
 		run.handle, run.freeSlot = r.supervisors.Adopt(rec.RunUID), func() {}
-		if run.claimed() {
+		wait := run.awaitSupervisor
+		if rec.Retry != nil {
+			run.job, run.claim = rec.Retry.Job, rec.Retry.Claim
+		}
+		if rec.isWaiting() {
+			wait = func() (supervisor.Result, bool) { return rec.Retry.Wait.Last, true }
+		} else if run.claimed() {
 			r.slots.add(-1)
 			run.freeSlot = func() { r.slots.add(1) }
 		}
@@ -155,7 +163,7 @@ func (r *Runner) adoptRuns() error {
 		r.runs.Go(func() {
 			defer markEnded()
 			defer untrack()
-			run.seeThrough(0, run.awaitSupervisor)
+			run.seeThrough(0, wait)
 		})
 	}
 	if len(records) > 0 {

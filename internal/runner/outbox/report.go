@@ -31,6 +31,8 @@ type Report struct {
 	Evidence proto.Evidence
 	// Revision is the daemon's revision of the run as the sender last saw it, or zero if it has seen none.
 	Revision int64
+	// HasNews lets a report that the run is still going replace another that says so, for the sake of its summary.
+	HasNews bool
 
 	// held is the evidence that the daemon was last seen to hold. It has no status if none was seen.
 	held proto.Evidence
@@ -57,7 +59,7 @@ func Lookup(
 // It takes one request if the report's revision is current, and updates the report's identity and revision from
 // the daemon's answers. Sending a report again is harmless.
 func (r *Report) Send(ctx context.Context, p Project) (err error) {
-	if !replaces(r.Evidence, r.held) {
+	if !r.replaces(r.held) {
 		return nil
 	}
 	for range maxAttempts {
@@ -66,7 +68,7 @@ func (r *Report) Send(ctx context.Context, p Project) (err error) {
 			return err
 		}
 		switch current, exists := conflictingRun(err); {
-		case exists && !replaces(r.Evidence, current.Evidence):
+		case exists && !r.replaces(current.Evidence):
 			// The revision stays stale, so that a later report built on it meets the same conflict and is checked too.
 			return nil
 		case exists:
@@ -102,17 +104,17 @@ func (r *Report) adopt(current *proto.Run) {
 	r.held = current.Evidence
 }
 
-// replaces reports whether next should take the place of the evidence that the daemon holds. A run only moves
-// forward, from running through unknown to an outcome, whatever the order in which its reports arrive. The outcome
-// that the sender saw also replaces a different one, which can only have been somebody's guess.
-func replaces(next, held proto.Evidence) bool {
-	switch {
+// replaces reports whether the report should take the place of the evidence that the daemon holds. A run only
+// moves forward, from running through unknown to an outcome, whatever the order in which its reports arrive. The
+// outcome that the sender saw also replaces a different one, which can only have been somebody's guess.
+func (r *Report) replaces(held proto.Evidence) bool {
+	switch next := r.Evidence; {
 	case held.Status == "":
 		return true
 	case next.Status.Finished():
 		return next.UTC() != held.UTC()
 	default:
-		return next.Status == proto.RunUnknown && held.Status == proto.RunRunning
+		return (next.Status == proto.RunUnknown || r.HasNews) && held.Status == proto.RunRunning
 	}
 }
 

@@ -20,12 +20,14 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Dir is where supervisors and runners meet. A run has up to two files there.
+// Dir is where supervisors and runners meet. A run has up to three files there.
 //
 // RUN.control is a named pipe, from which the supervisor reads orders. It has a reader for exactly as long as the
 // supervisor is at work. That tells a live one from a dead one without a process ID, which may have been reused.
 //
 // RUN.result is on disk before the pipe is removed.
+//
+// RUN.progress stands in for the Progress in a result that was never written.
 type Dir string
 
 // An order is a line with one of these words and an argument.
@@ -42,6 +44,23 @@ func (d Dir) controlPath(run proto.UID) string {
 
 func (d Dir) resultPath(run proto.UID) string {
 	return filepath.Join(string(d), run.String()+".result")
+}
+
+func (d Dir) progressPath(run proto.UID) string {
+	return filepath.Join(string(d), run.String()+".progress")
+}
+
+func (d Dir) storeProgress(run proto.UID, progress Progress) error {
+	return durable.Write(d.progressPath(run), func(w io.Writer) error { return json.MarshalWrite(w, progress) })
+}
+
+// storedProgress returns nil if there is none.
+func (d Dir) storedProgress(run proto.UID) (progress Progress) {
+	data, _ := os.ReadFile(d.progressPath(run))
+	if json.Unmarshal(data, &progress) != nil {
+		return nil
+	}
+	return progress
 }
 
 // createControl opens the pipe for writing too, so that reading it never meets an end.
@@ -119,6 +138,7 @@ func (d Dir) IsAtWork(run proto.UID) bool {
 func (d Dir) Forget(run proto.UID) {
 	_ = os.Remove(d.controlPath(run))
 	_ = os.Remove(d.resultPath(run))
+	_ = os.Remove(d.progressPath(run))
 }
 
 // Tidy makes the directory, and removes the files of every run that is not in flight.

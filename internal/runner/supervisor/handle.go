@@ -86,9 +86,9 @@ func (h *Handle) End(ctx context.Context, cause Cause) {
 	}
 }
 
-// ExtendLease moves the end of the run's lease to the given Uptime.
-func (h *Handle) ExtendLease(until time.Duration) {
-	_, _ = h.dir.send(h.run, order(orderLease, int64(until))) // the next renewal sends another
+// ExtendLease moves the end of a run's lease to the given Uptime, if it has a supervisor now and that has a lease.
+func (d Dir) ExtendLease(run proto.UID, until time.Duration) {
+	_, _ = d.send(run, order(orderLease, int64(until))) // the next renewal sends another
 }
 
 // Wait returns the run's result, whose cause is Lost if the supervisor has died without one. It reports false if
@@ -117,7 +117,7 @@ func (h *Handle) look() (result Result, ended bool) {
 		return result, false
 	}
 	if json.Unmarshal(data, &result) != nil {
-		return Result{Cause: Lost}, true
+		return Result{Cause: Lost, Progress: h.dir.storedProgress(h.run)}, true
 	}
 	return result, true
 }

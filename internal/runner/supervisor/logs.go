@@ -1,6 +1,9 @@
 package supervisor
 
 import (
+	"cmp"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,6 +33,9 @@ const blockBytes = 4096
 
 // creatingSuffix ends the name of a log that is being created.
 const creatingSuffix = ".new"
+
+// keptOpenSuffix ends the name of an empty file beside a log that may grow although no supervisor holds it.
+const keptOpenSuffix = ".open"
 
 func logName(run proto.UID) string { return run.String() + ".log" }
 
@@ -63,7 +69,9 @@ func (l *Logs) Has(run proto.UID) bool { return exists(filepath.Join(l.dir, logN
 // Ended counts a run's log among those that make room for new ones. It returns the runs whose logs have done so,
 // or this run if it has none.
 func (l *Logs) Ended(run proto.UID) (gone []proto.UID) {
-	info, err := os.Stat(filepath.Join(l.dir, logName(run)))
+	path := filepath.Join(l.dir, logName(run))
+	_ = os.Remove(path + keptOpenSuffix) // most logs have none
+	info, err := os.Stat(path)
 	if err != nil {
 		return []proto.UID{run}
 	}
@@ -97,4 +105,41 @@ func (l *Logs) Create(run proto.UID) (*os.File, error) {
 		return nil, err
 	}
 	return file, nil
+}
+
+// KeepOpen starts the log of a run that may have several supervisors. It has not ended until Ended is called.
+func (l *Logs) KeepOpen(run proto.UID) error {
+	path := filepath.Join(l.dir, logName(run))
+	return cmp.Or(os.WriteFile(path+keptOpenSuffix, nil, 0o600), os.WriteFile(path, nil, 0o600))
+}
+
+// Continue opens a log that is kept open, at the start of a line, and returns how much it holds.
+func (l *Logs) Continue(run proto.UID) (file *os.File, size int64, err error) {
+	file, err = os.OpenFile(filepath.Join(l.dir, logName(run)), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, 0, err
+	}
+	// A full disk must not keep the run from going on, so what cannot be read or written is left out.
+	size, _ = file.Seek(0, io.SeekEnd)
+	last := []byte{'\n'}
+	if _, _ = file.ReadAt(last, max(size-1, 0)); last[0] != '\n' {
+		_, _ = file.WriteString("\n")
+	}
+	return file, size, nil
+}
+
+// RoomAfter returns how much one more supervisor may add to a log of maxBytes that holds size already. Each gets half
+// of what is left of twice that, and at least as much as a daemon keeps, so that the last attempt's end is there.
+func RoomAfter(size, maxBytes int64) int64 {
+	return max(maxBytes-size/2, min(maxBytes, proto.MaxOutputEndBytes))
+}
+
+// Note adds a line of the runner's own to a log that is kept open.
+func (l *Logs) Note(run proto.UID, format string, args ...any) error {
+	file, _, err := l.Continue(run)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(file, "[kata] %s\n", fmt.Sprintf(format, args...))
+	return cmp.Or(err, file.Close())
 }

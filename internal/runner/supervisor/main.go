@@ -1,8 +1,8 @@
 // Package supervisor runs one job's processes: a command, an agent or a workflow's steps. It knows no schedule
 // and no daemon.
 //
-// Each run has a supervisor, which is this program in a process of its own. It owns the run's whole tree of
-// processes, its timeout and its log, and leaves the result on disk. So it needs no runner, and whichever
+// Each attempt of a run has a supervisor, which is this program in a process of its own. It owns the whole tree of
+// processes, the timeout and the log, and leaves the result on disk. So it needs no runner, and whichever
 // runner has the state directory next can adopt it.
 //
 // A result may be shared. Anything that could hold a secret or a path of this machine goes to the run's log

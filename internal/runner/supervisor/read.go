@@ -15,9 +15,10 @@ import (
 // LogPoll is how often whoever follows a log looks for more.
 const LogPoll = 50 * time.Millisecond
 
-// mayGrow reports whether a log's supervisor still holds it. A reader asks before it reads, or it could miss the end.
+// mayGrow reports whether a log is kept open, or its supervisor still holds it. A reader asks before it reads, or it
+// could miss the end.
 func mayGrow(log *os.File) bool {
-	return syscall.Flock(int(log.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil
+	return exists(log.Name()+keptOpenSuffix) || syscall.Flock(int(log.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil
 }
 
 // ReadLog copies a run's log from a directory and, with follow, goes on until the run has ended.

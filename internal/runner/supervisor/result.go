@@ -49,6 +49,10 @@ type Result struct {
 	EndedAt time.Time `json:"ended_at,omitzero"`
 	// Cursor is what a function has returned. Unlike the rest, it must not be shared.
 	Cursor jsontext.Value `json:"cursor,omitzero"`
+	// Progress is set for a Continuable plan that has not succeeded. ResumeAt is set too if its attempt is not over,
+	// and says when a step's retry is due.
+	Progress Progress  `json:"progress,omitempty"`
+	ResumeAt time.Time `json:"resume_at,omitzero"`
 }
 
 // Pathless returns the root cause of an error from the system, without the path that it concerns.

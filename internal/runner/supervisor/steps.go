@@ -12,14 +12,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/katacron/katacron/internal/runner/clock"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
 const (
 	maxParallelSteps = 16
-	firstStepRetry   = 250 * time.Millisecond
-	longestStepRetry = 30 * time.Second
 	tailBytes        = 4 << 10
 	maxSummaryBytes  = 16 << 10
 )
@@ -49,21 +47,34 @@ type Plan struct {
 	// LeaseEnd is the Uptime by which every process must have ended, unless the lease is extended. They are told
 	// to end LeaseGrace before then. It is zero for a run that goes on without its runner.
 	LeaseEnd, LeaseGrace time.Duration
+
+	// Continuable says that the runner may go on with the run under another supervisor, and needs its Progress.
+	// This one then ends as soon as all that is left is to wait out delays that steps have asked for.
+	Continuable bool
+	// WillRetry says that the job has another attempt if this one fails.
+	WillRetry bool
+	// These are what the run's earlier supervisors have done.
+	EarlierAttempts, TokensUsed int64
+	Progress                    Progress
 }
 
-type stepResult struct {
-	done       chan struct{}
+// StepSucceeded begins the summary of a step that did.
+const StepSucceeded = "succeeded"
+
+// stepEnd is how one attempt of a step went.
+type stepEnd struct {
+	step       *proto.Step
 	ok         bool
-	summary    string
+	status     string
 	outputTail string
 }
 
 type execution struct {
 	*Plan
-	log   *Log
-	tree  *tree
-	meter meter
-	slots chan struct{}
+	log      *Log
+	tree     *tree
+	meter    meter
+	progress Progress
 	// readers counts the outputs that some process holds open.
 	readers     sync.WaitGroup
 	explainWait sync.Once
@@ -71,10 +82,10 @@ type execution struct {
 
 func newExecution(plan *Plan, log *Log, end context.CancelCauseFunc) *execution {
 	return &execution{
-		Plan:  plan,
-		log:   log,
-		meter: meter{limit: plan.MaxTokens, stop: end},
-		slots: make(chan struct{}, maxParallelSteps),
+		Plan:     plan,
+		log:      log,
+		meter:    meter{limit: plan.MaxTokens, usedBefore: plan.TokensUsed, stop: end},
+		progress: plan.Progress.notAfter(time.Now()),
 	}
 }
 
@@ -89,72 +100,122 @@ func (e *execution) run(ctx context.Context, lease *lease) Result {
 		e.tree.end(lease.limit(TermGrace))
 		close(ended)
 	})
-	result := e.runSteps(ctx)
+	resumeAt := e.runSteps(ctx)
+	result := e.summarize()
 	if !e.Detach {
 		e.awaitBackground(e.tree.isEmpty)
+	} else if !result.OK && e.WillRetry {
+		e.tree.end(lease.limit(TermGrace)) // the next attempt must not meet what this one has left
 	}
 	if !keepTree() {
 		<-ended
 		result.OK, result.Cause = false, CauseOf(ctx)
 	}
+	if result.Cause == "" {
+		result.ResumeAt = resumeAt
+	}
+	if e.Continuable && !result.OK {
+		result.Progress = e.progress
+	}
 	return result
 }
 
-// runSteps runs each step once those before it have succeeded, as many at once as can be.
-func (e *execution) runSteps(ctx context.Context) Result {
-	results := make(map[string]*stepResult, len(e.Steps))
-	for _, step := range e.Steps {
-		results[step.Key] = &stepResult{done: make(chan struct{})}
-	}
-	var running sync.WaitGroup
-	for _, step := range e.Steps {
-		running.Go(func() {
-			result := results[step.Key]
-			defer close(result.done)
-			for _, key := range step.After {
-				<-results[key].done
-				if !results[key].ok {
-					result.summary = "skipped, since " + key + " did not succeed"
-					return
-				}
-			}
-			e.runWithRetries(ctx, &step, result)
-		})
-	}
-	running.Wait()
-	return e.summarize(results)
-}
-
-func (e *execution) runWithRetries(ctx context.Context, step *proto.Step, result *stepResult) {
-	result.summary = "not started"
-	pauses := clock.DoublingPauses(firstStepRetry, longestStepRetry)
-	for attempt := int64(1); ; attempt++ {
-		e.slots <- struct{}{}
-		if ctx.Err() != nil {
-			<-e.slots
-			return
+// runSteps runs each step once those before it have succeeded, as many at once as can be. It returns when the next
+// step is due if it leaves that to another supervisor, and zero otherwise.
+func (e *execution) runSteps(ctx context.Context) (resumeAt time.Time) {
+	running, ends := map[string]bool{}, make(chan stepEnd)
+	for {
+		var next nextSteps
+		cutShort := ctx.Done()
+		if ctx.Err() == nil {
+			next = e.findNext(running)
+		} else {
+			cutShort = nil
 		}
-		status := e.attempt(step, attempt, result)
-		<-e.slots
-		// A process that exits cleanly on being told to end has still been cut short.
-		result.ok = result.ok && ctx.Err() == nil
-		result.summary = status
-		if step.Key != "" {
-			outcome := "failed"
-			if result.ok {
-				outcome = "succeeded"
-			}
-			result.summary = fmt.Sprintf("%s (%s, attempt %d)", outcome, status, attempt)
-			e.log.Note("step %s %s", step.Key, result.summary)
+		e.startSteps(next.due, running, ends)
+		if len(running) == 0 && (next.at.IsZero() || e.Continuable && !next.isBrief && e.tree.isEmpty()) {
+			return next.at
 		}
-		if result.ok || attempt > step.Retries {
-			return
+		var due <-chan time.Time
+		if !next.at.IsZero() {
+			due = time.After(time.Until(next.at))
 		}
-		sleep(ctx, pauses.NextBackOff())
+		select {
+		case end := <-ends:
+			delete(running, end.step.Key)
+			// A process that exits cleanly on being told to end has still been cut short.
+			end.ok = end.ok && ctx.Err() == nil
+			e.recordEnd(&end, ctx.Err() != nil)
+		case <-due:
+		case <-cutShort:
+		}
 	}
 }
 
-func (e *execution) attempt(step *proto.Step, attempt int64, result *stepResult) (status string) {
+// nextSteps is what is left to start.
+type nextSteps struct {
+	due []*proto.Step
+	// at is when the first of the steps that wait for a retry is due, and isBrief says that some named no delay.
+	at      time.Time
+	isBrief bool
+}
+
+func (e *execution) findNext(running map[string]bool) (next nextSteps) {
+	now := time.Now()
+	for i := range e.Steps {
+		step := &e.Steps[i]
+		switch at, owed := e.progress.dueAt(step); {
+		case !owed || running[step.Key]:
+		case at.After(now):
+			next.at = instant.Earliest(next.at, at)
+			next.isBrief = next.isBrief || step.RetryDelaySeconds == 0
+		case len(running)+len(next.due) < maxParallelSteps:
+			next.due = append(next.due, step)
+		}
+	}
+	return next
+}
+
+func (e *execution) startSteps(steps []*proto.Step, running map[string]bool, ends chan<- stepEnd) {
+	for _, step := range steps {
+		own := e.progress[step.Key]
+		own.Attempts++
+		if step.Key == "" {
+			own.Attempts = e.EarlierAttempts + 1
+		}
+		e.progress[step.Key], running[step.Key] = own, true
+	}
+	// If the machine loses power, the job's next attempt must still know which steps have succeeded.
+	if e.WillRetry && len(e.Steps) > 1 {
+		if err := e.StateDir.storeProgress(e.Run, e.progress); err != nil {
+			e.log.Note("cannot store which steps have succeeded: %s", Pathless(err))
+		}
+	}
+	for _, step := range steps {
+		attempt := e.progress[step.Key].Attempts
+		go func() { ends <- e.attempt(step, attempt) }()
+	}
+}
+
+func (e *execution) recordEnd(end *stepEnd, cutShort bool) {
+	step, own := end.step, e.progress[end.step.Key]
+	own.OK, own.Summary, own.OutputTail = end.ok, end.status, ""
+	outcome := StepSucceeded
+	if !own.OK {
+		outcome = "failed"
+		own.Failures, own.FailedAt, own.OutputTail = own.Failures+1, time.Now(), end.outputTail
+	}
+	if step.Key != "" {
+		own.Summary = fmt.Sprintf("%s (%s, attempt %d)", outcome, end.status, own.Attempts)
+		e.log.Note("step %s %s", step.Key, own.Summary)
+	}
+	e.progress[step.Key] = own
+	if _, owed := e.progress.dueAt(step); owed && !cutShort {
+		e.log.Note("step %s is tried again in %v", step.Key, step.RetryPolicy().DelayAfter(own.Failures))
+	}
+}
+
+func (e *execution) attempt(step *proto.Step, attempt int64) stepEnd {
 	end := &tail{limit: tailBytes}
 	shared := newMasker(io.Discard, nil)
 	if e.ShareTail {
@@ -162,8 +223,9 @@ func (e *execution) attempt(step *proto.Step, attempt int64, result *stepResult)
 	}
 	output := newMasker(io.MultiWriter(stepWriter{e.log, step.Key}, shared), e.Secrets)
 	p := process{argv: shellArgv(step.Command, e.Detach), env: slices.Clone(e.Env), output: output}
+	p.env = append(p.env, "KATA_ATTEMPT="+strconv.FormatInt(attempt, 10))
 	if step.Key != "" {
-		p.env = append(p.env, "KATA_STEP="+step.Key, "KATA_ATTEMPT="+strconv.FormatInt(attempt, 10))
+		p.env = append(p.env, "KATA_STEP="+step.Key)
 	}
 	if len(step.Options) > 0 {
 		p.env = append(p.env, "KATA_STEP_OPTIONS="+string(step.Options))
@@ -179,31 +241,35 @@ func (e *execution) attempt(step *proto.Step, attempt int64, result *stepResult)
 	}
 	output.flush()
 	shared.flush()
-	result.ok = err == nil && exit.ExitStatus() == 0
-	result.outputTail = string(end.trim())
+	result := stepEnd{step: step, ok: err == nil && exit.ExitStatus() == 0, status: describeExit(exit)}
+	result.outputTail = strings.TrimSpace(strings.ToValidUTF8(string(end.trim()), "\uFFFD"))
 	if err != nil {
 		e.log.Note("cannot start: %v", err)
-		return "could not start: " + Pathless(err)
+		result.status = "could not start: " + Pathless(err)
 	}
-	return describeExit(exit)
+	return result
 }
 
-func (e *execution) summarize(results map[string]*stepResult) Result {
+func (e *execution) summarize() Result {
 	var summaries strings.Builder
 	var failed, outputTail string
 	ok, unlisted := true, 0
 	for _, step := range e.Steps {
-		result := results[step.Key]
-		if !result.ok && ok {
+		result := e.progress[step.Key]
+		if !result.OK && ok {
 			ok = false
 			failed = step.Key
-			outputTail = result.outputTail
+			outputTail = result.OutputTail
+		}
+		summary := cmp.Or(result.Summary, "not started")
+		if unmet := e.progress.firstUnmet(&step); unmet != "" {
+			summary = "skipped, since " + unmet + " did not succeed"
 		}
 		switch {
 		case step.Key == "":
-			summaries.WriteString(result.summary)
+			summaries.WriteString(summary)
 		case summaries.Len() < maxSummaryBytes || step.Key == failed:
-			fmt.Fprintf(&summaries, "step %s: %s\n", step.Key, result.summary)
+			fmt.Fprintf(&summaries, "step %s: %s\n", step.Key, summary)
 		default:
 			unlisted++
 		}
@@ -212,7 +278,6 @@ func (e *execution) summarize(results map[string]*stepResult) Result {
 		fmt.Fprintf(&summaries, "and %d more steps, which the runner's log lists", unlisted)
 	}
 	message := strings.TrimSpace(summaries.String())
-	outputTail = strings.TrimSpace(strings.ToValidUTF8(outputTail, "\uFFFD"))
 	if outputTail != "" {
 		message += "\n\noutput of " + cmp.Or(failed, "the process") + ":\n" + outputTail
 	}

@@ -111,7 +111,7 @@ func TestLeaseEndsProcessesPolitelyAndThenInTime(t *testing.T) {
 	h := start(t, p)
 	awaitTrace(t, p, "began")
 	end := p.LeaseEnd + time.Second
-	h.ExtendLease(end)
+	p.StateDir.ExtendLease(p.Run, end)
 	if result := await(t, h); result.Cause != LockLost || traced(p) != "began asked" || Uptime() < end {
 		t.Errorf("got %+v after %q, %s past the lease", result, traced(p), Uptime()-end)
 	}

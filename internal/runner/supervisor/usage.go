@@ -35,10 +35,16 @@ type Usage struct {
 // Tokens returns the sum.
 func (u Usage) Tokens() int64 { return u.InputTokens + u.OutputTokens }
 
+// Plus returns the sum of two reports.
+func (u Usage) Plus(other Usage) Usage {
+	return Usage{u.InputTokens + other.InputTokens, u.OutputTokens + other.OutputTokens}
+}
+
 // meter adds up the reports of one run's agents.
 type meter struct {
-	limit int64
-	stop  context.CancelCauseFunc
+	// usedBefore is how much of the limit went under the run's earlier supervisors.
+	limit, usedBefore int64
+	stop              context.CancelCauseFunc
 
 	mu      sync.Mutex
 	reports map[string]Usage // by file
@@ -48,10 +54,12 @@ func (m *meter) total() (sum Usage) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, usage := range m.reports {
-		sum = Usage{sum.InputTokens + usage.InputTokens, sum.OutputTokens + usage.OutputTokens}
+		sum = sum.Plus(usage)
 	}
 	return sum
 }
+
+func (m *meter) left() int64 { return m.limit - m.usedBefore - m.total().Tokens() }
 
 func (m *meter) read(path string) error {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -81,7 +89,7 @@ func (m *meter) read(path string) error {
 // runAgent runs an agent, and cuts the whole run short if the agent's report goes past the limit.
 func (e *execution) runAgent(p *process) (syscall.WaitStatus, error) {
 	m := &e.meter
-	left := m.limit - m.total().Tokens()
+	left := m.left()
 	if m.limit > 0 && left <= 0 {
 		m.stop(OverBudget)
 		return 0, errors.New("the token budget is used up")
@@ -114,7 +122,7 @@ func (e *execution) runAgent(p *process) (syscall.WaitStatus, error) {
 // enforce reads a report, and ends the run if that takes it past the limit.
 func (m *meter) enforce(path string) error {
 	err := m.read(path)
-	if m.limit > 0 && m.total().Tokens() > m.limit {
+	if m.limit > 0 && m.left() < 0 {
 		m.stop(OverBudget)
 	}
 	return err
