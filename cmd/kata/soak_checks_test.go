@@ -32,11 +32,12 @@ func (s *soak) requireRecovery() {
 			})
 		}
 	}
-	for name := range s.runnerJobs {
-		if name != manualJob {
+	for name, job := range s.runnerJobs {
+		if job.Definition.Trigger.Kind == proto.TriggerInterval {
 			s.await(name+" to run again", since(name, ""))
 		}
 	}
+	s.requireChainCaughtUp(mended)
 	for _, r := range s.runners {
 		s.await(r.name+" to run again", since(eachJob, r.name))
 	}

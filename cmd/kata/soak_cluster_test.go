@@ -56,6 +56,7 @@ func TestClusterSoak(t *testing.T) {
 	s.checkChildren()
 	s.checkStarts()
 	s.checkOccurrences()
+	s.checkChain()
 	s.checkSpans()
 	s.checkEpochs()
 	s.summarize()

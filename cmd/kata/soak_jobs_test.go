@@ -26,6 +26,8 @@ const (
 	longJob, longEachJob, longCommand = "run-long", "run-long-each", "sleep 7"
 	// Every runner runs eachJob, and the writers trigger manualJob.
 	eachJob, manualJob = "run-each", "run-manual"
+	// These form a chain: the second comes after the first, and the third after the second.
+	firstLink, secondLink, thirdLink = "run-quick", "run-second-link", "run-third-link"
 )
 
 func (s *soak) addJob(name string, d proto.JobDefinition) proto.Job {
@@ -71,7 +73,7 @@ func (s *soak) addRunnerJobs() {
 	function := proto.Action{Kind: proto.ActionExecute, Function: &proto.Function{Name: "record", State: state}}
 	s.runnerJobs = map[string]proto.Job{}
 	for name, d := range map[string]proto.JobDefinition{
-		"run-quick": {
+		firstLink: {
 			Action: command("true"), Overlap: proto.OverlapForbid, Catchup: "all",
 			Monitor: &proto.Monitor{LateAfterSeconds: s.lateAfter},
 		},
@@ -112,6 +114,7 @@ func (s *soak) addRunnerJobs() {
 		}
 		s.runnerJobs[name] = s.addJob(name, d)
 	}
+	s.addChain(command("true"))
 }
 
 // jobStart is what a command or function said as it began.

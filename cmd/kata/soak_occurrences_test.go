@@ -126,11 +126,11 @@ func (s *soak) destroyedAccounts(job proto.Job) accounts {
 // dueOccurrences returns those that must have ended in the log: a schedule's up to its last run, and
 // the triggers that have left the roster.
 func (s *soak) dueOccurrences(a accounts, runs []proto.Run) (due []occurrence) {
-	if a.job.Name == manualJob {
-		waiting := must(s.hub.project().Roster(s.Context(), proto.UID{})).Signals
-		for _, trigger := range must(s.hub.project().Triggers(s.Context(), a.job.UID, a.job.CreatedAt)) {
-			if !slices.ContainsFunc(waiting, func(w proto.Signal) bool { return w.UID == trigger.UID }) {
-				due = append(due, a.occurrence("", proto.ManualKeyPrefix+trigger.ID))
+	if a.job.Definition.Trigger.Kind != proto.TriggerInterval {
+		all, waiting := s.triggersOf(a.job)
+		for _, trigger := range all {
+			if !waiting[trigger.UID] {
+				due = append(due, a.occurrence("", trigger.Due().Key))
 			}
 		}
 		return due

@@ -97,6 +97,7 @@ func (s *soak) summarizeLoad() {
 		s.happened("refused write", writes(writeRefused)))
 	printLine("events", "%d on the hub", s.tally["events"])
 	printLine("children", "%d", s.happened("child", s.tally["children"]))
+	printLine("chain", "%d links", s.happened("link of the chain", s.tally["links"]))
 	printLine("runs", "%d started; %d ended as unknown", s.tally["runs"], s.tally["unknown"])
 	printLine("commands", "%d ran to their end, %d of them long ones; %d overlapped across a restore",
 		s.tally["commands"], s.happened("long run", s.tally["long commands"]), s.tally["overlaps across a restore"])

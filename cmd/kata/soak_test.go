@@ -121,6 +121,7 @@ func TestLoneSoak(t *testing.T) {
 	s.checkChildren()
 	s.checkStarts()
 	s.checkOccurrences()
+	s.checkChain()
 	// A job that goes back with the clock repeats occurrences, so this comes after those are counted.
 	s.stepClocks(*soakKills / 30)
 	s.checkSpans()

@@ -32,6 +32,9 @@ func (t *task) executePlan(d *assignedJob, p plan) planResult {
 		return planResult{wake: p.wake}
 	}
 	if due.Key != "" && t.handledLocally(d, due) {
+		if d.remembersLink(due) {
+			return t.skipEverywhere(d, gapOf(due))
+		}
 		t.markHandled(time.Time{}, due.Key)
 		return planResult{replan: true}
 	}
@@ -366,6 +369,10 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		if again, err := t.p.askLedger(d, op); err == nil && again.Verdict == proto.VerdictDone {
 			sent = asked
 		}
+	}
+	if started && d.remembersLink(due) {
+		// If this is not stored, the run is no less the only one until the hub loses it.
+		_ = t.p.r.update(func(b ledger.Ledger) { b.MarkHandled(d.Job.UID, due) })
 	}
 	if started {
 		markEnded := t.markInFlight(run, t.now())

@@ -76,10 +76,16 @@ func (t *task) gapAt(d *assignedJob, due proto.Due) *proto.FireSkip {
 	if d.usesSharedLedger() || due.At.After(t.unrecordedUntil) {
 		return nil
 	}
-	gap := skipOne(due, proto.MissedDeadline, proto.SkipDetailRestored)
+	gap := gapOf(due)
 	if due.Key == "" {
 		gap = cmp.Or(d.skipSpan(due.At.Add(-time.Nanosecond), t.unrecordedUntil, gap.Reason, gap.Detail), gap)
 	}
+	gap.MayHaveRun = true
+	return gap
+}
+
+func gapOf(due proto.Due) *proto.FireSkip {
+	gap := skipOne(due, proto.MissedDeadline, proto.SkipDetailRestored)
 	gap.MayHaveRun = true
 	return gap
 }

@@ -110,6 +110,13 @@ func (d *assignedJob) isCancelled(signal *proto.Signal) bool {
 	return signal.Backfill != nil && slices.Contains(d.CancelledBackfills, signal.Backfill.UID)
 }
 
+// remembersLink reports whether the runner's own ledger notes that it has run an occurrence of a chain. A restored hub
+// may hear of the upstream run again, and give the trigger anew. A spoke would have handed the first trigger back, but
+// a runner that is connected to the hub itself has no spoke.
+func (d *assignedJob) remembersLink(due proto.Due) bool {
+	return d.usesSharedLedger() && d.Role == proto.RoleHub && proto.IsChainKey(due.Key)
+}
+
 // planTrigger plans the run of a trigger, which is never too late.
 func (d *assignedJob) planTrigger(signal *proto.Signal) plan {
 	due := signal.Due()
