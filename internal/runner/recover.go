@@ -148,6 +148,7 @@ func (r *Runner) adoptRuns() error {
 		wait := run.awaitSupervisor
 		if rec.Retry != nil {
 			run.job, run.claim = rec.Retry.Job, rec.Retry.Claim
+			run.job.trigger = rec.Retry.Trigger
 		}
 		if rec.isWaiting() {
 			wait = func() (supervisor.Result, bool) { return rec.Retry.Wait.Last, true }

@@ -23,10 +23,11 @@ import (
 
 // retryState is what it takes to start a run's work again. Its times are on this machine's clock.
 type retryState struct {
-	// Job, Claim and Cursor are as the run began, so that every attempt does the same.
-	Job    *assignedJob   `json:"job"`
-	Claim  *proto.ClaimOp `json:"claim"`
-	Cursor jsontext.Value `json:"cursor,omitzero"`
+	// Job, Trigger, Claim and Cursor are as the run began, so that every attempt does the same.
+	Job     *assignedJob   `json:"job"`
+	Trigger proto.Signal   `json:"trigger,omitzero"`
+	Claim   *proto.ClaimOp `json:"claim"`
+	Cursor  jsontext.Value `json:"cursor,omitzero"`
 	// Attempt is the latest that has started, counted from 1.
 	Attempt   int64     `json:"attempt"`
 	StartedAt time.Time `json:"started_at"`
@@ -61,7 +62,7 @@ func (run *activeRun) newRetryState(cursor jsontext.Value) *retryState {
 	if !run.claimed() || d.Job.Definition.Runner.Retries == 0 && !stepsWait {
 		return nil
 	}
-	return &retryState{Job: d, Claim: run.claim, Cursor: cursor, Attempt: 1, StartedAt: time.Now()}
+	return &retryState{Job: d, Trigger: d.trigger, Claim: run.claim, Cursor: cursor, Attempt: 1, StartedAt: time.Now()}
 }
 
 func (s *retryState) policy() proto.RetryPolicy { return s.Job.Job.Definition.Runner.RetryPolicy() }
@@ -208,7 +209,7 @@ func (run *activeRun) waitAndStart() (result supervisor.Result, ended bool) {
 
 // startAgain needs a slot and the run's lock. Work that cannot be started is an attempt that has failed.
 func (run *activeRun) startAgain() (result supervisor.Result, ended bool) {
-	r, state := run.p.r, run.record.Retry
+	state := run.record.Retry
 	resumes := state.Wait.Resumes
 	run.stopReporting()
 	if !resumes {
@@ -246,7 +247,6 @@ func (run *activeRun) startAgain() (result supervisor.Result, ended bool) {
 	case run.call != nil:
 		return run.awaitOwnWork(body)
 	default:
-		r.logger.Debug("started again", "job", run.job.Job.Name, "run", run.uid, "attempt", state.Attempt)
 		return run.awaitSupervisor()
 	}
 }

@@ -70,6 +70,18 @@ func TestAFunctionsRetryOutlastsItsRunnerAndKeepsItsInput(t *testing.T) {
 	}
 }
 
+func TestARetryAfterARestartHasItsTriggersVariables(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", command("echo $STAGE >>started; false"), retries(1, longDelay, `"env":{"STAGE":"test"}`))
+	w := s.run()
+	s.Do("POST "+j.path()+"/trigger", `{"env":{"STAGE":"live"}}`)
+	s.waitingRun(j)
+	w.stop()
+	w.startAfterDelay()
+	s.ended(j, 1)
+	want(t, "the values", w.read("started"), "live\nlive\n")
+}
+
 func TestACallThatAStopCutShortIsRetried(t *testing.T) {
 	s := newSite(t)
 	j, w := s.job("j", retries(1, 0), allow), s.run()
@@ -154,6 +166,21 @@ func TestARetryGoesOnAfterItsLockRanOutUnused(t *testing.T) {
 	w.write("go", "")
 	w.startAfterDelay()
 	want(t, "the summary", s.ended(j, 1)[0].Summary.Message, "exit status 0\nattempts: 2 of 2")
+}
+
+func TestAnAttemptPastTheRunsTimeEndsIfItsLockCannotBeRenewed(t *testing.T) {
+	s := newSite(t)
+	script := `test $KATA_ATTEMPT = 2 || exit 1; ` + untilGo
+	j := s.job("j", command(script), retries(1, longDelay), `"timeout_seconds":3600`)
+	w, network := s.runBehindNetwork(func(c *runner.Config) { c.LockSeconds = 2 })
+	j.trigger("1")
+	s.waitingRun(j)
+	w.stop()
+	s.Advance(3 * time.Hour)
+	w.startAfterDelay()
+	w.started(1)
+	network.drop(`"kind":"renew"`)
+	want(t, "the run", reason(s.ended(j, 1)[0]), proto.LockLostLine)
 }
 
 func TestAllAttemptsShareTheTokenBudgets(t *testing.T) {
