@@ -22,9 +22,9 @@ import (
 const (
 	formatName = "katacron-backup"
 	// A backup has the lowest version that can hold it: progress records came with the second, and machine codes
-	// with the third.
+	// and ping secrets with the third.
 	firstVersion, progressVersion, machineCodeVersion = 1, 2, 3
-	latestVersion                                     = machineCodeVersion
+	pingSecretVersion, latestVersion                  = machineCodeVersion, machineCodeVersion
 )
 
 type kind string

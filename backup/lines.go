@@ -81,6 +81,12 @@ func (s *source) lines() {
 			break
 		}
 	}
+	for secret := range s.v.PingSecrets() {
+		if s.wants(secret.ProjectUID) {
+			header.Version = pingSecretVersion
+			break
+		}
+	}
 	s.record(kindMeta, header)
 	if s.summary.Keys {
 		s.record(kindKey, file{s.opts.Key})

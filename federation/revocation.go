@@ -81,6 +81,9 @@ func (h *hub) applyHandedBack(tx *fold.Tx, lost []proto.UID) error {
 		if isToken {
 			name, wasKeptOut = fmt.Sprintf("token %s of %s", uid, token.Actor), tx.IsRecoveringHub()
 		}
+		if secret, ok := tx.PingSecret(uid); ok {
+			name, wasKeptOut = "the "+tx.DescribePingSecret(&secret), tx.IsRecoveringHub()
+		}
 		names = append(names, name)
 		if !wasKeptOut || h.servedFromCopy.Load() {
 			late = append(late, name)

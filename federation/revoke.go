@@ -9,18 +9,22 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// This file takes access away from tokens and spokes, together with the locks and leases that a spoke holds.
+// This file takes access away from tokens, ping URLs and spokes, together with the locks and leases that a spoke holds.
 
-// hasAccess reports whether a UID is that of a token or an enrollment which has not been revoked here.
+// hasAccess reports whether a UID is that of a token, a ping secret or an enrollment which has not been revoked here.
 func hasAccess(v *fold.View, uid proto.UID) bool {
 	if token, ok := v.Token(uid); ok {
 		return token.RevokedAt.IsZero()
+	}
+	if secret, ok := v.PingSecret(uid); ok {
+		return !secret.Revoked()
 	}
 	e, ok := v.Enrollment(uid)
 	return ok && !e.Revoked()
 }
 
-// RevokeAgain revokes those of the given tokens and enrollments that a restore has brought back, and returns them.
+// RevokeAgain revokes those of the given tokens, ping secrets and enrollments that a restore has brought back,
+// and returns them.
 func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error) {
 	for _, uid := range revoked {
 		if !hasAccess(tx.View, uid) {
@@ -30,6 +34,8 @@ func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error
 		if token, ok := tx.Token(uid); ok {
 			token.RevokedAt = tx.Now()
 			err = tx.Emit(fold.Draft{Type: proto.TokenRevoked, Actor: proto.SystemActor, Payload: &token})
+		} else if secret, ok := tx.PingSecret(uid); ok {
+			err = tx.RevokePingSecret(secret, proto.SystemActor)
 		} else {
 			e, _ := tx.Enrollment(uid)
 			actor := proto.SystemActor
@@ -51,7 +57,8 @@ func RevokeAgain(tx *fold.Tx, revoked []proto.UID) (again []proto.UID, err error
 func rememberIfUnknown(tx *fold.Tx, uid proto.UID) {
 	_, isToken := tx.Token(uid)
 	_, isEnrollment := tx.Enrollment(uid)
-	if !isToken && !isEnrollment && !isRevokedUnknown(tx.View, uid) {
+	_, isPingSecret := tx.PingSecret(uid)
+	if !isToken && !isEnrollment && !isPingSecret && !isRevokedUnknown(tx.View, uid) {
 		holdRevocations(tx, proto.UID{}, []revocation{{UID: uid}})
 	}
 }

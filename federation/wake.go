@@ -31,7 +31,7 @@ func (r *responder) noteChange(change fold.Change) {
 		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, runBy: change.Recipient})
 	case change.Type.AboutMachine():
 		r.queueWake(wakeReason{project: change.Project, origin: change.Origin, onlyFor: change.Recipient})
-	case change.Type == proto.FederationRevoked || change.Type == proto.TokenRevoked:
+	case change.Type.Revokes():
 		r.queueWake(wakeReason{revocation: true})
 	case change.Type == proto.FederationReleased && change.Recipient != "":
 		// The spoke that wrote the event has taken it out of its own log, and needs it again.

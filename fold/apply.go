@@ -54,6 +54,8 @@ func subject(c *proto.Content, payload proto.Payload) proto.UID {
 		return p.UID
 	case *proto.TokenDocument:
 		return p.ID
+	case *proto.PingSecret:
+		return p.ID
 	case *proto.Enrollment:
 		return p.UID
 	default:
@@ -100,6 +102,8 @@ func recipientOf(c *proto.Content, payload proto.Payload) string {
 func privateEventProject(payload proto.Payload) proto.UID {
 	switch p := payload.(type) {
 	case *proto.TokenDocument:
+		return p.ProjectUID
+	case *proto.PingSecret:
 		return p.ProjectUID
 	case *proto.Enrollment:
 		return p.ProjectUID
@@ -170,6 +174,8 @@ func (t *Tx) apply(e *decodedEvent) Change {
 	// Private events have one writer, so the last in the log is the latest.
 	case *proto.TokenDocument:
 		tokensTable.Put(t.tx, p.ID[:], p)
+	case *proto.PingSecret:
+		t.applyPingSecret(p)
 	case *proto.Enrollment:
 		t.applyEnrollment(p)
 	case *proto.Binding:

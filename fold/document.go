@@ -93,6 +93,9 @@ func definitionKeys[D proto.Definition](project proto.UID, d *proto.Document[D])
 			keys = append(keys, byParent.key(project, parent[:], d.UID[:]))
 		}
 	}
+	if job, ok := any(d).(*proto.Document[proto.JobDefinition]); ok && !d.Deleted() {
+		keys = append(keys, pingKeys(project, job)...)
+	}
 	return keys
 }
 

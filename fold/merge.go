@@ -20,6 +20,9 @@ func (t *Tx) Merge(source, target proto.UID, actor string) error {
 	}); err != nil {
 		return err
 	}
+	if err := t.movePingSecrets(source, target, actor); err != nil {
+		return err
+	}
 	return t.moveProject(source, target)
 }
 

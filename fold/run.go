@@ -25,6 +25,9 @@ func runKeys(project proto.UID, row pointer, run *proto.RunDocument) [][]byte {
 	if !run.JobUID.IsZero() {
 		keys = append(keys, pair(project, run.JobUID, place...))
 	}
+	if hasRID(run) {
+		keys = append(keys, pair(project, ridList(run.JobUID, run.OccurrenceKey), place...))
+	}
 	return keys
 }
 

@@ -81,7 +81,7 @@ var sideTables = map[string]sideTable{
 	"retention.cursors":   {"how far the log holds nothing to prune", leftOut, startsAgain, replicated},
 	"retention.holds":     {"what pruning waits for, after a restore or a jump", leftOut, startsNow, replicated},
 
-	"output.ends": {"the ends of the output of runs that failed", leftOut, startsNow, replicated},
+	"output.ends": {"the ends of failed runs' output, and the bodies of pings", leftOut, startsNow, replicated},
 
 	"cluster.commit":   {"the number of the last commit, which the log keeps", leftOut, ofOneCluster, memberOnly},
 	"cluster.members":  {"the daemons that form the hub", leftOut, ofOneCluster, replicated},

@@ -32,6 +32,8 @@ var (
 	quarantineTable = table.Named[QuarantineEntry]("fold.quarantine")
 	// token -> proto.TokenDocument
 	tokensTable = table.Named[proto.TokenDocument]("fold.tokens")
+	// ping URL or key -> proto.PingSecret
+	pingSecretsTable = table.Named[proto.PingSecret]("fold.ping_secrets")
 	// project or zero, hash of job pattern and machine -> proto.Silence
 	silencesTable = table.Named[proto.Silence]("fold.silences")
 	// project, machine -> machineRow
@@ -48,7 +50,7 @@ var (
 	// The run comes first, so that one lookup finds a UID in any project.
 	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true}
 
-	// project, job or zero, created, run
+	// project, job or zero or ridList, created, run
 	runListsTable = eventlog.Table{Name: "fold.run_lists", Ascending: true}
 	// project, kind, uid -> pointer
 	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}
@@ -86,7 +88,7 @@ var projectTables = []eventlog.Table{
 var projections = append([]eventlog.Table{
 	projectsTable.Table, projectNamesTable, bindingsTable.Table, enrollmentsTable.Table, quarantineTable.Table,
 	tokensTable.Table, silencesTable.Table, droppedTable.Table, runsTable, machinesTable.Table, machineSumsTable,
-	privateIndexTable, audiencesTable,
+	privateIndexTable, audiencesTable, pingSecretsTable.Table,
 }, projectTables...)
 
 // index names one of the sorted sets in indexTable. Every key ends in the UID it leads to.
@@ -97,6 +99,8 @@ const (
 	byWorkflow    index = 'w' // workflow, live job
 	byUpstream    index = 'W' // job, live job that comes after it
 	byTimedPause  index = 'T' // live job whose pause ends by itself
+	bySlug        index = 'g' // hash of slug, live external job
+	byPingAuthor  index = 'P' // live job that a ping has created
 	byParent      index = 'p' // parent, native job; deleted ones too
 	byState       index = 's' // parent or zero, state, the issue's listKey
 	byShortID     index = 'i' // the issue's ULID as text, reversed, issue
@@ -128,6 +132,9 @@ const (
 
 	quarantinedBySpoke index = 'q' // hash of spoke's name, event
 	heldByArrival      index = 'h' // idKey of the private event that holds it, event
+
+	pingsByHash index = 'p' // under no project: hash of secret, live ping URL or key
+	pingsByJob  index = 'j' // job or zero, live ping URL or key
 )
 
 func (i index) key(project proto.UID, parts ...[]byte) []byte {

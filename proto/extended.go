@@ -191,6 +191,9 @@ func (d JobDefinition) needsFleet() bool {
 	if d.Runner.Retries != 0 || d.Trigger.After != nil || !d.PausedUntil.IsZero() {
 		return true
 	}
+	if d.OnlyReports() || d.Period() != 0 {
+		return true
+	}
 	return d.Runner.TakeoverSeconds != 0 || d.Runner.Detach || d.Runner.Target != "" || !isASCII(d.CheckoutKey)
 }
 

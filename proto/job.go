@@ -125,6 +125,8 @@ func (d JobDefinition) checkShape() error {
 		d.validateRunner(),
 		d.Monitor.validate(),
 		refused("definition.monitor", monitorsNoRuns, "on a job that the daemon delivers itself, which has no runs"),
+		refused("definition.monitor.period_seconds", d.Period() != 0 && d.Placement() != PlaceExternal,
+			"on a job that runners take, whose schedule says when a run is expected"),
 		checkEncodedSize("definition", d, MaxDefinitionBytes),
 	)
 }
@@ -134,7 +136,8 @@ func (d JobDefinition) validateAction() error {
 	switch a.Kind {
 	case ActionExecute:
 		const context = "on an execute job"
-		if countTrue(!blank(a.Prompt), !a.WorkflowUID.IsZero(), !blank(a.Command), a.Function != nil) != 1 {
+		works := countTrue(!blank(a.Prompt), !a.WorkflowUID.IsZero(), !blank(a.Command), a.Function != nil)
+		if works > 1 || works == 0 && d.Runner.Placement != PlaceExternal {
 			return invalid("definition.action",
 				"needs exactly one of a non-blank prompt, a workflow_uid, a command and a function")
 		}

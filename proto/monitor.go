@@ -13,6 +13,9 @@ type Monitor struct {
 	Failures int64 `json:"failures,omitzero"`
 	// Notify is the inbox address to ask; the default is the job's author.
 	Notify string `json:"notify,omitzero"`
+	// PeriodSeconds expects a run of an external job to end within this time of the last one's end, plus
+	// LateAfterSeconds. It needs FeatureFleet.
+	PeriodSeconds int64 `json:"period_seconds,omitzero"`
 }
 
 // MaxMonitorFailures is the longest streak that a monitor can wait for.
@@ -25,6 +28,7 @@ func (m *Monitor) validate() error {
 	}
 	return cmp.Or(
 		checkRange(path+"late_after_seconds", m.LateAfterSeconds, 0, maxSeconds/2),
+		checkRange(path+"period_seconds", m.PeriodSeconds, 0, maxSeconds/2),
 		checkRange(path+"failures", m.Failures, 0, MaxMonitorFailures),
 		CheckAddress(path+"notify", cmp.Or(m.Notify, "author")),
 	)

@@ -74,11 +74,19 @@ const (
 	FederationReleased    EventType = "federation.released"
 	FederationDropped     EventType = "federation.dropped"
 	AlertsSilenced        EventType = "alerts.silenced"
+	PingSecretIssued      EventType = "ping.secret_issued"  //nolint:gosec // a name
+	PingSecretRevoked     EventType = "ping.secret_revoked" //nolint:gosec // a name
 )
 
 // Private reports whether events of this type stay on the daemon that wrote them.
 func (t EventType) Private() bool {
-	return strings.HasPrefix(string(t), "token.") || strings.HasPrefix(string(t), "federation.") || t == AlertsSilenced
+	return strings.HasPrefix(string(t), "token.") || strings.HasPrefix(string(t), "federation.") ||
+		strings.HasPrefix(string(t), "ping.") || t == AlertsSilenced
+}
+
+// Revokes reports whether events of this type take access away, which a restore must not give back.
+func (t EventType) Revokes() bool {
+	return t == TokenRevoked || t == FederationRevoked || t == PingSecretRevoked
 }
 
 // AboutMachine reports whether events of this type go up to the hub, and down only to the machine
@@ -162,6 +170,8 @@ func emptyPayload(t EventType) Payload {
 		return new(RecurrenceDocument)
 	case TokenCreated, TokenRevoked:
 		return new(TokenDocument)
+	case PingSecretIssued, PingSecretRevoked:
+		return new(PingSecret)
 	case FederationQuarantined:
 		return new(Quarantined)
 	case FederationReleased:

@@ -35,8 +35,8 @@ type trouble struct {
 	listed bool
 	// noMore says that the job will not run again by itself.
 	noMore bool
-	// holdsLock, needsRepair and mayGoOn are as in a health.Problem.
-	holdsLock, needsRepair, mayGoOn bool
+	// These are as in a health.Problem.
+	holdsLock, needsRepair, mayGoOn, pinged bool
 
 	since time.Time
 	// raiseAt is when it may open an alert. Until then it only keeps one open.
@@ -220,6 +220,7 @@ func (g *grouping) troubleOf(job *jobReport, p *problem) trouble {
 		holdsLock:   p.HoldsLock,
 		needsRepair: p.NeedsRepair,
 		mayGoOn:     p.MayGoOn,
+		pinged:      p.Pinged,
 		since:       p.Since,
 		raiseAt:     instant.Latest(p.SureAt, g.waitForReport(job, p), g.waitForOtherRuns(job, p)),
 		renewedAt:   p.WellAt,

@@ -349,7 +349,7 @@ func command(r *Record, f family, first *trouble) []string {
 		return []string{"cron", "job", "list"}
 	case first.noMore:
 		return []string{"cron", "job", "trigger", job}
-	case !first.run.IsZero() && r.Cause == proto.AlertFailing && !first.job.external:
+	case !first.run.IsZero() && r.Cause == proto.AlertFailing && (!first.job.external || first.pinged):
 		return []string{"cron", "run", "logs", first.run.String()}
 	case !first.run.IsZero():
 		return []string{"cron", "run", "show", first.run.String()}

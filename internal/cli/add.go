@@ -58,7 +58,9 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		"[-- COMMAND...]"
 	cmd := a.command(use, "Create a job without a file", 1, math.MaxInt, run)
 	cmd.Long = "Create a job without a file. One argument after -- is a shell command as it stands;\n" +
-		"several are quoted, so that each stays one argument. `kata up` or `kata runner` runs the job."
+		"several are quoted, so that each stays one argument. `kata up` or `kata runner` runs the job.\n\n" +
+		"A job with --placement external or --period is run by something else, and needs neither a command\n" +
+		"nor a schedule. `kata cron job ping-url` prints the URL at which its runs are reported."
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.cron, "cron", "", "due when this expression says")
@@ -98,6 +100,13 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	return cmd
 }
 
+func (f *jobFlags) placementOrImplied() proto.Placement {
+	if f.placement == "" && f.monitor.period != 0 {
+		return proto.PlaceExternal
+	}
+	return proto.Placement(strings.ToLower(f.placement))
+}
+
 func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	count := func(flags ...string) int {
 		return len(slices.DeleteFunc(flags, func(name string) bool { return !a.given(name) }))
@@ -107,13 +116,17 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	if f.manual {
 		triggers++
 	}
+	isExternal := f.placementOrImplied() == proto.PlaceExternal
 	switch dash := a.cmd.ArgsLenAtDash(); {
 	case dash != 1 && (dash >= 0 || len(args) > 1):
 		return usage("the job's name is the one argument before --, and its command comes after").
 			WithHint("quote a name or an expression that holds spaces")
-	case triggers != 1:
+	case a.given("period") && (!isExternal || actions > 0 && f.placement == ""):
+		return usage("--period is for a job that something else runs, and goes with --placement external").
+			WithHint("to have a runner run it at an interval, use --every")
+	case triggers > 1 || triggers == 0 && !isExternal:
 		return usage("say when the job is due with exactly one of --cron, --every, --at, --after and --manual")
-	case actions != 1:
+	case actions > 1 || actions == 0 && !isExternal:
 		return usage("say what the job does with exactly one of " +
 			"a command after --, --prompt, --workflow and --function")
 	case a.given("after-outcome") && !a.given("after"):
@@ -141,7 +154,10 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 		Action:  proto.Action{Kind: proto.ActionExecute, Prompt: f.prompt, Command: shellCommand(command)},
 		Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure},
 		Overlap: proto.Overlap(strings.ToLower(f.overlap)), Catchup: schedule.Catchup(strings.ToLower(f.catchup)),
-		Runner: proto.RunnerOptions{Agent: f.agent, Placement: proto.Placement(strings.ToLower(f.placement))},
+		Runner: proto.RunnerOptions{Agent: f.agent, Placement: f.placementOrImplied()},
+	}
+	if len(command) == 1 && command[0] == "" {
+		return nil, invalid("the command is blank")
 	}
 	d.Runner.Detach, d.Runner.Target = f.detach, proto.Target(f.on)
 	if !a.given("catchup") {
@@ -246,6 +262,7 @@ var asFlags = strings.NewReplacer(
 	"in secret_refs", "in --secret",
 	"definition.runner.env.", "--env ",
 	"definition.runner.", "--",
+	"definition.monitor.period_seconds", "--period",
 	"definition.overlap", "--overlap",
 	"definition.catchup", "--catchup",
 )
@@ -318,6 +335,8 @@ func drawAdded(p page, saved *proto.JobResponse) {
 		p.line("It is paused; `%s` resumes it.", how("resume"))
 	case d.Trigger.After != nil:
 		p.line("It is due %s, on %s. Runs that have ended by now do not count.", d.Trigger, d.Trigger.After.Wanted())
+	case !due && d.Period() > 0:
+		p.line("It is late unless a run is reported every %s, starting now.", d.Period())
 	case !due && d.Placement() == proto.PlaceExternal:
 	case !due:
 		p.line("It is due only when you run `%s`.", how("trigger"))
@@ -332,6 +351,7 @@ func drawAdded(p page, saved *proto.JobResponse) {
 	}
 	if d.Placement() == proto.PlaceExternal {
 		p.line("No runner takes an external job; whatever runs it reports with `kata cron run observe`.")
+		p.line("For a machine that has only curl, `%s` prints a URL to ping.", how("ping-url"))
 		return
 	}
 	if saved.MatchingMachines != nil {

@@ -32,6 +32,12 @@ func drawStatus(p page, s *proto.JobStatus) {
 	p.field("Job", s.Job.Name+" ("+s.Job.UID.String()+")")
 	p.field("Definition", jobSummary(s.Job.Definition))
 	p.field("Target", string(s.Job.Definition.Runner.Target))
+	if period := s.Job.Definition.Period(); period > 0 {
+		p.field("Period", period)
+	}
+	if s.Job.Definition.Placement() == proto.PlaceExternal && !s.Job.Deleted() {
+		p.field("Pings", "`"+shellCommand([]string{"kata", "cron", "job", "ping-url", s.Job.Name})+"` prints its URL")
+	}
 	if s.Native {
 		drawDelivery(p, s)
 	}
@@ -96,6 +102,9 @@ func drawJobs(p page, jobs []proto.Job) {
 		summary := jobSummary(job.Definition)
 		if target := job.Definition.Runner.Target; target != "" {
 			summary += ", on " + string(target)
+		}
+		if period := job.Definition.Period(); period > 0 {
+			summary += ", expected every " + period.String()
 		}
 		return []any{job.Name, state, health.LastOutcome, health.NextAt, summary, job.UID}
 	})

@@ -12,16 +12,17 @@ import (
 
 // monitorFlags holds the flags that describe a job's monitor.
 type monitorFlags struct {
-	on        bool
-	lateAfter time.Duration
-	failures  int64
-	notify    string
+	on                bool
+	period, lateAfter time.Duration
+	failures          int64
+	notify            string
 }
 
 func (f *monitorFlags) register(flags *pflag.FlagSet) {
-	flags.BoolVar(&f.on, "monitor", false, "raise an alert when it is late, stuck or failing; the next three imply it")
+	flags.BoolVar(&f.on, "monitor", false, "raise an alert when it is late, stuck or failing; the next four imply it")
+	periodVar(flags, &f.period, "period", 0, "expect a ping of an external job within this time of the last one")
 	periodVar(flags, &f.lateAfter, "late-after", 0,
-		"how long after an occurrence its run may be reported (default 5m)")
+		"how long after an occurrence, or after the period, its run may be reported (default 5m)")
 	flags.Int64Var(&f.failures, "failures", 0, "how many failures in a row raise the alert (default 1)")
 	flags.StringVar(&f.notify, "notify", "", "the inbox address that an alert asks (default you)")
 }
@@ -30,6 +31,8 @@ func (f *monitorFlags) monitor(a *app) (*proto.Monitor, error) {
 	switch {
 	case a.given("late-after") && (f.lateAfter < time.Second || f.lateAfter%time.Second != 0):
 		return nil, invalid("--late-after: must be a positive whole number of seconds, not %s", f.lateAfter)
+	case a.given("period") && (f.period < time.Second || f.period%time.Second != 0):
+		return nil, invalid("--period: must be a positive whole number of seconds, not %s", f.period)
 	case a.given("failures") && f.failures < 1:
 		return nil, invalid("--failures: must be 1 or more, not %d", f.failures)
 	case *f == monitorFlags{}:
@@ -37,6 +40,7 @@ func (f *monitorFlags) monitor(a *app) (*proto.Monitor, error) {
 	default:
 		return &proto.Monitor{
 			LateAfterSeconds: int64(f.lateAfter / time.Second),
+			PeriodSeconds:    int64(f.period / time.Second),
 			Failures:         f.failures,
 			Notify:           f.notify,
 		}, nil

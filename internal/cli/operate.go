@@ -30,7 +30,7 @@ func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
 
 	status := func(p client.Project, uid proto.UID) error { return showStatus(jobs, p, uid) }
-	return slices.Concat(pauseCommands(jobs), triggerCommands(jobs), []*cobra.Command{
+	return slices.Concat(pauseCommands(jobs), triggerCommands(jobs), pingCommands(jobs), []*cobra.Command{
 		jobs.on("status", "Say how a job is doing, and when it is due", status),
 		repair, skipsCommand(jobs), retireCommand(jobs),
 	})

@@ -133,6 +133,13 @@ func drawRestored(p page, r *home.Restored) {
 			return []any{t.ID, t.Actor, t.Role, t.ExpiresAt}
 		})
 	}
+	if len(r.PingSecrets) > 0 {
+		p.line("")
+		p.line("These work again, as far as is known here. If you rotated one after the backup, rotate it again.")
+		for _, name := range r.PingSecrets {
+			p.line("    the %s", name)
+		}
+	}
 	members := func(all []home.Member, intro string) {
 		if len(all) > 0 {
 			p.line("")

@@ -21,6 +21,7 @@ import (
 	"github.com/katacron/katacron/internal/daemon/cluster"
 	"github.com/katacron/katacron/internal/daemon/console"
 	"github.com/katacron/katacron/internal/daemon/metrics"
+	"github.com/katacron/katacron/internal/daemon/ping"
 	"github.com/katacron/katacron/internal/dispatch"
 )
 
@@ -144,7 +145,9 @@ func (h *hub) start(ctx context.Context) (err error) {
 	})
 	console := console.New(console.Options{Store: store, OwnerToken: h.token, Timezone: opts.Timezone, Health: rule})
 	opts.ConsoleLink = console.Link
-	h.handler = console.Handler(api.New(opts))
+	opts.Pings = ping.Issuer{DaemonKey: secret[:]}
+	pings := ping.Options{Store: store, Logger: cfg.Logger.Named("ping"), CheckSpokesSupport: node.CheckSpokesSupport}
+	h.handler = ping.Handler(pings, console.Handler(api.New(opts)))
 
 	var working sync.WaitGroup
 	h.atClose(working.Wait)

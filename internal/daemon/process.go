@@ -15,6 +15,7 @@ import (
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
 	"github.com/katacron/katacron/internal/daemon/metrics"
+	"github.com/katacron/katacron/internal/daemon/ping"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -160,6 +161,7 @@ func (p *process) stop() (err error) {
 }
 
 func (p *process) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	r = ping.AsWrite(r)
 	for {
 		if h := p.lone.Load(); h != nil && h.TryServe(w, r) {
 			return

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -98,10 +97,9 @@ func (l *revocationLists) syncWith(ctx context.Context, list place.Place) error 
 }
 
 func (l *revocationLists) chore() agenda.Chore {
-	wakers := []proto.EventType{proto.TokenRevoked, proto.FederationRevoked, proto.FederationBound}
 	return agenda.Chore{
 		Name:   "revocations",
-		WakeOn: func(change fold.Change) bool { return slices.Contains(wakers, change.Type) },
+		WakeOn: func(change fold.Change) bool { return change.Type.Revokes() || change.Type == proto.FederationBound },
 		Run: func(ctx context.Context) (time.Duration, error) {
 			err := l.sync(ctx)
 			l.mu.Lock()

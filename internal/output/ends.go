@@ -47,6 +47,10 @@ type keptEnd struct {
 	// Bytes is what the end counts as, and Arrival its place among all.
 	Bytes   int64  `json:"bytes"`
 	Arrival uint64 `json:"arrival"`
+	// PingedJob is set if it holds the bodies of that job's pings. Held says that they wait for a run, which Run only
+	// stands for.
+	PingedJob proto.UID `json:"pinged_job,omitzero"`
+	Held      bool      `json:"held,omitzero"`
 }
 
 type groupRow struct {
@@ -78,6 +82,9 @@ type bound struct {
 
 // bounds returns the narrowest first, so that a machine's own ends make room before those of others do.
 func (e *keptEnd) bounds() []bound {
+	if !e.PingedJob.IsZero() {
+		return e.pingedBounds()
+	}
 	return []bound{
 		{groupOf("machine", e.Project, e.Machine), maxMachineBytes},
 		{endsOfActor(e.Project, e.Machine.Actor), maxActorBytes},
@@ -150,7 +157,8 @@ func keep(tx *fold.Tx, project proto.UID, actor string, end *proto.OutputEnd) er
 }
 
 func (e *keptEnd) add(tx table.Tx, text []byte, unsent bool) {
-	all, _ := groupsTable.Get(tx, everyEnd.key(groupRows))
+	bounds := e.bounds()
+	all, _ := groupsTable.Get(tx, bounds[len(bounds)-1].group.key(groupRows))
 	e.Bytes, e.Arrival = max(int64(len(text)), leastEndBytes), all.LastArrival+1
 	key := endKey(e.Project, e.Run)
 	endsTable.Put(tx, key, e)
@@ -160,12 +168,12 @@ func (e *keptEnd) add(tx table.Tx, text []byte, unsent bool) {
 	if unsent {
 		tx.Put(keptTable, e.orderKey(unsentEnds(e.Project)), key)
 	}
-	for _, b := range e.bounds() {
+	for _, b := range bounds {
 		row, _ := groupsTable.Get(tx, b.group.key(groupRows))
 		groupsTable.Put(tx, b.group.key(groupRows), &groupRow{Bytes: row.Bytes + e.Bytes, LastArrival: e.Arrival})
 		tx.Put(keptTable, e.orderKey(b.group), key)
 	}
-	for _, b := range e.bounds() {
+	for _, b := range bounds {
 		b.enforce(tx)
 	}
 }

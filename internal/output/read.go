@@ -38,13 +38,20 @@ func (s *source) name() string {
 }
 
 // Read returns a piece of a run's output: from its machine or else, if the run has failed, from the end that is kept.
+// The output of a pinged run is all kept here.
 func (r *Relay) Read(ctx context.Context, q Query) (out proto.OutputResponse, err error) {
 	var from source
 	if err := r.store.View(func(v *fold.View) error {
+		if q.Run.IsPinged() {
+			return checkIsOwn(v, q.Project, &q.Run)
+		}
 		from = r.sourceOf(v, q.Project, &q.Run)
 		return cmp.Or(checkHasLog(v, &q.Run), checkIsOwn(v, q.Project, &q.Run))
 	}); err != nil {
 		return out, err
+	}
+	if q.Run.IsPinged() {
+		return r.readPinged(ctx, &q)
 	}
 	cause := from.outOfReach
 	if cause == nil {
@@ -82,14 +89,18 @@ func (r *Relay) readKeptEnd(q *Query, cause *proto.Error) (out proto.OutputRespo
 		if !ok {
 			return withoutKeptEnd(cause, q.Run.Status)
 		}
-		size := end.Offset + int64(len(end.Data))
-		offset := max(q.Offset, end.Offset)
-		data := end.Data[min(offset, size)-end.Offset:]
-		out.OutputPiece = proto.OutputPiece{Offset: offset, Data: data, Size: size, Ended: true}
-		out.KeptBecause = cause
+		out.OutputPiece = pieceOf(&end, q.Offset)
+		out.Ended, out.KeptBecause = true, cause
 		return nil
 	})
 	return out, err
+}
+
+// pieceOf returns what an end has from an offset on.
+func pieceOf(end *proto.OutputEnd, offset int64) proto.OutputPiece {
+	size := end.Offset + int64(len(end.Data))
+	offset = max(offset, end.Offset)
+	return proto.OutputPiece{Offset: offset, Data: end.Data[min(offset, size)-end.Offset:], Size: size}
 }
 
 func withoutKeptEnd(cause *proto.Error, status proto.RunStatus) error {

@@ -2,7 +2,7 @@
 //
 // Nothing dials a machine. A request for a piece of a log waits here until the runner takes it over its own
 // connection, or the runner's spoke does with a sync. The answer comes back the same way, and is never stored.
-// Only the ends of failed runs' output are, in side tables.
+// Only the ends of failed runs' output are, in side tables, and so are the bodies of pings.
 //
 // Requests never travel from a spoke to its hub, so a machine has no way to ask for another's output.
 package output

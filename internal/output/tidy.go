@@ -22,6 +22,10 @@ const (
 
 // isObsolete reports whether an end's run is gone, or its machine has stopped sharing output.
 func (e *keptEnd) isObsolete(v *fold.View) bool {
+	if e.Held {
+		job, exists := fold.Definition[proto.JobDefinition](v, e.Project, e.PingedJob)
+		return !exists || job.Deleted()
+	}
 	_, exists := v.Run(e.Project, e.Run)
 	m, _ := v.Machine(e.Project, e.Machine)
 	return !exists || keepsOutputToItself(m)
@@ -41,6 +45,9 @@ func (r *Relay) Tidy() agenda.Chore {
 			mu.Lock()
 			defer mu.Unlock()
 			changed[endsOfActor(change.Project, change.Recipient)] = true
+			if change.Recipient == proto.PingActor {
+				changed[pingedIn(change.Project)] = true
+			}
 			return true
 		},
 		Run: func(ctx context.Context) (time.Duration, error) {
@@ -49,7 +56,7 @@ func (r *Relay) Tidy() agenda.Chore {
 			changed = map[group]bool{}
 			mu.Unlock()
 			if time.Since(tidiedAll) >= tidyAllEvery {
-				groups, tidiedAll = map[group]bool{everyEnd: true}, time.Now()
+				groups, tidiedAll = map[group]bool{everyEnd: true, everyPinged: true}, time.Now()
 			}
 			if err := r.removeObsolete(ctx, groups); err != nil {
 				tidiedAll = time.Time{}

@@ -51,6 +51,8 @@ type Problem struct {
 	HoldsLock bool
 	// MayGoOn says that nothing is known of Run but that its runner is silent.
 	MayGoOn bool
+	// Pinged says that it is of the runs that pings report, which are on no machine that the daemon knows.
+	Pinged bool
 	// NeedsRepair says that a native job is held until its progress is repaired.
 	NeedsRepair bool
 	// Missed is the occurrence that a late job has not run. NoMore says that no later one will make up for it,
@@ -234,6 +236,7 @@ func (a *Assessment) Reconsider(of *Finding, from time.Time) Finding {
 		f = a.findNative()
 	} else {
 		a.findProblems(&f, from)
+		detachFromPings(f.Problems)
 	}
 	f.RecheckAt, f.severity, f.lastEndedAt = a.RecheckAt, severity(a.stateOf(&f)), f.Status.LastEnded().At
 	a.recheckAt(others)
@@ -271,6 +274,7 @@ func (a *Assessment) findProblems(f *Finding, from time.Time) {
 		add(new(a.lacksZone(f, zone)))
 	}
 	late := a.late(f, instant.Latest(from, f.Since))
+	late = cmp.Or(late, a.overduePeriod(f, instant.Latest(from, f.Since)))
 	if f.withoutMachines {
 		add(late)
 		return

@@ -172,11 +172,14 @@ func (a *Assessment) TookItsTurn(f *Finding) (machine proto.Machine, until time.
 }
 
 func (a *Assessment) stuck(f *Finding) *Problem {
+	if a.expectsEnd(f) {
+		return a.unended(f)
+	}
 	oldest := a.oldestRunning(f)
 	if oldest.IsZero() {
 		return nil
 	}
-	deadline := oldest.StartedAt.Add(a.timeout()).Add(min(a.lateAfter(), stuckMargin))
+	deadline := oldest.StartedAt.Add(a.timeout()).Add(a.marginAfterTimeout())
 	limit := "the job's timeout is " + a.timeout().String()
 	if a.timeout() == 0 {
 		// Without a timeout a run may take its time, but it must not keep the job from running for ever.
@@ -194,17 +197,24 @@ func (a *Assessment) stuck(f *Finding) *Problem {
 	if !a.passed(deadline) {
 		return nil
 	}
+	detail := fmt.Sprintf("Run %[1]s has been running%[2]s since %[3]s, and %[4]s. "+
+		"If it is over, its actor can say so with `kata cron run observe %[1]s --job %[5]s --status unknown`.",
+		oldest.UID, a.on(oldest.Machine), stamp(oldest.StartedAt), limit, a.job.UID)
+	return a.stuckSince(oldest, deadline, detail)
+}
+
+func (a *Assessment) marginAfterTimeout() time.Duration { return min(a.lateAfter(), stuckMargin) }
+
+func (a *Assessment) stuckSince(run fold.Entry, deadline time.Time, detail string) *Problem {
 	problem := &Problem{
-		State: proto.HealthStuck,
-		Detail: fmt.Sprintf("Run %[1]s has been running%[2]s since %[3]s, and %[4]s. "+
-			"If it is over, its actor can say so with `kata cron run observe %[1]s --job %[5]s --status unknown`.",
-			oldest.UID, a.on(oldest.Machine), stamp(oldest.StartedAt), limit, a.job.UID),
+		State:   proto.HealthStuck,
+		Detail:  detail,
 		Since:   deadline,
-		WellAt:  oldest.StartedAt,
-		Machine: oldest.Machine,
-		Run:     oldest.UID,
+		WellAt:  run.StartedAt,
+		Machine: run.Machine,
+		Run:     run.UID,
 	}
-	a.awaitReport(problem, oldest.StartedAt)
+	a.awaitReport(problem, run.StartedAt)
 	return problem
 }
 
@@ -216,6 +226,11 @@ func (a *Assessment) oldestRunning(f *Finding) (oldest fold.Entry) {
 		}
 		return oldest
 	}
+	return a.oldestNotOver(f)
+}
+
+// oldestNotOver returns the oldest run that may still be going on, or zero.
+func (a *Assessment) oldestNotOver(f *Finding) (oldest fold.Entry) {
 	// Where runs cannot overlap, a later success shows that a run is over, whatever it says.
 	var over fold.Entry
 	if a.forbidsOverlap() {

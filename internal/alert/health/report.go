@@ -90,6 +90,9 @@ func (a *Assessment) Health(maxMachines int) proto.Health {
 		MachineCount: len(a.machines),
 		NoMachine:    a.shortage().detail != "",
 	}
+	if due := worst.Expected; a.job.Definition.Period() > 0 && due.After(a.view.Now()) {
+		health.NextAt = instant.Earliest(health.NextAt, due)
+	}
 	lastEnded, troubled := worst.Status.LastEnded(), 0
 	for i := range a.Findings {
 		f := &a.Findings[i]
@@ -224,9 +227,9 @@ func (a *Assessment) detailOf(f *Finding) string {
 	return detail + "."
 }
 
-// on returns the words that say where something happened, or none for the job as a whole.
+// on returns the words that say where something happened, or none for the job as a whole and for pings.
 func (a *Assessment) on(machine proto.Machine) string {
-	if machine == (proto.Machine{}) {
+	if machine == (proto.Machine{}) || machine == proto.PingMachine() {
 		return ""
 	}
 	return " on " + a.NameOf(machine)

@@ -19,6 +19,7 @@ import (
 	"github.com/katacron/katacron/internal/alert/notify"
 	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/daemon/httplimit"
+	"github.com/katacron/katacron/internal/daemon/ping"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -30,6 +31,7 @@ type Options struct {
 	OwnAlerts  *alert.Own
 	Notifier   *notify.Notifier
 	Output     OutputOptions
+	Pings      ping.Issuer
 	Cluster    Cluster
 	Logger     hclog.Logger
 	OwnerToken string
@@ -79,6 +81,7 @@ func New(opts Options) http.Handler {
 		s.machineRoutes()
 		s.machineCodeRoutes()
 		s.outputRoutes()
+		s.pingRoutes()
 		s.issueRoutes()
 		s.recurrenceRoutes()
 		s.feedRoutes()

@@ -28,7 +28,7 @@ type Restored struct {
 	// Config is where the backup's settings were written.
 	Config string `json:"config,omitzero"`
 
-	// RevokedAgain holds the tokens and enrollments that were revoked after the backup, and still are.
+	// RevokedAgain holds the tokens, ping secrets and enrollments that were revoked after the backup, and still are.
 	RevokedAgain []proto.UID `json:"revoked_again,omitempty"`
 	// RevocationsUnread says why a list of revocations could not be read, if one could not.
 	RevocationsUnread string `json:"revocations_unread,omitzero"`
@@ -36,6 +36,8 @@ type Restored struct {
 	Tokens        []proto.Token `json:"tokens"`
 	Spokes        []Member      `json:"spokes"`
 	VoidedInvites []Member      `json:"voided_invites"`
+	// PingSecrets names the ping URLs and keys that work again, in the same way.
+	PingSecrets []string `json:"ping_secrets,omitempty"`
 	// Disabled names the projects that deliver nothing until they are enabled.
 	Disabled []string `json:"disabled_projects,omitempty"`
 	// Retaining names the projects whose pruning is held for now, and Removed those that the home no longer has.
@@ -116,6 +118,11 @@ func (r *Restored) finish(tx *fold.Tx, key string, merged bool, revoked []proto.
 		live := t.RevokedAt.IsZero() && (t.ExpiresAt.IsZero() || t.ExpiresAt.After(tx.Now()))
 		if live && (!merged || slices.Contains(projects, t.ProjectUID)) {
 			r.Tokens = append(r.Tokens, t.Token)
+		}
+	}
+	for secret := range tx.PingSecrets() {
+		if !secret.Revoked() && slices.Contains(projects, secret.ProjectUID) {
+			r.PingSecrets = append(r.PingSecrets, tx.DescribePingSecret(&secret))
 		}
 	}
 	return err
