@@ -26,7 +26,7 @@ import (
 // Released fixtures are never rewritten: they stand for the files that people have.
 // If one no longer opens, mend the code. A new format or event type gets a new directory:
 //
-//	go test ./backup -run Fixture -write-fixtures v4
+//	go test ./backup -run Fixture -write-fixtures v5
 var writeFixtures = flag.String("write-fixtures", "",
 	"write fixtures to this directory of testdata, which must not exist")
 
@@ -173,6 +173,36 @@ func TestFixtureOfEveryVersionOpensWhole(t *testing.T) {
 	}
 }
 
+// writeTriggersAndPings has a ping start a chain, and gives the other kinds of trigger too.
+func writeTriggersAndPings(t *testing.T, hub *daemontest.Daemon) {
+	add := func(name, rest string, args ...any) (uid, path string) {
+		const common = `"version":1,"kind":"job","enabled":true,"issue":{"kind":"on-failure"},` +
+			`"overlap":"forbid","catchup":"skip"`
+		uid = hub.Do("POST projects/p/cron/jobs", `{"name":"`+name+`","definition":{`+common+`,`+rest+`}}`, args...).
+			Text("job.uid")
+		return uid, "projects/p/cron/jobs/" + uid
+	}
+	const command = `"action":{"kind":"execute","command":"true"}`
+	upstream, pinged := add("pinged", `"trigger":{"kind":"manual"},"action":{"kind":"execute"},`+
+		`"runner":{"placement":"external"},"monitor":{"period_seconds":86400}`)
+	add("downstream", command+`,"trigger":{"kind":"after","after":{"job_uids":[%q]}}`, upstream)
+	_, daily := add("daily", command+`,"trigger":{"kind":"cron","cron":"0 3 * * *"},`+
+		`"runner":{"env":{"MODE":"quick"},"retries":2,"retry_delay_seconds":60}`)
+
+	hub.Do("POST projects/p/cron/ping-key", "")
+	hub.Do("POST "+pinged+"/ping-url", "")
+	url := hub.Do("POST "+pinged+"/ping-url/rotate", "").Text("url")
+	res, err := hub.HTTP.Get(url + "?rid=123e4567-e89b-12d3-a456-426614174000")
+	succeed(t, err)
+	succeed(t, res.Body.Close())
+	daemontest.Eventually(t, "the chain has fired", func() bool {
+		return strings.Contains(hub.Get("export").Body, string(proto.JobTriggeredAfter))
+	})
+	hub.Do("POST "+daily+"/trigger", `{"id":"full","env":{"MODE":"full"}}`)
+	hub.Do("POST "+daily+"/backfills", `{"from":"2020-01-01T00:00:00Z","to":"2020-01-03T00:00:00Z"}`)
+	hub.Do("POST "+daily+"/backfills/cancel", "{}")
+}
+
 func makeFixtures(t *testing.T, dir string) {
 	succeed(t, os.MkdirAll("testdata", 0o755), os.Mkdir(dir, 0o755))
 	hub, spoke := start(t, "p", "merged"), start(t)
@@ -236,6 +266,7 @@ func makeFixtures(t *testing.T, dir string) {
 	hub.Do("POST projects/p/cron/check-ins", `{"runner":`+takingAll+`}`, daemontest.UID())
 	hub.Do("POST projects/p/machines/own/tags", `{"set":{"role":"db"}}`)
 	hub.Do("POST projects/p/cron/jobs/"+job.Text("job.uid")+"/trigger", `{"id":"aimed","target":"role=db"}`)
+	writeTriggersAndPings(t, hub)
 	code := hub.Do("POST projects/p/machine-codes", `{"tags":{"role":"db"},"ephemeral_seconds":1}`).Text("code")
 	ephemeral := start(t)
 	ephemeral.Advance(hub.Now().Sub(ephemeral.Now()))
