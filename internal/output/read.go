@@ -141,7 +141,7 @@ func checkIsOwn(v *fold.View, project proto.UID, run *proto.Run) error {
 	if binding := v.Binding(project); binding.Role == proto.RoleSpoke && binding.Terms.Actor != run.Actor {
 		const message = "run %s is %s's, and a spoke shows the output of its own runs alone"
 		return proto.Errorf(proto.CodeForbidden, message, run.UID, run.Actor).
-			WithHint("ask the hub, with a token that has the write role there")
+			WithHint("ask the hub, with a token that has the operate role there")
 	}
 	return nil
 }
