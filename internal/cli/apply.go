@@ -36,7 +36,8 @@ func (a *app) applyCommand() *cobra.Command {
 	run := func([]string) error { return r.run(paths) }
 	cmd := a.command("apply -f FILE|DIR|-", "Make jobs and workflows match files", 0, 0, run)
 	cmd.Long = "Make jobs and workflows match request files, in JSON or YAML, and ScheduledFunction manifests.\n" +
-		"They are matched by name, and all are checked before the first is written."
+		"They are matched by name, and all are checked before the first is written.\n" +
+		"`kata cron export` writes such files from the jobs that a project has."
 	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil,
 		"a file, a directory tree of .json, .yaml and .yml files, or - for standard input; repeatable")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "show what would change, and write nothing")
@@ -124,25 +125,38 @@ func (r *applyRun) destinationOf(d *jobfile.Document) (*destination, error) {
 	}, err
 }
 
+// liveRecords reads a project's jobs and workflows.
+func (a *app) liveRecords(p client.Project) (jobfile.Target, error) {
+	jobs, jobsErr := p.Jobs(a.ctx, client.ListOptions{})
+	workflows, workflowsErr := p.Workflows(a.ctx, client.ListOptions{})
+	return jobfile.Target{Jobs: jobs.Jobs, Workflows: workflows.Workflows}, cmp.Or(jobsErr, workflowsErr)
+}
+
+// planFor looks up what else a plan needs to know of the project, and makes the plan.
+func (a *app) planFor(p client.Project, target jobfile.Target, documents []*jobfile.Document) (*jobfile.Plan, error) {
+	target.NewUID = func() proto.UID { return proto.NewUID(time.Now()) }
+	var err error
+	if slices.ContainsFunc(documents, (*jobfile.Document).TimedPause) {
+		if target.Now, err = a.daemonTime(); err != nil {
+			return nil, err
+		}
+	}
+	if target.ManualPauses, err = a.manualPauses(p, target.PausesToLookUp(documents)); err != nil {
+		return nil, err
+	}
+	return target.Plan(documents)
+}
+
 // plan works out a project's steps, and looks for whatever the daemon would refuse in them.
 func (r *applyRun) plan(to *destination) (err error) {
-	target := jobfile.Target{
-		Prune:  r.prune,
-		Resume: r.resume,
-		NewUID: func() proto.UID { return proto.NewUID(time.Now()) },
-	}
+	var target jobfile.Target
 	if !to.missing {
-		jobs, jobsErr := to.Jobs(r.ctx, client.ListOptions{})
-		workflows, workflowsErr := to.Workflows(r.ctx, client.ListOptions{})
-		if err := cmp.Or(jobsErr, workflowsErr); err != nil {
+		if target, err = r.liveRecords(to.Project); err != nil {
 			return err
 		}
-		target.Jobs, target.Workflows = jobs.Jobs, workflows.Workflows
 	}
-	if target.ManualPauses, err = r.manualPauses(to, target.PausesToLookUp(to.documents)); err != nil {
-		return err
-	}
-	if to.plan, err = target.Plan(to.documents); err != nil {
+	target.Prune, target.Resume = r.prune, r.resume
+	if to.plan, err = r.planFor(to.Project, target, to.documents); err != nil {
 		return err
 	}
 	if err := r.checkPruning(to); err != nil {
@@ -166,10 +180,10 @@ func (r *applyRun) plan(to *destination) (err error) {
 	return nil
 }
 
-func (r *applyRun) manualPauses(to *destination, jobs []proto.UID) (map[proto.UID]*jobfile.Pause, error) {
+func (a *app) manualPauses(p client.Project, jobs []proto.UID) (map[proto.UID]*jobfile.Pause, error) {
 	found := make([]*jobfile.Pause, len(jobs))
 	err := inParallel(len(jobs), func(i int) error {
-		history, err := to.JobHistory(r.ctx, jobs[i])
+		history, err := p.JobHistory(a.ctx, jobs[i])
 		found[i] = jobfile.ManualPause(history)
 		return err
 	})

@@ -75,10 +75,8 @@ func (r *applyRun) skip(path, why string) {
 
 // readFile adds a file's documents to the input. A file in a directory may be about something else.
 func (r *applyRun) readFile(path string, inDir bool) ([]*jobfile.Document, error) {
-	name, key := path, path
-	if path == "-" {
-		name = jobfile.StandardInput
-	} else if target, err := realPath(path); err == nil {
+	name, key := inputName(path), path
+	if target, err := realPath(path); path != "-" && err == nil {
 		key = target
 	}
 	if documents := r.read[key]; documents != nil {

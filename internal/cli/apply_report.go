@@ -34,6 +34,7 @@ type applyResult struct {
 	MatchingMachines *int `json:"matching_machines,omitzero"`
 
 	matches string
+	step    *jobfile.Step
 }
 
 func resultOf(to *destination, step *jobfile.Step) applyResult {
@@ -45,6 +46,7 @@ func resultOf(to *destination, step *jobfile.Step) applyResult {
 		Action:  step.Action,
 		Changes: step.Changes,
 		Paused:  step.Pause,
+		step:    step,
 	}
 }
 
@@ -59,18 +61,17 @@ func (x *applyResult) triggered(id string) {
 
 // recordDryRun records what writing would do. It shows no UID of a new record, since a real apply would draw another.
 func (r *applyRun) recordDryRun(to *destination) error {
-	newWorkflows := map[string]string{}
+	// A stage comes after those that create what it names.
+	newRecords := map[string]string{}
 	for _, step := range slices.Concat(to.plan.Stages()...) {
 		result := resultOf(to, step)
 		if step.Action == jobfile.Created {
 			result.UID = proto.UID{}
-		}
-		if step.Action == jobfile.Created && step.Kind == jobfile.Workflow {
-			name, _ := proto.Encode("(the new workflow " + step.Name + ")")
-			newWorkflows[`"`+step.UID.String()+`"`] = string(name)
+			name, _ := proto.Encode(fmt.Sprintf("(the new %s %s)", step.Kind, step.Name))
+			newRecords[`"`+step.UID.String()+`"`] = string(name)
 		}
 		for i, change := range result.Changes {
-			result.Changes[i].To = cmp.Or(newWorkflows[change.To], change.To)
+			result.Changes[i].To = cmp.Or(newRecords[change.To], change.To)
 		}
 		if d := step.Document; d != nil && d.TriggerID != "" {
 			given, err := r.wasTriggered(to, step)
@@ -154,14 +155,21 @@ func (r *applyRun) drawPause(p page, x *applyResult) {
 	if r.dryRun {
 		is, stays = "would be", "would stay"
 	}
-	switch pause := x.Paused; {
-	case pause == nil:
+	pause := x.Paused
+	if pause == nil {
+		return
+	}
+	paused := "paused"
+	if !pause.Until.IsZero() {
+		paused += " until " + text(pause.Until)
+	}
+	switch {
 	case pause.Reason == jobfile.PauseKept:
-		p.line("The job %s/%s %s paused: %s paused it at %s. To start it, apply with --resume.",
-			x.Project, x.Name, stays, pause.By, text(pause.At))
+		p.line("The job %s/%s %s %s: %s paused it at %s. To start it, apply with --resume.",
+			x.Project, x.Name, stays, paused, pause.By, text(pause.At))
 	case x.Action != jobfile.Created:
 	case pause.Reason == jobfile.PausedByFile:
-		p.line("The job %s/%s %s paused, as its file says.", x.Project, x.Name, is)
+		p.line("The job %s/%s %s %s, as its file says.", x.Project, x.Name, is, paused)
 	default:
 		resume := []string{"kata", "cron", "job", "resume", x.Name, "--project", x.Project}
 		if strings.HasPrefix(x.Name, "-") {

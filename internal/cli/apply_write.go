@@ -28,7 +28,15 @@ func (r *applyRun) execute(to *destination) error {
 	if r.dryRun {
 		return r.recordDryRun(to)
 	}
-	for _, steps := range to.plan.Stages() {
+	for _, steps := range to.plan.Writes() {
+		if err := r.writeStage(to, steps); err != nil {
+			return err
+		}
+	}
+	if err := r.sendTriggers(to); err != nil {
+		return err
+	}
+	for _, steps := range to.plan.Deletions() {
 		if err := r.writeStage(to, steps); err != nil {
 			return err
 		}
@@ -36,7 +44,7 @@ func (r *applyRun) execute(to *destination) error {
 	return nil
 }
 
-// writeStage writes steps that are independent, then sends their triggers, and records the steps that were done.
+// writeStage writes steps that are independent, and records those that were done.
 func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 	done := make([]*applyResult, len(steps))
 	err := concurrently(steps, func(i int, step *jobfile.Step) error {
@@ -50,25 +58,32 @@ func (r *applyRun) writeStage(to *destination, steps []*jobfile.Step) error {
 		}
 		return nil
 	})
-	if err = cmp.Or(err, r.deleteDuplicates(to, steps, done)); err == nil {
-		err = concurrently(steps, func(i int, step *jobfile.Step) error {
-			d := step.Document
-			if d == nil || d.TriggerID == "" {
-				return nil
-			}
-			answer, err := to.TriggerJob(r.ctx, step.UID, proto.TriggerRequest{Actor: d.Actor, ID: d.TriggerID})
-			if err == nil && !answer.Replayed {
-				done[i].triggered(d.TriggerID)
-			}
-			return err
-		})
-	}
+	err = cmp.Or(err, r.deleteDuplicates(to, steps, done))
 	for _, result := range done {
 		if result != nil {
 			r.outcome.Results = append(r.outcome.Results, *result)
 		}
 	}
 	return err
+}
+
+// sendTriggers follows all the writes, so that a job which comes after a triggered one is there to see its run.
+func (r *applyRun) sendTriggers(to *destination) error {
+	results := map[*jobfile.Step]*applyResult{}
+	for i, result := range r.outcome.Results {
+		results[result.step] = &r.outcome.Results[i]
+	}
+	return concurrently(to.plan.Jobs, func(_ int, step *jobfile.Step) error {
+		d := step.Document
+		if d.TriggerID == "" {
+			return nil
+		}
+		answer, err := to.TriggerJob(r.ctx, step.UID, proto.TriggerRequest{Actor: d.Actor, ID: d.TriggerID})
+		if err == nil && !answer.Replayed {
+			results[step].triggered(d.TriggerID)
+		}
+		return err
+	})
 }
 
 // inParallel starts no call after a failure, but lets those in flight end, so that their outcome is known.
@@ -151,11 +166,15 @@ func (r *applyRun) deleteDuplicates(to *destination, steps []*jobfile.Step, done
 	}
 	var twins map[proto.UID]proto.UID
 	var err error
+	var which client.ListOptions
+	if len(steps) == 1 {
+		which.Name = steps[0].Name // a long chain has a stage for each job
+	}
 	if steps[0].Kind == jobfile.Job {
-		list, listErr := to.Jobs(r.ctx, client.ListOptions{})
+		list, listErr := to.Jobs(r.ctx, which)
 		twins, err = jobfile.LaterTwins(list.Jobs), listErr
 	} else {
-		list, listErr := to.Workflows(r.ctx, client.ListOptions{})
+		list, listErr := to.Workflows(r.ctx, which)
 		twins, err = jobfile.LaterTwins(list.Workflows), listErr
 	}
 	var lost atomic.Pointer[jobfile.Step]

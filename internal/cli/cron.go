@@ -42,6 +42,7 @@ func (a *app) cronCommand() *cobra.Command {
 		group("job", "Manage jobs", append(append(jobs.commands(), addCommand(jobs)), operatorCommands(jobs)...)...),
 		group("workflow", "Manage workflows", a.workflowCommands().commands()...),
 		runCommand(jobs), a.revertCommand(), a.nextCommand(), a.importCrontabCommand(), a.wrapCommand(),
+		a.cronExportCommand(),
 		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, capabilities)),
 	)
 }

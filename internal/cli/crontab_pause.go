@@ -15,7 +15,8 @@ func (r *crontabImport) keepPauses(to *destination, live []proto.Job) error {
 	var starting []*jobfile.Document
 	for _, d := range to.documents {
 		switch current := named[d.Name]; {
-		case current == nil || current.Definition.Enabled == d.Job.Enabled:
+		case current == nil:
+		case current.Definition.Enabled == d.Job.Enabled && current.Definition.PausedUntil.Equal(d.Job.PausedUntil):
 		case current.Definition.Placement() == d.Job.Placement():
 			starting = append(starting, d)
 		case d.Job.Enabled:
@@ -33,7 +34,7 @@ func (r *crontabImport) keepPauses(to *destination, live []proto.Job) error {
 	})
 	for i, d := range starting {
 		if pause := pauses[i]; pause != nil {
-			d.Job.Enabled = false
+			d.Job.Enabled, d.Job.PausedUntil = false, named[d.Name].Definition.PausedUntil
 			resume := shellCommand([]string{"kata", "cron", "job", "resume", d.Name})
 			r.remark(d.Line, "its job stays paused: %s paused it at %s; `%s` starts it",
 				pause.By, text(pause.At), resume)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
@@ -112,7 +111,7 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 	}))
 	list.Flags().BoolVar(&opts.IncludeDeleted, "include-deleted", false, "also list tombstones")
 	return []*cobra.Command{
-		list, d.writeCommand(false), d.writeCommand(true),
+		list, d.writeCommand(false), d.writeCommand(true), d.editCommand(),
 		d.on("show", "Show a "+d.noun, func(p client.Project, uid proto.UID) error {
 			return d.showOne(d.get(p, d.ctx, uid))
 		}),
@@ -122,47 +121,41 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 	}
 }
 
-const (
-	expectedHelp = "the definition_event_uid of the version to change"
-	forceHelp    = "write it even if it needs a feature that shuts a spoke out"
-)
+const forceHelp = "write it even if it needs a feature that shuts a spoke out"
 
-func (d *definitions[D, One, Many]) lifecycleCommand(
-	verb, short string,
-	do func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error),
-) *cobra.Command {
-	var file, expected string
-	cmd := d.on(verb, short, func(p client.Project, uid proto.UID) (err error) {
-		var req proto.LifecycleRequest
-		if d.given("file") {
-			if err := d.decodeFile(file, &req); err != nil {
-				return err
-			}
-		}
-		if req.ExpectedEventUID, err = d.expectedOf(req.ExpectedEventUID, expected); err != nil {
-			return err
-		}
-		if req.Actor, err = d.actorOf(req.Actor); err != nil {
-			return err
-		}
-		return d.showOne(do(p, d.ctx, uid, req))
-	})
-	cmd.Flags().StringVar(&expected, "expected-event-uid", "", expectedHelp)
-	cmd.Flags().StringVarP(&file, "file", "f", "",
-		"a JSON object with expected_event_uid and actor; - reads standard input")
-	return cmd
+// versionFlags says which version a change replaces.
+type versionFlags struct {
+	expected string
+	latest   bool
 }
 
-// expectedOf returns the version that a change replaces, which the request, the flag or both must name.
-func (d *definitions[D, One, Many]) expectedOf(inFile proto.UID, flag string) (proto.UID, error) {
-	inFlag, err := optionalUID("--expected-event-uid", flag)
+func (f *versionFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.expected, "expected-event-uid", "", "the definition_event_uid of the version to change")
+	cmd.Flags().BoolVar(&f.latest, "latest", false,
+		"change whichever version is current, in place of --expected-event-uid")
+}
+
+// expectedOf returns the version that a change replaces, which the request, the flag or both must name. With --latest
+// it is the current one, so a change that somebody makes between this read and the write is still a conflict.
+func (d *definitions[D, One, Many]) expectedOf(
+	p client.Project, uid, inFile proto.UID, flags versionFlags,
+) (proto.UID, error) {
+	inFlag, err := optionalUID("--expected-event-uid", flags.expected)
 	expected := cmp.Or(inFile, inFlag)
 	switch {
+	case flags.latest && d.given("expected-event-uid"):
+		return expected, usage("--latest stands in for --expected-event-uid; give only one of them")
 	case err != nil:
 		return expected, err
+	case flags.latest && !inFile.IsZero():
+		return expected, invalid("expected_event_uid: the request names a version, which does not go with --latest")
+	case flags.latest:
+		current, err := d.get(p, d.ctx, uid)
+		return d.record(current).DefinitionEventUID, err
 	case expected.IsZero():
 		return expected, invalid("expected_event_uid: is required to change a %s", d.noun).
-			WithHint("pass --expected-event-uid with the event UID that `kata cron %s show` prints", d.noun)
+			WithHint("pass --latest to change whichever version is current, "+
+				"or --expected-event-uid with the event UID that `kata cron %s show` prints", d.noun)
 	case !inFlag.IsZero() && inFlag != expected:
 		return expected, invalid("expected_event_uid: the request says %s and the flag says %s; they must match",
 			inFile, inFlag)
@@ -171,64 +164,30 @@ func (d *definitions[D, One, Many]) expectedOf(inFile proto.UID, flag string) (p
 	}
 }
 
-func (d *definitions[D, One, Many]) readRequest(
-	file, expectedFlag string, update bool,
-) (req proto.DefinitionRequest[D], err error) {
-	switch err = d.decodeFile(file, &req); {
-	case err != nil:
-	case req.Definition == nil:
-		err = req.Validate()
-	case update:
-		req.ExpectedEventUID, err = d.expectedOf(req.ExpectedEventUID, expectedFlag)
-	case !req.ExpectedEventUID.IsZero():
-		err = invalid("expected_event_uid: applies to an update only")
-	}
-	if err != nil {
-		return req, err
-	}
-	req.Actor, err = d.actorOf(req.Actor)
-	return req, err
-}
-
-func (d *definitions[D, One, Many]) writeCommand(update bool) *cobra.Command {
-	var file, uidFlag, expected, parent string
-	var force bool
-	run := d.inProject(&parent, func(p client.Project, args []string) error {
-		req, err := d.readRequest(file, expected, update)
-		req.Force = req.Force || force
-		if err == nil && parent != "" {
-			err = d.bind(p, parent, req.Definition)
-		}
-		uid := proto.NewUID(time.Now())
-		switch {
-		case err != nil:
-		case update:
-			if uid, err = d.find(p, args[0], false); err == nil && d.review != nil {
-				err = d.review(p, uid, req.Definition)
+func (d *definitions[D, One, Many]) lifecycleCommand(
+	verb, short string,
+	do func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error),
+) *cobra.Command {
+	var file string
+	var version versionFlags
+	cmd := d.on(verb, short, func(p client.Project, uid proto.UID) (err error) {
+		var req proto.LifecycleRequest
+		if d.given("file") {
+			if err := d.decodeFile(file, &req); err != nil {
+				return err
 			}
-		case d.given("uid"):
-			uid, err = requiredUID("--uid", uidFlag)
 		}
-		if err != nil {
+		if req.ExpectedEventUID, err = d.expectedOf(p, uid, req.ExpectedEventUID, version); err != nil {
 			return err
 		}
-		r, err := d.put(p, d.ctx, uid, req)
-		return d.showOne(r, unknownOutcome(err, "`kata cron %s show %s` tells whether it was written", d.noun, uid))
+		if req.Actor, err = d.actorOf(req.Actor); err != nil {
+			return err
+		}
+		return d.showOne(do(p, d.ctx, uid, req))
 	})
-	cmd := d.command("create --file FILE", "Create a "+d.noun+" from a request file", 0, 0, run)
-	if update {
-		use := "update " + strings.ToUpper(d.noun) + " --file FILE"
-		cmd = d.command(use, "Replace a "+d.noun+"'s name and definition", 1, 1, run)
-		cmd.Flags().StringVar(&expected, "expected-event-uid", "", expectedHelp)
-	} else {
-		cmd.Flags().StringVar(&uidFlag, "uid", "", "the ULID to give it, so that a lost answer can be looked up")
-	}
-	cmd.Flags().StringVarP(&file, "file", "f", "", "a JSON object with name and definition; - reads standard input")
-	require(cmd, "file")
-	if d.bind != nil {
-		cmd.Flags().StringVar(&parent, "parent", "", "the issue under which a native job makes its children")
-	}
-	cmd.Flags().BoolVar(&force, "force", false, forceHelp)
+	version.register(cmd)
+	cmd.Flags().StringVarP(&file, "file", "f", "",
+		"a JSON object with expected_event_uid and actor; - reads standard input")
 	return cmd
 }
 

@@ -8,6 +8,7 @@ import (
 	"os/user"
 	"time"
 
+	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
@@ -22,6 +23,14 @@ func (a *app) open(path string) (io.ReadCloser, error) {
 		return nil, invalid("%v", err)
 	}
 	return file, nil
+}
+
+// inputName is what errors call a file that the user named.
+func inputName(path string) string {
+	if path == "-" {
+		return jobfile.StandardInput
+	}
+	return path
 }
 
 func (a *app) readText(path string) ([]byte, error) {

@@ -3,11 +3,27 @@ package jobfile
 import (
 	"bytes"
 	"slices"
+	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/katacron/katacron/internal/jsondiff"
 	"github.com/katacron/katacron/proto"
 )
+
+// Changes returns how the name and the definition differ between two versions.
+func Changes[D proto.Definition](from, to *proto.Document[D]) []proto.FieldChange {
+	// A definition that was decoded has a JSON form.
+	before, _ := canonical(from.Definition)
+	after, _ := canonical(to.Definition)
+	changes := jsondiff.Changes(before, after)
+	if from.Name != to.Name {
+		changes = append(changes, proto.FieldChange{
+			Field: "name", From: strconv.Quote(from.Name), To: strconv.Quote(to.Name),
+		})
+	}
+	return changes
+}
 
 // canonical spells a valid definition so that two which mean the same are equal.
 // Decoding has done that for every field but those that are carried unread.
@@ -15,7 +31,7 @@ func canonical(definition any) (jsontext.Value, error) {
 	switch d := definition.(type) {
 	case proto.JobDefinition:
 		d.Options = orNone(d.Options, true)
-		d.Trigger.At = d.Trigger.At.UTC()
+		d.Trigger.At, d.PausedUntil = d.Trigger.At.UTC(), d.PausedUntil.UTC()
 		if d.Action.Function != nil {
 			f := *d.Action.Function
 			d.Action.Function = &f

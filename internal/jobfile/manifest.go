@@ -1,5 +1,5 @@
-// Package jobfile reads the files that `kata apply` takes, and works out what
-// would make a project match them.
+// Package jobfile reads and writes the files that `kata apply` takes, and works
+// out what would make a project match them.
 //
 // It must not open a file, reach a daemon or read the clock. A definition's
 // rules are proto's: this package only says where in a file one was broken.
@@ -51,8 +51,9 @@ type Document struct {
 	// Exactly one of Job and Workflow is set.
 	Job      *proto.JobDefinition
 	Workflow *proto.WorkflowDefinition
-	// workflowName stands for the job's workflow_uid, which Plan fills in.
-	workflowName string
+	// workflowName and upstreamNames stand for the job's workflow_uid and job_uids, which Plan fills in.
+	workflowName  string
+	upstreamNames []string
 	// TriggerID asks for one run of the job for each distinct value.
 	TriggerID string
 	wish      wish
@@ -111,11 +112,15 @@ func hasExtension(name, extension string) bool {
 
 func isYAML(name string) bool { return hasExtension(name, ".yaml") || hasExtension(name, ".yml") }
 
+func startsAsJSON(name string, text []byte) bool {
+	start := bytes.TrimSpace(text)
+	return hasExtension(name, ".json") || len(start) > 0 && (start[0] == '{' || start[0] == '[')
+}
+
 // sourcesOf never reads broken JSON as YAML, where a misspelt true would pass
 // for a string, unless the file's name says that it is YAML.
 func sourcesOf(name string, text []byte) ([]Source, error) {
-	start := bytes.TrimSpace(text)
-	if hasExtension(name, ".json") || len(start) > 0 && (start[0] == '{' || start[0] == '[') {
+	if startsAsJSON(name, text) {
 		if sources, err := split(name, text); err == nil || !isYAML(name) {
 			return sources, err
 		}
@@ -162,13 +167,19 @@ func (d *Document) decode() error {
 	case o.APIVersion != nil || o.Spec != nil || string(o.Kind) == `"`+scheduledFunctionKind+`"`:
 		return d.decodeScheduledFunction()
 	case inner.Steps != nil && inner.Trigger == nil && inner.Action == nil:
-		return d.decodeWorkflow()
+		if err := d.decodeWorkflow(); err != nil {
+			return err
+		}
+		return validate(d.Name, d.Workflow)
 	case inner.Kind != nil || inner.Trigger != nil || inner.Action != nil:
-		return d.decodeJob()
+		if err := d.decodeJob(); err != nil {
+			return err
+		}
+		return validate(d.Name, d.Job)
 	default:
 		return cmp.Or[error](
 			proto.Decode(d.text, new(request[map[string]jsontext.Value])),
-			invalid("definition", `must be a job, with kind "job", or a workflow, with steps`),
+			invalid("definition", "must be a job, with a trigger, or a workflow, with steps"),
 		)
 	}
 }

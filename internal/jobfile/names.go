@@ -51,13 +51,13 @@ func (s *nameIndex[D]) only(field, name string) (*proto.Record[D], error) {
 		WithHint("rename or delete all but one")
 }
 
-// claim returns a document's step, without its action, and its live record if it has one. A printed record's UID
-// chooses among the live records of its name.
-func (s *nameIndex[D]) claim(d *Document, newUID func() proto.UID) (_ *Step, _ *proto.Record[D], err error) {
+// claim returns a document's step, without its action. A printed record's UID chooses among the live records of
+// its name.
+func (s *nameIndex[D]) claim(d *Document, newUID func() proto.UID) (_ *Step, err error) {
 	current := s.liveUIDs[d.uid]
 	if current == nil || current.Name != d.Name {
 		if current, err = s.only("name", d.Name); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
 	step := &Step{Kind: s.kind, Name: d.Name, Document: d}
@@ -69,14 +69,14 @@ func (s *nameIndex[D]) claim(d *Document, newUID func() proto.UID) (_ *Step, _ *
 		earlier = s.claimed[current.UID]
 	}
 	if earlier != nil {
-		return nil, nil, invalid("name", "the %s %q is defined twice; the first is in %s",
+		return nil, invalid("name", "the %s %q is defined twice; the first is in %s",
 			s.kind, d.Name, earlier.Document.Source)
 	}
 	s.claimed[step.UID], s.claimedNames[d.Name] = step, step
 	if !d.uid.IsZero() && s.liveUIDs[d.uid] == nil {
 		s.printedAs[d.uid] = step
 	}
-	return step, current, nil
+	return step, nil
 }
 
 func (s *nameIndex[D]) unclaimed() []*Step {

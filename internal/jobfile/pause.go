@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -40,20 +41,24 @@ const (
 	PauseKept       PauseReason = "kept"    // somebody paused it by another way than a file
 )
 
-// Pause says why a job is paused. By and At are set for a pause that is kept.
+// Pause says why a job is paused. By and At are set for a pause that is kept, and Until for one that ends by itself.
 type Pause struct {
 	Reason PauseReason `json:"reason"`
 	By     string      `json:"by,omitzero"`
 	At     time.Time   `json:"at,omitzero"`
+	Until  time.Time   `json:"until,omitzero"`
 }
 
 // ManualPause returns the pause in a paused job's history, or nil if the job was created paused or a file paused it.
+// Whoever last changed when a pause ends has made it theirs.
 func ManualPause(history proto.History) *Pause {
-	switchesOff := func(c proto.FieldChange) bool { return c.Field == "definition.enabled" && c.From == "true" }
-	for _, version := range slices.Backward(history.Versions) {
+	pauses := func(c proto.FieldChange) bool {
+		return c.Field == "definition.enabled" && c.From == "true" || c.Field == "definition.paused_until"
+	}
+	for i, version := range slices.Backward(history.Versions) {
 		switch {
-		case !slices.ContainsFunc(version.Changes, switchesOff):
-		case version.PausedByFile:
+		case !slices.ContainsFunc(version.Changes, pauses):
+		case version.PausedByFile, i == 0:
 			return nil
 		default:
 			return &Pause{Reason: PauseKept, By: version.Author, At: version.CreatedAt}
@@ -62,11 +67,14 @@ func ManualPause(history proto.History) *Pause {
 	return nil
 }
 
+// TimedPause reports whether the document's job is paused until an instant, and on from then.
+func (d *Document) TimedPause() bool { return d.Job != nil && !d.Job.PausedUntil.IsZero() }
+
 // PausesToLookUp returns the jobs for which Plan needs an entry in ManualPauses.
 func (t Target) PausesToLookUp(documents []*Document) []proto.UID {
 	mayStart := map[string]bool{}
 	for _, d := range documents {
-		mayStart[d.Name] = mayStart[d.Name] || d.wish == wishOn || d.wish == wishUnsaid
+		mayStart[d.Name] = mayStart[d.Name] || d.wish == wishOn || d.wish == wishUnsaid || d.TimedPause()
 	}
 	var uids []proto.UID
 	for _, job := range t.Jobs {
@@ -77,20 +85,47 @@ func (t Target) PausesToLookUp(documents []*Document) []proto.UID {
 	return uids
 }
 
-// pauseAfter returns why a file's job is paused after the apply, or nil if it is on. current is nil for a new job.
-func (t Target) pauseAfter(w wish, current *proto.Job) *Pause {
+// decidePause sets whether a step's job is on, and until when it is not. current is nil for a new job.
+func (t Target) decidePause(step *Step, current *proto.Job) {
+	job := step.Document.Job
+	if step.Document.wish != 0 {
+		step.Pause = t.pauseAfter(step.Document, current)
+		job.Enabled, job.PausedUntil = step.Pause == nil, cmp.Or(step.Pause, &Pause{}).Until
+	}
+	if current == nil || job.Enabled {
+		return
+	}
+	was := current.Definition
+	step.PausesJob = was.Enabled || !was.PausedUntil.Equal(job.PausedUntil)
+	if !step.PausesJob {
+		job.PausedUntil = was.PausedUntil // another spelling of the instant would pass for a new pause
+	}
+}
+
+// pauseAfter returns why a file's job is paused after the apply, or nil if it is on.
+func (t Target) pauseAfter(d *Document, current *proto.Job) *Pause {
+	var was proto.JobDefinition
 	var manual *Pause
 	if current != nil {
-		manual = t.ManualPauses[current.UID]
+		was, manual = current.Definition, t.ManualPauses[current.UID]
 	}
+	w, until := d.wish, d.Job.PausedUntil
 	switch {
+	case until.After(t.Now):
+		w = wishOff
+	case d.TimedPause():
+		w = wishOn
+	}
+	// A file's pause that ends must not cut short somebody's longer one.
+	endsSooner := d.TimedPause() && (was.PausedUntil.IsZero() || until.Before(was.PausedUntil))
+	switch {
+	case manual != nil && !t.Resume && (w != wishOff || endsSooner):
+		return &Pause{Reason: PauseKept, By: manual.By, At: manual.At, Until: was.PausedUntil}
 	case w == wishOff:
-		return &Pause{Reason: PausedByFile}
-	case manual != nil && !t.Resume:
-		return manual
-	case manual != nil, w == wishOn, current != nil && current.Definition.Enabled:
+		return &Pause{Reason: PausedByFile, Until: until}
+	case manual != nil, w == wishOn, was.Enabled:
 		return nil
 	default:
-		return &Pause{Reason: PausedByDefault}
+		return &Pause{Reason: PausedByDefault, Until: was.PausedUntil}
 	}
 }

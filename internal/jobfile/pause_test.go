@@ -30,7 +30,7 @@ func TestTheLatestVersionThatSwitchedAJobOffDecidesWhoPausedIt(t *testing.T) {
 		"by a person, after a file": {[]proto.Version{on, byFile, on, off}, true},
 	} {
 		got := ManualPause(proto.History{Versions: append([]proto.Version{createdOff}, c.later...)})
-		if (got != nil) != c.manual || got != nil && *got != (Pause{PauseKept, "dana", off.CreatedAt}) {
+		if (got != nil) != c.manual || got != nil && *got != (Pause{Reason: PauseKept, By: "dana", At: off.CreatedAt}) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -3,6 +3,8 @@ package jobfile
 import (
 	"bytes"
 	"cmp"
+	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -34,20 +36,29 @@ type Step struct {
 	Document *Document
 	// Pause is set if a file's job is paused once the step is done.
 	Pause *Pause
-	// PausesJob is set if the step pauses a job that was on.
+	// PausesJob is set if the step pauses a job that was on, or changes when its pause ends.
 	PausesJob bool
+
+	// stage orders the steps in one list of a plan.
+	stage int
 }
 
-// Plan makes one project match its documents. The stages are in the order in
-// which they must be done; the steps of one stage do not depend on each other.
+// Plan makes one project match its documents.
 type Plan struct {
 	Workflows, Jobs, PrunedJobs, PrunedWorkflows []*Step
 }
 
-// Stages returns the stages in order.
-func (p *Plan) Stages() [][]*Step {
-	return [][]*Step{p.Workflows, p.Jobs, p.PrunedJobs, p.PrunedWorkflows}
+// Writes returns the stages for the documents, in the order in which they must be done. The steps of one stage do not
+// depend on each other.
+func (p *Plan) Writes() [][]*Step { return slices.Concat(inStages(p.Workflows), inStages(p.Jobs)) }
+
+// Deletions returns the stages that follow the writes.
+func (p *Plan) Deletions() [][]*Step {
+	return slices.Concat(inStages(p.PrunedJobs), inStages(p.PrunedWorkflows))
 }
+
+// Stages returns the writes, and then the deletions.
+func (p *Plan) Stages() [][]*Step { return slices.Concat(p.Writes(), p.Deletions()) }
 
 // Target is the project that a plan is for.
 type Target struct {
@@ -60,112 +71,81 @@ type Target struct {
 	// ManualPauses holds the ManualPause of each job in PausesToLookUp. They are kept, unless Resume is set.
 	ManualPauses map[proto.UID]*Pause
 	Resume       bool
+	// Now is the daemon's time. It matters only to a document that has a TimedPause.
+	Now time.Time
 }
 
-// Plan matches documents to records by name. It fills in the workflow_uid of
-// each job that names its workflow, and whether each job is to be on.
+// Plan matches documents to records by name. It fills in the UIDs of the workflows
+// and upstream jobs that go by name, and whether each job is to be on.
 func (t Target) Plan(documents []*Document) (*Plan, error) {
-	plan := &Plan{}
-	jobs, workflows := newNameIndex(Job, t.Jobs), newNameIndex(Workflow, t.Workflows)
+	plan, c := &Plan{}, NewCatalog(t.Jobs, t.Workflows)
+	// Every document gets its UID first, since a job may name one that is defined further on.
 	for _, d := range documents {
-		if d.Workflow != nil {
-			step, err := t.planWorkflow(d, workflows)
-			if err != nil {
-				return nil, d.Blame(err)
-			}
+		step, err := t.claim(d, c)
+		switch {
+		case err != nil:
+			return nil, d.Blame(err)
+		case step.Kind == Job:
+			plan.Jobs = append(plan.Jobs, step)
+		default:
 			plan.Workflows = append(plan.Workflows, step)
 		}
 	}
-	for _, d := range documents {
-		if d.Job != nil {
-			step, err := t.planJob(d, jobs, workflows)
-			if err != nil {
-				return nil, d.Blame(err)
-			}
-			plan.Jobs = append(plan.Jobs, step)
+	for _, step := range slices.Concat(plan.Workflows, plan.Jobs) {
+		if err := t.decide(step, c); err != nil {
+			return nil, step.Document.Blame(err)
 		}
 	}
 	if t.Prune {
-		plan.PrunedJobs, plan.PrunedWorkflows = jobs.unclaimed(), workflows.unclaimed()
+		plan.PrunedJobs, plan.PrunedWorkflows = c.jobs.unclaimed(), c.workflows.unclaimed()
+	}
+	var jobs []proto.UID
+	for _, step := range plan.Jobs {
+		jobs = append(jobs, step.UID)
+	}
+	for _, job := range t.Jobs {
+		jobs = append(jobs, job.UID)
+	}
+	if err := cmp.Or(c.order(plan), c.checkUpstreamHasRuns(jobs)); err != nil {
+		return nil, err
 	}
 	return plan, nil
 }
 
-type (
-	jobIndex      = nameIndex[proto.JobDefinition]
-	workflowIndex = nameIndex[proto.WorkflowDefinition]
-)
-
-func stepForDeleted(d *Document) *Step {
-	return &Step{Kind: d.Kind(), Name: d.Name, UID: d.uid, Action: Unchanged, Document: d}
+func (t Target) claim(d *Document, c Catalog) (*Step, error) {
+	switch {
+	case d.Deleted:
+		return &Step{Kind: d.Kind(), Name: d.Name, UID: d.uid, Action: Unchanged, Document: d}, nil
+	case d.Job != nil:
+		return c.jobs.claim(d, t.NewUID)
+	default:
+		return c.workflows.claim(d, t.NewUID)
+	}
 }
 
-func (t Target) planWorkflow(d *Document, workflows *workflowIndex) (*Step, error) {
+// decide sets what a step does.
+func (t Target) decide(step *Step, c Catalog) error {
+	d := step.Document
 	if d.Deleted {
-		return stepForDeleted(d), nil
+		return nil
 	}
-	step, current, err := workflows.claim(d, t.NewUID)
-	if err != nil {
-		return nil, err
+	if d.Workflow != nil {
+		return compare(step, c.workflows.liveUIDs[step.UID], *d.Workflow)
 	}
-	return step, compare(step, current, *d.Workflow)
-}
-
-func (t Target) planJob(d *Document, jobs *jobIndex, workflows *workflowIndex) (*Step, error) {
-	if d.Deleted {
-		return stepForDeleted(d), nil
+	if err := c.link(d); err != nil {
+		return err
 	}
-	if err := t.link(d, workflows); err != nil {
-		return nil, err
-	}
-	step, current, err := jobs.claim(d, t.NewUID)
-	if err != nil {
-		return nil, err
-	}
+	current := c.jobs.liveUIDs[step.UID]
 	// The daemon would refuse this too, but only after earlier writes.
 	if current != nil && current.Definition.Native() && d.Job.Parent() != current.Definition.Parent() {
-		return nil, invalid("definition.issue", "%q is a native job bound to %s, which cannot change; use another name",
+		return invalid("definition.issue", "%q is a native job bound to %s, which cannot change; use another name",
 			d.Name, current.Definition.Parent())
 	}
-	if d.wish != 0 {
-		step.Pause = t.pauseAfter(d.wish, current)
-		d.Job.Enabled = step.Pause == nil
+	t.decidePause(step, current)
+	if err := compare(step, current, *d.Job); err != nil {
+		return err
 	}
-	step.PausesJob = current != nil && current.Definition.Enabled && !d.Job.Enabled
-	return step, compare(step, current, *d.Job)
-}
-
-// link checks that a job's workflow will be live once the plan is done.
-func (t Target) link(d *Document, workflows *workflowIndex) error {
-	const field = workflowField + "_uid"
-	uid := &d.Job.Action.WorkflowUID
-	if d.workflowName != "" {
-		live, err := workflows.only(field, d.workflowName)
-		switch step := workflows.claimedNames[d.workflowName]; {
-		case err != nil:
-			return err
-		case step != nil:
-			*uid = step.UID
-		case live != nil:
-			*uid = live.UID
-		default:
-			return invalid(field, "neither the files nor the project has a workflow named %q", d.workflowName)
-		}
-	} else if step := workflows.printedAs[*uid]; step != nil {
-		*uid = step.UID
-	}
-	switch live := workflows.liveUIDs[*uid]; {
-	case uid.IsZero(), workflows.claimed[*uid] != nil:
-		return nil
-	case live == nil:
-		return invalid(field, "%s is not a live workflow in this project", *uid).
-			WithHint("write workflow: NAME to go by its name")
-	case t.Prune:
-		return invalid(field, "the workflow %q is not in the files, so pruning would delete it", live.Name).
-			WithHint("add it to the files, or leave out --prune")
-	default:
-		return nil
-	}
+	return c.checkLinks(step, t.Prune)
 }
 
 // compare sets the action and the changes of a step. current is nil if the project has no such record.

@@ -3,6 +3,7 @@ package crontab
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -73,7 +74,7 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 	}
 	e.timing.applyChanges(was.Timing, &d)
 	if current == nil || im.External != (d.Placement() == proto.PlaceExternal) {
-		d.Enabled = im.External
+		d.Enabled, d.PausedUntil = im.External, time.Time{}
 		d.Runner.Placement = ""
 		if im.External && d.TimeoutSeconds == nil {
 			d.TimeoutSeconds = new(int64(stuckAfterSeconds))
@@ -82,7 +83,9 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 		}
 	}
 	d.TimeoutSeconds = cmp.Or(im.TimeoutSeconds, d.TimeoutSeconds)
-	d.Enabled = d.Enabled || im.Enable
+	if im.Enable {
+		d.Enabled, d.PausedUntil = true, time.Time{}
+	}
 	d.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: e.Cron, Timezone: e.Timezone, DST: d.Trigger.DST}
 	d.Action = proto.Action{Kind: proto.ActionExecute, Command: e.script(im.AnyUser)}
 	d.Runner.Env = e.Env

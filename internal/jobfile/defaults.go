@@ -1,0 +1,101 @@
+package jobfile
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/proto"
+)
+
+// A file may leave out the fields that a daemon requires but that have an obvious value. Only a field whose absence
+// a daemon refuses has a default here, so a complete request means the same in a file as it does to the API.
+
+const (
+	defaultVersion = 1
+	defaultKind    = "job"
+	defaultOverlap = proto.OverlapForbid
+)
+
+// defaultTriggerKind returns the kind that a trigger's fields call for, or "" if they leave it open.
+func defaultTriggerKind(t proto.Trigger) proto.TriggerKind {
+	switch {
+	case t.Cron != "":
+		return proto.TriggerCron
+	case t.IntervalSeconds != 0:
+		return proto.TriggerInterval
+	case !t.At.IsZero():
+		return proto.TriggerOnce
+	case t.After != nil:
+		return proto.TriggerAfter
+	default:
+		return ""
+	}
+}
+
+func defaultActionKind(a proto.Action) proto.ActionKind {
+	if a.Recipient != "" {
+		return proto.ActionNotify
+	}
+	return proto.ActionExecute
+}
+
+// defaultCatchup runs a one-shot however late it is, since no later occurrence makes up for it.
+func defaultCatchup(d *proto.JobDefinition) schedule.Catchup {
+	if d.Trigger.Kind == proto.TriggerOnce && d.GraceSeconds == nil {
+		return schedule.CatchupLatest
+	}
+	return schedule.CatchupSkip
+}
+
+func defaultStepKind(s proto.Step) proto.StepKind {
+	if s.Prompt != "" {
+		return proto.StepPrompt
+	}
+	return proto.StepCommand
+}
+
+// fillJob leaves out the version, since only the decoder can tell a missing one from a wrong 0.
+func fillJob(d *proto.JobDefinition) {
+	d.Kind = cmp.Or(d.Kind, defaultKind)
+	d.Trigger.Kind = cmp.Or(d.Trigger.Kind, defaultTriggerKind(d.Trigger))
+	d.Action.Kind = cmp.Or(d.Action.Kind, defaultActionKind(d.Action))
+	d.Overlap = cmp.Or(d.Overlap, defaultOverlap)
+	d.Catchup = cmp.Or(d.Catchup, defaultCatchup(d))
+	if d.Issue == nil && d.Action.Kind == proto.ActionExecute {
+		d.Issue = &proto.IssuePolicy{Kind: proto.IssueOnFailure}
+	}
+}
+
+func fillWorkflow(d *proto.WorkflowDefinition) {
+	for i, step := range d.Steps {
+		d.Steps[i].Kind = cmp.Or(step.Kind, defaultStepKind(step))
+	}
+}
+
+// fieldSet holds true for some fields of a request.
+type fieldSet map[jsontext.Pointer]bool
+
+// defaultsInJob returns the fields that reading would fill in just as they are.
+func defaultsInJob(d *proto.JobDefinition) fieldSet {
+	return fieldSet{
+		"/definition/version":      d.Version == defaultVersion,
+		"/definition/kind":         d.Kind == defaultKind,
+		"/definition/trigger/kind": d.Trigger.Kind == defaultTriggerKind(d.Trigger),
+		"/definition/action":       d.Action == proto.Action{Kind: proto.ActionExecute},
+		"/definition/action/kind":  d.Action.Kind == defaultActionKind(d.Action),
+		"/definition/overlap":      d.Overlap == defaultOverlap,
+		"/definition/catchup":      d.Catchup == defaultCatchup(d),
+		"/definition/issue":        d.Issue != nil && *d.Issue == proto.IssuePolicy{Kind: proto.IssueOnFailure},
+	}
+}
+
+func defaultsInWorkflow(d *proto.WorkflowDefinition) fieldSet {
+	fields := fieldSet{"/definition/version": d.Version == defaultVersion}
+	for i, step := range d.Steps {
+		fields[jsontext.Pointer(fmt.Sprintf("/definition/steps/%d/kind", i))] = step.Kind == defaultStepKind(step)
+	}
+	return fields
+}
