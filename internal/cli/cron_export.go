@@ -51,7 +51,7 @@ func (a *app) cronExportCommand() *cobra.Command {
 	r := &exportRun{app: a}
 	cmd := a.command("export --output DIR", "Write each job and workflow as a short YAML file", 0, 0,
 		a.inProject(nil, r.run))
-	cmd.Long = "Write each job and workflow of the project as a short YAML file, which `kata apply` finds unchanged.\n" +
+	cmd.Long = "Write each job and workflow as a short YAML file, which `kata apply` finds unchanged.\n" +
 		"A later export updates those files, and removes the ones of deleted jobs. It never replaces or\n" +
 		"removes a file that you wrote or changed."
 	cmd.Flags().StringVarP(&r.dir, "output", "o", "",
