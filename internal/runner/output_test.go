@@ -155,7 +155,8 @@ func TestMachineCannotHaveAnothersOutput(t *testing.T) {
 	const forged = `{"actor":"edge","run_uid":%q,"offset":0,"data":"Zm9yZ2Vk"}`
 	other.Try("POST projects/p/cron/output/ends", forged, run).Refused(http.StatusForbidden, "forbidden", "edge's")
 
-	hub.token("ci", proto.RoleRead).Try("GET "+outputPath(run), "").Refused(http.StatusForbidden, "forbidden", "operate")
+	hub.token("ci", proto.RoleRead).Try("GET "+outputPath(run), "").
+		Refused(http.StatusForbidden, "forbidden", "operate")
 	issue := hub.Do("POST projects/p/issues", `{"title":"t"}`).Text("issue.uid")
 	const subtree = `{"actor":"ci","role":"write","project":"p","issue":%q,"expires_in_seconds":60}`
 	hub.As(hub.Do("POST tokens", subtree, issue).Text("plaintext")).Try("GET "+outputPath(run), "").
