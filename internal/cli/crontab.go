@@ -77,6 +77,9 @@ func (r *crontabImport) importText(path, text string) (err error) {
 	if r.jobs.AnyUser && (!r.format.System || r.jobs.External) {
 		return usage("--any-user goes with --system, and not with --wrap")
 	}
+	if r.given("period") && !r.jobs.External {
+		return usage("--period goes with --wrap")
+	}
 	if r.jobs.Monitor, err = r.monitorFlags.monitor(r.app); err != nil {
 		return err
 	}

@@ -19,9 +19,21 @@ const (
 	defaultOverlap = proto.OverlapForbid
 )
 
-// defaultTriggerKind returns the kind that a trigger's fields call for, or "" if they leave it open.
-func defaultTriggerKind(t proto.Trigger) proto.TriggerKind {
-	switch {
+// defaultPlacement is external for a job that expects pings and has no work of its own, and "" for any other.
+func defaultPlacement(d *proto.JobDefinition) proto.Placement {
+	if d.Period() != 0 && hasNoWork(d) {
+		return proto.PlaceExternal
+	}
+	return ""
+}
+
+func hasNoWork(d *proto.JobDefinition) bool {
+	return d.Action == proto.Action{Kind: proto.ActionExecute}
+}
+
+// defaultTriggerKind returns the kind that a job's fields call for, or "" if they leave it open.
+func defaultTriggerKind(d *proto.JobDefinition) proto.TriggerKind {
+	switch t := d.Trigger; {
 	case t.Cron != "":
 		return proto.TriggerCron
 	case t.IntervalSeconds != 0:
@@ -30,6 +42,8 @@ func defaultTriggerKind(t proto.Trigger) proto.TriggerKind {
 		return proto.TriggerOnce
 	case t.After != nil:
 		return proto.TriggerAfter
+	case d.Runner.Placement == proto.PlaceExternal && t.IssueUID.IsZero():
+		return proto.TriggerManual
 	default:
 		return ""
 	}
@@ -60,8 +74,9 @@ func defaultStepKind(s proto.Step) proto.StepKind {
 // fillJob leaves out the version, since only the decoder can tell a missing one from a wrong 0.
 func fillJob(d *proto.JobDefinition) {
 	d.Kind = cmp.Or(d.Kind, defaultKind)
-	d.Trigger.Kind = cmp.Or(d.Trigger.Kind, defaultTriggerKind(d.Trigger))
 	d.Action.Kind = cmp.Or(d.Action.Kind, defaultActionKind(d.Action))
+	d.Runner.Placement = cmp.Or(d.Runner.Placement, defaultPlacement(d))
+	d.Trigger.Kind = cmp.Or(d.Trigger.Kind, defaultTriggerKind(d))
 	d.Overlap = cmp.Or(d.Overlap, defaultOverlap)
 	d.Catchup = cmp.Or(d.Catchup, defaultCatchup(d))
 	if d.Issue == nil && d.Action.Kind == proto.ActionExecute {
@@ -81,14 +96,14 @@ type fieldSet map[jsontext.Pointer]bool
 // defaultsInJob returns the fields that reading would fill in just as they are.
 func defaultsInJob(d *proto.JobDefinition) fieldSet {
 	return fieldSet{
-		"/definition/version":      d.Version == defaultVersion,
-		"/definition/kind":         d.Kind == defaultKind,
-		"/definition/trigger/kind": d.Trigger.Kind == defaultTriggerKind(d.Trigger),
-		"/definition/action":       d.Action == proto.Action{Kind: proto.ActionExecute},
-		"/definition/action/kind":  d.Action.Kind == defaultActionKind(d.Action),
-		"/definition/overlap":      d.Overlap == defaultOverlap,
-		"/definition/catchup":      d.Catchup == defaultCatchup(d),
-		"/definition/issue":        d.Issue != nil && *d.Issue == proto.IssuePolicy{Kind: proto.IssueOnFailure},
+		"/definition/version":          d.Version == defaultVersion,
+		"/definition/kind":             d.Kind == defaultKind,
+		"/definition/trigger/kind":     d.Trigger.Kind == defaultTriggerKind(d),
+		"/definition/action/kind":      d.Action.Kind == defaultActionKind(d.Action),
+		"/definition/issue/kind":       d.Issue != nil && d.Issue.Kind == proto.IssueOnFailure,
+		"/definition/overlap":          d.Overlap == defaultOverlap,
+		"/definition/catchup":          d.Catchup == defaultCatchup(d),
+		"/definition/runner/placement": d.Runner.Placement == defaultPlacement(d),
 	}
 }
 

@@ -20,7 +20,7 @@ const startingPoints = `
 - {name: b, definition: {trigger: {interval_seconds: 60}, action: {prompt: x}, issue: {kind: per-run, title: t}}}
 - {name: c, definition: {trigger: {at: "2040-01-01T00:00:00Z"}, action: {workflow: w}}}
 - {name: d, definition: {trigger: {after: {jobs: [a]}}, action: {command: x}}}
-- {name: e, definition: {trigger: {kind: manual}, action: {command: x}, runner: {placement: external}, monitor: {}}}
+- {name: e, definition: {monitor: {period_seconds: 60}}}
 - name: f
   definition:
     trigger: {kind: issue-scheduled, issue_uid: 01ARZ3NDEKTSV4RRFFQ69G5FAA}

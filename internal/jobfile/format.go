@@ -76,8 +76,10 @@ func (f formatter) node(in *jsontext.Decoder) (*yaml.Node, error) {
 	}
 }
 
+// mapping returns nil if the object has fields and all of them are left out.
 func (f formatter) mapping(in *jsontext.Decoder) (*yaml.Node, error) {
 	n := &yaml.Node{Kind: yaml.MappingNode}
+	hasFields := in.PeekKind() != '}'
 	for in.PeekKind() != '}' {
 		key, err := f.node(in)
 		if err != nil {
@@ -91,11 +93,14 @@ func (f formatter) mapping(in *jsontext.Decoder) (*yaml.Node, error) {
 		if named := f.byName[field]; named != nil {
 			key, value = stringNode(named.key), named.value
 		}
-		if !f.leftOut[field] {
+		if value != nil && !f.leftOut[field] {
 			n.Content = append(n.Content, key, value)
 		}
 	}
 	_, err := in.ReadToken()
+	if hasFields && len(n.Content) == 0 {
+		return nil, err
+	}
 	return n, err
 }
 

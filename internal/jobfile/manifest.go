@@ -143,6 +143,8 @@ type outline struct {
 		Kind    jsontext.Value `json:"kind"`
 		Trigger jsontext.Value `json:"trigger"`
 		Action  jsontext.Value `json:"action"`
+		Runner  jsontext.Value `json:"runner"`
+		Monitor jsontext.Value `json:"monitor"`
 		Steps   jsontext.Value `json:"steps"`
 	} `json:"definition"`
 }
@@ -171,7 +173,7 @@ func (d *Document) decode() error {
 			return err
 		}
 		return validate(d.Name, d.Workflow)
-	case inner.Kind != nil || inner.Trigger != nil || inner.Action != nil:
+	case inner.Kind != nil, inner.Trigger != nil, inner.Action != nil, inner.Runner != nil, inner.Monitor != nil:
 		if err := d.decodeJob(); err != nil {
 			return err
 		}

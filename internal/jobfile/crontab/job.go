@@ -97,10 +97,15 @@ func (im Import) Job(e *Entry, current *proto.Job) (*proto.JobDefinition, error)
 	if m := im.Monitor; m != nil {
 		was := cmp.Or(d.Monitor, m)
 		d.Monitor = &proto.Monitor{
+			PeriodSeconds:    cmp.Or(m.PeriodSeconds, was.PeriodSeconds),
 			LateAfterSeconds: cmp.Or(m.LateAfterSeconds, was.LateAfterSeconds),
 			Failures:         cmp.Or(m.Failures, was.Failures),
 			Notify:           cmp.Or(m.Notify, was.Notify),
 		}
+	}
+	if d.Period() != 0 && d.Placement() != proto.PlaceExternal {
+		d.Monitor = new(*d.Monitor)
+		d.Monitor.PeriodSeconds = 0 // for a runner, the schedule says when a run is expected
 	}
 	options := map[string]jsontext.Value{}
 	_ = json.Unmarshal(d.Options, &options) // a new job has none
