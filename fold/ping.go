@@ -59,7 +59,8 @@ func (v *View) DescribePingSecret(s *proto.PingSecret) string {
 	if s.JobUID.IsZero() {
 		return "ping key of project " + project
 	}
-	return "ping URL of job " + definitionName[proto.JobDefinition](v, s.ProjectUID, s.JobUID) + " in project " + project
+	job := definitionName[proto.JobDefinition](v, s.ProjectUID, s.JobUID)
+	return "ping URL of job " + job + " in project " + project
 }
 
 // RevokePingSecret makes a live ping URL or key stop working.
@@ -98,7 +99,8 @@ func pingKeys(project proto.UID, job *proto.Document[proto.JobDefinition]) (keys
 
 // JobsWithSlug yields the live external jobs whose names have a slug.
 func (v *View) JobsWithSlug(project proto.UID, slug string) iter.Seq[proto.Job] {
-	return definitions[proto.JobDefinition](v, project, v.tx.Ascend(indexTable, bySlug.key(project, textKey(slug)), nil))
+	prefix := bySlug.key(project, textKey(slug))
+	return definitions[proto.JobDefinition](v, project, v.tx.Ascend(indexTable, prefix, nil))
 }
 
 // CountJobsMadeByPings returns how many of a project's live jobs a ping has created.

@@ -74,8 +74,8 @@ const (
 	FederationReleased    EventType = "federation.released"
 	FederationDropped     EventType = "federation.dropped"
 	AlertsSilenced        EventType = "alerts.silenced"
-	PingSecretIssued      EventType = "ping.secret_issued"  //nolint:gosec // a name
-	PingSecretRevoked     EventType = "ping.secret_revoked" //nolint:gosec // a name
+	PingSecretIssued      EventType = "ping.secret_issued"
+	PingSecretRevoked     EventType = "ping.secret_revoked"
 )
 
 // Private reports whether events of this type stay on the daemon that wrote them.

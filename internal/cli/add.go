@@ -45,6 +45,10 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		if d.Monitor, err = f.monitor.monitor(a); err != nil {
 			return err
 		}
+		// No occurrence of an external job is started here, so beside a period this can only mean the period's grace.
+		if d.Period() > 0 && d.GraceSeconds != nil {
+			d.Monitor.LateAfterSeconds, d.GraceSeconds = *d.GraceSeconds, nil
+		}
 		req := proto.DefinitionRequest[proto.JobDefinition]{
 			Actor:      a.actor(),
 			Name:       strings.TrimSpace(args[0]),
@@ -80,7 +84,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 		"forbid or allow a start while an earlier run is going")
 	flags.StringVar(&f.catchup, "catchup", "",
 		"which missed occurrences run: skip, latest or all (default skip; latest for --at without --grace)")
-	periodVar(flags, &f.grace, "grace", 0, "how late an occurrence may start")
+	periodVar(flags, &f.grace, "grace", 0, "how late an occurrence may start; with --period, the same as --late-after")
 	periodVar(flags, &f.timeout, "timeout", 0, "how long a run may take")
 	flags.Int64Var(&f.retries, "retries", 0, "try a run that fails again, up to this many times")
 	periodVar(flags, &f.retryDelay, "retry-delay", 0, "the pause before a retry")
@@ -124,6 +128,8 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	case a.given("period") && (!isExternal || actions > 0 && f.placement == ""):
 		return usage("--period is for a job that something else runs, and goes with --placement external").
 			WithHint("to have a runner run it at an interval, use --every")
+	case a.given("period") && a.given("grace") && (a.given("late-after") || f.grace <= 0):
+		return usage("with --period, --grace stands for --late-after; give one of them, with a positive time")
 	case triggers > 1 || triggers == 0 && !isExternal:
 		return usage("say when the job is due with exactly one of --cron, --every, --at, --after and --manual")
 	case actions > 1 || actions == 0 && !isExternal:

@@ -10,9 +10,9 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-const pingSuffixHelp = "A HEAD, GET or POST reports a success. Add /start, /fail, /EXIT-STATUS or /log for the rest, and\n" +
-	"?rid=UUID to pair a start with its end. The body is kept as the run's output. This is the protocol\n" +
-	"of Healthchecks, so its clients work too. The URL is a secret, and it needs the write role to see it."
+const pingSuffixHelp = `A HEAD, GET or POST reports a success. Add /start, /fail, /EXIT-STATUS or /log for the rest, and
+?rid=UUID to pair a start with its end. The body is kept as the run's output. This is the protocol
+of Healthchecks, so its clients work too. The URL is a secret, and you need the write role to see it.`
 
 func pingCommands(jobs *jobCommands) []*cobra.Command {
 	return []*cobra.Command{pingURLCommand(jobs), jobs.pingKeyCommand()}
@@ -28,7 +28,8 @@ func pingURLCommand(jobs *jobCommands) *cobra.Command {
 			ask = p.RotatePingURL
 		}
 		r, err := ask(a.ctx, job, proto.ActorRequest{Actor: a.actor()})
-		return a.showPingURL(r, err, "Report a success with `curl -fsS -m 10 --retry 5 URL`, and a failure with URL/fail.")
+		const howToUse = "Report a success with `curl -fsS -m 10 --retry 5 URL`, and a failure with URL/fail."
+		return a.showPingURL(r, err, howToUse)
 	})
 	cmd.Long = short + ". It is the same until you rotate it.\n\n" + pingSuffixHelp
 	cmd.Flags().BoolVar(&rotate, "rotate", false, "make a new URL; the old one stops working at once")
@@ -44,10 +45,11 @@ func (a *app) pingKeyCommand() *cobra.Command {
 			ask = p.RotatePingKey
 		}
 		r, err := ask(a.ctx, proto.ActorRequest{Actor: a.actor()})
-		return a.showPingURL(r, err, "Add /NAME to ping the job of that name, or /NAME?create=1 to create it if need be.")
+		const howToUse = "Add /NAME to ping the job of that name, or /NAME?create=1 to create it if need be."
+		return a.showPingURL(r, err, howToUse)
 	}))
-	cmd.Long = "Print the project's ping key, as a URL. URL/NAME pings the external job of that name, and with ?create=1\n" +
-		"it creates one that is missing, which then expects a ping each day.\n\n" + pingSuffixHelp
+	cmd.Long = "Print the project's ping key, as a URL. URL/NAME pings the external job of that name. With\n" +
+		"?create=1 it creates one that is missing, which then expects a ping each day.\n\n" + pingSuffixHelp
 	cmd.Flags().BoolVar(&rotate, "rotate", false, "make a new key; the old one stops working at once")
 	return cmd
 }
@@ -63,7 +65,7 @@ func (a *app) showPingURL(r proto.PingURL, err error, howToUse string) error {
 	return a.showOrPipe(r, func(p page) {
 		a.note("%s", howToUse)
 		if u, err := url.Parse(r.URL); err == nil && net.ParseIP(u.Hostname()).IsLoopback() {
-			a.note("On another machine, put in the address at which that reaches the daemon; see `kata serve --listen`.")
+			a.note("For another machine, put in an address at which the daemon listens; see `kata serve --listen`.")
 		}
 		p.line("%s", r.URL)
 	})

@@ -55,5 +55,6 @@ func (a *answer) send(w http.ResponseWriter) {
 		header.Set("Retry-After", strconv.Itoa(a.retryAfter))
 	}
 	w.WriteHeader(a.status)
-	_, _ = io.WriteString(w, a.text) // a client that has gone needs no answer
+	// A write error is ignored, because it means that the client has gone.
+	_, _ = io.WriteString(w, a.text) //nolint:gosec // it is plain text, and holds nothing of the request
 }

@@ -165,9 +165,11 @@ func TestFollowerWaitsForTheNextBody(t *testing.T) {
 
 func TestFloodIsRefusedAndNotRecorded(t *testing.T) {
 	w := newWorld(t)
-	w.ping("job/start?create=1", "")
+	w.play("start")
 	for range jobBurst {
-		w.ping("job/log", "")
+		if a := w.ping("job/log", ""); a != answerOK {
+			t.Fatalf("a log within the limit got %v", a)
+		}
 	}
 	if a := w.ping("job/log", ""); a != errRateLimited {
 		t.Errorf("a log past the limit got %v", a)
@@ -224,7 +226,8 @@ func TestCreatedJobsHaveACap(t *testing.T) {
 		}
 		return err
 	}))
-	if known, more := w.ping("job-0?create=1", ""), w.ping("more?create=1", ""); known != answerOK || more != errTooManyJobs {
+	known, more := w.ping("job-0?create=1", ""), w.ping("more?create=1", "")
+	if known != answerOK || more != errTooManyJobs {
 		t.Errorf("at the cap, a known job got %v and a new one %v", known, more)
 	}
 	w.check(w.Store.Update(t.Context(), func(tx *fold.Tx) error {

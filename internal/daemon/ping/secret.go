@@ -84,7 +84,8 @@ func checkIssuable(v *fold.View, at cron.Target) error {
 		return proto.Errorf(proto.CodeCronConflict, "job %q is deleted, and takes no pings", job.Name).
 			WithHint("restore it first")
 	case !isPingable(&job):
-		return proto.Errorf(proto.CodeValidation, "job %q is not external, and only an external job takes pings", job.Name).
+		const message = "job %q is not external, and only an external job takes pings"
+		return proto.Errorf(proto.CodeValidation, message, job.Name).
 			WithHint("`kata cron job add NAME --placement external --period 1h` makes one")
 	default:
 		return nil
