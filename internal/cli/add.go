@@ -85,7 +85,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringVar(&f.catchup, "catchup", "",
 		"which missed occurrences run: skip, latest or all (default skip; latest for --at without --grace)")
 	periodVar(flags, &f.grace, "grace", 0, "how late an occurrence may start; with --period, the same as --late-after")
-	periodVar(flags, &f.timeout, "timeout", 0, "how long a run may take")
+	periodVar(flags, &f.timeout, "timeout", 0, "how long a run may take, or with --retries each attempt")
 	flags.Int64Var(&f.retries, "retries", 0, "try a run that fails again, up to this many times")
 	periodVar(flags, &f.retryDelay, "retry-delay", 0, "the pause before a retry")
 	flags.Int64Var(&f.retryBackoff, "retry-backoff", 0, "multiply that pause by this `factor` after each retry")

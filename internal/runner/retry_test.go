@@ -154,6 +154,31 @@ func TestARunIsNotRetriedOnceItMustNotBe(t *testing.T) {
 	}
 }
 
+func TestARunIsNotStuckWithinTheTimeOfEveryAttemptAndDelay(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", command("false"), retries(1, longDelay), `"timeout_seconds":60`)
+	s.run()
+	j.trigger("1")
+	s.waitingRun(j)
+	s.Advance(20 * time.Minute)
+	s.Get(j.path()+"/status").Want("health.state", "new")
+	s.Advance(20 * time.Minute)
+	s.Get(j.path()+"/status").Want("health.state", "stuck")
+}
+
+func TestASilentRunnersLockLastsForEveryAttemptAndDelay(t *testing.T) {
+	s := newSite(t)
+	j := s.job("j", command("false"), retries(1, longDelay), `"timeout_seconds":60`)
+	w := s.run(func(c *runner.Config) { c.LockSeconds = 30 })
+	j.trigger("1")
+	s.waitingRun(j)
+	w.stop()
+	s.Advance(30 * time.Minute)
+	s.Get(j.path()+"/status").Want("health.state", "stuck").Want("fires.in_flight_count", "1")
+	s.Advance(5 * time.Minute)
+	s.awaitUnknown(j)
+}
+
 func TestARetryGoesOnAfterItsLockRanOutUnused(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j", command(failsUntilGo), retries(1, longDelay), `"timeout_seconds":3600`)

@@ -47,12 +47,8 @@ func (a *Assessment) jitter() time.Duration {
 	return time.Duration(a.job.Definition.Runner.JitterSeconds) * time.Second
 }
 
-func (a *Assessment) timeout() time.Duration {
-	if seconds := a.job.Definition.TimeoutSeconds; seconds != nil {
-		return time.Duration(*seconds) * time.Second
-	}
-	return 0
-}
+// timeout is that of a whole run, with all its attempts.
+func (a *Assessment) timeout() time.Duration { return a.job.Definition.LongestRun() }
 
 func (a *Assessment) forbidsOverlap() bool { return a.job.Definition.Overlap == proto.OverlapForbid }
 
@@ -181,6 +177,9 @@ func (a *Assessment) stuck(f *Finding) *Problem {
 	}
 	deadline := oldest.StartedAt.Add(a.timeout()).Add(a.marginAfterTimeout())
 	limit := "the job's timeout is " + a.timeout().String()
+	if a.job.Definition.Runner.Retries > 0 {
+		limit = "all its attempts may take " + a.timeout().String()
+	}
 	if a.timeout() == 0 {
 		// Without a timeout a run may take its time, but it must not keep the job from running for ever.
 		next := instant.Earliest(a.expectedAfter(oldest.StartedAt), a.oldestWaitingTrigger(f, f.Since))

@@ -112,7 +112,7 @@ func (r route) describe(operation *huma.Operation, schemas huma.Registry) {
 		return map[string]*huma.MediaType{mediaJSON: {Schema: schemas.Schema(t, true, r.id)}}
 	}
 	operation.Summary = r.summary
-	operation.Description = fmt.Sprintf("Needs the %s role, %s.", r.need.Role, reachHelp[r.need.Reach])
+	operation.Description = fmt.Sprintf("Needs %s, %s.", r.need.Roles(), reachHelp[r.need.Reach])
 	operation.Responses = map[string]*huma.Response{
 		strconv.Itoa(max(r.status, http.StatusOK)): {Description: "Success.", Content: content(r.out)},
 		"default": {Description: "A refusal or failure.", Content: content(reflect.TypeFor[proto.ErrorResponse]())},

@@ -75,8 +75,11 @@ func (s *server) triggerRoutes() {
 // unlessASpokeIsShutOut returns the error of a write or, if it has none and is not forced, that of
 // checkNoSpokeIsShutOut.
 func (c *call) unlessASpokeIsShutOut(err error, force bool) error {
-	if err != nil || force {
+	if err != nil {
 		return err
 	}
-	return c.checkNoSpokeIsShutOut()
+	if err = c.checkNoSpokeIsShutOut(); err != nil && force {
+		return c.caller.Permit(writeProject) // cutting a machine off is more than an operator may do
+	}
+	return err
 }

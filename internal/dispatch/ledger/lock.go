@@ -99,8 +99,8 @@ func (j jobLedger) newLock(actor string, op *proto.ClaimOp) Lock {
 	}
 	lock.Run.Actor = actor
 	// The timeout of another version says nothing of this run.
-	if job.TimeoutSeconds != nil && op.DefinitionEventUID == j.job.DefinitionEventUID {
-		lock.TimeoutSeconds = *job.TimeoutSeconds
+	if op.DefinitionEventUID == j.job.DefinitionEventUID {
+		lock.TimeoutSeconds = int64(job.LongestRun() / time.Second)
 	}
 	return lock
 }
