@@ -13,7 +13,7 @@ import (
 func checkChain(v *fold.View, project proto.UID, job *proto.Job) error {
 	const field = "definition.trigger.after.job_uids"
 	for uid := range v.JobsAfter(project, job.UID) {
-		if job.Deleted() || !hasRuns(job) {
+		if job.Deleted() || !job.Definition.HasRuns() {
 			follower, _ := fold.Definition[proto.JobDefinition](v, project, uid)
 			return proto.Errorf(proto.CodeCronConflict,
 				"job %q comes after job %q, and would never run again", follower.Name, job.Name).
@@ -29,7 +29,7 @@ func checkChain(v *fold.View, project proto.UID, job *proto.Job) error {
 		case upstream.Deleted():
 			return proto.Errorf(proto.CodeValidation, "%s: job %q is deleted", field, upstream.Name).
 				WithHint("restore it first")
-		case !hasRuns(&upstream):
+		case !upstream.Definition.HasRuns():
 			return proto.Errorf(proto.CodeValidation,
 				"%s: job %q has no runs to come after, since the daemon delivers it itself", field, upstream.Name)
 		}
@@ -39,8 +39,6 @@ func checkChain(v *fold.View, project proto.UID, job *proto.Job) error {
 	}
 	return nil
 }
-
-func hasRuns(job *proto.Job) bool { return !job.Definition.Native() && !job.Definition.Swept() }
 
 // CycleOf describes the way by which a job comes after itself, as in `"a" after "b" after "a"`. It returns "" if
 // there is none.

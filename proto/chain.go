@@ -39,6 +39,13 @@ func (t Trigger) Upstream() []UID {
 // Wanted returns the outcome, or the default.
 func (a *After) Wanted() AfterOutcome { return cmp.Or(a.Outcome, AfterSuccess) }
 
+func (a *After) outcomeNoun() string {
+	if a.Wanted() == AfterEither {
+		return "success or failure"
+	}
+	return string(a.Wanted())
+}
+
 // Accepts reports whether an upstream run with this status counts.
 func (a *After) Accepts(status RunStatus) bool {
 	switch status {

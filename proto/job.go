@@ -93,6 +93,9 @@ func (d JobDefinition) Native() bool {
 	return d.Action.Kind == ActionNotify && d.Issue != nil && d.Issue.Kind == IssuePerRun
 }
 
+// HasRuns reports whether anything runs the job, as opposed to the daemon delivering it.
+func (d JobDefinition) HasRuns() bool { return !d.Native() && !d.Swept() }
+
 // Parent returns the issue that a native job is bound to, and none for any other job.
 func (d JobDefinition) Parent() UID {
 	if !d.Native() {
@@ -106,7 +109,7 @@ func (d JobDefinition) Validate() error { return cmp.Or(d.checkShape(), d.checkZ
 
 // checkShape checks the rules that give the same answer on every machine.
 func (d JobDefinition) checkShape() error {
-	monitorsNoRuns := d.Monitor != nil && (d.Native() || d.Swept())
+	monitorsNoRuns := d.Monitor != nil && !d.HasRuns()
 	return cmp.Or(
 		checkVersion("definition.version", d.Version),
 		oneOf("definition.kind", d.Kind, "job"),

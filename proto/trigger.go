@@ -152,9 +152,9 @@ func (t Trigger) String() string {
 	case t.Kind == TriggerOnce:
 		return t.At.UTC().Format(time.RFC3339)
 	case len(t.Upstream()) == 1:
-		return "after another job"
+		return "after another job's " + t.After.outcomeNoun()
 	case len(t.Upstream()) > 1:
-		return fmt.Sprintf("after %d jobs", len(t.Upstream()))
+		return fmt.Sprintf("after the %s of %d jobs", t.After.outcomeNoun(), len(t.Upstream()))
 	case t.Kind == TriggerCron && t.Timezone != "":
 		return when + " " + t.Timezone
 	default:

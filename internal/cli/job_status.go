@@ -38,6 +38,10 @@ func drawStatus(p page, s *proto.JobStatus) {
 	if s.Job.Definition.Placement() == proto.PlaceExternal && !s.Job.Deleted() {
 		p.field("Pings", "`"+shellCommand([]string{"kata", "cron", "job", "ping-url", s.Job.Name})+"` prints its URL")
 	}
+	drawChain(p, s)
+	if s.Backfill != nil {
+		p.field("Backfill", describeProgress(s.Backfill))
+	}
 	if s.Native {
 		drawDelivery(p, s)
 	}
@@ -61,6 +65,17 @@ func drawStatus(p page, s *proto.JobStatus) {
 	for i := 0; s.Health.State != proto.HealthPaused && i < len(s.Next); i++ {
 		p.field("Next", s.Next[i])
 	}
+}
+
+func drawChain(p page, s *proto.JobStatus) {
+	for _, upstream := range s.After {
+		if upstream.RunUID.IsZero() {
+			p.field("After", upstream.JobName+", whose next run it waits for")
+		} else {
+			p.field("After", fmt.Sprintf("%s, whose run %s %s", upstream.JobName, upstream.RunUID, upstream.Status))
+		}
+	}
+	p.field("Followed by", strings.Join(s.Before, ", "))
 }
 
 func drawDelivery(p page, s *proto.JobStatus) {

@@ -217,6 +217,10 @@ func Cancel(tx *fold.Tx, at cron.Target) (proto.SignalResponse, error) {
 		return proto.SignalResponse{}, proto.Errorf(proto.CodeCronConflict,
 			"run %s has ended, as %s", at.UID, run.Status).
 			WithData("current", run)
+	case run.Machine() == proto.PingMachine():
+		return proto.SignalResponse{}, proto.Errorf(proto.CodeCronConflict,
+			"run %s was reported by a ping, and has no runner that could end it", at.UID).
+			WithHint("end it where it runs; a ping to the job's URL with /fail records that")
 	default:
 		return signal(tx, at, proto.RunCancelRequested, request)
 	}

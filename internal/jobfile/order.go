@@ -57,8 +57,6 @@ func (c Catalog) planned(uid proto.UID) (string, *proto.JobDefinition) {
 	return "", &proto.JobDefinition{}
 }
 
-func hasRuns(d *proto.JobDefinition) bool { return !d.Native() && !d.Swept() }
-
 // order sets the stages of a plan's jobs, and refuses a cycle.
 func (c Catalog) order(plan *Plan) error {
 	graph := newChains(func(uid proto.UID) []proto.UID {
@@ -74,7 +72,7 @@ func (c Catalog) order(plan *Plan) error {
 			return c.errCycle(graph.cycle, step)
 		}
 		// A job may stop having runs only when those that came after it no longer do.
-		if was := c.jobs.liveUIDs[step.UID]; was != nil && hasRuns(&was.Definition) && !hasRuns(step.Document.Job) {
+		if was := c.jobs.liveUIDs[step.UID]; was != nil && was.Definition.HasRuns() && !step.Document.Job.HasRuns() {
 			step.stage = math.MaxInt
 		}
 	}
@@ -91,7 +89,7 @@ func (c Catalog) checkUpstreamHasRuns(jobs []proto.UID) error {
 		name, job := c.planned(uid)
 		for _, above := range job.Trigger.Upstream() {
 			aboveName, upstream := c.planned(above)
-			if hasRuns(upstream) {
+			if upstream.HasRuns() {
 				continue
 			}
 			if step := c.jobs.claimed[uid]; step != nil && step.Action != Unchanged {

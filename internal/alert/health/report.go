@@ -197,6 +197,8 @@ func (a *Assessment) detailOf(f *Finding) string {
 		return "It is deleted, and does not run until it is restored."
 	case !a.project.ArchivedAt.IsZero():
 		return "Its project is archived, so it does not run."
+	case !a.job.Definition.PausedUntil.IsZero():
+		return "It does not run until its pause ends, at " + stamp(a.job.Definition.PausedUntil) + "."
 	case a.paused():
 		return "It does not run until it is resumed."
 	case f.Retired:

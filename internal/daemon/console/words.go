@@ -14,7 +14,7 @@ func inWords(t proto.Trigger) string {
 	case proto.TriggerManual:
 		return "Only when triggered"
 	case proto.TriggerAfter:
-		return "Runs " + t.String() + ", on " + string(t.After.Wanted())
+		return "Runs " + t.String()
 	case proto.TriggerOnce:
 		return "Once, on " + t.At.UTC().Format("2 Jan 2006 at 15:04 UTC")
 	case proto.TriggerIssueScheduled:
