@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -72,7 +73,7 @@ func (a *app) silenceCommand() *cobra.Command {
 	var req proto.SilenceRequest
 	var period string
 	run := func(c *client.Client, _ []string) error {
-		length, err := parsePeriod(period)
+		length, err := textio.ParsePeriod(period)
 		if err != nil || length < 0 || length%time.Second != 0 || length > proto.MaxSilenceSeconds*time.Second {
 			return invalid("--for: must be a period such as 2h or 3d, in whole seconds up to a year, not %q", period)
 		}

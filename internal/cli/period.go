@@ -2,26 +2,16 @@ package cli
 
 import (
 	"errors"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/katacron/katacron/internal/textio"
 )
 
 const day = 24 * time.Hour
 
-// parsePeriod reads a duration such as 90m, or a whole number of days such as 7d.
-func parsePeriod(period string) (time.Duration, error) {
-	lower := strings.ToLower(period)
-	if digits, inDays := strings.CutSuffix(lower, "d"); inDays {
-		days, err := strconv.ParseUint(digits, 10, 16)
-		return time.Duration(days) * day, err
-	}
-	return time.ParseDuration(lower)
-}
-
-// periodFlag is a flag's value that parsePeriod reads.
+// periodFlag is a flag's value that textio.ParsePeriod reads.
 type periodFlag time.Duration
 
 func periodVar(flags *pflag.FlagSet, p *time.Duration, name string, initial time.Duration, usage string) {
@@ -30,7 +20,7 @@ func periodVar(flags *pflag.FlagSet, p *time.Duration, name string, initial time
 }
 
 func (f *periodFlag) Set(text string) error {
-	period, err := parsePeriod(text)
+	period, err := textio.ParsePeriod(text)
 	if err != nil {
 		return errors.New("it must be a length of time, such as 30s, 90m, 1h30m or 7d")
 	}

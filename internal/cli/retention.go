@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -16,7 +17,7 @@ func parseRetention(period string) (proto.Retention, error) {
 	if strings.EqualFold(period, "forever") {
 		return proto.Retention{}, nil
 	}
-	keep, err := parsePeriod(period)
+	keep, err := textio.ParsePeriod(period)
 	if err != nil || keep < time.Second {
 		return proto.Retention{}, invalid("%q must be a period of at least a second, "+
 			"such as 30d or 12h, or forever", period)
