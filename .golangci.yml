@@ -162,6 +162,15 @@ linters:
             - github.com/katacron/katacron/internal/jsondiff$
             - github.com/katacron/katacron/internal/textio$
           deny: [{pkg: github.com/katacron/katacron, desc: imports point one way}]
+        clients:
+          list-mode: lax
+          files: ["**/internal/jobclient/*.go", "**/internal/mcp/*.go", "!$test"]
+          allow:
+            - github.com/katacron/katacron/proto
+            - github.com/katacron/katacron/cron/schedule$
+            - github.com/katacron/katacron/internal/jobclient$
+            - github.com/katacron/katacron/internal/textio$
+          deny: [{pkg: github.com/katacron/katacron, desc: a client reaches a daemon through its API alone}]
         runner:
           list-mode: lax
           files: ["**/internal/runner/**.go", "!$test"]

@@ -60,7 +60,7 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		Version:       thisBuild().Version,
-		Long:          "Cron for fleets. Start with `kata up`, then make a project with `kata init`.",
+		Long:          rootHelp,
 	}
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print JSON")
@@ -72,26 +72,28 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.daemon, "daemon", "", "a connection that kata login saved, or local for the daemon in KATA_HOME")
 	flags.StringVar(&a.workspaceFlag, "workspace", "", "the directory whose .kata.toml selects the project")
 	root.MarkFlagsMutuallyExclusive("server", "daemon")
+	cron := a.cronCommand()
+	cron.Long = cronHelp
+	jobs := []*cobra.Command{
+		cron, a.initCommand(), a.applyCommand(), a.alertsCommand(), a.uiCommand(), a.mcpCommand(),
+		a.upCommand(), a.runnerCommand(), a.machineCommand(),
+	}
+	access := append(a.loginCommands(), a.tokensCommand(), a.projectsCommand(), a.retentionCommand(), a.eventsCommand())
 	daemon := slices.Concat(
 		a.daemonCommands(),
-		a.loginCommands(),
-		[]*cobra.Command{a.doctorCommand(), a.uiCommand(), a.tokensCommand(), a.federationCommand()},
-		[]*cobra.Command{a.clusterCommand()},
+		[]*cobra.Command{a.doctorCommand(), a.federationCommand(), a.clusterCommand()},
 		a.backupCommands(),
 		a.maintenanceCommands(),
 	)
-	jobs := []*cobra.Command{
-		a.initCommand(), a.projectsCommand(), a.retentionCommand(),
-		a.cronCommand(), a.machineCommand(), a.applyCommand(), a.alertsCommand(), a.eventsCommand(),
-	}
 	issues := slices.Concat(a.issueReads(), a.issueWrites(), a.metadataCommands(), a.inboxCommands())
 	issues = append(issues, a.recurrenceCommand())
 	for _, section := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Daemon:", daemon},
-		{"Projects and jobs:", jobs},
+		{"Running jobs:", jobs},
+		{"Projects and access:", access},
+		{"Daemons and backups:", daemon},
 		{"Issues and inbox:", issues},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})

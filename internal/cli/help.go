@@ -12,27 +12,68 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// exampleLines holds one command a line. A command's help shows the first few that start with its name.
+const rootHelp = `Cron for fleets: run jobs on one machine or on many, and hear when one fails or is late.
+
+The examples go from a first job to an operator's daily work. Each command's own --help has more.`
+
+const cronHelp = "Add jobs, run and pause them, and read their runs. The examples show the daily work.\n\n" +
+	"`kata apply` keeps jobs in files, `kata tokens create` gives a box or a person the narrow roles report and\n" +
+	"operate, and `kata mcp` gives an agent tools for your jobs."
+
+// exampleFile holds one command a line, and captions that start with #. Its first paragraph is the tour, which is
+// the help of kata itself. The scripts in cmd/kata/testdata/examples run every line.
 //
 //go:embed examples.txt
-var exampleLines string
+var exampleFile string
 
-const maxExamples = 5
+// groupExamples is how many examples a group of commands shows, unless more of them are in the tour.
+const groupExamples = 5
 
-func examples(cmd *cobra.Command) (lines []string) {
-	for line := range strings.SplitSeq(exampleLines, "\n") {
-		if strings.HasPrefix(line+" ", cmd.CommandPath()+" ") {
-			lines = append(lines, line)
+type example struct {
+	caption, line string
+	inTour        bool
+}
+
+// examples returns those that start with a command's name. A caption holds until the next one, or a blank line.
+func examples(cmd *cobra.Command) (found []example) {
+	next := example{inTour: true}
+	for line := range strings.SplitSeq(exampleFile, "\n") {
+		switch {
+		case line == "":
+			next = example{}
+		case strings.HasPrefix(line, "#"):
+			next.caption = line
+		case strings.HasPrefix(line+" ", cmd.CommandPath()+" "):
+			next.line = line
+			found = append(found, next)
 		}
 	}
-	return lines
+	return found
+}
+
+func exampleText(cmd *cobra.Command) string {
+	var lines []string
+	caption := ""
+	for i, e := range examples(cmd) {
+		if cmd.HasSubCommands() && !e.inTour && i >= groupExamples {
+			break
+		}
+		if e.caption != caption && i > 0 {
+			lines = append(lines, "")
+		}
+		if e.caption != caption && e.caption != "" {
+			lines = append(lines, "  "+e.caption)
+		}
+		caption = e.caption
+		lines = append(lines, "  "+e.line)
+	}
+	return strings.Join(lines, "\n")
 }
 
 func addExamples(root *cobra.Command) {
 	help := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
-		lines := examples(cmd)
-		cmd.Example = "  " + strings.Join(lines[:min(len(lines), maxExamples)], "\n  ")
+		cmd.Example = exampleText(cmd)
 		help(cmd, args)
 	})
 }

@@ -15,7 +15,7 @@ import (
 
 func (a *app) daemonCommands() []*cobra.Command {
 	return []*cobra.Command{
-		a.upCommand(), a.serveCommand(), a.runnerCommand(),
+		a.serveCommand(),
 		a.command("status", "Describe the daemon", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
 			status, err := c.Status(a.ctx)
 			if err != nil {
