@@ -49,7 +49,7 @@ func TestExamples(t *testing.T) {
 	t.Parallel()
 	all := readExamples()
 	params := scriptParams(exampleScripts)
-	setUp := params.Setup
+	setUp, standIn := params.Setup, must(filepath.Abs(exampleScripts+"/stand-in.sh"))
 	params.Setup = func(env *testscript.Env) error {
 		bin := filepath.Join(env.WorkDir, ".bin")
 		env.Setenv("PATH", bin+string(os.PathListSeparator)+env.Getenv("PATH"))
@@ -59,7 +59,7 @@ func TestExamples(t *testing.T) {
 		}
 		for _, name := range standIns {
 			// A link, since a script that was written just now can be busy in another test's fork.
-			if err := os.Symlink(must(filepath.Abs(exampleScripts+"/stand-in.sh")), filepath.Join(bin, name)); err != nil {
+			if err := os.Symlink(standIn, filepath.Join(bin, name)); err != nil {
 				return err
 			}
 		}

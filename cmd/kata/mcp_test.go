@@ -189,10 +189,10 @@ func TestAnAgentFindsAFailingJobAndMendsIt(t *testing.T) {
 		is("more", "absent", "~run_has_ended", "true")
 
 	request := a.call("read_inbox", "{}").is("~address", "agent", "~requests/*/title", "report is failing")
-	const clear = `{"ref":%q,"request_uid":%q}`
+	const handled = `{"ref":%q,"request_uid":%q}`
 	ref, uid := request.at("~requests/0/ref"), request.at("~requests/0/request_uid")
-	a.call("clear_request", clear, ref, uid).is("~cleared", "true")
-	a.call("clear_request", clear, ref, uid).is("~cleared", "false")
+	a.call("clear_request", handled, ref, uid).is("~cleared", "true")
+	a.call("clear_request", handled, ref, uid).is("~cleared", "false")
 	a.call("read_inbox", "{}").is("~requests/len", "0")
 
 	// Someone pauses the job after the agent has read it, and the agent's change does not undo that.

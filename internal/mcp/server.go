@@ -26,8 +26,8 @@ type Options struct {
 	AllowWrites bool
 }
 
-const instructions = `katacron is cron for fleets of machines. A job has occurrences, which are the instants at which ` +
-	`it is due. Each occurrence becomes a run on a machine, or is skipped with a reason.
+const instructions = `katacron is cron for fleets of machines. A job has occurrences, which are the instants at ` +
+	`which it is due. Each occurrence becomes a run on a machine, or is skipped with a reason.
 
 Start with list_problems. For a job in trouble, explain_job says why, and get_run_output shows what a run printed.
 

@@ -3,7 +3,6 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/katacron/katacron/proto"
@@ -21,9 +20,9 @@ func triggerJobTool() tool {
 	return tool{
 		name:  "trigger_job",
 		title: "Run a job now",
-		description: "Run a job now, beside its schedule. With wait_seconds, the answer has the run and how it ended, " +
-			"or why it was skipped. A paused job does not run. To wait longer, call again with the id from the " +
-			"answer, which starts nothing more.",
+		description: "Run a job now, beside its schedule. With wait_seconds, the answer has the run and how it " +
+			"ended, or why it was skipped. A paused job does not run. To wait longer, call again with the id from " +
+			"the answer, which starts nothing more.",
 		effect:  runsCommands,
 		handler: inProject(triggerJob),
 	}
@@ -61,8 +60,11 @@ func triggerJob(c *call, args *triggerJobArgs) (answer, error) {
 	given, err := c.project.TriggerJob(c.ctx, uid, req)
 	if err != nil {
 		if c.ctx.Err() != nil || proto.AsError(err).Code == proto.CodeUnavailable {
-			const lost = "The job may or may not have been triggered. Call again with the id %.256q, which is harmless."
-			err = advisedError{err, fmt.Sprintf(lost, id)}
+			again := "the same id"
+			if args.ID == "" {
+				again = "the id " + id
+			}
+			err = advisedError{err, "The job may have been triggered. To be sure, call again with " + again + "."}
 		}
 		return answer{}, err
 	}
