@@ -149,7 +149,7 @@ func (f *jobFields) applyTo(c *call, d *proto.JobDefinition) error {
 	set(&d.CheckoutKey, f.Checkout)
 	d.SecretRefs = withVariables(d.SecretRefs, f.Secrets)
 	f.applyRunner(&d.Runner)
-	return cmp.Or(f.applyMonitor(d), f.applyPause(d))
+	return cmp.Or(f.applyMonitor(d), f.applyPause(c, d))
 }
 
 func (f *jobFields) applyTrigger(c *call, t *proto.Trigger) (err error) {
@@ -195,7 +195,17 @@ func (c *call) instantOrNow(at string) (time.Time, error) {
 	if err != nil {
 		return instant, invalid("at: must be now or %s, not %.40q", anInstant, at)
 	}
-	return instant, nil
+	return instant, c.checkAhead("at", instant)
+}
+
+// checkAhead refuses an instant that has passed. A model is often wrong about the date, and the job would run at once.
+func (c *call) checkAhead(field string, instant time.Time) error {
+	status, err := c.daemon.Status(c.ctx)
+	if err == nil && !instant.After(status.Now) {
+		return invalid("%s: %s has passed; the daemon's time is %s",
+			field, instant.Format(time.RFC3339), status.Now.UTC().Format(time.RFC3339))
+	}
+	return err
 }
 
 func (c *call) findJobs(refs []string) (uids []proto.UID, err error) {
@@ -264,16 +274,20 @@ func (f *jobFields) applyMonitor(d *proto.JobDefinition) error {
 		set(&d.Monitor.Failures, f.Failures)
 		set(&d.Monitor.Notify, f.Notify)
 	}
+	if d.Period() > 0 && f.Grace != nil && *f.Grace != noLength {
+		return invalid("grace: has no effect on a job with a period; late_after says how late its report may be")
+	}
 	return nil
 }
 
-func (f *jobFields) applyPause(d *proto.JobDefinition) error {
+func (f *jobFields) applyPause(c *call, d *proto.JobDefinition) error {
 	timed := !f.PausedUntil.IsZero()
 	switch {
 	case timed && f.Paused != nil && !*f.Paused:
 		return invalid("paused: cannot be false beside paused_until")
 	case timed:
 		d.Enabled, d.PausedUntil = false, f.PausedUntil
+		return c.checkAhead("paused_until", f.PausedUntil)
 	case f.Paused != nil:
 		d.Enabled, d.PausedUntil = !*f.Paused, time.Time{}
 	}
