@@ -9,7 +9,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// checkChain checks a job that has just been written against the jobs that it comes after, and those that come after it.
+// checkChain checks a job that has just been written against the jobs before and after it.
 func checkChain(v *fold.View, project proto.UID, job *proto.Job) error {
 	const field = "definition.trigger.after.job_uids"
 	for uid := range v.JobsAfter(project, job.UID) {

@@ -134,7 +134,8 @@ func (v *View) awaits(project proto.UID, follower *proto.Job, run *AwaitedRun, r
 	if created := follower.CreatedAt.Truncate(time.Second); run.EndedAt.Before(created) && !created.After(received) {
 		return false
 	}
-	if _, followed := v.documentRow(project, signalKind, proto.TriggerUID(follower.UID, proto.ChainKey(run.UID))); followed {
+	trigger := proto.TriggerUID(follower.UID, proto.ChainKey(run.UID))
+	if _, followed := v.documentRow(project, signalKind, trigger); followed {
 		return false
 	}
 	after := follower.Definition.Trigger.After
@@ -161,7 +162,8 @@ func (v *View) chainKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
 	return keys
 }
 
-// applyChainLink takes the runs that a trigger follows off the list. With several upstream jobs, their earlier runs go too.
+// applyChainLink takes the runs that a trigger follows off the list. With several upstream jobs, their earlier
+// runs go too.
 func (t *Tx) applyChainLink(project proto.UID, s *proto.Signal) {
 	for _, followed := range s.After.Runs {
 		var gone []AwaitedRun

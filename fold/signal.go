@@ -25,7 +25,8 @@ func (v *View) signalKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
 	case s.After != nil:
 		return append(keys, v.chainKeys(project, s)...)
 	case s.Backfill != nil:
-		return append(keys, byBackfillStep.key(project, job, s.Backfill.UID[:], timeKey(s.Backfill.Occurrence), s.UID[:]))
+		step := s.Backfill
+		return append(keys, byBackfillStep.key(project, job, step.UID[:], timeKey(step.Occurrence), s.UID[:]))
 	case !s.CancelledBackfill.IsZero():
 		return append(keys, byCancelledBackfill.key(project, job, s.CancelledBackfill[:]))
 	case !s.RunUID.IsZero():

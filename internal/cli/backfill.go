@@ -40,10 +40,10 @@ func backfillCommands(jobs *jobCommands) []*cobra.Command {
 			}
 		})
 	backfill.Use += " --from INSTANT --to INSTANT"
-	backfill.Long = "Run a job's occurrences from --from up to --to, which is left out. They run oldest first, under the\n" +
-		"job's overlap rule, and each has its own instant in KATA_OCCURRENCE. Those that have succeeded are left out.\n" +
-		"The command states the count, shows the progress, and exits with 1 unless every run succeeds. The backfill\n" +
-		"goes on if the command is interrupted: --follow shows it again, and --cancel ends it."
+	backfill.Long = `Run a job's occurrences from --from up to --to, which is left out. They run oldest first, under
+the job's overlap rule, and each has its own instant in KATA_OCCURRENCE. Those that have succeeded are left out.
+The command states the count, shows the progress, and exits with 1 unless every run succeeds. The backfill
+goes on if the command is interrupted: --follow shows it again, and --cancel ends it.`
 	flags := backfill.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.from, "from", "", "the start of the span, as an RFC 3339 instant; it may precede the job")
@@ -117,7 +117,8 @@ func (a *app) notePlan(plan *proto.BackfillPlan) {
 		a.note("%s to run, from %s to %s; that is %d runs on the job's machines.",
 			count(n, "occurrence"), text(plan.Occurrences[0]), text(plan.Occurrences[n-1]), plan.Count)
 	default:
-		a.note("%s to run, from %s to %s.", count(n, "occurrence"), text(plan.Occurrences[0]), text(plan.Occurrences[n-1]))
+		a.note("%s to run, from %s to %s.",
+			count(n, "occurrence"), text(plan.Occurrences[0]), text(plan.Occurrences[n-1]))
 	}
 	if plan.Succeeded > 0 {
 		a.note("Left out for having succeeded: %d. --include-succeeded runs those too.", plan.Succeeded)

@@ -82,7 +82,8 @@ func resumeCommand(jobs *jobCommands) *cobra.Command {
 		return a.confirmBacklog(&s, discard, yes)
 	}
 	resumeSeveral := func(p client.Project, args []string, req proto.ResumeRequest) error {
-		several := proto.ResumeJobsRequest{JobSelection: proto.JobSelection{Jobs: args, DryRun: true}, ResumeRequest: req}
+		several := proto.ResumeJobsRequest{ResumeRequest: req}
+		several.Jobs, several.DryRun = args, true
 		selected, err := p.ResumeJobs(a.ctx, several)
 		if err != nil || dryRun {
 			return a.showSwitched(selected, err)

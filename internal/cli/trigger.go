@@ -50,9 +50,9 @@ func triggerCommand(jobs *jobCommands) *cobra.Command {
 		return a.showOrPipe(r, func(p page) { p.line("%s", cmp.Or(r.Detail, "Trigger "+id+" was given.")) })
 	}
 	cmd := jobs.on("trigger", "Run a job now, and with --wait follow it to its end", run)
-	cmd.Long = "Have a runner run a job now. With --wait, print the run's output as it comes, and exit as the run did:\n" +
-		"with its command's exit status, with 124 if it timed out, and with 1 if it did not succeed for another\n" +
-		"reason. For a job placed on each, the machines' outputs follow one another, and the first failure counts."
+	cmd.Long = `Have a runner run a job now. With --wait, print the run's output as it comes, and exit as the run did:
+with its command's exit status, with 124 if it timed out, and with 1 if it did not succeed for another
+reason. For a job placed on each, the machines' outputs follow one another, and the first failure counts.`
 	flags := cmd.Flags()
 	flags.BoolVar(&wait, "wait", false, "follow the run's output, and exit as the run did")
 	periodVar(flags, &patience, "wait-timeout", 0, "stop waiting after this long, and exit with 8; the run goes on")

@@ -49,7 +49,8 @@ func (a *app) awaitTrigger(p client.Project, given *proto.SignalResponse, patien
 	case err == nil:
 		return f.conclude()
 	case errors.Is(a.ctx.Err(), context.DeadlineExceeded):
-		return proto.Errorf(codeTimeout, "the trigger had not ended after %s", patience).WithHint(goesOn, given.Signal.ID)
+		return proto.Errorf(codeTimeout, "the trigger had not ended after %s", patience).
+			WithHint(goesOn, given.Signal.ID)
 	case a.ctx.Err() != nil:
 		return proto.Errorf(proto.CodeInternal, "interrupted").WithHint(goesOn, given.Signal.ID)
 	default:
@@ -104,7 +105,8 @@ func (f *triggerFollower) conclude() error {
 	for _, run := range f.status.Runs {
 		exit = cmp.Or(exit, exitStatusOf(&run.Evidence))
 		summary, _, _ := strings.Cut(run.Summary.Message, "\n\n")
-		f.note("Run %s on %s: %s (%s).", run.UID, run.Machine().Name(), run.Status, strings.ReplaceAll(summary, "\n", "; "))
+		summary = strings.ReplaceAll(summary, "\n", "; ")
+		f.note("Run %s on %s: %s (%s).", run.UID, run.Machine().Name(), run.Status, summary)
 	}
 	for _, skip := range f.status.Skips {
 		exit = cmp.Or(exit, 1)

@@ -72,7 +72,8 @@ func backfillOf(v *fold.View, project proto.UID, job *proto.Job, uid proto.UID) 
 	b := proto.Backfill{UID: uid, JobUID: job.UID, State: proto.BackfillFinished}
 	isCancelled := slices.Contains(v.CancelledBackfills(project, job.UID), uid)
 	forEachStep(v, project, job, uid, everyStep, func(trigger *proto.Signal, fates []fate) {
-		b.CreatedAt, b.First, b.Last = trigger.CreatedAt, cmp.Or(b.First, trigger.Backfill.Occurrence), trigger.Backfill.Occurrence
+		b.CreatedAt, b.Last = trigger.CreatedAt, trigger.Backfill.Occurrence
+		b.First = cmp.Or(b.First, b.Last)
 		asked := max(len(trigger.Backfill.Machines), len(fates), 1)
 		b.Count += asked
 		b.Skipped += asked - len(fates) // those machines no longer have the job

@@ -11,7 +11,7 @@ import (
 
 // This file decides which occurrences a backfill runs. It writes nothing.
 
-// maxBackfillSpan bounds the occurrences that one plan looks at, on all machines together, those that it leaves out too.
+// maxBackfillSpan bounds the runs that one plan looks at, those that it leaves out too.
 const maxBackfillSpan = 20 * proto.MaxBackfillRuns
 
 // occurrenceOn is one occurrence on one machine. The machine is empty for a job placed on one.
@@ -92,7 +92,8 @@ func (p *backfillPlanner) occurrences() (all []time.Time, err error) {
 				next.UTC().Format(time.RFC3339)).WithHint("end it there or earlier, as with --to now")
 		case (len(all)+1)*len(p.machines) > maxBackfillSpan:
 			return nil, proto.Errorf(proto.CodeValidation,
-				"that span holds more than %d runs, and a backfill has at most %d", maxBackfillSpan, proto.MaxBackfillRuns).
+				"that span holds more than %d runs, and a backfill has at most %d",
+				maxBackfillSpan, proto.MaxBackfillRuns).
 				WithHint("backfill a part of it at a time")
 		}
 		all = append(all, next.UTC())
@@ -161,7 +162,8 @@ func (p *backfillPlanner) readSchedule() {
 		if m == nil {
 			through = instant.Latest(handledThrough(v, p.project, p.job), fenceFor(v, p.project, p.job))
 		} else {
-			through = instant.Latest(v.MachineProgress(p.project, p.job.UID, m.Machine, "").Through, aim.AimedAt(v, m, changes))
+			progress := v.MachineProgress(p.project, p.job.UID, m.Machine, "")
+			through = instant.Latest(progress.Through, aim.AimedAt(v, m, changes))
 		}
 		owed, _ := p.schedule.Due(schedule.Window{
 			After:   instant.Latest(through, duty.Since, duty.ResumedAt, p.req.From.Add(-time.Nanosecond)),

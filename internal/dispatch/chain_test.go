@@ -86,7 +86,10 @@ func newChainSite(t *testing.T, after string, outcome proto.AfterOutcome) *chain
 		name := &proto.ProjectName{Name: "fleet"}
 		return tx.Emit(fold.Draft{Project: s.project, Type: proto.ProjectCreated, Actor: "ops", Payload: name})
 	})
-	s.upstream = map[byte]proto.Job{'a': s.put("a", proto.Job{}, jobAfter("")), 'b': s.put("b", proto.Job{}, jobAfter(""))}
+	s.upstream = map[byte]proto.Job{
+		'a': s.put("a", proto.Job{}, jobAfter("")),
+		'b': s.put("b", proto.Job{}, jobAfter("")),
+	}
 	var uids []proto.UID
 	for _, name := range []byte(after) {
 		uids = append(uids, s.upstream[name].UID)
@@ -148,7 +151,9 @@ func (s *chainSite) links() string {
 		}
 		return err
 	}))
-	slices.SortFunc(triggers, func(a, b proto.Signal) int { return a.After.Last().EndedAt.Compare(b.After.Last().EndedAt) })
+	slices.SortFunc(triggers, func(a, b proto.Signal) int {
+		return a.After.Last().EndedAt.Compare(b.After.Last().EndedAt)
+	})
 	var links []string
 	for _, trigger := range triggers {
 		link := ""

@@ -42,7 +42,8 @@ func openPause(v *fold.View, project proto.UID, job *proto.Job) *proto.ListedSki
 		present.UpdatedAt = earlier.UpdatedAt
 	}
 	after := instant.Latest(ledgerOf(v).Through(job.UID), v.ScheduledThrough(project, job.UID))
-	span := present.skip(after, instant.Earliest(v.Now(), job.Definition.PausedUntil), proto.Suspended, proto.SkipDetailPaused)
+	until := instant.Earliest(v.Now(), job.Definition.PausedUntil)
+	span := present.skip(after, until, proto.Suspended, proto.SkipDetailPaused)
 	if span == nil {
 		return nil
 	}

@@ -73,7 +73,8 @@ func (r *Runner) findBlocker(d *assignedJob, due proto.Due, now time.Time) *bloc
 func (r *Runner) outsideHours(d *assignedJob, due proto.Due, now time.Time) *blocker {
 	job := &d.Job.Definition
 	outside := func(hours *proto.ActiveHours, timezone string) bool {
-		return !isTriggered(due) && (!hours.Contains(now, timezone) || due.Key == "" && !hours.Contains(due.At, timezone))
+		wasDueOutside := due.Key == "" && !hours.Contains(due.At, timezone)
+		return !isTriggered(due) && (wasDueOutside || !hours.Contains(now, timezone))
 	}
 	timezone := job.Trigger.Timezone
 	if timezone == "" && d.schedule != nil {

@@ -124,7 +124,8 @@ func (t *task) applyVerdict(d *assignedJob, due proto.Due, result *proto.ClaimRe
 	switch result.Verdict {
 	case proto.VerdictDone, proto.VerdictTaken, proto.VerdictForbidden:
 		t.retryPauses = nil
-		if result.Verdict == proto.VerdictTaken && isTriggered(due) && d.Role == proto.RoleSpoke && d.usesSharedLedger() {
+		isOthers := result.Verdict == proto.VerdictTaken && d.usesSharedLedger()
+		if isOthers && isTriggered(due) && d.Role == proto.RoleSpoke {
 			// A spoke that is sent only its own runs offers the trigger for ever. If this is not stored, the next
 			// start asks the hub once more.
 			_ = t.p.r.update(func(b ledger.Ledger) { b.MarkHandled(d.Job.UID, due) })

@@ -240,7 +240,8 @@ func (p *project) handleSignalEvent(event *proto.Event) error {
 
 func (p *project) handleSignal(s proto.Signal) {
 	m := cmp.Or(p.machine.Load(), new(proto.RosterMachine))
-	if s.Target != "" && (m.UID.IsZero() || !s.Target.Matches(m.Tags)) || s.Backfill != nil && !s.Backfill.IsFor(m.UID) {
+	missesTarget := s.Target != "" && (m.UID.IsZero() || !s.Target.Matches(m.Tags))
+	if missesTarget || s.Backfill != nil && !s.Backfill.IsFor(m.UID) {
 		return
 	}
 	if t := p.task(s.JobUID); t != nil {
