@@ -169,6 +169,7 @@ linters:
             - github.com/katacron/katacron/proto
             - github.com/katacron/katacron/cron/schedule$
             - github.com/katacron/katacron/internal/jobclient$
+            - github.com/katacron/katacron/internal/jobfile$
             - github.com/katacron/katacron/internal/textio$
           deny: [{pkg: github.com/katacron/katacron, desc: a client reaches a daemon through its API alone}]
         runner:

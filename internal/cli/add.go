@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/internal/jobclient"
+	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
@@ -80,7 +82,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringVar(&f.function, "function", "", "call the function of this name, instead of a command")
 	flags.StringVar(&f.input, "input", "", "the function's input, a JSON object")
 	flags.StringVar(&f.agent, "agent", "", "the agent that gets the prompts")
-	flags.StringVar(&f.overlap, "overlap", string(proto.OverlapForbid),
+	flags.StringVar(&f.overlap, "overlap", string(jobfile.NewJob().Overlap),
 		"forbid or allow a start while an earlier run is going")
 	flags.StringVar(&f.catchup, "catchup", "",
 		"which missed occurrences run: skip, latest or all (default skip; latest for --at without --grace)")
@@ -154,25 +156,16 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 // jobOf builds the definition. It leaves out the UIDs of the workflow and the upstream jobs, which only
 // the daemon knows.
 func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error) {
-	d := &proto.JobDefinition{
-		Version: 1, Kind: "job", Enabled: !f.disabled, CheckoutKey: f.checkout,
-		Trigger: proto.Trigger{Kind: proto.TriggerManual, Cron: f.cron, Timezone: f.timezone},
-		Action:  proto.Action{Kind: proto.ActionExecute, Prompt: f.prompt, Command: shellCommand(command)},
-		Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure},
-		Overlap: proto.Overlap(strings.ToLower(f.overlap)), Catchup: schedule.Catchup(strings.ToLower(f.catchup)),
-		Runner: proto.RunnerOptions{Agent: f.agent, Placement: f.placementOrImplied()},
-	}
 	if len(command) == 1 && command[0] == "" {
 		return nil, invalid("the command is blank")
 	}
+	d := jobfile.NewJob()
+	d.Enabled, d.CheckoutKey = !f.disabled, f.checkout
+	d.Trigger.Cron, d.Trigger.Timezone = f.cron, f.timezone
+	d.Action.Prompt, d.Action.Command = f.prompt, shellCommand(command)
+	d.Overlap = proto.Overlap(strings.ToLower(f.overlap))
+	d.Runner.Agent, d.Runner.Placement = f.agent, f.placementOrImplied()
 	d.Runner.Detach, d.Runner.Target = f.detach, proto.Target(f.on)
-	if !a.given("catchup") {
-		d.Catchup = schedule.CatchupSkip
-		// No later occurrence makes up for a one-shot, so it runs however late.
-		if a.given("at") && !a.given("grace") {
-			d.Catchup = schedule.CatchupLatest
-		}
-	}
 	var failed error
 	seconds := func(flag string, value time.Duration) *int64 {
 		n, err := a.seconds(flag, value)
@@ -196,13 +189,19 @@ func (a *app) jobOf(f *jobFlags, command []string) (*proto.JobDefinition, error)
 		d.Trigger.IntervalSeconds = *seconds("every", f.every)
 	case a.given("at"):
 		at, err := instant("--at", f.at, func() (time.Time, error) {
-			// Occurrences from before a job was made do not run, so "now" has to lie a little ahead.
-			now, err := a.daemonTime()
-			return now.Truncate(time.Second).Add(2 * time.Second), err
+			c, err := a.connect()
+			if err != nil {
+				return time.Time{}, err
+			}
+			return jobclient.DueNow(a.ctx, c)
 		})
 		d.Trigger.Kind = proto.TriggerOnce
 		d.Trigger.At = at
 		failed = cmp.Or(failed, err)
+	}
+	d.Catchup = jobfile.DefaultCatchup(d)
+	if a.given("catchup") {
+		d.Catchup = schedule.Catchup(strings.ToLower(f.catchup))
 	}
 	if f.function != "" {
 		d.Action.Function = &proto.Function{Name: f.function}
@@ -293,31 +292,9 @@ func addJob(
 	if err := req.Validate(); err != nil {
 		return invalid("%s", asFlags.Replace(err.Error()))
 	}
-	// checkNameFree returns a conflict if a job of this name is older than the given ID.
-	checkNameFree := func(id int64) error {
-		named, err := p.Jobs(a.ctx, client.ListOptions{Name: req.Name})
-		for _, job := range named.Jobs {
-			if job.ID < id {
-				return proto.Errorf(proto.CodeCronConflict, "a job named %q exists already, as %s", req.Name, job.UID).
-					WithData("current", job).
-					WithHint("choose another name, or change that job with `kata cron job update` or `kata apply`")
-			}
-		}
-		return err
-	}
-	if err := checkNameFree(math.MaxInt64); err != nil {
-		return err
-	}
-	uid := proto.NewUID(time.Now())
-	r, err := p.PutJob(a.ctx, uid, req)
+	r, err := jobclient.Add(a.ctx, p, req)
 	if err != nil {
-		return unknownOutcome(err, "`kata cron job show %s` tells whether it was written", uid)
-	}
-	// The daemon lets names repeat, so when two adds race, the later one deletes its own job.
-	if lost := checkNameFree(r.Job.ID); lost != nil && proto.AsError(lost).Code == proto.CodeCronConflict {
-		undo := proto.LifecycleRequest{Actor: req.Actor, ExpectedEventUID: r.Job.DefinitionEventUID}
-		_, err := p.DeleteJob(a.ctx, uid, undo)
-		return cmp.Or(err, lost)
+		return err
 	}
 	return a.showOrPipe(r, func(p page) { drawAdded(p, &r) })
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
+	"github.com/katacron/katacron/internal/jobclient"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
@@ -33,36 +34,15 @@ type definitions[D proto.Definition, One, Many any] struct {
 	review func(p client.Project, uid proto.UID, definition *D) error
 }
 
-// find resolves a ULID or a unique name. A live record's name hides a deleted
-// one's, unless a tombstone is what is wanted.
+// find resolves a ULID or a unique name, as jobclient.Find does.
 func (d *definitions[D, One, Many]) find(p client.Project, ref string, tombstone bool) (proto.UID, error) {
-	if uid, err := proto.ParseUID(ref); err == nil {
-		return uid, nil
-	}
 	if ref == "" {
 		return proto.UID{}, usage("the %s's name is empty", d.noun)
 	}
-	for _, deleted := range []bool{tombstone, !tombstone} {
-		r, err := d.list(p, d.ctx, client.ListOptions{Name: ref, IncludeDeleted: deleted})
-		if err != nil {
-			return proto.UID{}, err
-		}
-		var matches []string
-		for _, record := range d.records(r) {
-			if record.Deleted() == deleted {
-				matches = append(matches, record.UID.String())
-			}
-		}
-		if len(matches) == 1 {
-			return proto.ParseUID(matches[0])
-		}
-		if len(matches) > 1 {
-			return proto.UID{}, invalid("%d %ss are named %q; use a ULID: %s",
-				len(matches), d.noun, ref, strings.Join(matches, ", ")).
-				WithData("candidates", matches)
-		}
-	}
-	return proto.UID{}, proto.Errorf(proto.CodeNotFound, "this project has no %s with the name or ULID %q", d.noun, ref)
+	return jobclient.Find(d.noun, ref, tombstone, func(opts client.ListOptions) ([]proto.Record[D], error) {
+		r, err := d.list(p, d.ctx, opts)
+		return d.records(r), err
+	})
 }
 
 // on returns a command whose one argument is a record.

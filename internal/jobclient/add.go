@@ -6,34 +6,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
-
-// NewDefinition returns a job as it is before anyone has said when it is due or what it does.
-func NewDefinition() *proto.JobDefinition {
-	d := &proto.JobDefinition{
-		Version: 1,
-		Kind:    "job",
-		Enabled: true,
-		Trigger: proto.Trigger{Kind: proto.TriggerManual},
-		Action:  proto.Action{Kind: proto.ActionExecute},
-		Issue:   &proto.IssuePolicy{Kind: proto.IssueOnFailure},
-		Overlap: proto.OverlapForbid,
-	}
-	d.Catchup = DefaultCatchup(d)
-	return d
-}
-
-// DefaultCatchup returns the policy that suits a job's trigger and grace.
-func DefaultCatchup(d *proto.JobDefinition) schedule.Catchup {
-	// No later occurrence makes up for a one-shot, so it runs however late.
-	if d.Trigger.Kind == proto.TriggerOnce && d.GraceSeconds == nil {
-		return schedule.CatchupLatest
-	}
-	return schedule.CatchupSkip
-}
 
 // DueNow returns the instant for a one-shot that is to run now. Occurrences from before a job was made do not run,
 // so it lies a little ahead of the daemon's clock.

@@ -1,5 +1,5 @@
-// Package jobclient holds what the command line and the MCP server must do alike with jobs: find one by its name, fill
-// in the defaults of a new one, and add it under a name that no other has.
+// Package jobclient holds what the command line and the MCP server must do alike with jobs: find one by its name, and
+// add one under a name that no other has.
 package jobclient
 
 import (

@@ -56,8 +56,8 @@ func defaultActionKind(a proto.Action) proto.ActionKind {
 	return proto.ActionExecute
 }
 
-// defaultCatchup runs a one-shot however late it is, since no later occurrence makes up for it.
-func defaultCatchup(d *proto.JobDefinition) schedule.Catchup {
+// DefaultCatchup runs a one-shot however late it is, since no later occurrence makes up for it.
+func DefaultCatchup(d *proto.JobDefinition) schedule.Catchup {
 	if d.Trigger.Kind == proto.TriggerOnce && d.GraceSeconds == nil {
 		return schedule.CatchupLatest
 	}
@@ -71,6 +71,13 @@ func defaultStepKind(s proto.Step) proto.StepKind {
 	return proto.StepCommand
 }
 
+// NewJob returns an enabled job with the defaults, for flags and tools to say when it is due and what it does.
+func NewJob() *proto.JobDefinition {
+	d := &proto.JobDefinition{Version: defaultVersion, Enabled: true, Trigger: proto.Trigger{Kind: proto.TriggerManual}}
+	fillJob(d)
+	return d
+}
+
 // fillJob leaves out the version, since only the decoder can tell a missing one from a wrong 0.
 func fillJob(d *proto.JobDefinition) {
 	d.Kind = cmp.Or(d.Kind, defaultKind)
@@ -78,7 +85,7 @@ func fillJob(d *proto.JobDefinition) {
 	d.Runner.Placement = cmp.Or(d.Runner.Placement, defaultPlacement(d))
 	d.Trigger.Kind = cmp.Or(d.Trigger.Kind, defaultTriggerKind(d))
 	d.Overlap = cmp.Or(d.Overlap, defaultOverlap)
-	d.Catchup = cmp.Or(d.Catchup, defaultCatchup(d))
+	d.Catchup = cmp.Or(d.Catchup, DefaultCatchup(d))
 	if d.Issue == nil && d.Action.Kind == proto.ActionExecute {
 		d.Issue = &proto.IssuePolicy{Kind: proto.IssueOnFailure}
 	}
@@ -102,7 +109,7 @@ func defaultsInJob(d *proto.JobDefinition) fieldSet {
 		"/definition/action/kind":      d.Action.Kind == defaultActionKind(d.Action),
 		"/definition/issue/kind":       d.Issue != nil && d.Issue.Kind == proto.IssueOnFailure,
 		"/definition/overlap":          d.Overlap == defaultOverlap,
-		"/definition/catchup":          d.Catchup == defaultCatchup(d),
+		"/definition/catchup":          d.Catchup == DefaultCatchup(d),
 		"/definition/runner/placement": d.Runner.Placement == defaultPlacement(d),
 	}
 }

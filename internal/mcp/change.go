@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/jobclient"
+	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -34,7 +35,7 @@ type addJobArgs struct {
 }
 
 func addJob(c *call, args *addJobArgs) (answer, error) {
-	req := jobRequest{Actor: c.actor, Name: strings.TrimSpace(args.Name), Definition: jobclient.NewDefinition()}
+	req := jobRequest{Actor: c.actor, Name: strings.TrimSpace(args.Name), Definition: jobfile.NewJob()}
 	if err := args.applyTo(c, req.Definition); err != nil {
 		return answer{}, err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/internal/jobclient"
+	"github.com/katacron/katacron/internal/jobfile"
 	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
@@ -132,7 +133,7 @@ func withVariables(present map[string]string, given map[string]*string) map[stri
 
 // applyTo writes the fields into a definition. Whether the result is a valid job is for the daemon to say.
 func (f *jobFields) applyTo(c *call, d *proto.JobDefinition) error {
-	formerKind, formerDefault := d.Trigger.Kind, jobclient.DefaultCatchup(d)
+	formerKind, formerDefault := d.Trigger.Kind, jobfile.DefaultCatchup(d)
 	if err := f.applyTrigger(c, &d.Trigger); err != nil {
 		return err
 	}
@@ -142,7 +143,7 @@ func (f *jobFields) applyTo(c *call, d *proto.JobDefinition) error {
 	setOptionalSeconds(&d.TimeoutSeconds, f.Timeout)
 	setOptionalSeconds(&d.GraceSeconds, f.Grace)
 	if d.Trigger.Kind != formerKind && d.Catchup == formerDefault {
-		d.Catchup = jobclient.DefaultCatchup(d)
+		d.Catchup = jobfile.DefaultCatchup(d)
 	}
 	set(&d.Catchup, f.Catchup)
 	set(&d.Overlap, f.Overlap)
