@@ -61,7 +61,7 @@ func randomProject(t *testing.T, seed uint64) Target {
 		copy(d.Job.Trigger.Upstream(), g.uids["job_uids"])
 		job := record(name, vary(g, d.Job))
 		project.Jobs = append(project.Jobs, job)
-		if hasRuns(&job.Definition) {
+		if job.Definition.HasRuns() {
 			g.uids["job_uids"] = append(g.uids["job_uids"], job.UID)
 		}
 	}
