@@ -62,7 +62,7 @@ func planBackfill(
 			WithHint("backfill a part of it at a time")
 	}
 	owner, _ := v.Project(project)
-	keptSince := v.Now().Add(-owner.Retention.KeepRuns())
+	keptSince := v.Now().Add(-owner.KeepRuns())
 	if v.EverPruned(project) && req.From.Before(keptSince) && job.CreatedAt.Before(keptSince) && !req.IncludeSucceeded {
 		plan.PrunedBefore = keptSince
 	}
