@@ -2,6 +2,7 @@ package alert_test
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -272,6 +273,30 @@ func TestABackupThatFailsAlertsOnceAcrossARestart(t *testing.T) {
 		h.pass(time.Hour)
 	})
 	contains(t, alert.Detail, "private-path")
+}
+
+func TestAnOwnAlertThatWasBeingSentAtAStopIsResolvedAfterIt(t *testing.T) {
+	t.Parallel()
+	broken, mend := brokenBackups(t)
+	hook := daemontest.NewHook(t)
+	hook.Answer(daemontest.NoAnswer)
+	config := daemontest.WithHooks(hook)
+	broken(&config)
+	d := daemontest.New(t, config)
+	d.Do("POST projects", `{"name":"p"}`)
+	daemontest.Eventually(t, "the alert is being sent", func() bool {
+		tried, _ := hook.Messages()
+		return len(tried) > 0
+	})
+	d.Stop()
+	mend()
+	hook.Answer(http.StatusNoContent)
+	d.Start()
+	daemontest.Eventually(t, "its end is sent", func() bool {
+		d.Advance(time.Second)
+		_, accepted := hook.Messages()
+		return len(accepted) > 0 && accepted[len(accepted)-1].Text("type") == "alert.resolved"
+	})
 }
 
 func TestASpokesFailingBackupAlertsOnItsHub(t *testing.T) {

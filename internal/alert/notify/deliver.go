@@ -262,28 +262,18 @@ func (s *sender) releaseHeld(ctx context.Context, c *channel.Channel, changed bo
 func (s *sender) sendOwnAlerts(ctx context.Context, c *channel.Channel) error {
 	open, pending := s.own.Open()
 	p, now := s.progress, s.store.Now()
-	tell := func(shown proto.Alert, status channel.Status) error {
-		if err := s.deliver(ctx, c, new(ownNotice(s.store.Instance(), shown, status, now))); err != nil {
-			return err
-		}
-		p.told[shown.Ref], p.unsavedRefs[shown.Ref] = shown, true
-		if status == channel.Resolved {
-			delete(p.told, shown.Ref)
-		}
-		s.save(ctx)
-		return nil
-	}
 	for _, t := range open {
 		pending = append(pending, t.Ref)
 		status := channel.Raised
-		told, wasTold := p.told[t.Ref]
+		told, known := p.told[t.Ref]
+		wasTold := known && !told.Unconfirmed
 		if wasTold {
 			status = channel.Updated
 		}
 		if t.Ref == troubleRef(s.name) || wasTold && told.Cause == t.Cause {
 			continue
 		}
-		if err := tell(t.Alert, status); err != nil {
+		if err := s.tellOwn(ctx, c, t.Alert, status); err != nil {
 			return err
 		}
 	}
@@ -293,11 +283,33 @@ func (s *sender) sendOwnAlerts(ctx context.Context, c *channel.Channel) error {
 		if slices.Contains(pending, ref) || unsettled {
 			continue
 		}
-		if err := tell(told, channel.Resolved); err != nil {
+		if err := s.tellOwn(ctx, c, told.Alert, channel.Resolved); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// tellOwn stores a new alert before it sends that. An own alert is in no event, so if the daemon stopped between the
+// two steps the other way round, nothing would ever tell the channel of its end.
+func (s *sender) tellOwn(ctx context.Context, c *channel.Channel, shown proto.Alert, status channel.Status) error {
+	p := s.progress
+	_, known := p.told[shown.Ref]
+	if !known {
+		p.setTold(shown.Ref, &toldAlert{Alert: shown, Unconfirmed: true})
+		s.save(ctx)
+	}
+	err := s.deliver(ctx, c, new(ownNotice(s.store.Instance(), shown, status, s.store.Now())))
+	switch {
+	case err == nil && status != channel.Resolved:
+		p.setTold(shown.Ref, &toldAlert{Alert: shown})
+	case err == nil, !known && ctx.Err() == nil:
+		p.setTold(shown.Ref, nil)
+	default:
+		return err
+	}
+	s.save(ctx)
+	return err
 }
 
 // repeat names the open alerts to a service that forgets them otherwise.
@@ -336,7 +348,7 @@ func (s *sender) openAlerts(v *fold.View, c *channel.Channel) (open []channel.Al
 		}
 	}
 	for _, told := range s.progress.told {
-		add(new(ownNotice(v.Instance(), told, channel.Raised, v.Now())))
+		add(new(ownNotice(v.Instance(), told.Alert, channel.Raised, v.Now())))
 	}
 	for _, n := range openNotices(v, c) {
 		add(n)

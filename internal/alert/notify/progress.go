@@ -18,8 +18,14 @@ var (
 	// channel, 0, topic
 	waitingTable = table.Named[waitingNotice]("webhook.waiting")
 	// channel, 0, ref -> an alert about the daemon itself that the channel has been told of
-	toldTable = table.Named[proto.Alert]("webhook.told")
+	toldTable = table.Named[toldAlert]("webhook.told")
 )
+
+type toldAlert struct {
+	proto.Alert
+	// Unconfirmed says that the channel may not have got it, since the daemon stopped while it was being sent.
+	Unconfirmed bool `json:"unconfirmed,omitzero"`
+}
 
 // waitingNotice is one that the cursor has passed, and the channel has not taken.
 type waitingNotice struct {
@@ -37,7 +43,7 @@ func (w *waitingNotice) isHeld() bool { return w.Refusal == "" }
 type progress struct {
 	after   int64
 	waiting map[string]*waitingNotice
-	told    map[string]proto.Alert
+	told    map[string]toldAlert
 	// unsavedTopics and unsavedRefs name the rows that differ from what is stored.
 	unsavedTopics, unsavedRefs map[string]bool
 }
@@ -50,7 +56,7 @@ func loadProgress(tx *fold.Tx, c *channel.Channel) *progress {
 	p := &progress{
 		after:         tx.Head().Seq,
 		waiting:       map[string]*waitingNotice{},
-		told:          map[string]proto.Alert{},
+		told:          map[string]toldAlert{},
 		unsavedTopics: map[string]bool{},
 		unsavedRefs:   map[string]bool{},
 	}
@@ -80,6 +86,16 @@ func (p *progress) setWaiting(topic string, w *waitingNotice) {
 	p.waiting[topic], p.unsavedTopics[topic] = w, true
 	if w == nil {
 		delete(p.waiting, topic)
+	}
+}
+
+// setTold forgets the alert if told is nil.
+func (p *progress) setTold(ref string, told *toldAlert) {
+	p.unsavedRefs[ref] = true
+	if told == nil {
+		delete(p.told, ref)
+	} else {
+		p.told[ref] = *told
 	}
 }
 

@@ -40,19 +40,31 @@ func NewHook(t testing.TB) *Hook {
 		if err := verifier.Verify(body, r.Header); err != nil {
 			t.Errorf("the signature of %s: %v", body, err)
 		}
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		message := Reply{Header: r.Header, Body: string(body), t: t, route: "the webhook"}
-		h.tried = append(h.tried, message)
-		if h.status/100 == 2 {
-			h.accepted = append(h.accepted, message)
+		status := h.record(Reply{Header: r.Header, Body: string(body), t: t, route: "the webhook"})
+		if status == NoAnswer {
+			<-r.Context().Done()
+			return
 		}
 		w.Header().Set("Location", "/elsewhere")
-		w.WriteHeader(h.status)
+		w.WriteHeader(status)
 	}))
 	t.Cleanup(server.Close)
 	h.Config.URL = server.URL + "/a-secret-path"
 	return h
+}
+
+// NoAnswer is a status with which the endpoint reads each message, and then keeps the daemon waiting.
+const NoAnswer = 0
+
+// record returns the status with which to answer a message.
+func (h *Hook) record(message Reply) (status int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.tried = append(h.tried, message)
+	if h.status/100 == 2 {
+		h.accepted = append(h.accepted, message)
+	}
+	return h.status
 }
 
 // Answer sets the status of the answers from now on.
