@@ -21,6 +21,8 @@ type Target struct {
 
 	// event is the UID for the new version, if the command chooses it.
 	event proto.UID
+	// yields makes the new version lose to any edit that has yet to arrive from a spoke.
+	yields bool
 }
 
 // lifecycle holds the noun and the event types of one kind of definition.
@@ -181,6 +183,7 @@ func writeVersion[D proto.Definition](
 		}
 	}
 	draft := fold.Draft{Project: at.Project, Type: event, Actor: at.Actor, Payload: &next, UID: at.event}
+	draft.LowestClock = at.yields
 	if err := tx.Emit(draft); err != nil {
 		return proto.Record[D]{}, err
 	}

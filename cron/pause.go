@@ -28,7 +28,8 @@ func PauseFor(tx *fold.Tx, at Target, req *proto.PauseRequest) (proto.Job, error
 func endOfPause(now time.Time, req *proto.PauseRequest) (time.Time, error) {
 	switch {
 	case req.ForSeconds != 0:
-		return now.Add(time.Duration(req.ForSeconds) * time.Second), nil
+		// The end is shown in whole seconds, and an occurrence at the second that is shown must run.
+		return now.Add(time.Duration(req.ForSeconds+1)*time.Second - time.Nanosecond).Truncate(time.Second), nil
 	case !req.Until.IsZero() && !req.Until.After(now):
 		return time.Time{}, proto.Errorf(proto.CodeValidation, "until: %s has passed; the daemon's time is %s",
 			req.Until.Format(time.RFC3339), now.Format(time.RFC3339))
@@ -195,6 +196,6 @@ func (p TimedPauses) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	if due, err := p.Due(tx.View, project, uid); err != nil || due.IsZero() || due.After(tx.Now()) {
 		return 0, err
 	}
-	_, err := Resume(tx, Target{Project: project, UID: uid, Actor: proto.SystemActor}, false)
+	_, err := Resume(tx, Target{Project: project, UID: uid, Actor: proto.SystemActor, yields: true}, false)
 	return 1, err
 }

@@ -61,7 +61,7 @@ func markEndOfHistory(tx *fold.Tx, code *joinCode) error {
 // adoption whose history this hub holds only in part.
 func checkAdoption(v *fold.View, e *proto.Enrollment, req *request) error {
 	switch {
-	case !adopting(v, e.ProjectUID, req.AdoptThrough):
+	case !v.AwaitsAdoptedEvent(e.ProjectUID, req.AdoptThrough):
 		return nil
 	case !e.Adopt:
 		return proto.Errorf(proto.CodeConflict,
@@ -73,16 +73,6 @@ func checkAdoption(v *fold.View, e *proto.Enrollment, req *request) error {
 		spoke := hello{Protocol: req.Protocol, Features: req.Features, Requires: req.AdoptRequires}
 		return negotiate(helloOf(v, e.ProjectUID), spoke)
 	}
-}
-
-// adopting reports whether the hub still waits for last, the end of a spoke's adopted history.
-func adopting(v *fold.View, project, last proto.UID) bool {
-	if last.IsZero() {
-		return false
-	}
-	_, arrived := v.LookupRecord(last)
-	_, refused := v.Quarantined(project, last)
-	return !arrived && !refused
 }
 
 // checkAdopted checks one adopted event. It may keep its original author, but it may not claim to come

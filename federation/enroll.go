@@ -95,7 +95,7 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 			return err
 		}
 		// A repeated join changes nothing, except that it may name a later last event for an unfinished adoption.
-		if e.Joined() && (req.AdoptThrough.IsZero() || !adopting(tx.View, e.ProjectUID, e.AdoptThrough)) {
+		if e.Joined() && (req.AdoptThrough.IsZero() || !tx.AwaitsAdoptedEvent(e.ProjectUID, e.AdoptThrough)) {
 			return nil
 		}
 		e.SpokeInstance, e.SpokeKey, e.JoinedAt, e.AdoptThrough = req.Instance, spoke, tx.Now(), req.AdoptThrough

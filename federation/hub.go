@@ -221,7 +221,7 @@ func (h *hub) acceptEvent(tx *fold.Tx, e *proto.Enrollment, event *fold.Sealed, 
 		}
 		_, err := tx.Ingest(event, fold.Placement{Project: project})
 		return rejectionOf(err)
-	case event.ProjectUID != project && adopting(tx.View, project, e.AdoptThrough):
+	case event.ProjectUID != project && tx.AwaitsAdoptedEvent(project, e.AdoptThrough):
 		refusal = checkAdopted(tx.View, e, event)
 	case event.Origin != e.SpokeInstance || event.ProjectUID != project:
 		refusal = proto.Errorf(proto.CodeForbidden,

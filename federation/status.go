@@ -126,7 +126,7 @@ func spokeState(v *fold.View, e *proto.Enrollment) proto.SpokeState {
 	switch {
 	case e.Revoked():
 		return proto.SpokeRevoked
-	case adopting(v, e.ProjectUID, e.AdoptThrough):
+	case v.AwaitsAdoptedEvent(e.ProjectUID, e.AdoptThrough):
 		return proto.SpokeAdopting
 	case e.Joined():
 		return proto.SpokeJoined

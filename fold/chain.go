@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/internal/instant"
@@ -24,11 +25,11 @@ const (
 
 // AwaitedRun is an upstream run that has ended, and that no trigger has followed yet.
 type AwaitedRun struct {
-	Job, UID proto.UID
-	EndedAt  time.Time
-	Status   proto.RunStatus
-	// ByHand says that somebody asked for it, with a trigger or a backfill.
-	ByHand bool
+	Job, UID           proto.UID
+	StartedAt, EndedAt time.Time
+	Status             proto.RunStatus
+	// Key is the run's ClaimKey.
+	Key string
 }
 
 func (r *AwaitedRun) place() []byte { return append(timeKey(r.EndedAt), r.UID[:]...) }
@@ -37,13 +38,9 @@ func (r *AwaitedRun) key(project, follower proto.UID) []byte {
 	return byAwaitedRun.key(project, follower[:], r.Job[:], r.place())
 }
 
-// awaitedValue is a byte that says whether the run was by hand, and then its status.
+// awaitedValue is the run's start, its status, a space and its key.
 func awaitedValue(r *AwaitedRun) []byte {
-	value := append([]byte{0}, r.Status...)
-	if r.ByHand {
-		value[0] = 1
-	}
-	return value
+	return append(timeKey(r.StartedAt), string(r.Status)+" "+r.Key...)
 }
 
 // awaitedRunOf returns nil unless the run is a job's, and has succeeded or failed.
@@ -51,34 +48,39 @@ func awaitedRunOf(run *proto.RunDocument, observed, received time.Time) *Awaited
 	if run.JobUID.IsZero() || run.Status != proto.RunSucceeded && run.Status != proto.RunFailed {
 		return nil
 	}
+	ended := instant.Earliest(cmp.Or(run.EndedAt, observed), received)
 	return &AwaitedRun{
-		Job:     run.JobUID,
-		UID:     run.UID,
-		EndedAt: toMillisecond(instant.Earliest(cmp.Or(run.EndedAt, observed), received)),
-		Status:  run.Status,
-		ByHand:  run.IsByHand(),
+		Job:       run.JobUID,
+		UID:       run.UID,
+		StartedAt: toMillisecond(instant.Earliest(run.StartedAt, ended)),
+		EndedAt:   toMillisecond(ended),
+		Status:    run.Status,
+		Key:       run.ClaimKey(),
 	}
+}
+
+// LastFollowedRun returns the latest run of one of several upstream jobs that a job's triggers name, or zero.
+func (v *View) LastFollowedRun(project, follower, upstream proto.UID) proto.UID {
+	run, _ := first(uids(v.tx.Descend(indexTable, byFollowedRun.key(project, follower[:], upstream[:]), nil)))
+	return run
+}
+
+// AwaitsRunOf reports whether AwaitedRuns yields any.
+func (v *View) AwaitsRunOf(project, follower, upstream proto.UID) bool {
+	_, found := first(v.AwaitedRuns(project, follower, upstream))
+	return found
 }
 
 // AwaitedRuns yields the runs of one upstream job that another job has yet to follow, in the order they ended.
 func (v *View) AwaitedRuns(project, follower, upstream proto.UID) iter.Seq[AwaitedRun] {
-	return v.awaitedRuns(upstream, v.tx.Ascend(indexTable, byAwaitedRun.key(project, follower[:], upstream[:]), nil))
-}
-
-// LatestAwaitedRun returns the last of those, if there is one.
-func (v *View) LatestAwaitedRun(project, follower, upstream proto.UID) (AwaitedRun, bool) {
-	prefix := byAwaitedRun.key(project, follower[:], upstream[:])
-	return first(v.awaitedRuns(upstream, v.tx.Descend(indexTable, prefix, nil)))
-}
-
-func (v *View) awaitedRuns(upstream proto.UID, entries iter.Seq2[[]byte, []byte]) iter.Seq[AwaitedRun] {
 	return func(yield func(AwaitedRun) bool) {
-		for key, value := range entries {
-			if len(value) == 0 {
+		for key, value := range v.tx.Ascend(indexTable, byAwaitedRun.key(project, follower[:], upstream[:]), nil) {
+			if len(value) < timeKeySize {
 				v.damaged("an awaited run of job %s cannot be read", upstream)
 			}
-			run := AwaitedRun{Job: upstream, UID: lastUID(key), EndedAt: keyTime(key), ByHand: value[0] == 1}
-			run.Status = proto.RunStatus(value[1:])
+			run := AwaitedRun{Job: upstream, UID: lastUID(key), StartedAt: keyTime(value), EndedAt: keyTime(key)}
+			status, claimKey, _ := strings.Cut(string(value[timeKeySize:]), " ")
+			run.Status, run.Key = proto.RunStatus(status), claimKey
 			if !yield(run) {
 				return
 			}
@@ -112,7 +114,9 @@ func (t *Tx) awaitRun(e *decodedEvent, observation *proto.RunDocument, displaced
 		return
 	}
 	followers := slices.Collect(t.JobsAfter(e.project, run.Job))
-	if len(followers) == 0 || t.Binding(e.project).Role == proto.RoleSpoke {
+	// After a merge, a rebuild folds the event into another project than the one that it was written in.
+	isSpokeOf := func(project proto.UID) bool { return t.Binding(project).Role == proto.RoleSpoke }
+	if len(followers) == 0 || isSpokeOf(e.project) || isSpokeOf(e.ProjectUID) {
 		return
 	}
 	for _, uid := range followers {

@@ -49,6 +49,16 @@ type historyItem struct {
 	handledKey string
 }
 
+// triggerEntry returns the entry that lists the item among the handled triggers, with the trigger's ID as its result.
+func (i *historyItem) triggerEntry() proto.HistoryEntry {
+	entry := i.entry
+	entry.Result = strings.TrimPrefix(i.handledKey, proto.ManualKeyPrefix)
+	if backfill, _ := (proto.Due{Key: i.handledKey}).Backfilled(); !backfill.IsZero() {
+		entry.At = cmp.Or(entry.StartedAt, entry.At)
+	}
+	return entry
+}
+
 func isDatedAhead(at, received time.Time) bool { return at.After(received.Add(maxClockLead)) }
 
 // clampToArrival returns at, or the time of arrival if at is more than maxClockLead after it.
@@ -67,8 +77,6 @@ func runItem(project proto.UID, run *proto.RunDocument, observed, received time.
 	item := &historyItem{historyID: historyID{project, run.JobUID, run.Machine()}, kind: run.Status.HistoryKind()}
 	start := clampToArrival(cmp.Or(run.StartedAt, run.EndedAt, run.CreatedAt), received)
 	item.entry = proto.HistoryEntry{UID: run.UID, At: start, StartedAt: start, Result: string(run.Outcome())}
-	// The run of a backfill is filed at its start, like any trigger's. Filed at its occurrence, it would be hidden
-	// by the runs since then, and could hang or fail with nobody told.
 	if key := run.ClaimKey(); proto.HandledOnce(key) {
 		item.handledKey = key
 	} else if key != "" {
@@ -79,6 +87,15 @@ func runItem(project proto.UID, run *proto.RunDocument, observed, received time.
 	}
 	if run.Status != proto.RunRunning {
 		item.entry.EndedAt = clampToArrival(cmp.Or(run.EndedAt, observed), received)
+	}
+	switch _, backfilled := (proto.Due{Key: item.handledKey}).Backfilled(); {
+	case !backfilled.IsZero() && run.Status != proto.RunRunning:
+		// Its outcome must not hide that of a later occurrence. While it runs it is filed at its start, where it shows if
+		// it hangs.
+		item.entry.At = clampToArrival(backfilled, received)
+	case run.Status == proto.RunFailed && run.Machine() == proto.PingMachine():
+		// Pinged runs may overlap, and a failure is news even if a run that started later has succeeded.
+		item.entry.At = item.entry.EndedAt
 	}
 	return item
 }
@@ -170,8 +187,7 @@ func (t *Tx) addToHistory(item *historyItem) {
 		}
 	}
 	if proto.IsTriggerKey(item.handledKey) {
-		trigger := item.entry
-		trigger.Result = strings.TrimPrefix(item.handledKey, proto.ManualKeyPrefix) // the trigger's ID
+		trigger := item.triggerEntry()
 		t.tx.Put(historyTable, append(item.kindKey(proto.HistoryTriggered), entryKey(trigger)...), entryValue(trigger))
 	}
 	t.markHandled(item.project, item.job, item.handledKey, item.entry.UID)
@@ -197,7 +213,7 @@ func (t *Tx) removeFromHistory(item *historyItem) {
 		}
 	}
 	if item.handledKey != "" {
-		t.tx.Delete(historyTable, append(item.kindKey(proto.HistoryTriggered), entryKey(item.entry)...))
+		t.tx.Delete(historyTable, append(item.kindKey(proto.HistoryTriggered), entryKey(item.triggerEntry())...))
 		t.unmarkHandled(item.project, item.job, item.handledKey, item.entry.UID)
 	}
 }

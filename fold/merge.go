@@ -132,3 +132,13 @@ func (v *View) FindIdentityConflict(other *View, project proto.Project) string {
 	}
 	return ""
 }
+
+// AwaitsAdoptedEvent reports whether a hub still waits for last, the end of a spoke's adopted history.
+func (v *View) AwaitsAdoptedEvent(project, last proto.UID) bool {
+	if last.IsZero() {
+		return false
+	}
+	_, arrived := v.LookupRecord(last)
+	_, refused := v.Quarantined(project, last)
+	return !arrived && !refused
+}

@@ -3,6 +3,7 @@ package fold
 import (
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -19,7 +20,7 @@ func (v *View) Signal(project, uid proto.UID) (proto.Signal, bool) {
 func (v *View) signalKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
 	job, created := s.JobUID[:], timeKey(s.CreatedAt)
 	if s.IsTrigger() {
-		keys = append(keys, byTrigger.key(project, job, created, s.UID[:]))
+		keys = append(keys, byTrigger.key(project, job, created, []byte{linkMark(s.After != nil)}, s.UID[:]))
 	}
 	switch {
 	case s.After != nil:
@@ -34,6 +35,14 @@ func (v *View) signalKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
 	default:
 		return keys
 	}
+}
+
+// linkMark is the byte by which the index of triggers tells those of a chain from the others.
+func linkMark(isLink bool) byte {
+	if isLink {
+		return 1
+	}
+	return 0
 }
 
 func (t *Tx) applySignal(e *decodedEvent, s *proto.Signal) {
@@ -80,6 +89,45 @@ func (v *View) signals(project proto.UID, entries iter.Seq2[[]byte, []byte]) ite
 // Triggers yields every trigger of a job, newest first.
 func (v *View) Triggers(project, job proto.UID) iter.Seq[proto.Signal] {
 	return v.signals(project, v.tx.Descend(indexTable, byTrigger.key(project, job[:]), nil))
+}
+
+// TriggersFor yields a job's triggers from a time on, newest first, for a machine to pick out those that it has yet to
+// handle. A chain has triggers without end, which a machine takes in order. So those from before one that it has
+// handled are left out.
+func (v *View) TriggersFor(project, job proto.UID, machine proto.Machine, since time.Time) iter.Seq[proto.Signal] {
+	return func(yield func(proto.Signal) bool) {
+		var linksSince time.Time
+		for key := range v.tx.Descend(indexTable, byTrigger.key(project, job[:]), nil) {
+			created, isLink := keyTime(key), key[len(key)-len(proto.UID{})-1] == linkMark(true)
+			if created.Before(since) {
+				return
+			}
+			if isLink && created.Before(linksSince) {
+				continue
+			}
+			trigger, _ := v.Signal(project, lastUID(key))
+			if isLink && !v.IsAhead(created) && v.handledOn(historyID{project, job, machine}, trigger.ID) {
+				linksSince = created
+			}
+			if !yield(trigger) {
+				return
+			}
+		}
+	}
+}
+
+// JobsWithPendingTriggers yields each job that PendingTriggers has something for.
+func (v *View) JobsWithPendingTriggers(project proto.UID) iter.Seq[proto.UID] {
+	return func(yield func(proto.UID) bool) {
+		var last proto.UID
+		for key := range v.tx.Ascend(indexTable, byPendingTrigger.key(project), nil) {
+			job := proto.UID(key[:len(last)])
+			if job != last && !yield(job) {
+				return
+			}
+			last = job
+		}
+	}
 }
 
 // CountTriggers returns how many triggers a job has had, without reading them.

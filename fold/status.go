@@ -245,12 +245,7 @@ func (v *View) MachineProgress(project, job proto.UID, machine proto.Machine, ke
 	if at := v.Restore(project).RestoredAt; !v.IsAhead(at) {
 		progress.RestoredAt = at
 	}
-	for handler := range v.HandlersOf(project, job, key) {
-		if v.isInHistory(h, handler) {
-			progress.KeyHandled = true
-			break
-		}
-	}
+	progress.KeyHandled = v.handledOn(h, key)
 	for run := range v.RunningAfter(project, job, machine, Entry{}) {
 		if len(progress.Running) == proto.MaxPageSize {
 			break
@@ -258,6 +253,16 @@ func (v *View) MachineProgress(project, job proto.UID, machine proto.Machine, ke
 		progress.Running = append(progress.Running, run.UID)
 	}
 	return progress
+}
+
+// handledOn reports whether the history's machine has run or skipped the occurrence with a key.
+func (v *View) handledOn(h historyID, key string) bool {
+	for handler := range v.HandlersOf(h.project, h.job, key) {
+		if v.isInHistory(h, handler) {
+			return true
+		}
+	}
+	return false
 }
 
 // isInHistory reports whether the run, skip or summary with this UID is of the history's machine.

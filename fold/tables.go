@@ -109,7 +109,7 @@ const (
 	byIdempotency index = 'k' // hash of key, the issue's listKey
 	byRecurrence  index = 'o' // recurrence, occurrence, issue
 
-	byTrigger           index = 't' // job, time of creation, trigger
+	byTrigger           index = 't' // job, time of creation, linkMark, trigger
 	byBackfillStep      index = 'B' // job, backfill, occurrence, trigger
 	byCancelledBackfill index = 'X' // job, backfill
 	byPendingTrigger    index = 'q' // job, trigger that has not been handled
@@ -154,9 +154,11 @@ func textKey(s string) []byte {
 	return sum[:16]
 }
 
+const timeKeySize = 8
+
 // timeKey sorts as the time does, also before 1970.
 func timeKey(t time.Time) []byte {
-	return binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(t.UnixMilli())^1<<63)
+	return binary.BigEndian.AppendUint64(make([]byte, 0, timeKeySize), uint64(t.UnixMilli())^1<<63)
 }
 
 func keyTime(key []byte) time.Time {

@@ -49,11 +49,6 @@ func (i RunIdentity) ClaimKey() string {
 	return backfillKey(i.BackfillUID, i.OccurrenceKey)
 }
 
-// IsByHand reports whether somebody asked for the run, with a trigger or a backfill.
-func (i RunIdentity) IsByHand() bool {
-	return !i.BackfillUID.IsZero() || strings.HasPrefix(i.OccurrenceKey, ManualKeyPrefix)
-}
-
 // Differs returns the name of the first field in which i and other differ, or "".
 func (i RunIdentity) Differs(other RunIdentity) string {
 	for _, f := range []struct {

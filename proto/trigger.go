@@ -171,3 +171,11 @@ func (d JobDefinition) Grace() time.Duration {
 	}
 	return max(time.Duration(*d.GraceSeconds)*time.Second, least)
 }
+
+// When says in a few words when a job is due or, if it has only a period, how often it is expected.
+func (d JobDefinition) When() string {
+	if d.Trigger.Kind == TriggerManual && d.Period() > 0 {
+		return "expected every " + d.Period().String()
+	}
+	return d.Trigger.String()
+}

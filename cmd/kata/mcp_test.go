@@ -231,7 +231,7 @@ func TestAnAgentAddsAndChangesJobsAsTheCommandLineWould(t *testing.T) {
 	for i, same := range []struct{ flags, arguments string }{
 		{"--cron @daily --timezone Asia/Tokyo -- true", `"cron":"@daily","timezone":"Asia/Tokyo","command":"true"`},
 		{"--at 2100-01-01T00:00:00Z --prompt Hello", `"at":"2100-01-01T00:00:00Z","prompt":"Hello"`},
-		{"--placement external --period 1h", `"placement":"external","period":"1h"`},
+		{"--period 1h", `"period":"1h"`},
 		{
 			"--every 7d --retries 3 --retry-delay 5m --retry-backoff 2 --grace 0s --failures 2 --disabled -- true",
 			`"every":"7d","retries":3,"retry_delay":"5m","retry_backoff":2,"grace":"0s","failures":2,"paused":true,` +

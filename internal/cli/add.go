@@ -90,7 +90,7 @@ func addCommand(jobs *jobCommands) *cobra.Command {
 	periodVar(flags, &f.timeout, "timeout", 0, "how long a run may take, or with --retries each attempt")
 	flags.Int64Var(&f.retries, "retries", 0, "try a run that fails again, up to this many times")
 	periodVar(flags, &f.retryDelay, "retry-delay", 0, "the pause before a retry")
-	flags.Int64Var(&f.retryBackoff, "retry-backoff", 0, "multiply that pause by this `factor` after each retry")
+	flags.Int64Var(&f.retryBackoff, "retry-backoff", 0, "multiply that pause by this whole `number` after each retry")
 	periodVar(flags, &f.takeover, "takeover", 0,
 		"end a run whose runner has not reached the hub for this long, so that another can start")
 	flags.BoolVar(&f.detach, "detach", false, "end a run when its command exits, and leave what it started running")
@@ -127,6 +127,8 @@ func (a *app) checkAddUsage(f *jobFlags, args []string) error {
 	case dash != 1 && (dash >= 0 || len(args) > 1):
 		return usage("the job's name is the one argument before --, and its command comes after").
 			WithHint("quote a name or an expression that holds spaces")
+	case a.given("period") && f.monitor.period <= 0:
+		return invalid("--period: must be a positive length of time")
 	case a.given("period") && (!isExternal || actions > 0 && f.placement == ""):
 		return usage("--period is for a job that something else runs, and goes with --placement external").
 			WithHint("to have a runner run it at an interval, use --every")

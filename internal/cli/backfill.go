@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +28,10 @@ func backfillCommands(jobs *jobCommands) []*cobra.Command {
 	var f backfillFlags
 	backfill := jobs.on("backfill", "Run a job's occurrences of a past span, or cancel that",
 		func(p client.Project, job proto.UID) error {
+			starts := slices.ContainsFunc([]string{"from", "to", "dry-run", "include-succeeded", "no-wait"}, a.given)
 			switch {
+			case f.cancel && f.follow, starts && (f.cancel || f.follow):
+				return usage("--cancel and --follow each stand alone, since they start no backfill")
 			case f.cancel:
 				r, err := p.CancelBackfills(a.ctx, job, proto.ActorRequest{Actor: a.actor()})
 				return a.showBackfills(r, err)
@@ -55,9 +59,6 @@ goes on if the command is interrupted: --follow shows it again, and --cancel end
 	flags.BoolVar(&f.follow, "follow", false, "start none, but show the progress of the job's latest backfill")
 	flags.BoolVar(&f.cancel, "cancel", false, "cancel the job's backfills, and their runs in flight")
 	flags.BoolVar(&f.forced, "force", false, forceHelp)
-	for _, starting := range []string{"from", "to", "dry-run", "include-succeeded", "no-wait"} {
-		backfill.MarkFlagsMutuallyExclusive("cancel", "follow", starting)
-	}
 	list := jobs.on("backfills", "List a job's latest backfills, with their progress",
 		func(p client.Project, job proto.UID) error { return a.showBackfills(p.Backfills(a.ctx, job)) })
 	return []*cobra.Command{backfill, list}
@@ -158,7 +159,7 @@ func (a *app) followLatestBackfill(p client.Project, job proto.UID) error {
 
 // followBackfill notes each change of a backfill's progress, and returns the backfill as it has ended.
 func (a *app) followBackfill(p client.Project, b *proto.Backfill) (*proto.Backfill, error) {
-	told := ""
+	told, toldAt := "", time.Now()
 	// Each answer costs the daemon a reading of all the backfill's runs.
 	pause := followRetry + time.Duration(b.Count)*time.Millisecond/2
 	err := a.pollThroughOutages(p, pause, func(p client.Project) (bool, error) {
@@ -168,8 +169,15 @@ func (a *app) followBackfill(p client.Project, b *proto.Backfill) (*proto.Backfi
 		}
 		b = &r.Backfill
 		if progress := describeProgress(b); progress != told {
-			told = progress
+			told, toldAt = progress, time.Now()
 			a.note("%s.", progress)
+		} else if b.Running == 0 && !toldAt.IsZero() && time.Since(toldAt) > triggerNoteAfter {
+			status, err := p.JobStatus(a.ctx, b.JobUID)
+			if err != nil {
+				return false, err
+			}
+			toldAt = time.Time{}
+			a.note("It waits for a runner. The job: %s", healthSentence(&status.Health))
 		}
 		return b.State != proto.BackfillRunning, nil
 	})
@@ -187,10 +195,14 @@ func (a *app) concludeBackfill(r *proto.BackfillResponse) error {
 			p.line("Backfill %s is %s.", b.UID, b.State)
 		}
 	})
-	if err != nil || b == nil || b.State == proto.BackfillRunning || b.Succeeded+b.Pruned == b.Count {
+	if err != nil || b == nil || b.State == proto.BackfillRunning || b.Succeeded == b.Count {
 		return err
 	}
-	a.note("Not every occurrence has succeeded. A backfill of the same span runs only the others.")
+	if b.Pruned > 0 {
+		a.note("The project's retention has pruned some of its runs, so it is not known whether those succeeded.")
+	} else {
+		a.note("Not every occurrence has succeeded. A backfill of the same span runs only the others.")
+	}
 	return quietExit(1)
 }
 

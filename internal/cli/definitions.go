@@ -97,8 +97,21 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 		}),
 		d.on("history", "List every version, with its author, origin and changes", d.showHistory),
 		d.lifecycleCommand("delete", "Delete a "+d.noun+"; it can be restored", d.delete),
-		d.lifecycleCommand("restore", "Bring back a deleted "+d.noun, d.restore),
+		d.lifecycleCommand("restore", "Bring back a deleted "+d.noun, d.restoreIfNameIsFree),
 	}
+}
+
+func (d *definitions[D, One, Many]) restoreIfNameIsFree(
+	p client.Project, ctx context.Context, uid proto.UID, req proto.LifecycleRequest,
+) (One, error) {
+	deleted, err := d.get(p, ctx, uid)
+	if err == nil {
+		err = d.checkNameIsFree(p, uid, d.record(deleted).Name)
+	}
+	if err != nil {
+		return deleted, err
+	}
+	return d.restore(p, ctx, uid, req)
 }
 
 const forceHelp = "write it even if it needs a feature that shuts a spoke out"

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -129,6 +130,11 @@ func (d *definitions[D, One, Many]) complete(p client.Project, uid proto.UID, fi
 }
 
 func (d *definitions[D, One, Many]) send(p client.Project, uid proto.UID, file *jobfile.Single[D]) (One, error) {
+	if !file.ExpectedEventUID.IsZero() {
+		if err := d.checkNameIsFree(p, uid, file.Name); err != nil {
+			return *new(One), file.Blame(err)
+		}
+	}
 	if d.review != nil && !file.ExpectedEventUID.IsZero() {
 		if err := d.review(p, uid, file.Definition); err != nil {
 			return *new(One), err
@@ -136,4 +142,19 @@ func (d *definitions[D, One, Many]) send(p client.Project, uid proto.UID, file *
 	}
 	saved, err := d.put(p, d.ctx, uid, file.DefinitionRequest)
 	return saved, unknownOutcome(file.Blame(err), "`kata cron %s show %s` tells whether it was written", d.noun, uid)
+}
+
+// checkNameIsFree refuses to give a record a name that another live one has, unless the two share it already.
+// The daemon lets names repeat, but such a name would no longer do as an argument, and export and apply refuse it.
+func (d *definitions[D, One, Many]) checkNameIsFree(p client.Project, uid proto.UID, name string) error {
+	if name = strings.TrimSpace(name); name == "" {
+		return nil
+	}
+	named, err := d.list(p, d.ctx, client.ListOptions{Name: name})
+	others := d.records(named)
+	if len(others) == 0 || slices.ContainsFunc(others, func(r proto.Record[D]) bool { return r.UID == uid }) {
+		return err
+	}
+	return invalid("name: the %s %s is named %q already", d.noun, others[0].UID, name).
+		WithHint("rename or delete that %s first", d.noun)
 }

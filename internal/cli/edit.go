@@ -135,28 +135,11 @@ func (r *editRun[D, One, Many]) save() (*One, error) {
 	if len(jobfile.Changes(&r.base.Document, &proto.Document[D]{Name: file.Name, Definition: *file.Definition})) == 0 {
 		return nil, nil
 	}
-	if err := r.checkNewName(p, file.Name); err != nil {
-		return nil, file.Blame(err)
-	}
 	saved, err := r.send(p, r.base.UID, file)
 	if err != nil {
 		return nil, r.explainConflict(p, err)
 	}
 	return &saved, nil
-}
-
-// checkNewName refuses a rename after which the name would stand for two records. The daemon lets names repeat.
-func (r *editRun[D, One, Many]) checkNewName(p client.Project, name string) error {
-	if name == r.base.Name || name == "" {
-		return nil
-	}
-	named, err := r.list(p, r.ctx, client.ListOptions{Name: name})
-	for _, other := range r.records(named) {
-		if other.UID != r.base.UID {
-			return invalid("name: the %s %s is named %q already", r.noun, other.UID, name)
-		}
-	}
-	return err
 }
 
 // explainConflict says what others have changed since the base, and then makes their version the base.

@@ -38,6 +38,9 @@ func pauseCommand(jobs *jobCommands) *cobra.Command {
 	var until string
 	var force, dryRun bool
 	run := func(p client.Project, args []string) error {
+		if a.given("for") && a.given("until") {
+			return usage("say when the pause ends with --for or with --until, and not with both")
+		}
 		end, badUntil := instant("--until", until, a.daemonTime)
 		seconds, badFor := a.seconds("for", length)
 		if err := cmp.Or(badUntil, badFor); err != nil {
@@ -67,7 +70,6 @@ func pauseCommand(jobs *jobCommands) *cobra.Command {
 	flags.StringVar(&until, "until", "", "end the pause by itself at this RFC 3339 instant")
 	flags.BoolVar(&dryRun, "dry-run", false, "only list the jobs that the arguments select")
 	flags.BoolVar(&force, "force", false, forceHelp)
-	cmd.MarkFlagsMutuallyExclusive("for", "until")
 	return cmd
 }
 
@@ -139,6 +141,8 @@ func (a *app) showSwitched(r proto.SwitchedJobs, err error) error {
 			}
 			if job.Changed {
 				changed = "yes"
+			} else if a.given("dry-run") {
+				changed = "not in a dry run"
 			}
 			return []any{job.Name, state, changed}
 		})

@@ -12,7 +12,8 @@ import (
 
 const pingSuffixHelp = `A HEAD, GET or POST reports a success. Add /start, /fail, /EXIT-STATUS or /log for the rest, and
 ?rid=UUID to pair a start with its end. The body is kept as the run's output. This is the protocol
-of Healthchecks, so its clients work too. The URL is a secret, and you need the write role to see it.`
+of Healthchecks, so its clients work too. The URL is a secret, and you need the write role to see it.
+A pipe gets JSON, so a script takes the URL from it with: jq -r .url`
 
 func pingCommands(jobs *jobCommands) []*cobra.Command {
 	return []*cobra.Command{pingURLCommand(jobs), jobs.pingKeyCommand()}

@@ -35,6 +35,9 @@ func (a *app) awaitTrigger(p client.Project, given *proto.SignalResponse, patien
 	if err != nil {
 		return err
 	}
+	if given.Replayed {
+		a.note("%s", given.Detail)
+	}
 	if patience > 0 {
 		var cancel context.CancelFunc
 		a.ctx, cancel = context.WithTimeout(a.ctx, patience)
@@ -110,7 +113,14 @@ func (f *triggerFollower) conclude() error {
 	}
 	for _, skip := range f.status.Skips {
 		exit = cmp.Or(exit, 1)
-		f.note("Skipped on %s: %s, %s.", cmp.Or(skip.Machine, "all machines"), skip.Reason, skip.Detail)
+		where := ""
+		if skip.Machine != "" {
+			where = " on " + skip.Machine
+		}
+		f.note("Skipped%s: %s (%s).", where, skip.Detail, skip.Reason)
+		if skip.LeftToOthers {
+			f.note("The trigger is left to other machines, so one that joins may yet run it.")
+		}
 	}
 	if len(f.status.Runs)+len(f.status.Skips) == 0 {
 		return proto.Errorf(proto.CodeConflict, "the trigger has no run, and will get none").

@@ -31,6 +31,7 @@ func dueWork(
 		// Every run is news to a chain, so they are gathered for a moment.
 		{Name: "chains", Work: dispatch.Chains{}, Batch: 20 * time.Millisecond},
 		{Name: "skips", Work: dispatch.JobEdits{}},
+		{Name: "triggers", Work: dispatch.StrandedTriggers{}, Batch: 250 * time.Millisecond},
 		{Name: "retention", Work: cron.Pruning{}},
 	}
 	for i := range kinds {

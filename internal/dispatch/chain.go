@@ -26,7 +26,7 @@ func (Chains) All(v *fold.View, project proto.UID) iter.Seq[proto.UID] {
 
 // MayAdvanceDue implements agenda.Work.
 func (Chains) MayAdvanceDue(change fold.Change) bool {
-	return change.Type == proto.RunObserved && !change.Job.IsZero()
+	return (change.Type == proto.RunObserved || change.Type == proto.OccurrenceSkipped) && !change.Job.IsZero()
 }
 
 // Affected implements agenda.Work.
@@ -37,20 +37,27 @@ func (Chains) Affected(v *fold.View, project, job proto.UID) iter.Seq[proto.UID]
 // Due implements agenda.Work.
 func (Chains) Due(v *fold.View, project, uid proto.UID) (time.Time, error) {
 	job, _ := fold.Definition[proto.JobDefinition](v, project, uid)
-	if len(dueRounds(v, project, &job)) == 0 {
-		return time.Time{}, nil
+	switch rounds, recheckAt := dueRounds(v, project, &job); {
+	case len(rounds) == 0:
+		return recheckAt, nil
+	case isBeingAdopted(v, project, &job):
+		return v.Now().Add(time.Second), nil
+	default:
+		return v.Now(), nil
 	}
-	return v.Now(), nil
 }
 
 // Do implements agenda.Work.
 func (Chains) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	job, _ := fold.Definition[proto.JobDefinition](tx.View, project, uid)
-	rounds := dueRounds(tx.View, project, &job)
+	if isBeingAdopted(tx.View, project, &job) {
+		return 0, nil
+	}
+	rounds, _ := dueRounds(tx.View, project, &job)
 	// Edits on two daemons can close a cycle that each would have refused. Its jobs would then run without end.
 	cycle := cron.CycleOf(tx.View, project, &job)
-	for _, runs := range rounds {
-		link := linkOf(tx.View, project, &job, runs)
+	for _, r := range rounds {
+		link := linkOf(tx.View, project, &job, r)
 		if cycle != "" {
 			link.Unmet = fmt.Sprintf("the jobs form a cycle: %.200s", cycle)
 		}
@@ -68,54 +75,34 @@ func (Chains) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 	return len(rounds), nil
 }
 
-// dueRounds returns the upstream runs of each trigger that a job is owed, oldest first.
-func dueRounds(v *fold.View, project proto.UID, job *proto.Job) [][]fold.AwaitedRun {
+// dueRounds returns a round for each trigger that a job is owed, oldest first. recheckAt is when there may be more
+// without a new event, or zero.
+func dueRounds(v *fold.View, project proto.UID, job *proto.Job) (rounds []round, recheckAt time.Time) {
 	after := job.Definition.Trigger.After
-	if after == nil || !v.IsActiveOwner(project) {
-		return nil
+	lacksRun := func(upstream proto.UID) bool { return !v.AwaitsRunOf(project, job.UID, upstream) }
+	if after == nil || !v.IsActiveOwner(project) || slices.ContainsFunc(after.JobUIDs, lacksRun) {
+		return nil, recheckAt
 	}
-	var runs []fold.AwaitedRun
-	for _, upstream := range after.JobUIDs {
-		if _, ok := v.LatestAwaitedRun(project, job.UID, upstream); !ok {
-			return nil
-		}
-	}
-	for _, upstream := range after.JobUIDs {
-		for run := range v.AwaitedRuns(project, job.UID, upstream) {
-			runs = append(runs, run)
-			if len(after.JobUIDs) == 1 && len(runs) == maxLinksAtOnce {
-				break
-			}
-		}
-	}
-	rounds := roundsOf(after, runs)
-	return rounds[:min(len(rounds), maxLinksAtOnce)]
+	reader := &upstreamReader{view: v, project: project, follower: job}
+	rounds = makeRounds(after, reader.readAll()).over
+	return rounds[:min(len(rounds), maxLinksAtOnce)], reader.recheckAt
 }
 
-// roundsOf goes through the runs in the order they ended, so that the result is the same however late some arrived.
-// A round holds the latest run of each upstream job, and is over once all of those have the wanted outcome.
-//
-// A round in which all have run and one has the wrong outcome stays open for somebody to run that job again. The next
-// run that nobody asked for ends it, unmet. Otherwise yesterday's run of one job would be paired with today's of
-// another, and stay a day behind for good. The last run of each round is the one that ended last.
-func roundsOf(after *proto.After, runs []fold.AwaitedRun) (rounds [][]fold.AwaitedRun) {
-	slices.SortStableFunc(runs, func(a, b fold.AwaitedRun) int { return a.EndedAt.Compare(b.EndedAt) })
-	isUnwanted := func(run fold.AwaitedRun) bool { return !after.Accepts(run.Status) }
-	var round []fold.AwaitedRun
-	for _, run := range runs {
-		if len(round) == len(after.JobUIDs) && !run.ByHand {
-			rounds, round = append(rounds, round), nil
-		}
-		round = slices.DeleteFunc(round, func(earlier fold.AwaitedRun) bool { return earlier.Job == run.Job })
-		round = append(round, run)
-		if len(round) == len(after.JobUIDs) && !slices.ContainsFunc(round, isUnwanted) {
-			rounds, round = append(rounds, round), nil
+// isBeingAdopted reports whether a job has come with a spoke's history, of which more is on its way. That may hold the
+// triggers of the runs that have arrived.
+func isBeingAdopted(v *fold.View, project proto.UID, job *proto.Job) bool {
+	if version, ok := v.LookupRecord(job.DefinitionEventUID); !ok || v.Event(version).ProjectUID == project {
+		return false
+	}
+	for spoke := range v.LiveEnrollments(project) {
+		if v.AwaitsAdoptedEvent(project, spoke.AdoptThrough) {
+			return true
 		}
 	}
-	return rounds
+	return false
 }
 
-func linkOf(v *fold.View, project proto.UID, job *proto.Job, round []fold.AwaitedRun) *proto.ChainLink {
+func linkOf(v *fold.View, project proto.UID, job *proto.Job, r round) *proto.ChainLink {
 	link := &proto.ChainLink{Settled: true}
 	for trigger := range v.PendingTriggers(project, job.UID) {
 		if trigger.After != nil {
@@ -123,7 +110,7 @@ func linkOf(v *fold.View, project proto.UID, job *proto.Job, round []fold.Awaite
 			break
 		}
 	}
-	for _, awaited := range round {
+	for _, awaited := range r {
 		run, _ := v.Run(project, awaited.UID)
 		run = v.WithNames(project, run)
 		link.Runs = append(link.Runs, proto.UpstreamRun{
@@ -134,8 +121,9 @@ func linkOf(v *fold.View, project proto.UID, job *proto.Job, round []fold.Awaite
 			Status:     awaited.Status,
 			EndedAt:    awaited.EndedAt,
 		})
-		if !job.Definition.Trigger.After.Accepts(awaited.Status) {
-			link.Unmet = fmt.Sprintf("it comes after job %.100q, whose run %s %s", run.JobName, run.UID, awaited.Status)
+		if !job.Definition.Trigger.After.Accepts(awaited.status) {
+			const unmet = "it comes after job %.100q, whose run %s %s"
+			link.Unmet = fmt.Sprintf(unmet, run.JobName, awaited.decidedBy, awaited.status)
 		}
 	}
 	return link
@@ -147,11 +135,16 @@ func DescribeChain(v *fold.View, project proto.UID, status *proto.JobStatus) {
 		job, _ := fold.Definition[proto.JobDefinition](v, project, uid)
 		return job.Name
 	}
-	for _, upstream := range status.Job.Definition.Trigger.Upstream() {
-		latest, _ := v.LatestAwaitedRun(project, status.Job.UID, upstream)
-		status.After = append(status.After, proto.UpstreamStatus{
-			JobUID: upstream, JobName: nameOf(upstream), RunUID: latest.UID, Status: latest.Status,
-		})
+	if after := status.Job.Definition.Trigger.After; after != nil {
+		reader := &upstreamReader{view: v, project: project, follower: &status.Job}
+		open := makeRounds(after, reader.readAll()).open
+		for _, upstream := range after.JobUIDs {
+			entry := proto.UpstreamStatus{JobUID: upstream, JobName: nameOf(upstream)}
+			if outcomes := open[upstream]; len(outcomes) > 0 {
+				entry.RunUID, entry.Status = outcomes[len(outcomes)-1].decidedBy, outcomes[len(outcomes)-1].status
+			}
+			status.After = append(status.After, entry)
+		}
 	}
 	for follower := range v.JobsAfter(project, status.Job.UID) {
 		status.Before = append(status.Before, nameOf(follower))

@@ -99,15 +99,21 @@ func newChainSite(t *testing.T, after string, outcome proto.AfterOutcome) *chain
 }
 
 // runsOf turns a story into runs that have ended a minute apart. In a story, a1 is a success of job a, a1! a failure,
-// a1? a run that was cancelled, and a1+ a success that somebody triggered.
+// a1? a run that was cancelled, and a1+ a success that somebody triggered. A1 is a backfill's run of day 1, and
+// a1< is a run that had started before the run before it ended.
 func (s *chainSite) runsOf(story string) (runs []proto.RunDocument) {
 	for name := range strings.FieldsSeq(story) {
 		s.now = s.now.Add(time.Minute)
-		job := s.upstream[name[0]]
+		job := s.upstream[strings.ToLower(name)[0]]
 		run := proto.RunDocument{UID: proto.NewUID(s.now), CreatedAt: s.now}
 		run.Actor, run.JobUID, run.DefinitionEventUID = "edge", job.UID, job.DefinitionEventUID
 		run.Status, run.Summary.Version, run.EndedAt = proto.RunSucceeded, 1, s.now
+		if name[0] < 'a' {
+			run.BackfillUID, run.OccurrenceKey = job.UID, "2020-01-0"+name[1:2]+"T00:00:00Z"
+		}
 		switch name[len(name)-1] {
+		case '<':
+			run.StartedAt = s.now.Add(-90 * time.Second)
 		case '!':
 			run.Status = proto.RunFailed
 		case '?':
@@ -183,6 +189,9 @@ func TestWhichRunsAJobComesAfter(t *testing.T) {
 		{"a failure that is mended by hand", "ab", "", "a1 b1! b2+", "a1b2+"},
 		{"a failure that is not", "ab", "", "b1! a1 b2 a2 b3 a3", "[b1!a1] b2a2 b3a3"},
 		{"a failure after a success", "ab", "", "a1 a2! b1 a3 b2", "[a2!b1] a3b2"},
+		{"two backfills, one after the other", "ab", "", "A1 A2 A3 B1 B2 B3 a4 b4", "A1B1 A2B2 A3B3 a4b4"},
+		{"backfills of other spans, with a failure", "ab", "", "A1 A2 A3! A4 B2 B3 B4", "A2B2 [A3!B3] A4B4"},
+		{"a backfill of one", "ab", "", "A1 A2 b3 a4 b4", "A2b3 a4b4"},
 		{"all failed", "ab", proto.AfterFailure, "a1! b1!", "a1!b1!"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -196,6 +205,109 @@ func TestWhichRunsAJobComesAfter(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARoundWaitsForANewerRunThatIsInFlight(t *testing.T) {
+	t.Parallel()
+	for ends, want := range map[proto.RunStatus]string{proto.RunSucceeded: "a1b2<", proto.RunCancelled: "b1a1"} {
+		s := newChainSite(t, "ab", "")
+		runs := s.runsOf("b1 a1 b2<")
+		started := runs[2]
+		started.Status, started.EndedAt = proto.RunRunning, time.Time{}
+		for _, run := range []proto.RunDocument{runs[0], started, runs[1]} {
+			s.observe(run)
+			s.follow()
+		}
+		if got := s.links(); got != "" {
+			t.Errorf("it did not wait: %q", got)
+		}
+		runs[2].Status = ends
+		s.observe(runs[2])
+		s.follow()
+		if got := s.links(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestNightlyJobsAreNotPairedADayApart(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ name, a, story, want string }{
+		{"one was cancelled", "0 1 * * *", "a1@1 b1@2 a2?@25 b2@26 a3@49 b3@50", "a1b1 a3b3"},
+		{"one did not run", "0 1 * * *", "a1@1 b1@2 a2@25 a3@49 b3@50 a4@73 b4@74", "a1b1 a3b3 a4b4"},
+		{"one was run once more", "0 1 * * *", "a1@1 b1@2 b2+@10 a3@25 b3@26", "a1b1 a3b3"},
+		{"one ran on two machines", "0 1 * * *", "a1@1 b1@2 b2@3 a3@25 b3@26", "a1b1 a3b3"},
+		{"the chain was made between them", "0 1 * * *", "b1@2 a2@25 b2@26", "a2b2"},
+		{"a late repair still counts", "0 1 * * *", "a1!@1 b1@2 a2+@23", "b1a2+"},
+		{"a frequent job is not waited for", "2 * * * *", "a1@1 b1@2", "a1b1"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s := newChainSite(t, "ab", "")
+			for name, expression := range map[byte]string{'a': c.a, 'b': "0 2 * * *"} {
+				d := jobAfter("")
+				d.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: expression}
+				s.upstream[name] = s.put(string(name), s.upstream[name], d)
+			}
+			midnight := s.now.Truncate(24 * time.Hour)
+			for word := range strings.FieldsSeq(c.story) {
+				name, hours, _ := strings.Cut(word, "@")
+				elapsed, err := time.ParseDuration(hours + "h")
+				s.must(err)
+				// The run ends a minute after the hour, and that of an hourly job just after it is due.
+				if s.now = midnight.Add(elapsed); name[0] == 'a' && strings.HasPrefix(c.a, "2 ") {
+					s.now = s.now.Add(2 * time.Minute)
+				}
+				s.observe(s.runsOf(name)[0])
+				s.follow()
+			}
+			if got := s.links(); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestAMachineIsOfferedNoLinkFromBeforeOneThatItHasRun(t *testing.T) {
+	t.Parallel()
+	s := newChainSite(t, "a", "")
+	runs := s.runsOf("a1 a2 a3")
+	for _, run := range runs {
+		s.observe(run)
+		s.follow()
+	}
+	second := runs[1]
+	second.UID, second.OccurrenceKey, second.ExecutorLabel = proto.NewUID(s.now), proto.ChainKey(second.UID), "web"
+	second.JobUID, second.DefinitionEventUID = s.follower.UID, s.follower.DefinitionEventUID
+	s.observe(second)
+	s.must(s.store.View(func(v *fold.View) error {
+		for label, want := range map[string]int{"web": 2, "db": 3} {
+			machine := proto.Machine{Actor: second.Actor, Label: label}
+			if got := len(slices.Collect(v.TriggersFor(s.project, s.follower.UID, machine, time.Time{}))); got != want {
+				t.Errorf("%s is offered %d, want %d", label, got, want)
+			}
+		}
+		return nil
+	}))
+}
+
+func TestAnAdoptedChainFollowsNoRunASecondTime(t *testing.T) {
+	hub, spoke := newHub(t), newSite(t)
+	spoke.Do("POST projects", `{"name":"fleet"}`)
+	upstream := spoke.putJob("first", jobAfter(""))
+	follower := spoke.putJob("second", jobAfter("", upstream.UID))
+	// Large runs put each into another batch than its trigger.
+	var last proto.UID
+	for range 40 {
+		last = spoke.reportRun(upstream, "", strings.Repeat("x", 60<<10))
+	}
+	spoke.awaitLink(follower, last)
+	code := hub.Do("POST projects/fleet/federation/invites", `{"name":"edge","adopt":true,"grant":"write"}`).Text("code")
+	spoke.Do("POST federation/join", `{"code":%q}`, code)
+	daemontest.Eventually(t, "the history is adopted", func() bool {
+		return spoke.Try("POST projects/fleet/federation/sync", "").Status == 200
+	})
+	hub.awaitLink(follower, last)
+	hub.Get("projects/fleet/federation/quarantine").Want("events", "[]")
 }
 
 func TestLateAndRepeatedRunsGiveTheSameTriggers(t *testing.T) {
@@ -278,30 +390,12 @@ func TestASpokeStopsOfferingTheLinksThatOthersHaveRun(t *testing.T) {
 	code := hub.Do("POST projects/fleet/federation/invites", `{"name":"edge","runs":"own"}`).Text("code")
 	spoke := newSite(t)
 	spoke.Do("POST federation/join", `{"code":%q}`, code)
-	add := func(name string, d *proto.JobDefinition) proto.Job {
-		req := proto.DefinitionRequest[proto.JobDefinition]{Actor: "ops", Name: name, Definition: d}
-		r, err := hub.p.PutJob(t.Context(), proto.NewUID(time.Now()), req)
-		hub.check(err)
-		return r.Job
-	}
-	report := func(job proto.Job, key string) proto.UID {
-		var o proto.Observation
-		o.Actor, o.JobUID, o.DefinitionEventUID, o.OccurrenceKey = "ops", job.UID, job.DefinitionEventUID, key
-		o.Status, o.Summary.Version = proto.RunSucceeded, 1
-		r, err := hub.p.Observe(t.Context(), proto.NewUID(time.Now()), o)
-		hub.check(err)
-		return r.Run.UID
-	}
-	upstream := add("first", jobAfter(""))
-	follower := add("second", jobAfter("", upstream.UID))
+	upstream := hub.putJob("first", jobAfter(""))
+	follower := hub.putJob("second", jobAfter("", upstream.UID))
 	var key string
 	for range 3 {
-		key = proto.ChainKey(report(upstream, ""))
-		daemontest.Eventually(t, "the trigger", func() bool {
-			_, err := hub.p.TriggerStatus(t.Context(), follower.UID, key)
-			return err == nil
-		})
-		report(follower, key)
+		key = hub.awaitLink(follower, hub.reportRun(upstream, "", ""))
+		hub.reportRun(follower, key, "")
 	}
 	spoke.sync()
 	roster, err := spoke.p.RosterFor(t.Context(), proto.Machine{Label: "edge"}, proto.UID{}, time.Time{})
@@ -309,4 +403,32 @@ func TestASpokeStopsOfferingTheLinksThatOthersHaveRun(t *testing.T) {
 	if len(roster.Signals) != 1 || roster.Signals[0].ID != key {
 		t.Errorf("the spoke offers %+v", roster.Signals)
 	}
+}
+
+func (s *site) putJob(name string, d *proto.JobDefinition) proto.Job {
+	s.t.Helper()
+	req := proto.DefinitionRequest[proto.JobDefinition]{Actor: "ops", Name: name, Definition: d}
+	r, err := s.p.PutJob(s.t.Context(), proto.NewUID(time.Now()), req)
+	s.check(err)
+	return r.Job
+}
+
+func (s *site) reportRun(job proto.Job, key, message string) proto.UID {
+	s.t.Helper()
+	var o proto.Observation
+	o.Actor, o.JobUID, o.DefinitionEventUID, o.OccurrenceKey = "ops", job.UID, job.DefinitionEventUID, key
+	o.Status, o.Summary = proto.RunSucceeded, proto.Summary{Version: 1, Message: message}
+	r, err := s.p.Observe(s.t.Context(), proto.NewUID(time.Now()), o)
+	s.check(err)
+	return r.Run.UID
+}
+
+// awaitLink returns the key of the trigger that follows a run, once there is one.
+func (s *site) awaitLink(follower proto.Job, run proto.UID) string {
+	s.t.Helper()
+	daemontest.Eventually(s.t, "the trigger", func() bool {
+		_, err := s.p.TriggerStatus(s.t.Context(), follower.UID, proto.ChainKey(run))
+		return err == nil
+	})
+	return proto.ChainKey(run)
 }

@@ -115,14 +115,7 @@ func signalsFor(v *fold.View, project proto.UID, q RosterQuery, jobs map[proto.U
 		return slices.Collect(v.PendingTriggers(project, q.Job))
 	}
 	if !q.Job.IsZero() {
-		var triggers []proto.Signal
-		for trigger := range v.Triggers(project, q.Job) {
-			if trigger.CreatedAt.Before(q.TriggersSince) {
-				break
-			}
-			triggers = append(triggers, trigger)
-		}
-		return triggers
+		return slices.Collect(v.TriggersFor(project, q.Job, q.Machine, q.TriggersSince))
 	}
 	signals := slices.DeleteFunc(slices.Collect(v.PendingTriggers(project, proto.UID{})), func(s proto.Signal) bool {
 		return !jobs[s.JobUID]

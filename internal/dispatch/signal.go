@@ -29,7 +29,13 @@ func Trigger(tx *fold.Tx, at cron.Target, req *proto.TriggerRequest) (proto.Sign
 	if req.Env != nil && len(*req.Env) > 0 {
 		request.Env = req.Env
 	}
-	if _, replayed := tx.Signal(at.Project, request.Identify()); !replayed {
+	known, replayed := tx.Signal(at.Project, request.Identify())
+	if replayed && request.Env != nil && !maps.Equal(*request.Env, *cmp.Or(known.Env, new(proto.Variables))) {
+		return proto.SignalResponse{}, proto.Errorf(proto.CodeCronConflict,
+			"id: the trigger %.80q was given before, with other values for its variables", request.ID).
+			WithHint("give another id, or none")
+	}
+	if !replayed {
 		if err := checkSomeMachineMatches(tx.View, at.Project, &job, req.Target); err != nil {
 			return proto.SignalResponse{}, err
 		}

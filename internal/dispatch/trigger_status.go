@@ -24,7 +24,7 @@ func (f *fate) isHandled() bool { return f.run != nil || f.skip != nil || f.prun
 
 func (f *fate) waits() bool { return !f.isHandled() && !f.dropped }
 
-// fateReader finds the fates of triggers that one job was given at one instant.
+// fateReader finds the fates of triggers that one job was given from some instant on.
 type fateReader struct {
 	view    *fold.View
 	project proto.UID
@@ -32,9 +32,9 @@ type fateReader struct {
 	// machines are those that the job is for now. takesTurns says that one of them is enough.
 	machines   []*fold.MachineRecord
 	takesTurns bool
-	// placedSince says that the job has got another placement since the triggers were given.
-	placedSince bool
-	aimedAt     map[proto.Machine]time.Time
+	// placedAt is when the job last got another placement. Triggers from before then do not run.
+	placedAt time.Time
+	aimedAt  map[proto.Machine]time.Time
 	// leftToOthers holds the skips, by key, of machines that could not start a trigger.
 	leftToOthers map[string][]proto.ListedSkip
 }
@@ -47,7 +47,7 @@ func newFateReader(v *fold.View, project proto.UID, job *proto.Job, given time.T
 		view: v, project: project, job: job,
 		machines:     aim.Machines(),
 		takesTurns:   job.Definition.Placement() != proto.PlaceEach,
-		placedSince:  given.Before(duty.PlacedAt),
+		placedAt:     duty.PlacedAt,
 		aimedAt:      map[proto.Machine]time.Time{},
 		leftToOthers: map[string][]proto.ListedSkip{},
 	}
@@ -70,8 +70,13 @@ func newFateReader(v *fold.View, project proto.UID, job *proto.Job, given time.T
 // or has yet to.
 func (r *fateReader) fatesOf(trigger *proto.Signal) []fate {
 	fates := r.handled(trigger)
-	dropped := r.job.Deleted() || r.placedSince || r.view.IsOfCancelledBackfill(r.project, r.job.UID, trigger.Due().Key)
+	dropped := r.job.Deleted() || trigger.CreatedAt.Before(r.placedAt) ||
+		r.view.IsOfCancelledBackfill(r.project, r.job.UID, trigger.Due().Key)
 	if r.takesTurns {
+		// What all machines have left of a backfill or a chain waits until StrandedTriggers has skipped it for good.
+		if len(fates) == 0 && (trigger.Backfill != nil || trigger.After != nil) {
+			return []fate{{dropped: dropped}}
+		}
 		if len(fates) == 0 {
 			return []fate{{skip: r.skippedByAll(trigger), dropped: dropped}}
 		}

@@ -27,6 +27,11 @@ func defaultPlacement(d *proto.JobDefinition) proto.Placement {
 	return ""
 }
 
+// FillPlacement gives a job that names no placement the one that its other fields call for.
+func FillPlacement(d *proto.JobDefinition) {
+	d.Runner.Placement = cmp.Or(d.Runner.Placement, defaultPlacement(d))
+}
+
 func hasNoWork(d *proto.JobDefinition) bool {
 	return d.Action == proto.Action{Kind: proto.ActionExecute}
 }
@@ -82,7 +87,7 @@ func NewJob() *proto.JobDefinition {
 func fillJob(d *proto.JobDefinition) {
 	d.Kind = cmp.Or(d.Kind, defaultKind)
 	d.Action.Kind = cmp.Or(d.Action.Kind, defaultActionKind(d.Action))
-	d.Runner.Placement = cmp.Or(d.Runner.Placement, defaultPlacement(d))
+	FillPlacement(d)
 	d.Trigger.Kind = cmp.Or(d.Trigger.Kind, defaultTriggerKind(d))
 	d.Overlap = cmp.Or(d.Overlap, defaultOverlap)
 	d.Catchup = cmp.Or(d.Catchup, DefaultCatchup(d))

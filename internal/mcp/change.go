@@ -39,6 +39,7 @@ func addJob(c *call, args *addJobArgs) (answer, error) {
 	if err := args.applyTo(c, req.Definition); err != nil {
 		return answer{}, err
 	}
+	jobfile.FillPlacement(req.Definition)
 	if args.countTriggers() == 0 && req.Definition.Placement() != proto.PlaceExternal {
 		return answer{}, invalid("say when the job is due with one of %s", triggerFields)
 	}

@@ -50,7 +50,7 @@ func explainJob(c *call, args *explainJobArgs) (answer, error) {
 	}
 	data := explanation{
 		Job:      refOf(&status.Job),
-		Due:      status.Job.Definition.Trigger.String(),
+		Due:      status.Job.Definition.When(),
 		Health:   status.Health,
 		After:    status.After,
 		Backfill: status.Backfill,

@@ -43,7 +43,7 @@ func (c *call) jobRows() ([]jobRow, error) {
 	for i := range list.Jobs {
 		job := &list.Jobs[i]
 		health := cmp.Or(job.Health, new(proto.Health))
-		rows[i] = jobRow{refOf(job), job.Definition.Trigger.String(), health.Condition, health.NextAt, health.NoMachine}
+		rows[i] = jobRow{refOf(job), job.Definition.When(), health.Condition, health.NextAt, health.NoMachine}
 	}
 	states := proto.HealthStates()
 	slices.SortStableFunc(rows, func(a, b jobRow) int {

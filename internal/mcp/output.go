@@ -59,6 +59,9 @@ func getRunOutput(c *call, args *getRunOutputArgs) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
+	if opts.Offset > piece.Size {
+		return answer{}, invalid("offset: the output has only %d bytes", piece.Size)
+	}
 	start, end := fittingOutput(piece.Data, most, wantsEnd)
 	part := outputPart{
 		Offset: piece.Offset + int64(start),

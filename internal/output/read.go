@@ -127,7 +127,9 @@ func checkHasLog(v *fold.View, run *proto.Run) error {
 	case d.Placement() == proto.PlaceExternal:
 		return none("no runner started it: its job is wrapped, or run by another scheduler").
 			WithHint("its output went to whatever started it")
-	case d.Action.Function != nil && d.Runner.Retries == 0: // with retries, it has notes on its attempts
+	case d.Action.Function != nil && d.Runner.Retries > 0:
+		return nil // it has notes on its attempts
+	case d.Action.Function != nil:
 		return none("it called a function").WithHint("`kata cron run show %s` has the outcome", run.UID)
 	case !d.StartsProcesses():
 		return none("it was a notification")

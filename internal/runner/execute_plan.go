@@ -31,10 +31,10 @@ func (t *task) executePlan(d *assignedJob, p plan) planResult {
 	default:
 		return planResult{wake: p.wake}
 	}
+	if d.remembersLink(due) && t.handledLocally(d, startedLink(due)) {
+		return t.skipEverywhere(d, gapOf(due))
+	}
 	if due.Key != "" && t.handledLocally(d, due) {
-		if d.remembersLink(due) {
-			return t.skipEverywhere(d, gapOf(due))
-		}
 		t.markHandled(time.Time{}, due.Key)
 		return planResult{replan: true}
 	}
@@ -269,7 +269,7 @@ func (t *task) handleNoSlot(d *assignedJob, due proto.Due, queues bool) planResu
 		return t.handleNoSlotUnconfirmed(d, block)
 	}
 	if since := t.inFlightSince(); d.forbidsOverlap() && !since.IsZero() {
-		if ledger.WaitsForRun(&d.Job.Definition, due, since) {
+		if ledger.WaitsForRun(&d.Job.Definition, due, since) || t.backfillRuns.Load() > 0 {
 			return t.wait(d, due, &blocker{reason: proto.ConcurrencyForbidden, detail: detailEarlierRun})
 		}
 		return t.skipEverywhere(d, new(ledger.OverlapSkip(due)))
@@ -373,7 +373,7 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 	}
 	if started && d.remembersLink(due) {
 		// If this is not stored, the run is no less the only one until the hub loses it.
-		_ = t.p.r.update(func(b ledger.Ledger) { b.MarkHandled(d.Job.UID, due) })
+		_ = t.p.r.update(func(b ledger.Ledger) { b.MarkHandled(d.Job.UID, startedLink(due)) })
 	}
 	if started {
 		markEnded := t.markInFlight(run, t.now())

@@ -172,7 +172,7 @@ func (run *activeRun) beginWait(result *supervisor.Result, resumes bool) bool {
 	}
 
 	left := max(wait.left(), 0)
-	news := "its steps wait for their retries, and it goes on at "
+	news := "a step has failed; its retry is due at "
 	if !resumes {
 		news = fmt.Sprintf("%s failed (%s); the next is due at ", state.attemptName(), describeFailure(result))
 	}

@@ -56,6 +56,9 @@ type Options struct {
 
 // Runner is one installation's state, opened.
 type Runner struct {
+	// backfillRuns counts the runs in flight that belong to a backfill.
+	backfillRuns atomic.Int64
+
 	opts     Options
 	settings atomic.Pointer[settings]
 	// reloadFailure says why the last reload was refused, if it was.

@@ -23,6 +23,8 @@ type task struct {
 	triggersRead atomic.Int64
 	// lastRunTime is for how long the job's last run here held its slot, as a time.Duration.
 	lastRunTime atomic.Int64
+	// backfillRuns counts those of the job's runs in flight here that belong to a backfill.
+	backfillRuns atomic.Int64
 
 	mu            sync.Mutex
 	job           *assignedJob // nil once the job is no longer taken
@@ -67,7 +69,7 @@ func (t *task) setJob(d *assignedJob) {
 	t.job = d
 	if d != nil {
 		t.progress.jitter = jitterOf(&d.Job, t.p.r.config().Label)
-		t.signals = slices.DeleteFunc(t.signals, func(s proto.Signal) bool { return d.isCancelled(&s) })
+		t.signals = slices.DeleteFunc(t.signals, func(s proto.Signal) bool { return d.isDropped(&s) })
 	}
 	t.mu.Unlock()
 	t.wake()
@@ -114,6 +116,8 @@ func (t *task) plans() (*assignedJob, []plan) {
 	}
 	switch {
 	case len(t.signals) == 0:
+	case t.signals[0].Backfill != nil && !t.p.r.hasRoomForBackfill():
+		plans = append(plans, plan{wake: now.Add(backfillRecheck)}) // another job's backfill may end first
 	case t.signals[0].Backfill != nil:
 		plans = append(plans, d.planTrigger(&t.signals[0])) // what is due now goes before what was due long ago
 	default:
@@ -175,6 +179,11 @@ func (t *task) executePlans(d *assignedJob, plans []plan) (all planResult) {
 		return all
 	}
 	for _, p := range plans {
+		// The run that an occurrence waits for may end at any moment, and a backfill must not get in before it.
+		waitsForRun := all.waiting != nil && all.waiting.Reason == proto.ConcurrencyForbidden
+		if waitsForRun && p.due != nil && isBackfill(*p.due) {
+			continue
+		}
 		s := t.executePlan(d, p)
 		all = planResult{
 			replan:  all.replan || s.replan,
@@ -241,7 +250,18 @@ func (t *task) markInFlight(run *activeRun, since time.Time) (markEnded func()) 
 		t.inFlight = map[*activeRun]time.Time{}
 	}
 	t.inFlight[run] = since
+	identity, weight := run.record.Run, int64(0)
+	if run.claim != nil {
+		identity = run.claim.Run
+	}
+	if !identity.BackfillUID.IsZero() {
+		weight = 1
+	}
+	t.backfillRuns.Add(weight)
+	t.p.r.backfillRuns.Add(weight)
 	return func() {
+		t.backfillRuns.Add(-weight)
+		t.p.r.backfillRuns.Add(-weight)
 		t.mu.Lock()
 		delete(t.inFlight, run)
 		t.mu.Unlock()

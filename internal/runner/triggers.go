@@ -100,14 +100,29 @@ func (t *task) markKeyHandled(key string) {
 // responsibleFor reports whether a trigger is this runner's to handle. A runner with its own ledger for the
 // job ignores triggers from long before it took the job, which were meant for other runners.
 func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
-	if signal.CreatedAt.Before(d.PlacedAt) || d.isCancelled(signal) {
+	if d.isDropped(signal) {
 		return false
 	}
 	return d.usesSharedLedger() || !signal.CreatedAt.Before(d.heldSince())
 }
 
-func (d *assignedJob) isCancelled(signal *proto.Signal) bool {
-	return signal.Backfill != nil && slices.Contains(d.CancelledBackfills, signal.Backfill.UID)
+// isDropped reports whether a trigger is from before the job's placement, or of a backfill that was cancelled.
+func (d *assignedJob) isDropped(signal *proto.Signal) bool {
+	isCancelled := signal.Backfill != nil && slices.Contains(d.CancelledBackfills, signal.Backfill.UID)
+	return isCancelled || signal.CreatedAt.Before(d.PlacedAt)
+}
+
+func isBackfill(due proto.Due) bool {
+	backfill, _ := due.Backfilled()
+	return !backfill.IsZero()
+}
+
+const backfillRecheck = time.Second
+
+// hasRoomForBackfill keeps half of the runner's slots for what is due now. A run that waits for a retry counts too,
+// although it has no slot, or a backfill that fails would start all its occurrences at once.
+func (r *Runner) hasRoomForBackfill() bool {
+	return r.backfillRuns.Load() < int64(max(r.config().MaxConcurrent/2, 1))
 }
 
 // remembersLink reports whether the runner's own ledger notes that it has run an occurrence of a chain. A restored hub
@@ -116,6 +131,9 @@ func (d *assignedJob) isCancelled(signal *proto.Signal) bool {
 func (d *assignedJob) remembersLink(due proto.Due) bool {
 	return d.usesSharedLedger() && d.Role == proto.RoleHub && proto.IsChainKey(due.Key)
 }
+
+// startedLink returns what is noted then. The occurrence itself is noted when the runner leaves it to others.
+func startedLink(due proto.Due) proto.Due { return proto.Due{Key: "started:" + due.Key} }
 
 // planTrigger plans the run of a trigger, which is never too late.
 func (d *assignedJob) planTrigger(signal *proto.Signal) plan {
@@ -127,6 +145,8 @@ func (d *assignedJob) planTrigger(signal *proto.Signal) plan {
 		return plan{due: &due}
 	case signal.After != nil && signal.After.Unmet != "":
 		return plan{skip: skipOne(due, proto.NotReady, signal.After.Unmet)}
+	case signal.After != nil && !signal.Suspended && !d.Job.Definition.Enabled:
+		return plan{} // it was due before the pause, and only another run of the upstream job could bring it back
 	case signal.Suspended || !d.Job.Definition.Enabled:
 		return plan{skip: skipOne(due, proto.Suspended, proto.SkipDetailPaused)}
 	case d.Draining || signal.CreatedAt.Before(d.DrainEndedAt):

@@ -41,6 +41,10 @@ func (a *Assessment) overduePeriod(f *Finding, from time.Time) *Problem {
 		Machine: f.Status.Machine,
 		Missed:  due,
 	}
+	if f.Status.Machine == proto.PingMachine() && len(a.machines) > 1 {
+		const remedy = " This is about its pings. If it no longer sends any, run `kata cron job retire %s %s`."
+		problem.Detail += fmt.Sprintf(remedy, a.job.UID, proto.PingMachine().Label)
+	}
 	a.awaitReport(problem, since)
 	return problem
 }

@@ -19,6 +19,7 @@ func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
 	// A trigger may have been waiting its turn behind the last run.
 	lastRun := f.Status.LastRun()
 	covered := instant.Latest(a.duty.PlacedAt, lastRun.StartedAt, lastRun.EndedAt)
+	covered = instant.Latest(covered, f.Status.Last(proto.HistoryTriggered).EndedAt) // which may be a backfill's
 	oldest = instant.Latest(oldest, a.duty.ResumedAt, covered)
 	if !a.passed(a.deadline(oldest)) {
 		return nil
@@ -34,6 +35,10 @@ func (a *Assessment) overdueTrigger(f *Finding, from time.Time) *Problem {
 func (a *Assessment) oldestWaitingTrigger(f *Finding, from time.Time) (oldest time.Time) {
 	machine := f.Status.Machine
 	consider := func(trigger *proto.Signal, handledThrough time.Time) {
+		// A backfill rightly waits behind all other work, and shows its own progress.
+		if trigger.Backfill != nil {
+			return
+		}
 		if trigger.Suspended || !trigger.CreatedAt.After(handledThrough) || trigger.CreatedAt.Before(from) {
 			return
 		}

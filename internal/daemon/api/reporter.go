@@ -17,7 +17,8 @@ func errBeyondReport(field, format string, args ...any) error {
 
 func errNotExternal(job proto.UID) error {
 	return errBeyondReport("job_uid",
-		"the report role covers external jobs only; recording a run of job %s needs the write role", job)
+		"the report role covers external jobs only, and job %s is not one; to record its runs a token needs the write "+
+			"role, to pause or trigger it operate, and to see it read", job)
 }
 
 func isExternal(job *proto.Job) bool { return job.Definition.Placement() == proto.PlaceExternal }

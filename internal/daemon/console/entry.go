@@ -34,7 +34,7 @@ func newEntry(job *proto.Job, assessed *health.Assessment) *entry {
 	e := &entry{
 		UID:        job.UID,
 		Name:       job.Name,
-		Words:      inWords(d.Trigger),
+		Words:      jobInWords(d),
 		Native:     d.Native(),
 		State:      assessed.State(),
 		sortKey:    strings.ToLower(job.Name),

@@ -8,6 +8,14 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
+// jobInWords is inWords for a job that may have a period in place of a schedule.
+func jobInWords(d *proto.JobDefinition) string {
+	if d.Trigger.Kind == proto.TriggerManual && d.Period() > 0 {
+		return "Expected within " + schedule.DurationWords(d.Period()) + " of its last run"
+	}
+	return inWords(d.Trigger)
+}
+
 // inWords says when a trigger is due. One whose schedule cannot be parsed is shown as written.
 func inWords(t proto.Trigger) string {
 	switch t.Kind {

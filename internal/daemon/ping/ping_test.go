@@ -118,7 +118,7 @@ func TestPingsBecomeRuns(t *testing.T) {
 		{"a repeat with other words keeps them", "ok@1=a ok@1=b", "succeeded:a,b"},
 		{"another outcome corrects the run", "ok@1 fail@1", "failed:"},
 		{"a rid that comes again much later is a new run", "ok@1 1h start@1 fail@1", "succeeded: failed:"},
-		{"a failure is not filed before a later success", "start start ok fail", "running: succeeded: failed:"},
+		{"a failure ends the start that a success has left open", "start start ok fail", "failed: succeeded:"},
 		{"a long run can still end", "start 5h ok", "succeeded:"},
 		{"a run without an end is given up on", "start@1 5h start ok", "unknown: succeeded:"},
 		{"and can still end by its rid", "start@1 5h ok@2 1h fail@1", "failed: succeeded:"},

@@ -91,13 +91,12 @@ func (r *recorder) runOf(req *request) (proto.Run, bool) {
 
 func (r *recorder) latestOpenRun(s signal) (proto.Run, bool) {
 	status := r.tx.Status(r.project, r.job.UID, proto.PingMachine())
-	open, ended := status.Last(proto.HistoryRunning), status.LastEnded()
+	open := status.Last(proto.HistoryRunning)
 	if s == signalStart || open.IsZero() {
 		return proto.Run{}, false
 	}
-	// Health goes by the run that started last. An outcome that differs from that run's must not be filed before it.
-	isOvertaken := ended.After(open.HistoryEntry)
-	if isOvertaken && s != signalLog && ended.Result != string(proto.Evidence{Status: s.status()}.Outcome()) {
+	// A success is filed at its run's start, and must not be filed before the failure that it is to end.
+	if s.status() == proto.RunSucceeded && s != signalLog && status.Last(proto.HistoryFailed).After(open.HistoryEntry) {
 		return proto.Run{}, false
 	}
 	return r.tx.Run(r.project, open.UID)
