@@ -2,6 +2,7 @@ package fold
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/katacron/katacron/proto"
 )
@@ -86,7 +87,10 @@ func (v *View) CheckReferences(project proto.UID, e *Sealed) error {
 	}
 	switch p := e.payload.(type) {
 	case *proto.RunDocument:
+		// A backfill has made the project require the feature. A mere report of a run must not, and so shut spokes out.
+		hasFleet := p.BackfillUID.IsZero() || slices.Contains(v.projectRow(project).Requires, proto.FeatureFleet)
 		return cmp.Or(
+			unresolved("backfill_uid", p.BackfillUID, "a backfill", hasFleet),
 			version("job_uid", "definition_event_uid", jobKind, "a job", p.JobUID, p.DefinitionEventUID),
 			version("workflow_uid", "workflow_definition_event_uid", workflowKind, "a workflow",
 				p.WorkflowUID, p.WorkflowDefinitionEventUID),

@@ -205,6 +205,20 @@ func (e *keptEnd) remove(tx table.Tx) {
 	}
 }
 
+// Merge moves a project's output to the one that it was merged into.
+func Merge(tx *fold.Tx, source, target proto.UID) {
+	for _, all := range []group{everyEnd, everyPinged} {
+		for _, end := range slices.Collect(endsIn(tx.Side(), all)) {
+			if end.Project == source {
+				text := slices.Clone(tx.Side().Get(keptTable, textKey(source, end.Run)))
+				end.remove(tx.Side())
+				end.Project = target
+				end.add(tx.Side(), text, false)
+			}
+		}
+	}
+}
+
 // Keep stores the end that a runner has sent, under the actor that the caller has checked. A spoke passes it on.
 func (r *Relay) Keep(tx *fold.Tx, project proto.UID, actor string, end *proto.OutputEnd) error {
 	tx.OnCommit(func() { r.peers.SyncSoon(project) })

@@ -124,6 +124,11 @@ func (run *activeRun) retry(result supervisor.Result) (_ supervisor.Result, ende
 				run.noteLastAttempt(&result)
 				return result, true
 			}
+			if !run.hasRoomToWait() {
+				state.gaveUp = errTooManyWait.Error()
+				run.note("%v", errTooManyWait)
+				return result, true
+			}
 			if !run.beginWait(&result, resumes) {
 				return result, false
 			}

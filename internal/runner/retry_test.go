@@ -154,6 +154,47 @@ func TestARunIsNotRetriedOnceItMustNotBe(t *testing.T) {
 	}
 }
 
+func TestARetryOutlastsAnEditThatAllowsOverlap(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", command(failsUntilGo), retries(1, longDelay)), s.run()
+	j.trigger("1")
+	s.waitingRun(j)
+	j.edit(command(waitsForGo), allow)
+	j.trigger("2")
+	w.started(2)
+	w.stop()
+	w.startAfterDelay()
+	w.started(3)
+	w.write("go", "")
+	s.ended(j, 2)
+}
+
+func TestARetryThatCannotGetItsLockAfterAMergeEndsTheRun(t *testing.T) {
+	s := newSite(t)
+	j, w := s.job("j", command(waitsForGo+"; false"), retries(1, 0)), s.run()
+	j.trigger("1")
+	s.await("the run is reported", func() bool { return len(s.runs(j)) == 1 })
+	run := s.runs(j)[0]
+	s.Do("POST projects", `{"name":"q"}`)
+	s.Do("POST projects/p/merge", `{"target":"q"}`)
+	w.write("go", "")
+	s.await("the runner has given up", func() bool { return strings.Contains(w.log(run.UID), "merged into another") })
+}
+
+func TestOnlySoManyRunsWaitForARetry(t *testing.T) {
+	const most = 100
+	s := newSite(t)
+	j := s.job("j", retries(1, longDelay), allow)
+	s.fn.answer(http.StatusBadGateway, "")
+	s.run(oneSlot)
+	for i := range most + 10 {
+		j.trigger(fmt.Sprint(i))
+	}
+	s.await("a run has ended at once", func() bool {
+		return strings.Contains(s.Get("projects/p/cron/runs?status=failed").Body, "too many of the job's runs")
+	})
+}
+
 func TestARunIsNotStuckWithinTheTimeOfEveryAttemptAndDelay(t *testing.T) {
 	s := newSite(t)
 	j := s.job("j", command("false"), retries(1, longDelay), `"timeout_seconds":60`)

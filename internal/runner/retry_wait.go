@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -20,6 +21,8 @@ var (
 	errJobNotTaken  = errors.New("its runner's config no longer takes the job")
 	errJobDeleted   = errors.New("its job was deleted")
 	errBudgetUsedUp = errors.New("its agent has used its daily token budget")
+	errProjectGone  = errors.New("its project was merged into another, or is gone")
+	errTooManyWait  = errors.New("too many of the job's runs were waiting for a retry")
 	errLockFreed    = errors.New("its lock had been freed")
 	errOvertaken    = errors.New("another run of the job had started while its runner was silent")
 )
@@ -30,6 +33,10 @@ func (run *activeRun) awaitTurn() error {
 	r, wait := run.p.r, run.record.Retry.Wait
 	ctx, stop := context.WithCancelCause(run.ctx)
 	defer stop(nil)
+	if t := run.p.task(run.jobUID); t != nil {
+		t.waitingRuns.Add(1)
+		defer t.waitingRuns.Add(-1)
+	}
 	defer context.AfterFunc(r.watchCtx, func() { stop(supervisor.Stopped) })()
 
 	// The last supervisor removes its pipe as it exits, and must not remove that of the next.
@@ -116,6 +123,9 @@ func (run *activeRun) confirmLock() error {
 		return nil
 	}
 	held, err := run.renew()
+	if err != nil && proto.AsError(err).Code == proto.CodeNotFound {
+		return errProjectGone
+	}
 	if err != nil {
 		return ownerUnavailableError{err}
 	}
@@ -129,11 +139,27 @@ func (run *activeRun) confirmLock() error {
 	switch {
 	case err != nil:
 		return ownerUnavailableError{err}
-	case seen.State != nil && seen.State.InFlightCount > 1:
+	case seen.State != nil && seen.State.InFlightCount > 1 && run.stillForbidsOverlap():
 		return errOvertaken
 	case run.lockLeft(run.lockConfirmedAt, run.lockSeconds()) <= 0:
 		return ownerUnavailableError{errors.New("its lock was confirmed too late to be used")}
 	default:
 		return nil
 	}
+}
+
+// stillForbidsOverlap goes by the job as it is now. If that allows overlap, another run has rightly started.
+func (run *activeRun) stillForbidsOverlap() bool {
+	if t := run.p.task(run.jobUID); t != nil {
+		return cmp.Or(t.currentJob(), run.job).forbidsOverlap()
+	}
+	return true
+}
+
+// maxWaitingRuns bounds those of one job on one runner, since a run that waits takes no slot.
+const maxWaitingRuns = 100
+
+func (run *activeRun) hasRoomToWait() bool {
+	t := run.p.task(run.jobUID)
+	return t == nil || t.waitingRuns.Load() < maxWaitingRuns
 }

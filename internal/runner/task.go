@@ -25,6 +25,8 @@ type task struct {
 	lastRunTime atomic.Int64
 	// backfillRuns counts those of the job's runs in flight here that belong to a backfill.
 	backfillRuns atomic.Int64
+	// waitingRuns counts those that wait for a retry.
+	waitingRuns atomic.Int64
 
 	mu            sync.Mutex
 	job           *assignedJob // nil once the job is no longer taken

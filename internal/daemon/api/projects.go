@@ -9,6 +9,7 @@ import (
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/dispatch"
+	"github.com/katacron/katacron/internal/output"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -112,6 +113,7 @@ func (s *server) projectRoutes() {
 		actor := c.actor(in.Actor)
 		if target, err = tracker.MergeProjects(c.tx, c.project, target, actor); err == nil {
 			dispatch.Merge(c.tx, c.project.UID, target.UID)
+			output.Merge(c.tx, c.project.UID, target.UID)
 			// Tokens scoped to the merged project are revoked, because they would otherwise reach the whole target.
 			err = auth.RevokeScoped(c.tx, c.caller, actor, c.project.UID)
 		}
