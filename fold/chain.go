@@ -3,6 +3,7 @@ package fold
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -18,9 +19,10 @@ import (
 // A spoke starts no chain, and lists nothing.
 
 const (
-	byAwaitedRun   index = 'A' // job, upstream job, end, run; the value is that of awaitedValue
-	byFollowedRun  index = 'F' // job that waits for several, upstream job, end, run that a trigger names
-	bySettlingLink index = 'S' // job, idKey of a chain's trigger that found all before it handled, trigger
+	byAwaitedRun       index = 'A' // job, upstream job, end, run; the value is that of awaitedValue
+	byFollowedRun      index = 'F' // job that waits for several, upstream job, end, run that a trigger names
+	byFollowedBackfill index = 'G' // job, run that a trigger names and that a backfill has set off
+	bySettlingLink     index = 'S' // job, idKey of a chain's trigger that found all before it handled, trigger
 )
 
 // AwaitedRun is an upstream run that has ended, and that no trigger has followed yet.
@@ -30,6 +32,9 @@ type AwaitedRun struct {
 	Status             proto.RunStatus
 	// Key is the run's ClaimKey.
 	Key string
+	// At is the occurrence that it stands for or, if it has none, its start. Cause and At are handed down a chain.
+	Cause proto.RunCause
+	At    time.Time
 }
 
 func (r *AwaitedRun) place() []byte { return append(timeKey(r.EndedAt), r.UID[:]...) }
@@ -38,9 +43,28 @@ func (r *AwaitedRun) key(project, follower proto.UID) []byte {
 	return byAwaitedRun.key(project, follower[:], r.Job[:], r.place())
 }
 
-// awaitedValue is the run's start, its status, a space and its key.
+// awaitedValue is the run's start and its At, and then its status, its cause and its key with spaces between them.
 func awaitedValue(r *AwaitedRun) []byte {
-	return append(timeKey(r.StartedAt), string(r.Status)+" "+r.Key...)
+	return fmt.Appendf(append(timeKey(r.StartedAt), timeKey(r.At)...), "%s %s %s", r.Status, r.Cause, r.Key)
+}
+
+// findCause sets a run's Cause and At.
+func (v *View) findCause(project proto.UID, run *AwaitedRun) {
+	_, backfilled := proto.Due{Key: run.Key}.Backfilled()
+	occurrence, notScheduled := time.Parse(time.RFC3339, run.Key)
+	switch {
+	case !backfilled.IsZero():
+		run.Cause, run.At = proto.CausedByBackfill, backfilled
+	case notScheduled == nil:
+		run.Cause, run.At = proto.CausedBySchedule, occurrence
+	case strings.HasPrefix(run.Key, proto.ManualKeyPrefix):
+		run.Cause = proto.CausedByHand
+	case proto.IsChainKey(run.Key):
+		if trigger, _ := v.Signal(project, proto.TriggerUID(run.Job, run.Key)); trigger.After != nil {
+			run.Cause, run.At = trigger.After.Cause, trigger.After.Occurrence
+		}
+	}
+	run.At = cmp.Or(run.At, run.StartedAt)
 }
 
 // awaitedRunOf returns nil unless the run is a job's, and has succeeded or failed.
@@ -75,12 +99,15 @@ func (v *View) AwaitsRunOf(project, follower, upstream proto.UID) bool {
 func (v *View) AwaitedRuns(project, follower, upstream proto.UID) iter.Seq[AwaitedRun] {
 	return func(yield func(AwaitedRun) bool) {
 		for key, value := range v.tx.Ascend(indexTable, byAwaitedRun.key(project, follower[:], upstream[:]), nil) {
-			if len(value) < timeKeySize {
+			words := strings.SplitN(string(value[min(2*timeKeySize, len(value)):]), " ", 3)
+			if len(words) < 3 {
 				v.damaged("an awaited run of job %s cannot be read", upstream)
 			}
-			run := AwaitedRun{Job: upstream, UID: lastUID(key), StartedAt: keyTime(value), EndedAt: keyTime(key)}
-			status, claimKey, _ := strings.Cut(string(value[timeKeySize:]), " ")
-			run.Status, run.Key = proto.RunStatus(status), claimKey
+			run := AwaitedRun{
+				Job: upstream, UID: lastUID(key), EndedAt: keyTime(key),
+				StartedAt: keyTime(value), At: keyTime(value[timeKeySize:]),
+				Status: proto.RunStatus(words[0]), Cause: proto.RunCause(words[1]), Key: words[2],
+			}
 			if !yield(run) {
 				return
 			}
@@ -119,6 +146,7 @@ func (t *Tx) awaitRun(e *decodedEvent, observation *proto.RunDocument, displaced
 	if len(followers) == 0 || isSpokeOf(e.project) || isSpokeOf(e.ProjectUID) {
 		return
 	}
+	t.findCause(e.project, run)
 	for _, uid := range followers {
 		// Another report of the same outcome is no news, whatever else it changes.
 		if past[uid] && displaced.Payload.Status == run.Status {
@@ -146,6 +174,12 @@ func (v *View) awaits(project proto.UID, follower *proto.Job, run *AwaitedRun, r
 	if len(after.JobUIDs) == 1 {
 		return after.Accepts(run.Status)
 	}
+	if v.tx.Get(indexTable, byFollowedBackfill.key(project, follower.UID[:], run.UID[:])) != nil {
+		return false
+	}
+	if run.Cause == proto.CausedByBackfill {
+		return true
+	}
 	// A job that waits for several has moved on from all that ended before the runs that it last followed.
 	followed := byFollowedRun.key(project, follower.UID[:], run.Job[:])
 	for latest := range v.tx.Descend(indexTable, followed, timeKey(received.Add(time.Millisecond))) {
@@ -161,26 +195,44 @@ func (v *View) chainKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
 	}
 	for i := 0; len(s.After.Runs) > 1 && i < len(s.After.Runs); i++ {
 		run := s.After.Runs[i]
-		keys = append(keys, byFollowedRun.key(project, s.JobUID[:], run.JobUID[:], timeKey(run.EndedAt), run.RunUID[:]))
+		key := byFollowedRun.key(project, s.JobUID[:], run.JobUID[:], timeKey(run.EndedAt), run.RunUID[:])
+		if s.After.Cause == proto.CausedByBackfill {
+			key = byFollowedBackfill.key(project, s.JobUID[:], run.RunUID[:])
+		}
+		keys = append(keys, key)
 	}
 	return keys
 }
 
-// applyChainLink takes the runs that a trigger follows off the list. With several upstream jobs, their earlier
-// runs go too.
-func (t *Tx) applyChainLink(project proto.UID, s *proto.Signal) {
-	for _, followed := range s.After.Runs {
-		var gone []AwaitedRun
-		last := AwaitedRun{UID: followed.RunUID, EndedAt: followed.EndedAt}
-		for run := range t.AwaitedRuns(project, s.JobUID, followed.JobUID) {
-			if run.UID == last.UID || len(s.After.Runs) > 1 && bytes.Compare(run.place(), last.place()) < 0 {
-				gone = append(gone, run)
-			}
-			if run.UID == last.UID {
-				break
-			}
+// followedBy returns the awaited runs of one upstream job that a trigger is the end of. With several upstream jobs,
+// those are more than the one that it names: for a backfill all the runs of that occurrence, and otherwise all that
+// ended before it and are no backfill's.
+func (v *View) followedBy(project proto.UID, s *proto.Signal, named *proto.UpstreamRun) (gone []AwaitedRun) {
+	last := AwaitedRun{UID: named.RunUID, EndedAt: named.EndedAt}
+	for run := range v.AwaitedRuns(project, s.JobUID, named.JobUID) {
+		if run.UID == last.UID {
+			last = run
+			break
 		}
-		for _, run := range gone {
+		if len(s.After.Runs) > 1 && bytes.Compare(run.place(), last.place()) < 0 {
+			gone = append(gone, run)
+		}
+	}
+	gone = slices.DeleteFunc(gone, func(run AwaitedRun) bool {
+		if s.After.Cause == proto.CausedByBackfill {
+			return !run.At.Equal(last.At)
+		}
+		return run.Cause == proto.CausedByBackfill
+	})
+	if !last.Job.IsZero() {
+		gone = append(gone, last)
+	}
+	return gone
+}
+
+func (t *Tx) applyChainLink(project proto.UID, s *proto.Signal) {
+	for _, named := range s.After.Runs {
+		for _, run := range t.followedBy(project, s, &named) {
 			t.tx.Delete(indexTable, run.key(project, s.JobUID))
 		}
 	}

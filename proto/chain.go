@@ -87,12 +87,26 @@ func (a *After) validate(field string) error {
 type ChainLink struct {
 	// Runs has one run of each upstream job. The one that ended the wait is last.
 	Runs []UpstreamRun `json:"runs"`
+	// Cause is what set the chain off, and Occurrence the instant that it stands for. Both are handed down a chain, so
+	// that a job which comes after several can tell which of their runs belong together.
+	Cause      RunCause  `json:"cause,omitzero" enum:"schedule,backfill,hand"`
+	Occurrence time.Time `json:"occurrence,omitzero"`
 	// Unmet, if it is set, says why the job is to be skipped and not run.
 	Unmet string `json:"unmet,omitzero"`
 	// Settled says that every earlier trigger of the chain had been run or skipped. A spoke is sent only its own runs,
 	// and would otherwise take those triggers for waiting, for ever.
 	Settled bool `json:"settled,omitzero"`
 }
+
+// RunCause says why a run happened. It is empty for one that was only reported, as by a ping.
+type RunCause string
+
+// The causes of a run.
+const (
+	CausedBySchedule RunCause = "schedule"
+	CausedByBackfill RunCause = "backfill"
+	CausedByHand     RunCause = "hand"
+)
 
 // UpstreamRun is a run that another job comes after.
 type UpstreamRun struct {
@@ -131,6 +145,8 @@ func (l *ChainLink) validate(id string) error {
 		}
 	}
 	return cmp.Or(
+		oneOf("after.cause", cmp.Or(l.Cause, CausedByHand), CausedBySchedule, CausedByBackfill, CausedByHand),
+		checkInstant("after.occurrence", l.Occurrence),
 		checkBytes("after.unmet", l.Unmet, maxMessageBytes),
 		refused("id", id != ChainKey(l.Last().RunUID), "to differ from the one that follows from the last run"),
 	)

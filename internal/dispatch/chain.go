@@ -8,6 +8,7 @@ import (
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -68,7 +69,12 @@ func (Chains) Do(tx *fold.Tx, project, uid proto.UID) (int, error) {
 			After:     link,
 		}
 		at := cron.Target{Project: project, UID: uid, Actor: proto.SystemActor}
-		if _, err := emitSignal(tx, at, trigger.TriggerType(), &trigger); err != nil {
+		replayed, err := emitSignal(tx, at, trigger.TriggerType(), &trigger)
+		if replayed {
+			// The round would be due again at once, for ever.
+			err = fmt.Errorf("run %s is still awaited although a trigger has followed it", link.Last().RunUID)
+		}
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -111,6 +117,10 @@ func linkOf(v *fold.View, project proto.UID, job *proto.Job, r round) *proto.Cha
 		}
 	}
 	for _, awaited := range r {
+		link.Occurrence = instant.Latest(link.Occurrence, awaited.At)
+		if link.Cause != proto.CausedByBackfill {
+			link.Cause = awaited.Cause
+		}
 		run, _ := v.Run(project, awaited.UID)
 		run = v.WithNames(project, run)
 		link.Runs = append(link.Runs, proto.UpstreamRun{
@@ -137,12 +147,10 @@ func DescribeChain(v *fold.View, project proto.UID, status *proto.JobStatus) {
 	}
 	if after := status.Job.Definition.Trigger.After; after != nil {
 		reader := &upstreamReader{view: v, project: project, follower: &status.Job}
-		open := makeRounds(after, reader.readAll()).open
+		rounds := makeRounds(after, reader.readAll())
 		for _, upstream := range after.JobUIDs {
 			entry := proto.UpstreamStatus{JobUID: upstream, JobName: nameOf(upstream)}
-			if outcomes := open[upstream]; len(outcomes) > 0 {
-				entry.RunUID, entry.Status = outcomes[len(outcomes)-1].decidedBy, outcomes[len(outcomes)-1].status
-			}
+			entry.RunUID, entry.Status = rounds.latest(upstream).decidedBy, rounds.latest(upstream).status
 			status.After = append(status.After, entry)
 		}
 	}

@@ -1,6 +1,9 @@
 package dispatch_test
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
@@ -16,7 +19,7 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// chainSite is a store with the jobs a and b, and a job that comes after some of them.
+// chainSite is a store with the jobs a, b and c, and a job that comes after some of them.
 type chainSite struct {
 	*testing.T
 	store    *fold.Store
@@ -89,6 +92,7 @@ func newChainSite(t *testing.T, after string, outcome proto.AfterOutcome) *chain
 	s.upstream = map[byte]proto.Job{
 		'a': s.put("a", proto.Job{}, jobAfter("")),
 		'b': s.put("b", proto.Job{}, jobAfter("")),
+		'c': s.put("c", proto.Job{}, jobAfter("")),
 	}
 	var uids []proto.UID
 	for _, name := range []byte(after) {
@@ -99,7 +103,7 @@ func newChainSite(t *testing.T, after string, outcome proto.AfterOutcome) *chain
 }
 
 // runsOf turns a story into runs that have ended a minute apart. In a story, a1 is a success of job a, a1! a failure,
-// a1? a run that was cancelled, and a1+ a success that somebody triggered. A1 is a backfill's run of day 1, and
+// a1? a run that was cancelled, and a1+ a success that somebody triggered.
 // a1< is a run that had started before the run before it ended.
 func (s *chainSite) runsOf(story string) (runs []proto.RunDocument) {
 	for name := range strings.FieldsSeq(story) {
@@ -108,9 +112,6 @@ func (s *chainSite) runsOf(story string) (runs []proto.RunDocument) {
 		run := proto.RunDocument{UID: proto.NewUID(s.now), CreatedAt: s.now}
 		run.Actor, run.JobUID, run.DefinitionEventUID = "edge", job.UID, job.DefinitionEventUID
 		run.Status, run.Summary.Version, run.EndedAt = proto.RunSucceeded, 1, s.now
-		if name[0] < 'a' {
-			run.BackfillUID, run.OccurrenceKey = job.UID, "2020-01-0"+name[1:2]+"T00:00:00Z"
-		}
 		switch name[len(name)-1] {
 		case '<':
 			run.StartedAt = s.now.Add(-90 * time.Second)
@@ -187,11 +188,7 @@ func TestWhichRunsAJobComesAfter(t *testing.T) {
 		{"all of several, in any order", "ab", "", "a1 b1 b2 a2 a3", "a1b1 b2a2"},
 		{"the latest of a job that runs more often", "ab", "", "a1 a2 a3 b1 a4", "a3b1"},
 		{"a failure that is mended by hand", "ab", "", "a1 b1! b2+", "a1b2+"},
-		{"a failure that is not", "ab", "", "b1! a1 b2 a2 b3 a3", "[b1!a1] b2a2 b3a3"},
-		{"a failure after a success", "ab", "", "a1 a2! b1 a3 b2", "[a2!b1] a3b2"},
-		{"two backfills, one after the other", "ab", "", "A1 A2 A3 B1 B2 B3 a4 b4", "A1B1 A2B2 A3B3 a4b4"},
-		{"backfills of other spans, with a failure", "ab", "", "A1 A2 A3! A4 B2 B3 B4", "A2B2 [A3!B3] A4B4"},
-		{"a backfill of one", "ab", "", "A1 A2 b3 a4 b4", "A2b3 a4b4"},
+		{"a failure after a success", "ab", "", "a1 a2! b1 a3 b2", "b1a3"},
 		{"all failed", "ab", proto.AfterFailure, "a1! b1!", "a1!b1!"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -230,40 +227,98 @@ func TestARoundWaitsForANewerRunThatIsInFlight(t *testing.T) {
 	}
 }
 
-func TestNightlyJobsAreNotPairedADayApart(t *testing.T) {
+// play reports the runs of a story in which each has its hour, counted from midnight: a1@2 is due at 02:00 and takes a
+// minute, and a1@2-20 ends at 20:00. A capital marks a backfill's run, which ends a minute after the run before it.
+func (s *chainSite) play(story string) {
+	s.Helper()
+	midnight := s.now.Truncate(24 * time.Hour)
+	hour := func(text string) time.Time {
+		elapsed, err := time.ParseDuration(text + "h")
+		s.must(err)
+		return midnight.Add(elapsed)
+	}
+	for word := range strings.FieldsSeq(story) {
+		name, hours, _ := strings.Cut(word, "@")
+		due, ended, _ := strings.Cut(hours, "-")
+		isBackfill := name != strings.ToLower(name)
+		if !isBackfill {
+			s.now = hour(cmp.Or(ended, due))
+		}
+		run := s.runsOf(name)[0]
+		if run.OccurrenceKey = cmp.Or(run.OccurrenceKey, hour(due).Format(time.RFC3339)); isBackfill {
+			run.BackfillUID = proto.NewUID(s.now)
+		} else {
+			run.StartedAt = hour(due)
+		}
+		s.observe(run)
+		s.follow()
+	}
+}
+
+func (s *chainSite) schedule(name byte, expression string) {
+	d := jobAfter("")
+	d.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: expression}
+	s.upstream[name] = s.put(string(name), s.upstream[name], d)
+}
+
+func TestScheduledJobsArePairedByTheirOccurrences(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ name, a, story, want string }{
-		{"one was cancelled", "0 1 * * *", "a1@1 b1@2 a2?@25 b2@26 a3@49 b3@50", "a1b1 a3b3"},
-		{"one did not run", "0 1 * * *", "a1@1 b1@2 a2@25 a3@49 b3@50 a4@73 b4@74", "a1b1 a3b3 a4b4"},
-		{"one was run once more", "0 1 * * *", "a1@1 b1@2 b2+@10 a3@25 b3@26", "a1b1 a3b3"},
-		{"one ran on two machines", "0 1 * * *", "a1@1 b1@2 b2@3 a3@25 b3@26", "a1b1 a3b3"},
-		{"the chain was made between them", "0 1 * * *", "b1@2 a2@25 b2@26", "a2b2"},
-		{"a late repair still counts", "0 1 * * *", "a1!@1 b1@2 a2+@23", "b1a2+"},
-		{"a frequent job is not waited for", "2 * * * *", "a1@1 b1@2", "a1b1"},
+	// The hours are those at which a, b and perhaps c are due each day.
+	for _, c := range []struct{ name, hours, story, want string }{
+		{"one was cancelled", "1 2", "a1@1 b1@2 a2?@25 b2@26 a3@49 b3@50", "a1b1 a3b3"},
+		{"one did not run", "1 9", "a1@1 b1@9 b2@33 a3@49 b3@57 a4@73 b4@81", "a1b1 a3b3 a4b4"},
+		{"one was run once more", "1 2", "a1@1 b1@2 b2+@10 a3@25 b3@26", "a1b1 a3b3"},
+		{"the chain was made between them", "1 2", "b1@2 a2@25 b2@26", "a2b2"},
+		{"one takes most of the day", "1 1", "b1@1 a1@1-24 b2@25 a2@25-48", "b1a1 b2a2"},
+		{"three are spread over the day", "1 9 17", "a1@1 b1@9 c1@17 a2@25 b2@33 c2@41", "a1b1c1 a2b2c2"},
+		{"two of three missed a day", "1 2 2", "b1@2 c1@2.1 a2@25 b2@26 c2@26.1", "a2b2c2"},
+		{"a failure that is not mended", "1 2", "a1!@1 b1@2 a2@25 b2@26", "[a1!b1] a2b2"},
+		{"a late repair by hand", "1 2", "a1!@1 b1@2 a2+@23 a3@25 b3@26", "b1a2+ a3b3"},
+		{"a repair by a backfill", "1 2", "a1!@1 b1@2 A1@1 a2@25 b2@26", "b1A1 a2b2"},
+		{"a frequent job with a rare one", "* 2", "a0@0 a1@1 b1@2 a2@2-2.5 a3@3", "b1a2"},
+		{"backfills in any order", "1 2", "A2@25 A1@1 A3@49 B3@50 B1@2 B2@26", "A3B3 A1B1 A2B2"},
+		{"backfills of other spans", "1 2", "A2@25 A3@49 B1@2 B2@26", "A2B2"},
+		{"a day that a second backfill mends", "1 2", "A1!@1 A2@25 B1@2 B2@26 A1@1", "A2B2 B1A1"},
+		{"backfills beside the present", "1 2", "A1@1 a9@217 b9@218 B1@2", "a9b9 A1B1"},
+		{"a backfill of a frequent job", "*/6 7", "B1@7 B2@31 A0@0 A1@6 A2@12 A3@24 A4@30", "B1A1 B2A4"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s := newChainSite(t, "ab", "")
-			for name, expression := range map[byte]string{'a': c.a, 'b': "0 2 * * *"} {
-				d := jobAfter("")
-				d.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: expression}
-				s.upstream[name] = s.put(string(name), s.upstream[name], d)
+			hours := strings.Fields(c.hours)
+			s := newChainSite(t, "abc"[:len(hours)], "")
+			for i, hour := range hours {
+				s.schedule("abc"[i], "0 "+hour+" * * *")
 			}
-			midnight := s.now.Truncate(24 * time.Hour)
-			for word := range strings.FieldsSeq(c.story) {
-				name, hours, _ := strings.Cut(word, "@")
-				elapsed, err := time.ParseDuration(hours + "h")
-				s.must(err)
-				// The run ends a minute after the hour, and that of an hourly job just after it is due.
-				if s.now = midnight.Add(elapsed); name[0] == 'a' && strings.HasPrefix(c.a, "2 ") {
-					s.now = s.now.Add(2 * time.Minute)
-				}
-				s.observe(s.runsOf(name)[0])
-				s.follow()
-			}
+			s.play(c.story)
 			if got := s.links(); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+// Whatever their hours and however long they take, daily jobs that all succeed start the job once a day.
+func TestDailyJobsNeverKeepEachOtherWaiting(t *testing.T) {
+	t.Parallel()
+	const days = 8
+	for seed := range uint64(40) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		names := "abc"[:2+seed%2]
+		s := newChainSite(t, names, "")
+		ends := map[string]int{}
+		for _, name := range []byte(names) {
+			hour, takes := 1+random.IntN(23), random.IntN(24)
+			s.schedule(name, fmt.Sprintf("0 %d * * *", hour))
+			for due := hour; due < 24*days; due += 24 {
+				ends[fmt.Sprintf("%c%d@%d-%d", name, due, due, due+takes)] = due + takes
+			}
+		}
+		story := slices.Sorted(maps.Keys(ends))
+		slices.SortStableFunc(story, func(a, b string) int { return cmp.Compare(ends[a], ends[b]) })
+		s.play(strings.Join(story, " "))
+		// The first and the last day may each lack a partner.
+		if links := s.links(); len(strings.Fields(links)) < days-2 {
+			t.Errorf("seed %d: %v gave only %s", seed, story, links)
+		}
 	}
 }
 

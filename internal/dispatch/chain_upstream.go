@@ -22,15 +22,6 @@ type outcome struct {
 
 func outcomeOf(run fold.AwaitedRun) outcome { return outcome{run, run.Status, run.UID} }
 
-// isByHand reports whether somebody asked for it, with a trigger or a backfill.
-func (o *outcome) isByHand() bool { return proto.IsTriggerKey(o.Key) && !proto.IsChainKey(o.Key) }
-
-// backfilled returns the occurrence that a backfill has run, or zero if the outcome is no backfill's.
-func (o *outcome) backfilled() time.Time {
-	_, occurrence := proto.Due{Key: o.Key}.Backfilled()
-	return occurrence
-}
-
 type upstreamReader struct {
 	view     *fold.View
 	project  proto.UID
@@ -59,12 +50,15 @@ func (r *upstreamReader) read(uid proto.UID) *upstreamJob {
 		return upstream
 	}
 	job, _ := fold.Definition[proto.JobDefinition](v, r.project, uid)
-	upstream.nextRun = r.paceOf(job)
+	upstream.nextRun = r.paceOf(&job, map[proto.UID]bool{})
 	runningKeys := map[string]bool{}
 	for _, status := range v.Statuses(r.project, uid) {
 		for entry := range v.RunningAfter(r.project, uid, status.Machine, fold.Entry{}) {
 			run, _ := v.Run(r.project, entry.UID)
-			upstream.inFlight, runningKeys[run.ClaimKey()] = append(upstream.inFlight, entry.StartedAt), true
+			runningKeys[run.ClaimKey()] = true
+			if run.BackfillUID.IsZero() {
+				upstream.inFlight = append(upstream.inFlight, entry.StartedAt)
+			}
 		}
 	}
 	if job.Definition.Placement() == proto.PlaceEach {
@@ -73,11 +67,15 @@ func (r *upstreamReader) read(uid proto.UID) *upstreamJob {
 	return upstream
 }
 
-// paceOf goes by a job's schedule or period. A job that comes after one other keeps that job's pace.
-func (r *upstreamReader) paceOf(job proto.Job) func(after time.Time) time.Time {
-	for seen := map[proto.UID]bool{}; len(job.Definition.Trigger.Upstream()) == 1 && !seen[job.UID]; {
-		seen[job.UID] = true
-		job, _ = fold.Definition[proto.JobDefinition](r.view, r.project, job.Definition.Trigger.Upstream()[0])
+// paceOf goes by a job's schedule or period. A job that comes after others is as slow as the slowest of those. Each
+// job is asked once, however many ways lead to it.
+func (r *upstreamReader) paceOf(job *proto.Job, seen map[proto.UID]bool) pace {
+	seen[job.UID] = true
+	var upstream []pace
+	for _, uid := range job.Definition.Trigger.Upstream() {
+		if earlier, _ := fold.Definition[proto.JobDefinition](r.view, r.project, uid); !seen[uid] {
+			upstream = append(upstream, r.paceOf(&earlier, seen))
+		}
 	}
 	occurrences, _ := job.Definition.Trigger.Cadence(job.CreatedAt) // nil in a zone that is missing here
 	return func(after time.Time) (next time.Time) {
@@ -86,12 +84,15 @@ func (r *upstreamReader) paceOf(job proto.Job) func(after time.Time) time.Time {
 		} else if period := job.Definition.Period(); period > 0 {
 			next = after.Add(period)
 		}
+		for _, nextRun := range upstream {
+			next = instant.Latest(next, nextRun(after))
+		}
 		return next
 	}
 }
 
 // joinMachines makes one outcome of the runs of each occurrence. One that some machine has yet to finish counts as in
-// flight, and holds back those after it.
+// flight and, unless it is a backfill's, holds back those after it.
 func (r *upstreamReader) joinMachines(job *proto.Job, upstream *upstreamJob, runningKeys map[string]bool) {
 	followed, _ := r.view.Run(r.project, r.view.LastFollowedRun(r.project, r.follower.UID, job.UID))
 	var joined []outcome
@@ -110,13 +111,18 @@ func (r *upstreamReader) joinMachines(job *proto.Job, upstream *upstreamJob, run
 			index[o.Key], joined = len(joined), append(joined, o)
 		}
 	}
-	upstream.outcomes = joined
-	for i := range joined {
-		// A run on a machine that has died would otherwise hold the chain for good.
-		isRunning := runningKeys[joined[i].Key] && (i == len(joined)-1 || !joined[i].backfilled().IsZero())
-		if isRunning || r.awaitsMachine(job, &joined[i]) {
-			upstream.outcomes, upstream.inFlight = joined[:i], append(upstream.inFlight, joined[i].StartedAt)
-			break
+	upstream.outcomes = nil
+	isHeldBack := false
+	for i, o := range joined {
+		isBackfill := o.Cause == proto.CausedByBackfill
+		// Only the latest is waited for, or a run on a machine that has died would hold the chain for good.
+		isRunning := runningKeys[o.Key] && (isBackfill || i == len(joined)-1)
+		switch {
+		case isHeldBack && !isBackfill:
+		case !isRunning && !r.awaitsMachine(job, &o):
+			upstream.outcomes = append(upstream.outcomes, o)
+		case !isBackfill:
+			isHeldBack, upstream.inFlight = true, append(upstream.inFlight, o.StartedAt)
 		}
 	}
 	slices.SortStableFunc(upstream.outcomes, compareEnds)
