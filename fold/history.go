@@ -90,8 +90,8 @@ func runItem(project proto.UID, run *proto.RunDocument, observed, received time.
 	}
 	switch _, backfilled := (proto.Due{Key: item.handledKey}).Backfilled(); {
 	case !backfilled.IsZero() && run.Status != proto.RunRunning:
-		// Its outcome must not hide that of a later occurrence. While it runs it is filed at its start, where it shows if
-		// it hangs.
+		// Its outcome must not hide that of a later occurrence. While it runs it is filed at its start, where it
+		// shows if it hangs.
 		item.entry.At = clampToArrival(backfilled, received)
 	case run.Status == proto.RunFailed && run.Machine() == proto.PingMachine():
 		// Pinged runs may overlap, and a failure is news even if a run that started later has succeeded.

@@ -40,7 +40,8 @@ func (a *app) cronCommand() *cobra.Command {
 	}
 	return group("cron", "Jobs, workflows and runs",
 		group("job", "Manage jobs", append(append(jobs.commands(), addCommand(jobs)), operatorCommands(jobs)...)...),
-		group("workflow", "Manage workflows, whose steps can have retries of their own", a.workflowCommands().commands()...),
+		group("workflow", "Manage workflows, whose steps can have retries of their own",
+			a.workflowCommands().commands()...),
 		runCommand(jobs), a.revertCommand(), a.nextCommand(), a.importCrontabCommand(), a.wrapCommand(),
 		a.cronExportCommand(),
 		a.command("capabilities", "Show the features that the daemon advertises", 0, 0, a.inProject(nil, capabilities)),

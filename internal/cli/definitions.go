@@ -96,22 +96,28 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 			return d.showOne(d.get(p, d.ctx, uid))
 		}),
 		d.on("history", "List every version, with its author, origin and changes", d.showHistory),
-		d.lifecycleCommand("delete", "Delete a "+d.noun+"; it can be restored", d.delete),
+		d.lifecycleCommand("delete", "Delete a "+d.noun+"; it can be restored", d.deleteRecord),
 		d.lifecycleCommand("restore", "Bring back a deleted "+d.noun, d.restoreIfNameIsFree),
 	}
 }
 
 func (d *definitions[D, One, Many]) restoreIfNameIsFree(
-	p client.Project, ctx context.Context, uid proto.UID, req proto.LifecycleRequest,
+	p client.Project, uid proto.UID, req proto.LifecycleRequest,
 ) (One, error) {
-	deleted, err := d.get(p, ctx, uid)
+	deleted, err := d.get(p, d.ctx, uid)
 	if err == nil {
 		err = d.checkNameIsFree(p, uid, d.record(deleted).Name)
 	}
 	if err != nil {
 		return deleted, err
 	}
-	return d.restore(p, ctx, uid, req)
+	return d.restore(p, d.ctx, uid, req)
+}
+
+func (d *definitions[D, One, Many]) deleteRecord(
+	p client.Project, uid proto.UID, req proto.LifecycleRequest,
+) (One, error) {
+	return d.delete(p, d.ctx, uid, req)
 }
 
 const forceHelp = "write it even if it needs a feature that shuts a spoke out"
@@ -159,7 +165,7 @@ func (d *definitions[D, One, Many]) expectedOf(
 
 func (d *definitions[D, One, Many]) lifecycleCommand(
 	verb, short string,
-	do func(client.Project, context.Context, proto.UID, proto.LifecycleRequest) (One, error),
+	do func(client.Project, proto.UID, proto.LifecycleRequest) (One, error),
 ) *cobra.Command {
 	var file string
 	var version versionFlags
@@ -176,7 +182,7 @@ func (d *definitions[D, One, Many]) lifecycleCommand(
 		if req.Actor, err = d.actorOf(req.Actor); err != nil {
 			return err
 		}
-		return d.showOne(do(p, d.ctx, uid, req))
+		return d.showOne(do(p, uid, req))
 	})
 	version.register(cmd)
 	cmd.Flags().StringVarP(&file, "file", "f", "",

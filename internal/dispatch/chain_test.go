@@ -356,8 +356,8 @@ func TestAnAdoptedChainFollowsNoRunASecondTime(t *testing.T) {
 		last = spoke.reportRun(upstream, "", strings.Repeat("x", 60<<10))
 	}
 	spoke.awaitLink(follower, last)
-	code := hub.Do("POST projects/fleet/federation/invites", `{"name":"edge","adopt":true,"grant":"write"}`).Text("code")
-	spoke.Do("POST federation/join", `{"code":%q}`, code)
+	invite := hub.Do("POST projects/fleet/federation/invites", `{"name":"edge","adopt":true,"grant":"write"}`)
+	spoke.Do("POST federation/join", `{"code":%q}`, invite.Text("code"))
 	daemontest.Eventually(t, "the history is adopted", func() bool {
 		return spoke.Try("POST projects/fleet/federation/sync", "").Status == 200
 	})
