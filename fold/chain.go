@@ -64,7 +64,10 @@ func (v *View) findCause(project proto.UID, run *AwaitedRun) {
 			run.Cause, run.At = trigger.After.Cause, trigger.After.Occurrence
 		}
 	}
-	run.At = cmp.Or(run.At, run.StartedAt)
+	// Whoever reports a run chooses its key. An occurrence that cannot be true would upset every later round.
+	if run.At.Unix() < 0 || isDatedAhead(run.At, run.EndedAt) {
+		run.At = run.StartedAt
+	}
 }
 
 // awaitedRunOf returns nil unless the run is a job's, and has succeeded or failed.

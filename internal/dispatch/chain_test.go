@@ -228,7 +228,7 @@ func TestARoundWaitsForANewerRunThatIsInFlight(t *testing.T) {
 }
 
 // play reports the runs of a story in which each has its hour, counted from midnight: a1@2 is due at 02:00 and takes a
-// minute, and a1@2-20 ends at 20:00. A capital marks a backfill's run, which ends a minute after the run before it.
+// minute, and a1@2-20 ends at 20:00. A capital marks a backfill's run, which ends after the run before it.
 func (s *chainSite) play(story string) {
 	s.Helper()
 	midnight := s.now.Truncate(24 * time.Hour)
@@ -241,8 +241,8 @@ func (s *chainSite) play(story string) {
 		name, hours, _ := strings.Cut(word, "@")
 		due, ended, _ := strings.Cut(hours, "-")
 		isBackfill := name != strings.ToLower(name)
-		if !isBackfill {
-			s.now = hour(cmp.Or(ended, due))
+		if at := hour(cmp.Or(ended, due)); !isBackfill || at.After(s.now) {
+			s.now = at
 		}
 		run := s.runsOf(name)[0]
 		if run.OccurrenceKey = cmp.Or(run.OccurrenceKey, hour(due).Format(time.RFC3339)); isBackfill {
@@ -420,6 +420,19 @@ func TestAChainFollowsNoRunFromBeforeItWasMade(t *testing.T) {
 	}
 	s.follow()
 	if got := s.links(); got != "a3" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestARunWithAnImpossibleOccurrenceIsFollowed(t *testing.T) {
+	t.Parallel()
+	s := newChainSite(t, "a", "")
+	for i, run := range s.runsOf("a1 a2") {
+		run.OccurrenceKey = []string{"0000-01-01T00:00:00+10:00", "9999-12-31T23:59:59-10:00"}[i]
+		s.observe(run)
+	}
+	s.follow()
+	if got := s.links(); got != "a1 a2" {
 		t.Errorf("got %q", got)
 	}
 }

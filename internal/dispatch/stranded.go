@@ -11,8 +11,8 @@ import (
 )
 
 // StrandedTriggers is the agenda work that ends the triggers which no machine is going to run. Left waiting, those of
-// chains and backfills would run whenever another machine joined or the job was restored, long after an
-// operator had seen them end and made up for them.
+// chains and backfills would run whenever another machine joined or the job was restored, long after an operator
+// had seen them end and made up for them.
 type StrandedTriggers struct{}
 
 // One commit skips at most this many.
