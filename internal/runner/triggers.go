@@ -106,10 +106,11 @@ func (d *assignedJob) responsibleFor(signal *proto.Signal) bool {
 	return d.usesSharedLedger() || !signal.CreatedAt.Before(d.heldSince())
 }
 
-// isDropped reports whether a trigger is from before the job's placement, or of a backfill that was cancelled.
+// isDropped reports whether a trigger is from before the job got its placement or came to be for this machine, or is of
+// a backfill that was cancelled. A task may have taken it while it knew an earlier state of the job.
 func (d *assignedJob) isDropped(signal *proto.Signal) bool {
 	isCancelled := signal.Backfill != nil && slices.Contains(d.CancelledBackfills, signal.Backfill.UID)
-	return isCancelled || signal.CreatedAt.Before(d.PlacedAt)
+	return isCancelled || signal.CreatedAt.Before(d.PlacedAt) || signal.CreatedAt.Before(d.AimedAt)
 }
 
 func isBackfill(due proto.Due) bool {
