@@ -12,10 +12,8 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// Pause switches a job off until it is resumed. Pausing a job that is already paused so emits nothing.
-func Pause(tx *fold.Tx, at Target) (proto.Job, error) { return setEnabled(tx, at, false, time.Time{}) }
-
-// PauseFor is Pause for as long as a valid request says.
+// PauseFor switches a job off for as long as a valid request says: with an empty one, until it is resumed. Pausing a
+// job that is already paused so emits nothing.
 func PauseFor(tx *fold.Tx, at Target, req *proto.PauseRequest) (proto.Job, error) {
 	until, err := endOfPause(tx.Now(), req)
 	if err != nil {

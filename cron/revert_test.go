@@ -160,7 +160,7 @@ func TestARevertBringsBackAllThatWasAndCanBeUndone(t *testing.T) {
 		add(w, "nightly", executing("", add(w, "build", steps("make all"))))
 		save(w, a, "b", running("edited"))
 		save(w, b, "a", running("b"))
-		w.write(func(tx *fold.Tx) error { return errOf(cron.Pause(tx, w.at(b))) })
+		w.write(func(tx *fold.Tx) error { return errOf(cron.PauseFor(tx, w.at(b), &proto.PauseRequest{})) })
 		save(w, touched, "touched", running("false"))
 		save(w, touched, "touched", running("true"))
 		removeJob(w, add(w, "came and went", running("true")))

@@ -251,7 +251,7 @@ var pauses = map[proto.HoldReason]func(w *world, job proto.UID, on bool){
 	proto.HoldJobDisabled: func(w *world, job proto.UID, on bool) {
 		w.write(func(tx *fold.Tx) error {
 			if on {
-				return errOf(cron.Pause(tx, w.at(job)))
+				return errOf(cron.PauseFor(tx, w.at(job), &proto.PauseRequest{}))
 			}
 			return errOf(cron.Resume(tx, w.at(job), false))
 		})

@@ -108,9 +108,7 @@ func definitionRoutes[D proto.Definition, One, Many any](
 			}
 		}
 		record, err := cron.Put(c.tx, at, *in)
-		if err == nil && !in.Force {
-			err = c.checkNoSpokeIsShutOut()
-		}
+		err = c.unlessASpokeIsShutOut(err, in.Force)
 		out := one(record, c.tx.Receipts())
 		if saved, isJob := any(&out).(*proto.JobResponse); isJob && err == nil {
 			dispatch.DescribeAim(c.view, c.project.UID, saved)

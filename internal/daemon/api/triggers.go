@@ -72,8 +72,8 @@ func (s *server) triggerRoutes() {
 	})
 }
 
-// unlessASpokeIsShutOut returns the error of a write or, if it has none and is not forced, that of
-// checkNoSpokeIsShutOut.
+// unlessASpokeIsShutOut returns the error of a write or, if it has none, that of checkNoSpokeIsShutOut, which a caller
+// who may write the project can override with force.
 func (c *call) unlessASpokeIsShutOut(err error, force bool) error {
 	if err != nil {
 		return err
