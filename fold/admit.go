@@ -136,7 +136,7 @@ func (v *View) CheckSpokeWrite(project proto.UID, terms proto.Terms, e *Sealed) 
 	case needs == "":
 		return proto.Errorf(proto.CodeFederatedReadOnly, "a spoke cannot %s; only the project's hub can", what).
 			WithHint("make this change on the hub")
-	case terms.Grant != proto.GrantWrite && terms.Grant != needs:
+	case !terms.Grant.Includes(needs):
 		const hint = "make this change on the hub, or have its operator run `kata federation invite %s --grant %s`"
 		return proto.Errorf(proto.CodeFederatedReadOnly,
 			"spoke %s has the grant %s, and needs %s to %s", terms.Name, terms.Grant, needs, what).

@@ -78,6 +78,17 @@ func (v *View) OpenAlerts(project, subject proto.UID) iter.Seq2[proto.UID, Alert
 	}
 }
 
+// OpenAlertSubjects yields the issue of each open alert, and the job or project that it is about. It reads no issue.
+func (v *View) OpenAlertSubjects(project proto.UID) iter.Seq2[proto.UID, proto.UID] {
+	return func(yield func(issue, subject proto.UID) bool) {
+		for key := range v.tx.Ascend(indexTable, byOpenAlert.key(project), nil) {
+			if !yield(lastUID(key), proto.UID(key)) {
+				return
+			}
+		}
+	}
+}
+
 // ClosedBy returns the actor that closed an issue, or "" if that cannot be told.
 func (v *View) ClosedBy(project, issue proto.UID) string {
 	r, ok := v.tx.Lookup(v.issueState(project, issue).ClosedAt.Stamp.event())

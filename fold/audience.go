@@ -28,6 +28,7 @@ const (
 	machinesOf  listKind = 'm' // the events about an actor's machines
 	anyMachine  listKind = 'a' // all of those again, for a full replica to leave out
 	revocations listKind = 'v' // private; an entry's value is the token or enrollment
+	dated       listKind = 'd' // all but observations, with their time before their ID; see search.go
 )
 
 func (kind listKind) of(project proto.UID, actor string) eventList {
@@ -77,11 +78,17 @@ func (t *Tx) addToLists(project proto.UID, e *decodedEvent) {
 	for _, list := range listsOf(project, e) {
 		t.tx.Put(audiencesTable, list.key(e.seq), nil)
 	}
+	if key := datedKey(project, e); key != nil {
+		t.tx.Put(audiencesTable, key, datedValue(e))
+	}
 }
 
 func (t *Tx) removeFromLists(e *decodedEvent) {
 	for _, list := range listsOf(e.project, e) {
 		t.tx.Delete(audiencesTable, list.key(e.seq))
+	}
+	if key := datedKey(e.project, e); key != nil {
+		t.tx.Delete(audiencesTable, key)
 	}
 }
 

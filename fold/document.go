@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/proto"
@@ -78,6 +79,8 @@ func definitionKeys[D proto.Definition](project proto.UID, d *proto.Document[D])
 		keys = append(keys, byName.key(project, []byte{byte(kindOf[D]())}, textKey(d.Name), d.UID[:]))
 	}
 	if job, ok := any(&d.Definition).(*proto.JobDefinition); ok {
+		name := []byte(strings.ToLower(d.Name) + "\x00")
+		keys = append(keys, byNameOrder.key(project, deletedMark(d.Deleted()), name, d.UID[:]))
 		if workflow := job.Action.WorkflowUID; !workflow.IsZero() && !d.Deleted() {
 			keys = append(keys, byWorkflow.key(project, workflow[:], d.UID[:]))
 		}
@@ -114,9 +117,9 @@ func Definition[D proto.Definition](v *View, project, uid proto.UID) (proto.Reco
 	}, true
 }
 
-// definitionName returns the present name of a job or workflow, or "" if there is none. Every run that is shown
+// DefinitionName returns the present name of a job or workflow, or "" if there is none. Every run that is shown
 // needs one, so it is remembered for as long as the same event wins.
-func definitionName[D proto.Definition](v *View, project, uid proto.UID) string {
+func DefinitionName[D proto.Definition](v *View, project, uid proto.UID) string {
 	if uid.IsZero() {
 		return ""
 	}
@@ -142,6 +145,25 @@ func Definitions[D proto.Definition](v *View, project proto.UID) iter.Seq[proto.
 // JobUIDs yields the UIDs of a project's jobs, deleted ones too, without reading the jobs.
 func (v *View) JobUIDs(project proto.UID) iter.Seq[proto.UID] {
 	return uids(v.tx.Ascend(documentsTable, jobKind.key(project), nil))
+}
+
+func deletedMark(deleted bool) []byte {
+	if deleted {
+		return []byte{1}
+	}
+	return []byte{0}
+}
+
+// JobsByName yields a project's live jobs, or its deleted ones, in the order of their names. It gives each one's UID
+// and its name in lower case, and reads no job.
+func (v *View) JobsByName(project proto.UID, deleted bool) iter.Seq2[proto.UID, string] {
+	return func(yield func(proto.UID, string) bool) {
+		for key := range v.tx.Ascend(indexTable, byNameOrder.key(project, deletedMark(deleted)), nil) {
+			if !yield(lastUID(key), string(key[:len(key)-len(proto.UID{})-1])) {
+				return
+			}
+		}
+	}
 }
 
 // DefinitionsNamed yields the live jobs or workflows that have the given name.
@@ -172,6 +194,14 @@ func Versions[D proto.Definition](v *View, project, uid proto.UID) []proto.Event
 		return slices.Compare(x[:], y[:])
 	})
 	return events
+}
+
+// DefinitionAt returns the version of a job or workflow that an event has made.
+func DefinitionAt[D proto.Definition](v *View, project, uid, event proto.UID) (proto.Document[D], bool) {
+	if !v.hasVersion(project, kindOf[D](), uid, event) {
+		return proto.Document[D]{}, false
+	}
+	return eventAt[proto.Document[D]](v, v.recordWithUID(event).Seq).Payload, true
 }
 
 func (v *View) hasVersion(project proto.UID, kind documentKind, uid, event proto.UID) bool {

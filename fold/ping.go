@@ -59,7 +59,7 @@ func (v *View) DescribePingSecret(s *proto.PingSecret) string {
 	if s.JobUID.IsZero() {
 		return "ping key of project " + project
 	}
-	job := definitionName[proto.JobDefinition](v, s.ProjectUID, s.JobUID)
+	job := DefinitionName[proto.JobDefinition](v, s.ProjectUID, s.JobUID)
 	return "ping URL of job " + job + " in project " + project
 }
 

@@ -69,7 +69,11 @@ func (t *Tx) applyRun(e *decodedEvent, run *proto.RunDocument) {
 	}
 	row.Revision++
 	t.tx.Put(runsTable, pair(run.UID, e.project), row.encode())
-	t.reindex(runListsTable, before, runKeys(e.project, row, winner))
+	if known && winner.Machine() != displaced.Payload.Machine() {
+		t.reindex(runListsTable, before, nil)
+		before = nil
+	}
+	t.reindexWithValue(runListsTable, before, runKeys(e.project, row, winner), runListValue(winner))
 }
 
 // removeRunRows removes a run's projections, and returns the numbers of its events in order.
@@ -164,8 +168,8 @@ func (v *View) StoredRuns(project proto.UID) iter.Seq[StoredRun] {
 
 // WithNames returns a run with what people now call its job, its workflow and its issue.
 func (v *View) WithNames(project proto.UID, run proto.Run) proto.Run {
-	run.JobName = definitionName[proto.JobDefinition](v, project, run.JobUID)
-	run.WorkflowName = definitionName[proto.WorkflowDefinition](v, project, run.WorkflowUID)
+	run.JobName = DefinitionName[proto.JobDefinition](v, project, run.JobUID)
+	run.WorkflowName = DefinitionName[proto.WorkflowDefinition](v, project, run.WorkflowUID)
 	if !run.IssueUID.IsZero() && v.issueState(project, run.IssueUID).present() {
 		run.IssueShortID = v.shortID(project, run.IssueUID)
 	}

@@ -83,6 +83,8 @@ var sideTables = map[string]sideTable{
 
 	"output.ends": {"the ends of failed runs' output, and the bodies of pings", leftOut, startsNow, replicated},
 
+	"console.sessions": {"the sign-ins to the console, by their secrets' hashes", leftOut, startsNow, replicated},
+
 	"cluster.commit":   {"the number of the last commit, which the log keeps", leftOut, ofOneCluster, memberOnly},
 	"cluster.members":  {"the daemons that form the hub", leftOut, ofOneCluster, replicated},
 	"cluster.invites":  {"the codes with which a daemon may join them", leftOut, ofOneCluster, replicated},

@@ -171,6 +171,13 @@ func (v *View) NewestInterrupted(project, job proto.UID, machine proto.Machine) 
 	})
 }
 
+// NewestEntries yields one kind of a job's runs or skips on one machine, from the latest back.
+func (v *View) NewestEntries(
+	project, job proto.UID, machine proto.Machine, kind proto.HistoryKind,
+) iter.Seq[proto.HistoryEntry] {
+	return v.entriesUpToNow(historyID{project, job, machine}, kind)
+}
+
 // RunsBetween returns those of a job's occurrences from first to last that have a run on any machine, in order.
 func (v *View) RunsBetween(project, job proto.UID, first, last time.Time) (occurrences []time.Time) {
 	for row := range statusTable.Rows(v.tx, pair(project, job), nil) {

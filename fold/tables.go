@@ -50,7 +50,7 @@ var (
 	// The run comes first, so that one lookup finds a UID in any project.
 	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true}
 
-	// project, job or zero or ridList, created, run
+	// project, job or zero or ridList, created, run -> runListValue
 	runListsTable = eventlog.Table{Name: "fold.run_lists", Ascending: true}
 	// project, kind, uid -> pointer
 	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}
@@ -96,6 +96,7 @@ type index byte
 
 const (
 	byName        index = 'n' // kind, hash of name, definition; live ones only
+	byNameOrder   index = 'N' // whether it is deleted, name in lower case, 0, job
 	byWorkflow    index = 'w' // workflow, live job
 	byUpstream    index = 'W' // job, live job that comes after it
 	byTimedPause  index = 'T' // live job whose pause ends by itself
@@ -225,6 +226,11 @@ func (v *View) encode(value any) []byte {
 
 // reindex replaces the keys that led to a record with those that lead to it now.
 func (t *Tx) reindex(table eventlog.Table, before, after [][]byte) {
+	t.reindexWithValue(table, before, after, nil)
+}
+
+// reindexWithValue gives the new keys a value. A key that stays keeps the one that it has.
+func (t *Tx) reindexWithValue(table eventlog.Table, before, after [][]byte, value []byte) {
 	slices.SortFunc(before, bytes.Compare)
 	slices.SortFunc(after, bytes.Compare)
 	for _, key := range before {
@@ -234,7 +240,7 @@ func (t *Tx) reindex(table eventlog.Table, before, after [][]byte) {
 	}
 	for _, key := range after {
 		if _, had := slices.BinarySearchFunc(before, key, bytes.Compare); !had {
-			t.tx.Put(table, key, nil)
+			t.tx.Put(table, key, value)
 		}
 	}
 }
