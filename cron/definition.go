@@ -6,6 +6,7 @@
 package cron
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +19,8 @@ type Target struct {
 	Project proto.UID
 	UID     proto.UID
 	Actor   string
+	// UniqueName and DiscardMissed are as in a proto.DefinitionRequest.
+	UniqueName, DiscardMissed bool
 
 	// event is the UID for the new version, if the command chooses it.
 	event proto.UID
@@ -62,6 +65,7 @@ func Get[D proto.Definition](v *fold.View, project, uid proto.UID) (proto.Record
 // Put creates a job or workflow or, if the request names the version that it
 // expects, replaces that version. A repeated create never becomes an update.
 func Put[D proto.Definition](tx *fold.Tx, at Target, req proto.DefinitionRequest[D]) (proto.Record[D], error) {
+	at.UniqueName, at.DiscardMissed = req.UniqueName, req.DiscardMissed
 	kind := lifecycleOf[D]()
 	if req.Definition == nil {
 		return proto.Record[D]{}, req.Validate()
@@ -161,11 +165,36 @@ func conflict[D proto.Definition](current proto.Record[D], why string) *proto.Er
 func writeChecked[D proto.Definition](
 	tx *fold.Tx, at Target, event proto.EventType, previous *proto.Document[D], next proto.Document[D],
 ) (proto.Record[D], error) {
-	record, err := writeVersion(tx, at, event, previous, next)
-	if job, isJob := any(&record).(*proto.Job); isJob && err == nil {
-		err = checkChain(tx.View, at.Project, job)
+	if at.UniqueName {
+		if err := CheckNameIsFree(tx.View, at.Project, &next); err != nil {
+			return proto.Record[D]{}, err
+		}
 	}
-	return record, err
+	record, err := writeVersion(tx, at, event, previous, next)
+	job, isJob := any(&record).(*proto.Job)
+	if !isJob || err != nil {
+		return record, err
+	}
+	if err := checkChain(tx.View, at.Project, job); err != nil {
+		return record, err
+	}
+	if at.DiscardMissed && !job.Deleted() && BacklogOf(tx.View, at.Project, *job).Missed > 0 {
+		return record, discardBacklog(tx, at, *job)
+	}
+	return record, nil
+}
+
+// CheckNameIsFree refuses a version that would give a job or workflow the name of another live one. Two that share
+// a name already may keep it.
+func CheckNameIsFree[D proto.Definition](v *fold.View, project proto.UID, next *proto.Document[D]) error {
+	named := slices.Collect(fold.DefinitionsNamed[D](v, project, next.Name))
+	keepsName := slices.ContainsFunc(named, func(r proto.Record[D]) bool { return r.UID == next.UID })
+	if len(named) == 0 || keepsName || next.Deleted() {
+		return nil
+	}
+	noun := lifecycleOf[D]().noun
+	return proto.Errorf(proto.CodeCronConflict, "another %s is named %q already", noun, next.Name).
+		WithHint("choose another name, or rename or delete the %s %s first", noun, named[0].UID)
 }
 
 // writeVersion emits the next version of a job or workflow, and returns the record. previous is nil for a new one.

@@ -17,24 +17,33 @@ func History[D proto.Definition](v *fold.View, project, uid proto.UID) (proto.Hi
 	if _, err := Get[D](v, project, uid); err != nil {
 		return history, err
 	}
-	var before jsontext.Value
-	for _, event := range fold.Versions[D](v, project, uid) {
-		changes := slices.DeleteFunc(jsondiff.Changes(before, event.Payload), func(c proto.FieldChange) bool {
-			return c.Field == "uid" || c.Field == "author" || c.Field == "created_at"
-		})
-		history.Versions = append(history.Versions, proto.Version{
-			EventUID:  event.UID,
-			Type:      event.Type,
-			Author:    event.Actor,
-			Origin:    event.Origin,
-			CreatedAt: event.CreatedAt,
-			Changes:   changes,
-
-			PausedByFile: event.UID == markPausedByFile(event.UID),
-		})
-		before = event.Payload
+	events := fold.Versions[D](v, project, uid)
+	for i := range events {
+		history.Versions = append(history.Versions, VersionAt(events, i))
 	}
 	return history, nil
+}
+
+// VersionAt describes one of the events that fold.Versions returns.
+func VersionAt(events []proto.Event, i int) proto.Version {
+	var before jsontext.Value
+	if i > 0 {
+		before = events[i-1].Payload
+	}
+	event := &events[i]
+	changes := slices.DeleteFunc(jsondiff.Changes(before, event.Payload), func(c proto.FieldChange) bool {
+		return c.Field == "uid" || c.Field == "author" || c.Field == "created_at"
+	})
+	return proto.Version{
+		EventUID:  event.UID,
+		Type:      event.Type,
+		Author:    event.Actor,
+		Origin:    event.Origin,
+		CreatedAt: event.CreatedAt,
+		Changes:   changes,
+
+		PausedByFile: event.UID == markPausedByFile(event.UID),
+	}
 }
 
 // markPausedByFile returns the UID for a version with which a file pauses its job. Such a version has the same payload

@@ -36,6 +36,19 @@ func Status(v *fold.View, project, uid proto.UID) (proto.JobStatus, error) {
 	return status, nil
 }
 
+// BacklogOf returns what a native job has missed, and nothing for any other. The job may be given with a definition
+// that it does not have yet, to learn what saving that would deliver.
+func BacklogOf(v *fold.View, project proto.UID, job proto.Job) proto.Backlog {
+	if !job.Definition.Native() {
+		return proto.Backlog{}
+	}
+	s := StateOf(v, project, job)
+	if s.Schedule == nil {
+		return proto.Backlog{}
+	}
+	return s.backlog(v.Now())
+}
+
 func (s *JobState) backlog(now time.Time) proto.Backlog {
 	through := s.checkpoint.Progress.Through
 	missed := s.Schedule.Count(through, now, maxBacklogCount)

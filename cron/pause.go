@@ -43,20 +43,26 @@ func Resume(tx *fold.Tx, at Target, discardMissed bool) (proto.Job, error) {
 		return job, err
 	}
 	if discardMissed {
-		s, err := nativeState(tx.View, at.Project, job)
-		if err != nil {
+		if err := discardBacklog(tx, at, job); err != nil {
 			return job, err
-		}
-		if s.broken != nil {
-			return job, conflict(job, "has no backlog to discard: "+s.Holds[len(s.Holds)-1].Message)
-		}
-		if skip := s.skipped(tx.Now(), proto.SkipDiscarded); skip != nil {
-			if err := s.advance(tx, at.Project, at.Actor, skip.Last, skip); err != nil {
-				return job, err
-			}
 		}
 	}
 	return setEnabled(tx, at, true, time.Time{})
+}
+
+// discardBacklog skips the occurrences that a native job has missed.
+func discardBacklog(tx *fold.Tx, at Target, job proto.Job) error {
+	s, err := nativeState(tx.View, at.Project, job)
+	if err != nil {
+		return err
+	}
+	if s.broken != nil {
+		return conflict(job, "has no backlog to discard: "+s.Holds[len(s.Holds)-1].Message)
+	}
+	if skip := s.skipped(tx.Now(), proto.SkipDiscarded); skip != nil {
+		return s.advance(tx, at.Project, at.Actor, skip.Last, skip)
+	}
+	return nil
 }
 
 func setEnabled(tx *fold.Tx, at Target, enabled bool, pausedUntil time.Time) (proto.Job, error) {

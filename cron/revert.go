@@ -159,9 +159,7 @@ func (r *reverter) addBacklog(change *proto.RevertChange, before *proto.Document
 		}
 		return nil
 	}
-	if s := StateOf(r.tx.View, r.project, job); s.Schedule != nil {
-		change.Backlog = s.backlog(r.tx.Now())
-	}
+	change.Backlog = BacklogOf(r.tx.View, r.project, job)
 	if r.req.DiscardMissed && change.Backlog.Missed > 0 {
 		_, err = Resume(r.tx, r.target(job.UID), true)
 	}

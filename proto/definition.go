@@ -82,6 +82,10 @@ type DefinitionRequest[D Definition] struct {
 	// PausedByFile says that an update pauses a job only because its file does, so that the file may start it again.
 	// The job's history shows it.
 	PausedByFile bool `json:"paused_by_file,omitzero"`
+	// UniqueName refuses to give it a name that another live job, or workflow, has.
+	UniqueName bool `json:"unique_name,omitzero"`
+	// DiscardMissed skips the backlog that a native job has under its new definition.
+	DiscardMissed bool `json:"discard_missed,omitzero"`
 }
 
 // Validate checks the request. White space around the name does not count.
@@ -96,6 +100,9 @@ func (r *DefinitionRequest[D]) Validate() error {
 type LifecycleRequest struct {
 	Actor            string `json:"actor,omitzero"`
 	ExpectedEventUID UID    `json:"expected_event_uid,omitzero" required:"true"`
+	// UniqueName and DiscardMissed are as in a DefinitionRequest. They apply to a restore.
+	UniqueName    bool `json:"unique_name,omitzero"`
+	DiscardMissed bool `json:"discard_missed,omitzero"`
 }
 
 // JobResponse holds one job and, after a write, the events committed.

@@ -54,6 +54,9 @@ func (k *PublicKey) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// Includes reports whether a spoke with this grant may do what needs another.
+func (g Grant) Includes(needs Grant) bool { return g == GrantWrite || g == needs || needs == GrantPull }
+
 // Terms are what an enrollment allows, as both sides know them.
 type Terms struct {
 	Name  string   `json:"name"`

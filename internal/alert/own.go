@@ -90,6 +90,16 @@ func (o *Own) Open() (open []OwnTrouble, pending []string) {
 	return open, pending
 }
 
+// Shown returns the trouble's alert. A detail that may hold a path or a channel's answer is only for an admin of the
+// whole daemon, whom the daemon's status tells of that too.
+func (t *OwnTrouble) Shown(toDaemonAdmin bool) proto.Alert {
+	shown := t.Alert
+	if t.ProjectUID.IsZero() && !toDaemonAdmin {
+		shown.Detail = ""
+	}
+	return shown
+}
+
 // Causes returns the causes of the daemon's open alerts.
 func (o *Own) Causes() (causes []proto.AlertCause) {
 	open, _ := o.Open()

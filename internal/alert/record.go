@@ -71,18 +71,22 @@ func (r *Record) Shown(issue *proto.Issue, project string) proto.Alert {
 func Open(v *fold.View, project proto.Project) (all []proto.Alert) {
 	silences := v.Silences()
 	for uid, id := range v.OpenAlerts(project.UID, proto.UID{}) {
-		issue, _ := v.Issue(project.UID, uid)
-		record := RecordIn(issue.Metadata)
-		if record == nil {
-			record = &Record{Alert: proto.Alert{Cause: proto.AlertUnknown, Title: issue.Title, Since: issue.UpdatedAt}}
-			job, _ := fold.Definition[proto.JobDefinition](v, project.UID, id.Subject)
-			record.Job = job.Name
-		}
-		shown := record.Shown(&issue, project.Name)
-		shown.SilencedUntil = record.HeldUntil(silences, project.UID, id)
-		all = append(all, shown)
+		all = append(all, Show(v, project, uid, id, silences))
 	}
 	return all
+}
+
+// Show returns the alert that an issue holds.
+func Show(v *fold.View, project proto.Project, uid proto.UID, id fold.AlertID, silences []proto.Silence) proto.Alert {
+	issue, _ := v.Issue(project.UID, uid)
+	record := RecordIn(issue.Metadata)
+	if record == nil {
+		record = &Record{Alert: proto.Alert{Cause: proto.AlertUnknown, Title: issue.Title, Since: issue.UpdatedAt}}
+		record.Job = fold.DefinitionName[proto.JobDefinition](v, project.UID, id.Subject)
+	}
+	shown := record.Shown(&issue, project.Name)
+	shown.SilencedUntil = record.HeldUntil(silences, project.UID, id)
+	return shown
 }
 
 // OldestFirst sorts alerts as a list shows them.

@@ -157,3 +157,9 @@ func whyNoLock(v *fold.View, at cron.Target) error {
 			WithHint(hint, at.UID).WithData("current", run)
 	}
 }
+
+// HasLock reports whether a run holds its job's lock, which Release would free.
+func HasLock(v *fold.View, run *proto.Run) bool {
+	_, inForce := ledgerOf(v).Find(run.JobUID, run.UID)
+	return inForce
+}

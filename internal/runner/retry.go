@@ -86,7 +86,7 @@ func (s *retryState) addToSummary(summary *proto.Summary) {
 	summary.OutputTokens += s.Usage.OutputTokens
 	outcome, output, _ := strings.Cut(summary.Message, "\n\n")
 	if s.policy().Retries > 0 {
-		outcome += fmt.Sprintf("\nattempts: %d of %d", s.Attempt, s.policy().Retries+1)
+		outcome += "\n" + proto.AttemptsLine(s.Attempt, s.policy().Retries+1)
 	}
 	if s.gaveUp != "" {
 		outcome += "\nIt was not tried again, since " + s.gaveUp + "."

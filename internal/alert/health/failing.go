@@ -73,7 +73,7 @@ func (a *Assessment) failing(f *Finding) *Problem {
 	detail += fmt.Sprintf("%s at %s", a.on(last.Machine), stamp(last.EndedAt))
 	run, _ := a.view.Run(a.project.UID, last.UID) // it may have been pruned
 	if run.Summary.Message != "" {
-		detail += ": " + strings.TrimSuffix(whyItEnded(run.Summary.Message), ".")
+		detail += ": " + strings.TrimSuffix(run.Summary.Headline(), ".")
 	}
 	problem := &Problem{
 		State:   proto.HealthFailing,
@@ -92,27 +92,4 @@ func (a *Assessment) failing(f *Finding) *Problem {
 		a.awaitReport(problem, last.StartedAt)
 	}
 	return problem
-}
-
-// whyItEnded returns the part of a run's summary that gives the cause and the exit status. The run's output, which
-// may follow after a blank line, must not get into an alert.
-func whyItEnded(summary string) string {
-	summary, _, _ = strings.Cut(summary, "\n\n")
-	reason, isReason := strings.CutPrefix(summary, "reason: ")
-	if !isReason {
-		return failedStep(summary)
-	}
-	reason, rest, _ := strings.Cut(reason, "\n")
-	return strings.TrimSuffix(firstLine(reason)+", "+failedStep(rest), ", ")
-}
-
-// failedStep returns the line of a workflow's summary that tells of its first failed step, and otherwise
-// the summary's first line.
-func failedStep(summary string) string {
-	for line := range strings.Lines(summary) {
-		if strings.HasPrefix(line, "step ") && strings.Contains(line, ": failed (") {
-			return firstLine(line)
-		}
-	}
-	return firstLine(summary)
 }

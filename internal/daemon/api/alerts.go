@@ -59,12 +59,8 @@ func listAlerts(c *call) (proto.AlertList, error) {
 	}
 	own, _ := c.OwnAlerts.Open()
 	for _, t := range own {
-		// What may hold a path or a channel's answer is for those whom the daemon's status tells of it.
-		if t.ProjectUID.IsZero() && c.caller.Permit(adminDaemon) != nil {
-			t.Detail = ""
-		}
 		if inScope(t.ProjectUID) {
-			list.Alerts = append(list.Alerts, t.Alert)
+			list.Alerts = append(list.Alerts, t.Shown(c.caller.Permit(adminDaemon) == nil))
 		}
 	}
 	alert.OldestFirst(list.Alerts)

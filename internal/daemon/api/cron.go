@@ -134,7 +134,9 @@ func definitionRoutes[D proto.Definition, One, Many any](
 	type lifecycleCommand = func(*fold.Tx, cron.Target, proto.UID) (proto.Record[D], error)
 	lifecycle := func(command lifecycleCommand) func(*call, *proto.LifecycleRequest) (One, error) {
 		return func(c *call, in *proto.LifecycleRequest) (One, error) {
-			record, err := command(c.tx, c.target(cronUID, in.Actor), in.ExpectedEventUID)
+			at := c.target(cronUID, in.Actor)
+			at.UniqueName, at.DiscardMissed = in.UniqueName, in.DiscardMissed
+			record, err := command(c.tx, at, in.ExpectedEventUID)
 			return one(record, c.tx.Receipts()), err
 		}
 	}

@@ -54,7 +54,7 @@ type op struct {
 func (s *server) raw(o op, in, out reflect.Type, handle func(*call, http.ResponseWriter) error) {
 	s.api.Adapter().Handle(s.addOperation(o, in, out), func(ctx huma.Context) {
 		r, w := humago.Unwrap(ctx)
-		credential, err := auth.Parse(r.Header.Get("Authorization"), s.OwnerToken)
+		credential, err := auth.Of(r, s.OwnerToken)
 		c := &call{server: s, r: r, need: o.need, credential: credential}
 		smallBody := r.ContentLength >= 0 && httplimit.Small(int(r.ContentLength))
 		checkLater := err == nil && o.checksToken && s.recent.Has(credential) && smallBody

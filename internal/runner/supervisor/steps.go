@@ -269,7 +269,7 @@ func (e *execution) summarize() Result {
 		case step.Key == "":
 			summaries.WriteString(summary)
 		case summaries.Len() < maxSummaryBytes || step.Key == failed:
-			fmt.Fprintf(&summaries, "step %s: %s\n", step.Key, summary)
+			fmt.Fprintln(&summaries, proto.StepLine(step.Key, summary))
 		default:
 			unlisted++
 		}
