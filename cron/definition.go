@@ -207,7 +207,7 @@ func writeVersion[D proto.Definition](
 		if previous != nil {
 			before = any(previous.Definition).(proto.JobDefinition)
 		}
-		if err := checkJob(tx.View, at.Project, before, job); err != nil {
+		if err := CheckJob(tx.View, at.Project, before, job); err != nil {
 			return proto.Record[D]{}, err
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// checkJob checks a job's next version against the one before it, which is zero for a new job,
+// CheckJob checks a job's next version against the one before it, which is zero for a new job,
 // and against the workflow and the issues that it names.
-func checkJob(
+func CheckJob(
 	v *fold.View, project proto.UID, before proto.JobDefinition, next *proto.Document[proto.JobDefinition],
 ) error {
 	job := next.Definition

@@ -96,6 +96,11 @@ func (v *View) Statuses(project, job proto.UID) []Status {
 	return all
 }
 
+// CountStatuses returns how many statuses a job has, at a small part of the cost of reading them.
+func (v *View) CountStatuses(project, job proto.UID) int {
+	return int(v.countKeys(statusTable.Table, pair(project, job)))
+}
+
 func (v *View) status(h historyID, row statusRow) Status {
 	status := Status{Machine: h.machine, Failures: row.Failures}
 	for _, kind := range historyKinds {
