@@ -1,5 +1,5 @@
-// Package jobclient holds what the command line and the MCP server must do alike with jobs: find one by its name, and
-// add one under a name that no other has.
+// Package jobclient holds what the command line and the MCP server must do alike with jobs: find one by its name, add
+// one under a name that no other has, and work out the backlog that a write would start.
 package jobclient
 
 import (
