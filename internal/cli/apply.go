@@ -17,7 +17,10 @@ import (
 type applyRun struct {
 	*app
 	dryRun, prune, force, resume bool
+	backlog                      backlogFlags
 	applyInput
+	// behind holds the status, after its update, of each job that will have a backlog.
+	behind  []proto.JobStatus
 	outcome applyOutcome
 }
 
@@ -28,6 +31,8 @@ type destination struct {
 	missing, archived bool
 	documents         []*jobfile.Document
 	plan              *jobfile.Plan
+	// backlogs holds what each updated native job has missed under its new definition.
+	backlogs map[proto.UID]proto.Backlog
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -46,6 +51,7 @@ func (a *app) applyCommand() *cobra.Command {
 		"delete every other job and workflow in the projects that the files address")
 	cmd.Flags().BoolVar(&r.resume, "resume", false,
 		"also start the jobs that somebody paused, unless their files pause them")
+	r.backlog.register(cmd)
 	cmd.MarkFlagsOneRequired("file")
 	return cmd
 }
@@ -63,6 +69,11 @@ func (r *applyRun) run(paths []string) error {
 	}
 	for _, to := range destinations {
 		if err := r.plan(to); err != nil {
+			return err
+		}
+	}
+	if !r.dryRun {
+		if err := r.confirmBacklogs(r.behind, r.backlog); err != nil {
 			return err
 		}
 	}
@@ -169,15 +180,32 @@ func (r *applyRun) plan(to *destination) (err error) {
 	}
 	live := map[string]bool{}
 	for _, step := range to.plan.Jobs {
-		err := r.checkIssues(to, step, live)
-		if err == nil && step.Action == jobfile.Updated && !r.dryRun {
-			err = r.reviewEdit(to.Project, step.UID, step.Document.Job)
-		}
-		if err != nil {
+		if err := r.checkIssues(to, step, live); err != nil {
 			return step.Document.Blame(err)
 		}
 	}
-	return nil
+	return r.readBacklogs(to)
+}
+
+// readBacklogs asks the daemon only about the native jobs that the plan updates.
+func (r *applyRun) readBacklogs(to *destination) error {
+	var steps []*jobfile.Step
+	for _, step := range to.plan.Jobs {
+		if step.Action == jobfile.Updated && r.backlog.affects(step.Document.Job) {
+			steps = append(steps, step)
+		}
+	}
+	statuses := make([]proto.JobStatus, len(steps))
+	err := concurrently(steps, func(i int, step *jobfile.Step) (err error) {
+		statuses[i], err = r.statusWith(to.Project, step.UID, to.name+"/"+step.Name, step.Document.Job)
+		return err
+	})
+	to.backlogs = map[proto.UID]proto.Backlog{}
+	for _, s := range onlyBehind(statuses...) {
+		to.backlogs[s.Job.UID] = s.Backlog
+		r.behind = append(r.behind, s)
+	}
+	return err
 }
 
 func (a *app) manualPauses(p client.Project, jobs []proto.UID) (map[proto.UID]*jobfile.Pause, error) {

@@ -30,6 +30,8 @@ type applyResult struct {
 	Action  jobfile.Action      `json:"action"`
 	Changes []proto.FieldChange `json:"changes"`
 	Paused  *jobfile.Pause      `json:"paused,omitzero"`
+	// Backlog is what an updated native job has missed under its new definition, before any of it is discarded.
+	Backlog proto.Backlog `json:"backlog,omitzero"`
 	// MatchingMachines is set for a job that was saved with a target.
 	MatchingMachines *int `json:"matching_machines,omitzero"`
 
@@ -46,6 +48,7 @@ func resultOf(to *destination, step *jobfile.Step) applyResult {
 		Action:  step.Action,
 		Changes: step.Changes,
 		Paused:  step.Pause,
+		Backlog: to.backlogs[step.UID],
 		step:    step,
 	}
 }
@@ -182,6 +185,9 @@ func (r *applyRun) drawPause(p page, x *applyResult) {
 
 func (r *applyRun) draw(p page) {
 	r.drawChanges(p)
+	if r.dryRun {
+		stateBacklogs(p.line, r.behind, r.backlog)
+	}
 	count := map[jobfile.Action]int{}
 	for _, x := range r.outcome.Results {
 		count[x.Action]++

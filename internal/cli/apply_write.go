@@ -133,7 +133,7 @@ func (r *applyRun) write(to *destination, step *jobfile.Step) (aimed proto.JobRe
 	case step.Kind == jobfile.Job:
 		req := proto.DefinitionRequest[proto.JobDefinition]{
 			Actor: d.Actor, Name: d.Name, Definition: d.Job, ExpectedEventUID: step.Expected, Force: r.force,
-			PausedByFile: step.PausesJob,
+			PausedByFile: step.PausesJob, DiscardMissed: r.backlog.discard && d.Job.Native(),
 		}
 		var saved proto.JobResponse
 		if saved, err = to.PutJob(r.ctx, step.UID, req); d.Job.Runner.Target != "" {

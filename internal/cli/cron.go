@@ -25,7 +25,7 @@ func (a *app) cronCommand() *cobra.Command {
 		record:   func(r proto.JobResponse) proto.Job { return r.Job },
 		records:  func(r proto.JobList) []proto.Job { return r.Jobs },
 		drawList: drawJobs, listOptions: client.ListOptions{IncludeHealth: true},
-		bind: a.bindParent, review: a.reviewEdit,
+		bind: a.bindParent, confirm: a.confirmSave,
 	}
 	capabilities := func(p client.Project, _ []string) error {
 		c, err := p.Capabilities(a.ctx)

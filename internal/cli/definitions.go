@@ -30,8 +30,31 @@ type definitions[D proto.Definition, One, Many any] struct {
 	listOptions client.ListOptions
 	// bind, if set, applies --parent to a definition.
 	bind func(p client.Project, parent string, definition *D) error
-	// review, if set, looks at an update before it is sent.
-	review func(p client.Project, uid proto.UID, definition *D) error
+	// confirm, if set, states the backlog that an update or a restore would start, before it is sent.
+	confirm func(p client.Project, uid proto.UID, name string, definition *D, f backlogFlags) error
+	// backlog holds the flags of whichever of those commands runs.
+	backlog backlogFlags
+}
+
+// withBacklogFlags gives a command the flags for a backlog, if this kind of record can have one.
+func (d *definitions[D, One, Many]) withBacklogFlags(cmd *cobra.Command) *cobra.Command {
+	if d.confirm != nil {
+		d.backlog.register(cmd)
+	}
+	return cmd
+}
+
+// confirmBacklog comes before a write of a record that exists. discard is the request's discard_missed, which either
+// its file or the flag may set.
+func (d *definitions[D, One, Many]) confirmBacklog(
+	p client.Project, uid proto.UID, name string, definition *D, discard bool,
+) error {
+	if d.confirm == nil {
+		return nil
+	}
+	flags := d.backlog
+	flags.discard = discard
+	return d.confirm(p, uid, name, definition, flags)
 }
 
 // find resolves a ULID or a unique name, as jobclient.Find does.
@@ -91,22 +114,27 @@ func (d *definitions[D, One, Many]) commands() []*cobra.Command {
 	}))
 	list.Flags().BoolVar(&opts.IncludeDeleted, "include-deleted", false, "also list tombstones")
 	return []*cobra.Command{
-		list, d.writeCommand(false), d.writeCommand(true), d.editCommand(),
+		list, d.writeCommand(false), d.withBacklogFlags(d.writeCommand(true)), d.withBacklogFlags(d.editCommand()),
 		d.on("show", "Show a "+d.noun, func(p client.Project, uid proto.UID) error {
 			return d.showOne(d.get(p, d.ctx, uid))
 		}),
 		d.on("history", "List every version, with its author, origin and changes", d.showHistory),
 		d.lifecycleCommand("delete", "Delete a "+d.noun+"; it can be restored", d.deleteRecord),
-		d.lifecycleCommand("restore", "Bring back a deleted "+d.noun, d.restoreIfNameIsFree),
+		d.withBacklogFlags(d.lifecycleCommand("restore", "Bring back a deleted "+d.noun, d.restoreRecord)),
 	}
 }
 
-func (d *definitions[D, One, Many]) restoreIfNameIsFree(
+func (d *definitions[D, One, Many]) restoreRecord(
 	p client.Project, uid proto.UID, req proto.LifecycleRequest,
 ) (One, error) {
 	deleted, err := d.get(p, d.ctx, uid)
+	record := d.record(deleted)
 	if err == nil {
-		err = d.checkNameIsFree(p, uid, d.record(deleted).Name)
+		err = d.checkNameIsFree(p, uid, record.Name)
+	}
+	req.DiscardMissed = req.DiscardMissed || d.backlog.discard
+	if err == nil && record.Deleted() {
+		err = d.confirmBacklog(p, uid, record.Name, &record.Definition, req.DiscardMissed)
 	}
 	if err != nil {
 		return deleted, err

@@ -134,9 +134,8 @@ func (d *definitions[D, One, Many]) send(p client.Project, uid proto.UID, file *
 		if err := d.checkNameIsFree(p, uid, file.Name); err != nil {
 			return *new(One), file.Blame(err)
 		}
-	}
-	if d.review != nil && !file.ExpectedEventUID.IsZero() {
-		if err := d.review(p, uid, file.Definition); err != nil {
+		file.DiscardMissed = file.DiscardMissed || d.backlog.discard
+		if err := d.confirmBacklog(p, uid, file.Name, file.Definition, file.DiscardMissed); err != nil {
 			return *new(One), err
 		}
 	}

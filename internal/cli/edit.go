@@ -179,6 +179,9 @@ func (r *editRun[D, One, Many]) withKeptText(refusal error) error {
 	if r.force {
 		update = append(update, "--force")
 	}
+	if r.backlog.discard {
+		update = append(update, "--discard-missed")
+	}
 	command := r.commandLine("update", append(update, "--expected-event-uid", r.base.DefinitionEventUID.String())...)
 	if r.base.Deleted() {
 		command = r.commandLine("restore", "--latest") + " && " + r.commandLine("update", append(update, "--latest")...)

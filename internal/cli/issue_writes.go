@@ -25,13 +25,24 @@ type issueWriter func(p client.Project, args []string) (proto.IssueResponse, err
 
 // issueWrite returns a command whose first argument is the issue that it changes.
 func (a *app) issueWrite(use, short, done string, least, most int, write issueWriter) *cobra.Command {
+	conditional := func(p client.Project, args []string, revision int64) (proto.IssueResponse, error) {
+		return write(p.IfRevision(revision), args)
+	}
+	return a.issueWriteAt(use, short, done, least, most, conditional)
+}
+
+// issueWriteAt is issueWrite for a write that applies --if-match itself. The revision is zero without that flag.
+func (a *app) issueWriteAt(
+	use, short, done string, least, most int,
+	write func(p client.Project, args []string, revision int64) (proto.IssueResponse, error),
+) *cobra.Command {
 	var ifMatch string
 	cmd := a.command(use, short, least, most, a.onIssue(func(p client.Project, args []string) error {
 		revision, err := a.revision(ifMatch)
 		if err != nil {
 			return err
 		}
-		r, err := write(p.IfRevision(revision), args)
+		r, err := write(p, args, revision)
 		if err != nil {
 			return err
 		}
@@ -65,25 +76,45 @@ func (a *app) issueWrites() []*cobra.Command {
 	return []*cobra.Command{
 		a.createCommand(), a.editCommand(), a.commentCommand(), claim,
 		a.transition("close", "Close an issue", "Closed", client.Project.CloseIssue),
-		a.transition("reopen", "Reopen an issue", "Reopened", client.Project.ReopenIssue),
+		a.liftingTransition("reopen", "Reopen an issue", "Reopened", proto.HoldParentClosed,
+			client.Project.ReopenIssue),
 		a.transition("delete", "Delete an issue; it can be restored", "Deleted", client.Project.DeleteIssue),
-		a.transition("restore", "Bring back a deleted issue", "Restored", client.Project.RestoreIssue),
+		a.liftingTransition("restore", "Bring back a deleted issue", "Restored", proto.HoldParentDeleted,
+			client.Project.RestoreIssue),
 		a.transition("unassign", "Leave an issue without an owner", "Unassigned", client.Project.Unassign),
 		a.issueWrite("assign REF OWNER", "Set an issue's owner", "Assigned", 2, 2, assign),
 		a.issueWrite("move REF PROJECT", "Move an issue to another project", "Moved to", 2, 2, move),
 	}
 }
 
-func (a *app) transition(
-	verb, short, done string,
-	do func(client.Project, context.Context, string, proto.TransitionRequest) (proto.IssueResponse, error),
-) *cobra.Command {
+type transitionCall func(client.Project, context.Context, string, proto.TransitionRequest) (proto.IssueResponse, error)
+
+const reasonHelp = "why, for the event log"
+
+func (a *app) transition(verb, short, done string, do transitionCall) *cobra.Command {
 	var reason string
 	write := func(p client.Project, args []string) (proto.IssueResponse, error) {
 		return do(p, a.ctx, args[0], proto.TransitionRequest{Actor: a.actor(), Reason: reason})
 	}
 	cmd := a.issueWrite(verb+" REF", short, done, 1, 1, write)
-	cmd.Flags().StringVar(&reason, "reason", "", "why, for the event log")
+	cmd.Flags().StringVar(&reason, "reason", "", reasonHelp)
+	return cmd
+}
+
+// liftingTransition is a transition that lifts a hold on the native jobs whose parent the issue is.
+func (a *app) liftingTransition(verb, short, done string, lifted proto.HoldReason, do transitionCall) *cobra.Command {
+	var reason string
+	var backlog backlogFlags
+	write := func(p client.Project, args []string, revision int64) (proto.IssueResponse, error) {
+		revision, err := a.reviewParent(p, args[0], revision, lifted, backlog)
+		if err != nil {
+			return proto.IssueResponse{}, err
+		}
+		return do(p.IfRevision(revision), a.ctx, args[0], proto.TransitionRequest{Actor: a.actor(), Reason: reason})
+	}
+	cmd := a.issueWriteAt(verb+" REF", short, done, 1, 1, write)
+	cmd.Flags().StringVar(&reason, "reason", "", reasonHelp)
+	backlog.register(cmd)
 	return cmd
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -75,13 +76,15 @@ func pauseCommand(jobs *jobCommands) *cobra.Command {
 
 func resumeCommand(jobs *jobCommands) *cobra.Command {
 	a := jobs.app
-	var discard, yes, dryRun bool
-	confirm := func(p client.Project, uid proto.UID) error {
-		s, err := p.JobStatus(a.ctx, uid)
+	var backlog backlogFlags
+	var dryRun bool
+	confirm := func(p client.Project, uids ...proto.UID) error {
+		statuses, err := a.statusesWithout(p, uids, proto.HoldJobDisabled)
 		if err != nil {
 			return err
 		}
-		return a.confirmBacklog(&s, discard, yes)
+		native := slices.DeleteFunc(statuses, func(s proto.JobStatus) bool { return !s.Native })
+		return a.confirmBacklogs(native, backlog)
 	}
 	resumeSeveral := func(p client.Project, args []string, req proto.ResumeRequest) error {
 		several := proto.ResumeJobsRequest{ResumeRequest: req}
@@ -90,19 +93,20 @@ func resumeCommand(jobs *jobCommands) *cobra.Command {
 		if err != nil || dryRun {
 			return a.showSwitched(selected, err)
 		}
+		var native []proto.UID
 		for _, job := range selected.Jobs {
-			if job.Native && job.Paused && !a.json {
-				a.note("Job %s:", job.Name)
-				if err := confirm(p, job.UID); err != nil {
-					return err
-				}
+			if job.Native && (job.Paused || backlog.discard) {
+				native = append(native, job.UID)
 			}
+		}
+		if err := confirm(p, native...); err != nil {
+			return err
 		}
 		several.DryRun = false
 		return a.showSwitched(p.ResumeJobs(a.ctx, several))
 	}
 	run := func(p client.Project, args []string) error {
-		req := proto.ResumeRequest{Actor: a.actor(), DiscardMissed: discard}
+		req := proto.ResumeRequest{Actor: a.actor(), DiscardMissed: backlog.discard}
 		uid, err := onlyJob(jobs, p, args)
 		if err != nil {
 			return err
@@ -119,10 +123,8 @@ func resumeCommand(jobs *jobCommands) *cobra.Command {
 	const short = "Resume jobs, by name or pattern, after stating any backlog"
 	cmd := a.command("resume JOB...", short, 1, math.MaxInt, a.inProject(nil, run))
 	cmd.Long = short + ".\n" + selectionHelp
-	flags := cmd.Flags()
-	flags.BoolVar(&discard, "discard-missed", false, "skip the occurrences that a native job has missed")
-	flags.BoolVarP(&yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
-	flags.BoolVar(&dryRun, "dry-run", false, "only list the jobs that the arguments select")
+	backlog.register(cmd)
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only list the jobs that the arguments select")
 	return cmd
 }
 

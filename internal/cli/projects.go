@@ -47,6 +47,21 @@ func (a *app) initCommand() *cobra.Command {
 	return a.command("init [NAME]", short, 0, 1, a.onDaemon(run))
 }
 
+func (a *app) restoreProjectCommand() *cobra.Command {
+	var backlog backlogFlags
+	run := func(c *client.Client, args []string) error {
+		p := c.Project(args[0])
+		if err := a.confirmProjectRestore(p, backlog); err != nil {
+			return err
+		}
+		return a.showProject("Restored project")(p.Restore(a.ctx, proto.ActorRequest{Actor: a.actor()}))
+	}
+	cmd := a.command("restore NAME", "Bring back an archived project", 1, 1, a.onDaemon(run))
+	// An archived project takes no writes, and a restored one delivers at once, so there is no moment to discard in.
+	backlog.registerYes(cmd)
+	return cmd
+}
+
 func (a *app) projectsCommand() *cobra.Command {
 	var opts client.ListOptions
 	list := a.command("list", "List projects", 0, 0, a.onDaemon(func(c *client.Client, _ []string) error {
@@ -63,10 +78,6 @@ func (a *app) projectsCommand() *cobra.Command {
 	archive := func(c *client.Client, args []string) error {
 		req := proto.ActorRequest{Actor: a.actor()}
 		return a.showProject("Archived project")(c.Project(args[0]).Archive(a.ctx, req))
-	}
-	restore := func(c *client.Client, args []string) error {
-		req := proto.ActorRequest{Actor: a.actor()}
-		return a.showProject("Restored project")(c.Project(args[0]).Restore(a.ctx, req))
 	}
 	merge := func(c *client.Client, args []string) error {
 		req := proto.MergeRequest{Actor: a.actor(), Target: args[1]}
@@ -94,7 +105,7 @@ func (a *app) projectsCommand() *cobra.Command {
 			})(args)
 		}),
 		a.command("archive NAME", "Make a project read-only, and pause its jobs", 1, 1, a.onDaemon(archive)),
-		a.command("restore NAME", "Bring back an archived project", 1, 1, a.onDaemon(restore)),
+		a.restoreProjectCommand(),
 		a.command("merge SOURCE TARGET", "Move all that one project holds into another, and revoke its tokens", 2, 2,
 			a.onDaemon(merge)),
 	)
