@@ -116,8 +116,9 @@ func argumentsByName() map[string]argument {
 		"paused_until": describe("Pause the job until this time, %s. It then resumes by itself.", anInstant),
 		"for":          describe("Resume by itself after this long, %s.", aLength),
 		"until":        describe("Resume by itself at this time, %s.", anInstant),
-		"discard_missed": describe("For a job that the daemon delivers as issues: skip the occurrences that it " +
-			"missed, instead of delivering them now."),
+		"discard_missed": describe("For a job that the daemon delivers as issues: true skips the occurrences that " +
+			"it missed, and false delivers them. Without it, a call that would deliver any says how many, and " +
+			"writes nothing."),
 
 		"id": describe("Any text of your choice. The job runs once for each distinct id, so a repeat with the " +
 			"same one is harmless, and waits for the same run. The default is a new one."),

@@ -72,6 +72,7 @@ type changeJobArgs struct {
 	Version proto.UID `json:"version"`
 	Name    string    `json:"name,omitzero"`
 	jobFields
+	backlogArgs
 }
 
 var errChangedSince = advisedError{
@@ -102,6 +103,7 @@ func changeJob(c *call, args *changeJobArgs) (answer, error) {
 		Name:             strings.TrimSpace(cmp.Or(args.Name, job.Name)),
 		Definition:       &job.Definition,
 		ExpectedEventUID: args.Version,
+		DiscardMissed:    args.discards(),
 	}
 	if err := args.applyTo(c, req.Definition); err != nil {
 		return answer{}, err
@@ -109,6 +111,9 @@ func changeJob(c *call, args *changeJobArgs) (answer, error) {
 	err = checkRequest(&req)
 	if err == nil && req.Name != job.Name {
 		err = jobclient.CheckNameFree(c.ctx, c.project, req.Name)
+	}
+	if err == nil && args.DiscardMissed == nil {
+		err = c.checkNoBacklogStarts(uid, req.Definition)
 	}
 	if err != nil {
 		return answer{}, err

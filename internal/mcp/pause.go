@@ -49,7 +49,7 @@ func resumeJobTool() tool {
 
 type resumeJobArgs struct {
 	jobArgs
-	DiscardMissed bool `json:"discard_missed,omitzero"`
+	backlogArgs
 }
 
 func resumeJob(c *call, args *resumeJobArgs) (answer, error) {
@@ -57,7 +57,16 @@ func resumeJob(c *call, args *resumeJobArgs) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
-	req := proto.ResumeRequest{Actor: c.actor, DiscardMissed: args.DiscardMissed}
+	if args.DiscardMissed == nil {
+		status, err := c.project.JobStatus(c.ctx, uid)
+		if err != nil {
+			return answer{}, err
+		}
+		if status.Backlog.Children > 0 && !status.Job.Definition.Enabled {
+			return answer{}, backlogError(status.Backlog)
+		}
+	}
+	req := proto.ResumeRequest{Actor: c.actor, DiscardMissed: args.discards()}
 	resumed, err := c.project.ResumeJob(c.ctx, uid, req)
 	return c.describeSaved(&resumed, err)
 }
