@@ -32,7 +32,7 @@ func Deliver(tx *fold.Tx, project, uid proto.UID) ([]time.Time, error) {
 		return nil, err
 	}
 	limit := min(passChildren, passBodyBytes/max(len(job.Definition.Issue.Body), 1))
-	due, through := s.Schedule.Due(s.window(tx.Now(), limit))
+	due, through := s.Schedule.Due(job.Definition.CatchupWindow(s.Through(), tx.Now(), limit))
 	if !through.After(s.checkpoint.Progress.Through) {
 		return nil, nil
 	}

@@ -103,14 +103,6 @@ func (s *JobState) WaitsForClock() bool {
 	return len(s.Holds) == 1 && s.Holds[0].Reason == proto.HoldProgressAhead
 }
 
-func (s *JobState) window(now time.Time, limit int) schedule.Window {
-	w := schedule.Window{After: s.Through(), Until: now, Catchup: s.job.Definition.Catchup, Limit: limit}
-	if grace := s.job.Definition.GraceSeconds; grace != nil {
-		w.Grace = time.Duration(*grace) * time.Second
-	}
-	return w
-}
-
 // skipped returns the span of occurrences after the checkpoint and up to until, if there are any.
 func (s *JobState) skipped(until time.Time, reason proto.SkipReason) *proto.Skip {
 	span := proto.SkipBetween(s.Schedule, s.Through(), until, "", "")

@@ -3,16 +3,12 @@ package cron
 import (
 	"time"
 
-	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/instant"
 	"github.com/katacron/katacron/proto"
 )
 
-const (
-	statusOccurrences = 5
-	maxBacklogCount   = 250_000
-)
+const statusOccurrences = 5
 
 // Status says when a job is next due, what it has missed, and every reason why
 // this daemon is not delivering it.
@@ -50,18 +46,7 @@ func BacklogOf(v *fold.View, project proto.UID, job proto.Job) proto.Backlog {
 }
 
 func (s *JobState) backlog(now time.Time) proto.Backlog {
-	through := s.checkpoint.Progress.Through
-	missed := s.Schedule.Count(through, now, maxBacklogCount)
-	if missed == 0 {
-		return proto.Backlog{}
-	}
-	backlog := proto.Backlog{Missed: missed, Children: missed, Capped: missed == maxBacklogCount}
-	backlog.Oldest, _ = s.Schedule.Next(through)
-	if s.job.Definition.Catchup != schedule.CatchupAll {
-		due, _ := s.Schedule.Due(s.window(now, maxBacklogCount))
-		backlog.Children = len(due)
-	}
-	return backlog
+	return s.job.Definition.CountBacklog(s.Schedule, s.Through(), now)
 }
 
 func getLive(v *fold.View, at Target) (proto.Job, error) {

@@ -5,13 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/proto"
 	"github.com/katacron/katacron/proto/client"
 )
-
-// maxBacklogCount is where the daemon too stops counting.
-const maxBacklogCount = 250_000
 
 // MayStartBacklog reports whether saving a definition can make the daemon deliver missed occurrences, at once or when
 // its pause ends by itself. A job that is paused without an end delivers nothing until a later write resumes it.
@@ -45,29 +41,10 @@ func StatusWith(
 	if err != nil {
 		return s, err
 	}
-	s.Backlog, err = backlogOf(next, s.Progress, daemon.Now)
-	return s, err
-}
-
-// backlogOf counts as cron.BacklogOf does in the daemon.
-func backlogOf(d *proto.JobDefinition, progress *proto.Progress, now time.Time) (proto.Backlog, error) {
-	s, err := d.Trigger.Schedule(progress.Anchor)
+	schedule, err := next.Trigger.Schedule(s.Progress.Anchor)
 	if err != nil {
-		return proto.Backlog{}, err
+		return s, err
 	}
-	missed := s.Count(progress.Through, now, maxBacklogCount)
-	if missed == 0 {
-		return proto.Backlog{}, nil
-	}
-	backlog := proto.Backlog{Missed: missed, Children: missed, Capped: missed == maxBacklogCount}
-	backlog.Oldest, _ = s.Next(progress.Through)
-	if d.Catchup != schedule.CatchupAll {
-		window := schedule.Window{After: progress.Through, Until: now, Catchup: d.Catchup, Limit: maxBacklogCount}
-		if d.GraceSeconds != nil {
-			window.Grace = time.Duration(*d.GraceSeconds) * time.Second
-		}
-		due, _ := s.Due(window)
-		backlog.Children = len(due)
-	}
-	return backlog, nil
+	s.Backlog = next.CountBacklog(schedule, s.Progress.Through, daemon.Now)
+	return s, nil
 }
