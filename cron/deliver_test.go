@@ -220,6 +220,8 @@ func TestBrokenProgressHoldsThatJobAloneUntilRepaired(t *testing.T) {
 				w.refuses(proto.CodeCronConflict, "no backlog to discard", func(tx *fold.Tx) error {
 					return errOf(cron.Resume(tx, w.at(broken), true))
 				})
+				// A broken job does not stand in the way of discarding the backlogs of all its parent's jobs.
+				w.write(func(tx *fold.Tx) error { return cron.DiscardBacklogs(tx, w.project, w.parent, "auditor") })
 
 				w.write(func(tx *fold.Tx) error { return errOf(cron.Repair(tx, w.at(broken), proto.RepairRequest{})) })
 				w.wantDelivered(broken, hours(1, 2, 3, 4))

@@ -50,6 +50,26 @@ func Resume(tx *fold.Tx, at Target, discardMissed bool) (proto.Job, error) {
 	return setEnabled(tx, at, true, time.Time{})
 }
 
+// DiscardBacklogs skips what the native jobs of a parent have missed or, if parent is zero, those of the whole
+// project. It resumes nothing, and leaves alone a job that is deleted, paused or broken.
+//
+// A pause whose end has passed does not count: the job is about to be resumed, and would then deliver its backlog.
+func DiscardBacklogs(tx *fold.Tx, project, parent proto.UID, actor string) error {
+	for _, uid := range slices.Collect(tx.NativeJobs(project, parent)) {
+		job, err := Get[proto.JobDefinition](tx.View, project, uid)
+		if err != nil {
+			return err
+		}
+		if job.Deleted() || job.Definition.IsPausedAt(tx.Now()) || StateOf(tx.View, project, job).broken != nil {
+			continue
+		}
+		if err := discardBacklog(tx, Target{Project: project, UID: uid, Actor: actor}, job); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // discardBacklog skips the occurrences that a native job has missed.
 func discardBacklog(tx *fold.Tx, at Target, job proto.Job) error {
 	s, err := nativeState(tx.View, at.Project, job)

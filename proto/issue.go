@@ -96,6 +96,9 @@ type EditIssueRequest struct {
 type TransitionRequest struct {
 	Actor  string `json:"actor,omitzero"`
 	Reason string `json:"reason,omitzero"`
+	// DiscardMissed makes a reopen or a restore that changes the issue also skip the backlogs of the native jobs
+	// whose parent it is, except those that are paused or deleted. The other transitions refuse it.
+	DiscardMissed bool `json:"discard_missed,omitzero"`
 }
 
 // ClaimRequest makes the actor an issue's owner. Force takes it from another.

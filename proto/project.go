@@ -30,6 +30,14 @@ type MergeRequest struct {
 	Target string `json:"target"`
 }
 
+// RestoreProjectRequest brings back an archived project.
+type RestoreProjectRequest struct {
+	Actor string `json:"actor,omitzero"`
+	// DiscardMissed also skips the backlogs of its native jobs, except those that are paused or deleted.
+	// It does nothing in a project that is not archived.
+	DiscardMissed bool `json:"discard_missed,omitzero"`
+}
+
 // ActorRequest is the body of a write that needs nothing but its author.
 type ActorRequest struct {
 	Actor string `json:"actor,omitzero"`

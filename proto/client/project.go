@@ -69,6 +69,11 @@ func (p Project) Archive(ctx context.Context, req proto.ActorRequest) (proto.Pro
 
 // Restore undoes Archive.
 func (p Project) Restore(ctx context.Context, req proto.ActorRequest) (proto.ProjectResponse, error) {
+	return p.RestoreWith(ctx, proto.RestoreProjectRequest{Actor: req.Actor})
+}
+
+// RestoreWith is Restore with the choice to discard the backlogs of the project's native jobs.
+func (p Project) RestoreWith(ctx context.Context, req proto.RestoreProjectRequest) (proto.ProjectResponse, error) {
 	return sendInProject[proto.ProjectResponse](ctx, p, request{method: http.MethodPost, path: "/restore", body: req})
 }
 

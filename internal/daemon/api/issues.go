@@ -5,6 +5,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/proto"
 )
@@ -87,7 +88,7 @@ func (s *server) issueWrites() {
 	} {
 		write(s, issueOp(verb+"Issue", "/actions/"+verb, title(verb)+" an issue", writeIssues),
 			func(c *call, in *proto.TransitionRequest) (response, error) {
-				return c.writer(in.Actor).Transition(c.ref(), event, in.Reason)
+				return c.transition(event, in)
 			})
 	}
 	write(s, issueOp("claimIssue", "/actions/claim", "Become an issue's owner", writeIssues),
@@ -114,6 +115,38 @@ func (s *server) issueWrites() {
 			}
 			return c.writer(in.Actor).Move(c.ref(), to)
 		})
+}
+
+// transition changes an issue's state and, if asked, discards the backlogs that this would start.
+func (c *call) transition(event proto.EventType, in *proto.TransitionRequest) (proto.IssueResponse, error) {
+	if in.DiscardMissed {
+		if err := c.checkMayDiscard(event); err != nil {
+			return proto.IssueResponse{}, err
+		}
+	}
+	w := c.writer(in.Actor)
+	response, err := w.Transition(c.ref(), event, in.Reason)
+	if err != nil || !in.DiscardMissed || !response.Changed {
+		return response, err
+	}
+	if err := cron.DiscardBacklogs(c.tx, c.project.UID, response.Issue.UID, w.Actor); err != nil {
+		return proto.IssueResponse{}, err
+	}
+	// Each skip has moved a checkpoint on the issue, and so changed its revision.
+	response.Issue = w.Issue(response.Issue.UID)
+	return response, nil
+}
+
+// checkMayDiscard refuses discard_missed on a transition that lifts no hold, and from a caller who may not change
+// jobs. It does not look at the issue, so its answer says nothing of the jobs that it has.
+func (c *call) checkMayDiscard(event proto.EventType) error {
+	if event != proto.IssueReopened && event != proto.IssueRestored {
+		return proto.Errorf(proto.CodeValidation, "discard_missed: applies only to reopening or restoring an issue")
+	}
+	if !c.caller.Token.IssueUID.IsZero() {
+		return proto.Errorf(proto.CodeScopedForbidden, "a token for an issue subtree cannot discard a job's backlog")
+	}
+	return nil
 }
 
 func (s *server) recurrenceRoutes() {

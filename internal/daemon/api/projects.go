@@ -62,17 +62,31 @@ func (s *server) projectRoutes() {
 	}, func(c *call, in *proto.ProjectRequest) (proto.ProjectResponse, error) {
 		return oneProject(tracker.RenameProject(c.tx, c.project, c.actor(in.Actor), in.Name))
 	})
-	for _, verb := range []string{"archive", "restore"} {
-		write(s, op{
-			id:      verb + "Project",
-			method:  http.MethodPost,
-			path:    projectPath + "/" + verb,
-			need:    adminProject,
-			summary: title(verb) + " a project",
-		}, func(c *call, in *proto.ActorRequest) (proto.ProjectResponse, error) {
-			return oneProject(tracker.ArchiveProject(c.tx, c.project, c.actor(in.Actor), verb == "archive"))
-		})
-	}
+	write(s, op{
+		id:      "archiveProject",
+		method:  http.MethodPost,
+		path:    projectPath + "/archive",
+		need:    adminProject,
+		summary: "Archive a project",
+	}, func(c *call, in *proto.ActorRequest) (proto.ProjectResponse, error) {
+		return oneProject(tracker.ArchiveProject(c.tx, c.project, c.actor(in.Actor), true))
+	})
+	write(s, op{
+		id:      "restoreProject",
+		method:  http.MethodPost,
+		path:    projectPath + "/restore",
+		need:    adminProject,
+		summary: "Restore a project",
+	}, func(c *call, in *proto.RestoreProjectRequest) (proto.ProjectResponse, error) {
+		actor := c.actor(in.Actor)
+		wasArchived := !c.project.ArchivedAt.IsZero()
+		project, err := tracker.ArchiveProject(c.tx, c.project, actor, false)
+		// The skips come second, since an archived project takes no writes.
+		if err == nil && wasArchived && in.DiscardMissed {
+			err = cron.DiscardBacklogs(c.tx, project.UID, proto.UID{}, actor)
+		}
+		return oneProject(project, err)
+	})
 	read(s, op{
 		id:      "getRetention",
 		path:    projectPath + "/retention",
