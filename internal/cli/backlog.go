@@ -16,17 +16,10 @@ import (
 // backlogFlags holds the flags of a command that can make native jobs deliver what they have missed.
 type backlogFlags struct {
 	discard, yes bool
-	// canDiscard says that the command has --discard-missed.
-	canDiscard bool
 }
 
 func (f *backlogFlags) register(cmd *cobra.Command) {
-	f.canDiscard = true
 	cmd.Flags().BoolVar(&f.discard, "discard-missed", false, "skip the occurrences that a native job has missed")
-	f.registerYes(cmd)
-}
-
-func (f *backlogFlags) registerYes(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask, on a terminal, before delivering a backlog")
 }
 
@@ -66,7 +59,7 @@ func stateBacklogs(say func(string, ...any), jobs []proto.JobStatus, f backlogFl
 	switch {
 	case missed && f.discard:
 		say("With --discard-missed, all that was missed is skipped.")
-	case delivers && f.canDiscard:
+	case delivers:
 		say("--discard-missed skips what was missed.")
 	}
 	return delivers && !f.discard
@@ -150,50 +143,65 @@ func (a *app) confirmProjectRestore(p client.Project, f backlogFlags) error {
 	if err != nil {
 		return err
 	}
-	return a.confirmBacklogs(onlyBehind(statuses...), f)
+	return a.confirmUnpaused(statuses, f)
 }
 
-// reviewParent prepares the reopening or restoring of an issue, which lifts a hold on the native jobs that are
-// bound to it. It confirms their backlogs, or skips them while they are still held. Each skip changes the issue's
-// revision, so it returns the revision that the write is to require in place of the given one. Zero requires none.
-func (a *app) reviewParent(
+// confirmParent is confirmBacklogs for the reopening or restoring of an issue, which lifts a hold on the native
+// jobs that are bound to it. The revision is the one that the write requires, or zero for none.
+func (a *app) confirmParent(
 	p client.Project, ref string, revision int64, lifted proto.HoldReason, f backlogFlags,
-) (int64, error) {
-	if a.json && !f.discard {
-		return revision, nil
+) error {
+	if a.json {
+		return nil
 	}
 	found, err := p.Issue(a.ctx, ref)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	parent := &found.Issue
-	// Nothing may be skipped for a write that will be refused, or that will change nothing.
+	// A write that will be refused, or that will change nothing, starts no backlog.
 	isStale := revision != 0 && revision != parent.Revision
 	if isStale || firstHoldOf(parent) != lifted {
-		return revision, nil
+		return nil
 	}
 	statuses, err := a.statusesWithout(p, jobsBoundTo(parent), lifted)
-	if err != nil {
-		return 0, err
+	switch {
+	case err == nil:
+		return a.confirmUnpaused(statuses, f)
+	case proto.AsError(err).Code == proto.CodeScopedForbidden:
+		// A token for an issue subtree may change the issue, though it cannot read the jobs.
+		return nil
+	default:
+		return err
 	}
-	// A job that is paused or deleted keeps its backlog. The skip below is a resume, which would start a paused one.
-	statuses = slices.DeleteFunc(onlyBehind(statuses...), func(s proto.JobStatus) bool {
-		return s.Job.Deleted() || !s.Job.Definition.Enabled
+}
+
+// confirmUnpaused is confirmBacklogs for the jobs whose backlogs the daemon would discard when a hold on their parent
+// or project is lifted: those that are neither deleted nor paused. It also names the backlogs that are kept for the
+// end of a pause, since no command will state them then.
+func (a *app) confirmUnpaused(jobs []proto.JobStatus, f backlogFlags) error {
+	jobs = slices.DeleteFunc(onlyBehind(jobs...), func(s proto.JobStatus) bool {
+		return s.Job.Deleted() || !jobclient.MayStartBacklog(&s.Job.Definition)
 	})
-	if err := a.confirmBacklogs(statuses, f); err != nil || !f.discard {
-		return revision, err
+	if len(jobs) == 0 {
+		return nil
 	}
-	for _, s := range statuses {
-		skipped, err := p.ResumeJob(a.ctx, s.Job.UID, proto.ResumeRequest{Actor: a.actor(), DiscardMissed: true})
-		if err != nil {
-			return 0, err
-		}
-		changesParent := func(e proto.Receipt) bool { return e.Type == proto.IssueCheckpointed }
-		if revision != 0 && slices.ContainsFunc(skipped.Events, changesParent) {
-			revision++
-		}
+	daemon, err := a.connected.Status(a.ctx)
+	if err != nil {
+		return err
 	}
-	return revision, nil
+	var unpaused []proto.JobStatus
+	for _, s := range jobs {
+		if d := s.Job.Definition; d.IsPausedAt(daemon.Now) {
+			a.note("Job %s is paused until %s, and keeps its backlog: %s.",
+				s.Job.Name, text(d.PausedUntil), describeBacklog(&s))
+			continue
+		}
+		// A pause may have reached its end while the project was archived.
+		s.Holds = withoutHold(s.Holds, proto.HoldJobDisabled)
+		unpaused = append(unpaused, s)
+	}
+	return a.confirmBacklogs(unpaused, f)
 }
 
 // firstHoldOf returns the hold of a parent that has to be lifted first, since a deleted issue cannot be reopened.

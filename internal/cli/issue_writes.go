@@ -106,11 +106,11 @@ func (a *app) liftingTransition(verb, short, done string, lifted proto.HoldReaso
 	var reason string
 	var backlog backlogFlags
 	write := func(p client.Project, args []string, revision int64) (proto.IssueResponse, error) {
-		revision, err := a.reviewParent(p, args[0], revision, lifted, backlog)
-		if err != nil {
+		if err := a.confirmParent(p, args[0], revision, lifted, backlog); err != nil {
 			return proto.IssueResponse{}, err
 		}
-		return do(p.IfRevision(revision), a.ctx, args[0], proto.TransitionRequest{Actor: a.actor(), Reason: reason})
+		req := proto.TransitionRequest{Actor: a.actor(), Reason: reason, DiscardMissed: backlog.discard}
+		return do(p.IfRevision(revision), a.ctx, args[0], req)
 	}
 	cmd := a.issueWriteAt(verb+" REF", short, done, 1, 1, write)
 	cmd.Flags().StringVar(&reason, "reason", "", reasonHelp)

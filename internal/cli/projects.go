@@ -54,11 +54,11 @@ func (a *app) restoreProjectCommand() *cobra.Command {
 		if err := a.confirmProjectRestore(p, backlog); err != nil {
 			return err
 		}
-		return a.showProject("Restored project")(p.Restore(a.ctx, proto.ActorRequest{Actor: a.actor()}))
+		req := proto.RestoreProjectRequest{Actor: a.actor(), DiscardMissed: backlog.discard}
+		return a.showProject("Restored project")(p.RestoreWith(a.ctx, req))
 	}
 	cmd := a.command("restore NAME", "Bring back an archived project", 1, 1, a.onDaemon(run))
-	// An archived project takes no writes, and a restored one delivers at once, so there is no moment to discard in.
-	backlog.registerYes(cmd)
+	backlog.register(cmd)
 	return cmd
 }
 
