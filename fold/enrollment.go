@@ -89,3 +89,29 @@ func (v *View) IsRevokedActor(project proto.UID, actor string) bool {
 	}
 	return false
 }
+
+// UnusedEnrollments yields the invites and machine codes that are not revoked, and reads no spoke's enrollment.
+func (v *View) UnusedEnrollments(project proto.UID) iter.Seq[proto.Enrollment] {
+	isUsed := map[proto.UID]bool{}
+	for uid := range uids(v.tx.Ascend(privateIndexTable, liveByInstance.key(project), nil)) {
+		isUsed[uid] = true
+	}
+	live := uids(v.tx.Ascend(privateIndexTable, liveByUID.key(project), nil))
+	return each(live, func(uid proto.UID) (proto.Enrollment, bool) {
+		if isUsed[uid] {
+			return proto.Enrollment{}, false
+		}
+		return v.Enrollment(uid)
+	})
+}
+
+// RevokedEnrollmentsOf yields those of an actor's enrollments that are revoked, and reads no other.
+func (v *View) RevokedEnrollmentsOf(project proto.UID, actor string) iter.Seq[proto.Enrollment] {
+	ever := uids(v.tx.Ascend(privateIndexTable, everByActor.key(project, textKey(actor)), nil))
+	return each(ever, func(uid proto.UID) (proto.Enrollment, bool) {
+		if v.tx.Get(privateIndexTable, liveByUID.key(project, uid[:])) != nil {
+			return proto.Enrollment{}, false
+		}
+		return v.Enrollment(uid)
+	})
+}

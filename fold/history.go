@@ -126,20 +126,48 @@ func entryValue(e proto.HistoryEntry) []byte {
 func (v *View) decodeEntries(stored iter.Seq2[[]byte, []byte]) iter.Seq[proto.HistoryEntry] {
 	return func(yield func(proto.HistoryEntry) bool) {
 		for key, value := range stored {
-			if len(key) != entryKeySize || len(value) < entryHeadSize {
-				v.damaged("an entry of a job's history cannot be read")
-			}
-			entry := proto.HistoryEntry{
-				UID:       lastUID(key),
-				At:        keyTime(key),
-				StartedAt: keyTime(key[8:]),
-				EndedAt:   keyTime(value),
-				Scheduled: value[entryHeadSize-1] == 1,
-				Result:    string(value[entryHeadSize:]),
-			}
-			if !yield(entry) {
+			if !yield(v.decodeEntry(key, value)) {
 				return
 			}
+		}
+	}
+}
+
+func (v *View) decodeEntry(key, value []byte) proto.HistoryEntry {
+	if len(key) != entryKeySize || len(value) < entryHeadSize {
+		v.damaged("an entry of a job's history cannot be read")
+	}
+	return proto.HistoryEntry{
+		UID:       lastUID(key),
+		At:        keyTime(key),
+		StartedAt: keyTime(key[8:]),
+		EndedAt:   keyTime(value),
+		Scheduled: value[entryHeadSize-1] == 1,
+		Result:    string(value[entryHeadSize:]),
+	}
+}
+
+// lastEntries yields the last entry of each kind that a history has. Most have only one or two kinds, so it goes from
+// each to the next rather than ask for all.
+func (v *View) lastEntries(h historyID) iter.Seq2[proto.HistoryKind, proto.HistoryEntry] {
+	return func(yield func(proto.HistoryKind, proto.HistoryEntry) bool) {
+		prefix := h.key()
+		for before := []byte(nil); ; {
+			var key, value []byte
+			for key, value = range v.tx.Descend(historyTable, prefix, before) {
+				break
+			}
+			if len(key) == 0 {
+				return
+			}
+			i := slices.IndexFunc(historyKinds, func(kind proto.HistoryKind) bool { return kind[0] == key[0] })
+			if i < 0 || before != nil && key[0] >= before[0] {
+				v.damaged("a job's history is out of order")
+			}
+			if !yield(historyKinds[i], v.decodeEntry(key[1:], value)) {
+				return
+			}
+			before = key[:1]
 		}
 	}
 }

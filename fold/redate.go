@@ -37,8 +37,8 @@ func (v *View) redate(h historyID, stored proto.HistoryEntry) Entry {
 }
 
 // latestEntry returns the entry of one kind that happened last. It is zero if there is none.
-func (v *View) latestEntry(h historyID, kind proto.HistoryKind) Entry {
-	latest := v.redate(h, v.lastEntry(h, kind))
+func (v *View) latestEntry(h historyID, kind proto.HistoryKind, lastFiled proto.HistoryEntry) Entry {
+	latest := v.redate(h, lastFiled)
 	if latest.AsDated == nil {
 		return latest
 	}

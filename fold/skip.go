@@ -164,5 +164,6 @@ func (v *View) SkipsEndingWith(project proto.UID, actor string, span *proto.Skip
 // LastSkipLike returns the latest skip that a span could continue: one of its job, machine and kind of reason.
 func (v *View) LastSkipLike(project proto.UID, actor string, span *proto.SkippedSpan) (proto.ListedSkip, bool) {
 	h := historyID{project, span.JobUID, skipMachine(actor, span)}
-	return v.Skip(project, v.latestEntry(h, skipKind(span.Reason)).UID)
+	kind := skipKind(span.Reason)
+	return v.Skip(project, v.latestEntry(h, kind, v.lastEntry(h, kind)).UID)
 }

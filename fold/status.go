@@ -83,15 +83,21 @@ func (v *View) Status(project, job proto.UID, machine proto.Machine) Status {
 	if !ok {
 		return Status{Machine: machine}
 	}
-	return v.status(h, row)
+	return v.status(h, row, v.summary(h))
 }
 
 // Statuses returns a job's status on each machine that has run or skipped it, in no useful order.
 // The skips that are about the job as a whole are in a status whose Machine is empty.
 func (v *View) Statuses(project, job proto.UID) []Status {
 	var all []Status
+	_, hasSummaries := first(uids(v.tx.Ascend(documentsTable, summaryKind.key(project), nil)))
 	for row := range statusTable.Rows(v.tx, pair(project, job), nil) {
-		all = append(all, v.status(historyID{project, job, row.Machine}, row))
+		h := historyID{project, job, row.Machine}
+		summary := h.emptySummary()
+		if hasSummaries {
+			summary = v.summary(h)
+		}
+		all = append(all, v.status(h, row, summary))
 	}
 	return all
 }
@@ -101,12 +107,11 @@ func (v *View) CountStatuses(project, job proto.UID) int {
 	return int(v.countKeys(statusTable.Table, pair(project, job)))
 }
 
-func (v *View) status(h historyID, row statusRow) Status {
+func (v *View) status(h historyID, row statusRow, summary *proto.HistorySummary) Status {
 	status := Status{Machine: h.machine, Failures: row.Failures}
-	for _, kind := range historyKinds {
-		status.keepLatest(kind, v.latestEntry(h, kind))
+	for kind, last := range v.lastEntries(h) {
+		status.keepLatest(kind, v.latestEntry(h, kind, last))
 	}
-	summary := v.summary(h)
 	for kind, entry := range summary.Latest {
 		status.keepLatest(kind, v.redate(h, entry))
 	}
