@@ -100,6 +100,19 @@ func ListMachineCodes(v *fold.View, project proto.UID) (list proto.MachineCodeLi
 	return list
 }
 
+// OpenMachineCodes returns the codes with which machines can join now.
+func OpenMachineCodes(v *fold.View, project proto.UID) (open []proto.MachineCode) {
+	for e := range v.UnusedEnrollments(project) {
+		if !e.IsMachineCode() {
+			continue
+		}
+		if code := describeMachineCode(&e, v.Now()); code.State == proto.MachineCodeOpen {
+			open = append(open, code)
+		}
+	}
+	return open
+}
+
 // RevokeMachineCode lets no more machines join with a code.
 func (n *Node) RevokeMachineCode(ctx context.Context, c Command, id proto.UID) (out proto.MachineCode, err error) {
 	err = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {

@@ -26,6 +26,22 @@ func (n *Node) LiveStatus(uid proto.UID) (proto.FederationStatus, error) {
 	return n.status(uid, func(_ *fold.View, r *responder) []*proto.Enrollment { return r.directory.inProject(uid) })
 }
 
+// PartialStatus is Status for a reader that shows a few spokes at a time, since each costs a count of its lag. choose
+// is given every enrollment that is not revoked, in a slice of its own, and returns those to describe.
+func (n *Node) PartialStatus(
+	uid proto.UID, choose func(*fold.View, []*proto.Enrollment) []*proto.Enrollment,
+) (proto.FederationStatus, error) {
+	return n.status(uid, func(v *fold.View, r *responder) []*proto.Enrollment {
+		live := r.directory.inProject(uid)
+		for e := range v.UnusedEnrollments(uid) {
+			if !e.IsMachineCode() {
+				live = append(live, &e)
+			}
+		}
+		return choose(v, live)
+	})
+}
+
 func (n *Node) status(
 	uid proto.UID, listed func(*fold.View, *responder) []*proto.Enrollment,
 ) (status proto.FederationStatus, err error) {

@@ -58,7 +58,8 @@ func (f Fleet) StatusOf(v *fold.View, project proto.UID, m *fold.MachineRecord) 
 	return s
 }
 
-func (f Fleet) listed(v *fold.View, project proto.UID, m *fold.MachineRecord) proto.ListedMachine {
+// Listed returns a machine as a list shows it.
+func (f Fleet) Listed(v *fold.View, project proto.UID, m *fold.MachineRecord) proto.ListedMachine {
 	status := f.StatusOf(v, project, m)
 	listed := proto.ListedMachine{
 		Name:       m.Name,
@@ -79,7 +80,7 @@ func (f Fleet) listed(v *fold.View, project proto.UID, m *fold.MachineRecord) pr
 // List returns the machines that a target matches.
 func (f Fleet) List(v *fold.View, project proto.UID, target proto.Target) (list proto.MachineList) {
 	for _, m := range v.Machines(project).Matching(target) {
-		list.Machines = append(list.Machines, f.listed(v, project, m))
+		list.Machines = append(list.Machines, f.Listed(v, project, m))
 	}
 	return list
 }
@@ -88,7 +89,7 @@ func (f Fleet) List(v *fold.View, project proto.UID, target proto.Target) (list 
 func (f Fleet) Describe(v *fold.View, project proto.UID, machine proto.Machine) proto.MachineDetails {
 	m, _ := v.Machine(project, machine)
 	details := proto.MachineDetails{
-		ListedMachine:    f.listed(v, project, m),
+		ListedMachine:    f.Listed(v, project, m),
 		Actor:            m.Actor,
 		Label:            m.Label,
 		OwnTags:          m.Report.Tags,

@@ -113,7 +113,7 @@ func (a *Assessment) isOfPredecessor(status *fold.Status) bool {
 	if !heard.Before(m.Settings.JoinedAt) {
 		return false
 	}
-	for e := range a.view.EnrollmentsOf(a.project.UID, m.Actor) {
+	for e := range a.view.RevokedEnrollmentsOf(a.project.UID, m.Actor) {
 		if e.Joined() && e.RevokedAt.After(heard) {
 			return true
 		}

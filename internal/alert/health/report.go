@@ -140,20 +140,24 @@ func (a *Assessment) jobDetail(worst *Finding, health proto.Health, troubled int
 	return detail
 }
 
-// machineHealths judges each machine by its own history. Where machines take turns, none is expected to run.
-func (a *Assessment) machineHealths(most int) []proto.MachineHealth {
+// findingsByMachine judges each machine by its own history, and starts with the one that most needs attention. Where
+// machines take turns, none is expected to run.
+func (a *Assessment) findingsByMachine() (findings []*Finding) {
 	all := a.Findings
 	if a.job.Definition.Placement() == proto.PlaceOne {
 		all = a.findingsOfMachines(time.Time{})
 	}
-	var findings []*Finding
 	for i := range all {
 		if all[i].Status.Machine != (proto.Machine{}) {
 			findings = append(findings, &all[i])
 		}
 	}
 	slices.SortFunc(findings, compare)
-	var healths []proto.MachineHealth
+	return findings
+}
+
+func (a *Assessment) machineHealths(most int) (healths []proto.MachineHealth) {
+	findings := a.findingsByMachine()
 	for _, f := range findings[:min(len(findings), most)] {
 		machine := f.Status.Machine
 		healths = append(healths, proto.MachineHealth{
@@ -161,6 +165,25 @@ func (a *Assessment) machineHealths(most int) []proto.MachineHealth {
 		})
 	}
 	return healths
+}
+
+// MachineState is a job's state on one machine.
+type MachineState struct {
+	Machine proto.Machine
+	Name    string
+	State   proto.HealthState
+	// Excuse is set while no run is expected of the machine.
+	Excuse Excuse
+}
+
+// MachineStates returns the job's state on each machine that is not retired, without the cost of its sentences.
+func (a *Assessment) MachineStates() (states []MachineState) {
+	for _, f := range a.findingsByMachine() {
+		if machine := f.Status.Machine; !f.Retired {
+			states = append(states, MachineState{machine, a.NameOf(machine), a.stateOf(f), f.Excuse})
+		}
+	}
+	return states
 }
 
 func (a *Assessment) conditionOf(f *Finding) proto.Condition {
