@@ -143,7 +143,18 @@ func (h *hub) start(ctx context.Context) (err error) {
 		Webhooks:     notifier.Status,
 		Cluster:      h.clusterMetrics(h.term),
 	})
-	console := console.New(console.Options{Store: store, OwnerToken: h.token, Timezone: opts.Timezone, Health: rule})
+	console, err := console.New(console.Options{
+		Store:      store,
+		Federation: node,
+		Health:     rule,
+		OwnAlerts:  own,
+		OwnerToken: h.token,
+		Member:     opts.Cluster.MemberName(),
+		Timezone:   opts.Timezone,
+	})
+	if err != nil {
+		return err
+	}
 	opts.ConsoleLink = console.Link
 	opts.Pings = ping.Issuer{DaemonKey: secret[:]}
 	pings := ping.Options{Store: store, Logger: cfg.Logger.Named("ping"), CheckSpokesSupport: node.CheckSpokesSupport}

@@ -1,10 +1,14 @@
 package console_test
 
 import (
+	"bytes"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/katacron/katacron/internal/daemon/home"
 )
 
 func TestALinkWorksOnceAndNotForLong(t *testing.T) {
@@ -33,13 +37,14 @@ func TestASessionHasItsTokensRights(t *testing.T) {
 	uid, issue := s.job("backup").Text("job.uid"), s.request("Look", "ops", "please")
 	reader := s.signIn(s.Do("POST tokens", `{"actor":"auditor","role":"read","project":"fleet"}`).Text("plaintext"))
 	writer := s.signIn(s.Do("POST tokens", `{"actor":"builder","role":"write"}`).Text("plaintext"))
+	writer.base += "p/fleet/"
 	reader.get("jobs/"+uid).is(200).omits("Pause", "private")
 	reader.get("../private/jobs").is(404)
 	for path, form := range map[string]url.Values{
-		"jobs/" + uid + "/pause":       {},
-		"jobs/" + uid + "/trigger":     {},
-		"edit":                         writer.get("edit").form(),
-		"requests/" + issue + "/clear": writer.get("inbox").form(),
+		"jobs/" + uid + "/pause":     {},
+		"jobs/" + uid + "/trigger":   {},
+		"edit":                       writer.get("edit").form(),
+		"issues/" + issue + "/clear": writer.get("inbox").form(),
 	} {
 		reader.send(path, form).is(403)
 		writer.send(path, form).is(200)
@@ -58,7 +63,7 @@ func TestAnOperatorsSessionActsOnJobsAndEditsNone(t *testing.T) {
 	for _, verb := range []string{"trigger", "pause", "resume"} {
 		operator.send("jobs/"+uid+"/"+verb, url.Values{}).is(200)
 	}
-	operator.send("requests/"+issue+"/clear", operator.get("inbox").form()).is(200)
+	operator.send("issues/"+issue+"/clear", operator.get("inbox").form()).is(200)
 }
 
 func TestOtherSitesAndHostNamesAreRefused(t *testing.T) {
@@ -75,12 +80,14 @@ func TestOtherSitesAndHostNamesAreRefused(t *testing.T) {
 	}
 	s.Get("projects/fleet/cron/jobs/"+uid).Want("job.definition.enabled", "true")
 
-	s.stranger().get("", "Host", "hub.test").is(421)
+	// The page that asks for a token answers to any name. A session answers to the one that its token was used at.
+	s.stranger().get("", "Host", "rebound.test").is(200).says("Sign in")
 	ask := s.Request("POST console/links", nil)
 	ask.Host = "hub.test"
-	s.Send(ask).WantStatus(200)
-	s.stranger().get("", "Host", "hub.test").is(200)
-	s.stranger().get("", "Host", "rebound.test").is(421)
+	link := s.Send(ask).WantStatus(200).Text("path")
+	s.stranger().redeem(link, "Host", "rebound.test").is(401)
+	v.get("jobs", "Host", "rebound.test").is(401)
+	v.get("jobs").is(200)
 }
 
 func TestNeitherTheAddressNorTheCookieIsASession(t *testing.T) {
@@ -89,21 +96,72 @@ func TestNeitherTheAddressNorTheCookieIsASession(t *testing.T) {
 	other.base = v.base
 	other.get("jobs").is(401)
 	for _, path := range []string{"/", "/ui/", "/ui/s/GUESS/"} {
-		if u, _ := url.Parse(s.URL + path); len(v.client.Jar.Cookies(u)) > 0 {
-			t.Errorf("a server on another port would get the cookie at %s", path)
+		// A server on another port is sent these.
+		u, _ := url.Parse(s.URL + path)
+		leaked := v.client.Jar.Cookies(u)
+		other.client.Jar.SetCookies(u, leaked)
+		for _, cookie := range leaked {
+			if cookie.Name != "kata_browser" {
+				t.Errorf("a server on another port would get the cookie %s at %s", cookie.Name, path)
+			}
 		}
+	}
+	other.get("jobs").is(401)
+}
+
+func TestNoSecretOfASessionIsStored(t *testing.T) {
+	s := newSite(t)
+	token := s.token("oncall", "operate")
+	v := s.signIn(token)
+	address, _ := url.Parse(v.base)
+	secrets := []string{token, strings.Split(address.Path, "/")[3]}
+	for _, cookie := range v.client.Jar.Cookies(address) {
+		secrets = append(secrets, cookie.Value)
+	}
+	s.Stop()
+	stored, err := os.ReadFile(s.Config.Home.Path(home.DatabaseFile))
+	if err != nil || !bytes.Contains(stored, []byte("console.sessions")) {
+		t.Fatalf("the database has no sessions: %v", err)
+	}
+	for _, secret := range secrets {
+		if bytes.Contains(stored, []byte(secret)) {
+			t.Errorf("the database holds %s", secret)
+		}
+	}
+}
+
+func TestASessionThatHasEndedStaysSoAfterARestart(t *testing.T) {
+	s := newSite(t)
+	token := s.token("oncall", "operate")
+	kept, signedOut, owner := s.signIn(token), s.signIn(token), s.signIn(s.Token)
+	address, _ := url.Parse(signedOut.base)
+	cookies := signedOut.client.Jar.Cookies(address)
+	signedOut.send("../../signout", url.Values{}).is(200).says("Sign in")
+	signedOut.client.Jar.SetCookies(address, cookies) // as somebody who had copied them would
+
+	before := s.URL
+	s.Stop()
+	if err := os.Remove(s.Config.Home.Path("owner.token")); err != nil {
+		t.Fatal(err)
+	}
+	s.Start()
+	for v, status := range map[*visitor]int{&kept: 200, &signedOut: 401, &owner: 401} {
+		v.base = strings.Replace(v.base, before, s.URL, 1)
+		v.get("jobs").is(status)
 	}
 }
 
 func TestUsersTextStaysText(t *testing.T) {
 	s := newSite(t)
 	job := s.define(markup, definition("0 3 * * *", `"command":"</textarea>`+markup+`"`))
-	s.run(job, markup, "failed", markup)
-	s.request(markup, "ops", markup)
+	run, issue := s.run(job, markup, "failed", markup), s.request(markup, "ops", markup)
+	s.Do("POST projects/fleet/issues/"+issue+"/comments", `{"body":%q}`, "`"+markup+"` "+markup)
 	v, uid := s.signIn(s.Token), job.Text("job.uid")
 	paths := []string{
 		"", "jobs", "jobs/" + uid, "edit?job=" + uid, "timeline", "inbox", "events",
-		"inbox?for=" + url.QueryEscape(markup),
+		"inbox?for=" + url.QueryEscape(markup), "machine?name=" + url.QueryEscape(markup),
+		"runs/" + run, "issues/" + issue, "issues/" + url.PathEscape(s.alert("fleet")),
+		"jobs/" + uid + "/versions/" + job.Text("job.definition_event_uid"), "jobs/" + uid + "/backfills",
 	}
 	for _, path := range paths {
 		p := v.get(path).is(200).says(markup)

@@ -1,159 +1,137 @@
 package console
 
 import (
-	"cmp"
-	"fmt"
-	"net/http"
 	"slices"
-	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert/health"
-	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
 const (
-	maxConcerns = 25 // of each kind
-	latestRuns  = 8
+	concernsPerPage = 40
+	// The first page shares that room among the projects, and gives each at least this much.
+	minConcernsPerProject = 3
+	latestRuns            = 8
 )
 
-// concern is one thing that needs attention.
-type concern struct {
-	Kind, Title, Detail, Link string
-	Since                     time.Time
-}
-
-type attentionPage struct {
+// concernList is concerns with the address that their links are relative to.
+type concernList struct {
+	Base     string
 	Concerns []concern
-	Jobs     int
-	States   map[string]int
-	// Unlisted counts, by state, the jobs that there was no room for.
-	Unlisted          map[string]int
-	Spokes, Connected int
-	Runs              []runRow
-	// HasMachines says that the project lists any.
-	HasMachines bool
 }
 
-func (v *pageRequest) attention() error {
-	var daemon proto.DaemonStatus
-	var fleet proto.FederationStatus
-	jobs, err := v.summary.jobs(v.Project.UID)
-	statusErr := v.call(http.MethodGet, "/status", nil, &daemon)
-	fleetErr := v.call(http.MethodGet, v.inProject("/federation"), nil, &fleet)
-	if err := cmp.Or(err, statusErr, fleetErr); err != nil {
+func (v *pageRequest) readConcerns(view *fold.View, project proto.Project, base string, all []lazyConcern) concernList {
+	list, l := concernList{Base: base}, v.linker(view, project)
+	for _, read := range all {
+		list.Concerns = append(list.Concerns, read(l))
+	}
+	return list
+}
+
+type overviewProject struct {
+	*projectTroubles
+	List     concernList
+	Unlisted int
+}
+
+// home shows what needs attention in all projects. With only one, that project's own page says the same and more.
+func (v *pageRequest) home() error {
+	if len(v.projects) == 1 {
+		redirect(v.w, v.baseOf(v.projects[0].UID))
+		return nil
+	}
+	if err := v.findTroubles(); err != nil {
 		return err
 	}
-	p := attentionPage{Jobs: len(jobs), States: map[string]int{}, Unlisted: map[string]int{}}
-	p.addJobs(jobs)
+	p := struct {
+		*troubles
+		Daemon          concernList
+		Troubled, Quiet []overviewProject
+		HasSpokes       bool
+	}{troubles: v.Troubles}
+	for _, project := range v.Troubles.Projects {
+		p.HasSpokes = p.HasSpokes || project.IsSpoke
+		if project.Count() > 0 {
+			p.Troubled = append(p.Troubled, overviewProject{projectTroubles: project})
+		} else {
+			p.Quiet = append(p.Quiet, overviewProject{projectTroubles: project})
+		}
+	}
 	if err := v.Store.View(func(view *fold.View) error {
-		p.addMachines(view, v.Project.UID, v.Health)
-		p.addFleet(view, v.Project.UID, &fleet, v.Health)
-		latest := slices.Collect(atMost(latestRuns, view.Runs(v.Project.UID, fold.RunQuery{})))
-		p.Runs = runRows(view, v.Project.UID, latest)
-		slices.SortStableFunc(p.Runs, func(a, b runRow) int { return b.Start.Compare(a.Start) })
-		for i, run := range p.Runs {
-			p.Runs[i].Job = jobName(view, v.Project.UID, run.JobUID)
+		p.Daemon = v.readConcerns(view, proto.Project{}, v.Session, v.Troubles.daemon)
+		for i := range p.Troubled {
+			project := &p.Troubled[i]
+			shown := min(project.Count(), max(minConcernsPerProject, concernsPerPage/len(p.Troubled)))
+			project.List = v.readConcerns(view, project.Project, project.Base, project.concerns[:shown])
+			project.Unlisted = project.Count() - shown
 		}
 		return nil
 	}); err != nil {
 		return err
 	}
-	p.addDaemon(&daemon)
+	return v.show("overview", "All projects", &p)
+}
+
+type attentionPage struct {
+	*projectTroubles
+	List  concernList
+	Pager pager
+	// Elsewhere holds the other projects in which something needs attention.
+	Elsewhere []*projectTroubles
+
+	Jobs, Failing, Paused int
+	Machines, Online      int
+	Runs                  []runRow
+	// NeedsRunner says that the project has no machine, and a job that waits for nothing else.
+	NeedsRunner bool
+	Can         abilities
+}
+
+func (v *pageRequest) attention() error {
+	if err := v.findTroubles(); err != nil {
+		return err
+	}
+	project := v.Project.UID
+	p := attentionPage{projectTroubles: v.Troubles.In(project), Can: v.can}
+	for _, other := range v.Troubles.Projects {
+		if other.UID != project && other.Count() > 0 {
+			p.Elsewhere = append(p.Elsewhere, other)
+		}
+	}
+	isOutdated := v.summary.read(project, p.countJobs)
+	v.Changing = v.Changing || isOutdated
+	if err := v.Store.View(func(view *fold.View) error {
+		var shown []lazyConcern
+		shown, p.Pager = pageOf(v, "page", slices.Concat(v.Troubles.daemon, p.concerns), concernsPerPage)
+		p.List = v.readConcerns(view, v.Project, v.Base, shown)
+		for range view.JobsByName(project, false) {
+			p.Jobs++
+		}
+		for _, m := range view.Machines(project).All() {
+			p.Machines++
+			if v.Health.StatusOf(view, project, m).State == proto.MachineOnline {
+				p.Online++
+			}
+		}
+		p.NeedsRunner = p.NeedsRunner && p.Machines == 0 && !p.IsSpoke
+		p.Runs = runRows(view, project, atMost(latestRuns, view.Runs(project, fold.RunQuery{})))
+		slices.SortStableFunc(p.Runs, func(a, b runRow) int { return b.Start.Compare(a.Start) })
+		return nil
+	}); err != nil {
+		return err
+	}
 	return v.show("attention", "Attention", &p)
 }
 
-func jobName(v *fold.View, project, uid proto.UID) string {
-	job, _ := fold.Definition[proto.JobDefinition](v, project, uid)
-	return job.Name
-}
-
-func (p *attentionPage) add(kind, title, detail, link string, since time.Time) {
-	p.Concerns = append(p.Concerns, concern{kind, title, detail, link, since})
-}
-
-// addJobs lists the jobs in trouble, starting with the state that most needs attention.
-func (p *attentionPage) addJobs(jobs []*entry) {
-	byState := map[proto.HealthState][]*entry{}
-	for _, e := range jobs {
-		p.States[string(e.State)]++
-		if e.State.Troubled() {
-			byState[e.State] = append(byState[e.State], e)
-		}
-	}
-	for _, state := range proto.HealthStates() {
-		troubled := byState[state]
-		if len(troubled) > maxConcerns {
-			p.Unlisted[string(state)] = len(troubled) - maxConcerns
-			troubled = troubled[:maxConcerns]
-		}
-		for _, e := range troubled {
-			p.add(string(state), e.Name, e.Trouble, "jobs/"+e.UID.String(), e.Since)
-		}
-	}
-}
-
-// addMachines lists the machines that have no runner, and must have one.
-func (p *attentionPage) addMachines(v *fold.View, project proto.UID, rule health.Rule) {
-	machines, listed := v.Machines(project).All(), 0
-	p.HasMachines = len(machines) > 0
-	for _, m := range machines {
-		if !health.LacksRunner(m) || m.Settings.IsDraining(v.Now()) || listed == maxConcerns {
-			continue
-		}
-		if status := rule.StatusOf(v, project, m); status.Spoke.State != dispatch.Offline {
-			since := dispatch.RunnerGoneSince(m)
-			p.add(string(proto.MachineNoRunner), "Machine "+m.Name, health.DescribeRunner(m), "", since)
-			listed++
-		}
-	}
-}
-
-func (p *attentionPage) addFleet(v *fold.View, project proto.UID, fleet *proto.FederationStatus, rule health.Rule) {
-	switch fleet.State {
-	case proto.StateOffline, proto.StateRefused, proto.StateRecovering, proto.StateReplaced:
-		p.add(string(fleet.State), "Federation", sentence(fleet.LastError), "fleet", time.Time{})
-	}
-	if fleet.Quarantined > 0 {
-		title := count(int(fleet.Quarantined), "event") + " in quarantine"
-		p.add("quarantine", title, "The hub has not taken these into the project.", "fleet", time.Time{})
-	}
-	machines, listed := v.Machines(project), 0
-	for _, spoke := range fleet.Spokes {
-		if spoke.State != proto.SpokeJoined && spoke.State != proto.SpokeAdopting {
-			continue
-		}
-		p.Spokes++
-		if spoke.Connected {
-			p.Connected++
-			continue
-		}
-		if listed == maxConcerns {
-			continue
-		}
-		presence := rule.Presences.PresenceOf(v, project, spoke.Actor)
-		if mayBeAway, _ := health.MayBeAway(v, project, &presence); mayBeAway {
-			continue
-		}
-		title := "Spoke " + spoke.Name
-		if m := health.EnrolledMachine(machines, spoke.Actor); m != nil {
-			title = "Machine " + m.Name
-		}
-		lag := count(int(spoke.Lag), "event")
-		detail := fmt.Sprintf("It is %s behind, and may hold runs that have not arrived.", lag)
-		p.add("offline", title, detail, "fleet", spoke.LastSeen)
-		listed++
-	}
-}
-
-func (p *attentionPage) addDaemon(daemon *proto.DaemonStatus) {
-	if backup := daemon.Backup; backup != nil && backup.LastError != "" {
-		p.add("failed", "The latest backup", sentence(backup.LastError), "", time.Time{})
-	}
-	for _, hook := range daemon.Webhooks {
-		if hook.LastError != "" {
-			p.add("failing", "Channel "+hook.Name, sentence(hook.LastError), "", hook.FailingSince)
+func (p *attentionPage) countJobs(jobs *projectJobs) {
+	for _, e := range jobs.entries {
+		switch e.State {
+		case proto.HealthFailing:
+			p.Failing++
+		case proto.HealthPaused:
+			p.Paused++
+		default:
+			p.NeedsRunner = p.NeedsRunner || e.needsOnlyARunner()
 		}
 	}
 }

@@ -1,9 +1,10 @@
 // Package console is the console that a daemon serves under /ui. It reads the
 // projections and changes nothing itself: each write is a request to the API,
-// made in this process with the token of whoever signed in.
+// made in this process in the name of whoever signed in.
 package console
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -14,8 +15,11 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/cron/schedule"
+	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/daemon/console/session"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -35,8 +39,12 @@ var files embed.FS
 // Options is what a console shows.
 type Options struct {
 	Store      *fold.Store
-	OwnerToken string
+	Federation *federation.Node
 	Health     health.Rule
+	OwnAlerts  *alert.Own
+	OwnerToken string
+	// Member is the daemon's name in its cluster, or "".
+	Member string
 	// Timezone is the zone that times are shown in.
 	Timezone string
 }
@@ -47,47 +55,52 @@ type Console struct {
 	api       http.Handler
 	zone      *time.Location
 	templates func() *template.Template
-	sessions  sessions
-	summary   summary
-	// linkMade wakes Run when someone asks for a link.
-	linkMade chan struct{}
-	stopped  chan struct{}
+	sessions  *session.Store
+	notices   notices
+	summary   *summary
+	stopped   chan struct{}
 }
 
-// New returns a console. It reads nothing until someone asks for a link.
-func New(opts Options) *Console {
-	c := &Console{Options: opts, zone: time.UTC, linkMade: make(chan struct{}, 1), stopped: make(chan struct{})}
+// New returns a console. It reads no job until somebody is signed in.
+func New(opts Options) (*Console, error) {
+	c := &Console{Options: opts, zone: time.UTC, stopped: make(chan struct{})}
 	if zone, err := schedule.Zone(opts.Timezone); err == nil {
 		c.zone = zone
 	}
-	c.summary.store = opts.Store
-	c.summary.rule = opts.Health
+	c.summary = newSummary(opts.Store, opts.Health)
 	c.templates = sync.OnceValue(func() *template.Template {
 		return template.Must(template.New("").Funcs(c.functions()).ParseFS(files, "templates/*.html"))
 	})
-	return c
+	var err error
+	if c.sessions, err = session.Open(opts.Store, opts.Member, opts.OwnerToken); err != nil || !c.sessions.InUse() {
+		return c, err
+	}
+	return c, c.prepare()
+}
+
+// prepare reads what every page needs, and what the daemon's other work would read at its start too. Done once
+// beforehand, that takes less than it does for several readers at the same time.
+func (c *Console) prepare() error {
+	c.templates()
+	var projects []proto.Project
+	err := c.Store.View(func(v *fold.View) error {
+		for project := range v.Projects() {
+			projects = append(projects, project)
+			v.Machines(project.UID)
+			c.Health.Presences.Spokes(v, project.UID)
+		}
+		return nil
+	})
+	for _, project := range projects {
+		err = cmp.Or(err, c.summary.takeInChanges(project.UID))
+	}
+	return err
 }
 
 // Run keeps the summary fresh for as long as anyone is signed in, and ends the live streams when ctx ends.
 func (c *Console) Run(ctx context.Context) {
 	defer close(c.stopped)
-	defer c.summary.reset()
-	for {
-		var again <-chan time.Time
-		if c.sessions.inUse(c.Store.Now()) {
-			began := time.Now()
-			c.summary.refreshAll()
-			again = time.After(min(max(refreshInterval, restFactor*time.Since(began)), longestRefreshInterval))
-		} else {
-			c.summary.reset()
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-c.linkMade:
-		case <-again:
-		}
-	}
+	c.summary.keepFresh(ctx, c.sessions.InUse)
 }
 
 // Handler serves the console, and passes every other request to the API.
@@ -114,15 +127,11 @@ func (c *Console) Handler(api http.Handler) http.Handler {
 		} {
 			w.Header().Set(name, value)
 		}
-		switch {
-		case !c.sessions.allowsHost(r.Host, c.Store.Now()):
-			const message = "The console does not answer to this host name. Run `kata ui` with KATA_SERVER set to it."
-			http.Error(w, message, http.StatusMisdirectedRequest)
-		case origins.Check(r) != nil:
+		if origins.Check(r) != nil {
 			http.Error(w, "The console takes no request from another site.", http.StatusForbidden)
-		default:
-			mux.ServeHTTP(w, r)
+			return
 		}
+		mux.ServeHTTP(w, r)
 	})
 }
 
@@ -136,34 +145,4 @@ func parseForm(w http.ResponseWriter, r *http.Request, limit int64) error {
 		return err
 	}
 	return proto.Errorf(proto.CodeValidation, "the form cannot be read")
-}
-
-func (c *Console) routes() *http.ServeMux {
-	mux := http.NewServeMux()
-	mux.Handle("GET /ui/assets/{name}", http.StripPrefix(root, http.FileServerFS(files)))
-	mux.HandleFunc("GET /ui/{$}", c.signInPage)
-	mux.HandleFunc("POST /ui/{$}", c.signIn)
-	for route, handle := range map[string]func(*pageRequest) error{
-		"GET {$}":                               (*pageRequest).home,
-		"GET live":                              (*pageRequest).live,
-		"POST signout":                          (*pageRequest).signOut,
-		"GET p/{project}/{$}":                   (*pageRequest).attention,
-		"GET p/{project}/jobs":                  (*pageRequest).jobs,
-		"GET p/{project}/jobs/{uid}":            (*pageRequest).job,
-		"POST p/{project}/jobs/{uid}/{verb}":    (*pageRequest).jobAction,
-		"GET p/{project}/workflows/{uid}":       (*pageRequest).workflow,
-		"GET p/{project}/edit":                  (*pageRequest).editor,
-		"POST p/{project}/edit":                 (*pageRequest).save,
-		"POST p/{project}/preview":              (*pageRequest).preview,
-		"GET p/{project}/timeline":              (*pageRequest).timeline,
-		"GET p/{project}/inbox":                 (*pageRequest).inbox,
-		"POST p/{project}/requests/{uid}/clear": (*pageRequest).clear,
-		"GET p/{project}/fleet":                 (*pageRequest).fleet,
-		"GET p/{project}/events":                (*pageRequest).events,
-		"GET ":                                  (*pageRequest).notFound,
-	} {
-		method, path, _ := strings.Cut(route, " ")
-		mux.Handle(method+" /ui/s/{key}/"+path, c.signedIn(handle))
-	}
-	return mux
 }

@@ -32,7 +32,7 @@ func newPlot(newestFirst []runRow) *plot {
 	var p plot
 	var took []time.Duration
 	for i := range slices.Backward(newestFirst) {
-		if run := &newestFirst[i]; run.Timed {
+		if run := &newestFirst[i]; run.Timed && run.Status != proto.RunRunning {
 			p.Bars = append(p.Bars, bar{runRow: run})
 			took = append(took, run.Took)
 		}
@@ -62,6 +62,8 @@ const (
 type node struct {
 	proto.Step
 	X, Y int
+	// State is how it went in one run, if that is what the graph shows and that is known.
+	State string
 }
 
 // graph puts each step one column to the right of the last that it waits for.
@@ -71,14 +73,14 @@ type graph struct {
 	Edges         []string
 }
 
-func newGraph(steps []proto.Step) (g graph) {
+func newGraph(steps []proto.Step, states map[string]string) (g graph) {
 	placed, rows := map[string]node{}, map[int]int{}
 	for _, step := range steps {
 		column := 0
 		for _, key := range step.After {
 			column = max(column, placed[key].X/columnPitch+1)
 		}
-		n := node{step, 1 + column*columnPitch, graphMargin + rows[column]*rowPitch}
+		n := node{step, 1 + column*columnPitch, graphMargin + rows[column]*rowPitch, states[step.Key]}
 		rows[column]++
 		for _, key := range step.After {
 			g.Edges = append(g.Edges, edge(placed[key], n))

@@ -1,114 +1,104 @@
 package console
 
 import (
-	"iter"
 	"strings"
 	"time"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/alert/health"
+	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
 )
 
-const maxSearchText = 200
-
-// entry is what the summary holds about one job. Pages share it, so it is never changed once made.
+// entry is what the summary holds about one job. Pages share it, so it is never changed once it is kept.
 type entry struct {
-	UID         proto.UID
-	Name, Words string
-	Native      bool
-	State       proto.HealthState
+	UID, version proto.UID
+	Name         string
+	jobHealth
+
+	// searchText and cron are in lower case.
+	searchText, cron string
+	// wantsRunner says that it is not paused, and that any runner would do for it.
+	wantsRunner        bool
+	native, takesTurns bool
+	// cost is that of checking it, and round the summary's when it was read.
+	cost      int
+	round     int64
+	checkedAt time.Time
+	isGone    bool
+}
+
+// jobHealth is the result of checking a job. It is zero until then.
+type jobHealth struct {
+	State proto.HealthState
 	// Trouble is the detail of a state that needs attention, and Since is when the problem began.
 	Trouble string
 	Since   time.Time
-
-	sortKey, searchText string
-	parent              proto.UID
-	takesTurns          bool
 	// recheckAt is when State could change through the passing of time alone, or zero if it cannot.
-	recheckAt time.Time
+	recheckAt         time.Time
+	dependsOnMachines bool
+	// details is set if the job costs more than its own page can afford.
+	details *healthDetails
 }
 
-func newEntry(job *proto.Job, assessed *health.Assessment) *entry {
-	d := &job.Definition
-	e := &entry{
-		UID:        job.UID,
-		Name:       job.Name,
-		Words:      jobInWords(d),
-		Native:     d.Native(),
-		State:      assessed.State(),
-		sortKey:    strings.ToLower(job.Name),
-		parent:     d.Parent(),
-		takesTurns: d.Placement() == proto.PlaceOne,
-		recheckAt:  assessed.RecheckAt,
+// healthDetails is what a job's own page shows of its health.
+type healthDetails struct {
+	proto.Health
+	// onEach takes the place of Health.Machines for a job that each machine runs.
+	onEach []health.MachineState
+}
+
+func detailsOf(job *proto.Job, assessed *health.Assessment) *healthDetails {
+	if job.Definition.Placement() == proto.PlaceEach {
+		return &healthDetails{assessed.Health(0), assessed.MachineStates()}
 	}
-	searched := []string{job.Name, job.UID.String(), e.Words, clip(maxSearchText, d.Action.Command)}
-	e.searchText = strings.ToLower(strings.Join(searched, "\n"))
+	return &healthDetails{Health: assessed.Health(maxMachines)}
+}
+
+// costOf returns what it costs to check a job.
+func costOf(v *fold.View, project proto.UID, job *proto.Job) int {
+	machines := v.CountStatuses(project, job.UID)
+	if job.Definition.Placement() == proto.PlaceEach {
+		machines = max(machines, len(v.Machines(project).Matching(job.Definition.Runner.Target)))
+	}
+	return 1 + machines
+}
+
+func newEntry(v *fold.View, project proto.UID, job *proto.Job) *entry {
+	d := &job.Definition
+	return &entry{
+		UID:         job.UID,
+		version:     job.DefinitionEventUID,
+		Name:        job.Name,
+		searchText:  searchTextOf(job),
+		cron:        strings.ToLower(strings.Join(strings.Fields(d.Trigger.Cron), " ")),
+		wantsRunner: wantsAnyRunner(job),
+		native:      d.Native(),
+		takesTurns:  d.Placement() == proto.PlaceOne,
+		cost:        costOf(v, project, job),
+		checkedAt:   v.Now(),
+	}
+}
+
+func (e *entry) setHealth(job *proto.Job, assessed *health.Assessment) {
+	e.State = assessed.State()
+	if e.cost > showingBudget {
+		e.details = detailsOf(job, assessed)
+	}
 	if e.State.Troubled() {
 		e.Trouble = assessed.Health(0).Detail
 		e.Since = assessed.Worst().Problems[0].Since
 	}
-	return e
+	e.recheckAt = assessed.RecheckAt
+	// A job whose machines take turns depends on them only for the words of a trouble.
+	e.dependsOnMachines = !e.native && (!e.takesTurns || e.State.Troubled())
 }
 
-// outline returns what a page needs to tell when a job is due, which its entry in the summary does not say.
-func (v *pageRequest) outline(view *fold.View, uid proto.UID) *health.Assessment {
-	job, _ := fold.Definition[proto.JobDefinition](view, v.Project.UID, uid)
-	return v.Health.Outline(view, v.Project, &job)
+// wantsAnyRunner reports whether starting a runner, with no tags, is what it takes for a job to run.
+func wantsAnyRunner(job *proto.Job) bool {
+	d := &job.Definition
+	return d.Enabled && !job.Deleted() && d.Runner.Target == "" && dispatch.CheckRunnable(d) == nil
 }
 
-// outcome is a run, or a native job's delivery.
-type outcome struct {
-	Status string
-	At     time.Time
-}
-
-// outcomes yields the job's outcomes, newest first. A native job's parent may have other children.
-// Each of those yields an outcome with no status, so that callers can bound how much they read.
-func (e *entry) outcomes(v *fold.View, project proto.UID) iter.Seq[outcome] {
-	return func(yield func(outcome) bool) {
-		if !e.Native {
-			for run := range v.Runs(project, fold.RunQuery{Job: e.UID}) {
-				if !yield(outcome{string(run.Status), startOf(&run)}) {
-					return
-				}
-			}
-			return
-		}
-		for child := range v.Issues(project, fold.IssueQuery{Open: true, Closed: true, Parent: e.parent}) {
-			var o outcome
-			if occurrence, ok := v.OccurrenceOf(project, child); ok && occurrence.JobUID == e.UID {
-				o = outcome{"delivered", occurrence.ScheduledAt}
-			}
-			if !yield(o) {
-				return
-			}
-		}
-	}
-}
-
-func atMost[T any](n int, all iter.Seq[T]) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		left := n
-		for item := range all {
-			left--
-			if !yield(item) || left == 0 {
-				return
-			}
-		}
-	}
-}
-
-func startOf(run *proto.Run) time.Time {
-	if run.StartedAt.IsZero() {
-		return run.CreatedAt
-	}
-	return run.StartedAt
-}
-
-func machineOf(v *fold.View, project proto.UID, run *proto.Run) string {
-	if m := v.Machines(project).Find(run.Machine()); m != nil {
-		return m.Name
-	}
-	return run.Machine().Name()
-}
+// needsOnlyARunner reports whether nothing but the lack of a runner keeps the job from starting.
+func (e *entry) needsOnlyARunner() bool { return e.wantsRunner && e.State != proto.HealthBlocked }

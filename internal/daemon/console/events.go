@@ -2,12 +2,9 @@ package console
 
 import (
 	"cmp"
-	"math"
-	"strconv"
+	"encoding/hex"
 	"strings"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"time"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
@@ -15,41 +12,56 @@ import (
 
 const (
 	eventsPerPage = 50
-	// A filter looks at no more than this many events, so a page may be empty and still link to an older one.
-	maxEventsScanned = 4000
+	// A page looks at no more than this many runs, and as many other events. So it may be empty, and still link to an
+	// older one.
+	maxEventsScanned = 500_000
 )
 
-// eventTypeFilters are the prefixes of event types that the page offers as filters.
-var eventTypeFilters = []string{
-	"cron.job", "cron.run", "cron.occurrence", "cron.machine", "cron.workflow", "issue", "recurrence", "project",
+// eventTopics are those that the page offers as filters.
+var eventTopics = []struct {
+	Topic fold.Topic
+	Words string
+}{
+	{"cron.job", "Jobs"}, {fold.RunTopic, "Runs"}, {"cron.occurrence", "Skips"}, {"cron.machine", "Machines"},
+	{"cron.workflow", "Workflows"}, {"issue", "Issues and alerts"}, {"recurrence", "Recurrences"}, {"project", "Project"},
 }
 
-type eventRow struct {
-	proto.Event
-	From, About, Link, JSON string
+type eventsPage struct {
+	Job, Actor, From, To string
+	Topic                fold.Topic
+	Topics               any
+	Problem              string
+
+	Rows          []eventRow
+	Older, Newest string
+	// ScannedTo is set if the search stopped there with room left on the page.
+	ScannedTo time.Time
 }
+
+// IsFiltered reports whether the page leaves some events out.
+func (p *eventsPage) IsFiltered() bool { return p.Job+p.Actor+p.From+p.To+string(p.Topic) != "" }
 
 func (v *pageRequest) events() error {
-	before, err := strconv.ParseInt(v.query("before"), 10, 64)
-	if err != nil || before < 1 {
-		before = math.MaxInt64
+	p := eventsPage{Job: v.query("job"), Actor: v.query("actor"), From: v.query("from"), To: v.query("to")}
+	p.Topic, p.Topics = fold.Topic(v.query("type")), eventTopics
+	if v.query("before") != "" {
+		p.Newest = v.link("before", "")
 	}
-	p := struct {
-		Type, Older string
-		Types       []string
-		Rows        []eventRow
-	}{Type: v.query("type"), Types: eventTypeFilters}
 	if err := v.Store.View(func(view *fold.View) error {
-		names, scanned := originsOf(view, v.Project.UID), 0
-		for record := range view.NewestRecords(v.Project.UID, before) {
-			scanned++
-			if scanned > maxEventsScanned || len(p.Rows) == eventsPerPage {
-				p.Older = v.link("before", strconv.FormatInt(record.Seq+1, 10))
-				break
-			}
-			if strings.HasPrefix(string(view.Envelope(record).Type), p.Type) {
-				p.Rows = append(p.Rows, describeEvent(view, v.Project.UID, view.Event(record), names))
-			}
+		query, err := v.eventQuery(view, &p)
+		if err != nil {
+			p.Problem = sentence(proto.AsError(err).Message)
+			return nil
+		}
+		found, describer := view.SearchEvents(v.Project.UID, query), newEventDescriber(view, v.Project.UID)
+		for _, event := range found.Events {
+			p.Rows = append(p.Rows, describer.describe(event))
+		}
+		if found.Next != nil {
+			p.Older = v.link("before", hex.EncodeToString(found.Next))
+		}
+		if len(found.Events) < eventsPerPage {
+			p.ScannedTo = found.ScannedTo
 		}
 		return nil
 	}); err != nil {
@@ -58,33 +70,49 @@ func (v *pageRequest) events() error {
 	return v.show("events", "Events", &p)
 }
 
-func describeEvent(v *fold.View, project proto.UID, event proto.Event, names origins) eventRow {
-	var about struct {
-		UID    proto.UID `json:"uid"`
-		Job    proto.UID `json:"job_uid"`
-		Name   string    `json:"name"`
-		Status string    `json:"status"`
-		Label  string    `json:"executor_label"`
+func (v *pageRequest) eventQuery(view *fold.View, p *eventsPage) (q fold.EventQuery, _ error) {
+	q = fold.EventQuery{Actor: p.Actor, Topic: p.Topic, Limit: eventsPerPage, MaxScanned: maxEventsScanned}
+	var badJob, badFrom, badTo error
+	if p.Job != "" {
+		q.Job, badJob = findJobEvenIfDeleted(v.fieldMapper(view), p.Job)
 	}
-	_ = json.Unmarshal(event.Payload, &about) // a payload of another shape leaves these fields empty
-	payload := event.Payload.Clone()
-	_ = payload.Indent(jsontext.WithIndent("  ")) // the log holds only valid JSON
-	row := eventRow{Event: event, From: names.name(event.Origin), About: about.Name, JSON: string(payload)}
-	switch kind := string(event.Type); {
-	case !about.Job.IsZero():
-		row.About = strings.TrimSpace(jobName(v, project, about.Job) + " " + about.Status)
-		row.Link = "jobs/" + about.Job.String()
-	case strings.HasPrefix(kind, "cron.job."):
-		row.Link = "jobs/" + about.UID.String()
-	case strings.HasPrefix(kind, "cron.machine."):
-		var settings proto.MachineSettings
-		_ = json.Unmarshal(event.Payload, &settings) // a runner's report leaves it empty
-		row.About = cmp.Or(about.Name, about.Label, settings.Machine.Label)
-	case strings.HasPrefix(kind, "cron.workflow."):
-		row.Link = "workflows/" + about.UID.String()
-	case !event.IssueUID.IsZero():
-		issue, _ := v.IssueHead(project, event.IssueUID)
-		row.About = issue.Title
+	if badJob == nil && p.Job != "" {
+		p.Job = refOf[proto.JobDefinition](v.fieldMapper(view), q.Job)
 	}
-	return row
+	if p.From != "" {
+		q.Since, badFrom = v.parseLocalTime("from", p.From)
+	}
+	if p.To != "" {
+		q.Until, badTo = v.parseLocalTime("to", p.To)
+	}
+	if len(p.To) == len(time.DateOnly) {
+		q.Until = q.Until.In(v.zone).AddDate(0, 0, 1) // that day counts whole
+	}
+	if cursor, err := hex.DecodeString(v.query("before")); err == nil && len(cursor) > 0 {
+		q.After = cursor
+	}
+	return q, cmp.Or(badJob, badFrom, badTo)
+}
+
+// findJobEvenIfDeleted also takes a name in any letter case, and goes for a live job first.
+func findJobEvenIfDeleted(m *fieldMapper, ref string) (proto.UID, error) {
+	job, err := resolve[proto.JobDefinition](m, "job", ref)
+	if err == nil {
+		return job, nil
+	}
+	wanted := strings.ToLower(ref)
+	for _, isDeleted := range []bool{false, true} {
+		var named []proto.UID
+		for uid, name := range m.view.JobsByName(m.project, isDeleted) {
+			if name == wanted {
+				named = append(named, uid)
+			}
+		}
+		if len(named) > 1 {
+			return job, invalid("%d jobs are named %.80q; use a ULID", len(named), ref)
+		} else if len(named) == 1 {
+			return named[0], nil
+		}
+	}
+	return job, err
 }

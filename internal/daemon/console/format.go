@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"html/template"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -11,21 +12,22 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-const (
-	day          = 24 * time.Hour
-	maxLineRunes = 160
-)
+const day = 24 * time.Hour
 
 func (c *Console) functions() template.FuncMap {
 	return template.FuncMap{
-		"ago":       func(t time.Time) string { return relative(t.Sub(c.Store.Now())) },
-		"why":       func(reason proto.FireSkipReason) string { return skipReasons[reason] },
-		"stamp":     c.stamp,
-		"span":      span,
-		"sentence":  sentence,
-		"firstLine": firstLine,
-		"clip":      clip,
-		"count":     count,
+		"ago":      func(t time.Time) string { return relative(t.Sub(c.Store.Now())) },
+		"why":      func(reason proto.FireSkipReason) string { return skipReasons[reason] },
+		"stamp":    c.stamp,
+		"span":     span,
+		"sentence": sentence,
+		"zone":     c.zoneName,
+		"words":    func(word any) string { return strings.ReplaceAll(fmt.Sprint(word), "_", " ") },
+		"number":   number,
+		"machine":  machineLink,
+		"seconds":  func(n int64) string { return span(time.Duration(n) * time.Second) },
+		"clip":     clip,
+		"count":    count,
 	}
 }
 
@@ -35,6 +37,14 @@ func (c *Console) stamp(t time.Time) string {
 		return t.Format("2 Jan 2006 15:04:05 MST")
 	}
 	return t.Format("Mon 2 Jan 15:04:05 MST")
+}
+
+// zoneName names the zone that times are shown in.
+func (c *Console) zoneName() string {
+	if short := c.Store.Now().In(c.zone).Format("MST"); short != c.zone.String() {
+		return c.zone.String() + " (" + short + ")"
+	}
+	return c.zone.String()
 }
 
 func relative(d time.Duration) string {
@@ -64,17 +74,35 @@ func span(d time.Duration) string {
 	case d < time.Minute:
 		return fmt.Sprintf("%.3g s", d.Seconds())
 	case d < time.Hour:
-		return fmt.Sprintf("%d min %d s", d/time.Minute, d%time.Minute/time.Second)
+		return twoUnits(d, time.Minute, "min", time.Second, "s")
+	case d < 2*day:
+		return twoUnits(d, time.Hour, "h", time.Minute, "min")
 	default:
-		return fmt.Sprintf("%d h %d min", d/time.Hour, d%time.Hour/time.Minute)
+		return twoUnits(d, day, "days", time.Hour, "h")
 	}
+}
+
+func twoUnits(d, large time.Duration, largeName string, small time.Duration, smallName string) string {
+	text := fmt.Sprintf("%d %s", d/large, largeName)
+	if rest := d % large / small; rest != 0 {
+		text += fmt.Sprintf(" %d %s", rest, smallName)
+	}
+	return text
+}
+
+// number writes one with commas between its thousands.
+func number(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
 }
 
 func count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return number(n) + " " + noun + "s"
 }
 
 func capitalize(text string) string {
@@ -101,9 +129,4 @@ func clip(runes int, text string) string {
 		}
 	}
 	return text
-}
-
-func firstLine(text string) string {
-	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	return strings.Clone(clip(maxLineRunes, line)) // the summary must not keep the whole message alive
 }

@@ -1,9 +1,9 @@
 package console
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/katacron/katacron/fold"
@@ -15,56 +15,46 @@ const (
 	jobsPerPage  = 30
 	stripLength  = 20
 	maxWorkflows = 100
-	maxTerms     = 8
+	// checking is shown in place of a state that has yet to be worked out.
+	checking proto.HealthState = "checking"
 )
 
-// selection is one page of the jobs that a search finds.
-type selection struct {
-	Page, Query             string
-	State                   proto.HealthState
-	All, Found, First, Last int
-	Previous, Next          string
-	entries                 []*entry
-}
-
-// States lists what a search can be narrowed to.
-func (selection) States() []proto.HealthState { return proto.HealthStates() }
-
-func (v *pageRequest) selectJobs(page string, size int) (selection, error) {
-	all, err := v.summary.jobs(v.Project.UID)
-	s := selection{Page: page, Query: v.query("q"), State: proto.HealthState(v.query("state")), All: len(all)}
-	terms := slices.Collect(atMost(maxTerms, strings.FieldsSeq(strings.ToLower(s.Query))))
-	for _, e := range all {
-		lacks := func(term string) bool { return !strings.Contains(e.searchText, term) }
-		if (s.State == "" || s.State == e.State) && !slices.ContainsFunc(terms, lacks) {
-			s.entries = append(s.entries, e)
-		}
-	}
-	s.Found = len(s.entries)
-	number, _ := strconv.Atoi(v.query("page")) // anything but a number means the first page
-	number = max(1, min(number, (s.Found+size-1)/size))
-	s.First, s.Last = (number-1)*size+1, min(number*size, s.Found)
-	s.entries = s.entries[s.First-1 : s.Last]
-	if number > 1 {
-		s.Previous = v.link("page", strconv.Itoa(number-1))
-	}
-	if s.Last < s.Found {
-		s.Next = v.link("page", strconv.Itoa(number+1))
-	}
-	return s, err
-}
-
+// jobRow is a job as a list shows it.
 type jobRow struct {
-	*entry
-	Next time.Time
+	proto.Job
+	State proto.HealthState
+	Words string
+	Next  time.Time
 	// Strip holds the latest outcomes, oldest first, and Tally counts them in words.
 	Strip []outcome
 	Tally string
+
+	// outline can tell when the job is due, for as long as its view lasts.
+	outline *health.Assessment
 }
 
-func rowOf(v *fold.View, project proto.UID, e *entry, assessed *health.Assessment) jobRow {
-	row, counts := jobRow{entry: e, Next: assessed.NextAfter(v.Now())}, map[string]int{}
-	for o := range atMost(stripLength, e.outcomes(v, project)) {
+// newJobRow takes the job's state, which is empty if it is not known.
+func newJobRow(v *fold.View, job *proto.Job, outline *health.Assessment, state proto.HealthState) jobRow {
+	row := jobRow{Job: *job, State: cmp.Or(state, checking), Words: jobInWords(&job.Definition), outline: outline}
+	if job.Deleted() {
+		row.State = deleted
+	}
+	row.Next = outline.NextAfter(v.Now())
+	return row
+}
+
+func (v *pageRequest) jobRows(view *fold.View, found *selection) (rows []jobRow) {
+	for _, uid := range found.jobs {
+		if job, ok := fold.Definition[proto.JobDefinition](view, v.Project.UID, uid); ok {
+			rows = append(rows, newJobRow(view, &job, v.Health.Outline(view, v.Project, &job), found.states[uid]))
+		}
+	}
+	return rows
+}
+
+func (row *jobRow) addStrip(v *fold.View, project proto.UID) {
+	counts := map[string]int{}
+	for o := range atMost(stripLength, outcomesOf(v, project, &row.Job)) {
 		if o.Status != "" {
 			row.Strip = append(row.Strip, o)
 			counts[o.Status]++
@@ -78,7 +68,15 @@ func rowOf(v *fold.View, project proto.UID, e *entry, assessed *health.Assessmen
 		}
 	}
 	row.Tally = joinWithAnd(parts)
-	return row
+}
+
+func liveWorkflows(v *fold.View, project proto.UID) (all []link) {
+	for workflow := range atMost(maxWorkflows, fold.Definitions[proto.WorkflowDefinition](v, project)) {
+		if !workflow.Deleted() {
+			all = append(all, link{workflow.Name, workflowLink(workflow.UID)})
+		}
+	}
+	return all
 }
 
 func (v *pageRequest) jobs() error {
@@ -89,18 +87,14 @@ func (v *pageRequest) jobs() error {
 	p := struct {
 		Selection selection
 		Rows      []jobRow
-		Workflows []proto.Workflow
-		CanWrite  bool
-	}{Selection: found, CanWrite: v.CanWrite}
+		Workflows []link
+	}{Selection: found}
 	if err := v.Store.View(func(view *fold.View) error {
-		for _, e := range found.entries {
-			p.Rows = append(p.Rows, rowOf(view, v.Project.UID, e, v.outline(view, e.UID)))
+		p.Rows = v.jobRows(view, &found)
+		for i := range p.Rows {
+			p.Rows[i].addStrip(view, v.Project.UID)
 		}
-		for workflow := range atMost(maxWorkflows, fold.Definitions[proto.WorkflowDefinition](view, v.Project.UID)) {
-			if !workflow.Deleted() {
-				p.Workflows = append(p.Workflows, workflow)
-			}
-		}
+		p.Workflows = liveWorkflows(view, v.Project.UID)
 		return nil
 	}); err != nil {
 		return err

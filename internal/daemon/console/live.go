@@ -25,13 +25,11 @@ func (v *pageRequest) live() error {
 	if err != nil {
 		return err
 	}
-	visible := project.IsZero() && len(v.Projects) == 0
-	for _, p := range v.Projects {
-		visible = visible || p.UID == project
-	}
+	caller := v.caller
 	changed := make(chan struct{}, 1)
 	defer v.Store.Watch(func(change fold.Change) {
-		if visible && (change.Project == project || project.IsZero()) || change.Type == proto.TokenRevoked {
+		isShown := caller.Sees(change.Project) && (change.Project == project || project.IsZero())
+		if isShown || change.Type == proto.TokenRevoked {
 			wake(changed)
 		}
 	})()
@@ -50,7 +48,14 @@ func (v *pageRequest) live() error {
 func (v *pageRequest) redrawInterval(project proto.UID) time.Duration {
 	var machines int
 	// If the store is damaged, the page reports it.
-	_ = v.Store.View(func(view *fold.View) error { machines = len(view.Machines(project).All()); return nil })
+	_ = v.Store.View(func(view *fold.View) error {
+		for p := range view.ProjectsWithMachines() {
+			if p == project || project.IsZero() {
+				machines += len(view.Machines(p).All())
+			}
+		}
+		return nil
+	})
 	return min(max(minRedrawInterval, time.Duration(machines)*redrawIntervalPerMachine), maxRedrawInterval)
 }
 
@@ -64,4 +69,12 @@ func (v *pageRequest) wait(changed <-chan struct{}, most time.Duration) bool {
 		return false
 	}
 	return true
+}
+
+// wake signals a waiter without blocking.
+func wake(waiter chan<- struct{}) {
+	select {
+	case waiter <- struct{}{}:
+	default:
+	}
 }

@@ -2,6 +2,8 @@ package console_test
 
 import (
 	"fmt"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -23,7 +25,9 @@ func TestAttentionFollowsChanges(t *testing.T) {
 	v.get("").says("The last run failed on edge-1", "disk full", "It cannot deliver")
 	s.run(job, "edge-1", "succeeded", "")
 	s.Do("POST projects/fleet/issues/"+parent+"/actions/reopen", "")
-	v.get("").says("Nothing needs attention")
+	daemontest.Eventually(t, "all is well again", func() bool {
+		return strings.Contains(v.get("").text(), "Nothing needs attention")
+	})
 }
 
 func TestALateJobIsShownAsLate(t *testing.T) {
@@ -56,10 +60,12 @@ func TestAJobShowsItsTargetAndItsMachines(t *testing.T) {
 		`"tags":{"role":"db"},"jobs":["*"]}}`
 	start := daemontest.UID()
 	s.Do("POST projects/fleet/cron/check-ins", checkIn, start, "up")
-	v.get("").says("Nothing needs attention").omits("start a runner")
+	daemontest.Eventually(t, "all is well", func() bool {
+		return strings.Contains(v.get("").omits("start a runner").text(), "Nothing needs attention")
+	})
 	s.Do("POST projects/fleet/cron/check-ins", checkIn, start, "lost")
 	v.get("").says("The runner of the machine db-1 has been silent")
-	v.get("events?type=cron.machine").says("cron.machine.reported")
+	v.get("events?type=cron.machine").says("runner lost db-1")
 }
 
 func TestJobsAreSearchedAndPaged(t *testing.T) {
@@ -73,30 +79,46 @@ func TestJobsAreSearchedAndPaged(t *testing.T) {
 	v.get("jobs?state=failing").says("No job matches")
 }
 
-func TestAnEditOfAnOldVersionIsKeptButNotSaved(t *testing.T) {
-	s := newSite(t)
-	uid, v := s.job("backup").Text("job.uid"), s.signIn(s.Token)
-	form := v.get("edit?job=" + uid).form()
-	form.Set("name", "renamed")
-	s.Do("POST projects/fleet/cron/jobs/"+uid+"/pause", "")
-	again := v.send("edit", form).is(409).says("changed while you edited", "definition.enabled").form()
-	v.send("edit", again).is(200).says("Saved", "renamed")
+func TestASpokeShowsItsHub(t *testing.T) {
+	hub := newSite(t)
+	job := hub.define("check", daemontest.NativeJob(hub.Issue("fleet", "Checks")))
+	spoke := site{hub.spokeWith("edge-1", "write"), t}
+	v := spoke.signIn(spoke.Token)
+	v.get("fleet").is(200).says("Spoke edge-1")
+	v.get(pageOf(job)).is(200).says("Handled through").omits("cannot deliver", "Pause", "Edit")
 }
 
-func TestASpokeShowsItsHubAndWhatWasRefused(t *testing.T) {
-	hub := newSite(t)
-	uid := hub.define("check", daemontest.NativeJob(hub.Issue("fleet", "Checks"))).Text("job.uid")
-	issue, spoke := hub.Issue("fleet", "Taken"), site{hub.spoke("edge-1"), t}
-	spoke.Do("POST projects/fleet/federation/disable", "")
-	hub.Do("POST projects/fleet/issues/"+issue+"/lease", `{"ttl_seconds":600}`)
-	spoke.Do("PATCH projects/fleet/issues/"+issue, `{"title":"Edited"}`)
-	spoke.Do("POST projects/fleet/federation/enable", "")
-	spoke.Try("POST projects/fleet/federation/sync", "")
-	onHub, onSpoke := hub.signIn(hub.Token), spoke.signIn(spoke.Token)
-	onHub.get("").is(200).says("1 event in quarantine")
-	onHub.get("fleet").is(200).says("issue.updated", "Held:")
-	onSpoke.get("fleet").is(200).says("Spoke edge-1")
-	onSpoke.get("jobs/" + uid).is(200).says("Handled through").omits("cannot deliver")
+// A page checks only so many jobs itself.
+func TestNoPageSaysThatAllIsWellBeforeItHasCheckedEveryJob(t *testing.T) {
+	s := newSite(t)
+	const jobs = 1500
+	unwatched := strings.Replace(definition("0 3 * * *", `"command":"true"`), `"on-failure"`, `"per-run","title":"t"`, 1)
+	var defining sync.WaitGroup
+	for worker := range 30 {
+		defining.Go(func() {
+			for i := worker; i < jobs-1; i += 30 {
+				s.define(fmt.Sprintf("job-%04d", i), unwatched)
+			}
+		})
+	}
+	defining.Wait()
+	last := s.define("last", unwatched)
+	s.run(last, "db-1", "failed", "the disk is full")
+	v, before := s.signIn(s.Token), s.URL
+	s.Stop()
+	s.Start()
+	v.base = strings.Replace(v.base, before, s.URL, 1)
+	v.get("jobs?page=50").says("last", "failing", "1,471–1,500 of 1,500")
+	s.Advance(2 * time.Minute)
+	s.Do("POST projects/fleet/archive", "")
+	s.Do("POST projects/fleet/restore", "")
+	s.Advance(2 * time.Minute)
+	daemontest.Eventually(t, "every job is checked", func() bool {
+		text := v.get("").omits("Nothing needs attention").text()
+		return !strings.Contains(text, "Still checking")
+	})
+	v.get("").says("the disk is full")
+	v.get("jobs?state=failing").says("1–1 of 1")
 }
 
 func TestADaemonWithoutProjectsSaysHowToMakeOne(t *testing.T) {

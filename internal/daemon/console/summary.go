@@ -1,11 +1,10 @@
 package console
 
 import (
-	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/katacron/katacron/fold"
@@ -13,177 +12,249 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
+// To check a job is to work out its health. That costs one unit, and one more for each of its machines. A page checks
+// what it can within a budget, which in a small fleet is everything, and leaves the rest to the background. So no page
+// waits for a pass over all jobs.
 const (
-	// The summary is refreshed ahead of the pages this often, or after restFactor times as long as that last took.
-	// A job costs as much as it has machines, so in a large fleet the pages do most of the refreshing.
-	refreshInterval, longestRefreshInterval = 250 * time.Millisecond, time.Minute
-	restFactor                              = 200
-	// maxChanges is how many changes may wait for a refresh. With more, reading every job again is cheaper.
-	maxChanges = 20_000
+	// The first is for what any page counts, and the second for the jobs that it shows.
+	countingBudget, showingBudget = 150, 400
+	// To explain a trouble may take a look at the state of every machine.
+	machinesLookedAtPerUnit = 20
+	// The state of a job that has changed is still shown for this long, while it waits to be checked.
+	longestTrust = 30 * time.Second
 )
 
-// summary holds an entry for every job, so that no page has to decode them all.
-// The store's writer only records what changed, and refresh reads the jobs later.
+// summary holds an entry for every job, so that no page has to read them all.
 type summary struct {
-	store *fold.Store
-	rule  health.Rule
+	store   *fold.Store
+	rule    health.Rule
+	changes changeLog
+	// wanted wakes the background, and awaited gives it the jobs that a page is waiting for.
+	wanted  chan struct{}
+	awaited chan jobBatch
+	// drawing counts the pages that are being drawn, to which the background gives way.
+	drawing atomic.Int64
 
 	mu       sync.Mutex
-	unwatch  func()
 	projects map[proto.UID]*projectJobs
-
-	changesMu sync.Mutex
-	changes   map[proto.UID]*changes
+	// round counts the times that changes were taken in.
+	round int64
 }
 
 // projectJobs holds the live jobs of one project.
 type projectJobs struct {
-	byUID map[proto.UID]*entry
-	// sorted is in order of name. Pages keep it, so it is replaced and never changed.
-	sorted []*entry
+	entries map[proto.UID]*entry
+	// outdated holds the jobs that must be checked, which may have no entry yet.
+	outdated map[proto.UID]outdating
 }
 
-type changes struct {
-	// machines says that some machine has come, gone or changed.
-	all, machines bool
-	// edited holds the jobs whose definitions changed, and touched those that had any other event.
-	edited, touched, parents []proto.UID
+// outdating says since when a job's entry has been outdated, and in which round it last changed.
+type outdating struct {
+	since time.Time
+	round int64
 }
 
-func (s *summary) recordChange(change fold.Change) {
-	s.changesMu.Lock()
-	defer s.changesMu.Unlock()
-	c := s.changes[change.Project]
-	if c == nil || c.all {
-		return
+func newSummary(store *fold.Store, rule health.Rule) *summary {
+	return &summary{store: store, rule: rule, wanted: make(chan struct{}, 1), awaited: make(chan jobBatch, maxAwaited)}
+}
+
+// stateOf returns a job's entry if its state can be shown, and otherwise nil.
+func (p *projectJobs) stateOf(job proto.UID, now time.Time) *entry {
+	e := p.entries[job]
+	if old, isOutdated := p.outdated[job]; e == nil || e.State == "" || isOutdated && now.Sub(old.since) > longestTrust {
+		return nil
 	}
-	switch change.Type {
-	case proto.RunObserved, proto.OccurrenceSkipped, proto.HistorySummarized,
-		proto.JobTriggered, proto.JobTriggeredOnTarget, proto.JobTriggeredWithEnv, proto.JobTriggeredAfter,
-		proto.JobTriggeredToBackfill, proto.JobBackfillCancelled, proto.JobActorRetired, proto.IssueCheckpointed:
-		// The runs of one job on many machines mostly come in a row.
-		if len(c.touched) == 0 || c.touched[len(c.touched)-1] != change.Job {
-			c.touched = append(c.touched, change.Job)
+	return e
+}
+
+// unchecked counts the jobs whose state cannot be shown.
+func (p *projectJobs) unchecked(now time.Time) (n int) {
+	for job := range p.outdated {
+		if p.stateOf(job, now) == nil {
+			n++
 		}
-	case proto.JobCreated, proto.JobUpdated, proto.JobDeleted, proto.JobRestored:
-		c.edited = append(c.edited, change.Job)
-	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored,
-		proto.IssueDeparted, proto.IssueArrived, proto.IssueCheckpointRepaired:
-		c.parents = append(c.parents, change.Subject)
-	case proto.MachineReported, proto.MachineConfigured,
-		proto.FederationJoined, proto.FederationRevoked, proto.FederationLapsed:
-		c.machines = true
-	case proto.ProjectArchived, proto.ProjectRestored, proto.ProjectMerged,
-		proto.FederationBound, proto.FederationDropped:
-		c.all = true
 	}
-	if len(c.edited)+len(c.touched)+len(c.parents) > maxChanges {
-		*c = changes{all: true}
-	}
+	return n
 }
 
-// takeChanges returns what has changed in a project, and starts a new list.
-// A snapshot that is opened afterwards includes all of those changes.
-func (s *summary) takeChanges(project proto.UID) changes {
-	s.changesMu.Lock()
-	defer s.changesMu.Unlock()
-	taken := s.changes[project]
-	if s.changes == nil {
-		s.changes = map[proto.UID]*changes{}
-	}
-	s.changes[project] = new(changes)
-	return *cmp.Or(taken, &changes{all: true})
-}
-
-// jobs returns a project's live jobs by name, as of every write that has been answered.
-func (s *summary) jobs(project proto.UID) ([]*entry, error) {
+// read calls fn with a project's jobs, which nothing changes meanwhile. It reports whether some are outdated.
+func (s *summary) read(project proto.UID, fn func(*projectJobs)) (isOutdated bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.unwatch == nil {
-		s.unwatch, s.projects = s.store.Watch(s.recordChange), map[proto.UID]*projectJobs{}
+	p := s.projects[project]
+	if p == nil {
+		p = new(projectJobs)
 	}
-	changed, r := s.takeChanges(project), s.projects[project]
-	if r == nil || changed.all {
-		r, changed.all = &projectJobs{byUID: map[proto.UID]*entry{}}, true
+	fn(p)
+	return len(p.outdated) > 0
+}
+
+// takeInChanges marks the jobs that have changed, as of every write that has been answered.
+func (s *summary) takeInChanges(project proto.UID) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.projects == nil {
+		s.projects = map[proto.UID]*projectJobs{}
+		s.changes.start(s.store)
 	}
-	delete(s.projects, project) // if the refresh fails halfway, its partial result must not be kept
-	err := s.store.View(func(v *fold.View) error {
-		r.refresh(v, s.rule, project, changed)
+	changed, p := s.changes.take(project), s.projects[project]
+	if p == nil {
+		p, changed.all = &projectJobs{entries: map[proto.UID]*entry{}, outdated: map[proto.UID]outdating{}}, true
+	}
+	s.round++
+	delete(s.projects, project) // if the changes are lost halfway, nothing of the project may be kept
+	return s.store.View(func(v *fold.View) error {
+		p.markOutdated(v, project, changed, s.round)
+		s.projects[project] = p
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	s.projects[project] = r
-	return r.sorted, nil
 }
 
-func (r *projectJobs) refresh(v *fold.View, rule health.Rule, uid proto.UID, changed changes) {
-	project, _ := v.Project(uid)
-	put := func(job *proto.Job) {
-		if job.Deleted() {
-			delete(r.byUID, job.UID)
-		} else {
-			r.byUID[job.UID] = newEntry(job, rule.Assess(v, project, job))
+func (p *projectJobs) markOutdated(v *fold.View, project proto.UID, changed changes, round int64) {
+	mark := func(job proto.UID, since time.Time) {
+		if old, was := p.outdated[job]; was {
+			since = old.since
 		}
+		p.outdated[job] = outdating{since, round}
 	}
 	if changed.all {
-		for job := range fold.Definitions[proto.JobDefinition](v, uid) {
-			put(&job)
+		for job := range v.JobsByName(project, false) {
+			mark(job, changed.since)
 		}
 	}
-	stale := map[proto.UID]bool{}
-	for _, job := range slices.Concat(changed.edited, changed.touched) {
-		stale[job] = true
+	for job := range changed.jobs {
+		mark(job, changed.since)
 	}
-	for _, parent := range changed.parents {
-		for job := range v.NativeJobs(uid, parent) {
-			stale[job] = true
+	for parent := range changed.parents {
+		for job := range v.NativeJobs(project, parent) {
+			mark(job, changed.since)
 		}
 	}
-	for _, e := range r.sorted {
-		// A job whose machines take turns depends on them only for the words of a trouble.
-		dependsOnMachines := !e.Native && (!e.takesTurns || e.State.Troubled())
-		if !e.recheckAt.IsZero() && !e.recheckAt.After(v.Now()) || changed.machines && dependsOnMachines {
-			stale[e.UID] = true
+	for job, e := range p.entries {
+		if changed.all || changed.machines && e.dependsOnMachines {
+			mark(job, changed.since)
+		} else if !e.recheckAt.IsZero() && !e.recheckAt.After(v.Now()) {
+			if _, was := p.outdated[job]; !was {
+				mark(job, e.recheckAt)
+			}
 		}
 	}
-	for job := range stale {
-		if found, ok := fold.Definition[proto.JobDefinition](v, uid, job); ok {
-			put(&found)
+}
+
+// outdatedJobs returns those that are not known to cost more than a budget. If among is not nil, they are of those.
+func (s *summary) outdatedJobs(project proto.UID, among []proto.UID, budget int) (jobs []proto.UID) {
+	s.read(project, func(p *projectJobs) {
+		if among == nil {
+			among = slices.Collect(maps.Keys(p.outdated))
 		}
+		for _, job := range among {
+			_, isOutdated := p.outdated[job]
+			if e := p.entries[job]; isOutdated && (e == nil || e.cost <= budget) {
+				jobs = append(jobs, job)
+			}
+		}
+	})
+	return jobs
+}
+
+// check checks jobs from the start of a list until the budget is spent. It returns how many it has read, and what
+// is left of the budget. A job that costs more than is left gets an entry without a new state, unless mayOverspend.
+func (s *summary) check(project proto.UID, jobs []proto.UID, budget int, mayOverspend bool) (read, left int, _ error) {
+	if len(jobs) == 0 {
+		return 0, budget, nil
 	}
+	// The snapshot is opened after this, and so has every change of this round.
+	var round int64
+	s.read(project, func(*projectJobs) { round = s.round })
+	var entries []*entry
+	err := s.store.View(func(v *fold.View) error {
+		owner, _ := v.Project(project)
+		for _, uid := range jobs {
+			if budget <= 0 {
+				break
+			}
+			job, found := fold.Definition[proto.JobDefinition](v, project, uid)
+			e := &entry{UID: uid, isGone: true}
+			if found && !job.Deleted() {
+				e = newEntry(v, project, &job)
+			}
+			budget--
+			if !e.isGone && (mayOverspend || e.cost <= budget+1) {
+				e.setHealth(&job, s.rule.Assess(v, owner, &job))
+				budget -= e.cost - 1
+				if e.State.Troubled() {
+					budget -= len(v.Machines(project).All()) / machinesLookedAtPerUnit
+				}
+			}
+			e.round = round
+			entries = append(entries, e)
+		}
+		return nil
+	})
+	s.read(project, func(p *projectJobs) {
+		for _, e := range entries {
+			p.keep(e)
+		}
+	})
+	return len(entries), budget, err
+}
+
+func (p *projectJobs) keep(e *entry) {
+	last, isOutdated := p.outdated[e.UID]
+	old := p.entries[e.UID]
 	switch {
-	case changed.all || len(changed.edited) > 0 || len(r.byUID) != len(r.sorted):
-		r.sorted = slices.SortedFunc(maps.Values(r.byUID), func(a, b *entry) int {
-			return cmp.Or(strings.Compare(a.sortKey, b.sortKey), a.UID.Compare(b.UID))
-		})
-	case len(stale) > 0:
-		sorted := make([]*entry, len(r.sorted))
-		for i, e := range r.sorted {
-			sorted[i] = cmp.Or(r.byUID[e.UID], e) // a job deleted since takeChanges goes at the next refresh
+	case !isOutdated || old != nil && old.round > e.round:
+		return // somebody else has checked it meanwhile
+	case e.isGone:
+		delete(p.entries, e.UID)
+	case e.State == "":
+		if old != nil && old.version == e.version {
+			e.jobHealth = old.jobHealth
 		}
-		r.sorted = sorted
+		p.entries[e.UID] = e
+		return
+	default:
+		p.entries[e.UID] = e
+	}
+	if last.round <= e.round {
+		delete(p.outdated, e.UID)
+	} else {
+		p.outdated[e.UID] = outdating{e.checkedAt, last.round}
 	}
 }
 
-// refreshAll refreshes every project ahead of time, so that pages need not wait.
-// It ignores errors, because a page refreshes again and reports them.
-func (s *summary) refreshAll() {
-	var projects []proto.Project
-	_ = s.store.View(func(v *fold.View) error { projects = slices.Collect(v.Projects()); return nil })
+// refresh brings projects up to date as far as one page can afford, and wakes the background for the rest.
+func (s *summary) refresh(projects []proto.Project) error {
+	budget := countingBudget
 	for _, project := range projects {
-		_, _ = s.jobs(project.UID)
+		err := s.takeInChanges(project.UID)
+		var outdated int
+		s.read(project.UID, func(p *projectJobs) { outdated = len(p.outdated) })
+		// To check a few of many would cost the page time, and complete nothing.
+		if err == nil && outdated <= budget {
+			_, budget, err = s.check(project.UID, s.outdatedJobs(project.UID, nil, budget), budget, false)
+		}
+		if err != nil {
+			return err
+		}
+		if s.read(project.UID, func(*projectJobs) {}) {
+			wake(s.wanted)
+		}
 	}
+	return nil
 }
 
-func (s *summary) reset() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.unwatch != nil {
-		s.unwatch()
+// refreshSome spends a page's budget on the jobs that it is about to show, and has the background take the rest first.
+func (s *summary) refreshSome(project proto.UID, jobs []proto.UID) error {
+	if len(jobs) == 0 {
+		return nil
 	}
-	s.changesMu.Lock()
-	defer s.changesMu.Unlock()
-	s.unwatch, s.projects, s.changes = nil, nil, nil
+	_, _, err := s.check(project, s.outdatedJobs(project, jobs, showingBudget), showingBudget, false)
+	if left := s.outdatedJobs(project, jobs, noLimit); len(left) > 0 {
+		select {
+		case s.awaited <- jobBatch{project, left}:
+		default: // the page asks again
+		}
+	}
+	return err
 }

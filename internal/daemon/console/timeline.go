@@ -1,11 +1,13 @@
 package console
 
 import (
+	"fmt"
+	"html/template"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/fold"
-	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -19,18 +21,17 @@ const (
 )
 
 // bySeverity decides which outcome a slot shows when it has several.
-var bySeverity = []string{"failed", "unknown", "running", "cancelled", "succeeded", "delivered"}
+var bySeverity = []string{"failed", "unknown", "running", "cancelled", "succeeded", delivered}
 
 type mark struct {
 	outcome
 	Slot, Count int
-	Label       string
 }
 
 type lane struct {
-	*entry
-	assessed *health.Assessment
-	Marks    []mark
+	jobRow
+	marks   []mark
+	Drawing template.HTML
 	// Unread is how many slots at the start were not looked at.
 	Unread int
 }
@@ -63,16 +64,12 @@ func (v *pageRequest) timeline() error {
 			}
 		}
 		reads := timelineReads
-		for i, e := range found.entries {
-			l := lane{entry: e, assessed: v.outline(view, e.UID)}
-			reserved := laneReads * (len(found.entries) - i - 1)
-			reads -= l.draw(view, v.Project.UID, start, reads-reserved)
-			for i, m := range l.Marks {
-				l.Marks[i].Label = m.Status + ", " + v.stamp(m.At)
-				if m.Count > 1 {
-					l.Marks[i].Label += ", of " + count(m.Count, "run")
-				}
-			}
+		rows := v.jobRows(view, &found)
+		for i, row := range rows {
+			l := lane{jobRow: row}
+			reserved := laneReads * (len(rows) - i - 1)
+			reads -= l.fill(view, v.Project.UID, start, reads-reserved)
+			l.Drawing = v.drawMarks(l.marks)
 			p.Lanes = append(p.Lanes, l)
 		}
 		return nil
@@ -82,12 +79,12 @@ func (v *pageRequest) timeline() error {
 	return v.show("timeline", "Timeline", &p)
 }
 
-// draw fills the lane from at most the given number of outcomes, and returns how many it read.
-func (l *lane) draw(v *fold.View, project proto.UID, start time.Time, most int) (read int) {
+// fill fills the lane from at most the given number of outcomes, and returns how many it read.
+func (l *lane) fill(v *fold.View, project proto.UID, start time.Time, most int) (read int) {
 	slotOf := func(t time.Time) int { return int(min(t.Sub(start)/slotLength, time.Duration(slots))) }
 	var marks [slots]mark
 	reached := slotOf(v.Now())
-	for o := range l.outcomes(v, project) {
+	for o := range outcomesOf(v, project, &l.Job) {
 		if o.Status != "" && o.At.Before(start) {
 			break
 		}
@@ -106,18 +103,39 @@ func (l *lane) draw(v *fold.View, project proto.UID, start time.Time, most int) 
 			m.outcome = o
 		}
 	}
-	for at := l.assessed.NextAfter(v.Now()); !at.IsZero() && slotOf(at) < slots; {
+	for at := l.outline.NextAfter(v.Now()); !at.IsZero() && slotOf(at) < slots; {
 		slot := slotOf(at)
 		if marks[slot].Count == 0 {
-			marks[slot].outcome = outcome{"due", at}
+			marks[slot].outcome = outcome{Status: "due", At: at}
 		}
-		at = l.assessed.NextAfter(start.Add(time.Duration(slot+1)*slotLength - 1))
+		at = l.outline.NextAfter(start.Add(time.Duration(slot+1)*slotLength - 1))
 	}
 	for slot, m := range marks {
 		m.Slot = slot
 		if m.Status != "" {
-			l.Marks = append(l.Marks, m)
+			l.marks = append(l.marks, m)
 		}
 	}
 	return read
+}
+
+// drawMarks writes a lane's marks itself, since a template takes too long over thousands of them.
+func (c *Console) drawMarks(marks []mark) template.HTML {
+	var out strings.Builder
+	for _, m := range marks {
+		label, y, height := m.Status+", "+c.stamp(m.At), 8, 14
+		if m.Count > 1 {
+			label += ", of " + count(m.Count, "run")
+		}
+		if m.Status == string(proto.RunFailed) {
+			y, height = 3, 24
+		}
+		rect := fmt.Sprintf(`<rect class="%s" x="%d" width=".8" y="%d" height="%d"><title>%s</title></rect>`,
+			m.Status, m.Slot, y, height, template.HTMLEscapeString(label))
+		if to := m.Link(); to != "" {
+			rect = `<a href="` + to + `" tabindex="-1">` + rect + "</a>"
+		}
+		out.WriteString(rect)
+	}
+	return template.HTML(out.String()) //nolint:gosec // a status is one of a few words, and the label is escaped
 }

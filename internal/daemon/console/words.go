@@ -8,12 +8,16 @@ import (
 	"github.com/katacron/katacron/proto"
 )
 
-// jobInWords is inWords for a job that may have a period in place of a schedule.
+// jobInWords is inWords for a job, which may have active hours, or a period in place of a schedule.
 func jobInWords(d *proto.JobDefinition) string {
 	if d.Trigger.Kind == proto.TriggerManual && d.Period() > 0 {
 		return "Expected within " + schedule.DurationWords(d.Period()) + " of its last run"
 	}
-	return inWords(d.Trigger)
+	words := inWords(d.Trigger)
+	if hours := d.Runner.ActiveHours; hours != nil {
+		words += strings.TrimSuffix(", from "+hours.Start+" to "+hours.End+" "+hours.Timezone, " ")
+	}
+	return words
 }
 
 // inWords says when a trigger is due. One whose schedule cannot be parsed is shown as written.
