@@ -51,7 +51,8 @@ func (v *pageRequest) backfills() error {
 		return err
 	}
 	p.CanOperate = v.can.OperateHub && !job.Deleted()
-	p.IsActive = slices.ContainsFunc(p.Backfills, func(b proto.Backfill) bool { return b.State == proto.BackfillRunning })
+	isRunning := func(b proto.Backfill) bool { return b.State == proto.BackfillRunning }
+	p.IsActive = slices.ContainsFunc(p.Backfills, isRunning)
 	v.Section = "jobs"
 	return v.show("backfills", "Backfill "+job.Name, &p)
 }

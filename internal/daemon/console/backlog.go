@@ -49,12 +49,13 @@ func (v *pageRequest) chooseBacklog(action string, jobs ...proto.Job) (discard b
 	if chosen := v.field(backlogField); chosen != "" {
 		return chosen == "discard", nil
 	}
+	deliver := action + ", and deliver " + number(children)
 	return false, &answer{
 		Title: "This would deliver a backlog",
 		Text:  strings.Join(lines, "\n"),
 		Choices: []choice{
 			{Label: action + ", and discard it", Name: backlogField, Value: "discard"},
-			{Label: action + ", and deliver " + number(children), Name: backlogField, Value: "deliver", IsDangerous: true},
+			{Label: deliver, Name: backlogField, Value: "deliver", IsDangerous: true},
 		},
 	}
 }

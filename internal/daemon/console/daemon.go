@@ -40,7 +40,8 @@ func (v *pageRequest) daemon() error {
 
 func (v *pageRequest) testChannel() error {
 	var trial proto.ChannelTrial
-	if err := v.call(http.MethodPost, "/alerts/channels/"+url.PathEscape(v.field("name"))+"/test", nil, &trial); err != nil {
+	path := "/alerts/channels/" + url.PathEscape(v.field("name")) + "/test"
+	if err := v.call(http.MethodPost, path, nil, &trial); err != nil {
 		return err
 	}
 	if !trial.OK {

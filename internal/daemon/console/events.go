@@ -22,8 +22,14 @@ var eventTopics = []struct {
 	Topic fold.Topic
 	Words string
 }{
-	{"cron.job", "Jobs"}, {fold.RunTopic, "Runs"}, {"cron.occurrence", "Skips"}, {"cron.machine", "Machines"},
-	{"cron.workflow", "Workflows"}, {"issue", "Issues and alerts"}, {"recurrence", "Recurrences"}, {"project", "Project"},
+	{"cron.job", "Jobs"},
+	{fold.RunTopic, "Runs"},
+	{"cron.occurrence", "Skips"},
+	{"cron.machine", "Machines"},
+	{"cron.workflow", "Workflows"},
+	{"issue", "Issues and alerts"},
+	{"recurrence", "Recurrences"},
+	{"project", "Project"},
 }
 
 type eventsPage struct {

@@ -70,9 +70,8 @@ func (v *pageRequest) newGrid(
 		return !strings.Contains(strings.ToLower(m.Name), strings.ToLower(g.Query))
 	})
 	// A row keeps its place for as long as its state does.
-	states := proto.HealthStates()
 	slices.SortFunc(machines, func(a, b health.MachineState) int {
-		return cmp.Or(cmp.Compare(slices.Index(states, a.State), slices.Index(states, b.State)), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(compareStates(a.State, b.State), cmp.Compare(a.Name, b.Name))
 	})
 	machines, g.Pager = pageOf(v, "machines", machines, gridRowsPerPage)
 	for _, m := range machines {

@@ -17,7 +17,9 @@ func TestAnAlertIsUnderstoodAndDealtWith(t *testing.T) {
 	b.sees("#body", "the disk is full")
 	page := "issues/" + b.eval(`location.pathname.split("/").pop()`)
 	for link, heading := range map[string]string{
-		`#facts a[href^=jobs]`: "backup", `#body a[href*="machine?"]`: "db-1", `#body a[href$="` + run + `"]`: "Run of backup",
+		`#facts a[href^=jobs]`:         "backup",
+		`#body a[href*="machine?"]`:    "db-1",
+		`#body a[href$="` + run + `"]`: "Run of backup",
 	} {
 		b.follow(link)
 		b.sees("h1", heading)
@@ -151,7 +153,8 @@ func TestTheAlertAfterDowntimeIsOnTheFirstPage(t *testing.T) {
 	s, b := start(t)
 	var jobs []daemontest.Reply
 	for i := range 4 {
-		jobs = append(jobs, s.define(fmt.Sprint("hourly-", i), definition("0 * * * *", `"command":"true"`, `"monitor":{}`)))
+		monitored := definition("0 * * * *", `"command":"true"`, `"monitor":{}`)
+		jobs = append(jobs, s.define(fmt.Sprint("hourly-", i), monitored))
 	}
 	s.Stop()
 	s.Advance(5 * time.Hour)

@@ -55,8 +55,8 @@ func (v *pageRequest) alreadyDone(job *proto.Job, state string) error {
 // explainRefusal says who has deleted or changed a job, if that is why the API has refused a request about it.
 func (v *pageRequest) explainRefusal(err error, seen *proto.Job) error {
 	now, lookupErr := v.namedJob()
-	changed := lookupErr == nil && (now.Deleted() && !seen.Deleted() || now.DefinitionEventUID != seen.DefinitionEventUID)
-	if proto.AsError(err).Code != proto.CodeCronConflict || !changed {
+	changed := now.Deleted() && !seen.Deleted() || now.DefinitionEventUID != seen.DefinitionEventUID
+	if lookupErr != nil || proto.AsError(err).Code != proto.CodeCronConflict || !changed {
 		return err
 	}
 	return v.Store.View(func(view *fold.View) error {
@@ -80,7 +80,7 @@ func secondsIn(label, typed string) (int64, error) {
 	}
 	length, err := textio.ParsePeriod(typed)
 	if err != nil || length < time.Second || length%time.Second != 0 {
-		return 0, invalid("%s: %.40q is not a length of time in whole seconds, such as 90s, 30m, 2h or 7d", label, typed)
+		return 0, invalid("%s: %.40q is not a length of time in whole seconds, such as 90s, 2h or 7d", label, typed)
 	}
 	return int64(length / time.Second), nil
 }
@@ -123,7 +123,8 @@ func (v *pageRequest) pause() error {
 		return err
 	}
 	var out proto.JobResponse
-	if err := v.post(jobPath(job.UID)+"/pause", proto.PauseRequest{Actor: v.Actor, ForSeconds: seconds}, &out); err != nil {
+	request := proto.PauseRequest{Actor: v.Actor, ForSeconds: seconds}
+	if err := v.post(jobPath(job.UID)+"/pause", request, &out); err != nil {
 		return v.explainRefusal(err, &job)
 	}
 	switch until := out.Job.Definition.PausedUntil; {

@@ -132,7 +132,8 @@ func TestSearchFindsSchedulesAndLateWordsAndNoHiddenULID(t *testing.T) {
 
 	b.open("")
 	b.leaving(func() { b.do(chromedp.KeyEvent("gj")) })
-	for query, want := range map[string]string{"37  3 * * *": "mirror", "Needle": "long", "db": "db-dump", hidden: "other"} {
+	finds := map[string]string{"37  3 * * *": "mirror", "Needle": "long", "db": "db-dump", hidden: "other"}
+	for query, want := range finds {
 		b.leaving(func() { b.retype("[name=q]", query+"\r") })
 		b.sees(".pager", "1–1 of 1")
 		b.sees("#jobs", want)
@@ -168,7 +169,8 @@ func TestTheTimelineKeepsToActiveHoursAndNamesItsZone(t *testing.T) {
 	b.signIn(s, s.Token)
 	b.open("timeline")
 	b.sees(".axis", "Asia/Tokyo (JST)")
-	const hoursDue = `[...new Set([...document.querySelectorAll("rect.due")].map(r => r.textContent.slice(-12)))].sort()`
+	const hoursDue = `[...new Set([...document.querySelectorAll("rect.due")]
+		.map(r => r.textContent.slice(-12)))].sort()`
 	if got := b.eval(hoursDue); got != "09:00:00 JST,10:00:00 JST,11:00:00 JST" {
 		t.Errorf("it is shown as due at %s", got)
 	}
@@ -223,4 +225,18 @@ func TestAGridOf300MachinesStartsWithTheOneInTrouble(t *testing.T) {
 	b.sees("#facts", failed)
 	b.follow("#again button")
 	s.Get("projects/fleet/cron/roster?machine=web-299").Want("signals.0.target", "name=web-299")
+}
+
+// Its health costs more than a page may spend, so the background works that out.
+func TestAJobOnVeryManyMachinesGetsItsHealth(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.Advance(s.Now().Truncate(time.Hour).Add(61 * time.Minute).Sub(s.Now()))
+	job, _ := s.onEach(450)
+	v := s.signIn(s.Token)
+	daemontest.Eventually(t, "the job is checked", func() bool {
+		return strings.Contains(v.get(pageOf(job)).is(200).text(), "1 failing and 449 ok")
+	})
+	v.get(pageOf(job)).says("web-449 failing", "1–300 of 450")
+	v.get(pageOf(job) + "?machines=2").says("301–450 of 450").omits("web-449 failing")
 }

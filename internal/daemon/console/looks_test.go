@@ -58,7 +58,8 @@ func (s site) populate(runsPerJob int) map[string]string {
 	s.Do("PUT projects/fleet/cron/jobs/"+release.Text("job.uid"),
 		`{"name":"nightly-release","expected_event_uid":%q,"definition":%s}`,
 		release.Text("job.definition_event_uid"), definition("30 1 * * 1-5", `"workflow_uid":"`+workflow+`"`))
-	issue := s.request("Renew the certificate of the mirror", "security", "It expires in ten days.\nAsk for a wildcard.")
+	const message = "It expires in ten days.\nAsk for a wildcard."
+	issue := s.request("Renew the certificate of the mirror", "security", message)
 	s.Do("POST projects/fleet/issues/"+issue+"/comments", `{"body":"Ordered.\nIt is for sync-mirror."}`)
 	s.quarantine(edge, "Edited on the spoke")
 	return map[string]string{
@@ -152,7 +153,8 @@ func TestLongNamesPushNothingAside(t *testing.T) {
 		b.do(chromedp.EmulateViewport(width, 700))
 		b.open("events")
 		b.wantToFit(fmt.Sprint("the page at ", width))
-		b.until(`[...document.querySelectorAll("#events td.wide:not(:empty)")].map(td => td.offsetWidth >= 200) + "" === "true"`)
+		b.until(`[...document.querySelectorAll("#events td.wide:not(:empty)")]
+			.map(td => td.offsetWidth >= 200) + "" === "true"`)
 		b.click(".account summary")
 		b.until(`(box => box.left >= 0 && box.right <= innerWidth)(
 			document.querySelector(".account button").getBoundingClientRect())`)

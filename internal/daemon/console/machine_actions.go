@@ -29,7 +29,8 @@ func (v *pageRequest) doneWithMachine(changed *proto.MachineDetails, text string
 			return false
 		}
 		now := rule.Listed(view, project, m)
-		return now.Drained == changed.Drained && now.ResumesAt.Equal(changed.ResumesAt) && maps.Equal(now.Tags, changed.Tags)
+		drainsAlike := now.Drained == changed.Drained && now.ResumesAt.Equal(changed.ResumesAt)
+		return drainsAlike && maps.Equal(now.Tags, changed.Tags)
 	})
 }
 

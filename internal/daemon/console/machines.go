@@ -77,10 +77,11 @@ func machineFilter(query string) (func(*fold.MachineRecord) bool, error) {
 	}
 	words := strings.Fields(strings.ToLower(clip(maxQueryRunes, query)))
 	return func(m *fold.MachineRecord) bool {
-		return !slices.ContainsFunc(words, func(word string) bool {
-			has := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
-			return !has(m.Name) && !has(m.Report.Version) && !slices.ContainsFunc(slices.Collect(maps.Values(m.Tags)), has)
-		})
+		if len(words) == 0 {
+			return true
+		}
+		parts := slices.AppendSeq([]string{m.Name, m.Report.Version}, maps.Values(m.Tags))
+		return holdsAll(strings.ToLower(strings.Join(parts, "\n")), words)
 	}, nil
 }
 

@@ -92,7 +92,8 @@ func TestASpokeShowsItsHub(t *testing.T) {
 func TestNoPageSaysThatAllIsWellBeforeItHasCheckedEveryJob(t *testing.T) {
 	s := newSite(t)
 	const jobs = 1500
-	unwatched := strings.Replace(definition("0 3 * * *", `"command":"true"`), `"on-failure"`, `"per-run","title":"t"`, 1)
+	watched := definition("0 3 * * *", `"command":"true"`)
+	unwatched := strings.Replace(watched, `"on-failure"`, `"per-run","title":"t"`, 1)
 	var defining sync.WaitGroup
 	for worker := range 30 {
 		defining.Go(func() {

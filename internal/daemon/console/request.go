@@ -100,7 +100,7 @@ func (v *pageRequest) fail(err error) {
 func (v *pageRequest) authorize() error {
 	var ok bool
 	if v.grant, ok = v.sessions.Find(v.r.PathValue("key"), visitorOf(v.r)); !ok {
-		return proto.Errorf(proto.CodeAuthRequired, "this session has ended, or is another browser's")
+		return proto.Errorf(proto.CodeAuthRequired, "this sign-in has ended, or is another browser's")
 	}
 	v.Actor = v.grant.Actor
 	return v.Store.View(func(view *fold.View) (err error) {

@@ -137,7 +137,8 @@ func (p *runPage) addCause(v *fold.View, project proto.UID) {
 }
 
 func (p *runPage) addSteps(v *fold.View, project proto.UID) {
-	workflow, found := fold.DefinitionAt[proto.WorkflowDefinition](v, project, p.WorkflowUID, p.WorkflowDefinitionEventUID)
+	version := p.WorkflowDefinitionEventUID
+	workflow, found := fold.DefinitionAt[proto.WorkflowDefinition](v, project, p.WorkflowUID, version)
 	if !found {
 		return
 	}

@@ -59,8 +59,12 @@ func (s *jobSearch) finds(job proto.UID, name string, e *entry) bool {
 	case s.cron != "":
 		return e != nil && e.cron == s.cron
 	default:
-		return !slices.ContainsFunc(s.words, func(word string) bool { return !strings.Contains(text, word) })
+		return holdsAll(text, s.words)
 	}
+}
+
+func holdsAll(text string, words []string) bool {
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }
 
 // selection is one page of the jobs that a search finds.

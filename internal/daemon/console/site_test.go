@@ -219,7 +219,8 @@ func (v visitor) send(path string, form url.Values, headers ...string) page {
 	if form != nil {
 		method = http.MethodPost
 	}
-	req, err := http.NewRequestWithContext(v.t.Context(), method, resolve(v.base, path), strings.NewReader(form.Encode()))
+	posted := strings.NewReader(form.Encode())
+	req, err := http.NewRequestWithContext(v.t.Context(), method, resolve(v.base, path), posted)
 	if err != nil {
 		v.t.Fatal(err)
 	}

@@ -61,7 +61,8 @@ func newSummary(store *fold.Store, rule health.Rule) *summary {
 // stateOf returns a job's entry if its state can be shown, and otherwise nil.
 func (p *projectJobs) stateOf(job proto.UID, now time.Time) *entry {
 	e := p.entries[job]
-	if old, isOutdated := p.outdated[job]; e == nil || e.State == "" || isOutdated && now.Sub(old.since) > longestTrust {
+	old, isOutdated := p.outdated[job]
+	if e == nil || e.State == "" || isOutdated && now.Sub(old.since) > longestTrust {
 		return nil
 	}
 	return e

@@ -174,9 +174,11 @@ func (f *troubleFinder) find(syncFailure string) {
 	switch err := f.view.CheckUpToDate(f.UID); {
 	case f.hasOwnAlert:
 	case err != nil:
-		f.add(string(proto.HoldingState(err)), "Nothing runs in this project", sentence(err.Error()), "fleet", time.Time{})
+		const title = "Nothing runs in this project"
+		f.add(string(proto.HoldingState(err)), title, sentence(err.Error()), "fleet", time.Time{})
 	case syncFailure != "":
-		f.add(string(proto.AlertSync), "This spoke cannot sync with its hub", sentence(syncFailure), "fleet", time.Time{})
+		const title = "This spoke cannot sync with its hub"
+		f.add(string(proto.AlertSync), title, sentence(syncFailure), "fleet", time.Time{})
 	}
 	f.addAlerts()
 	if n := int(f.view.CountQuarantined(f.UID)); n > 0 && !f.toldCauses[proto.AlertQuarantine] {
@@ -226,16 +228,18 @@ func alertConcern(l *linker, issue proto.UID) concern {
 	return c
 }
 
+var statesWorstFirst = proto.HealthStates()
+
+func compareStates(a, b proto.HealthState) int {
+	return cmp.Compare(slices.Index(statesWorstFirst, a), slices.Index(statesWorstFirst, b))
+}
+
 func (f *troubleFinder) addJobs() {
-	states := proto.HealthStates()
 	jobs := slices.DeleteFunc(f.troubledJobs, func(e *entry) bool {
 		return f.toldJobs[e.UID] || f.toldNames[e.Name] || f.toldNames[""]
 	})
 	slices.SortFunc(jobs, func(a, b *entry) int {
-		if a.State != b.State {
-			return cmp.Compare(slices.Index(states, a.State), slices.Index(states, b.State))
-		}
-		return cmp.Or(strings.Compare(a.Name, b.Name), a.UID.Compare(b.UID))
+		return cmp.Or(compareStates(a.State, b.State), strings.Compare(a.Name, b.Name), a.UID.Compare(b.UID))
 	})
 	for _, e := range jobs {
 		f.concerns = append(f.concerns, func(l *linker) concern {

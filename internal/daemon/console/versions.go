@@ -87,7 +87,8 @@ func showVersion[D proto.Definition](v *pageRequest, linkTo func(proto.UID) stri
 		if i < 0 {
 			return cmp.Or(err, v.notFound())
 		}
-		p.version, p.Of, p.UID = newVersion(view, v.Project.UID, events, i, linkTo(uid)), link{current.Name, linkTo(uid)}, uid
+		p.version = newVersion(view, v.Project.UID, events, i, linkTo(uid))
+		p.Of, p.UID = link{current.Name, linkTo(uid)}, uid
 		p.Diff, p.JSON = diffOf(p.Changes, noLimit), indented(events[i].Payload)
 		job, isJob := any(&current).(*proto.Job)
 		p.CanGoBack = isJob && v.can.withJob(job).EditJobs && !job.Deleted() && !p.IsCurrent
