@@ -68,7 +68,8 @@ func (b *bench) newConsoleHub() (*kata, []proto.Observation) {
 	machines := f.machines
 	f.machines = nil
 	jobs, _ := b.putJobs(f.hub, consoleJobs, func(i int) *proto.JobDefinition {
-		job := runnerJob(halfADayAway(i), proto.Action{Kind: proto.ActionExecute, Command: fmt.Sprint("backup --shard ", i)})
+		action := proto.Action{Kind: proto.ActionExecute, Command: fmt.Sprint("backup --shard ", i)}
+		job := runnerJob(halfADayAway(i), action)
 		job.Runner.Placement, job.Runner.Target = proto.PlaceOne, "role=web"
 		if i < jobsOnEach {
 			job.Runner.Placement = proto.PlaceEach

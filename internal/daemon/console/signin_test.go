@@ -92,7 +92,7 @@ func TestSigningOutEndsEverySignInOfTheBrowser(t *testing.T) {
 	b.sees("h1", "Sign in")
 	for _, address := range []string{first, b.base} {
 		b.visit(address)
-		b.sees("#why", "session has ended")
+		b.sees("#why", "sign-in has ended")
 	}
 	other.reload()
 	other.sees(".account", "oncall")
