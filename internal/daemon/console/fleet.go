@@ -1,6 +1,7 @@
 package console
 
 import (
+	"html/template"
 	"slices"
 	"strings"
 	"time"
@@ -40,12 +41,17 @@ func (s spokeRow) Skew() string {
 type quarantinedRow struct {
 	proto.Quarantined
 	JSON     string
+	Why      template.HTML
 	CanAdmin bool
 }
 
 func (v *pageRequest) readQuarantined(view *fold.View, uid proto.UID) (quarantinedRow, error) {
 	entry, err := federation.GetQuarantined(view, v.Project.UID, uid)
-	return quarantinedRow{entry, indented(jsontext.Value(entry.Event)), v.can.Admin}, err
+	row := quarantinedRow{Quarantined: entry, JSON: indented(jsontext.Value(entry.Event)), CanAdmin: v.can.Admin}
+	if entry.Reason != nil {
+		row.Why = v.linker(view, v.Project).prose(sentence(entry.Reason.Message))
+	}
+	return row, err
 }
 
 type fleetPage struct {

@@ -82,6 +82,9 @@ func TestQuarantineShowsTheEventAndIsEmptied(t *testing.T) {
 
 	b.open("fleet")
 	b.follow("#quarantine .title")
+	b.follow("main .problem a")
+	b.sees("h1", "Taken")
+	b.back()
 	b.sees("#event", "Edited on the spoke")
 	b.click("main form button")
 	b.sees("#dialog[open] .problem", "leased")
