@@ -67,43 +67,64 @@ func nativeState(v *fold.View, project proto.UID, job proto.Job) (*JobState, err
 
 // Repair replaces a native job's progress, with an event that records who did it.
 // Even if the progress is moved back, a child that already exists is not made again.
-func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.Job, error) {
+func Repair(tx *fold.Tx, at Target, req proto.RepairRequest) (proto.JobResponse, error) {
 	job, err := Get[proto.JobDefinition](tx.View, at.Project, at.UID)
 	if err != nil {
-		return job, err
+		return proto.JobResponse{}, err
 	}
 	s, err := nativeState(tx.View, at.Project, job)
 	if err != nil {
-		return job, err
+		return proto.JobResponse{}, err
 	}
+	progress, err := repairedProgress(tx.View, at, s, req.Through)
+	if err != nil {
+		return proto.JobResponse{}, err
+	}
+	var backlog proto.Backlog
+	// A schedule that cannot be read delivers nothing, and is no reason to refuse the repair.
+	if schedule, err := job.Definition.Trigger.Schedule(progress.Anchor); err == nil {
+		backlog = job.Definition.CountBacklog(schedule, progress.Through, tx.Now())
+	}
+	if req.DryRun {
+		return proto.JobResponse{Job: job, Backlog: backlog}, nil
+	}
+	// A broken entry may have lost its generation. The time in milliseconds is higher than any it can have had.
+	generation := max(s.checkpoint.Generation+1, tx.Now().UnixMilli())
+	err = tx.Emit(fold.Draft{
+		Project: at.Project, Issue: s.parent.UID, Type: proto.IssueCheckpointRepaired, Actor: at.Actor,
+		Payload: &proto.Checkpoint{JobUID: job.UID, Progress: progress, Generation: generation, Note: req.Note},
+	})
+	if err == nil && req.DiscardMissed && backlog.Missed > 0 {
+		err = discardBacklog(tx, at, job)
+	}
+	return proto.JobResponse{Job: job, Events: tx.Receipts()}, err
+}
+
+// repairedProgress returns the progress that a repair gives a job. through is zero unless the operator chose it.
+func repairedProgress(v *fold.View, at Target, s *JobState, through time.Time) (proto.Progress, error) {
 	progress := s.checkpoint.Progress
-	if _, broken := tx.Checkpoint(at.Project, s.parent.UID, job.UID); broken != nil {
-		progress = proto.Progress{Version: 1, Anchor: bindingTime(tx.View, at)}
-		progress.Through = newestDelivery(tx.View, at, s.parent.UID, progress.Anchor)
-	} else if req.Through.IsZero() && !tx.IsAhead(progress.Through) {
-		return job, conflict(job, "has sound progress, through "+progress.Through.Format(time.RFC3339)).
+	if _, broken := v.Checkpoint(at.Project, s.parent.UID, at.UID); broken != nil {
+		progress = proto.Progress{Version: 1, Anchor: bindingTime(v, at)}
+		progress.Through = newestDelivery(v, at, s.parent.UID, progress.Anchor)
+	} else if through.IsZero() && !v.IsAhead(progress.Through) {
+		return progress, conflict(s.job, "has sound progress, through "+progress.Through.Format(time.RFC3339)).
 			WithHint("to move it all the same, say where to with --through")
 	}
-	if req.Through.After(tx.Now()) {
-		return job, proto.Errorf(proto.CodeValidation,
+	if through.After(v.Now()) {
+		return progress, proto.Errorf(proto.CodeValidation,
 			"through: %s is after the daemon's time, %s; to hold a job, pause it",
-			req.Through.Format(time.RFC3339), tx.Now().Format(time.RFC3339))
+			through.Format(time.RFC3339), v.Now().Format(time.RFC3339))
 	}
-	if !req.Through.IsZero() {
-		progress.Through = req.Through.UTC().Truncate(time.Second)
+	if !through.IsZero() {
+		progress.Through = through.UTC().Truncate(time.Second)
 	}
 	// A clock that ran ahead may have dated the binding too.
-	now := tx.Now().Truncate(time.Second)
+	now := v.Now().Truncate(time.Second)
 	progress.Through = instant.Earliest(progress.Through, now)
 	if progress.Anchor.After(now) {
 		progress.Anchor = progress.Through
 	}
-	// A broken entry may have lost its generation. The time in milliseconds is higher than any it can have had.
-	generation := max(s.checkpoint.Generation+1, tx.Now().UnixMilli())
-	return job, tx.Emit(fold.Draft{
-		Project: at.Project, Issue: s.parent.UID, Type: proto.IssueCheckpointRepaired, Actor: at.Actor,
-		Payload: &proto.Checkpoint{JobUID: job.UID, Progress: progress, Generation: generation, Note: req.Note},
-	})
+	return progress, nil
 }
 
 // bindingTime is when the job's first native version was written, which is where bind anchored it.

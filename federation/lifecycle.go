@@ -3,6 +3,7 @@ package federation
 import (
 	"context"
 
+	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
@@ -63,13 +64,13 @@ func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.Federa
 	})
 }
 
-// SetEnabled switches a project's federation on or off. A hub that is off
-// neither answers nor delivers; a spoke that is off keeps its work for later.
-// Enabling a copy that has left its hub makes this daemon deliver it. Enabling a hub that was replaced needs force.
-func (n *Node) SetEnabled(ctx context.Context, c Command, enabled, force bool) (proto.FederationStatus, error) {
+// Enable switches a project's federation on. Enabling a copy that has left its hub makes this daemon deliver it.
+// Enabling a hub that was replaced needs force.
+func (n *Node) Enable(ctx context.Context, c Command, req proto.EnableRequest) (proto.FederationStatus, error) {
 	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
-		if replaced := tx.CheckNotReplaced(c.Project); enabled && replaced != nil {
-			if !force {
+		replaced := tx.CheckNotReplaced(c.Project)
+		if replaced != nil {
+			if !req.Force {
 				refusal := proto.AsError(replaced)
 				refusal.Code = proto.CodeConflict
 				return refusal
@@ -79,17 +80,34 @@ func (n *Node) SetEnabled(ctx context.Context, c Command, enabled, force bool) (
 			}
 		}
 		binding := tx.Binding(c.Project)
-		if binding.Role == proto.RoleLocal && !enabled {
-			return errRole(binding, "disable")
-		}
+		deliversAgain := binding.Role != proto.RoleSpoke && (binding.Disabled || replaced != nil)
 		if binding.Role == proto.RoleLocal && binding.Disabled {
 			dispatch.Fence(tx, c.Project, tx.Now()) // the old hub may have granted what was due until now
 		}
-		binding.Disabled = !enabled
+		binding.Disabled = false
 		if binding.Role == proto.RoleLocal {
 			// From here on the project has a history of its own, and cannot rejoin its hub.
 			binding = proto.Binding{ProjectUID: c.Project, Role: proto.RoleLocal}
 		}
+		if err := rebind(tx, actor, binding); err != nil {
+			return err
+		}
+		if deliversAgain && req.DiscardMissed {
+			return cron.DiscardBacklogs(tx, c.Project, proto.UID{}, actor)
+		}
+		return nil
+	})
+}
+
+// Disable switches a project's federation off. A hub that is off neither answers nor delivers; a spoke that is off
+// keeps its work for later.
+func (n *Node) Disable(ctx context.Context, c Command) (proto.FederationStatus, error) {
+	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
+		binding := tx.Binding(c.Project)
+		if binding.Role == proto.RoleLocal {
+			return errRole(binding, "disable")
+		}
+		binding.Disabled = true
 		return rebind(tx, actor, binding)
 	})
 }

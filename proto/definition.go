@@ -114,6 +114,8 @@ type JobResponse struct {
 	MatchingMachines *int `json:"matching_machines,omitzero"`
 	// UnknownTags then holds the keys in its target that no machine has, as with a typing mistake.
 	UnknownTags []string `json:"unknown_tags,omitempty"`
+	// Backlog is set by the dry run of a repair, to what the job would then have missed.
+	Backlog Backlog `json:"backlog,omitzero"`
 }
 
 // JobList holds a project's jobs.

@@ -74,6 +74,10 @@ type RepairRequest struct {
 	Actor   string    `json:"actor,omitzero"`
 	Through time.Time `json:"through,omitzero"`
 	Note    string    `json:"note,omitzero"`
+	// DiscardMissed skips the backlog that the job has once it is repaired.
+	DiscardMissed bool `json:"discard_missed,omitzero"`
+	// DryRun changes nothing, and answers with that backlog.
+	DryRun bool `json:"dry_run,omitzero"`
 }
 
 // Version is one event in the history of a job or workflow.

@@ -42,6 +42,8 @@ type EnableRequest struct {
 	Actor string `json:"actor,omitzero"`
 	// Force makes a hub that was replaced the project's hub again. The one that replaced it stops once it is told.
 	Force bool `json:"force,omitzero"`
+	// DiscardMissed also skips the backlogs of the native jobs that this lets the daemon deliver again.
+	DiscardMissed bool `json:"discard_missed,omitzero"`
 }
 
 // HoldingState returns StateRecovering, StateReplaced, StateCloned or StateRemoved if err is a daemon's refusal for

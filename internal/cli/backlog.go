@@ -120,6 +120,25 @@ func (a *app) confirmSave(
 	return a.confirmBacklogs(onlyBehind(s), f)
 }
 
+// confirmRepair is confirmBacklogs for a repair, which can move a job's progress back.
+func (a *app) confirmRepair(p client.Project, uid proto.UID, req proto.RepairRequest, f backlogFlags) error {
+	if a.json {
+		return nil
+	}
+	req.DryRun = true
+	repaired, err := p.RepairJob(a.ctx, uid, req)
+	if err != nil {
+		return err
+	}
+	s, err := p.JobStatus(a.ctx, uid)
+	if err != nil {
+		return err
+	}
+	s.Backlog = repaired.Backlog
+	s.Holds = withoutHold(withoutHold(s.Holds, proto.HoldProgressBroken), proto.HoldProgressAhead)
+	return a.confirmBacklogs(onlyBehind(s), f)
+}
+
 // confirmProjectRestore is confirmBacklogs for the native jobs of an archived project.
 func (a *app) confirmProjectRestore(p client.Project, f backlogFlags) error {
 	if a.json {
@@ -129,6 +148,29 @@ func (a *app) confirmProjectRestore(p client.Project, f backlogFlags) error {
 	if err != nil || project.Project.ArchivedAt.IsZero() {
 		return err
 	}
+	return a.confirmProject(p, proto.HoldProjectArchived, f)
+}
+
+// confirmEnable is confirmBacklogs for the native jobs that enabling federation lets this daemon deliver again.
+func (a *app) confirmEnable(p client.Project, force bool, f backlogFlags) error {
+	if a.json {
+		return nil
+	}
+	status, err := p.FederationStatus(a.ctx)
+	switch {
+	case err != nil || status.Role == proto.RoleSpoke:
+		return err
+	case status.State == proto.StateReplaced && force:
+		return a.confirmProject(p, proto.HoldRestore, f)
+	case status.State == proto.StateDisabled:
+		return a.confirmProject(p, proto.HoldFederationDisabled, f)
+	default:
+		return nil
+	}
+}
+
+// confirmProject is confirmBacklogs for a write that lifts a hold on all of a project's native jobs.
+func (a *app) confirmProject(p client.Project, lifted proto.HoldReason, f backlogFlags) error {
 	list, err := p.Jobs(a.ctx, client.ListOptions{})
 	if err != nil {
 		return err
@@ -139,7 +181,7 @@ func (a *app) confirmProjectRestore(p client.Project, f backlogFlags) error {
 			native = append(native, job.UID)
 		}
 	}
-	statuses, err := a.statusesWithout(p, native, proto.HoldProjectArchived)
+	statuses, err := a.statusesWithout(p, native, lifted)
 	if err != nil {
 		return err
 	}

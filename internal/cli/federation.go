@@ -28,15 +28,6 @@ func (a *app) federationCommand() *cobra.Command {
 			return a.showFederation(do(p, a.ctx, proto.ActorRequest{Actor: a.actor()}))
 		}))
 	}
-	enable := plain("enable", "Switch the project's federation on",
-		func(p client.Project, ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
-			if force {
-				return p.OverruleReplacement(ctx, req)
-			}
-			return p.EnableFederation(ctx, req)
-		})
-	enable.Flags().BoolVar(&force, "force", false,
-		"make a hub that a restored copy has replaced the hub again; shut that copy down")
 	runSync := func(p client.Project, _ []string) error { return a.sync(p, recoveryPatience) }
 	runStatus := func(p client.Project, _ []string) error {
 		return a.showFederation(p.FederationStatus(a.ctx))
@@ -48,7 +39,7 @@ func (a *app) federationCommand() *cobra.Command {
 		a.inviteCommand(), a.joinCommand(), reset, a.quarantineCommand(), a.leaseCommand(),
 		a.command("sync", "Push and pull until nothing is left", 0, 0, a.inProject(nil, runSync)),
 		a.command("status", "Describe the project's federation", 0, 0, a.inProject(nil, runStatus)),
-		enable,
+		a.enableCommand(),
 		plain("disable", "Switch it off: a hub stops answering and delivering, a spoke stops syncing",
 			client.Project.DisableFederation),
 		plain("leave", "Make the project local, keeping its data; a hub revokes its spokes",
@@ -57,6 +48,23 @@ func (a *app) federationCommand() *cobra.Command {
 		a.command("permissions", "Print the subjects that this daemon needs on an existing NATS deployment", 0, 0,
 			a.onDaemon(a.permissions)),
 	)
+}
+
+func (a *app) enableCommand() *cobra.Command {
+	var force bool
+	var backlog backlogFlags
+	run := func(p client.Project, _ []string) error {
+		if err := a.confirmEnable(p, force, backlog); err != nil {
+			return err
+		}
+		req := proto.EnableRequest{Actor: a.actor(), Force: force, DiscardMissed: backlog.discard}
+		return a.showFederation(p.EnableFederationWith(a.ctx, req))
+	}
+	cmd := a.command("enable", "Switch the project's federation on", 0, 0, a.inProject(nil, run))
+	cmd.Flags().BoolVar(&force, "force", false,
+		"make a hub that a restored copy has replaced the hub again; shut that copy down")
+	backlog.register(cmd)
+	return cmd
 }
 
 func (a *app) joinCommand() *cobra.Command {

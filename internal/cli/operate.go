@@ -16,18 +16,24 @@ import (
 func operatorCommands(jobs *jobCommands) []*cobra.Command {
 	a := jobs.app
 	var through, note string
+	var backlog backlogFlags
 	runRepair := func(p client.Project, uid proto.UID) error {
 		at, err := instant("--through", through, a.daemonTime)
 		if err != nil {
 			return err
 		}
-		r, err := p.RepairJob(a.ctx, uid, proto.RepairRequest{Actor: a.actor(), Through: at, Note: note})
+		req := proto.RepairRequest{Actor: a.actor(), Through: at, Note: note, DiscardMissed: backlog.discard}
+		if err := a.confirmRepair(p, uid, req, backlog); err != nil {
+			return err
+		}
+		r, err := p.RepairJob(a.ctx, uid, req)
 		return showChanged(jobs, p, r, err)
 	}
 	repair := jobs.on("repair", "Replace a native job's progress if it is broken or ahead of the clock", runRepair)
 	repair.Flags().StringVar(&through, "through", "",
 		"go on after this instant, or now; the default is the newest child, but no later than now")
 	repair.Flags().StringVar(&note, "note", "", "why, for the event log")
+	backlog.register(repair)
 
 	status := func(p client.Project, uid proto.UID) error { return showStatus(jobs, p, uid) }
 	return slices.Concat(pauseCommands(jobs), triggerCommands(jobs), pingCommands(jobs), []*cobra.Command{

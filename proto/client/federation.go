@@ -44,16 +44,13 @@ func (p Project) RevokeSpoke(ctx context.Context, name string, req proto.ActorRe
 	return sendInProject[proto.FederationStatus](ctx, p, r)
 }
 
-// OverruleReplacement makes a hub that a restored copy has replaced the project's hub again.
-// That copy stops once it is told.
-func (p Project) OverruleReplacement(ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
-	body := proto.EnableRequest{Actor: req.Actor, Force: true}
-	r := request{method: http.MethodPost, path: "/federation/enable", body: body}
-	return sendInProject[proto.FederationStatus](ctx, p, r)
-}
-
 // EnableFederation switches the project's federation on.
 func (p Project) EnableFederation(ctx context.Context, req proto.ActorRequest) (proto.FederationStatus, error) {
+	return p.EnableFederationWith(ctx, proto.EnableRequest{Actor: req.Actor})
+}
+
+// EnableFederationWith is EnableFederation with the choice to overrule a replacement, and to discard backlogs.
+func (p Project) EnableFederationWith(ctx context.Context, req proto.EnableRequest) (proto.FederationStatus, error) {
 	r := request{method: http.MethodPost, path: "/federation/enable", body: req}
 	return sendInProject[proto.FederationStatus](ctx, p, r)
 }

@@ -176,8 +176,7 @@ func (s *server) operatorRoutes() {
 		need:    adminProject,
 		summary: "Replace a native job's progress",
 	}, func(c *call, in *proto.RepairRequest) (proto.JobResponse, error) {
-		record, err := cron.Repair(c.tx, c.target(cronUID, in.Actor), *in)
-		return jobResponse(record, c.tx.Receipts()), err
+		return cron.Repair(c.tx, c.target(cronUID, in.Actor), *in)
 	})
 }
 

@@ -96,11 +96,11 @@ func (s *server) federationRoutes() {
 		})
 	act(s, admin("enableFederation", "/enable", "Enable a project's federation"),
 		func(c *call, in *proto.EnableRequest) (status, error) {
-			return node.SetEnabled(c.r.Context(), c.command(in.Actor), true, in.Force)
+			return node.Enable(c.r.Context(), c.command(in.Actor), *in)
 		})
 	act(s, admin("disableFederation", "/disable", "Disable a project's federation"),
 		func(c *call, in *proto.ActorRequest) (status, error) {
-			return node.SetEnabled(c.r.Context(), c.command(in.Actor), false, false)
+			return node.Disable(c.r.Context(), c.command(in.Actor))
 		})
 	act(s, revoking(admin("leaveFederation", "/leave", "Make the project local, keeping its data")),
 		func(c *call, in *proto.ActorRequest) (status, error) {
