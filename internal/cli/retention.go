@@ -26,18 +26,10 @@ func parseRetention(period string) (proto.Retention, error) {
 }
 
 func describeRetention(seconds int64) string {
-	switch keep := time.Duration(seconds) * time.Second; {
-	case keep == 0:
+	if seconds == 0 {
 		return "for ever"
-	case keep%day == 0:
-		return fmt.Sprintf("for %dd", keep/day)
-	default:
-		return "for " + shortDuration(keep)
 	}
-}
-
-func shortDuration(d time.Duration) string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+	return "for " + textio.FormatPeriod(time.Duration(seconds)*time.Second)
 }
 
 func describePruneHold(hold *proto.PruneHold) string {
@@ -46,7 +38,7 @@ func describePruneHold(hold *proto.PruneHold) string {
 		cause = fmt.Sprintf("was stopped, or its clock jumped, from %s to %s", text(hold.Jump.From), text(hold.Jump.To))
 	}
 	return fmt.Sprintf("%s, so pruning waits for %s more of running time",
-		cause, shortDuration(max(hold.Remaining().Round(time.Minute), time.Minute)))
+		cause, textio.FormatPeriod(max(hold.Remaining().Round(time.Minute), time.Minute)))
 }
 
 // checkRetention warns while a hold is all that keeps runs, since a wrong clock must be put right before it ends.

@@ -10,6 +10,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -146,7 +147,7 @@ func (a *Assessment) overdue(f *Finding, what string, due time.Time) *Problem {
 	return &Problem{
 		State: proto.HealthLate,
 		Detail: fmt.Sprintf("The %s of %s has no run%s, and is more than %s overdue.",
-			what, stamp(due), a.on(f.Status.Machine), a.patience()),
+			what, stamp(due), a.on(f.Status.Machine), textio.FormatPeriod(a.patience())),
 		Since:   a.deadline(due),
 		Machine: a.machineOwing(f),
 		Missed:  due,

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -34,8 +35,9 @@ func (a *Assessment) overduePeriod(f *Finding, from time.Time) *Problem {
 		detail = fmt.Sprintf("No run has ended%s since %s", a.on(f.Status.Machine), stamp(since))
 	}
 	problem := &Problem{
-		State:   proto.HealthLate,
-		Detail:  fmt.Sprintf("%s, and one is expected every %s, with a grace of %s.", detail, period, a.patience()),
+		State: proto.HealthLate,
+		Detail: fmt.Sprintf("%s, and one is expected every %s, with a grace of %s.",
+			detail, textio.FormatPeriod(period), textio.FormatPeriod(a.patience())),
 		Since:   deadline,
 		WellAt:  since,
 		Machine: f.Status.Machine,
@@ -92,7 +94,7 @@ func (a *Assessment) unended(f *Finding) *Problem {
 	const detail = "Run %s started%s at %s, and its end has not been reported within %s. " +
 		"If it needs longer, give the job a timeout that covers it."
 	return a.stuckSince(oldest, deadline,
-		fmt.Sprintf(detail, oldest.UID, a.on(oldest.Machine), stamp(oldest.StartedAt), longest))
+		fmt.Sprintf(detail, oldest.UID, a.on(oldest.Machine), stamp(oldest.StartedAt), textio.FormatPeriod(longest)))
 }
 
 // detachFromPings takes the machine out of the problems of pinged runs. The pings of two jobs come from different
