@@ -33,3 +33,9 @@ func (d JobDefinition) CountBacklog(s *schedule.Schedule, through, now time.Time
 	}
 	return backlog
 }
+
+// MayStartBacklog reports whether saving the definition can make the daemon deliver missed occurrences, at once or
+// when its pause ends by itself. A job that is paused without an end delivers nothing until it is resumed.
+func (d JobDefinition) MayStartBacklog() bool {
+	return d.Native() && (d.Enabled || !d.PausedUntil.IsZero())
+}

@@ -25,7 +25,7 @@ func (f *backlogFlags) register(cmd *cobra.Command) {
 
 // affects reports whether saving a definition with these flags can deliver or skip a backlog.
 func (f backlogFlags) affects(d *proto.JobDefinition) bool {
-	return jobclient.MayStartBacklog(d) || f.discard && d.Native()
+	return d.MayStartBacklog() || f.discard && d.Native()
 }
 
 func describeBacklog(s *proto.JobStatus) string {
@@ -177,7 +177,7 @@ func (a *app) confirmProject(p client.Project, lifted proto.HoldReason, f backlo
 	}
 	var native []proto.UID
 	for _, job := range list.Jobs {
-		if jobclient.MayStartBacklog(&job.Definition) {
+		if job.Definition.MayStartBacklog() {
 			native = append(native, job.UID)
 		}
 	}
@@ -223,7 +223,7 @@ func (a *app) confirmParent(
 // end of a pause, since no command will state them then.
 func (a *app) confirmUnpaused(jobs []proto.JobStatus, f backlogFlags) error {
 	jobs = slices.DeleteFunc(onlyBehind(jobs...), func(s proto.JobStatus) bool {
-		return s.Job.Deleted() || !jobclient.MayStartBacklog(&s.Job.Definition)
+		return s.Job.Deleted() || !s.Job.Definition.MayStartBacklog()
 	})
 	if len(jobs) == 0 {
 		return nil

@@ -9,12 +9,6 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// MayStartBacklog reports whether saving a definition can make the daemon deliver missed occurrences, at once or when
-// its pause ends by itself. A job that is paused without an end delivers nothing until a later write resumes it.
-func MayStartBacklog(d *proto.JobDefinition) bool {
-	return d.Native() && (d.Enabled || !d.PausedUntil.IsZero())
-}
-
 // StatusWith returns a job's status with the definition, backlog and pause that it would have once next is saved.
 // A native job's new schedule applies from its progress, and not from the edit, so that backlog can be large.
 // It is empty for a job that only becomes native now, and for a definition that the write will refuse.

@@ -30,7 +30,7 @@ func backlogError(b proto.Backlog) error {
 
 // checkNoBacklogStarts refuses a definition with which a job would deliver missed occurrences.
 func (c *call) checkNoBacklogStarts(uid proto.UID, next *proto.JobDefinition) error {
-	if !jobclient.MayStartBacklog(next) {
+	if !next.MayStartBacklog() {
 		return nil
 	}
 	status, err := jobclient.StatusWith(c.ctx, c.daemon, c.project, uid, next)

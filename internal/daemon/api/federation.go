@@ -23,14 +23,6 @@ func (c *call) command(claimedActor string) federation.Command {
 	}}
 }
 
-func (c *call) checkMayInvite() error {
-	if c.caller.Token.ExpiresAt.IsZero() {
-		return nil
-	}
-	return proto.Errorf(proto.CodeForbidden,
-		"a token that expires cannot invite a spoke, whose access would outlast it")
-}
-
 func (s *server) federationRoutes() {
 	type status = proto.FederationStatus
 	node := s.Federation
@@ -58,7 +50,7 @@ func (s *server) federationRoutes() {
 	})
 	act(s, admin("inviteSpoke", "/invites", "Make a join code"),
 		func(c *call, in *proto.InviteRequest) (proto.Invite, error) {
-			if err := c.checkMayInvite(); err != nil {
+			if err := c.caller.CheckMayInvite(); err != nil {
 				return proto.Invite{}, err
 			}
 			return node.Invite(c.r.Context(), c.command(""), *in)

@@ -17,7 +17,7 @@ func (s *server) machineCodeRoutes() {
 		need:    adminProject,
 		summary: "Make a code that machines can join with",
 	}, func(c *call, in *proto.MachineInviteRequest) (proto.MachineInvite, error) {
-		if err := c.checkMayInvite(); err != nil {
+		if err := c.caller.CheckMayInvite(); err != nil {
 			return proto.MachineInvite{}, err
 		}
 		return s.Federation.InviteMachines(c.r.Context(), c.command(in.Actor), *in)

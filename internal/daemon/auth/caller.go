@@ -95,3 +95,12 @@ func (c Caller) Actor(v *fold.View, project proto.UID, claimed string) (string, 
 	actor := cmp.Or(c.FixedActor(v, project), claimed, defaultActor)
 	return actor, proto.CheckCaller("actor", actor)
 }
+
+// CheckMayInvite refuses a token that expires.
+func (c Caller) CheckMayInvite() error {
+	if c.Token.ExpiresAt.IsZero() {
+		return nil
+	}
+	return proto.Errorf(proto.CodeForbidden,
+		"a token that expires cannot invite a spoke, whose access would outlast it")
+}

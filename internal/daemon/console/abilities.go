@@ -20,8 +20,8 @@ type abilities struct {
 	OperateJobs, EditJobs bool
 	Clear, EditIssues     bool
 	// These are for what only the daemon that owns a project does: OperateHub to silence, drain, backfill and release,
-	// WriteHub to tag, and AdminHub to invite and remove.
-	OperateHub, WriteHub, AdminHub bool
+	// WriteHub to tag, and AdminHub to remove, and Invite to make a code for machines.
+	OperateHub, WriteHub, AdminHub, Invite bool
 	// Admin is to retry and discard what is in quarantine.
 	Admin bool
 
@@ -50,6 +50,7 @@ func abilitiesOf(v *fold.View, caller auth.Caller, project proto.Project) abilit
 		OperateHub:  mayOnHub(proto.RoleOperate),
 		WriteHub:    mayOnHub(proto.RoleWrite),
 		AdminHub:    mayOnHub(proto.RoleAdmin),
+		Invite:      mayOnHub(proto.RoleAdmin) && caller.CheckMayInvite() == nil,
 		Admin:       takesWrites && has(proto.RoleAdmin),
 		OnSpoke:     onSpoke,
 		spokeActor:  binding.Terms.Actor,

@@ -98,8 +98,7 @@ func (v *pageRequest) attention() error {
 			p.Elsewhere = append(p.Elsewhere, other)
 		}
 	}
-	isOutdated := v.summary.read(project, p.countJobs)
-	v.Changing = v.Changing || isOutdated
+	v.awaitChecks(v.summary.read(project, p.countJobs))
 	if err := v.Store.View(func(view *fold.View) error {
 		var shown []lazyConcern
 		shown, p.Pager = pageOf(v, "page", slices.Concat(v.Troubles.daemon, p.concerns), concernsPerPage)

@@ -14,7 +14,7 @@ type editorPage struct {
 	UID      proto.UID
 	Name     string
 	Expected string
-	// GoingBack is the number of the earlier version that the form was filled from, if it was.
+	// GoingBack is the time of the earlier version that the form was filled from, if it was.
 	GoingBack  string
 	Definition string
 	Fields     url.Values
@@ -35,7 +35,8 @@ func (v *pageRequest) editor() error {
 			return err
 		}
 		p = editorPage{UID: d.job.UID, Name: d.job.Name, Definition: definitionText(&d.job.Definition)}
-		p.Fields, p.Workflows = v.fieldMapper(view).fieldsOf(&d.job.Definition), liveWorkflows(view, v.Project.UID)
+		p.Fields = v.fieldMapper(view).fieldsOf(&d.job.Definition)
+		p.Workflows, _ = liveWorkflows(view, v.Project.UID)
 		p.Preview = v.previewOf(view, &d)
 		if !uid.IsZero() {
 			p.Expected = d.job.DefinitionEventUID.String()

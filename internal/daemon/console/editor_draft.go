@@ -59,7 +59,9 @@ func (v *pageRequest) postedDraft(view *fold.View) (d draft, err error) {
 	if err := proto.Decode([]byte(v.field("definition")), &d.job.Definition); err != nil {
 		return d, invalid("the JSON cannot be read: %v", err)
 	}
-	d.fieldsChanged, err = v.fieldMapper(view).apply(typedFields{v.r.PostForm, shown}, &d.job.Definition)
+	mapper := v.fieldMapper(view)
+	mapper.savedTrigger = d.current.Definition.Trigger
+	d.fieldsChanged, err = mapper.apply(typedFields{v.r.PostForm, shown}, &d.job.Definition)
 	return d, err
 }
 

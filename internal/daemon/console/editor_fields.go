@@ -11,6 +11,7 @@ import (
 	"github.com/katacron/katacron/cron/schedule"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/jobfile"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -23,6 +24,8 @@ type fieldMapper struct {
 	*Console
 	view    *fold.View
 	project proto.UID
+	// savedTrigger is that of the job as it is stored.
+	savedTrigger proto.Trigger
 }
 
 // These are the values of the field "work" that have a field of their own.
@@ -76,7 +79,7 @@ func (m *fieldMapper) fieldsOf(d *proto.JobDefinition) url.Values {
 		"workflow":  {refOf[proto.WorkflowDefinition](m, d.Action.WorkflowUID)},
 		"recipient": {d.Action.Recipient},
 		"message":   {d.Action.Message},
-		"placement": {string(cmp.Or(d.Runner.Placement, proto.PlaceOne))},
+		"placement": {string(d.Placement())},
 		"target":    {string(d.Runner.Target)},
 		"timeout":   {typedSeconds(timeout)},
 		"retries":   {retries},
@@ -87,15 +90,10 @@ func (m *fieldMapper) fieldsOf(d *proto.JobDefinition) url.Values {
 
 // typedSeconds is the reverse of secondsIn.
 func typedSeconds(seconds int64) string {
-	for _, unit := range []struct {
-		length time.Duration
-		suffix string
-	}{{day, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}} {
-		if size := int64(unit.length / time.Second); seconds != 0 && seconds%size == 0 {
-			return strconv.FormatInt(seconds/size, 10) + unit.suffix
-		}
+	if seconds == 0 {
+		return ""
 	}
-	return ""
+	return textio.FormatPeriod(time.Duration(seconds) * time.Second)
 }
 
 // refOf returns the name of a job or workflow if that leads back to it, and otherwise its ULID.
@@ -171,6 +169,10 @@ func (m *fieldMapper) setTrigger(f typedFields, d *proto.JobDefinition) (err err
 	if kind := proto.TriggerKind(f.line("when")); kind != t.Kind && f.changed("when") {
 		hadDefaultCatchup := d.Catchup == jobfile.DefaultCatchup(d)
 		*t = proto.Trigger{Kind: kind}
+		// Back at the stored kind, the settings that have no field return too.
+		if kind == m.savedTrigger.Kind {
+			*t = m.savedTrigger
+		}
 		if hadDefaultCatchup {
 			d.Catchup = jobfile.DefaultCatchup(d)
 		}

@@ -20,7 +20,9 @@ type draftPreview struct {
 	Words             string
 	Next              []string
 	Paused            bool
-	Changes           []change
+	// AsksOnSave says that saving asks about the backlog. Otherwise resuming does.
+	AsksOnSave bool
+	Changes    []change
 
 	// Fields is what the form's fields should show, and Definition its JSON if a field has changed that.
 	Fields     url.Values
@@ -43,6 +45,7 @@ func (v *pageRequest) previewOf(view *fold.View, d *draft) (out draftPreview) {
 	out.Words, out.Paused, out.Changes = jobInWords(definition), !definition.Enabled, d.changes()
 	if backlog := cron.BacklogOf(view, v.Project.UID, d.job); backlog.Children > 0 {
 		out.Backlog = v.describeBacklog("With this definition, the job", backlog)
+		out.AsksOnSave = definition.MayStartBacklog()
 	}
 	occurrences, zone := cron.StateOf(view, v.Project.UID, d.job).Schedule, v.zone
 	if occurrences == nil {

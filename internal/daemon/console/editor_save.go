@@ -25,10 +25,8 @@ func (v *pageRequest) save() error {
 		ExpectedEventUID: d.job.DefinitionEventUID,
 		UniqueName:       true,
 	}
-	if d.job.Definition.Enabled {
-		if request.DiscardMissed, err = v.chooseBacklog("Save", d.job); err != nil {
-			return err
-		}
+	if request.DiscardMissed, err = v.chooseBacklogOfSave("Save", &d.job, &d.current); err != nil {
+		return err
 	}
 	var out proto.JobResponse
 	if refusal := v.call(http.MethodPut, v.inProject(jobPath(d.job.UID)), request, &out); refusal != nil {

@@ -1,14 +1,11 @@
 package console_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/chromedp/chromedp"
-
-	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
 
 func TestTheFormAndItsJSONFollowEachOther(t *testing.T) {
@@ -145,68 +142,16 @@ func TestADoubleClickSavesOnce(t *testing.T) {
 	s.wantNo(pathOf(job)+"/history", "versions.3")
 }
 
-func nativeJob(parent, cron string) string {
-	const format = `{"version":1,"kind":"job","enabled":true,"trigger":{"kind":"cron","cron":%q},` +
-		`"action":{"kind":"notify","recipient":"ops"},"issue":{"kind":"per-run","title":"Check","parent_uid":%q},` +
-		`"overlap":"allow","catchup":"all"}`
-	return fmt.Sprintf(format, cron, parent)
-}
-
-func TestEveryPathToABacklogStatesItFirst(t *testing.T) {
+func TestTheFormKeepsWhatItHasNoFieldFor(t *testing.T) {
 	s, b := start(t)
-	s.Advance(s.Now().Truncate(time.Hour).Add(61 * time.Minute).Sub(s.Now()))
-	rarely := fmt.Sprintf("0 0 1 %d *", s.Now().AddDate(0, 6, 0).Month())
-	parent := s.Issue("fleet", "Checks")
-	job := s.define("check", nativeJob(parent, rarely))
-	pass := func(hours time.Duration) {
-		s.Advance(hours * time.Hour)
-		b.signIn(s, s.Token)
-	}
-	discard := func(button string, issues int) {
-		t.Helper()
-		b.click(button)
-		b.sees("#dialog[open]", fmt.Sprintf("delivers %d back-dated issues", issues))
-		b.follow("#dialog [value=discard]")
-		b.sees("#notice", "the backlog was discarded")
-		s.Get(pathOf(job)+"/status").Want("backlog.missed", "0").Want("delivering", "true")
-		s.wantNo("projects/fleet/issues/"+parent, "children.0.title")
-	}
-
-	pass(552)
+	after := `"kind":"after","after":{"job_uids":["` + s.job("backup").Text("job.uid") + `"],"outcome":"failure"}`
+	job := s.define("unlock", strings.Replace(definition("", `"command":"true"`), `"kind":"cron","cron":""`, after, 1))
 	b.open(editorOf(job))
-	b.retype("[name=cron]", "0 * * * *")
-	b.sees("#verdict", "552 back-dated issues")
-	discard("#save", 552)
+	b.set("[name=when]", "manual")
+	b.until(`!document.querySelector("[name=definition]").value.includes("outcome")`)
+	b.set("[name=when]", "after")
+	b.until(`document.querySelector("[name=definition]").value.includes("outcome")`)
 
-	hourly := s.Get(pathOf(job)).Text("job.definition_event_uid")
-	s.redefine(job, "colleague", nativeJob(parent, rarely))
-	pass(2)
-	b.open(editorOf(job) + "&version=" + hourly)
-	discard("#save", 2)
-
-	s.delete(job, "colleague")
-	pass(3)
-	b.open(pageOf(job))
-	discard("#restore button", 3)
-
-	s.Do("POST projects/fleet/issues/"+parent+"/actions/close", "")
-	pass(4)
-	b.open("issues/" + parent)
-	discard("#reopen", 4)
-
-	b.open(pageOf(job))
-	b.click("#pausing summary")
-	b.retype("#pause [name=for]", "5h")
-	b.click("#pause button")
-	b.sees("#dialog[open]", "When the pause ends, check delivers 5 back-dated issues")
-	b.follow("#dialog button[name=for]")
-	b.sees("#notice", "until it is resumed")
-	pass(6)
-	b.open(pageOf(job))
-	b.click("#resume button")
-	b.sees("#dialog[open]", "6 back-dated issues")
-	b.follow("#dialog [value=deliver]")
-	daemontest.Eventually(t, "the backlog is delivered", func() bool {
-		return len(s.Get("projects/fleet/issues/"+parent).Each("children", "uid")) == 6
-	})
+	b.set("[name=definition]", definition("0 3 * * *", `"command":"true"`, `"options":{"adapter":"other"}`))
+	b.holds("[name=placement]", "external")
 }

@@ -2,6 +2,7 @@ package console_test
 
 import (
 	"fmt"
+	"net/url"
 	"testing"
 	"time"
 
@@ -52,6 +53,42 @@ func TestAnAlertIsUnderstoodAndDealtWith(t *testing.T) {
 	reader.sees("#facts", "by operator")
 	reader.sees("#said", "Done.")
 	s.wantNo("alerts", "alerts.0.ref")
+}
+
+func TestACommentOutlastsTheDeletionOfItsIssue(t *testing.T) {
+	s, b := start(t)
+	issue := s.Issue("fleet", "Checks")
+	b.open("issues/" + issue)
+	b.sees("#connection", "live")
+	b.retype("#comment textarea", "What I found")
+	s.Do("POST projects/fleet/issues/"+issue+"/actions/delete", "")
+	b.sees("#connection", "stale")
+	b.holds("#comment textarea", "What I found")
+	b.click("#add")
+	b.sees("#dialog[open]", "deleted")
+}
+
+func TestASilenceAllowsForAnAlertThatHasGrown(t *testing.T) {
+	s, b := start(t)
+	for i := range 21 {
+		s.machine(fmt.Sprint("web-", i), "web", "up")
+		s.machine(fmt.Sprint("web-", i), "web", "lost")
+	}
+	s.Advance(2 * time.Minute)
+	b.open("issues/" + url.PathEscape(s.alert("fleet")))
+	b.sees("h1", "21 machines")
+	// The silence and the form are those of the time when the alert had one machine.
+	s.Do("POST alerts/silences", `{"project":"fleet","machine":"web-0","for_seconds":3600}`)
+	b.click("#silencing summary")
+	b.retype("#silence [name=for]", "3h")
+	b.set("#silence [name=covers]", "web-0")
+	b.click("#silence button")
+	b.sees("#dialog[open]", "every machine of this project")
+	s.wantNo("alerts", "silences.1.machine")
+	b.follow("#dialog [name=confirmed]")
+	b.sees("#notice", "Messages about every machine of this project are held back")
+	b.follow("#unsilence button")
+	s.wantNo("alerts", "silences.0.machine")
 }
 
 func TestAnIssueLinksToItsParentAndChildren(t *testing.T) {

@@ -90,10 +90,12 @@ func (v *pageRequest) lastCheckOf(job proto.UID) (known *entry, err error) {
 		err = v.summary.refreshSome(v.Project.UID, []proto.UID{job})
 	}
 	now := v.Store.Now()
+	var isOutdated bool
 	v.summary.read(v.Project.UID, func(p *projectJobs) {
-		_, isOutdated := p.outdated[job]
-		known, v.Changing = p.stateOf(job, now), v.Changing || isOutdated
+		_, isOutdated = p.outdated[job]
+		known = p.stateOf(job, now)
 	})
+	v.awaitChecks(isOutdated)
 	return known, err
 }
 

@@ -1,8 +1,10 @@
 package console
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/katacron/katacron/cron"
@@ -19,19 +21,24 @@ func (v *pageRequest) namedJob() (job proto.Job, err error) {
 	if err != nil {
 		return job, err
 	}
-	return job, v.Store.View(func(view *fold.View) (err error) {
+	err = v.Store.View(func(view *fold.View) (err error) {
 		job, err = cron.Get[proto.JobDefinition](view, v.Project.UID, uid)
 		return err
 	})
+	return job, err
 }
 
 // doneWithJob leads to a job's page, with a notice that stays for as long as the job is at this version.
 func (v *pageRequest) doneWithJob(job *proto.Job, text string) error {
+	return v.done(jobLink(job.UID), text, v.isStillAt(job))
+}
+
+func (v *pageRequest) isStillAt(job *proto.Job) condition {
 	project, uid, version := v.Project.UID, job.UID, job.DefinitionEventUID
-	return v.done(jobLink(uid), text, func(view *fold.View) bool {
+	return func(view *fold.View) bool {
 		now, _ := fold.Definition[proto.JobDefinition](view, project, uid)
 		return now.DefinitionEventUID == version
-	})
+	}
 }
 
 // lastChangeOf says who made a job's present version and what that did, as in "ops changed it just now (paused)".
@@ -101,12 +108,10 @@ func (v *pageRequest) sendTrigger(job *proto.Job, request proto.TriggerRequest) 
 		return v.explainRefusal(err, job)
 	}
 	project, uid, key := v.Project.UID, job.UID, proto.ManualKeyPrefix+out.Signal.ID
-	text := "Triggered. Its run appears below once a runner takes it."
-	if out.Signal.Suspended {
-		text = "The job is paused, so this trigger does not run."
-	}
+	isUnchanged := v.isStillAt(job)
+	text := cmp.Or(strings.Replace(out.Detail, "Trigger "+out.Signal.ID, "The trigger", 1), "Triggered.")
 	return v.done(jobLink(uid), text, func(view *fold.View) bool {
-		return out.Signal.Suspended || !view.Handled(project, uid, key)
+		return isUnchanged(view) && (out.Signal.Suspended || !view.Handled(project, uid, key))
 	})
 }
 
@@ -119,7 +124,7 @@ func (v *pageRequest) pause() error {
 	if err != nil {
 		return err
 	}
-	if err := v.confirmTimedPause(&job, seconds); err != nil {
+	if seconds, err = v.choosePauseLength(&job, seconds); err != nil {
 		return err
 	}
 	var out proto.JobResponse
@@ -190,10 +195,8 @@ func (v *pageRequest) restoreJob() error {
 		return v.alreadyDone(&job, "restored")
 	}
 	request := proto.LifecycleRequest{Actor: v.Actor, ExpectedEventUID: job.DefinitionEventUID, UniqueName: true}
-	if job.Definition.Enabled {
-		if request.DiscardMissed, err = v.chooseBacklog("Restore", job); err != nil {
-			return err
-		}
+	if request.DiscardMissed, err = v.chooseBacklogOfSave("Restore", &job, new(proto.Job)); err != nil {
+		return err
 	}
 	var out proto.JobResponse
 	if err := v.post(jobPath(job.UID)+"/restore", request, &out); err != nil {

@@ -70,13 +70,17 @@ func (row *jobRow) addStrip(v *fold.View, project proto.UID) {
 	row.Tally = joinWithAnd(parts)
 }
 
-func liveWorkflows(v *fold.View, project proto.UID) (all []link) {
-	for workflow := range atMost(maxWorkflows, fold.Definitions[proto.WorkflowDefinition](v, project)) {
-		if !workflow.Deleted() {
-			all = append(all, link{workflow.Name, workflowLink(workflow.UID)})
+func liveWorkflows(v *fold.View, project proto.UID) (first []link, hasMore bool) {
+	for workflow := range fold.Definitions[proto.WorkflowDefinition](v, project) {
+		switch {
+		case workflow.Deleted():
+		case len(first) == maxWorkflows:
+			return first, true
+		default:
+			first = append(first, link{workflow.Name, workflowLink(workflow.UID)})
 		}
 	}
-	return all
+	return first, false
 }
 
 func (v *pageRequest) jobs() error {
@@ -85,16 +89,17 @@ func (v *pageRequest) jobs() error {
 		return err
 	}
 	p := struct {
-		Selection selection
-		Rows      []jobRow
-		Workflows []link
+		Selection        selection
+		Rows             []jobRow
+		Workflows        []link
+		HasMoreWorkflows bool
 	}{Selection: found}
 	if err := v.Store.View(func(view *fold.View) error {
 		p.Rows = v.jobRows(view, &found)
 		for i := range p.Rows {
 			p.Rows[i].addStrip(view, v.Project.UID)
 		}
-		p.Workflows = liveWorkflows(view, v.Project.UID)
+		p.Workflows, p.HasMoreWorkflows = liveWorkflows(view, v.Project.UID)
 		return nil
 	}); err != nil {
 		return err

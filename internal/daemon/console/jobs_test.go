@@ -79,6 +79,32 @@ func TestANoticeGoesWhenItIsNoLongerTrue(t *testing.T) {
 	b.sees("#dialog[open]", "colleague deleted it")
 }
 
+func TestATriggersNoticeSaysWhatBecomesOfIt(t *testing.T) {
+	s, b := start(t)
+	job := s.define("aimed", definition("0 3 * * *", `"command":"true"`, `"runner":{"target":"role=db"}`))
+	b.open(pageOf(job))
+	b.follow("#trigger button")
+	b.sees("#notice", "The trigger waits until a machine matches role=db")
+
+	b.freeze()
+	s.Do("POST "+pathOf(job)+"/pause", "")
+	b.follow("#trigger button")
+	b.sees("#notice", "is ignored, since the job is paused")
+	s.Do("POST "+pathOf(job)+"/resume", "")
+	b.lacks("#notice")
+}
+
+func TestARunThatIsReportedLateHidesNoOtherFromTheTimeline(t *testing.T) {
+	s, b := start(t)
+	job := s.job("backup")
+	for _, hoursAgo := range []time.Duration{3, 2, 1, 25} {
+		report(s.Caller, job, "db-1", "failed", "", s.Now().Add(-hoursAgo*time.Hour), time.Second)
+		s.Advance(time.Second)
+	}
+	b.open("timeline")
+	b.until(`document.querySelectorAll("a > rect.failed").length === 3`)
+}
+
 func TestARunnerIsSuggestedOnlyWhereOneWouldHelp(t *testing.T) {
 	s, b := start(t)
 	paused := s.job("paused")

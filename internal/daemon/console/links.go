@@ -87,8 +87,8 @@ type linker struct {
 	found map[string]string
 }
 
-// expect has an alert's names linked, even those that could be ordinary words or that no machine's record has.
-func (l *linker) expect(a *proto.Alert) {
+// addAlertNames has an alert's names linked, even those that could be ordinary words or that no machine's record has.
+func (l *linker) addAlertNames(a *proto.Alert) {
 	base := l.baseOf(l.project.UID)
 	for _, name := range a.Machines[:min(len(a.Machines), maxAlertLinks)] {
 		l.found[name] = base + machineLink(name)

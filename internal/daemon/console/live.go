@@ -59,6 +59,12 @@ func (v *pageRequest) redrawInterval(project proto.UID) time.Duration {
 	return min(max(minRedrawInterval, time.Duration(machines)*redrawIntervalPerMachine), maxRedrawInterval)
 }
 
+// awaitChecks has a page drawn again in a second, if it shows a state that is about to be checked again. In a large
+// fleet some always is, and the page waits for its stream.
+func (v *pageRequest) awaitChecks(isOutdated bool) {
+	v.Changing = v.Changing || isOutdated && v.redrawInterval(v.Project.UID) == minRedrawInterval
+}
+
 func (v *pageRequest) wait(changed <-chan struct{}, most time.Duration) bool {
 	select {
 	case <-changed:

@@ -40,7 +40,7 @@ func (v *pageRequest) newMachineRow(view *fold.View, m *fold.MachineRecord, most
 	project := v.Project.UID
 	row := machineRow{ListedMachine: v.Health.Listed(view, project, m)}
 	for _, key := range slices.Sorted(maps.Keys(m.Tags)) {
-		if key != "name" {
+		if key != proto.TagName {
 			row.Labels = append(row.Labels, key+"="+m.Tags[key])
 		}
 	}

@@ -67,6 +67,11 @@ func TestAnInviteGivesTheCommandToPaste(t *testing.T) {
 	b.confirm("#invites button")
 	b.lacks("#invites")
 	s.Get("projects/fleet/machine-codes").Want("codes.0.state", "revoked")
+
+	b.signIn(s, s.Do("POST tokens", `{"actor":"guest","role":"admin","expires_in_seconds":3600}`).Text("plaintext"))
+	b.open("machines")
+	b.sees("#mdb-7")
+	b.lacks("#inviting")
 }
 
 func TestQuarantineShowsTheEventAndIsEmptied(t *testing.T) {

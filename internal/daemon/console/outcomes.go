@@ -14,6 +14,8 @@ type outcome struct {
 	At     time.Time
 	// UID is that of the run, or of the issue that was delivered.
 	UID proto.UID
+	// ListedAt is what a job's outcomes are ordered by. It is later than At for a run that was reported late.
+	ListedAt time.Time
 }
 
 const delivered = "delivered"
@@ -36,7 +38,7 @@ func outcomesOf(v *fold.View, project proto.UID, job *proto.Job) iter.Seq[outcom
 	return func(yield func(outcome) bool) {
 		if !job.Definition.Native() {
 			for run := range v.Runs(project, fold.RunQuery{Job: job.UID}) {
-				if !yield(outcome{string(run.Status), startOf(&run), run.UID}) {
+				if !yield(outcome{string(run.Status), startOf(&run), run.UID, run.CreatedAt}) {
 					return
 				}
 			}
@@ -46,7 +48,7 @@ func outcomesOf(v *fold.View, project proto.UID, job *proto.Job) iter.Seq[outcom
 		for child := range v.Issues(project, children) {
 			var o outcome
 			if occurrence, ok := v.OccurrenceOf(project, child); ok && occurrence.JobUID == job.UID {
-				o = outcome{delivered, occurrence.ScheduledAt, child}
+				o = outcome{delivered, occurrence.ScheduledAt, child, occurrence.ScheduledAt}
 			}
 			if !yield(o) {
 				return

@@ -34,10 +34,11 @@ func (v *pageRequest) namedRun() (run proto.Run, err error) {
 	if err != nil {
 		return run, err
 	}
-	return run, v.Store.View(func(view *fold.View) (err error) {
+	err = v.Store.View(func(view *fold.View) (err error) {
 		run, err = findRun(view, v.Project.UID, uid)
 		return err
 	})
+	return run, err
 }
 
 type stepRow struct{ Key, State, Outcome, Work string }
@@ -242,7 +243,7 @@ func (v *pageRequest) runAgain() error {
 		if m == nil {
 			return proto.Errorf(proto.CodeNotFound, "%s is not one of this project's machines", run.Machine().Name())
 		}
-		request.Target = proto.Target("name=" + m.Tags["name"])
+		request.Target = proto.Target(proto.TagName + "=" + m.Tags[proto.TagName])
 		return nil
 	}); err != nil {
 		return err

@@ -126,7 +126,7 @@ func (v *pageRequest) selectJobs(page string, size int) (selection, error) {
 			}
 		}
 	})
-	v.Changing = v.Changing || isOutdated
+	v.awaitChecks(isOutdated)
 	return s, err
 }
 

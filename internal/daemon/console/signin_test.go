@@ -30,7 +30,7 @@ func TestATeammatePastesATokenAndStaysSignedInThroughARestart(t *testing.T) {
 	s.Start()
 	b.visit(byName() + page)
 	b.follow("#trigger button")
-	b.sees("#notice", "Triggered")
+	b.sees("#notice", "The trigger waits for a runner")
 }
 
 func freeAddress(t *testing.T) string {

@@ -21,7 +21,7 @@ const (
 	// To explain a trouble may take a look at the state of every machine.
 	machinesLookedAtPerUnit = 20
 	// The state of a job that has changed is still shown for this long, while it waits to be checked.
-	longestTrust = 30 * time.Second
+	maxOutdatedAge = 30 * time.Second
 )
 
 // summary holds an entry for every job, so that no page has to read them all.
@@ -45,11 +45,11 @@ type summary struct {
 type projectJobs struct {
 	entries map[proto.UID]*entry
 	// outdated holds the jobs that must be checked, which may have no entry yet.
-	outdated map[proto.UID]outdating
+	outdated map[proto.UID]outdatedMark
 }
 
-// outdating says since when a job's entry has been outdated, and in which round it last changed.
-type outdating struct {
+// outdatedMark says since when a job's entry has been outdated, and in which round it last changed.
+type outdatedMark struct {
 	since time.Time
 	round int64
 }
@@ -62,7 +62,7 @@ func newSummary(store *fold.Store, rule health.Rule) *summary {
 func (p *projectJobs) stateOf(job proto.UID, now time.Time) *entry {
 	e := p.entries[job]
 	old, isOutdated := p.outdated[job]
-	if e == nil || e.State == "" || isOutdated && now.Sub(old.since) > longestTrust {
+	if e == nil || e.State == "" || isOutdated && now.Sub(old.since) > maxOutdatedAge {
 		return nil
 	}
 	return e
@@ -100,7 +100,7 @@ func (s *summary) takeInChanges(project proto.UID) error {
 	}
 	changed, p := s.changes.take(project), s.projects[project]
 	if p == nil {
-		p, changed.all = &projectJobs{entries: map[proto.UID]*entry{}, outdated: map[proto.UID]outdating{}}, true
+		p, changed.all = &projectJobs{entries: map[proto.UID]*entry{}, outdated: map[proto.UID]outdatedMark{}}, true
 	}
 	s.round++
 	delete(s.projects, project) // if the changes are lost halfway, nothing of the project may be kept
@@ -116,7 +116,7 @@ func (p *projectJobs) markOutdated(v *fold.View, project proto.UID, changed chan
 		if old, was := p.outdated[job]; was {
 			since = old.since
 		}
-		p.outdated[job] = outdating{since, round}
+		p.outdated[job] = outdatedMark{since, round}
 	}
 	if changed.all {
 		for job := range v.JobsByName(project, false) {
@@ -220,7 +220,7 @@ func (p *projectJobs) keep(e *entry) {
 	if last.round <= e.round {
 		delete(p.outdated, e.UID)
 	} else {
-		p.outdated[e.UID] = outdating{e.checkedAt, last.round}
+		p.outdated[e.UID] = outdatedMark{e.checkedAt, last.round}
 	}
 }
 

@@ -85,7 +85,7 @@ func (l *lane) fill(v *fold.View, project proto.UID, start time.Time, most int) 
 	var marks [slots]mark
 	reached := slotOf(v.Now())
 	for o := range outcomesOf(v, project, &l.Job) {
-		if o.Status != "" && o.At.Before(start) {
+		if o.Status != "" && o.ListedAt.Before(start) {
 			break
 		}
 		if read == most {
@@ -93,10 +93,10 @@ func (l *lane) fill(v *fold.View, project proto.UID, start time.Time, most int) 
 			break
 		}
 		read++
-		if o.Status == "" || slotOf(o.At) == slots {
+		if o.Status == "" || o.At.Before(start) || slotOf(o.At) == slots {
 			continue
 		}
-		reached = min(reached, slotOf(o.At))
+		reached = min(reached, slotOf(o.ListedAt))
 		m := &marks[slotOf(o.At)]
 		m.Count++
 		if m.Count == 1 || slices.Index(bySeverity, o.Status) < slices.Index(bySeverity, m.Status) {

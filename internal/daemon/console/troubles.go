@@ -24,6 +24,8 @@ const (
 	maxAbsentListed = 5
 	// A project has few alerts about several jobs or machines. No more than this many are read to learn which.
 	maxSharedAlertsRead = 100
+	// allNames stands for every job or machine, where an alert is about more than it names.
+	allNames = ""
 )
 
 // concern is one thing that needs attention.
@@ -141,11 +143,11 @@ type troubleFinder struct {
 	// troubledJobs is read from the summary before the view is opened.
 	troubledJobs []*entry
 
-	// These are what the alerts have told of. The name "" stands for all.
-	hasOwnAlert          bool
-	toldCauses           map[proto.AlertCause]bool
-	toldJobs             map[proto.UID]bool
-	toldNames, toldHosts map[string]bool
+	// These are what the alerts have told of.
+	hasOwnAlert                bool
+	toldCauses                 map[proto.AlertCause]bool
+	toldJobs                   map[proto.UID]bool
+	toldJobNames, toldMachines map[string]bool
 }
 
 func (v *pageRequest) newTroubleFinder(project proto.Project, own []alert.OwnTrouble) troubleFinder {
@@ -192,7 +194,7 @@ func (f *troubleFinder) find(syncFailure string) {
 // addAlerts puts first those that are about several jobs or about machines, since they may explain the others.
 func (f *troubleFinder) addAlerts() {
 	f.toldCauses, f.toldJobs = map[proto.AlertCause]bool{}, map[proto.UID]bool{}
-	f.toldNames, f.toldHosts = map[string]bool{}, map[string]bool{}
+	f.toldJobNames, f.toldMachines = map[string]bool{}, map[string]bool{}
 	var shared, ofJobs []proto.UID
 	for issue, subject := range f.view.OpenAlertSubjects(f.UID) {
 		if subject == f.UID {
@@ -205,13 +207,13 @@ func (f *troubleFinder) addAlerts() {
 		for _, name := range names {
 			told[name] = true
 		}
-		told[""] = told[""] || len(names) < count
+		told[allNames] = told[allNames] || len(names) < count
 	}
 	for _, issue := range shared[:min(len(shared), maxSharedAlertsRead)] {
 		shown := alert.Show(f.view, f.Project, issue, fold.AlertID{}, nil)
 		f.toldCauses[shown.Cause] = true
-		tell(f.toldNames, shown.Jobs, shown.JobCount)
-		tell(f.toldHosts, shown.Machines, shown.MachineCount)
+		tell(f.toldJobNames, shown.Jobs, shown.JobCount)
+		tell(f.toldMachines, shown.Machines, shown.MachineCount)
 	}
 	slices.SortFunc(ofJobs, func(a, b proto.UID) int { return b.Compare(a) })
 	for _, issue := range slices.Concat(shared, ofJobs) {
@@ -223,7 +225,7 @@ func alertConcern(l *linker, issue proto.UID) concern {
 	id, _ := l.view.AlertOf(l.project.UID, issue)
 	shown := alert.Show(l.view, l.project, issue, id, l.view.Silences())
 	c := concern{Kind: string(shown.Cause), Title: shown.Title, Link: issueLink(issue), Since: shown.Since}
-	l.expect(&shown)
+	l.addAlertNames(&shown)
 	c.Detail, c.SilencedUntil = l.prose(shown.Detail), shown.SilencedUntil
 	return c
 }
@@ -236,7 +238,7 @@ func compareStates(a, b proto.HealthState) int {
 
 func (f *troubleFinder) addJobs() {
 	jobs := slices.DeleteFunc(f.troubledJobs, func(e *entry) bool {
-		return f.toldJobs[e.UID] || f.toldNames[e.Name] || f.toldNames[""]
+		return f.toldJobs[e.UID] || f.toldJobNames[e.Name] || f.toldJobNames[allNames]
 	})
 	slices.SortFunc(jobs, func(a, b *entry) int {
 		return cmp.Or(compareStates(a.State, b.State), strings.Compare(a.Name, b.Name), a.UID.Compare(b.UID))
@@ -250,7 +252,7 @@ func (f *troubleFinder) addJobs() {
 
 // addMachines tells of the spokes that are away and should not be, and of the machines that must have a runner.
 func (f *troubleFinder) addMachines() {
-	if f.toldHosts[""] {
+	if f.toldMachines[allNames] {
 		return
 	}
 	v, machines := f.view, f.view.Machines(f.UID)
@@ -265,13 +267,13 @@ func (f *troubleFinder) addMachines() {
 		if m := health.EnrolledMachine(machines, spoke.Actor); m != nil {
 			name, page = m.Name, machineLink(m.Name)
 		}
-		if mayBeAway, _ := health.MayBeAway(v, f.UID, &spoke); !mayBeAway && !f.toldHosts[name] {
+		if mayBeAway, _ := health.MayBeAway(v, f.UID, &spoke); !mayBeAway && !f.toldMachines[name] {
 			const detail = "It may hold runs that have not arrived."
 			offline = append(offline, plainConcern("offline", name+" is offline", detail, page, spoke.LastSeen))
 		}
 	}
 	for _, m := range machines.All() {
-		if health.LacksRunner(m) && !m.Settings.IsDraining(v.Now()) && !isOffline[m.Actor] && !f.toldHosts[m.Name] {
+		if health.LacksRunner(m) && !m.Settings.IsDraining(v.Now()) && !isOffline[m.Actor] && !f.toldMachines[m.Name] {
 			runnerless = append(runnerless, func(l *linker) concern {
 				title, detail, since := m.Name+" has no runner", health.DescribeRunner(m), dispatch.RunnerGoneSince(m)
 				return plainConcern(string(proto.MachineNoRunner), title, detail, machineLink(m.Name), since)(l)

@@ -7,7 +7,8 @@ import { inSession, signInWithToken } from "./session.js";
 // origin is the page's form that was sent last. A dialog's form sends its fields again.
 let origin;
 
-export const hasUnsentText = () => Boolean($("form[data-guard][data-edited]"));
+// unsentForm returns the form with text that would be lost with the page, if there is one.
+export const unsentForm = () => $("form[data-guard][data-edited]");
 
 function showAnswer(answer) {
   const dialog = $("#dialog");
@@ -46,7 +47,7 @@ async function send(action, body) {
     delete origin?.dataset.edited;
     if (action.endsWith("/signout")) localStorage.removeItem("session");
     location.assign(response.url);
-    return !hasUnsentText();
+    return !unsentForm();
   }
   const answer = parse(text).querySelector("#answer");
   if (response.status === 401) {
@@ -91,6 +92,6 @@ export function sendFormsInPlace() {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.closest("[data-guard]")?.requestSubmit();
   });
   addEventListener("beforeunload", (event) => {
-    if (hasUnsentText()) event.preventDefault();
+    if (unsentForm()) event.preventDefault();
   });
 }

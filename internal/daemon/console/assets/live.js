@@ -1,5 +1,5 @@
 import { $, morph, parse } from "./dom.js";
-import { hasUnsentText } from "./forms.js";
+import { unsentForm } from "./forms.js";
 import { inSession } from "./session.js";
 
 const changingEvery = 1000;
@@ -20,10 +20,12 @@ export function follow(streamAddress, pageAddress) {
     // The page is another one now, or is somebody else's. What the user is in the middle of must not be lost for that.
     if (response.status === 401 || response.redirected || page.body.dataset.session !== document.body.dataset.session) {
       const isReplaced = response.status === 401 || page.body.dataset.session;
-      if (isReplaced && !hasUnsentText() && !$("#dialog").open) location.replace(inSession(location.href));
+      if (isReplaced && !unsentForm() && !$("#dialog").open) location.replace(inSession(location.href));
       say("stale", response.status === 401 ? "signed out" : "stale");
       return;
     }
+    // So it is if the form has gone from the page, as when its issue has been deleted.
+    if (unsentForm() && !page.getElementById(unsentForm().getAttribute("id"))) return say("stale");
     morph($("#projects"), page.querySelector("#projects"));
     morph($("main"), page.querySelector("main"));
     document.title = page.title;

@@ -35,6 +35,7 @@ async function readPiece(source, offset) {
   document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
   try {
     const response = await fetch(inSession(source + "?offset=" + (offset ?? "")), { signal: hidden.signal });
+    if (response.status === 401) return { error: { code: "auth_required", message: "your sign-in has ended" } };
     return await response.json();
   } catch {
     return { error: { code: "unavailable", message: "the daemon did not answer" } };
