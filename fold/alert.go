@@ -66,6 +66,17 @@ func (v *View) AlertOf(project, issue proto.UID) (AlertID, bool) {
 	return parseAlertKey(v.CreatedAs(project, issue).IdempotencyKey)
 }
 
+// IssuesOfAlert returns the issues that have been made for an alert, whether they are open or not.
+func (v *View) IssuesOfAlert(project proto.UID, id AlertID) (issues []proto.UID) {
+	for generation := 0; ; generation++ {
+		made := v.CreatedWithKey(project, id.Key(generation))
+		if len(made) == 0 {
+			return issues
+		}
+		issues = append(issues, made...)
+	}
+}
+
 // OpenAlerts yields the issue and the ID of each open alert about a subject or, if that is zero, in the project.
 func (v *View) OpenAlerts(project, subject proto.UID) iter.Seq2[proto.UID, AlertID] {
 	return func(yield func(proto.UID, AlertID) bool) {

@@ -2,6 +2,7 @@ package fold
 
 import (
 	"bytes"
+	"cmp"
 	"hash/crc32"
 	"iter"
 	"slices"
@@ -34,14 +35,14 @@ func shortHash[T ~string | ~[]byte](text T) []byte {
 }
 
 // An entry's value is a row of short hashes, at these places. A run has the first two, and any other event all but
-// the label.
+// the label. Its subject is its job or, without one, its issue.
 const (
 	shortHashSize = 3
 
-	actorHashAt = 0
-	labelHashAt = shortHashSize
-	jobHashAt   = shortHashSize
-	topicHashAt = 2 * shortHashSize
+	actorHashAt   = 0
+	labelHashAt   = shortHashSize
+	subjectHashAt = shortHashSize
+	topicHashAt   = 2 * shortHashSize
 )
 
 func runListValue(run *proto.RunDocument) []byte {
@@ -58,15 +59,19 @@ func datedKey(project proto.UID, e *decodedEvent) []byte {
 }
 
 func datedValue(e *decodedEvent) []byte {
-	job := jobOf(e.payload)
-	return slices.Concat(shortHash(e.Actor), shortHash(job[:]), shortHash(TopicOf(e.Type)))
+	subject := subjectOf(e)
+	return slices.Concat(shortHash(e.Actor), shortHash(subject[:]), shortHash(TopicOf(e.Type)))
 }
+
+func subjectOf(e *decodedEvent) proto.UID { return cmp.Or(jobOf(e.payload), e.IssueUID) }
 
 // EventQuery selects events. A field that is zero selects all.
 type EventQuery struct {
-	Job   proto.UID
-	Actor string
-	Topic Topic
+	Job proto.UID
+	// JobIssues are issues whose events count as the job's.
+	JobIssues []proto.UID
+	Actor     string
+	Topic     Topic
 	// Label narrows the query to the runs that were reported under it.
 	Label string
 	// Since is the first instant that counts, and Until the first that does not.
@@ -94,18 +99,19 @@ type listScan struct {
 	stoppedAt []byte
 }
 
-// wantedHashes holds the short hashes that an entry's value must have, by their places.
-type wantedHashes [topicHashAt/shortHashSize + 1][]byte
+// wantedHashes holds, for each place in an entry's value, the short hashes of which it must have one.
+type wantedHashes [topicHashAt/shortHashSize + 1][][]byte
 
 func (w *wantedHashes) add(at int, text string) {
 	if text != "" {
-		w[at/shortHashSize] = shortHash(text)
+		w[at/shortHashSize] = append(w[at/shortHashSize], shortHash(text))
 	}
 }
 
 func (w *wantedHashes) fit(value []byte) bool {
-	for i, hash := range w {
-		if hash != nil && !bytes.HasPrefix(value[min(i*shortHashSize, len(value)):], hash) {
+	for i, hashes := range w {
+		isThere := func(hash []byte) bool { return bytes.HasPrefix(value[min(i*shortHashSize, len(value)):], hash) }
+		if hashes != nil && !slices.ContainsFunc(hashes, isThere) {
 			return false
 		}
 	}
@@ -166,7 +172,9 @@ func (v *View) scanOtherEvents(project proto.UID, q *EventQuery) listScan {
 	wanted.add(actorHashAt, q.Actor)
 	wanted.add(topicHashAt, string(q.Topic))
 	if !q.Job.IsZero() {
-		wanted.add(jobHashAt, string(q.Job[:]))
+		for _, subject := range append([]proto.UID{q.Job}, q.JobIssues...) {
+			wanted.add(subjectHashAt, string(subject[:]))
+		}
 	}
 	list := dated.of(project, "")
 	return q.scan(v.tx.Descend(audiencesTable, list[:], q.upperBound()), &wanted)
@@ -209,7 +217,7 @@ func (v *View) listedRecord(project proto.UID, key []byte) eventlog.Record {
 
 func (q *EventQuery) selects(e *decodedEvent) bool {
 	run, isRun := e.payload.(*proto.RunDocument)
-	return (q.Job.IsZero() || q.Job == jobOf(e.payload)) &&
+	return (q.Job.IsZero() || q.Job == subjectOf(e) || slices.Contains(q.JobIssues, subjectOf(e))) &&
 		(q.Actor == "" || q.Actor == e.Actor) &&
 		(q.Topic == "" || q.Topic == TopicOf(e.Type)) &&
 		(q.Label == "" || isRun && q.Label == run.ExecutorLabel)

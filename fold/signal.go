@@ -17,6 +17,15 @@ func (v *View) Signal(project, uid proto.UID) (proto.Signal, bool) {
 	return eventAt[proto.Signal](v, row.Seq).Payload, true
 }
 
+// SignalActor returns who gave a signal, or "" if there is none.
+func (v *View) SignalActor(project, uid proto.UID) string {
+	row, ok := v.documentRow(project, signalKind, uid)
+	if !ok {
+		return ""
+	}
+	return v.Envelope(v.record(row.Seq)).Actor
+}
+
 func (v *View) signalKeys(project proto.UID, s *proto.Signal) (keys [][]byte) {
 	job, created := s.JobUID[:], timeKey(s.CreatedAt)
 	if s.IsTrigger() {

@@ -77,7 +77,7 @@ var (
 )
 
 // foldVersion changes whenever the same events would give other projections.
-var foldVersion = []byte("11")
+var foldVersion = []byte("12")
 
 // Open prepares a log for use, rebuilding its projections if another version
 // of the fold made them. The caller still owns the log and closes it.

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -74,4 +75,27 @@ func WasNotTaken(err error) bool {
 	}
 	_ = json.Unmarshal(AsError(err).Data, &data) // most errors have no data
 	return data.NotTaken
+}
+
+// Margin says in a sentence how many members the hub can still lose.
+func (s ClusterStatus) Margin() string {
+	var voters, healthy int
+	for _, m := range s.Members {
+		if m.Voter {
+			voters++
+		}
+		if m.Voter && (m.Healthy || m.Leader) {
+			healthy++
+		}
+	}
+	switch spare := healthy - (voters/2 + 1); {
+	case s.Problem != "":
+		return "This member serves nothing, since " + s.Problem + "."
+	case spare == 1:
+		return "The hub survives the loss of 1 member."
+	case spare > 1:
+		return fmt.Sprintf("The hub survives the loss of %d members.", spare)
+	default:
+		return "The hub would not survive the loss of a member; that takes three healthy ones."
+	}
 }

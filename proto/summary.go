@@ -3,6 +3,7 @@ package proto
 import (
 	"fmt"
 	"strings"
+	"unicode"
 )
 
 // This file holds the form of a runner's summary, for those who write it and those who read it. Its first lines say
@@ -56,7 +57,11 @@ func (s Summary) Headline() string {
 		return decisiveLine(reason)
 	}
 	reason, rest, _ := strings.Cut(reason, "\n")
-	return strings.TrimSuffix(shortLine(reason)+", "+decisiveLine(rest), ", ")
+	rest = decisiveLine(rest)
+	if strings.IndexFunc(rest, unicode.IsUpper) == 0 {
+		return shortLine(reason) + ". " + rest
+	}
+	return strings.TrimSuffix(shortLine(reason)+", "+rest, ", ")
 }
 
 func decisiveLine(outcome string) string {

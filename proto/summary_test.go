@@ -15,6 +15,7 @@ func TestASummaryIsReadWithoutTheRunsOutput(t *testing.T) {
 	}{
 		{message: "exit status 2", headline: "exit status 2"},
 		{message: "reason: timeout\nsignal: killed", headline: "timeout, signal: killed"},
+		{message: "reason: released\nIts lock was freed.", headline: "released. Its lock was freed."},
 		{message: "exit status 1\n" + proto.AttemptsLine(2, 3), headline: "exit status 1", attempts: "2 of 3"},
 		{
 			message:  proto.StepLine("fetch", "succeeded") + "\n" + proto.StepLine("load", "failed (exit status 4)"),

@@ -10,6 +10,7 @@ import (
 	"github.com/katacron/katacron/internal/alert/health"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/internal/instant"
+	"github.com/katacron/katacron/internal/textio"
 	"github.com/katacron/katacron/proto"
 )
 
@@ -101,7 +102,8 @@ func (g *grouping) addSkew(spoke *dispatch.Presence) bool {
 		machine: spoke.Name,
 		actor:   spoke.Actor,
 		detail: fmt.Sprintf("The clock of the %s differs from the hub's by %s. Jobs placed on each go by "+
-			"that clock, and all others by the hub's.", g.call(spoke), spoke.ClockSkew.Abs().Round(time.Minute)),
+			"that clock, and all others by the hub's.",
+			g.call(spoke), textio.FormatPeriod(spoke.ClockSkew.Abs().Round(time.Minute))),
 		since:     since,
 		raiseAt:   since.Add(spokePatience),
 		renewedAt: g.dayAgo(),

@@ -144,8 +144,16 @@ func (g *grouping) describe(r *Record, f family, troubles []trouble) (body strin
 	if len(troubles) > maxDetailed {
 		lines = append(lines, fmt.Sprintf("- and %d more, which `kata alerts --json` lists", len(troubles)-maxDetailed))
 	}
-	lines = append(lines, "", "To go on: `"+r.Command+"`", "", "This issue closes by itself when the trouble is over.")
-	return strings.Join(lines, "\n")
+	const ending = "`\n\nThis issue closes by itself when the trouble is over."
+	return strings.Join(lines, "\n") + adviceStart + r.Command + ending
+}
+
+const adviceStart = "\n\nTo go on: `"
+
+// WithoutAdvice returns the part of an alert's body that says what is wrong.
+func WithoutAdvice(body string) string {
+	what, _, _ := strings.Cut(body, adviceStart)
+	return what
 }
 
 func (r *Record) shorten() {

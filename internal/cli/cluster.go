@@ -124,32 +124,7 @@ func drawCluster(p page, status proto.ClusterStatus) {
 		return []any{m.Name, role, m.URL, fmt.Sprint(m.Lag), m.Version, cmp.Or(m.Problem, "ok")}
 	})
 	if len(status.Members) > 0 {
-		p.line("%s", describeMargin(status))
-	}
-}
-
-// spareVoters returns how many more healthy voters a cluster has than its majority needs.
-func spareVoters(status proto.ClusterStatus) int {
-	var voters, healthy int
-	for _, m := range status.Members {
-		if m.Voter {
-			voters++
-		}
-		if m.Voter && (m.Healthy || m.Leader) {
-			healthy++
-		}
-	}
-	return healthy - (voters/2 + 1)
-}
-
-func describeMargin(status proto.ClusterStatus) string {
-	switch spare := spareVoters(status); {
-	case status.Problem != "":
-		return "This member serves nothing, since " + status.Problem + "."
-	case spare > 0:
-		return fmt.Sprintf("The hub survives the loss of %s.", count(spare, "member"))
-	default:
-		return "The hub would not survive the loss of a member; that takes three healthy ones."
+		p.line("%s", status.Margin())
 	}
 }
 

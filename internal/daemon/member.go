@@ -13,6 +13,7 @@ import (
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon/api"
 	"github.com/katacron/katacron/internal/daemon/cluster"
+	"github.com/katacron/katacron/internal/daemon/console"
 	"github.com/katacron/katacron/internal/daemon/home"
 	"github.com/katacron/katacron/internal/daemon/metrics"
 	"github.com/katacron/katacron/proto"
@@ -131,15 +132,19 @@ func (p *process) lead(ctx context.Context, term *cluster.Term) error {
 
 func (p *process) serveAsMember(m *cluster.Member, w http.ResponseWriter, r *http.Request) {
 	needsNoLeader := (r.URL.Path == api.ClusterPath || r.URL.Path == api.JoinClusterPath) && m.IsOwner(r)
+	var err error
 	switch {
 	case r.URL.Path == api.HealthPath, needsNoLeader:
 		p.ownAPI().ServeHTTP(w, r)
 	case api.IsAboutMember(r):
 		m.Observe(w, r, p.ownAPI)
 	case api.ChangesCluster(r):
-		m.PassChange(w, r)
+		err = m.PassChange(w, r)
 	default:
-		m.Pass(w, r)
+		err = m.Pass(w, r)
+	}
+	if err != nil && !console.TryShowUnavailable(w, r, err) {
+		cluster.Refuse(w, err)
 	}
 }
 

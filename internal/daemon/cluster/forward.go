@@ -50,23 +50,23 @@ func (m *Member) withLeader(ctx context.Context, here func(*Term, Hub) error, th
 	}
 }
 
-// Pass has the leader answer a request, whichever member that is.
-func (m *Member) Pass(w http.ResponseWriter, r *http.Request) {
-	m.pass(w, r, func(leader *knownLeader) *knownLeader { return leader })
+// Pass has the leader answer a request, whichever member that is. If it returns an error, no answer has begun.
+func (m *Member) Pass(w http.ResponseWriter, r *http.Request) error {
+	return m.pass(w, r, func(leader *knownLeader) *knownLeader { return leader })
 }
 
 // PassChange is Pass for a change to the cluster itself, which a leader may answer after it has handed over.
-func (m *Member) PassChange(w http.ResponseWriter, r *http.Request) {
+func (m *Member) PassChange(w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithTimeout(m.ctx, changeTimeout)
 	defer cancel()
-	m.pass(w, r, func(leader *knownLeader) *knownLeader { return &knownLeader{peer: leader.peer, ctx: ctx} })
+	return m.pass(w, r, func(leader *knownLeader) *knownLeader { return &knownLeader{peer: leader.peer, ctx: ctx} })
 }
 
 // pass waits for an answer until the context of what awaited returns has ended.
-func (m *Member) pass(w http.ResponseWriter, r *http.Request, awaited func(*knownLeader) *knownLeader) {
+func (m *Member) pass(w http.ResponseWriter, r *http.Request, awaited func(*knownLeader) *knownLeader) error {
 	var body []byte
 	canRepeat := r.ContentLength >= 0 && httplimit.Small(int(r.ContentLength))
-	err := m.withLeader(r.Context(),
+	return m.withLeader(r.Context(),
 		func(t *Term, hub Hub) error {
 			if body != nil {
 				r.Body = io.NopCloser(bytes.NewReader(body))
@@ -92,9 +92,6 @@ func (m *Member) pass(w http.ResponseWriter, r *http.Request, awaited func(*know
 			r.Body = io.NopCloser(bytes.NewReader(body))
 			return m.passTo(leader, w, r)
 		})
-	if err != nil {
-		Refuse(w, err)
-	}
 }
 
 // Observe has a handler answer from this member's own database, once that has caught up. If it cannot catch up,

@@ -7,9 +7,10 @@ import (
 )
 
 var (
-	readProject = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
-	readDaemon  = auth.Need{Role: proto.RoleRead, Reach: auth.Daemon}
-	adminDaemon = auth.Need{Role: proto.RoleAdmin, Reach: auth.Daemon}
+	readProject  = auth.Need{Role: proto.RoleRead, Reach: auth.Project}
+	writeProject = auth.Need{Role: proto.RoleWrite, Reach: auth.Project}
+	readDaemon   = auth.Need{Role: proto.RoleRead, Reach: auth.Daemon}
+	adminDaemon  = auth.Need{Role: proto.RoleAdmin, Reach: auth.Daemon}
 )
 
 // abilities says which buttons can work, for the session's token, in this project and on this daemon. It decides only

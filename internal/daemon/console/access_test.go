@@ -43,7 +43,7 @@ func TestASessionHasItsTokensRights(t *testing.T) {
 	for path, form := range map[string]url.Values{
 		"jobs/" + uid + "/pause":     {},
 		"jobs/" + uid + "/trigger":   {},
-		"edit":                       writer.get("edit").form(),
+		"edit":                       writer.newJobForm(),
 		"issues/" + issue + "/clear": writer.get("inbox").form(),
 	} {
 		reader.send(path, form).is(403)
@@ -59,7 +59,7 @@ func TestAnOperatorsSessionActsOnJobsAndEditsNone(t *testing.T) {
 	operator.get("jobs/" + uid).is(200).says("Pause").says("Trigger now").omits("edit?job=")
 	operator.get("jobs").is(200).omits("New job")
 	operator.get("edit").is(403).says("write role")
-	operator.send("edit", s.signIn(s.Token).get("edit").form()).is(403)
+	operator.send("edit", s.signIn(s.Token).newJobForm()).is(403)
 	for _, verb := range []string{"trigger", "pause", "resume"} {
 		operator.send("jobs/"+uid+"/"+verb, url.Values{}).is(200)
 	}

@@ -1,6 +1,8 @@
 package console
 
 import (
+	"html/template"
+
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/proto"
@@ -15,6 +17,8 @@ type alertDetails struct {
 	MoreJobs, MoreMachines int
 	RunLink                string
 	CanReadOutput          bool
+	// Latest is the job's trouble as it is now, if the alert's text tells of another run.
+	Latest template.HTML
 	// Silences says what a silence would cover, if the reader can set one.
 	Silences string
 }
@@ -28,7 +32,23 @@ func alertOf(v *fold.View, project proto.Project, issue proto.UID) (_ proto.Aler
 	return alert.Show(v, project, issue, id, v.Silences()), id.Subject, true
 }
 
-func (v *pageRequest) alertDetailsOf(view *fold.View, l *linker, issue *proto.Issue) *alertDetails {
+// lastCheckOfAlerted returns the entry of the job that the address's issue is an open alert about, or nil.
+func (v *pageRequest) lastCheckOfAlerted() (*entry, error) {
+	var id fold.AlertID
+	err := v.Store.View(func(view *fold.View) error {
+		issue, err := v.reader(view).Find(v.r.PathValue("ref"))
+		if err == nil && issue.Status == proto.StatusOpen {
+			id, _ = view.AlertOf(v.Project.UID, issue.UID)
+		}
+		return err
+	})
+	if err != nil || id.Kind != fold.JobAlert {
+		return nil, err
+	}
+	return v.lastCheckOf(id.Subject)
+}
+
+func (v *pageRequest) alertDetailsOf(view *fold.View, l *linker, issue *proto.Issue, job *entry) *alertDetails {
 	shown, subject, isAlert := alertOf(view, v.Project, issue.UID)
 	if !isAlert {
 		return nil
@@ -45,7 +65,9 @@ func (v *pageRequest) alertDetailsOf(view *fold.View, l *linker, issue *proto.Is
 		d.MachineLinks = append(d.MachineLinks, link{name, machineLink(name)})
 	}
 	d.MoreJobs, d.MoreMachines = max(0, shown.JobCount-len(d.JobLinks)), shown.MachineCount-len(d.MachineLinks)
-	if !shown.RunUID.IsZero() {
+	if job.hasOtherRunThan(&shown) {
+		d.Latest, d.RunLink = l.prose(job.Trouble), runLink(job.Run)
+	} else if !shown.RunUID.IsZero() {
 		d.RunLink = runLink(shown.RunUID)
 	}
 	if v.can.OperateHub && issue.Status == proto.StatusOpen {

@@ -52,7 +52,8 @@ func TestEveryPathToABacklogStatesItFirst(t *testing.T) {
 	b.open(pageOf(job))
 	discard("#restore button", 3)
 
-	s.Do("POST projects/fleet/issues/"+parent+"/actions/close", "")
+	b.open("issues/" + parent)
+	b.confirm("#close", "nothing is delivered by check")
 	pass(4)
 	b.open("issues/" + parent)
 	discard("#reopen", 4)

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"html/template"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -109,11 +108,11 @@ func (c *Console) Handler(api http.Handler) http.Handler {
 	mux := c.routes()
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/" && r.Method == http.MethodGet && strings.Contains(r.Header.Get("Accept"), "text/html") {
+		if r.URL.Path == "/" && asksForPage(r) {
 			http.Redirect(w, r, root, http.StatusSeeOther)
 			return
 		}
-		if !strings.HasPrefix(r.URL.Path+"/", root) {
+		if !isConsolePath(r.URL.Path) {
 			api.ServeHTTP(w, r)
 			return
 		}

@@ -49,7 +49,11 @@ func (v *pageRequest) editor() error {
 		return err
 	}
 	v.Section, v.Static = "jobs", true
-	return v.show("editor", "Edit "+p.Name, &p)
+	title := "Edit " + p.Name
+	if uid.IsZero() {
+		title = "New job"
+	}
+	return v.show("editor", title, &p)
 }
 
 func (v *pageRequest) checkMayEdit(job *proto.Job) error {
@@ -69,10 +73,9 @@ func (v *pageRequest) checkMayEdit(job *proto.Job) error {
 // startDraft returns a new job, a job as it is, or a job with the name and definition of an earlier version.
 func (v *pageRequest) startDraft(view *fold.View, uid, earlier proto.UID) (d draft, err error) {
 	if uid.IsZero() {
-		d.job.UID, d.job.Name, d.job.CreatedAt = proto.NewUID(view.Now()), "new-job", view.Now()
+		d.job.UID, d.job.CreatedAt = proto.NewUID(view.Now()), view.Now()
 		d.job.Definition = *jobfile.NewJob()
 		d.job.Definition.Trigger = proto.Trigger{Kind: proto.TriggerCron, Cron: "0 3 * * *", Timezone: v.zone.String()}
-		d.job.Definition.Action.Command = "echo hello"
 		return d, nil
 	}
 	if d.current, err = cron.Get[proto.JobDefinition](view, v.Project.UID, uid); err != nil {

@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 	"net/url"
+	"strings"
 
 	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
@@ -69,10 +70,35 @@ func (v *pageRequest) postedDraft(view *fold.View) (d draft, err error) {
 func (d *draft) check(v *fold.View, project proto.UID) error {
 	request := proto.DefinitionRequest[proto.JobDefinition]{Name: d.job.Name, Definition: &d.job.Definition}
 	if err := request.Validate(); err != nil {
-		return err
+		return withFieldLabel(err)
 	}
-	return cmp.Or(
-		cron.CheckNameIsFree(v, project, &d.job.Document),
-		cron.CheckJob(v, project, d.current.Definition, &d.job.Document),
-	)
+	if err := cron.CheckNameIsFree(v, project, &d.job.Document); err != nil {
+		return proto.AsError(err).WithHint("choose another name")
+	}
+	return cron.CheckJob(v, project, d.current.Definition, &d.job.Document)
+}
+
+// fieldLabels says what the form calls the parts of a definition.
+var fieldLabels = map[string]string{
+	"definition.trigger.cron":             "schedule",
+	"definition.trigger.timezone":         "time zone",
+	"definition.trigger.interval_seconds": "every",
+	"definition.trigger.at":               "at",
+	"definition.action":                   "what it does",
+	"definition.action.command":           "command",
+	"definition.action.prompt":            "prompt",
+	"definition.action.recipient":         "notifies",
+	"definition.runner.target":            "target",
+	"definition.runner.retries":           "retries",
+	"definition.timeout_seconds":          "timeout",
+}
+
+// withFieldLabel has a refusal name the form's field, in place of the path in the JSON that it starts with.
+func withFieldLabel(err error) error {
+	refusal := *proto.AsError(err)
+	path, why, _ := strings.Cut(refusal.Message, ": ")
+	if label, isField := fieldLabels[path]; isField {
+		refusal.Message = label + ": " + why
+	}
+	return &refusal
 }

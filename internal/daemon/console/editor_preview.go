@@ -14,6 +14,8 @@ const previewRuns = 5
 
 // draftPreview is what saving a draft would do.
 type draftPreview struct {
+	// IsBlank says that a new job has yet to be filled in, which is no reason to complain.
+	IsBlank bool
 	Problem *proto.Error
 	// Conflict says who has changed the job since the editor was opened, and Backlog what would be delivered.
 	Conflict, Backlog string
@@ -36,10 +38,11 @@ func (v *pageRequest) previewOf(view *fold.View, d *draft) (out draftPreview) {
 		out.Definition = definitionText(definition)
 	}
 	if d.isOutdated() && !d.current.UID.IsZero() {
-		out.Conflict = "Since you opened this job, " + v.lastChangeOf(view, &d.current) + "."
+		out.Conflict = v.describeConflict(view, d.job.UID, d.job.DefinitionEventUID)
 	}
 	if err := d.check(view, v.Project.UID); err != nil {
-		out.Problem = proto.AsError(err)
+		lacksWork := workOf(&definition.Action) == workCommand && definition.Action.Command == ""
+		out.Problem, out.IsBlank = proto.AsError(err), d.current.UID.IsZero() && (d.job.Name == "" || lacksWork)
 		return out
 	}
 	out.Words, out.Paused, out.Changes = jobInWords(definition), !definition.Enabled, d.changes()

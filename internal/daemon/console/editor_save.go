@@ -62,7 +62,7 @@ func (v *pageRequest) checkedDraft() (d draft, isSaved bool, err error) {
 		replace.IsDangerous = true
 		return &answer{
 			Title:     "Not saved",
-			Text:      "Since you opened this job, " + v.lastChangeOf(view, &d.current) + ".",
+			Text:      v.describeConflict(view, d.job.UID, d.job.DefinitionEventUID),
 			Hint:      "To replace that version with yours would make these changes:",
 			IsRefusal: true,
 			Changes:   d.changes(),

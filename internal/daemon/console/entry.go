@@ -34,6 +34,8 @@ type jobHealth struct {
 	// Trouble is the detail of a state that needs attention, and Since is when the problem began.
 	Trouble string
 	Since   time.Time
+	// Run is the one that Trouble tells of, if any.
+	Run proto.UID
 	// recheckAt is when State could change through the passing of time alone, or zero if it cannot.
 	recheckAt         time.Time
 	dependsOnMachines bool
@@ -87,11 +89,18 @@ func (e *entry) setHealth(job *proto.Job, assessed *health.Assessment) {
 	}
 	if e.State.Troubled() {
 		e.Trouble = assessed.Health(0).Detail
-		e.Since = assessed.Worst().Problems[0].Since
+		worst := assessed.Worst().Problems[0]
+		e.Since, e.Run = worst.Since, worst.Run
 	}
 	e.recheckAt = assessed.RecheckAt
 	// A job whose machines take turns depends on them only for the words of a trouble.
 	e.dependsOnMachines = !e.native && (!e.takesTurns || e.State.Troubled())
+}
+
+// hasOtherRunThan reports whether the job's trouble is with another run than its alert names, whose text is
+// rewritten only now and then. It is false for a nil entry.
+func (e *entry) hasOtherRunThan(a *proto.Alert) bool {
+	return e != nil && !e.Run.IsZero() && !a.RunUID.IsZero() && e.Run != a.RunUID
 }
 
 // wantsAnyRunner reports whether starting a runner, with no tags, is what it takes for a job to run.

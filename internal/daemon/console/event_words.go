@@ -65,6 +65,12 @@ func verbOf(event proto.EventType) string {
 	return strings.ReplaceAll(strings.TrimPrefix(string(event), string(fold.TopicOf(event))+"."), "_", " ")
 }
 
+// typeInWords names an event of which only the type is known, as in "run observed".
+func typeInWords(event proto.EventType) string {
+	topic := string(fold.TopicOf(event))
+	return cmp.Or(eventWords[event], topic[strings.LastIndexByte(topic, '.')+1:]+" "+verbOf(event))
+}
+
 // eventDescriber puts a page of a project's events into words.
 type eventDescriber struct {
 	view    *fold.View
@@ -83,7 +89,8 @@ func (d *eventDescriber) describe(event proto.Event) eventRow {
 	row.What.Text = cmp.Or(eventWords[event.Type], verbOf(event.Type))
 	if !event.IssueUID.IsZero() {
 		row.About = issueLinkOf(v, project, event.IssueUID)
-		if _, isAlert := v.AlertOf(project, event.IssueUID); isAlert {
+		isReopenedByHand := event.Type == proto.IssueReopened && event.Actor != proto.SystemActor
+		if _, isAlert := v.AlertOf(project, event.IssueUID); isAlert && !isReopenedByHand {
 			row.What.Text = cmp.Or(alertWords[event.Type], row.What.Text)
 		}
 	}

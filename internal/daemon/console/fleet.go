@@ -40,14 +40,18 @@ func (s spokeRow) Skew() string {
 // quarantinedRow is a refused event with its text.
 type quarantinedRow struct {
 	proto.Quarantined
-	JSON     string
-	Why      template.HTML
-	CanAdmin bool
+	Title, JSON string
+	Why         template.HTML
+	CanAdmin    bool
 }
 
 func (v *pageRequest) readQuarantined(view *fold.View, uid proto.UID) (quarantinedRow, error) {
 	entry, err := federation.GetQuarantined(view, v.Project.UID, uid)
 	row := quarantinedRow{Quarantined: entry, JSON: indented(jsontext.Value(entry.Event)), CanAdmin: v.can.Admin}
+	row.Title = "An event that cannot be read"
+	if entry.Type != "" {
+		row.Title = capitalize(typeInWords(proto.EventType(entry.Type)))
+	}
 	if entry.Reason != nil {
 		row.Why = v.linker(view, v.Project).prose(sentence(entry.Reason.Message))
 	}

@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"html/template"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ func (c *Console) functions() template.FuncMap {
 		"stamp":    c.stamp,
 		"span":     span,
 		"sentence": sentence,
+		"code":     withCode,
 		"zone":     c.zoneName,
 		"words":    func(word any) string { return strings.ReplaceAll(fmt.Sprint(word), "_", " ") },
 		"number":   number,
@@ -119,6 +121,23 @@ func sentence(text string) string {
 		return ""
 	}
 	return capitalize(strings.TrimSuffix(text, ".")) + "."
+}
+
+var codePattern = regexp.MustCompile("`([^`\n]+)`")
+
+// withCode shows as code what a message has between backquotes.
+func withCode(text string) template.HTML {
+	escaped := template.HTMLEscapeString(text)
+	return template.HTML(codePattern.ReplaceAllString(escaped, "<code>$1</code>")) //nolint:gosec // it is escaped
+}
+
+// joinSome is joinWithAnd for a list that may be long.
+func joinSome(items []string) string {
+	const most = 5
+	if len(items) > most {
+		items = append(items[:most:most], number(len(items)-most)+" more")
+	}
+	return joinWithAnd(items)
 }
 
 func clip(runes int, text string) string {

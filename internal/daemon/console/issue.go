@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/katacron/katacron/fold"
+	"github.com/katacron/katacron/internal/alert"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
 )
@@ -44,6 +45,8 @@ type issuePage struct {
 	Pager    pager
 
 	CanComment, CanChange bool
+	// LacksRole says that it is the token which keeps the reader from commenting.
+	LacksRole bool
 	// FormID tells a comment that is sent twice from two that are alike.
 	FormID proto.UID
 }
@@ -57,6 +60,10 @@ func (v *pageRequest) issue() error {
 	if err != nil {
 		return err
 	}
+	alertedJob, err := v.lastCheckOfAlerted()
+	if err != nil {
+		return err
+	}
 	project, p := v.Project.UID, issuePage{FormID: proto.NewUID(v.Store.Now())}
 	if err := v.Store.View(func(view *fold.View) error {
 		head, err := v.reader(view).Find(v.r.PathValue("ref"))
@@ -65,13 +72,20 @@ func (v *pageRequest) issue() error {
 		}
 		l := v.linker(view, v.Project)
 		p.Issue, p.Lease = v.reader(view).Issue(head.UID), view.Lease(project, head.UID)
-		p.Alert = v.alertDetailsOf(view, l, &p.Issue)
-		if p.Text = l.typed(p.Body); p.Alert != nil {
+		p.Alert = v.alertDetailsOf(view, l, &p.Issue, alertedJob)
+		switch {
+		case p.Alert == nil:
+			p.Text = l.typed(p.Body)
+		case p.Status == proto.StatusOpen && p.Alert.RunLink == "":
 			p.Text = l.prose(p.Body)
+		default:
+			// The trouble is over, or the page shows the output to which the advice leads.
+			p.Text = l.prose(alert.WithoutAdvice(p.Body))
 		}
 		if p.Status == proto.StatusClosed {
 			p.ClosedBy = view.ClosedBy(project, p.UID)
 		}
+		p.LacksRole = v.caller.Permit(writeProject) != nil
 		p.CanComment = v.can.EditIssues && !p.Deleted()
 		p.CanChange = p.CanComment && (p.Lease == nil || p.Lease.Holder == cmp.Or(v.can.spokeActor, v.Actor))
 		v.addRelatives(view, &p, before)
@@ -151,25 +165,45 @@ func (v *pageRequest) comment() error {
 	return v.done(issueLink(uid), "Your comment was added.", nil)
 }
 
+// jobsDeliveringHere returns the native jobs, neither paused nor deleted, whose parent is the address's issue.
+func (v *pageRequest) jobsDeliveringHere() (jobs []proto.Job, err error) {
+	uid, err := v.uid()
+	if err != nil {
+		return nil, err
+	}
+	err = v.Store.View(func(view *fold.View) error {
+		for job := range view.NativeJobs(v.Project.UID, uid) {
+			found, _ := fold.Definition[proto.JobDefinition](view, v.Project.UID, job)
+			if found.Definition.Enabled && !found.Deleted() {
+				jobs = append(jobs, found)
+			}
+		}
+		return nil
+	})
+	return jobs, err
+}
+
 func (v *pageRequest) closeIssue() error {
+	jobs, err := v.jobsDeliveringHere()
+	if err != nil {
+		return err
+	}
+	if len(jobs) > 0 {
+		var names []string
+		for _, job := range jobs {
+			names = append(names, job.Name)
+		}
+		consequence := "While it is closed, nothing is delivered by " + joinSome(names) + "."
+		if err := v.confirm("Close this parent?", consequence, "Close the issue"); err != nil {
+			return err
+		}
+	}
 	return v.transition("close", proto.TransitionRequest{}, "Closed.", "It was closed already.")
 }
 
 func (v *pageRequest) reopenIssue() error {
-	uid, err := v.uid()
+	held, err := v.jobsDeliveringHere()
 	if err != nil {
-		return err
-	}
-	var held []proto.Job
-	if err := v.Store.View(func(view *fold.View) error {
-		for job := range view.NativeJobs(v.Project.UID, uid) {
-			found, _ := fold.Definition[proto.JobDefinition](view, v.Project.UID, job)
-			if found.Definition.Enabled && !found.Deleted() {
-				held = append(held, found)
-			}
-		}
-		return nil
-	}); err != nil {
 		return err
 	}
 	discard, err := v.chooseBacklog("Reopen", held...)

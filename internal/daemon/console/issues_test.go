@@ -49,10 +49,37 @@ func TestAnAlertIsUnderstoodAndDealtWith(t *testing.T) {
 	oncall.sees("#notice", "Request cleared.")
 	oncall.sees("h1", "backup is failing")
 	b.retype("#comment textarea", "Done.")
+	b.click("#silencing summary")
+	b.click("#silence button")
+	b.sees("#notice", "are held back until")
+	b.holds("#comment textarea", "Done.")
 	b.follow("#close")
+	b.omits("closes by itself")
 	reader.sees("#facts", "by operator")
 	reader.sees("#said", "Done.")
 	s.wantNo("alerts", "alerts.0.ref")
+}
+
+func TestAnAlertLeadsToTheLatestFailure(t *testing.T) {
+	s, b := start(t)
+	job := s.job("backup")
+	s.run(job, "db-1", "failed", "the disk is full")
+	b.open("issues/" + url.PathEscape(s.alert("fleet")))
+	s.Advance(2 * time.Second)
+	latest := s.run(job, "db-1", "failed", "the password is wrong")
+	b.sees("#latest", "the password is wrong")
+	b.sees(`#run[href$="` + latest + `"]`)
+	b.open("")
+	b.sees("#concerns", "the password is wrong")
+	b.open("events?job=backup")
+	b.sees("#events", "alert raised", "run failed")
+}
+
+func TestAPageSaysThatItsDaemonIsDown(t *testing.T) {
+	s, b := start(t)
+	b.sees("#connection", "live")
+	s.Stop()
+	b.sees("#stale", "The daemon does not answer. This page shows how things were at")
 }
 
 func TestACommentOutlastsTheDeletionOfItsIssue(t *testing.T) {

@@ -44,12 +44,30 @@ func (v *pageRequest) isStillAt(job *proto.Job) condition {
 // lastChangeOf says who made a job's present version and what that did, as in "ops changed it just now (paused)".
 func (v *pageRequest) lastChangeOf(view *fold.View, job *proto.Job) string {
 	events := fold.Versions[proto.JobDefinition](view, v.Project.UID, job.UID)
-	last := cron.VersionAt(events, len(events)-1)
-	when := relative(last.CreatedAt.Sub(view.Now()))
-	if last.Type == proto.JobUpdated {
-		return fmt.Sprintf("%s changed it %s (%s)", last.Author, when, versionInWords(&last))
+	return describeChange(view, cron.VersionAt(events, len(events)-1))
+}
+
+// describeConflict tells of the changes to a job after the version that an editor was opened with, newest first.
+func (v *pageRequest) describeConflict(view *fold.View, job, opened proto.UID) string {
+	const most = 4
+	events := fold.Versions[proto.JobDefinition](view, v.Project.UID, job)
+	var changes []string
+	for i := len(events) - 1; i >= 0 && events[i].UID != opened; i-- {
+		if len(changes) == most {
+			changes = append(changes, "there were other changes before")
+			break
+		}
+		changes = append(changes, describeChange(view, cron.VersionAt(events, i)))
 	}
-	return fmt.Sprintf("%s %s it %s", last.Author, versionInWords(&last), when)
+	return "Since you opened this job, " + joinWithAnd(changes) + "."
+}
+
+func describeChange(view *fold.View, version proto.Version) string {
+	when := relative(version.CreatedAt.Sub(view.Now()))
+	if version.Type == proto.JobUpdated {
+		return fmt.Sprintf("%s changed it %s (%s)", version.Author, when, versionInWords(&version))
+	}
+	return fmt.Sprintf("%s %s it %s", version.Author, versionInWords(&version), when)
 }
 
 // alreadyDone answers an action that somebody has been quicker with, who may be the same person with a double click.
@@ -170,7 +188,19 @@ func (v *pageRequest) deleteJob() error {
 	if job.Deleted() {
 		return v.alreadyDone(&job, "deleted")
 	}
-	const consequence = "It starts no more runs. Its history stays, and you can restore it from its page."
+	var downstream []string
+	if err := v.Store.View(func(view *fold.View) error {
+		for uid := range view.JobsAfter(v.Project.UID, job.UID) {
+			downstream = append(downstream, jobLinkOf(view, v.Project.UID, uid).Text)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	consequence := "It starts no more runs. Its history stays, and you can restore it from its page."
+	if len(downstream) > 0 {
+		consequence += "\nWhat comes after it no longer starts either: " + joinSome(downstream) + "."
+	}
 	if err := v.confirm("Delete "+job.Name+"?", consequence, "Delete"); err != nil {
 		return err
 	}

@@ -16,7 +16,8 @@ func (v *pageRequest) readOutput(offset int64, waitSeconds int) (out proto.Outpu
 	if err != nil {
 		return out, err
 	}
-	return out, v.get(fmt.Sprintf("%s/output?offset=%d&wait_seconds=%d", runPath(uid), offset, waitSeconds), &out)
+	err = v.get(fmt.Sprintf("%s/output?offset=%d&wait_seconds=%d", runPath(uid), offset, waitSeconds), &out)
+	return out, err
 }
 
 // outputPiece gives the page's script what the API answers. Without an offset it gives the end of the output, which

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/daemon/auth"
@@ -30,6 +31,7 @@ type layout struct {
 	Static bool
 	// Changing says that the page will soon be different although no event may come, so it should be drawn again.
 	Changing bool
+	DrawnAt  time.Time
 	Body     template.HTML
 }
 
@@ -203,7 +205,7 @@ func (v *pageRequest) page(status int, name, title string, data any) error {
 		return err
 	}
 	v.Section = cmp.Or(v.Section, name)
-	v.Title = title
+	v.Title, v.DrawnAt = title, v.Store.Now()
 	v.Body = template.HTML(body.String()) //nolint:gosec // a template has just escaped it
 	v.Notice = v.currentNotice()
 	// The counts are left out if they cannot be read, so that the page which says why can still be shown.

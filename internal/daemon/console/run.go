@@ -3,6 +3,8 @@ package console
 import (
 	"cmp"
 	"html/template"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,7 +54,9 @@ type runPage struct {
 	Upstream   []link
 	Attempts   string
 	Origin     string
-	Issue      link
+	// MachineState is set if the machine is not online now.
+	MachineState proto.MachineState
+	Issue        link
 	// Action is that of the job's version that ran, which is Version if the job has changed since.
 	Action   proto.Action
 	Version  string
@@ -93,6 +97,11 @@ func (v *pageRequest) run() error {
 		}
 		p.runRow = newRunRow(view, v.Project.UID, run)
 		p.Message = v.linker(view, v.Project).typed(run.Summary.Message)
+		if m := view.Machines(v.Project.UID).Find(run.Machine()); m != nil {
+			if state := v.Health.StatusOf(view, v.Project.UID, m).State; state != proto.MachineOnline {
+				p.MachineState = state
+			}
+		}
 		p.addCause(view, v.Project.UID)
 		p.addSteps(view, v.Project.UID)
 		p.addJob(view, v.Project.UID, v.can)
@@ -123,7 +132,10 @@ func (p *runPage) addCause(v *fold.View, project proto.UID) {
 			p.Upstream = append(p.Upstream, link{run.JobName, runLink(run.RunUID)})
 		}
 	case isTriggered:
-		p.Cause = "A trigger"
+		p.Cause = "A trigger from " + v.SignalActor(project, trigger.UID)
+		if trigger.Env != nil {
+			p.Cause += ", which set " + joinSome(slices.Sorted(maps.Keys(*trigger.Env)))
+		}
 	}
 	// A run's ID is that of its first event.
 	if record, ok := v.RecordAt(p.ID); ok {

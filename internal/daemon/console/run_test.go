@@ -14,14 +14,14 @@ func TestAHungRunIsWatchedCancelledAndRunAgain(t *testing.T) {
 	s, b := start(t)
 	gate := filepath.Join(t.TempDir(), "gate")
 	command := `printf '\033[31mcopying\033[0m ` + markup + `\n'; until [ -e ` + gate + ` ]; do sleep 0.05; done; ` +
-		`echo stuck; sleep 600`
+		`printf '10%%\rstuck\n'; sleep 600`
 	job := s.define("export", definition("0 3 1 1 *", fmt.Sprintf(`"command":%q`, command)))
 	s.startRunner("db-1")
 	b.open(pageOf(job))
 	b.follow("#trigger button")
 	b.follow("#runs th a")
 	b.sees("#output pre", "copying "+markup)
-	b.sees("#facts", "db-1", "Elapsed")
+	b.sees("#facts", "db-1", "Elapsed", "A trigger from operator")
 	b.lacks("main img, #again")
 	if err := os.WriteFile(gate, nil, 0o600); err != nil {
 		t.Fatal(err)

@@ -68,6 +68,7 @@ func TestASignInSurvivesAFailover(t *testing.T) {
 	b.awaitSession()
 	b.open("daemon")
 	b.sees("#mmember-0", "healthy", "leader")
+	b.sees("#cluster", "survives the loss of 1 member")
 
 	leader.Stop()
 	b.sees("#mmember-0", "unhealthy")
@@ -75,6 +76,12 @@ func TestASignInSurvivesAFailover(t *testing.T) {
 	b.click("#pausing summary")
 	b.follow("#pause button")
 	b.sees("#notice", "Paused")
+
+	// Without a majority the page says so, both live and when it is loaded again.
+	members[2].Stop()
+	b.sees("#stale", "has no leader")
+	b.reload()
+	b.sees("#why", "member-1 has no leader")
 }
 
 func TestSigningOutEndsEverySignInOfTheBrowser(t *testing.T) {

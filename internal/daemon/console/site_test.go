@@ -281,6 +281,13 @@ func (p page) omits(phrases ...string) page {
 	return p
 }
 
+func (v visitor) newJobForm() url.Values {
+	form := v.get("edit").form()
+	form.Set("name", "new-job")
+	form.Set("command", "true")
+	return form
+}
+
 // form returns the page's named inputs and text areas, as they are filled in.
 func (p page) form() url.Values {
 	form := url.Values{}

@@ -216,15 +216,22 @@ func (f *troubleFinder) addAlerts() {
 		tell(f.toldMachines, shown.Machines, shown.MachineCount)
 	}
 	slices.SortFunc(ofJobs, func(a, b proto.UID) int { return b.Compare(a) })
+	troubled := make(map[proto.UID]*entry, len(f.troubledJobs))
+	for _, e := range f.troubledJobs {
+		troubled[e.UID] = e
+	}
 	for _, issue := range slices.Concat(shared, ofJobs) {
-		f.concerns = append(f.concerns, func(l *linker) concern { return alertConcern(l, issue) })
+		f.concerns = append(f.concerns, func(l *linker) concern { return alertConcern(l, issue, troubled) })
 	}
 }
 
-func alertConcern(l *linker, issue proto.UID) concern {
+func alertConcern(l *linker, issue proto.UID, troubledJobs map[proto.UID]*entry) concern {
 	id, _ := l.view.AlertOf(l.project.UID, issue)
 	shown := alert.Show(l.view, l.project, issue, id, l.view.Silences())
 	c := concern{Kind: string(shown.Cause), Title: shown.Title, Link: issueLink(issue), Since: shown.Since}
+	if job := troubledJobs[id.Subject]; job.hasOtherRunThan(&shown) {
+		shown.Detail = job.Trouble
+	}
 	l.addAlertNames(&shown)
 	c.Detail, c.SilencedUntil = l.prose(shown.Detail), shown.SilencedUntil
 	return c

@@ -5,7 +5,7 @@ import "testing"
 func TestSchedulesAreSaidInWords(t *testing.T) {
 	s := newSite(t)
 	v := s.signIn(s.Token)
-	form := v.get("edit").form()
+	form := v.newJobForm()
 	for expr, words := range map[string]string{
 		"* * * * *":             "Every minute",
 		"@weekly":               "At 00:00 on Sunday (UTC)",

@@ -43,3 +43,18 @@ export function morph(node, model) {
   while (next?.nextSibling) next.nextSibling.remove();
   next?.remove();
 }
+
+// setMessage shows as code what a message has between backquotes.
+export function setMessage(element, message) {
+  const asCode = (text) => Object.assign(document.createElement("code"), { textContent: text });
+  element.replaceChildren(...message.split(/`([^`]+)`/).map((text, i) => (i % 2 ? asCode(text) : text)));
+}
+
+// apiMessage reads a refusal that did not reach the console, such as that of a cluster without a leader.
+export function apiMessage(text) {
+  try {
+    return sentence(JSON.parse(text).error.message);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,7 +1,7 @@
 // A form is sent without leaving the page. If it is refused, or the daemon has a question, that shows in a dialog,
 // and what was typed stays where it is.
 
-import { $, parse } from "./dom.js";
+import { $, apiMessage, parse } from "./dom.js";
 import { inSession, signInWithToken } from "./session.js";
 
 // origin is the page's form that was sent last. A dialog's form sends its fields again.
@@ -45,7 +45,14 @@ async function send(action, body) {
   }
   if (response.redirected) {
     delete origin?.dataset.edited;
-    if (action.endsWith("/signout")) localStorage.removeItem("session");
+    if (action.endsWith("/signout")) {
+      localStorage.removeItem("session");
+    } else if (unsentForm()) {
+      // The action leads back to this page, which is drawn in place so that the text in its other form stays.
+      $("#dialog").close();
+      document.dispatchEvent(new CustomEvent("acted", { detail: response.url }));
+      return false;
+    }
     location.assign(response.url);
     return !unsentForm();
   }
@@ -60,15 +67,6 @@ async function send(action, body) {
     showProblem("That did not work", apiMessage(text) ?? `The daemon answered ${response.status}.`);
   }
   return false;
-}
-
-// apiMessage reads a refusal that did not reach the console, such as that of a cluster without a leader.
-function apiMessage(text) {
-  try {
-    return JSON.parse(text).error.message;
-  } catch {
-    return undefined;
-  }
 }
 
 export function sendFormsInPlace() {

@@ -1,6 +1,6 @@
 // This file shows a run's output as it grows.
 
-import { $, sentence, sleep } from "./dom.js";
+import { $, sentence, setMessage, sleep } from "./dom.js";
 import { inSession } from "./session.js";
 
 const mostCharacters = 1 << 20;
@@ -10,6 +10,8 @@ const pauseBetweenPieces = 200;
 
 // These are the sequences with which a program colours a terminal or moves its cursor.
 const terminalCodes = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))/g;
+// A progress bar writes its line anew after each carriage return.
+const lastVersionOf = (line) => line.split("\r").findLast(Boolean) ?? "";
 const stepNote = /^\[kata\] step (\S+) (succeeded|failed) \(/gm;
 
 // A run's record has its steps' outcomes only once it has ended. Until then they are read from the runner's notes.
@@ -51,7 +53,7 @@ async function followOutput(section) {
   let text = "";
   let isCut = false;
   const say = (...sentences) => {
-    status.textContent = sentences.filter(Boolean).join(" ");
+    setMessage(status, sentences.filter(Boolean).join(" "));
     status.hidden = status.textContent === "";
   };
 
@@ -63,7 +65,7 @@ async function followOutput(section) {
     if (text.length > mostCharacters) [text, isCut] = [text.slice(-mostCharacters / 2), true];
     if (bytes.length === 0) return;
     const wasAtEnd = log.hidden || log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
-    const plain = text.replace(terminalCodes, "");
+    const plain = text.replace(terminalCodes, "").split("\n").map(lastVersionOf).join("\n");
     // Adding to what is there keeps what the reader has selected.
     if (plain.startsWith(log.textContent)) log.append(plain.slice(log.textContent.length));
     else log.textContent = plain;
