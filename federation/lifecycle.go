@@ -3,7 +3,6 @@ package federation
 import (
 	"context"
 
-	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/internal/dispatch"
 	"github.com/katacron/katacron/proto"
@@ -65,12 +64,15 @@ func (n *Node) Revoke(ctx context.Context, c Command, name string) (proto.Federa
 }
 
 // Enable switches a project's federation on. Enabling a copy that has left its hub makes this daemon deliver it.
-// Enabling a hub that was replaced needs force.
-func (n *Node) Enable(ctx context.Context, c Command, req proto.EnableRequest) (proto.FederationStatus, error) {
+// Enabling a hub that was replaced needs force. If the daemon delivers again through this, beforeDelivery runs in the
+// same commit.
+func (n *Node) Enable(
+	ctx context.Context, c Command, force bool, beforeDelivery func(tx *fold.Tx, actor string) error,
+) (proto.FederationStatus, error) {
 	return n.run(ctx, c, func(tx *fold.Tx, actor string) error {
 		replaced := tx.CheckNotReplaced(c.Project)
 		if replaced != nil {
-			if !req.Force {
+			if !force {
 				refusal := proto.AsError(replaced)
 				refusal.Code = proto.CodeConflict
 				return refusal
@@ -89,13 +91,10 @@ func (n *Node) Enable(ctx context.Context, c Command, req proto.EnableRequest) (
 			// From here on the project has a history of its own, and cannot rejoin its hub.
 			binding = proto.Binding{ProjectUID: c.Project, Role: proto.RoleLocal}
 		}
-		if err := rebind(tx, actor, binding); err != nil {
+		if err := rebind(tx, actor, binding); err != nil || !deliversAgain {
 			return err
 		}
-		if deliversAgain && req.DiscardMissed {
-			return cron.DiscardBacklogs(tx, c.Project, proto.UID{}, actor)
-		}
-		return nil
+		return beforeDelivery(tx, actor)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/katacron/katacron/cron"
 	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/fold"
 	"github.com/katacron/katacron/proto"
@@ -88,7 +89,12 @@ func (s *server) federationRoutes() {
 		})
 	act(s, admin("enableFederation", "/enable", "Enable a project's federation"),
 		func(c *call, in *proto.EnableRequest) (status, error) {
-			return node.Enable(c.r.Context(), c.command(in.Actor), *in)
+			return node.Enable(c.r.Context(), c.command(in.Actor), in.Force, func(tx *fold.Tx, actor string) error {
+				if !in.DiscardMissed {
+					return nil
+				}
+				return cron.DiscardBacklogs(tx, c.project.UID, proto.UID{}, actor)
+			})
 		})
 	act(s, admin("disableFederation", "/disable", "Disable a project's federation"),
 		func(c *call, in *proto.ActorRequest) (status, error) {

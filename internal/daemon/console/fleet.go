@@ -50,7 +50,7 @@ func (v *pageRequest) readQuarantined(view *fold.View, uid proto.UID) (quarantin
 	row := quarantinedRow{Quarantined: entry, JSON: indented(jsontext.Value(entry.Event)), CanAdmin: v.can.Admin}
 	row.Title = "An event that cannot be read"
 	if entry.Type != "" {
-		row.Title = capitalize(typeInWords(proto.EventType(entry.Type)))
+		row.Title = capitalize(typeInWords(entry.Type))
 	}
 	if entry.Reason != nil {
 		row.Why = v.linker(view, v.Project).prose(sentence(entry.Reason.Message))
