@@ -73,6 +73,12 @@ func (t *Tx) applyRun(e *decodedEvent, run *proto.RunDocument) {
 		t.reindex(runListsTable, before, nil)
 		before = nil
 	}
+	if !winner.JobUID.IsZero() {
+		// Of a run's entries, only the one in its job's list changes with each observation.
+		key := pair(e.project, winner.JobUID, runSortKey(row, winner.UID)...)
+		t.tx.Put(runListsTable, key, appendOutcome(runListValue(winner), row, winner))
+		before = append(before, key)
+	}
 	t.reindexWithValue(runListsTable, before, runKeys(e.project, row, winner), runListValue(winner))
 }
 

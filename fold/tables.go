@@ -50,7 +50,7 @@ var (
 	// The run comes first, so that one lookup finds a UID in any project.
 	runsTable = eventlog.Table{Name: "fold.runs", Ascending: true}
 
-	// project, job or zero or ridList, created, run -> runListValue
+	// project, job or zero or ridList, created, run -> runListValue, and in a job's list its outcome
 	runListsTable = eventlog.Table{Name: "fold.run_lists", Ascending: true}
 	// project, kind, uid -> pointer
 	documentsTable = eventlog.Table{Name: "fold.documents", Ascending: true}

@@ -189,6 +189,8 @@ func TestADiffShowsAChangeFarIntoALongValue(t *testing.T) {
 func TestTheTimelineKeepsToActiveHoursAndNamesItsZone(t *testing.T) {
 	t.Parallel()
 	b, s := newBrowser(t), site{daemontest.New(t, daemon.Config{Timezone: "Asia/Tokyo"}), t}
+	// In the first quarter of an hour, that hour's next occurrence lies just past the timeline's end.
+	s.Advance(s.Now().Truncate(time.Hour).Add(90 * time.Minute).Sub(s.Now()))
 	s.Do("POST projects", `{"name":"fleet"}`)
 	s.define("office", definition("0 * * * *", `"command":"true"`,
 		`"runner":{"active_hours":{"start":"09:00","end":"12:00","timezone":"Asia/Tokyo"}}`))

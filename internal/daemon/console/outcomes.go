@@ -37,8 +37,8 @@ func (o outcome) Link() string {
 func outcomesOf(v *fold.View, project proto.UID, job *proto.Job) iter.Seq[outcome] {
 	return func(yield func(outcome) bool) {
 		if !job.Definition.Native() {
-			for run := range v.Runs(project, fold.RunQuery{Job: job.UID}) {
-				if !yield(outcome{string(run.Status), startOf(&run), run.UID, run.CreatedAt}) {
+			for run := range v.RunOutcomes(project, job.UID) {
+				if !yield(outcome{string(run.Status), run.StartedAt, run.UID, run.CreatedAt}) {
 					return
 				}
 			}

@@ -15,9 +15,11 @@ const (
 	lanesPerPage = 20
 	slotLength   = 15 * time.Minute
 	slots        = int(2 * day / slotLength)
-	// A page reads at most timelineReads outcomes, of which laneReads are reserved for each lane.
-	timelineReads = 2000
-	laneReads     = 50
+	// A page reads at most timelineReads outcomes, of which laneReads are reserved for each lane: a day of a job that
+	// runs every minute. A native job's delivery counts as many, since its issue has to be read.
+	timelineReads    = lanesPerPage * laneReads
+	laneReads        = 1500
+	readsPerDelivery = 50
 )
 
 // bySeverity decides which outcome a slot shows when it has several.
@@ -83,16 +85,19 @@ func (v *pageRequest) timeline() error {
 func (l *lane) fill(v *fold.View, project proto.UID, start time.Time, most int) (read int) {
 	slotOf := func(t time.Time) int { return int(min(t.Sub(start)/slotLength, time.Duration(slots))) }
 	var marks [slots]mark
-	reached := slotOf(v.Now())
+	reached, cost := slotOf(v.Now()), 1
+	if l.Definition.Native() {
+		cost = readsPerDelivery
+	}
 	for o := range outcomesOf(v, project, &l.Job) {
 		if o.Status != "" && o.ListedAt.Before(start) {
 			break
 		}
-		if read == most {
+		if read+cost > most {
 			l.Unread = reached
 			break
 		}
-		read++
+		read += cost
 		if o.Status == "" || o.At.Before(start) || slotOf(o.At) == slots {
 			continue
 		}
