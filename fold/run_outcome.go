@@ -26,7 +26,7 @@ func appendOutcome(value []byte, row pointer, run *proto.RunDocument) []byte {
 	if !run.StartedAt.IsZero() {
 		startedBefore = row.Created - run.StartedAt.UnixMilli()
 	}
-	value = append(value, byte(slices.Index(storedStatuses, run.Status))) //nolint:gosec // there are five
+	value = append(value, byte(slices.Index(storedStatuses, run.Status)))
 	return binary.AppendVarint(value, startedBefore)
 }
 
