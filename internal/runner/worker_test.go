@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/katacron/katacron/internal/runner"
@@ -76,8 +77,9 @@ func (w *worker) connect() (*client.Client, error) {
 func (w *worker) start() *worker {
 	w.s.t.Helper()
 	w.reloads = make(chan os.Signal)
+	var ready atomic.Bool
 	r, err := runner.Open(runner.Options{
-		Config: w.cfg, Connect: w.connect, Clock: w.clock,
+		Config: w.cfg, Connect: w.connect, Clock: w.clock, Ready: func() { ready.Store(true) },
 		ReloadSignals: w.reloads, Reload: func() (runner.Config, error) { return w.cfg, nil },
 	})
 	must(w.s.t, err)
@@ -92,7 +94,8 @@ func (w *worker) start() *worker {
 			w.s.t.Errorf("stop the runner: %v, %v", runErr, closeErr)
 		}
 	})
-	w.s.await("the runner serves", func() bool { _, ok := runner.Running(w.cfg.StateDir); return ok })
+	// The runner answers before its first check-in, when the daemon gives it no job that has a target.
+	w.s.await("the runner is ready", ready.Load)
 	w.overview()
 	return w
 }
