@@ -78,10 +78,21 @@ var historyModel = porcupine.Model{
 
 // operationsByObject settles each unanswered swap by whether its value is in the log, since each one that stayed open
 // would double the search. One that is there still took effect at an unknown time.
+//
+// For the same reason, a run's first unanswered try to lock or unlock stands for its later ones. At most one of them
+// changes anything, and the first stays open for as long as any of them.
 func operationsByObject(calls []*call, logged map[string]bool) map[string][]porcupine.Operation {
 	byObject := map[string][]porcupine.Operation{}
+	tried := map[call]bool{}
 	for _, recorded := range calls {
 		c := *recorded
+		if (c.kind == callLock || c.kind == callUnlock) && c.answer == answerUnknown {
+			request := call{object: c.object, kind: c.kind, value: c.value}
+			if tried[request] {
+				continue
+			}
+			tried[request] = true
+		}
 		if c.kind == callSwap && c.answer == answerUnknown {
 			if !logged[c.value] {
 				continue
@@ -120,6 +131,14 @@ func TestHistoryModel(t *testing.T) {
 		"an unknown claim lost":    {[]*call{by("a", callClaim, unknown), by("b", callClaim, done)}, true},
 		"a lock with two holders":  {[]*call{by("a", callLock, done), by("b", callLock, done)}, false},
 		"a lost lock":              {[]*call{by("a", callLock, done), by("a", callUnlock, "lost")}, false},
+		"a lock won by a second try": {[]*call{
+			by("a", callLock, done), by("b", callLock, unknown), by("a", callUnlock, done),
+			by("b", callLock, unknown), by("c", callLock, "busy"),
+		}, true},
+		"a lock freed by another run's tries": {[]*call{
+			by("a", callLock, done), by("b", callUnlock, unknown), by("b", callUnlock, unknown),
+			by("c", callLock, done),
+		}, false},
 		"a lock that is passed on": {[]*call{
 			by("a", callLock, done), by("b", callLock, "busy"), by("a", callUnlock, done), by("b", callLock, done),
 		}, true},
@@ -134,5 +153,18 @@ func TestHistoryModel(t *testing.T) {
 		if legal := porcupine.CheckOperations(historyModel, operations); legal != test.legal {
 			t.Errorf("%s: linearizable is %t, and should be %t", name, legal, test.legal)
 		}
+	}
+}
+
+func TestUnansweredTriesOfOneRequestAreOneOperation(t *testing.T) {
+	var calls []*call
+	for try := range time.Duration(30) {
+		for _, run := range []string{"a", "b"} {
+			calls = append(calls, &call{kind: callLock, value: run, answer: answerUnknown, sent: try})
+		}
+	}
+	operations := operationsByObject(calls, nil)[""]
+	if len(operations) != 2 || operations[0].Call != 0 || operations[1].Call != 0 {
+		t.Errorf("the operations are %v, and should be each run's first try", operations)
 	}
 }
