@@ -25,6 +25,9 @@ const (
 	longestStart = ledger.TimeoutMargin - supervisor.TermGrace - time.Second
 )
 
+// errGrantedTooLate is the hub's doing, unlike the other reasons why a run that was granted cannot start.
+var errGrantedTooLate = errors.New("its claim was granted too late to be used")
+
 // activeRun is one run, from its claim or its adoption to its outcome.
 type activeRun struct {
 	p *project
@@ -156,7 +159,7 @@ func (run *activeRun) start(sent time.Time, cursor jsontext.Value) (body jsontex
 		return nil, fmt.Errorf("the runner cannot write its state: %s", supervisor.Pathless(err))
 	}
 	if run.lockIsDoubtful(sent) || r.workCtx.Err() != nil {
-		return nil, errors.New("its claim was granted too late to be used")
+		return nil, errGrantedTooLate
 	}
 	// The processes are told the run's issue if it can be made now. Otherwise it is made with a later report.
 	_ = run.p.makeIssue(r.workCtx, &run.record)

@@ -347,6 +347,14 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 	sent := t.p.r.clock.Now()
 	t.p.r.setClaiming(op.RunUID, true)
 	result, err := t.p.askLedger(d, op)
+	if err == nil && result.Verdict == proto.VerdictDone && run.lockIsDoubtful(sent) {
+		// The claim has waited, as for an election. Asking again grants its lock afresh, unless that has run out.
+		asked := t.p.r.clock.Now()
+		var again proto.ClaimResult
+		if again, err = t.p.askLedger(d, op); err == nil && again.Verdict == proto.VerdictDone {
+			sent = asked
+		}
+	}
 	t.unconfirmedClaim = nil
 	if err != nil && d.usesSharedLedger() {
 		t.unconfirmedClaim, t.unconfirmedJob = op, d
@@ -364,13 +372,6 @@ func (t *task) claimAndStart(d *assignedJob, due proto.Due, release func()) (s p
 		t.p.mayHoldStaleLocks.Store(true)
 	}
 	started = result.Verdict == proto.VerdictDone
-	if started && run.lockIsDoubtful(sent) {
-		// The claim has waited, as for an election. Asking again grants its lock afresh, unless that has run out.
-		asked := t.p.r.clock.Now()
-		if again, err := t.p.askLedger(d, op); err == nil && again.Verdict == proto.VerdictDone {
-			sent = asked
-		}
-	}
 	if started && d.remembersLink(due) {
 		// If this is not stored, the run is no less the only one until the hub loses it.
 		_ = t.p.r.update(func(b ledger.Ledger) { b.MarkHandled(d.Job.UID, startedLink(due)) })

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 	"time"
 
@@ -58,7 +59,11 @@ func (run *activeRun) finishRun(result *supervisor.Result, ended time.Time) {
 func (run *activeRun) skipUnstarted(cause error) {
 	run.record.Evidence = proto.Evidence{}
 	run.record.Issue = nil
-	skip := skipOne(run.claim.Due, proto.DispatchStartFailed, clipDetail(cause.Error()))
+	reason := proto.DispatchStartFailed
+	if errors.Is(cause, errGrantedTooLate) {
+		reason = proto.HubUnreachable
+	}
+	skip := skipOne(run.claim.Due, reason, clipDetail(cause.Error()))
 	run.storeAndDeliver(&proto.ClaimOp{Skip: skip}, 0)
 	run.p.logger.Warn("skipped",
 		"job", run.job.Job.Name, "occurrence", run.claim.Due.String(), "reason", skip.Reason, "detail", cause)

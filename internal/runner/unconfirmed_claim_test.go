@@ -42,29 +42,58 @@ func TestAClaimWhoseAnswerWasLostFiresOnceUnderItsUID(t *testing.T) {
 	want(t, "calls", s.fn.header("X-Kata-Run-Uid"), []string{granted})
 }
 
-func TestAClaimThatWaitedLongerThanItsLockStillRuns(t *testing.T) {
-	s := newSite(t)
+// startWithSlowClaims triggers a job whose lock is short. Of its claims, counted from 1, those that are slow take
+// longer than that lock, and those that are lost get no answer.
+func startWithSlowClaims(s *site, isSlow, isLost func(claim int64) bool) (*job, *fakeClock) {
 	fake := s.useFakeClock()
 	j, w := s.job("j", `"timeout_seconds":1`), s.worker("a")
 	w.clock = fake
 	network := w.network()
 	w.start()
-	var held atomic.Bool
-	arrived, elected := make(chan struct{}), make(chan struct{})
+	var claims atomic.Int64
 	network.set(func(request string, forward func()) bool {
-		if strings.Contains(request, `"kind":"claim"`) && !held.Swap(true) {
-			close(arrived)
-			<-elected
+		if strings.Contains(request, `"kind":"claim"`) {
+			claim := claims.Add(1)
+			if isLost(claim) {
+				return false
+			}
+			if isSlow(claim) {
+				fake.advance(time.Minute)
+			}
 		}
 		forward()
 		return true
 	})
 	j.trigger("1")
-	<-arrived
-	fake.advance(time.Minute)
-	close(elected)
+	return j, fake
+}
+
+func onlyClaim(n int64) func(int64) bool { return func(claim int64) bool { return claim == n } }
+
+func noClaim(int64) bool { return false }
+
+func TestAClaimThatWaitedLongerThanItsLockStillRuns(t *testing.T) {
+	s := newSite(t)
+	j, _ := startWithSlowClaims(s, onlyClaim(1), noClaim)
 	s.ended(j, 1)
 	want(t, "calls", len(s.fn.inputs()), 1)
+}
+
+func TestAClaimThatWaitedLongerThanItsLockOutlastsAnOutage(t *testing.T) {
+	s := newSite(t)
+	var latest atomic.Int64
+	j, fake := startWithSlowClaims(s, onlyClaim(1), func(claim int64) bool { latest.Store(claim); return claim == 2 })
+	s.await("the answer is lost", func() bool { return latest.Load() >= 2 })
+	s.await("the runner claims again", func() bool { fake.advance(100 * time.Millisecond); return latest.Load() > 2 })
+	s.ended(j, 1)
+	want(t, "calls", len(s.fn.inputs()), 1)
+}
+
+func TestAClaimThatIsAlwaysGrantedTooLateIsNotBlamedOnTheRunner(t *testing.T) {
+	s := newSite(t)
+	j, _ := startWithSlowClaims(s, func(int64) bool { return true }, noClaim)
+	want(t, "the skip", j.awaitSkips(1)[0].Reason, proto.HubUnreachable)
+	want(t, "calls", s.fn.inputs(), "[]")
 }
 
 func TestAClaimWhoseAnswerWasLostIsGivenBackWhenItIsTooLate(t *testing.T) {
