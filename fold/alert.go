@@ -66,12 +66,14 @@ func (v *View) AlertOf(project, issue proto.UID) (AlertID, bool) {
 	return parseAlertKey(v.CreatedAs(project, issue).IdempotencyKey)
 }
 
-// IssuesOfAlert returns the issues that have been made for an alert, whether they are open or not.
-func (v *View) IssuesOfAlert(project proto.UID, id AlertID) (issues []proto.UID) {
+// IssuesOfAlert returns the issues that have been made for an alert, whether they are open or not, and the key for
+// the next one.
+func (v *View) IssuesOfAlert(project proto.UID, id AlertID) (issues []proto.UID, nextKey string) {
 	for generation := 0; ; generation++ {
-		made := v.CreatedWithKey(project, id.Key(generation))
+		key := id.Key(generation)
+		made := v.CreatedWithKey(project, key)
 		if len(made) == 0 {
-			return issues
+			return issues, key
 		}
 		issues = append(issues, made...)
 	}

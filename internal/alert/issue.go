@@ -49,23 +49,19 @@ func readIssue(v *fold.View, project, uid proto.UID) *alertIssue {
 // for a new one, and is otherwise the last one that was deleted or leased.
 func findIssue(v *fold.View, project proto.UID, id fold.AlertID) *alertIssue {
 	last := new(alertIssue)
-	for generation := 0; ; generation++ {
-		made := v.CreatedWithKey(project, id.Key(generation))
-		if len(made) == 0 {
-			last.key = id.Key(generation)
-			return last
+	made, nextKey := v.IssuesOfAlert(project, id)
+	for _, uid := range made {
+		found := readIssue(v, project, uid)
+		if found == nil {
+			continue
 		}
-		for _, uid := range made {
-			found := readIssue(v, project, uid)
-			if found == nil {
-				continue
-			}
-			if !found.Deleted() && v.Lease(project, uid) == nil {
-				return found
-			}
-			last = found
+		if !found.Deleted() && v.Lease(project, uid) == nil {
+			return found
 		}
+		last = found
 	}
+	last.key = nextKey
+	return last
 }
 
 // issues is what a project's issues say of its alerts.

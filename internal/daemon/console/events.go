@@ -84,7 +84,7 @@ func (v *pageRequest) eventQuery(view *fold.View, p *eventsPage) (q fold.EventQu
 	}
 	if badJob == nil && p.Job != "" {
 		p.Job = refOf[proto.JobDefinition](v.fieldMapper(view), q.Job)
-		q.JobIssues = view.IssuesOfAlert(v.Project.UID, fold.NewAlertID(fold.JobAlert, q.Job, ""))
+		q.JobIssues, _ = view.IssuesOfAlert(v.Project.UID, fold.NewAlertID(fold.JobAlert, q.Job, ""))
 	}
 	if p.From != "" {
 		q.Since, badFrom = v.parseLocalTime("from", p.From)
