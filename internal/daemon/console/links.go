@@ -76,7 +76,7 @@ const maxLookups = 2000
 
 // A token is a piece of code between backquotes, an instant, or a word that may be a name or a ref.
 var tokenPattern = regexp.MustCompile(
-	"`[^`\n]+`" + `|\d{4}-\d\d-\d\dT[\d:.]+Z|[#\pL\pN](?:[\pL\pN_.#/@-]*[\pL\pN])?`)
+	codePattern.String() + `|\d{4}-\d\d-\d\dT[\d:.]+Z|[#\pL\pN](?:[\pL\pN_.#/@-]*[\pL\pN])?`)
 
 // linker turns the refs, ULIDs and names in a project's texts into links. It is of use only while its view lasts.
 type linker struct {
