@@ -160,6 +160,25 @@ func TestARunOrAJoinCostsTheSameInAFleetOfAnySize(t *testing.T) {
 	}
 }
 
+// A spoke hands such an issue back to a restored hub.
+func TestAnAlertsIssueThatArrivesFromElsewhereIsNoticed(t *testing.T) {
+	f := newFleet(t)
+	job := f.populate(1, proto.PlaceEach)
+	var issue proto.UID
+	f.write(func(tx *fold.Tx) error {
+		issue = tx.NewUID()
+		return tx.Emit(fold.Draft{
+			Project: f.project.uid, Issue: issue, Type: proto.IssueCreated, Actor: proto.SystemActor,
+			Payload: &proto.IssueCreation{Title: "It is failing", IdempotencyKey: jobAlertID(job.UID).Key(0)},
+		})
+	})
+	edits, err := f.project.review(f.watcher.takeChanges()[f.project.uid])
+	f.must(err)
+	if len(edits) != 1 || edits[0].issue.UID != issue || edits[0].record != nil {
+		t.Errorf("the job is healthy, so its alert must be closed; the edits are %+v", edits)
+	}
+}
+
 // said returns what a cache holds, as text.
 func said(p *project) (lines []string) {
 	for _, job := range p.reports {

@@ -44,6 +44,12 @@ func (w *Watcher) note(change fold.Change) bool {
 		record = func(*changes) {} // each pass compares the machines with those of the last
 	case proto.FederationQuarantined, proto.FederationReleased:
 		record = func(c *changes) { c.quarantine = true }
+	case proto.IssueCreated, proto.IssueMetadataUpdated:
+		if change.Native {
+			return false // part of a delivery
+		}
+		// After a restore, a spoke can hand back the issue of an alert, or its record.
+		record = func(c *changes) { c.issues[change.Subject] = true }
 	case proto.IssueClosed, proto.IssueReopened, proto.IssueDeleted, proto.IssueRestored, proto.IssueDeparted,
 		proto.IssueArrived, proto.IssueUpdated:
 		record = func(c *changes) { c.issues[change.Subject] = true }
