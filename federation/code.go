@@ -58,8 +58,11 @@ func parseCode(text string) (*joinCode, error) {
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	var code joinCode
 	if !ok || err != nil || json.Unmarshal(data, &code) != nil || !code.complete() {
-		return nil, proto.Errorf(proto.CodeValidation,
-			"code: this is not a whole join code; one starts with %s", codePrefix).
+		why := "it has been cut short or changed"
+		if !ok {
+			why = "one starts with " + codePrefix
+		}
+		return nil, proto.Errorf(proto.CodeValidation, "code: this is not a whole join code; %s", why).
 			WithHint("copy all of what `kata machine invite` or `kata federation invite` printed on the hub; " +
 				"a cluster's code is for `kata cluster join`")
 	}

@@ -117,9 +117,9 @@ func (a *app) testChannelCommand() *cobra.Command {
 		}
 		err = a.show(trial, func(p page) {
 			if trial.OK {
-				p.line("%s took the trial: %s", trial.Name, trial.Answer)
+				p.line("%s accepted the test message: %s", trial.Name, trial.Answer)
 			} else {
-				p.line("%s did not take the trial: %s", trial.Name, trial.Answer)
+				p.line("%s did not accept the test message: %s", trial.Name, trial.Answer)
 			}
 		})
 		if err == nil && !trial.OK {

@@ -75,6 +75,9 @@ func (a *app) root() *cobra.Command {
 	root.MarkFlagsMutuallyExclusive("server", "daemon")
 	cron := a.cronCommand()
 	cron.Long = cronHelp
+	for _, sub := range cron.Commands() {
+		cron.SuggestFor = append(cron.SuggestFor, sub.Name(), sub.Name()+"s")
+	}
 	jobs := []*cobra.Command{
 		cron, a.initCommand(), a.applyCommand(), a.alertsCommand(), a.uiCommand(), a.mcpCommand(),
 		a.upCommand(), a.runnerCommand(), a.machineCommand(),

@@ -197,22 +197,24 @@ func (a *app) drainCommand() *cobra.Command {
 
 // describeMatches says how many machines a job that has just been saved is for. The daemon must have counted them.
 func describeMatches(saved *proto.JobResponse) string {
-	matches := countMatches(saved.Job.Definition.Runner.Target, *saved.MatchingMachines)
+	matches := countMatches(&saved.Job.Definition, *saved.MatchingMachines)
 	if len(saved.UnknownTags) == 0 {
 		return matches
 	}
 	return matches + " No machine has a tag named " + strings.Join(saved.UnknownTags, " or ") + "."
 }
 
-func countMatches(target proto.Target, machines int) string {
-	switch {
+func countMatches(job *proto.JobDefinition, machines int) string {
+	switch target := job.Runner.Target; {
 	case machines == 0:
 		return "No machine matches " + string(target) + " and takes the job, so it cannot run until one does. " +
 			"`kata machine list` shows their tags."
 	case target == "" && machines == 1:
-		return "1 machine takes it."
+		return "1 machine can run it."
+	case target == "" && job.Placement() == proto.PlaceEach:
+		return "It runs on each of " + count(machines, "machine") + "."
 	case target == "":
-		return count(machines, "machine") + " take it."
+		return "Each time, it runs on one of " + count(machines, "machine") + "."
 	case machines == 1:
 		return "1 machine matches " + string(target) + "."
 	default:

@@ -27,7 +27,8 @@ func (a *app) runLogsCommand() *cobra.Command {
 	logs := func(p client.Project, args []string) error {
 		run, err := requiredUID("run", args[0])
 		if err != nil {
-			return err
+			list := shellCommand([]string{"kata", "cron", "run", "list", "--job", args[0]})
+			return proto.AsError(err).WithHint("if that is a job's name, `%s` shows the UIDs of its runs", list)
 		}
 		project, err := p.Get(a.ctx)
 		if err != nil {

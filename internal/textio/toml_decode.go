@@ -90,12 +90,8 @@ func (t *TOML) checkTable(key string, table map[string]any, want reflect.Type, s
 		var err error
 		switch {
 		case fields[folded] == nil && strict:
-			hint := "the settings here are " + strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
-			if key != "" {
-				hint += "; a setting that belongs to no table must come before the file's first table"
-			}
 			err = t.Errorf(inner, "%.200s is not a setting", itemNumber.ReplaceAllString(inner, "")).
-				WithHint("%s", hint)
+				WithHint("%s", unknownSettingHint(key, folded, fields))
 		case fields[folded] == nil:
 		case seen[folded] != "":
 			err = t.Repeated(inner, seen[folded])
@@ -108,6 +104,19 @@ func (t *TOML) checkTable(key string, table map[string]any, want reflect.Type, s
 		seen[folded] = inner
 	}
 	return nil
+}
+
+func unknownSettingHint(table, name string, fields map[string]reflect.Type) string {
+	for _, meant := range []string{name + "s", strings.TrimSuffix(name, "s")} {
+		if fields[meant] != nil {
+			return "it is spelled " + meant
+		}
+	}
+	hint := "the settings here are " + strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
+	if table != "" {
+		hint += "; a setting that belongs to no table must come before the file's first table"
+	}
+	return hint
 }
 
 // fieldsOf returns a struct's fields by their keys in lower case, since the decoder takes a key in any case.

@@ -71,6 +71,14 @@ func TestASettingBelowATableIsToldWhereItBelongs(t *testing.T) {
 	}
 }
 
+func TestASettingInTheWrongNumberIsToldItsSpelling(t *testing.T) {
+	for text, want := range map[string]string{"job = ['a']": "it is spelled jobs", "[[Mails]]": "it is spelled mail"} {
+		if _, err := decode(text); proto.AsError(err).Hint != want {
+			t.Errorf("%q: the hint is %q", text, proto.AsError(err).Hint)
+		}
+	}
+}
+
 func TestAConfigTakesKeysInAnyCaseAndOneTableForAList(t *testing.T) {
 	s, err := decode("LABEL = 'a'\nagents.'A.b'.hours.start = '09:00'\n[mail]\nport = 25")
 	if err != nil || s.Label != "a" || s.Agents["A.b"].Hours.Start != "09:00" || s.Mail[0].Port != 25 {
