@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strconv"
@@ -251,7 +252,16 @@ type brokerLog struct {
 
 func (l *brokerLog) Noticef(format string, v ...any) { l.logger.Debug(fmt.Sprintf(format, v...)) }
 func (l *brokerLog) Warnf(format string, v ...any)   { l.logger.Warn(fmt.Sprintf(format, v...)) }
-func (l *brokerLog) Errorf(format string, v ...any)  { l.logger.Warn(fmt.Sprintf(format, v...)) }
 func (l *brokerLog) Fatalf(format string, v ...any)  { l.fatal.Store(new(fmt.Sprintf(format, v...))) }
 func (l *brokerLog) Debugf(string, ...any)           {}
 func (l *brokerLog) Tracef(string, ...any)           {}
+
+// Errorf gives no warning for a peer that just hangs up, as a check of the port does, or a spoke that has tired of
+// waiting for an election. The server words that like a fault of the certificate.
+func (l *brokerLog) Errorf(format string, v ...any) {
+	level := hclog.Warn
+	if slices.Contains(v, any(io.EOF)) {
+		level = hclog.Debug
+	}
+	l.logger.Log(level, fmt.Sprintf(format, v...))
+}
