@@ -177,13 +177,14 @@ func (p *project) streamEvents(ctx context.Context, after int64) error {
 	if err != nil {
 		return err
 	}
+	readThrough := map[proto.UID]int64{}
 	for event, err := range api.Stream(ctx, after, followedEvents...) {
 		affectsAllJobs := strings.HasPrefix(string(event.Type), "project.") || event.Type == proto.RecurrenceUpdated
 		if ctx.Err() != nil || affectsAllJobs {
 			return nil
 		}
 		if err == nil {
-			err = p.handleEvent(&event)
+			err = p.handleEvent(&event, readThrough)
 		}
 		if err != nil {
 			return err
@@ -192,7 +193,10 @@ func (p *project) streamEvents(ctx context.Context, after int64) error {
 	return nil
 }
 
-func (p *project) handleEvent(event *proto.Event) error {
+// handleEvent keeps in readThrough, for each job that it has read, the last event of the stream that the reading
+// covered. If it read a job again for each of those, a runner would never catch up with edits that come faster than
+// its daemon answers, and triggers and cancellations would wait behind them.
+func (p *project) handleEvent(event *proto.Event, readThrough map[proto.UID]int64) error {
 	if event.Type.Triggers() || event.Type == proto.RunCancelRequested || event.Type == proto.JobBackfillCancelled {
 		return p.handleSignalEvent(event)
 	}
@@ -215,9 +219,14 @@ func (p *project) handleEvent(event *proto.Event) error {
 		p.mu.Unlock()
 	}
 	for _, job := range jobs {
-		if err := p.refreshJob(job); err != nil {
+		if event.ID <= readThrough[job] {
+			continue
+		}
+		through, err := p.readJob(job)
+		if err != nil {
 			return err
 		}
+		readThrough[job] = through
 	}
 	return nil
 }
@@ -261,10 +270,15 @@ func (p *project) goesOnDespite(d *assignedJob, err error) bool {
 
 // refreshJob reads one job anew.
 func (p *project) refreshJob(job proto.UID) error {
+	_, err := p.readJob(job)
+	return err
+}
+
+// readJob reads one job anew, and returns the last event that the reading covers.
+func (p *project) readJob(job proto.UID) (int64, error) {
 	ctx, cancel := context.WithTimeout(p.r.apiCtx, requestTimeout)
 	defer cancel()
-	_, err := p.readRoster(ctx, job)
-	return err
+	return p.readRoster(ctx, job)
 }
 
 // readRoster reads the roster of one job or of all, and returns where the event stream goes on from it.

@@ -269,3 +269,33 @@ func TestASlowRosterDoesNotUndoANewerOne(t *testing.T) {
 	close(proceed)
 	want(t, "jobs", <-taken, "[first second]")
 }
+
+func TestATriggerDoesNotWaitForOneReadingOfEachEarlierEdit(t *testing.T) {
+	s := newSite(t)
+	edited, other, w := s.job("edited"), s.job("other"), s.worker("a")
+	network := w.network()
+	w.start().fire(other, "1") // so the runner follows the events by now
+
+	var readings atomic.Int64
+	allEdited := make(chan struct{})
+	network.set(func(request string, forward func()) bool {
+		if strings.Contains(request, "/roster") && strings.Contains(request, edited.UID.String()) {
+			readings.Add(1)
+			<-allEdited
+		}
+		forward()
+		return true
+	})
+	for i := range 20 {
+		edited.edit(command(fmt.Sprintf("echo %d >>ran", i)))
+	}
+	close(allEdited)
+	w.fire(other, "2")
+	want(t, "readings of the edited job", readings.Load(), 1)
+
+	edited.edit(command("echo last >>ran"))
+	w.fire(other, "3")
+	want(t, "readings after one more edit", readings.Load(), 2)
+	w.fire(edited, "1")
+	want(t, "what ran", w.read("ran"), "last\n")
+}
