@@ -96,23 +96,43 @@ func (s *soak) await(what string, done func() bool) {
 // awaitAnswer repeats a call until it succeeds.
 func (s *soak) awaitAnswer(what string, call func(context.Context) error) {
 	s.Helper()
-	var err error
-	succeeds := func() bool {
+	if err := s.repeatUntilAnswered(call); err != nil {
+		s.Fatalf("waited in vain for %s: %v", what, err)
+	}
+}
+
+// repeatUntilAnswered returns a call's last error if it does not succeed in time.
+func (s *soak) repeatUntilAnswered(call func(context.Context) error) (err error) {
+	s.isSoon(func() bool {
 		ctx, cancel := context.WithTimeout(s.Context(), s.paced(patience)/2)
 		defer cancel()
 		if err = call(ctx); err != nil {
 			time.Sleep(50 * time.Millisecond)
 		}
 		return err == nil
-	}
-	if !s.isSoon(succeeds) {
-		s.Fatalf("waited in vain for %s: %v", what, err)
-	}
+	})
+	return err
 }
 
+// awaitSync waits up to three times as long for a spoke that is getting further. One that was restored from an old
+// backup pulls the whole history again, which grows with the soak.
 func (s *soak) awaitSync(spoke *member) {
 	s.Helper()
-	s.awaitAnswer(spoke.name+" to sync", func(ctx context.Context) error { return errorOf(spoke.project().Sync(ctx)) })
+	pullCursor := func() int64 {
+		status, _ := spoke.project().FederationStatus(s.Context()) // a spoke that does not answer gets no further
+		return status.PullCursor
+	}
+	for try := 1; ; try++ {
+		before := pullCursor()
+		err := s.repeatUntilAnswered(func(ctx context.Context) error { return errorOf(spoke.project().Sync(ctx)) })
+		if err == nil {
+			return
+		}
+		// The cursor goes back when a pull begins again from the start.
+		if try == 3 || pullCursor() == before {
+			s.Fatalf("waited in vain for %s to sync: %v", spoke.name, err)
+		}
+	}
 }
 
 // newSoak returns nil if the test has run in a process of its own instead.
