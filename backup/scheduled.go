@@ -122,7 +122,8 @@ func (b *Scheduler) Chore() agenda.Chore {
 		if b.untilVisit() <= 0 {
 			err = b.visit(ctx)
 		}
-		if err != nil {
+		// A backup that was cut short by a stop, or by the end of a member's lead, is no failure to raise an alert for.
+		if err != nil && ctx.Err() == nil {
 			b.writable = false
 			b.postpone(b.retry.NextBackOff(), err.Error())
 		}

@@ -1,6 +1,7 @@
 package backup_test
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"testing"
@@ -53,4 +54,27 @@ func TestStalledUploadHoldsNoTransaction(t *testing.T) {
 	if keys := server.Keys(); len(keys) != 1 {
 		t.Errorf("the bucket holds %v", keys)
 	}
+}
+
+func TestBackupThatAStopCutsShortIsNotShownAsFailed(t *testing.T) {
+	d := start(t, "p")
+	d.Stop()
+	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
+		scheduler, err := backup.NewScheduler(t.Context(), store, backup.SchedulerOptions{
+			Schedule:   backup.Schedule{Dir: t.TempDir(), Cron: "@daily", Keep: 1},
+			Timezone:   "UTC",
+			Files:      func() backup.Files { return backup.Files{} },
+			ScratchDir: t.TempDir(),
+			FirstRetry: time.Hour,
+			Logger:     hclog.NewNullLogger(),
+		})
+		succeed(t, err)
+		stopped, stop := context.WithCancel(t.Context())
+		stop()
+		_, err = scheduler.Chore().Run(stopped)
+		if status := scheduler.Status(); err == nil || status.LastError != "" {
+			t.Errorf("the backup ends with %v, and its status is %+v", err, status)
+		}
+		return nil
+	}))
 }

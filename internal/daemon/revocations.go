@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 
 // A revocation's answer, and the start after a restore, wait this long for the lists. The chore goes on after that.
 const revocationListWait = 5 * time.Second
+
+var errTakesNoWrites = errors.New("this daemon takes no more writes")
 
 // revocationLists keeps the lists of revocations in the home and beside the scheduled backups in step with the
 // database, in both directions. The one in the home is for a database that is damaged or overwritten with a copy.
@@ -84,10 +87,13 @@ func (l *revocationLists) syncWith(ctx context.Context, list place.Place) error 
 		return nil // if the place does not work, the backups say so
 	}
 	var again []proto.UID
-	if err := l.store.Update(ctx, func(tx *fold.Tx) (err error) {
+	err = l.store.Update(ctx, func(tx *fold.Tx) (err error) {
 		again, err = federation.RevokeAgain(tx, listed)
 		return err
-	}); err != nil {
+	})
+	if err != nil && proto.AsError(err).Code == proto.CodeUnavailable {
+		return fmt.Errorf("%w: %w", errTakesNoWrites, err)
+	} else if err != nil {
 		return err
 	}
 	if len(again) > 0 {
@@ -102,15 +108,24 @@ func (l *revocationLists) chore() agenda.Chore {
 		WakeOn: func(change fold.Change) bool { return change.Type.Revokes() || change.Type == proto.FederationBound },
 		Run: func(ctx context.Context) (time.Duration, error) {
 			err := l.sync(ctx)
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.failure = err
+			l.noteOutcome(ctx, err)
 			if err != nil {
 				return l.cfg.SweepInterval, err
 			}
 			return agenda.Never, nil
 		},
 	}
+}
+
+// noteOutcome ignores a sync that was cut short by a stop or by the end of this member's lead. That says nothing of
+// the lists, and whoever leads next syncs them as it starts.
+func (l *revocationLists) noteOutcome(ctx context.Context, err error) {
+	if err != nil && (ctx.Err() != nil || errors.Is(err, errTakesNoWrites)) {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.failure = err
 }
 
 func (l *revocationLists) troubles() []alert.OwnTrouble {
