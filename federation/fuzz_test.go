@@ -41,14 +41,15 @@ func FuzzJoinCode(f *testing.F) {
 	}
 	f.Add(sample, uint8(70))
 	f.Add(bytes.Replace(sample, []byte(`"adopt"`), []byte(`"machines"`), 1), uint8(0))
-	_, refusal := parseCode("")
+	_, withoutPrefix := parseCode("")
+	_, withPrefix := parseCode(codePrefix)
 	f.Fuzz(func(t *testing.T, data []byte, width uint8) {
 		text := codePrefix + base64.RawURLEncoding.EncodeToString(data)
 		for _, text := range []string{text, string(data), codePrefix + string(data)} {
 			code, err := parseCode(text)
 			if err != nil {
-				if err.Error() != refusal.Error() {
-					t.Fatalf("the refusal depends on the code, which is a secret: %v", err)
+				if err.Error() != withoutPrefix.Error() && err.Error() != withPrefix.Error() {
+					t.Fatalf("the refusal depends on more than the prefix of the code, which is a secret: %v", err)
 				}
 				continue
 			}
