@@ -277,9 +277,9 @@ func TestATriggerDoesNotWaitForOneReadingOfEachEarlierEdit(t *testing.T) {
 	w.start().fire(other, "1") // so the runner follows the events by now
 
 	var readings atomic.Int64
-	allEdited := make(chan struct{})
+	uid, allEdited := edited.UID.String(), make(chan struct{})
 	network.set(func(request string, forward func()) bool {
-		if strings.Contains(request, "/roster") && strings.Contains(request, edited.UID.String()) {
+		if strings.Contains(request, "/roster") && strings.Contains(request, uid) {
 			readings.Add(1)
 			<-allEdited
 		}
