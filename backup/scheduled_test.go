@@ -15,6 +15,20 @@ import (
 	"github.com/katacron/katacron/internal/daemon/daemontest"
 )
 
+func newDailyScheduler(t *testing.T, store *fold.Store, dir string) *backup.Scheduler {
+	t.Helper()
+	scheduler, err := backup.NewScheduler(t.Context(), store, backup.SchedulerOptions{
+		Schedule:   backup.Schedule{Dir: dir, Cron: "@daily", Keep: 1},
+		Timezone:   "UTC",
+		Files:      func() backup.Files { return backup.Files{} },
+		ScratchDir: t.TempDir(),
+		FirstRetry: time.Hour,
+		Logger:     hclog.NewNullLogger(),
+	})
+	succeed(t, err)
+	return scheduler
+}
+
 func TestStalledUploadHoldsNoTransaction(t *testing.T) {
 	server := s3test.Start()
 	defer server.Close()
@@ -33,15 +47,7 @@ func TestStalledUploadHoldsNoTransaction(t *testing.T) {
 	finished := make(chan error, 1)
 	// WithStore closes the database, which waits for every transaction.
 	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
-		scheduler, err := backup.NewScheduler(t.Context(), store, backup.SchedulerOptions{
-			Schedule:   backup.Schedule{Dir: "s3://" + s3test.Bucket, Cron: "@daily", Keep: 1},
-			Timezone:   "UTC",
-			Files:      func() backup.Files { return backup.Files{} },
-			ScratchDir: t.TempDir(),
-			FirstRetry: time.Hour,
-			Logger:     hclog.NewNullLogger(),
-		})
-		succeed(t, err)
+		scheduler := newDailyScheduler(t, store, "s3://"+s3test.Bucket)
 		go func() {
 			_, err := scheduler.Chore().Run(t.Context())
 			finished <- err
@@ -60,18 +66,10 @@ func TestBackupThatAStopCutsShortIsNotShownAsFailed(t *testing.T) {
 	d := start(t, "p")
 	d.Stop()
 	succeed(t, d.Config.Home.WithStore(t.Context(), func(store *fold.Store) error {
-		scheduler, err := backup.NewScheduler(t.Context(), store, backup.SchedulerOptions{
-			Schedule:   backup.Schedule{Dir: t.TempDir(), Cron: "@daily", Keep: 1},
-			Timezone:   "UTC",
-			Files:      func() backup.Files { return backup.Files{} },
-			ScratchDir: t.TempDir(),
-			FirstRetry: time.Hour,
-			Logger:     hclog.NewNullLogger(),
-		})
-		succeed(t, err)
+		scheduler := newDailyScheduler(t, store, t.TempDir())
 		stopped, stop := context.WithCancel(t.Context())
 		stop()
-		_, err = scheduler.Chore().Run(stopped)
+		_, err := scheduler.Chore().Run(stopped)
 		if status := scheduler.Status(); err == nil || status.LastError != "" {
 			t.Errorf("the backup ends with %v, and its status is %+v", err, status)
 		}
