@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,6 +23,8 @@ type followedHub struct {
 	Former formerHub `json:"former,omitzero"`
 	// Addresses are those of the hub's members, if it is a cluster.
 	Addresses []string `json:"addresses,omitempty"`
+	// Code is the ID of the code with which the spoke last joined.
+	Code proto.UID `json:"code_uid,omitzero"`
 }
 
 type formerHub struct {
@@ -49,7 +52,7 @@ func follow(tx *fold.Tx, project proto.UID, e epoch) {
 
 // followAnew is for a join, by which an operator has chosen the hub.
 func followAnew(tx *fold.Tx, code *joinCode, e epoch) {
-	old, followed := tx.Binding(code.Project), followedHub{Epoch: e}
+	old, followed := tx.Binding(code.Project), followedHub{Epoch: e, Code: code.Enrollment}
 	if old.Hub.Key == code.Hub.Key && !e.UID.IsZero() {
 		followed.Former = loadFollowed(tx.View, code.Project).Former
 		if old.Hub.URL != code.Hub.URL {
@@ -57,6 +60,15 @@ func followAnew(tx *fold.Tx, code *joinCode, e epoch) {
 		}
 	}
 	followed.save(tx, code.Project)
+}
+
+// saysHubMoved reports whether a code has news of the hub's address or key. An earlier code has none: it may have been
+// left in a service's settings, and must not take the spoke back to a hub that it has left.
+func saysHubMoved(v *fold.View, code *joinCode) bool {
+	binding := v.Binding(code.Project)
+	// A restored spoke no longer knows its code, which was made no later than its enrollment.
+	last := cmp.Or(loadFollowed(v, code.Project).Code, binding.EnrollmentUID)
+	return code.Hub != binding.Hub && code.Enrollment.Compare(last) > 0
 }
 
 // checkEpoch refuses the reply of a hub whose epoch is lower than the one that the spoke follows.

@@ -36,7 +36,8 @@ func (n *Node) tellFormerHub(ctx context.Context, s *spoke) {
 			// If this fails, the next start tells the former hub once more.
 			_ = n.opts.Store.Update(ctx, func(tx *fold.Tx) error {
 				if followed := loadFollowed(tx.View, project); followed.Former.Enrollment == former.Enrollment {
-					followedHub{Epoch: followed.Epoch}.save(tx, project)
+					followed.Former = formerHub{}
+					followed.save(tx, project)
 				}
 				return nil
 			})

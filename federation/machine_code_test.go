@@ -174,6 +174,29 @@ func TestARemovedMachineIsReplacedUnderItsNameAndReturnsOnlyWithANewerCode(t *te
 	})
 }
 
+func TestOnlyALaterCodeForAnotherAddressMovesAMachine(t *testing.T) {
+	const ifMoved = `,"replace":true,"if_moved":true`
+	hub := newHub(t)
+	nextCode := func() string {
+		hub.Advance(time.Second)
+		code, _ := hub.machineCode(`{}`)
+		return code
+	}
+	machine := hub.machine(nextCode(), "web")
+	forFirstAddress := nextCode()
+	machine.joinAs(forFirstAddress, "web", ifMoved).WantStatus(200).Want("already_joined", "true")
+
+	address := runNATS(t, new(server.Options)).ClientURL()
+	hub.moveTo(federation.Fabric{URL: address})
+	forNewAddress := nextCode()
+	machine.joinAs(forNewAddress, "web", ifMoved).WantStatus(200).Want("address", address).Want("state", "synced")
+
+	// The first of these is later than the machine's enrollment, and yet earlier than its last join.
+	for _, code := range []string{forFirstAddress, forNewAddress} {
+		machine.joinAs(code, "web", ifMoved).WantStatus(200).Want("already_joined", "true").Want("address", address)
+	}
+}
+
 func TestARestoreKeepsUnlimitedCodesAndRevocationsAndVoidsLimitedCodes(t *testing.T) {
 	eachWayToRestore(t, func(t *testing.T, save func(node) (putBack func())) {
 		hub := newHub(t)

@@ -94,7 +94,11 @@ func (n *Node) Join(
 		status, err := n.Status(code.Project)
 		return status, cmp.Or(err, n.tryCode(ctx, code))
 	}
-	if code.ForMachines && !req.Replace {
+	var hubMoved bool
+	if err := n.opts.Store.View(func(v *fold.View) error { hubMoved = saysHubMoved(v, code); return nil }); err != nil {
+		return proto.FederationStatus{}, err
+	}
+	if code.ForMachines && !req.Replace || req.IfMoved && !hubMoved {
 		status, err := n.Status(code.Project)
 		if err != nil || status.Role == proto.RoleSpoke {
 			status.AlreadyJoined = true

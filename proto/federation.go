@@ -197,6 +197,9 @@ type Invite struct {
 type JoinRequest struct {
 	Code    string `json:"code"`
 	Replace bool   `json:"replace,omitzero"`
+	// IfMoved leaves a spoke as it is, unless the code is later than the one that it last joined with, and gives
+	// another address or key of the hub.
+	IfMoved bool `json:"if_moved,omitzero"`
 	// Force joins although the hub will refuse some of what the spoke holds.
 	Force bool `json:"force,omitzero"`
 	// NoWait answers once the spoke is enrolled, without waiting for its baseline.

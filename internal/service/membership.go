@@ -13,7 +13,7 @@ import (
 	"github.com/katacron/katacron/proto/client"
 )
 
-// This file gets the machine into its fleet, and back in when its hub no longer knows it.
+// This file gets the machine into its fleet, and back in when its hub has moved or no longer knows it.
 
 const (
 	firstPause, longestPause = 250 * time.Millisecond, 10 * time.Second
@@ -205,15 +205,20 @@ func (s *service) stayInFleet(ctx context.Context) error {
 
 // mend uses the code to get back in. A hub forgets an ephemeral machine that stays away, and one that joined
 // after the backup from which the hub was restored. It takes back one that an operator has removed only with a later
-// code. A copy gives up its identity only if the code would give it another.
+// code. A copy gives up its identity only if the code would give it another. And a new code leads to a hub that has
+// another address or key.
 func (s *service) mend(ctx context.Context, status *proto.FederationStatus) error {
 	isCopy := status.State == proto.StateCloned && s.code.ForMachines
-	if s.Code == "" || !isCopy && !status.NotEnrolled || time.Since(s.refusedAt) < rejoinEvery {
+	isShutOut := isCopy || status.NotEnrolled
+	hubMayHaveMoved := !s.codeIsSettled && status.State != proto.StateDisabled
+	if s.Code == "" || !isShutOut && !hubMayHaveMoved || time.Since(s.refusedAt) < rejoinEvery {
 		return nil
 	}
 	name := status.Enrollment.Name
-	req := proto.JoinRequest{Code: s.Code, Name: name, AnyName: true, Replace: true, NoWait: true, DryRun: isCopy}
-	joined, err := s.api.Join(ctx, req)
+	joined, err := s.api.Join(ctx, proto.JoinRequest{
+		Code: s.Code, Name: name, AnyName: true, Replace: true, IfMoved: !isShutOut, NoWait: true, DryRun: isCopy,
+	})
+	s.codeIsSettled = s.codeIsSettled || err == nil
 	switch {
 	case err != nil:
 		if codeOf(err) != proto.CodeUnavailable {
@@ -227,7 +232,7 @@ func (s *service) mend(ctx context.Context, status *proto.FederationStatus) erro
 		return errCopy
 	case joined.Enrollment.Name != name:
 		return errRenamed
-	default:
+	case !joined.AlreadyJoined:
 		s.Daemon.Logger.Info("joined the hub again", "name", name)
 	}
 	return nil

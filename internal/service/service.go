@@ -53,6 +53,8 @@ type service struct {
 	// name is the machine's, once the runner has been started under it.
 	name string
 	api  *client.Client
+	// codeIsSettled says that the daemon has joined with the code, or that the code has no news of its hub.
+	codeIsSettled bool
 	// refusedAt is when the hub last refused to let the machine back in, and loggedRefusal why.
 	refusedAt     time.Time
 	loggedRefusal string
