@@ -280,4 +280,7 @@ func TestTokenOfASubtreeIsNotToldWhyASyncFails(t *testing.T) {
 	if told := spoke.As(secret).Get("status").Raw("sync_errors"); told != "" {
 		t.Errorf("the token is told %s", told)
 	}
+	if told := spoke.As(secret).Get("status").Raw("hubs"); told != "" {
+		t.Errorf("the token is told of the hubs %s", told)
+	}
 }

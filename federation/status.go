@@ -105,12 +105,18 @@ func (n *Node) ServingFailure() string {
 	return ""
 }
 
+// HubAddressOf returns where a spoke looks for its hub: at the members that it has learned of, or else where its code
+// said.
+func HubAddressOf(v *fold.View, binding proto.Binding) string {
+	if learned := loadFollowed(v, binding.ProjectUID).Addresses; len(learned) > 0 {
+		return embeddedURL(learned)
+	}
+	return binding.Hub.URL
+}
+
 func (n *Node) describeSpoke(v *fold.View, binding proto.Binding, status *proto.FederationStatus) {
 	c := loadCursor(v, binding.ProjectUID)
-	status.State, status.Address, status.Enrollment = proto.StateSyncing, binding.Hub.URL, binding.Terms
-	if learned := loadFollowed(v, binding.ProjectUID).Addresses; len(learned) > 0 {
-		status.Address = embeddedURL(learned)
-	}
+	status.State, status.Address, status.Enrollment = proto.StateSyncing, HubAddressOf(v, binding), binding.Terms
 	status.Pending, status.PushCursor, status.PullCursor = pending(v, binding.ProjectUID, c), c.Push, c.Pull
 	status.BaselineThrough, status.HubRestoredAt = c.BaselineThrough, c.HubRestoredAt
 	if c.Pull == 0 || c.BaselineThrough != 0 {

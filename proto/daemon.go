@@ -16,6 +16,8 @@ type DaemonStatus struct {
 	Recovering *Recovery `json:"recovering,omitzero"`
 	// Replaced lists the projects in which a restored copy of this daemon has taken its place.
 	Replaced []Replacement `json:"replaced,omitempty"`
+	// Hubs has the hub of each project in which the daemon is a spoke, by the project's name.
+	Hubs map[string]JoinedHub `json:"hubs,omitempty"`
 	// SyncErrors says, by project, why the daemon's latest sync with its hub failed, if it did.
 	SyncErrors map[string]string `json:"sync_errors,omitempty"`
 	// JoinError says why the daemon has just failed to reach a hub that it is to join.
@@ -24,6 +26,12 @@ type DaemonStatus struct {
 	Backup *BackupStatus `json:"backup,omitzero"`
 	// Webhooks is for such an admin alone.
 	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
+}
+
+// JoinedHub says where a spoke finds its hub, and under which name it has joined.
+type JoinedHub struct {
+	Address  string `json:"address"`
+	JoinedAs string `json:"joined_as"`
 }
 
 // Verification is the result of checking a log against itself and its projections.

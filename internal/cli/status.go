@@ -35,6 +35,10 @@ func (a *app) daemonCommands() []*cobra.Command {
 				for _, replaced := range status.Replaced {
 					p.field("Replaced", replacementText(replaced)+"; "+replacementFix(replaced))
 				}
+				for _, project := range slices.Sorted(maps.Keys(status.Hubs)) {
+					hub := status.Hubs[project]
+					p.field("Hub", fmt.Sprintf("%s: %s, joined as %s", project, hub.Address, hub.JoinedAs))
+				}
 				p.field("Waiting to join", status.JoinError)
 				for _, project := range slices.Sorted(maps.Keys(status.SyncErrors)) {
 					p.field("Sync failed", project+": "+status.SyncErrors[project])

@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/katacron/katacron/federation"
 	"github.com/katacron/katacron/internal/daemon/auth"
 	"github.com/katacron/katacron/internal/tracker"
 	"github.com/katacron/katacron/proto"
@@ -43,11 +44,8 @@ func (s *server) daemonRoutes() {
 		if c.caller.Token.ProjectUID.IsZero() {
 			status.JoinError = s.Federation.JoinFailure()
 		}
-		status.SyncErrors = map[string]string{}
-		for uid, failure := range s.Federation.SyncFailures() {
-			if project, ok := c.view.Project(uid); ok && c.caller.Sees(uid) && c.caller.Permit(readProject) == nil {
-				status.SyncErrors[project.Name] = failure.LastError
-			}
+		if c.caller.Permit(readProject) == nil {
+			c.describeHubs(&status, s.Federation.SyncFailures())
 		}
 		if step, setBack := c.view.ClockSetBack(); setBack {
 			status.ClockSetBack = &step
@@ -133,4 +131,20 @@ func createToken(c *call, in *proto.TokenRequest) (proto.TokenResponse, error) {
 		}
 	}
 	return auth.Create(c.tx, c.caller, creator, draft)
+}
+
+// describeHubs adds the hub of each project that the caller sees and in which the daemon is a spoke.
+func (c *call) describeHubs(status *proto.DaemonStatus, failures map[proto.UID]proto.FederationStatus) {
+	status.Hubs, status.SyncErrors = map[string]proto.JoinedHub{}, map[string]string{}
+	for project := range c.view.Projects() {
+		binding := c.view.Binding(project.UID)
+		if binding.Role != proto.RoleSpoke || !c.caller.Sees(project.UID) {
+			continue
+		}
+		address := federation.HubAddressOf(c.view, binding)
+		status.Hubs[project.Name] = proto.JoinedHub{Address: address, JoinedAs: binding.Terms.Name}
+		if failure, failed := failures[project.UID]; failed {
+			status.SyncErrors[project.Name] = failure.LastError
+		}
+	}
 }
