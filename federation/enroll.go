@@ -82,7 +82,8 @@ func (h *hub) join(ctx context.Context, spoke proto.PublicKey, req *request) (*r
 			return proto.Errorf(proto.CodeConflict,
 				"the hub has lost history that this spoke holds, and has another key than the one that vouched for it").
 				WithHint("put the hub's old federation.key back; " +
-					"or join with --force, and what the hub cannot verify is quarantined")
+					"or run `kata federation join CODE --replace --force`, " +
+					"and what the hub cannot verify is quarantined")
 		}
 		project, _ := tx.Project(e.ProjectUID)
 		creation, _ := tx.RecordAt(project.ID)

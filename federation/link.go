@@ -192,7 +192,7 @@ func (l *link) explain(err error) error {
 	case errors.Is(err, errPin):
 		return proto.Errorf(proto.CodeForbidden, "%s: %v", l.hub.URL, errPin).
 			WithHint("if the hub was restored without its key, " +
-				"get a new invite and run `kata federation join --replace`")
+				"get a new code, and restart `kata up` with it or run `kata federation join --replace`")
 	default:
 		return proto.Errorf(proto.CodeUnavailable, "cannot reach the hub at %s: %v", l.hub.URL, err)
 	}

@@ -116,7 +116,7 @@ func (n *Node) Join(
 	}
 	err = join(ctx, n.opts.Store, params, l.to(l.channel().join()))
 	l.close()
-	n.lastJoin.Store(&joinAttempt{time.Now(), err})
+	n.lastJoin.Store(&joinAttempt{ended: time.Now(), err: err, followsMove: req.IfMoved})
 	if err == nil && code.ForMachines {
 		n.stopSyncer(code.Project) // the binding may be the same, and its last refusal is out of date
 	}
@@ -136,19 +136,25 @@ func (n *Node) Join(
 type joinAttempt struct {
 	ended time.Time
 	err   error
+	// followsMove says that `kata up` made it in the background, so no caller has shown a refusal to anyone.
+	followsMove bool
 }
 
-// JoinFailure returns why a hub that this node is to join could not be reached, or "". It lasts for longer than
-// `kata up` pauses between its attempts.
+// JoinFailure returns why a hub that this node is to join could not be reached, or why one that has moved refused it,
+// or "". Each lasts for longer than `kata up` pauses before its next attempt.
 func (n *Node) JoinFailure() string {
 	last := n.lastJoin.Load()
-	if last == nil || last.err == nil || time.Since(last.ended) > 30*time.Second {
+	if last == nil || last.err == nil {
 		return ""
 	}
-	if failure := proto.AsError(last.err); failure.Code == proto.CodeUnavailable {
+	switch failure, age := proto.AsError(last.err), time.Since(last.ended); {
+	case failure.Code == proto.CodeUnavailable && age < 30*time.Second:
 		return failure.Message
+	case failure.Code != proto.CodeUnavailable && last.followsMove && age < 90*time.Second:
+		return strings.TrimSuffix(failure.Message+"; "+failure.Hint, "; ")
+	default:
+		return ""
 	}
-	return ""
 }
 
 // tryCode returns why a machine code would not let a new machine in, and changes nothing.

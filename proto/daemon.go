@@ -20,7 +20,7 @@ type DaemonStatus struct {
 	Hubs map[string]JoinedHub `json:"hubs,omitempty"`
 	// SyncErrors says, by project, why the daemon's latest sync with its hub failed, if it did.
 	SyncErrors map[string]string `json:"sync_errors,omitempty"`
-	// JoinError says why the daemon has just failed to reach a hub that it is to join.
+	// JoinError says why the daemon has just failed to join a hub.
 	JoinError string `json:"join_error,omitzero"`
 	// Backup is set if the daemon makes backups. Only an admin of the whole daemon is told of paths and errors.
 	Backup *BackupStatus `json:"backup,omitzero"`

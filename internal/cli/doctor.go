@@ -135,7 +135,7 @@ func (d *doctor) checkDaemon() bool {
 		d.add("restore", verdictWarn, "this ends by itself", "recovering: %s", recoveryText(status.Recovering))
 	}
 	if status.JoinError != "" {
-		d.add("federation", verdictFail, "check that the hub runs and that its port is open",
+		d.add("federation", verdictFail, "check that the hub runs, its port is open and the code still works",
 			"the daemon is waiting to join its hub: %s", status.JoinError)
 	}
 	for _, replaced := range status.Replaced {

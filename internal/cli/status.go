@@ -39,7 +39,7 @@ func (a *app) daemonCommands() []*cobra.Command {
 					hub := status.Hubs[project]
 					p.field("Hub", fmt.Sprintf("%s: %s, joined as %s", project, hub.Address, hub.JoinedAs))
 				}
-				p.field("Waiting to join", status.JoinError)
+				p.field("Join failed", status.JoinError)
 				for _, project := range slices.Sorted(maps.Keys(status.SyncErrors)) {
 					p.field("Sync failed", project+": "+status.SyncErrors[project])
 				}
