@@ -66,7 +66,7 @@ func followAnew(tx *fold.Tx, code *joinCode, e epoch) {
 // left in a service's settings, and must not take the spoke back to a hub that it has left.
 func saysHubMoved(v *fold.View, code *joinCode) bool {
 	binding := v.Binding(code.Project)
-	// A restored spoke no longer knows its code, which was made no later than its enrollment.
+	// Without a record of the last code, the enrollment serves: that code was made no later.
 	last := cmp.Or(loadFollowed(v, code.Project).Code, binding.EnrollmentUID)
 	return code.Hub != binding.Hub && code.Enrollment.Compare(last) > 0
 }
