@@ -94,11 +94,14 @@ func (n *Node) Join(
 		status, err := n.Status(code.Project)
 		return status, cmp.Or(err, n.tryCode(ctx, code))
 	}
-	var hubMoved bool
-	if err := n.opts.Store.View(func(v *fold.View) error { hubMoved = saysHubMoved(v, code); return nil }); err != nil {
-		return proto.FederationStatus{}, err
+	leavesSpokeAsItIs := code.ForMachines && !req.Replace
+	if req.IfMoved && !leavesSpokeAsItIs {
+		err := n.opts.Store.View(func(v *fold.View) error { leavesSpokeAsItIs = !saysHubMoved(v, code); return nil })
+		if err != nil {
+			return proto.FederationStatus{}, err
+		}
 	}
-	if code.ForMachines && !req.Replace || req.IfMoved && !hubMoved {
+	if leavesSpokeAsItIs {
 		status, err := n.Status(code.Project)
 		if err != nil || status.Role == proto.RoleSpoke {
 			status.AlreadyJoined = true
